@@ -26,10 +26,7 @@ impl Damage {
         let mut bytes = fs::read(path).unwrap();
         for (at, patch) in &self.patches {
             let at = at.index(bytes.len());
-            bytes[at..]
-                .iter_mut()
-                .zip(patch)
-                .for_each(|(old, new)| *old = *new);
+            bytes[at..].iter_mut().zip(patch).for_each(|(old, new)| *old = *new);
         }
         if let Some(cut) = self.cut {
             bytes.truncate(cut.index(bytes.len()));
@@ -47,22 +44,14 @@ fn damage() -> impl Strategy<Value = Damage> {
         vec(select(b"0123456789-,()'<>fiu"), 1..3),
         select(extremes).prop_map(|size| size.to_le_bytes().to_vec()),
     ];
-    (
-        vec((any::<Index>(), patch), 1..4),
-        prop::option::weighted(0.2, any::<Index>()),
-    )
+    (vec((any::<Index>(), patch), 1..4), prop::option::weighted(0.2, any::<Index>()))
         .prop_map(|(patches, cut)| Damage { patches, cut })
 }
 
 fn config() -> ProptestConfig {
     let default = ProptestConfig::default();
     let cases = default.cases.max(1000);
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..default
-    }
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..default }
 }
 
 fn valid_model() -> Writer {
@@ -78,10 +67,7 @@ fn valid_model() -> Writer {
 }
 
 fn layout_of(type_id: u32) -> Option<BlockLayout> {
-    (type_id == 2).then_some(BlockLayout {
-        weights: 32,
-        bytes: 18,
-    })
+    (type_id == 2).then_some(BlockLayout { weights: 32, bytes: 18 })
 }
 
 fn is_complete(value: Value) -> bool {

@@ -10,10 +10,7 @@ const Q4_0: u32 = 2;
 const ROWS: &[u8] = &[7; 3 * 2 * 18];
 
 fn layout_of(type_id: u32) -> Option<BlockLayout> {
-    (type_id == Q4_0).then_some(BlockLayout {
-        weights: 32,
-        bytes: 18,
-    })
+    (type_id == Q4_0).then_some(BlockLayout { weights: 32, bytes: 18 })
 }
 
 fn table(name: &str) -> Writer {
@@ -49,16 +46,10 @@ fn patched(mut bytes: Vec<u8>, at: usize, value: u64) -> Vec<u8> {
 #[test]
 fn reads_both_versions_at_any_alignment() {
     for (version, alignment) in [(2, 32), (3, 1), (3, 2), (3, 256), (3, 65536)] {
-        let writer = table("a")
-            .tensor("b", F32, &[], &[1, 2, 3, 4])
-            .tensor("c", F32, &[0, 9], &[]);
+        let writer = table("a").tensor("b", F32, &[], &[1, 2, 3, 4]).tensor("c", F32, &[0, 9], &[]);
         let (model, _folder) = open(&writer.version(version).alignment(alignment));
         let model = model.unwrap();
-        let data: Vec<_> = model
-            .tensors()
-            .iter()
-            .map(|t| model.data(t).unwrap())
-            .collect();
+        let data: Vec<_> = model.tensors().iter().map(|t| model.data(t).unwrap()).collect();
         assert_eq!(data, [ROWS, &[1, 2, 3, 4], &[]]);
         assert_eq!(model.tensor("a").unwrap().shape, [3, 64]);
     }
@@ -83,25 +74,10 @@ fn reads_metadata() {
     assert_eq!(model.float("epsilon").unwrap() as f32, 1e-5);
     assert!(matches!(model.metadata("flag"), Some(Value::Bool(true))));
     assert_eq!(model.string("name").unwrap(), b"llama");
-    assert!(
-        model
-            .array("tokens")
-            .unwrap()
-            .iter()
-            .filter_map(Value::as_string)
-            .eq(tokens)
-    );
-    let inner = model
-        .array("nested")
-        .unwrap()
-        .iter()
-        .find_map(Value::as_array)
-        .unwrap();
+    assert!(model.array("tokens").unwrap().iter().filter_map(Value::as_string).eq(tokens));
+    let inner = model.array("nested").unwrap().iter().find_map(Value::as_array).unwrap();
     assert!(inner.iter().filter_map(Value::as_integer::<u8>).eq([1, 2]));
-    assert_refused(
-        model.integer::<usize>("small"),
-        "is -3, not an integer in range",
-    );
+    assert_refused(model.integer::<usize>("small"), "is -3, not an integer in range");
     assert_refused(model.float("absent"), "no key \"absent\"");
 }
 
@@ -115,11 +91,8 @@ fn an_unknown_type_spoils_only_its_own_tensor() {
 
 #[test]
 fn suggests_the_nearest_name_with_control_characters_escaped() {
-    let writer = ["output.weight", "\x1b[2Jw"]
-        .iter()
-        .fold(table("first"), |writer, name| {
-            writer.tensor(name, F32, &[0], &[])
-        });
+    let writer =
+        ["output.weight", "\x1b[2Jw"].iter().fold(table("first"), |writer, name| writer.tensor(name, F32, &[0], &[]));
     let (model, _folder) = open(&writer);
     let model = model.unwrap();
     assert_refused(model.tensor("frist"), "\"frist\"; the nearest is \"first\"");
@@ -133,8 +106,7 @@ fn reaches_the_end_of_a_sparse_27_gib_table() {
     let (rows, row_bytes) = (3 << 20, 512 * 18);
     let bytes = rows * row_bytes;
     let last = [(bytes - 3, &b"end"[..])];
-    let (model, _folder) =
-        open(&Writer::new().sparse_tensor("w", Q4_0, &[rows, 16384], bytes, &last));
+    let (model, _folder) = open(&Writer::new().sparse_tensor("w", Q4_0, &[rows, 16384], bytes, &last));
     let model = model.unwrap();
     let data = model.data(&model.tensors()[0]).unwrap();
     assert_eq!(data.len() as u64, 27 << 30);
@@ -157,25 +129,13 @@ fn opens_a_split_model_by_any_shard() {
     let folder = tempdir().unwrap();
     let path = |number| folder.path().join(format!("m-0000{number}-of-00002.gguf"));
     let open = |number| Model::open(path(number), layout_of);
-    table("a")
-        .shard(1, 2, 2)
-        .metadata("layers", 9u32)
-        .write(path(1))
-        .unwrap();
+    table("a").shard(1, 2, 2).metadata("layers", 9u32).write(path(1)).unwrap();
     assert_refused(open(1), "shard 2 of 2 of this split model is missing");
     assert_eq!(open(1).unwrap_err().path, path(2));
 
-    Writer::new()
-        .tensor("b", F32, &[1], &[9; 4])
-        .shard(2, 2, 2)
-        .write(path(2))
-        .unwrap();
+    Writer::new().tensor("b", F32, &[1], &[9; 4]).shard(2, 2, 2).write(path(2)).unwrap();
     for model in [1, 2].map(|number| open(number).unwrap()) {
-        let data: Vec<_> = model
-            .tensors()
-            .iter()
-            .map(|t| model.data(t).unwrap())
-            .collect();
+        let data: Vec<_> = model.tensors().iter().map(|t| model.data(t).unwrap()).collect();
         assert_eq!(data, [ROWS, &[9; 4]]);
         assert_eq!(model.integer::<u32>("layers").unwrap(), 9);
     }
@@ -192,10 +152,7 @@ fn opens_a_split_model_by_any_shard() {
 
 #[test]
 fn names_what_a_file_is_instead() {
-    assert_refused(
-        Model::open(tempdir().unwrap().path(), layout_of),
-        "directory",
-    );
+    assert_refused(Model::open(tempdir().unwrap().path(), layout_of), "directory");
     assert_bytes_refused(b"", "empty");
     assert_bytes_refused(b"version https://git-lfs.github.com/spec/v1\n", "Git LFS");
     assert_bytes_refused(b"<html>", "not a GGUF");
@@ -209,60 +166,32 @@ fn names_what_is_wrong_with_a_header() {
     for (writer, words) in [
         (table("w").alignment(0), "alignment is 0"),
         (table("w").alignment(48), "power of two"),
-        (
-            table("w").metadata("general.alignment", "32"),
-            "is a string",
-        ),
+        (table("w").metadata("general.alignment", "32"), "is a string"),
         (table("w").tensor("w", F32, &[0], &[]), "duplicate tensor"),
-        (
-            table("w").metadata("k", 1).metadata("k", 2),
-            "duplicate metadata",
-        ),
+        (table("w").metadata("k", 1).metadata("k", 2), "duplicate metadata"),
         (table("w").shard(1, 2, 2), "-00001-of-00002.gguf"),
         (table(&"w".repeat(1025)), "1025 bytes in a name"),
-        (
-            Writer::new().tensor("w", Q4_0, &[8, 300], &[]),
-            "rows of 300",
-        ),
-        (
-            Writer::new().tensor("w", F32, &[1; 5], &[]),
-            "5 tensor dimensions",
-        ),
-        (
-            Writer::new().tensor("w", F32, &[1 << 40, 0, 1 << 40], &[]),
-            "overflows",
-        ),
+        (Writer::new().tensor("w", Q4_0, &[8, 300], &[]), "rows of 300"),
+        (Writer::new().tensor("w", F32, &[1; 5], &[]), "5 tensor dimensions"),
+        (Writer::new().tensor("w", F32, &[1 << 40, 0, 1 << 40], &[]), "overflows"),
     ] {
         assert_bytes_refused(&writer.header(), words);
     }
     let header = table("w").header();
     let offset_at = header.len() - 8;
-    assert_bytes_refused(
-        &patched(header.clone(), offset_at, 18),
-        "multiple of the alignment",
-    );
-    assert_bytes_refused(
-        &patched(header.clone(), offset_at, u64::MAX - 31),
-        "overflows",
-    );
+    assert_bytes_refused(&patched(header.clone(), offset_at, 18), "multiple of the alignment");
+    assert_bytes_refused(&patched(header.clone(), offset_at, u64::MAX - 31), "overflows");
     assert_bytes_refused(&patched(header.clone(), 8, 1 << 60), "tensors, more than");
     assert_bytes_refused(&patched(header, 16, 1 << 60), "metadata keys, more than");
-    let array = Writer::new()
-        .metadata("k", Metadata::array([0u64; 0]))
-        .header();
-    assert_bytes_refused(
-        &patched(array.clone(), array.len() - 8, u64::MAX),
-        "array elements",
-    );
+    let array = Writer::new().metadata("k", Metadata::array([0u64; 0])).header();
+    assert_bytes_refused(&patched(array.clone(), array.len() - 8, u64::MAX), "array elements");
 }
 
 #[test]
 fn sizes_that_wrap_to_zero_are_refused() {
     let writer = ["a", "b", "c", "d"]
         .iter()
-        .fold(Writer::new(), |writer, name| {
-            writer.sparse_tensor(name, F32, &[1 << 60], 1 << 62, &[])
-        });
+        .fold(Writer::new(), |writer, name| writer.sparse_tensor(name, F32, &[1 << 60], 1 << 62, &[]));
     assert_bytes_refused(&writer.header(), "overflows");
 }
 
@@ -272,14 +201,7 @@ fn arrays_nest_up_to_the_limit() {
         let value = (0..depth).fold(Metadata::from(1), |inner, _| Metadata::array([inner]));
         open(&Writer::new().metadata("k", value)).0
     };
-    assert_eq!(
-        nested(limits::ARRAY_DEPTH)
-            .unwrap()
-            .array("k")
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(nested(limits::ARRAY_DEPTH).unwrap().array("k").unwrap().len(), 1);
     assert_refused(nested(limits::ARRAY_DEPTH + 1), "9 levels of nested arrays");
 }
 

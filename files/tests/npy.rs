@@ -12,8 +12,7 @@ fn file_of(bytes: &[u8]) -> NamedTempFile {
 }
 
 fn array(descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> NamedTempFile {
-    let text =
-        format!("{{'descr': {descr}, 'fortran_order': {fortran_order}, 'shape': {shape}, }}\n");
+    let text = format!("{{'descr': {descr}, 'fortran_order': {fortran_order}, 'shape': {shape}, }}\n");
     let length = (text.len() as u16).to_le_bytes();
     file_of(&[b"\x93NUMPY\x01\x00", &length[..], text.as_bytes(), data].concat())
 }
@@ -33,14 +32,7 @@ fn what_is_written_reads_back() {
             let length = shape.iter().product::<usize>() * element.bytes();
             let bytes: Vec<u8> = (0..length as u8).collect();
             npy::write(&path, &shape, element, &bytes).unwrap();
-            assert_eq!(
-                npy::read_floats(&path).unwrap(),
-                Floats {
-                    shape,
-                    element,
-                    bytes
-                }
-            );
+            assert_eq!(npy::read_floats(&path).unwrap(), Floats { shape, element, bytes });
         }
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
@@ -50,17 +42,8 @@ fn what_is_written_reads_back() {
 fn big_endian_column_major_doubles_become_row_major_floats() {
     let data = [0.1, 4.0, 2.0, 5.0, 3.0, -0.0].map(f64::to_be_bytes);
     let floats = npy::read_floats(array("'>f8'", "True", "(2, 3)", data.as_flattened())).unwrap();
-    let bytes = [0.1, 2.0, 3.0, 4.0, 5.0, -0.0]
-        .map(f32::to_le_bytes)
-        .concat();
-    assert_eq!(
-        floats,
-        Floats {
-            shape: vec![2, 3],
-            element: Element::F32,
-            bytes
-        }
-    );
+    let bytes = [0.1, 2.0, 3.0, 4.0, 5.0, -0.0].map(f32::to_le_bytes).concat();
+    assert_eq!(floats, Floats { shape: vec![2, 3], element: Element::F32, bytes });
 }
 
 #[test]
@@ -73,12 +56,7 @@ fn column_major_order_is_undone_in_three_dimensions() {
 #[test]
 fn ids_of_any_integer_type_are_widened() {
     let all_ones = |descr| npy::read_ids(array(descr, "False", "(1,)", &[0xFF; 8]));
-    for (descr, value) in [
-        ("'|i1'", -1),
-        ("'<u2'", 0xFFFF),
-        ("'>i4'", -1),
-        ("'<i8'", -1),
-    ] {
+    for (descr, value) in [("'|i1'", -1), ("'<u2'", 0xFFFF), ("'>i4'", -1), ("'<i8'", -1)] {
         assert_eq!(all_ones(descr).unwrap().values, [value]);
     }
     assert_refused(all_ones("'<u8'"), "18446744073709551615");
@@ -87,13 +65,7 @@ fn ids_of_any_integer_type_are_widened() {
 
 #[test]
 fn ids_parse_from_text() {
-    assert_eq!(
-        npy::parse_ids("3, -1,4").unwrap(),
-        Ids {
-            shape: vec![3],
-            values: vec![3, -1, 4]
-        }
-    );
+    assert_eq!(npy::parse_ids("3, -1,4").unwrap(), Ids { shape: vec![3], values: vec![3, -1, 4] });
     for (list, item) in [("", ""), ("1,,2", ""), ("1, 2.5", "2.5")] {
         assert_eq!(npy::parse_ids(list).unwrap_err().item, item);
     }
@@ -107,28 +79,16 @@ fn names_what_is_wrong_with_a_file() {
         (file_of(b"PK\x03\x04...."), ".npz"),
         (file_of(b"\x80\x04\x95...."), "pickle"),
         (file_of(b"1.0,2.0,3.0"), "not a .npy"),
-        (
-            file_of(b"version https://git-lfs.github.com/spec/v1\n"),
-            "Git LFS",
-        ),
+        (file_of(b"version https://git-lfs.github.com/spec/v1\n"), "Git LFS"),
         (file_of(b"\x93NUMPY\x01\x00\x40\x00{"), "truncated"),
-        (
-            file_of(b"\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF"),
-            "4294967295 bytes",
-        ),
+        (file_of(b"\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF"), "4294967295 bytes"),
         (array("'|O'", "False", "(1,)", &[]), "Python objects"),
         (array("[('a', '<f4')]", "False", "(1,)", &[]), "structured"),
         (array(&nested, "False", "(1,)", &[]), "structured"),
         (array("'<i4'", "False", "(1,)", &[0; 4]), "int32"),
         (array("'<f4'", "False", "(-1,)", &[]), "malformed"),
-        (
-            array("'<f4'", "False", "(1000000000000,)", &[0; 4]),
-            "truncated",
-        ),
-        (
-            array("'<f4'", "False", "(4294967296, 4294967296, 0)", &[]),
-            "overflows",
-        ),
+        (array("'<f4'", "False", "(1000000000000,)", &[0; 4]), "truncated"),
+        (array("'<f4'", "False", "(4294967296, 4294967296, 0)", &[]), "overflows"),
     ] {
         assert_refused(npy::read_floats(file), words);
     }
@@ -155,10 +115,7 @@ fn output_has_ordinary_permissions_and_follows_links() {
     let [plain, array, link] = ["plain", "a.npy", "link.npy"].map(|name| folder.path().join(name));
     fs::write(&plain, "").unwrap();
     npy::write(&array, &[0], Element::F32, &[]).unwrap();
-    assert_eq!(
-        array.metadata().unwrap().permissions(),
-        plain.metadata().unwrap().permissions()
-    );
+    assert_eq!(array.metadata().unwrap().permissions(), plain.metadata().unwrap().permissions());
 
     std::os::unix::fs::symlink(&array, &link).unwrap();
     npy::write(&link, &[1], Element::F16, &[1, 2]).unwrap();

@@ -56,7 +56,5 @@ fn source_crate() -> Result<PathBuf, Box<dyn Error>> {
 }
 
 fn cargo_metadata(mode: &str) -> io::Result<Output> {
-    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["metadata", "--format-version=1", mode])
-        .output()
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into())).args(["metadata", "--format-version=1", mode]).output()
 }

@@ -43,22 +43,14 @@ pub enum Cause {
         "tensor {tensor:?} ends at byte {end}, past the end of the file at {file_bytes}; \
          is the download truncated?"
     )]
-    TruncatedData {
-        tensor: String,
-        end: u64,
-        file_bytes: u64,
-    },
+    TruncatedData { tensor: String, end: u64, file_bytes: u64 },
     #[error(
         "the header claims {count} {what}, more than the file can hold; \
          it is truncated or corrupt"
     )]
     AbsurdCount { what: &'static str, count: u64 },
     #[error("{count} {what} exceed the limit of {limit}")]
-    Limit {
-        what: &'static str,
-        count: u64,
-        limit: u64,
-    },
+    Limit { what: &'static str, count: u64, limit: u64 },
 
     #[error("metadata type {0} is unknown; the header is corrupt")]
     UnknownValueType(u32),
@@ -67,11 +59,7 @@ pub enum Cause {
     #[error("the metadata has no key {0:?}")]
     MissingKey(String),
     #[error("metadata {key:?} is {found}, not {expected}")]
-    WrongValue {
-        key: String,
-        found: String,
-        expected: &'static str,
-    },
+    WrongValue { key: String, found: String, expected: &'static str },
     #[error("general.alignment is {0}, but an alignment must be a power of two")]
     Alignment(u32),
 
@@ -79,49 +67,27 @@ pub enum Cause {
     DuplicateTensor(String),
     #[error("tensor {tensor:?} of shape {shape:?} is too large: its size or position overflows")]
     Overflow { tensor: String, shape: Vec<u64> },
-    #[error(
-        "tensor {tensor:?} has rows of {width} weights, not a multiple of its block of {block}"
-    )]
-    RaggedRow {
-        tensor: String,
-        width: u64,
-        block: u32,
-    },
+    #[error("tensor {tensor:?} has rows of {width} weights, not a multiple of its block of {block}")]
+    RaggedRow { tensor: String, width: u64, block: u32 },
     #[error("tensor {tensor:?} is at offset {offset}, not a multiple of the alignment {alignment}")]
-    Misaligned {
-        tensor: String,
-        offset: u64,
-        alignment: u32,
-    },
+    Misaligned { tensor: String, offset: u64, alignment: u32 },
     #[error("tensor {tensor:?} has the unknown type {type_id}")]
     UnknownType { tensor: String, type_id: u32 },
     #[error("no tensor is named {name:?}; {}", suggestion(nearest))]
-    NoSuchTensor {
-        name: String,
-        nearest: Option<String>,
-    },
+    NoSuchTensor { name: String, nearest: Option<String> },
 
     /// Shards are numbered from 1, as in their names.
     #[error("shard {number} of {count} of this split model is missing")]
     MissingShard { number: u32, count: u32 },
-    #[error(
-        "this is shard {number} of {count}, so its name must end in {suffix:?} to find the rest"
-    )]
-    ShardName {
-        number: u32,
-        count: u32,
-        suffix: String,
-    },
+    #[error("this is shard {number} of {count}, so its name must end in {suffix:?} to find the rest")]
+    ShardName { number: u32, count: u32, suffix: String },
     #[error("mismatched shard: {0}")]
     MismatchedShard(String),
 }
 
 impl Cause {
     pub(super) fn in_file(self, path: &Path) -> Error {
-        Error {
-            path: path.to_owned(),
-            cause: self,
-        }
+        Error { path: path.to_owned(), cause: self }
     }
 }
 

@@ -27,10 +27,7 @@ impl Model {
     ///
     /// `layout_of` describes the quantised types that the caller knows. A tensor of another type
     /// is listed, and is an error only when its data is asked for.
-    pub fn open(
-        path: impl AsRef<Path>,
-        layout_of: impl Fn(u32) -> Option<BlockLayout>,
-    ) -> Result<Self, Error> {
+    pub fn open(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<BlockLayout>) -> Result<Self, Error> {
         let model = Self::open_header(path, layout_of)?;
         for tensor in model.tensors.iter().filter(|tensor| tensor.bytes.is_some()) {
             model.data(tensor)?;
@@ -40,37 +37,23 @@ impl Model {
 
     /// Like [`open`](Self::open), but each file may end anywhere after its header.
     /// [`data`](Self::data) refuses a tensor that is not all there.
-    pub fn open_header(
-        path: impl AsRef<Path>,
-        layout_of: impl Fn(u32) -> Option<BlockLayout>,
-    ) -> Result<Self, Error> {
+    pub fn open_header(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<BlockLayout>) -> Result<Self, Error> {
         let path = path.as_ref().to_owned();
         let mut shards = open_shards(&path, &layout_of)?;
         let (mut tensors, mut index_of) = (Vec::new(), HashMap::new());
         let mut total: u64 = 0;
         for (number, shard) in shards.iter_mut().enumerate() {
             for tensor in mem::take(&mut shard.tensors) {
-                if index_of
-                    .insert(tensor.name.clone(), tensors.len())
-                    .is_some()
-                {
+                if index_of.insert(tensor.name.clone(), tensors.len()).is_some() {
                     return Err(Cause::DuplicateTensor(tensor.name).in_file(&shard.path));
                 }
                 total = total
                     .checked_add(tensor.weights().max(tensor.bytes.unwrap_or(0)))
                     .ok_or_else(|| tensor.overflow().in_file(&shard.path))?;
-                tensors.push(TensorInfo {
-                    shard: number,
-                    ..tensor
-                });
+                tensors.push(TensorInfo { shard: number, ..tensor });
             }
         }
-        Ok(Self {
-            path,
-            shards,
-            tensors,
-            index_of,
-        })
+        Ok(Self { path, shards, tensors, index_of })
     }
 
     /// Every tensor, in file order. Neither their weights nor their bytes sum past `u64::MAX`.
@@ -85,14 +68,8 @@ impl Model {
         }
         let names = self.tensors.iter().map(|tensor| &tensor.name);
         // A name that only lacks an ending, such as ".weight", beats one that is fewer edits away.
-        let nearest = names
-            .min_by_key(|other| (!other.starts_with(name), strsim::osa_distance(name, other)))
-            .cloned();
-        Err(Cause::NoSuchTensor {
-            name: name.to_owned(),
-            nearest,
-        }
-        .in_file(&self.path))
+        let nearest = names.min_by_key(|other| (!other.starts_with(name), strsim::osa_distance(name, other))).cloned();
+        Err(Cause::NoSuchTensor { name: name.to_owned(), nearest }.in_file(&self.path))
     }
 
     /// The bytes of one of this model's tensors, in file layout. They may start at any address.
@@ -101,10 +78,7 @@ impl Model {
         let shard = &self.shards[tensor.shard];
         let data = match tensor.bytes {
             Some(_) => shard.data(tensor),
-            None => Err(Cause::UnknownType {
-                tensor: tensor.name.clone(),
-                type_id: tensor.type_id,
-            }),
+            None => Err(Cause::UnknownType { tensor: tensor.name.clone(), type_id: tensor.type_id }),
         };
         data.map_err(|cause| cause.in_file(&shard.path))
     }

@@ -43,31 +43,18 @@ impl Shard {
         let tensor_count = entry_count(&mut cursor, "tensors", MIN_TENSOR_BYTES)?;
         let key_count = entry_count(&mut cursor, "metadata keys", MIN_METADATA_BYTES)?;
         let metadata = index_metadata(&mut cursor, key_count)?;
-        let tensors = (0..tensor_count)
-            .map(|_| TensorInfo::read(&mut cursor, layout_of))
-            .collect::<Result<_, _>>()?;
+        let tensors = (0..tensor_count).map(|_| TensorInfo::read(&mut cursor, layout_of)).collect::<Result<_, _>>()?;
 
         let data_start = cursor.position() as u64;
-        let mut shard = Self {
-            path: path.to_owned(),
-            tensors,
-            map,
-            metadata,
-            data_start,
-        };
+        let mut shard = Self { path: path.to_owned(), tensors, map, metadata, data_start };
         shard.align_data()?;
         Ok(shard)
     }
 
     /// Steps over the header's padding, and checks where each tensor then lies.
     fn align_data(&mut self) -> Result<(), Cause> {
-        let alignment = self
-            .typed(
-                ALIGNMENT_KEY,
-                "a 32-bit alignment",
-                Value::as_integer::<u32>,
-            )?
-            .unwrap_or(DEFAULT_ALIGNMENT);
+        let alignment =
+            self.typed(ALIGNMENT_KEY, "a 32-bit alignment", Value::as_integer::<u32>)?.unwrap_or(DEFAULT_ALIGNMENT);
         if !alignment.is_power_of_two() {
             return Err(Cause::Alignment(alignment));
         }
@@ -76,11 +63,7 @@ impl Shard {
             self.extent(tensor)?;
             if !tensor.offset.is_multiple_of(alignment.into()) {
                 let (tensor, offset) = (tensor.name.clone(), tensor.offset);
-                return Err(Cause::Misaligned {
-                    tensor,
-                    offset,
-                    alignment,
-                });
+                return Err(Cause::Misaligned { tensor, offset, alignment });
             }
         }
         Ok(())
@@ -104,23 +87,16 @@ impl Shard {
         let Some(value) = self.value(key) else {
             return Ok(None);
         };
-        let wrong = || Cause::WrongValue {
-            key: key.to_owned(),
-            found: value.describe(),
-            expected,
-        };
+        let wrong = || Cause::WrongValue { key: key.to_owned(), found: value.describe(), expected };
         convert(value).map(Some).ok_or_else(wrong)
     }
 
     /// Where `tensor` lies in the file. The range is empty if its type is unknown.
     fn extent(&self, tensor: &TensorInfo) -> Result<Range<u64>, Cause> {
-        let range = self
-            .data_start
-            .checked_add(tensor.offset)
-            .and_then(|start| {
-                let end = start.checked_add(tensor.bytes.unwrap_or(0))?;
-                Some(start..end)
-            });
+        let range = self.data_start.checked_add(tensor.offset).and_then(|start| {
+            let end = start.checked_add(tensor.bytes.unwrap_or(0))?;
+            Some(start..end)
+        });
         range.ok_or_else(|| tensor.overflow())
     }
 
@@ -133,11 +109,7 @@ impl Shard {
             return Ok(&[]);
         }
         if end > file_bytes {
-            return Err(Cause::TruncatedData {
-                tensor: tensor.name.clone(),
-                end,
-                file_bytes,
-            });
+            return Err(Cause::TruncatedData { tensor: tensor.name.clone(), end, file_bytes });
         }
         Ok(&self.map[start as usize..end as usize])
     }

@@ -19,11 +19,7 @@ pub(super) fn open_shards(path: &Path, layout_of: LayoutOf) -> Result<Vec<Shard>
     let shards = (1..=place.count)
         .map(|number| {
             let place = Place { number, ..place };
-            open_at(
-                place,
-                path.with_file_name(format!("{prefix}{}", place.suffix())),
-                layout_of,
-            )
+            open_at(place, path.with_file_name(format!("{prefix}{}", place.suffix())), layout_of)
         })
         .collect::<Result<Vec<_>, _>>()?;
     check_tensor_total(&shards)?;
@@ -90,13 +86,11 @@ impl Place {
     /// The part of this shard's file name that all shards share.
     fn prefix_of(self, path: &Path) -> Result<&str, Cause> {
         let (Self { number, count }, suffix) = (self, self.suffix());
-        path.file_name()
-            .and_then(|name| name.to_str()?.strip_suffix(&suffix))
-            .ok_or(Cause::ShardName {
-                number,
-                count,
-                suffix,
-            })
+        path.file_name().and_then(|name| name.to_str()?.strip_suffix(&suffix)).ok_or(Cause::ShardName {
+            number,
+            count,
+            suffix,
+        })
     }
 }
 

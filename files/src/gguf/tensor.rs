@@ -63,25 +63,13 @@ impl TensorInfo {
         let name = cursor.name()?;
         let rank = cursor.u32()?;
         at_most(limits::DIMENSIONS, rank.into(), "tensor dimensions")?;
-        let mut shape = (0..rank)
-            .map(|_| cursor.u64())
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut shape = (0..rank).map(|_| cursor.u64()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
         let (type_id, offset) = (cursor.u32()?, cursor.u64()?);
-        let mut tensor = Self {
-            name,
-            type_id,
-            shape,
-            bytes: None,
-            shard: 0,
-            offset,
-        };
+        let mut tensor = Self { name, type_id, shape, bytes: None, shard: 0, offset };
 
         // An empty dimension must not excuse the others: callers multiply any of them.
-        let extent = tensor
-            .shape
-            .iter()
-            .fold(1, |n: u64, &dim| n.saturating_mul(dim.max(1)));
+        let extent = tensor.shape.iter().fold(1, |n: u64, &dim| n.saturating_mul(dim.max(1)));
         if extent > limits::TENSOR_WEIGHTS {
             return Err(tensor.overflow());
         }
@@ -96,22 +84,13 @@ impl TensorInfo {
         let width = self.shape.last().copied().unwrap_or(1);
         if width.checked_rem(layout.weights.into()) != Some(0) {
             let tensor = self.name.clone();
-            return Err(Cause::RaggedRow {
-                tensor,
-                width,
-                block: layout.weights,
-            });
+            return Err(Cause::RaggedRow { tensor, width, block: layout.weights });
         }
         let blocks = self.weights() / u64::from(layout.weights);
-        blocks
-            .checked_mul(layout.bytes.into())
-            .ok_or_else(|| self.overflow())
+        blocks.checked_mul(layout.bytes.into()).ok_or_else(|| self.overflow())
     }
 
     pub(super) fn overflow(&self) -> Cause {
-        Cause::Overflow {
-            tensor: self.name.clone(),
-            shape: self.shape.clone(),
-        }
+        Cause::Overflow { tensor: self.name.clone(), shape: self.shape.clone() }
     }
 }

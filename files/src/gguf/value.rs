@@ -109,11 +109,7 @@ impl<'a> Array<'a> {
         } else {
             cursor.take(len * element.min_bytes())?;
         }
-        Ok(Self {
-            element,
-            len: len as usize,
-            first,
-        })
+        Ok(Self { element, len: len as usize, first })
     }
 }
 
@@ -145,12 +141,10 @@ impl Type {
     fn read(cursor: &mut Cursor) -> Result<Self, Cause> {
         use Type::*;
         let code = cursor.u32()?;
-        [
-            U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64,
-        ]
-        .into_iter()
-        .find(|&candidate| candidate as u32 == code)
-        .ok_or(Cause::UnknownValueType(code))
+        [U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64]
+            .into_iter()
+            .find(|&candidate| candidate as u32 == code)
+            .ok_or(Cause::UnknownValueType(code))
     }
 
     /// The size of a number, or of an empty string or array.

@@ -22,10 +22,7 @@ impl Metadata {
         let mut bytes = (element_type as u32).to_le_bytes().to_vec();
         bytes.extend((elements.len() as u64).to_le_bytes());
         bytes.extend(elements.into_iter().flat_map(|element| element.bytes));
-        Self {
-            of_type: Type::Array,
-            bytes,
-        }
+        Self { of_type: Type::Array, bytes }
     }
 }
 
@@ -46,19 +43,13 @@ metadata_from_numbers!(
 
 impl From<bool> for Metadata {
     fn from(value: bool) -> Self {
-        Self {
-            of_type: Type::Bool,
-            bytes: vec![value.into()],
-        }
+        Self { of_type: Type::Bool, bytes: vec![value.into()] }
     }
 }
 
 impl From<&[u8]> for Metadata {
     fn from(text: &[u8]) -> Self {
-        Self {
-            of_type: Type::String,
-            bytes: string(text),
-        }
+        Self { of_type: Type::String, bytes: string(text) }
     }
 }
 
@@ -96,12 +87,7 @@ impl Default for Writer {
 impl Writer {
     /// An empty file of version 3.
     pub fn new() -> Self {
-        Self {
-            version: 3,
-            alignment: DEFAULT_ALIGNMENT,
-            metadata: vec![],
-            tensors: vec![],
-        }
+        Self { version: 3, alignment: DEFAULT_ALIGNMENT, metadata: vec![], tensors: vec![] }
     }
 
     /// Sets the version number.
@@ -111,11 +97,7 @@ impl Writer {
 
     /// Sets `general.alignment`, and pads to it.
     pub fn alignment(self, alignment: u32) -> Self {
-        Self {
-            alignment: alignment.max(1),
-            ..self
-        }
-        .metadata(ALIGNMENT_KEY, alignment)
+        Self { alignment: alignment.max(1), ..self }.metadata(ALIGNMENT_KEY, alignment)
     }
 
     /// Marks the file as shard `number`, from 1, of `count` that hold `tensors` in all.
@@ -146,18 +128,9 @@ impl Writer {
         bytes: u64,
         pieces: &[(u64, &[u8])],
     ) -> Self {
-        let pieces = pieces
-            .iter()
-            .map(|&(at, piece)| (at, piece.to_vec()))
-            .collect();
+        let pieces = pieces.iter().map(|&(at, piece)| (at, piece.to_vec())).collect();
         let (name, shape) = (name.to_owned(), shape.to_vec());
-        self.tensors.push(Tensor {
-            name,
-            type_id,
-            shape,
-            bytes,
-            pieces,
-        });
+        self.tensors.push(Tensor { name, type_id, shape, bytes, pieces });
         self
     }
 
@@ -209,9 +182,7 @@ impl Writer {
     }
 
     fn pad(&self, bytes: u64) -> u64 {
-        bytes
-            .checked_next_multiple_of(self.alignment.into())
-            .unwrap_or(0)
+        bytes.checked_next_multiple_of(self.alignment.into()).unwrap_or(0)
     }
 }
 

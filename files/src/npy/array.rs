@@ -25,11 +25,7 @@ impl ArrayFile {
         let header = header::read(&mut file)?;
         match header.dtype() {
             _ if header.uses_pickled_array() => Err(Cause::Pickle),
-            DType::Plain(dtype) => Ok(Self {
-                file,
-                header,
-                dtype,
-            }),
+            DType::Plain(dtype) => Ok(Self { file, header, dtype }),
             _ => Err(Cause::Structured),
         }
     }
@@ -54,12 +50,7 @@ impl ArrayFile {
     /// The shape and the data of an array of numbers.
     pub fn load(self) -> Result<(Vec<usize>, Vec<u8>), Cause> {
         let (_, item_bytes) = self.element();
-        let shape: Vec<_> = self
-            .header
-            .shape()
-            .iter()
-            .map(|&dim| dim as usize)
-            .collect();
+        let shape: Vec<_> = self.header.shape().iter().map(|&dim| dim as usize).collect();
         let expected = header::data_bytes(&shape, item_bytes)?;
 
         // The buffer grows with the bytes that arrive, not with the header's claim.

@@ -49,26 +49,16 @@ pub enum Cause {
     #[error("the dtype is structured; save an array of plain numbers")]
     Structured,
     #[error("the dtype is {found}, but {expected}")]
-    Dtype {
-        found: String,
-        expected: &'static str,
-    },
+    Dtype { found: String, expected: &'static str },
     #[error("id {0} is out of range: it exceeds the largest int64")]
     IdTooLarge(u64),
     #[error("{found} bytes are not an array of shape {shape:?}, which has {expected}")]
-    WrongLength {
-        shape: Vec<usize>,
-        expected: usize,
-        found: usize,
-    },
+    WrongLength { shape: Vec<usize>, expected: usize, found: usize },
 }
 
 impl Cause {
     pub(super) fn in_file(self, path: &Path) -> Error {
-        Error {
-            path: path.to_owned(),
-            cause: self,
-        }
+        Error { path: path.to_owned(), cause: self }
     }
 }
 

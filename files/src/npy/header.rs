@@ -18,16 +18,12 @@ pub(super) fn read(file: &mut impl Read) -> Result<NpyHeader, Cause> {
     check_magic(&raw)?;
     let major_version = append(&mut raw, file, 2)?[0];
     let length = append(&mut raw, file, if major_version == 1 { 2 } else { 4 })?;
-    let length = length
-        .iter()
-        .rev()
-        .fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    let length = length.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
     if length > MAX_HEADER_BYTES {
         return Err(Cause::LongHeader(length));
     }
     vet(&String::from_utf8_lossy(append(&mut raw, file, length)?))?;
-    NpyHeader::from_reader(raw.as_slice())
-        .map_err(|error| Cause::MalformedHeader(error.to_string()))
+    NpyHeader::from_reader(raw.as_slice()).map_err(|error| Cause::MalformedHeader(error.to_string()))
 }
 
 /// The size of an array's data, if no product of its dimensions overflows.
@@ -35,9 +31,7 @@ pub(super) fn data_bytes(shape: &[usize], item_bytes: usize) -> Result<usize, Ca
     if shape.len() > MAX_DIMENSIONS {
         return Err(Cause::Dimensions(shape.len()));
     }
-    let bytes = shape
-        .iter()
-        .try_fold(item_bytes, |bytes, &dim| bytes.checked_mul(dim.max(1)));
+    let bytes = shape.iter().try_fold(item_bytes, |bytes, &dim| bytes.checked_mul(dim.max(1)));
     let bytes = bytes.ok_or(Cause::Overflow)?;
     Ok(if shape.contains(&0) { 0 } else { bytes })
 }
@@ -75,9 +69,7 @@ fn vet(text: &str) -> Result<(), Cause> {
         let (Value::Tuple(dims) | Value::List(dims)) = value else {
             continue;
         };
-        let shape = dims
-            .iter()
-            .map(|dim| usize::try_from(dim.as_integer()?).ok());
+        let shape = dims.iter().map(|dim| usize::try_from(dim.as_integer()?).ok());
         data_bytes(&shape.collect::<Option<Vec<_>>>().ok_or_else(malformed)?, 1)?;
     }
     Ok(())

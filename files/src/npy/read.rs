@@ -13,35 +13,20 @@ use super::{Element, Floats, Ids};
 /// `float64` is rounded to the nearest f32, and `uint16` is taken as the bits of bfloat16.
 pub fn read_floats(path: impl AsRef<Path>) -> Result<Floats, Error> {
     let path = path.as_ref();
-    ArrayFile::open(path)
-        .and_then(floats)
-        .map_err(|cause| cause.in_file(path))
+    ArrayFile::open(path).and_then(floats).map_err(|cause| cause.in_file(path))
 }
 
 /// Reads an array of any integer type, in either order and either endianness.
 pub fn read_ids(path: impl AsRef<Path>) -> Result<Ids, Error> {
     let path = path.as_ref();
-    ArrayFile::open(path)
-        .and_then(ids)
-        .map_err(|cause| cause.in_file(path))
+    ArrayFile::open(path).and_then(ids).map_err(|cause| cause.in_file(path))
 }
 
 /// Parses a list of one or more ids, such as `3, 1,4`, as a one-dimensional array.
 pub fn parse_ids(list: &str) -> Result<Ids, IdListError> {
-    let parse = |item: &str| {
-        item.parse().map_err(|_| IdListError {
-            item: item.to_owned(),
-        })
-    };
-    let values: Vec<i64> = list
-        .split(',')
-        .map(str::trim)
-        .map(parse)
-        .collect::<Result<_, _>>()?;
-    Ok(Ids {
-        shape: vec![values.len()],
-        values,
-    })
+    let parse = |item: &str| item.parse().map_err(|_| IdListError { item: item.to_owned() });
+    let values: Vec<i64> = list.split(',').map(str::trim).map(parse).collect::<Result<_, _>>()?;
+    Ok(Ids { shape: vec![values.len()], values })
 }
 
 fn floats(array: ArrayFile) -> Result<Floats, Cause> {
@@ -60,11 +45,7 @@ fn floats(array: ArrayFile) -> Result<Floats, Cause> {
         let narrow = |&double| (f64::from_le_bytes(double) as f32).to_le_bytes();
         bytes = bytes.as_chunks().0.iter().flat_map(narrow).collect();
     }
-    Ok(Floats {
-        shape,
-        element,
-        bytes,
-    })
+    Ok(Floats { shape, element, bytes })
 }
 
 fn ids(array: ArrayFile) -> Result<Ids, Cause> {
@@ -73,10 +54,7 @@ fn ids(array: ArrayFile) -> Result<Ids, Cause> {
     };
     let (shape, bytes) = array.load()?;
     let widen = |item| widen(item, kind == TypeChar::Int);
-    let values = bytes
-        .chunks_exact(item_bytes)
-        .map(widen)
-        .collect::<Result<_, _>>()?;
+    let values = bytes.chunks_exact(item_bytes).map(widen).collect::<Result<_, _>>()?;
     Ok(Ids { shape, values })
 }
 

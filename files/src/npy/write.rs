@@ -13,12 +13,7 @@ use super::{Element, header};
 ///
 /// The file appears all at once: after a failure, whatever was at `path` is still there. A
 /// symbolic link to a file is followed, and a pipe or a device is written to, not replaced.
-pub fn write(
-    path: impl AsRef<Path>,
-    shape: &[usize],
-    element: Element,
-    bytes: &[u8],
-) -> Result<(), Error> {
+pub fn write(path: impl AsRef<Path>, shape: &[usize], element: Element, bytes: &[u8]) -> Result<(), Error> {
     let path = path.as_ref();
     header_for(shape, element, bytes.len())
         .and_then(|header| store(path, [&header, bytes]))
@@ -28,11 +23,7 @@ pub fn write(
 fn header_for(shape: &[usize], element: Element, found: usize) -> Result<Vec<u8>, Cause> {
     let expected = header::data_bytes(shape, element.bytes())?;
     if found != expected {
-        return Err(Cause::WrongLength {
-            shape: shape.to_vec(),
-            expected,
-            found,
-        });
+        return Err(Cause::WrongLength { shape: shape.to_vec(), expected, found });
     }
     let dtype = match element {
         Element::F32 => "<f4",

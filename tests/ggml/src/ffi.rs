@@ -8,8 +8,7 @@ unsafe extern "C" {
     pub safe fn reference_is_block_type(type_id: u32) -> bool;
     pub safe fn reference_partner(type_id: u32) -> i32;
     pub fn reference_fill_tables();
-    pub fn reference_dot(type_id: u32, weights: *const c_void, x: *const c_void, count: i32)
-    -> f32;
+    pub fn reference_dot(type_id: u32, weights: *const c_void, x: *const c_void, count: i32) -> f32;
     pub fn reference_dequantise(type_id: u32, blocks: *const c_void, values: *mut f32, count: i64);
     pub fn reference_quantise(type_id: u32, values: *const f32, blocks: *mut c_void, count: i64);
 
@@ -37,10 +36,7 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn zeroed(bytes: usize) -> Self {
-        Self {
-            words: vec![0; bytes.div_ceil(8)],
-            bytes,
-        }
+        Self { words: vec![0; bytes.div_ceil(8)], bytes }
     }
 
     pub fn copy_of(bytes: &[u8]) -> Self {
@@ -49,10 +45,7 @@ impl Blocks {
             word[..chunk.len()].copy_from_slice(chunk);
             u64::from_ne_bytes(word)
         });
-        Self {
-            words: words.collect(),
-            bytes: bytes.len(),
-        }
+        Self { words: words.collect(), bytes: bytes.len() }
     }
 
     pub fn as_ptr(&self) -> *const c_void {
@@ -64,10 +57,6 @@ impl Blocks {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        self.words
-            .iter()
-            .flat_map(|word| word.to_ne_bytes())
-            .take(self.bytes)
-            .collect()
+        self.words.iter().flat_map(|word| word.to_ne_bytes()).take(self.bytes).collect()
     }
 }

@@ -29,12 +29,7 @@ pub fn block_types() -> impl Iterator<Item = u32> {
 pub fn layout(type_id: u32) -> (usize, usize) {
     check_block_type(type_id);
     // SAFETY: the id is in ggml's table of types.
-    unsafe {
-        (
-            ffi::ggml_blck_size(type_id) as usize,
-            ffi::ggml_type_size(type_id),
-        )
-    }
+    unsafe { (ffi::ggml_blck_size(type_id) as usize, ffi::ggml_type_size(type_id)) }
 }
 
 /// ggml's name for a type, such as `"q4_K"`.
@@ -56,9 +51,7 @@ pub fn dequantise(type_id: u32, blocks: &[u8]) -> Vec<f32> {
     let count = weights_in(type_id, blocks.len());
     let (blocks, mut values) = (Blocks::copy_of(blocks), vec![0.0; count]);
     // SAFETY: the type has a decoder, and both buffers hold `count` weights.
-    unsafe {
-        ffi::reference_dequantise(type_id, blocks.as_ptr(), values.as_mut_ptr(), count as i64)
-    };
+    unsafe { ffi::reference_dequantise(type_id, blocks.as_ptr(), values.as_mut_ptr(), count as i64) };
     values
 }
 
@@ -74,11 +67,7 @@ pub fn dot(type_id: u32, weights_row: &[u8], x: &[f32]) -> f32 {
     TABLES.call_once(|| unsafe { ffi::reference_fill_tables() });
 
     let partner = partner(type_id).unwrap_or_else(|| panic!("ggml has no dot for type {type_id}"));
-    assert_eq!(
-        weights_in(type_id, weights_row.len()),
-        x.len(),
-        "the rows differ in length"
-    );
+    assert_eq!(weights_in(type_id, weights_row.len()), x.len(), "the rows differ in length");
     let count = i32::try_from(x.len()).expect("ggml counts a row in an int");
     let (weights, activations) = (Blocks::copy_of(weights_row), activation_blocks(partner, x));
     // SAFETY: the type has a dot, and both buffers hold `count` weights in whole blocks.
@@ -91,14 +80,8 @@ pub fn dot(type_id: u32, weights_row: &[u8], x: &[f32]) -> f32 {
 /// ggml's search tables, which can take seconds.
 pub fn quantise_weights(type_id: u32, values: &[f32], width: usize) -> Vec<u8> {
     let row_bytes = bytes_for(type_id, width);
-    assert!(
-        width > 0 && values.len().is_multiple_of(width),
-        "not whole rows of {width}"
-    );
-    assert!(
-        values.iter().all(|value| value.is_finite()),
-        "weights must be finite"
-    );
+    assert!(width > 0 && values.len().is_multiple_of(width), "not whole rows of {width}");
+    assert!(values.iter().all(|value| value.is_finite()), "weights must be finite");
     if matches!(type_id, Q8_1 | Q8_K) {
         return quantise_activations(type_id, values);
     }
@@ -111,21 +94,9 @@ pub fn quantise_weights(type_id: u32, values: &[f32], width: usize) -> Vec<u8> {
     // hold `rows` rows of whole blocks, and the importance matrix holds one row.
     unsafe {
         let needs_importance = ffi::ggml_quantize_requires_imatrix(type_id);
-        let importance = if needs_importance {
-            uniform.as_ptr()
-        } else {
-            ptr::null()
-        };
+        let importance = if needs_importance { uniform.as_ptr() } else { ptr::null() };
         let (source, target) = (values.as_ptr(), blocks.as_mut_ptr());
-        ffi::ggml_quantize_chunk(
-            type_id,
-            source,
-            target,
-            0,
-            rows as i64,
-            width as i64,
-            importance,
-        );
+        ffi::ggml_quantize_chunk(type_id, source, target, 0, rows as i64, width as i64, importance);
     }
     blocks.to_vec()
 }
@@ -138,10 +109,7 @@ fn build_search_tables(type_id: u32) {
 }
 
 fn activation_blocks(type_id: u32, x: &[f32]) -> Blocks {
-    assert!(
-        matches!(type_id, Q8_0 | Q8_1 | Q8_K),
-        "type {type_id} is not a partner type"
-    );
+    assert!(matches!(type_id, Q8_0 | Q8_1 | Q8_K), "type {type_id} is not a partner type");
     // Zeroed, because ggml leaves the sums of an all-zero Q8_K block unwritten.
     let mut blocks = Blocks::zeroed(bytes_for(type_id, x.len()));
     // SAFETY: the type has a quantiser, and both buffers hold `x.len()` weights in whole blocks.
@@ -150,26 +118,17 @@ fn activation_blocks(type_id: u32, x: &[f32]) -> Blocks {
 }
 
 fn check_block_type(type_id: u32) {
-    assert!(
-        ffi::reference_is_block_type(type_id),
-        "ggml has no block type {type_id}"
-    );
+    assert!(ffi::reference_is_block_type(type_id), "ggml has no block type {type_id}");
 }
 
 fn weights_in(type_id: u32, bytes: usize) -> usize {
     let (block_weights, block_bytes) = layout(type_id);
-    assert!(
-        bytes.is_multiple_of(block_bytes),
-        "{bytes} bytes are not whole blocks"
-    );
+    assert!(bytes.is_multiple_of(block_bytes), "{bytes} bytes are not whole blocks");
     bytes / block_bytes * block_weights
 }
 
 fn bytes_for(type_id: u32, weights: usize) -> usize {
     let (block_weights, block_bytes) = layout(type_id);
-    assert!(
-        weights.is_multiple_of(block_weights),
-        "{weights} weights are not whole blocks"
-    );
+    assert!(weights.is_multiple_of(block_weights), "{weights} weights are not whole blocks");
     weights / block_weights * block_bytes
 }

@@ -6,10 +6,7 @@ const Q4_0: u32 = 2;
 const Q6_K: u32 = 14;
 
 fn exact_dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter()
-        .zip(b)
-        .map(|(&a, &b)| f64::from(a) * f64::from(b))
-        .sum()
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
 #[test]
@@ -28,9 +25,7 @@ fn every_block_type_is_listed() {
 fn each_dot_agrees_with_its_decoder() {
     for id in block_types().filter(|&id| partner(id).is_some()) {
         // Bytes in this range make a finite scale in every format.
-        let blocks: Vec<_> = (0..2 * layout(id).1)
-            .map(|i| 0x20 + (i * 7 % 32) as u8)
-            .collect();
+        let blocks: Vec<_> = (0..2 * layout(id).1).map(|i| 0x20 + (i * 7 % 32) as u8).collect();
         let weights = dequantise(id, &blocks);
         let x: Vec<_> = weights.iter().map(|weight| weight.signum()).collect();
         let ratio = f64::from(dot(id, &blocks, &x)) / exact_dot(&weights, &x);

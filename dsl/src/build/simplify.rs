@@ -1,0 +1,36 @@
+//! Constant folding and integer identities, applied as operations are emitted.
+
+use crate::ir::{Binary, Op, Operand, Ternary, Type, convert, look_up};
+
+/// The operand that `op` is known to equal. What would trap is left for the interpreter to report.
+pub fn simplify(ty: Type, op: &Op) -> Option<Operand> {
+    use Operand::Constant;
+    let bits = match *op {
+        Op::Unary(op, Constant(from, a)) => op.apply(from, a)?,
+        Op::Binary(op, Constant(from, a), Constant(_, b)) => op.apply(from, a, b)?,
+        Op::Binary(op, a, b) if ty != Type::F32 => return identity(ty, op, a, b),
+        Op::Ternary(Ternary::Select, Constant(_, a), b, c) => return Some(if a != 0 { b } else { c }),
+        Op::Ternary(op, Constant(_, a), Constant(_, b), Constant(_, c)) => op.apply(a, b, c)?,
+        Op::Convert(Constant(from, a)) => convert(from, ty, a)?,
+        Op::Reinterpret(Constant(_, a)) => a,
+        Op::Lookup { table, nibbles: Constant(_, a), high: Constant(_, high) } => look_up(&table, a, high != 0),
+        _ => return None,
+    };
+    Some(Constant(ty, bits))
+}
+
+fn identity(ty: Type, op: Binary, a: Operand, b: Operand) -> Option<Operand> {
+    use Binary::*;
+    let boolean = ty == Type::Bool;
+    match (op, a.constant(), b.constant()) {
+        (Add | Subtract | Or | Xor | ShiftLeft | ShiftRight | Advance | Retreat, _, Some(0))
+        | (Multiply | Divide, _, Some(1)) => Some(a),
+        (Add | Or | Xor, Some(0), _) | (Multiply, Some(1), _) => Some(b),
+        (And, _, Some(1)) if boolean => Some(a),
+        (And, Some(1), _) if boolean => Some(b),
+        (Multiply | And, Some(0), _) | (Multiply | And, _, Some(0)) | (Remainder, _, Some(1)) => {
+            Some(Operand::Constant(ty, 0))
+        }
+        _ => None,
+    }
+}

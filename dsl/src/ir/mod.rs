@@ -1,0 +1,223 @@
+//! The intermediate representation, and with it the specification of the language.
+//!
+//! A kernel runs as a one-dimensional grid of workgroups of [`Kernel::threads`] threads. Control
+//! flow is structured, and a value is defined once, before its uses, in an enclosing block. There
+//! are no subgroup operations, so no result can depend on a subgroup's width.
+//!
+//! What "traps" is undefined on a device. The interpreter reports it with its source line.
+
+mod operator;
+mod statement;
+
+pub use operator::{Binary, Ternary, Unary, convert, look_up};
+pub use statement::{Access, Block, Builtin, Op, Signal, Stage, Statement, StatementKind, Width};
+
+/// A place in DSL source.
+pub type Site = &'static std::panic::Location<'static>;
+
+/// The size and alignment of the widest memory access, in bytes.
+pub const PIECE: u32 = 16;
+
+/// The type of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// True or false.
+    Bool,
+    /// 32 bits, unsigned. Arithmetic wraps.
+    U32,
+    /// 32 bits, signed. Overflow traps.
+    I32,
+    /// IEEE 754 binary32. Each operation rounds to nearest even, and none is fused or reordered.
+    F32,
+    /// Unsigned and wide enough to index any buffer that the target can bind: 64 bits, or 32 where
+    /// a binding is below 4 GiB. Arithmetic wraps.
+    Size,
+    /// A byte position in one memory.
+    Pointer(MemoryId),
+}
+
+impl Type {
+    /// Whether this is `U32`, `I32` or `Size`.
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::U32 | Self::I32 | Self::Size)
+    }
+
+    /// Whether memory can hold this type, as one word.
+    pub fn is_word(self) -> bool {
+        matches!(self, Self::U32 | Self::I32 | Self::F32)
+    }
+}
+
+/// An index into [`Function::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId(pub usize);
+
+/// An index into [`Kernel::memories`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MemoryId(pub usize);
+
+/// An index into [`Kernel::functions`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId(pub usize);
+
+/// An input of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    /// A value of the enclosing function.
+    Value(ValueId),
+    /// A constant, as its bits, zero-extended.
+    Constant(Type, u64),
+}
+
+impl Operand {
+    /// The bits, if this is a constant.
+    pub fn constant(self) -> Option<u64> {
+        match self {
+            Self::Value(_) => None,
+            Self::Constant(_, bits) => Some(bits),
+        }
+    }
+}
+
+/// A parameter, variable, loop counter or result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Value {
+    /// Its type.
+    pub ty: Type,
+    /// What the source called it, if anything.
+    pub name: Option<&'static str>,
+}
+
+/// Where a memory lives, and who may touch it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Space {
+    /// A caller's buffer that is only read. It may start at any byte.
+    Input,
+    /// A caller's buffer that is only written. Threads that write one byte must agree on it.
+    Output,
+    /// Constant words that ship with the kernel.
+    Table(Vec<u32>),
+    /// Words that a workgroup shares. Reading an unwritten word traps. So does a write that no
+    /// barrier separates from another thread's access to that word.
+    Shared(u32),
+    /// Words that each thread has for itself. Reading an unwritten word traps.
+    Local(u32),
+}
+
+/// A range of bytes. Those that are not a caller's start on a multiple of [`PIECE`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Memory {
+    /// What the source called it.
+    pub name: &'static str,
+    /// Where it lives.
+    pub space: Space,
+}
+
+/// A function. Functions do not recurse.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    /// What the source called it. Instances for different memories share a name.
+    pub name: &'static str,
+    /// Its parameters, in order.
+    pub parameters: Vec<ValueId>,
+    /// Every value that it defines.
+    pub values: Vec<Value>,
+    /// Its statements, and what it returns.
+    pub body: Block,
+}
+
+impl Function {
+    /// The type of one of its operands.
+    pub fn type_of(&self, operand: Operand) -> Type {
+        match operand {
+            Operand::Value(value) => self.values[value.0].ty,
+            Operand::Constant(ty, _) => ty,
+        }
+    }
+
+    /// The type that it returns.
+    pub fn result_type(&self) -> Option<Type> {
+        self.body.result.map(|result| self.type_of(result))
+    }
+}
+
+/// A whole program for one launch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kernel {
+    /// The entry point's symbol.
+    pub name: String,
+    /// Threads in a workgroup.
+    pub threads: u32,
+    /// How many workgroups should fit on one multiprocessor. A hint to register allocation.
+    pub resident: u32,
+    /// Its memories.
+    pub memories: Vec<Memory>,
+    /// Its functions.
+    pub functions: Vec<Function>,
+    /// The function that each thread runs. Its parameters are the kernel's.
+    pub entry: FunctionId,
+}
+
+impl Kernel {
+    /// The function that each thread runs.
+    pub fn entry_function(&self) -> &Function {
+        &self.functions[self.entry.0]
+    }
+
+    /// The kernel's parameters, in order.
+    pub fn parameters(&self) -> impl Iterator<Item = &Value> {
+        let entry = self.entry_function();
+        entry.parameters.iter().map(|id| &entry.values[id.0])
+    }
+
+    /// The functions in use, each after those that it calls. The entry comes last.
+    pub fn call_order(&self) -> Vec<FunctionId> {
+        fn visit(kernel: &Kernel, id: FunctionId, order: &mut Vec<FunctionId>) {
+            if order.contains(&id) {
+                return;
+            }
+            kernel.functions[id.0].body.walk(&mut |statement| {
+                if let StatementKind::Call { function, .. } = statement.kind {
+                    visit(kernel, function, order);
+                }
+            });
+            order.push(id);
+        }
+        let mut order = Vec::new();
+        visit(self, self.entry, &mut order);
+        order
+    }
+
+    /// Visits every statement of the functions in use.
+    pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
+        for id in self.call_order() {
+            self.functions[id.0].body.walk(visit);
+        }
+    }
+
+    /// The tables, shared and local memories in use, in order of first use.
+    pub fn own_memories(&self) -> Vec<(MemoryId, &Memory)> {
+        let mut used = Vec::new();
+        self.walk(&mut |statement| {
+            if let StatementKind::Let(_, Op::Address(id)) = statement.kind
+                && !used.contains(&id)
+            {
+                used.push(id);
+            }
+        });
+        used.into_iter().map(|id| (id, &self.memories[id.0])).collect()
+    }
+
+    /// Each shared memory's byte offset when they are laid end to end, and their total size.
+    pub fn shared_layout(&self) -> (Vec<(MemoryId, u32)>, u32) {
+        let mut offsets = Vec::new();
+        let mut total = 0;
+        for (id, memory) in self.own_memories() {
+            if let Space::Shared(words) = memory.space {
+                offsets.push((id, total));
+                total += (4 * words).next_multiple_of(PIECE);
+            }
+        }
+        (offsets, total)
+    }
+}

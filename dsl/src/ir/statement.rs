@@ -1,0 +1,294 @@
+//! Statements, and the operations that give a value.
+
+use super::{Binary, FunctionId, MemoryId, Operand, Site, Ternary, Unary, ValueId};
+
+/// Statements in order. Their values are visible to the end of the block.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    /// The statements.
+    pub statements: Vec<Statement>,
+    /// What the block evaluates to.
+    pub result: Option<Operand>,
+}
+
+impl Block {
+    /// Visits every statement, nested ones included, in source order.
+    pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
+        for statement in &self.statements {
+            visit(statement);
+            for block in statement.kind.blocks() {
+                block.walk(visit);
+            }
+        }
+    }
+}
+
+/// A statement and the line that it came from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    /// What it does.
+    pub kind: StatementKind,
+    /// Where it was written.
+    pub site: Site,
+}
+
+/// A thread's place in the grid, as a `U32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Builtin {
+    /// Its index in the workgroup.
+    Thread,
+    /// Its workgroup's index.
+    Group,
+    /// The number of workgroups.
+    Groups,
+}
+
+/// How a load reads memory. Values are little-endian, and an access out of bounds traps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// That many bytes (1, 2 or 4), `index` bytes on, at any alignment, as a `U32`.
+    Bytes(u32),
+    /// The word `index` words on. A pointer that is not word-aligned traps.
+    Word,
+    /// The aligned word that holds the byte `index` bytes on. Only that byte has to be in bounds,
+    /// and those that are not have no defined value. Passes use it where buffers are whole words.
+    Covering,
+}
+
+/// How much a store writes. A pointer that is not aligned to it traps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    /// The low 16 bits, to an output.
+    Half,
+    /// All 32 bits.
+    Word,
+}
+
+/// A computation with a result and no effect.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// The start of a table, or of a fresh shared or local memory.
+    Address(MemoryId),
+    /// A thread's place in the grid.
+    Builtin(Builtin),
+    /// A variable's present value.
+    Read(ValueId),
+    /// See [`Unary`].
+    Unary(Unary, Operand),
+    /// See [`Binary`].
+    Binary(Binary, Operand, Operand),
+    /// See [`Ternary`].
+    Ternary(Ternary, Operand, Operand, Operand),
+    /// Conversion to the result's type. See [`convert`](super::convert).
+    Convert(Operand),
+    /// The same 32 bits as the result's type.
+    Reinterpret(Operand),
+    /// Four entries of a 16-entry table. See [`look_up`](super::look_up).
+    Lookup {
+        /// The table.
+        table: [i8; 16],
+        /// A word of eight indices.
+        nibbles: Operand,
+        /// Whether each byte's high nibble is the index, rather than its low one.
+        high: Operand,
+    },
+    /// A read of memory.
+    Load {
+        /// How to read.
+        access: Access,
+        /// Where to count from.
+        pointer: Operand,
+        /// How far on, as a `U32` or a `Size`.
+        index: Operand,
+    },
+}
+
+/// An event that all threads of a workgroup reach together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Orders the workgroup's accesses to shared memory.
+    Barrier,
+    /// Closes the batch of deferred copies issued since the last `Commit`.
+    Commit,
+    /// Lands this thread's batches of deferred copies, but for that many of the newest.
+    AwaitCopies(u32),
+    /// Lets the next launch start early. It must itself wait, with `AwaitPrevious`.
+    ReleaseNext,
+    /// Waits for the previous launch. Before this, a kernel touches only constant buffers.
+    AwaitPrevious,
+}
+
+/// A deferred copy of an input's bytes to shared memory, split over a team of threads.
+///
+/// It moves the aligned [`PIECE`](super::PIECE)s that cover `from[start..start + length]`, so byte
+/// `start` lands [`Unary::Skew`] bytes after `to`. Bytes outside `from[..size]` arrive as zero.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stage {
+    /// An aligned place in shared memory.
+    pub to: Operand,
+    /// An input.
+    pub from: Operand,
+    /// The first byte wanted, a `Size`.
+    pub start: Operand,
+    /// How many bytes are wanted, a `U32`.
+    pub length: Operand,
+    /// How many bytes `from` has, a `Size`.
+    pub size: Operand,
+    /// This thread moves pieces `member`, `member + team` and so on.
+    pub member: Operand,
+    /// The number of threads that share the work.
+    pub team: Operand,
+}
+
+/// What a statement does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StatementKind {
+    /// Defines a value.
+    Let(ValueId, Op),
+    /// Defines a variable, with its first value.
+    Declare(ValueId, Operand),
+    /// Changes a variable.
+    Assign(ValueId, Operand),
+    /// Writes `value` to element `index` after `pointer`.
+    Store {
+        /// The size of an element.
+        width: Width,
+        /// Where to count from.
+        pointer: Operand,
+        /// How many elements on.
+        index: Operand,
+        /// What to write.
+        value: Operand,
+    },
+    /// Copies 4, 8 or 16 bytes in one access. A pointer that is not aligned to that size traps.
+    Copy {
+        /// The destination.
+        to: Operand,
+        /// The source.
+        from: Operand,
+        /// The size.
+        bytes: u32,
+        /// Whether the destination, in shared memory, stays unwritten until
+        /// [`Signal::AwaitCopies`] lands it.
+        deferred: bool,
+    },
+    /// Copies bytes at any alignment to local words. The rest of the last word has no defined value.
+    Fetch {
+        /// An aligned place in local memory.
+        to: Operand,
+        /// The source.
+        from: Operand,
+        /// The size.
+        bytes: u32,
+    },
+    /// See [`Stage`].
+    Stage(Stage),
+    /// See [`Signal`]. Reaching one without the rest of the workgroup traps.
+    Signal(Signal),
+    /// Calls a function.
+    Call {
+        /// Defined as what the function returns.
+        result: Option<ValueId>,
+        /// The function.
+        function: FunctionId,
+        /// One for each parameter.
+        arguments: Vec<Operand>,
+    },
+    /// Runs one of two blocks.
+    If {
+        /// Defined as the result of the block that ran.
+        result: Option<ValueId>,
+        /// Which.
+        condition: Operand,
+        /// Runs on true.
+        then: Block,
+        /// Runs on false.
+        otherwise: Block,
+    },
+    /// Runs `body` for `start`, `start + step` and so on below `end`. A counter that wraps, or a
+    /// step of zero, traps.
+    For {
+        /// Defined inside the body.
+        counter: ValueId,
+        /// The first count.
+        start: Operand,
+        /// The bound.
+        end: Operand,
+        /// The increment.
+        step: Operand,
+        /// Asks the target's compiler to unroll, so that local memory can stay in registers.
+        unroll: bool,
+        /// What repeats.
+        body: Block,
+    },
+}
+
+/// Lists a statement's operands by shared or by mutable reference, whichever `$kind` is.
+macro_rules! operands {
+    ($kind:expr, $iter:ident) => {
+        match $kind {
+            Self::Let(_, op) => match op {
+                Op::Address(_) | Op::Builtin(_) | Op::Read(_) => vec![],
+                Op::Unary(_, a) | Op::Convert(a) | Op::Reinterpret(a) => vec![a],
+                Op::Binary(_, a, b) => vec![a, b],
+                Op::Ternary(_, a, b, c) => vec![a, b, c],
+                Op::Lookup { nibbles, high, .. } => vec![nibbles, high],
+                Op::Load { pointer, index, .. } => vec![pointer, index],
+            },
+            Self::Declare(_, value) | Self::Assign(_, value) => vec![value],
+            Self::Store { pointer, index, value, .. } => vec![pointer, index, value],
+            Self::Copy { to, from, .. } | Self::Fetch { to, from, .. } => vec![to, from],
+            Self::Stage(Stage { to, from, start, length, size, member, team }) => {
+                vec![to, from, start, length, size, member, team]
+            }
+            Self::Signal(_) => vec![],
+            Self::Call { arguments, .. } => arguments.$iter().collect(),
+            Self::If { condition, .. } => vec![condition],
+            Self::For { start, end, step, .. } => vec![start, end, step],
+        }
+    };
+}
+
+impl StatementKind {
+    /// Its operands, not counting those of nested blocks.
+    pub fn operands(&self) -> Vec<&Operand> {
+        operands!(self, iter)
+    }
+
+    /// Its operands, for substitution.
+    pub fn operands_mut(&mut self) -> Vec<&mut Operand> {
+        operands!(self, iter_mut)
+    }
+
+    /// The blocks directly inside it.
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::For { body, .. } => vec![body],
+            _ => vec![],
+        }
+    }
+
+    /// The blocks directly inside it, for rewriting.
+    pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::For { body, .. } => vec![body],
+            _ => vec![],
+        }
+    }
+
+    /// The value or variable that it defines for the statements after it.
+    pub fn defines(&self) -> Option<ValueId> {
+        match self {
+            Self::Let(value, _) | Self::Declare(value, _) => Some(*value),
+            Self::Call { result, .. } | Self::If { result, .. } => *result,
+            _ => None,
+        }
+    }
+
+    /// Whether it writes memory or synchronises, not counting nested blocks and callees.
+    pub fn has_effect(&self) -> bool {
+        matches!(self, Self::Store { .. } | Self::Copy { .. } | Self::Fetch { .. } | Self::Stage(_) | Self::Signal(_))
+    }
+}

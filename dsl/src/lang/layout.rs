@@ -1,0 +1,119 @@
+//! Blocks: structs laid over bytes, without padding or alignment.
+
+use std::ops::Deref;
+
+use super::call::{Argument, named};
+use super::intrinsics::{f16_to_f32, f32_from_bits};
+use super::memory::{Array, Bytes};
+use super::value::Val;
+use crate::build::{Handle, fail};
+
+/// An IEEE 754 binary16 field of a block. It reads as an `f32`.
+#[expect(non_camel_case_types, reason = "it stands beside u8 and f32")]
+pub struct f16;
+
+/// A type that a block can hold.
+#[diagnostic::on_unimplemented(message = "a block's fields are u8, u16, u32, f16, f32 or [u8; N], not `{Self}`")]
+pub trait Field {
+    /// Its size.
+    const BYTES: u32;
+    /// How DSL code sees it.
+    type View: Argument + Copy;
+
+    /// Reads it from `offset` bytes into a block.
+    #[track_caller]
+    fn read(block: Bytes, offset: u32) -> Self::View;
+
+    /// Reads it, under its name.
+    #[track_caller]
+    fn view(name: &'static str, block: Bytes, offset: u32) -> Self::View {
+        named(name, Self::read(block, offset))
+    }
+}
+
+macro_rules! scalar_fields {
+    ($($field:ty, $bytes:literal, $view:ty, $load:ident $(, $decode:ident)?;)*) => {$(
+        impl Field for $field {
+            const BYTES: u32 = $bytes;
+            type View = Val<$view>;
+
+            fn read(block: Bytes, offset: u32) -> Self::View {
+                $($decode)?(block.$load(offset))
+            }
+        }
+    )*};
+}
+
+scalar_fields! {
+    u8, 1, u32, load;
+    u16, 2, u32, u16;
+    u32, 4, u32, u32;
+    f16, 2, f32, u16, f16_to_f32;
+    f32, 4, f32, u32, f32_from_bits;
+}
+
+impl<const N: usize> Field for [u8; N] {
+    const BYTES: u32 = N as u32;
+    type View = Bytes;
+
+    fn read(block: Bytes, offset: u32) -> Bytes {
+        block.at(offset)
+    }
+}
+
+/// The fields of a block. Derive it.
+pub trait Layout {
+    /// The block's size.
+    const BYTES: u32;
+    /// The fields, as DSL code sees them.
+    type Fields: Copy;
+
+    /// Reads every field. Those that go unused are pruned.
+    fn fields(block: Bytes) -> Self::Fields;
+}
+
+/// One block of layout `L`. It dereferences to its fields.
+pub struct Block<L: Layout> {
+    bytes: Bytes,
+    codebook: Option<Array<u32>>,
+    fields: L::Fields,
+}
+
+impl<L: Layout> Block<L> {
+    /// The block that starts at `bytes`, with its format's codebook if there is one.
+    pub fn new(bytes: Bytes, codebook: Option<Array<u32>>) -> Self {
+        Self { bytes, codebook, fields: L::fields(bytes) }
+    }
+
+    /// Word `index` of the format's codebook.
+    #[track_caller]
+    pub fn codebook(&self, index: Val<u32>) -> Val<u32> {
+        let Some(codebook) = self.codebook else {
+            fail("this format states no CODEBOOK");
+            return index;
+        };
+        codebook.load(index)
+    }
+}
+
+impl<L: Layout> Clone for Block<L> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<L: Layout> Copy for Block<L> {}
+
+impl<L: Layout> Deref for Block<L> {
+    type Target = L::Fields;
+
+    fn deref(&self) -> &L::Fields {
+        &self.fields
+    }
+}
+
+impl<L: Layout> Argument for Block<L> {
+    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+        Self::new(self.bytes.map(name, replace), self.codebook.map(|table| table.map("codebook", replace)))
+    }
+}

@@ -1,0 +1,252 @@
+//! The two views of memory: bytes at any alignment, and arrays of aligned words.
+
+use std::marker::PhantomData;
+
+use super::call::Argument;
+use super::operators::{cast, multiply, shift_left, shift_right};
+use super::value::{Lift, Scalar, Val, compute, known, operand};
+use crate::build::{Handle, emit, push, type_of, with};
+use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
+
+/// A `u32` or a `usize`, as a position in memory.
+#[diagnostic::on_unimplemented(message = "an index is a u32 or a usize, not `{Self}`")]
+pub trait Index {
+    /// The position, times `scale`.
+    #[track_caller]
+    fn scaled(self, scale: u32) -> Operand;
+}
+
+impl Index for u32 {
+    fn scaled(self, scale: u32) -> Operand {
+        operand(self * scale)
+    }
+}
+
+impl Index for Val<u32> {
+    fn scaled(self, scale: u32) -> Operand {
+        operand(multiply(scale, self))
+    }
+}
+
+impl Index for Val<usize> {
+    fn scaled(self, scale: u32) -> Operand {
+        operand(multiply(scale as usize, self))
+    }
+}
+
+#[track_caller]
+fn advance(pointer: Handle, bytes: Operand) -> Handle {
+    let pointer = pointer.operand();
+    emit(type_of(pointer), Op::Binary(Binary::Advance, pointer, bytes))
+}
+
+#[track_caller]
+fn load<T: Scalar>(access: Access, pointer: Handle, index: impl Index) -> Val<T> {
+    compute(Op::Load { access, pointer: pointer.operand(), index: index.scaled(1) })
+}
+
+/// Read-only bytes at any alignment. Blocks are read through this, and nothing turns it into an
+/// [`Array`]: only the compiler widens its loads.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes {
+    pub(crate) pointer: Handle,
+}
+
+impl Bytes {
+    /// The bytes from `offset` on.
+    #[track_caller]
+    pub fn at(self, offset: impl Index) -> Self {
+        Self { pointer: advance(self.pointer, offset.scaled(1)) }
+    }
+
+    /// One byte, unsigned. `bytes[offset]` calls this.
+    #[track_caller]
+    pub fn load(self, offset: impl Index) -> Val<u32> {
+        load(Access::Bytes(1), self.pointer, offset)
+    }
+
+    /// One byte, signed.
+    #[track_caller]
+    pub fn i8(self, offset: impl Index) -> Val<i32> {
+        shift_right(cast::<u32, i32>(shift_left(self.load(offset), 24)), 24)
+    }
+
+    /// The two bytes at `offset`, little-endian.
+    #[track_caller]
+    pub fn u16(self, offset: impl Index) -> Val<u32> {
+        load(Access::Bytes(2), self.pointer, offset)
+    }
+
+    /// The four bytes at `offset`, little-endian.
+    #[track_caller]
+    pub fn u32(self, offset: impl Index) -> Val<u32> {
+        load(Access::Bytes(4), self.pointer, offset)
+    }
+
+    /// The address modulo 16: where [`Array::stage`] puts this byte.
+    #[track_caller]
+    pub fn skew(self) -> Val<u32> {
+        compute(Op::Unary(Unary::Skew, self.pointer.operand()))
+    }
+}
+
+/// Aligned words of type `T`: `u32`, `i32` or `f32`.
+#[derive(Clone, Copy, Debug)]
+pub struct Array<T> {
+    pointer: Handle,
+    element: PhantomData<T>,
+}
+
+impl<T: Scalar> Array<T> {
+    pub(crate) fn new(pointer: Handle) -> Self {
+        Self { pointer, element: PhantomData }
+    }
+
+    /// The elements from `index` on.
+    #[track_caller]
+    pub fn at(self, index: impl Index) -> Self {
+        Self::new(advance(self.pointer, index.scaled(4)))
+    }
+
+    /// The same words as another type.
+    pub fn view<U: Scalar>(self) -> Array<U> {
+        Array::new(self.pointer)
+    }
+
+    /// The same memory as bytes.
+    pub fn bytes(self) -> Bytes {
+        Bytes { pointer: self.pointer }
+    }
+
+    /// Reads an element. `array[index]` calls this.
+    #[track_caller]
+    pub fn load(self, index: impl Index) -> Val<T> {
+        load(Access::Word, self.pointer, index)
+    }
+
+    /// Writes an element. `array[index] = value` calls this.
+    #[track_caller]
+    pub fn store(self, index: impl Index, value: impl Lift<Val<T>>) {
+        self.write(Width::Word, index, operand(value));
+    }
+
+    /// Writes the low half of `bits` to an output, counting in 16-bit elements.
+    #[track_caller]
+    pub fn store_half(self, index: impl Index, bits: impl Lift<Val<u32>>) {
+        self.write(Width::Half, index, operand(bits));
+    }
+
+    #[track_caller]
+    fn write(self, width: Width, index: impl Index, value: Operand) {
+        push(StatementKind::Store { width, pointer: self.pointer.operand(), index: index.scaled(1), value });
+    }
+
+    /// Copies 1, 2 or 4 words here in one access. Both ends must be aligned to that size.
+    #[track_caller]
+    pub fn copy(self, from: Self, words: impl Lift<Val<u32>>) {
+        let (to, from) = (self.pointer.operand(), from.pointer.operand());
+        push(StatementKind::Copy { to, from, bytes: known(words).saturating_mul(4), deferred: false });
+    }
+
+    /// Starts a copy of four aligned words to shared memory, which `await_copies` lands.
+    #[track_caller]
+    pub fn copy_deferred(self, from: Self) {
+        let (to, from) = (self.pointer.operand(), from.pointer.operand());
+        push(StatementKind::Copy { to, from, bytes: 16, deferred: true });
+    }
+
+    /// Fills this local array with `count` bytes at any alignment.
+    #[track_caller]
+    pub fn fetch(self, from: Bytes, count: impl Lift<Val<u32>>) {
+        push(StatementKind::Fetch { to: self.pointer.operand(), from: from.pointer.operand(), bytes: known(count) });
+    }
+
+    /// Starts a copy of `length` bytes from `start` in a buffer of `size` bytes to shared memory,
+    /// as thread `member` of a `team`. See [`Stage`].
+    #[track_caller]
+    pub fn stage(
+        self,
+        (from, size): (Bytes, impl Lift<Val<usize>>),
+        (start, length): (impl Lift<Val<usize>>, impl Lift<Val<u32>>),
+        (member, team): (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+    ) {
+        push(StatementKind::Stage(Stage {
+            to: self.pointer.operand(),
+            from: from.pointer.operand(),
+            start: operand(start),
+            length: operand(length),
+            size: operand(size),
+            member: operand(member),
+            team: operand(team),
+        }));
+    }
+}
+
+impl Argument for Bytes {
+    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+        Self { pointer: replace(name, self.pointer) }
+    }
+}
+
+impl<T: Scalar> Argument for Array<T> {
+    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+        Self::new(replace(name, self.pointer))
+    }
+}
+
+impl From<Operand> for Bytes {
+    fn from(pointer: Operand) -> Self {
+        Self { pointer: Handle::new(pointer) }
+    }
+}
+
+impl From<Bytes> for Handle {
+    fn from(bytes: Bytes) -> Self {
+        bytes.pointer
+    }
+}
+
+impl<T: Scalar> From<Operand> for Array<T> {
+    fn from(pointer: Operand) -> Self {
+        Self::new(Handle::new(pointer))
+    }
+}
+
+#[track_caller]
+fn address<T: Scalar>(memory: Memory) -> Array<T> {
+    let id = with(|builder| {
+        let is_table = matches!(memory.space, Space::Table(_));
+        let known = builder.memories.iter().position(|other| is_table && *other == memory);
+        known.map_or_else(|| builder.add_memory(memory), crate::ir::MemoryId)
+    });
+    Array::new(emit(Type::Pointer(id), Op::Address(id)))
+}
+
+/// A fresh array that the workgroup shares.
+#[track_caller]
+pub fn shared<T: Scalar>(length: impl Lift<Val<u32>>) -> Array<T> {
+    address(Memory { name: "", space: Space::Shared(known(length)) })
+}
+
+/// A fresh array of this thread's own. It stays in registers if unrolling makes its indices known.
+#[track_caller]
+pub fn local<T: Scalar>(length: impl Lift<Val<u32>>) -> Array<T> {
+    address(Memory { name: "", space: Space::Local(known(length)) })
+}
+
+/// Constant words that ship with a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Table<'a> {
+    /// Its name in generated source.
+    pub name: &'static str,
+    /// Its contents.
+    pub words: &'a [u32],
+}
+
+impl Table<'_> {
+    /// The table, for reading.
+    #[track_caller]
+    pub fn array(&self) -> Array<u32> {
+        address(Memory { name: self.name, space: Space::Table(self.words.to_vec()) })
+    }
+}
