@@ -11,8 +11,10 @@
 pub mod build;
 pub mod ir;
 mod lang;
+mod unit;
 mod verify;
 
+pub use unit::{Machine, Unit};
 pub use verify::{MAX_NESTING, MAX_THREADS, is_identifier, verify};
 
 /// A mistake in a DSL program, with the source line that holds it.

@@ -78,18 +78,22 @@ impl Scope {
             return unsupported(local, "a `let` needs a value, and has no `else`");
         };
         let value = self.expression(&init.expr)?;
-        let (pattern, ty) = match &local.pat {
-            Pat::Type(typed) => (&*typed.pat, value_type(&typed.ty).into_token_stream()),
-            pattern => (pattern, quote!(_)),
-        };
-        let Pat::Ident(binding) = pattern else { return Ok(quote!(let #pattern: #ty = #value;)) };
-        let name = &binding.ident;
-        Ok(if binding.mutability.is_some() {
-            quote_spanned! {name.span()=>
-                let #name = __quantloom::Variable::new(stringify!(#name), __quantloom::lift::<#ty>(#value));
+        let (pattern, value) = match &local.pat {
+            Pat::Type(typed) => {
+                let ty = value_type(&typed.ty);
+                (&*typed.pat, quote_spanned!(ty.span()=> __quantloom::lift::<#ty>(#value)))
             }
+            pattern => (pattern, value),
+        };
+        let name = match pattern {
+            Pat::Ident(binding) if !matches!(*init.expr, Expr::Reference(_)) => binding,
+            _ => return Ok(quote!(let #pattern = #value;)),
+        };
+        let (mutable, name) = (name.mutability.is_some(), &name.ident);
+        Ok(if mutable {
+            quote_spanned!(name.span()=> let #name = __quantloom::Variable::new(stringify!(#name), #value);)
         } else {
-            quote_spanned!(name.span()=> let #name: #ty = __quantloom::named(stringify!(#name), __quantloom::lift(#value));)
+            quote_spanned!(name.span()=> let #name = __quantloom::named(stringify!(#name), __quantloom::lift(#value));)
         })
     }
 
@@ -223,7 +227,10 @@ impl Scope {
             return Ok(quote!(if #test #then else { #otherwise }));
         }
         let (condition, then) = (self.expression(&branch.cond)?, self.block(&branch.then_branch)?);
-        Ok(quote_spanned!(branch.if_token.span=> __quantloom::branch(#condition, || #then, || #otherwise)))
+        // Where the arms are bare literals, this lets the context choose their type.
+        let is_literal = matches!(branch.then_branch.stmts.last(), Some(Stmt::Expr(Expr::Lit(_), None)));
+        let ty = if is_literal { quote!(__quantloom::Val<_>) } else { quote!(_) };
+        Ok(quote_spanned!(branch.if_token.span=> __quantloom::branch::<#ty, _, _>(#condition, || #then, || #otherwise)))
     }
 
     fn repeat(&self, repeat: &ExprForLoop) -> Result<TokenStream> {

@@ -72,7 +72,7 @@ fn structure(mut item: ItemStruct) -> TokenStream {
             fn map(
                 self,
                 _: &'static str,
-                replace: &mut dyn FnMut(&'static str, __quantloom::Handle) -> __quantloom::Handle,
+                replace: &mut __quantloom::Replace,
             ) -> Self {
                 Self { #(#fields: __quantloom::Argument::map(self.#fields, stringify!(#fields), replace)),* }
             }

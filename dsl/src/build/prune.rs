@@ -28,20 +28,9 @@ impl Liveness<'_> {
             || kind.blocks().into_iter().any(nested)
             || match kind {
                 StatementKind::Assign(variable, _) => self.live[variable.0],
-                StatementKind::Call { function, .. } => self.has_effect(&self.functions[function.0]),
+                StatementKind::Call { function, .. } => self.functions[function.0].has_effect(self.functions),
                 _ => false,
             }
-    }
-
-    fn has_effect(&self, function: &Function) -> bool {
-        let mut found = false;
-        function.body.walk(&mut |statement| {
-            found |= match statement.kind {
-                StatementKind::Call { function, .. } => self.has_effect(&self.functions[function.0]),
-                ref kind => kind.has_effect(),
-            };
-        });
-        found
     }
 
     fn keep(&mut self, operand: Operand) {

@@ -135,6 +135,18 @@ impl Function {
         }
     }
 
+    /// Whether it, or a callee among `functions`, writes memory or synchronises.
+    pub fn has_effect(&self, functions: &[Self]) -> bool {
+        let mut found = false;
+        self.body.walk(&mut |statement| {
+            found |= match statement.kind {
+                StatementKind::Call { function, .. } => functions[function.0].has_effect(functions),
+                ref kind => kind.has_effect(),
+            };
+        });
+        found
+    }
+
     /// The type that it returns.
     pub fn result_type(&self) -> Option<Type> {
         self.body.result.map(|result| self.type_of(result))
@@ -206,6 +218,15 @@ impl Kernel {
             }
         });
         used.into_iter().map(|id| (id, &self.memories[id.0])).collect()
+    }
+
+    /// The tables in use, in order of first use.
+    pub fn tables(&self) -> Vec<(MemoryId, &[u32])> {
+        let tables = self.own_memories().into_iter().filter_map(|(id, memory)| match &memory.space {
+            Space::Table(words) => Some((id, &words[..])),
+            _ => None,
+        });
+        tables.collect()
     }
 
     /// Each shared memory's byte offset when they are laid end to end, and their total size.

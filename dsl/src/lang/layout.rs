@@ -2,11 +2,11 @@
 
 use std::ops::Deref;
 
-use super::call::{Argument, named};
+use super::call::{Argument, Replace, named};
 use super::intrinsics::{f16_to_f32, f32_from_bits};
 use super::memory::{Array, Bytes};
 use super::value::Val;
-use crate::build::{Handle, fail};
+use crate::build::fail;
 
 /// An IEEE 754 binary16 field of a block. It reads as an `f32`.
 #[expect(non_camel_case_types, reason = "it stands beside u8 and f32")]
@@ -113,7 +113,7 @@ impl<L: Layout> Deref for Block<L> {
 }
 
 impl<L: Layout> Argument for Block<L> {
-    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
         Self::new(self.bytes.map(name, replace), self.codebook.map(|table| table.map("codebook", replace)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::call::Argument;
+use super::call::{Argument, Replace};
 use super::operators::{cast, multiply, shift_left, shift_right};
 use super::value::{Lift, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
@@ -183,13 +183,13 @@ impl<T: Scalar> Array<T> {
 }
 
 impl Argument for Bytes {
-    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
         Self { pointer: replace(name, self.pointer) }
     }
 }
 
 impl<T: Scalar> Argument for Array<T> {
-    fn map(self, name: &'static str, replace: &mut dyn FnMut(&'static str, Handle) -> Handle) -> Self {
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
         Self::new(replace(name, self.pointer))
     }
 }
@@ -244,6 +244,11 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
+    /// The number of words.
+    pub fn length(&self) -> u32 {
+        self.words.len() as u32
+    }
+
     /// The table, for reading.
     #[track_caller]
     pub fn array(&self) -> Array<u32> {

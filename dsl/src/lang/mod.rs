@@ -10,7 +10,7 @@ pub mod value;
 
 /// What the macros expand to.
 pub mod expansion {
-    pub use super::call::{Argument, Call, Parameter, named, output};
+    pub use super::call::{Argument, Call, Parameter, Replace, named, output};
     pub use super::control::{Variable, and, branch, or, repeat};
     pub use super::layout::Field;
     pub use super::operators::*;

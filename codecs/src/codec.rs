@@ -1,0 +1,265 @@
+//! A format as a value, so that a kernel is compiled once however many formats it serves.
+
+use std::hash::{Hash, Hasher};
+
+use quantloom_dsl::is_identifier;
+use quantloom_dsl::prelude::*;
+
+use crate::{BUILT_IN, Error, Format, Partner, Summation, Term, Weight};
+
+/// The weights that one thread of a dot takes at a time: a whole number of blocks of any format.
+pub const SPAN: u32 = 256;
+
+/// Where a block and its format's codebook are.
+#[derive(Clone, Copy)]
+pub struct Encoded {
+    bytes: Bytes,
+    codebook: Option<Array<u32>>,
+}
+
+impl __quantloom::Argument for Encoded {
+    fn map(self, name: &'static str, replace: &mut __quantloom::Replace) -> Self {
+        let bytes = self.bytes.map(name, replace);
+        Self { bytes, codebook: self.codebook.map(|table| table.map("codebook", replace)) }
+    }
+}
+
+impl Encoded {
+    /// The block at `bytes`, whose format's codebook has been put in `codebook`.
+    pub fn new(bytes: Bytes, codebook: Option<Array<u32>>) -> Self {
+        Self { bytes, codebook }
+    }
+
+    /// The block that starts `offset` bytes on.
+    #[track_caller]
+    pub fn at(self, offset: Val<u32>) -> Self {
+        Self { bytes: self.bytes.at(offset), ..self }
+    }
+
+    fn view<F: Format>(self) -> Block<F> {
+        Block::new(self.bytes, self.codebook)
+    }
+}
+
+/// A [`Format`] as a value.
+#[derive(Clone, Copy)]
+pub struct Codec {
+    pub(crate) name: &'static str,
+    gguf_type: u32,
+    pub(crate) weights: u32,
+    pub(crate) bytes: u32,
+    partner: Option<Partner>,
+    pub(crate) group: u32,
+    pub(crate) term: u32,
+    pub(crate) bias: i32,
+    pub(crate) summation: Summation,
+    pub(crate) codebook: Option<Table<'static>>,
+    defined: &'static [&'static str],
+    functions: Functions,
+}
+
+#[derive(Clone, Copy)]
+struct Functions {
+    factor: fn(Encoded, Val<u32>) -> Val<f32>,
+    min_factor: fn(Encoded) -> Val<f32>,
+    scale: fn(Encoded, Val<u32>) -> Val<i32>,
+    minimum: fn(Encoded, Val<u32>) -> Val<i32>,
+    quants: fn(Encoded, Val<u32>) -> Val<u32>,
+    weight: fn(Weight) -> Val<f32>,
+    term: fn(Term) -> Val<f32>,
+    finish: fn(Val<f32>) -> Val<f32>,
+}
+
+impl Codec {
+    /// The codec of format `F`.
+    pub const fn of<F: Format>() -> Self {
+        Self {
+            name: F::NAME,
+            gguf_type: F::GGUF_TYPE,
+            weights: F::WEIGHTS,
+            bytes: F::BYTES,
+            partner: F::PARTNER,
+            group: F::GROUP,
+            term: F::TERM,
+            bias: F::BIAS,
+            summation: F::SUMMATION,
+            codebook: F::CODEBOOK,
+            defined: F::DEFINED,
+            functions: Functions {
+                factor: |block, group| F::factor(block.view(), group),
+                min_factor: |block| F::min_factor(block.view()),
+                scale: |block, group| F::scale(block.view(), group),
+                minimum: |block, group| F::minimum(block.view(), group),
+                quants: |block, quad| F::quants(block.view(), quad),
+                weight: F::weight,
+                term: F::term,
+                finish: |total| F::finish(total),
+            },
+        }
+    }
+
+    /// The built-in format of that name, in any case.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        BUILT_IN.iter().find(|codec| codec.name.eq_ignore_ascii_case(name)).copied().ok_or_else(|| {
+            let wanted: String = name.to_ascii_uppercase().chars().take(64).collect();
+            let names = BUILT_IN.iter().map(Self::name);
+            let nearest = names.min_by_key(|known| strsim::levenshtein(known, &wanted)).unwrap_or_default();
+            Error::UnknownFormat { name: name.to_owned(), nearest }
+        })
+    }
+
+    /// The built-in format with that type in a GGUF file.
+    pub fn with_gguf_type(gguf_type: u32) -> Option<Self> {
+        BUILT_IN.iter().find(|codec| codec.gguf_type == gguf_type).copied()
+    }
+
+    /// [`Format::NAME`].
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// [`Format::GGUF_TYPE`].
+    pub fn gguf_type(&self) -> u32 {
+        self.gguf_type
+    }
+
+    /// Weights in a block.
+    pub fn block_weights(&self) -> u32 {
+        self.weights
+    }
+
+    /// Bytes in a block.
+    pub fn block_bytes(&self) -> u32 {
+        self.bytes
+    }
+
+    /// [`Format::PARTNER`].
+    pub fn partner(&self) -> Option<Partner> {
+        self.partner
+    }
+
+    /// Checks that the format's constants fit together.
+    pub fn validate(&self) -> Result<(), Error> {
+        let scaled_together = self.partner.map_or(self.weights, Partner::values);
+        let plain_partner = self.partner != Some(Partner::Q8_1);
+        let rules = [
+            (
+                is_identifier(self.name) && self.name.len() <= 32,
+                "NAME is up to 32 ASCII letters, digits and underscores, a letter first",
+            ),
+            (matches!(self.weights, 32 | 64 | 128 | 256), "WEIGHTS is 32, 64, 128 or 256"),
+            (self.bytes > 0 && self.bytes <= 2 * self.weights, "a block has 1 to 2·WEIGHTS bytes"),
+            (matches!(self.group, 16 | 32), "GROUP is 16 or 32"),
+            (
+                self.term.is_power_of_two() && (self.group..=self.weights.min(scaled_together)).contains(&self.term),
+                "TERM is a power of two from GROUP up to WEIGHTS, and at most 32 unless PARTNER is Q8_K",
+            ),
+            (self.partner.is_none() || scaled_together <= self.weights, "Q8_K partners blocks of 256"),
+            ((0..=127).contains(&self.bias), "BIAS is from 0 to 127"),
+            (
+                plain_partner || (self.bias == 0 && !self.has_minimums()),
+                "Q8_1 allows no BIAS or `minimum`: use `Term::sa`",
+            ),
+            (self.summation != Summation::Laned || self.term == SPAN, "a laned sum has a TERM of 256"),
+            (
+                self.codebook.is_none_or(|table| table.words.len().is_multiple_of(4)),
+                "a CODEBOOK has a multiple of 4 words",
+            ),
+        ];
+        match rules.into_iter().find(|(holds, _)| !holds) {
+            Some((_, rule)) => Err(Error::InvalidFormat { name: self.name, rule }),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn has_minimums(&self) -> bool {
+        self.defined.contains(&"minimum")
+    }
+
+    /// Whether the scales are part of a term's integer sum, rather than a float factor of it.
+    pub(crate) fn sums_scales(&self) -> bool {
+        self.defined.contains(&"scale") && self.term > self.group
+    }
+
+    pub(crate) fn span_bytes(&self) -> u32 {
+        SPAN / self.weights * self.bytes
+    }
+
+    /// In DSL code, the block at `bytes`, with the codebook read from where it ships.
+    #[track_caller]
+    pub fn block(&self, bytes: Bytes) -> Encoded {
+        Encoded { bytes, codebook: self.codebook.as_ref().map(Table::array) }
+    }
+}
+
+/// The format's functions, for kernels.
+#[dsl(inline)]
+impl Codec {
+    /// [`Format::factor`].
+    pub fn factor(&self, block: Encoded, group: u32) -> f32 {
+        (self.functions.factor)(block, group)
+    }
+
+    /// [`Format::min_factor`].
+    pub fn min_factor(&self, block: Encoded) -> f32 {
+        (self.functions.min_factor)(block)
+    }
+
+    /// [`Format::scale`].
+    pub fn scale(&self, block: Encoded, group: u32) -> i32 {
+        (self.functions.scale)(block, group)
+    }
+
+    /// [`Format::minimum`].
+    pub fn minimum(&self, block: Encoded, group: u32) -> i32 {
+        (self.functions.minimum)(block, group)
+    }
+
+    /// [`Format::quants`], bias included.
+    pub fn quants(&self, block: Encoded, quad: u32) -> u32 {
+        (self.functions.quants)(block, quad)
+    }
+
+    /// [`Format::quants`], without the bias.
+    pub fn signed_quants(&self, block: Encoded, quad: u32) -> u32 {
+        let quants = self.quants(block, quad);
+        // Biased bytes are below 128, so adding `128 − bias` carries into no neighbour.
+        if self.bias == 0 { quants } else { (quants + (128 - self.bias) as u32 * 0x0101_0101) ^ 0x8080_8080 }
+    }
+
+    /// [`Format::weight`].
+    pub fn weight(&self, parts: Weight) -> f32 {
+        (self.functions.weight)(parts)
+    }
+
+    /// [`Format::term`].
+    pub fn term(&self, parts: Term) -> f32 {
+        (self.functions.term)(parts)
+    }
+
+    /// [`Format::finish`].
+    pub fn finish(&self, total: f32) -> f32 {
+        if self.defined.contains(&"finish") { (self.functions.finish)(total) } else { total }
+    }
+}
+
+/// Codecs are told apart by name.
+impl PartialEq for Codec {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Codec {}
+
+impl Hash for Codec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl std::fmt::Debug for Codec {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(self.name)
+    }
+}

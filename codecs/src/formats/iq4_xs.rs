@@ -1,0 +1,37 @@
+//! IQ4_XS: 8 groups of IQ4_NL's nibbles, each with a signed six-bit scale.
+
+use crate::codebooks::IQ4_LEVELS;
+use crate::prelude::*;
+
+/// One block of IQ4_XS.
+#[derive(Layout)]
+#[layout(bytes = 136)]
+pub struct Iq4Xs {
+    d: f16,
+    scales_h: u16,
+    scales_l: u32,
+    qs: [u8; 128],
+}
+
+#[block_format]
+impl Format for Iq4Xs {
+    const NAME: &str = "IQ4_XS";
+    const GGUF_TYPE: u32 = 23;
+    const WEIGHTS: u32 = 256;
+    const PARTNER: Option<Partner> = Some(Partner::Q8K);
+    const TERM: u32 = 32;
+
+    fn factor(block: Block<Self>, _group: u32) -> f32 {
+        block.d
+    }
+
+    fn scale(block: Block<Self>, group: u32) -> i32 {
+        let low = (block.scales_l >> (4 * group)) & 15;
+        let high = (block.scales_h >> (2 * group)) & 3;
+        (low | (high << 4)) as i32 - 32
+    }
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        lookup(IQ4_LEVELS, block.qs.u32(quad / 8 * 16 + quad % 4 * 4), quad % 8 >= 4)
+    }
+}

@@ -1,0 +1,33 @@
+//! MXFP4: 32 E2M1 floats under a power of two.
+
+use crate::codebooks::FP4_LEVELS;
+use crate::prelude::*;
+
+/// One block of MXFP4.
+#[derive(Layout)]
+#[layout(bytes = 17)]
+pub struct Mxfp4 {
+    e: u8,
+    qs: [u8; 16],
+}
+
+#[block_format]
+impl Format for Mxfp4 {
+    const NAME: &str = "MXFP4";
+    const GGUF_TYPE: u32 = 39;
+    const WEIGHTS: u32 = 32;
+    const PARTNER: Option<Partner> = Some(Partner::Q8_0);
+
+    /// `2^(e − 128)`: half the scale, because the levels are doubled.
+    fn factor(block: Block<Self>, _group: u32) -> f32 {
+        f32_from_bits(if block.e < 2 { (block.e + 1) << 21 } else { (block.e - 1) << 23 })
+    }
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        lookup(FP4_LEVELS, block.qs.u32(quad % 4 * 4), quad >= 4)
+    }
+
+    fn weight(w: Weight) -> f32 {
+        times_integer(w.d, w.q)
+    }
+}

@@ -1,0 +1,40 @@
+//! Q4_1: 32 nibbles with a scale and an offset.
+
+use crate::prelude::*;
+
+/// One block of Q4_1.
+#[derive(Layout)]
+#[layout(bytes = 20)]
+pub struct Q4_1 {
+    d: f16,
+    m: f16,
+    qs: [u8; 16],
+}
+
+#[block_format]
+impl Format for Q4_1 {
+    const NAME: &str = "Q4_1";
+    const GGUF_TYPE: u32 = 3;
+    const WEIGHTS: u32 = 32;
+    const PARTNER: Option<Partner> = Some(Partner::Q8_1);
+
+    fn factor(block: Block<Self>, _group: u32) -> f32 {
+        block.d
+    }
+
+    fn min_factor(block: Block<Self>) -> f32 {
+        block.m
+    }
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        nibbles(block.qs.u32(quad % 4 * 4), quad / 4)
+    }
+
+    fn weight(w: Weight) -> f32 {
+        w.q * w.d + w.dmin
+    }
+
+    fn term(t: Term) -> f32 {
+        t.d * t.da * t.sum + t.dmin * t.sa
+    }
+}

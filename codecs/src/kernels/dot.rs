@@ -1,0 +1,175 @@
+//! The terms that one span of weights adds to a dot.
+
+use super::quantise::{SCALES_AT, SUMS_AT};
+use super::{Encoded, SPAN};
+use crate::prelude::*;
+use crate::{Error, Order};
+
+/// A format's dot product, in one order of summation.
+pub struct Dot {
+    pub codec: Codec,
+    pub partner: Partner,
+    /// Running sums. Term `i` of a span joins sum `i % lanes`.
+    pub lanes: u32,
+    /// Terms in a span.
+    pub terms: u32,
+}
+
+impl Dot {
+    pub fn new(codec: Codec, order: Order) -> Result<Self, Error> {
+        let partner = codec.partner().ok_or(Error::NoDot(codec.name))?;
+        let (lanes, terms) = match (codec.summation, order) {
+            // The minimums' sum, then the eight lanes.
+            (Summation::Laned, Order::Ggml) => (9, 9),
+            (Summation::Nested, _) => (1, SPAN / codec.weights),
+            _ => (1, SPAN / codec.term),
+        };
+        Ok(Self { codec, partner, lanes, terms })
+    }
+}
+
+/// One span of quantised activations, in a thread's registers.
+#[dsl]
+pub struct Activations {
+    pub quants: Array<u32>,
+    /// One for each 32.
+    pub scales: Array<f32>,
+    /// One for each of the format's groups.
+    pub sums: Array<i32>,
+}
+
+#[dsl(inline)]
+pub fn empty_activations(dot: &Dot) -> Activations {
+    let activations = local(SPAN / 4);
+    let scales = local(SPAN / 32);
+    let sums = local(SPAN / dot.codec.group);
+    Activations { quants: activations, scales, sums }
+}
+
+/// Takes a quantiser's record into registers.
+#[dsl]
+pub fn hold(dot: &Dot, record: Array<u32>, a: Activations) {
+    let sixteens = local::<i32>(16);
+    #[unroll]
+    for word in (0..SCALES_AT).step_by(4) {
+        a.quants.at(word).copy(record.at(word), 4);
+    }
+    #[unroll]
+    for word in (0..8).step_by(4) {
+        a.scales.at(word).copy(record.at(SCALES_AT + word).view(), 4);
+    }
+    #[unroll]
+    for word in (0..16).step_by(4) {
+        sixteens.at(word).copy(record.at(SUMS_AT + word).view(), 4);
+    }
+    #[unroll]
+    for group in 0..SPAN / dot.codec.group {
+        a.sums[group] = match (dot.partner, dot.codec.group) {
+            (Partner::Q8_1, _) => sixteens[group * dot.codec.group / 32 * 2],
+            (_, 16) => sixteens[group],
+            _ => sixteens[2 * group] + sixteens[2 * group + 1],
+        };
+    }
+}
+
+/// The term of the weights from position `first` of a span, which lie in `block`.
+#[dsl]
+fn dot_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
+    let codec = &dot.codec;
+    let mut sum = 0;
+    let mut mins = 0;
+    #[unroll]
+    for offset in (0..codec.term).step_by(codec.group) {
+        let position = first + offset;
+        let group = position % codec.weights / codec.group;
+        let total = a.sums[position / codec.group];
+        let mut products = -codec.bias * total;
+        #[unroll]
+        for i in 0..codec.group / 4 {
+            let packed = codec.quants(block, group * (codec.group / 4) + i);
+            products = dot4(packed, a.quants[position / 4 + i], products);
+        }
+        sum += if codec.sums_scales() { codec.scale(block, group) * products } else { products };
+        mins += codec.minimum(block, group) * total;
+    }
+    let group = first % codec.weights / codec.group;
+    codec.term(Term {
+        d: codec.factor(block, group),
+        dmin: codec.min_factor(block),
+        sc: codec.scale(block, group) as f32,
+        da: a.scales[first / dot.partner.values() * (dot.partner.values() / 32)],
+        sa: f32_from_bits(a.sums[first / codec.group] as u32),
+        sum: sum as f32,
+        mins: mins as f32,
+    })
+}
+
+/// A block's terms in ggml's order: the minimums', then one for each position modulo 8.
+#[dsl]
+fn lane_terms(codec: &Codec, block: Encoded, a: Activations, terms: Array<f32>) {
+    let sums = local::<i32>(8);
+    let mut mins = 0;
+    #[unroll]
+    for lane in 0..8 {
+        sums[lane] = 0;
+    }
+    #[unroll]
+    for group in 0..SPAN / codec.group {
+        let sc = codec.scale(block, group);
+        mins += codec.minimum(block, group) * a.sums[group];
+        #[unroll]
+        for i in 0..codec.group / 4 {
+            let quad = group * (codec.group / 4) + i;
+            let packed = codec.signed_quants(block, quad);
+            #[unroll]
+            for byte in 0..4 {
+                sums[i % 2 * 4 + byte] += sc * dot4(packed & (255 << (8 * byte)), a.quants[quad], 0);
+            }
+        }
+    }
+    let da = a.scales[0];
+    terms[0] = if codec.has_minimums() { -(codec.min_factor(block) * da * mins as f32) } else { 0.0 };
+    let d = codec.factor(block, 0) * da;
+    #[unroll]
+    for lane in 0..8 {
+        terms[1 + lane] = d * sums[lane] as f32;
+    }
+}
+
+/// The terms of a span that has `present` weights. Those past the row's end are +0, which changes
+/// no sum that began at +0.
+#[dsl]
+pub fn span_terms(dot: &Dot, span: Encoded, present: u32, a: Activations, terms: Array<f32>) {
+    let codec = &dot.codec;
+    if dot.lanes > 1 {
+        lane_terms(codec, span, a, terms);
+    } else {
+        #[unroll]
+        for i in 0..dot.terms {
+            let first = i * (SPAN / dot.terms);
+            let block = span.at(first / codec.weights * codec.bytes);
+            let value = if let Summation::Nested = codec.summation {
+                let mut inner = 0.0;
+                #[unroll]
+                for offset in (0..codec.weights).step_by(codec.term) {
+                    inner += dot_term(dot, block, first + offset, a);
+                }
+                codec.factor(block, 0) * inner
+            } else {
+                dot_term(dot, block, first, a)
+            };
+            terms[i] = if codec.weights == SPAN || first < present { value } else { 0.0 };
+        }
+    }
+}
+
+/// A dot from its running sums.
+#[dsl(inline)]
+pub fn finish_lanes(dot: &Dot, totals: Array<f32>) -> f32 {
+    let mut total = totals[0];
+    #[unroll]
+    for lane in 1..dot.lanes {
+        total += totals[lane];
+    }
+    dot.codec.finish(total)
+}

@@ -1,0 +1,33 @@
+//! The kernels, each generic over the format, and the constants of their interface.
+//!
+//! Every kernel strides over its work, so any number of workgroups gives the same result.
+
+mod dot;
+mod element;
+mod gather;
+mod matvec;
+mod quantise;
+mod swiglu;
+
+pub(crate) use dot::Dot;
+pub use element::{BF16, F16, F32, QUANTISED};
+pub(crate) use gather::gather;
+pub use gather::{decode, decoder};
+pub(crate) use matvec::matvec;
+pub(crate) use quantise::quantise;
+pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT};
+pub use swiglu::{exp, swiglu};
+
+pub use crate::codec::{Encoded, SPAN};
+use crate::prelude::*;
+
+/// What a kernel writes to its status word when a row's id is out of range.
+pub const BAD_ROW: u32 = 1;
+/// What a kernel writes to its status word when an expert's id is out of range.
+pub const BAD_EXPERT: u32 = 2;
+
+/// `count / size`, rounded up.
+#[dsl(inline)]
+fn div_ceil(count: u32, size: u32) -> u32 {
+    (count + (size - 1)) / size
+}

@@ -1,0 +1,193 @@
+//! The activation quantisers, which a mat-vec can run as its prologue.
+//!
+//! A span of 256 activations becomes one record: 256 signed bytes, an f32 scale for each 32, and an
+//! i32 sum for each 16. Q8_1 replaces the first of each pair of sums with its scaled f32 sum. A
+//! short last span is filled with zeros.
+
+use super::element::load_sixteen;
+use super::{SPAN, div_ceil};
+use crate::Schedule;
+use crate::prelude::*;
+
+/// The word at which a record's scales start.
+pub const SCALES_AT: u32 = 64;
+/// The word at which a record's sums start.
+pub const SUMS_AT: u32 = 72;
+/// Words in a record. The last four are zero, and keep neighbouring records on different banks.
+pub const RECORD_WORDS: u32 = 92;
+
+/// Adding this to a small float leaves the nearest integer, ties to even, in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+/// The float below one half. Adding it and truncating rounds ties away from zero.
+const NEARLY_HALF: u32 = 0x3eff_ffff;
+
+/// How a workgroup shares out quantising: in rounds of whole spans, 16 values to a thread.
+pub struct Quantiser {
+    partner: Partner,
+    pub threads: u32,
+    /// Spans in a round.
+    pub spans: u32,
+}
+
+impl Quantiser {
+    pub fn new(&partner: &Partner, threads: u32) -> Self {
+        Self { partner, threads, spans: (threads / 16).max(1) }
+    }
+}
+
+#[dsl]
+fn magnitude(value: f32) -> f32 {
+    f32_from_bits(value.to_bits() & 0x7fff_ffff)
+}
+
+/// The first of `count` values that has the largest magnitude. NaN is passed over.
+#[dsl(inline)]
+fn first_peak(values: Array<f32>, count: u32) -> f32 {
+    let mut peak = 0.0;
+    #[unroll]
+    for i in 0..count {
+        let value = values[i];
+        peak = if magnitude(value) > magnitude(peak) { value } else { peak };
+    }
+    peak
+}
+
+/// A scaled value as a byte. One that is not finite gives zero.
+#[dsl]
+fn round_to_byte(partner: &Partner, scaled: f32) -> u32 {
+    let finite = if magnitude(scaled) < 128.0 { scaled } else { 0.0 };
+    match partner {
+        Partner::Q8K => (finite + ROUNDER).to_bits() & 255,
+        _ => (finite + f32_from_bits(NEARLY_HALF | (finite.to_bits() & 0x8000_0000))) as i32 as u32 & 255,
+    }
+}
+
+/// Writes the part of a record that comes from its 16 `values` numbered `piece`.
+#[dsl]
+fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Array<u32>, piece: u32) {
+    let (scale, inverse) = match partner {
+        Partner::Q8K => {
+            let inverse = if peak == 0.0 { 0.0 } else { -127.0 / peak };
+            (if peak == 0.0 { 0.0 } else { 1.0 / inverse }, inverse)
+        }
+        _ => {
+            let scale = magnitude(peak) / 127.0;
+            (f16_to_f32(f32_to_f16(scale)), if scale == 0.0 { 0.0 } else { 1.0 / scale })
+        }
+    };
+    let packed = local::<u32>(4);
+    let mut sum = 0;
+    #[unroll]
+    for quad in 0..4 {
+        let mut word = 0;
+        #[unroll]
+        for i in 0..4 {
+            word |= round_to_byte(partner, values[4 * quad + i] * inverse) << (8 * i);
+        }
+        packed[quad] = word;
+        sum = dot4(word, 0x0101_0101, sum);
+    }
+    record.at(4 * piece).copy(packed, 4);
+    record[SUMS_AT + piece] = sum as u32;
+    if piece % 2 == 0 {
+        record[SCALES_AT + piece / 2] = scale.to_bits();
+    } else if piece < 8 {
+        record[SUMS_AT + 16 + piece / 2] = 0;
+    }
+}
+
+/// Q8_1's sum, rounded to f16 as in ggml unless that would overflow.
+#[dsl]
+fn scaled_sum(sums: Array<i32>, peak: f32) -> f32 {
+    let exact = (sums[0] + sums[1]) as f32 * (magnitude(peak) / 127.0);
+    if magnitude(exact) < 65_520.0 { f16_to_f32(f32_to_f16(exact)) } else { exact }
+}
+
+/// Quantises one round, from span `first` of a row, into shared `records`, and ends on a barrier.
+#[dsl]
+pub fn quantise_round(
+    quantiser: &Quantiser,
+    thread: u32,
+    row: Bytes,
+    element: u32,
+    width: u32,
+    first: u32,
+    peaks: Array<f32>,
+    records: Array<u32>,
+) {
+    let held = 16 * quantiser.spans / quantiser.threads;
+    let values = local::<f32>(16 * held);
+    #[unroll]
+    for i in 0..held {
+        let piece = thread * held + i;
+        let start = first * SPAN + 16 * piece;
+        if start < width {
+            load_sixteen(values.at(16 * i), row, start, element);
+        } else {
+            #[unroll]
+            for j in 0..16 {
+                values[16 * i + j] = 0.0;
+            }
+        }
+        peaks[piece] = first_peak(values.at(16 * i), 16);
+    }
+    barrier();
+
+    let together = quantiser.partner.values() / 16;
+    let block_peaks = local::<f32>(held);
+    #[unroll]
+    for i in 0..held {
+        let piece = thread * held + i;
+        block_peaks[i] = first_peak(peaks.at(piece / together * together), together);
+        let record = records.at(piece / 16 * RECORD_WORDS);
+        quantise_piece(&quantiser.partner, values.at(16 * i), block_peaks[i], record, piece % 16);
+    }
+    barrier();
+
+    if let Partner::Q8_1 = quantiser.partner {
+        #[unroll]
+        for i in 0..held {
+            let piece = thread * held + i;
+            let sums = records.at(piece / 16 * RECORD_WORDS + SUMS_AT + piece % 16);
+            if piece % 2 == 0 {
+                sums[0] = scaled_sum(sums.view(), block_peaks[i]).to_bits();
+            }
+        }
+        barrier();
+    }
+}
+
+/// Quantises `rows` rows of `width` elements, `input_stride` bytes apart. The records of each row
+/// follow those of the last in `output`, which is aligned to 16 bytes.
+#[kernel]
+pub fn quantise(
+    partner: &Partner,
+    schedule: &Schedule,
+    input: Bytes,
+    mut output: Array<u32>,
+    input_stride: usize,
+    rows: u32,
+    width: u32,
+    input_element: u32,
+) {
+    workgroup(schedule.threads, schedule.resident);
+    release_next_launch();
+    await_previous_launch();
+    let quantiser = &Quantiser::new(partner, schedule.threads);
+    let peaks = shared::<f32>(16 * quantiser.spans);
+    let records = shared::<u32>(RECORD_WORDS * quantiser.spans);
+    let thread = thread_index();
+    let spans = div_ceil(width, SPAN);
+    let rounds = div_ceil(spans, quantiser.spans) as usize;
+
+    for round in (group_index() as usize..rows as usize * rounds).step_by(group_count() as usize) {
+        let row = round / rounds;
+        let first = (round % rounds) as u32 * quantiser.spans;
+        quantise_round(quantiser, thread, input.at(row * input_stride), input_element, width, first, peaks, records);
+        let target = output.at((row * spans as usize + first as usize) * RECORD_WORDS as usize);
+        let words = min(quantiser.spans, spans - first) * RECORD_WORDS;
+        for word in (4 * thread..words).step_by(4 * schedule.threads) {
+            target.at(word).copy(records.at(word), 4);
+        }
+    }
+}

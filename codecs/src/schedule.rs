@@ -1,0 +1,71 @@
+//! How a kernel is laid over threads and memory. No schedule changes a result.
+
+use quantloom_dsl::Machine;
+
+use crate::{Error, Routine};
+
+/// The winners of `quantloom bench --sweep`.
+const TUNED: &str = include_str!("schedules.csv");
+
+/// The tunable numbers of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// Threads in a workgroup: a power of two.
+    pub threads: u32,
+    /// Workgroups that share a multiprocessor.
+    pub resident: u32,
+    /// Loads in flight: quads for each thread of a gather, tiles for each workgroup of a dot.
+    pub depth: u32,
+}
+
+impl Schedule {
+    /// The schedule to try first: the tuned one if there is one.
+    pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
+        let untuned = match routine {
+            Routine::Gather(_) => Self { threads: 256, resident: 4, depth: 4 },
+            Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1 },
+            Routine::Matvec(..) => Self { threads: 128, resident: 3, depth: 2 },
+        };
+        let key = format!("{},{},", machine.name, routine.name());
+        let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key)?.parse().ok());
+        let schedule = tuned.unwrap_or(untuned);
+        Self { threads: schedule.threads.min(machine.threads), ..schedule }
+    }
+
+    /// The next schedule that takes less shared memory.
+    pub(crate) fn smaller(self) -> Option<Self> {
+        match self {
+            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, ..self }),
+            Self { threads: 2.., .. } => Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self }),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        if !self.threads.is_power_of_two() || self.threads > quantloom_dsl::MAX_THREADS {
+            return Err(Error::InvalidSchedule("threads is a power of two up to 1,024"));
+        }
+        if !(1..=16).contains(&self.depth) {
+            return Err(Error::InvalidSchedule("depth is from 1 to 16"));
+        }
+        Ok(())
+    }
+}
+
+/// `threads,resident,depth`, as in the table of tuned schedules.
+impl std::fmt::Display for Schedule {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{},{},{}", self.threads, self.resident, self.depth)
+    }
+}
+
+impl std::str::FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+            Ok(&[threads, resident, depth]) => Ok(Self { threads, resident, depth }),
+            _ => Err(Error::InvalidSchedule("it is written threads,resident,depth")),
+        }
+    }
+}

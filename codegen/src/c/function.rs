@@ -1,0 +1,304 @@
+//! Prints one function, nesting each unnamed value into its only use.
+
+use std::collections::BTreeMap;
+
+use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
+use quantloom_dsl::ir::{Space, StatementKind, Ternary, Type, ValueId, Width};
+
+use super::expression::{Expression, type_name};
+use super::{Dialect, Symbols, names, parenthesised};
+
+/// The function's text before its name, and after.
+pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &Symbols) -> (String, String) {
+    let function = &kernel.functions[id.0];
+    let mut printer = Printer {
+        dialect,
+        kernel,
+        function,
+        symbols,
+        uses: count_uses(function),
+        names: vec![String::new(); function.values.len()],
+        taken: symbols_used(function, symbols),
+        waiting: BTreeMap::new(),
+        text: String::new(),
+        depth: 1,
+    };
+
+    let (mut templates, mut parameters) = (Vec::new(), Vec::new());
+    if id == kernel.entry {
+        parameters.push("Place place".to_owned());
+    }
+    for &parameter in &function.parameters {
+        let name = printer.bind(parameter);
+        let ty = match function.values[parameter.0].ty {
+            Type::Pointer(_) => names::pointer_type(&name),
+            scalar => type_name(scalar).to_owned(),
+        };
+        if ty.ends_with("Ptr") {
+            templates.push(format!("class {ty}"));
+        }
+        parameters.push(format!("{ty} {name}"));
+    }
+    if let Some(result) = printer.statements(&function.body) {
+        printer.line(&format!("return {};", result.bare().text));
+    }
+
+    let template = if templates.is_empty() { String::new() } else { format!("template <{}>\n", templates.join(", ")) };
+    let before = format!("{template}QL_FUNCTION {} ", function.result_type().map_or("void", type_name));
+    (before, format!("{} {{\n{}}}\n", parenthesised(&parameters, ""), printer.text))
+}
+
+fn count_uses(function: &Function) -> Vec<usize> {
+    let mut operands: Vec<_> = function.body.result.into_iter().collect();
+    function.body.walk(&mut |statement| {
+        operands.extend(statement.kind.operands());
+        operands.extend(statement.kind.blocks().into_iter().filter_map(|block| block.result));
+    });
+    let mut uses = vec![0; function.values.len()];
+    for operand in operands {
+        if let Operand::Value(value) = operand {
+            uses[value.0] += 1;
+        }
+    }
+    uses
+}
+
+fn symbol<K: PartialEq>(symbols: &[(K, String)], key: K) -> Option<&String> {
+    symbols.iter().find(|(known, _)| *known == key).map(|(_, name)| name)
+}
+
+/// The outer names that a local must not hide.
+fn symbols_used(function: &Function, symbols: &Symbols) -> Vec<String> {
+    let mut used = Vec::new();
+    function.body.walk(&mut |statement| match statement.kind {
+        StatementKind::Call { function, .. } => used.extend(symbol(&symbols.functions, function).cloned()),
+        StatementKind::Let(_, Op::Address(memory)) => used.extend(symbol(&symbols.tables, memory).cloned()),
+        _ => {}
+    });
+    used
+}
+
+struct Printer<'a> {
+    dialect: &'a dyn Dialect,
+    kernel: &'a Kernel,
+    function: &'a Function,
+    symbols: &'a Symbols,
+    uses: Vec<usize>,
+    names: Vec<String>,
+    /// The names in scope.
+    taken: Vec<String>,
+    /// Values that will be printed where they are used.
+    waiting: BTreeMap<usize, Expression>,
+    text: String,
+    depth: usize,
+}
+
+impl Printer<'_> {
+    fn line(&mut self, line: &str) {
+        self.text.extend([&"  ".repeat(self.depth), line, "\n"]);
+    }
+
+    fn fresh(&mut self, wanted: &str) -> String {
+        let name = names::unique(wanted, |name| self.taken.iter().any(|taken| taken == name));
+        self.taken.push(name.clone());
+        name
+    }
+
+    fn bind(&mut self, value: ValueId) -> String {
+        self.names[value.0] = self.fresh(self.function.values[value.0].name.unwrap_or("t"));
+        self.names[value.0].clone()
+    }
+
+    fn type_name(&self, value: ValueId) -> &'static str {
+        type_name(self.function.values[value.0].ty)
+    }
+
+    fn take(&mut self, operand: Operand) -> Expression {
+        match operand {
+            Operand::Constant(ty, bits) => Expression::constant(ty, bits),
+            Operand::Value(value) => {
+                self.waiting.remove(&value.0).unwrap_or_else(|| Expression::name(&self.names[value.0]))
+            }
+        }
+    }
+
+    fn take_bare(&mut self, operands: &[Operand]) -> Vec<Expression> {
+        operands.iter().map(|&operand| self.take(operand).bare()).collect()
+    }
+
+    fn declare(&mut self, qualifier: &str, value: ValueId, expression: Expression) {
+        let (ty, name) = (self.type_name(value), self.bind(value));
+        self.line(&format!("{qualifier}{ty} {name} = {};", expression.bare().text));
+    }
+
+    fn define(&mut self, value: ValueId, expression: Expression) {
+        if self.function.values[value.0].name.is_none() && self.uses[value.0] == 1 {
+            self.waiting.insert(value.0, expression);
+        } else {
+            self.declare("const ", value, expression);
+        }
+    }
+
+    /// Names the waiting values that what comes next could change.
+    fn settle(&mut self) {
+        let stale: Vec<_> = self.waiting.extract_if(.., |_, expression| expression.reads_state).collect();
+        for (value, expression) in stale {
+            self.declare("const ", ValueId(value), expression);
+        }
+    }
+
+    fn effect(&mut self, text: &str) {
+        self.settle();
+        self.line(&format!("{text};"));
+    }
+
+    fn statements(&mut self, block: &Block) -> Option<Expression> {
+        block.statements.iter().for_each(|statement| self.statement(&statement.kind));
+        block.result.map(|result| self.take(result))
+    }
+
+    /// Prints a block one level in, assigning its result to `result`.
+    fn nested(&mut self, block: &Block, result: Option<ValueId>) {
+        let outer = self.taken.len();
+        self.depth += 1;
+        if let (Some(value), Some(result)) = (self.statements(block), result) {
+            self.line(&format!("{} = {};", self.names[result.0], value.bare().text));
+        }
+        self.depth -= 1;
+        self.taken.truncate(outer);
+    }
+
+    fn statement(&mut self, kind: &StatementKind) {
+        match *kind {
+            StatementKind::Let(value, Op::Address(memory)) => self.address(value, memory),
+            StatementKind::Let(value, ref op) => {
+                let expression = self.op(op, self.function.values[value.0].ty);
+                self.define(value, expression);
+            }
+            StatementKind::Declare(variable, first) => {
+                let first = self.take(first);
+                self.declare("", variable, first);
+            }
+            StatementKind::Assign(variable, value) => {
+                let assignment = self.take(value).bare().assigned_to(&self.names[variable.0]);
+                self.effect(&assignment);
+            }
+            StatementKind::Store { width, pointer, index, value } => {
+                let mut arguments = self.take_bare(&[pointer, index]);
+                arguments.push(self.take(value));
+                self.effect(
+                    &Expression::call(if width == Width::Half { "store_half" } else { "store" }, &arguments).text,
+                );
+            }
+            StatementKind::Copy { to, from, bytes, deferred } => {
+                let function = if deferred { "copy_deferred".into() } else { format!("copy<{}>", bytes / 4) };
+                let call = Expression::call(&function, &self.take_bare(&[to, from]));
+                self.effect(&call.text);
+            }
+            StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
+            StatementKind::Signal(signal) => self.effect(&match signal {
+                Signal::Barrier => "barrier()".into(),
+                Signal::Commit => "commit_copies()".into(),
+                Signal::AwaitCopies(left) => format!("await_copies<{left}>()"),
+                Signal::ReleaseNext => "release_next_launch()".into(),
+                Signal::AwaitPrevious => "await_previous_launch()".into(),
+            }),
+            StatementKind::Call { result, function, ref arguments } => self.call(result, function, arguments),
+            StatementKind::If { result, condition, ref then, ref otherwise } => {
+                let condition = self.take(condition);
+                self.settle();
+                if let Some(result) = result {
+                    let (ty, name) = (self.type_name(result), self.bind(result));
+                    self.line(&format!("{ty} {name};"));
+                }
+                self.line(&format!("if ({}) {{", condition.text));
+                self.nested(then, result);
+                if *otherwise != Block::default() {
+                    self.line("} else {");
+                    self.nested(otherwise, result);
+                }
+                self.line("}");
+            }
+            StatementKind::For { counter, start, end, step, unroll, ref body } => {
+                let start = self.take(start).bare().text;
+                // The bound and the step are evaluated once, before the body can change them.
+                self.settle();
+                let outer = self.taken.len();
+                let (ty, name) = (self.function.values[counter.0].ty, self.bind(counter));
+                let (end, step) = (self.take(end), self.take(step).bare().text);
+                let test = Expression::binary(Binary::Less, ty, Expression::name(&name), end).text;
+                let next = if step == "1" { format!("++{name}") } else { format!("{name} += {step}") };
+                if unroll {
+                    self.line("QL_UNROLL");
+                }
+                self.line(&format!("for ({} {name} = {start}; {test}; {next}) {{", type_name(ty)));
+                self.nested(body, None);
+                self.line("}");
+                self.taken.truncate(outer);
+            }
+        }
+    }
+
+    fn call(&mut self, result: Option<ValueId>, callee: FunctionId, arguments: &[Operand]) {
+        let name = symbol(&self.symbols.functions, callee).expect("callees are printed first");
+        let call = Expression::call(name, &self.take_bare(arguments));
+        let is_pointer = |&argument: &Operand| matches!(self.function.type_of(argument), Type::Pointer(_));
+        let call = if arguments.iter().any(is_pointer) { call.reading_state() } else { call };
+        match result {
+            None => self.effect(&call.text),
+            Some(result) if self.kernel.functions[callee.0].has_effect(&self.kernel.functions) => {
+                self.settle();
+                self.declare("const ", result, call);
+            }
+            Some(result) => self.define(result, call),
+        }
+    }
+
+    fn address(&mut self, value: ValueId, memory: MemoryId) {
+        let text = match (self.dialect.placement(self.kernel, memory), &self.kernel.memories[memory.0].space) {
+            (Some(place), _) => place,
+            (None, Space::Local(words)) => {
+                let name = self.bind(value);
+                let storage = self.fresh(&format!("{name}_words"));
+                self.line(&format!("u32 {storage}[{words}];"));
+                return self.line(&format!("const Registers {name} = {{{storage}, 0}};"));
+            }
+            _ => format!("bytes_of({})", symbol(&self.symbols.tables, memory).expect("tables are printed first")),
+        };
+        self.define(value, Expression::sum(text));
+    }
+
+    fn op(&mut self, op: &Op, ty: Type) -> Expression {
+        let type_of = |operand| self.function.type_of(operand);
+        match *op {
+            Op::Builtin(Builtin::Thread) => Expression::name("place.thread_index"),
+            Op::Builtin(Builtin::Group) => Expression::name("place.group_index"),
+            Op::Builtin(Builtin::Groups) => Expression::name("place.group_count"),
+            Op::Read(variable) => Expression::name(&self.names[variable.0]).reading_state(),
+            Op::Unary(op, a) => Expression::unary(op, ty, self.take(a)),
+            Op::Binary(op, a, b) => Expression::binary(op, type_of(a), self.take(a), self.take(b)),
+            Op::Ternary(Ternary::Select, a, b, c) => Expression::select(&self.take(a), self.take(b), self.take(c)),
+            Op::Ternary(Ternary::Dot4, a, b, c) => Expression::call("dot4", &self.take_bare(&[a, b, c])),
+            Op::Ternary(Ternary::Permute, a, b, c) => Expression::call("permute", &self.take_bare(&[a, b, c])),
+            Op::Ternary(Ternary::Funnel, a, b, c) => Expression::call("funnel", &self.take_bare(&[a, b, c])),
+            Op::Convert(a) => {
+                let function = match (type_of(a), ty) {
+                    (Type::F32, _) => "to_i32",
+                    (_, Type::F32) => "to_f32",
+                    _ => type_name(ty),
+                };
+                Expression::call(function, &[self.take(a)])
+            }
+            Op::Reinterpret(a) if ty == Type::U32 => Expression::call("as_bits", &[self.take(a)]),
+            Op::Reinterpret(a) => Expression::call(&format!("from_bits<{}>", type_name(ty)), &[self.take(a)]),
+            Op::Load { access, pointer, index } => {
+                let function = match access {
+                    Access::Bytes(count) => format!("load_u{}", 8 * count),
+                    _ => format!("load<{}>", type_name(ty)),
+                };
+                Expression::call(&function, &self.take_bare(&[pointer, index])).reading_state()
+            }
+            Op::Address(_) | Op::Lookup { .. } => unreachable!("an address is a statement, and lookups are lowered"),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Turns the DSL's names into identifiers that are free in every dialect.
+
+/// Keywords of C++, CUDA and Metal, common macros, and what the preludes define.
+const RESERVED: &str = "\
+    alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class compl concept const \
+    const_cast constant consteval constexpr constinit continue decltype default delete device do double dynamic_cast \
+    else enum errno explicit export extern false float for fragment friend goto half if inline int kernel linux long \
+    main metal mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register \
+    reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast std struct switch \
+    template this thread thread_local threadgroup throw true try typedef typeid typename typeof uint union unix \
+    unsigned using vertex virtual void volatile wchar_t while xor xor_eq \
+    as_bits await_copies await_previous_launch barrier bytes_of commit_copies copy copy_deferred count_ones dot4 \
+    f16_to_f32 f32 f32_to_f16 from_bits funnel i32 leading_zeros load load_u16 load_u32 load_u8 max min \
+    permute place quantloom release_next_launch skew_of store store_half to_f32 to_i32 u16 u32 u8 usize";
+
+/// `name` in plain ASCII, clear of reserved words.
+pub fn sanitise(name: &str) -> String {
+    let plain: String = name.trim_start_matches("r#").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    // C++ reserves leading and doubled underscores.
+    let plain = plain.split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase();
+    if !plain.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        format!("t{plain}")
+    } else if RESERVED.split_ascii_whitespace().any(|word| word == plain) {
+        plain + "_"
+    } else {
+        plain
+    }
+}
+
+/// `name`, sanitised, and numbered if that is taken.
+pub fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let plain = sanitise(name);
+    let numbered = (2..).map(|number| format!("{}_{number}", plain.trim_end_matches('_')));
+    std::iter::once(plain.clone()).chain(numbered).find(|name| !is_taken(name)).expect("the numbers never end")
+}
+
+/// The template parameter for the type of the pointer `name`.
+pub fn pointer_type(name: &str) -> String {
+    let capitalised = |part: &str| part[..1].to_ascii_uppercase() + &part[1..];
+    name.split('_').filter(|part| !part.is_empty()).map(capitalised).collect::<String>() + "Ptr"
+}

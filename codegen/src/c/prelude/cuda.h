@@ -1,0 +1,116 @@
+// The primitives of generated CUDA. It needs no other header.
+//
+// Float arithmetic is inline PTX, so that --use_fast_math can neither fuse, flush nor approximate it.
+// A host compiler sees plain C++ in its place.
+
+#define QL_FUNCTION static __device__ __forceinline__
+#define QL_METHOD __device__ __forceinline__
+#define QL_TABLE static __device__ const
+#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_UNROLL _Pragma("unroll")
+#define QL_THREAD
+#define QL_ROUNDS_EXACTLY
+#define QL_SPACES(each) each()
+
+#ifdef __CUDA_ARCH__
+#define QL_PTX(fallback, ...) asm(__VA_ARGS__)
+#else
+#define QL_PTX(fallback, ...) fallback
+#endif
+
+namespace quantloom {
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef int i32;
+typedef unsigned long long usize;
+
+struct Place {
+  u32 thread_index, group_index, group_count;
+  u8* shared;
+};
+
+QL_FUNCTION Place here() {
+  extern __shared__ QL_ALIGNED unsigned char quantloom_shared[];
+  return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
+}
+
+namespace exact {
+
+#define QL_ARITHMETIC(name, op, instruction)                          \
+  QL_FUNCTION float name(float a, float b) {                          \
+    float r;                                                          \
+    QL_PTX(r = a op b, instruction " %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); \
+    return r;                                                         \
+  }
+QL_ARITHMETIC(add, +, "add.rn.f32")
+QL_ARITHMETIC(subtract, -, "sub.rn.f32")
+QL_ARITHMETIC(multiply, *, "mul.rn.f32")
+QL_ARITHMETIC(divide, /, "div.rn.f32")
+#undef QL_ARITHMETIC
+
+#define QL_COMPARISON(name, op, test)                                 \
+  QL_FUNCTION bool name(float a, float b) {                           \
+    u32 r;                                                            \
+    QL_PTX(r = a op b, "{ .reg .pred p; setp." test ".f32 p, %1, %2; selp.u32 %0, 1, 0, p; }" : "=r"(r) : "f"(a), "f"(b)); \
+    return r != 0;                                                    \
+  }
+QL_COMPARISON(equal, ==, "eq")
+QL_COMPARISON(less, <, "lt")
+QL_COMPARISON(less_or_equal, <=, "le")
+#undef QL_COMPARISON
+
+QL_FUNCTION u32 to_bits(float value) { return __float_as_uint(value); }
+QL_FUNCTION float from_bits(u32 bits) { return __uint_as_float(bits); }
+
+QL_FUNCTION float f16_to_f32(u16 bits) {
+  float r;
+  QL_PTX(r = __half_bits_to_float(bits), "cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(bits));
+  return r;
+}
+
+QL_FUNCTION u32 f32_to_f16(float value) {
+  u16 r;
+  QL_PTX(r = __float_to_half_bits(value), "cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(value));
+  return r;
+}
+
+}  // namespace exact
+
+QL_FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {
+  i32 r;
+  QL_PTX(r = __dp4a(i32(a), i32(b), sum), "dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(sum));
+  return r;
+}
+
+// __byte_perm would spend an instruction on masking `picks`.
+QL_FUNCTION u32 permute(u32 low, u32 high, u32 picks) {
+  u32 r;
+  QL_PTX(r = __byte_perm(low, high, picks), "prmt.b32 %0, %1, %2, %3;" : "=r"(r) : "r"(low), "r"(high), "r"(picks));
+  return r;
+}
+
+QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
+QL_FUNCTION u32 count_ones(u32 value) { return __popc(value); }
+QL_FUNCTION u32 leading_zeros(u32 value) { return __clz(i32(value)); }
+QL_FUNCTION void barrier() { __syncthreads(); }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define QL_DEFERS_COPIES
+QL_FUNCTION void copy_deferred(u8* to, const u8* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+}
+QL_FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Left>
+QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define QL_OVERLAPS_LAUNCHES
+QL_FUNCTION void release_next_launch() { asm volatile("griddepcontrol.launch_dependents;"); }
+QL_FUNCTION void await_previous_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#endif
+
+}  // namespace quantloom
+

@@ -1,0 +1,40 @@
+// The primitives of generated Metal.
+
+#include <metal_stdlib>
+
+// Fast math is Metal's default, and its safe mode still contracts.
+#pragma METAL fp math_mode(safe)
+#pragma METAL fp contract(off)
+
+#define QL_FUNCTION static inline __attribute__((always_inline))
+#define QL_TABLE static constant
+#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_UNROLL _Pragma("clang loop unroll(full)")
+#define QL_THREAD thread
+#define QL_SPACES(each) each(device) each(threadgroup)
+
+namespace quantloom {
+
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef int i32;
+typedef ulong usize;
+typedef float f32;
+
+struct Place {
+  u32 thread_index, group_index, group_count;
+  threadgroup u8* shared;
+};
+
+QL_FUNCTION u32 as_bits(f32 value) { return as_type<u32>(value); }
+QL_FUNCTION f32 float_from_bits(u32 bits) { return as_type<f32>(bits); }
+QL_FUNCTION i32 to_i32(f32 value) { return i32(value); }
+QL_FUNCTION u32 count_ones(u32 value) { return metal::popcount(value); }
+QL_FUNCTION u32 leading_zeros(u32 value) { return metal::clz(value); }
+QL_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+
+}  // namespace quantloom
+
+#define QL_CONSTANT constant
+

@@ -1,0 +1,38 @@
+//! From IR to source: the passes, one printer for the C family, and the SPIR-V writer.
+//!
+//! Nothing here knows a block format. [`compile`] takes any kernel to any [`Target`].
+
+mod c;
+mod passes;
+mod program;
+mod spirv;
+mod target;
+
+pub use passes::{Loads, lower};
+pub use program::{File, Program, compile};
+pub use target::Target;
+
+/// Why a kernel could not be compiled.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No target has that name.
+    #[error("there is no target {0:?}; the targets are {list}", list = Target::ALL.map(Target::name).join(", "))]
+    UnknownTarget(String),
+    /// The kernel asks for more than the target has.
+    #[error("{kernel} does not fit {target}: {reason}")]
+    Unfit {
+        /// The kernel.
+        kernel: String,
+        /// The target.
+        target: Target,
+        /// What it asks for.
+        reason: String,
+    },
+    /// A name that cannot stand in source or in a path.
+    #[error("{0:?} is not a name: use up to 64 ASCII letters, digits and underscores, a letter first")]
+    InvalidName(String),
+    /// The IR is not well formed.
+    #[error(transparent)]
+    Dsl(#[from] quantloom_dsl::Error),
+}

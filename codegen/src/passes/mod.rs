@@ -1,0 +1,37 @@
+//! The passes. Each replaces what a target lacks with code that is itself written in the DSL.
+
+mod floats;
+mod packed;
+mod staging;
+mod words;
+
+use quantloom_dsl::build::rewrite;
+use quantloom_dsl::ir::Kernel;
+
+use crate::{Error, Target};
+
+/// How the compiler may read block memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Loads {
+    /// In aligned pieces of up to 16 bytes, wherever it has checked the alignment.
+    #[default]
+    Widened,
+    /// A byte at a time.
+    Bytewise,
+}
+
+impl Loads {
+    fn are_widened(self) -> bool {
+        self == Self::Widened
+    }
+}
+
+/// Rewrites `kernel` to use only what `target` has. Its results do not change.
+pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {
+    let native = target.native();
+    // Each pass may emit what a later one lowers.
+    let kernel = rewrite(kernel, |statement| staging::lower(statement, &native, &loads))?;
+    let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
+    let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
+    Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)
+}

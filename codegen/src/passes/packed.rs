@@ -1,0 +1,83 @@
+//! Portable forms of the operations on packed bytes.
+
+use quantloom_dsl::build::Rewrite;
+use quantloom_dsl::ir::{Op, StatementKind, Ternary};
+use quantloom_dsl::prelude::*;
+
+use crate::target::Native;
+
+pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
+    let StatementKind::Let(_, op) = statement else { return Rewrite::Keep };
+    Rewrite::Value(match *op {
+        Op::Lookup { table, nibbles, high } => {
+            let (nibbles, high) = (Val::from(nibbles), Val::from(high));
+            let levels = table.map(i8::cast_unsigned);
+            if native.permute {
+                let words = std::array::from_fn(|i| u32::from_le_bytes(levels.as_chunks().0[i]));
+                lookup_by_permute(&words.into(), nibbles, high).into()
+            } else {
+                lookup_in_memory(&Table { name: "levels", words: &levels.map(u32::from) }, nibbles, high).into()
+            }
+        }
+        Op::Ternary(Ternary::Dot4, a, b, c) if !native.dot4 => {
+            dot_bytes(Val::from(a), Val::from(b), Val::from(c)).into()
+        }
+        Op::Ternary(Ternary::Permute, a, b, c) if !native.permute => {
+            pick_bytes(Val::from(a), Val::from(b), Val::from(c)).into()
+        }
+        Op::Ternary(Ternary::Funnel, a, b, c) if !native.permute => {
+            shift_pair(Val::from(a), Val::from(b), Val::from(c)).into()
+        }
+        _ => return Rewrite::Keep,
+    })
+}
+
+/// Looks up all eight nibbles. The call for their other half repeats this, and compilers merge the two.
+#[dsl]
+fn lookup_by_permute(table: &(u32, u32, u32, u32), nibbles: u32, high: bool) -> u32 {
+    let within = nibbles & 0x7777_7777;
+    let halves = 0x3210_3210 | ((nibbles >> 1) & 0x4444_4444);
+    let first = permute(permute(table.0, table.1, within), permute(table.2, table.3, within), halves);
+    let second =
+        permute(permute(table.0, table.1, within >> 16), permute(table.2, table.3, within >> 16), halves >> 16);
+    permute(first, second, if high { 0x7531 } else { 0x6420 })
+}
+
+#[dsl]
+fn lookup_in_memory(table: &Table, nibbles: u32, high: bool) -> u32 {
+    let indices = if high { nibbles >> 4 } else { nibbles };
+    let mut word = 0;
+    #[unroll]
+    for shift in (0..32).step_by(8) {
+        word |= table.array()[(indices >> shift) & 15] << shift;
+    }
+    word
+}
+
+#[dsl]
+fn dot_bytes(a: u32, b: u32, sum: i32) -> i32 {
+    let mut products = 0;
+    #[unroll]
+    for shift in (0..32).step_by(8) {
+        products += ((a << shift) as i32 >> 24) * ((b << shift) as i32 >> 24);
+    }
+    sum + products
+}
+
+#[dsl]
+fn pick_bytes(low: u32, high: u32, picks: u32) -> u32 {
+    let mut word = 0;
+    #[unroll]
+    for i in 0..4 {
+        let pick = picks >> (4 * i);
+        let source = if (pick & 4) == 0 { low } else { high };
+        word |= ((source >> (pick % 4 * 8)) & 0xff) << (8 * i);
+    }
+    word
+}
+
+#[dsl]
+fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
+    // In two steps, because a shift by 32 is undefined.
+    (low >> bits) | ((high << 1) << (31 - bits))
+}

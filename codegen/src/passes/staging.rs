@@ -1,0 +1,142 @@
+//! Widens bulk reads of bytes into aligned pieces. This is the one place that types block memory.
+
+use quantloom_dsl::build::{Handle, Rewrite, emit, space_of, type_of};
+use quantloom_dsl::ir::{Binary, Op, PIECE, Space, Stage, StatementKind};
+use quantloom_dsl::prelude::*;
+
+use super::Loads;
+use crate::target::Native;
+
+/// Pieces that a thread loads before it stores any, where a store would wait for its load.
+const BATCH: u32 = 5;
+
+pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewrite {
+    match *statement {
+        StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
+            let range = Range { from: from.into(), size: size.into(), start: start.into(), length: length.into() };
+            stage(native, loads, to.into(), range, Val::from(member), Val::from(team));
+        }
+        StatementKind::Fetch { to, from, bytes } => {
+            // Only shared memory is known to end on a whole word.
+            let covering = matches!(space_of(from), Some(Space::Shared(_)));
+            let unit = if loads.are_widened() { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
+            fetch(&Fetch { bytes, unit, covering: covering && loads.are_widened() }, to.into(), from.into());
+        }
+        _ => return Rewrite::Keep,
+    }
+    Rewrite::Replaced
+}
+
+/// The words at `bytes`, which the caller has shown to be aligned.
+fn aligned(bytes: Bytes) -> Array<u32> {
+    Handle::from(bytes).operand().into()
+}
+
+fn retreat(bytes: Bytes, count: Val<u32>) -> Bytes {
+    let [pointer, count] = [Handle::from(bytes), count.into()].map(Handle::operand);
+    emit(type_of(pointer), Op::Binary(Binary::Retreat, pointer, count)).operand().into()
+}
+
+/// `length` bytes from `start`, in a buffer of `size` bytes.
+#[dsl]
+struct Range {
+    from: Bytes,
+    size: usize,
+    start: usize,
+    length: u32,
+}
+
+#[dsl]
+fn stage(native: &Native, loads: &Loads, to: Array<u32>, range: Range, member: u32, team: u32) {
+    let skew = range.from.at(range.start).skew();
+    let words = (skew + range.length + 15) / 16 * 4;
+    // This wraps if the first piece starts before the buffer.
+    let first = range.start - skew as usize;
+    if loads.are_widened() && first < range.size && (4 * words) as usize <= range.size - first {
+        let source = aligned(range.from.at(first));
+        if native.deferred_copies {
+            for word in (4 * member..words).step_by(4 * team) {
+                to.at(word).copy_deferred(source.at(word));
+            }
+        } else {
+            for word in (4 * member..words).step_by(4 * BATCH * team) {
+                let pieces = local::<u32>(4 * BATCH);
+                #[unroll]
+                for i in 0..BATCH {
+                    pieces.at(4 * i).copy(source.at(min(word + 4 * i * team, words - 4)), 4);
+                }
+                #[unroll]
+                for i in 0..BATCH {
+                    if word + 4 * i * team < words {
+                        to.at(word + 4 * i * team).copy(pieces.at(4 * i), 4);
+                    }
+                }
+            }
+        }
+    } else {
+        for word in (4 * member..words).step_by(4 * team) {
+            let at = first + (4 * word) as usize;
+            if loads.are_widened() && at < range.size && range.size - at >= 16 {
+                to.at(word).copy_deferred(aligned(range.from.at(at)));
+            } else {
+                let piece = local::<u32>(4);
+                #[unroll]
+                for i in 0..4 {
+                    piece[i] = bounded_word(range.from, range.size, at + (4 * i) as usize);
+                }
+                to.at(word).copy(piece, 4);
+            }
+        }
+    }
+}
+
+/// The four bytes at `at`, with zeros for those outside the buffer.
+#[dsl]
+fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
+    let mut word = 0;
+    for i in 0..4 {
+        if at + (i as usize) < size {
+            word |= buffer[at + i as usize] << (8 * i);
+        }
+    }
+    word
+}
+
+struct Fetch {
+    bytes: u32,
+    /// The widest access that divides `bytes`.
+    unit: u32,
+    /// Whether the words around misaligned bytes may be read.
+    covering: bool,
+}
+
+#[dsl]
+fn fetch(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    let words = (plan.bytes + 3) / 4;
+    if plan.unit > 4 && from.skew() % plan.unit == 0 {
+        #[unroll]
+        for word in (0..words).step_by(plan.unit / 4) {
+            to.at(word).copy(aligned(from).at(word), plan.unit / 4);
+        }
+    } else if plan.covering {
+        let skew = from.skew() % 4;
+        let source = aligned(retreat(from, skew));
+        #[unroll]
+        for word in 0..words - 1 {
+            to[word] = funnel(source[word], source[word + 1], 8 * skew);
+        }
+        to[words - 1] = funnel(source[words - 1], source[(skew + (plan.bytes - 1)) / 4], 8 * skew);
+    } else {
+        #[unroll]
+        for word in 0..plan.bytes / 4 {
+            to[word] = from.u32(4 * word);
+        }
+        if plan.bytes % 4 > 0 {
+            let mut last = 0;
+            for i in 0..plan.bytes % 4 {
+                last |= from[4 * (words - 1) + i] << (8 * i);
+            }
+            to[words - 1] = last;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Reads bytes out of whole words, for targets whose buffers are arrays of words.
+
+use quantloom_dsl::build::{Handle, Rewrite, emit, type_of};
+use quantloom_dsl::ir::{Access, Op, Operand, StatementKind, Type};
+use quantloom_dsl::prelude::*;
+
+use crate::target::Native;
+
+pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
+    match *statement {
+        StatementKind::Let(_, Op::Load { access: Access::Bytes(count), pointer, index }) if !native.byte_loads => {
+            let bytes = Bytes::from(pointer);
+            let from = if type_of(index) == Type::U32 {
+                bytes.at(Val::<u32>::from(index))
+            } else {
+                bytes.at(Val::<usize>::from(index))
+            };
+            Rewrite::Value(load_bytes(&count, from).into())
+        }
+        _ => Rewrite::Keep,
+    }
+}
+
+fn covering_word(bytes: Bytes, offset: &u32) -> Val<u32> {
+    let (pointer, index) = (Handle::from(bytes).operand(), Operand::Constant(Type::U32, u64::from(*offset)));
+    emit(Type::U32, Op::Load { access: Access::Covering, pointer, index }).into()
+}
+
+#[dsl]
+fn load_bytes(count: &u32, from: Bytes) -> u32 {
+    let shift = from.skew() % 4 * 8;
+    match count {
+        1 => (covering_word(from, &0) >> shift) & 0xff,
+        2 => funnel(covering_word(from, &0), covering_word(from, &1), shift) & 0xffff,
+        _ => funnel(covering_word(from, &0), covering_word(from, &3), shift),
+    }
+}

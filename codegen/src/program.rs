@@ -1,0 +1,95 @@
+//! A compiled kernel: its lowered IR and its files.
+
+use quantloom_dsl::ir::Kernel;
+use quantloom_dsl::{Unit, is_identifier};
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Loads, Target, c, lower, spirv};
+
+/// A generated file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    /// Its path in the target's folder, with forward slashes.
+    pub path: String,
+    /// Its contents.
+    pub contents: Vec<u8>,
+}
+
+/// One kernel, compiled for one target.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The target.
+    pub target: Target,
+    /// The IR that the source was written from.
+    pub kernel: Kernel,
+    /// The headers that it includes, in order, then the file that a device's compiler takes.
+    pub files: Vec<File>,
+}
+
+/// Lowers `unit` for `target` and writes its source.
+pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Error> {
+    if let Some(name) = [&unit.folder, &unit.stem].into_iter().find(|name| !is_identifier(name)) {
+        return Err(Error::InvalidName(name.clone()));
+    }
+    let kernel = lower(unit.kernel.clone(), target, loads)?;
+    let unfit = |reason| Error::Unfit { kernel: kernel.name.clone(), target, reason };
+    let (machine, (_, shared)) = (target.machine(), kernel.shared_layout());
+    if kernel.threads > machine.threads {
+        return Err(unfit(format!("it has {} threads, and the limit is {}", kernel.threads, machine.threads)));
+    }
+    if shared > machine.shared_bytes {
+        return Err(unfit(format!("it shares {shared} bytes, and the limit is {}", machine.shared_bytes)));
+    }
+    let files = if let Some(dialect) = c::dialect(target) {
+        let decoder = unit.decoder.clone().map(|decoder| lower(decoder, target, loads)).transpose()?;
+        c::write(
+            dialect,
+            &Unit { kernel: kernel.clone(), decoder, folder: unit.folder.clone(), stem: unit.stem.clone() },
+        )
+    } else {
+        let words = spirv::write(&kernel, target).map_err(unfit)?;
+        let contents = words.into_iter().flat_map(u32::to_le_bytes).collect();
+        vec![File { path: format!("{}/{}.spv", unit.folder, unit.stem), contents }]
+    };
+    Ok(Program { target, kernel, files })
+}
+
+impl Program {
+    /// The file that a device's compiler takes.
+    pub fn main_file(&self) -> &File {
+        self.files.last().expect("a program has a file")
+    }
+
+    /// C-family source as one string, with its own headers in place of their `#include` lines.
+    pub fn source(&self) -> String {
+        let texts: Vec<_> = self.files.iter().map(|file| String::from_utf8_lossy(&file.contents)).collect();
+        let is_own_include = |line: &str| c::OWN_INCLUDES.iter().any(|include| line == *include);
+        texts
+            .iter()
+            .flat_map(|text| text.lines())
+            .filter(|line| !is_own_include(line))
+            .flat_map(|line| [line, "\n"])
+            .collect()
+    }
+
+    /// A SPIR-V program's words.
+    pub fn words(&self) -> Vec<u32> {
+        self.main_file().contents.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
+    }
+
+    /// A SPIR-V program as text, for review. None for other targets, whose source is text already.
+    pub fn listing(&self) -> Option<File> {
+        let path = self.main_file().path.strip_suffix(".spv")?;
+        Some(File { path: format!("{path}.spvasm"), contents: spirv::disassemble(&self.words())?.into_bytes() })
+    }
+
+    /// The SHA-256 of its files and tables, in hexadecimal.
+    pub fn hash(&self) -> String {
+        let mut hasher = Sha256::new();
+        self.files.iter().for_each(|file| hasher.update(&file.contents));
+        for (_, words) in self.kernel.tables() {
+            words.iter().for_each(|word| hasher.update(word.to_le_bytes()));
+        }
+        hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}

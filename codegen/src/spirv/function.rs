@@ -1,0 +1,222 @@
+//! Writes one function's blocks.
+
+use quantloom_dsl::ir::{
+    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
+};
+use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
+
+use super::memory::Pointer;
+use super::{Built, Module};
+
+pub fn write(module: &mut Module, id: FunctionId) -> Built {
+    let kernel = module.kernel;
+    let function = &kernel.functions[id.0];
+    let is_entry = id == kernel.entry;
+    let parameters = if is_entry { &[][..] } else { &function.parameters };
+    let types: Vec<_> = parameters.iter().map(|parameter| module.ty(function.values[parameter.0].ty)).collect();
+    let result = function.result_type().map(|ty| module.ty(ty)).unwrap_or_else(|| module.builder.type_void());
+    let signature = module.builder.type_function(result, types.iter().copied());
+    let control = if is_entry { FunctionControl::NONE } else { FunctionControl::INLINE };
+    let word = module.builder.begin_function(result, None, control, signature)?;
+    module.builder.name(word, function.name);
+
+    let mut arguments = types.into_iter().map(|ty| module.builder.function_parameter(ty)).collect::<Built<Vec<_>>>()?;
+    let label = module.builder.begin_block(None)?;
+    let mut writer = Writer { module, function, values: vec![0; function.values.len()], label };
+    // Variables come first in a function's first block.
+    function.body.walk(&mut |statement| {
+        if let StatementKind::Declare(variable, _) = statement.kind {
+            let ty = writer.ty(variable);
+            let pointer = writer.module.builder.type_pointer(None, StorageClass::Function, ty);
+            writer.values[variable.0] = writer.module.builder.variable(pointer, None, StorageClass::Function, None);
+        }
+    });
+    if is_entry {
+        arguments = writer.module.push_constants()?;
+    }
+    for (parameter, argument) in function.parameters.iter().zip(arguments) {
+        writer.values[parameter.0] = argument;
+    }
+    match writer.block(&function.body)? {
+        Some(result) => module.builder.ret_value(result)?,
+        None => module.builder.ret()?,
+    }
+    module.builder.end_function()?;
+    Ok(word)
+}
+
+struct Writer<'a, 'kernel> {
+    module: &'a mut Module<'kernel>,
+    function: &'a Function,
+    values: Vec<Word>,
+    /// The open block.
+    label: Word,
+}
+
+impl Writer<'_, '_> {
+    fn ty(&self, value: ValueId) -> Word {
+        self.module.ty(self.function.values[value.0].ty)
+    }
+
+    fn get(&mut self, operand: Operand) -> Word {
+        match operand {
+            Operand::Value(value) => self.values[value.0],
+            Operand::Constant(ty, bits) => self.module.constant(self.module.ty(ty), bits as u32),
+        }
+    }
+
+    /// None for a constant zero, which needs no addition.
+    fn displacement(&mut self, index: Operand) -> Option<Word> {
+        (index.constant() != Some(0)).then(|| self.get(index))
+    }
+
+    fn pointer(&mut self, operand: Operand, bytes_on: Option<Word>) -> Built<Pointer> {
+        let Type::Pointer(memory) = self.function.type_of(operand) else { unreachable!("it was verified") };
+        let mut offset = self.get(operand);
+        if let Some(bytes) = bytes_on {
+            offset = self.module.instruction(spirv::Op::IAdd, self.module.uint, &[offset, bytes])?;
+        }
+        Ok(Pointer { memory, offset })
+    }
+
+    fn begin(&mut self, label: Word) -> Built<()> {
+        self.label = self.module.builder.begin_block(Some(label))?;
+        Ok(())
+    }
+
+    fn block(&mut self, block: &Block) -> Built<Option<Word>> {
+        block.statements.iter().try_for_each(|statement| self.statement(&statement.kind))?;
+        Ok(block.result.map(|result| self.get(result)))
+    }
+
+    fn statement(&mut self, kind: &StatementKind) -> Built<()> {
+        match *kind {
+            StatementKind::Let(value, ref op) => {
+                self.values[value.0] = self.op(op, self.function.values[value.0].ty)?
+            }
+            StatementKind::Declare(variable, value) | StatementKind::Assign(variable, value) => {
+                let value = self.get(value);
+                self.module.builder.store(self.values[variable.0], value, None, [])?;
+            }
+            StatementKind::Store { width, pointer, index, value } => {
+                let (index, bits) = (self.displacement(index), self.get(value));
+                let bits = self.module.reinterpret(self.function.type_of(value), Type::U32, bits)?;
+                if width == Width::Word {
+                    let at = self.pointer(pointer, None)?;
+                    return self.module.store_word(at, index, bits);
+                }
+                let bytes = index.map(|index| self.module.with_number(spirv::Op::IMul, index, 2)).transpose()?;
+                let at = self.pointer(pointer, bytes)?;
+                self.module.store_half(at, bits)?;
+            }
+            StatementKind::Copy { to, from, bytes, .. } => {
+                let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
+                self.module.copy(to, from, bytes)?;
+            }
+            StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
+            StatementKind::Signal(Signal::Barrier) => {
+                let semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
+                let (scope, semantics) =
+                    (self.module.number(Scope::Workgroup as u32), self.module.number(semantics.bits()));
+                self.module.builder.control_barrier(scope, scope, semantics)?;
+            }
+            // Copies land at once, and launches do not overlap.
+            StatementKind::Signal(_) => {}
+            StatementKind::Call { result, function, ref arguments } => {
+                let ty = result.map(|result| self.ty(result)).unwrap_or_else(|| self.module.builder.type_void());
+                let arguments: Vec<_> = arguments.iter().map(|&argument| self.get(argument)).collect();
+                let call = self.module.builder.function_call(ty, None, self.module.functions[&function], arguments)?;
+                if let Some(result) = result {
+                    self.values[result.0] = call;
+                }
+            }
+            StatementKind::If { result, condition, ref then, ref otherwise } => {
+                self.branch(result, condition, [then, otherwise])?
+            }
+            StatementKind::For { counter, start, end, step, unroll, ref body } => {
+                let bounds = [start, end, step].map(|bound| self.get(bound));
+                self.repeat(counter, bounds, unroll, body)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn branch(&mut self, result: Option<ValueId>, condition: Operand, arms: [&Block; 2]) -> Built<()> {
+        let (condition, merge) = (self.get(condition), self.module.builder.id());
+        let first = self.module.builder.id();
+        let second = if *arms[1] == Block::default() { merge } else { self.module.builder.id() };
+        self.module.builder.selection_merge(merge, SelectionControl::NONE)?;
+        self.module.builder.branch_conditional(condition, first, second, [])?;
+        let mut incoming = Vec::new();
+        for (arm, label) in arms.into_iter().zip([first, second]).filter(|&(_, label)| label != merge) {
+            self.begin(label)?;
+            incoming.extend(self.block(arm)?.map(|value| (value, self.label)));
+            self.module.builder.branch(merge)?;
+        }
+        self.begin(merge)?;
+        if let Some(result) = result {
+            let ty = self.ty(result);
+            self.values[result.0] = self.module.builder.phi(ty, None, incoming)?;
+        }
+        Ok(())
+    }
+
+    fn repeat(&mut self, counter: ValueId, [start, end, step]: [Word; 3], unroll: bool, body: &Block) -> Built<()> {
+        let (builder, uint) = (&mut self.module.builder, self.module.uint);
+        let [header, inside, latch, merge, next] = [(); 5].map(|()| builder.id());
+        builder.branch(header)?;
+        builder.begin_block(Some(header))?;
+        let count = builder.phi(uint, None, [(start, self.label), (next, latch)])?;
+        let more = builder.u_less_than(self.module.boolean, None, count, end)?;
+        builder.loop_merge(merge, latch, if unroll { LoopControl::UNROLL } else { LoopControl::NONE }, [])?;
+        builder.branch_conditional(more, inside, merge, [])?;
+        self.values[counter.0] = count;
+        self.begin(inside)?;
+        self.block(body)?;
+        self.module.builder.branch(latch)?;
+        self.begin(latch)?;
+        self.module.builder.i_add(uint, Some(next), count, step)?;
+        self.module.builder.branch(header)?;
+        self.begin(merge)
+    }
+
+    fn op(&mut self, op: &Op, ty: Type) -> Built {
+        let function = self.function;
+        match *op {
+            Op::Address(_) => Ok(self.module.number(0)),
+            Op::Builtin(builtin) => self.module.builtin(builtin),
+            Op::Read(variable) => {
+                let ty = self.ty(variable);
+                self.module.builder.load(ty, None, self.values[variable.0], None, [])
+            }
+            Op::Unary(op, a) => {
+                let a = self.get(a);
+                self.module.unary(op, ty, a)
+            }
+            Op::Binary(op, a, b) => {
+                let [left, right] = [a, b].map(|operand| self.get(operand));
+                self.module.binary(op, function.type_of(a), left, right)
+            }
+            Op::Ternary(op, a, b, c) => {
+                let operands = [a, b, c].map(|operand| self.get(operand));
+                self.module.ternary(op, ty, operands)
+            }
+            Op::Convert(a) => {
+                let value = self.get(a);
+                self.module.convert(function.type_of(a), ty, value)
+            }
+            Op::Reinterpret(a) => {
+                let value = self.get(a);
+                self.module.reinterpret(function.type_of(a), ty, value)
+            }
+            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } => unreachable!("passes lower these"),
+            Op::Load { access, pointer, index } => {
+                let index = self.displacement(index);
+                let (bytes_on, words_on) = if access == Access::Covering { (index, None) } else { (None, index) };
+                let at = self.pointer(pointer, bytes_on)?;
+                let bits = self.module.load_word(at, words_on)?;
+                self.module.reinterpret(Type::U32, ty, bits)
+            }
+        }
+    }
+}

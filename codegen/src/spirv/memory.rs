@@ -1,0 +1,181 @@
+//! Memories as arrays of words, or of four-word pieces.
+
+use std::collections::{HashMap, HashSet};
+
+use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space, StatementKind, Type};
+use rspirv::dr::Operand::LiteralBit32;
+use rspirv::spirv::{Decoration, Op, Scope, StorageClass, Word};
+
+use super::{Built, Module};
+
+/// A byte offset in a memory.
+#[derive(Clone, Copy)]
+pub struct Pointer {
+    pub memory: MemoryId,
+    pub offset: Word,
+}
+
+/// The variables through which memories are seen, made as they are needed.
+pub struct Views {
+    /// By memory, and whether the elements are pieces.
+    variables: HashMap<(MemoryId, bool), Word>,
+    /// The block type around an array of words, and around one of pieces.
+    blocks: [Option<Word>; 2],
+    bindings: Vec<MemoryId>,
+    /// Shared memory has one view, which is of words if anything less than a piece is written: a
+    /// driver may store one component of a vector by rewriting all four.
+    written_in_words: HashSet<MemoryId>,
+}
+
+impl Views {
+    pub fn new(kernel: &Kernel) -> Self {
+        let memory = |ty| if let Type::Pointer(memory) = ty { Some(memory) } else { None };
+        let buffers = kernel.parameters().filter_map(|value| memory(value.ty));
+        let bindings = buffers.chain(kernel.tables().into_iter().map(|(id, _)| id)).collect();
+        let mut written_in_words = HashSet::new();
+        for id in kernel.call_order() {
+            let function = &kernel.functions[id.0];
+            function.body.walk(&mut |statement| {
+                if let StatementKind::Store { pointer: to, .. } | StatementKind::Copy { to, bytes: ..PIECE, .. } =
+                    statement.kind
+                {
+                    written_in_words.extend(memory(function.type_of(to)));
+                }
+            });
+        }
+        Self { variables: HashMap::new(), blocks: [None; 2], bindings, written_in_words }
+    }
+}
+
+impl Module<'_> {
+    fn class(&self, memory: MemoryId) -> StorageClass {
+        match self.kernel.memories[memory.0].space {
+            Space::Shared(_) => StorageClass::Workgroup,
+            Space::Local(_) => StorageClass::Private,
+            _ => StorageClass::StorageBuffer,
+        }
+    }
+
+    fn has_pieces(&self, memory: MemoryId) -> bool {
+        match self.class(memory) {
+            StorageClass::Workgroup => !self.views.written_in_words.contains(&memory),
+            class => class == StorageClass::StorageBuffer,
+        }
+    }
+
+    fn element(&mut self, pieces: bool) -> Word {
+        if pieces { self.builder.type_vector(self.uint, 4) } else { self.uint }
+    }
+
+    fn buffer_block(&mut self, pieces: bool) -> Word {
+        if let Some(block) = self.views.blocks[usize::from(pieces)] {
+            return block;
+        }
+        let element = self.element(pieces);
+        let array = self.builder.type_runtime_array(element);
+        self.builder.decorate(array, Decoration::ArrayStride, [LiteralBit32(if pieces { PIECE } else { 4 })]);
+        let block = self.block(&[array]);
+        *self.views.blocks[usize::from(pieces)].insert(block)
+    }
+
+    fn view(&mut self, id: MemoryId, pieces: bool) -> Word {
+        if let Some(&variable) = self.views.variables.get(&(id, pieces)) {
+            return variable;
+        }
+        let memory = &self.kernel.memories[id.0];
+        let ty = if let Space::Shared(words) | Space::Local(words) = memory.space {
+            let (element, length) = (self.element(pieces), self.number(if pieces { words.div_ceil(4) } else { words }));
+            self.builder.type_array(element, length)
+        } else {
+            self.buffer_block(pieces)
+        };
+        let variable = self.global(memory.name, self.class(id), ty);
+        if let Some(binding) = self.views.bindings.iter().position(|&bound| bound == id) {
+            self.builder.decorate(variable, Decoration::DescriptorSet, [LiteralBit32(0)]);
+            self.builder.decorate(variable, Decoration::Binding, [LiteralBit32(binding as u32)]);
+            if memory.space != Space::Output {
+                self.builder.decorate(variable, Decoration::NonWritable, []);
+            }
+        }
+        self.views.variables.insert((id, pieces), variable);
+        variable
+    }
+
+    /// A pointer to a `ty` in a view, by the indices below its array.
+    fn chain(&mut self, memory: MemoryId, pieces: bool, ty: Word, indices: &[Word]) -> Built {
+        let (class, variable) = (self.class(memory), self.view(memory, pieces));
+        let member = (class == StorageClass::StorageBuffer).then(|| self.number(0));
+        let pointer = self.builder.type_pointer(None, class, ty);
+        self.builder.access_chain(pointer, None, variable, member.into_iter().chain(indices.iter().copied()))
+    }
+
+    /// The word `after` words on from the one that holds `at`.
+    fn word(&mut self, at: Pointer, after: Option<Word>) -> Built {
+        let mut index = self.with_number(Op::ShiftRightLogical, at.offset, 2)?;
+        if let Some(after) = after {
+            index = self.instruction(Op::IAdd, self.uint, &[index, after])?;
+        }
+        if self.class(at.memory) == StorageClass::Workgroup && self.has_pieces(at.memory) {
+            let indices =
+                [self.with_number(Op::ShiftRightLogical, index, 2)?, self.with_number(Op::BitwiseAnd, index, 3)?];
+            return self.chain(at.memory, true, self.uint, &indices);
+        }
+        self.chain(at.memory, false, self.uint, &[index])
+    }
+
+    fn piece(&mut self, at: Pointer) -> Built {
+        let (ty, index) = (self.element(true), self.with_number(Op::ShiftRightLogical, at.offset, 4)?);
+        self.chain(at.memory, true, ty, &[index])
+    }
+
+    pub(super) fn load_word(&mut self, at: Pointer, after: Option<Word>) -> Built {
+        let word = self.word(at, after)?;
+        self.builder.load(self.uint, None, word, None, [])
+    }
+
+    pub(super) fn store_word(&mut self, at: Pointer, after: Option<Word>, value: Word) -> Built<()> {
+        let word = self.word(at, after)?;
+        self.builder.store(word, value, None, [])
+    }
+
+    /// Another thread may be writing the word's other half, so this clears and sets atomically.
+    pub(super) fn store_half(&mut self, at: Pointer, value: Word) -> Built<()> {
+        let word = self.word(at, None)?;
+        let byte = self.with_number(Op::BitwiseAnd, at.offset, 2)?;
+        let shift = self.with_number(Op::ShiftLeftLogical, byte, 3)?;
+        let (scope, relaxed, other) = (self.number(Scope::Device as u32), self.number(0), self.number(0xffff_0000));
+        let keep = self.instruction(Op::ShiftRightLogical, self.uint, &[other, shift])?;
+        let half = self.with_number(Op::BitwiseAnd, value, 0xffff)?;
+        let set = self.instruction(Op::ShiftLeftLogical, self.uint, &[half, shift])?;
+        self.builder.atomic_and(self.uint, None, word, scope, relaxed, keep)?;
+        self.builder.atomic_or(self.uint, None, word, scope, relaxed, set).map(drop)
+    }
+
+    pub(super) fn copy(&mut self, to: Pointer, from: Pointer, bytes: u32) -> Built<()> {
+        let [whole_to, whole_from] = [to, from].map(|end| bytes == PIECE && self.has_pieces(end.memory));
+        let vector = self.element(true);
+        let mut piece = None;
+        if whole_from {
+            let source = self.piece(from)?;
+            piece = Some(self.builder.load(vector, None, source, None, [])?);
+        }
+        let mut words = Vec::new();
+        for word in (0..bytes / 4).filter(|_| !(whole_to && whole_from)) {
+            let after = (word > 0).then(|| self.number(word));
+            let value = match piece {
+                Some(piece) => self.builder.composite_extract(self.uint, None, piece, [word])?,
+                None => self.load_word(from, after)?,
+            };
+            words.push((after, value));
+        }
+        if !whole_to {
+            return words.into_iter().try_for_each(|(after, value)| self.store_word(to, after, value));
+        }
+        let piece = match piece {
+            Some(piece) => piece,
+            None => self.builder.composite_construct(vector, None, words.into_iter().map(|(_, value)| value))?,
+        };
+        let target = self.piece(to)?;
+        self.builder.store(target, piece, None, [])
+    }
+}

@@ -1,0 +1,113 @@
+//! The instruction for each operator.
+
+use quantloom_dsl::ir::{Binary, Ternary, Type, Unary};
+use rspirv::dr::{InsertPoint, Instruction, Operand::IdRef};
+use rspirv::spirv::{Decoration, GlslStd450Op as Glsl, Op, PackedVectorFormat, Word};
+
+use super::{Built, Module};
+
+impl Module<'_> {
+    pub(super) fn instruction(&mut self, op: Op, ty: Word, operands: &[Word]) -> Built {
+        let id = self.builder.id();
+        let instruction = Instruction::new(op, Some(ty), Some(id), operands.iter().copied().map(IdRef).collect());
+        self.builder.insert_into_block(InsertPoint::End, instruction)?;
+        if matches!(op, Op::FAdd | Op::FSub | Op::FMul) {
+            self.builder.decorate(id, Decoration::NoContraction, []);
+        }
+        Ok(id)
+    }
+
+    /// `a` and a literal number.
+    pub(super) fn with_number(&mut self, op: Op, a: Word, number: u32) -> Built {
+        let b = self.number(number);
+        self.instruction(op, self.uint, &[a, b])
+    }
+
+    fn extended(&mut self, op: Glsl, operands: &[Word]) -> Built {
+        self.builder.ext_inst(self.uint, None, self.glsl, op as Word, operands.iter().copied().map(IdRef))
+    }
+
+    pub(super) fn unary(&mut self, op: Unary, ty: Type, a: Word) -> Built {
+        let op = match (op, ty) {
+            (Unary::Negate, Type::F32) => {
+                // OpFNegate may flush a subnormal.
+                let bits = self.instruction(Op::Bitcast, self.uint, &[a])?;
+                let flipped = self.with_number(Op::BitwiseXor, bits, 1 << 31)?;
+                return self.instruction(Op::Bitcast, self.float, &[flipped]);
+            }
+            (Unary::Negate, _) => Op::SNegate,
+            (Unary::Not, Type::Bool) => Op::LogicalNot,
+            (Unary::Not, _) => Op::Not,
+            (Unary::CountOnes, _) => Op::BitCount,
+            (Unary::LeadingZeros, _) => {
+                let operands = [self.number(31), self.extended(Glsl::FindUMsb, &[a])?];
+                return self.instruction(Op::ISub, self.uint, &operands);
+            }
+            (Unary::Skew, _) => return self.with_number(Op::BitwiseAnd, a, 15),
+            (Unary::WidenF16 | Unary::NarrowF16, _) => unreachable!("the float pass lowers these"),
+        };
+        self.instruction(op, self.ty(ty), &[a])
+    }
+
+    /// A binary operator whose first operand has type `ty`.
+    pub(super) fn binary(&mut self, op: Binary, ty: Type, a: Word, b: Word) -> Built {
+        let by_type = |unsigned, signed, float| match ty {
+            Type::I32 => signed,
+            Type::F32 => float,
+            _ => unsigned,
+        };
+        let instruction = match op {
+            Binary::Min => return self.extended(if ty == Type::I32 { Glsl::SMin } else { Glsl::UMin }, &[a, b]),
+            Binary::Max => return self.extended(if ty == Type::I32 { Glsl::SMax } else { Glsl::UMax }, &[a, b]),
+            Binary::And if ty == Type::Bool => Op::LogicalAnd,
+            Binary::Or if ty == Type::Bool => Op::LogicalOr,
+            Binary::Add | Binary::Advance => by_type(Op::IAdd, Op::IAdd, Op::FAdd),
+            Binary::Subtract | Binary::Retreat => by_type(Op::ISub, Op::ISub, Op::FSub),
+            Binary::Multiply => by_type(Op::IMul, Op::IMul, Op::FMul),
+            Binary::Divide => Op::UDiv,
+            Binary::Remainder => Op::UMod,
+            Binary::And => Op::BitwiseAnd,
+            Binary::Or => Op::BitwiseOr,
+            Binary::Xor => Op::BitwiseXor,
+            Binary::ShiftLeft => Op::ShiftLeftLogical,
+            Binary::ShiftRight if ty == Type::I32 => Op::ShiftRightArithmetic,
+            Binary::ShiftRight => Op::ShiftRightLogical,
+            Binary::Equal => by_type(Op::IEqual, Op::IEqual, Op::FOrdEqual),
+            Binary::NotEqual => by_type(Op::INotEqual, Op::INotEqual, Op::FUnordNotEqual),
+            Binary::Less => by_type(Op::ULessThan, Op::SLessThan, Op::FOrdLessThan),
+            Binary::LessOrEqual => by_type(Op::ULessThanEqual, Op::SLessThanEqual, Op::FOrdLessThanEqual),
+            Binary::Greater => by_type(Op::UGreaterThan, Op::SGreaterThan, Op::FOrdGreaterThan),
+            Binary::GreaterOrEqual => by_type(Op::UGreaterThanEqual, Op::SGreaterThanEqual, Op::FOrdGreaterThanEqual),
+        };
+        self.instruction(instruction, if op.is_comparison() { self.boolean } else { self.ty(ty) }, &[a, b])
+    }
+
+    pub(super) fn ternary(&mut self, op: Ternary, ty: Type, [a, b, c]: [Word; 3]) -> Built {
+        match op {
+            Ternary::Select => self.instruction(Op::Select, self.ty(ty), &[a, b, c]),
+            Ternary::Dot4 => {
+                let products =
+                    self.builder.s_dot(self.uint, None, a, b, Some(PackedVectorFormat::PackedVectorFormat4x8Bit))?;
+                self.instruction(Op::IAdd, self.uint, &[products, c])
+            }
+            Ternary::Permute | Ternary::Funnel => unreachable!("the packed pass lowers these"),
+        }
+    }
+
+    pub(super) fn convert(&mut self, from: Type, to: Type, a: Word) -> Built {
+        match (from, to) {
+            (Type::I32, Type::F32) => self.instruction(Op::ConvertSToF, self.float, &[a]),
+            (_, Type::F32) => self.instruction(Op::ConvertUToF, self.float, &[a]),
+            (Type::F32, _) => self.instruction(Op::ConvertFToS, self.uint, &[a]),
+            (Type::Bool, _) => {
+                let operands = [a, self.number(1), self.number(0)];
+                self.instruction(Op::Select, self.uint, &operands)
+            }
+            _ => Ok(a),
+        }
+    }
+
+    pub(super) fn reinterpret(&mut self, from: Type, to: Type, a: Word) -> Built {
+        if self.ty(from) == self.ty(to) { Ok(a) } else { self.instruction(Op::Bitcast, self.ty(to), &[a]) }
+    }
+}

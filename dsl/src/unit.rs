@@ -1,0 +1,27 @@
+//! What the code that builds kernels and the code that compiles them tell each other.
+
+use crate::ir::Kernel;
+
+/// What a schedule is chosen for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
+    /// The target, as the table of tuned schedules names it.
+    pub name: &'static str,
+    /// The most threads in a workgroup.
+    pub threads: u32,
+    /// The most shared memory in a workgroup.
+    pub shared_bytes: u32,
+}
+
+/// A kernel, and where its source belongs in a target's tree.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// Its folder, which is also its namespace in C++.
+    pub folder: String,
+    /// Its file's name, without the extension.
+    pub stem: String,
+    /// A kernel whose functions go in a header that the whole folder shares.
+    pub decoder: Option<Kernel>,
+}
