@@ -138,6 +138,11 @@ impl Codec {
         self.partner
     }
 
+    /// The size of [`Format::CODEBOOK`]: zero if there is none.
+    pub fn codebook_words(&self) -> usize {
+        self.codebook.map_or(0, |table| table.words.len())
+    }
+
     /// Checks that the format's constants fit together.
     pub fn validate(&self) -> Result<(), Error> {
         let scaled_together = self.partner.map_or(self.weights, Partner::values);

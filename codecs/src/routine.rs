@@ -18,7 +18,6 @@ pub enum Order {
 
 /// One built-in kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Routine {
     /// Decodes chosen rows, or all of them.
     Gather(Codec),
@@ -34,12 +33,23 @@ impl Routine {
         Self::Matvec(codec, if codec.summation == Summation::Laned { order } else { Order::Serial })
     }
 
-    /// The kernels that multiply by `codec`, its quantiser first. None if it has no dot.
-    pub fn for_matmul(codec: Codec) -> Vec<Self> {
-        let Some(partner) = codec.partner() else { return Vec::new() };
-        let mut routines =
-            vec![Self::Quantise(partner), Self::matvec(codec, Order::Serial), Self::matvec(codec, Order::Ggml)];
-        routines.dedup();
+    /// The kernels that multiply by `codec` in `order`, its quantiser first.
+    pub fn for_matmul(codec: Codec, order: Order) -> Result<Vec<Self>, Error> {
+        let partner = codec.partner().ok_or(Error::NoDot(codec.name))?;
+        Ok(vec![Self::Quantise(partner), Self::matvec(codec, order)])
+    }
+
+    /// Every kernel for `codecs`, once each.
+    pub fn all(codecs: &[Codec]) -> Vec<Self> {
+        let mut routines = Vec::new();
+        for &codec in codecs {
+            let products = [Order::Serial, Order::Ggml].into_iter().flat_map(|order| Self::for_matmul(codec, order));
+            for routine in std::iter::once(Self::Gather(codec)).chain(products.flatten()) {
+                if !routines.contains(&routine) {
+                    routines.push(routine);
+                }
+            }
+        }
         routines
     }
 

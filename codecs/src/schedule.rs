@@ -2,6 +2,7 @@
 
 use quantloom_dsl::Machine;
 
+use crate::kernels::SPAN;
 use crate::{Error, Routine};
 
 /// The winners of `quantloom bench --sweep`.
@@ -32,6 +33,18 @@ impl Schedule {
         Self { threads: schedule.threads.min(machine.threads), ..schedule }
     }
 
+    /// The schedules that a sweep of `routine` tries.
+    pub fn candidates(routine: Routine) -> Vec<Self> {
+        let list: &[_] = match routine {
+            Routine::Gather(_) => &[(256, 8, 2), (256, 6, 4), (256, 4, 8), (128, 12, 4)],
+            Routine::Quantise(_) => &[(32, 16, 1), (128, 8, 1)],
+            Routine::Matvec(..) => {
+                &[(128, 2, 2), (128, 3, 2), (128, 4, 2), (128, 4, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)]
+            }
+        };
+        list.iter().map(|&(threads, resident, depth)| Self { threads, resident, depth }).collect()
+    }
+
     /// The next schedule that takes less shared memory.
     pub(crate) fn smaller(self) -> Option<Self> {
         match self {
@@ -39,6 +52,28 @@ impl Schedule {
             Self { threads: 2.., .. } => Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self }),
             _ => None,
         }
+    }
+
+    /// The workgroups that suit a gather of `count` rows.
+    pub fn gather_groups(&self, count: usize, width: usize) -> usize {
+        (count * (width / 4)).div_ceil((self.threads * self.depth) as usize)
+    }
+
+    /// The workgroups that suit quantising `rows` rows.
+    pub fn quantise_groups(&self, rows: usize, width: usize) -> usize {
+        rows * width.div_ceil((16 * self.threads).max(SPAN) as usize)
+    }
+
+    /// The workgroups that suit a mat-vec: as many as are resident at once, if there is work for them.
+    pub fn matvec_groups(&self, processors: u32, jobs: usize, rows: usize, width: usize) -> usize {
+        let tile_rows = (self.threads as usize / width.div_ceil(SPAN as usize)).max(1);
+        jobs * (processors as usize * self.resident as usize / jobs).clamp(1, rows.div_ceil(tile_rows))
+    }
+
+    /// The most activations that a mat-vec should quantise in its prologue, where every workgroup
+    /// repeats the work: two rounds of it.
+    pub fn fuse_up_to(&self) -> usize {
+        32 * self.threads as usize
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {

@@ -15,7 +15,7 @@ pub(crate) use gather::gather;
 pub use gather::{decode, decoder};
 pub(crate) use matvec::matvec;
 pub(crate) use quantise::quantise;
-pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT};
+pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT, quantised_row_bytes};
 pub use swiglu::{exp, swiglu};
 
 pub use crate::codec::{Encoded, SPAN};

@@ -16,6 +16,11 @@ pub const SUMS_AT: u32 = 72;
 /// Words in a record. The last four are zero, and keep neighbouring records on different banks.
 pub const RECORD_WORDS: u32 = 92;
 
+/// The size of the records for a row of `width` activations.
+pub fn quantised_row_bytes(width: usize) -> usize {
+    width.div_ceil(SPAN as usize) * 4 * RECORD_WORDS as usize
+}
+
 /// Adding this to a small float leaves the nearest integer, ties to even, in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
 /// The float below one half. Adding it and truncating rounds ties away from zero.

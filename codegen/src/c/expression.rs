@@ -48,6 +48,7 @@ fn digits(ty: Type, bits: u64, hex_from: u64) -> String {
         Type::I32 => (bits as i32).to_string(),
         Type::F32 if f32::from_bits(bits as u32).is_finite() => format!("{:?}f", f32::from_bits(bits as u32)),
         Type::F32 => format!("from_bits<f32>({bits:#x}u)"),
+        _ if bits >= hex_from.max(1 << 24) => format!("{bits:#010x}"),
         _ if bits >= hex_from => format!("{bits:#x}"),
         _ => bits.to_string(),
     }

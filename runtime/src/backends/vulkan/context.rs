@@ -1,0 +1,225 @@
+//! Choosing a device, and submitting work to it.
+
+use std::ffi::CStr;
+
+use ash::{amd, khr, nv, vk};
+use quantloom_codegen::Target;
+
+use super::NAME;
+use crate::{Error, Evidence, Info, Options, Result};
+
+/// The multiprocessors assumed of a GPU that does not say. The count affects only speed.
+const USUAL_PROCESSORS: u32 = 32;
+/// Room in a binding for the bytes before an unaligned start, and after an unaligned end.
+const BINDING_SLACK: u64 = 512;
+
+/// Destroys the instance after everything made from it.
+struct Instance {
+    handle: ash::Instance,
+    _library: ash::Entry,
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // SAFETY: the device, its only child, is gone.
+        unsafe { self.handle.destroy_instance(None) };
+    }
+}
+
+pub struct Context {
+    pub device: ash::Device,
+    pub info: Info,
+    pub memory_types: Vec<vk::MemoryType>,
+    /// What the start of a binding must be a multiple of.
+    pub binding_alignment: usize,
+    queue: vk::Queue,
+    pool: vk::CommandPool,
+    commands: vk::CommandBuffer,
+    _instance: Instance,
+}
+
+fn missing(reason: String) -> Error {
+    let remedy = "Install the Vulkan loader and your GPU's driver, or Mesa's lavapipe to run on the CPU \
+                  (on Debian, libvulkan1 and mesa-vulkan-drivers).";
+    Error::Unavailable { device: NAME, reason, remedy }
+}
+
+/// The most capable device with a compute queue, and that queue's family.
+fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
+    // SAFETY: these are queries of a live instance and of its own devices.
+    unsafe {
+        let devices =
+            instance.enumerate_physical_devices().map_err(|error| missing(format!("no driver answered ({error})")))?;
+        let usable = devices.into_iter().filter_map(|device| {
+            let properties = instance.get_physical_device_properties(device);
+            let families = instance.get_physical_device_queue_family_properties(device);
+            let family = families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))?;
+            let preferred = [vk::PhysicalDeviceType::DISCRETE_GPU, vk::PhysicalDeviceType::INTEGRATED_GPU];
+            let rank = preferred.iter().position(|&kind| kind == properties.device_type).unwrap_or(preferred.len());
+            (properties.api_version >= vk::API_VERSION_1_1).then_some((rank, device, family as u32))
+        });
+        let best = usable.min_by_key(|&(rank, ..)| rank);
+        best.map(|(_, device, family)| (device, family)).ok_or_else(|| missing("no device has Vulkan 1.1".into()))
+    }
+}
+
+/// What a device is, and the alignment of its bindings.
+fn describe(instance: &ash::Instance, device: vk::PhysicalDevice, options: &Options) -> Result<(Info, usize)> {
+    // SAFETY: a query of the instance's own device.
+    let extensions = unsafe { instance.enumerate_device_extension_properties(device) }?;
+    let has = |name: &CStr| extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
+    let mut allocation = vk::PhysicalDeviceMaintenance3Properties::default();
+    let mut subgroup = vk::PhysicalDeviceSubgroupProperties::default();
+    let mut driver = vk::PhysicalDeviceDriverProperties::default();
+    let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
+    let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+    let mut radeon = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+    let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut allocation).push_next(&mut subgroup);
+    all = if has(khr::driver_properties::NAME) { all.push_next(&mut driver) } else { all };
+    all = if has(khr::shader_float_controls::NAME) { all.push_next(&mut floats) } else { all };
+    all = if has(nv::shader_sm_builtins::NAME) { all.push_next(&mut nvidia) } else { all };
+    all = if has(amd::shader_core_properties2::NAME) { all.push_next(&mut radeon) } else { all };
+    // SAFETY: the chain holds only structures that the device's extensions define.
+    unsafe { instance.get_physical_device_properties2(device, &mut all) };
+    let (properties, limits) = (all.properties, all.properties.limits);
+
+    let full = Target::Vulkan.machine();
+    let extended = !options.baseline
+        && has(khr::shader_integer_dot_product::NAME)
+        && floats.shader_rounding_mode_rte_float32 == vk::TRUE
+        && floats.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE
+        && limits.max_compute_shared_memory_size >= full.shared_bytes
+        && limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]) >= full.threads;
+    let target = if extended { Target::Vulkan } else { Target::VulkanBaseline };
+    let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
+    let stated = nvidia.shader_sm_count.max(radeon.active_compute_unit_count);
+    let text = |text: std::result::Result<&CStr, _>| text.map(CStr::to_string_lossy).unwrap_or_default().into_owned();
+    let largest = allocation.max_memory_allocation_size.min(limits.max_storage_buffer_range.into());
+    let info = Info {
+        description: text(properties.device_name_as_c_str()),
+        toolchain: format!(
+            "{} {} (version {:#x}), subgroups of {}, {target}",
+            text(driver.driver_name_as_c_str()),
+            text(driver.driver_info_as_c_str()),
+            properties.driver_version,
+            subgroup.subgroup_size
+        ),
+        evidence: if on_cpu { Evidence::DriverOnCpu } else { Evidence::Hardware },
+        target: Some(target),
+        machine: target.machine(),
+        processors: match stated {
+            0 if on_cpu => rayon::current_num_threads() as u32,
+            0 => USUAL_PROCESSORS,
+            stated => stated,
+        },
+        // Few enough that a kernel's 32-bit stride over its work cannot wrap.
+        max_groups: limits.max_compute_work_group_count[0].min(65_535),
+        max_buffer: (largest - BINDING_SLACK) as usize,
+    };
+    Ok((info, (limits.min_storage_buffer_offset_alignment as usize).max(16)))
+}
+
+impl Context {
+    pub fn open(options: &Options) -> Result<Self> {
+        let application =
+            vk::ApplicationInfo::default().application_name(c"quantloom").api_version(vk::API_VERSION_1_1);
+        // SAFETY: the loader is trusted, and `Instance` keeps it loaded.
+        let instance = unsafe {
+            let library = ash::Entry::load().map_err(|_| missing("the Vulkan loader was not found".into()))?;
+            let handle =
+                library.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None);
+            Instance {
+                handle: handle.map_err(|error| missing(format!("no driver answered ({error})")))?,
+                _library: library,
+            }
+        };
+        let (physical, family) = choose(&instance.handle)?;
+        let (info, binding_alignment) = describe(&instance.handle, physical, options)?;
+
+        let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
+        let extensions = [khr::shader_integer_dot_product::NAME.as_ptr(), khr::shader_float_controls::NAME.as_ptr()];
+        let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
+        let mut wanted = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
+        if info.target == Some(Target::Vulkan) {
+            wanted = wanted.enabled_extension_names(&extensions).push_next(&mut dot);
+        }
+        // SAFETY: the device has the queue family and the extensions, and `Drop` destroys what is made.
+        unsafe {
+            let device = instance.handle.create_device(physical, &wanted, None)?;
+            let memory = instance.handle.get_physical_device_memory_properties(physical);
+            let mut context = Self {
+                queue: device.get_device_queue(family, 0),
+                device,
+                info,
+                memory_types: memory.memory_types_as_slice().to_vec(),
+                binding_alignment,
+                pool: vk::CommandPool::null(),
+                commands: vk::CommandBuffer::null(),
+                _instance: instance,
+            };
+            context.pool = context
+                .device
+                .create_command_pool(&vk::CommandPoolCreateInfo::default().queue_family_index(family), None)?;
+            let one = vk::CommandBufferAllocateInfo::default().command_pool(context.pool).command_buffer_count(1);
+            context.commands = context.device.allocate_command_buffers(&one)?[0];
+            Ok(context)
+        }
+    }
+
+    /// Records the command buffer anew, ordered after earlier submissions and before the host's reads.
+    pub fn record(&self, body: impl FnOnce(vk::CommandBuffer)) -> Result<()> {
+        let (stages, accesses) =
+            (vk::PipelineStageFlags::ALL_COMMANDS, vk::AccessFlags::MEMORY_READ | vk::AccessFlags::MEMORY_WRITE);
+        // SAFETY: `submit` waits, so the buffer is idle.
+        unsafe {
+            self.device.reset_command_pool(self.pool, vk::CommandPoolResetFlags::empty())?;
+            self.device.begin_command_buffer(self.commands, &vk::CommandBufferBeginInfo::default())?;
+            self.barrier(stages, stages, accesses);
+            body(self.commands);
+            self.barrier(stages, vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+            Ok(self.device.end_command_buffer(self.commands)?)
+        }
+    }
+
+    /// Makes earlier writes visible to `accesses`. Only for use while recording.
+    pub fn barrier(&self, after: vk::PipelineStageFlags, before: vk::PipelineStageFlags, accesses: vk::AccessFlags) {
+        let barrier =
+            [vk::MemoryBarrier::default().src_access_mask(vk::AccessFlags::MEMORY_WRITE).dst_access_mask(accesses)];
+        // SAFETY: the command buffer is recording.
+        unsafe {
+            self.device.cmd_pipeline_barrier(
+                self.commands,
+                after,
+                before,
+                vk::DependencyFlags::empty(),
+                &barrier,
+                &[],
+                &[],
+            )
+        };
+    }
+
+    /// Runs what was recorded, and waits for it.
+    pub fn submit(&self) -> Result<()> {
+        let commands = [self.commands];
+        // SAFETY: the caller keeps what the commands use alive until this returns.
+        unsafe {
+            self.device.queue_submit(
+                self.queue,
+                &[vk::SubmitInfo::default().command_buffers(&commands)],
+                vk::Fence::null(),
+            )?;
+            Ok(self.device.queue_wait_idle(self.queue)?)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: buffers and pipelines hold the context, so all are gone, and the queue is idle.
+        unsafe {
+            self.device.destroy_command_pool(self.pool, None);
+            self.device.destroy_device(None);
+        }
+    }
+}

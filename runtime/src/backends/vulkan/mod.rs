@@ -1,0 +1,63 @@
+//! Vulkan devices, through ash.
+
+mod context;
+mod memory;
+mod pipeline;
+
+use std::any::Any;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ash::vk;
+use context::Context;
+use memory::Memory;
+use pipeline::{Batch, Pipeline};
+use quantloom_codegen::Program;
+
+use crate::backend::{Allocation, Backend};
+use crate::{Error, Info, Launch, Options, Result};
+
+const NAME: &str = "vulkan";
+
+impl From<vk::Result> for Error {
+    fn from(error: vk::Result) -> Self {
+        Self::Device { device: NAME, cause: error.to_string() }
+    }
+}
+
+pub struct Vulkan(Rc<Context>);
+
+impl Vulkan {
+    pub fn open(options: &Options) -> Result<Self> {
+        Context::open(options).map(Rc::new).map(Self)
+    }
+}
+
+impl Backend for Vulkan {
+    fn info(&self) -> Info {
+        self.0.info.clone()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
+        Ok(Rc::new(Memory::on_device(&self.0, bytes)?))
+    }
+
+    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+        Ok(Box::new(Pipeline::new(&self.0, program)?))
+    }
+
+    fn run(&self, launches: &[Launch]) -> Result<()> {
+        self.time(launches, 1).map(drop)
+    }
+
+    /// Submits one command buffer repeatedly, and waits for it on the host's clock.
+    fn time(&self, launches: &[Launch], runs: usize) -> Result<Vec<Duration>> {
+        let batch = Batch::new(&self.0, launches)?;
+        self.0.record(|commands| batch.record(commands))?;
+        let once = |_| {
+            let start = Instant::now();
+            self.0.submit().map(|()| start.elapsed())
+        };
+        (0..runs).map(once).collect()
+    }
+}

@@ -1,0 +1,211 @@
+//! A device, and the kernels that it has loaded.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use quantloom_codecs::{Codec, Order, Routine, Schedule};
+use quantloom_codegen::{Loads, Program, Target, compile};
+use quantloom_dsl::Unit;
+use quantloom_dsl::ir::Kernel;
+
+use crate::backend::Backend;
+use crate::backends::Interpreter;
+use crate::error::ensure;
+use crate::launch::DeviceId;
+use crate::{Buffer, DeviceKind, Info, Launch, Loaded, Result};
+
+/// How to open a device.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where passes of the gate are remembered. With none, every kernel is checked once a process.
+    pub cache: Option<PathBuf>,
+    /// How kernels may read block memory.
+    pub loads: Loads,
+    /// Compiles as an engine would with fast math on, where the device's compiler has such a flag.
+    pub fast_math: bool,
+    /// Runs Vulkan's baseline variant even on a device that has more.
+    pub baseline: bool,
+    /// A limit on one buffer, if lower than the device's own.
+    pub max_buffer: Option<usize>,
+}
+
+impl Default for Options {
+    /// The cache is `$QUANTLOOM_CACHE`, or else `quantloom` in the user's cache folder.
+    fn default() -> Self {
+        let folder = |name, rest| {
+            std::env::var_os(name).filter(|path| !path.is_empty()).map(|path| PathBuf::from(path).join(rest))
+        };
+        let cache = folder("QUANTLOOM_CACHE", "")
+            .or_else(|| folder("XDG_CACHE_HOME", "quantloom"))
+            .or_else(|| folder("LOCALAPPDATA", "quantloom"))
+            .or_else(|| folder("HOME", ".cache/quantloom"));
+        Self { cache, loads: Loads::default(), fast_math: false, baseline: false, max_buffer: None }
+    }
+}
+
+/// Something that an engine asks of a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Gathering rows, or dequantising a whole tensor.
+    Gather,
+    /// Mat-mul in that order: dense or grouped, with or without SwiGLU.
+    Matmul(Order),
+}
+
+impl Operation {
+    /// The kernels that it may launch.
+    pub fn routines(self, codec: Codec) -> Result<Vec<Routine>> {
+        Ok(match self {
+            Self::Gather => vec![Routine::Gather(codec)],
+            Self::Matmul(order) => Routine::for_matmul(codec, order)?,
+        })
+    }
+}
+
+/// A built-in kernel on a device.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub kernel: Loaded,
+    pub schedule: Schedule,
+    /// The gate's verdict, once it has given one.
+    pub verdict: Rc<OnceCell<Result<()>>>,
+}
+
+/// Somewhere that kernels run.
+pub struct Device {
+    pub(crate) kind: DeviceKind,
+    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) options: Options,
+    id: DeviceId,
+    info: Info,
+    entries: RefCell<HashMap<Routine, Entry>>,
+    status: OnceCell<Buffer>,
+    oracle: OnceCell<Box<Device>>,
+}
+
+impl Device {
+    /// Opens a device with the default options.
+    pub fn open(kind: DeviceKind) -> Result<Self> {
+        Self::open_with(kind, Options::default())
+    }
+
+    /// Opens a device. If it is missing, the error says what to install.
+    pub fn open_with(kind: DeviceKind, options: Options) -> Result<Self> {
+        Ok(Self::new(kind, kind.open(&options)?, options))
+    }
+
+    /// The interpreter, running the IR that the passes make for `target`, under its schedules.
+    pub fn interpret(target: Target, options: Options) -> Self {
+        Self::new(DeviceKind::Cpu, Box::new(Interpreter(Some(target))), options)
+    }
+
+    fn new(kind: DeviceKind, backend: Box<dyn Backend>, options: Options) -> Self {
+        static OPENED: AtomicUsize = AtomicUsize::new(0);
+        let (id, mut info) = (OPENED.fetch_add(1, Ordering::Relaxed), backend.info());
+        info.max_buffer = info.max_buffer.min(options.max_buffer.unwrap_or(usize::MAX));
+        Self {
+            kind,
+            backend,
+            options,
+            id,
+            info,
+            entries: RefCell::default(),
+            status: OnceCell::new(),
+            oracle: OnceCell::new(),
+        }
+    }
+
+    /// Which device it is.
+    pub fn kind(&self) -> DeviceKind {
+        self.kind
+    }
+
+    /// What it is, and its limits.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The interpreter that this device is checked against.
+    pub fn oracle(&self) -> &Self {
+        let open = || Box::new(Self::new(DeviceKind::Cpu, Box::new(Interpreter(None)), Options::default()));
+        if self.info.target.is_none() { self } else { self.oracle.get_or_init(open) }
+    }
+
+    /// A buffer whose contents are not yet written.
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        let limit = self.info.max_buffer;
+        ensure!(len <= limit, "a buffer of {len} bytes is above {}'s limit of {limit}", self.kind);
+        Ok(Buffer { device: self.id, allocation: self.backend.allocate(len.max(1))?, start: 0, len })
+    }
+
+    /// A buffer that holds `bytes`.
+    pub fn buffer(&self, bytes: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(bytes.len())?;
+        buffer.write(bytes).map(|()| buffer)
+    }
+
+    /// Runs launches in order, and waits for them.
+    pub fn run(&self, launches: &[Launch]) -> Result<()> {
+        for Launch { kernel, groups, .. } in launches {
+            let (name, limit) = (&kernel.program.kernel.name, self.info.max_groups);
+            ensure!(kernel.device == self.id, "{name} was loaded on another device");
+            ensure!(*groups <= limit, "{name} is launched with {groups} workgroups, and the limit is {limit}");
+        }
+        self.backend.run(launches)
+    }
+
+    /// The word in which kernels record an id that is out of range.
+    pub(crate) fn status(&self) -> Result<&Buffer> {
+        if let Some(status) = self.status.get() {
+            return Ok(status);
+        }
+        let status = self.buffer(&[0; 4])?;
+        Ok(self.status.get_or_init(|| status))
+    }
+
+    /// Reads and clears the status word: zero, or what kind of id has been out of range.
+    pub fn take_status(&self) -> Result<u32> {
+        let status = self.status()?;
+        let word = status.read()?.try_into().expect("it has four bytes");
+        status.write(&[0; 4]).map(|()| u32::from_le_bytes(word))
+    }
+
+    /// What this device would run for `unit`.
+    pub fn compile(&self, unit: &Unit) -> Result<Program> {
+        Ok(match self.info.target {
+            Some(target) => compile(unit, target, self.options.loads)?,
+            None => Program { target: Target::Cuda, kernel: unit.kernel.clone(), files: Vec::new() },
+        })
+    }
+
+    /// Loads a kernel of the caller's own. It passes no gate: see [`Device::check_kernel`].
+    pub fn load(&self, kernel: &Kernel) -> Result<Loaded> {
+        let (folder, stem) = ("custom".to_owned(), kernel.name.clone());
+        self.load_program(self.compile(&Unit { kernel: kernel.clone(), folder, stem, decoder: None })?)
+    }
+
+    fn load_program(&self, program: Program) -> Result<Loaded> {
+        Ok(Loaded { device: self.id, pipeline: self.backend.load(&program)?.into(), program: Rc::new(program) })
+    }
+
+    /// Makes `program`, built under `schedule`, this device's kernel for `routine`. It has to pass
+    /// the gate like any other.
+    pub fn install(&self, routine: Routine, schedule: Schedule, program: Program) -> Result<()> {
+        let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Rc::default() };
+        self.entries.borrow_mut().insert(routine, entry);
+        Ok(())
+    }
+
+    /// A built-in kernel, whether or not it has passed.
+    pub(crate) fn entry(&self, routine: Routine) -> Result<Entry> {
+        if !self.entries.borrow().contains_key(&routine) {
+            let (unit, schedule) = routine.build_for(&self.info.machine)?;
+            self.install(routine, schedule, self.compile(&unit)?)?;
+        }
+        Ok(self.entries.borrow()[&routine].clone())
+    }
+}

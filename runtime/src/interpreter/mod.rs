@@ -1,0 +1,76 @@
+//! The interpreter: the oracle that every device must equal.
+//!
+//! A workgroup's threads run in lockstep, one statement at a time. That order hides no race,
+//! because races are found from the accesses between two barriers, whatever their order.
+
+mod column;
+mod execute;
+mod memory;
+
+use quantloom_dsl::ir::{Kernel, Site, Type};
+use rayon::prelude::*;
+
+pub use memory::Store;
+use memory::{Input, Write};
+
+/// Workgroups whose writes are held back at a time.
+const WAVE: u32 = 256;
+
+/// Something that a device would leave undefined.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{site}: {cause}")]
+pub struct Trap {
+    /// What happened.
+    pub cause: String,
+    /// The DSL line that did it.
+    pub site: Site,
+}
+
+/// An argument of a launch.
+pub enum Bound {
+    Scalar(u64),
+    /// A range of one of the launch's stores.
+    Buffer {
+        store: usize,
+        range: std::ops::Range<usize>,
+    },
+}
+
+/// Runs `groups` workgroups of `kernel`.
+pub fn run(kernel: &Kernel, groups: u32, arguments: &[Bound], stores: &mut [&mut Store]) -> Result<(), Trap> {
+    let mut buffers = vec![None; kernel.memories.len()];
+    let mut values = Vec::new();
+    for (parameter, argument) in kernel.parameters().zip(arguments) {
+        values.push(match (argument, parameter.ty) {
+            (Bound::Buffer { store, range }, Type::Pointer(memory)) => {
+                buffers[memory.0] = Some((*store, range.clone()));
+                range.start as u64
+            }
+            (Bound::Scalar(bits), _) => *bits,
+            (Bound::Buffer { .. }, _) => unreachable!("a launch checks its arguments' types"),
+        });
+    }
+    stores.iter_mut().for_each(|store| store.begin_launch());
+
+    for first in (0..groups).step_by(WAVE as usize) {
+        let view = |buffer: &Option<_>| {
+            let (store, range): &(usize, std::ops::Range<usize>) = buffer.as_ref()?;
+            Some(Input { store: &*stores[*store], range: range.clone() })
+        };
+        let inputs: Vec<_> = buffers.iter().map(view).collect();
+        let wave: Vec<Result<Vec<Write>, Trap>> = (first..groups.min(first.saturating_add(WAVE)))
+            .into_par_iter()
+            .map_init(
+                || execute::Workgroup::new(kernel, &inputs, groups),
+                |workgroup, group| workgroup.run(group, &values),
+            )
+            .collect();
+        for writes in wave {
+            for write in writes? {
+                let (store, _) = buffers[write.memory as usize].as_ref().expect("only buffers are outputs");
+                stores[*store].apply(&write).map_err(|cause| Trap { cause, site: write.site })?;
+            }
+        }
+    }
+    Ok(())
+}

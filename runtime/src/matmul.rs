@@ -1,0 +1,242 @@
+//! Mat-mul: dense or over experts, with or without SwiGLU.
+
+use quantloom_codecs::kernels::{QUANTISED, quantised_row_bytes};
+use quantloom_codecs::{Order, Partner, Routine};
+
+use crate::error::ensure;
+use crate::{Argument, Buffer, Device, Element, Error, Launch, MAX_DIMENSION, MAX_WIDTH, Operation, Result, Weights};
+
+/// Rows of activations, in a [`Buffer`] or in host bytes.
+pub struct Activations<'a, Data: ?Sized = [u8]> {
+    /// The elements, from any byte.
+    pub data: &'a Data,
+    /// Their type.
+    pub element: Element,
+    /// The number of rows.
+    pub rows: usize,
+    /// Elements from the start of one row to the start of the next.
+    pub stride: usize,
+}
+
+/// Which expert each of a token's slots uses. The same may come twice.
+pub struct Routing<'a, Ids: ?Sized = [i32]> {
+    /// An i32 for each slot of each token.
+    pub ids: &'a Ids,
+    /// Whether the slots of a token share a row of input: if so their number, and otherwise 1.
+    pub slots_per_input: usize,
+}
+
+/// Where activations are quantised. Both routes give the same bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// In the prologue of the product, by every workgroup for itself.
+    Fused,
+    /// Once, by a launch of its own.
+    Separate,
+}
+
+/// What to multiply by, and how.
+#[derive(Clone, Copy)]
+pub struct Matmul<'a> {
+    /// The matrix or the experts. With `up`, they are SwiGLU's gate.
+    pub weights: &'a Weights,
+    /// SwiGLU's second tensor, of the same format and shape.
+    pub up: Option<&'a Weights>,
+    /// SwiGLU's limit: infinity for none.
+    pub limit: f32,
+    /// The order of summation.
+    pub order: Order,
+    /// The type of the result.
+    pub element: Element,
+    /// The most activations, over all rows, that take [`Route::Fused`]. None lets the device choose.
+    pub fuse_up_to: Option<usize>,
+}
+
+/// A result, and the route by which it came.
+pub struct Product<T = Vec<u8>> {
+    /// A row for each token or slot: as bytes, or as the launches that write them.
+    pub result: T,
+    /// Where the activations were quantised.
+    pub route: Route,
+}
+
+impl<'a> Matmul<'a> {
+    /// A plain product with `weights`, in the serial order, to f32.
+    pub fn new(weights: &'a Weights) -> Self {
+        Self { weights, up: None, limit: f32::INFINITY, order: Order::Serial, element: Element::F32, fuse_up_to: None }
+    }
+
+    fn check(&self, routed: bool) -> Result<()> {
+        let Weights { codec, shape, .. } = self.weights;
+        ensure!(shape.experts.is_some() || !routed, "expert ids were given, but the weights are one matrix");
+        ensure!(shape.experts.is_none() || routed, "the weights are a stack of experts, so they need expert ids");
+        ensure!(self.limit >= 0.0, "SwiGLU's limit is {}, and must not be negative or NaN", self.limit);
+        if let Some(up) = self.up {
+            ensure!(
+                up.codec == *codec,
+                "the gate is {} and up is {}: SwiGLU needs one format",
+                codec.name(),
+                up.codec.name()
+            );
+            let alike = up.shape == *shape && up.shards[0].count == self.weights.shards[0].count;
+            ensure!(alike, "the gate is {shape:?} and up is {:?}: SwiGLU needs one shape", up.shape);
+        }
+        Ok(())
+    }
+}
+
+impl<Data: ?Sized> Activations<'_, Data> {
+    /// The bytes from the first row's start to the last row's end.
+    fn extent(&self, width: usize) -> Result<usize> {
+        ensure!((1..=MAX_WIDTH).contains(&width), "a row has {width} activations, and must have 1 to {MAX_WIDTH}");
+        ensure!(self.stride >= width, "rows of {width} activations cannot be {} apart", self.stride);
+        ensure!(
+            self.rows <= MAX_DIMENSION,
+            "there are {} rows of activations, and the limit is {MAX_DIMENSION}",
+            self.rows
+        );
+        let elements =
+            self.rows.checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(self.stride).saturating_add(width));
+        Ok(elements.saturating_mul(self.element.bytes()))
+    }
+
+    fn stride_bytes(&self) -> usize {
+        self.stride.saturating_mul(self.element.bytes())
+    }
+}
+
+impl Device {
+    /// Multiplies rows of activations on the host. Large batches are split to fit the device's buffers.
+    pub fn matmul(&self, matmul: &Matmul, input: &Activations, routing: Option<&Routing>) -> Result<Product> {
+        let shape = matmul.weights.shape;
+        matmul.check(routing.is_some())?;
+        let extent = input.extent(shape.width)?;
+        ensure!(input.data.len() >= extent, "the activations need {extent} bytes, and have {}", input.data.len());
+        let slots = routing.map_or(1, |routing| routing.slots_per_input);
+        if let (Some(Routing { ids, .. }), Some(experts)) = (routing, shape.experts) {
+            let wanted = input.rows.saturating_mul(slots);
+            ensure!(ids.len() == wanted, "there are {} expert ids for {wanted} slots", ids.len());
+            if let Some(id) = ids.iter().find(|&&id| !usize::try_from(id).is_ok_and(|id| id < experts)) {
+                return Err(Error::Invalid(format!("expert id {id} is out of range: there are {experts} experts")));
+            }
+        }
+
+        let result_bytes = slots * shape.rows * matmul.element.bytes();
+        let largest = result_bytes.max(input.stride_bytes()).max(quantised_row_bytes(shape.width));
+        let batch = (self.info().max_buffer / largest).max(1);
+        let mut product = Product { result: Vec::new(), route: Route::Fused };
+        for first in (0..input.rows).step_by(batch).filter(|_| slots > 0) {
+            let part = Activations { rows: batch.min(input.rows - first), ..*input };
+            let data = self.buffer(&input.data[first * input.stride_bytes()..][..part.extent(shape.width)?])?;
+            let ids = routing.map(|routing| &routing.ids[first * slots..][..part.rows * slots]);
+            let ids = ids
+                .map(|ids| self.buffer(&ids.iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<_>>()))
+                .transpose()?;
+            let output = self.allocate(part.rows * result_bytes)?;
+            let part = Activations { data: &data, element: part.element, rows: part.rows, stride: part.stride };
+            let routing = ids.as_ref().map(|ids| Routing { ids, slots_per_input: slots });
+            let plan = self.plan_matmul(matmul, &part, routing.as_ref(), &output)?;
+            self.run(&plan.result)?;
+            product.result.append(&mut output.read()?);
+            product.route = if first == 0 { plan.route } else { product.route };
+        }
+        Ok(product)
+    }
+
+    /// The launches of a product between buffers. An expert id out of range gives zeros: see
+    /// [`Device::take_status`].
+    pub fn plan_matmul(
+        &self,
+        matmul: &Matmul,
+        input: &Activations<Buffer>,
+        routing: Option<&Routing<Buffer>>,
+        output: &Buffer,
+    ) -> Result<Product<Vec<Launch>>> {
+        self.admit(Operation::Matmul(matmul.order), matmul.weights.codec)?;
+        self.plan_unchecked_matmul(matmul, input, routing, output)
+    }
+
+    pub(crate) fn plan_unchecked_matmul(
+        &self,
+        matmul: &Matmul,
+        input: &Activations<Buffer>,
+        routing: Option<&Routing<Buffer>>,
+        output: &Buffer,
+    ) -> Result<Product<Vec<Launch>>> {
+        matmul.check(routing.is_some())?;
+        let Weights { codec, shape, shards } = matmul.weights;
+        let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
+        let slots = routing.map_or(1, |routing| routing.slots_per_input);
+        let (jobs, size) = (input.rows.saturating_mul(slots), matmul.element.bytes());
+        ensure!(jobs <= MAX_DIMENSION, "a product has {MAX_DIMENSION} rows of results at most, not {jobs}");
+        input.data.require("the input", input.extent(shape.width)?, 1)?;
+        output.require("the product", (jobs * shape.rows).saturating_mul(size), size)?;
+        let ids = routing.map_or(Ok(self.status()?), |routing| {
+            routing.ids.require("the expert ids", 4 * jobs, 4).map(|()| routing.ids)
+        })?;
+
+        let entry = self.entry(Routine::matvec(*codec, matmul.order))?;
+        let fuse_up_to = matmul.fuse_up_to.unwrap_or(entry.schedule.fuse_up_to());
+        let route = if input.rows * shape.width <= fuse_up_to { Route::Fused } else { Route::Separate };
+        let mut launches = Vec::new();
+        if jobs == 0 {
+            return Ok(Product { result: launches, route });
+        }
+        let (mut data, mut stride, mut element) = (input.data.clone(), input.stride_bytes(), input.element.code());
+        if route == Route::Separate {
+            (stride, element) = (quantised_row_bytes(shape.width), QUANTISED);
+            data = self.allocate(input.rows * stride)?;
+            launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data)?);
+        }
+
+        for (index, shard) in shards.iter().enumerate() {
+            // A buffer holds some of the experts, or else some of the rows.
+            let (rows, first_row, first_expert, held_experts) = if routing.is_some() {
+                (shape.rows, 0, shard.first, shard.count)
+            } else {
+                (shard.count, shard.first, 0, 1)
+            };
+            let up = matmul.up.map_or(&shard.buffer, |up| &up.shards[index].buffer);
+            let results = output.slice(first_row * size, output.len() - first_row * size)?;
+            let mut arguments =
+                Vec::from([&shard.buffer, up, &data, ids, &results, self.status()?].map(Argument::from));
+            arguments.extend([stride, shape.rows].map(Argument::Size));
+            let counts = [rows, shape.width, jobs, slots, shape.experts.unwrap_or(0), first_expert, held_experts];
+            arguments.extend(counts.map(|count| Argument::U32(count as u32)));
+            arguments.extend([element, matmul.element.code(), matmul.up.is_some().into()].map(Argument::U32));
+            arguments.push(matmul.limit.into());
+            let groups = entry.schedule.matvec_groups(self.info().processors, jobs, rows, shape.width);
+            launches.push(
+                entry.kernel.launch(groups.min(self.info().max_groups as usize) as u32, arguments)?.overlapping(),
+            );
+        }
+        Ok(Product { result: launches, route })
+    }
+
+    /// Quantises rows of `width` activations to the records that a product reads.
+    pub fn quantise(&self, partner: Partner, input: &Activations<Buffer>, width: usize) -> Result<Buffer> {
+        self.admit_routine(Routine::Quantise(partner))?;
+        input.data.require("the input", input.extent(width)?, 1)?;
+        let records = self.allocate(input.rows * quantised_row_bytes(width))?;
+        if input.rows > 0 {
+            self.run(&[self.plan_unchecked_quantise(partner, input, width, &records)?])?;
+        }
+        Ok(records)
+    }
+
+    pub(crate) fn plan_unchecked_quantise(
+        &self,
+        partner: Partner,
+        input: &Activations<Buffer>,
+        width: usize,
+        records: &Buffer,
+    ) -> Result<Launch> {
+        let block = partner.values() as usize;
+        ensure!(width.is_multiple_of(block), "{width} activations are not whole {} blocks of {block}", partner.name());
+        let entry = self.entry(Routine::Quantise(partner))?;
+        let groups = entry.schedule.quantise_groups(input.rows, width).min(self.info().max_groups as usize);
+        let mut arguments = vec![input.data.into(), records.into(), input.stride_bytes().into()];
+        arguments.extend([input.rows as u32, width as u32, input.element.code()].map(Argument::U32));
+        Ok(entry.kernel.launch(groups as u32, arguments)?.overlapping())
+    }
+}

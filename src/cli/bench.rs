@@ -1,0 +1,101 @@
+//! `quantloom bench`.
+
+use anyhow::ensure;
+use quantloom::runtime::bench::{Bench, Workload};
+use quantloom::runtime::{Device, Evidence};
+use quantloom::{Codec, Routine, Schedule};
+use rayon::prelude::*;
+
+use crate::{CodecArguments, DeviceArguments, print};
+
+/// What a device that is not hardware is timed on, since the named workloads would take it hours.
+const SMALL_WORKLOADS: [&str; 2] = ["gather:1024x1024x64", "matmul:256x1024x1"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    device: DeviceArguments,
+    #[command(flatten)]
+    codecs: CodecArguments,
+    /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, matmul or experts.
+    /// By default, every named workload on hardware and two small ones elsewhere
+    #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',', value_parser = named)]
+    workloads: Vec<(String, Workload)>,
+    /// Print codec,workload,microseconds
+    #[arg(long)]
+    csv: bool,
+    /// Quantise up to this many activations in a product's prologue
+    #[arg(long, value_name = "COUNT")]
+    fuse_up_to: Option<usize>,
+    /// Time this kernel (gather or matvec) under each schedule, and print the winners as rows for the tuned table
+    #[arg(long, value_name = "KERNEL", requires = "workloads")]
+    sweep: Option<String>,
+    /// A schedule to sweep, as threads,resident,depth. By default, a built-in list
+    #[arg(long = "schedule", value_name = "SCHEDULE", requires = "sweep")]
+    schedules: Vec<Schedule>,
+}
+
+fn named(text: &str) -> Result<(String, Workload), quantloom::runtime::Error> {
+    Ok((text.to_owned(), text.parse()?))
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let device = arguments.device.open()?;
+    eprintln!("{} ({})", device.info(), device.info().evidence);
+    let workloads = match (&arguments.workloads[..], device.info().evidence) {
+        ([], Evidence::Hardware) => Workload::NAMED.iter().map(|(name, _)| named(name)).collect::<Result<_, _>>()?,
+        ([], _) => SMALL_WORKLOADS.into_iter().map(named).collect::<Result<_, _>>()?,
+        (chosen, _) => chosen.to_vec(),
+    };
+    if arguments.csv {
+        print("codec,workload,microseconds")?;
+    }
+    for codec in arguments.codecs.chosen() {
+        let mut bench = Bench::new(&device, codec)?;
+        bench.fuse_up_to = arguments.fuse_up_to;
+        let suitable: Vec<_> = workloads.iter().filter(|(_, workload)| workload.suits(codec)).collect();
+        if let Some(kernel) = &arguments.sweep {
+            sweep(arguments, &device, &bench, codec, kernel, &suitable)?;
+            continue;
+        }
+        for (name, workload) in suitable {
+            let (codec, time) = (codec.name(), bench.measure(workload)?);
+            print(if arguments.csv {
+                format!("{codec},{name},{time:.2}")
+            } else {
+                format!("{codec:<9} {name:<24} {time:>10.2} µs")
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// The winner has the least product of times over the workloads. Each schedule passes the gate first.
+fn sweep(
+    arguments: &Arguments,
+    device: &Device,
+    bench: &Bench,
+    codec: Codec,
+    kernel: &str,
+    workloads: &[&(String, Workload)],
+) -> anyhow::Result<()> {
+    let routine = Routine::all(&[codec]).into_iter().find(|routine| routine.path().1 == kernel);
+    ensure!(routine.is_some() || codec.partner().is_none(), "{} has no kernel {kernel:?}", codec.name());
+    let Some(routine) = routine.filter(|_| !workloads.is_empty()) else { return Ok(()) };
+    let machine = device.info().machine;
+    let schedules =
+        if arguments.schedules.is_empty() { Schedule::candidates(routine) } else { arguments.schedules.clone() };
+    let units = schedules.par_iter().map(|schedule| routine.build(schedule)).collect::<Result<Vec<_>, _>>()?;
+    let mut results = Vec::new();
+    for (schedule, unit) in schedules.into_iter().zip(units) {
+        if unit.kernel.threads > machine.threads || unit.kernel.shared_layout().1 > machine.shared_bytes {
+            continue;
+        }
+        device.install(routine, schedule, device.compile(&unit)?)?;
+        let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
+        eprintln!("{} {schedule} {times:.2?}", routine.name());
+        results.push((times.iter().product::<f64>(), schedule));
+    }
+    let best = results.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map_or(Ok(()), |(_, schedule)| print(format!("{},{},{schedule}", machine.name, routine.name())))
+}

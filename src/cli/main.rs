@@ -1,0 +1,104 @@
+//! The `quantloom` command.
+
+mod bench;
+mod compute;
+mod generate;
+mod list;
+mod model;
+mod verify;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use quantloom::runtime::{Device, DeviceKind, Options};
+use quantloom::{BUILT_IN, Codec, Loads};
+
+/// GGUF gather and mat-mul kernels with the same bits on every device.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write kernel sources, manifests and launchers
+    Gen(generate::Arguments),
+    /// Check a device's kernels against the oracle, on seeded inputs or on a model's tensors
+    Verify(verify::Arguments),
+    /// Decode rows of a tensor to a NumPy file
+    Gather(compute::GatherArguments),
+    /// Multiply a NumPy array by a tensor
+    Matmul(compute::MatmulArguments),
+    /// Time kernels on a device
+    Bench(bench::Arguments),
+    /// List the block formats
+    Codecs,
+    /// List the devices, and what each one that is missing needs
+    Devices,
+}
+
+#[derive(Args, Clone)]
+struct DeviceArguments {
+    /// Where to run; see `quantloom devices`
+    #[arg(long, default_value = "cpu")]
+    device: DeviceKind,
+    /// Compile the kernels with the device compiler's fast-math flag
+    #[arg(long)]
+    fast_math: bool,
+    /// Use Vulkan's baseline variant even if the device has more
+    #[arg(long)]
+    baseline: bool,
+    /// Read block memory a byte at a time
+    #[arg(long)]
+    bytewise: bool,
+}
+
+impl DeviceArguments {
+    fn options(&self) -> Options {
+        let loads = if self.bytewise { Loads::Bytewise } else { Loads::Widened };
+        Options { fast_math: self.fast_math, baseline: self.baseline, loads, ..Options::default() }
+    }
+
+    fn open(&self) -> anyhow::Result<Device> {
+        Ok(Device::open_with(self.device, self.options())?)
+    }
+}
+
+#[derive(Args)]
+struct CodecArguments {
+    /// A format to include; all of them by default
+    #[arg(long = "codec", value_name = "CODEC", value_parser = Codec::named, value_delimiter = ',')]
+    codecs: Vec<Codec>,
+}
+
+impl CodecArguments {
+    fn chosen(&self) -> Vec<Codec> {
+        BUILT_IN.iter().filter(|codec| self.codecs.is_empty() || self.codecs.contains(codec)).copied().collect()
+    }
+}
+
+/// Prints a line. A reader that has gone away does not stop the work, or change the exit code.
+fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Gen(arguments) => generate::run(&arguments),
+        Command::Verify(arguments) => verify::run(&arguments),
+        Command::Gather(arguments) => compute::gather(&arguments),
+        Command::Matmul(arguments) => compute::matmul(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Codecs => list::codecs(),
+        Command::Devices => list::devices(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
