@@ -49,9 +49,8 @@ impl Tally {
         self.bar.inc(1);
         self.failed += usize::from(outcome.is_err());
         let verdict = outcome.map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into());
-        self.bar.suspend(|| {
-            print(format!("[{}/{}] {subject}: {verdict}", self.bar.position(), self.bar.length().unwrap_or(0)))
-        })
+        let line = format!("[{}/{}] {subject}: {verdict}", self.bar.position(), self.bar.length().unwrap_or(0));
+        self.bar.suspend(|| print(line))
     }
 
     fn finish(self, device: &Device, what: &str) -> anyhow::Result<()> {

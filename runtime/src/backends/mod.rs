@@ -3,6 +3,10 @@
 mod cpu;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod cuda;
+mod hip;
+mod host;
+mod metal;
+mod tenstorrent;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod vulkan;
 
@@ -22,11 +26,36 @@ pub enum DeviceKind {
     Cuda,
     /// Any Vulkan 1.1 device.
     Vulkan,
+    /// An AMD GPU, through hipRTC and the HIP runtime.
+    Hip,
+    /// An Apple GPU.
+    Metal,
+    /// A Tenstorrent card or simulator, through tt-metal.
+    Tenstorrent,
+    /// The CUDA source, compiled for this machine.
+    CudaHost,
+    /// The HIP source, compiled for this machine.
+    HipHost,
+    /// The Metal source, compiled for this machine.
+    MetalHost,
+    /// The Tenstorrent source, on an emulated RISC-V core.
+    TenstorrentQemu,
 }
 
 impl DeviceKind {
     /// Every device.
-    pub const ALL: &[Self] = &[Self::Cpu, Self::Cuda, Self::Vulkan];
+    pub const ALL: &[Self] = &[
+        Self::Cpu,
+        Self::Cuda,
+        Self::Vulkan,
+        Self::Hip,
+        Self::Metal,
+        Self::Tenstorrent,
+        Self::CudaHost,
+        Self::HipHost,
+        Self::MetalHost,
+        Self::TenstorrentQemu,
+    ];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -34,6 +63,13 @@ impl DeviceKind {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
             Self::Vulkan => "vulkan",
+            Self::Hip => "hip",
+            Self::Metal => "metal",
+            Self::Tenstorrent => "tenstorrent",
+            Self::CudaHost => "cuda-host",
+            Self::HipHost => "hip-host",
+            Self::MetalHost => "metal-host",
+            Self::TenstorrentQemu => "tenstorrent-qemu",
         }
     }
 
@@ -42,6 +78,11 @@ impl DeviceKind {
             Self::Cpu => Box::new(Interpreter(None)),
             Self::Cuda => Box::new(cuda::Cuda::open(options)?),
             Self::Vulkan => Box::new(vulkan::Vulkan::open(options)?),
+            Self::Hip => hip::open(options)?,
+            Self::Metal => metal::open(options)?,
+            Self::Tenstorrent => tenstorrent::open(options)?,
+            Self::TenstorrentQemu => tenstorrent::open_qemu(options)?,
+            Self::CudaHost | Self::HipHost | Self::MetalHost => host::open(self, options)?,
         })
     }
 }
