@@ -3,6 +3,8 @@
 //! Open a [`Device`], [`upload`](Device::upload) weights, then [`gather`](Device::gather) or
 //! [`matmul`](Device::matmul). A device offers a kernel only after it has matched the interpreter.
 
+#![cfg_attr(not(feature = "devices"), allow(dead_code, reason = "only devices use some of what back ends share"))]
+
 mod backend;
 mod backends;
 pub mod bench;

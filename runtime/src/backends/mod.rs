@@ -1,12 +1,18 @@
 //! The devices by name. Each loads its driver at run time, so none is needed to build.
 
 mod cpu;
+#[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod cuda;
+#[cfg(feature = "devices")]
 mod hip;
+#[cfg(feature = "devices")]
 mod host;
+#[cfg(feature = "devices")]
 mod metal;
+#[cfg(feature = "devices")]
 mod tenstorrent;
+#[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod vulkan;
 
@@ -73,6 +79,16 @@ impl DeviceKind {
         }
     }
 
+    #[cfg(not(feature = "devices"))]
+    pub(crate) fn open(self, _: &Options) -> Result<Box<dyn Backend>> {
+        if self == Self::Cpu {
+            return Ok(Box::new(Interpreter(None)));
+        }
+        let remedy = "Turn on the feature `runtime` of quantloom, or `devices` of quantloom-runtime.";
+        Err(Error::Unavailable { device: self.name(), reason: "this build has only the interpreter".into(), remedy })
+    }
+
+    #[cfg(feature = "devices")]
     pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
         Ok(match self {
             Self::Cpu => Box::new(Interpreter(None)),
