@@ -80,6 +80,9 @@ pub trait Backend {
     /// Allocates at least one byte.
     fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>>;
 
+    /// Compiles programs side by side, ahead of their `load`, where the back end has a cache for them.
+    fn prepare(&self, _programs: &[Program]) {}
+
     /// Compiles a program to a pipeline.
     fn load(&self, program: &Program) -> Result<Box<dyn Any>>;
 

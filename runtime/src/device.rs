@@ -182,6 +182,11 @@ impl Device {
         })
     }
 
+    /// Compiles `units` on all cores, so that loading them later is quick. Errors wait for that load.
+    pub fn prepare(&self, units: impl IntoIterator<Item = Unit>) {
+        self.backend.prepare(&units.into_iter().filter_map(|unit| self.compile(&unit).ok()).collect::<Vec<_>>());
+    }
+
     /// Loads a kernel of the caller's own. It passes no gate: see [`Device::check_kernel`].
     pub fn load(&self, kernel: &Kernel) -> Result<Loaded> {
         let (folder, stem) = ("custom".to_owned(), kernel.name.clone());

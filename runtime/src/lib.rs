@@ -8,6 +8,7 @@
 mod backend;
 mod backends;
 pub mod bench;
+mod cache;
 mod device;
 mod element;
 mod error;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,10 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use cudarc::nvrtc;
 use quantloom_codegen::{Program, Target};
+use rayon::prelude::*;
 
 use crate::backend::{Allocation, Backend};
+use crate::cache::Entry;
 use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
 
 const NAME: &str = "cuda";
@@ -25,7 +28,7 @@ impl From<DriverError> for Error {
 pub struct Cuda {
     stream: Arc<CudaStream>,
     info: Info,
-    flags: Vec<String>,
+    compiler: Compiler,
     /// Whether the GPU has programmatic dependent launch.
     overlaps: bool,
 }
@@ -91,33 +94,17 @@ impl Cuda {
             max_groups: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
             max_buffer: usize::MAX,
         };
-        Ok(Self { stream: context.new_stream()?, info, flags, overlaps: major >= 9 })
+        Ok(Self {
+            stream: context.new_stream()?,
+            compiler: Compiler { flags, version: info.toolchain.clone(), cache: options.cache.clone() },
+            info,
+            overlaps: major >= 9,
+        })
     }
 
     fn context(&self) -> Result<&Arc<CudaContext>> {
         self.stream.context().bind_to_thread()?;
         Ok(self.stream.context())
-    }
-
-    /// The machine code for `source`, or the compiler's log.
-    fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
-        let source = CString::new(source).map_err(|error| error.to_string())?;
-        let program = nvrtc::result::create_program(&source, None).map_err(|error| error.to_string())?;
-        // SAFETY: `program` lives until it is destroyed below, and `code` has the size that NVRTC gave.
-        unsafe {
-            let compiled = nvrtc::result::compile_program(program, &self.flags).and_then(|()| {
-                let mut size = 0;
-                nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result()?;
-                let mut code = vec![0u8; size];
-                nvrtc::sys::nvrtcGetCUBIN(program, code.as_mut_ptr().cast()).result().map(|()| code)
-            });
-            let compiled = compiled.map_err(|error| match nvrtc::result::get_program_log(program) {
-                Ok(log) => CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(),
-                Err(_) => error.to_string(),
-            });
-            nvrtc::result::destroy_program(program).map_err(|error| error.to_string())?;
-            compiled
-        }
     }
 
     fn enqueue(&self, launch: &Launch) -> Result<()> {
@@ -155,6 +142,44 @@ impl Cuda {
     }
 }
 
+/// NVRTC, and the machine code that it has made before.
+struct Compiler {
+    flags: Vec<String>,
+    version: String,
+    cache: Option<PathBuf>,
+}
+
+impl Compiler {
+    fn machine_code(&self, source: &str) -> Result<Vec<u8>, String> {
+        let entry = self.cache.as_ref().map(|cache| Entry::new(cache, &[&self.version, source], "cubin"));
+        if let Some(code) = entry.as_ref().and_then(Entry::read_sealed) {
+            return Ok(code);
+        }
+        self.compile(source).inspect(|code| entry.iter().for_each(|entry| entry.write_sealed(code)))
+    }
+
+    /// The machine code for `source`, or the compiler's log.
+    fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
+        let source = CString::new(source).map_err(|error| error.to_string())?;
+        let program = nvrtc::result::create_program(&source, None).map_err(|error| error.to_string())?;
+        // SAFETY: `program` lives until it is destroyed below, and `code` has the size that NVRTC gave.
+        unsafe {
+            let compiled = nvrtc::result::compile_program(program, &self.flags).and_then(|()| {
+                let mut size = 0;
+                nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+                let mut code = vec![0u8; size];
+                nvrtc::sys::nvrtcGetCUBIN(program, code.as_mut_ptr().cast()).result().map(|()| code)
+            });
+            let compiled = compiled.map_err(|error| match nvrtc::result::get_program_log(program) {
+                Ok(log) => CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(),
+                Err(_) => error.to_string(),
+            });
+            nvrtc::result::destroy_program(program).map_err(|error| error.to_string())?;
+            compiled
+        }
+    }
+}
+
 impl Backend for Cuda {
     fn info(&self) -> Info {
         self.info.clone()
@@ -166,10 +191,18 @@ impl Backend for Cuda {
         Ok(Rc::new(Memory { context, address: unsafe { result::malloc_sync(bytes) }? }))
     }
 
+    fn prepare(&self, programs: &[Program]) {
+        let compiler = &self.compiler;
+        programs
+            .par_iter()
+            .filter(|_| compiler.cache.is_some())
+            .for_each(|program| drop(compiler.machine_code(&program.source())));
+    }
+
     fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
         let kernel = &program.kernel;
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), device: NAME, log };
-        let code = self.compile(&program.source()).map_err(rejected)?;
+        let code = self.compiler.machine_code(&program.source()).map_err(rejected)?;
         let name = CString::new(kernel.name.as_str()).map_err(|error| rejected(error.to_string()))?;
         let (context, (_, shared_bytes)) = (self.context()?.clone(), kernel.shared_layout());
         // SAFETY: `code` is a whole cubin, and `Pipeline` keeps the module for as long as its function.

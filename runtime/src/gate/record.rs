@@ -1,12 +1,9 @@
 //! Passes, remembered between processes: one small JSON file each, named by its own hash.
 
-use std::io::Write;
-use std::path::PathBuf;
-
 use quantloom_codegen::Program;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
+use crate::cache::{Entry, digest};
 use crate::{Device, Evidence};
 
 /// The version of a record's format.
@@ -35,13 +32,8 @@ struct Pass<'a> {
 }
 
 pub struct Record {
-    path: PathBuf,
+    file: Entry,
     text: String,
-}
-
-fn digest(parts: &[&str]) -> String {
-    let hash = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
-    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Device {
@@ -58,26 +50,20 @@ impl Device {
             toolchain: &self.info().toolchain,
         };
         let text = serde_json::to_string_pretty(&pass).ok()? + "\n";
-        Some(Record { path: folder.join("passes").join(digest(&[&text]) + ".json"), text })
+        Some(Record { file: Entry::new(&folder.join("passes"), &[&text], "json"), text })
     }
 }
 
-/// A cache that cannot be read or written costs only time, so its errors are dropped.
 impl Record {
     pub fn exists(&self) -> bool {
-        std::fs::read(&self.path).is_ok_and(|stored| stored == self.text.as_bytes())
+        self.file.read().is_some_and(|stored| stored == self.text.as_bytes())
     }
 
     pub fn save(&self) {
-        let Some(folder) = self.path.parent() else { return };
-        let _ = std::fs::create_dir_all(folder).and_then(|()| {
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(self.text.as_bytes())?;
-            Ok(file.persist(&self.path)?)
-        });
+        self.file.write(self.text.as_bytes());
     }
 
     pub fn forget(&self) {
-        let _ = std::fs::remove_file(&self.path);
+        self.file.remove();
     }
 }
