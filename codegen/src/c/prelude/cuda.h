@@ -15,7 +15,7 @@
 #ifdef __CUDA_ARCH__
 #define QL_PTX(fallback, ...) asm(__VA_ARGS__)
 #else
-#define QL_PTX(fallback, ...) fallback
+#define QL_PTX(fallback, ...) { _Pragma("float_control(precise, on)") _Pragma("clang fp contract(off)") fallback; }
 #endif
 
 namespace quantloom {
