@@ -21,6 +21,8 @@ mod weights;
 
 pub use backend::{Evidence, Info};
 pub use backends::DeviceKind;
+#[cfg(feature = "devices")]
+pub use backends::HipCompiler;
 pub use device::{Device, Operation, Options};
 pub use element::{Difference, Element};
 pub use error::Error;

@@ -147,7 +147,7 @@ impl Dialect for Metal {
         format!(
             "struct {name}_parameters {{\n{fields}}};\n\n\
              [[max_total_threads_per_threadgroup({})]] kernel void {name}{} {{\n  \
-               threadgroup quantloom::Words<4> Shared[{pieces}];\n  \
+               QL_SHARED uint4 Shared[{pieces}];\n  \
                const quantloom::Place place = {{Thread, Group, Groups, (threadgroup uchar*)Shared}};\n  \
                {body}{};\n}}\n",
             kernel.threads,

@@ -5,6 +5,7 @@ mod cpu;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod cuda;
 #[cfg(feature = "devices")]
+#[allow(unsafe_code, reason = "the driver's interface is C")]
 mod hip;
 #[cfg(feature = "devices")]
 mod host;
@@ -17,6 +18,10 @@ mod tenstorrent;
 mod vulkan;
 
 pub(crate) use cpu::Interpreter;
+#[cfg(feature = "devices")]
+pub use hip::HipCompiler;
+#[cfg(feature = "devices")]
+use quantloom_codegen::Target;
 
 use crate::backend::Backend;
 use crate::{Error, Options, Result};
@@ -94,11 +99,13 @@ impl DeviceKind {
             Self::Cpu => Box::new(Interpreter(None)),
             Self::Cuda => Box::new(cuda::Cuda::open(options)?),
             Self::Vulkan => Box::new(vulkan::Vulkan::open(options)?),
-            Self::Hip => hip::open(options)?,
+            Self::Hip => Box::new(hip::Hip::open(options)?),
             Self::Metal => metal::open(options)?,
             Self::Tenstorrent => tenstorrent::open(options)?,
             Self::TenstorrentQemu => tenstorrent::open_qemu(options)?,
-            Self::CudaHost | Self::HipHost | Self::MetalHost => host::open(self, options)?,
+            Self::CudaHost => Box::new(host::Host::open(self, Target::Cuda, options)?),
+            Self::HipHost => Box::new(host::Host::open(self, Target::Hip, options)?),
+            Self::MetalHost => Box::new(host::Host::open(self, Target::Metal, options)?),
         })
     }
 }

@@ -15,6 +15,21 @@ template <class T> QL_FUNCTION T from_bits(u32 bits) { return bits_as(bits, T())
 // What one aligned access moves.
 template <int N> struct alignas(4 * N) Words { u32 word[N]; };
 
+#ifdef QL_MOVES_VECTORS
+// A struct's constructors belong to one address space, so words cross between them as vectors.
+QL_FUNCTION Words<1> as_words(uint piece) { return {{piece}}; }
+QL_FUNCTION Words<2> as_words(uint2 piece) { return {{piece.x, piece.y}}; }
+QL_FUNCTION Words<4> as_words(uint4 piece) { return {{piece.x, piece.y, piece.z, piece.w}}; }
+QL_FUNCTION uint as_piece(Words<1> words) { return words.word[0]; }
+QL_FUNCTION uint2 as_piece(Words<2> words) { return uint2{words.word[0], words.word[1]}; }
+QL_FUNCTION uint4 as_piece(Words<4> words) { return uint4{words.word[0], words.word[1], words.word[2], words.word[3]}; }
+template <int N> using Piece = decltype(as_piece(Words<N>()));
+#else
+template <int N> QL_FUNCTION Words<N> as_words(Words<N> piece) { return piece; }
+template <int N> QL_FUNCTION Words<N> as_piece(Words<N> words) { return words; }
+template <int N> using Piece = Words<N>;
+#endif
+
 // A byte position in a thread's own words. Once loops are unrolled, these are registers.
 struct Registers {
   QL_THREAD u32* words;
@@ -47,7 +62,7 @@ template <int N> QL_FUNCTION u32 read_bytes(Registers from, u32 index) {
 #define QL_READABLE(space)                                                               \
   QL_FUNCTION u32 skew_of(const space u8* at) { return u32(usize(at) % 16); }            \
   template <int N> QL_FUNCTION Words<N> read_words(const space u8* from, usize index) {  \
-    return *(const space Words<N>*)(from + 4 * index);                                   \
+    return as_words(*(const space Piece<N>*)(from + 4 * index));                         \
   }                                                                                      \
   template <int N> QL_FUNCTION u32 read_bytes(const space u8* from, usize index) {       \
     u32 word = 0;                                                                        \
@@ -56,7 +71,7 @@ template <int N> QL_FUNCTION u32 read_bytes(Registers from, u32 index) {
   }
 #define QL_WRITABLE(space)                                                               \
   template <int N> QL_FUNCTION void write_words(space u8* to, usize index, Words<N> words) { \
-    *(space Words<N>*)(to + 4 * index) = words;                                          \
+    *(space Piece<N>*)(to + 4 * index) = as_piece(words);                                \
   }                                                                                      \
   QL_FUNCTION void store_half(space u8* to, usize index, u32 bits) { ((space u16*)to)[index] = u16(bits); }
 QL_SPACES(QL_READABLE)

@@ -38,6 +38,8 @@ namespace exact {
 QL_FUNCTION float opaque(float value) {
 #ifdef __AMDGCN__
   asm("" : "+v"(value));
+#else
+  asm("" : "+r"(value));
 #endif
   return value;
 }
@@ -45,12 +47,17 @@ QL_FUNCTION float opaque(float value) {
 QL_FUNCTION float add(float a, float b) { return opaque(opaque(a) + opaque(b)); }
 QL_FUNCTION float subtract(float a, float b) { return opaque(opaque(a) - opaque(b)); }
 QL_FUNCTION float multiply(float a, float b) { return opaque(opaque(a) * opaque(b)); }
-QL_FUNCTION bool equal(float a, float b) { return a == b; }
-QL_FUNCTION bool less(float a, float b) { return a < b; }
-QL_FUNCTION bool less_or_equal(float a, float b) { return a <= b; }
 QL_FUNCTION u32 to_bits(float value) { return __builtin_bit_cast(u32, value); }
 QL_FUNCTION float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 QL_FUNCTION float f16_to_f32(u16 bits) { return opaque(float(__builtin_bit_cast(_Float16, bits))); }
+
+// Fast math may assume that no float is NaN, so comparisons are made on the bits.
+QL_FUNCTION i32 size_of(float a) { return i32(to_bits(opaque(a)) & 0x7fffffffu); }
+QL_FUNCTION i32 rank(float a) { return to_bits(opaque(a)) >> 31 ? -size_of(a) : size_of(a); }
+QL_FUNCTION bool ordered(float a, float b) { return size_of(a) <= 0x7f800000 && size_of(b) <= 0x7f800000; }
+QL_FUNCTION bool equal(float a, float b) { return ordered(a, b) && rank(a) == rank(b); }
+QL_FUNCTION bool less(float a, float b) { return ordered(a, b) && rank(a) < rank(b); }
+QL_FUNCTION bool less_or_equal(float a, float b) { return ordered(a, b) && rank(a) <= rank(b); }
 
 }  // namespace exact
 

@@ -12,6 +12,12 @@
 #define QL_UNROLL _Pragma("clang loop unroll(full)")
 #define QL_THREAD thread
 #define QL_SPACES(each) each(device) each(threadgroup)
+#define QL_CONSTANT constant
+#define QL_MOVES_VECTORS
+
+#ifndef QL_SHARED
+#define QL_SHARED threadgroup
+#endif
 
 namespace quantloom {
 
@@ -35,6 +41,4 @@ QL_FUNCTION u32 leading_zeros(u32 value) { return metal::clz(value); }
 QL_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
 
 }  // namespace quantloom
-
-#define QL_CONSTANT constant
 

@@ -1,0 +1,183 @@
+//! The HIP runtime's first GPU, on its default stream.
+
+use std::any::Any;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use quantloom_codegen::{Program, Target};
+
+use super::library::{functions, missing};
+use super::{HipCompiler, MAX_GROUPS, NAME};
+use crate::backend::{Allocation, Backend};
+use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
+
+/// `hipDeviceAttributeMultiprocessorCount`.
+const MULTIPROCESSOR_COUNT: c_int = 63;
+
+type Handle = *mut c_void;
+type Address = u64;
+
+functions! {
+    struct Api in "libamdhip64" {
+        fn hipGetErrorString(c_int) -> *const c_char;
+        fn hipSetDevice(c_int) -> c_int;
+        fn hipDeviceGetName(*mut u8, c_int, c_int) -> c_int;
+        fn hipDeviceGetAttribute(*mut c_int, c_int, c_int) -> c_int;
+        fn hipDeviceComputeCapability(*mut c_int, *mut c_int, c_int) -> c_int;
+        fn hipRuntimeGetVersion(*mut c_int) -> c_int;
+        fn hipDeviceSynchronize() -> c_int;
+        fn hipMalloc(*mut Address, usize) -> c_int;
+        fn hipFree(Address) -> c_int;
+        fn hipMemcpyHtoD(Address, *const u8, usize) -> c_int;
+        fn hipMemcpyDtoH(*mut u8, Address, usize) -> c_int;
+        fn hipModuleLoadData(*mut Handle, *const u8) -> c_int;
+        fn hipModuleGetFunction(*mut Handle, Handle, *const c_char) -> c_int;
+        fn hipModuleUnload(Handle) -> c_int;
+        fn hipModuleLaunchKernel(
+            Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut Handle, *mut Handle
+        ) -> c_int;
+    }
+}
+
+impl Api {
+    fn describe(&self, status: c_int) -> String {
+        // SAFETY: every status has a static string.
+        unsafe { CStr::from_ptr((self.hipGetErrorString)(status)) }.to_string_lossy().into_owned()
+    }
+
+    fn check(&self, status: c_int) -> Result<()> {
+        if status == 0 { Ok(()) } else { Err(Error::Device { device: NAME, cause: self.describe(status) }) }
+    }
+}
+
+pub struct Hip {
+    api: Api,
+    compiler: HipCompiler,
+    info: Info,
+}
+
+struct Memory {
+    api: Api,
+    address: Address,
+}
+
+struct Pipeline {
+    api: Api,
+    module: Handle,
+    function: Handle,
+    shared_bytes: u32,
+    /// The runtime may put off reading it until the first launch.
+    _code: Vec<u8>,
+}
+
+impl Hip {
+    pub fn open(options: &Options) -> Result<Self> {
+        let api = Api::load()?;
+        let (mut name, [mut processors, mut version, mut major, mut minor]) = ([0; 256], [0; 4]);
+        // SAFETY: each call writes through pointers to live values, and `name` keeps its last zero.
+        unsafe {
+            let status = (api.hipSetDevice)(0);
+            if status != 0 {
+                return Err(missing(format!("no GPU answered ({})", api.describe(status))));
+            }
+            api.check((api.hipDeviceGetName)(name.as_mut_ptr(), 255, 0))?;
+            api.check((api.hipDeviceGetAttribute)(&mut processors, MULTIPROCESSOR_COUNT, 0))?;
+            api.check((api.hipDeviceComputeCapability)(&mut major, &mut minor, 0))?;
+            api.check((api.hipRuntimeGetVersion)(&mut version))?;
+        }
+        let compiler = HipCompiler::open(None, options.fast_math)?;
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        // amdgpu has a version of its own only when it is built apart from Linux.
+        let driver = ["/sys/module/amdgpu/version", "/proc/sys/kernel/osrelease"]
+            .into_iter()
+            .find_map(|path| std::fs::read_to_string(path).ok());
+        let driver = driver.as_deref().map_or("unknown", str::trim);
+        let info = Info {
+            description: format!("{name} (GFX {major}.{minor})"),
+            toolchain: format!("driver {driver}, HIP runtime {version}, {compiler}"),
+            evidence: Evidence::Hardware,
+            target: Some(Target::Hip),
+            machine: Target::Hip.machine(),
+            processors: processors.max(1).cast_unsigned(),
+            max_groups: MAX_GROUPS,
+            max_buffer: usize::MAX,
+        };
+        Ok(Self { api, compiler, info })
+    }
+
+    fn enqueue(&self, launch: &Launch) -> Result<()> {
+        let &Pipeline { function, shared_bytes, .. } = launch.kernel.pipeline();
+        let word = |argument: &Argument| match argument {
+            Argument::Buffer(buffer) => buffer.allocation::<Memory>().address + argument.bits(),
+            scalar => scalar.bits(),
+        };
+        // On a little-endian host, a 32-bit parameter reads the low half.
+        let mut words: Vec<u64> = launch.arguments.iter().map(word).collect();
+        let mut parameters: Vec<Handle> = words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
+        let (groups, threads) = (launch.groups, launch.kernel.program.kernel.threads);
+        let (start, stream, parameters) = (self.api.hipModuleLaunchKernel, null_mut(), parameters.as_mut_ptr());
+        // SAFETY: the arguments were checked against the kernel's parameters, and are copied by the call.
+        let status =
+            unsafe { start(function, groups, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, null_mut()) };
+        self.api.check(status)
+    }
+}
+
+impl Backend for Hip {
+    fn info(&self) -> Info {
+        self.info.clone()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
+        let (api, mut address) = (self.api, 0);
+        // SAFETY: `Memory` frees the allocation.
+        api.check(unsafe { (api.hipMalloc)(&mut address, bytes) })?;
+        Ok(Rc::new(Memory { api, address }))
+    }
+
+    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+        let (api, kernel, code) = (self.api, &program.kernel, self.compiler.compile(program)?);
+        let name = CString::new(kernel.name.as_str()).map_err(|error| Error::Invalid(error.to_string()))?;
+        let (mut module, (_, shared_bytes)) = (null_mut(), kernel.shared_layout());
+        // SAFETY: `code` is a whole code object, and `Pipeline` keeps the module for as long as its function.
+        unsafe {
+            api.check((api.hipModuleLoadData)(&mut module, code.as_ptr()))?;
+            let mut pipeline = Pipeline { api, module, function: null_mut(), shared_bytes, _code: code };
+            api.check((api.hipModuleGetFunction)(&mut pipeline.function, module, name.as_ptr()))?;
+            Ok(Box::new(pipeline))
+        }
+    }
+
+    fn run(&self, launches: &[Launch]) -> Result<()> {
+        let enqueued = launches.iter().try_for_each(|launch| self.enqueue(launch));
+        // SAFETY: it only waits.
+        enqueued.and(self.api.check(unsafe { (self.api.hipDeviceSynchronize)() }))
+    }
+}
+
+impl Allocation for Memory {
+    fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller keeps within the allocation.
+        self.api.check(unsafe { (self.api.hipMemcpyHtoD)(self.address + at as u64, bytes.as_ptr(), bytes.len()) })
+    }
+
+    fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller keeps within the allocation.
+        self.api.check(unsafe { (self.api.hipMemcpyDtoH)(bytes.as_mut_ptr(), self.address + at as u64, bytes.len()) })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: every launch that held this memory has been waited for.
+        unsafe { (self.api.hipFree)(self.address) };
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: every launch that held this module has been waited for.
+        unsafe { (self.api.hipModuleUnload)(self.module) };
+    }
+}

@@ -1,0 +1,55 @@
+//! Loading ROCm's libraries.
+
+use std::error::Error as _;
+use std::path::PathBuf;
+
+use libloading::Library;
+
+use super::NAME;
+use crate::{Error, Result};
+
+pub fn missing(reason: String) -> Error {
+    let remedy = "Install ROCm 6 or later, on a machine with an RDNA 3, RDNA 4 or CDNA 3 GPU. \
+                  If it is not in /opt/rocm or on the library path, set ROCM_PATH.";
+    Error::Unavailable { device: NAME, reason, remedy }
+}
+
+/// The library `stem`, from `$ROCM_PATH`, the library path or ROCm's usual place. It is never
+/// unloaded, because ROCm's threads and exit handlers outlive any device.
+pub fn load(stem: &str) -> Result<&'static Library> {
+    let chosen = std::env::var_os("ROCM_PATH").map(|root| PathBuf::from(root).join("lib"));
+    let folders = chosen.into_iter().chain([PathBuf::new(), "/opt/rocm/lib".into()]);
+    let mut reason = format!("{stem} was not found");
+    for path in folders.flat_map(|folder| ["", ".7", ".6"].map(|major| folder.join(format!("{stem}.so{major}")))) {
+        // SAFETY: ROCm's initialisers are trusted.
+        match unsafe { Library::new(&path) } {
+            Ok(library) => return Ok(Box::leak(Box::new(library))),
+            Err(error) if path.is_absolute() && path.exists() => {
+                reason = format!("{} does not load ({})", path.display(), error.source().unwrap_or(&error));
+            }
+            Err(_) => {}
+        }
+    }
+    Err(missing(reason))
+}
+
+/// Declares a table of a library's C functions, and a `load` that fills it.
+macro_rules! functions {
+    (struct $table:ident in $stem:literal { $(fn $name:ident($($parameter:ty),*) -> $result:ty;)* }) => {
+        #[allow(non_snake_case, reason = "the names are the library's")]
+        #[derive(Clone, Copy)]
+        struct $table {
+            $($name: unsafe extern "C" fn($($parameter),*) -> $result,)*
+        }
+
+        impl $table {
+            fn load() -> $crate::Result<Self> {
+                let library = super::library::load($stem)?;
+                let lacks = |name| super::library::missing(format!("{} has no {name}", $stem));
+                // SAFETY: the signatures are those of ROCm's headers, and the library stays loaded.
+                unsafe { Ok(Self { $($name: *library.get(stringify!($name)).map_err(|_| lacks(stringify!($name)))?,)* }) }
+            }
+        }
+    };
+}
+pub(super) use functions;
