@@ -1,8 +1,18 @@
 //! GGUF gather and mat-mul kernels, written once and generated bit-exact for every back end.
+//!
+//! - [`Generator`] writes kernels, manifests and launchers. It needs no GPU or SDK, so a build
+//!   script can use it with `default-features = false`.
+//! - [`prelude`] is the language in which formats and kernels are written.
+//! - `runtime`, `gguf` and `npy`, behind the feature `runtime`, run kernels and read their inputs.
 
+mod generate;
+
+pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
 pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, Routine, Schedule, kernels, prelude};
 pub use quantloom_codegen::{Loads, Target};
+pub use quantloom_dsl::Machine;
 #[cfg(feature = "runtime")]
 pub use quantloom_files::{gguf, npy};
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;
+pub use quantloom_runtime::Operation;

@@ -2,27 +2,104 @@
 
 use std::path::PathBuf;
 
-use quantloom::{Loads, Routine, Target};
+use anyhow::ensure;
+use clap::ValueEnum;
+use quantloom::{Generator, Interface, Loads, Operation, Order, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// A target to include; all of them by default
+    #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
+    targets: Vec<Target>,
     #[command(flatten)]
     codecs: crate::CodecArguments,
-    /// The folder to write to
+    /// An operation to include; all of them by default
+    #[arg(long = "op", value_name = "OP", value_delimiter = ',', ignore_case = true)]
+    operations: Vec<OperationName>,
+    /// How kernels may read block memory
+    #[arg(long, default_value = "widened", ignore_case = true)]
+    loads: LoadsName,
+    /// Put PREFIX_ before every symbol, so that two copies link together
     #[arg(long)]
+    prefix: Option<String>,
+    /// How the engine reaches the kernels
+    #[arg(
+        long = "interface",
+        value_name = "INTERFACE",
+        default_value = "c",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    interfaces: Vec<InterfaceName>,
+    /// Write nothing: fail, with a summary and a diff, if the folder is out of date
+    #[arg(long)]
+    check: bool,
+    /// The folder to write to. Generated files that are no longer chosen are removed from it
+    #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    for target in Target::ALL {
-        for routine in Routine::all(&arguments.codecs.chosen()) {
-            let program = quantloom_codegen::compile(&routine.build_for(&target.machine())?.0, target, Loads::Widened)?;
-            for file in program.files.iter().chain(&program.listing()) {
-                let path = arguments.out.join(target.name()).join(&file.path);
-                std::fs::create_dir_all(path.parent().unwrap_or(&arguments.out))?;
-                std::fs::write(path, &file.contents)?;
-            }
+#[derive(Clone, Copy, ValueEnum)]
+enum OperationName {
+    /// Gather, and dequantising a whole tensor
+    #[value(alias = "dequantise")]
+    Gather,
+    /// Mat-mul: dense or grouped, with or without SwiGLU, and its quantiser
+    #[value(aliases = ["matvec", "grouped", "swiglu"])]
+    Matmul,
+    /// The same, summed in ggml's order
+    MatmulGgml,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LoadsName {
+    /// In aligned pieces, where the alignment is proved
+    Widened,
+    /// A byte at a time
+    Bytewise,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum InterfaceName {
+    /// A C header, launcher, self-test and CMake target for each target
+    C,
+    /// A module, kernels.rs
+    Rust,
+}
+
+impl Arguments {
+    fn generator(&self) -> Generator {
+        let mut generator = Generator::new();
+        generator.targets(self.targets.iter().copied()).formats(self.codecs.codecs.iter().copied());
+        generator.operations(self.operations.iter().map(|name| match name {
+            OperationName::Gather => Operation::Gather,
+            OperationName::Matmul => Operation::Matmul(Order::Serial),
+            OperationName::MatmulGgml => Operation::Matmul(Order::Ggml),
+        }));
+        generator.loads(match self.loads {
+            LoadsName::Widened => Loads::Widened,
+            LoadsName::Bytewise => Loads::Bytewise,
+        });
+        for name in &self.interfaces {
+            generator.interface(match name {
+                InterfaceName::C => Interface::C,
+                InterfaceName::Rust => Interface::Rust,
+            });
         }
+        if let Some(prefix) = &self.prefix {
+            generator.prefix(prefix);
+        }
+        generator
     }
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (tree, out) = (arguments.generator().generate()?, &arguments.out);
+    let changes = if arguments.check { tree.compare(out) } else { tree.write(out) }?;
+    if changes.is_empty() {
+        return crate::print(format!("{} is up to date.", out.display()));
+    }
+    crate::print(if arguments.check { changes.summary() + "\n" + &changes.diff() } else { changes.headline() })?;
+    ensure!(!arguments.check, "{} is out of date: run the same command without --check", out.display());
     Ok(())
 }

@@ -1,0 +1,192 @@
+//! Compiles the selection, a folder at a time.
+
+use std::collections::HashSet;
+
+use quantloom_codegen::{Program, compile};
+use quantloom_dsl::Unit;
+use quantloom_dsl::ir::Kernel;
+use rayon::prelude::*;
+
+use super::symbols::{Symbols, is_plain};
+use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
+use crate::{Codec, Operation, Routine, Schedule, Target, kernels};
+
+/// The folder of kernels that belong to no format.
+const CUSTOM: &str = "custom";
+/// The folders that no format may take.
+pub const RESERVED_FOLDERS: [&str; 3] = ["quantise", "launcher", CUSTOM];
+
+/// One kernel for one target.
+pub struct Compiled {
+    /// Its entry point without the prefix.
+    pub name: String,
+    /// What it is and how it is laid out, unless it is a user's own.
+    pub built_in: Option<(Routine, Schedule)>,
+    pub program: Program,
+}
+
+/// One target's kernels for one format, or for none.
+pub struct Folder {
+    pub target: Target,
+    pub name: String,
+    pub codec: Option<Codec>,
+    /// What has been generated for its format.
+    pub operations: Vec<Operation>,
+    pub kernels: Vec<Compiled>,
+}
+
+/// A folder before it has a target.
+struct Contents {
+    name: String,
+    codec: Option<Codec>,
+    operations: Vec<Operation>,
+    routines: Vec<Routine>,
+}
+
+/// Every folder, ordered by target.
+pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, Error> {
+    let own_names = generator.kernels.iter().map(|(name, _)| name);
+    let mut own_names = own_names.chain(generator.format_kernels.iter().map(|(name, _)| name));
+    if let Some(name) = own_names.find(|name| !is_plain(name, 24)) {
+        return Err(Error::InvalidKernelName(name.clone()));
+    }
+    let mut targets = chosen(&generator.targets, &Target::ALL);
+    targets.sort();
+    let contents = contents(generator)?;
+    let work: Vec<_> = targets.iter().flat_map(|&target| contents.iter().map(move |each| (target, each))).collect();
+    // Collected whole, so that the error reported is the first in order and not in time.
+    let folders: Vec<_> = work.par_iter().map(|&(target, each)| each.compile(generator, symbols, target)).collect();
+    let folders: Vec<Folder> = folders.into_iter().collect::<Result<_, _>>()?;
+
+    let mut names = HashSet::new();
+    let mut kernels = folders.iter().flat_map(|folder| &folder.kernels);
+    match kernels.find(|kernel| !names.insert((kernel.program.target, &kernel.name))) {
+        Some(kernel) => Err(Error::NameTaken(kernel.name.clone())),
+        None => Ok(folders),
+    }
+}
+
+fn contents(generator: &Generator) -> Result<Vec<Contents>, Error> {
+    let asked = chosen(&generator.operations, &OPERATIONS);
+    let empty = |name: &str, codec| Contents { name: name.into(), codec, operations: Vec::new(), routines: Vec::new() };
+    let mut folders = Vec::new();
+    let mut routines = Vec::new();
+    for codec in generator.codecs()? {
+        let mut folder = empty(&codec.name().to_ascii_lowercase(), Some(codec));
+        let mut refusal = None;
+        for operation in OPERATIONS.into_iter().filter(|operation| asked.contains(operation)) {
+            match operation.routines(codec) {
+                Ok(needed) => {
+                    routines.extend(needed);
+                    folder.operations.push(operation);
+                }
+                Err(error) => refusal = Some(error),
+            }
+        }
+        match refusal.filter(|_| folder.operations.is_empty() && generator.format_kernels.is_empty()) {
+            None => folders.push(folder),
+            // A format that was asked for by name must not drop out in silence.
+            Some(error) if !generator.formats.is_empty() => return Err(error.into()),
+            Some(_) => {}
+        }
+    }
+    for routine in chosen(&routines, &[]) {
+        let (name, _) = routine.path();
+        let at = folders.iter().position(|folder| folder.name == name).unwrap_or_else(|| {
+            folders.push(empty(&name, None));
+            folders.len() - 1
+        });
+        folders[at].routines.push(routine);
+    }
+    folders.extend((!generator.kernels.is_empty()).then(|| empty(CUSTOM, None)));
+    Ok(folders)
+}
+
+impl Contents {
+    fn compile(&self, generator: &Generator, symbols: &Symbols, target: Target) -> Result<Folder, Error> {
+        let machine = target.machine();
+        let mut units = Vec::new();
+        for &routine in &self.routines {
+            let (unit, schedule) = routine.build_for(&machine)?;
+            units.push((unit, Some((routine, schedule))));
+        }
+        if let Some(codec) = &self.codec {
+            for (stem, build) in &generator.format_kernels {
+                units.push((self.own_unit(stem, build(codec, &machine))?, None));
+            }
+        } else if self.name == CUSTOM {
+            for (stem, build) in &generator.kernels {
+                units.push((self.own_unit(stem, build(&machine))?, None));
+            }
+        }
+        let finish = |(mut unit, built_in): (Unit, _)| {
+            let name = std::mem::take(&mut unit.kernel.name);
+            unit.kernel.name = symbols.symbol(&name);
+            let mut program = compile(&unit, target, generator.loads)?;
+            for file in program.files.iter_mut().filter(|_| !is_spirv(target)) {
+                file.contents = symbols.rename(&String::from_utf8_lossy(&file.contents)).into_bytes();
+            }
+            Ok(Compiled { name, built_in, program })
+        };
+        let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
+        Ok(Folder { target, name: self.name.clone(), codec: self.codec, operations: self.operations.clone(), kernels })
+    }
+
+    fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
+        let kernel = Kernel { name: format!("{}_{stem}", self.name), ..built? };
+        let decoder = self.codec.as_ref().map(kernels::decoder).transpose()?;
+        Ok(Unit { kernel, folder: self.name.clone(), stem: stem.to_owned(), decoder })
+    }
+}
+
+pub fn is_spirv(target: Target) -> bool {
+    matches!(target, Target::Vulkan | Target::VulkanBaseline)
+}
+
+/// Constant words that the launch has to provide, because the source cannot hold them.
+pub struct BoundTable<'a> {
+    pub name: &'static str,
+    /// Its file in the kernel's folder.
+    pub file: String,
+    pub words: &'a [u32],
+}
+
+impl Compiled {
+    /// Its file in its folder.
+    pub fn file(&self) -> &str {
+        self.program.main_file().path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn tables(&self) -> Vec<BoundTable<'_>> {
+        let Program { target, kernel, .. } = &self.program;
+        let are_bound = is_spirv(*target) || *target == Target::Tenstorrent;
+        let tables = kernel.tables().into_iter().filter(|_| are_bound).map(|(id, words)| {
+            let name = kernel.memories[id.0].name;
+            // A table's name is any text of the user's.
+            let stem = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_lowercase();
+            BoundTable { name, file: format!("{stem}.bin"), words }
+        });
+        tables.collect()
+    }
+}
+
+impl Folder {
+    /// The path in the tree of one of its files.
+    pub fn path(&self, file: &str) -> String {
+        format!("{}/{}/{file}", self.target, self.name)
+    }
+
+    pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {
+        for kernel in &self.kernels {
+            // The baseline differs from `vulkan` only in how it lowers, so one listing serves review.
+            let listing = (self.target == Target::Vulkan).then(|| kernel.program.listing()).flatten();
+            for file in kernel.program.files.iter().cloned().chain(listing) {
+                tree.add(&format!("{}/{}", self.target, file.path), file.contents)?;
+            }
+            for BoundTable { file, words, .. } in kernel.tables() {
+                tree.add(&self.path(&file), words.iter().flat_map(|word| word.to_le_bytes()).collect())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! What can stop the generator.
+
+use std::path::{Path, PathBuf};
+
+/// Why a tree could not be generated or written. The tree on disk is then as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The prefix cannot start a symbol.
+    #[error(
+        "{0:?} is not a prefix: use up to 16 lower-case ASCII letters and digits, a letter first, \
+         with single underscores between them, and not starting with `quantloom`"
+    )]
+    InvalidPrefix(String),
+    /// A kernel's name cannot stand in source or in a path.
+    #[error(
+        "{0:?} is not a kernel's name: use up to 24 lower-case ASCII letters and digits, a letter first, \
+         with single underscores between them"
+    )]
+    InvalidKernelName(String),
+    /// Two formats, kernels or files have one name.
+    #[error("the name {0:?} is used twice, or is one of quantloom's own")]
+    NameTaken(String),
+    /// [`Generator::build`](crate::Generator::build) was called outside a build script.
+    #[error("OUT_DIR is not set: outside a build script, use `generate()?.write(folder)`")]
+    NotInBuildScript,
+    /// Something that the generator did not write is where it has to write.
+    #[error("{} is in the way, and quantloom did not write it: move it, or choose another folder", .0.display())]
+    NotOurs(PathBuf),
+    /// The list of generated files cannot be trusted.
+    #[error("{}: {reason}", path.display())]
+    Ledger {
+        /// The list.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A file could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// A kernel could not be built.
+    #[error(transparent)]
+    Build(#[from] quantloom_codecs::Error),
+    /// A kernel could not be lowered.
+    #[error(transparent)]
+    Lower(#[from] quantloom_codegen::Error),
+    /// The interpreter could not give the self-test's answers.
+    #[error(transparent)]
+    Oracle(#[from] quantloom_runtime::Error),
+}
+
+impl Error {
+    /// Names `path` as the subject of an I/O error.
+    pub(super) fn at(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,148 @@
+//! What a host needs to launch a folder's kernels, as JSON.
+
+use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
+use serde::{Deserialize, Serialize};
+
+use super::compile::{Compiled, Folder};
+use crate::{Routine, Schedule};
+
+/// The manifest's name in each folder.
+pub const NAME: &str = "manifest.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    pub target: String,
+    pub format: Option<Format>,
+    pub kernels: Vec<Kernel>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Format {
+    name: String,
+    gguf_type: u32,
+    block_weights: u32,
+    block_bytes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Kernel {
+    pub entry: String,
+    pub file: String,
+    /// Of its source, with its headers and tables.
+    pub sha256: String,
+    pub hardware_dot: bool,
+    threads: u32,
+    shared_bytes: u32,
+    resident: u32,
+    /// The weights of a gather, or the activations of a quantiser, that suit one workgroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grain: Option<usize>,
+    /// The most activations that a product should quantise in its prologue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fuse_up_to: Option<usize>,
+    pub parameters: Vec<Parameter>,
+    tables: Vec<Table>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Parameter {
+    name: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binding: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Table {
+    name: String,
+    file: String,
+    binding: usize,
+    bytes: usize,
+}
+
+impl Manifest {
+    pub fn new(folder: &Folder) -> Self {
+        let format = folder.codec.map(|codec| Format {
+            name: codec.name().into(),
+            gguf_type: codec.gguf_type(),
+            block_weights: codec.block_weights(),
+            block_bytes: codec.block_bytes(),
+        });
+        let kernels = folder.kernels.iter().map(Kernel::new).collect();
+        Self { version: VERSION, target: folder.target.name().into(), format, kernels }
+    }
+
+    /// A manifest of this version, if `json` is one.
+    pub fn read(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<Self>(json).ok().filter(|manifest| manifest.version == VERSION)
+    }
+}
+
+impl Kernel {
+    pub fn new(compiled: &Compiled) -> Self {
+        let kernel = &compiled.program.kernel;
+        let mut bindings = 0..;
+        let parameters = kernel.parameters().map(|value| {
+            let kind = match value.ty {
+                Type::Pointer(memory) if kernel.memories[memory.0].space == Space::Output => "output",
+                Type::Pointer(_) => "input",
+                Type::Size => "size",
+                Type::F32 => "f32",
+                Type::I32 => "i32",
+                Type::U32 | Type::Bool => "u32",
+            };
+            let binding = matches!(value.ty, Type::Pointer(_)).then(|| bindings.next()).flatten();
+            Parameter { name: value.name.unwrap_or_default().into(), kind: kind.into(), binding }
+        });
+        let parameters = parameters.collect();
+        let tables = compiled.tables().into_iter().zip(bindings).map(|(table, binding)| Table {
+            name: table.name.into(),
+            file: table.file,
+            binding,
+            bytes: 4 * table.words.len(),
+        });
+        // The passes have replaced the packed dot wherever the target has none.
+        let mut hardware_dot = false;
+        kernel.walk(&mut |statement| {
+            hardware_dot |= matches!(statement.kind, StatementKind::Let(_, Op::Ternary(Ternary::Dot4, ..)));
+        });
+        Self {
+            entry: kernel.name.clone(),
+            file: compiled.file().into(),
+            sha256: compiled.program.hash(),
+            hardware_dot,
+            threads: kernel.threads,
+            shared_bytes: kernel.shared_layout().1,
+            resident: kernel.resident,
+            grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
+            fuse_up_to: match compiled.built_in {
+                Some((Routine::Matvec(..), schedule)) => Some(schedule.fuse_up_to()),
+                _ => None,
+            },
+            parameters,
+            tables: tables.collect(),
+        }
+    }
+}
+
+/// Asks the schedule about a very long row, so that launchers need not know how a kernel shares out work.
+fn grain(routine: Routine, schedule: &Schedule) -> Option<usize> {
+    const WIDTH: usize = 1 << 31;
+    let groups = match routine {
+        Routine::Gather(_) => schedule.gather_groups(1, WIDTH),
+        Routine::Quantise(_) => schedule.quantise_groups(1, WIDTH),
+        _ => return None,
+    };
+    Some(WIDTH.div_ceil(groups))
+}
+
+/// The folder's manifest, with a line for each parameter and table.
+pub fn write(folder: &Folder) -> Vec<u8> {
+    /// The indentation of a parameter's braces.
+    const FOLDED: &str = "\n        ";
+    let pretty = serde_json::to_string_pretty(&Manifest::new(folder)).expect("a manifest has only plain fields");
+    // JSON strings hold no raw newline, so this touches only layout.
+    (pretty.replace(&format!("{FOLDED}  "), " ").replace(&format!("{FOLDED}}}"), " }") + "\n").into_bytes()
+}

@@ -1,0 +1,229 @@
+// Launches by recording into the engine's command buffer.
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <unordered_map>
+
+#include "launcher.h"
+
+namespace quantloom_launcher {
+namespace {
+
+constexpr uint32_t MAX_BINDINGS = 16, USUAL_PROCESSORS = 32;
+constexpr VkDescriptorType STORAGE = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+constexpr VkShaderStageFlagBits COMPUTE = VK_SHADER_STAGE_COMPUTE_BIT;
+
+quantloom_error checked(VkResult result) { return result == VK_SUCCESS ? QUANTLOOM_OK : QUANTLOOM_ERROR_DEVICE; }
+
+template <class Info>
+Info blank(VkStructureType type) {
+  Info info = {};
+  info.sType = type;
+  return info;
+}
+
+// Destroys a handle at the end of its scope.
+template <class Handle, auto destroy>
+struct Owned {
+  VkDevice device;
+  Handle handle = VK_NULL_HANDLE;
+
+  Owned(VkDevice owner) : device(owner) {}
+  Owned(const Owned&) = delete;
+  ~Owned() { destroy(device, handle, nullptr); }
+};
+
+struct Memory {
+  Owned<VkDeviceMemory, vkFreeMemory> memory;
+  Owned<VkBuffer, vkDestroyBuffer> buffer;
+
+  explicit Memory(VkDevice device) : memory(device), buffer(device) {}
+};
+
+struct Pipeline {
+  Owned<VkDescriptorSetLayout, vkDestroyDescriptorSetLayout> bindings;
+  Owned<VkPipelineLayout, vkDestroyPipelineLayout> layout;
+  Owned<VkPipeline, vkDestroyPipeline> pipeline;
+  std::deque<Memory> tables;
+
+  explicit Pipeline(VkDevice device) : bindings(device), layout(device), pipeline(device) {}
+};
+
+// Makes earlier writes visible to a later stage.
+void barrier(VkCommandBuffer commands, VkPipelineStageFlags after, VkPipelineStageFlags before) {
+  auto writes = blank<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
+  writes.srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT;
+  writes.dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT;
+  vkCmdPipelineBarrier(commands, after, before, 0, 1, &writes, 0, nullptr, 0, nullptr);
+}
+
+struct Vulkan final : Device {
+  quantloom_device given;
+  VkPhysicalDeviceLimits limits;
+  std::unordered_map<const quantloom_kernel*, Pipeline> pipelines;
+
+  quantloom_error allocate(uint64_t bytes, VkMemoryPropertyFlags flags, Memory& made) const {
+    auto wanted = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
+    wanted.size = bytes;
+    wanted.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    QL_TRY(checked(vkCreateBuffer(given.handle, &wanted, nullptr, &made.buffer.handle)));
+    VkMemoryRequirements needs;
+    vkGetBufferMemoryRequirements(given.handle, made.buffer.handle, &needs);
+    VkPhysicalDeviceMemoryProperties kinds;
+    vkGetPhysicalDeviceMemoryProperties(given.physical, &kinds);
+    for (uint32_t kind = 0; kind < kinds.memoryTypeCount; ++kind) {
+      if (!(needs.memoryTypeBits >> kind & 1) || (kinds.memoryTypes[kind].propertyFlags & flags) != flags) continue;
+      const VkMemoryAllocateInfo allocation = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, kind};
+      QL_TRY(checked(vkAllocateMemory(given.handle, &allocation, nullptr, &made.memory.handle)));
+      return checked(vkBindBufferMemory(given.handle, made.buffer.handle, made.memory.handle, 0));
+    }
+    return QUANTLOOM_ERROR_DEVICE;
+  }
+
+  // Records commands, submits them and waits.
+  template <class Record>
+  quantloom_error run(Record record) const {
+    Owned<VkCommandPool, vkDestroyCommandPool> pool(given.handle);
+    const VkCommandPoolCreateInfo family = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0, given.queue_family};
+    QL_TRY(checked(vkCreateCommandPool(given.handle, &family, nullptr, &pool.handle)));
+    const VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool.handle,
+                                             VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    VkCommandBuffer commands;
+    QL_TRY(checked(vkAllocateCommandBuffers(given.handle, &one, &commands)));
+    const auto begin = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+    QL_TRY(checked(vkBeginCommandBuffer(commands, &begin)));
+    QL_TRY(record(commands));
+    barrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_HOST_BIT);
+    QL_TRY(checked(vkEndCommandBuffer(commands)));
+    auto submission = blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
+    submission.commandBufferCount = 1;
+    submission.pCommandBuffers = &commands;
+    QL_TRY(checked(vkQueueSubmit(given.queue, 1, &submission, VK_NULL_HANDLE)));
+    return checked(vkQueueWaitIdle(given.queue));
+  }
+
+  quantloom_error upload(const quantloom_table& table, Memory& memory) const {
+    QL_TRY(allocate(table.bytes, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, memory));
+    return run([&](VkCommandBuffer commands) {
+      constexpr uint64_t MOST = 65536;
+      for (uint64_t done = 0; done < table.bytes; done += MOST) {
+        vkCmdUpdateBuffer(commands, memory.buffer.handle, done, std::min(MOST, table.bytes - done), table.words + done / 4);
+      }
+      return QUANTLOOM_OK;
+    });
+  }
+
+  quantloom_error load(const quantloom_kernel& kernel) override {
+    const uint32_t count = uint32_t(std::strspn(kernel.parameters, "io")) + kernel.table_count;
+    const uint32_t threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
+    if (kernel.threads > threads || kernel.shared_bytes > limits.maxComputeSharedMemorySize ||
+        count > std::min(MAX_BINDINGS, limits.maxPerStageDescriptorStorageBuffers)) {
+      return QUANTLOOM_ERROR_TOO_LARGE;
+    }
+    pipelines.erase(&kernel);
+    Pipeline& made = pipelines.try_emplace(&kernel, given.handle).first->second;
+    for (uint32_t i = 0; i < kernel.table_count; ++i) QL_TRY(upload(kernel.tables[i], made.tables.emplace_back(given.handle)));
+
+    VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
+    for (uint32_t i = 0; i < count; ++i) bindings[i] = {i, STORAGE, 1, COMPUTE, nullptr};
+    const VkDescriptorSetLayoutCreateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, nullptr, 0, count, bindings};
+    QL_TRY(checked(vkCreateDescriptorSetLayout(given.handle, &set, nullptr, &made.bindings.handle)));
+    const VkPushConstantRange constants = {COMPUTE, 0, uint32_t(4 * std::strlen(kernel.parameters))};
+    const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, nullptr, 0, 1,
+                                               &made.bindings.handle, 1, &constants};
+    QL_TRY(checked(vkCreatePipelineLayout(given.handle, &layout, nullptr, &made.layout.handle)));
+
+    Owned<VkShaderModule, vkDestroyShaderModule> shader(given.handle);
+    const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0, size_t(kernel.code_bytes),
+                                           static_cast<const uint32_t*>(kernel.code)};
+    QL_TRY(checked(vkCreateShaderModule(given.handle, &code, nullptr, &shader.handle)));
+    auto wanted = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+    wanted.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0, COMPUTE, shader.handle, kernel.entry, nullptr};
+    wanted.layout = made.layout.handle;
+    return checked(vkCreateComputePipelines(given.handle, VK_NULL_HANDLE, 1, &wanted, nullptr, &made.pipeline.handle));
+  }
+
+  // A binding starts on an aligned byte. The push constant of a buffer says how far in it starts.
+  quantloom_error bind(const quantloom_launch& launch, VkDescriptorPool pool, VkDescriptorSet& set, uint32_t* constants) const {
+    const Pipeline& pipeline = pipelines.at(launch.kernel);
+    const uint64_t alignment = std::max<uint64_t>(limits.minStorageBufferOffsetAlignment, 16);
+    VkDescriptorBufferInfo ranges[MAX_BINDINGS];
+    uint32_t count = 0;
+    for (; count < launch.buffer_count; ++count) {
+      const auto& [start, bytes] = launch.buffers[count];
+      const uint64_t lead = start.offset % alignment;
+      ranges[count] = {start.handle, start.offset - lead, (lead + bytes + 3) / 4 * 4};
+      if (!start.handle) return QUANTLOOM_ERROR_ARGUMENT;
+      if (ranges[count].range > limits.maxStorageBufferRange) return QUANTLOOM_ERROR_TOO_LARGE;
+      *constants++ = uint32_t(lead);
+    }
+    for (const Memory& table : pipeline.tables) ranges[count++] = {table.buffer.handle, 0, VK_WHOLE_SIZE};
+    for (uint32_t i = 0; i < launch.scalar_count; ++i) {
+      if (launch.scalars[i] > UINT32_MAX) return QUANTLOOM_ERROR_TOO_LARGE;
+      *constants++ = uint32_t(launch.scalars[i]);
+    }
+
+    const VkDescriptorSetAllocateInfo wanted = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, pool, 1,
+                                                &pipeline.bindings.handle};
+    QL_TRY(checked(vkAllocateDescriptorSets(given.handle, &wanted, &set)));
+    VkWriteDescriptorSet writes[MAX_BINDINGS];
+    for (uint32_t i = 0; i < count; ++i) {
+      writes[i] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, i, 0, 1, STORAGE, nullptr, &ranges[i], nullptr};
+    }
+    vkUpdateDescriptorSets(given.handle, count, writes, 0, nullptr);
+    return QUANTLOOM_OK;
+  }
+
+  quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const override {
+    if (!stream.commands || !stream.descriptors) return QUANTLOOM_ERROR_ARGUMENT;
+    // All that can fail comes first, so that a failed call records nothing.
+    VkDescriptorSet sets[2];
+    uint32_t constants[2][32];
+    for (uint32_t i = 0; i < plan.count; ++i) QL_TRY(bind(plan.launches[i], stream.descriptors, sets[i], constants[i]));
+    for (uint32_t i = 0; i < plan.count; ++i) {
+      const quantloom_launch& launch = plan.launches[i];
+      const Pipeline& pipeline = pipelines.at(launch.kernel);
+      const VkPipelineLayout layout = pipeline.layout.handle;
+      vkCmdBindPipeline(stream.commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.pipeline.handle);
+      vkCmdBindDescriptorSets(stream.commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &sets[i], 0, nullptr);
+      vkCmdPushConstants(stream.commands, layout, COMPUTE, 0, 4 * (launch.buffer_count + launch.scalar_count), constants[i]);
+      vkCmdDispatch(stream.commands, launch.groups, 1, 1);
+      barrier(stream.commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
+    }
+    return QUANTLOOM_OK;
+  }
+
+  quantloom_error trial(std::vector<uint8_t>& memory, Plan plan) override {
+    Memory arena(given.handle);
+    QL_TRY(allocate(memory.size(), VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, arena));
+    void* mapped;
+    QL_TRY(checked(vkMapMemory(given.handle, arena.memory.handle, 0, VK_WHOLE_SIZE, 0, &mapped)));
+    std::memcpy(mapped, memory.data(), memory.size());
+    for (uint32_t i = 0; i < plan.count; ++i) {
+      for (auto& buffer : plan.launches[i].buffers) buffer.start.handle = arena.buffer.handle;
+    }
+    Owned<VkDescriptorPool, vkDestroyDescriptorPool> pool(given.handle);
+    const VkDescriptorPoolSize size = {STORAGE, 2 * MAX_BINDINGS};
+    const VkDescriptorPoolCreateInfo wanted = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 2, 1, &size};
+    QL_TRY(checked(vkCreateDescriptorPool(given.handle, &wanted, nullptr, &pool.handle)));
+    QL_TRY(run([&](VkCommandBuffer commands) { return enqueue({commands, pool.handle}, plan); }));
+    std::memcpy(memory.data(), mapped, memory.size());
+    return QUANTLOOM_OK;
+  }
+};
+
+}  // namespace
+
+quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device) {
+  if (!given.physical || !given.handle || !given.queue) return QUANTLOOM_ERROR_ARGUMENT;
+  VkPhysicalDeviceProperties properties;
+  vkGetPhysicalDeviceProperties(given.physical, &properties);
+  auto vulkan = std::make_unique<Vulkan>();
+  vulkan->given = given;
+  vulkan->limits = properties.limits;
+  vulkan->processors = given.processors ? given.processors : USUAL_PROCESSORS;
+  device = std::move(vulkan);
+  return QUANTLOOM_OK;
+}
+
+}  // namespace quantloom_launcher
