@@ -1,0 +1,27 @@
+// The little that this engine needs of its GPU.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <vector>
+
+#include "quantloom.h"
+
+using Bytes = std::vector<uint8_t>;
+
+inline void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "error: %s\n", what);
+  std::exit(1);
+}
+
+quantloom_device open_gpu();
+quantloom_buffer upload(const Bytes& bytes);
+Bytes download(quantloom_buffer buffer, size_t size);
+
+// Records launches once, as a CUDA graph or a command buffer, then replays them twice and waits.
+void record_and_replay(const std::function<void(quantloom_stream)>& record);
+
+// The engine's own kernel, which decodes `blocks` blocks of Q4_K with the generated decoder.
+void launch_own_kernel(quantloom_stream stream, quantloom_buffer weights, unsigned blocks, quantloom_buffer output);

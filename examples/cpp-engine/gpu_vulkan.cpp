@@ -1,0 +1,125 @@
+// The engine's Vulkan back end. All its buffers are parts of one, which lasts until the process ends.
+#include <algorithm>
+
+#include "gpu.h"
+
+namespace {
+
+constexpr uint64_t ARENA_BYTES = 16 << 20;
+
+quantloom_device gpu;
+VkBuffer arena;
+uint8_t* mapped;
+uint64_t used;
+
+void check(VkResult result) { require(result == VK_SUCCESS, "a Vulkan call failed"); }
+
+template <class Info>
+Info blank(VkStructureType type) {
+  Info info = {};
+  info.sType = type;
+  return info;
+}
+
+void choose_device() {
+  auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
+  application.apiVersion = VK_API_VERSION_1_1;
+  auto wanted = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
+  wanted.pApplicationInfo = &application;
+  VkInstance instance;
+  check(vkCreateInstance(&wanted, nullptr, &instance));
+  uint32_t count = 1;
+  require(vkEnumeratePhysicalDevices(instance, &count, &gpu.physical) >= 0 && count, "there is no Vulkan device");
+  VkQueueFamilyProperties families[16];
+  vkGetPhysicalDeviceQueueFamilyProperties(gpu.physical, &(count = 16), families);
+  while (gpu.queue_family < count && !(families[gpu.queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT)) ++gpu.queue_family;
+  require(gpu.queue_family < count, "the device has no compute queue");
+}
+
+void create_device() {
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, gpu.queue_family, 1, &priority};
+  auto wanted = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
+  wanted.queueCreateInfoCount = 1;
+  wanted.pQueueCreateInfos = &queue;
+#ifndef QUANTLOOM_TARGET_VULKAN_BASELINE
+  const char* extensions[] = {"VK_KHR_shader_float_controls", "VK_KHR_shader_integer_dot_product"};
+  const VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR, nullptr, VK_TRUE};
+  wanted.pNext = &dot;
+  wanted.enabledExtensionCount = 2;
+  wanted.ppEnabledExtensionNames = extensions;
+#endif
+  check(vkCreateDevice(gpu.physical, &wanted, nullptr, &gpu.handle));
+  vkGetDeviceQueue(gpu.handle, gpu.queue_family, 0, &gpu.queue);
+}
+
+void create_arena() {
+  auto wanted = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
+  wanted.size = ARENA_BYTES;
+  wanted.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
+  check(vkCreateBuffer(gpu.handle, &wanted, nullptr, &arena));
+  VkMemoryRequirements needs;
+  vkGetBufferMemoryRequirements(gpu.handle, arena, &needs);
+  VkPhysicalDeviceMemoryProperties kinds;
+  vkGetPhysicalDeviceMemoryProperties(gpu.physical, &kinds);
+  // Vulkan promises every buffer such a kind.
+  constexpr VkMemoryPropertyFlags MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  uint32_t kind = 0;
+  while (!(needs.memoryTypeBits >> kind & 1) || (kinds.memoryTypes[kind].propertyFlags & MAPPABLE) != MAPPABLE) ++kind;
+  const VkMemoryAllocateInfo allocation = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, kind};
+  VkDeviceMemory memory;
+  check(vkAllocateMemory(gpu.handle, &allocation, nullptr, &memory));
+  check(vkBindBufferMemory(gpu.handle, arena, memory, 0));
+  check(vkMapMemory(gpu.handle, memory, 0, VK_WHOLE_SIZE, 0, reinterpret_cast<void**>(&mapped)));
+}
+
+}  // namespace
+
+quantloom_device open_gpu() {
+  choose_device();
+  create_device();
+  create_arena();
+  return gpu;
+}
+
+quantloom_buffer upload(const Bytes& bytes) {
+  const uint64_t start = used;
+  used += (bytes.size() + 15) / 16 * 16;
+  require(used <= ARENA_BYTES, "the arena is full");
+  std::copy(bytes.begin(), bytes.end(), mapped + start);
+  return {arena, start};
+}
+
+Bytes download(quantloom_buffer buffer, size_t size) { return Bytes(mapped + buffer.offset, mapped + buffer.offset + size); }
+
+void record_and_replay(const std::function<void(quantloom_stream)>& record) {
+  quantloom_stream stream;
+  const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 128};
+  const VkDescriptorPoolCreateInfo sets = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 16, 1, &size};
+  check(vkCreateDescriptorPool(gpu.handle, &sets, nullptr, &stream.descriptors));
+  VkCommandPool pool;
+  const VkCommandPoolCreateInfo family = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0, gpu.queue_family};
+  check(vkCreateCommandPool(gpu.handle, &family, nullptr, &pool));
+  const VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool,
+                                           VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+  check(vkAllocateCommandBuffers(gpu.handle, &one, &stream.commands));
+
+  const auto begin = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+  check(vkBeginCommandBuffer(stream.commands, &begin));
+  record(stream);
+  const VkMemoryBarrier to_host = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
+  vkCmdPipelineBarrier(stream.commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &to_host, 0,
+                       nullptr, 0, nullptr);
+  check(vkEndCommandBuffer(stream.commands));
+
+  auto submission = blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
+  submission.commandBufferCount = 1;
+  submission.pCommandBuffers = &stream.commands;
+  for (int run = 0; run < 2; ++run) {
+    check(vkQueueSubmit(gpu.queue, 1, &submission, VK_NULL_HANDLE));
+    check(vkQueueWaitIdle(gpu.queue));
+  }
+  vkDestroyCommandPool(gpu.handle, pool, nullptr);
+  vkDestroyDescriptorPool(gpu.handle, stream.descriptors, nullptr);
+}
