@@ -2,8 +2,8 @@
 
 use quantloom_dsl::Machine;
 
-use crate::kernels::SPAN;
-use crate::{Error, Routine};
+use crate::kernels::{LANES, SPAN};
+use crate::{Codec, Error, Routine};
 
 /// The winners of `quantloom bench --sweep`.
 const TUNED: &str = include_str!("schedules.csv");
@@ -15,7 +15,7 @@ pub struct Schedule {
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
-    /// Loads in flight: quads for each thread of a gather, tiles for each workgroup of a dot.
+    /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot.
     pub depth: u32,
 }
 
@@ -23,7 +23,7 @@ impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
     pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
         let untuned = match routine {
-            Routine::Gather(_) => Self { threads: 256, resident: 4, depth: 4 },
+            Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1) },
             Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1 },
             Routine::Matvec(..) => Self { threads: 128, resident: 3, depth: 2 },
         };
@@ -36,11 +36,9 @@ impl Schedule {
     /// The schedules that a sweep of `routine` tries.
     pub fn candidates(routine: Routine) -> Vec<Self> {
         let list: &[_] = match routine {
-            Routine::Gather(_) => &[(256, 8, 2), (256, 6, 4), (256, 4, 8), (128, 12, 4)],
+            Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1), (256, 8, 2), (128, 8, 4)],
             Routine::Quantise(_) => &[(32, 16, 1), (128, 8, 1)],
-            Routine::Matvec(..) => {
-                &[(128, 2, 2), (128, 3, 2), (128, 4, 2), (128, 4, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)]
-            }
+            Routine::Matvec(..) => &[(128, 3, 2), (128, 4, 2), (256, 1, 2), (256, 2, 1), (256, 2, 2), (256, 2, 3)],
         };
         list.iter().map(|&(threads, resident, depth)| Self { threads, resident, depth }).collect()
     }
@@ -55,8 +53,8 @@ impl Schedule {
     }
 
     /// The workgroups that suit a gather of `count` rows.
-    pub fn gather_groups(&self, count: usize, width: usize) -> usize {
-        (count * (width / 4)).div_ceil((self.threads * self.depth) as usize)
+    pub fn gather_groups(&self, codec: Codec, count: usize, width: usize) -> usize {
+        (count * (width / codec.weights as usize)).div_ceil(((self.threads / LANES).max(1) * self.depth) as usize)
     }
 
     /// The workgroups that suit quantising `rows` rows.
@@ -65,9 +63,12 @@ impl Schedule {
     }
 
     /// The workgroups that suit a mat-vec: as many as are resident at once, if there is work for them.
+    /// A short launch takes half as many, which leaves room for the next to fetch its first tiles.
     pub fn matvec_groups(&self, processors: u32, jobs: usize, rows: usize, width: usize) -> usize {
-        let tile_rows = (self.threads as usize / width.div_ceil(SPAN as usize)).max(1);
-        jobs * (processors as usize * self.resident as usize / jobs).clamp(1, rows.div_ceil(tile_rows))
+        let tiles = rows.div_ceil((self.threads as usize / width.div_ceil(SPAN as usize)).max(1));
+        let is_short = jobs == 1 && tiles <= 3 * processors as usize;
+        let resident = if is_short { self.resident.div_ceil(2) } else { self.resident };
+        jobs * (processors as usize * resident as usize / jobs).clamp(1, tiles)
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup
@@ -99,7 +100,10 @@ impl std::str::FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-            Ok(&[threads, resident, depth]) => Ok(Self { threads, resident, depth }),
+            Ok(&[threads, resident, depth]) => {
+                let schedule = Self { threads, resident, depth };
+                schedule.validate().map(|()| schedule)
+            }
             _ => Err(Error::InvalidSchedule("it is written threads,resident,depth")),
         }
     }

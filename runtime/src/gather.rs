@@ -92,7 +92,7 @@ impl Device {
 
         let launch = |shard: &crate::weights::Shard| {
             let (first, count) = if id_words == 0 { (shard.first, shard.count) } else { (0, count) };
-            let groups = entry.schedule.gather_groups(count, width).min(self.info().max_groups as usize);
+            let groups = entry.schedule.gather_groups(table.codec, count, width).min(self.info().max_groups as usize);
             let buffers =
                 [&shard.buffer, list, &output.slice(first * row_bytes, count * row_bytes)?, status].map(Into::into);
             let numbers =

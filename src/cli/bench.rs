@@ -4,7 +4,7 @@ use anyhow::ensure;
 use quantloom::runtime::bench::{Bench, Workload};
 use quantloom::runtime::{Device, Evidence};
 use quantloom::{Codec, Routine, Schedule};
-use rayon::prelude::*;
+use quantloom_dsl::{Machine, Unit};
 
 use crate::{CodecArguments, DeviceArguments, print};
 
@@ -50,7 +50,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.csv {
         print("codec,workload,microseconds")?;
     }
-    for codec in arguments.codecs.chosen() {
+    let (codecs, machine) = (arguments.codecs.chosen(), device.info().machine);
+    let routines = Routine::all(&codecs);
+    device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
+    device.prepare(routines.iter().flat_map(|&routine| candidates(arguments, routine, &machine)).map(|(_, unit)| unit));
+    for codec in codecs {
         let mut bench = Bench::new(&device, codec)?;
         bench.fuse_up_to = arguments.fuse_up_to;
         let suitable: Vec<_> = workloads.iter().filter(|(_, workload)| workload.suits(codec)).collect();
@@ -70,6 +74,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `routine` under each schedule to sweep that fits `machine`.
+fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> Vec<(Schedule, Unit)> {
+    let schedules = match &arguments.schedules[..] {
+        _ if arguments.sweep != Some(routine.path().1) => Vec::new(),
+        [] => Schedule::candidates(routine),
+        chosen => chosen.to_vec(),
+    };
+    let fits =
+        |unit: &Unit| unit.kernel.threads <= machine.threads && unit.kernel.shared_layout().1 <= machine.shared_bytes;
+    schedules.into_iter().filter_map(|schedule| Some((schedule, routine.build(&schedule).ok().filter(fits)?))).collect()
+}
+
 /// The winner has the least product of times over the workloads. Each schedule passes the gate first.
 fn sweep(
     arguments: &Arguments,
@@ -83,14 +99,8 @@ fn sweep(
     ensure!(routine.is_some() || codec.partner().is_none(), "{} has no kernel {kernel:?}", codec.name());
     let Some(routine) = routine.filter(|_| !workloads.is_empty()) else { return Ok(()) };
     let machine = device.info().machine;
-    let schedules =
-        if arguments.schedules.is_empty() { Schedule::candidates(routine) } else { arguments.schedules.clone() };
-    let units = schedules.par_iter().map(|schedule| routine.build(schedule)).collect::<Result<Vec<_>, _>>()?;
     let mut results = Vec::new();
-    for (schedule, unit) in schedules.into_iter().zip(units) {
-        if unit.kernel.threads > machine.threads || unit.kernel.shared_layout().1 > machine.shared_bytes {
-            continue;
-        }
+    for (schedule, unit) in candidates(arguments, routine, &machine) {
         device.install(routine, schedule, device.compile(&unit)?)?;
         let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
         eprintln!("{} {schedule} {times:.2?}", routine.name());

@@ -5,6 +5,10 @@ use super::{BAD_ROW, Encoded};
 use crate::Schedule;
 use crate::prelude::*;
 
+/// The threads that share a block. Each takes one quad of every 32 weights, so together they store
+/// whole cache lines, and each finds the block and reads its factors once.
+pub const LANES: u32 = 8;
+
 /// Decodes weights `4·quad` to `4·quad + 3` of the block at `block` into `values`.
 #[dsl]
 pub fn decode(codec: &Codec, block: Bytes, quad: u32, values: Array<f32>) {
@@ -55,23 +59,26 @@ pub fn gather(
     release_next_launch();
     await_previous_launch();
     let thread = thread_index();
-    let row_quads = width / 4;
-    let row_bytes = (width / codec.weights * codec.bytes) as usize;
-    let all_quads = count as usize * row_quads as usize;
-    let batch = (schedule.threads * schedule.depth) as usize;
+    let lane = thread % LANES;
+    let lines = codec.weights / (4 * LANES);
+    let row_blocks = width / codec.weights;
+    let row_bytes = (row_blocks * codec.bytes) as usize;
+    let all_blocks = count as usize * row_blocks as usize;
+    let teams = max(schedule.threads / LANES, 1);
+    let batch = (teams * schedule.depth) as usize;
 
-    // Neighbouring threads take neighbouring quads, so stores coalesce. Each phase runs for all of
-    // a thread's quads, without a branch between them, so that their loads overlap.
-    for first in (group_index() as usize * batch..all_quads).step_by(group_count() as usize * batch) {
-        let first_slot = (first / row_quads as usize) as u32;
-        let start = first as u32 - first_slot * row_quads + thread;
+    // Each phase runs for all of a thread's blocks, without a branch between them, so that their
+    // loads overlap.
+    for first in (group_index() as usize * batch..all_blocks).step_by(group_count() as usize * batch) {
+        let first_slot = (first / row_blocks as usize) as u32;
+        let start = first as u32 - first_slot * row_blocks + thread / LANES;
         let wanted = local::<u32>(schedule.depth);
-        let quads = local::<u32>(schedule.depth);
+        let blocks = local::<u32>(schedule.depth);
         #[unroll]
         for i in 0..schedule.depth {
-            let position = start + i * schedule.threads;
-            wanted[i] = min(first_slot + position / row_quads, count - 1);
-            quads[i] = position % row_quads;
+            let position = start + i * teams;
+            wanted[i] = min(first_slot + position / row_blocks, count - 1);
+            blocks[i] = position % row_blocks;
         }
         if id_words > 0 {
             #[unroll]
@@ -83,43 +90,59 @@ pub fn gather(
             }
         }
 
-        let values = local::<f32>(4 * schedule.depth);
-        #[unroll]
-        for i in 0..schedule.depth {
-            let row = table.at(min(wanted[i], held_rows - 1) as usize * row_bytes);
-            let block = row.at(quads[i] / (codec.weights / 4) * codec.bytes);
-            decode(codec, block, quads[i] % (codec.weights / 4), values.at(4 * i));
-        }
+        // Fewer threads than a team take its lanes in turn.
+        for turn in (0..LANES).step_by(schedule.threads) {
+            let values = local::<f32>(4 * lines * schedule.depth);
+            #[unroll]
+            for i in 0..schedule.depth {
+                let block = table.at(min(wanted[i], held_rows - 1) as usize * row_bytes).at(blocks[i] * codec.bytes);
+                #[unroll]
+                for line in 0..lines {
+                    decode(codec, block, line * LANES + (lane + turn), values.at(4 * (i * lines + line)));
+                }
+            }
 
-        #[unroll]
-        for i in 0..schedule.depth {
-            let quad = first + (i * schedule.threads + thread) as usize;
-            let held = wanted[i] < held_rows;
-            let missing = wanted[i] + first_row >= rows;
-            if quad < all_quads && (held || missing) {
-                if missing {
-                    status[0] = BAD_ROW;
-                    #[unroll]
-                    for j in 0..4 {
-                        values[4 * i + j] = 0.0;
+            #[unroll]
+            for i in 0..schedule.depth {
+                let block = first + (i * teams + thread / LANES) as usize;
+                let quad = block * (lines * LANES) as usize + (lane + turn) as usize;
+                if block < all_blocks {
+                    if wanted[i] < held_rows {
+                        store_quads(codec, output, quad, output_element, values.at(4 * i * lines));
+                    } else if wanted[i] + first_row >= rows {
+                        status[0] = BAD_ROW;
+                        let words = if output_element == F32 { 4 } else { 2 };
+                        for word in 0..lines * words {
+                            output
+                                [(quad + (word / words * LANES) as usize) * words as usize + (word % words) as usize] =
+                                0;
+                        }
                     }
                 }
-                store_quad(output, quad, output_element, values.at(4 * i));
             }
         }
     }
 }
 
+/// Stores one lane's quads of a block, from `quad` on.
 #[dsl]
-fn store_quad(output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
+fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
+    let lines = codec.weights / (4 * LANES);
     if element == F32 {
-        output.at(4 * quad).copy(values.view(), 4);
-    } else {
-        let pairs = local::<u32>(2);
         #[unroll]
-        for i in 0..2 {
-            pairs[i] = narrow(values[2 * i], element) | (narrow(values[2 * i + 1], element) << 16);
+        for line in 0..lines {
+            output.at(4 * quad).at(4 * LANES * line).copy(values.at(4 * line).view(), 4);
         }
-        output.at(2 * quad).copy(pairs, 2);
+    } else {
+        #[unroll]
+        for line in 0..lines {
+            let pairs = local::<u32>(2);
+            #[unroll]
+            for i in 0..2 {
+                let pair = values.at(4 * line + 2 * i);
+                pairs[i] = narrow(pair[0], element) | (narrow(pair[1], element) << 16);
+            }
+            output.at(2 * quad).at(2 * LANES * line).copy(pairs, 2);
+        }
     }
 }

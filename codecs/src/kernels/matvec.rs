@@ -52,24 +52,11 @@ pub fn matvec(
     workgroup(schedule.threads, schedule.resident);
     release_next_launch();
     let codec = &dot.codec;
-    let quantiser = &Quantiser::new(&dot.partner, schedule.threads);
     let thread = thread_index();
-    let tile_words = div_ceil(schedule.threads * codec.span_bytes() + 15, 16) * 4;
-    let tiles = shared::<u32>(schedule.depth * tile_words);
-    let terms = shared::<f32>(schedule.threads * dot.terms + PADDED_ROWS * term_unit(dot));
-    let peaks = shared::<f32>(16 * quantiser.spans);
-    let records = shared::<u32>(RECORD_WORDS * quantiser.spans);
     let codebook = stage_codebook(codec, schedule, thread);
-
-    let spans = div_ceil(width, SPAN);
-    let across = min(spans, schedule.threads);
-    let tile_rows = schedule.threads / across;
-    let passes = div_ceil(spans, across);
-    let parts = if gated != 0 { 2 * passes } else { passes };
     let row_bytes = width / codec.weights * codec.bytes;
-    let size = held_experts as usize * rows as usize * row_bytes as usize;
-    let my_row = thread / across;
-    let my_span = thread % across;
+    let matrix_bytes = rows as usize * row_bytes as usize;
+    let size = held_experts as usize * matrix_bytes;
 
     // The workgroups form a team for each job, and each member takes an even share of its rows.
     let team = max(group_count() / jobs, 1);
@@ -77,92 +64,155 @@ pub fn matvec(
     for seat in (group_index()..jobs * team).step_by(group_count()) {
         let job = seat / team;
         let first_row = min(seat % team * share, rows);
-        let end_row = min(first_row + share, rows);
-        let results = job as usize * output_stride;
-        let input_row = input.at((job / jobs_per_input) as usize * input_stride);
+        let count = min(share, rows - first_row);
+        let first_result = job as usize * output_stride + first_row as usize;
         let expert = choose_expert(expert_ids, job, experts);
         if expert >= max(experts, 1) {
             status[0] = BAD_EXPERT;
-            for row in (first_row + thread..end_row).step_by(schedule.threads) {
-                store_element(output, results + row as usize, output_element, 0.0);
+            for row in (thread..count).step_by(schedule.threads) {
+                store_element(output, first_result + row as usize, output_element, 0.0);
             }
-        } else if expert - first_expert < held_experts {
-            let matrix = (expert - first_expert) as usize * rows as usize * row_bytes as usize;
-            let a = empty_activations(dot);
-            let totals = local::<f32>(dot.lanes);
-            let mut gate = 0.0;
-            let mut row = first_row;
-            let mut part = 0;
-            let mut row_ahead = first_row;
-            let mut part_ahead = 0;
-
-            // A step uses one tile and asks for the tile `depth` steps on. The first only ask.
-            for step in 0..div_ceil(end_row - first_row, tile_rows) * parts + schedule.depth {
-                let tile = tiles.at(step % schedule.depth * tile_words);
-                let is_up = part >= passes;
-                let first_span = if is_up { part - passes } else { part } * across;
-                let spans_here = min(across, spans - first_span);
-                if step >= schedule.depth {
-                    if step == schedule.depth || passes > 1 {
-                        await_previous_launch();
-                        let source = Source { row: input_row, element: input_element, width };
-                        let wanted = Spans { first: first_span, count: spans_here, mine: my_span };
-                        load_activations(dot, quantiser, thread, source, wanted, peaks, records, a);
-                    }
-                    await_copies(schedule.depth - 1);
-                    barrier();
-                    if my_row < min(tile_rows, end_row - row) && my_span < spans_here {
-                        let start =
-                            matrix + row as usize * row_bytes as usize + (first_span * codec.span_bytes()) as usize;
-                        let skew = if is_up { up.at(start).skew() } else { weights.at(start).skew() };
-                        let bytes = tile.bytes().at(skew + my_row * row_bytes + my_span * codec.span_bytes());
-                        let span = local::<u32>(div_ceil(codec.span_bytes(), 4));
-                        span.fetch(bytes, codec.span_bytes());
-                        let mine = local::<f32>(dot.terms);
-                        let present = width - (first_span + my_span) * SPAN;
-                        span_terms(dot, Encoded::new(span.bytes(), codebook), present, a, mine);
-                        copy_terms(dot, row_terms(dot, terms, my_row, across).at(my_span * dot.terms), mine);
-                    }
-                    barrier();
-                }
-
-                if row_ahead < end_row {
-                    let span_ahead = if part_ahead >= passes { part_ahead - passes } else { part_ahead } * across;
-                    let start =
-                        matrix + row_ahead as usize * row_bytes as usize + (span_ahead * codec.span_bytes()) as usize;
-                    let length = (min(tile_rows, end_row - row_ahead) - 1) * row_bytes + across * codec.span_bytes();
-                    if part_ahead >= passes {
-                        stage_tile(schedule, tile, up, size, start, length, thread);
-                    } else {
-                        stage_tile(schedule, tile, weights, size, start, length, thread);
-                    }
-                    part_ahead = if part_ahead + 1 == parts { 0 } else { part_ahead + 1 };
-                    row_ahead += if part_ahead == 0 { tile_rows } else { 0 };
-                }
-                commit_copies();
-
-                if step >= schedule.depth {
-                    if thread < min(tile_rows, end_row - row) {
-                        add_terms(dot, row_terms(dot, terms, thread, across), spans_here, first_span == 0, totals);
-                        if first_span + across >= spans {
-                            let product = finish_lanes(dot, totals);
-                            if part + 1 == parts {
-                                let result = if is_up { swiglu(gate, product, limit) } else { product };
-                                store_element(output, results + (row + thread) as usize, output_element, result);
-                            }
-                            gate = product;
-                        }
-                    }
-                    part = if part + 1 == parts { 0 } else { part + 1 };
-                    row += if part == 0 { tile_rows } else { 0 };
-                }
-            }
+        } else if expert - first_expert < held_experts && count > 0 {
+            let start = (expert - first_expert) as usize * matrix_bytes + first_row as usize * row_bytes as usize;
+            let row = input.at((job / jobs_per_input) as usize * input_stride);
+            stream_rows(
+                dot,
+                schedule,
+                thread,
+                Rows { weights, up, size, start, count, row_bytes, codebook },
+                Source { row, element: input_element, width },
+                Results { output, first: first_result, element: output_element, gated: gated != 0, limit },
+            );
         }
     }
     // No workgroup may end with a copy in flight, or before the launch that it follows.
     commit_copies();
     await_copies(0);
     await_previous_launch();
+}
+
+/// `count` rows from byte `start` of two buffers of `size` bytes.
+#[dsl]
+struct Rows {
+    weights: Bytes,
+    up: Bytes,
+    size: usize,
+    start: usize,
+    count: u32,
+    row_bytes: u32,
+    codebook: Option<Array<u32>>,
+}
+
+/// Where the results of those rows go.
+#[dsl]
+struct Results {
+    output: Array<u32>,
+    first: usize,
+    element: u32,
+    gated: bool,
+    limit: f32,
+}
+
+/// The pipeline. A tile of rows has a part for each pass, and then as many for SwiGLU's `up`.
+/// One step adds the terms of the last part, makes those of this one, and asks for a later one.
+#[dsl(inline)]
+fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: Source, results: Results) {
+    let quantiser = &Quantiser::new(&dot.partner, schedule.threads);
+    let span_bytes = dot.codec.span_bytes();
+    let tile_words = div_ceil(schedule.threads * span_bytes + 15, 16) * 4;
+    let term_words = schedule.threads * dot.terms + PADDED_ROWS * term_unit(dot);
+    let tiles = shared::<u32>(schedule.depth * tile_words);
+    let terms = shared::<f32>(2 * term_words);
+    let peaks = shared::<f32>(16 * quantiser.spans);
+    let records = shared::<u32>(RECORD_WORDS * quantiser.spans);
+
+    let spans = div_ceil(source.width, SPAN);
+    let across = min(spans, schedule.threads);
+    let tile_rows = schedule.threads / across;
+    let passes = div_ceil(spans, across);
+    let parts = if results.gated { 2 * passes } else { passes };
+    let steps = div_ceil(rows.count, tile_rows) * parts;
+    let my_row = thread / across;
+    let my_span = thread % across;
+    let my_offset = my_row * rows.row_bytes + my_span * span_bytes;
+
+    let a = empty_activations(dot);
+    let totals = local::<f32>(dot.lanes);
+    let mut gate = 0.0;
+    let mut row_ahead = 0;
+    let mut part_ahead = 0;
+    let mut row = 0;
+    let mut part = 0;
+    let mut row_behind = 0;
+    let mut part_behind = 0;
+    // The first `depth` steps only ask, and the last only adds.
+    for step in 0..schedule.depth + steps + 1 {
+        let tile = tiles.at(step % schedule.depth * tile_words);
+        if step >= schedule.depth {
+            let first_span = pass_of(part, passes) * across;
+            let spans_here = min(across, spans - first_span);
+            if step == schedule.depth || (passes > 1 && row < rows.count) {
+                await_previous_launch();
+                let wanted = Spans { first: first_span, count: spans_here, mine: my_span };
+                load_activations(dot, quantiser, thread, source, wanted, peaks, records, a);
+            }
+            await_copies(schedule.depth - 1);
+            barrier();
+
+            // This sum is serial, and the other threads' terms hide its latency.
+            if step > schedule.depth && thread < tile_rows && row_behind + thread < rows.count {
+                let done = pass_of(part_behind, passes) * across;
+                let mine = row_terms(dot, terms.at((step + 1) % 2 * term_words), thread, across);
+                add_terms(dot, mine, min(across, spans - done), done == 0, totals);
+                if done + across >= spans {
+                    let product = finish_lanes(dot, totals);
+                    if part_behind + 1 == parts {
+                        let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
+                        let index = results.first + (row_behind + thread) as usize;
+                        store_element(results.output, index, results.element, result);
+                    }
+                    gate = product;
+                }
+            }
+
+            if my_row < tile_rows && row + my_row < rows.count && my_span < spans_here {
+                // Only the low bits of this matter, so it may wrap.
+                let start = rows.start + (row * rows.row_bytes + first_span * span_bytes) as usize;
+                let skew = if part >= passes { rows.up.at(start).skew() } else { rows.weights.at(start).skew() };
+                let span = local::<u32>(div_ceil(span_bytes, 4));
+                span.fetch(tile.bytes().at(skew + my_offset), span_bytes);
+                let mine = local::<f32>(dot.terms);
+                let present = source.width - (first_span + my_span) * SPAN;
+                span_terms(dot, Encoded::new(span.bytes(), rows.codebook), present, a, mine);
+                let place = row_terms(dot, terms.at(step % 2 * term_words), my_row, across);
+                copy_terms(dot, place.at(my_span * dot.terms), mine);
+            }
+            row_behind = row;
+            part_behind = part;
+            part = if part + 1 == parts { 0 } else { part + 1 };
+            row += if part == 0 { tile_rows } else { 0 };
+            barrier();
+        }
+
+        if row_ahead < rows.count {
+            let skipped = pass_of(part_ahead, passes) * across * span_bytes;
+            let start = rows.start + row_ahead as usize * rows.row_bytes as usize + skipped as usize;
+            let length = (min(tile_rows, rows.count - row_ahead) - 1) * rows.row_bytes + across * span_bytes;
+            if part_ahead >= passes {
+                stage_tile(schedule, tile, rows.up, rows.size, start, length, thread);
+            } else {
+                stage_tile(schedule, tile, rows.weights, rows.size, start, length, thread);
+            }
+            part_ahead = if part_ahead + 1 == parts { 0 } else { part_ahead + 1 };
+            row_ahead += if part_ahead == 0 { tile_rows } else { 0 };
+        }
+        commit_copies();
+    }
+}
+
+#[dsl]
+fn pass_of(part: u32, passes: u32) -> u32 {
+    if part >= passes { part - passes } else { part }
 }
 
 /// A job's expert. Ids come from the previous launch, so only a dense product can start before it ends.

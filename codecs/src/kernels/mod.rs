@@ -11,7 +11,7 @@ mod swiglu;
 
 pub(crate) use dot::Dot;
 pub use element::{BF16, F16, F32, QUANTISED};
-pub(crate) use gather::gather;
+pub(crate) use gather::{LANES, gather};
 pub use gather::{decode, decoder};
 pub(crate) use matvec::matvec;
 pub(crate) use quantise::quantise;

@@ -8,7 +8,9 @@ use super::Loads;
 use crate::target::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
-const BATCH: u32 = 5;
+const BATCH: u32 = 10;
+/// Deferred copies that share one bounds test and one address.
+const RUN: u32 = 3;
 
 pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewrite {
     match *statement {
@@ -55,23 +57,9 @@ fn stage(native: &Native, loads: &Loads, to: Array<u32>, range: Range, member: u
     if loads.are_widened() && first < range.size && (4 * words) as usize <= range.size - first {
         let source = aligned(range.from.at(first));
         if native.deferred_copies {
-            for word in (4 * member..words).step_by(4 * team) {
-                to.at(word).copy_deferred(source.at(word));
-            }
+            copy_in_runs(to, source, 4 * member, words, 4 * team);
         } else {
-            for word in (4 * member..words).step_by(4 * BATCH * team) {
-                let pieces = local::<u32>(4 * BATCH);
-                #[unroll]
-                for i in 0..BATCH {
-                    pieces.at(4 * i).copy(source.at(min(word + 4 * i * team, words - 4)), 4);
-                }
-                #[unroll]
-                for i in 0..BATCH {
-                    if word + 4 * i * team < words {
-                        to.at(word + 4 * i * team).copy(pieces.at(4 * i), 4);
-                    }
-                }
-            }
+            copy_in_batches(to, source, 4 * member, words, 4 * team);
         }
     } else {
         for word in (4 * member..words).step_by(4 * team) {
@@ -85,6 +73,46 @@ fn stage(native: &Native, loads: &Loads, to: Array<u32>, range: Range, member: u
                     piece[i] = bounded_word(range.from, range.size, at + (4 * i) as usize);
                 }
                 to.at(word).copy(piece, 4);
+            }
+        }
+    }
+}
+
+/// Starts copies of the pieces at word `first`, `first + stride` and so on below `words`.
+#[dsl]
+fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
+    let in_runs = words / (RUN * stride) * (RUN * stride);
+    for word in (0..in_runs).step_by(RUN * stride) {
+        let (target, source) = (to.at(word + first), from.at(word + first));
+        #[unroll]
+        for i in 0..RUN {
+            target.at(i * stride).copy_deferred(source.at(i * stride));
+        }
+    }
+    #[unroll]
+    for i in 0..RUN {
+        let word = in_runs + i * stride + first;
+        if word < words {
+            to.at(word).copy_deferred(from.at(word));
+        }
+    }
+}
+
+/// Copies the same pieces through registers.
+#[dsl]
+fn copy_in_batches(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
+    for word in (first..words).step_by(BATCH * stride) {
+        let pieces = local::<u32>(4 * BATCH);
+        #[unroll]
+        for i in 0..BATCH {
+            if word + i * stride < words {
+                pieces.at(4 * i).copy(from.at(word + i * stride), 4);
+            }
+        }
+        #[unroll]
+        for i in 0..BATCH {
+            if word + i * stride < words {
+                to.at(word + i * stride).copy(pieces.at(4 * i), 4);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Writes one function's blocks.
 
 use quantloom_dsl::ir::{
-    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
+    Access, Block, Function, FunctionId, MemoryId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
 };
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
@@ -13,7 +13,9 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     let function = &kernel.functions[id.0];
     let is_entry = id == kernel.entry;
     let parameters = if is_entry { &[][..] } else { &function.parameters };
-    let types: Vec<_> = parameters.iter().map(|parameter| module.ty(function.values[parameter.0].ty)).collect();
+    let mut types: Vec<_> = parameters.iter().map(|parameter| module.ty(function.values[parameter.0].ty)).collect();
+    let locals = local_parameters(module, function);
+    types.extend(locals.iter().map(|&(_, pointer)| pointer));
     let result = function.result_type().map(|ty| module.ty(ty)).unwrap_or_else(|| module.builder.type_void());
     let signature = module.builder.type_function(result, types.iter().copied());
     let control = if is_entry { FunctionControl::NONE } else { FunctionControl::INLINE };
@@ -21,15 +23,25 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     module.builder.name(word, function.name);
 
     let mut arguments = types.into_iter().map(|ty| module.builder.function_parameter(ty)).collect::<Built<Vec<_>>>()?;
+    for (&(memory, _), variable) in locals.iter().zip(arguments.split_off(parameters.len())) {
+        module.bind_local(memory, variable);
+    }
     let label = module.builder.begin_block(None)?;
     let mut writer = Writer { module, function, values: vec![0; function.values.len()], label };
     // Variables come first in a function's first block.
-    function.body.walk(&mut |statement| {
-        if let StatementKind::Declare(variable, _) = statement.kind {
+    function.body.walk(&mut |statement| match statement.kind {
+        StatementKind::Declare(variable, _) => {
             let ty = writer.ty(variable);
             let pointer = writer.module.builder.type_pointer(None, StorageClass::Function, ty);
             writer.values[variable.0] = writer.module.builder.variable(pointer, None, StorageClass::Function, None);
         }
+        StatementKind::Let(_, Op::Address(memory)) => {
+            if let Some(pointer) = writer.module.local_pointer(memory) {
+                let variable = writer.module.builder.variable(pointer, None, StorageClass::Function, None);
+                writer.module.bind_local(memory, variable);
+            }
+        }
+        _ => {}
     });
     if is_entry {
         arguments = writer.module.push_constants()?;
@@ -43,6 +55,20 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     }
     module.builder.end_function()?;
     Ok(word)
+}
+
+/// The local memories that a function's parameters point into, with their pointer types. They
+/// follow its own parameters.
+fn local_parameters(module: &mut Module, function: &Function) -> Vec<(MemoryId, Word)> {
+    let mut locals = Vec::new();
+    for parameter in &function.parameters {
+        if let Type::Pointer(memory) = function.values[parameter.0].ty
+            && locals.iter().all(|&(known, _)| known != memory)
+        {
+            locals.extend(module.local_pointer(memory).map(|pointer| (memory, pointer)));
+        }
+    }
+    locals
 }
 
 struct Writer<'a, 'kernel> {
@@ -124,7 +150,11 @@ impl Writer<'_, '_> {
             StatementKind::Signal(_) => {}
             StatementKind::Call { result, function, ref arguments } => {
                 let ty = result.map(|result| self.ty(result)).unwrap_or_else(|| self.module.builder.type_void());
-                let arguments: Vec<_> = arguments.iter().map(|&argument| self.get(argument)).collect();
+                let mut arguments: Vec<_> = arguments.iter().map(|&argument| self.get(argument)).collect();
+                let callee = &self.module.kernel.functions[function.0];
+                for (memory, _) in local_parameters(self.module, callee) {
+                    arguments.push(self.module.view(memory, false));
+                }
                 let call = self.module.builder.function_call(ty, None, self.module.functions[&function], arguments)?;
                 if let Some(result) = result {
                     self.values[result.0] = call;

@@ -51,7 +51,7 @@ impl Module<'_> {
     fn class(&self, memory: MemoryId) -> StorageClass {
         match self.kernel.memories[memory.0].space {
             Space::Shared(_) => StorageClass::Workgroup,
-            Space::Local(_) => StorageClass::Private,
+            Space::Local(_) => StorageClass::Function,
             _ => StorageClass::StorageBuffer,
         }
     }
@@ -78,12 +78,28 @@ impl Module<'_> {
         *self.views.blocks[usize::from(pieces)].insert(block)
     }
 
-    fn view(&mut self, id: MemoryId, pieces: bool) -> Word {
+    /// The type of a pointer to a local memory. None for other memories, which are global.
+    ///
+    /// Local memory is a variable of the function that declares it, passed to those that use it.
+    /// NVIDIA's driver keeps such an array in registers, but not one in the `Private` class.
+    pub(super) fn local_pointer(&mut self, memory: MemoryId) -> Option<Word> {
+        let Space::Local(words) = self.kernel.memories[memory.0].space else { return None };
+        let length = self.number(words);
+        let array = self.builder.type_array(self.uint, length);
+        Some(self.builder.type_pointer(None, StorageClass::Function, array))
+    }
+
+    /// Says how the function being written reaches a local memory.
+    pub(super) fn bind_local(&mut self, memory: MemoryId, variable: Word) {
+        self.views.variables.insert((memory, false), variable);
+    }
+
+    pub(super) fn view(&mut self, id: MemoryId, pieces: bool) -> Word {
         if let Some(&variable) = self.views.variables.get(&(id, pieces)) {
             return variable;
         }
         let memory = &self.kernel.memories[id.0];
-        let ty = if let Space::Shared(words) | Space::Local(words) = memory.space {
+        let ty = if let Space::Shared(words) = memory.space {
             let (element, length) = (self.element(pieces), self.number(if pieces { words.div_ceil(4) } else { words }));
             self.builder.type_array(element, length)
         } else {

@@ -134,7 +134,7 @@ pub struct Stage {
     pub length: Operand,
     /// How many bytes `from` has, a `Size`.
     pub size: Operand,
-    /// This thread moves pieces `member`, `member + team` and so on.
+    /// This thread's place in the team, below `team`. It moves pieces `member`, `member + team` and so on.
     pub member: Operand,
     /// The number of threads that share the work.
     pub team: Operand,
