@@ -12,7 +12,7 @@
 #define QL_ROUNDS_EXACTLY
 #define QL_SPACES(each) each()
 
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
 #define QL_PTX(fallback, ...) asm(__VA_ARGS__)
 #else
 #define QL_PTX(fallback, ...) { _Pragma("float_control(precise, on)") _Pragma("clang fp contract(off)") fallback; }
