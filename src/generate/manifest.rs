@@ -131,7 +131,7 @@ impl Kernel {
 fn grain(routine: Routine, schedule: &Schedule) -> Option<usize> {
     const WIDTH: usize = 1 << 31;
     let groups = match routine {
-        Routine::Gather(_) => schedule.gather_groups(1, WIDTH),
+        Routine::Gather(codec) => schedule.gather_groups(codec, 1, WIDTH),
         Routine::Quantise(_) => schedule.quantise_groups(1, WIDTH),
         _ => return None,
     };
