@@ -1,0 +1,116 @@
+//! What must not change a result: the route, the batch, the schedule, the passes and the loads.
+
+use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
+use quantloom::{Codec, Loads, Order, Routine, Schedule, Target};
+
+use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
+use crate::{interpreter, multiply};
+
+/// One format for each partner, one with a codebook, and one whose blocks are misaligned.
+const VARIED: [&str; 5] = ["IQ4_NL", "Q5_1", "Q4_K", "IQ1_S", "Q6_K"];
+
+/// Seeded weights and activations, with what ggml makes of them.
+struct Case {
+    codec: Codec,
+    shape: Shape,
+    blocks: Vec<u8>,
+    x: Vec<f32>,
+}
+
+impl Case {
+    fn new(codec: Codec, rows: usize, spans: usize, tokens: usize) -> Self {
+        let (device, block) = (interpreter(), codec.block_weights() as usize);
+        let (mut samples, width) = (Samples::new(&device, 9), spans * 256 + block);
+        let blocks = samples.tame_blocks(codec, rows * width / block).unwrap();
+        Self { codec, shape: Shape::matrix(rows, width), blocks, x: samples.activations(tokens * width) }
+    }
+
+    fn upload(&self, device: &Device) -> Weights {
+        device.upload(self.codec, self.shape, &self.blocks).unwrap()
+    }
+
+    fn product(&self, order: Order) -> Vec<f32> {
+        answer_key::product(self.codec, order, &self.blocks, &self.x, self.shape.width)
+    }
+
+    #[track_caller]
+    fn check(&self, device: &Device, variant: impl std::fmt::Debug) {
+        let (weights, case) = (self.upload(device), format!("{:?} with {variant:?}", self.codec));
+        let decoded = device.dequantise(&weights, Element::F32).unwrap();
+        assert_bits(&decoded, &answer_key::dequantise(self.codec, &self.blocks), Element::F32, &case);
+        if self.codec.partner().is_some() {
+            let want = self.product(Order::Serial);
+            for fuse_up_to in [Some(0), Some(usize::MAX)] {
+                let got = multiply(device, &Matmul { fuse_up_to, ..Matmul::new(&weights) }, &self.x, Element::F32);
+                assert_bits(&got.result, &want, Element::F32, &case);
+            }
+        }
+    }
+}
+
+#[test]
+fn both_routes_give_the_same_bits_and_say_which_ran() {
+    let device = interpreter();
+    for codec in formats_with_a_dot() {
+        let case = Case::new(codec, 5, 2, 1);
+        let (weights, want, count) = (case.upload(&device), case.product(Order::Serial), case.x.len());
+        for (crossover, route) in [(count, Route::Fused), (count - 1, Route::Separate)] {
+            let matmul = Matmul { fuse_up_to: Some(crossover), ..Matmul::new(&weights) };
+            let got = multiply(&device, &matmul, &case.x, Element::F32);
+            assert_eq!(got.route, route, "{codec:?} with the crossover at {crossover}");
+            assert_bits(&got.result, &want, Element::F32, format_args!("{codec:?} by the route {route:?}"));
+        }
+    }
+}
+
+#[test]
+fn a_token_has_the_same_result_in_any_batch() {
+    let device = interpreter();
+    let few = VARIED.map(|name| (codec(name), [1, 7, 64, 513].as_slice()));
+    for (codec, batches) in few.into_iter().chain(formats_with_a_dot().map(|codec| (codec, [7, 64].as_slice()))) {
+        let case = Case::new(codec, 3, 1, batches[batches.len() - 1]);
+        let weights = case.upload(&device);
+        for order in [Order::Serial, Order::Ggml] {
+            let want = case.product(order);
+            for &tokens in batches {
+                let x = &case.x[..tokens * case.shape.width];
+                let got = multiply(&device, &Matmul { order, ..Matmul::new(&weights) }, x, Element::F32).result;
+                assert_bits(&got, &want[..3 * tokens], Element::F32, format_args!("{codec:?}, {order:?}, {tokens}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn no_schedule_changes_a_result() {
+    for codec in VARIED.map(codec) {
+        let case = Case::new(codec, 37, 4, 2);
+        for (threads, depth) in [(1, 1), (2, 3), (32, 1), (256, 2)] {
+            let device = interpreter();
+            let gather = Routine::Gather(codec);
+            for routine in [gather, Routine::Quantise(codec.partner().unwrap()), Routine::matvec(codec, Order::Serial)]
+            {
+                let schedule = Schedule { threads, depth, ..routine.build_for(&device.info().machine).unwrap().1 };
+                let program = device.compile(&routine.build(&schedule).unwrap()).unwrap();
+                device.install(routine, schedule, program).unwrap();
+            }
+            case.check(&device, (threads, depth));
+        }
+    }
+}
+
+#[test]
+fn bytewise_loads_change_no_result() {
+    let device = Device::interpret(Target::Cuda, Options { loads: Loads::Bytewise, ..Options::default() });
+    for codec in VARIED.map(codec) {
+        Case::new(codec, 5, 2, 2).check(&device, Loads::Bytewise);
+    }
+}
+
+#[test]
+fn no_format_is_changed_by_the_portable_lowerings() {
+    let device = Device::interpret(Target::VulkanBaseline, Options::default());
+    for codec in every_format() {
+        Case::new(codec, 5, 2, 2).check(&device, Target::VulkanBaseline);
+    }
+}
