@@ -1,0 +1,120 @@
+//! Bad input to the command: an error that names the cause, and nothing of the user's lost.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use quantloom::gguf::Writer;
+use quantloom::npy;
+use quantloom::runtime::{Element, Samples};
+use tempfile::TempDir;
+
+use crate::answer_key::{self, assert_bits, codec};
+use crate::common;
+
+/// A folder with `model.gguf`, and rows of 32 and 48 activations.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let model = Writer::new()
+            .tensor("token_embd.weight", 2, &[4, 32], &[0x11; 4 * 18])
+            .tensor("experts", 2, &[2, 4, 32], &[0x11; 8 * 18])
+            .tensor("norm", 0, &[32], &[0; 128])
+            .tensor("activations", 15, &[1, 256], &[0; 292]);
+        model.write(folder.path("model.gguf")).unwrap();
+        for width in [32, 48, 256] {
+            npy::write(folder.path(&format!("x{width}.npy")), &[1, width], npy::Element::F32, &vec![0; 4 * width])
+                .unwrap();
+        }
+        folder
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn run(&self, line: &str) -> Output {
+        Command::new(env!("CARGO_BIN_EXE_quantloom")).args(line.split(' ')).current_dir(&self.0).output().unwrap()
+    }
+
+    fn contents(&self) -> std::collections::BTreeMap<std::path::PathBuf, Vec<u8>> {
+        let paths = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    }
+
+    /// Asserts that `line` exits with `code`, says `cause`, and leaves every file as it was.
+    #[track_caller]
+    fn assert_refuses(&self, line: &str, code: i32, cause: &str) {
+        let before = self.contents();
+        let output = self.run(line);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(code), "`{line}` said: {message}");
+        assert!(message.contains(cause), "`{line}` should mention {cause:?}, and said: {message}");
+        assert!(self.contents() == before, "`{line}` changed the folder");
+    }
+}
+
+#[test]
+fn an_error_names_its_cause_and_changes_no_file() {
+    let folder = Folder::new();
+    let whole = fs::read(folder.path("model.gguf")).unwrap();
+    fs::write(folder.path("cut.gguf"), &whole[..whole.len() - 1]).unwrap();
+    fs::write(folder.path("pointer.gguf"), "version https://git-lfs.github.com/spec/v1\nsize 1\n").unwrap();
+    fs::write(folder.path("old.npy"), "an earlier result").unwrap();
+    let cases = [
+        ("gather absent.gguf token_embd.weight --ids 0", 1, "absent.gguf"),
+        ("gather cut.gguf activations --ids 0", 1, "truncated"),
+        ("gather pointer.gguf token_embd.weight --ids 0", 1, "LFS"),
+        ("gather model.gguf token_embed.weight --ids 0", 1, "token_embd.weight"),
+        ("gather model.gguf norm --ids 0", 1, "not a quantised format"),
+        ("gather model.gguf token_embd.weight --ids 1,4", 1, "id 4 is out of range"),
+        ("gather model.gguf token_embd.weight --ids -1", 1, "id -1 is out of range"),
+        ("matmul model.gguf token_embd.weight --input x48.npy", 1, "48"),
+        ("matmul model.gguf token_embd.weight --input absent.npy", 1, "absent.npy"),
+        ("matmul model.gguf activations --input x256.npy", 1, "no dot product"),
+        ("matmul model.gguf experts --input x32.npy", 1, "--experts"),
+        ("matmul model.gguf experts --input x32.npy --experts 0,2", 1, "expert id 2 is out of range"),
+        ("matmul model.gguf token_embd.weight --input x32.npy --up experts", 1, "one shape"),
+        ("matmul model.gguf token_embd.weight", 2, "--input"),
+        ("gather model.gguf token_embd.weight --ids 0 --dtype f64", 2, "f64"),
+        ("gather model.gguf token_embd.weight --ids 0 --device abacus", 2, "abacus"),
+    ];
+    for (line, code, cause) in cases {
+        for out in ["new.npy", "old.npy"] {
+            folder.assert_refuses(&format!("{line} --out {out}"), code, cause);
+        }
+    }
+    folder.assert_refuses("gather model.gguf token_embd.weight --out model.gguf", 1, "overwrite a model");
+    folder.assert_refuses("gather model.gguf token_embd.weight --out absent/new.npy", 1, "absent/new.npy");
+}
+
+#[test]
+fn the_reader_neither_divides_by_zero_nor_wraps() {
+    let folder = Folder::new();
+    Writer::new().alignment(0).tensor("t", 2, &[1, 32], &[0; 18]).write(folder.path("zero.gguf")).unwrap();
+    folder.assert_refuses("gather zero.gguf t --ids 0 --out out.npy", 1, "alignment");
+
+    // Four f32 tensors of 2^62 bytes each, whose sizes add up to zero in 64 bits.
+    let huge = |writer: Writer, name| writer.sparse_tensor(name, 0, &[1 << 30, 1 << 30], 1 << 62, &[]);
+    let header = ["a", "b", "c", "d"].into_iter().fold(Writer::new(), huge).tensor("t", 2, &[1, 32], &[0; 18]).header();
+    fs::write(folder.path("wraps.gguf"), [header, vec![0; 64]].concat()).unwrap();
+    folder.assert_refuses("gather wraps.gguf t --ids 0 --out out.npy", 1, "wraps.gguf");
+}
+
+#[test]
+fn a_few_rows_are_gathered_from_a_27_gib_file() {
+    let (folder, codec, rows, size) = (Folder::new(), codec("IQ4_NL"), 320_000_000, 90);
+    let ids: [u64; 5] = [rows - 1, 0, (1 << 32) / size, (1 << 32) / size + 1, (5 << 32) / size];
+    let blocks = Samples::new(&common::open(<_>::default()).unwrap(), 12).tame_blocks(codec, 5 * ids.len()).unwrap();
+    let pieces: Vec<_> = ids.iter().map(|id| id * size).zip(blocks.chunks(size as usize)).collect();
+    let model = Writer::new().sparse_tensor("table", codec.gguf_type(), &[rows, 160], rows * size, &pieces);
+    model.write(folder.path("large.gguf")).unwrap();
+
+    let list = ids.map(|id| id.to_string()).join(",");
+    let output = folder.run(&format!("gather large.gguf table --ids {list} --out rows.npy"));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let got = npy::read_floats(folder.path("rows.npy")).unwrap();
+    assert_eq!(got.shape, [5, 160]);
+    assert_bits(&got.bytes, &answer_key::dequantise(codec, &blocks), Element::F32, "the rows");
+}
