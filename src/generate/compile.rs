@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use quantloom_codegen::{Program, compile};
+use quantloom_codegen::{File, Program, compile};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
 use rayon::prelude::*;
 
+use super::listing::condense;
 use super::symbols::{Symbols, is_plain};
 use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
 use crate::{Codec, Operation, Routine, Schedule, Target, kernels};
@@ -180,6 +181,10 @@ impl Folder {
         for kernel in &self.kernels {
             // The baseline differs from `vulkan` only in how it lowers, so one listing serves review.
             let listing = (self.target == Target::Vulkan).then(|| kernel.program.listing()).flatten();
+            let listing = listing.map(|File { path, contents }| File {
+                path,
+                contents: condense(&String::from_utf8_lossy(&contents)).into_bytes(),
+            });
             for file in kernel.program.files.iter().cloned().chain(listing) {
                 tree.add(&format!("{}/{}", self.target, file.path), file.contents)?;
             }

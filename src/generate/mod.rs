@@ -3,6 +3,7 @@
 mod compile;
 mod error;
 mod interface;
+mod listing;
 mod manifest;
 mod review;
 mod symbols;
