@@ -16,3 +16,12 @@ pub use quantloom_files::{gguf, npy};
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;
 pub use quantloom_runtime::Operation;
+
+/// The samples in the manual are tests.
+#[cfg(all(doctest, feature = "runtime"))]
+mod manual {
+    #[doc = include_str!("../docs/dsl.md")]
+    struct Dsl;
+    #[doc = include_str!("../docs/integration.md")]
+    struct Integration;
+}

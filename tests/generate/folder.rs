@@ -1,0 +1,80 @@
+//! Writing harms nothing else in the folder.
+
+use std::fs;
+use std::time::SystemTime;
+
+use quantloom::{Error, Tree};
+use tempfile::tempdir;
+
+use crate::{gathers, snapshot};
+
+fn tree(formats: &[&str]) -> Tree {
+    gathers(formats).generate().unwrap()
+}
+
+#[test]
+fn only_generated_files_are_removed() {
+    let out = tempdir().unwrap();
+    tree(&["Q4_0", "Q5_0", "Q8_0"]).write(&out).unwrap();
+    fs::write(out.path().join("cuda/q5_0/mine.cu"), "mine").unwrap();
+    tree(&["Q4_0"]).write(&out).unwrap();
+
+    let fresh = tempdir().unwrap();
+    tree(&["Q4_0"]).write(&fresh).unwrap();
+    let mut wanted = snapshot(fresh.path());
+    wanted.extend([("cuda/q5_0".into(), None), ("cuda/q5_0/mine.cu".into(), Some(b"mine".into()))]);
+    assert_eq!(snapshot(out.path()), wanted);
+}
+
+#[test]
+fn an_unchanged_file_is_not_rewritten() {
+    let out = tempdir().unwrap();
+    tree(&["Q4_0"]).write(&out).unwrap();
+    let kernel = out.path().join("cuda/q4_0/gather.cu");
+    fs::File::options().write(true).open(&kernel).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert!(tree(&["Q4_0"]).write(&out).unwrap().is_empty());
+    assert!(!tree(&["Q4_0", "Q8_0"]).write(&out).unwrap().is_empty());
+    assert_eq!(kernel.metadata().unwrap().modified().unwrap(), SystemTime::UNIX_EPOCH);
+}
+
+#[test]
+fn a_file_of_the_users_is_never_replaced() {
+    for mine in ["cuda/CMakeLists.txt", "cuda/q4_0", "cuda/q4_0/gather.cu/notes"] {
+        let out = tempdir().unwrap();
+        let path = out.path().join(mine);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "mine").unwrap();
+        let before = snapshot(out.path());
+        let error = tree(&["Q4_0"]).write(&out).unwrap_err();
+        assert!(matches!(&error, Error::NotOurs(named) if path.starts_with(named)), "{mine}: {error}");
+        assert_eq!(snapshot(out.path()), before);
+    }
+}
+
+#[test]
+fn a_list_that_leads_out_of_the_folder_is_refused() {
+    let parent = tempdir().unwrap();
+    let (out, neighbour) = (parent.path().join("out"), parent.path().join("neighbour"));
+    tree(&["Q4_0"]).write(&out).unwrap();
+    fs::write(&neighbour, "mine").unwrap();
+    let list = fs::read_to_string(out.join("quantloom-files.txt")).unwrap();
+    for edited in
+        [format!("{list}../neighbour\n"), format!("{list}{}\n", neighbour.display()), list.replace("n 1", "n 2")]
+    {
+        fs::write(out.join("quantloom-files.txt"), edited).unwrap();
+        assert!(matches!(tree(&["Q4_0"]).write(&out), Err(Error::Ledger { .. })));
+        assert!(neighbour.exists());
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_failure_halfway_leaves_the_old_tree_whole() {
+    let out = tempdir().unwrap();
+    tree(&["Q4_0"]).write(&out).unwrap();
+    // Nothing is found here beforehand, but no folder can be made, and other files are moved first.
+    std::os::unix::fs::symlink("nowhere", out.path().join("cuda/q8_0")).unwrap();
+    let before = snapshot(out.path());
+    assert!(matches!(tree(&["Q5_0", "Q8_0"]).write(&out), Err(Error::Io { .. })));
+    assert_eq!(snapshot(out.path()), before);
+}
