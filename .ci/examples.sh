@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cuda|hip]...
+# `cargo test --workspace` runs examples/llama, on a tiny model.
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export QUANTLOOM_CACHE="$scratch/cache"
+cd "$scratch"
+
+# Every device has to give the C++ engine this result.
+ENGINE_HASH="hash e5530b26cddcc229"
+
+run() { cargo run --quiet --manifest-path "$repository/Cargo.toml" --package "$1" -- "${@:2}"; }
+
+# Copies the C++ engine, vendors a target's folder into it, and builds it in TARGET/build.
+build_engine() {
+  local target=$1
+  run quantloom gen --target "$target" --out generated "${@:2}"
+  cp -r "$repository/examples/cpp-engine" "$target"
+  cp -r "generated/$target" "$target/kernels"
+  cmake -G Ninja -S "$target" -B "$target/build" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" -DCMAKE_CUDA_ARCHITECTURES=90 >/dev/null
+  cmake --build "$target/build" | grep -v '^\['  || [ "${PIPESTATUS[0]}" = 0 ]
+}
+
+run_engine() {
+  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "$1/build/engine" 2>&1 | tee engine.log
+  grep -qx "$ENGINE_HASH" engine.log
+  if grep -q "Validation" engine.log; then exit 1; fi
+}
+
+example_rust-engine() {
+  cp -r "$repository/examples/rust-engine" .
+  sed -i "s|\"../..\"|\"$repository\"|" rust-engine/Cargo.toml
+  cp "$repository/Cargo.lock" rust-engine
+  RUSTFLAGS=-Dwarnings cargo run --quiet --manifest-path rust-engine/Cargo.toml
+}
+
+example_own() {
+  run own-format q3 vulkan
+  run own-kernel energy vulkan q4_k iq1_s mxfp4
+}
+
+example_vulkan() {
+  # A format for each quantiser, and each kind of table.
+  build_engine vulkan --codec q4_k,iq4_nl,q5_1,iq1_s
+  run_engine vulkan
+  build_engine vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul --loads bytewise
+  run_engine vulkan-baseline
+}
+
+example_cuda() {
+  build_engine cuda --codec q4_k,iq4_nl --op gather,matmul
+  if nvidia-smi >/dev/null 2>&1; then run_engine cuda; else echo "NOT RUN: the CUDA engine was built, but there is no GPU"; fi
+}
+
+# The host's side alone. tests/targets compiles the kernels with hipRTC.
+example_hip() {
+  run quantloom gen --target hip --codec iq4_nl --prefix acme --out generated
+  local flags=(-std=c++17 -Wall -Werror -Wno-unused -D__HIP_PLATFORM_AMD__ -isystem "$QUANTLOOM_HIP_HEADERS" -fsyntax-only)
+  clang++-22 "${flags[@]}" generated/hip/launcher/device.cpp
+  clang++-22 "${flags[@]}" -x hip --cuda-host-only --offload-arch=gfx1100 -nogpuinc -nogpulib -D__AMDGCN_WAVEFRONT_SIZE=32 \
+    generated/hip/*/describe.hip
+  echo "NOT RUN: the HIP launcher was compiled, but there is no GPU"
+}
+
+[ $# -gt 0 ] || set -- rust-engine own vulkan cuda hip
+for name; do
+  echo "== example: $name"
+  SECONDS=0
+  "example_$name"
+  echo "== $SECONDS s"
+done
