@@ -59,21 +59,25 @@ template <int N> QL_FUNCTION u32 read_bytes(Registers from, u32 index) {
 }
 
 // The same for the target's address spaces. Bytes are read one at a time, so at any alignment.
-#define QL_READABLE(space)                                                               \
-  QL_FUNCTION u32 skew_of(const space u8* at) { return u32(usize(at) % 16); }            \
-  template <int N> QL_FUNCTION Words<N> read_words(const space u8* from, usize index) {  \
-    return as_words(*(const space Piece<N>*)(from + 4 * index));                         \
-  }                                                                                      \
-  template <int N> QL_FUNCTION u32 read_bytes(const space u8* from, usize index) {       \
-    u32 word = 0;                                                                        \
-    QL_UNROLL for (int i = 0; i < N; ++i) word |= u32(from[index + i]) << 8 * i;         \
-    return word;                                                                         \
+#define QL_READABLE(space)                                                                          \
+  QL_FUNCTION u32 skew_of(const space u8* at) { return u32(reinterpret_cast<usize>(at) % 16); }     \
+  template <int N> QL_FUNCTION Words<N> read_words(const space u8* from, usize index) {             \
+    const space Piece<N>& piece = *reinterpret_cast<const space Piece<N>*>(from + 4 * index);       \
+    return as_words(piece);                                                                         \
+  }                                                                                                 \
+  template <int N> QL_FUNCTION u32 read_bytes(const space u8* from, usize index) {                  \
+    u32 word = 0;                                                                                   \
+    QL_UNROLL for (int i = 0; i < N; ++i) word |= u32(from[index + i]) << 8 * i;                    \
+    return word;                                                                                    \
   }
-#define QL_WRITABLE(space)                                                               \
-  template <int N> QL_FUNCTION void write_words(space u8* to, usize index, Words<N> words) { \
-    *(space Piece<N>*)(to + 4 * index) = as_piece(words);                                \
-  }                                                                                      \
-  QL_FUNCTION void store_half(space u8* to, usize index, u32 bits) { ((space u16*)to)[index] = u16(bits); }
+#define QL_WRITABLE(space)                                                                          \
+  template <int N> QL_FUNCTION void write_words(space u8* to, usize index, Words<N> words) {        \
+    space Piece<N>& piece = *reinterpret_cast<space Piece<N>*>(to + 4 * index);                     \
+    piece = as_piece(words);                                                                        \
+  }                                                                                                 \
+  QL_FUNCTION void store_half(space u8* to, usize index, u32 bits) {                                \
+    reinterpret_cast<space u16*>(to)[index] = u16(bits);                                            \
+  }
 QL_SPACES(QL_READABLE)
 QL_SPACES(QL_WRITABLE)
 #ifdef QL_CONSTANT
@@ -82,7 +86,9 @@ QL_READABLE(QL_CONSTANT)
 #define QL_CONSTANT
 #endif
 
-QL_FUNCTION const QL_CONSTANT u8* bytes_of(const QL_CONSTANT u32* table) { return (const QL_CONSTANT u8*)table; }
+QL_FUNCTION const QL_CONSTANT u8* bytes_of(const QL_CONSTANT u32* table) {
+  return reinterpret_cast<const QL_CONSTANT u8*>(table);
+}
 
 template <class P, class I> QL_FUNCTION u32 load_u8(P from, I index) { return read_bytes<1>(from, index); }
 template <class P, class I> QL_FUNCTION u32 load_u16(P from, I index) { return read_bytes<2>(from, index); }
