@@ -6,6 +6,8 @@
 //! - `runtime`, `gguf` and `npy`, behind the feature `runtime`, run kernels and read their inputs.
 
 mod generate;
+#[cfg(feature = "runtime")]
+mod residency;
 
 pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
 pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, Routine, Schedule, kernels, prelude};
@@ -16,6 +18,8 @@ pub use quantloom_files::{gguf, npy};
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;
 pub use quantloom_runtime::Operation;
+#[cfg(feature = "runtime")]
+pub use residency::{Holding, Residency};
 
 /// The samples in the manual are tests.
 #[cfg(all(doctest, feature = "runtime"))]

@@ -5,6 +5,7 @@ mod compute;
 mod generate;
 mod list;
 mod model;
+mod residency;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -28,6 +29,8 @@ enum Command {
     Gen(generate::Arguments),
     /// Check a device's kernels against the oracle, on seeded inputs or on a model's tensors
     Verify(verify::Arguments),
+    /// Say, from a model's header, which tensors stay quantised on a device
+    Residency(residency::Arguments),
     /// Decode rows of a tensor to a NumPy file
     Gather(compute::GatherArguments),
     /// Multiply a NumPy array by a tensor
@@ -92,6 +95,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Gen(arguments) => generate::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
+        Command::Residency(arguments) => residency::run(&arguments),
         Command::Gather(arguments) => compute::gather(&arguments),
         Command::Matmul(arguments) => compute::matmul(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),

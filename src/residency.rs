@@ -1,0 +1,68 @@
+//! Which of a model's tensors stay quantised on a device, from the model's header alone.
+
+use quantloom_codecs::{Codec, Order};
+use quantloom_files::gguf::{Model, TensorInfo, plain_type_name};
+use quantloom_runtime::{Device, MAX_DIMENSION, MAX_WIDTH, Operation};
+
+/// How a device holds a tensor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holding {
+    /// In its file layout: the device offers every kernel that its format has.
+    Quantised,
+    /// As it is, because the file has plain floats or integers.
+    Plain,
+    /// Only as bf16, for this reason.
+    Widened(String),
+}
+
+/// One tensor's line in a residency report.
+#[derive(Clone, Debug)]
+pub struct Residency<'a> {
+    /// The tensor.
+    pub tensor: &'a TensorInfo,
+    /// How the device holds it.
+    pub holding: Holding,
+}
+
+impl<'a> Residency<'a> {
+    /// The report for each tensor of `model`, in file order. It reads no weights, so the model may
+    /// come from [`Model::open_header`]. Kernels that have no recorded pass go through the gate.
+    pub fn of(model: &'a Model, device: &Device) -> Vec<Self> {
+        let holding = |tensor: &TensorInfo| match Codec::with_gguf_type(tensor.type_id) {
+            Some(codec) => obstacle(tensor, codec, device).map_or(Holding::Quantised, Holding::Widened),
+            None if plain_type_name(tensor.type_id).is_some() => Holding::Plain,
+            None => Holding::Widened("no format has this type".into()),
+        };
+        model.tensors().iter().map(|tensor| Self { tensor, holding: holding(tensor) }).collect()
+    }
+
+    /// The bytes that the tensor takes on the device.
+    pub fn bytes(&self) -> u128 {
+        match (&self.holding, self.tensor.bytes) {
+            (Holding::Quantised | Holding::Plain, Some(bytes)) => bytes.into(),
+            _ => self.bytes_as_bf16(),
+        }
+    }
+
+    /// The bytes that it would take as bf16.
+    pub fn bytes_as_bf16(&self) -> u128 {
+        2 * u128::from(self.tensor.weights())
+    }
+}
+
+/// Why `device` cannot keep `tensor` quantised, if anything.
+fn obstacle(tensor: &TensorInfo, codec: Codec, device: &Device) -> Option<String> {
+    let (&width, outer) = tensor.shape.split_last().unwrap_or((&1, &[]));
+    if width > MAX_WIDTH as u64 || outer.iter().any(|&count| count > MAX_DIMENSION as u64) {
+        return Some(format!("the limits are {MAX_WIDTH} weights in a row, and {MAX_DIMENSION} rows or experts"));
+    }
+    // A tensor may span buffers, but a row may not, nor an expert.
+    let (unit, rows) = if let [.., _, rows] = *outer { ("an expert", rows) } else { ("a row", 1) };
+    let row_bytes = width / u64::from(codec.block_weights()) * u64::from(codec.block_bytes());
+    let limit = device.info().max_buffer;
+    if rows * row_bytes > limit as u64 {
+        return Some(format!("{unit} does not fit a buffer of {limit} bytes"));
+    }
+    let operations = [Some(Operation::Gather), codec.partner().map(|_| Operation::Matmul(Order::Serial))];
+    operations.into_iter().flatten().find_map(|operation| Some(device.admit(operation, codec).err()?.to_string()))
+}
