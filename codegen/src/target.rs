@@ -35,6 +35,7 @@ pub(crate) struct Native {
     pub byte_loads: bool,
     /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
     pub deferred_copies: bool,
+    pub prefetch: bool,
 }
 
 impl Native {
@@ -45,6 +46,7 @@ impl Native {
         rounding: false,
         byte_loads: false,
         deferred_copies: false,
+        prefetch: false,
     };
 }
 
@@ -77,7 +79,7 @@ impl Target {
         let bytes = Native { byte_loads: true, ..Native::NOTHING };
         let packed = Native { dot4: true, permute: true, widen_f16: true, ..bytes };
         match self {
-            Self::Cuda => Native { rounding: true, deferred_copies: true, ..packed },
+            Self::Cuda => Native { rounding: true, prefetch: true, deferred_copies: true, ..packed },
             Self::Hip => packed,
             Self::Metal => bytes,
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },

@@ -225,6 +225,10 @@ impl Scope<'_> {
                 [start, size].into_iter().try_for_each(|operand| self.expect(operand, Type::Size))?;
                 [length, member, team].into_iter().try_for_each(|operand| self.expect(operand, Type::U32))
             }
+            StatementKind::Prefetch { from, length } => {
+                require(*self.space(from)? == Space::Input, "only an input is prefetched")?;
+                self.expect(length, Type::U32)
+            }
             StatementKind::Signal(_) => Ok(()),
             StatementKind::Call { result, function, ref arguments } => {
                 let callee = &self.kernel.functions[function.0];

@@ -1,13 +1,17 @@
 //! Gather: decodes rows of a table to floats.
 
 use super::element::{F32, narrow};
-use super::{BAD_ROW, Encoded};
+use super::{BAD_ROW, Encoded, MAX_PREFETCH};
 use crate::Schedule;
 use crate::prelude::*;
 
 /// The threads that share a block. Each takes one quad of every 32 weights, so together they store
 /// whole cache lines, and each finds the block and reads its factors once.
 pub const LANES: u32 = 8;
+
+/// How far ahead of its own a workgroup prefetches rows, in weights. Much further, and the output
+/// pushes them out of the cache again.
+const LOOK_AHEAD: u32 = 1 << 21;
 
 /// Decodes weights `4·quad` to `4·quad + 3` of the block at `block` into `values`.
 #[dsl]
@@ -83,10 +87,16 @@ pub fn gather(
         if id_words > 0 {
             #[unroll]
             for i in 0..schedule.depth {
-                let id = ids.at((wanted[i] * id_words) as usize);
-                let low = id[0];
-                let high = id[id_words - 1];
-                wanted[i] = if id_words == 2 && high != 0 { rows } else { low } - first_row;
+                wanted[i] = read_id(ids, wanted[i], id_words) - first_row;
+            }
+            // Whole rows, asked for early, interrupt the memory's writing less than scattered sectors.
+            let slot = first_slot + thread + LOOK_AHEAD / width;
+            let starts_here = thread * row_blocks - (start - thread / LANES) < teams * schedule.depth;
+            if starts_here && slot < count {
+                let row = read_id(ids, slot, id_words) - first_row;
+                if row < held_rows {
+                    table.at(row as usize * row_bytes).prefetch(min(row_blocks * codec.bytes, MAX_PREFETCH));
+                }
             }
         }
 
@@ -122,6 +132,15 @@ pub fn gather(
             }
         }
     }
+}
+
+/// The id in a slot. One that is negative or beyond 32 bits reads as one that names no row.
+#[dsl]
+fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
+    let id = ids.at((slot * id_words) as usize);
+    let low = id[0];
+    let high = id[id_words - 1];
+    if id_words == 2 && high != 0 { u32::MAX } else { low }
 }
 
 /// Stores one lane's quads of a block, from `quad` on.

@@ -6,10 +6,10 @@
 //! each row adds them in order. A row with more spans than there are threads takes several passes.
 
 use super::dot::{Activations, Dot, empty_activations, finish_lanes, hold, span_terms};
-use super::element::{QUANTISED, store_element};
+use super::element::{F32, QUANTISED, store_element};
 use super::quantise::{Quantiser, RECORD_WORDS, quantise_round};
 use super::swiglu::swiglu;
-use super::{BAD_EXPERT, Encoded, SPAN, div_ceil};
+use super::{BAD_EXPERT, Encoded, MAX_PREFETCH, SPAN, div_ceil};
 use crate::Schedule;
 use crate::prelude::*;
 
@@ -66,7 +66,11 @@ pub fn matvec(
         let first_row = min(seat % team * share, rows);
         let count = min(share, rows - first_row);
         let first_result = job as usize * output_stride + first_row as usize;
-        let expert = choose_expert(expert_ids, job, experts);
+        let row = input.at((job / jobs_per_input) as usize * input_stride);
+        if thread == 0 && seat % team == 0 && input_element != QUANTISED {
+            row.prefetch(min(width * if input_element == F32 { 4 } else { 2 }, MAX_PREFETCH));
+        }
+        let expert = choose_expert(expert_ids, thread, job, jobs, experts);
         if expert >= max(experts, 1) {
             status[0] = BAD_EXPERT;
             for row in (thread..count).step_by(schedule.threads) {
@@ -74,7 +78,6 @@ pub fn matvec(
             }
         } else if expert - first_expert < held_experts && count > 0 {
             let start = (expert - first_expert) as usize * matrix_bytes + first_row as usize * row_bytes as usize;
-            let row = input.at((job / jobs_per_input) as usize * input_stride);
             stream_rows(
                 dot,
                 schedule,
@@ -217,8 +220,11 @@ fn pass_of(part: u32, passes: u32) -> u32 {
 
 /// A job's expert. Ids come from the previous launch, so only a dense product can start before it ends.
 #[dsl]
-fn choose_expert(expert_ids: Array<u32>, job: u32, experts: u32) -> u32 {
+fn choose_expert(expert_ids: Array<u32>, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
     if experts > 0 {
+        if thread == 0 && job == 0 {
+            expert_ids.bytes().prefetch(4 * min(jobs, MAX_PREFETCH / 4));
+        }
         await_previous_launch();
         expert_ids[job]
     } else {

@@ -26,6 +26,9 @@ pub const BAD_ROW: u32 = 1;
 /// What a kernel writes to its status word when an expert's id is out of range.
 pub const BAD_EXPERT: u32 = 2;
 
+/// The most bytes that one thread asks to have prefetched.
+const MAX_PREFETCH: u32 = 1 << 16;
+
 /// `count / size`, rounded up.
 #[dsl(inline)]
 fn div_ceil(count: u32, size: u32) -> u32 {

@@ -195,6 +195,10 @@ impl Printer<'_> {
                 let call = Expression::call(&function, &self.take_bare(&[to, from]));
                 self.effect(&call.text);
             }
+            StatementKind::Prefetch { from, length } => {
+                let call = Expression::call("prefetch", &self.take_bare(&[from, length]));
+                self.effect(&call.text);
+            }
             StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
             StatementKind::Signal(signal) => self.effect(&match signal {
                 Signal::Barrier => "barrier()".into(),

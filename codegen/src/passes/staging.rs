@@ -24,6 +24,7 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             let unit = if loads.are_widened() { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
             fetch(&Fetch { bytes, unit, covering: covering && loads.are_widened() }, to.into(), from.into());
         }
+        StatementKind::Prefetch { .. } if !native.prefetch => {}
         _ => return Rewrite::Keep,
     }
     Rewrite::Replaced

@@ -139,7 +139,9 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
                 self.module.copy(to, from, bytes)?;
             }
-            StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
+            StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
+                unreachable!("the staging pass lowers these")
+            }
             StatementKind::Signal(Signal::Barrier) => {
                 let semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
                 let (scope, semantics) =

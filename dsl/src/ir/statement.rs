@@ -181,6 +181,14 @@ pub enum StatementKind {
         /// The size.
         bytes: u32,
     },
+    /// Hints that an input's bytes will soon be read. It reads nothing itself, so it may come before
+    /// [`Signal::AwaitPrevious`].
+    Prefetch {
+        /// The first byte.
+        from: Operand,
+        /// How many, a `U32`. A range out of bounds traps.
+        length: Operand,
+    },
     /// See [`Stage`].
     Stage(Stage),
     /// See [`Signal`]. Reaching one without the rest of the workgroup traps.
@@ -241,6 +249,7 @@ macro_rules! operands {
             Self::Stage(Stage { to, from, start, length, size, member, team }) => {
                 vec![to, from, start, length, size, member, team]
             }
+            Self::Prefetch { from, length } => vec![from, length],
             Self::Signal(_) => vec![],
             Self::Call { arguments, .. } => arguments.$iter().collect(),
             Self::If { condition, .. } => vec![condition],
@@ -289,6 +298,7 @@ impl StatementKind {
 
     /// Whether it writes memory or synchronises, not counting nested blocks and callees.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::Store { .. } | Self::Copy { .. } | Self::Fetch { .. } | Self::Stage(_) | Self::Signal(_))
+        let is_memory = matches!(self, Self::Store { .. } | Self::Copy { .. } | Self::Fetch { .. } | Self::Stage(_));
+        is_memory || matches!(self, Self::Prefetch { .. } | Self::Signal(_))
     }
 }

@@ -83,6 +83,12 @@ impl Bytes {
         load(Access::Bytes(4), self.pointer, offset)
     }
 
+    /// Hints that the next `length` bytes will soon be read.
+    #[track_caller]
+    pub fn prefetch(self, length: impl Lift<Val<u32>>) {
+        push(StatementKind::Prefetch { from: self.pointer.operand(), length: operand(length) });
+    }
+
     /// The address modulo 16: where [`Array::stage`] puts this byte.
     #[track_caller]
     pub fn skew(self) -> Val<u32> {

@@ -292,6 +292,10 @@ impl<'a> Workgroup<'a> {
                     memories.write(site, target, thread, to + u64::from(offset), 4, bits)
                 })
             }
+            StatementKind::Prefetch { from, length } => {
+                let (memory, at) = place(from);
+                memories.check_bounds(memory, at, get(length) as u32)
+            }
             StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
                 let ((target, to), (source, from), piece) = (place(to), place(from), u64::from(PIECE));
                 let (start, size, skew) = (get(start), get(size), from.wrapping_add(get(start)) % piece);

@@ -182,6 +182,13 @@ impl<'a> Memories<'a> {
         }
     }
 
+    pub fn check_bounds(&self, memory: MemoryId, at: u64, size: u32) -> Access {
+        match self.contents[memory.0] {
+            Contents::Buffer(input) if Self::buffer_range(input, at, size).is_some() => Ok(()),
+            _ => Err(self.fault(memory, at, "prefetch out of bounds")),
+        }
+    }
+
     fn buffer_range(input: &Input, at: u64, size: u32) -> Option<Range<usize>> {
         let start = usize::try_from(at).ok()?;
         let end = start.checked_add(size as usize)?;

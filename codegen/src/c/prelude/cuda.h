@@ -106,6 +106,18 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
+// Brings the aligned pieces within a range into L2.
+QL_FUNCTION void prefetch(const u8* from, u32 length) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  const u32 lead = (16 - u32(usize(from) % 16)) % 16;
+  if (length >= lead + 16) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + lead), "r"((length - lead) / 16 * 16));
+  }
+#else
+  (void)from, (void)length;
+#endif
+}
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define QL_OVERLAPS_LAUNCHES
 QL_FUNCTION void release_next_launch() { asm volatile("griddepcontrol.launch_dependents;"); }
