@@ -177,13 +177,18 @@ impl Codec {
         }
     }
 
+    /// Whether the format has its own function of that name.
+    pub(crate) fn defines(&self, function: &str) -> bool {
+        self.defined.contains(&function)
+    }
+
     pub(crate) fn has_minimums(&self) -> bool {
-        self.defined.contains(&"minimum")
+        self.defines("minimum")
     }
 
     /// Whether the scales are part of a term's integer sum, rather than a float factor of it.
     pub(crate) fn sums_scales(&self) -> bool {
-        self.defined.contains(&"scale") && self.term > self.group
+        self.defines("scale") && self.term > self.group
     }
 
     pub(crate) fn span_bytes(&self) -> u32 {
@@ -244,7 +249,7 @@ impl Codec {
 
     /// [`Format::finish`].
     pub fn finish(&self, total: f32) -> f32 {
-        if self.defined.contains(&"finish") { (self.functions.finish)(total) } else { total }
+        if self.defines("finish") { (self.functions.finish)(total) } else { total }
     }
 }
 

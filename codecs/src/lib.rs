@@ -15,7 +15,7 @@ mod unpack;
 pub use codec::Codec;
 pub use format::{Format, Partner, Summation, Term, Weight};
 pub use formats::BUILT_IN;
-pub use routine::{Order, Routine};
+pub use routine::{Batch, Order, Routine};
 pub use schedule::Schedule;
 
 /// Everything that a format's definition needs in scope.

@@ -3,7 +3,7 @@
 use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::{Machine, Unit};
 
-use crate::kernels::{self, Dot};
+use crate::kernels::{self, Dot, Tiling};
 use crate::{Codec, Error, Partner, Schedule, Summation};
 
 /// The order in which a dot adds its floats.
@@ -16,6 +16,30 @@ pub enum Order {
     Ggml,
 }
 
+/// The width of a mat-mul's tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Batch {
+    /// 8 tokens.
+    Narrow,
+    /// 64 tokens.
+    Wide,
+}
+
+impl Batch {
+    /// Both, the narrower first.
+    pub const ALL: [Self; 2] = [Self::Narrow, Self::Wide];
+
+    /// The tokens in a tile.
+    pub fn tokens(self) -> u32 {
+        if self == Self::Narrow { 8 } else { 64 }
+    }
+
+    /// The fewest tokens at which it beats the mat-vec, and any narrower tile.
+    pub fn least_tokens(self) -> usize {
+        if self == Self::Narrow { 3 } else { 17 }
+    }
+}
+
 /// One built-in kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
@@ -25,6 +49,8 @@ pub enum Routine {
     Quantise(Partner),
     /// Multiplies a token at a time: dense or over experts, with or without SwiGLU.
     Matvec(Codec, Order),
+    /// Multiplies many tokens by one matrix in the serial order, with or without SwiGLU.
+    Tiles(Codec, Batch),
 }
 
 impl Routine {
@@ -39,7 +65,29 @@ impl Routine {
         Ok(vec![Self::Quantise(partner), Self::matvec(codec, order)])
     }
 
-    /// Every kernel for `codecs`, once each.
+    /// The tile kernels that `machine` adds for `codec`, the narrower first. They are only faster:
+    /// the mat-vec gives the same bits.
+    pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
+        // A tile takes the minimums of a whole span at once.
+        let suits =
+            machine.matrix_tiles && codec.partner().is_some() && (!codec.has_minimums() || codec.term == kernels::SPAN);
+        Batch::ALL.into_iter().filter(|_| suits).map(|batch| Self::Tiles(codec, batch)).collect()
+    }
+
+    /// The kernel for a dense product of `tokens` on `machine`.
+    pub fn for_dense(codec: Codec, order: Order, tokens: usize, machine: &Machine) -> Self {
+        let matvec = Self::matvec(codec, order);
+        let is_faster = |routine: &Self| matches!(routine, Self::Tiles(_, batch) if tokens >= batch.least_tokens());
+        let tiles = Self::tiles(codec, machine).into_iter().rfind(is_faster);
+        tiles.filter(|_| matvec == Self::Matvec(codec, Order::Serial)).unwrap_or(matvec)
+    }
+
+    /// Every kernel that `machine` has for `codecs`.
+    pub fn on(machine: &Machine, codecs: &[Codec]) -> Vec<Self> {
+        Self::all(codecs).into_iter().chain(codecs.iter().flat_map(|&codec| Self::tiles(codec, machine))).collect()
+    }
+
+    /// The kernels that every machine has for `codecs`, once each.
     pub fn all(codecs: &[Codec]) -> Vec<Self> {
         let mut routines = Vec::new();
         for &codec in codecs {
@@ -56,7 +104,7 @@ impl Routine {
     /// The format that it reads.
     pub fn codec(&self) -> Option<Codec> {
         match *self {
-            Self::Gather(codec) | Self::Matvec(codec, _) => Some(codec),
+            Self::Gather(codec) | Self::Matvec(codec, _) | Self::Tiles(codec, _) => Some(codec),
             Self::Quantise(_) => None,
         }
     }
@@ -69,6 +117,8 @@ impl Routine {
             Self::Quantise(partner) => partner.name(),
             Self::Matvec(_, Order::Serial) => "matvec",
             Self::Matvec(_, Order::Ggml) => "matvec_ggml",
+            Self::Tiles(_, Batch::Narrow) => "tiles_8",
+            Self::Tiles(_, Batch::Wide) => "tiles_64",
         };
         (folder, stem.to_ascii_lowercase())
     }
@@ -87,6 +137,10 @@ impl Routine {
             Self::Gather(codec) => kernels::gather(&codec, schedule),
             Self::Quantise(partner) => kernels::quantise(&partner, schedule),
             Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),
+            Self::Tiles(..) if schedule.threads < 64 => {
+                return Err(Error::InvalidSchedule("tiles need at least 64 threads"));
+            }
+            Self::Tiles(codec, batch) => kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, batch), schedule),
         }?;
         let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
         let (folder, stem) = self.path();

@@ -3,7 +3,7 @@
 use quantloom_dsl::Machine;
 
 use crate::kernels::{LANES, SPAN};
-use crate::{Codec, Error, Routine};
+use crate::{Batch, Codec, Error, Routine};
 
 /// The winners of `quantloom bench --sweep`.
 const TUNED: &str = include_str!("schedules.csv");
@@ -25,7 +25,11 @@ impl Schedule {
         let untuned = match routine {
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1) },
             Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1 },
-            Routine::Matvec(..) => Self { threads: 128, resident: 3, depth: 2 },
+            Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2 },
+            // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
+            Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1 },
+            Routine::Tiles(_, Batch::Narrow) => Self { threads: 128, resident: 3, depth: 1 },
+            Routine::Tiles(_, Batch::Wide) => Self { threads: 256, resident: 2, depth: 1 },
         };
         let key = format!("{},{},", machine.name, routine.name());
         let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key)?.parse().ok());
@@ -36,9 +40,11 @@ impl Schedule {
     /// The schedules that a sweep of `routine` tries.
     pub fn candidates(routine: Routine) -> Vec<Self> {
         let list: &[_] = match routine {
-            Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1), (256, 8, 2), (128, 8, 4)],
+            Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],
+            Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
             Routine::Quantise(_) => &[(32, 16, 1), (128, 8, 1)],
-            Routine::Matvec(..) => &[(128, 3, 2), (128, 4, 2), (256, 1, 2), (256, 2, 1), (256, 2, 2), (256, 2, 3)],
+            Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 2), (256, 1, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)],
+            Routine::Tiles(..) => &[(64, 4, 1), (128, 3, 1), (256, 1, 1), (256, 2, 1)],
         };
         list.iter().map(|&(threads, resident, depth)| Self { threads, resident, depth }).collect()
     }
@@ -69,6 +75,11 @@ impl Schedule {
         let is_short = jobs == 1 && tiles <= 3 * processors as usize;
         let resident = if is_short { self.resident.div_ceil(2) } else { self.resident };
         jobs * (processors as usize * resident as usize / jobs).clamp(1, tiles)
+    }
+
+    /// The workgroups that suit a tiled product: one for each tile.
+    pub fn tile_groups(&self, batch: Batch, tokens: usize, rows: usize, gated: bool) -> usize {
+        rows.div_ceil(self.threads as usize / if gated { 4 } else { 2 }) * tokens.div_ceil(batch.tokens() as usize)
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup

@@ -36,6 +36,7 @@ pub(crate) struct Native {
     /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
     pub deferred_copies: bool,
     pub prefetch: bool,
+    pub matrix_tiles: bool,
 }
 
 impl Native {
@@ -47,6 +48,7 @@ impl Native {
         byte_loads: false,
         deferred_copies: false,
         prefetch: false,
+        matrix_tiles: false,
     };
 }
 
@@ -72,14 +74,16 @@ impl Target {
             Self::VulkanBaseline => ("vulkan-baseline", 128, 16),
             Self::Tenstorrent => ("tenstorrent", 1, 256),
         };
-        Machine { name, threads, shared_bytes: shared_kib * 1024 }
+        Machine { name, threads, shared_bytes: shared_kib * 1024, matrix_tiles: self.native().matrix_tiles }
     }
 
     pub(crate) fn native(self) -> Native {
         let bytes = Native { byte_loads: true, ..Native::NOTHING };
         let packed = Native { dot4: true, permute: true, widen_f16: true, ..bytes };
         match self {
-            Self::Cuda => Native { rounding: true, prefetch: true, deferred_copies: true, ..packed },
+            Self::Cuda => {
+                Native { rounding: true, prefetch: true, matrix_tiles: true, deferred_copies: true, ..packed }
+            }
             Self::Hip => packed,
             Self::Metal => bytes,
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },

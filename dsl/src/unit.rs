@@ -11,6 +11,8 @@ pub struct Machine {
     pub threads: u32,
     /// The most shared memory in a workgroup.
     pub shared_bytes: u32,
+    /// Whether matrix tiles run on hardware made for them.
+    pub matrix_tiles: bool,
 }
 
 /// A kernel, and where its source belongs in a target's tree.

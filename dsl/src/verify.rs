@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use crate::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{Type, ValueId, Width};
+use crate::ir::{MatrixTiles, TILE_LANES, Type, ValueId, Width};
 
 /// The most threads in a workgroup.
 pub const MAX_THREADS: u32 = 1024;
@@ -228,6 +228,18 @@ impl Scope<'_> {
             StatementKind::Prefetch { from, length } => {
                 require(*self.space(from)? == Space::Input, "only an input is prefetched")?;
                 self.expect(length, Type::U32)
+            }
+            StatementKind::MatrixTiles(MatrixTiles { sums, lane, a, b, shape }) => {
+                let spaces = (self.space(sums)?, self.space(a)?, self.space(b)?);
+                let placed = matches!(spaces, (Space::Local(_), Space::Shared(_), Space::Shared(_)));
+                require(placed, "matrix tiles go from shared to local memory")?;
+                require(self.kernel.threads.is_multiple_of(TILE_LANES), "matrix tiles need a multiple of 32 threads")?;
+                require(
+                    matches!((shape.down, shape.across, shape.depth), (1..=8, 1..=8, 16 | 32)),
+                    "there are 1 to 8 tiles each way, 16 or 32 deep",
+                )?;
+                require((shape.a_pitch | shape.b_pitch).is_multiple_of(4), "a tile's pitch is a multiple of 4 words")?;
+                self.expect(lane, Type::U32)
             }
             StatementKind::Signal(_) => Ok(()),
             StatementKind::Call { result, function, ref arguments } => {

@@ -4,7 +4,7 @@ use quantloom_codecs::kernels::{QUANTISED, quantised_row_bytes};
 use quantloom_codecs::{Order, Partner, Routine};
 
 use crate::error::ensure;
-use crate::{Argument, Buffer, Device, Element, Error, Launch, MAX_DIMENSION, MAX_WIDTH, Operation, Result, Weights};
+use crate::{Argument, Buffer, Device, Element, Error, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -152,12 +152,25 @@ impl Device {
         routing: Option<&Routing<Buffer>>,
         output: &Buffer,
     ) -> Result<Product<Vec<Launch>>> {
-        self.admit(Operation::Matmul(matmul.order), matmul.weights.codec)?;
-        self.plan_unchecked_matmul(matmul, input, routing, output)
+        let codec = matmul.weights.codec;
+        let routine = match routing {
+            Some(_) => Routine::matvec(codec, matmul.order),
+            None if matmul
+                .fuse_up_to
+                .is_some_and(|most| input.rows.saturating_mul(matmul.weights.shape.width) <= most) =>
+            {
+                Routine::matvec(codec, matmul.order)
+            }
+            None => Routine::for_dense(codec, matmul.order, input.rows, &self.info().machine),
+        };
+        let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
+        [Routine::Quantise(partner), routine].into_iter().try_for_each(|routine| self.admit_routine(routine))?;
+        self.plan_unchecked_matmul(routine, matmul, input, routing, output)
     }
 
     pub(crate) fn plan_unchecked_matmul(
         &self,
+        routine: Routine,
         matmul: &Matmul,
         input: &Activations<Buffer>,
         routing: Option<&Routing<Buffer>>,
@@ -175,9 +188,13 @@ impl Device {
             routing.ids.require("the expert ids", 4 * jobs, 4).map(|()| routing.ids)
         })?;
 
-        let entry = self.entry(Routine::matvec(*codec, matmul.order))?;
+        let entry = self.entry(routine)?;
         let fuse_up_to = matmul.fuse_up_to.unwrap_or(entry.schedule.fuse_up_to());
-        let route = if input.rows * shape.width <= fuse_up_to { Route::Fused } else { Route::Separate };
+        let route = if matches!(routine, Routine::Matvec(..)) && input.rows * shape.width <= fuse_up_to {
+            Route::Fused
+        } else {
+            Route::Separate
+        };
         let mut launches = Vec::new();
         if jobs == 0 {
             return Ok(Product { result: launches, route });
@@ -198,14 +215,28 @@ impl Device {
             };
             let up = matmul.up.map_or(&shard.buffer, |up| &up.shards[index].buffer);
             let results = output.slice(first_row * size, output.len() - first_row * size)?;
-            let mut arguments =
-                Vec::from([&shard.buffer, up, &data, ids, &results, self.status()?].map(Argument::from));
-            arguments.extend([stride, shape.rows].map(Argument::Size));
-            let counts = [rows, shape.width, jobs, slots, shape.experts.unwrap_or(0), first_expert, held_experts];
-            arguments.extend(counts.map(|count| Argument::U32(count as u32)));
-            arguments.extend([element, matmul.element.code(), matmul.up.is_some().into()].map(Argument::U32));
-            arguments.push(matmul.limit.into());
-            let groups = entry.schedule.matvec_groups(self.info().processors, jobs, rows, shape.width);
+            let counts = |counts: &[usize]| counts.iter().map(|&count| Argument::U32(count as u32)).collect::<Vec<_>>();
+            let gated = matmul.up.is_some();
+            let mut arguments = Vec::from([&shard.buffer, up, &data].map(Argument::from));
+            let groups = if let Routine::Tiles(_, batch) = routine {
+                arguments.extend([results.into(), shape.rows.into()]);
+                arguments.extend(counts(&[rows, shape.width, jobs]));
+                entry.schedule.tile_groups(batch, jobs, rows, gated)
+            } else {
+                arguments.extend([ids.into(), results.into(), self.status()?.into(), stride.into(), shape.rows.into()]);
+                arguments.extend(counts(&[
+                    rows,
+                    shape.width,
+                    jobs,
+                    slots,
+                    shape.experts.unwrap_or(0),
+                    first_expert,
+                    held_experts,
+                ]));
+                arguments.push(element.into());
+                entry.schedule.matvec_groups(self.info().processors, jobs, rows, shape.width)
+            };
+            arguments.extend([matmul.element.code().into(), u32::from(gated).into(), matmul.limit.into()]);
             launches.push(
                 entry.kernel.launch(groups.min(self.info().max_groups as usize) as u32, arguments)?.overlapping(),
             );

@@ -11,6 +11,9 @@ use crate::{CodecArguments, DeviceArguments, print};
 /// What a device that is not hardware is timed on, since the named workloads would take it hours.
 const SMALL_WORKLOADS: [&str; 2] = ["gather:1024x1024x64", "matmul:256x1024x1"];
 
+/// Times within this ratio are no further apart than two runs of one kernel.
+const TIE: f64 = 1.015;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -27,7 +30,7 @@ pub struct Arguments {
     /// Quantise up to this many activations in a product's prologue
     #[arg(long, value_name = "COUNT")]
     fuse_up_to: Option<usize>,
-    /// Time this kernel (gather or matvec) under each schedule, and print the winners as rows for the tuned table
+    /// Time this kernel (gather, matvec, tiles_8 or tiles_64) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
     /// A schedule to sweep, as threads,resident,depth. By default, a built-in list
@@ -51,7 +54,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         print("codec,workload,microseconds")?;
     }
     let (codecs, machine) = (arguments.codecs.chosen(), device.info().machine);
-    let routines = Routine::all(&codecs);
+    let routines = Routine::on(&machine, &codecs);
     device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
     device.prepare(routines.iter().flat_map(|&routine| candidates(arguments, routine, &machine)).map(|(_, unit)| unit));
     for codec in codecs {
@@ -86,7 +89,8 @@ fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> Vec
     schedules.into_iter().filter_map(|schedule| Some((schedule, routine.build(&schedule).ok().filter(fits)?))).collect()
 }
 
-/// The winner has the least product of times over the workloads. Each schedule passes the gate first.
+/// The winner is the fastest on the first workload. Among those that nearly tie, it has the least
+/// product of all its times. Each schedule passes the gate first.
 fn sweep(
     arguments: &Arguments,
     device: &Device,
@@ -95,7 +99,7 @@ fn sweep(
     kernel: &str,
     workloads: &[&(String, Workload)],
 ) -> anyhow::Result<()> {
-    let routine = Routine::all(&[codec]).into_iter().find(|routine| routine.path().1 == kernel);
+    let routine = Routine::on(&device.info().machine, &[codec]).into_iter().find(|routine| routine.path().1 == kernel);
     ensure!(routine.is_some() || codec.partner().is_none(), "{} has no kernel {kernel:?}", codec.name());
     let Some(routine) = routine.filter(|_| !workloads.is_empty()) else { return Ok(()) };
     let machine = device.info().machine;
@@ -104,8 +108,9 @@ fn sweep(
         device.install(routine, schedule, device.compile(&unit)?)?;
         let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
         eprintln!("{} {schedule} {times:.2?}", routine.name());
-        results.push((times.iter().product::<f64>(), schedule));
+        results.push((times[0], times.iter().product::<f64>(), schedule));
     }
-    let best = results.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-    best.map_or(Ok(()), |(_, schedule)| print(format!("{},{},{schedule}", machine.name, routine.name())))
+    let fastest = results.iter().map(|&(first, ..)| first).fold(f64::INFINITY, f64::min);
+    let best = results.into_iter().filter(|&(first, ..)| first <= TIE * fastest).min_by(|a, b| a.1.total_cmp(&b.1));
+    best.map_or(Ok(()), |(.., schedule)| print(format!("{},{},{schedule}", machine.name, routine.name())))
 }

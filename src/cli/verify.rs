@@ -83,12 +83,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let codecs = arguments.codecs.chosen();
     match &arguments.model {
         Some(path) => verify_model(arguments, path, &codecs),
-        None => verify_kernels(arguments, &Routine::all(&codecs)),
+        None => verify_kernels(arguments, &codecs),
     }
 }
 
-fn verify_kernels(arguments: &Arguments, routines: &[Routine]) -> anyhow::Result<()> {
+fn verify_kernels(arguments: &Arguments, codecs: &[Codec]) -> anyhow::Result<()> {
     let devices = subjects(&arguments.device)?;
+    let routines = Routine::on(&devices[0].info().machine, codecs);
     devices.iter().try_for_each(|device| print(device.info()))?;
     let tally = std::sync::Mutex::new(Tally::new(routines.len())?);
     // A device stays on its thread, and compiling takes most of the time, so each worker opens its own.
@@ -96,7 +97,10 @@ fn verify_kernels(arguments: &Arguments, routines: &[Routine]) -> anyhow::Result
     (0..workers).into_par_iter().try_for_each(|worker| {
         let devices = subjects(&arguments.device)?;
         routines.iter().skip(worker).step_by(workers).try_for_each(|&routine| {
-            let outcome = devices.iter().try_for_each(|device| device.check(routine, arguments.seed));
+            let outcome = devices
+                .iter()
+                .filter(|device| Routine::on(&device.info().machine, codecs).contains(&routine))
+                .try_for_each(|device| device.check(routine, arguments.seed));
             tally.lock().expect("no holder panics").add(&routine.name(), outcome.map_err(Into::into))
         })
     })?;

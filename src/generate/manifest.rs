@@ -106,7 +106,10 @@ impl Kernel {
         // The passes have replaced the packed dot wherever the target has none.
         let mut hardware_dot = false;
         kernel.walk(&mut |statement| {
-            hardware_dot |= matches!(statement.kind, StatementKind::Let(_, Op::Ternary(Ternary::Dot4, ..)));
+            hardware_dot |= matches!(
+                statement.kind,
+                StatementKind::Let(_, Op::Ternary(Ternary::Dot4, ..)) | StatementKind::MatrixTiles(_)
+            );
         });
         Self {
             entry: kernel.name.clone(),

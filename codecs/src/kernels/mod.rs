@@ -8,6 +8,7 @@ mod gather;
 mod matvec;
 mod quantise;
 mod swiglu;
+mod tiles;
 
 pub(crate) use dot::Dot;
 pub use element::{BF16, F16, F32, QUANTISED};
@@ -17,6 +18,7 @@ pub(crate) use matvec::matvec;
 pub(crate) use quantise::quantise;
 pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT, quantised_row_bytes};
 pub use swiglu::{exp, swiglu};
+pub(crate) use tiles::{Tiling, tiles};
 
 pub use crate::codec::{Encoded, SPAN};
 use crate::prelude::*;

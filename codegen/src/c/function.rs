@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
-use quantloom_dsl::ir::{Space, StatementKind, Ternary, Type, ValueId, Width};
+use quantloom_dsl::ir::{MatrixTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width};
 
 use super::expression::{Expression, type_name};
 use super::{Dialect, Symbols, names, parenthesised};
@@ -197,6 +197,12 @@ impl Printer<'_> {
             }
             StatementKind::Prefetch { from, length } => {
                 let call = Expression::call("prefetch", &self.take_bare(&[from, length]));
+                self.effect(&call.text);
+            }
+            StatementKind::MatrixTiles(MatrixTiles { sums, lane, a, b, shape }) => {
+                let TileShape { a_pitch, b_pitch, down, across, depth } = shape;
+                let function = format!("matrix_tiles<{down}, {across}, {depth}, {a_pitch}, {b_pitch}>");
+                let call = Expression::call(&function, &self.take_bare(&[sums, lane, a, b]));
                 self.effect(&call.text);
             }
             StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),

@@ -3,6 +3,7 @@
 mod floats;
 mod packed;
 mod staging;
+mod tiles;
 mod words;
 
 use quantloom_dsl::build::rewrite;
@@ -31,6 +32,7 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let native = target.native();
     // Each pass may emit what a later one lowers.
     let kernel = rewrite(kernel, |statement| staging::lower(statement, &native, &loads))?;
+    let kernel = rewrite(kernel, |statement| tiles::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
     Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)

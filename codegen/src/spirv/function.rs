@@ -139,6 +139,7 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
                 self.module.copy(to, from, bytes)?;
             }
+            StatementKind::MatrixTiles(_) => unreachable!("the tile pass lowers these"),
             StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }

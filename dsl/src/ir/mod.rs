@@ -1,16 +1,18 @@
 //! The intermediate representation, and with it the specification of the language.
 //!
 //! A kernel runs as a one-dimensional grid of workgroups of [`Kernel::threads`] threads. Control
-//! flow is structured, and a value is defined once, before its uses, in an enclosing block. There
-//! are no subgroup operations, so no result can depend on a subgroup's width.
+//! flow is structured, and a value is defined once, before its uses, in an enclosing block. No
+//! operation speaks of subgroups, so no result can depend on a subgroup's width.
 //!
 //! What "traps" is undefined on a device. The interpreter reports it with its source line.
 
 mod operator;
 mod statement;
+mod tiles;
 
 pub use operator::{Binary, Ternary, Unary, convert, look_up};
 pub use statement::{Access, Block, Builtin, Op, Signal, Stage, Statement, StatementKind, Width};
+pub use tiles::{MatrixTiles, TILE_LANES, TileShape};
 
 /// A place in DSL source.
 pub type Site = &'static std::panic::Location<'static>;

@@ -7,6 +7,7 @@ use super::operators::{cast, multiply, shift_left, shift_right};
 use super::value::{Lift, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
 use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
+use crate::ir::{MatrixTiles, TileShape};
 
 /// A `u32` or a `usize`, as a position in memory.
 #[diagnostic::on_unimplemented(message = "an index is a u32 or a usize, not `{Self}`")]
@@ -185,6 +186,25 @@ impl<T: Scalar> Array<T> {
             member: operand(member),
             team: operand(team),
         }));
+    }
+}
+
+impl Array<i32> {
+    /// Fills this local array with dots of the rows of `a` and `b`, each given with its pitch in
+    /// words. See [`MatrixTiles`].
+    #[track_caller]
+    pub fn matrix_tiles(
+        self,
+        lane: impl Lift<Val<u32>>,
+        (a, a_pitch): (Array<u32>, impl Lift<Val<u32>>),
+        (b, b_pitch): (Array<u32>, impl Lift<Val<u32>>),
+        (down, across): (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+        depth: impl Lift<Val<u32>>,
+    ) {
+        let (a_pitch, b_pitch) = (known(a_pitch), known(b_pitch));
+        let shape = TileShape { a_pitch, b_pitch, down: known(down), across: known(across), depth: known(depth) };
+        let (sums, a, b) = (self.pointer.operand(), a.pointer.operand(), b.pointer.operand());
+        push(StatementKind::MatrixTiles(MatrixTiles { sums, lane: operand(lane), a, b, shape }));
     }
 }
 

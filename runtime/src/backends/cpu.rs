@@ -28,7 +28,7 @@ impl Allocation for RefCell<Store> {
 
 impl Backend for Interpreter {
     fn info(&self) -> Info {
-        let oracle = Machine { name: "oracle", threads: 1024, shared_bytes: u32::MAX };
+        let oracle = Machine { name: "oracle", threads: 1024, shared_bytes: u32::MAX, matrix_tiles: false };
         Info {
             description: self
                 .0

@@ -2,7 +2,7 @@
 //! of its codebook.
 
 use quantloom_codecs::kernels::{SPAN, quantised_row_bytes};
-use quantloom_codecs::{Codec, Order, Partner, Routine, Schedule};
+use quantloom_codecs::{Batch, Codec, Order, Partner, Routine, Schedule};
 
 use super::Samples;
 use crate::{
@@ -53,7 +53,8 @@ pub fn for_routine(routine: Routine, schedule: Schedule, samples: &mut Samples) 
     match routine {
         Routine::Gather(codec) => Ok(gathers(codec, samples)),
         Routine::Quantise(partner) => Ok(quantisations(partner, samples)),
-        Routine::Matvec(codec, order) => products(codec, order, schedule, samples),
+        Routine::Matvec(codec, order) => products(routine, order, &matvec_trials(codec, schedule), samples),
+        Routine::Tiles(codec, batch) => products(routine, Order::Serial, &tile_trials(codec, batch, schedule), samples),
     }
 }
 
@@ -159,7 +160,7 @@ struct Trial {
     limit: Option<f32>,
 }
 
-fn products(codec: Codec, order: Order, schedule: Schedule, samples: &mut Samples) -> Result<Vec<Check>> {
+fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
     let (block, span, short) = (codec.block_weights() as usize, SPAN as usize, awkward_width(codec));
     let wide = 8 * span;
     let tile_rows = (schedule.threads as usize).div_ceil(8);
@@ -174,7 +175,7 @@ fn products(codec: Codec, order: Order, schedule: Schedule, samples: &mut Sample
         fused: true,
         limit: None,
     };
-    let trials = [
+    vec![
         plain,
         Trial {
             name: "f16 tokens, quantised apart, at an odd address",
@@ -201,12 +202,44 @@ fn products(codec: Codec, order: Order, schedule: Schedule, samples: &mut Sample
             limit: Some(f32::INFINITY),
             ..plain
         },
-    ];
-    let pool = samples.tame_blocks(codec, covering_weights(codec) / block)?;
-    Ok(trials.into_iter().map(|trial| product(codec, order, trial, &pool, samples)).collect())
+    ]
 }
 
-fn product(codec: Codec, order: Order, trial: Trial, pool: &[u8], samples: &mut Samples) -> Check {
+fn tile_trials(codec: Codec, batch: Batch, schedule: Schedule) -> Vec<Trial> {
+    let (tile_rows, tile_tokens, short) =
+        (schedule.threads as usize / 2, batch.tokens() as usize, awkward_width(codec));
+    let rows = 2 * tile_rows + 3;
+    let width = (covering_weights(codec) / rows).next_multiple_of(SPAN as usize);
+    let (shape, elements) = (Shape::matrix(rows, width), (Element::F32, Element::F32));
+    let plain = Trial { name: "several tiles of rows", shape, tokens: 3, skew: 0, elements, fused: false, limit: None };
+    vec![
+        plain,
+        Trial {
+            name: "SwiGLU on two tiles of tokens, at an odd address",
+            shape: Shape::matrix(19, short),
+            tokens: tile_tokens + 1,
+            skew: 1,
+            elements: (Element::F16, Element::Bf16),
+            limit: Some(7.0),
+            ..plain
+        },
+        Trial {
+            name: "a full tile of tokens",
+            shape: Shape::matrix(33, SPAN as usize),
+            tokens: tile_tokens,
+            skew: 2,
+            ..plain
+        },
+    ]
+}
+
+fn products(routine: Routine, order: Order, trials: &[Trial], samples: &mut Samples) -> Result<Vec<Check>> {
+    let codec = routine.codec().expect("a product has a format");
+    let pool = samples.tame_blocks(codec, covering_weights(codec) / codec.block_weights() as usize)?;
+    Ok(trials.iter().map(|&trial| product(routine, codec, order, trial, &pool, samples)).collect())
+}
+
+fn product(routine: Routine, codec: Codec, order: Order, trial: Trial, pool: &[u8], samples: &mut Samples) -> Check {
     let Trial { name, shape, tokens, skew, elements: (from, element), fused, limit } = trial;
     let size = shape.experts.unwrap_or(1) * shape.rows * shape.row_bytes(codec);
     let tensor = |first_block: usize| -> Vec<u8> {
@@ -230,9 +263,12 @@ fn product(codec: Codec, order: Order, trial: Trial, pool: &[u8], samples: &mut 
             Matmul { weights: &weights, up: up.as_ref(), limit: limit.unwrap_or(0.0), order, element, fuse_up_to };
         let input = Activations { data: &device.buffer(&input)?, element: from, rows: tokens, stride };
         let ids = device.buffer(&ids)?;
+        // The oracle always takes the mat-vec, so tiles are shown to give its bits.
+        let routine = if device.info().target.is_some() { routine } else { Routine::matvec(codec, order) };
         let routing = shape.experts.map(|_| Routing { ids: &ids, slots_per_input: slots });
-        let plan =
-            |output: &Buffer| Ok(device.plan_unchecked_matmul(&matmul, &input, routing.as_ref(), output)?.result);
+        let plan = |output: &Buffer| {
+            Ok(device.plan_unchecked_matmul(routine, &matmul, &input, routing.as_ref(), output)?.result)
+        };
         outcome(device, tokens * slots * shape.rows * element.bytes(), Some(element), plan)
     };
     Check { name, run: Box::new(run) }

@@ -4,7 +4,7 @@ mod checks;
 mod record;
 mod samples;
 
-use quantloom_codecs::{Codec, Routine};
+use quantloom_codecs::{Codec, Order, Routine};
 use quantloom_dsl::ir::Kernel;
 pub use samples::Samples;
 
@@ -22,7 +22,11 @@ impl Device {
     /// Loads the kernels for `operation` on `codec`, and checks those with no recorded pass.
     /// The error of one that fails is [`Error::Refused`].
     pub fn admit(&self, operation: Operation, codec: Codec) -> Result<()> {
-        operation.routines(codec)?.into_iter().try_for_each(|routine| self.admit_routine(routine))
+        let mut routines = operation.routines(codec)?;
+        if routines.contains(&Routine::Matvec(codec, Order::Serial)) {
+            routines.extend(Routine::tiles(codec, &self.info().machine));
+        }
+        routines.into_iter().try_for_each(|routine| self.admit_routine(routine))
     }
 
     pub(crate) fn admit_routine(&self, routine: Routine) -> Result<()> {

@@ -106,6 +106,58 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
+// Dots of 16·Down rows of `a` with 8·Across rows of `b`, in the fragment layout of mma.m16n8k32.
+template <int Down, int Across, int Depth, int APitch, int BPitch, class Sums>
+QL_FUNCTION void matrix_tiles(Sums sums, u32 lane, const u8* a, const u8* b) {
+  u32* const out = sums.words + sums.offset / 4;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const u32 a_row = u32(__cvta_generic_to_shared(a)) + lane % 16 * 4 * APitch + (Depth == 32 ? lane / 16 * 16 : 0);
+  const u32 b_row = u32(__cvta_generic_to_shared(b)) + lane % 8 * 4 * BPitch + (Depth == 32 ? lane / 8 % 2 * 16 : 0);
+  u32 x[Down][4];
+  QL_UNROLL
+  for (int i = 0; i < Down; ++i) {
+    const u32 at = a_row + 64 * APitch * i;
+    if (Depth == 32) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(x[i][0]), "=r"(x[i][1]), "=r"(x[i][2]), "=r"(x[i][3]) : "r"(at));
+    } else {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(x[i][0]), "=r"(x[i][1]) : "r"(at));
+    }
+  }
+  QL_UNROLL
+  for (int j = 0; j < Across; ++j) {
+    const u32 at = b_row + 32 * BPitch * j;
+    u32 y[2];
+    if (Depth == 32) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(at));
+    } else {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(y[0]) : "r"(at));
+    }
+    QL_UNROLL
+    for (int i = 0; i < Down; ++i) {
+      u32* const c = out + 4 * (Across * i + j);
+      if (Depth == 32) {
+        asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {0, 0, 0, 0};"
+                     : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3])
+                     : "r"(x[i][0]), "r"(x[i][1]), "r"(x[i][2]), "r"(x[i][3]), "r"(y[0]), "r"(y[1]));
+      } else {
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {0, 0, 0, 0};"
+                     : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3]) : "r"(x[i][0]), "r"(x[i][1]), "r"(y[0]));
+      }
+    }
+  }
+#else
+  QL_UNROLL
+  for (int i = 0; i < 4 * Down * Across; ++i) {
+    const u32* row = (const u32*)a + (i / (4 * Across) * 16 + i / 2 % 2 * 8 + lane / 4) * APitch;
+    const u32* column = (const u32*)b + (i / 4 % Across * 8 + lane % 4 * 2 + i % 2) * BPitch;
+    i32 sum = 0;
+    for (int word = 0; word < Depth / 4; ++word) sum = dot4(row[word], column[word], sum);
+    out[i] = u32(sum);
+  }
+#endif
+}
+
 // Brings the aligned pieces within a range into L2.
 QL_FUNCTION void prefetch(const u8* from, u32 length) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900

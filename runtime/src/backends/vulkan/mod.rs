@@ -18,6 +18,8 @@ use crate::backend::{Allocation, Backend};
 use crate::{Error, Info, Launch, Options, Result};
 
 const NAME: &str = "vulkan";
+/// An idle GPU lowers its clocks, and a Vulkan context does not hold them up.
+const WARM_UP: Duration = Duration::from_millis(250);
 
 impl From<vk::Result> for Error {
     fn from(error: vk::Result) -> Self {
@@ -54,6 +56,10 @@ impl Backend for Vulkan {
     fn time(&self, launches: &[Launch], runs: usize) -> Result<Vec<Duration>> {
         let batch = Batch::new(&self.0, launches)?;
         self.0.record(|commands| batch.record(commands))?;
+        let started = Instant::now();
+        while runs > 1 && started.elapsed() < WARM_UP {
+            self.0.submit()?;
+        }
         let once = |_| {
             let start = Instant::now();
             self.0.submit().map(|()| start.elapsed())
