@@ -76,7 +76,7 @@ fn every_kernel_is_exact_under_fast_math_and_has_the_packed_dot() {
 fn the_oldest_and_newest_architectures_are_too() {
     if has_tools() {
         inspect_all(&sample(&["IQ2_XS"]), "sm_75", false);
-        inspect_all(&sample(&["Q5_1"]), "sm_120", false);
+        inspect_all(&sample(&["Q5_1"]), "sm_120", true);
     }
 }
 

@@ -61,8 +61,18 @@ QL_COMPARISON(less, <, "lt")
 QL_COMPARISON(less_or_equal, <=, "le")
 #undef QL_COMPARISON
 
-QL_FUNCTION u32 to_bits(float value) { return __float_as_uint(value); }
-QL_FUNCTION float from_bits(u32 bits) { return __uint_as_float(bits); }
+// Seeing through these, the compiler would turn work on the sign bit into neg and abs, which flush.
+QL_FUNCTION u32 to_bits(float value) {
+  u32 r;
+  QL_PTX(r = __float_as_uint(value), "mov.b32 %0, %1;" : "=r"(r) : "f"(value));
+  return r;
+}
+
+QL_FUNCTION float from_bits(u32 bits) {
+  float r;
+  QL_PTX(r = __uint_as_float(bits), "mov.b32 %0, %1;" : "=f"(r) : "r"(bits));
+  return r;
+}
 
 QL_FUNCTION float f16_to_f32(u16 bits) {
   float r;
