@@ -1,5 +1,5 @@
-// Self-tests every generated operation, then runs a small layer: an embedding, SwiGLU, a mat-mul
-// and a grouped mat-mul. The hash that it prints is the same on every device.
+// Self-tests every generated operation, then runs a small layer: an embedding, SwiGLU and a
+// grouped mat-mul. The hash that it prints is the same on every device.
 #include <cinttypes>
 #include <cmath>
 #include <cstring>
@@ -65,18 +65,23 @@ quantloom_matmul_args product(const quantloom_tensor& weights, quantloom_buffer 
 }
 
 struct Layer {
-  quantloom_tensor embedding, gate, down, experts;
+  quantloom_tensor embedding, gate, down;
+  // In two buffers, as a stack too large for one would be.
+  quantloom_tensor experts[2];
   quantloom_buffer up;
 };
 
 Layer random_layer() {
   const auto q4_k = [](uint64_t rows) { return upload(random_weights(QUANTLOOM_FORMAT_Q4_K, 256, 2, rows * WIDTH)); };
-  const quantloom_buffer stack = upload(random_weights(QUANTLOOM_FORMAT_IQ4_NL, 32, 1, EXPERTS * WIDTH * HIDDEN));
+  const Bytes stack = random_weights(QUANTLOOM_FORMAT_IQ4_NL, 32, 1, EXPERTS * WIDTH * HIDDEN);
+  const auto split = stack.end() - stack.size() / EXPERTS;
+  const quantloom_buffer first_two = upload({stack.begin(), split}), last = upload({split, stack.end()});
   // The dense matrix is the first expert.
   return {{QUANTLOOM_FORMAT_Q4_K, q4_k(VOCABULARY), VOCABULARY, WIDTH, 0, 0, 0},
           {QUANTLOOM_FORMAT_Q4_K, q4_k(HIDDEN), HIDDEN, WIDTH, 0, 0, 0},
-          {QUANTLOOM_FORMAT_IQ4_NL, stack, WIDTH, HIDDEN, 0, 0, 0},
-          {QUANTLOOM_FORMAT_IQ4_NL, stack, WIDTH, HIDDEN, EXPERTS, 0, 0},
+          {QUANTLOOM_FORMAT_IQ4_NL, first_two, WIDTH, HIDDEN, 0, 0, 0},
+          {{QUANTLOOM_FORMAT_IQ4_NL, first_two, WIDTH, HIDDEN, EXPERTS, 0, 2},
+           {QUANTLOOM_FORMAT_IQ4_NL, last, WIDTH, HIDDEN, EXPERTS, 2, 1}},
           q4_k(HIDDEN)};
 }
 
@@ -93,26 +98,38 @@ Bytes forward(const quantloom_context* context, const Layer& layer, uint64_t tok
                                         embedded,        QUANTLOOM_F32,     status};
   const quantloom_routing routing = {upload(bytes_of(routes)), 2, status};
   const quantloom_matmul_args swiglu = product(layer.gate, embedded, tokens, fuse_up_to);
-  const quantloom_matmul_args dense = product(layer.down, swiglu.output, tokens, fuse_up_to);
-  const quantloom_matmul_args grouped = product(layer.experts, swiglu.output, tokens, fuse_up_to, &routing);
+  quantloom_matmul_args grouped = product(layer.experts[0], swiglu.output, tokens, fuse_up_to, &routing);
+
+  // Two checks by other ways: the whole table dequantised, and a dense product of every other token.
+  const quantloom_gather_args dequantise = {layer.embedding, QUANTLOOM_ALL_ROWS, {}, 0, zeros(VOCABULARY * ROW_BYTES), QUANTLOOM_F32, {}};
+  quantloom_matmul_args dense = product(layer.down, swiglu.output, (tokens + 1) / 2, fuse_up_to);
+  dense.input_stride = 2 * HIDDEN;
+  dense.output_stride = 2 * WIDTH;
+  dense.output = zeros(tokens * ROW_BYTES);
   [[maybe_unused]] const quantloom_buffer decoded = zeros(tokens * ROW_BYTES);
 
   record_and_replay([&](quantloom_stream stream) {
     check(quantloom_gather(context, stream, &gather));
     check(quantloom_swiglu(context, stream, &swiglu, nullptr, layer.up, INFINITY));
+    for (const quantloom_tensor& part : layer.experts) {
+      grouped.weights = part;
+      check(quantloom_grouped_matmul(context, stream, &grouped, &routing));
+    }
+    check(quantloom_gather(context, stream, &dequantise));
     check(quantloom_matmul(context, stream, &dense));
-    check(quantloom_grouped_matmul(context, stream, &grouped, &routing));
 #ifdef HAS_OWN_KERNEL
     launch_own_kernel(stream, layer.embedding.data, unsigned(tokens * WIDTH / 256), decoded);
 #endif
   });
 
   require(download(status, 4) == Bytes(4), "an id was out of range");
+  const Bytes rows = download(embedded, tokens * ROW_BYTES);
+  require(download(dequantise.output, rows.size()) == rows, "dequantising differs from gather");
 #ifdef HAS_OWN_KERNEL
-  require(download(decoded, tokens * ROW_BYTES) == download(embedded, tokens * ROW_BYTES), "the own kernel differs from gather");
+  require(download(decoded, rows.size()) == rows, "the own kernel differs from gather");
 #endif
   const Bytes results = download(grouped.output, 2 * tokens * ROW_BYTES), first = download(dense.output, tokens * ROW_BYTES);
-  for (uint64_t token = 0; token < tokens; ++token) {
+  for (uint64_t token = 0; token < tokens; token += 2) {
     require(!std::memcmp(&results[2 * token * ROW_BYTES], &first[token * ROW_BYTES], ROW_BYTES), "grouped differs from dense");
   }
   return results;
