@@ -9,7 +9,7 @@ export QUANTLOOM_CACHE="$scratch/cache"
 cd "$scratch"
 
 # Every device has to give the C++ engine this result.
-ENGINE_HASH="hash e5530b26cddcc229"
+ENGINE_HASH="hash cbe35fb37c7aa416"
 
 run() { cargo run --quiet --manifest-path "$repository/Cargo.toml" --package "$1" -- "${@:2}"; }
 
@@ -20,7 +20,7 @@ build_engine() {
   cp -r "$repository/examples/cpp-engine" "$target"
   cp -r "generated/$target" "$target/kernels"
   cmake -G Ninja -S "$target" -B "$target/build" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" -DCMAKE_CUDA_ARCHITECTURES=90 >/dev/null
-  cmake --build "$target/build" | grep -v '^\['  || [ "${PIPESTATUS[0]}" = 0 ]
+  cmake --build "$target/build" >build.log || { cat build.log; exit 1; }
 }
 
 run_engine() {

@@ -87,7 +87,7 @@ Layer random_layer() {
 
 // The experts' results for tokens 0, 1, 2 and so on, each routed to experts 0 and 2.
 Bytes forward(const quantloom_context* context, const Layer& layer, uint64_t tokens, uint64_t fuse_up_to) {
-  std::printf("%" PRIu64 " tokens:\n", tokens);
+  std::printf("a batch of %" PRIu64 ":\n", tokens);
   std::vector<int32_t> ids, routes;
   for (uint64_t token = 0; token < tokens; ++token) {
     ids.push_back(int32_t(token));
@@ -144,10 +144,10 @@ int main() {
   self_test_everything(context);
 
   const Layer layer = random_layer();
-  const Bytes batch = forward(context, layer, 20, 0);
-  for (const uint64_t fuse_up_to : {0, 1}) {
-    const Bytes alone = forward(context, layer, 1, fuse_up_to);
-    require(!std::memcmp(alone.data(), batch.data(), alone.size()), "a token's result depends on the batch or the route");
+  const Bytes batch = forward(context, layer, 30, 0);
+  for (const auto& [tokens, fuse_up_to] : {std::pair{5, 0}, {1, 0}, {1, 1}}) {
+    const Bytes fewer = forward(context, layer, tokens, fuse_up_to);
+    require(!std::memcmp(fewer.data(), batch.data(), fewer.size()), "a token's result depends on the batch or the route");
   }
 
   uint64_t hash = 0xcbf29ce484222325;

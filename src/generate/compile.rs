@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::listing::condense;
 use super::symbols::{Symbols, is_plain};
 use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
-use crate::{Codec, Operation, Routine, Schedule, Target, kernels};
+use crate::{Codec, Operation, Order, Routine, Schedule, Target, kernels};
 
 /// The folder of kernels that belong to no format.
 const CUSTOM: &str = "custom";
@@ -107,7 +107,8 @@ impl Contents {
     fn compile(&self, generator: &Generator, symbols: &Symbols, target: Target) -> Result<Folder, Error> {
         let machine = target.machine();
         let mut units = Vec::new();
-        for &routine in &self.routines {
+        let tiles = self.codec.iter().flat_map(|&codec| tiles(&self.routines, codec, target));
+        for routine in self.routines.iter().copied().chain(tiles) {
             let (unit, schedule) = routine.build_for(&machine)?;
             units.push((unit, Some((routine, schedule))));
         }
@@ -138,6 +139,12 @@ impl Contents {
         let decoder = self.codec.as_ref().map(kernels::decoder).transpose()?;
         Ok(Unit { kernel, folder: self.name.clone(), stem: stem.to_owned(), decoder })
     }
+}
+
+/// The tile kernels that `target` adds to `routines`. They stand in for the serial mat-vec.
+pub fn tiles(routines: &[Routine], codec: Codec, target: Target) -> Vec<Routine> {
+    let are_wanted = routines.contains(&Routine::matvec(codec, Order::Serial));
+    if are_wanted { Routine::tiles(codec, &target.machine()) } else { Vec::new() }
 }
 
 pub fn is_spirv(target: Target) -> bool {

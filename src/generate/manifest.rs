@@ -42,8 +42,19 @@ pub struct Kernel {
     /// The most activations that a product should quantise in its prologue.
     #[serde(skip_serializing_if = "Option::is_none")]
     fuse_up_to: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tile: Option<Tile>,
     pub parameters: Vec<Parameter>,
     tables: Vec<Table>,
+}
+
+/// What one workgroup of a tiled product takes. Under SwiGLU it takes half the rows.
+#[derive(Serialize, Deserialize)]
+struct Tile {
+    rows: usize,
+    tokens: u32,
+    /// The fewest tokens for which the kernel is chosen.
+    least_tokens: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,7 +114,7 @@ impl Kernel {
             binding,
             bytes: 4 * table.words.len(),
         });
-        // The passes have replaced the packed dot wherever the target has none.
+        // The passes have replaced packed dots and matrix tiles wherever the target has none.
         let mut hardware_dot = false;
         kernel.walk(&mut |statement| {
             hardware_dot |= matches!(
@@ -124,21 +135,30 @@ impl Kernel {
                 Some((Routine::Matvec(..), schedule)) => Some(schedule.fuse_up_to()),
                 _ => None,
             },
+            tile: compiled.built_in.and_then(|(routine, schedule)| tile(routine, &schedule)),
             parameters,
             tables: tables.collect(),
         }
     }
 }
 
-/// Asks the schedule about a very long row, so that launchers need not know how a kernel shares out work.
+/// The size of the product about which a schedule is asked, so that launchers need not know how a
+/// kernel shares out work.
+const HUGE: usize = 1 << 31;
+
+fn tile(routine: Routine, schedule: &Schedule) -> Option<Tile> {
+    let Routine::Tiles(_, batch) = routine else { return None };
+    let rows = HUGE.div_ceil(schedule.tile_groups(batch, 1, HUGE, false));
+    Some(Tile { rows, tokens: batch.tokens(), least_tokens: batch.least_tokens() })
+}
+
 fn grain(routine: Routine, schedule: &Schedule) -> Option<usize> {
-    const WIDTH: usize = 1 << 31;
     let groups = match routine {
-        Routine::Gather(codec) => schedule.gather_groups(codec, 1, WIDTH),
-        Routine::Quantise(_) => schedule.quantise_groups(1, WIDTH),
+        Routine::Gather(codec) => schedule.gather_groups(codec, 1, HUGE),
+        Routine::Quantise(_) => schedule.quantise_groups(1, HUGE),
         _ => return None,
     };
-    Some(WIDTH.div_ceil(groups))
+    Some(HUGE.div_ceil(groups))
 }
 
 /// The folder's manifest, with a line for each parameter and table.

@@ -27,16 +27,22 @@ const SHAPES: [[usize; 4]; 9] = [
 /// Each launch that the runtime would make for each shape: a gather, then the product.
 fn launches_of_the_runtime() -> String {
     let codec = Codec::named("Q8_0").unwrap();
-    let schedule = |routine: Routine| routine.build_for(&Target::Metal.machine()).unwrap().1;
+    let schedule = |routine: Routine| routine.build_for(&Target::Cuda.machine()).unwrap().1;
     let (quantise, matvec) = (Routine::Quantise(Partner::Q8_0), Routine::matvec(codec, Order::Serial));
     let mut text = String::new();
     for [tokens, slots, rows, width] in SHAPES {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
-        if tokens * width > schedule(matvec).fuse_up_to() {
+        let dense = Routine::for_dense(codec, Order::Serial, tokens, &Target::Cuda.machine());
+        let product = if slots == 0 { dense } else { matvec };
+        if product != matvec || tokens * width > schedule(matvec).fuse_up_to() {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));
         }
-        launch(matvec, schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width));
+        let groups = match product {
+            Routine::Tiles(_, batch) => schedule(product).tile_groups(batch, tokens, rows, false),
+            _ => schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width),
+        };
+        launch(product, groups);
     }
     text
 }
@@ -56,8 +62,24 @@ fn fixture(name: &str) -> String {
     format!("{}/tests/generate/callers/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
-fn metal(format: &str) -> Generator {
-    Generator::new().target(Target::Metal).format(format).clone()
+fn q8_0(target: Target) -> Generator {
+    Generator::new().target(target).format("Q8_0").clone()
+}
+
+/// Gives the launcher in `folder` CUDA's descriptions, without their code. Only CUDA has every kind of kernel.
+fn describe_cuda_kernels(folder: &Path) {
+    let tree = q8_0(Target::Cuda).generate().unwrap();
+    for (path, contents) in tree.files() {
+        let Some(name) = path.strip_prefix("cuda/").and_then(|path| path.strip_suffix("/describe.cu")) else {
+            continue;
+        };
+        let lines = str::from_utf8(contents).unwrap().lines().filter(|line| !line.ends_with(".cu\""));
+        let without_code = |line: &str| match line.split_once("(const void*)::") {
+            Some((_, rest)) => format!("nullptr{}\n", &rest[rest.find(',').unwrap()..]),
+            None => format!("{line}\n"),
+        };
+        std::fs::write(folder.join(name).join("describe.cpp"), lines.map(without_code).collect::<String>()).unwrap();
+    }
 }
 
 #[test]
@@ -69,12 +91,15 @@ fn the_c_launcher_checks_arguments_and_launches_as_the_runtime_does() {
     let mut compiler = Command::new("c++");
     compiler.current_dir(&out).args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-I.", "-o", "caller"]);
     // Two copies, which link only if the prefix covers every symbol.
-    for (name, tree) in [("plain", metal("Q8_0").generate()), ("acme", metal("Q8_0").prefix("acme").generate())] {
+    for (name, tree) in
+        [("plain", q8_0(Target::Metal).generate()), ("acme", q8_0(Target::Metal).prefix("acme").generate())]
+    {
         let tree = tree.unwrap();
         tree.write(out.path().join(name)).unwrap();
         let sources = tree.files().filter(|(path, _)| path.ends_with(".cpp"));
         compiler.args(sources.map(|(path, _)| format!("{name}/{path}")));
     }
+    describe_cuda_kernels(&out.path().join("plain/metal"));
     output_of(compiler.arg(fixture("caller.cpp")));
     output_of(
         Command::new("c++")
@@ -88,7 +113,7 @@ fn the_c_launcher_checks_arguments_and_launches_as_the_runtime_does() {
 #[test]
 fn the_rust_module_launches_as_the_runtime_does() {
     let out = tempdir().unwrap();
-    let mut generator = metal("Q8_0");
+    let mut generator = q8_0(Target::Cuda);
     generator
         .format("IQ4_NL")
         .target(Target::Vulkan)

@@ -11,8 +11,8 @@ use crate::review::packed;
 #[test]
 fn the_default_tree_has_every_kernel_and_is_small() {
     let tree = Generator::new().generate().unwrap();
-    let wanted: BTreeSet<_> = Routine::all(BUILT_IN).iter().map(Routine::name).collect();
     for target in Target::ALL {
+        let wanted: BTreeSet<_> = Routine::on(&target.machine(), BUILT_IN).iter().map(Routine::name).collect();
         let mut entries = BTreeSet::new();
         for (path, json) in tree.files().filter(|(path, _)| path.starts_with(&format!("{target}/"))) {
             let Some(folder) = path.strip_suffix("manifest.json") else { continue };

@@ -45,7 +45,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let sizes = [count(tokens), count(WIDTH), count(ROWS), Word(0), count(ROWS), Word(1), Word(F32)];
         gpu.run(gather, gather.gather_groups(tokens, WIDTH), &[&buffers[..], &sizes].concat())?;
 
-        let plan = matmul.plan(PROCESSORS, tokens, None, ROWS, WIDTH);
+        let plan = matmul.plan(PROCESSORS, kernels::Product { tokens, rows: ROWS, width: WIDTH, ..Default::default() });
         let (mut input, mut stride, mut element) = (embedded, 4 * WIDTH, F32);
         if let Some(quantise) = plan.quantise {
             let records = gpu.reserve(tokens * kernels::quantised_row_bytes(WIDTH));

@@ -58,7 +58,8 @@ pub const TRIALS: &[Trial] = &[
     Trial { gathers: true, count: 3, id_words: 2, output: F16, ..PRODUCT },
     Trial { fused: true, ..PRODUCT },
     Trial { gated: true, width: 256, count: 2, experts: 3, slots: 2, input: F16, output: BF16, ..PRODUCT },
-    Trial { count: 5, input: BF16, ..PRODUCT },
+    Trial { gated: true, count: 5, input: BF16, ..PRODUCT },
+    Trial { width: 256, count: 20, ..PRODUCT },
 ];
 
 /// What one format's self-test expects.
@@ -196,4 +197,14 @@ impl Run<'_> {
             mixed ^ mixed >> 32
         }))
     }
+}
+
+#[test]
+fn the_trials_take_every_product() {
+    let (codec, machine) = (Codec::named("Q4_K").unwrap(), crate::Target::Cuda.machine());
+    let dense = TRIALS.iter().filter(|trial| !trial.gathers && trial.experts == 0);
+    let taken: Vec<_> =
+        dense.map(|trial| crate::Routine::for_dense(codec, Order::Serial, trial.count, &machine)).collect();
+    let tiles = crate::Routine::tiles(codec, &machine);
+    assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::generate::compile::{Compiled, Folder, is_spirv};
+use crate::generate::compile::{Compiled, Folder, is_spirv, tiles};
 use crate::generate::{OPERATIONS, manifest};
 use crate::{Routine, kernels};
 
@@ -54,8 +54,10 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
 
 /// The kernels of an operation: none if it was not generated.
 pub fn operation_routines(folder: &Folder, operation: crate::Operation) -> Vec<Routine> {
-    let codec = folder.codec.filter(|_| folder.operations.contains(&operation));
-    codec.and_then(|codec| operation.routines(codec).ok()).unwrap_or_default()
+    let Some(codec) = folder.codec.filter(|_| folder.operations.contains(&operation)) else { return Vec::new() };
+    let needed = operation.routines(codec).unwrap_or_default();
+    let faster = tiles(&needed, codec, folder.target);
+    [needed, faster].concat()
 }
 
 /// Its manifest entry, and what follows from that.

@@ -84,7 +84,12 @@ quantloom_error choose(const quantloom_matmul_args& args, const quantloom_routin
   const quantloom_kernel* matvec = tensor.kernels[1];
   const uint64_t fuse_up_to = args.fuse_up_to ? args.fuse_up_to : matvec->fuse_up_to;
   info = {QUANTLOOM_SEPARATE, args.input_rows * div_ceil(weights.width, SPAN) * RECORD_BYTES, matvec};
-  if (args.input_rows * weights.width <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
+  // Tiles come before the default crossover, but not before the caller's.
+  const uint64_t activations = args.input_rows * weights.width;
+  for (auto tiled = tensor.kernels + 2; *tiled && !routing && activations > args.fuse_up_to; ++tiled) {
+    if (args.input_rows >= (*tiled)->tile.least_tokens) info.kernel = *tiled;
+  }
+  if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
   return QUANTLOOM_OK;
 }
 
@@ -149,6 +154,11 @@ quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& a
   const Use weights = {args.weights.data, tensor.bytes, 1};
   const Use up = swiglu ? Use{swiglu->up, tensor.bytes, 1} : weights;
   const Use output = {args.output, extent(jobs, output_stride, rows, args.output_element), size_of(args.output_element)};
+  if (const auto tile = info.kernel->tile; tile.rows) {
+    const uint64_t groups = div_ceil(rows, swiglu ? tile.rows / 2 : tile.rows) * div_ceil(jobs, tile.tokens);
+    return add_launch(device, info.kernel, groups, {weights, up, input, output},
+                      {output_stride, rows, width, jobs, uint64_t(args.output_element), swiglu != nullptr, limit_bits}, plan);
+  }
   const Use ids = routing ? Use{routing->ids, 4 * jobs, 4} : weights;
   const Use status = routing ? Use{routing->status, 4, 4} : output;
   return add_launch(device, info.kernel, matvec_groups(device, *info.kernel, jobs, rows, width),

@@ -7,13 +7,14 @@ mod kernels {
 
 fn main() {
     let numbers: Vec<usize> = std::env::args().skip(1).map(|number| number.parse().unwrap()).collect();
-    let format = kernels::metal::FORMATS.iter().find(|format| format.name == "Q8_0").unwrap();
+    let format = kernels::cuda::FORMATS.iter().find(|format| format.name == "Q8_0").unwrap();
     let gather = format.gather.unwrap();
     assert!(!std::str::from_utf8(gather.code).unwrap().contains("#include \""));
     for shape in numbers[1..].chunks(4) {
         let [tokens, slots, rows, width] = shape.try_into().unwrap();
         println!("{} {}", gather.entry, gather.gather_groups(tokens, width));
-        let plan = format.matmul.as_ref().unwrap().plan(numbers[0], tokens, (slots > 0).then_some(slots), rows, width);
+        let product = kernels::Product { tokens, slots: (slots > 0).then_some(slots), rows, width, gated: false };
+        let plan = format.matmul.as_ref().unwrap().plan(numbers[0], product);
         if let Some(quantise) = plan.quantise {
             println!("{} {}", quantise.entry, quantise.quantise_groups(tokens, width));
         }
