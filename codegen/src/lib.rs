@@ -8,6 +8,7 @@ mod program;
 mod spirv;
 mod target;
 
+pub use c::L1Layout;
 pub use passes::{Loads, lower};
 pub use program::{File, Program, compile};
 pub use target::Target;

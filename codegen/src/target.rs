@@ -88,7 +88,7 @@ impl Target {
             Self::Metal => bytes,
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanBaseline => Native::NOTHING,
-            Self::Tenstorrent => Native { deferred_copies: true, ..bytes },
+            Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use quantloom_dsl::ir::{Kernel, MemoryId, Space, Type};
 
+use super::tenstorrent::Tenstorrent;
 use super::{names, parenthesised};
 use crate::Target;
 
@@ -20,6 +21,11 @@ pub trait Dialect {
         let (offsets, _) = kernel.shared_layout();
         offsets.iter().find(|(id, _)| *id == memory).map(|(_, offset)| format!("place.shared + {offset}"))
     }
+
+    /// The address of a table, which the printer has defined as `symbol`.
+    fn table(&self, _kernel: &Kernel, _memory: MemoryId, symbol: &str) -> String {
+        format!("bytes_of({symbol})")
+    }
 }
 
 pub fn dialect(target: Target) -> Option<&'static dyn Dialect> {
@@ -27,22 +33,22 @@ pub fn dialect(target: Target) -> Option<&'static dyn Dialect> {
         Target::Cuda => Some(&Cuda),
         Target::Hip => Some(&Hip),
         Target::Metal => Some(&Metal),
-        Target::Tenstorrent => Some(&Cuda),
+        Target::Tenstorrent => Some(&Tenstorrent),
         Target::Vulkan | Target::VulkanBaseline => None,
     }
 }
 
-const OPAQUE_FLOAT: &str = include_str!("prelude/opaque_float.h");
-const COMMON: &str = include_str!("prelude/common.h");
+pub const OPAQUE_FLOAT: &str = include_str!("prelude/opaque_float.h");
+pub const COMMON: &str = include_str!("prelude/common.h");
 
 /// A kernel's parameter, as an entry point sees it.
-struct Parameter {
-    name: String,
-    ty: Type,
-    is_output: bool,
+pub struct Parameter {
+    pub name: String,
+    pub ty: Type,
+    pub is_output: bool,
 }
 
-fn parameters(kernel: &Kernel) -> Vec<Parameter> {
+pub fn parameters(kernel: &Kernel) -> Vec<Parameter> {
     let mut list: Vec<Parameter> = Vec::new();
     for value in kernel.parameters() {
         let name = names::unique(value.name.unwrap_or_default(), |name| list.iter().any(|known| known.name == name));

@@ -273,7 +273,10 @@ impl Printer<'_> {
                 self.line(&format!("u32 {storage}[{words}];"));
                 return self.line(&format!("const Registers {name} = {{{storage}, 0}};"));
             }
-            _ => format!("bytes_of({})", symbol(&self.symbols.tables, memory).expect("tables are printed first")),
+            _ => {
+                let table = symbol(&self.symbols.tables, memory).expect("tables are printed first");
+                self.dialect.table(self.kernel, memory, table)
+            }
         };
         self.define(value, Expression::sum(text));
     }

@@ -7,6 +7,7 @@ mod dialect;
 mod expression;
 mod function;
 mod names;
+mod tenstorrent;
 
 use std::fmt::Write;
 
@@ -14,6 +15,7 @@ use quantloom_dsl::Unit;
 use quantloom_dsl::ir::{FunctionId, Kernel, MemoryId};
 
 pub use dialect::{Dialect, dialect};
+pub use tenstorrent::L1Layout;
 
 use crate::File;
 

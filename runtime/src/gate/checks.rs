@@ -59,12 +59,12 @@ pub fn for_routine(routine: Routine, schedule: Schedule, samples: &mut Samples) 
 }
 
 /// `bytes` on the device, `skew` bytes into an allocation and up to its very end.
-fn skewed(device: &Device, bytes: &[u8], skew: usize) -> Result<Buffer> {
+pub fn skewed(device: &Device, bytes: &[u8], skew: usize) -> Result<Buffer> {
     device.buffer(&[&vec![0xff; skew], bytes].concat())?.slice(skew, bytes.len())
 }
 
 /// Runs what `plan` launches on an output of `len` bytes between guards.
-fn outcome(
+pub fn outcome(
     device: &Device,
     len: usize,
     element: Option<Element>,

@@ -1,5 +1,6 @@
 //! The gate: a device offers a kernel only after it has matched the oracle there.
 
+mod brief;
 mod checks;
 mod record;
 mod samples;
@@ -8,7 +9,7 @@ use quantloom_codecs::{Codec, Order, Routine};
 use quantloom_dsl::ir::Kernel;
 pub use samples::Samples;
 
-use crate::{Buffer, Device, Element, Error, Launch, Loaded, Operation, Result};
+use crate::{Buffer, Device, DeviceKind, Element, Error, Evidence, Launch, Loaded, Operation, Result};
 
 /// The seed of the inputs that open a kernel.
 const SEED: u64 = 0;
@@ -43,7 +44,9 @@ impl Device {
     pub fn check(&self, routine: Routine, seed: u64) -> Result<()> {
         let entry = self.entry(routine)?;
         let record = self.record(&entry.kernel.program);
-        for check in checks::for_routine(routine, entry.schedule, &mut Samples::new(self.oracle(), seed))? {
+        let is_slow = self.kind == DeviceKind::Tenstorrent && self.info().evidence == Evidence::Simulated;
+        let checks = if is_slow { brief::for_routine } else { checks::for_routine };
+        for check in checks(routine, entry.schedule, &mut Samples::new(self.oracle(), seed))? {
             let want = (check.run)(self.oracle())?;
             let compare = |got: checks::Outcome| Ok(got.compare(&want)?);
             match (check.run)(self).and_then(compare) {

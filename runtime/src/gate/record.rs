@@ -10,8 +10,9 @@ use crate::{Device, Evidence};
 const VERSION: u32 = 1;
 
 /// What decides a verdict on the host's side. A build in which it differs inherits no pass.
-const CHECKER: [&str; 6] = [
+const CHECKER: &[&str] = &[
     env!("CARGO_PKG_VERSION"),
+    include_str!("brief.rs"),
     include_str!("checks.rs"),
     include_str!("samples.rs"),
     include_str!("../gather.rs"),
@@ -44,7 +45,7 @@ impl Device {
             version: VERSION,
             kernel: &program.kernel.name,
             source: program.hash(),
-            checker: digest(&CHECKER),
+            checker: digest(CHECKER),
             device: self.kind.name(),
             hardware: &self.info().description,
             toolchain: &self.info().toolchain,

@@ -1,20 +1,149 @@
-//! Tenstorrent cores.
+//! Tenstorrent cores: through tt-metal, or emulated.
+//!
+//! Either way another process runs the kernel, so a tensor's bytes are kept in a temporary file.
 
-use crate::backend::Backend;
-use crate::{Error, Options, Result};
+mod qemu;
+mod tt_metal;
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use quantloom_codegen::{L1Layout, Program};
+use quantloom_dsl::ir::{Space, Type};
+use serde::Serialize;
+use tempfile::TempPath;
+
+use crate::backend::{Allocation, Backend};
+use crate::error::ensure;
+use crate::{Argument, Error, Launch, Options, Result};
+
+const PAGE_BYTES: usize = L1Layout::PAGE_BYTES as usize;
+/// What is left of Wormhole's L1 beside the firmware and a kernel's code.
+const MAX_L1_BYTES: u32 = 1 << 20;
 
 pub fn open(_: &Options) -> Result<Box<dyn Backend>> {
-    Err(Error::Unavailable {
-        device: "tenstorrent",
-        reason: "it has no back end yet".into(),
-        remedy: "Use another device.",
-    })
+    Ok(Box::new(tt_metal::TtMetal::open()?))
 }
 
-pub fn open_qemu(_: &Options) -> Result<Box<dyn Backend>> {
-    Err(Error::Unavailable {
-        device: "tenstorrent-qemu",
-        reason: "it has no back end yet".into(),
-        remedy: "Use another device.",
-    })
+pub fn open_qemu(options: &Options) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(qemu::Qemu::open(options)?))
+}
+
+fn failure(device: &'static str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Device { device, cause: error.to_string() }
+}
+
+/// A tensor of whole pages.
+struct Tensor {
+    device: &'static str,
+    path: TempPath,
+    pages: u32,
+    /// Whether the file has changed since a card last had a copy.
+    changed: Cell<bool>,
+}
+
+impl Tensor {
+    fn new(device: &'static str, bytes: usize) -> Result<Self> {
+        let pages = bytes.div_ceil(PAGE_BYTES);
+        let file = tempfile::NamedTempFile::with_prefix("quantloom-tensor-").map_err(failure(device))?;
+        file.as_file().set_len((pages * PAGE_BYTES) as u64).map_err(failure(device))?;
+        Ok(Self { device, path: file.into_temp_path(), pages: pages as u32, changed: Cell::new(true) })
+    }
+
+    fn at(&self, offset: usize) -> io::Result<File> {
+        let mut file = File::options().read(true).write(true).open(&self.path)?;
+        file.seek(SeekFrom::Start(offset as u64)).map(|_| file)
+    }
+}
+
+impl Allocation for Tensor {
+    fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
+        self.changed.set(true);
+        self.at(at).and_then(|mut file| file.write_all(bytes)).map_err(failure(self.device))
+    }
+
+    fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()> {
+        self.at(at).and_then(|mut file| file.read_exact(bytes)).map_err(failure(self.device))
+    }
+}
+
+/// What a kernel needs beside its code.
+struct Resources {
+    l1_bytes: u32,
+    tables: Tensor,
+}
+
+impl Resources {
+    fn new(device: &'static str, program: &Program) -> Result<Self> {
+        let (name, layout) = (&program.kernel.name, L1Layout::of(&program.kernel));
+        ensure!(
+            layout.bytes <= MAX_L1_BYTES,
+            "{name} needs {} bytes of L1, and the limit is {MAX_L1_BYTES}",
+            layout.bytes
+        );
+        let words: Vec<_> = layout.tables.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let tables = Tensor::new(device, words.len().max(1))?;
+        tables.write(0, &words).map(|()| Self { l1_bytes: layout.bytes, tables })
+    }
+}
+
+/// A launch, as the process that runs it is told.
+#[derive(Serialize)]
+struct Job<'a> {
+    l1_bytes: u32,
+    /// The first and the end workgroup of each core.
+    cores: Vec<[u32; 2]>,
+    tensors: Vec<Binding<'a>>,
+    /// The common runtime arguments, with a position in `tensors` for each address.
+    arguments: Vec<u32>,
+    /// Which of the arguments are addresses.
+    addresses: Vec<usize>,
+}
+
+#[derive(Serialize)]
+struct Binding<'a> {
+    path: &'a Path,
+    pages: u32,
+    changed: bool,
+    is_output: bool,
+}
+
+impl<'a> Job<'a> {
+    fn new(launch: &'a Launch, resources: &'a Resources, cores: u32) -> Self {
+        // Consecutive workgroups touch neighbouring bytes, so a core takes a range of them.
+        let (groups, cores) = (u64::from(launch.groups), cores.min(launch.groups));
+        let boundary = |core: u32| (groups * u64::from(core) / u64::from(cores)) as u32;
+        let mut job = Self {
+            l1_bytes: resources.l1_bytes,
+            cores: (0..cores).map(|core| [boundary(core), boundary(core + 1)]).collect(),
+            tensors: Vec::new(),
+            arguments: vec![launch.groups],
+            addresses: Vec::new(),
+        };
+        job.bind(&resources.tables, false);
+        let kernel = &launch.kernel.program.kernel;
+        for (parameter, argument) in kernel.parameters().zip(&launch.arguments) {
+            if let (Type::Pointer(memory), Argument::Buffer(buffer)) = (parameter.ty, argument) {
+                job.bind(buffer.allocation(), kernel.memories[memory.0].space == Space::Output);
+            }
+            job.arguments.push(argument.bits() as u32);
+            if matches!(argument, Argument::Buffer(_) | Argument::Size(_)) {
+                job.arguments.push((argument.bits() >> 32) as u32);
+            }
+        }
+        job
+    }
+
+    fn bind(&mut self, tensor: &'a Tensor, is_output: bool) {
+        self.addresses.push(self.arguments.len());
+        self.arguments.push(self.tensors.len() as u32);
+        self.tensors.push(Binding {
+            path: &tensor.path,
+            pages: tensor.pages,
+            changed: tensor.changed.take(),
+            is_output,
+        });
+    }
 }
