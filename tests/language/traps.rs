@@ -1,0 +1,95 @@
+//! What a device leaves undefined, the interpreter reports, before the passes and after them.
+
+use quantloom::Target;
+use quantloom::prelude::*;
+use quantloom::runtime::{Device, DeviceKind, Element, Error, Options};
+
+use crate::assert_points_at;
+
+/// Each thread passes a word to its neighbour. The right arguments are 0, 0, 4 and 1.
+#[kernel]
+fn rotate(input: Array<u32>, mut output: Array<u32>, overrun: u32, skew: u32, writers: u32, synchronise: u32) {
+    workgroup(4, 1);
+    let thread = thread_index();
+    let words = shared::<u32>(4);
+    let pair = local::<u32>(2);
+    pair.copy(input.at(skew), 2); // misaligned 8-byte access
+    let mine = input[thread + overrun]; // out of bounds
+    if thread < writers {
+        words[thread] = mine + pair[0];
+    }
+    if synchronise != 0 {
+        barrier();
+    }
+    output[thread] = words[(thread + 1) % 4]; // reads its neighbour
+}
+
+fn interpreters() -> Vec<Device> {
+    let lowered = Target::ALL.into_iter().filter(|target| target.machine().threads >= 4);
+    let lowered = lowered.map(|target| Device::interpret(target, Options::default()));
+    lowered.chain([Device::open(DeviceKind::Cpu).unwrap()]).collect()
+}
+
+fn run(device: &Device, numbers: [u32; 4]) -> Result<Vec<u8>, Error> {
+    let input = device.buffer(&[10u32, 1, 2, 3].map(u32::to_le_bytes).concat())?;
+    let output = device.allocate(4 * Element::F32.bytes())?;
+    let arguments = [input.into(), (&output).into()].into_iter().chain(numbers.map(Into::into));
+    device.run(&[device.load(&rotate().unwrap())?.launch(1, arguments.collect::<Vec<_>>())?])?;
+    output.read()
+}
+
+#[track_caller]
+fn assert_traps(numbers: [u32; 4], cause: &str, marker: &str) {
+    for device in interpreters() {
+        let outcome = run(&device, numbers);
+        let Err(Error::Trap(trap)) = outcome else { panic!("{} gave {outcome:?}", device.info()) };
+        assert!(trap.cause.contains(cause), "{}: {trap}", device.info());
+        assert_points_at(trap.site, (file!(), include_str!("traps.rs")), marker);
+    }
+}
+
+#[test]
+fn the_right_arguments_do_not_trap() {
+    for device in interpreters() {
+        assert_eq!(run(&device, [0, 0, 4, 1]).unwrap(), [11u32, 12, 13, 20].map(u32::to_le_bytes).concat());
+    }
+}
+
+#[test]
+fn an_access_out_of_bounds_traps() {
+    assert_traps([1, 0, 4, 1], "out of bounds", "out of bounds");
+}
+
+#[test]
+fn a_misaligned_wide_load_traps() {
+    assert_traps([0, 1, 4, 1], "misaligned 8-byte access", "misaligned 8-byte access");
+}
+
+#[test]
+fn a_read_of_unwritten_memory_traps() {
+    assert_traps([0, 0, 3, 1], "unwritten", "reads its neighbour");
+}
+
+#[test]
+fn a_race_across_a_missing_barrier_traps() {
+    assert_traps([0, 0, 4, 0], "race", "reads its neighbour");
+}
+
+/// Vulkan's passes replace a load of bytes with calls to functions of their own.
+#[kernel]
+fn read_bytes(input: Bytes, mut output: Array<u32>, at: u32) {
+    workgroup(1, 1);
+    output[0] = input.u32(at); // reads four bytes
+}
+
+#[test]
+fn a_load_that_a_pass_has_rewritten_traps_at_the_authors_line() {
+    for device in interpreters() {
+        let arguments = [device.buffer(&[0; 8]).unwrap().into(), device.allocate(4).unwrap().into(), 5u32.into()];
+        let outcome = device.run(&[device.load(&read_bytes().unwrap()).unwrap().launch(1, arguments).unwrap()]);
+        let Err(Error::Trap(trap)) = outcome else { panic!("{} gave {outcome:?}", device.info()) };
+        let outermost = trap.callers.last().unwrap_or(&trap.site);
+        assert_points_at(outermost, (file!(), include_str!("traps.rs")), "reads four bytes");
+        assert!(trap.to_string().contains(&outermost.to_string()), "{trap}");
+    }
+}
