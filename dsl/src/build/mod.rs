@@ -61,6 +61,8 @@ pub(crate) struct Builder {
     pub functions: Vec<Function>,
     /// Threads in a workgroup, and workgroups on a multiprocessor.
     pub workgroup: Option<(u32, u32)>,
+    /// The line of the statement that a pass is replacing.
+    replacing: Option<Site>,
     frames: Vec<Frame>,
     frames_opened: u32,
     error: Option<Error>,
@@ -136,8 +138,12 @@ pub(crate) fn fail(message: &str) {
 /// Appends a statement to the open block.
 #[track_caller]
 pub fn push(kind: StatementKind) {
-    let site: Site = Location::caller();
-    with(|builder| builder.append(Statement { kind, site }));
+    let own: Site = Location::caller();
+    with(|builder| {
+        // What a pass puts in a statement's place keeps that line. The functions that it calls keep theirs.
+        let site = builder.replacing.filter(|_| builder.frames.len() == 1).unwrap_or(own);
+        builder.append(Statement { kind, site });
+    });
 }
 
 /// Appends an operation to the open block, unless its result is already known.

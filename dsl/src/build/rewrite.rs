@@ -74,6 +74,7 @@ impl Rewriter<'_> {
             for operand in kind.operands_mut() {
                 *operand = self.substitute(*operand);
             }
+            with(|builder| builder.replacing = Some(site));
             match ((self.rule)(&kind), kind.defines()) {
                 (Rewrite::Keep, _) => {
                     for inner in kind.blocks_mut() {

@@ -85,7 +85,7 @@ impl<'a> Workgroup<'a> {
 
     fn statement(&mut self, frame: &mut Frame, active: Active, statement: &Statement) -> Result<(), Trap> {
         let site = statement.site;
-        let trap = |cause| Trap { cause, site };
+        let trap = |cause| Trap::at(site, cause);
         match &statement.kind {
             StatementKind::Let(value, op) => {
                 let ty = frame.function.values[value.0].ty;
@@ -110,7 +110,8 @@ impl<'a> Workgroup<'a> {
                     if let (Some(column), Some(value)) = (&mut returned, &callee.function.body.result) {
                         column.replace(callee.view(value));
                     }
-                })?;
+                })
+                .map_err(|trap| trap.called_from(site))?;
                 if let (Some(result), Some(column)) = (result, returned) {
                     frame.columns[result.0] = column;
                 }
@@ -181,7 +182,7 @@ impl<'a> Workgroup<'a> {
             let advance = |count, step| Binary::Add.apply(ty, count, step).filter(|&next| next > count);
             frame
                 .update(counter, |column, frame| column.advance(&running, frame.view(step), advance))
-                .ok_or_else(|| Trap { cause: "a loop's counter wraps or stands still".into(), site })?;
+                .ok_or_else(|| Trap::at(site, "a loop's counter wraps or stands still".into()))?;
         }
     }
 

@@ -18,12 +18,25 @@ const WAVE: u32 = 256;
 
 /// Something that a device would leave undefined.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{site}: {cause}")]
+#[error("{site}: {cause}{}", callers.iter().map(|caller| format!("\n  called from {caller}")).collect::<String>())]
 pub struct Trap {
     /// What happened.
     pub cause: String,
     /// The DSL line that did it.
     pub site: Site,
+    /// The calls that led there, innermost first. Through them, code that a pass wrote names its author's line.
+    pub callers: Vec<Site>,
+}
+
+impl Trap {
+    fn at(site: Site, cause: String) -> Self {
+        Self { cause, site, callers: Vec::new() }
+    }
+
+    fn called_from(mut self, site: Site) -> Self {
+        self.callers.push(site);
+        self
+    }
 }
 
 /// An argument of a launch.
@@ -68,7 +81,7 @@ pub fn run(kernel: &Kernel, groups: u32, arguments: &[Bound], stores: &mut [&mut
         for writes in wave {
             for write in writes? {
                 let (store, _) = buffers[write.memory as usize].as_ref().expect("only buffers are outputs");
-                stores[*store].apply(&write).map_err(|cause| Trap { cause, site: write.site })?;
+                stores[*store].apply(&write).map_err(|cause| Trap::at(write.site, cause))?;
             }
         }
     }
