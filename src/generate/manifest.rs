@@ -1,10 +1,11 @@
 //! What a host needs to launch a folder's kernels, as JSON.
 
+use quantloom_codegen::L1Layout;
 use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Folder};
-use crate::{Routine, Schedule};
+use crate::{Routine, Schedule, Target};
 
 /// The manifest's name in each folder.
 pub const NAME: &str = "manifest.json";
@@ -34,6 +35,7 @@ pub struct Kernel {
     pub sha256: String,
     pub hardware_dot: bool,
     threads: u32,
+    /// On Tenstorrent, the whole circular buffer.
     shared_bytes: u32,
     resident: u32,
     /// The weights of a gather, or the activations of a quantiser, that suit one workgroup.
@@ -128,7 +130,10 @@ impl Kernel {
             sha256: compiled.program.hash(),
             hardware_dot,
             threads: kernel.threads,
-            shared_bytes: kernel.shared_layout().1,
+            shared_bytes: match compiled.program.target {
+                Target::Tenstorrent => L1Layout::of(kernel).bytes,
+                _ => kernel.shared_layout().1,
+            },
             resident: kernel.resident,
             grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
             fuse_up_to: match compiled.built_in {

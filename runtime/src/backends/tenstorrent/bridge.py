@@ -57,7 +57,7 @@ class Chip:
             os.environ["TT_METAL_SIMULATOR"] = os.path.abspath(os.environ["TT_METAL_SIMULATOR"])
             os.environ.setdefault("TT_METAL_SLOW_DISPATCH_MODE", "1")
             # At wolfpine's default of 100, polling takes as long as the kernel.
-            os.environ.setdefault("TT_SIM_CYCLES_PER_POLL", "1000")
+            os.environ.setdefault("TT_SIM_CYCLES_PER_POLL", "300")
             os.environ.setdefault("WOLFPINE_PYTHON", sys.executable)
         os.chdir(sys.argv[1])
         # Imported late, because tt-metal reads its environment as it loads.
