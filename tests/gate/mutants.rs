@@ -114,6 +114,18 @@ fn a_reassociated_product() {
     }
 }
 
+/// Q4_0's first product is exact for all but large sums, so few inputs tell its two orders apart.
+#[test]
+fn a_reassociated_product_in_any_kernel_that_multiplies() {
+    for format in ["Q4_0", "IQ4_NL"] {
+        for routine in Routine::tiles(codec(format), &Target::Cuda.machine()).into_iter().chain([matvec(format)]) {
+            let device = Device::interpret(Target::Cuda, common::options());
+            install_mutant(&device, routine, reassociate);
+            assert_differs(&device, routine);
+        }
+    }
+}
+
 /// The IR cannot say it, so these take away the source's guard against it.
 #[test]
 fn a_fused_multiply_add() {

@@ -1,10 +1,12 @@
 //! CUDA through NVRTC, and the PTX and machine code that come out.
 
 use cudarc::nvrtc::{self, CompileOptions};
-use quantloom::{BUILT_IN, Routine, Target};
+use quantloom::{Routine, Target};
 use quantloom_codegen::Program;
 
-use crate::{check_all, common, control, edited, forbid, multiplies, program, run_on, sample, tool};
+use crate::{
+    check_all, common, control, edited, every_kernel, exhaustive, forbid, multiplies, program, run_on, sample, tool,
+};
 
 #[allow(unsafe_code, reason = "cudarc has no safe way to ask")]
 fn has_tools() -> bool {
@@ -37,30 +39,45 @@ fn machine_code(ptx: &str, architecture: &str) -> Result<String, String> {
     run_on("nvdisasm", &["--print-code", "--no-dataflow"], &std::fs::read(cubin).unwrap())
 }
 
-fn inspect(program: &Program, architecture: &str, fast_math: bool, needs_dot: bool) -> Result<(), String> {
+/// The program's PTX, once NVRTC has compiled it all the way to machine code.
+fn exact_ptx(program: &Program, architecture: &str, fast_math: bool) -> Result<String, String> {
     let mut options = vec![format!("--gpu-architecture={architecture}")];
     options.extend(fast_math.then(|| "--use_fast_math".into()));
     let ptx = nvrtc::compile_ptx_with_opts(program.source(), CompileOptions { options, ..CompileOptions::default() });
     let ptx = ptx.map_err(|error| error.to_string())?.to_src();
     assert!(ptx.contains("mul.rn.f32"), "the PTX was not understood");
-    forbid(&ptx, "inexact PTX", is_inexact)?;
+    forbid(&ptx, "inexact PTX", is_inexact).map(|()| ptx)
+}
 
+/// Checks that a product has the hardware's dot, or for tiles on a GPU that has it, its matrix unit.
+fn check_dot(routine: Routine, architecture: &str, listing: &str, [dot, matrix]: [&str; 2]) -> Result<(), String> {
+    // A quantiser's sums take a few dots, so those do not count.
+    let (wanted, least) = match routine {
+        Routine::Tiles(..) if architecture != "sm_75" => (matrix, 1),
+        _ => (dot, if multiplies(routine) { 5 } else { 0 }),
+    };
+    if listing.matches(wanted).count() >= least { Ok(()) } else { Err(format!("{wanted} is missing")) }
+}
+
+fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: bool) -> Result<(), String> {
+    let ptx = exact_ptx(&program(routine, Target::Cuda), architecture, fast_math)?;
+    check_dot(routine, architecture, &ptx, ["dp4a.s32.s32", "mma.sync"])?;
+    if !disassemble {
+        return Ok(());
+    }
     // An exact division expands to FFMA. With those out of the way, any other would be a fusion.
     let listing = machine_code(&ptx.replace("div.rn.f32", "sub.rn.f32"), architecture)?;
     assert!(listing.contains("FMUL"), "the disassembly was not understood");
     let flushes =
         |line: &str| [" FADD", " FMUL", " FSETP"].iter().any(|name| line.contains(name)) && line.contains(".FTZ");
     forbid(&listing, "inexact machine code", |line| line.contains(" FFMA") || flushes(line))?;
-    // A quantiser's sums take a few dots, and a product takes one for every four weights.
-    if needs_dot && listing.matches("IDP.4A").count() <= 4 && !listing.contains("IMMA") {
-        return Err("the packed dot is missing".into());
-    }
-    Ok(())
+    check_dot(routine, architecture, &listing, ["IDP.4A", "IMMA"])
 }
 
-fn inspect_all(routines: &[Routine], architecture: &str, fast_math: bool) {
-    check_all(routines, |&routine| {
-        inspect(&program(routine, Target::Cuda), architecture, fast_math, multiplies(routine))
+/// Inspects each of `routines`, and the machine code of one in every `period`.
+fn inspect_all(routines: Vec<Routine>, architecture: &str, fast_math: bool, period: usize) {
+    check_all(&Vec::from_iter(routines.into_iter().enumerate()), |&(index, routine)| {
+        inspect(routine, architecture, fast_math, exhaustive() || index % period == 0)
             .map_err(|fault| format!("{} on {architecture}: {fault}", routine.name()))
     });
 }
@@ -68,15 +85,15 @@ fn inspect_all(routines: &[Routine], architecture: &str, fast_math: bool) {
 #[test]
 fn every_kernel_is_exact_under_fast_math_and_has_the_packed_dot() {
     if has_tools() {
-        inspect_all(&Routine::all(BUILT_IN), "sm_90", true);
+        inspect_all(every_kernel(Target::Cuda), "sm_90", true, 5);
     }
 }
 
 #[test]
 fn the_oldest_and_newest_architectures_are_too() {
     if has_tools() {
-        inspect_all(&sample(&["IQ2_XS"]), "sm_75", false);
-        inspect_all(&sample(&["Q5_1"]), "sm_120", true);
+        inspect_all(sample(Target::Cuda, &["Q8_0"]), "sm_75", false, 1);
+        inspect_all(sample(Target::Cuda, &["Q4_K"]), "sm_120", true, 1);
     }
 }
 
@@ -85,7 +102,7 @@ fn plain_arithmetic_is_noticed() {
     if has_tools() {
         let plain = edited(control(Target::Cuda), "exact::add(a.value, b.value)", "a.value + b.value");
         for fast_math in [false, true] {
-            let fault = inspect(&plain, "sm_90", fast_math, false).unwrap_err();
+            let fault = exact_ptx(&plain, "sm_90", fast_math).unwrap_err();
             assert!(fault.contains("inexact PTX"), "{fault}");
         }
     }

@@ -1,10 +1,12 @@
 //! HIP through hipRTC, and the machine code that comes out.
 
+use quantloom::Target;
 use quantloom::runtime::{Error, HipCompiler};
-use quantloom::{BUILT_IN, Routine, Target};
 use quantloom_codegen::Program;
 
-use crate::{amdgpu, check_all, common, control, edited, exhaustive, forbid, multiplies, program, run_on, tool};
+use crate::{
+    amdgpu, check_all, common, control, edited, every_kernel, exhaustive, forbid, multiplies, program, run_on, tool,
+};
 
 const ARCHITECTURES: [&str; 4] = ["gfx1100", "gfx1151", "gfx1201", "gfx942"];
 
@@ -48,7 +50,7 @@ impl Tools {
 fn every_kernel_compiles_to_exact_code_with_the_packed_dot_and_no_spills() {
     let Some(tools) = Tools::find() else { return };
     let mut cases = Vec::new();
-    for (index, routine) in Routine::all(BUILT_IN).into_iter().enumerate() {
+    for (index, routine) in every_kernel(Target::Hip).into_iter().enumerate() {
         // The kinds of kernel recur at a short period, which the rotation must not share.
         let turn = index + index / 4 + index / 16;
         let chosen = if exhaustive() { &ARCHITECTURES[..] } else { &ARCHITECTURES[turn % 4..][..1] };

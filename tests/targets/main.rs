@@ -24,9 +24,13 @@ fn exhaustive() -> bool {
 }
 
 /// The kernels of the named formats, or with `QUANTLOOM_EXHAUSTIVE` of all.
-fn sample(names: &[&str]) -> Vec<Routine> {
+fn sample(target: Target, names: &[&str]) -> Vec<Routine> {
     let named: Vec<_> = names.iter().map(|name| Codec::named(name).unwrap()).collect();
-    Routine::all(if exhaustive() { BUILT_IN } else { &named })
+    Routine::on(&target.machine(), if exhaustive() { BUILT_IN } else { &named })
+}
+
+fn every_kernel(target: Target) -> Vec<Routine> {
+    Routine::on(&target.machine(), BUILT_IN)
 }
 
 fn program(routine: Routine, target: Target) -> Program {

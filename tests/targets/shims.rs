@@ -5,7 +5,7 @@ use quantloom::runtime::{Device, DeviceKind, Error, Options};
 use quantloom::{BUILT_IN, Codec, Routine, Target};
 use quantloom_codegen::Program;
 
-use crate::{check_all, common, control, edited, program, transcript, verify};
+use crate::{check_all, common, control, edited, every_kernel, program, transcript, verify};
 
 const SHIMS: [DeviceKind; 3] = [DeviceKind::CudaHost, DeviceKind::HipHost, DeviceKind::MetalHost];
 
@@ -16,7 +16,7 @@ fn install(device: &Device, routine: Routine, program: Program) -> Result<(), Er
 #[test]
 fn every_metal_kernel_compiles() {
     let Some(_) = common::open(DeviceKind::MetalHost) else { return };
-    check_all(&Routine::all(BUILT_IN), |&routine| {
+    check_all(&every_kernel(Target::Metal), |&routine| {
         let device = common::open(DeviceKind::MetalHost).unwrap();
         install(&device, routine, program(routine, Target::Metal)).map_err(|error| error.to_string())
     });
@@ -51,7 +51,7 @@ fn hip_passes_at_both_wave_sizes() {
 fn each_passes_when_optimised_with_fast_math() {
     for (kind, format) in SHIMS.into_iter().zip(["Q4_1", "Q2_K", "NVFP4"]) {
         let Some(device) = common::open_with(kind, Options { fast_math: true, ..common::options() }) else { continue };
-        for routine in Routine::all(&[Codec::named(format).unwrap()]) {
+        for routine in Routine::on(&device.info().machine, &[Codec::named(format).unwrap()]) {
             device.check(routine, 1).unwrap();
         }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use quantloom::{BUILT_IN, Routine, Target};
+use quantloom::{Routine, Target};
 
-use crate::{check_all, control, forbid, multiplies, program, run_on, tool};
+use crate::{check_all, control, every_kernel, forbid, multiplies, program, run_on, tool};
 
 /// The only extended instructions in use. None touches a float.
 const EXTENDED: [&str; 5] = ["UMin", "UMax", "SMin", "SMax", "FindUMsb"];
@@ -45,7 +45,7 @@ fn inspect(routine: Routine, target: Target) -> Result<(), String> {
 fn every_kernel_of_both_variants_is_valid_and_exact() {
     let Some(_) = tool(&["spirv-val"]).and(tool(&["spirv-dis"])) else { return };
     for target in [Target::Vulkan, Target::VulkanBaseline] {
-        check_all(&Routine::all(BUILT_IN), |&routine| {
+        check_all(&every_kernel(target), |&routine| {
             inspect(routine, target).map_err(|fault| format!("{} for {target}: {fault}", routine.name()))
         });
     }

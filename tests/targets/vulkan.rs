@@ -76,7 +76,7 @@ fn with_a_division(mut program: quantloom_codegen::Program) -> quantloom_codegen
 #[test]
 fn amds_driver_neither_fuses_nor_approximates() {
     // The absent GPU has no memory to hold a codebook.
-    let routines = sample(&["Q4_1", "Q6_K", "IQ4_NL"]).into_iter();
+    let routines = sample(Target::Vulkan, &["Q4_1", "Q6_K", "IQ4_NL"]).into_iter();
     let routines: Vec<_> =
         routines.filter(|&routine| program(routine, Target::Vulkan).kernel.tables().is_empty()).collect();
     if std::env::var_os("RADV_FORCE_FAMILY").is_some() {

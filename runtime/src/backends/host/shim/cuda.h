@@ -13,7 +13,6 @@ inline int __dp4a(int a, int b, int sum) { return shim_dot4(a, b, sum); }
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __clz(int value) { return value == 0 ? 32 : __builtin_clz(value); }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) { return shim_pair(low, high) >> bits % 32; }
-inline unsigned __shfl_sync(unsigned, unsigned word, int from) { return shim_exchange(word, from); }
 
 // As prmt.b32, where a pick's fourth bit asks for the byte's sign.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {

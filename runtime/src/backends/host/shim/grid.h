@@ -15,8 +15,6 @@ struct ShimIndex {
 #define blockIdx (ShimIndex{shim_place.group})
 #define gridDim (ShimIndex{shim_place.groups})
 
-constexpr int warpSize = SHIM_WAVE;
-
 // Workgroups run one after another, so they can take turns with one array.
 namespace quantloom {
 alignas(16) unsigned char quantloom_shared[SHIM_SHARED_BYTES + 1];

@@ -25,12 +25,11 @@ namespace {
 constexpr size_t STACK = 1 << 20;
 constexpr size_t GUARD = 1 << 16;
 
-enum class Stop { Exchange, Barrier, End };
+enum class Stop { Barrier, End };
 
 struct Fibre {
   jmp_buf context;
   Stop stop;
-  unsigned offered, from, taken;
 };
 
 Fibre* fibres;
@@ -103,16 +102,11 @@ Stop resume(unsigned lane) {
 
 // Runs a wave alone, up to its next barrier or its end.
 Stop run_wave(unsigned first, unsigned count) {
-  for (;;) {
-    const Stop stop = resume(first);
-    for (unsigned lane = first + 1; lane < first + count; ++lane) {
-      if (resume(lane) != stop) fail("only some threads of a wave reached a barrier");
-    }
-    if (stop != Stop::Exchange) return stop;
-    for (unsigned lane = first; lane < first + count; ++lane) {
-      fibres[lane].taken = fibres[first + fibres[lane].from % count].offered;
-    }
+  const Stop stop = resume(first);
+  for (unsigned lane = first + 1; lane < first + count; ++lane) {
+    if (resume(lane) != stop) fail("only some threads of a wave reached a barrier");
   }
+  return stop;
 }
 
 // The waves' order reverses at every barrier, so that none can count on being ahead of another.
@@ -130,14 +124,6 @@ void run_group(unsigned threads, unsigned wave) {
 }  // namespace
 
 void shim_barrier() { yield(Stop::Barrier); }
-
-unsigned shim_exchange(unsigned word, unsigned from) {
-  Fibre& self = fibres[shim_place.lane];
-  self.offered = word;
-  self.from = from;
-  yield(Stop::Exchange);
-  return self.taken;
-}
 
 int main(int count, char** words) {
   const rlimit no_core_file = {0, 0};

@@ -12,9 +12,6 @@ extern ShimPlace shim_place;
 // Waits for the rest of the workgroup.
 void shim_barrier();
 
-// Every lane of a wave offers a word, and takes that of lane `from`.
-unsigned shim_exchange(unsigned word, unsigned from);
-
 // The kernel's side: runs one thread. Each argument is an address, or a scalar's bits.
 void shim_entry(const unsigned long long* arguments);
 }
