@@ -15,6 +15,8 @@ const GUARD: usize = 32;
 const GUARD_BYTE: u8 = 0x5a;
 /// Few enough workgroups that each loops, and reuses its shared memory.
 const GROUPS: u32 = 2;
+/// Rows of one block that each meet a token of the same signs.
+const MATCHED: usize = 48;
 
 /// What a check leaves on a device.
 pub struct Outcome {
@@ -236,10 +238,29 @@ fn tile_trials(codec: Codec, batch: Batch, schedule: Schedule) -> Vec<Trial> {
 fn products(routine: Routine, order: Order, trials: &[Trial], samples: &mut Samples) -> Result<Vec<Check>> {
     let codec = routine.codec().expect("a product has a format");
     let pool = samples.tame_blocks(codec, covering_weights(codec) / codec.block_weights() as usize)?;
-    Ok(trials.iter().map(|&trial| product(routine, codec, order, trial, &pool, samples)).collect())
+    let mut checks = Vec::new();
+    for &trial in trials {
+        let values = samples.activations(trial.tokens * trial.shape.width);
+        checks.push(product(routine, codec, order, trial, &pool, &values));
+    }
+    // A short block's sum against random activations is so small that a scale multiplies it exactly,
+    // which would hide the order of a term's products.
+    if codec.block_weights() < SPAN {
+        let (name, shape) = ("tokens that match their rows", Shape::matrix(MATCHED, codec.block_weights() as usize));
+        let values = samples.matching_activations(codec, &pool[..MATCHED * shape.row_bytes(codec)])?;
+        checks.push(product(
+            routine,
+            codec,
+            order,
+            Trial { name, shape, tokens: MATCHED, fused: false, ..trials[0] },
+            &pool,
+            &values,
+        ));
+    }
+    Ok(checks)
 }
 
-fn product(routine: Routine, codec: Codec, order: Order, trial: Trial, pool: &[u8], samples: &mut Samples) -> Check {
+fn product(routine: Routine, codec: Codec, order: Order, trial: Trial, pool: &[u8], values: &[f32]) -> Check {
     let Trial { name, shape, tokens, skew, elements: (from, element), fused, limit } = trial;
     let size = shape.experts.unwrap_or(1) * shape.rows * shape.row_bytes(codec);
     let tensor = |first_block: usize| -> Vec<u8> {
@@ -249,7 +270,7 @@ fn product(routine: Routine, codec: Codec, order: Order, trial: Trial, pool: &[u
     let stride = shape.width + 4 * (tokens - 1);
     // Small gates keep SwiGLU away from its flat tails, and from subnormals.
     let gain = if limit.is_some() { 0.5 / (shape.width as f32).sqrt() } else { 1.0 };
-    let values: Vec<_> = samples.activations(tokens * shape.width).into_iter().map(|value| gain * value).collect();
+    let values: Vec<_> = values.iter().map(|value| gain * value).collect();
     let input = strided(&values, shape.width, stride, from);
     let slots = if shape.experts.is_some() { 3 } else { 1 };
     let ids: Vec<_> = [2, 0, 2, 1, 3, 1].into_iter().cycle().take(tokens * slots).flat_map(i32::to_le_bytes).collect();
