@@ -17,19 +17,21 @@ pub struct Schedule {
     pub resident: u32,
     /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot.
     pub depth: u32,
+    /// How many of those tiles a mat-vec asks for before its activations, which queue behind them.
+    pub lead: u32,
 }
 
 impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
     pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
         let untuned = match routine {
-            Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1) },
-            Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1 },
-            Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2 },
+            Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
+            Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
+            Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
-            Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1 },
-            Routine::Tiles(_, Batch::Narrow) => Self { threads: 128, resident: 3, depth: 1 },
-            Routine::Tiles(_, Batch::Wide) => Self { threads: 256, resident: 2, depth: 1 },
+            Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
+            Routine::Tiles(_, Batch::Narrow) => Self { threads: 128, resident: 3, depth: 1, lead: 1 },
+            Routine::Tiles(_, Batch::Wide) => Self { threads: 256, resident: 2, depth: 1, lead: 1 },
         };
         let key = format!("{},{},", machine.name, routine.name());
         let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key)?.parse().ok());
@@ -46,13 +48,18 @@ impl Schedule {
             Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 2), (256, 1, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)],
             Routine::Tiles(..) => &[(64, 4, 1), (128, 3, 1), (256, 1, 1), (256, 2, 1)],
         };
-        list.iter().map(|&(threads, resident, depth)| Self { threads, resident, depth }).collect()
+        let leads = |depth| 1..=if matches!(routine, Routine::Matvec(..)) { depth } else { 1 };
+        list.iter()
+            .flat_map(|&(threads, resident, depth)| {
+                leads(depth).map(move |lead| Self { threads, resident, depth, lead })
+            })
+            .collect()
     }
 
     /// The next schedule that takes less shared memory.
     pub(crate) fn smaller(self) -> Option<Self> {
         match self {
-            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, ..self }),
+            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, lead: 1, ..self }),
             Self { threads: 2.., .. } => Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self }),
             _ => None,
         }
@@ -95,14 +102,17 @@ impl Schedule {
         if !(1..=16).contains(&self.depth) {
             return Err(Error::InvalidSchedule("depth is from 1 to 16"));
         }
+        if !(1..=self.depth).contains(&self.lead) {
+            return Err(Error::InvalidSchedule("lead is from 1 to depth"));
+        }
         Ok(())
     }
 }
 
-/// `threads,resident,depth`, as in the table of tuned schedules.
+/// `threads,resident,depth,lead`, as in the table of tuned schedules.
 impl std::fmt::Display for Schedule {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "{},{},{}", self.threads, self.resident, self.depth)
+        write!(formatter, "{},{},{},{}", self.threads, self.resident, self.depth, self.lead)
     }
 }
 
@@ -111,11 +121,11 @@ impl std::str::FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-            Ok(&[threads, resident, depth]) => {
-                let schedule = Self { threads, resident, depth };
+            Ok(&[threads, resident, depth, lead]) => {
+                let schedule = Self { threads, resident, depth, lead };
                 schedule.validate().map(|()| schedule)
             }
-            _ => Err(Error::InvalidSchedule("it is written threads,resident,depth")),
+            _ => Err(Error::InvalidSchedule("it is written threads,resident,depth,lead")),
         }
     }
 }

@@ -33,7 +33,7 @@ pub struct Arguments {
     /// Time this kernel (gather, matvec, tiles_8 or tiles_64) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
-    /// A schedule to sweep, as threads,resident,depth. By default, a built-in list
+    /// A schedule to sweep, as threads,resident,depth,lead. By default, a built-in list
     #[arg(long = "schedule", value_name = "SCHEDULE", requires = "sweep")]
     schedules: Vec<Schedule>,
 }

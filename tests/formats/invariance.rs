@@ -90,7 +90,8 @@ fn no_schedule_changes_a_result() {
             let gather = Routine::Gather(codec);
             for routine in [gather, Routine::Quantise(codec.partner().unwrap()), Routine::matvec(codec, Order::Serial)]
             {
-                let schedule = Schedule { threads, depth, ..routine.build_for(&device.info().machine).unwrap().1 };
+                let schedule =
+                    Schedule { threads, depth, lead: depth, ..routine.build_for(&device.info().machine).unwrap().1 };
                 let program = device.compile(&routine.build(&schedule).unwrap()).unwrap();
                 device.install(routine, schedule, program).unwrap();
             }

@@ -60,7 +60,9 @@ pub fn matvec(
 
     // The workgroups form a team for each job, and each member takes an even share of its rows.
     let team = max(group_count() / jobs, 1);
-    let share = div_ceil(rows, team);
+    let even = div_ceil(rows, team);
+    // Four rows are most often whole cache lines.
+    let share = if even > 8 { div_ceil(even, 4) * 4 } else { even };
     for seat in (group_index()..jobs * team).step_by(group_count()) {
         let job = seat / team;
         let first_row = min(seat % team * share, rows);
@@ -151,14 +153,14 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
     // The first `depth` steps only ask, and the last only adds.
     for step in 0..schedule.depth + steps + 1 {
         let tile = tiles.at(step % schedule.depth * tile_words);
+        let first_span = pass_of(part, passes) * across;
+        let spans_here = min(across, spans - first_span);
+        if step == schedule.lead || (passes > 1 && step > schedule.depth && row < rows.count) {
+            await_previous_launch();
+            let wanted = Spans { first: first_span, count: spans_here, mine: my_span };
+            load_activations(dot, quantiser, thread, source, wanted, peaks, records, a);
+        }
         if step >= schedule.depth {
-            let first_span = pass_of(part, passes) * across;
-            let spans_here = min(across, spans - first_span);
-            if step == schedule.depth || (passes > 1 && row < rows.count) {
-                await_previous_launch();
-                let wanted = Spans { first: first_span, count: spans_here, mine: my_span };
-                load_activations(dot, quantiser, thread, source, wanted, peaks, records, a);
-            }
             await_copies(schedule.depth - 1);
             barrier();
 
