@@ -11,6 +11,8 @@ namespace {
 
 constexpr uint64_t VOCABULARY = 64, WIDTH = 512, HIDDEN = 768, EXPERTS = 3, ROW_BYTES = 4 * WIDTH;
 
+quantloom_context* context;
+
 void check(quantloom_error error) { require(error == QUANTLOOM_OK, quantloom_error_text(error)); }
 
 template <class T>
@@ -32,7 +34,7 @@ Bytes random_weights(quantloom_format format, uint64_t block_weights, int scales
   return bytes;
 }
 
-void self_test_everything(quantloom_context* context) {
+void self_test_everything() {
   int passed = 0;
   for (uint32_t index = 0; const char* name = quantloom_generated_format(index); ++index) {
     for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER}) {
@@ -57,7 +59,7 @@ quantloom_matmul_args product(const quantloom_tensor& weights, quantloom_buffer 
   args.output = zeros(4 * tokens * (routing ? routing->slots_per_input : 1) * weights.rows);
   args.fuse_up_to = fuse_up_to;
   quantloom_matmul_info info;
-  check(quantloom_query(&args, routing, &info));
+  check(quantloom_query(context, &args, routing, &info));
   args.workspace = zeros(info.workspace_bytes);
   args.workspace_bytes = info.workspace_bytes;
   std::printf("  %s, %s\n", info.kernel->entry, info.route == QUANTLOOM_FUSED ? "fused" : "separate");
@@ -86,7 +88,7 @@ Layer random_layer() {
 }
 
 // The experts' results for tokens 0, 1, 2 and so on, each routed to experts 0 and 2.
-Bytes forward(const quantloom_context* context, const Layer& layer, uint64_t tokens, uint64_t fuse_up_to) {
+Bytes forward(const Layer& layer, uint64_t tokens, uint64_t fuse_up_to) {
   std::printf("a batch of %" PRIu64 ":\n", tokens);
   std::vector<int32_t> ids, routes;
   for (uint64_t token = 0; token < tokens; ++token) {
@@ -139,14 +141,13 @@ Bytes forward(const quantloom_context* context, const Layer& layer, uint64_t tok
 
 int main() {
   const quantloom_device device = open_gpu();
-  quantloom_context* context;
   check(quantloom_open(&device, &context));
-  self_test_everything(context);
+  self_test_everything();
 
   const Layer layer = random_layer();
-  const Bytes batch = forward(context, layer, 30, 0);
+  const Bytes batch = forward(layer, 30, 0);
   for (const auto& [tokens, fuse_up_to] : {std::pair{5, 0}, {1, 0}, {1, 1}}) {
-    const Bytes fewer = forward(context, layer, tokens, fuse_up_to);
+    const Bytes fewer = forward(layer, tokens, fuse_up_to);
     require(!std::memcmp(fewer.data(), batch.data(), fewer.size()), "a token's result depends on the batch or the route");
   }
 

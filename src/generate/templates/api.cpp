@@ -79,7 +79,7 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
   if (contains(context->passed, operation)) return QUANTLOOM_OK;
   return allocating([&] {
     for (const quantloom_kernel* kernel : operation->kernels) {
-      if (!kernel || contains(context->loaded, kernel)) continue;
+      if (!kernel || context->device->does_without(*kernel) || contains(context->loaded, kernel)) continue;
       QL_TRY(context->device->load(*kernel));
       context->loaded.push_back(kernel);
     }
@@ -96,8 +96,9 @@ quantloom_error quantloom_gather(const quantloom_context* context, quantloom_str
   return launch(*context, stream, args->table.format, QUANTLOOM_GATHER, plan);
 }
 
-quantloom_error quantloom_query(const quantloom_matmul_args* args, const quantloom_routing* routing, quantloom_matmul_info* info) {
-  return args && info ? query(*args, routing, *info) : QUANTLOOM_ERROR_ARGUMENT;
+quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
+                                const quantloom_routing* routing, quantloom_matmul_info* info) {
+  return context && args && info ? query(*context->device, *args, routing, *info) : QUANTLOOM_ERROR_ARGUMENT;
 }
 
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args) {

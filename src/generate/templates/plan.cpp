@@ -69,8 +69,8 @@ uint64_t matvec_groups(const Device& device, const quantloom_kernel& kernel, uin
   return jobs * std::clamp<uint64_t>(device.processors * resident / jobs, 1, tiles);
 }
 
-quantloom_error choose(const quantloom_matmul_args& args, const quantloom_routing* routing, Tensor& tensor,
-                       quantloom_matmul_info& info) {
+quantloom_error choose(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+                       Tensor& tensor, quantloom_matmul_info& info) {
   const quantloom_tensor& weights = args.weights;
   QL_TRY(check(weights, args.ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL, tensor));
   if (!is_element(args.input_element) || !is_element(args.output_element)) return QUANTLOOM_ERROR_ARGUMENT;
@@ -87,7 +87,7 @@ quantloom_error choose(const quantloom_matmul_args& args, const quantloom_routin
   // Tiles come before the default crossover, but not before the caller's.
   const uint64_t activations = args.input_rows * weights.width;
   for (auto tiled = tensor.kernels + 2; *tiled && !routing && activations > args.fuse_up_to; ++tiled) {
-    if (args.input_rows >= (*tiled)->tile.least_tokens) info.kernel = *tiled;
+    if (args.input_rows >= (*tiled)->tile.least_tokens && !device.does_without(**tiled)) info.kernel = *tiled;
   }
   if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
   return QUANTLOOM_OK;
@@ -117,16 +117,17 @@ quantloom_error plan_gather(const Device& device, const quantloom_gather_args& a
                     plan);
 }
 
-quantloom_error query(const quantloom_matmul_args& args, const quantloom_routing* routing, quantloom_matmul_info& info) {
+quantloom_error query(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+                      quantloom_matmul_info& info) {
   Tensor tensor;
-  return choose(args, routing, tensor, info);
+  return choose(device, args, routing, tensor, info);
 }
 
 quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                             const Swiglu* swiglu, Plan& plan) {
   Tensor tensor;
   quantloom_matmul_info info;
-  QL_TRY(choose(args, routing, tensor, info));
+  QL_TRY(choose(device, args, routing, tensor, info));
   const float limit = swiglu ? swiglu->limit : 0.0f;
   uint32_t limit_bits;
   std::memcpy(&limit_bits, &limit, sizeof limit);

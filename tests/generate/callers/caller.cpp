@@ -96,4 +96,10 @@ int main(int count, char** words) {
     EXPECT(quantloom_launcher::plan_matmul(*device, args, number(at + 1) ? &routing : nullptr, nullptr, plans[1]) == QUANTLOOM_OK);
     for (const auto& plan : plans) print(plan);
   }
+
+  // A device too small for the tiles falls back to the mat-vec.
+  device->shared_bytes = 1024;
+  quantloom_matmul_info info;
+  EXPECT(quantloom_launcher::query(*device, product(512, 0, 8, 4096), nullptr, info) == QUANTLOOM_OK);
+  EXPECT(!std::strcmp(info.kernel->entry, "q8_0_matvec"));
 }
