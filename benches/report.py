@@ -1,0 +1,105 @@
+#!/usr/bin/env python3
+"""Turns the CSV of compare.py into the tables and the chart of docs/performance.md."""
+
+import argparse
+import csv
+import math
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+ROOT = Path(__file__).resolve().parent.parent
+MARKER = "<!-- The rest is written by benches/report.py. -->\n"
+CHARTED = ["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]
+ROW_BYTES_AT_4096 = {
+    **{"Q4_0": 2304, "Q8_0": 4352, "Q2_K": 1344, "Q3_K": 1760, "Q4_K": 2304, "Q5_K": 2816, "Q6_K": 3360},
+    **{"IQ1_S": 800, "IQ1_M": 896, "IQ2_XXS": 1056, "IQ2_XS": 1184, "IQ2_S": 1312, "IQ3_XXS": 1568},
+    **{"IQ3_S": 1760, "IQ4_NL": 2304, "IQ4_XS": 2176, "MXFP4": 2176},
+}
+# The H100 SXM's memory bandwidth on its data sheet.
+PEAK_BYTES_PER_MICROSECOND = 3.35e6
+
+# Microseconds for quantloom and for ggml, by workload and then by format.
+Times = dict[str, dict[str, tuple[float, float]]]
+
+
+def read(path: Path) -> Times:
+    times: Times = defaultdict(dict)
+    for row in csv.DictReader(path.read_text().splitlines()):
+        times[row["workload"]][row["codec"]] = (float(row["quantloom_us"]), float(row["ggml_us"]))
+    return times
+
+
+def speedups(times: dict[str, tuple[float, float]]) -> dict[str, float]:
+    """For the formats that ggml runs."""
+    return {codec: theirs / ours for codec, (ours, theirs) in times.items() if not math.isnan(theirs)}
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def summary(times: Times) -> str:
+    rows = []
+    for workload, results in times.items():
+        ratios = speedups(results)
+        worst = min(ratios, key=lambda codec: ratios[codec])
+        losses = ", ".join(f"{codec} {ratio:.2f}" for codec, ratio in ratios.items() if ratio < 1)
+        mean = f"{geometric_mean(ratios.values()):.2f}"
+        rows.append([f"`{workload}`", str(len(ratios)), mean, f"{ratios[worst]:.2f} ({worst})", losses or "none"])
+    return table(["Workload", "Formats", "Mean speed-up", "Worst", "Every loss"], rows)
+
+
+def by_format(times: Times) -> str:
+    rows = []
+    for codec, row_bytes in ROW_BYTES_AT_4096.items():
+        cells = ["{:.1f} / {:.1f}".format(*times[workload][codec]) for workload in CHARTED]
+        share = 131072 * row_bytes / times["matvec-131072"][codec][0] / PEAK_BYTES_PER_MICROSECOND
+        rows.append([codec, *cells, f"{share:.0%}"])
+    return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of peak"], rows)
+
+
+def chart(times: Times) -> str:
+    """A dot for each format on each workload, on a logarithmic axis."""
+
+    def x(ratio: float) -> float:
+        return round(260 + 160 * math.log2(ratio), 1)
+
+    bottom = 20 + 30 * len(CHARTED)
+    parts = ['<rect width="100%" height="100%" fill="white"/>']
+    for tick in (0.75, 1, 1.5, 2, 3, 4):
+        parts.append(f'<path d="M{x(tick)} 10V{bottom}" stroke="{"black" if tick == 1 else "#ddd"}"/>')
+        parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick}x</text>')
+    for index, workload in enumerate(CHARTED):
+        y = 30 + 30 * index
+        parts.append(f'<text x="10" y="{y + 4}">{workload}</text>')
+        for codec, ratio in speedups(times[workload]).items():
+            style = f'r="5" opacity="0.6" fill="{"#2166ac" if ratio >= 1 else "#d6604d"}"'
+            parts.append(f'<circle cx="{x(ratio)}" cy="{y}" {style}><title>{codec} {ratio:.2f}</title></circle>')
+    parts.append(f'<text x="10" y="{bottom + 38}">Speed-up over ggml 0.26 on an H100. Each dot is a format.</text>')
+    size = f'width="640" height="{bottom + 50}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="fail if the page or the chart is stale")
+    options = parser.parse_args()
+    times = read(ROOT / "benches/h100.csv")
+    page = ROOT / "docs/performance.md"
+    results = (
+        f"\n## Against ggml\n\n{summary(times)}\n## By format\n\n"
+        "Microseconds, quantloom / ggml. The last column is the rate at which `matvec-131072` reads its weights,\n"
+        f"as a share of the card's 3,350 GB/s.\n\n{by_format(times)}"
+    )
+    prose, _ = page.read_text().split(MARKER)
+    for path, text in [(page, prose + MARKER + results), (ROOT / "docs/performance.svg", chart(times))]:
+        if not options.check:
+            path.write_text(text)
+        elif path.read_text() != text:
+            sys.exit(f"{path.name} is stale: run benches/report.py")
+
+
+if __name__ == "__main__":
+    main()
