@@ -45,6 +45,7 @@ tar -xf "$packages"/quantloom-[0-9]*.crate
 cargo install --debug --root packaged --path quantloom-[0-9]* "${patches[@]}"
 try packaged
 
-cargo install --debug --locked --root cloned --git "file://$repository" --rev "$(git -C "$repository" rev-parse HEAD)" quantloom
+# In a target folder of its own: cargo would take a checkout's older builds for those of the clone.
+cargo install --debug --locked --root cloned --target-dir build --git "file://$repository" --rev "$(git -C "$repository" rev-parse HEAD)" quantloom
 try cloned
 diff -r empty-packaged/kernels empty-cloned/kernels
