@@ -24,6 +24,8 @@ pub use residency::{Holding, Residency};
 /// The samples in the manual are tests.
 #[cfg(all(doctest, feature = "runtime"))]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/dsl.md")]
     struct Dsl;
     #[doc = include_str!("../docs/integration.md")]

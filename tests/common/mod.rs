@@ -16,12 +16,12 @@ pub const SOFTWARE: [DeviceKind; 6] = [
     DeviceKind::TenstorrentQemu,
 ];
 
+#[allow(clippy::explicit_write, reason = "the harness hides what a passing test prints with `eprintln!`")]
 fn announce(subject: &str, reason: &str) {
     static ANNOUNCED: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
     let mut announced = ANNOUNCED.lock().unwrap();
     if !announced.iter().any(|known| known == subject) {
         announced.push(subject.to_owned());
-        // Straight to the stream, because the harness hides what a passing test prints.
         writeln!(std::io::stderr(), "NOT RUN: {subject}: {reason}").unwrap();
     }
 }
