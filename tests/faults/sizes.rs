@@ -106,15 +106,25 @@ fn a_gather_of_65536_rows_of_32768_is_whole() {
     });
 }
 
-/// Gives `routine` the smallest tiles, so that a small input makes a large grid.
+/// Runs `test` on the devices that have a driver. The others have no grid limit, and would be slow.
+fn for_each_driver(test: impl Fn(&Case, &mut Samples)) {
+    for_each_device("Q4_0", |case, samples| {
+        if matches!(case.device.info().evidence, Evidence::Hardware | Evidence::DriverOnCpu) {
+            test(case, samples);
+        }
+    });
+}
+
+/// Gives `routine` the smallest tiles, so that a small input makes a large grid. Many workgroups
+/// share them, because lavapipe ends a thread's loops after 65,535 iterations in all.
 fn use_one_thread(device: &Device, routine: Routine) {
-    let schedule = Schedule { threads: 1, ..routine.build_for(&device.info().machine).unwrap().1 };
+    let schedule = Schedule { threads: 1, resident: 32, ..routine.build_for(&device.info().machine).unwrap().1 };
     device.install(routine, schedule, device.compile(&routine.build(&schedule).unwrap()).unwrap()).unwrap();
 }
 
 #[test]
 fn more_than_65535_ids_are_gathered() {
-    for_each_device("Q4_0", |case, samples| {
+    for_each_driver(|case, samples| {
         use_one_thread(case.device, Routine::Gather(case.codec));
         let (shape, blocks) = case.matrix(samples, 7, 32);
         let ids = cycled(&[3, 1, 4, 0, 5, 2, 6], 65_536);
@@ -125,17 +135,24 @@ fn more_than_65535_ids_are_gathered() {
 
 #[test]
 fn more_than_65535_tokens_are_multiplied() {
-    for_each_device("Q4_0", |case, samples| {
+    for_each_driver(|case, samples| {
         let (shape, blocks) = case.matrix(samples, 1, 32);
         let x = samples.activations(7 * 32);
-        let got = case.multiply(&Matmul::new(&case.upload(shape, &blocks)), &cycled(&x, 65_536 * 32));
+        let weights = case.upload(shape, &blocks);
+        let mut matmul = Matmul::new(&weights);
+        // A workgroup of the usual size for each token would take a CPU minutes.
+        if case.device.info().evidence == Evidence::DriverOnCpu {
+            use_one_thread(case.device, Routine::matvec(case.codec, Order::Serial));
+            matmul.fuse_up_to = Some(usize::MAX);
+        }
+        let got = case.multiply(&matmul, &cycled(&x, 65_536 * 32));
         assert_bits(&got, &cycled(&case.expected_product(&blocks, &x, 32), 65_536), Element::F32, case);
     });
 }
 
 #[test]
 fn more_than_65535_row_tiles_are_multiplied() {
-    for_each_device("Q4_0", |case, samples| {
+    for_each_driver(|case, samples| {
         use_one_thread(case.device, Routine::matvec(case.codec, Order::Serial));
         let (rows, (_, pool), x) = (65_537, case.matrix(samples, 7, 32), samples.activations(32));
         let weights = case.upload(Shape::matrix(rows, 32), &cycled(&pool, rows * row_bytes(case.codec, 32)));

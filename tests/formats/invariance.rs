@@ -63,16 +63,16 @@ fn both_routes_give_the_same_bits_and_say_which_ran() {
     }
 }
 
+/// CUDA is the target whose larger batches take other kernels.
 #[test]
 fn a_token_has_the_same_result_in_any_batch() {
-    let device = interpreter();
-    let few = VARIED.map(|name| (codec(name), [1, 7, 64, 513].as_slice()));
-    for (codec, batches) in few.into_iter().chain(formats_with_a_dot().map(|codec| (codec, [7, 64].as_slice()))) {
-        let case = Case::new(codec, 3, 1, batches[batches.len() - 1]);
+    let device = Device::interpret(Target::Cuda, Options::default());
+    for codec in VARIED.map(codec) {
+        let case = Case::new(codec, 3, 1, 513);
         let weights = case.upload(&device);
         for order in [Order::Serial, Order::Ggml] {
             let want = case.product(order);
-            for &tokens in batches {
+            for tokens in [1, 7, 64, 513] {
                 let x = &case.x[..tokens * case.shape.width];
                 let got = multiply(&device, &Matmul { order, ..Matmul::new(&weights) }, x, Element::F32).result;
                 assert_bits(&got, &want[..3 * tokens], Element::F32, format_args!("{codec:?}, {order:?}, {tokens}"));
