@@ -35,15 +35,17 @@ class Launch(TypedDict):
     addresses: list[int]
 
 
-def end_children_with_this_process() -> "subprocess.Popen[bytes]":
-    """A simulator outlives a host that fails. This ends it by its id, once the pipe closes."""
+def end_children_with_this_process() -> None:
+    """A simulator outlives a host that fails. This ends it by its id, once this process has ended."""
     children = []
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
             if f"PPid:\t{os.getpid()}\n" in status.read_text(errors="replace"):
                 children.append(status.parent.name)
     command = ["sh", "-c", 'read -r _; kill "$@"', "sh", *children]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    # The other end stays open to the last, because tt-metal still uses the simulator as it exits.
+    reader, _ = os.pipe()
+    subprocess.Popen(command, stdin=reader, start_new_session=True)
 
 
 class Chip:
@@ -64,7 +66,8 @@ class Chip:
         self.ttnn: Any = importlib.import_module("ttnn")
         self.numpy: Any = importlib.import_module("numpy")
         self.device = self.ttnn.open_device(device_id=0)
-        self.watcher = end_children_with_this_process() if self.simulated else None
+        if self.simulated:
+            end_children_with_this_process()
         self.grid = self.device.compute_with_storage_grid_size()
         self.resident: dict[str, Any] = {}
 
