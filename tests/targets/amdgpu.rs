@@ -7,6 +7,8 @@ use std::collections::HashMap;
 
 /// 2³² as a float, which joins the halves of a 64-bit divisor.
 const TWO_TO_THE_32: &str = "0x4f800000";
+/// The scalar unit negates a float by flipping this bit.
+const SIGN: &str = "0x80000000";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Holds {
@@ -35,8 +37,8 @@ pub fn check_floats(listing: &str) -> Result<(), String> {
                 return Err(format!("an approximate division: {instruction}"));
             }
             Some(Holds::Estimate)
-        } else if is(&["_mov_", "_readfirstlane"]) {
-            registers.get(sources[0]).copied()
+        } else if is(&["_mov_", "_readfirstlane"]) || (is(&["_xor_"]) && sources.contains(&SIGN)) {
+            sources.iter().find_map(|source| registers.get(source)).copied()
         } else if is_float && reads(Holds::Estimate) && !is(&["_cvt", "_cmp"]) {
             Some(Holds::Estimate)
         } else if is_float && is(&["_fma", "_mad", "_mac"]) {

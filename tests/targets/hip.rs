@@ -22,6 +22,17 @@ impl Tools {
         Some(Self { objdump, readelf: tool(&["llvm-readelf-22", "llvm-readelf"])? })
     }
 
+    /// Reads the kernel descriptor's bytes, because a later LLVM refuses to decode hipRTC's.
+    fn keeps_subnormals(&self, code: &[u8]) -> Result<bool, String> {
+        let symbols = run_on(self.objdump, &["--syms"], code)?;
+        let descriptor = symbols.lines().find(|line| line.ends_with(".kd")).expect("a kernel has a descriptor");
+        // COMPUTE_PGM_RSRC1 is at byte 48, and its bits 16 to 19 keep subnormals of every width.
+        let address = u64::from_str_radix(&descriptor[..16], 16).unwrap() + 48;
+        let dump = run_on(self.objdump, &["--full-contents", "--section=.rodata"], code)?;
+        let row = dump.lines().find_map(|line| line.strip_prefix(&format!(" {address:04x} "))).expect("it is aligned");
+        Ok(u32::from_str_radix(&row[..8], 16).unwrap().swap_bytes() >> 16 & 15 == 15)
+    }
+
     fn inspect(&self, program: &Program, architecture: &str, fast_math: bool, needs_dot: bool) -> Result<(), String> {
         let compiler = HipCompiler::open(Some(architecture), fast_math).unwrap();
         let code = compiler.compile(program).map_err(|error| error.to_string())?;
@@ -32,8 +43,7 @@ impl Tools {
             return Err("the packed dot is missing".into());
         }
 
-        let descriptor = run_on(self.objdump, &["--disassemble-all", "--section=.rodata"], &code)?;
-        if ["32", "16_64"].iter().any(|width| !descriptor.contains(&format!("float_denorm_mode_{width} 3"))) {
+        if !self.keeps_subnormals(&code)? {
             return Err("subnormals are flushed".into());
         }
         // Scalar registers may overflow into a vector register's lanes, which touches no memory.
