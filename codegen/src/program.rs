@@ -63,7 +63,7 @@ impl Program {
     /// C-family source as one string, with its own headers in place of their `#include` lines.
     pub fn source(&self) -> String {
         let texts: Vec<_> = self.files.iter().map(|file| String::from_utf8_lossy(&file.contents)).collect();
-        let is_own_include = |line: &str| c::OWN_INCLUDES.iter().any(|include| line == *include);
+        let is_own_include = |line: &str| c::OWN_INCLUDES.contains(&line);
         texts
             .iter()
             .flat_map(|text| text.lines())

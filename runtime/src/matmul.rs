@@ -4,7 +4,10 @@ use quantloom_codecs::kernels::{QUANTISED, quantised_row_bytes};
 use quantloom_codecs::{Order, Partner, Routine};
 
 use crate::error::ensure;
-use crate::{Argument, Buffer, Device, Element, Error, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
+use crate::{Argument, Buffer, Device, Element, Error, Evidence, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
+
+/// The most tiles for one workgroup on lavapipe, which ends a thread's loops after 65,535 iterations in all.
+const LAVAPIPE_TILES: usize = 64;
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -70,7 +73,11 @@ impl<'a> Matmul<'a> {
         let Weights { codec, shape, .. } = self.weights;
         ensure!(shape.experts.is_some() || !routed, "expert ids were given, but the weights are one matrix");
         ensure!(shape.experts.is_none() || routed, "the weights are a stack of experts, so they need expert ids");
-        ensure!(self.limit >= 0.0, "SwiGLU's limit is {}, and must not be negative or NaN", self.limit);
+        ensure!(
+            (0.0..=f32::INFINITY).contains(&self.limit),
+            "SwiGLU's limit is {}, and must not be negative or NaN",
+            self.limit
+        );
         if let Some(up) = self.up {
             ensure!(
                 up.codec == *codec,
@@ -234,7 +241,9 @@ impl Device {
                     held_experts,
                 ]));
                 arguments.push(element.into());
-                entry.schedule.matvec_groups(self.info().processors, jobs, rows, shape.width)
+                let groups = |processors| entry.schedule.matvec_groups(processors, jobs, rows, shape.width);
+                let on_cpu = self.info().evidence == Evidence::DriverOnCpu;
+                groups(self.info().processors).max(if on_cpu { groups(u32::MAX) / LAVAPIPE_TILES } else { 0 })
             };
             arguments.extend([matmul.element.code().into(), u32::from(gated).into(), matmul.limit.into()]);
             launches.push(

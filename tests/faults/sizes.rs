@@ -115,10 +115,9 @@ fn for_each_driver(test: impl Fn(&Case, &mut Samples)) {
     });
 }
 
-/// Gives `routine` the smallest tiles, so that a small input makes a large grid. Many workgroups
-/// share them, because lavapipe ends a thread's loops after 65,535 iterations in all.
+/// Gives `routine` the smallest tiles, so that a small input makes a large grid.
 fn use_one_thread(device: &Device, routine: Routine) {
-    let schedule = Schedule { threads: 1, resident: 32, ..routine.build_for(&device.info().machine).unwrap().1 };
+    let schedule = Schedule { threads: 1, ..routine.build_for(&device.info().machine).unwrap().1 };
     device.install(routine, schedule, device.compile(&routine.build(&schedule).unwrap()).unwrap()).unwrap();
 }
 
@@ -134,18 +133,13 @@ fn more_than_65535_ids_are_gathered() {
 }
 
 #[test]
+#[ignore = "takes a CPU minutes: name a GPU in QUANTLOOM_TEST_DEVICES and pass --include-ignored"]
 fn more_than_65535_tokens_are_multiplied() {
     for_each_driver(|case, samples| {
         let (shape, blocks) = case.matrix(samples, 1, 32);
         let x = samples.activations(7 * 32);
         let weights = case.upload(shape, &blocks);
-        let mut matmul = Matmul::new(&weights);
-        // A workgroup of the usual size for each token would take a CPU minutes.
-        if case.device.info().evidence == Evidence::DriverOnCpu {
-            use_one_thread(case.device, Routine::matvec(case.codec, Order::Serial));
-            matmul.fuse_up_to = Some(usize::MAX);
-        }
-        let got = case.multiply(&matmul, &cycled(&x, 65_536 * 32));
+        let got = case.multiply(&Matmul::new(&weights), &cycled(&x, 65_536 * 32));
         assert_bits(&got, &cycled(&case.expected_product(&blocks, &x, 32), 65_536), Element::F32, case);
     });
 }

@@ -23,7 +23,7 @@ pub fn expand(options: TokenStream, item: Item) -> TokenStream {
     match item {
         Item::Fn(mut item) => {
             function(mode, &mut item.sig, Some(&mut item.block));
-            item.into_token_stream()
+            quote!(#[allow(clippy::too_many_arguments, reason = "a kernel's functions have no other state")] #item)
         }
         Item::Impl(item) => implementation(mode, item),
         Item::Trait(mut item) => {

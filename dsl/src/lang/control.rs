@@ -135,7 +135,10 @@ pub fn repeat<T: Scalar>(
         return;
     }
     let counter = with(|builder| builder.define(T::TYPE, Some(name)));
-    let body = nest(|| body(Operand::Value(counter).into()).into_operand());
+    let body = nest(|| {
+        body(Operand::Value(counter).into());
+        None
+    });
     push(StatementKind::For { counter, start, end, step, unroll, body });
 }
 
