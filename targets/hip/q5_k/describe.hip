@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q5_k_matvec = {
     "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 27280, 4, 0, 4096, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 58016, 3, 0, 4096, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 35472, 4, 0, 4096, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

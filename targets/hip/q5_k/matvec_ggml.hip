@@ -501,9 +501,9 @@ QL_FUNCTION void matvec(
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool t = gated != 0;
         const auto tiles = place.shared + 0;
-        const auto terms = place.shared + 45088;
-        const auto peaks = place.shared + 54560;
-        const auto records = place.shared + 55072;
+        const auto terms = place.shared + 22544;
+        const auto peaks = place.shared + 32016;
+        const auto records = place.shared + 32528;
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 128u);
         const u32 tile_rows = 128 / across;
@@ -528,18 +528,17 @@ QL_FUNCTION void matvec(
         u32 part = 0;
         u32 row_behind = 0;
         u32 part_behind = 0;
-        for (u32 step = 0; step < 2 + steps + 1; ++step) {
-          const auto tile = tiles + 4 * (step % 2 * 5636);
+        for (u32 step = 0; step < 1 + steps + 1; ++step) {
           const u32 first_span = pass_of(part, passes) * across;
           const u32 spans_here = min(across, spans - first_span);
-          if (step == 1 || (passes > 1 && step > 2 && row_2 < count)) {
+          if (step == 1 || (passes > 1 && step > 1 && row_2 < count)) {
             await_previous_launch();
             load_activations(thread_, row, input_element, width, first_span, spans_here, my_span, peaks, records, activations, scales, sums);
           }
-          if (step >= 2) {
-            await_copies<1>();
+          if (step >= 1) {
+            await_copies<0>();
             barrier();
-            if (step > 2 && thread_ < tile_rows && row_behind + thread_ < count) {
+            if (step > 1 && thread_ < tile_rows && row_behind + thread_ < count) {
               const u32 done = pass_of(part_behind, passes) * across;
               const auto mine = terms + 4 * ((step + 1) % 2 * 1184) + 4 * (thread_ * across * 9 + min(thread_, 32u));
               add_terms(mine, min(across, spans - done), done == 0, totals);
@@ -568,7 +567,7 @@ QL_FUNCTION void matvec(
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
               u32 span_words[44];
               const Registers span = {span_words, 0};
-              fetch_4(span, tile + (skew + my_offset));
+              fetch_4(span, tiles + (skew + my_offset));
               u32 mine_words[9];
               const Registers mine = {mine_words, 0};
               span_terms(span, activations, scales, sums, mine);
@@ -589,9 +588,9 @@ QL_FUNCTION void matvec(
             const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
             const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 176;
             if (part_ahead >= passes) {
-              stage_tile(tile, up, size, start_2, length, thread_);
+              stage_tile(tiles, up, size, start_2, length, thread_);
             } else {
-              stage_tile(tile, weights, size, start_2, length, thread_);
+              stage_tile(tiles, weights, size, start_2, length, thread_);
             }
             part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
             row_ahead += part_ahead == 0 ? tile_rows : 0;
