@@ -11,7 +11,7 @@ mod residency;
 
 pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
 pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, Routine, Schedule, kernels, prelude};
-pub use quantloom_codegen::{Loads, Target};
+pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;
 #[cfg(feature = "runtime")]
 pub use quantloom_files::{gguf, npy};

@@ -7,19 +7,29 @@ mod passes;
 mod program;
 mod spirv;
 mod target;
+#[cfg(feature = "wgsl")]
+mod wgsl;
 
 pub use c::L1Layout;
 pub use passes::{Loads, lower};
 pub use program::{File, Program, compile};
-pub use target::Target;
+pub use target::{Isa, Target};
 
 /// Why a kernel could not be compiled.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// No target has that name.
-    #[error("there is no target {0:?}; the targets are {list}", list = Target::ALL.map(Target::name).join(", "))]
+    #[error("there is no target {0:?}; the targets are {list}", list = Target::ALL.iter().map(|target| target.name()).collect::<Vec<_>>().join(", "))]
     UnknownTarget(String),
+    /// This build cannot write that target.
+    #[error("the target {target} needs quantloom's Cargo feature `{feature}`")]
+    MissingFeature {
+        /// The target.
+        target: Target,
+        /// The feature to turn on.
+        feature: &'static str,
+    },
     /// The kernel asks for more than the target has.
     #[error("{kernel} does not fit {target}: {reason}")]
     Unfit {

@@ -31,6 +31,9 @@ pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Err
     if let Some(name) = [&unit.folder, &unit.stem].into_iter().find(|name| !is_identifier(name)) {
         return Err(Error::InvalidName(name.clone()));
     }
+    if let Some(feature) = target.missing_feature() {
+        return Err(Error::MissingFeature { target, feature });
+    }
     let kernel = lower(unit.kernel.clone(), target, loads)?;
     let unfit = |reason| Error::Unfit { kernel: kernel.name.clone(), target, reason };
     let (machine, (_, shared)) = (target.machine(), kernel.shared_layout());
@@ -40,16 +43,19 @@ pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Err
     if shared > machine.shared_bytes {
         return Err(unfit(format!("it shares {shared} bytes, and the limit is {}", machine.shared_bytes)));
     }
-    let files = if let Some(dialect) = c::dialect(target) {
-        let decoder = unit.decoder.clone().map(|decoder| lower(decoder, target, loads)).transpose()?;
-        c::write(
-            dialect,
-            &Unit { kernel: kernel.clone(), decoder, folder: unit.folder.clone(), stem: unit.stem.clone() },
-        )
-    } else {
-        let words = spirv::write(&kernel, target).map_err(unfit)?;
-        let contents = words.into_iter().flat_map(u32::to_le_bytes).collect();
-        vec![File { path: format!("{}/{}.spv", unit.folder, unit.stem), contents }]
+    let file = |extension, contents| File { path: format!("{}/{}.{extension}", unit.folder, unit.stem), contents };
+    let files = match (target, c::dialect(target)) {
+        (_, Some(dialect)) => {
+            let decoder = unit.decoder.clone().map(|decoder| lower(decoder, target, loads)).transpose()?;
+            let (folder, stem) = (unit.folder.clone(), unit.stem.clone());
+            c::write(dialect, &Unit { kernel: kernel.clone(), decoder, folder, stem })
+        }
+        #[cfg(feature = "wgsl")]
+        (Target::Wgsl, _) => vec![file("wgsl", crate::wgsl::write(&kernel).map_err(unfit)?.into_bytes())],
+        _ => {
+            let words = spirv::write(&kernel, target).map_err(unfit)?;
+            vec![file("spv", words.into_iter().flat_map(u32::to_le_bytes).collect())]
+        }
     };
     Ok(Program { target, kernel, files })
 }

@@ -20,6 +20,52 @@ pub enum Target {
     VulkanBaseline,
     /// C++ for Tenstorrent's data-movement cores.
     Tenstorrent,
+    /// The WebGPU Shading Language. It needs the feature `wgsl`.
+    Wgsl,
+    /// Machine code for a CPU. It needs the feature `llvm`.
+    Cpu(Isa),
+}
+
+/// A CPU's instructions, named by those that it computes integer dots with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// x86-64-v3.
+    Avx2,
+    /// x86-64-v3 and AVX-VNNI.
+    AvxVnni,
+    /// x86-64-v4 and AVX-512 VNNI.
+    Avx512Vnni,
+    /// AArch64 with NEON's dot product.
+    Neon,
+}
+
+impl Isa {
+    /// Whether this machine has it.
+    pub fn is_available(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            macro_rules! has {
+                ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+            }
+            has!("avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe")
+                && match self {
+                    Self::Avx2 => true,
+                    Self::AvxVnni => has!("avxvnni"),
+                    Self::Avx512Vnni => has!("avx512vnni" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
+                    Self::Neon => false,
+                }
+        }
+        #[cfg(target_arch = "aarch64")]
+        return self == Self::Neon && std::arch::is_aarch64_feature_detected!("dotprod");
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        false
+    }
+
+    /// The best that this machine has.
+    pub fn best() -> Option<Self> {
+        [Self::Avx512Vnni, Self::AvxVnni, Self::Avx2, Self::Neon].into_iter().find(|isa| isa.is_available())
+    }
 }
 
 /// The operations that a target has exactly. Passes supply the rest.
@@ -28,6 +74,8 @@ pub(crate) struct Native {
     pub dot4: bool,
     /// Byte permute and funnel shift.
     pub permute: bool,
+    /// The 16-entry lookup.
+    pub lookup: bool,
     pub widen_f16: bool,
     /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
     pub rounding: bool,
@@ -36,6 +84,8 @@ pub(crate) struct Native {
     /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
     pub deferred_copies: bool,
     pub prefetch: bool,
+    /// Wide loads at any alignment.
+    pub fetch: bool,
     pub matrix_tiles: bool,
 }
 
@@ -43,19 +93,47 @@ impl Native {
     const NOTHING: Self = Self {
         dot4: false,
         permute: false,
+        lookup: false,
         widen_f16: false,
         rounding: false,
         byte_loads: false,
         deferred_copies: false,
         prefetch: false,
+        fetch: false,
         matrix_tiles: false,
     };
 }
 
 impl Target {
     /// Every target.
-    pub const ALL: [Self; 6] =
-        [Self::Cuda, Self::Hip, Self::Metal, Self::Vulkan, Self::VulkanBaseline, Self::Tenstorrent];
+    pub const ALL: &[Self] = &[
+        Self::Cuda,
+        Self::Hip,
+        Self::Metal,
+        Self::Vulkan,
+        Self::VulkanBaseline,
+        Self::Tenstorrent,
+        Self::Wgsl,
+        Self::Cpu(Isa::Avx2),
+        Self::Cpu(Isa::AvxVnni),
+        Self::Cpu(Isa::Avx512Vnni),
+        Self::Cpu(Isa::Neon),
+    ];
+
+    /// The targets that are generated if none is chosen: all that this build has, but for CPUs.
+    pub fn defaults() -> Vec<Self> {
+        let is_default = |target: &Self| !matches!(target, Self::Cpu(_)) && target.missing_feature().is_none();
+        Self::ALL.iter().copied().filter(is_default).collect()
+    }
+
+    /// The Cargo feature that it needs, if this build lacks it.
+    pub(crate) fn missing_feature(self) -> Option<&'static str> {
+        match self {
+            Self::Wgsl if !cfg!(feature = "wgsl") => Some("wgsl"),
+            Self::Cpu(_) if !cfg!(feature = "llvm") => Some("llvm"),
+            _ => None,
+        }
+    }
 
     /// Its name on the command line, and its folder in a generated tree.
     pub fn name(self) -> &'static str {
@@ -73,8 +151,16 @@ impl Target {
             // What every Vulkan device allows.
             Self::VulkanBaseline => ("vulkan-baseline", 128, 16),
             Self::Tenstorrent => ("tenstorrent", 1, 256),
+            // WebGPU's default limits.
+            Self::Wgsl => ("wgsl", 256, 16),
+            // A workgroup is one vector, and its shared memory is on the stack.
+            Self::Cpu(Isa::Avx2) => ("cpu-avx2", 8, 64),
+            Self::Cpu(Isa::AvxVnni) => ("cpu-avx-vnni", 8, 64),
+            Self::Cpu(Isa::Avx512Vnni) => ("cpu-avx512-vnni", 8, 64),
+            Self::Cpu(Isa::Neon) => ("cpu-neon", 8, 64),
         };
-        Machine { name, threads, shared_bytes: shared_kib * 1024, matrix_tiles: self.native().matrix_tiles }
+        let (matrix_tiles, is_cpu) = (self.native().matrix_tiles, matches!(self, Self::Cpu(_)));
+        Machine { name, threads, shared_bytes: shared_kib * 1024, matrix_tiles, is_cpu }
     }
 
     pub(crate) fn native(self) -> Native {
@@ -89,6 +175,10 @@ impl Target {
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanBaseline => Native::NOTHING,
             Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
+            Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
+            Self::Cpu(_) => {
+                Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed }
+            }
         }
     }
 }
@@ -99,11 +189,13 @@ impl std::fmt::Display for Target {
     }
 }
 
+/// A name in any case, or `cpu` for the best that this machine has.
 impl std::str::FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.into_iter().find(|target| target.name().eq_ignore_ascii_case(name));
-        known.ok_or_else(|| Error::UnknownTarget(name.to_owned()))
+        let this_cpu = || Isa::best().filter(|_| name.eq_ignore_ascii_case("cpu")).map(Self::Cpu);
+        let known = Self::ALL.iter().copied().find(|target| target.name().eq_ignore_ascii_case(name));
+        known.or_else(this_cpu).ok_or_else(|| Error::UnknownTarget(name.to_owned()))
     }
 }

@@ -13,6 +13,8 @@ pub struct Machine {
     pub shared_bytes: u32,
     /// Whether matrix tiles run on hardware made for them.
     pub matrix_tiles: bool,
+    /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
+    pub is_cpu: bool,
 }
 
 /// A kernel, and where its source belongs in a target's tree.

@@ -51,7 +51,7 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     if let Some(name) = own_names.find(|name| !is_plain(name, 24)) {
         return Err(Error::InvalidKernelName(name.clone()));
     }
-    let mut targets = chosen(&generator.targets, &Target::ALL);
+    let mut targets = chosen(&generator.targets, &Target::defaults());
     targets.sort();
     let contents = contents(generator)?;
     let work: Vec<_> = targets.iter().flat_map(|&target| contents.iter().map(move |each| (target, each))).collect();
@@ -167,7 +167,7 @@ impl Compiled {
 
     pub fn tables(&self) -> Vec<BoundTable<'_>> {
         let Program { target, kernel, .. } = &self.program;
-        let are_bound = is_spirv(*target) || *target == Target::Tenstorrent;
+        let are_bound = is_spirv(*target) || matches!(target, Target::Tenstorrent | Target::Wgsl);
         let tables = kernel.tables().into_iter().filter(|_| are_bound).map(|(id, words)| {
             let name = kernel.memories[id.0].name;
             // A table's name is any text of the user's.

@@ -7,9 +7,11 @@ use std::io::Write;
 use quantloom::runtime::{Device, DeviceKind, Error, Options};
 
 /// The devices that need nothing but software. The others are used where they are found.
-pub const SOFTWARE: [DeviceKind; 6] = [
+pub const SOFTWARE: [DeviceKind; 8] = [
     DeviceKind::Cpu,
+    DeviceKind::CpuJit,
     DeviceKind::Vulkan,
+    DeviceKind::WebGpu,
     DeviceKind::CudaHost,
     DeviceKind::HipHost,
     DeviceKind::MetalHost,

@@ -46,7 +46,7 @@ fn assert_agrees(device: &Device, seed: u64) {
 
 #[test]
 fn the_passes_of_every_target_change_nothing() {
-    for target in Target::ALL {
+    for &target in Target::ALL {
         for seed in seeds(16) {
             let loads = if seed % 4 == 3 { Loads::Bytewise } else { Loads::Widened };
             assert_agrees(&Device::interpret(target, Options { loads, ..common::options() }), seed);

@@ -75,7 +75,7 @@ fn a_change_to_a_format_changes_only_its_files() {
     let mut folders: Vec<_> = changes.paths().map(|path| path.rsplit_once('/').map_or(path, |split| split.0)).collect();
     folders.dedup();
     folders.sort_unstable();
-    let mut wanted = Target::ALL.map(|target| format!("{target}/mine"));
+    let mut wanted: Vec<_> = Target::defaults().iter().map(|target| format!("{target}/mine")).collect();
     wanted.sort();
     assert_eq!(folders, wanted);
     assert!(changes.paths().any(|path| path == "cuda/mine/describe.cu"), "the self-test's answers did not change");

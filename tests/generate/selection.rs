@@ -11,7 +11,7 @@ use crate::review::packed;
 #[test]
 fn the_default_tree_has_every_kernel_and_is_small() {
     let tree = Generator::new().generate().unwrap();
-    for target in Target::ALL {
+    for target in Target::defaults() {
         let wanted: BTreeSet<_> = Routine::on(&target.machine(), BUILT_IN).iter().map(Routine::name).collect();
         let mut entries = BTreeSet::new();
         for (path, json) in tree.files().filter(|(path, _)| path.starts_with(&format!("{target}/"))) {
@@ -23,7 +23,7 @@ fn the_default_tree_has_every_kernel_and_is_small() {
                 for part in kernel["tables"].as_array().unwrap().iter().chain([kernel]) {
                     assert!(tree.file(&format!("{folder}{}", part["file"].as_str().unwrap())).is_some(), "{entry}");
                 }
-                let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan);
+                let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan | Target::Wgsl);
                 assert_eq!(kernel["hardware_dot"], has_dot && !entry.ends_with("_gather"), "{entry} on {target}");
                 entries.insert(entry.to_owned());
             }

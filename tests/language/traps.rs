@@ -25,7 +25,7 @@ fn rotate(input: Array<u32>, mut output: Array<u32>, overrun: u32, skew: u32, wr
 }
 
 fn interpreters() -> Vec<Device> {
-    let lowered = Target::ALL.into_iter().filter(|target| target.machine().threads >= 4);
+    let lowered = Target::ALL.iter().copied().filter(|target| target.machine().threads >= 4);
     let lowered = lowered.map(|target| Device::interpret(target, Options::default()));
     lowered.chain([Device::open(DeviceKind::Cpu).unwrap()]).collect()
 }

@@ -34,7 +34,7 @@ pub fn dialect(target: Target) -> Option<&'static dyn Dialect> {
         Target::Hip => Some(&Hip),
         Target::Metal => Some(&Metal),
         Target::Tenstorrent => Some(&Tenstorrent),
-        Target::Vulkan | Target::VulkanBaseline => None,
+        _ => None,
     }
 }
 

@@ -9,7 +9,7 @@ use crate::target::Native;
 pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     let StatementKind::Let(_, op) = statement else { return Rewrite::Keep };
     Rewrite::Value(match *op {
-        Op::Lookup { table, nibbles, high } => {
+        Op::Lookup { table, nibbles, high } if !native.lookup => {
             let (nibbles, high) = (Val::from(nibbles), Val::from(high));
             let levels = table.map(i8::cast_unsigned);
             if native.permute {

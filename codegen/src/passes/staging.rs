@@ -18,7 +18,7 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             let range = Range { from: from.into(), size: size.into(), start: start.into(), length: length.into() };
             stage(native, loads, to.into(), range, Val::from(member), Val::from(team));
         }
-        StatementKind::Fetch { to, from, bytes } => {
+        StatementKind::Fetch { to, from, bytes } if !(native.fetch && loads.are_widened()) => {
             // Only shared memory is known to end on a whole word.
             let covering = matches!(space_of(from), Some(Space::Shared(_)));
             let unit = if loads.are_widened() { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };

@@ -28,7 +28,8 @@ impl Allocation for RefCell<Store> {
 
 impl Backend for Interpreter {
     fn info(&self) -> Info {
-        let oracle = Machine { name: "oracle", threads: 1024, shared_bytes: u32::MAX, matrix_tiles: false };
+        let oracle =
+            Machine { name: "oracle", threads: 1024, shared_bytes: u32::MAX, matrix_tiles: false, is_cpu: false };
         Info {
             description: self
                 .0

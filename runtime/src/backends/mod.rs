@@ -16,6 +16,8 @@ mod tenstorrent;
 #[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod vulkan;
+#[cfg(feature = "webgpu")]
+mod webgpu;
 
 pub(crate) use cpu::Interpreter;
 #[cfg(feature = "devices")]
@@ -33,6 +35,8 @@ pub enum DeviceKind {
     /// The interpreter.
     #[default]
     Cpu,
+    /// This machine's cores, through LLVM. It needs the feature `llvm`.
+    CpuJit,
     /// An NVIDIA GPU, through NVRTC and the driver.
     Cuda,
     /// Any Vulkan 1.1 device.
@@ -43,6 +47,8 @@ pub enum DeviceKind {
     Metal,
     /// A Tenstorrent card or simulator, through tt-metal.
     Tenstorrent,
+    /// Any WebGPU adapter, through wgpu. It needs the feature `webgpu`.
+    WebGpu,
     /// The CUDA source, compiled for this machine.
     CudaHost,
     /// The HIP source, compiled for this machine.
@@ -57,11 +63,13 @@ impl DeviceKind {
     /// Every device.
     pub const ALL: &[Self] = &[
         Self::Cpu,
+        Self::CpuJit,
         Self::Cuda,
         Self::Vulkan,
         Self::Hip,
         Self::Metal,
         Self::Tenstorrent,
+        Self::WebGpu,
         Self::CudaHost,
         Self::HipHost,
         Self::MetalHost,
@@ -72,11 +80,13 @@ impl DeviceKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::CpuJit => "cpu-jit",
             Self::Cuda => "cuda",
             Self::Vulkan => "vulkan",
             Self::Hip => "hip",
             Self::Metal => "metal",
             Self::Tenstorrent => "tenstorrent",
+            Self::WebGpu => "webgpu",
             Self::CudaHost => "cuda-host",
             Self::HipHost => "hip-host",
             Self::MetalHost => "metal-host",
@@ -84,19 +94,23 @@ impl DeviceKind {
         }
     }
 
-    #[cfg(not(feature = "devices"))]
-    pub(crate) fn open(self, _: &Options) -> Result<Box<dyn Backend>> {
-        if self == Self::Cpu {
-            return Ok(Box::new(Interpreter(None)));
+    pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
+        match self {
+            Self::Cpu => Ok(Box::new(Interpreter(None))),
+            #[cfg(feature = "webgpu")]
+            Self::WebGpu => webgpu::open(options),
+            _ => self.open_driver(options),
         }
-        let remedy = "Turn on the feature `runtime` of quantloom, or `devices` of quantloom-runtime.";
-        Err(Error::Unavailable { device: self.name(), reason: "this build has only the interpreter".into(), remedy })
+    }
+
+    #[cfg(not(feature = "devices"))]
+    fn open_driver(self, _: &Options) -> Result<Box<dyn Backend>> {
+        Err(self.left_out())
     }
 
     #[cfg(feature = "devices")]
-    pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
+    fn open_driver(self, options: &Options) -> Result<Box<dyn Backend>> {
         Ok(match self {
-            Self::Cpu => Box::new(Interpreter(None)),
             Self::Cuda => Box::new(cuda::Cuda::open(options)?),
             Self::Vulkan => Box::new(vulkan::Vulkan::open(options)?),
             Self::Hip => Box::new(hip::Hip::open(options)?),
@@ -106,7 +120,17 @@ impl DeviceKind {
             Self::CudaHost => Box::new(host::Host::open(self, Target::Cuda, options)?),
             Self::HipHost => Box::new(host::Host::open(self, Target::Hip, options)?),
             Self::MetalHost => Box::new(host::Host::open(self, Target::Metal, options)?),
+            _ => return Err(self.left_out()),
         })
+    }
+
+    fn left_out(self) -> Error {
+        let remedy = match self {
+            Self::CpuJit => "Install LLVM 22 with its headers, and build quantloom with `--features llvm`.",
+            Self::WebGpu => "Turn on quantloom's feature `webgpu`.",
+            _ => "Turn on quantloom's feature `runtime`.",
+        };
+        Error::Unavailable { device: self.name(), reason: "this build leaves it out".into(), remedy }
     }
 }
 
