@@ -134,6 +134,7 @@ impl Routine {
         schedule.validate()?;
         self.codec().as_ref().map_or(Ok(()), Codec::validate)?;
         let kernel = match *self {
+            Self::Gather(codec) if schedule.is_in_place() => kernels::gather_in_place(&codec),
             Self::Gather(codec) => kernels::gather(&codec, schedule),
             Self::Quantise(partner) => kernels::quantise(&partner, schedule),
             Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),

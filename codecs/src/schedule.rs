@@ -2,11 +2,14 @@
 
 use quantloom_dsl::Machine;
 
-use crate::kernels::{LANES, SPAN};
+use crate::kernels::{HELD_SPANS, LANES, SPAN};
 use crate::{Batch, Codec, Error, Routine};
 
 /// The winners of `quantloom bench --sweep`.
 const TUNED: &str = include_str!("schedules.csv");
+
+/// The weights that are worth a workgroup of a gather in place.
+const IN_PLACE_GRAIN: usize = 1 << 15;
 
 /// The tunable numbers of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +18,8 @@ pub struct Schedule {
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
-    /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot.
+    /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot. With none,
+    /// the kernel is one for CPUs, which reads its weights in place and has 8 threads.
     pub depth: u32,
     /// How many of those tiles a mat-vec asks for before its activations, which queue behind them.
     pub lead: u32,
@@ -25,6 +29,7 @@ impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
     pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
         let untuned = match routine {
+            _ if machine.is_cpu => Self { threads: LANES, resident: 2, depth: 0, lead: 0 },
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
             Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
             Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
@@ -39,8 +44,15 @@ impl Schedule {
         Self { threads: schedule.threads.min(machine.threads), ..schedule }
     }
 
-    /// The schedules that a sweep of `routine` tries.
-    pub fn candidates(routine: Routine) -> Vec<Self> {
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.depth == 0
+    }
+
+    /// The schedules that a sweep of `routine` tries on `machine`.
+    pub fn candidates(routine: Routine, machine: &Machine) -> Vec<Self> {
+        if machine.is_cpu {
+            return [1, 2, 4, 8].map(|resident| Self { resident, ..Self::preferred(routine, machine) }).into();
+        }
         let list: &[_] = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
@@ -60,13 +72,18 @@ impl Schedule {
     pub(crate) fn smaller(self) -> Option<Self> {
         match self {
             Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, lead: 1, ..self }),
-            Self { threads: 2.., .. } => Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self }),
+            Self { threads: 2.., depth: 1, .. } => {
+                Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self })
+            }
             _ => None,
         }
     }
 
     /// The workgroups that suit a gather of `count` rows.
     pub fn gather_groups(&self, codec: Codec, count: usize, width: usize) -> usize {
+        if self.is_in_place() {
+            return (count * width).div_ceil(IN_PLACE_GRAIN);
+        }
         (count * (width / codec.weights as usize)).div_ceil(((self.threads / LANES).max(1) * self.depth) as usize)
     }
 
@@ -90,17 +107,21 @@ impl Schedule {
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup
-    /// repeats the work: two rounds of it.
+    /// repeats the work: two rounds of it, or all that it holds of a row in place.
     pub fn fuse_up_to(&self) -> usize {
-        32 * self.threads as usize
+        (if self.is_in_place() { HELD_SPANS * SPAN } else { 32 * self.threads }) as usize
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
         if !self.threads.is_power_of_two() || self.threads > quantloom_dsl::MAX_THREADS {
             return Err(Error::InvalidSchedule("threads is a power of two up to 1,024"));
         }
-        if !(1..=16).contains(&self.depth) {
-            return Err(Error::InvalidSchedule("depth is from 1 to 16"));
+        if self.is_in_place() {
+            let rule = Error::InvalidSchedule("a depth of 0 goes with 8 threads and a lead of 0");
+            return if (self.threads, self.lead) == (LANES, 0) { Ok(()) } else { Err(rule) };
+        }
+        if self.depth > 16 {
+            return Err(Error::InvalidSchedule("depth is 16 at most"));
         }
         if !(1..=self.depth).contains(&self.lead) {
             return Err(Error::InvalidSchedule("lead is from 1 to depth"));

@@ -3,6 +3,8 @@
 //! Nothing here knows a block format. [`compile`] takes any kernel to any [`Target`].
 
 mod c;
+#[cfg(feature = "llvm")]
+mod llvm;
 mod passes;
 mod program;
 mod spirv;
@@ -11,6 +13,8 @@ mod target;
 mod wgsl;
 
 pub use c::L1Layout;
+#[cfg(feature = "llvm")]
+pub use llvm::assembler;
 pub use passes::{Loads, lower};
 pub use program::{File, Program, compile};
 pub use target::{Isa, Target};

@@ -52,6 +52,8 @@ pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Err
         }
         #[cfg(feature = "wgsl")]
         (Target::Wgsl, _) => vec![file("wgsl", crate::wgsl::write(&kernel).map_err(unfit)?.into_bytes())],
+        #[cfg(feature = "llvm")]
+        (Target::Cpu(isa), _) => vec![file("ll", crate::llvm::write(&kernel, isa).map_err(unfit)?.into_bytes())],
         _ => {
             let words = spirv::write(&kernel, target).map_err(unfit)?;
             vec![file("spv", words.into_iter().flat_map(u32::to_le_bytes).collect())]
@@ -64,6 +66,17 @@ impl Program {
     /// The file that a device's compiler takes.
     pub fn main_file(&self) -> &File {
         self.files.last().expect("a program has a file")
+    }
+
+    /// A CPU's program with an object file in place of its LLVM IR. Any other stays as it is.
+    pub fn assemble(self) -> Result<Self, Error> {
+        #[cfg(feature = "llvm")]
+        if let (Target::Cpu(isa), Some(stem)) = (self.target, self.main_file().path.strip_suffix(".ll")) {
+            let unfit = |reason| Error::Unfit { kernel: self.kernel.name.clone(), target: self.target, reason };
+            let contents = crate::llvm::assemble(&self.main_file().contents, isa).map_err(unfit)?;
+            return Ok(Self { files: vec![File { path: format!("{stem}.o"), contents }], ..self });
+        }
+        Ok(self)
     }
 
     /// C-family source as one string, with its own headers in place of their `#include` lines.

@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> Vec<(Schedule, Unit)> {
     let schedules = match &arguments.schedules[..] {
         _ if arguments.sweep != Some(routine.path().1) => Vec::new(),
-        [] => Schedule::candidates(routine),
+        [] => Schedule::candidates(routine, machine),
         chosen => chosen.to_vec(),
     };
     let fits =

@@ -64,11 +64,17 @@ pub fn hold(dot: &Dot, record: Array<u32>, a: Activations) {
     }
     #[unroll]
     for group in 0..SPAN / dot.codec.group {
-        a.sums[group] = match (dot.partner, dot.codec.group) {
-            (Partner::Q8_1, _) => sixteens[group * dot.codec.group / 32 * 2],
-            (_, 16) => sixteens[group],
-            _ => sixteens[2 * group] + sixteens[2 * group + 1],
-        };
+        a.sums[group] = group_sum(dot, sixteens, group);
+    }
+}
+
+/// The sum of a group's activations, from a record's sums of 16.
+#[dsl(inline)]
+fn group_sum(dot: &Dot, sixteens: Array<i32>, group: u32) -> i32 {
+    match (dot.partner, dot.codec.group) {
+        (Partner::Q8_1, _) => sixteens[group * dot.codec.group / 32 * 2],
+        (_, 16) => sixteens[group],
+        _ => sixteens[2 * group] + sixteens[2 * group + 1],
     }
 }
 
@@ -102,6 +108,22 @@ fn dot_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
         sum: sum as f32,
         mins: mins as f32,
     })
+}
+
+/// What the weights from position `first` add to the row's sum: one term, or a block of nested ones.
+#[dsl(inline)]
+fn outer_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
+    let codec = &dot.codec;
+    if let Summation::Nested = codec.summation {
+        let mut inner = 0.0;
+        #[unroll]
+        for offset in (0..codec.weights).step_by(codec.term) {
+            inner += dot_term(dot, block, first + offset, a);
+        }
+        codec.factor(block, 0) * inner
+    } else {
+        dot_term(dot, block, first, a)
+    }
 }
 
 /// A block's terms in ggml's order: the minimums', then one for each position modulo 8.
@@ -148,17 +170,33 @@ pub fn span_terms(dot: &Dot, span: Encoded, present: u32, a: Activations, terms:
         for i in 0..dot.terms {
             let first = i * (SPAN / dot.terms);
             let block = span.at(first / codec.weights * codec.bytes);
-            let value = if let Summation::Nested = codec.summation {
-                let mut inner = 0.0;
-                #[unroll]
-                for offset in (0..codec.weights).step_by(codec.term) {
-                    inner += dot_term(dot, block, first + offset, a);
-                }
-                codec.factor(block, 0) * inner
-            } else {
-                dot_term(dot, block, first, a)
-            };
+            let value = outer_term(dot, block, first, a);
             terms[i] = if codec.weights == SPAN || first < present { value } else { 0.0 };
+        }
+    }
+}
+
+/// Adds a block's terms to the running sums. Its activations start at `position` in `record`.
+#[dsl(inline)]
+pub fn add_block(dot: &Dot, block: Encoded, record: Array<u32>, position: u32, totals: Array<f32>) {
+    let codec = &dot.codec;
+    let sums = local::<i32>(codec.weights / codec.group);
+    #[unroll]
+    for group in 0..codec.weights / codec.group {
+        sums[group] = group_sum(dot, record.at(SUMS_AT + position / 16).view(), group);
+    }
+    let a = Activations { quants: record.at(position / 4), scales: record.at(SCALES_AT + position / 32).view(), sums };
+    if dot.lanes > 1 {
+        let terms = local::<f32>(dot.terms);
+        lane_terms(codec, block, a, terms);
+        #[unroll]
+        for lane in 0..dot.lanes {
+            totals[lane] += terms[lane];
+        }
+    } else {
+        #[unroll]
+        for first in (0..codec.weights).step_by(SPAN / dot.terms) {
+            totals[0] += outer_term(dot, block, first, a);
         }
     }
 }

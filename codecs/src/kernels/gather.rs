@@ -136,7 +136,7 @@ pub fn gather(
 
 /// The id in a slot. One that is negative or beyond 32 bits reads as one that names no row.
 #[dsl]
-fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
+pub fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
     let id = ids.at((slot * id_words) as usize);
     let low = id[0];
     let high = id[id_words - 1];
@@ -145,7 +145,7 @@ fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
 
 /// Stores one lane's quads of a block, from `quad` on.
 #[dsl]
-fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
+pub fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
     let lines = codec.weights / (4 * LANES);
     if element == F32 {
         #[unroll]

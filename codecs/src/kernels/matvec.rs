@@ -7,6 +7,7 @@
 
 use super::dot::{Activations, Dot, empty_activations, finish_lanes, hold, span_terms};
 use super::element::{F32, QUANTISED, store_element};
+use super::in_place::multiply_in_place;
 use super::quantise::{Quantiser, RECORD_WORDS, quantise_round};
 use super::swiglu::swiglu;
 use super::{BAD_EXPERT, Encoded, MAX_PREFETCH, SPAN, div_ceil};
@@ -62,7 +63,8 @@ pub fn matvec(
     let team = max(group_count() / jobs, 1);
     let even = div_ceil(rows, team);
     // Four rows are most often whole cache lines.
-    let share = if even > 8 { div_ceil(even, 4) * 4 } else { even };
+    let unit = if schedule.is_in_place() { schedule.threads } else { 4 };
+    let share = if even > 8 { div_ceil(even, unit) * unit } else { even };
     for seat in (group_index()..jobs * team).step_by(group_count()) {
         let job = seat / team;
         let first_row = min(seat % team * share, rows);
@@ -80,14 +82,14 @@ pub fn matvec(
             }
         } else if expert - first_expert < held_experts && count > 0 {
             let start = (expert - first_expert) as usize * matrix_bytes + first_row as usize * row_bytes as usize;
-            stream_rows(
-                dot,
-                schedule,
-                thread,
-                Rows { weights, up, size, start, count, row_bytes, codebook },
-                Source { row, element: input_element, width },
-                Results { output, first: first_result, element: output_element, gated: gated != 0, limit },
-            );
+            let share = Rows { weights, up, size, start, count, row_bytes, codebook };
+            let source = Source { row, element: input_element, width };
+            let results = Results { output, first: first_result, element: output_element, gated: gated != 0, limit };
+            if schedule.is_in_place() {
+                multiply_in_place(dot, thread, share, source, results);
+            } else {
+                stream_rows(dot, schedule, thread, share, source, results);
+            }
         }
     }
     // No workgroup may end with a copy in flight, or before the launch that it follows.
@@ -98,24 +100,24 @@ pub fn matvec(
 
 /// `count` rows from byte `start` of two buffers of `size` bytes.
 #[dsl]
-struct Rows {
-    weights: Bytes,
-    up: Bytes,
-    size: usize,
-    start: usize,
-    count: u32,
-    row_bytes: u32,
-    codebook: Option<Array<u32>>,
+pub struct Rows {
+    pub weights: Bytes,
+    pub up: Bytes,
+    pub size: usize,
+    pub start: usize,
+    pub count: u32,
+    pub row_bytes: u32,
+    pub codebook: Option<Array<u32>>,
 }
 
 /// Where the results of those rows go.
 #[dsl]
-struct Results {
-    output: Array<u32>,
-    first: usize,
-    element: u32,
-    gated: bool,
-    limit: f32,
+pub struct Results {
+    pub output: Array<u32>,
+    pub first: usize,
+    pub element: u32,
+    pub gated: bool,
+    pub limit: f32,
 }
 
 /// The pipeline. A tile of rows has a part for each pass, and then as many for SwiGLU's `up`.
@@ -237,9 +239,10 @@ fn choose_expert(expert_ids: Array<u32>, thread: u32, job: u32, jobs: u32, exper
 /// The format's codebook, on its way to shared memory with the first tile.
 #[dsl(inline)]
 pub fn stage_codebook(codec: &Codec, schedule: &Schedule, thread: u32) -> Option<Array<u32>> {
-    match &codec.codebook {
-        None => None,
-        Some(table) => {
+    match (&codec.codebook, schedule.is_in_place()) {
+        (None, _) => None,
+        (Some(table), true) => Some(table.array()),
+        (Some(table), false) => {
             let words = table.length();
             let codebook = shared::<u32>(words);
             for word in (4 * thread..words).step_by(4 * schedule.threads) {
@@ -265,10 +268,10 @@ fn stage_tile(
 
 /// One token's activations.
 #[dsl]
-struct Source {
-    row: Bytes,
-    element: u32,
-    width: u32,
+pub struct Source {
+    pub row: Bytes,
+    pub element: u32,
+    pub width: u32,
 }
 
 /// The spans of one pass, and which of them is this thread's.

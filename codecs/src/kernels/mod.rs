@@ -5,6 +5,7 @@
 mod dot;
 mod element;
 mod gather;
+mod in_place;
 mod matvec;
 mod quantise;
 mod swiglu;
@@ -14,6 +15,7 @@ pub(crate) use dot::Dot;
 pub use element::{BF16, F16, F32, QUANTISED};
 pub(crate) use gather::{LANES, gather};
 pub use gather::{decode, decoder};
+pub(crate) use in_place::{HELD_SPANS, gather_in_place};
 pub(crate) use matvec::matvec;
 pub(crate) use quantise::quantise;
 pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT, quantised_row_bytes};

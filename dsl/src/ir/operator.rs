@@ -22,7 +22,7 @@ fn from_signed(value: i32) -> u64 {
 }
 
 /// An operator with one operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
     /// Negates an `I32`, or flips the sign of an `F32`.
     Negate,
@@ -71,7 +71,7 @@ impl Unary {
 }
 
 /// An operator with two operands, of one type unless it says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     /// The sum.
     Add,
@@ -213,7 +213,7 @@ impl Binary {
 }
 
 /// An operator with three operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ternary {
     /// `b` if the `Bool` `a` holds, else `c`.
     Select,

@@ -9,6 +9,9 @@ mod cuda;
 mod hip;
 #[cfg(feature = "devices")]
 mod host;
+#[cfg(feature = "llvm")]
+#[allow(unsafe_code, reason = "it calls machine code")]
+mod jit;
 #[cfg(feature = "devices")]
 mod metal;
 #[cfg(feature = "devices")]
@@ -97,6 +100,8 @@ impl DeviceKind {
     pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
         match self {
             Self::Cpu => Ok(Box::new(Interpreter(None))),
+            #[cfg(feature = "llvm")]
+            Self::CpuJit => Ok(Box::new(jit::Jit::open(options)?)),
             #[cfg(feature = "webgpu")]
             Self::WebGpu => webgpu::open(options),
             _ => self.open_driver(options),

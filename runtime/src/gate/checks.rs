@@ -168,6 +168,8 @@ fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
     let tile_rows = (schedule.threads as usize).div_ceil(8);
     let rows = (covering_weights(codec) / wide).max(GROUPS as usize * (schedule.depth as usize + 1) * tile_rows + 1);
     let elements = (Element::F32, Element::F32);
+    // More than a workgroup takes in one pass.
+    let long = (schedule.threads as usize * span).max(schedule.fuse_up_to()) + span + block;
     let plain = Trial {
         name: "one token",
         shape: Shape::matrix(rows, wide),
@@ -199,7 +201,7 @@ fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
         },
         Trial {
             name: "SwiGLU on rows longer than a workgroup",
-            shape: Shape::matrix(2, (schedule.threads as usize + 1) * span + block),
+            shape: Shape::matrix(2, long),
             skew: 2,
             limit: Some(f32::INFINITY),
             ..plain

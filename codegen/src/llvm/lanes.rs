@@ -1,0 +1,117 @@
+//! Reads and writes at an address for each lane. What a lane has side by side in memory lies in
+//! different vectors, so both are transpositions.
+
+use inkwell::values::InstructionOpcode as Opcode;
+use quantloom_dsl::ir::{Type, Width};
+
+use super::control::Emitter;
+use super::instructions::{Raw, length, shaped};
+use super::memory::Pointer;
+use super::range::Range;
+use super::value::{LANES, Value};
+
+/// The most bytes that are read whole and then shared out among the lanes.
+const WINDOW: u64 = 32;
+
+impl<'c> Emitter<'c, '_> {
+    pub fn lane_address(&self, pointer: Pointer<'c>, lane: usize) -> Raw<'c> {
+        let ir = &self.ir;
+        let varying = pointer.varying.map(|offsets| ir.lane(ir.raw(offsets, true), lane));
+        let uniform = pointer.uniform.map(|offset| ir.raw(offset, false));
+        let known = Some(pointer.known[lane]).filter(|&offset| offset != 0).map(|offset| ir.number(64, offset));
+        [varying, uniform, known].into_iter().flatten().fold(pointer.root, |address, by| ir.advance(address, by))
+    }
+
+    /// Reads 1, 2, 4, 8 or 16 bytes for each lane, as words.
+    pub fn read_lanes(&mut self, pointer: Pointer<'c>, bytes: u32) -> Vec<Value<'c>> {
+        let element = self.ir.integer(8 * bytes.min(4));
+        let words = if pointer.is_uniform() {
+            let load = |at| self.ir.load(element, self.lane_address(pointer.at(at), 0));
+            (0..bytes).step_by(4).map(load).collect()
+        } else if let Some(word) = self.read_window(pointer, bytes) {
+            vec![word]
+        } else {
+            let (pointer, piece) = (self.within_mask(pointer), shaped(element, (bytes > 4).then_some(bytes / 4)));
+            self.transpose(std::array::from_fn(|lane| self.ir.load(piece, self.lane_address(pointer, lane))))
+        };
+        let range = Range::of_bits(u32::MAX >> (32 - 8 * bytes.min(4)));
+        let widen = |word| if bytes < 4 { self.ir.convert(Opcode::ZExt, word, self.ir.integer(32)) } else { word };
+        words.into_iter().map(|word| Value::new(Type::U32, widen(word)).within(range)).collect()
+    }
+
+    /// One load for lanes that read at known places close together.
+    fn read_window(&self, pointer: Pointer<'c>, bytes: u32) -> Option<Raw<'c>> {
+        let (first, last) = (pointer.known.into_iter().min()?, pointer.known.into_iter().max()?);
+        if pointer.varying.is_some() || self.mask.is_some() || bytes > 4 || last - first > WINDOW - u64::from(bytes) {
+            return None;
+        }
+        let start = self.lane_address(Pointer { known: [first; LANES], ..pointer }, 0);
+        let window = self.ir.load(self.ir.integers(8, (last - first) as u32 + bytes), start);
+        let picks = pointer.known.into_iter().flat_map(|offset| ((offset - first) as u32..).take(bytes as usize));
+        Some(self.ir.view(self.ir.shuffle(window, window, picks), self.ir.integers(8 * bytes, LANES as u32)))
+    }
+
+    /// Points the lanes that do not run at what one that does is reading.
+    fn within_mask(&mut self, pointer: Pointer<'c>) -> Pointer<'c> {
+        let Some(mask) = self.mask else { return pointer };
+        let offsets = self.offset(Pointer { uniform: None, ..pointer });
+        let first = self.ir.generic("cttz", &[self.mask_bits(mask), self.ir.number(1, 1)]);
+        let safe = Value::new(Type::Size, self.ir.extract(self.ir.raw(offsets, true), first));
+        Pointer { known: [0; LANES], varying: Some(self.select(mask, offsets, safe)), ..pointer }
+    }
+
+    /// From a piece for each lane to a vector for each of its words. No shuffle crosses the halves
+    /// of a vector, which a load can fill at no cost.
+    fn transpose(&self, pieces: [Raw<'c>; LANES]) -> Vec<Raw<'c>> {
+        let ir = &self.ir;
+        let in_halves = |a, b, picks: [u32; 4]| ir.shuffle(a, b, picks.into_iter().chain(picks.map(|pick| pick + 4)));
+        match length(pieces[0]) {
+            None => vec![ir.vector(&pieces)],
+            Some(2) => {
+                let pairs = |at: usize| ir.concatenate(pieces[at], pieces[at + 1]);
+                let [a, b] = [0, 2].map(|at| ir.concatenate(pairs(at), pairs(at + 4)));
+                vec![in_halves(a, b, [0, 2, 8, 10]), in_halves(a, b, [1, 3, 9, 11])]
+            }
+            Some(_) => {
+                let [a, b, c, d] = [0, 1, 2, 3].map(|at| ir.concatenate(pieces[at], pieces[at + 4]));
+                let mixed =
+                    [[0, 8, 1, 9], [2, 10, 3, 11]].map(|picks| (in_halves(a, b, picks), in_halves(c, d, picks)));
+                let split = |(a, b)| [[0, 1, 8, 9], [2, 3, 10, 11]].map(|picks| in_halves(a, b, picks));
+                mixed.into_iter().flat_map(split).collect()
+            }
+        }
+    }
+
+    /// Writes one, two or four elements for each lane.
+    pub fn write_lanes(&mut self, pointer: Pointer<'c>, words: &[Value<'c>], width: Width) {
+        let (ir, count) = (&self.ir, words.len() as u32);
+        let size = if width == Width::Half { 2 } else { 4 };
+        let varying = !pointer.is_uniform() || words.iter().any(|word| !word.is_uniform());
+        let narrow = |word| if size < 4 { ir.convert(Opcode::Trunc, word, ir.integer(16)) } else { word };
+        let mut vectors: Vec<_> = words.iter().map(|&word| narrow(ir.raw(word, varying))).collect();
+        if !varying {
+            return (0..)
+                .zip(vectors)
+                .for_each(|(at, word)| _ = ir.store(self.lane_address(pointer.at(4 * at), 0), word));
+        }
+        while vectors.len() > 1 {
+            vectors = vectors.chunks(2).map(|pair| ir.concatenate(pair[0], pair[1])).collect();
+        }
+        let of_lane = |lane: u32| (0..count).map(move |word| word * LANES as u32 + lane);
+        let abutting = std::array::from_fn(|lane| pointer.known[0].wrapping_add(lane as u64 * u64::from(size * count)));
+        if self.mask.is_none() && pointer.varying.is_none() && pointer.known == abutting {
+            let line = ir.shuffle(vectors[0], vectors[0], (0..LANES as u32).flat_map(of_lane));
+            ir.store(self.lane_address(pointer, 0), line);
+            return;
+        }
+        // The lanes that do not run write where nobody reads.
+        let waste = self
+            .mask
+            .map(|mask| (ir.raw(mask, true), *self.waste.get_or_insert_with(|| ir.allocate(ir.integers(32, 4)))));
+        for lane in 0..LANES {
+            let address = self.lane_address(pointer, lane);
+            let address = waste.map_or(address, |(mask, waste)| ir.select(ir.lane(mask, lane), address, waste));
+            ir.store(address, ir.shuffle(vectors[0], vectors[0], of_lane(lane as u32)));
+        }
+    }
+}
