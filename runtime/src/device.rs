@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use quantloom_codecs::{Codec, Order, Routine, Schedule};
-use quantloom_codegen::{Loads, Program, Target, compile};
+use quantloom_codegen::{Loads, Program, Target, compile, lower};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
 
@@ -26,7 +26,7 @@ pub struct Options {
     pub loads: Loads,
     /// Compiles as an engine would with fast math on, where the device's compiler has such a flag.
     pub fast_math: bool,
-    /// Runs Vulkan's baseline variant even on a device that has more.
+    /// Runs Vulkan's baseline variant, or AVX2 on `cpu-jit`, even on a device that has more.
     pub baseline: bool,
     /// A limit on one buffer, if lower than the device's own.
     pub max_buffer: Option<usize>,
@@ -176,9 +176,14 @@ impl Device {
 
     /// What this device would run for `unit`.
     pub fn compile(&self, unit: &Unit) -> Result<Program> {
+        let (kernel, loads) = (unit.kernel.clone(), self.options.loads);
         Ok(match self.info.target {
-            Some(target) => compile(unit, target, self.options.loads)?,
-            None => Program { target: Target::Cuda, kernel: unit.kernel.clone(), files: Vec::new() },
+            None => Program { target: Target::Cuda, kernel, files: Vec::new() },
+            // The interpreter needs no source.
+            Some(target) if self.kind == DeviceKind::Cpu => {
+                Program { target, kernel: lower(kernel, target, loads)?, files: Vec::new() }
+            }
+            Some(target) => compile(unit, target, loads)?,
         })
     }
 

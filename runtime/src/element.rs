@@ -78,6 +78,9 @@ impl Element {
     /// If their lengths differ.
     pub fn compare(self, got: &[u8], want: &[u8]) -> Result<(), Difference> {
         assert_eq!(got.len(), want.len(), "results of different shapes cannot be compared");
+        if got == want {
+            return Ok(());
+        }
         let differs = |&(_, (got, want)): &_| got != want && !(self.value(got).is_nan() && self.value(want).is_nan());
         match self.bits(got).zip(self.bits(want)).enumerate().find(differs) {
             Some((index, (got, want))) => Err(Difference { index, got, want }),

@@ -54,6 +54,7 @@ pub struct Emitter<'c, 'k> {
     pub table_ranges: HashMap<MemoryId, Range>,
     /// Memory that nothing reads.
     pub waste: Option<Raw<'c>>,
+    pub has_streamed: bool,
     /// The holders that this attempt gives a value for each lane.
     pub varying: &'k HashSet<Holder>,
     /// Those that it should have, too. Unless there are none, its code is of no use.
@@ -119,12 +120,28 @@ impl<'c, 'k> Emitter<'c, 'k> {
     ) -> Emitted<(Module<'c>, HashSet<Holder>)> {
         let running = std::array::from_fn(|lane| u64::from(lane < kernel.threads as usize));
         let mask = Some(Value::known(Type::Bool, running)).filter(|mask| !mask.is_uniform());
-        let (recent, roots, table_ranges, waste, missed) = Default::default();
-        let mut emitter =
-            Self { ir, kernel, isa, mask, recent, roots, table_ranges, waste, varying, missed, statements: 0 };
+        let (recent, roots, table_ranges, waste, has_streamed, missed) = Default::default();
+        let mut emitter = Self {
+            ir,
+            kernel,
+            isa,
+            mask,
+            recent,
+            roots,
+            table_ranges,
+            waste,
+            has_streamed,
+            varying,
+            missed,
+            statements: 0,
+        };
         let arguments = (0..).zip(kernel.parameters()).map(|(index, parameter)| emitter.argument(index, parameter.ty));
         let arguments = arguments.collect();
         emitter.call(kernel.entry, arguments)?;
+        // On x86, nothing else makes those stores visible to the thread that waits for this one.
+        if emitter.has_streamed && isa != Isa::Neon {
+            emitter.ir.intrinsic("llvm.x86.sse.sfence", None, &[]);
+        }
         Ok((emitter.ir.finish(), emitter.missed))
     }
 

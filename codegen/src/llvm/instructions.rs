@@ -218,6 +218,18 @@ impl<'c> Instructions<'c> {
         store
     }
 
+    /// Stores past the cache, at a multiple of 16.
+    pub fn stream(&self, address: Raw<'c>, value: Raw<'c>) {
+        let (store, flag) = (self.store(address, value), self.context.metadata_node(&[self.number(32, 1).into()]));
+        align(Some(store), 16);
+        store.set_metadata(flag, self.context.get_kind_id("nontemporal")).expect("the flag is a node");
+    }
+
+    /// Keeps a load or a store from being optimised away.
+    pub fn pin(&self, access: Option<InstructionValue>) {
+        access.and_then(|access| access.set_volatile(true).ok()).expect("it is a load or a store");
+    }
+
     pub fn blocks<const COUNT: usize>(&self, names: [&str; COUNT]) -> [BasicBlock<'c>; COUNT] {
         names.map(|name| self.context.append_basic_block(self.function, name))
     }
@@ -235,6 +247,6 @@ impl<'c> Instructions<'c> {
     }
 }
 
-pub fn align(access: Option<InstructionValue>, bytes: u32) {
+fn align(access: Option<InstructionValue>, bytes: u32) {
     access.and_then(|access| access.set_alignment(bytes).ok()).expect("an access takes a power of two");
 }

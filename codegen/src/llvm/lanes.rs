@@ -1,8 +1,8 @@
 //! Reads and writes at an address for each lane. What a lane has side by side in memory lies in
 //! different vectors, so both are transpositions.
 
-use inkwell::values::InstructionOpcode as Opcode;
-use quantloom_dsl::ir::{Type, Width};
+use inkwell::values::{BasicValue, InstructionOpcode as Opcode};
+use quantloom_dsl::ir::{Space, Type, Width};
 
 use super::control::Emitter;
 use super::instructions::{Raw, length, shaped};
@@ -39,6 +39,30 @@ impl<'c> Emitter<'c, '_> {
         words.into_iter().map(|word| Value::new(Type::U32, widen(word)).within(range)).collect()
     }
 
+    /// One or two words for each lane, from word `index` of a table.
+    ///
+    /// The indices go through memory, because a load is cheaper than taking one out of a vector, and
+    /// AVX2's own gather is slower than either on many CPUs.
+    pub fn read_scattered(&self, table: Raw<'c>, index: Value<'c>, count: u32) -> Vec<Value<'c>> {
+        let (ir, words) = (&self.ir, self.ir.type_of(Type::U32, true));
+        let indices = ir.allocate(words);
+        ir.pin(Some(ir.store(indices, ir.raw(index, true))));
+        // As a float, a row goes from memory to its place in a vector in one instruction.
+        let row_type = if count == 1 { ir.context.f32_type() } else { ir.context.f64_type() };
+        let row = |lane: u64| {
+            let index = ir.load(ir.integer(32), ir.advance(indices, ir.number(64, 4 * lane)));
+            ir.pin(index.as_instruction_value());
+            let offset = ir.binary(Opcode::Mul, ir.convert(Opcode::ZExt, index, ir.integer(64)), ir.number(64, 4));
+            ir.load(row_type.into(), ir.advance(table, offset))
+        };
+        let rows = |lanes: &[u64]| ir.view(ir.vector(&lanes.iter().copied().map(row).collect::<Vec<_>>()), words);
+        let columns = match count {
+            1 => vec![rows(&[0, 1, 2, 3, 4, 5, 6, 7])],
+            _ => self.split_pairs(rows(&[0, 1, 4, 5]), rows(&[2, 3, 6, 7])),
+        };
+        columns.into_iter().map(|word| Value::new(Type::U32, word)).collect()
+    }
+
     /// One load for lanes that read at known places close together.
     fn read_window(&self, pointer: Pointer<'c>, bytes: u32) -> Option<Raw<'c>> {
         let (first, last) = (pointer.known.into_iter().min()?, pointer.known.into_iter().max()?);
@@ -60,26 +84,46 @@ impl<'c> Emitter<'c, '_> {
         Pointer { known: [0; LANES], varying: Some(self.select(mask, offsets, safe)), ..pointer }
     }
 
-    /// From a piece for each lane to a vector for each of its words. No shuffle crosses the halves
-    /// of a vector, which a load can fill at no cost.
+    /// The same shuffle in each half of two vectors. One that crosses the halves is slower.
+    fn in_halves(&self, a: Raw<'c>, b: Raw<'c>, picks: [u32; 4]) -> Raw<'c> {
+        self.ir.shuffle(a, b, picks.into_iter().chain(picks.map(|pick| pick + 4)))
+    }
+
+    /// The first words and the second, from the pairs of lanes 0, 1, 4 and 5 and of the others.
+    fn split_pairs(&self, a: Raw<'c>, b: Raw<'c>) -> Vec<Raw<'c>> {
+        vec![self.in_halves(a, b, [0, 2, 8, 10]), self.in_halves(a, b, [1, 3, 9, 11])]
+    }
+
+    /// From a piece for each lane to a vector for each of its words.
     fn transpose(&self, pieces: [Raw<'c>; LANES]) -> Vec<Raw<'c>> {
         let ir = &self.ir;
-        let in_halves = |a, b, picks: [u32; 4]| ir.shuffle(a, b, picks.into_iter().chain(picks.map(|pick| pick + 4)));
         match length(pieces[0]) {
             None => vec![ir.vector(&pieces)],
             Some(2) => {
                 let pairs = |at: usize| ir.concatenate(pieces[at], pieces[at + 1]);
                 let [a, b] = [0, 2].map(|at| ir.concatenate(pairs(at), pairs(at + 4)));
-                vec![in_halves(a, b, [0, 2, 8, 10]), in_halves(a, b, [1, 3, 9, 11])]
+                self.split_pairs(a, b)
             }
-            Some(_) => {
-                let [a, b, c, d] = [0, 1, 2, 3].map(|at| ir.concatenate(pieces[at], pieces[at + 4]));
-                let mixed =
-                    [[0, 8, 1, 9], [2, 10, 3, 11]].map(|picks| (in_halves(a, b, picks), in_halves(c, d, picks)));
-                let split = |(a, b)| [[0, 1, 8, 9], [2, 3, 10, 11]].map(|picks| in_halves(a, b, picks));
-                mixed.into_iter().flat_map(split).collect()
-            }
+            Some(_) => self.transpose_halves([0, 1, 2, 3].map(|at| ir.concatenate(pieces[at], pieces[at + 4]))),
         }
+    }
+
+    /// Transposes the four by four words in each half of four vectors.
+    fn transpose_halves(&self, [a, b, c, d]: [Raw<'c>; 4]) -> Vec<Raw<'c>> {
+        let mixed =
+            [[0, 8, 1, 9], [2, 10, 3, 11]].map(|picks| (self.in_halves(a, b, picks), self.in_halves(c, d, picks)));
+        let split = |(a, b)| [[0, 1, 8, 9], [2, 3, 10, 11]].map(|picks| self.in_halves(a, b, picks));
+        mixed.into_iter().flat_map(split).collect()
+    }
+
+    /// Writes whole cache lines of an output past the cache, which would read them first.
+    fn stream(&mut self, pointer: Pointer<'c>, words: [Value<'c>; 4]) {
+        let pieces = self.transpose_halves(words.map(|word| self.ir.raw(word, true)));
+        for lane in 0..LANES {
+            let (both, half) = (pieces[lane % 4], lane as u32 / 4 * 4);
+            self.ir.stream(self.lane_address(pointer, lane), self.ir.shuffle(both, both, half..half + 4));
+        }
+        self.has_streamed = true;
     }
 
     /// Writes one, two or four elements for each lane.
@@ -100,17 +144,19 @@ impl<'c> Emitter<'c, '_> {
         let of_lane = |lane: u32| (0..count).map(move |word| word * LANES as u32 + lane);
         let abutting = std::array::from_fn(|lane| pointer.known[0].wrapping_add(lane as u64 * u64::from(size * count)));
         if self.mask.is_none() && pointer.varying.is_none() && pointer.known == abutting {
+            if let (Ok(piece), Space::Output) = (words.try_into(), self.space(pointer)) {
+                return self.stream(pointer, piece);
+            }
             let line = ir.shuffle(vectors[0], vectors[0], (0..LANES as u32).flat_map(of_lane));
             ir.store(self.lane_address(pointer, 0), line);
             return;
         }
         // The lanes that do not run write where nobody reads.
-        let waste = self
-            .mask
-            .map(|mask| (ir.raw(mask, true), *self.waste.get_or_insert_with(|| ir.allocate(ir.integers(32, 4)))));
+        let waste = *self.waste.get_or_insert_with(|| ir.allocate(ir.integers(32, 4)));
+        let mask = self.mask.map(|mask| ir.raw(mask, true));
         for lane in 0..LANES {
             let address = self.lane_address(pointer, lane);
-            let address = waste.map_or(address, |(mask, waste)| ir.select(ir.lane(mask, lane), address, waste));
+            let address = mask.map_or(address, |mask| ir.select(ir.lane(mask, lane), address, waste));
             ir.store(address, ir.shuffle(vectors[0], vectors[0], of_lane(lane as u32)));
         }
     }

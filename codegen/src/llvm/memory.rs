@@ -115,21 +115,29 @@ impl<'c> Emitter<'c, '_> {
     }
 
     fn load_word(&mut self, pointer: Pointer<'c>, index: Value<'c>) -> Value<'c> {
-        // A codebook's rows of two words are each read in one load, which serves both.
-        let even = self.recent.predecessors.get(&index.form).copied().unwrap_or(index);
-        let is_paired = matches!(self.space(pointer), Space::Table(words) if words.len() % 2 == 0)
-            && pointer.place() == Pointer::new(pointer.memory, pointer.root, None).place()
-            && matches!(even.form, Form::Varying(_))
-            && even.range.ones & 1 == 0;
-        let (first, count) = if is_paired { (even, 2) } else { (index, 1) };
-        let pointer = self.index(pointer, first, 4);
-        let word = self.read_words(pointer, count)[usize::from(first.form != index.form)];
-        word.within(self.word_range(pointer.memory))
+        let is_start = pointer.place() == Pointer::new(pointer.memory, pointer.root, None).place();
+        match &self.kernel.memories[pointer.memory.0].space {
+            Space::Table(words) if is_start && self.mask.is_none() && matches!(index.form, Form::Varying(_)) => {
+                self.read_table(pointer, words, index)
+            }
+            _ => {
+                let pointer = self.index(pointer, index, 4);
+                self.read_words(pointer, 1)[0]
+            }
+        }
     }
 
-    fn word_range(&mut self, memory: MemoryId) -> Range {
-        let Space::Table(words) = &self.kernel.memories[memory.0].space else { return Range::ANY };
-        *self.table_ranges.entry(memory).or_insert_with(|| Range::of_words(words.iter().copied()))
+    /// A codebook's rows of two words are each read in one load, which serves both.
+    fn read_table(&mut self, table: Pointer<'c>, words: &[u32], index: Value<'c>) -> Value<'c> {
+        let index = self.convert(index, Type::U32);
+        let even = self.recent.predecessors.get(&index.form).copied().unwrap_or(index);
+        let is_paired = words.len().is_multiple_of(2) && even.range.ones & 1 == 0;
+        let (first, count) = if is_paired { (even, 2) } else { (index, 1) };
+        let key = (Pointer { varying: Some(first), ..table }.place(), 0);
+        let row = self.recent.loads.get(&key).cloned().unwrap_or_else(|| self.read_scattered(table.root, first, count));
+        self.recent.loads.insert(key, row.clone());
+        let range = self.table_ranges.entry(table.memory).or_insert_with(|| Range::of_words(words.iter().copied()));
+        row[usize::from(first.form != index.form)].within(*range)
     }
 
     /// One to four bytes at any alignment.

@@ -5,6 +5,7 @@
 //! away, what all lanes agree on stays scalar, and only the rest takes vectors.
 
 mod control;
+mod hoist;
 mod instructions;
 mod lanes;
 mod local;

@@ -10,6 +10,7 @@ use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetTriple};
 use sha2::{Digest, Sha256};
 
+use super::hoist::hoist_pinned_stores;
 use crate::Isa;
 
 /// The code is already inlined, unrolled and in vectors. LLVM's usual pipeline would regroup its
@@ -30,7 +31,7 @@ fn triple(isa: Isa) -> TargetTriple {
 /// All that an object depends on besides its IR and its target.
 pub fn assembler() -> String {
     let (major, minor, patch) = inkwell::support::get_llvm_version();
-    let settings = Sha256::digest(include_str!("object.rs"));
+    let settings = Sha256::digest(concat!(include_str!("object.rs"), include_str!("hoist.rs")));
     format!(
         "LLVM {major}.{minor}.{patch}, settings {:02x}{:02x}{:02x}{:02x}",
         settings[0], settings[1], settings[2], settings[3]
@@ -67,6 +68,7 @@ pub fn assemble(text: &[u8], isa: Isa) -> Result<Vec<u8>, String> {
             kernel.add_attribute(AttributeLoc::Function, probe);
         }
         module.run_passes(PASSES, &machine, PassBuilderOptions::create())?;
+        module.get_functions().flat_map(|function| function.get_basic_blocks()).for_each(hoist_pinned_stores);
         machine.write_to_memory_buffer(&module, FileType::Object)
     };
     compile().map(|object| object.as_slice().to_vec()).map_err(|error| error.to_string())
