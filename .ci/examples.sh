@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cuda|hip]...
+# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip]...
 # `cargo test --workspace` runs examples/llama, on a tiny model.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
@@ -11,7 +11,9 @@ cd "$scratch"
 # Every device has to give the C++ engine this result.
 ENGINE_HASH="hash cbe35fb37c7aa416"
 
-run() { cargo run --quiet --manifest-path "$repository/Cargo.toml" --package "$1" -- "${@:2}"; }
+# With the features of the tests' own build, so that nothing is compiled twice.
+cargo build --quiet --manifest-path "$repository/Cargo.toml" --workspace --all-targets --features llvm
+run() { "${CARGO_TARGET_DIR:-$repository/target}/debug/$1" "${@:2}"; }
 
 # Copies the C++ engine, vendors a target's folder into it, and builds it in TARGET/build.
 build_engine() {
@@ -23,8 +25,9 @@ build_engine() {
   cmake --build "$target/build" >build.log || { cat build.log; exit 1; }
 }
 
+# run_engine TARGET [EMULATOR...]
 run_engine() {
-  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "$1/build/engine" 2>&1 | tee engine.log
+  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 | tee engine.log
   grep -qx "$ENGINE_HASH" engine.log
   if grep -q "Validation" engine.log; then exit 1; fi
 }
@@ -49,6 +52,16 @@ example_vulkan() {
   run_engine vulkan-baseline
 }
 
+example_cpu() {
+  build_engine cpu-avx2 --codec q4_k,iq4_nl --op gather,matmul
+  run_engine cpu-avx2
+  # Nothing else runs NEON here, so this self-tests every format.
+  CXX=aarch64-linux-gnu-g++ build_engine cpu-neon
+  run_engine cpu-neon qemu-aarch64 -L /usr/aarch64-linux-gnu
+  # A CPU without the dot product is refused before any kernel runs.
+  (qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 cpu-neon/build/engine 2>&1 || true) | grep -q "lacks"
+}
+
 example_cuda() {
   build_engine cuda --codec q4_k,iq4_nl --op gather,matmul
   if nvidia-smi >/dev/null 2>&1; then run_engine cuda; else echo "NOT RUN: the CUDA engine was built, but there is no GPU"; fi
@@ -64,7 +77,7 @@ example_hip() {
   echo "NOT RUN: the HIP launcher was compiled, but there is no GPU"
 }
 
-[ $# -gt 0 ] || set -- rust-engine own vulkan cuda hip
+[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip
 for name; do
   echo "== example: $name"
   SECONDS=0

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What .ci/examples.sh builds with, besides the compilers and drivers of install-targets.sh.
 
-apt_install cmake ninja-build g++ git libvulkan-dev
+apt_install cmake ninja-build g++ g++-aarch64-linux-gnu git libvulkan-dev
 export CUDACXX="$TOOLS/cuda/bin/nvcc"
 
 # Only HIP's headers: conda-forge has none, and Debian's package would bring a second LLVM.

@@ -1,4 +1,4 @@
-// The little that this engine needs of its GPU.
+// The little that this engine needs of its device.
 #pragma once
 
 #include <cstdio>
@@ -16,7 +16,7 @@ inline void require(bool holds, const char* what) {
   std::exit(1);
 }
 
-quantloom_device open_gpu();
+quantloom_device open_device();
 quantloom_buffer upload(const Bytes& bytes);
 Bytes download(quantloom_buffer buffer, size_t size);
 

@@ -1,9 +1,9 @@
 // The engine's CUDA back end. Its buffers last until the process ends.
-#include "gpu.h"
+#include "device.h"
 
 static void check(cudaError_t error) { require(error == cudaSuccess, cudaGetErrorString(error)); }
 
-quantloom_device open_gpu() {
+quantloom_device open_device() {
   check(cudaSetDevice(0));
   // No kernel here writes weights, so each may start reading its own while the last one ends.
   return {/*overlap_launches=*/1};

@@ -1,7 +1,7 @@
 // The engine's Vulkan back end. All its buffers are parts of one, which lasts until the process ends.
 #include <algorithm>
 
-#include "gpu.h"
+#include "device.h"
 
 namespace {
 
@@ -76,7 +76,7 @@ void create_arena() {
 
 }  // namespace
 
-quantloom_device open_gpu() {
+quantloom_device open_device() {
   choose_device();
   create_device();
   create_arena();

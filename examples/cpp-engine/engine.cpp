@@ -5,7 +5,7 @@
 #include <cstring>
 #include <random>
 
-#include "gpu.h"
+#include "device.h"
 
 namespace {
 
@@ -140,7 +140,7 @@ Bytes forward(const Layer& layer, uint64_t tokens, uint64_t fuse_up_to) {
 }  // namespace
 
 int main() {
-  const quantloom_device device = open_gpu();
+  const quantloom_device device = open_device();
   check(quantloom_open(&device, &context));
   self_test_everything();
 

@@ -1,5 +1,5 @@
 // A kernel of the engine's own, which includes one format's decoder and no other kernel.
-#include "gpu.h"
+#include "device.h"
 #include "q4_k/decoder.h"
 
 constexpr unsigned BLOCK_BYTES = 144, QUADS = 64;

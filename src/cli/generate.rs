@@ -8,7 +8,7 @@ use quantloom::{Generator, Interface, Loads, Operation, Order, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A target to include; all of them by default
+    /// A target to include; by default, all but those for CPUs. `cpu` is the best for this machine
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<Target>,
     #[command(flatten)]

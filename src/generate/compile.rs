@@ -124,8 +124,8 @@ impl Contents {
         let finish = |(mut unit, built_in): (Unit, _)| {
             let name = std::mem::take(&mut unit.kernel.name);
             unit.kernel.name = symbols.symbol(&name);
-            let mut program = compile(&unit, target, generator.loads)?;
-            for file in program.files.iter_mut().filter(|_| !is_spirv(target)) {
+            let mut program = compile(&unit, target, generator.loads)?.assemble()?;
+            for file in program.files.iter_mut().filter(|_| !is_binary(target)) {
                 file.contents = symbols.rename(&String::from_utf8_lossy(&file.contents)).into_bytes();
             }
             Ok(Compiled { name, built_in, program })
@@ -149,6 +149,10 @@ pub fn tiles(routines: &[Routine], codec: Codec, target: Target) -> Vec<Routine>
 
 pub fn is_spirv(target: Target) -> bool {
     matches!(target, Target::Vulkan | Target::VulkanBaseline)
+}
+
+pub fn is_binary(target: Target) -> bool {
+    is_spirv(target) || matches!(target, Target::Cpu(_))
 }
 
 /// Constant words that the launch has to provide, because the source cannot hold them.

@@ -38,7 +38,8 @@ pub enum Interface {
     Rust,
 }
 
-/// Chooses what to generate. Where nothing is chosen of a kind, everything built in is taken.
+/// Chooses what to generate. Where nothing is chosen of a kind, everything built in is taken,
+/// but for the targets that [`Target::defaults`] leaves out.
 ///
 /// ```no_run
 /// // build.rs

@@ -5,6 +5,7 @@ mod model;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
@@ -43,8 +44,12 @@ fn main() -> Result<()> {
     let mut llama = model::Llama::load(&device, &file)?;
 
     let (mut input, mut hash) = (arguments.prompt, 0xcbf2_9ce4_8422_2325_u64);
-    for _ in 0..arguments.tokens {
+    let mut decoding = Duration::ZERO;
+    for step in 0..arguments.tokens {
+        let start = Instant::now();
         let logits = llama.forward(&input)?;
+        // The first step takes in the prompt, and loads the kernels.
+        decoding += if step > 0 { start.elapsed() } else { Duration::ZERO };
         for byte in logits.iter().flat_map(|logit| logit.to_le_bytes()) {
             hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         }
@@ -53,6 +58,9 @@ fn main() -> Result<()> {
         let (best, lead) = (ranked[0], ranked.get(1).map_or(0.0, |&second| logits[ranked[0]] - logits[second]));
         writeln!(std::io::stdout(), "{best:6} {lead:7.3} {hash:016x} {:?}", text(&file, best).unwrap_or_default())?;
         input = vec![best as i64];
+    }
+    if arguments.tokens > 1 {
+        eprintln!("{:.1} tokens per second", (arguments.tokens - 1) as f64 / decoding.as_secs_f64());
     }
     Ok(())
 }

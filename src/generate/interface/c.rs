@@ -31,11 +31,12 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
 /// One target's files, before the prefix.
 fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String)> {
     let target = folders[0].target;
-    // Who launches: a GPU runtime, Vulkan, or the engine itself.
+    // Who launches: a GPU runtime, Vulkan, the CPU, or the engine itself.
     let (family, extension) = match target {
         Target::Cuda => ("runtime", "cu"),
         Target::Hip => ("runtime", "hip"),
         Target::Vulkan | Target::VulkanBaseline => ("vulkan", "cpp"),
+        Target::Cpu(_) => ("cpu", "cpp"),
         _ => ("engine", "cpp"),
     };
     let built_in =
@@ -53,11 +54,12 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
         "tame_blocks": TAME_BLOCKS,
         "embeds": views.iter().any(|view| view["embedded"] != json!([])),
         "folders": views.iter().map(|view| json!({
-            "name": view["name"], "format": view["format"], "embedded": view["embedded"]
+            "name": view["name"], "format": view["format"], "embedded": view["embedded"], "objects": view["objects"]
         })).collect::<Vec<_>>(),
     });
     let device = match family {
         "runtime" => render("device_runtime.cpp", &values),
+        "cpu" => render("device_cpu.cpp", &values),
         "vulkan" => include_str!("../templates/device_vulkan.cpp").into(),
         _ => include_str!("../templates/device_engine.cpp").into(),
     };

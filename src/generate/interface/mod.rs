@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tera::{Context, Tera};
 
-use super::compile::{Folder, is_spirv};
+use super::compile::{Folder, is_binary};
 use super::symbols::Symbols;
 use super::{Error, Interface, Tree};
 
@@ -20,6 +20,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
     let added = tera.add_raw_templates([
         ("CMakeLists.txt", include_str!("../templates/CMakeLists.txt.tera")),
         ("describe.cpp", include_str!("../templates/describe.cpp.tera")),
+        ("device_cpu.cpp", include_str!("../templates/device_cpu.cpp.tera")),
         ("device_runtime.cpp", include_str!("../templates/device_runtime.cpp.tera")),
         ("formats.cpp", include_str!("../templates/formats.cpp.tera")),
         ("kernels.rs", include_str!("../templates/kernels.rs.tera")),
@@ -44,7 +45,7 @@ pub fn add(interface: Interface, folders: &[Folder], symbols: &Symbols, tree: &m
 }
 
 fn add_rust(targets: &[&[Folder]], tree: &mut Tree) -> Result<(), Error> {
-    for folder in targets.iter().copied().flatten().filter(|folder| !is_spirv(folder.target)) {
+    for folder in targets.iter().copied().flatten().filter(|folder| !is_binary(folder.target)) {
         for kernel in &folder.kernels {
             tree.add(&folder.path(&view::whole_file(kernel)), kernel.program.source().into_bytes())?;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::generate::compile::{Compiled, Folder, is_spirv, tiles};
+use crate::generate::compile::{Compiled, Folder, is_binary, is_spirv, tiles};
 use crate::generate::{OPERATIONS, manifest};
 use crate::{Routine, kernels};
 
@@ -24,12 +24,13 @@ pub fn codes() -> Value {
 
 /// The file that holds all of a kernel's code, for compilers that take one string.
 pub fn whole_file(kernel: &Compiled) -> String {
-    if is_spirv(kernel.program.target) { kernel.file().into() } else { kernel.file().replacen('.', ".whole.", 1) }
+    if is_binary(kernel.program.target) { kernel.file().into() } else { kernel.file().replacen('.', ".whole.", 1) }
 }
 
 /// A folder with some of its kernels.
 pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> + Clone) -> Value {
     let code = kernels.clone().filter(|_| is_spirv(folder.target)).map(|kernel| kernel.file().to_owned());
+    let objects: Vec<_> = kernels.clone().map(Compiled::file).filter(|file| file.ends_with(".o")).collect();
     let tables = kernels.clone().flat_map(|kernel| kernel.tables().into_iter().map(|table| table.file));
     let format = folder.codec.map(|codec| {
         let needs = |operation| operation_routines(folder, operation);
@@ -48,6 +49,7 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
         "name": folder.name,
         "format": format,
         "kernels": kernels.map(kernel).collect::<Vec<_>>(),
+        "objects": objects,
         "embedded": code.chain(tables).collect::<BTreeSet<_>>(),
     })
 }
