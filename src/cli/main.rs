@@ -7,6 +7,7 @@ mod list;
 mod model;
 mod residency;
 mod verify;
+mod verify_model;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -51,7 +52,7 @@ struct DeviceArguments {
     /// Compile the kernels with the device compiler's fast-math flag
     #[arg(long)]
     fast_math: bool,
-    /// Use Vulkan's baseline variant even if the device has more
+    /// Use Vulkan's baseline variant, or AVX2 on cpu-jit, even if the device has more
     #[arg(long)]
     baseline: bool,
     /// Read block memory a byte at a time
