@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# The compilers, disassemblers and drivers behind the host shims and tests/targets.
+# The compilers, disassemblers and drivers behind cpu-jit, the host shims and tests/targets.
 
-apt_install clang-22 llvm-22 libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers
+apt_install clang-22 llvm-22-dev libpolly-22-dev libzstd-dev libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers
 conda_install cuda cuda-nvcc-impl=13.0 cuda-cudart-dev=13.0 cuda-nvrtc=13.0 cuda-nvdisasm=13.0
 conda_install hip hip-runtime-amd=6.3.3
 conda_install lavapipe mesa-lavapipe=26.2

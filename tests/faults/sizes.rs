@@ -115,8 +115,11 @@ fn for_each_driver(test: impl Fn(&Case, &mut Samples)) {
     });
 }
 
-/// Gives `routine` the smallest tiles, so that a small input makes a large grid.
+/// Gives `routine` the smallest tiles, so that a small input makes a large grid. A CPU has only one size.
 fn use_one_thread(device: &Device, routine: Routine) {
+    if device.info().machine.is_cpu {
+        return;
+    }
     let schedule = Schedule { threads: 1, ..routine.build_for(&device.info().machine).unwrap().1 };
     device.install(routine, schedule, device.compile(&routine.build(&schedule).unwrap()).unwrap()).unwrap();
 }

@@ -39,9 +39,8 @@ fn machine_code(ptx: &str, architecture: &str) -> Result<String, String> {
     run_on("nvdisasm", &["--print-code", "--no-dataflow"], &std::fs::read(cubin).unwrap())
 }
 
-/// The program's PTX, once NVRTC has compiled it all the way to machine code.
 fn exact_ptx(program: &Program, architecture: &str, fast_math: bool) -> Result<String, String> {
-    let mut options = vec![format!("--gpu-architecture={architecture}")];
+    let mut options = vec![format!("--gpu-architecture={}", architecture.replace("sm", "compute"))];
     options.extend(fast_math.then(|| "--use_fast_math".into()));
     let ptx = nvrtc::compile_ptx_with_opts(program.source(), CompileOptions { options, ..CompileOptions::default() });
     let ptx = ptx.map_err(|error| error.to_string())?.to_src();
