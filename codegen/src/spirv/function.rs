@@ -1,12 +1,12 @@
 //! Writes one function's blocks.
 
 use quantloom_dsl::ir::{
-    Access, Block, Function, FunctionId, MemoryId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
+    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
 };
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
 use super::memory::Pointer;
-use super::{Built, Module};
+use super::{Built, Module, local_parameters};
 
 pub fn write(module: &mut Module, id: FunctionId) -> Built {
     let kernel = module.kernel;
@@ -14,8 +14,8 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     let is_entry = id == kernel.entry;
     let parameters = if is_entry { &[][..] } else { &function.parameters };
     let mut types: Vec<_> = parameters.iter().map(|parameter| module.ty(function.values[parameter.0].ty)).collect();
-    let locals = local_parameters(module, function);
-    types.extend(locals.iter().map(|&(_, pointer)| pointer));
+    let locals = local_parameters(kernel, id);
+    types.extend(locals.iter().filter_map(|&memory| module.local_pointer(memory)));
     let result = function.result_type().map(|ty| module.ty(ty)).unwrap_or_else(|| module.builder.type_void());
     let signature = module.builder.type_function(result, types.iter().copied());
     let control = if is_entry { FunctionControl::NONE } else { FunctionControl::INLINE };
@@ -23,7 +23,7 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     module.builder.name(word, function.name);
 
     let mut arguments = types.into_iter().map(|ty| module.builder.function_parameter(ty)).collect::<Built<Vec<_>>>()?;
-    for (&(memory, _), variable) in locals.iter().zip(arguments.split_off(parameters.len())) {
+    for (&memory, variable) in locals.iter().zip(arguments.split_off(parameters.len())) {
         module.bind_local(memory, variable);
     }
     let label = module.builder.begin_block(None)?;
@@ -55,20 +55,6 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     }
     module.builder.end_function()?;
     Ok(word)
-}
-
-/// The local memories that a function's parameters point into, with their pointer types. They
-/// follow its own parameters.
-fn local_parameters(module: &mut Module, function: &Function) -> Vec<(MemoryId, Word)> {
-    let mut locals = Vec::new();
-    for parameter in &function.parameters {
-        if let Type::Pointer(memory) = function.values[parameter.0].ty
-            && locals.iter().all(|&(known, _)| known != memory)
-        {
-            locals.extend(module.local_pointer(memory).map(|pointer| (memory, pointer)));
-        }
-    }
-    locals
 }
 
 struct Writer<'a, 'kernel> {
@@ -154,8 +140,7 @@ impl Writer<'_, '_> {
             StatementKind::Call { result, function, ref arguments } => {
                 let ty = result.map(|result| self.ty(result)).unwrap_or_else(|| self.module.builder.type_void());
                 let mut arguments: Vec<_> = arguments.iter().map(|&argument| self.get(argument)).collect();
-                let callee = &self.module.kernel.functions[function.0];
-                for (memory, _) in local_parameters(self.module, callee) {
+                for memory in local_parameters(self.module.kernel, function) {
                     arguments.push(self.module.view(memory, false));
                 }
                 let call = self.module.builder.function_call(ty, None, self.module.functions[&function], arguments)?;

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space, StatementKind, Type};
+use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space};
 use rspirv::dr::Operand::LiteralBit32;
 use rspirv::spirv::{Decoration, Op, Scope, StorageClass, Word};
 
-use super::{Built, Module};
+use super::{Built, Module, bindings, written_in_words};
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]
@@ -22,27 +22,13 @@ pub struct Views {
     /// The block type around an array of words, and around one of pieces.
     blocks: [Option<Word>; 2],
     bindings: Vec<MemoryId>,
-    /// Shared memory has one view, which is of words if anything less than a piece is written: a
-    /// driver may store one component of a vector by rewriting all four.
+    /// Shared memory has one view, which for these is of words.
     written_in_words: HashSet<MemoryId>,
 }
 
 impl Views {
     pub fn new(kernel: &Kernel) -> Self {
-        let memory = |ty| if let Type::Pointer(memory) = ty { Some(memory) } else { None };
-        let buffers = kernel.parameters().filter_map(|value| memory(value.ty));
-        let bindings = buffers.chain(kernel.tables().into_iter().map(|(id, _)| id)).collect();
-        let mut written_in_words = HashSet::new();
-        for id in kernel.call_order() {
-            let function = &kernel.functions[id.0];
-            function.body.walk(&mut |statement| {
-                if let StatementKind::Store { pointer: to, .. } | StatementKind::Copy { to, bytes: ..PIECE, .. } =
-                    statement.kind
-                {
-                    written_in_words.extend(memory(function.type_of(to)));
-                }
-            });
-        }
+        let (bindings, written_in_words) = (bindings(kernel), written_in_words(kernel));
         Self { variables: HashMap::new(), blocks: [None; 2], bindings, written_in_words }
     }
 }

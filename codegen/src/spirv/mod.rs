@@ -5,11 +5,13 @@
 //! itself starts on a multiple of 16. A pointer is such a byte offset.
 
 mod function;
+mod interface;
 mod memory;
 mod operator;
 
 use std::collections::HashMap;
 
+pub use interface::{bindings, local_parameters, written_in_words};
 use quantloom_dsl::ir::{Builtin, FunctionId, Kernel, Type};
 use rspirv::binary::{Assemble, Disassemble};
 use rspirv::dr::{Builder, Operand as Literal};
