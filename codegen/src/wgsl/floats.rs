@@ -1,0 +1,150 @@
+//! Exact floats, in a language that lets a compiler fuse, regroup, and assume away NaN, infinity
+//! and the sign of zero.
+//!
+//! A float is held as its bits, and is an `f32` only within one sum, product or conversion. Each
+//! operand and result of a sum or product is or-ed with a zero that is known only at run time, so
+//! no compiler sees two float operations together, or knows anything of an operand. It is an or
+//! because two exclusive ors would cancel.
+
+use naga::{BinaryOperator, Expression, Handle, Scalar, Span};
+use quantloom_dsl::build::{Rewrite, rewrite, type_of};
+use quantloom_dsl::ir::{Binary, Kernel, Op, StatementKind, Type};
+use quantloom_dsl::prelude::*;
+
+use super::Module;
+use super::body::{Body, Value};
+
+const SIGN: u32 = 0x8000_0000;
+const INFINITY: u32 = 0x7f80_0000;
+
+/// Leaves sums and products as the only float operations that round.
+pub fn lower(kernel: Kernel) -> Result<Kernel, quantloom_dsl::Error> {
+    // A rule is not told a statement's type, and from an integer only that tells the conversions apart.
+    let mut types = Vec::new();
+    for id in kernel.call_order() {
+        let function = &kernel.functions[id.0];
+        function.body.walk(&mut |statement| {
+            if let StatementKind::Let(value, Op::Convert(_)) = statement.kind {
+                types.push(function.values[value.0].ty);
+            }
+        });
+    }
+    let mut types = types.into_iter();
+    rewrite(kernel, |statement| match *statement {
+        StatementKind::Let(_, Op::Convert(a)) if types.next() == Some(Type::F32) => Rewrite::Value(match type_of(a) {
+            Type::I32 => signed_to_f32(Val::from(a)).into(),
+            _ => unsigned_to_f32(Val::from(a)).into(),
+        }),
+        StatementKind::Let(_, Op::Binary(op, a, b)) if type_of(a) == Type::F32 => {
+            let (a, b) = (Val::<f32>::from(a), Val::<f32>::from(b));
+            Rewrite::Value(match op {
+                Binary::Subtract => subtract(a, b).into(),
+                Binary::Equal => equal(a, b).into(),
+                Binary::NotEqual => not_equal(a, b).into(),
+                Binary::Less => less(a, b).into(),
+                Binary::LessOrEqual => less_or_equal(a, b).into(),
+                Binary::Greater => less(b, a).into(),
+                Binary::GreaterOrEqual => less_or_equal(b, a).into(),
+                _ => return Rewrite::Keep,
+            })
+        }
+        _ => Rewrite::Keep,
+    })
+}
+
+/// WGSL may round a conversion either way. Each of these parts converts exactly.
+#[dsl]
+fn signed_to_f32(value: i32) -> f32 {
+    (value & -256) as f32 + (value & 255) as f32
+}
+
+#[dsl]
+fn unsigned_to_f32(value: u32) -> f32 {
+    (value & 0xffff_ff00) as f32 + (value & 255) as f32
+}
+
+/// As a sum, because a compiler would take `a - a` for zero even where `a` is not finite.
+#[dsl]
+fn subtract(a: f32, b: f32) -> f32 {
+    a + -b
+}
+
+/// An integer that sorts as the float does. Both zeros give 0.
+#[dsl]
+fn rank(value: f32) -> i32 {
+    let size = (value.to_bits() & !SIGN) as i32;
+    if value.to_bits() >= SIGN { -size } else { size }
+}
+
+#[dsl(inline)]
+fn neither_is_nan(a: f32, b: f32) -> bool {
+    max(a.to_bits() & !SIGN, b.to_bits() & !SIGN) <= INFINITY
+}
+
+#[dsl]
+fn equal(a: f32, b: f32) -> bool {
+    (rank(a) == rank(b)) & neither_is_nan(a, b)
+}
+
+#[dsl(inline)]
+fn not_equal(a: f32, b: f32) -> bool {
+    !equal(a, b)
+}
+
+#[dsl]
+fn less(a: f32, b: f32) -> bool {
+    (rank(a) < rank(b)) & neither_is_nan(a, b)
+}
+
+#[dsl]
+fn less_or_equal(a: f32, b: f32) -> bool {
+    (rank(a) <= rank(b)) & neither_is_nan(a, b)
+}
+
+/// Writes the function that is the kernel's only use of `op` on floats.
+fn write_operation(module: &mut Module, name: &str, op: BinaryOperator) -> Handle<naga::Function> {
+    let mut body = Body::new(module, name);
+    let (word, zero) = (body.ty(Scalar::U32), body.zero());
+    let zero = body.named("zero", Type::U32, zero);
+    let [a, b] = ["a", "b"].map(|name| {
+        let bits = body.argument(name, word, None);
+        let hidden = body.apply(BinaryOperator::InclusiveOr, bits, zero);
+        body.bitcast(hidden, Scalar::F32)
+    });
+    let result = body.apply(op, a, b);
+    let bits = body.bitcast(result, Scalar::U32);
+    let hidden = body.apply(BinaryOperator::InclusiveOr, bits, zero);
+    let function = body.finish(Some((Type::F32, hidden)));
+    module.naga.functions.append(function, Span::UNDEFINED)
+}
+
+impl Body<'_, '_> {
+    fn bitcast(&mut self, expr: Value, to: Scalar) -> Value {
+        let ty = self.ty(to);
+        self.add(Expression::Bitcast { expr, ty })
+    }
+
+    pub(super) fn float_binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
+        let (name, op) = match op {
+            Binary::Add => ("add", BinaryOperator::Add),
+            Binary::Multiply => ("multiply", BinaryOperator::Multiply),
+            _ => unreachable!("passes lower the others"),
+        };
+        let known = self.module.float_operations.get(name).copied();
+        let function = known.unwrap_or_else(|| write_operation(self.module, name, op));
+        self.module.float_operations.insert(name, function);
+        self.call(function, vec![a, b]).expect("it returns a word")
+    }
+
+    /// Converts an integer that a float holds exactly.
+    pub(super) fn float_from_integer(&mut self, expr: Value) -> Value {
+        let float = self.add(Expression::As { expr, target: Scalar::F32 });
+        self.bitcast(float, Scalar::U32)
+    }
+
+    pub(super) fn truncate(&mut self, bits: Value) -> Value {
+        let hidden = self.hide(bits);
+        let expr = self.bitcast(hidden, Scalar::F32);
+        self.add(Expression::As { expr, target: Scalar::I32 })
+    }
+}
