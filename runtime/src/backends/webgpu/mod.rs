@@ -1,5 +1,46 @@
-//! WebGPU, through wgpu.
+//! WebGPU adapters, through wgpu, within WebGPU's default limits.
 
-pub fn open(_: &crate::Options) -> crate::Result<Box<dyn crate::backend::Backend>> {
-    Err(crate::DeviceKind::WebGpu.left_out())
+mod context;
+mod memory;
+mod pipeline;
+
+use std::any::Any;
+use std::rc::Rc;
+
+use context::Context;
+use memory::Memory;
+use pipeline::Pipeline;
+use quantloom_codegen::Program;
+
+use crate::backend::{Allocation, Backend};
+use crate::{Error, Info, Launch, Options, Result};
+
+const NAME: &str = "webgpu";
+
+fn failure(cause: impl ToString) -> Error {
+    Error::Device { device: NAME, cause: cause.to_string() }
+}
+
+struct WebGpu(Rc<Context>);
+
+pub fn open(_: &Options) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(WebGpu(Rc::new(Context::open()?))))
+}
+
+impl Backend for WebGpu {
+    fn info(&self) -> Info {
+        self.0.info.clone()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
+        Ok(Rc::new(Memory::new(&self.0, bytes)?))
+    }
+
+    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+        Ok(Box::new(Pipeline::new(&self.0, program)?))
+    }
+
+    fn run(&self, launches: &[Launch]) -> Result<()> {
+        self.0.submit(|commands| launches.iter().try_for_each(|launch| pipeline::record(&self.0, commands, launch)))
+    }
 }
