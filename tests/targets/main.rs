@@ -10,6 +10,10 @@ mod hip;
 mod shims;
 mod spirv;
 mod vulkan;
+#[cfg(feature = "webgpu")]
+mod webgpu;
+#[cfg(feature = "wgsl")]
+mod wgsl;
 
 use std::io::{ErrorKind, Write};
 use std::process::Command;
@@ -95,6 +99,14 @@ fn verify(device: &str, codec: &str) -> Command {
     command.args(["verify", "--device", device, "--codec", codec]);
     command.env("QUANTLOOM_CACHE", common::options().cache.unwrap());
     command
+}
+
+/// The command that runs the current test again, in a process of its own. None in that process.
+fn again() -> Option<Command> {
+    const MARK: &str = "QUANTLOOM_TEST_AGAIN";
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().expect("a test's thread has its name")]).env(MARK, "1");
+    std::env::var_os(MARK).is_none().then_some(command)
 }
 
 /// Everything that a command prints, as an error if it fails.

@@ -1,12 +1,14 @@
 //! SPIR-V on Mesa's drivers: run by two builds of lavapipe, and compiled by AMD's.
 
 use std::path::PathBuf;
-use std::process::Command;
 
-use quantloom::Target;
 use quantloom::runtime::{Device, DeviceKind};
+use quantloom::{Routine, Target};
+use quantloom_codegen::Program;
 
-use crate::{amdgpu, check_all, common, control, forbid, multiplies, program, sample, transcript, verify};
+use crate::{
+    again, amdgpu, check_all, common, control, every_kernel, forbid, multiplies, program, sample, transcript, verify,
+};
 
 const VALIDATION: &str = "VK_LAYER_KHRONOS_validation";
 
@@ -26,15 +28,19 @@ fn system_driver(name: &str) -> Option<PathBuf> {
     system_file(&format!("Mesa's {name} driver"), &format!("icd.d/{name}_icd.{}.json", std::env::consts::ARCH))
 }
 
-#[test]
-fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layers_silent() {
-    let Some(_) = system_file(VALIDATION, "explicit_layer.d/VkLayer_khronos_validation.json") else { return };
+pub fn second_lavapipe() -> Option<PathBuf> {
     let second = std::env::var_os("QUANTLOOM_SECOND_LAVAPIPE").map(PathBuf::from);
     if second.is_none() {
         common::not_run("a second lavapipe", "QUANTLOOM_SECOND_LAVAPIPE does not name its manifest");
     }
+    second
+}
+
+#[test]
+fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layers_silent() {
+    let Some(_) = system_file(VALIDATION, "explicit_layer.d/VkLayer_khronos_validation.json") else { return };
     let mut cases = Vec::new();
-    for driver in system_driver("lvp").into_iter().chain(second) {
+    for driver in system_driver("lvp").into_iter().chain(second_lavapipe()) {
         for (width, target) in [8, 16].into_iter().flat_map(|w| [(w, Target::Vulkan), (w, Target::VulkanBaseline)]) {
             cases.push((driver.clone(), width, target, FORMATS[cases.len()]));
         }
@@ -59,7 +65,7 @@ fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layer
 }
 
 /// Turns a program's first float addition into a division.
-fn with_a_division(mut program: quantloom_codegen::Program) -> quantloom_codegen::Program {
+fn with_a_division(mut program: Program) -> Program {
     const HEADER_WORDS: usize = 5;
     const OP_F_ADD: u16 = 129;
     const OP_F_DIV: u8 = 136;
@@ -71,35 +77,39 @@ fn with_a_division(mut program: quantloom_codegen::Program) -> quantloom_codegen
     program
 }
 
-/// RADV compiles for a GPU that is not there, and prints the code. It takes its orders from the
-/// environment, so the test runs itself again under them.
+/// AMD's machine code for each of the SPIR-V `programs`, which have no tables: RADV compiles for a
+/// GPU that is not there, and so has no memory. It takes its orders from the environment, so the
+/// test runs again under them, and gets nothing there.
+pub fn compiled_by_amd(programs: impl FnOnce() -> Vec<Program>) -> Option<Vec<String>> {
+    let Some(mut again) = again() else {
+        // Nothing is launched, so any routine can hold them.
+        let (device, routine) = (Device::open(DeviceKind::Vulkan).unwrap(), every_kernel(Target::Vulkan)[0]);
+        let (_, schedule) = routine.build_for(&device.info().machine).unwrap();
+        programs().into_iter().for_each(|program| device.install(routine, schedule, program).unwrap());
+        return None;
+    };
+    again.env("VK_ICD_FILENAMES", system_driver("radeon")?);
+    let said = transcript(again.env("RADV_FORCE_FAMILY", "gfx1100").env("RADV_DEBUG", "shaders,nocache")).unwrap();
+    Some(said.split("\ndisasm:\n").skip(1).flat_map(|rest| rest.split("\nshader: ").next()).map(Into::into).collect())
+}
+
+/// A sample of the kernels that have no tables.
+pub fn without_tables(target: Target, names: &[&str]) -> Vec<Routine> {
+    sample(target, names).into_iter().filter(|&routine| program(routine, target).kernel.tables().is_empty()).collect()
+}
+
 #[test]
 fn amds_driver_neither_fuses_nor_approximates() {
-    // The absent GPU has no memory to hold a codebook.
-    let routines = sample(Target::Vulkan, &["Q4_1", "Q6_K", "IQ4_NL"]).into_iter();
-    let routines: Vec<_> =
-        routines.filter(|&routine| program(routine, Target::Vulkan).kernel.tables().is_empty()).collect();
-    if std::env::var_os("RADV_FORCE_FAMILY").is_some() {
-        let device = Device::open(DeviceKind::Vulkan).unwrap();
-        let schedule = |routine: quantloom::Routine| routine.build_for(&device.info().machine).unwrap().1;
-        for &routine in &routines {
-            device.install(routine, schedule(routine), program(routine, Target::Vulkan)).unwrap();
-        }
-        return device.install(routines[0], schedule(routines[0]), with_a_division(control(Target::Vulkan))).unwrap();
-    }
-
-    let Some(driver) = system_driver("radeon") else { return };
-    let mut again = Command::new(std::env::current_exe().unwrap());
-    again.args(["--exact", "vulkan::amds_driver_neither_fuses_nor_approximates"]).env("VK_ICD_FILENAMES", driver);
-    let said = transcript(again.env("RADV_FORCE_FAMILY", "gfx1100").env("RADV_DEBUG", "shaders,nocache")).unwrap();
-    let mut listings: Vec<_> =
-        said.split("\ndisasm:\n").skip(1).flat_map(|rest| rest.split("\nshader: ").next()).collect();
-    let divided = amdgpu::check_floats(listings.pop().unwrap()).unwrap_err();
+    let routines = without_tables(Target::Vulkan, &["Q4_1", "Q6_K", "IQ4_NL"]);
+    let programs = routines.iter().map(|&routine| program(routine, Target::Vulkan));
+    let programs = || programs.chain([with_a_division(control(Target::Vulkan))]).collect();
+    let Some(mut listings) = compiled_by_amd(programs) else { return };
+    let divided = amdgpu::check_floats(&listings.pop().unwrap()).unwrap_err();
     assert!(divided.contains("an approximate division"), "{divided}");
 
     assert_eq!(listings.len(), routines.len());
     for (routine, listing) in routines.into_iter().zip(listings) {
-        assert_eq!(amdgpu::check_floats(listing), Ok(()), "{}", routine.name());
+        assert_eq!(amdgpu::check_floats(&listing), Ok(()), "{}", routine.name());
         // A division by a constant would leave only its reciprocal behind.
         assert!(!listing.contains(&format!("{:#x}", 127f32.recip().to_bits())), "{}", routine.name());
         assert!(!multiplies(routine) || listing.contains("v_dot4"), "{} has no packed dot", routine.name());
