@@ -65,7 +65,7 @@ fn logits_depend_on_neither_the_device_nor_the_batch() {
     let longer_prompt = format!("3,1,4,{},{}", tokens[0].0, tokens[1].0);
     assert_eq!(decode(&model, DeviceKind::Cpu, &longer_prompt, "2").0, tokens[2..]);
 
-    for device in [DeviceKind::Vulkan, DeviceKind::Cuda].into_iter().filter_map(common::open) {
+    for device in [DeviceKind::Vulkan, DeviceKind::WebGpu, DeviceKind::Cuda].into_iter().filter_map(common::open) {
         assert_eq!(decode(&model, device.kind(), "3,1,4", "4").1, on_cpu, "on {}", device.kind());
     }
 }
