@@ -76,6 +76,8 @@ pub(crate) struct Native {
     pub permute: bool,
     /// The 16-entry lookup.
     pub lookup: bool,
+    /// Whether a table takes one of only a few bindings, so that a lookup has to do without.
+    pub few_tables: bool,
     pub widen_f16: bool,
     /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
     pub rounding: bool,
@@ -94,6 +96,7 @@ impl Native {
         dot4: false,
         permute: false,
         lookup: false,
+        few_tables: false,
         widen_f16: false,
         rounding: false,
         byte_loads: false,
@@ -175,7 +178,7 @@ impl Target {
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanBaseline => Native::NOTHING,
             Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
-            Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
+            Self::Wgsl => Native { dot4: true, few_tables: true, ..Native::NOTHING },
             Self::Cpu(_) => {
                 Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed }
             }

@@ -12,9 +12,11 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
         Op::Lookup { table, nibbles, high } if !native.lookup => {
             let (nibbles, high) = (Val::from(nibbles), Val::from(high));
             let levels = table.map(i8::cast_unsigned);
+            let words = std::array::from_fn(|i| u32::from_le_bytes(levels.as_chunks().0[i])).into();
             if native.permute {
-                let words = std::array::from_fn(|i| u32::from_le_bytes(levels.as_chunks().0[i]));
-                lookup_by_permute(&words.into(), nibbles, high).into()
+                lookup_by_permute(&words, nibbles, high).into()
+            } else if native.few_tables {
+                lookup_by_select(&words, nibbles, high).into()
             } else {
                 lookup_in_memory(&Table { name: "levels", words: &levels.map(u32::from) }, nibbles, high).into()
             }
@@ -41,6 +43,21 @@ fn lookup_by_permute(table: &(u32, u32, u32, u32), nibbles: u32, high: bool) -> 
     let second =
         permute(permute(table.0, table.1, within >> 16), permute(table.2, table.3, within >> 16), halves >> 16);
     permute(first, second, if high { 0x7531 } else { 0x6420 })
+}
+
+#[dsl]
+fn lookup_by_select(table: &(u32, u32, u32, u32), nibbles: u32, high: bool) -> u32 {
+    let indices = if high { nibbles >> 4 } else { nibbles };
+    let mut word = 0;
+    #[unroll]
+    for shift in (0..32).step_by(8) {
+        let index = indices >> shift;
+        let lower = if (index & 4) == 0 { table.0 } else { table.1 };
+        let upper = if (index & 4) == 0 { table.2 } else { table.3 };
+        let four = if (index & 8) == 0 { lower } else { upper };
+        word |= ((four >> (index % 4 * 8)) & 0xff) << shift;
+    }
+    word
 }
 
 #[dsl]
