@@ -17,24 +17,9 @@ use super::body::{Body, Value};
 const SIGN: u32 = 0x8000_0000;
 const INFINITY: u32 = 0x7f80_0000;
 
-/// Leaves sums and products as the only float operations that round.
+/// Replaces differences and comparisons of floats.
 pub fn lower(kernel: Kernel) -> Result<Kernel, quantloom_dsl::Error> {
-    // A rule is not told a statement's type, and from an integer only that tells the conversions apart.
-    let mut types = Vec::new();
-    for id in kernel.call_order() {
-        let function = &kernel.functions[id.0];
-        function.body.walk(&mut |statement| {
-            if let StatementKind::Let(value, Op::Convert(_)) = statement.kind {
-                types.push(function.values[value.0].ty);
-            }
-        });
-    }
-    let mut types = types.into_iter();
     rewrite(kernel, |statement| match *statement {
-        StatementKind::Let(_, Op::Convert(a)) if types.next() == Some(Type::F32) => Rewrite::Value(match type_of(a) {
-            Type::I32 => signed_to_f32(Val::from(a)).into(),
-            _ => unsigned_to_f32(Val::from(a)).into(),
-        }),
         StatementKind::Let(_, Op::Binary(op, a, b)) if type_of(a) == Type::F32 => {
             let (a, b) = (Val::<f32>::from(a), Val::<f32>::from(b));
             Rewrite::Value(match op {
@@ -50,17 +35,6 @@ pub fn lower(kernel: Kernel) -> Result<Kernel, quantloom_dsl::Error> {
         }
         _ => Rewrite::Keep,
     })
-}
-
-/// WGSL may round a conversion either way. Each of these parts converts exactly.
-#[dsl]
-fn signed_to_f32(value: i32) -> f32 {
-    (value & -256) as f32 + (value & 255) as f32
-}
-
-#[dsl]
-fn unsigned_to_f32(value: u32) -> f32 {
-    (value & 0xffff_ff00) as f32 + (value & 255) as f32
 }
 
 /// As a sum, because a compiler would take `a - a` for zero even where `a` is not finite.
@@ -136,10 +110,15 @@ impl Body<'_, '_> {
         self.call(function, vec![a, b]).expect("it returns a word")
     }
 
-    /// Converts an integer that a float holds exactly.
-    pub(super) fn float_from_integer(&mut self, expr: Value) -> Value {
-        let float = self.add(Expression::As { expr, target: Scalar::F32 });
-        self.bitcast(float, Scalar::U32)
+    /// WGSL may round a conversion either way, so this adds two parts that each convert exactly.
+    pub(super) fn float_from_integer(&mut self, ty: Type, integer: Value) -> Value {
+        let [high, low] = [!0xff, 0xff].map(|mask| {
+            let mask = self.constant(ty, mask);
+            let expr = self.binary(Binary::And, ty, integer, mask);
+            let float = self.add(Expression::As { expr, target: Scalar::F32 });
+            self.bitcast(float, Scalar::U32)
+        });
+        self.float_binary(Binary::Add, high, low)
     }
 
     pub(super) fn truncate(&mut self, bits: Value) -> Value {

@@ -84,7 +84,7 @@ impl Body<'_, '_> {
 
     pub(super) fn convert(&mut self, from: Type, to: Type, a: Value) -> Value {
         match (from, to) {
-            (_, Type::F32) => self.float_from_integer(a),
+            (_, Type::F32) => self.float_from_integer(from, a),
             (Type::F32, _) => self.truncate(a),
             _ => self.reinterpret(from, to, a),
         }
