@@ -43,11 +43,7 @@ foreach(binary IN ITEMS
     iq2_xs/iq2_xs_grid.bin
     iq2_xxs/iq2_xxs_grid.bin
     iq3_s/iq3_s_grid.bin
-    iq3_xxs/iq3_xxs_grid.bin
-    iq4_nl/levels.bin
-    iq4_xs/levels.bin
-    mxfp4/levels.bin
-    nvfp4/levels.bin)
+    iq3_xxs/iq3_xxs_grid.bin)
   add_custom_command(
     OUTPUT ${binary}.inc
     COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${binary} -DTO=${binary}.inc

@@ -53,11 +53,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -66,9 +61,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -94,11 +89,6 @@ fn scale(block_1: u32, group: u32) -> i32 {
     let _e7 = load_bytes_1((scales + (group / 2u)));
     let _e10 = odd_scale(_e7, (group % 2u));
     return _e10;
-}
-
-fn signed_to_f32_(value_1: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_1 & -256i))), bitcast<u32>(f32((value_1 & 255i))));
-    return _e9;
 }
 
 fn spread_bits(bits_2: u32) -> u32 {
@@ -139,46 +129,47 @@ fn decode(block_3: u32, quad_1: u32, values_1: u32, values_words: ptr<function, 
     let _e7 = factor(block_3);
     let d_2 = u32(_e7);
     let _e9 = scale(block_3, group_1);
-    let _e10 = signed_to_f32_(_e9);
-    let sc_1 = u32(_e10);
-    let _e12 = quants(block_3, 0u, quad_1);
-    let quants_1 = u32(_e12);
+    let _e18 = add(bitcast<u32>(f32((_e9 & -256i))), bitcast<u32>(f32((_e9 & 255i))));
+    let sc_1 = u32(_e18);
+    let _e20 = quants(block_3, 0u, quad_1);
+    let quants_1 = u32(_e20);
     next_i = 0u;
     loop {
         let i = next_i;
         if (i >= 4u) {
             break;
         }
-        let _e27 = signed_to_f32_((i32((quants_1 << (24u - (8u * i)))) >> 24u));
-        let q_1 = u32(_e27);
-        let _e29 = weight(d_2, sc_1, q_1);
-        (*values_words)[((values_1 >> 2u) + i)] = _e29;
+        let _e34 = (i32((quants_1 << (24u - (8u * i)))) >> 24u);
+        let _e43 = add(bitcast<u32>(f32((_e34 & -256i))), bitcast<u32>(f32((_e34 & 255i))));
+        let q_1 = u32(_e43);
+        let _e45 = weight(d_2, sc_1, q_1);
+        (*values_words)[((values_1 >> 2u) + i)] = _e45;
         next_i = (i + 1u);
     }
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-    let size_1 = (value_2 & 0x7fffffffu);
+fn narrow_f16_(value: u32) -> u32 {
+    let size_1 = (value & 0x7fffffffu);
     let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size_1, 0x3f000000u);
     let subnormal_1 = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+    return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_3: u32) -> u32 {
-    let is_nan = ((value_3 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_3 + 32767u) + ((value_3 >> 16u) & 1u)) >> 16u), ((value_3 >> 16u) | 64u), is_nan);
+fn f32_to_bf16_(value_1: u32) -> u32 {
+    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_4: u32, element: u32) -> u32 {
+fn narrow(value_2: u32, element: u32) -> u32 {
     var chosen: u32;
 
     if (element == 1u) {
-        let _e5 = narrow_f16_(value_4);
+        let _e5 = narrow_f16_(value_2);
         chosen = _e5;
     } else {
-        let _e6 = f32_to_bf16_(value_4);
+        let _e6 = f32_to_bf16_(value_2);
         chosen = _e6;
     }
     let _e7 = chosen;

@@ -6,17 +6,12 @@
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
-static const uint32_t file_levels_bin[] = {
-#include "iq4_nl/levels.bin.inc"
-};
-static const quantloom_table tables_iq4_nl_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
-    nullptr, 0, tables_iq4_nl_gather, 1};
-static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
     "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 16080, 8, 0, 2048, {},
-    nullptr, 0, tables_iq4_nl_matvec, 1};
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_iq4_nl = {

@@ -6,17 +6,12 @@
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
-static const uint32_t file_levels_bin[] = {
-#include "iq4_xs/levels.bin.inc"
-};
-static const quantloom_table tables_iq4_xs_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
-    nullptr, 0, tables_iq4_xs_gather, 1};
-static const quantloom_table tables_iq4_xs_matvec[] = { {file_levels_bin, 64}, };
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
     "iq4_xs_matvec", "iq4_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 15568, 8, 0, 2048, {},
-    nullptr, 0, tables_iq4_xs_matvec, 1};
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq4_xs = {

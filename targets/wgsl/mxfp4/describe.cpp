@@ -6,17 +6,12 @@
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
-static const uint32_t file_levels_bin[] = {
-#include "mxfp4/levels.bin.inc"
-};
-static const quantloom_table tables_mxfp4_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
-    nullptr, 0, tables_mxfp4_gather, 1};
-static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
     "mxfp4_matvec", "mxfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 15568, 8, 0, 2048, {},
-    nullptr, 0, tables_mxfp4_matvec, 1};
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_mxfp4 = {

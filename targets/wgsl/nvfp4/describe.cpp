@@ -6,17 +6,12 @@
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
-static const uint32_t file_levels_bin[] = {
-#include "nvfp4/levels.bin.inc"
-};
-static const quantloom_table tables_nvfp4_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_nvfp4_gather = {
     "nvfp4_gather", "nvfp4/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
-    nullptr, 0, tables_nvfp4_gather, 1};
-static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
     "nvfp4_matvec", "nvfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 10608, 16, 0, 1024, {},
-    nullptr, 0, tables_nvfp4_matvec, 1};
+    nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {

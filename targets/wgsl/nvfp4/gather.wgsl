@@ -25,8 +25,6 @@ var<storage, read_write> output_1: array<u32>;
 @group(0) @binding(3)
 var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(4)
-var<storage> levels: array<u32>;
-@group(0) @binding(5)
 var<uniform> parameters: Parameters;
 
 fn read_id(ids: u32, slot: u32, id_words: u32) -> u32 {
@@ -47,11 +45,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -60,9 +53,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits: u32) -> u32 {
     let size = (bits & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -87,7 +80,7 @@ fn load_bytes_1(from_1: u32) -> u32 {
     return _e22;
 }
 
-fn lookup_in_memory(nibbles: u32, high_1: bool) -> u32 {
+fn lookup_by_select(nibbles: u32, high_1: bool) -> u32 {
     var word: u32;
     var next_shift: u32;
 
@@ -99,25 +92,23 @@ fn lookup_in_memory(nibbles: u32, high_1: bool) -> u32 {
         if (shift_2 >= 32u) {
             break;
         }
-        let _e12 = word;
-        let _e20 = levels[((indices >> shift_2) & 15u)];
-        word = (_e12 | (_e20 << shift_2));
+        let index = (indices >> shift_2);
+        let lower = select(0xc080604u, 0x3020100u, ((index & 4u) == 0u));
+        let upper = select(0xf4f8fafcu, 0xfdfeff00u, ((index & 4u) == 0u));
+        let four = select(upper, lower, ((index & 8u) == 0u));
+        let _e32 = word;
+        word = (_e32 | (((four >> ((index % 4u) * 8u)) & 255u) << shift_2));
         next_shift = (shift_2 + 8u);
     }
-    let _e25 = word;
-    return _e25;
+    let _e44 = word;
+    return _e44;
 }
 
 fn quants(block_1: u32, quad: u32) -> u32 {
     let qs = (block_1 + 4u);
     let _e14 = load_bytes_1((qs + (((quad / 4u) * 8u) + ((quad % 2u) * 4u))));
-    let _e19 = lookup_in_memory(_e14, ((quad % 4u) >= 2u));
+    let _e19 = lookup_by_select(_e14, ((quad % 4u) >= 2u));
     return _e19;
-}
-
-fn signed_to_f32_(value_1: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_1 & -256i))), bitcast<u32>(f32((value_1 & 255i))));
-    return _e9;
 }
 
 fn weight(d: u32, q: u32) -> u32 {
@@ -140,36 +131,37 @@ fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, 
         if (i >= 4u) {
             break;
         }
-        let _e23 = signed_to_f32_((i32((quants_1 << (24u - (8u * i)))) >> 24u));
-        let q_1 = u32(_e23);
-        let _e25 = weight(d_1, q_1);
-        (*values_words)[((values_1 >> 2u) + i)] = _e25;
+        let _e22 = (i32((quants_1 << (24u - (8u * i)))) >> 24u);
+        let _e31 = add(bitcast<u32>(f32((_e22 & -256i))), bitcast<u32>(f32((_e22 & 255i))));
+        let q_1 = u32(_e31);
+        let _e33 = weight(d_1, q_1);
+        (*values_words)[((values_1 >> 2u) + i)] = _e33;
         next_i = (i + 1u);
     }
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-    let size_1 = (value_2 & 0x7fffffffu);
+fn narrow_f16_(value: u32) -> u32 {
+    let size_1 = (value & 0x7fffffffu);
     let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size_1, 0x3f000000u);
     let subnormal_1 = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+    return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_3: u32) -> u32 {
-    let is_nan = ((value_3 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_3 + 32767u) + ((value_3 >> 16u) & 1u)) >> 16u), ((value_3 >> 16u) | 64u), is_nan);
+fn f32_to_bf16_(value_1: u32) -> u32 {
+    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_4: u32, element: u32) -> u32 {
+fn narrow(value_2: u32, element: u32) -> u32 {
     var chosen: u32;
 
     if (element == 1u) {
-        let _e5 = narrow_f16_(value_4);
+        let _e5 = narrow_f16_(value_2);
         chosen = _e5;
     } else {
-        let _e6 = f32_to_bf16_(value_4);
+        let _e6 = f32_to_bf16_(value_2);
         chosen = _e6;
     }
     let _e7 = chosen;

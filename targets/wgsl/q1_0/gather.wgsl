@@ -51,11 +51,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -64,9 +59,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -94,11 +89,6 @@ fn quants(block_1: u32, quad: u32) -> u32 {
     return (_e13 << 1u);
 }
 
-fn signed_to_f32_(value_1: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_1 & -256i))), bitcast<u32>(f32((value_1 & 255i))));
-    return _e9;
-}
-
 fn weight(d: u32, q: u32) -> u32 {
     let _e2 = multiply(d, q);
     let scaled = u32(_e2);
@@ -119,36 +109,37 @@ fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, 
         if (i >= 4u) {
             break;
         }
-        let _e25 = signed_to_f32_((i32((packed << (24u - (8u * i)))) >> 24u));
-        let q_1 = u32(_e25);
-        let _e27 = weight(d_2, q_1);
-        (*values_words)[((values_1 >> 2u) + i)] = _e27;
+        let _e24 = (i32((packed << (24u - (8u * i)))) >> 24u);
+        let _e33 = add(bitcast<u32>(f32((_e24 & -256i))), bitcast<u32>(f32((_e24 & 255i))));
+        let q_1 = u32(_e33);
+        let _e35 = weight(d_2, q_1);
+        (*values_words)[((values_1 >> 2u) + i)] = _e35;
         next_i = (i + 1u);
     }
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-    let size_1 = (value_2 & 0x7fffffffu);
+fn narrow_f16_(value: u32) -> u32 {
+    let size_1 = (value & 0x7fffffffu);
     let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size_1, 0x3f000000u);
     let subnormal_1 = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+    return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_3: u32) -> u32 {
-    let is_nan = ((value_3 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_3 + 32767u) + ((value_3 >> 16u) & 1u)) >> 16u), ((value_3 >> 16u) | 64u), is_nan);
+fn f32_to_bf16_(value_1: u32) -> u32 {
+    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_4: u32, element: u32) -> u32 {
+fn narrow(value_2: u32, element: u32) -> u32 {
     var chosen: u32;
 
     if (element == 1u) {
-        let _e5 = narrow_f16_(value_4);
+        let _e5 = narrow_f16_(value_2);
         chosen = _e5;
     } else {
-        let _e6 = f32_to_bf16_(value_4);
+        let _e6 = f32_to_bf16_(value_2);
         chosen = _e6;
     }
     let _e7 = chosen;

@@ -51,11 +51,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -64,9 +59,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -93,11 +88,6 @@ fn load_bytes_1(from_1: u32) -> u32 {
 fn scale(block_2: u32, group: u32) -> i32 {
     let _e3 = load_bytes_1((block_2 + group));
     return i32((_e3 & 15u));
-}
-
-fn signed_to_f32_(value_1: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_1 & -256i))), bitcast<u32>(f32((value_1 & 255i))));
-    return _e9;
 }
 
 fn minimum(block_3: u32, group_1: u32) -> i32 {
@@ -147,49 +137,50 @@ fn decode(block_5: u32, quad_2: u32, values_1: u32, values_words: ptr<function, 
     let _e8 = min_factor(block_5);
     let dmin_2 = u32(_e8);
     let _e10 = scale(block_5, group_2);
-    let _e11 = signed_to_f32_(_e10);
-    let sc_1 = u32(_e11);
-    let _e13 = minimum(block_5, group_2);
-    let _e14 = signed_to_f32_(_e13);
-    let m_1 = u32(_e14);
-    let _e16 = quants(block_5, quad_2);
-    let quants_1 = u32(_e16);
+    let _e19 = add(bitcast<u32>(f32((_e10 & -256i))), bitcast<u32>(f32((_e10 & 255i))));
+    let sc_1 = u32(_e19);
+    let _e21 = minimum(block_5, group_2);
+    let _e30 = add(bitcast<u32>(f32((_e21 & -256i))), bitcast<u32>(f32((_e21 & 255i))));
+    let m_1 = u32(_e30);
+    let _e32 = quants(block_5, quad_2);
+    let quants_1 = u32(_e32);
     next_i = 0u;
     loop {
         let i = next_i;
         if (i >= 4u) {
             break;
         }
-        let _e31 = signed_to_f32_((i32((quants_1 << (24u - (8u * i)))) >> 24u));
-        let q_1 = u32(_e31);
-        let _e33 = weight(d_2, dmin_2, sc_1, m_1, q_1);
-        (*values_words)[((values_1 >> 2u) + i)] = _e33;
+        let _e46 = (i32((quants_1 << (24u - (8u * i)))) >> 24u);
+        let _e55 = add(bitcast<u32>(f32((_e46 & -256i))), bitcast<u32>(f32((_e46 & 255i))));
+        let q_1 = u32(_e55);
+        let _e57 = weight(d_2, dmin_2, sc_1, m_1, q_1);
+        (*values_words)[((values_1 >> 2u) + i)] = _e57;
         next_i = (i + 1u);
     }
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-    let size_1 = (value_2 & 0x7fffffffu);
+fn narrow_f16_(value: u32) -> u32 {
+    let size_1 = (value & 0x7fffffffu);
     let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size_1, 0x3f000000u);
     let subnormal_1 = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+    return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_3: u32) -> u32 {
-    let is_nan = ((value_3 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_3 + 32767u) + ((value_3 >> 16u) & 1u)) >> 16u), ((value_3 >> 16u) | 64u), is_nan);
+fn f32_to_bf16_(value_1: u32) -> u32 {
+    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_4: u32, element: u32) -> u32 {
+fn narrow(value_2: u32, element: u32) -> u32 {
     var chosen: u32;
 
     if (element == 1u) {
-        let _e5 = narrow_f16_(value_4);
+        let _e5 = narrow_f16_(value_2);
         chosen = _e5;
     } else {
-        let _e6 = f32_to_bf16_(value_4);
+        let _e6 = f32_to_bf16_(value_2);
         chosen = _e6;
     }
     let _e7 = chosen;

@@ -219,11 +219,6 @@ fn fetch_2(to_2: u32, from_3: u32, pairs_words: ptr<function, array<u32, 8>>) {
     }
 }
 
-fn unsigned_to_f32_(value_4: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_4 & 0xffffff00u))), bitcast<u32>(f32((value_4 & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -232,9 +227,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size_7 = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size_7 >= 31744u));
-    let _e8 = unsigned_to_f32_(size_7);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal_1 = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size_7 & 0xffffff00u))), bitcast<u32>(f32((size_7 & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal_1 = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size_7 << 13u) + rebias), subnormal_1, (size_7 < 1024u)));
 }
 
@@ -261,15 +256,15 @@ fn load_sixteen(values: u32, row_1: u32, first: u32, element_2: u32, values_word
     }
 }
 
-fn magnitude(value_5: u32) -> u32 {
-    return (value_5 & 0x7fffffffu);
+fn magnitude(value_4: u32) -> u32 {
+    return (value_4 & 0x7fffffffu);
 }
 
-fn rank(value_6: u32) -> i32 {
+fn rank(value_5: u32) -> i32 {
     var chosen_3: i32;
 
-    let size_8 = i32((value_6 & 0x7fffffffu));
-    if (value_6 >= 0x80000000u) {
+    let size_8 = i32((value_5 & 0x7fffffffu));
+    if (value_5 >= 0x80000000u) {
         chosen_3 = -(size_8);
     } else {
         chosen_3 = size_8;
@@ -445,13 +440,13 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
         if (i_2 >= 16u) {
             break;
         }
-        let value_8 = values_2[i_2];
-        let _e35 = magnitude(value_8);
+        let value_6 = values_2[i_2];
+        let _e35 = magnitude(value_6);
         let _e36 = peak_1;
         let _e37 = magnitude(_e36);
         let _e38 = less(_e37, _e35);
         let _e39 = peak_1;
-        peak_1 = select(_e39, value_8, _e38);
+        peak_1 = select(_e39, value_6, _e38);
         next_i_4 = (i_2 + 1u);
     }
     let _e43 = peak_1;
@@ -464,13 +459,13 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
         if (i_3 >= 16u) {
             break;
         }
-        let value_9 = peaks_2[(((peaks + (4u * ((thread_1 / 16u) * 16u))) >> 2u) + i_3)];
-        let _e71 = magnitude(value_9);
+        let value_7 = peaks_2[(((peaks + (4u * ((thread_1 / 16u) * 16u))) >> 2u) + i_3)];
+        let _e71 = magnitude(value_7);
         let _e72 = peak_2;
         let _e73 = magnitude(_e72);
         let _e74 = less(_e73, _e71);
         let _e75 = peak_2;
-        peak_2 = select(_e75, value_9, _e74);
+        peak_2 = select(_e75, value_7, _e74);
         next_i_5 = (i_3 + 1u);
     }
     let _e79 = peak_2;
@@ -650,11 +645,6 @@ fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: 
     }
 }
 
-fn signed_to_f32_(value_7: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_7 & -256i))), bitcast<u32>(f32((value_7 & 255i))));
-    return _e9;
-}
-
 fn subtract(a_5: u32, b_5: u32) -> u32 {
     let _e4 = add(a_5, (b_5 ^ 0x80000000u));
     return _e4;
@@ -667,33 +657,33 @@ fn exp_(x: u32) -> u32 {
     let _e10 = multiply(x_1, 0x3fb8aa3bu);
     let _e12 = add(_e10, 0x4b400000u);
     let power = i32((_e12 - 0x4b400000u));
-    let _e16 = signed_to_f32_(power);
-    let _e18 = multiply(_e16, 0x3f318000u);
-    let _e19 = subtract(x_1, _e18);
-    let _e20 = signed_to_f32_(power);
-    let _e22 = multiply(_e20, 0xb95e8083u);
-    let _e23 = subtract(_e19, _e22);
-    let r = u32(_e23);
-    let _e26 = multiply(r, 0x39500d01u);
-    let _e28 = add(0x3ab60b61u, _e26);
-    let _e29 = multiply(r, _e28);
-    let _e31 = add(0x3c088889u, _e29);
-    let _e32 = multiply(r, _e31);
-    let _e34 = add(0x3d2aaaabu, _e32);
-    let tail = u32(_e34);
-    let _e36 = multiply(r, r);
-    let _e37 = multiply(r, tail);
-    let _e39 = add(0x3e2aaaabu, _e37);
-    let _e40 = multiply(r, _e39);
-    let _e42 = add(0x3f000000u, _e40);
-    let _e43 = multiply(_e36, _e42);
-    let _e44 = add(r, _e43);
-    let _e46 = add(0x3f800000u, _e44);
-    let series = u32(_e46);
+    let _e24 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+    let _e26 = multiply(_e24, 0x3f318000u);
+    let _e27 = subtract(x_1, _e26);
+    let _e36 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+    let _e38 = multiply(_e36, 0xb95e8083u);
+    let _e39 = subtract(_e27, _e38);
+    let r = u32(_e39);
+    let _e42 = multiply(r, 0x39500d01u);
+    let _e44 = add(0x3ab60b61u, _e42);
+    let _e45 = multiply(r, _e44);
+    let _e47 = add(0x3c088889u, _e45);
+    let _e48 = multiply(r, _e47);
+    let _e50 = add(0x3d2aaaabu, _e48);
+    let tail = u32(_e50);
+    let _e52 = multiply(r, r);
+    let _e53 = multiply(r, tail);
+    let _e55 = add(0x3e2aaaabu, _e53);
+    let _e56 = multiply(r, _e55);
+    let _e58 = add(0x3f000000u, _e56);
+    let _e59 = multiply(_e52, _e58);
+    let _e60 = add(r, _e59);
+    let _e62 = add(0x3f800000u, _e60);
+    let series = u32(_e62);
     let half_1 = u32((power >> 1u));
-    let _e55 = multiply(series, ((half_1 + 127u) << 23u));
-    let _e62 = multiply(_e55, (((u32(power) - half_1) + 127u) << 23u));
-    return _e62;
+    let _e71 = multiply(series, ((half_1 + 127u) << 23u));
+    let _e78 = multiply(_e71, (((u32(power) - half_1) + 127u) << 23u));
+    return _e78;
 }
 
 fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
@@ -852,9 +842,10 @@ fn lane_terms(block_3: u32, quants_3: u32, scales_3: u32, terms_1: u32, span_wor
             break;
         }
         let _e107 = sums_3[lane_2];
-        let _e109 = signed_to_f32_(i32(_e107));
-        let _e110 = multiply(d_1, _e109);
-        (*mine_words)[((terms_1 >> 2u) + (1u + lane_2))] = _e110;
+        let _e108 = i32(_e107);
+        let _e117 = add(bitcast<u32>(f32((_e108 & -256i))), bitcast<u32>(f32((_e108 & 255i))));
+        let _e118 = multiply(d_1, _e117);
+        (*mine_words)[((terms_1 >> 2u) + (1u + lane_2))] = _e118;
         next_lane_3 = (lane_2 + 1u);
     }
 }

@@ -58,24 +58,14 @@ fn quants(block_1: u32, quad: u32) -> u32 {
     return _e7;
 }
 
-fn add(a: u32, b: u32) -> u32 {
+fn multiply(a: u32, b: u32) -> u32 {
     let zero = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+    return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
 }
 
-fn signed_to_f32_(value: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & -256i))), bitcast<u32>(f32((value & 255i))));
-    return _e9;
-}
-
-fn unsigned_to_f32_(value_1: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_1 & 0xffffff00u))), bitcast<u32>(f32((value_1 & 255u))));
-    return _e9;
-}
-
-fn multiply(a_1: u32, b_1: u32) -> u32 {
+fn add(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+    return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) + bitcast<f32>((b_1 | zero_1)))) | zero_1);
 }
 
 fn times_integer(d: u32, q: u32) -> u32 {
@@ -87,12 +77,12 @@ fn times_integer(d: u32, q: u32) -> u32 {
     } else {
         let _e14 = parameters.zero;
         let units = ((d & 0x7fffffu) * u32(i32(bitcast<f32>(((q & 0x7fffffffu) | _e14)))));
-        let _e22 = unsigned_to_f32_(units);
-        let magnitude = select((_e22 - 0x4a800000u), units, (units < 0x1000000u));
+        let _e30 = add(bitcast<u32>(f32((units & 0xffffff00u))), bitcast<u32>(f32((units & 255u))));
+        let magnitude = select((_e30 - 0x4a800000u), units, (units < 0x1000000u));
         chosen = (magnitude | ((d ^ q) & 0x80000000u));
     }
-    let _e30 = chosen;
-    return _e30;
+    let _e38 = chosen;
+    return _e38;
 }
 
 fn weight(d_1: u32, q_1: u32) -> u32 {
@@ -113,36 +103,37 @@ fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, 
         if (i >= 4u) {
             break;
         }
-        let _e21 = signed_to_f32_((i32((quants_1 << (24u - (8u * i)))) >> 24u));
-        let q_2 = u32(_e21);
-        let _e23 = weight(d_3, q_2);
-        (*values_words)[((values_1 >> 2u) + i)] = _e23;
+        let _e20 = (i32((quants_1 << (24u - (8u * i)))) >> 24u);
+        let _e29 = add(bitcast<u32>(f32((_e20 & -256i))), bitcast<u32>(f32((_e20 & 255i))));
+        let q_2 = u32(_e29);
+        let _e31 = weight(d_3, q_2);
+        (*values_words)[((values_1 >> 2u) + i)] = _e31;
         next_i = (i + 1u);
     }
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-    let size = (value_2 & 0x7fffffffu);
+fn narrow_f16_(value: u32) -> u32 {
+    let size = (value & 0x7fffffffu);
     let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+    return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_3: u32) -> u32 {
-    let is_nan = ((value_3 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_3 + 32767u) + ((value_3 >> 16u) & 1u)) >> 16u), ((value_3 >> 16u) | 64u), is_nan);
+fn f32_to_bf16_(value_1: u32) -> u32 {
+    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_4: u32, element: u32) -> u32 {
+fn narrow(value_2: u32, element: u32) -> u32 {
     var chosen_1: u32;
 
     if (element == 1u) {
-        let _e5 = narrow_f16_(value_4);
+        let _e5 = narrow_f16_(value_2);
         chosen_1 = _e5;
     } else {
-        let _e6 = f32_to_bf16_(value_4);
+        let _e6 = f32_to_bf16_(value_2);
         chosen_1 = _e6;
     }
     let _e7 = chosen_1;

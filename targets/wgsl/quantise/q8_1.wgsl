@@ -111,11 +111,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -124,9 +119,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -153,15 +148,15 @@ fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words_1:
     }
 }
 
-fn magnitude(value_1: u32) -> u32 {
-    return (value_1 & 0x7fffffffu);
+fn magnitude(value: u32) -> u32 {
+    return (value & 0x7fffffffu);
 }
 
-fn rank(value_2: u32) -> i32 {
+fn rank(value_1: u32) -> i32 {
     var chosen: i32;
 
-    let size_1 = i32((value_2 & 0x7fffffffu));
-    if (value_2 >= 0x80000000u) {
+    let size_1 = i32((value_1 & 0x7fffffffu));
+    if (value_1 >= 0x80000000u) {
         chosen = -(size_1);
     } else {
         chosen = size_1;
@@ -220,13 +215,13 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     return (size_2 | ((a_3 ^ b_3) & 0x80000000u));
 }
 
-fn narrow_f16_(value_3: u32) -> u32 {
-    let size_3 = (value_3 & 0x7fffffffu);
+fn narrow_f16_(value_2: u32) -> u32 {
+    let size_3 = (value_2 & 0x7fffffffu);
     let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
     let _e17 = add(size_3, 0x3f000000u);
     let subnormal_1 = (_e17 - 0x3f000000u);
     let narrowed = select(select(normal, subnormal_1, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
-    return (((value_3 & 0x80000000u) >> 16u) | narrowed);
+    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
 }
 
 fn equal(a_4: u32, b_4: u32) -> bool {
@@ -313,24 +308,20 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     }
 }
 
-fn signed_to_f32_(value_4: i32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value_4 & -256i))), bitcast<u32>(f32((value_4 & 255i))));
-    return _e9;
-}
-
 fn scaled_sum(sums: u32, peak_1: u32) -> u32 {
     let _e7 = records_1[(sums >> 2u)];
     let _e15 = records_1[((sums >> 2u) + 1u)];
-    let _e18 = signed_to_f32_((i32(_e7) + i32(_e15)));
-    let _e19 = magnitude(peak_1);
-    let _e21 = divide(_e19, 0x42fe0000u);
-    let _e22 = multiply(_e18, _e21);
-    let exact = u32(_e22);
-    let _e24 = magnitude(exact);
-    let _e26 = less(_e24, 0x477ff000u);
-    let _e27 = narrow_f16_(exact);
-    let _e28 = widen_f16_(_e27);
-    return select(exact, _e28, _e26);
+    let _e17 = (i32(_e7) + i32(_e15));
+    let _e26 = add(bitcast<u32>(f32((_e17 & -256i))), bitcast<u32>(f32((_e17 & 255i))));
+    let _e27 = magnitude(peak_1);
+    let _e29 = divide(_e27, 0x42fe0000u);
+    let _e30 = multiply(_e26, _e29);
+    let exact = u32(_e30);
+    let _e32 = magnitude(exact);
+    let _e34 = less(_e32, 0x477ff000u);
+    let _e35 = narrow_f16_(exact);
+    let _e36 = widen_f16_(_e35);
+    return select(exact, _e36, _e34);
 }
 
 fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32, peaks: u32, records: u32) {
@@ -363,13 +354,13 @@ fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: 
         if (i_2 >= 16u) {
             break;
         }
-        let value_5 = values_2[i_2];
-        let _e35 = magnitude(value_5);
+        let value_3 = values_2[i_2];
+        let _e35 = magnitude(value_3);
         let _e36 = peak_2;
         let _e37 = magnitude(_e36);
         let _e38 = less(_e37, _e35);
         let _e39 = peak_2;
-        peak_2 = select(_e39, value_5, _e38);
+        peak_2 = select(_e39, value_3, _e38);
         next_i_3 = (i_2 + 1u);
     }
     let _e43 = peak_2;
@@ -382,13 +373,13 @@ fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: 
         if (i_3 >= 2u) {
             break;
         }
-        let value_6 = peaks_1[(((peaks + (4u * ((thread / 2u) * 2u))) >> 2u) + i_3)];
-        let _e71 = magnitude(value_6);
+        let value_4 = peaks_1[(((peaks + (4u * ((thread / 2u) * 2u))) >> 2u) + i_3)];
+        let _e71 = magnitude(value_4);
         let _e72 = peak_3;
         let _e73 = magnitude(_e72);
         let _e74 = less(_e73, _e71);
         let _e75 = peak_3;
-        peak_3 = select(_e75, value_6, _e74);
+        peak_3 = select(_e75, value_4, _e74);
         next_i_4 = (i_3 + 1u);
     }
     let _e79 = peak_3;

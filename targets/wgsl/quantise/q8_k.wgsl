@@ -111,11 +111,6 @@ fn add(a: u32, b: u32) -> u32 {
     return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn unsigned_to_f32_(value: u32) -> u32 {
-    let _e9 = add(bitcast<u32>(f32((value & 0xffffff00u))), bitcast<u32>(f32((value & 255u))));
-    return _e9;
-}
-
 fn multiply(a_1: u32, b_1: u32) -> u32 {
     let zero_1 = parameters.zero;
     return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
@@ -124,9 +119,9 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 fn widen_f16_(bits_1: u32) -> u32 {
     let size = (bits_1 & 32767u);
     let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e8 = unsigned_to_f32_(size);
-    let _e10 = multiply(_e8, 0x33800000u);
-    let subnormal = u32(_e10);
+    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+    let _e18 = multiply(_e16, 0x33800000u);
+    let subnormal = u32(_e18);
     return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
@@ -153,15 +148,15 @@ fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words_1:
     }
 }
 
-fn magnitude(value_1: u32) -> u32 {
-    return (value_1 & 0x7fffffffu);
+fn magnitude(value: u32) -> u32 {
+    return (value & 0x7fffffffu);
 }
 
-fn rank(value_2: u32) -> i32 {
+fn rank(value_1: u32) -> i32 {
     var chosen: i32;
 
-    let size_1 = i32((value_2 & 0x7fffffffu));
-    if (value_2 >= 0x80000000u) {
+    let size_1 = i32((value_1 & 0x7fffffffu));
+    if (value_1 >= 0x80000000u) {
         chosen = -(size_1);
     } else {
         chosen = size_1;
@@ -337,13 +332,13 @@ fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: 
         if (i_2 >= 16u) {
             break;
         }
-        let value_3 = values_2[i_2];
-        let _e35 = magnitude(value_3);
+        let value_2 = values_2[i_2];
+        let _e35 = magnitude(value_2);
         let _e36 = peak_1;
         let _e37 = magnitude(_e36);
         let _e38 = less(_e37, _e35);
         let _e39 = peak_1;
-        peak_1 = select(_e39, value_3, _e38);
+        peak_1 = select(_e39, value_2, _e38);
         next_i_3 = (i_2 + 1u);
     }
     let _e43 = peak_1;
@@ -356,13 +351,13 @@ fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: 
         if (i_3 >= 16u) {
             break;
         }
-        let value_4 = peaks_1[(((peaks + (4u * ((thread / 16u) * 16u))) >> 2u) + i_3)];
-        let _e71 = magnitude(value_4);
+        let value_3 = peaks_1[(((peaks + (4u * ((thread / 16u) * 16u))) >> 2u) + i_3)];
+        let _e71 = magnitude(value_3);
         let _e72 = peak_2;
         let _e73 = magnitude(_e72);
         let _e74 = less(_e73, _e71);
         let _e75 = peak_2;
-        peak_2 = select(_e75, value_4, _e74);
+        peak_2 = select(_e75, value_3, _e74);
         next_i_4 = (i_3 + 1u);
     }
     let _e79 = peak_2;
