@@ -1,13 +1,14 @@
 //! Mat-mul: dense or over experts, with or without SwiGLU.
 
-use quantloom_codecs::kernels::{QUANTISED, quantised_row_bytes};
+use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes};
 use quantloom_codecs::{Order, Partner, Routine};
 
 use crate::error::ensure;
 use crate::{Argument, Buffer, Device, Element, Error, Evidence, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
 
-/// The most tiles for one workgroup on lavapipe, which ends a thread's loops after 65,535 iterations in all.
-const LAVAPIPE_TILES: usize = 64;
+/// The most passes over tiles for one workgroup on lavapipe, which ends a thread's loops after 65,535
+/// iterations in all.
+const LAVAPIPE_PASSES: usize = 64;
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -243,7 +244,9 @@ impl Device {
                 arguments.push(element.into());
                 let groups = |processors| entry.schedule.matvec_groups(processors, jobs, rows, shape.width);
                 let on_cpu = self.info().evidence == Evidence::DriverOnCpu;
-                groups(self.info().processors).max(if on_cpu { groups(u32::MAX) / LAVAPIPE_TILES } else { 0 })
+                let passes = shape.width.div_ceil((SPAN * entry.schedule.threads) as usize);
+                let least = if on_cpu { groups(u32::MAX) / (LAVAPIPE_PASSES / passes).max(1) } else { 0 };
+                groups(self.info().processors).max(least)
             };
             arguments.extend([matmul.element.code().into(), u32::from(gated).into(), matmul.limit.into()]);
             launches.push(

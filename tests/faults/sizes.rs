@@ -154,3 +154,16 @@ fn more_than_65535_row_tiles_are_multiplied() {
         assert_bits(&case.multiply(&Matmul::new(&weights), &x), &want, Element::F32, case);
     });
 }
+
+/// Each pass over a row costs a thread loop iterations, of which lavapipe allows only so many.
+#[test]
+fn many_rows_of_many_passes_are_multiplied() {
+    for_each_driver(|case, samples| {
+        use_one_thread(case.device, Routine::matvec(case.codec, Order::Serial));
+        let (rows, width) = (512, 16_384);
+        let ((_, pool), x) = (case.matrix(samples, 7, width), samples.activations(width));
+        let weights = case.upload(Shape::matrix(rows, width), &cycled(&pool, rows * row_bytes(case.codec, width)));
+        let want = cycled(&case.expected_product(&pool, &x, width), rows);
+        assert_bits(&case.multiply(&Matmul::new(&weights), &x), &want, Element::F32, case);
+    });
+}
