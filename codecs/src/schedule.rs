@@ -29,7 +29,7 @@ impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
     pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
         let untuned = match routine {
-            _ if machine.is_cpu => Self { threads: LANES, resident: 2, depth: 0, lead: 0 },
+            _ if machine.is_cpu => Self { threads: LANES, resident: 8, depth: 0, lead: 0 },
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
             Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
             Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
@@ -51,7 +51,7 @@ impl Schedule {
     /// The schedules that a sweep of `routine` tries on `machine`.
     pub fn candidates(routine: Routine, machine: &Machine) -> Vec<Self> {
         if machine.is_cpu {
-            return [1, 2, 4, 8].map(|resident| Self { resident, ..Self::preferred(routine, machine) }).into();
+            return [2, 4, 8, 16].map(|resident| Self { resident, ..Self::preferred(routine, machine) }).into();
         }
         let list: &[_] = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],

@@ -4,7 +4,7 @@
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode};
 use quantloom_dsl::ir::{Space, Type, Width};
 
-use super::control::Emitter;
+use super::emitter::Emitter;
 use super::instructions::{Raw, length, shaped};
 use super::memory::Pointer;
 use super::range::Range;

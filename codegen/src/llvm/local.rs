@@ -2,7 +2,7 @@
 
 use quantloom_dsl::ir::{Binary, PIECE, Space, Type, Width};
 
-use super::control::Emitter;
+use super::emitter::Emitter;
 use super::memory::Pointer;
 use super::value::{LANES, Value};
 

@@ -5,7 +5,7 @@ use inkwell::types::BasicType;
 use inkwell::values::InstructionOpcode as Opcode;
 use quantloom_dsl::ir::{Access, Binary, MemoryId, PIECE, Space, Type, Width};
 
-use super::control::{Emitter, Holder, Mask};
+use super::emitter::{Emitter, Holder, Mask};
 use super::instructions::Raw;
 use super::range::Range;
 use super::value::{Form, LANES, Value};
@@ -130,7 +130,7 @@ impl<'c> Emitter<'c, '_> {
     /// A codebook's rows of two words are each read in one load, which serves both.
     fn read_table(&mut self, table: Pointer<'c>, words: &[u32], index: Value<'c>) -> Value<'c> {
         let index = self.convert(index, Type::U32);
-        let even = self.recent.predecessors.get(&index.form).copied().unwrap_or(index);
+        let even = self.undo(index, Binary::Add, 1).unwrap_or(index);
         let is_paired = words.len().is_multiple_of(2) && even.range.ones & 1 == 0;
         let (first, count) = if is_paired { (even, 2) } else { (index, 1) };
         let key = (Pointer { varying: Some(first), ..table }.place(), 0);
@@ -196,10 +196,10 @@ impl<'c> Emitter<'c, '_> {
     /// A hint, so it is acted on only where that is simple.
     pub fn prefetch(&mut self, from: Pointer<'c>, length: Value<'c>) {
         let Some(length) = length.bits().filter(|&length| from.is_uniform() && length <= MAX_PREFETCH) else { return };
-        let [for_reading, keep_close, data] = [0, 3, 1].map(|flag| self.ir.number(32, flag));
+        let [for_reading, second_level, data] = [0, 2, 1].map(|flag| self.ir.number(32, flag));
         for line in (0..length as u32).step_by(CACHE_LINE) {
             let address = self.lane_address(from.at(line), 0);
-            self.ir.intrinsic("llvm.prefetch.p0", None, &[address, for_reading, keep_close, data]);
+            self.ir.intrinsic("llvm.prefetch.p0", None, &[address, for_reading, second_level, data]);
         }
     }
 }

@@ -5,7 +5,9 @@
 //! away, what all lanes agree on stays scalar, and only the rest takes vectors.
 
 mod control;
+mod emitter;
 mod hoist;
+mod idioms;
 mod instructions;
 mod lanes;
 mod local;
@@ -18,7 +20,7 @@ mod value;
 
 use std::collections::HashSet;
 
-use control::Emitter;
+use emitter::Emitter;
 use inkwell::context::Context;
 use instructions::Instructions;
 pub use object::{assemble, assembler};

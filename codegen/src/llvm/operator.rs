@@ -4,7 +4,7 @@ use inkwell::values::InstructionOpcode as Opcode;
 use inkwell::{FloatPredicate, IntPredicate};
 use quantloom_dsl::ir::{Binary, Ternary, Type, Unary, convert, look_up};
 
-use super::control::Emitter;
+use super::emitter::Emitter;
 use super::instructions::Raw;
 use super::range::Range;
 use super::value::{Form, LANES, Value};
@@ -62,6 +62,12 @@ impl<'c> Emitter<'c, '_> {
         if let Some(&value) = self.recent.results.get(&key) {
             return value;
         }
+        let value = self.emit(operator, ty, operands);
+        self.recent.results.insert(key, value);
+        value
+    }
+
+    fn emit(&mut self, operator: Operator, ty: Type, operands: &[Value<'c>]) -> Value<'c> {
         let result = match (operator, operands) {
             (Operator::Ternary(Ternary::Select), &[condition, a, b]) if condition.bits().is_some() => {
                 return if condition.bits() == Some(0) { b } else { a };
@@ -71,19 +77,19 @@ impl<'c> Emitter<'c, '_> {
             {
                 return a;
             }
+            (Operator::Binary(op), &[a, b]) if ty == Type::U32 && matches!(a.form, Form::Varying(_)) => {
+                if let Some(value) = self.idiom(op, a, b) {
+                    return value;
+                }
+                let result = self.plain(operator, ty, operands);
+                self.recent.definitions.insert(Form::Varying(result), (op, a, b));
+                result
+            }
             (Operator::Ternary(Ternary::Dot4), &[a, b, sum]) => self.dot4(a, b, sum),
             (Operator::Lookup(table), &[nibbles, high]) => self.lookup(table, nibbles, high),
             _ => self.plain(operator, ty, operands),
         };
-        let value = Value::new(ty, result).within(operator.range(ty, operands));
-        if let (Operator::Binary(Binary::Add), Type::U32, &[even, one]) = (operator, ty, operands)
-            && even.range.ones & 1 == 0
-            && one.bits() == Some(1)
-        {
-            self.recent.predecessors.insert(value.form, even);
-        }
-        self.recent.results.insert(key, value);
-        value
+        Value::new(ty, result).within(operator.range(ty, operands))
     }
 
     pub fn binary(&mut self, op: Binary, a: Value<'c>, b: Value<'c>) -> Value<'c> {

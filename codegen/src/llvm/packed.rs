@@ -3,12 +3,13 @@
 use inkwell::values::InstructionOpcode as Opcode;
 use quantloom_dsl::ir::{Binary, Type};
 
-use super::control::Emitter;
+use super::emitter::Emitter;
 use super::instructions::Raw;
 use super::value::{Form, LANES, Value};
 use crate::Isa;
 
-const BYTES: u32 = 4 * LANES as u32;
+/// The bytes in a vector.
+pub const BYTES: u32 = 4 * LANES as u32;
 
 /// A dot on AVX2, as `rest` plus the sums of neighbouring 16-bit `pairs`. A dot that goes on from
 /// it adds to those for as long as they cannot overflow.
@@ -21,7 +22,7 @@ pub struct PartialDot<'c> {
 }
 
 impl<'c> Emitter<'c, '_> {
-    fn bytes(&self, value: Value<'c>) -> Raw<'c> {
+    pub fn bytes(&self, value: Value<'c>) -> Raw<'c> {
         self.ir.view(self.ir.raw(value, true), self.ir.integers(8, BYTES))
     }
 

@@ -10,7 +10,7 @@ use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::targets::{InitializationConfig, Target};
 
 /// Runs one workgroup: the bits of each argument, the group's index, and the number of groups.
-pub type Entry = unsafe extern "C" fn(*const u64, u32, u32);
+type Entry = unsafe extern "C" fn(*const u64, u32, u32);
 
 /// A kernel's code, which lasts as long as this does.
 pub struct Linked {

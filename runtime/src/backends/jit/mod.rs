@@ -6,8 +6,9 @@ mod memory;
 use std::any::Any;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use linker::{Entry, Linked};
+use linker::Linked;
 use memory::Memory;
 use quantloom_codegen::{Isa, Program, Target};
 use rayon::prelude::*;
@@ -82,18 +83,24 @@ impl Backend for Jit {
             Argument::Buffer(buffer) => buffer.allocation::<Memory>().address() + argument.bits(),
             _ => argument.bits(),
         };
-        let call = |launch: &Launch| {
-            (launch.kernel.pipeline::<Linked>().entry, launch.arguments.iter().map(bits).collect(), launch.groups)
-        };
-        let calls: Vec<(Entry, Vec<u64>, u32)> = launches.iter().map(call).collect();
-        // Inside the pool, its threads stay awake from one launch to the next.
-        rayon::scope(|_| {
-            for (entry, arguments, groups) in &calls {
-                // SAFETY: the arguments have the kernel's types, and the launches keep the code and the
-                // buffers alive. As on any device, the kernel is trusted to stay within its buffers.
-                (0..*groups).into_par_iter().for_each(|group| unsafe { entry(arguments.as_ptr(), group, *groups) });
-            }
-        });
+        for launch in launches {
+            let arguments: Vec<_> = launch.arguments.iter().map(bits).collect();
+            let (entry, groups, next) = (launch.kernel.pipeline::<Linked>().entry, launch.groups, AtomicU32::new(0));
+            let work = || {
+                while let group = next.fetch_add(1, Ordering::Relaxed)
+                    && group < groups
+                {
+                    // SAFETY: the arguments have the kernel's types, and the launch keeps the code and the
+                    // buffers alive. As on any device, the kernel is trusted to stay within its buffers.
+                    unsafe { entry(arguments.as_ptr(), group, groups) }
+                }
+            };
+            // This thread starts at once, while the pool's are still waking.
+            rayon::in_place_scope(|scope| {
+                (1..rayon::current_num_threads().min(groups as usize)).for_each(|_| scope.spawn(|_| work()));
+                work();
+            });
+        }
         Ok(())
     }
 }
