@@ -3,23 +3,31 @@
 //! - [`Generator`] writes kernels, manifests and launchers. It needs no GPU or SDK, so a build
 //!   script can use it with `default-features = false`.
 //! - [`prelude`] is the language in which formats and kernels are written.
-//! - `runtime`, `gguf` and `npy`, behind the feature `runtime`, run kernels and read their inputs.
+//! - `runtime` and `gguf`, behind the feature `runtime`, run kernels and read models.
+//!
+//! These pages are the whole API. The crates beneath this one, and items hidden from these pages,
+//! serve its own command line and tests, and may change in any release.
 
 mod generate;
 #[cfg(feature = "runtime")]
 mod residency;
 
 pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
-pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, Routine, Schedule, kernels, prelude};
+pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, prelude};
 pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;
 #[cfg(feature = "runtime")]
-pub use quantloom_files::{gguf, npy};
+pub use quantloom_files::gguf;
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;
 pub use quantloom_runtime::Operation;
 #[cfg(feature = "runtime")]
 pub use residency::{Holding, Residency};
+
+/// Parts of the built-in kernels, for kernels of your own.
+pub mod kernels {
+    pub use quantloom_codecs::kernels::{Encoded, decode, exp, swiglu};
+}
 
 /// The samples in the manual are tests.
 #[cfg(all(doctest, feature = "runtime"))]

@@ -17,6 +17,7 @@ pub enum Holding {
 
 /// One tensor's line in a residency report.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Residency<'a> {
     /// The tensor.
     pub tensor: &'a TensorInfo,

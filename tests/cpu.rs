@@ -7,7 +7,8 @@ use std::process::Command;
 
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, DeviceKind, Element, Error, Operation, Options};
-use quantloom::{BUILT_IN, Generator, Isa, Loads, Order, Routine, Target};
+use quantloom::{BUILT_IN, Generator, Isa, Loads, Order, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::{Program, compile};
 use rayon::prelude::*;
 

@@ -15,6 +15,7 @@ pub enum Partner {
 
 impl Partner {
     /// All three.
+    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::Q8_0, Self::Q8_1, Self::Q8K];
 
     /// Its name in ggml.

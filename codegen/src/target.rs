@@ -162,8 +162,9 @@ impl Target {
             Self::Cpu(Isa::Avx512Vnni) => ("cpu-avx512-vnni", 8, 64),
             Self::Cpu(Isa::Neon) => ("cpu-neon", 8, 64),
         };
-        let (matrix_tiles, is_cpu) = (self.native().matrix_tiles, matches!(self, Self::Cpu(_)));
-        Machine { name, threads, shared_bytes: shared_kib * 1024, matrix_tiles, is_cpu }
+        let mut machine = Machine::new(name, threads, shared_kib * 1024);
+        (machine.matrix_tiles, machine.is_cpu) = (self.native().matrix_tiles, matches!(self, Self::Cpu(_)));
+        machine
     }
 
     pub(crate) fn native(self) -> Native {

@@ -4,6 +4,7 @@ use crate::ir::Kernel;
 
 /// What a schedule is chosen for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Machine {
     /// The target, as the table of tuned schedules names it.
     pub name: &'static str,
@@ -15,6 +16,13 @@ pub struct Machine {
     pub matrix_tiles: bool,
     /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
     pub is_cpu: bool,
+}
+
+impl Machine {
+    /// A GPU with these limits, and no matrix unit.
+    pub const fn new(name: &'static str, threads: u32, shared_bytes: u32) -> Self {
+        Self { name, threads, shared_bytes, matrix_tiles: false, is_cpu: false }
+    }
 }
 
 /// A kernel, and where its source belongs in a target's tree.

@@ -23,6 +23,7 @@ const DISTINCT_BLOCKS: usize = 509;
 
 /// What to time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Workload {
     /// The weights.
     pub shape: Shape,
@@ -38,6 +39,7 @@ pub struct Workload {
 
 impl Workload {
     /// The named workloads, as each could also be spelt.
+    #[doc(hidden)]
     pub const NAMED: [(&str, &str); 8] = [
         ("gather", "gather:131072x4096x8192"),
         ("gather-160", "gather:4000000x160x131072"),

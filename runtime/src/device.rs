@@ -17,7 +17,7 @@ use crate::error::ensure;
 use crate::launch::DeviceId;
 use crate::{Buffer, DeviceKind, Info, Launch, Loaded, Result};
 
-/// How to open a device.
+/// How to open a device. Fields may be added, so build it with `..Options::default()`.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Where passes of the gate are remembered. With none, every kernel is checked once a process.
@@ -58,6 +58,7 @@ pub enum Operation {
 
 impl Operation {
     /// The kernels that it may launch.
+    #[doc(hidden)]
     pub fn routines(self, codec: Codec) -> Result<Vec<Routine>> {
         Ok(match self {
             Self::Gather => vec![Routine::Gather(codec)],
@@ -99,6 +100,7 @@ impl Device {
     }
 
     /// The interpreter, running the IR that the passes make for `target`, under its schedules.
+    #[doc(hidden)]
     pub fn interpret(target: Target, options: Options) -> Self {
         Self::new(DeviceKind::Cpu, Box::new(Interpreter(Some(target))), options)
     }
@@ -175,6 +177,7 @@ impl Device {
     }
 
     /// What this device would run for `unit`.
+    #[doc(hidden)]
     pub fn compile(&self, unit: &Unit) -> Result<Program> {
         let (kernel, loads) = (unit.kernel.clone(), self.options.loads);
         Ok(match self.info.target {
@@ -188,6 +191,7 @@ impl Device {
     }
 
     /// Compiles `units` on all cores, so that loading them later is quick. Errors wait for that load.
+    #[doc(hidden)]
     pub fn prepare(&self, units: impl IntoIterator<Item = Unit>) {
         self.backend.prepare(&units.into_iter().filter_map(|unit| self.compile(&unit).ok()).collect::<Vec<_>>());
     }
@@ -204,6 +208,7 @@ impl Device {
 
     /// Makes `program`, built under `schedule`, this device's kernel for `routine`. It has to pass
     /// the gate like any other.
+    #[doc(hidden)]
     pub fn install(&self, routine: Routine, schedule: Schedule, program: Program) -> Result<()> {
         let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Rc::default() };
         self.entries.borrow_mut().insert(routine, entry);

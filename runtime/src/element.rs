@@ -4,6 +4,7 @@ use quantloom_codecs::kernels;
 
 /// The type of activations or results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Element {
     /// IEEE 754 binary32.
     #[default]
@@ -28,6 +29,7 @@ pub struct Difference {
 
 impl Element {
     /// All three.
+    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::F32, Self::F16, Self::Bf16];
 
     /// Its size.

@@ -7,6 +7,7 @@ use crate::{Buffer, Device, Element, Launch, MAX_DIMENSION, Operation, Result, W
 
 /// The rows that a gather takes.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Ids<'a> {
     /// Those that a buffer of i32 names.
     I32(&'a Buffer),

@@ -66,6 +66,7 @@ impl Buffer {
 
 /// A kernel's argument.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Argument {
     /// For `Bytes` or an `Array`.
     Buffer(Buffer),

@@ -22,6 +22,7 @@ mod weights;
 pub use backend::{Evidence, Info};
 pub use backends::DeviceKind;
 #[cfg(feature = "devices")]
+#[doc(hidden)]
 pub use backends::HipCompiler;
 pub use device::{Device, Operation, Options};
 pub use element::{Difference, Element};

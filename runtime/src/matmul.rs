@@ -39,7 +39,7 @@ pub enum Route {
     Separate,
 }
 
-/// What to multiply by, and how.
+/// What to multiply by, and how. Fields may be added, so build it with `..Matmul::new(weights)`.
 #[derive(Clone, Copy)]
 pub struct Matmul<'a> {
     /// The matrix or the experts. With `up`, they are SwiGLU's gate.
@@ -57,6 +57,7 @@ pub struct Matmul<'a> {
 }
 
 /// A result, and the route by which it came.
+#[non_exhaustive]
 pub struct Product<T = Vec<u8>> {
     /// A row for each token or slot: as bytes, or as the launches that write them.
     pub result: T,
@@ -257,6 +258,7 @@ impl Device {
     }
 
     /// Quantises rows of `width` activations to the records that a product reads.
+    #[doc(hidden)]
     pub fn quantise(&self, partner: Partner, input: &Activations<Buffer>, width: usize) -> Result<Buffer> {
         self.admit_routine(Routine::Quantise(partner))?;
         input.data.require("the input", input.extent(width)?, 1)?;

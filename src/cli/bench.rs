@@ -1,9 +1,10 @@
 //! `quantloom bench`.
 
 use anyhow::ensure;
+use quantloom::Codec;
 use quantloom::runtime::bench::{Bench, Workload};
 use quantloom::runtime::{Device, Evidence};
-use quantloom::{Codec, Routine, Schedule};
+use quantloom_codecs::{Routine, Schedule};
 use quantloom_dsl::{Machine, Unit};
 
 use crate::{CodecArguments, DeviceArguments, print};

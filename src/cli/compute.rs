@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
+use quantloom::Order;
 use quantloom::runtime::{Activations, Element, Matmul, Route, Routing, Shape};
-use quantloom::{Order, npy};
+use quantloom_files::npy;
 
 use crate::DeviceArguments;
 use crate::model::{self, Tensor};

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
 use quantloom::runtime::{Device, DeviceKind};
-use quantloom::{Codec, Routine, Target};
+use quantloom::{Codec, Target};
+use quantloom_codecs::Routine;
 use rayon::prelude::*;
 
 use crate::{CodecArguments, DeviceArguments, print, verify_model};

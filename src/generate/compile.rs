@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use quantloom_codecs::{Routine, Schedule, kernels};
 use quantloom_codegen::{File, Program, compile};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
@@ -10,7 +11,7 @@ use rayon::prelude::*;
 use super::listing::condense;
 use super::symbols::{Symbols, is_plain};
 use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
-use crate::{Codec, Operation, Order, Routine, Schedule, Target, kernels};
+use crate::{Codec, Operation, Order, Target};
 
 /// The folder of kernels that belong to no format.
 const CUSTOM: &str = "custom";

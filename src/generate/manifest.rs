@@ -1,11 +1,12 @@
 //! What a host needs to launch a folder's kernels, as JSON.
 
+use quantloom_codecs::{Routine, Schedule};
 use quantloom_codegen::L1Layout;
 use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Folder};
-use crate::{Routine, Schedule, Target};
+use crate::Target;
 
 /// The manifest's name in each folder.
 pub const NAME: &str = "manifest.json";

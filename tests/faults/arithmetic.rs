@@ -2,8 +2,8 @@
 
 use half::f16;
 use quantloom::Partner;
-use quantloom::kernels::SCALES_AT;
 use quantloom::runtime::{Activations, Element, Matmul, Shape};
+use quantloom_codecs::kernels::SCALES_AT;
 
 use crate::answer_key::assert_bits;
 use crate::for_each_device;

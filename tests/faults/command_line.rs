@@ -4,8 +4,8 @@ use std::fs;
 use std::process::{Command, Output};
 
 use quantloom::gguf::Writer;
-use quantloom::npy;
 use quantloom::runtime::{Element, Samples};
+use quantloom_files::npy;
 use tempfile::TempDir;
 
 use crate::answer_key::{self, assert_bits, codec};

@@ -4,8 +4,9 @@
 //! device's buffers reach past 4 GiB, a kernel computes the whole offset. Elsewhere the tensor
 //! spans buffers, and the host does. The interpreter would trap on the untouched rows.
 
+use quantloom::Order;
 use quantloom::runtime::{Activations, Device, Element, Evidence, Gather, Ids, Matmul, Routing, Samples, Shape};
-use quantloom::{Order, Routine, Schedule};
+use quantloom_codecs::{Routine, Schedule};
 
 use crate::answer_key::{self, assert_bits, row_bytes};
 use crate::{Case, common, for_each_device};

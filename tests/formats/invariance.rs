@@ -1,7 +1,8 @@
 //! What must not change a result: the route, the batch, the schedule, the passes and the loads.
 
 use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
-use quantloom::{Codec, Loads, Order, Routine, Schedule, Target};
+use quantloom::{Codec, Loads, Order, Target};
+use quantloom_codecs::{Routine, Schedule};
 
 use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
 use crate::{interpreter, multiply};

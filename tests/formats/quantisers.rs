@@ -3,8 +3,8 @@
 use ggml_reference as ggml;
 use half::f16;
 use quantloom::Partner;
-use quantloom::kernels::{RECORD_WORDS, SCALES_AT, SUMS_AT};
 use quantloom::runtime::{Activations, Element, Samples};
+use quantloom_codecs::kernels::{RECORD_WORDS, SCALES_AT, SUMS_AT};
 
 use crate::interpreter;
 

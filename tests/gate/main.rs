@@ -8,8 +8,9 @@ mod random;
 mod records;
 mod residency;
 
+use quantloom::Codec;
 use quantloom::runtime::{Device, Error};
-use quantloom::{Codec, Routine};
+use quantloom_codecs::Routine;
 use quantloom_dsl::ir::Kernel;
 
 fn codec(name: &str) -> Codec {

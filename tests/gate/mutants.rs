@@ -2,7 +2,8 @@
 
 use quantloom::prelude::{Array, Bytes, Val};
 use quantloom::runtime::{Device, DeviceKind, Element, Error, Evidence, Operation, Options, Shape};
-use quantloom::{Order, Routine, Target};
+use quantloom::{Order, Target};
+use quantloom_codecs::Routine;
 use quantloom_dsl::build::{Handle, Rewrite, rewrite};
 use quantloom_dsl::ir::{Access, Binary, Block, Kernel, Op, Operand, Signal, Space, Statement, StatementKind, Type};
 use rand::rngs::SmallRng;

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use quantloom::Order;
 use quantloom::runtime::{Device, DeviceKind, Error, Operation, Options};
-use quantloom::{Order, Routine};
+use quantloom_codecs::Routine;
 
 use crate::mutants::shorten_a_shift;
 use crate::{codec, common, install_edited, install_mutant};

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use quantloom::gguf::{BlockLayout, Model, Writer};
 use quantloom::runtime::{Device, Options};
-use quantloom::{Codec, Holding, Residency, Routine, Target};
+use quantloom::{Codec, Holding, Residency, Target};
+use quantloom_codecs::Routine;
 use tempfile::NamedTempFile;
 
 use crate::mutants::shorten_a_shift;

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use pretty_assertions::assert_eq;
-use quantloom::{Codec, Generator, Interface, Order, Partner, Routine, Target};
+use quantloom::{Codec, Generator, Interface, Order, Partner, Target};
+use quantloom_codecs::Routine;
 use tempfile::tempdir;
 
 use crate::common::not_run;

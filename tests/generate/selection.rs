@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use quantloom::{BUILT_IN, Generator, Loads, Operation, Order, Routine, Target};
+use quantloom::{BUILT_IN, Generator, Loads, Operation, Order, Target};
+use quantloom_codecs::Routine;
 use serde_json::Value;
 
 use crate::gathers;

@@ -1,7 +1,8 @@
 //! CUDA through NVRTC, and the PTX and machine code that come out.
 
 use cudarc::nvrtc::{self, CompileOptions};
-use quantloom::{Routine, Target};
+use quantloom::Target;
+use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{

@@ -18,7 +18,8 @@ mod wgsl;
 use std::io::{ErrorKind, Write};
 use std::process::Command;
 
-use quantloom::{BUILT_IN, Codec, Loads, Routine, Target};
+use quantloom::{BUILT_IN, Codec, Loads, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::{Program, compile};
 use rayon::prelude::*;
 

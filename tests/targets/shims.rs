@@ -2,7 +2,8 @@
 
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, DeviceKind, Error, Options};
-use quantloom::{BUILT_IN, Codec, Routine, Target};
+use quantloom::{BUILT_IN, Codec, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{check_all, common, control, edited, every_kernel, program, transcript, verify};

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use quantloom::{Routine, Target};
+use quantloom::Target;
+use quantloom_codecs::Routine;
 
 use crate::{check_all, control, every_kernel, forbid, multiplies, program, run_on, tool};
 

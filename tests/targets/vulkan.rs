@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use quantloom::Target;
 use quantloom::runtime::{Device, DeviceKind};
-use quantloom::{Routine, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{

@@ -1,8 +1,9 @@
 //! The `webgpu` device, where WebGPU's rules differ from other devices'.
 
+use quantloom::Target;
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, DeviceKind, Element, Error};
-use quantloom::{Routine, Target};
+use quantloom_codecs::Routine;
 
 use crate::vulkan::second_lavapipe;
 use crate::{again, common, control, edited, transcript, verify};

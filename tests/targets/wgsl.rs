@@ -5,7 +5,8 @@ use std::path::Path;
 use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, BinaryOperator, Expression, Function, Handle, Module, ScalarKind};
 use quantloom::prelude::*;
-use quantloom::{Loads, Routine, Target};
+use quantloom::{Loads, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::{Program, compile};
 use quantloom_dsl::Unit;
 

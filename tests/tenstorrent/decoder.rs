@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use quantloom::runtime::{DeviceKind, Element, Samples};
-use quantloom::{Loads, Routine, Target};
+use quantloom::{Loads, Target};
+use quantloom_codecs::Routine;
 
 use crate::answer_key::{self, assert_bits, codec};
 use crate::common;

@@ -1,7 +1,8 @@
 //! `tenstorrent-qemu` runs every kernel, and refuses source that breaks a rule of the chips.
 
+use quantloom::Order;
 use quantloom::runtime::{DeviceKind, Error, Operation, Options};
-use quantloom::{Order, Routine};
+use quantloom_codecs::Routine;
 
 use crate::answer_key::{codec, every_format};
 use crate::common;

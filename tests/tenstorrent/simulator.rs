@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use quantloom::Routine;
+use quantloom_codecs::Routine;
 
 use crate::answer_key::codec;
 use crate::common;

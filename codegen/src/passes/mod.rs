@@ -13,6 +13,7 @@ use crate::{Error, Target};
 
 /// How the compiler may read block memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Loads {
     /// In aligned pieces of up to 16 bytes, wherever it has checked the alignment.
     #[default]

@@ -24,6 +24,7 @@ pub use model::Model;
 pub use tensor::{BlockLayout, TensorInfo, plain_type_name};
 pub use value::{Array, Value};
 #[doc(hidden)]
+#[doc(hidden)]
 pub use writer::{Metadata, Writer};
 
 /// What one file may hold. Real models stay far below each limit but [`limits::DIMENSIONS`].

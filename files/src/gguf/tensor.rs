@@ -38,6 +38,7 @@ fn plain_type(type_id: u32) -> Option<(&'static str, BlockLayout)> {
 
 /// What a header says about one tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TensorInfo {
     /// The name, as the file has it. Escape it before printing: it may hold control characters.
     pub name: String,

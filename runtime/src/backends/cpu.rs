@@ -28,8 +28,7 @@ impl Allocation for RefCell<Store> {
 
 impl Backend for Interpreter {
     fn info(&self) -> Info {
-        let oracle =
-            Machine { name: "oracle", threads: 1024, shared_bytes: u32::MAX, matrix_tiles: false, is_cpu: false };
+        let oracle = Machine::new("oracle", 1024, u32::MAX);
         Info {
             description: self
                 .0

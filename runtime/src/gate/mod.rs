@@ -41,6 +41,7 @@ impl Device {
     }
 
     /// Checks one kernel against the oracle on inputs drawn from `seed`, whatever has been recorded.
+    #[doc(hidden)]
     pub fn check(&self, routine: Routine, seed: u64) -> Result<()> {
         let entry = self.entry(routine)?;
         let record = self.record(&entry.kernel.program);

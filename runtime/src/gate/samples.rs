@@ -23,6 +23,7 @@ impl<'a> Samples<'a> {
     }
 
     /// A number below `bound`.
+    #[doc(hidden)]
     pub fn below(&mut self, bound: usize) -> usize {
         self.random.random_range(0..bound)
     }
@@ -68,6 +69,7 @@ impl<'a> Samples<'a> {
     }
 
     /// Activations in which each 256 are awkward in another way.
+    #[doc(hidden)]
     pub fn awkward_activations(&mut self, count: usize) -> Vec<f32> {
         let mut values = self.activations(count);
         for (span, values) in values.chunks_mut(256).enumerate() {

@@ -19,6 +19,7 @@ const WAVE: u32 = 256;
 /// Something that a device would leave undefined.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{site}: {cause}{}", callers.iter().map(|caller| format!("\n  called from {caller}")).collect::<String>())]
+#[non_exhaustive]
 pub struct Trap {
     /// What happened.
     pub cause: String,

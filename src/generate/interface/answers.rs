@@ -1,5 +1,6 @@
 //! The self-test's answers, from the interpreter. `templates/self_test.cpp` draws the same inputs.
 
+use quantloom_codecs::kernels::{BF16, F16, F32};
 use quantloom_runtime::{
     Activations, Buffer, Device, DeviceKind, Element, Gather, Ids, Matmul, Result, Routing, Shape,
 };
@@ -8,7 +9,6 @@ use serde::Serialize;
 use super::view::operation_routines;
 use crate::generate::OPERATIONS;
 use crate::generate::compile::Folder;
-use crate::kernels::{BF16, F16, F32};
 use crate::{Codec, Operation, Order};
 
 /// How many different blocks make up a product's weights.
@@ -161,9 +161,9 @@ impl Run<'_> {
     fn activations(&mut self) -> Result<Buffer> {
         let input = element(self.trial.input);
         let (fixed, free) = match input {
-            Element::F32 => (0x3d00_0000, 0x80ff_ffff),
             Element::F16 => (0x2800, 0x87ff),
             Element::Bf16 => (0x3d00, 0x80ff),
+            _ => (0x3d00_0000, 0x80ff_ffff),
         };
         let values = (0..self.trial.count * self.trial.width).map(|_| fixed | self.random.next() & free);
         let bytes: Vec<u8> = values.flat_map(|bits| bits.to_le_bytes().into_iter().take(input.bytes())).collect();
@@ -204,7 +204,7 @@ fn the_trials_take_every_product() {
     let (codec, machine) = (Codec::named("Q4_K").unwrap(), crate::Target::Cuda.machine());
     let dense = TRIALS.iter().filter(|trial| !trial.gathers && trial.experts == 0);
     let taken: Vec<_> =
-        dense.map(|trial| crate::Routine::for_dense(codec, Order::Serial, trial.count, &machine)).collect();
-    let tiles = crate::Routine::tiles(codec, &machine);
+        dense.map(|trial| quantloom_codecs::Routine::for_dense(codec, Order::Serial, trial.count, &machine)).collect();
+    let tiles = quantloom_codecs::Routine::tiles(codec, &machine);
     assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

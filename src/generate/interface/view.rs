@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use quantloom_codecs::{Routine, kernels};
 use serde_json::{Value, json};
 
 use crate::generate::compile::{Compiled, Folder, is_binary, is_spirv, tiles};
 use crate::generate::{OPERATIONS, manifest};
-use crate::{Routine, kernels};
 
 /// The constants of the kernels' interface.
 pub fn codes() -> Value {
