@@ -145,7 +145,7 @@ pub fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
 
 /// Stores one lane's quads of a block, from `quad` on.
 #[dsl]
-pub fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
+fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, values: Array<f32>) {
     let lines = codec.weights / (4 * LANES);
     if element == F32 {
         #[unroll]

@@ -4,8 +4,8 @@
 //! lane a row, so the serial sums of eight rows are one vector addition, and no lane waits for another.
 
 use super::dot::{Dot, add_block, finish_lanes};
-use super::element::{F32, QUANTISED, store_element};
-use super::gather::{LANES, decode, read_id, store_quads};
+use super::element::{F32, QUANTISED, narrow, store_element};
+use super::gather::{LANES, read_id};
 use super::matvec::{Results, Rows, Source};
 use super::quantise::{Quantiser, RECORD_WORDS, quantise_round};
 use super::swiglu::swiglu;
@@ -49,17 +49,45 @@ pub fn gather_in_place(
                 table.at(min(next, held_rows - 1) as usize * row_bytes).at(block * codec.bytes).prefetch(codec.bytes);
                 let bytes = table.at(row as usize * row_bytes).at(block * codec.bytes);
                 let place = target.at(block * if output_element == F32 { codec.weights } else { codec.weights / 2 });
-                let values = local::<f32>(codec.weights / LANES);
-                #[unroll]
-                for line in 0..codec.weights / (4 * LANES) {
-                    decode(codec, bytes, line * LANES + lane, values.at(4 * line));
-                }
-                store_quads(codec, place, lane as usize, output_element, values);
+                decode_block(codec, codec.block(bytes), lane, place, output_element);
             }
         } else if row + first_row >= rows {
             status[0] = BAD_ROW;
             for word in (0..row_words).step_by(LANES) {
                 target.at(word).store(lane, 0);
+            }
+        }
+    }
+}
+
+/// Decodes a block to `output`. The lanes unpack a quad each, and then take neighbouring weights, which
+/// share their group's factors. The compiler keeps what they exchange in registers.
+#[dsl(inline)]
+fn decode_block(codec: &Codec, block: Encoded, lane: u32, output: Array<u32>, element: u32) {
+    let quants = shared::<u32>(LANES);
+    let values = shared::<f32>(4 * LANES);
+    #[unroll]
+    for line in (0..codec.weights).step_by(4 * LANES) {
+        quants[lane] = codec.signed_quants(block, line / 4 + lane);
+        barrier();
+        #[unroll]
+        for first in (0..4 * LANES).step_by(LANES) {
+            let group = (line + first) / codec.group;
+            values[first + lane] = codec.weight(Weight {
+                d: codec.factor(block, group),
+                dmin: codec.min_factor(block),
+                sc: codec.scale(block, group) as f32,
+                m: codec.minimum(block, group) as f32,
+                q: quants.bytes().i8(first + lane) as f32,
+            });
+        }
+        barrier();
+        if element == F32 {
+            output.at(line + 4 * lane).copy(values.at(4 * lane).view(), 4);
+        } else {
+            #[unroll]
+            for first in (0..4 * LANES).step_by(LANES) {
+                output.store_half(line + first + lane, narrow(values[first + lane], element));
             }
         }
     }

@@ -87,6 +87,7 @@ impl<'c> Emitter<'c, '_> {
             return self.block(frame, arm).map(|()| arm.result.map(|result| frame.get(result)));
         }
         let (outer, result) = (self.mask, result.map(|id| self.declare(frame, id)));
+        let [done] = self.ir.blocks(["done"]);
         let opposite = self.compute(Operator::Unary(Unary::Not), Type::Bool, &[condition]);
         for (condition, arm) in [condition, opposite].into_iter().zip(arms) {
             if arm.statements.is_empty() && result.is_none() {
@@ -99,9 +100,10 @@ impl<'c> Emitter<'c, '_> {
             if let (Some(variable), Some(value)) = (result, arm.result) {
                 self.assign(variable, frame.value(value)?);
             }
-            self.ir.jump(after, after);
+            self.ir.jump(if condition.is_uniform() { done } else { after }, after);
             (self.mask, self.recent) = (outer, Recent::default());
         }
+        self.ir.jump(done, done);
         Ok(result.map(|variable| Bound::Value(self.read(variable))))
     }
 

@@ -2,7 +2,7 @@
 //! different vectors, so both are transpositions.
 
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode};
-use quantloom_dsl::ir::{Space, Type, Width};
+use quantloom_dsl::ir::{Type, Width};
 
 use super::emitter::Emitter;
 use super::instructions::{Raw, length, shaped};
@@ -104,24 +104,26 @@ impl<'c> Emitter<'c, '_> {
                 let [a, b] = [0, 2].map(|at| ir.concatenate(pairs(at), pairs(at + 4)));
                 self.split_pairs(a, b)
             }
-            Some(_) => self.transpose_halves([0, 1, 2, 3].map(|at| ir.concatenate(pieces[at], pieces[at + 4]))),
+            Some(_) => {
+                let [a, b, c, d] = [0, 1, 2, 3].map(|at| ir.concatenate(pieces[at], pieces[at + 4]));
+                let mix = |picks| (self.in_halves(a, b, picks), self.in_halves(c, d, picks));
+                let split = |(a, b)| [[0, 1, 8, 9], [2, 3, 10, 11]].map(|picks| self.in_halves(a, b, picks));
+                [[0, 8, 1, 9], [2, 10, 3, 11]].map(mix).into_iter().flat_map(split).collect()
+            }
         }
     }
 
-    /// Transposes the four by four words in each half of four vectors.
-    fn transpose_halves(&self, [a, b, c, d]: [Raw<'c>; 4]) -> Vec<Raw<'c>> {
-        let mixed =
-            [[0, 8, 1, 9], [2, 10, 3, 11]].map(|picks| (self.in_halves(a, b, picks), self.in_halves(c, d, picks)));
-        let split = |(a, b)| [[0, 1, 8, 9], [2, 3, 10, 11]].map(|picks| self.in_halves(a, b, picks));
-        mixed.into_iter().flat_map(split).collect()
+    /// Whether the lanes' `bytes` from `pointer` are one range.
+    pub fn is_one_range(&self, pointer: Pointer, bytes: u32) -> bool {
+        let abutting = std::array::from_fn(|lane| pointer.known[0].wrapping_add(lane as u64 * u64::from(bytes)));
+        self.mask.is_none() && pointer.varying.is_none() && pointer.known == abutting
     }
 
-    /// Writes whole cache lines of an output past the cache, which would read them first.
-    fn stream(&mut self, pointer: Pointer<'c>, words: [Value<'c>; 4]) {
-        let pieces = self.transpose_halves(words.map(|word| self.ir.raw(word, true)));
+    /// Copies a range to an output past the cache, which would first read what it is to overwrite.
+    pub fn stream(&mut self, to: Pointer<'c>, from: Pointer<'c>) {
         for lane in 0..LANES {
-            let (both, half) = (pieces[lane % 4], lane as u32 / 4 * 4);
-            self.ir.stream(self.lane_address(pointer, lane), self.ir.shuffle(both, both, half..half + 4));
+            let piece = self.ir.load(self.ir.integers(32, 4), self.lane_address(from, lane));
+            self.ir.stream(self.lane_address(to, lane), piece);
         }
         self.has_streamed = true;
     }
@@ -142,11 +144,7 @@ impl<'c> Emitter<'c, '_> {
             vectors = vectors.chunks(2).map(|pair| ir.concatenate(pair[0], pair[1])).collect();
         }
         let of_lane = |lane: u32| (0..count).map(move |word| word * LANES as u32 + lane);
-        let abutting = std::array::from_fn(|lane| pointer.known[0].wrapping_add(lane as u64 * u64::from(size * count)));
-        if self.mask.is_none() && pointer.varying.is_none() && pointer.known == abutting {
-            if let (Ok(piece), Space::Output) = (words.try_into(), self.space(pointer)) {
-                return self.stream(pointer, piece);
-            }
+        if self.is_one_range(pointer, size * count) {
             let line = ir.shuffle(vectors[0], vectors[0], (0..LANES as u32).flat_map(of_lane));
             ir.store(self.lane_address(pointer, 0), line);
             return;

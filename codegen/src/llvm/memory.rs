@@ -189,6 +189,10 @@ impl<'c> Emitter<'c, '_> {
     }
 
     pub fn copy(&mut self, to: Pointer<'c>, from: Pointer<'c>, bytes: u32) {
+        let is_line = bytes == PIECE && self.is_one_range(to, bytes) && self.is_one_range(from, bytes);
+        if is_line && matches!((self.space(to), self.space(from)), (Space::Output, Space::Shared(_))) {
+            return self.stream(to, from);
+        }
         let words = self.read_words(from, bytes / 4);
         self.write_words(to, &words);
     }
