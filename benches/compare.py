@@ -1,16 +1,20 @@
 #!/usr/bin/env python3
-"""Times quantloom and ggml 0.26 on one NVIDIA GPU, format by format, and writes a CSV.
+"""Times quantloom and ggml 0.26 on one NVIDIA GPU or on this CPU, format by format, and writes a CSV.
 
-Without --quantloom and --peer it builds both first, which needs Rust, CMake and the CUDA toolkit.
+Without --quantloom and --peer it builds both first, which needs Rust, CMake, and the CUDA
+toolkit or LLVM 22.
 """
 
 import argparse
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -38,10 +42,36 @@ WORKLOADS = {
     # ggml's tensors are always aligned, so it runs this one as matvec-14336.
     "odd-address": "matmul:14336x4096x1+1",
 }
-GGML_OPTIONS = [
-    *("-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"),
-    *("-DGGML_BUILD_TESTS=OFF", "-DGGML_BUILD_EXAMPLES=OFF", "-DCMAKE_BUILD_TYPE=Release"),
-]
+
+
+@dataclass
+class Contest:
+    """What the two sides run on one device, and how ggml is built for it."""
+
+    formats: list[str]
+    # The two sides take turns on each round of workloads, and each keeps its best time.
+    rounds: list[list[str]]
+    backend: str
+    library: str
+    options: list[str]
+
+
+CONTESTS = {
+    "cuda": Contest(
+        FORMATS,
+        [list(WORKLOADS)],
+        "CUDA",
+        "src/ggml-cuda/libggml-cuda.so",
+        ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],
+    ),
+    "cpu-jit": Contest(
+        [*FORMATS, "Q1_0", "Q2_0", "Q4_1", "Q5_0", "Q5_1", "TQ1_0", "TQ2_0", "NVFP4"],
+        [["gather", "matvec-14336"], *[["matvec-14336"]] * 4],
+        "CPU",
+        "src/libggml-cpu.so",
+        ["-DGGML_NATIVE=ON"],
+    ),
+}
 
 
 def run(*command: str | Path, stdin: bytes | None = None) -> bytes:
@@ -49,51 +79,66 @@ def run(*command: str | Path, stdin: bytes | None = None) -> bytes:
     return subprocess.run(command, cwd=ROOT, input=stdin, stdout=subprocess.PIPE, check=True).stdout
 
 
-def build_quantloom() -> Path:
-    run("cargo", "build", "--release")
+def build_quantloom(device: str) -> Path:
+    run("cargo", "build", "--release", "--no-default-features", "--features=cli" + ",llvm" * (device == "cpu-jit"))
     return ROOT / "target/release/quantloom"
 
 
-def build_peer() -> Path:
+def build_peer(contest: Contest) -> Path:
     """Builds peer.cpp against the ggml that the tests use as their answer key."""
-    folder = ROOT / "target/peer"
+    folder = ROOT / f"target/peer-{contest.backend.lower()}"
     packages = json.loads(run("cargo", "metadata", "--format-version=1"))["packages"]
     crate = next(Path(package["manifest_path"]).parent for package in packages if package["name"] == "llama-cpp-sys-2")
     source = shutil.copytree(crate / "llama.cpp/ggml", folder / "ggml", dirs_exist_ok=True)
     # The crate leaves this file out, and ggml's CMake wants it.
     (source / "ggml.pc.in").touch()
-    run("cmake", "-S", source, "-B", folder, *GGML_OPTIONS)
-    run("cmake", "--build", folder, "--parallel")
-    libraries = [folder / "src/libggml-base.so", folder / "src/ggml-cuda/libggml-cuda.so"]
+    options = ["-DGGML_BUILD_TESTS=OFF", "-DGGML_BUILD_EXAMPLES=OFF", "-DCMAKE_BUILD_TYPE=Release", *contest.options]
+    run("cmake", "-S", source, "-B", folder, *options)
+    run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
+    libraries = [folder / "src/libggml-base.so", folder / contest.library]
     search = [f"-Wl,-rpath,{library.parent}" for library in libraries]
-    run("c++", "-O2", f"-I{source}/include", "benches/peer.cpp", *libraries, *search, "-o", folder / "peer")
+    flags = ["-O2", f"-DPEER_{contest.backend}", f"-I{source}/include"]
+    run("c++", *flags, "benches/peer.cpp", *libraries, *search, "-o", folder / "peer")
     return folder / "peer"
 
 
-def measure(quantloom: Path, peer: Path, codec: str, blocks: bytes) -> list[list[str]]:
+def measure(quantloom: Path, peer: Path, device: str, codec: str, blocks: bytes) -> list[list[str]]:
     """A row of the result for each workload that suits the format."""
-    shapes = ",".join(WORKLOADS.values())
-    report = run(quantloom, "bench", "--device=cuda", "--csv", "--codec", codec, "--workload", shapes).decode()
-    ours = {row["workload"]: row["microseconds"] for row in csv.DictReader(report.splitlines())}
-    theirs = dict(zip(ours, run(peer, "time", codec, *ours, stdin=blocks).decode().split(), strict=True))
-    return [[codec, name, ours[shape], theirs[shape]] for name, shape in WORKLOADS.items() if shape in ours]
+    ours: dict[str, list[str]] = defaultdict(list)
+    theirs: dict[str, list[str]] = defaultdict(list)
+    for names in CONTESTS[device].rounds:
+        shapes = ",".join(WORKLOADS[name] for name in names)
+        report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
+        rows = list(csv.DictReader(report.decode().splitlines()))
+        times = run(peer, "time", codec, *(row["workload"] for row in rows), stdin=blocks).decode().split()
+        for row, time in zip(rows, times, strict=True):
+            ours[row["workload"]].append(row["microseconds"])
+            theirs[row["workload"]].append(time)
+    timed = {name: shape for name, shape in WORKLOADS.items() if shape in ours}
+    return [[codec, name, min(ours[shape], key=float), min(theirs[shape], key=float)] for name, shape in timed.items()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=CONTESTS, default="cuda")
     parser.add_argument("--quantloom", type=Path, help="a built quantloom")
     parser.add_argument("--peer", type=Path, help="a built peer.cpp")
-    parser.add_argument("--codec", action="append", choices=FORMATS, help="a format to time; all by default")
+    parser.add_argument("--codec", action="append", help="a format to time; all by default")
     options = parser.parse_args()
-    quantloom = options.quantloom.resolve() if options.quantloom else build_quantloom()
-    peer = options.peer.resolve() if options.peer else build_peer()
-    codecs = options.codec or FORMATS
+    contest = CONTESTS[options.device]
+    if unknown := set(options.codec or []) - set(contest.formats):
+        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(contest.formats)}")
+    # Both sides take their number of threads from this.
+    os.environ.setdefault("RAYON_NUM_THREADS", str(os.cpu_count()))
+    quantloom = options.quantloom.resolve() if options.quantloom else build_quantloom(options.device)
+    peer = options.peer.resolve() if options.peer else build_peer(contest)
+    codecs = options.codec or contest.formats
     with ThreadPoolExecutor() as pool:
         samples = list(pool.map(lambda codec: run(peer, "blocks", codec), codecs))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["codec", "workload", "quantloom_us", "ggml_us"])
     for codec, blocks in zip(codecs, samples, strict=True):
-        writer.writerows(measure(quantloom, peer, codec, blocks))
+        writer.writerows(measure(quantloom, peer, options.device, codec, blocks))
         sys.stdout.flush()
 
 

@@ -1,4 +1,5 @@
-// Times ggml's CUDA back end on the workloads of `quantloom bench`, by the same rules.
+// Times ggml's CUDA back end, or with -DPEER_CPU its CPU's, on the workloads of `quantloom bench`,
+// by the same rules. The CPU has as many threads as RAYON_NUM_THREADS gives quantloom.
 //
 //   peer blocks TYPE              writes quantised Gaussian weights to standard output
 //   peer time TYPE WORKLOAD...    reads them back, and prints microseconds for each workload
@@ -11,6 +12,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <iterator>
 #include <numeric>
@@ -20,6 +22,7 @@
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
+#include "ggml-cpu.h"
 #include "ggml-cuda.h"
 #include "ggml.h"
 
@@ -92,6 +95,12 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
     }
   }
 
+  const int operations = ggml_graph_n_nodes(graph);
+#ifdef PEER_CPU
+  // A graph of gathers alone gets one thread. As in a model, any other operation brings them all.
+  if (gathers) ggml_build_forward_expand(graph, ggml_dup(context, ggml_new_tensor_1d(context, GGML_TYPE_F32, 1)));
+#endif
+
   double median = NAN;
   if (supported) {
     ggml_backend_buffer_t memory = ggml_backend_alloc_ctx_tensors(context, backend);
@@ -110,7 +119,7 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
       time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
     }
     std::sort(times.begin() + kWarmUpRuns, times.end());
-    median = times[kWarmUpRuns + kTimedRuns / 2] / ggml_graph_n_nodes(graph);
+    median = times[kWarmUpRuns + kTimedRuns / 2] / operations;
     ggml_backend_buffer_free(memory);
   }
   ggml_free(context);
@@ -139,8 +148,15 @@ int main(int count, char** arguments) {
   std::string pattern(std::istreambuf_iterator<char>(std::cin), {});
   if (pattern.empty()) return refuse("no blocks on standard input");
   while (pattern.size() < (16 << 20)) pattern += pattern;
+#ifdef PEER_CPU
+  const char* threads = std::getenv("RAYON_NUM_THREADS");
+  if (!threads || std::atoi(threads) < 1) return refuse("set RAYON_NUM_THREADS");
+  ggml_backend_t backend = ggml_backend_cpu_init();
+  ggml_backend_cpu_set_n_threads(backend, std::atoi(threads));
+#else
   ggml_backend_t backend = ggml_backend_cuda_init(0);
   if (!backend) return refuse("no CUDA device");
+#endif
   for (int i = 3; i < count; ++i) {
     char kind[16];
     int rows, width, items;

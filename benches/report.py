@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns the CSV of compare.py into the tables and the chart of docs/performance.md."""
+"""Turns the CSVs of compare.py into the tables and the chart of docs/performance.md."""
 
 import argparse
 import csv
@@ -60,6 +60,15 @@ def by_format(times: Times) -> str:
     return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of peak"], rows)
 
 
+def side_by_side(times: Times) -> str:
+    def cell(ours: float, theirs: float) -> str:
+        return f"{ours:.0f} / {theirs:.0f} ({theirs / ours:.2f})"
+
+    codecs = next(iter(times.values()))
+    rows = [[codec, *(cell(*results[codec]) for results in times.values())] for codec in codecs]
+    return table(["Format", *(f"`{workload}`" for workload in times)], rows)
+
+
 def chart(times: Times) -> str:
     """A dot for each format on each workload, on a logarithmic axis."""
 
@@ -86,12 +95,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if the page or the chart is stale")
     options = parser.parse_args()
-    times = read(ROOT / "benches/h100.csv")
+    times, on_cpu = read(ROOT / "benches/h100.csv"), read(ROOT / "benches/cpu.csv")
     page = ROOT / "docs/performance.md"
     results = (
-        f"\n## Against ggml\n\n{summary(times)}\n## By format\n\n"
+        f"\n## On the H100\n\n{summary(times)}\n"
         "Microseconds, quantloom / ggml. The last column is the rate at which `matvec-131072` reads its weights,\n"
         f"as a share of the card's 3,350 GB/s.\n\n{by_format(times)}"
+        f"\n## On the CPU\n\n{summary(on_cpu)}\nMicroseconds, quantloom / ggml, and the speed-up.\n\n"
+        f"{side_by_side(on_cpu)}"
     )
     prose, _ = page.read_text().split(MARKER)
     for path, text in [(page, prose + MARKER + results), (ROOT / "docs/performance.svg", chart(times))]:
