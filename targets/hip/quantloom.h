@@ -58,7 +58,7 @@ typedef enum {
   QUANTLOOM_ERROR_ALIGNMENT,
   QUANTLOOM_ERROR_WORKSPACE,    // It is smaller than the query says.
   QUANTLOOM_ERROR_TOO_LARGE,    // A count is 2^31 or more, a width above 2^24, or a buffer above the device's limit.
-  QUANTLOOM_ERROR_DEVICE,       // The driver refused.
+  QUANTLOOM_ERROR_DEVICE,       // The driver refused, or the CPU lacks an instruction.
 } quantloom_error;
 
 typedef enum { QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER } quantloom_operation;

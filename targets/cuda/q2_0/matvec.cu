@@ -460,7 +460,7 @@ QL_FUNCTION void matvec(
     } else {
       if (expert - first_expert < held_experts && count > 0) {
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
-        const bool t_2 = gated != 0;
+        const bool gated_2 = gated != 0;
         const auto tiles = place.shared + 0;
         const auto terms = place.shared + 36896;
         const auto peaks = place.shared + 46112;
@@ -469,7 +469,7 @@ QL_FUNCTION void matvec(
         const u32 across = min(spans, 256u);
         const u32 tile_rows = 256 / across;
         const u32 passes = (spans + (across - 1)) / across;
-        const u32 parts = t_2 ? 2 * passes : passes;
+        const u32 parts = gated_2 ? 2 * passes : passes;
         const u32 steps = (count + (tile_rows - 1)) / tile_rows * parts;
         const u32 my_row = thread_ / across;
         const u32 my_span = thread_ % across;
@@ -509,7 +509,7 @@ QL_FUNCTION void matvec(
                 const f32 product = total;
                 if (part_behind + 1 == parts) {
                   f32 result;
-                  if (t_2) {
+                  if (gated_2) {
                     result = swiglu(gate, product, limit);
                   } else {
                     result = product;

@@ -535,7 +535,7 @@ QL_FUNCTION void matvec(
     } else {
       if (expert - first_expert < held_experts && count > 0) {
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
-        const bool t = gated != 0;
+        const bool gated_2 = gated != 0;
         const auto tiles = L1::at(5360);
         const auto terms = L1::at(5456);
         const auto peaks = L1::at(5728);
@@ -544,7 +544,7 @@ QL_FUNCTION void matvec(
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
         const u32 passes = (spans + (across - 1)) / across;
-        const u32 parts = t ? 2 * passes : passes;
+        const u32 parts = gated_2 ? 2 * passes : passes;
         const u32 steps = (count + (tile_rows - 1)) / tile_rows * parts;
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
@@ -579,7 +579,7 @@ QL_FUNCTION void matvec(
                 const f32 product = finish(total);
                 if (part_behind + 1 == parts) {
                   f32 result;
-                  if (t) {
+                  if (gated_2) {
                     result = swiglu(gate, product, limit);
                   } else {
                     result = product;

@@ -148,7 +148,7 @@ const char* quantloom_error_text(quantloom_error error) {
     case QUANTLOOM_ERROR_ALIGNMENT: return "a buffer is not aligned";
     case QUANTLOOM_ERROR_WORKSPACE: return "the workspace is too small";
     case QUANTLOOM_ERROR_TOO_LARGE: return "a count, a width or a buffer is above its limit";
-    case QUANTLOOM_ERROR_DEVICE: return "the driver refused, or memory ran out";
+    case QUANTLOOM_ERROR_DEVICE: return "the driver refused, memory ran out, or the CPU lacks an instruction";
   }
   return "an unknown error";
 }

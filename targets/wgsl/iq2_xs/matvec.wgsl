@@ -1175,12 +1175,12 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
                 let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-                let _e169 = (gated != 0u);
+                let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 64u);
                 let tile_rows = (64u / across);
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
-                let parts = select(passes_1, (2u * passes_1), _e169);
+                let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
@@ -1223,7 +1223,7 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                                 let product = u32(_e287);
                                 let _e289 = part_behind;
                                 if ((_e289 + 1u) == parts) {
-                                    if _e169 {
+                                    if gated_1 {
                                         let _e294 = gate;
                                         let _e295 = swiglu(_e294, product, limit_1);
                                         chosen = _e295;

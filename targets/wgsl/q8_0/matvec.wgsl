@@ -1163,12 +1163,12 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
                 let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-                let _e129 = (gated != 0u);
+                let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 32u);
                 let tile_rows = (32u / across);
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
-                let parts = select(passes_1, (2u * passes_1), _e129);
+                let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
@@ -1209,7 +1209,7 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                                 let product = total;
                                 let _e251 = part_behind;
                                 if ((_e251 + 1u) == parts) {
-                                    if _e129 {
+                                    if gated_1 {
                                         let _e256 = gate;
                                         let _e257 = swiglu(_e256, product, limit_1);
                                         chosen = _e257;

@@ -1129,12 +1129,12 @@ fn tq2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
                 let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-                let _e129 = (gated != 0u);
+                let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 128u);
                 let tile_rows = (128u / across);
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
-                let parts = select(passes_1, (2u * passes_1), _e129);
+                let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
@@ -1175,7 +1175,7 @@ fn tq2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                                 let product = total;
                                 let _e247 = part_behind;
                                 if ((_e247 + 1u) == parts) {
-                                    if _e129 {
+                                    if gated_1 {
                                         let _e252 = gate;
                                         let _e253 = swiglu(_e252, product, limit_1);
                                         chosen = _e253;
