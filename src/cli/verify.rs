@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -94,10 +95,10 @@ fn verify_kernels(arguments: &Arguments, codecs: &[Codec]) -> anyhow::Result<()>
     devices.iter().try_for_each(|device| print(device.info()))?;
     let tally = std::sync::Mutex::new(Tally::new(routines.len())?);
     // A device stays on its thread, and compiling takes most of the time, so each worker opens its own.
-    let workers = rayon::current_num_threads().min(routines.len()).max(1);
-    (0..workers).into_par_iter().try_for_each(|worker| {
+    let (workers, next) = (rayon::current_num_threads().min(routines.len()).max(1), AtomicUsize::new(0));
+    (0..workers).into_par_iter().try_for_each(|_| {
         let devices = subjects(&arguments.device)?;
-        routines.iter().skip(worker).step_by(workers).try_for_each(|&routine| {
+        std::iter::from_fn(|| routines.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(|&routine| {
             let outcome = devices
                 .iter()
                 .filter(|device| Routine::on(&device.info().machine, codecs).contains(&routine))
