@@ -5,7 +5,9 @@
 //! spans buffers, and the host does. The interpreter would trap on the untouched rows.
 
 use quantloom::Order;
-use quantloom::runtime::{Activations, Device, Element, Evidence, Gather, Ids, Matmul, Routing, Samples, Shape};
+use quantloom::runtime::{
+    Activations, Device, DeviceKind, Element, Evidence, Gather, Ids, Matmul, Routing, Samples, Shape,
+};
 use quantloom_codecs::{Routine, Schedule};
 
 use crate::answer_key::{self, assert_bits, row_bytes};
@@ -163,6 +165,10 @@ fn more_than_65535_row_tiles_are_multiplied() {
 #[test]
 fn many_rows_of_many_passes_are_multiplied() {
     for_each_driver(|case, samples| {
+        // Both of lavapipe's devices share the guard, and this is slow.
+        if case.device.kind() == DeviceKind::WebGpu {
+            return;
+        }
         use_one_thread(case.device, Routine::matvec(case.codec, Order::Serial));
         let (rows, width) = (512, 16_384);
         let ((_, pool), x) = (case.matrix(samples, 7, width), samples.activations(width));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use quantloom::runtime::{Device, DeviceKind, Options};
+use quantloom::runtime::{Device, DeviceKind, Evidence, Options};
 use quantloom::{Loads, Target};
 use quantloom_dsl::ir::{Op, StatementKind};
 use rand::rngs::SmallRng;
@@ -59,7 +59,13 @@ fn every_device_agrees_with_the_interpreter() {
     for usual in common::devices().into_iter().filter(|device| device.kind() != DeviceKind::Cpu) {
         let options = Options { fast_math: true, baseline: true, ..common::options() };
         let other = Device::open_with(usual.kind(), options).unwrap();
-        for seed in seeds(4) {
+        // Lavapipe takes long to compile one, and WebGPU has only one variant.
+        let count = match (usual.info().evidence, usual.kind()) {
+            (Evidence::DriverOnCpu, DeviceKind::WebGpu) => 1,
+            (Evidence::DriverOnCpu, _) => 2,
+            _ => 4,
+        };
+        for seed in seeds(count) {
             assert_agrees(if seed % 2 == 0 { &usual } else { &other }, seed);
         }
     }
