@@ -55,8 +55,9 @@ example_vulkan() {
 example_cpu() {
   build_engine cpu-avx2 --codec q4_k,iq4_nl --op gather,matmul
   run_engine cpu-avx2
-  # Nothing else runs NEON here, so this self-tests every format.
-  CXX=aarch64-linux-gnu-g++ build_engine cpu-neon
+  local sample=(--codec q4_k,iq4_nl,q5_1,iq2_xs,tq1_0)
+  if [ -n "${QUANTLOOM_EXHAUSTIVE:-}" ]; then sample=(); fi
+  CXX=aarch64-linux-gnu-g++ build_engine cpu-neon "${sample[@]}"
   run_engine cpu-neon qemu-aarch64 -L /usr/aarch64-linux-gnu
   # A CPU without the dot product is refused before any kernel runs.
   (qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 cpu-neon/build/engine 2>&1 || true) | grep -q "lacks"

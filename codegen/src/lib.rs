@@ -1,4 +1,5 @@
-//! From IR to source: the passes, one printer for the C family, and the SPIR-V writer.
+//! From IR to source: the passes, one printer for the C family, and the writers of SPIR-V, WGSL and
+//! LLVM IR.
 //!
 //! Nothing here knows a block format. [`compile`] takes any kernel to any [`Target`].
 
