@@ -66,7 +66,7 @@ CONTESTS = {
     ),
     "cpu-jit": Contest(
         [*FORMATS, "Q1_0", "Q2_0", "Q4_1", "Q5_0", "Q5_1", "TQ1_0", "TQ2_0", "NVFP4"],
-        [["gather", "matvec-14336"], *[["matvec-14336"]] * 2],
+        [["gather", "matvec-14336"], ["matvec-14336"]],
         "CPU",
         "src/libggml-cpu.so",
         ["-DGGML_NATIVE=ON"],

@@ -46,6 +46,9 @@ fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layer
             cases.push((driver.clone(), width, target, FORMATS[cases.len()]));
         }
     }
+    // These four have every pair of driver, width and variant.
+    let mut turns = 0..;
+    cases.retain(|_| crate::exhaustive() || matches!(turns.next(), Some(0 | 3 | 5 | 6)));
     if cases.is_empty() {
         return;
     }
