@@ -52,7 +52,7 @@ class Contest:
     # The two sides take turns on each round of workloads, and each keeps its best time.
     rounds: list[list[str]]
     backend: str
-    library: str
+    shared_object: str
     options: list[str]
 
 
@@ -95,7 +95,7 @@ def build_peer(contest: Contest) -> Path:
     options = ["-DGGML_BUILD_TESTS=OFF", "-DGGML_BUILD_EXAMPLES=OFF", "-DCMAKE_BUILD_TYPE=Release", *contest.options]
     run("cmake", "-S", source, "-B", folder, *options)
     run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
-    libraries = [folder / "src/libggml-base.so", folder / contest.library]
+    libraries = [folder / "src/libggml-base.so", folder / contest.shared_object]
     search = [f"-Wl,-rpath,{library.parent}" for library in libraries]
     flags = ["-O2", f"-DPEER_{contest.backend}", f"-I{source}/include"]
     run("c++", *flags, "benches/peer.cpp", *libraries, *search, "-o", folder / "peer")
