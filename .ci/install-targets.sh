@@ -1,17 +1,21 @@
 # shellcheck shell=bash
 # The compilers, disassemblers and drivers behind cpu-jit, the host shims and tests/targets.
 
-apt_install clang-22 llvm-22-dev libpolly-22-dev libzstd-dev libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers
+apt_install clang-22 llvm-22-dev libpolly-22-dev libzstd-dev libvulkan1 mesa-vulkan-drivers
 conda_install cuda cuda-nvcc-impl=13.0 cuda-cudart-dev=13.0 cuda-nvrtc=13.0 cuda-nvdisasm=13.0
 conda_install hip hip-runtime-amd=6.3.3
 conda_install lavapipe mesa-lavapipe=26.2
+# Debian's predate cooperative matrices.
+conda_install khronos spirv-tools vulkan-validation-layers=1.4
 conda_install rust-apple rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
 
 # Links to only what is needed, so that the prefix's other programs and libraries hide none of the system's.
-mkdir -p "$TOOLS/nvidia"
-ln -sf "$TOOLS"/cuda/lib/libnvrtc.so.* "$TOOLS"/cuda/lib/libnvrtc-builtins.so.* "$TOOLS"/cuda/bin/{ptxas,nvdisasm} "$TOOLS/nvidia"
-export PATH="$PATH:$TOOLS/nvidia"
-export LD_LIBRARY_PATH="$TOOLS/nvidia${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+mkdir -p "$TOOLS/links"
+ln -sf "$TOOLS"/cuda/lib/libnvrtc.so.* "$TOOLS"/cuda/lib/libnvrtc-builtins.so.* "$TOOLS"/cuda/bin/{ptxas,nvdisasm} "$TOOLS/links"
+ln -sf "$TOOLS"/khronos/bin/spirv-{val,dis} "$TOOLS"/khronos/lib/libVkLayer_khronos_validation.so "$TOOLS/links"
+export PATH="$TOOLS/links:$PATH"
+export LD_LIBRARY_PATH="$TOOLS/links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export ROCM_PATH="$TOOLS/hip"
 export QUANTLOOM_SECOND_LAVAPIPE="$TOOLS/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
+export QUANTLOOM_VULKAN_LAYERS="$TOOLS/khronos/share/vulkan/explicit_layer.d"
 export QUANTLOOM_APPLE_RUST="$TOOLS/rust-apple"

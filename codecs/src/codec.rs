@@ -191,6 +191,11 @@ impl Codec {
         self.defines("scale") && self.term > self.group
     }
 
+    /// The weights that are known to share a factor.
+    pub(crate) fn factor_weights(&self) -> u32 {
+        if self.defines("scale") { self.weights } else { self.term }
+    }
+
     pub(crate) fn span_bytes(&self) -> u32 {
         SPAN / self.weights * self.bytes
     }
@@ -207,7 +212,7 @@ impl Codec {
 impl Codec {
     /// [`Format::factor`].
     pub fn factor(&self, block: Encoded, group: u32) -> f32 {
-        (self.functions.factor)(block, group)
+        (self.functions.factor)(block, if self.defines("scale") { 0 } else { group })
     }
 
     /// [`Format::min_factor`].

@@ -111,7 +111,8 @@ pub trait Format: Layout + Sized {
     #[doc(hidden)]
     const DEFINED: &[&str];
 
-    /// The float that scales a group. All groups of a term have the same.
+    /// The float that scales a group. All groups of a term have the same. A format that has
+    /// [`Format::scale`] has one for the block, and is asked for that of group 0.
     fn factor(block: Block<Self>, group: u32) -> f32;
 
     /// Weights `4·quad` to `4·quad + 3`, plus the bias, as signed bytes from the lowest up.

@@ -19,9 +19,9 @@ pub enum Order {
 /// The width of a mat-mul's tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Batch {
-    /// 8 tokens.
+    /// 16 tokens.
     Narrow,
-    /// 64 tokens.
+    /// 128 tokens.
     Wide,
 }
 
@@ -31,7 +31,7 @@ impl Batch {
 
     /// The tokens in a tile.
     pub fn tokens(self) -> u32 {
-        if self == Self::Narrow { 8 } else { 64 }
+        if self == Self::Narrow { 16 } else { 128 }
     }
 
     /// The fewest tokens at which it beats the mat-vec, and any narrower tile.
@@ -49,8 +49,10 @@ pub enum Routine {
     Quantise(Partner),
     /// Multiplies a token at a time: dense or over experts, with or without SwiGLU.
     Matvec(Codec, Order),
-    /// Multiplies many tokens by one matrix in the serial order, with or without SwiGLU.
+    /// Multiplies many tokens in the serial order: dense or over experts, with or without SwiGLU.
     Tiles(Codec, Batch),
+    /// Sorts jobs by expert, for tiles.
+    Sort,
 }
 
 impl Routine {
@@ -69,13 +71,19 @@ impl Routine {
     /// the mat-vec gives the same bits.
     pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
         // A tile takes the minimums of a whole span at once.
-        let suits =
-            machine.matrix_tiles && codec.partner().is_some() && (!codec.has_minimums() || codec.term == kernels::SPAN);
-        Batch::ALL.into_iter().filter(|_| suits).map(|batch| Self::Tiles(codec, batch)).collect()
+        let suits = codec.partner().is_some() && (!codec.has_minimums() || codec.term == kernels::SPAN);
+        let fits = |batch: &Batch| batch.tokens() <= machine.tile_tokens;
+        Batch::ALL.into_iter().filter(|batch| suits && fits(batch)).map(|batch| Self::Tiles(codec, batch)).collect()
     }
 
-    /// The kernel for a dense product of `tokens` on `machine`.
-    pub fn for_dense(codec: Codec, order: Order, tokens: usize, machine: &Machine) -> Self {
+    /// The tile kernels, and the sort that feeds them.
+    pub fn for_prefill(codec: Codec, machine: &Machine) -> Vec<Self> {
+        let tiles = Self::tiles(codec, machine);
+        tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
+    }
+
+    /// The kernel for a product on `machine` in which a matrix meets `tokens`, on average.
+    pub fn for_tokens(codec: Codec, order: Order, tokens: usize, machine: &Machine) -> Self {
         let matvec = Self::matvec(codec, order);
         let is_faster = |routine: &Self| matches!(routine, Self::Tiles(_, batch) if tokens >= batch.least_tokens());
         let tiles = Self::tiles(codec, machine).into_iter().rfind(is_faster);
@@ -84,7 +92,13 @@ impl Routine {
 
     /// Every kernel that `machine` has for `codecs`.
     pub fn on(machine: &Machine, codecs: &[Codec]) -> Vec<Self> {
-        Self::all(codecs).into_iter().chain(codecs.iter().flat_map(|&codec| Self::tiles(codec, machine))).collect()
+        let mut routines = Self::all(codecs);
+        for routine in codecs.iter().flat_map(|&codec| Self::for_prefill(codec, machine)) {
+            if !routines.contains(&routine) {
+                routines.push(routine);
+            }
+        }
+        routines
     }
 
     /// The kernels that every machine has for `codecs`, once each.
@@ -105,20 +119,22 @@ impl Routine {
     pub fn codec(&self) -> Option<Codec> {
         match *self {
             Self::Gather(codec) | Self::Matvec(codec, _) | Self::Tiles(codec, _) => Some(codec),
-            Self::Quantise(_) => None,
+            Self::Quantise(_) | Self::Sort => None,
         }
     }
 
     /// The folder of its files, and their stem.
     pub fn path(&self) -> (String, String) {
-        let folder = self.codec().map_or("quantise", |codec| codec.name).to_ascii_lowercase();
+        let common = if *self == Self::Sort { "experts" } else { "quantise" };
+        let folder = self.codec().map_or(common, |codec| codec.name).to_ascii_lowercase();
         let stem = match self {
             Self::Gather(_) => "gather",
             Self::Quantise(partner) => partner.name(),
             Self::Matvec(_, Order::Serial) => "matvec",
             Self::Matvec(_, Order::Ggml) => "matvec_ggml",
-            Self::Tiles(_, Batch::Narrow) => "tiles_8",
-            Self::Tiles(_, Batch::Wide) => "tiles_64",
+            Self::Tiles(_, Batch::Narrow) => "tiles_16",
+            Self::Tiles(_, Batch::Wide) => "tiles_128",
+            Self::Sort => "sort",
         };
         (folder, stem.to_ascii_lowercase())
     }
@@ -137,11 +153,17 @@ impl Routine {
             Self::Gather(codec) if schedule.is_in_place() => kernels::gather_in_place(&codec),
             Self::Gather(codec) => kernels::gather(&codec, schedule),
             Self::Quantise(partner) => kernels::quantise(&partner, schedule),
-            Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),
-            Self::Tiles(..) if schedule.threads < 64 => {
-                return Err(Error::InvalidSchedule("tiles need at least 64 threads"));
+            Self::Matvec(..) if schedule.lead > schedule.depth => {
+                return Err(Error::InvalidSchedule("a mat-vec's lead is its depth at most"));
             }
-            Self::Tiles(codec, batch) => kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, batch), schedule),
+            Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),
+            Self::Tiles(..) if schedule.threads < 64 || (schedule.depth == 1 && schedule.lead > 1) => {
+                return Err(Error::InvalidSchedule("tiles need at least 64 threads, and a lead of 1 at a depth of 1"));
+            }
+            Self::Tiles(codec, batch) => {
+                kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, batch, schedule), schedule)
+            }
+            Self::Sort => kernels::sort(schedule),
         }?;
         let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
         let (folder, stem) = self.path();
@@ -153,7 +175,8 @@ impl Routine {
         let mut schedule = Schedule::preferred(*self, machine);
         loop {
             let unit = self.build(&schedule)?;
-            let (_, needed) = unit.kernel.shared_layout();
+            let exchange = if let Self::Tiles(..) = self { machine.exchange_bytes * schedule.threads } else { 0 };
+            let needed = unit.kernel.shared_layout().1 + exchange;
             if needed <= machine.shared_bytes {
                 return Ok((unit, schedule));
             }

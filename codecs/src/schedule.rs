@@ -21,7 +21,8 @@ pub struct Schedule {
     /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot. With none,
     /// the kernel is one for CPUs, which reads its weights in place and has 8 threads.
     pub depth: u32,
-    /// How many of those tiles a mat-vec asks for before its activations, which queue behind them.
+    /// How many of those tiles a mat-vec asks for before its activations, which queue behind them. For a
+    /// tiled product, the spans in each stage.
     pub lead: u32,
 }
 
@@ -31,12 +32,18 @@ impl Schedule {
         let untuned = match routine {
             _ if machine.is_cpu => Self { threads: LANES, resident: 8, depth: 0, lead: 0 },
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
-            Routine::Quantise(_) => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
+            Routine::Quantise(_) | Routine::Sort => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
             Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
-            Routine::Tiles(_, Batch::Narrow) => Self { threads: 128, resident: 3, depth: 1, lead: 1 },
-            Routine::Tiles(_, Batch::Wide) => Self { threads: 256, resident: 2, depth: 1, lead: 1 },
+            Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
+                Self { threads: 128, resident: 2, depth: 2, lead: 2 }
+            }
+            // Long terms take registers for two digits of each weight.
+            Routine::Tiles(codec, Batch::Wide) if machine.name == "cuda" => {
+                Self { threads: 128, resident: if codec.term == SPAN { 2 } else { 3 }, depth: 1, lead: 1 }
+            }
+            Routine::Tiles(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
         };
         let key = format!("{},{},", machine.name, routine.name());
         let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key)?.parse().ok());
@@ -56,11 +63,11 @@ impl Schedule {
         let list: &[_] = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
-            Routine::Quantise(_) => &[(32, 16, 1), (128, 8, 1)],
+            Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1)],
             Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 2), (256, 1, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)],
-            Routine::Tiles(..) => &[(64, 4, 1), (128, 3, 1), (256, 1, 1), (256, 2, 1)],
+            Routine::Tiles(..) => &[(128, 2, 1), (128, 3, 1), (256, 1, 1), (128, 2, 2), (128, 2, 3)],
         };
-        let leads = |depth| 1..=if matches!(routine, Routine::Matvec(..)) { depth } else { 1 };
+        let leads = |depth| 1..=if matches!(routine, Routine::Matvec(..) | Routine::Tiles(..)) { depth } else { 1 };
         list.iter()
             .flat_map(|&(threads, resident, depth)| {
                 leads(depth).map(move |lead| Self { threads, resident, depth, lead })
@@ -101,9 +108,9 @@ impl Schedule {
         jobs * (processors as usize * resident as usize / jobs).clamp(1, tiles)
     }
 
-    /// The workgroups that suit a tiled product: one for each tile.
-    pub fn tile_groups(&self, batch: Batch, tokens: usize, rows: usize, gated: bool) -> usize {
-        rows.div_ceil(self.threads as usize / if gated { 4 } else { 2 }) * tokens.div_ceil(batch.tokens() as usize)
+    /// The workgroups that suit a tiled product of that many `batches` of jobs: one for each tile.
+    pub fn tile_groups(&self, batches: usize, rows: usize, gated: bool) -> usize {
+        rows.div_ceil(self.threads as usize / if gated { 4 } else { 2 }) * batches
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup
@@ -123,8 +130,8 @@ impl Schedule {
         if self.depth > 16 {
             return Err(Error::InvalidSchedule("depth is 16 at most"));
         }
-        if !(1..=self.depth).contains(&self.lead) {
-            return Err(Error::InvalidSchedule("lead is from 1 to depth"));
+        if !(1..=16).contains(&self.lead) {
+            return Err(Error::InvalidSchedule("lead is from 1 to 16"));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! Nothing here knows a block format. [`compile`] takes any kernel to any [`Target`].
 
 mod c;
+mod interface;
 #[cfg(feature = "llvm")]
 mod llvm;
 mod passes;

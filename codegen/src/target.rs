@@ -3,6 +3,7 @@
 use quantloom_dsl::Machine;
 
 use crate::Error;
+use crate::passes::exchange_words;
 
 /// A language that kernels are generated in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +17,8 @@ pub enum Target {
     Metal,
     /// SPIR-V with the packed dot and float controls.
     Vulkan,
+    /// `Vulkan`, with matrix tiles as cooperative matrices. Kernels that have them need Vulkan 1.3.
+    VulkanMatrix,
     /// SPIR-V for any Vulkan 1.1 device.
     VulkanBaseline,
     /// C++ for Tenstorrent's data-movement cores.
@@ -88,7 +91,18 @@ pub(crate) struct Native {
     pub prefetch: bool,
     /// Wide loads at any alignment.
     pub fetch: bool,
-    pub matrix_tiles: bool,
+    pub tiles: Tiles,
+    /// Pointers that remember their alignment.
+    pub anchors: bool,
+}
+
+/// What becomes of matrix tiles.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tiles {
+    Native,
+    /// Products within shared memory.
+    Shared,
+    Dots,
 }
 
 impl Native {
@@ -103,7 +117,8 @@ impl Native {
         deferred_copies: false,
         prefetch: false,
         fetch: false,
-        matrix_tiles: false,
+        tiles: Tiles::Dots,
+        anchors: false,
     };
 }
 
@@ -114,6 +129,7 @@ impl Target {
         Self::Hip,
         Self::Metal,
         Self::Vulkan,
+        Self::VulkanMatrix,
         Self::VulkanBaseline,
         Self::Tenstorrent,
         Self::Wgsl,
@@ -123,9 +139,11 @@ impl Target {
         Self::Cpu(Isa::Neon),
     ];
 
-    /// The targets that are generated if none is chosen: all that this build has, but for CPUs.
+    /// The targets that are generated if none is chosen: all that this build has, but for CPUs, and
+    /// for `VulkanMatrix`, most of which repeats `Vulkan`.
     pub fn defaults() -> Vec<Self> {
-        let is_default = |target: &Self| !matches!(target, Self::Cpu(_)) && target.missing_feature().is_none();
+        let is_default =
+            |target: &Self| !matches!(target, Self::Cpu(_) | Self::VulkanMatrix) && target.missing_feature().is_none();
         Self::ALL.iter().copied().filter(is_default).collect()
     }
 
@@ -151,6 +169,7 @@ impl Target {
             Self::Hip => ("hip", 1024, 64),
             Self::Metal => ("metal", 256, 32),
             Self::Vulkan => ("vulkan", 256, 32),
+            Self::VulkanMatrix => ("vulkan-matrix", 256, 32),
             // What every Vulkan device allows.
             Self::VulkanBaseline => ("vulkan-baseline", 128, 16),
             Self::Tenstorrent => ("tenstorrent", 1, 256),
@@ -163,7 +182,15 @@ impl Target {
             Self::Cpu(Isa::Neon) => ("cpu-neon", 8, 64),
         };
         let mut machine = Machine::new(name, threads, shared_kib * 1024);
-        (machine.matrix_tiles, machine.is_cpu) = (self.native().matrix_tiles, matches!(self, Self::Cpu(_)));
+        machine.is_cpu = matches!(self, Self::Cpu(_));
+        machine.tile_tokens = match self {
+            Self::Cuda => 128,
+            // Their workgroups have too few threads to share out a tile.
+            Self::Tenstorrent | Self::Cpu(_) => 0,
+            _ => 16,
+        };
+        // The most is in the smallest workgroup that a tiled product has.
+        machine.exchange_bytes = 4 * exchange_words(self.native().tiles, 64) / 64;
         machine
     }
 
@@ -171,12 +198,18 @@ impl Target {
         let bytes = Native { byte_loads: true, ..Native::NOTHING };
         let packed = Native { dot4: true, permute: true, widen_f16: true, ..bytes };
         match self {
-            Self::Cuda => {
-                Native { rounding: true, prefetch: true, matrix_tiles: true, deferred_copies: true, ..packed }
-            }
+            Self::Cuda => Native {
+                rounding: true,
+                prefetch: true,
+                tiles: Tiles::Native,
+                anchors: true,
+                deferred_copies: true,
+                ..packed
+            },
             Self::Hip => packed,
             Self::Metal => bytes,
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
+            Self::VulkanMatrix => Native { tiles: Tiles::Shared, ..Self::Vulkan.native() },
             Self::VulkanBaseline => Native::NOTHING,
             Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
             Self::Wgsl => Native { dot4: true, few_tables: true, ..Native::NOTHING },

@@ -33,7 +33,7 @@ pub mod prelude {
     pub use crate::lang::expansion as __quantloom;
     pub use crate::lang::intrinsics::*;
     pub use crate::lang::layout::{Block, Layout, f16};
-    pub use crate::lang::memory::{Array, Bytes, Table, local, shared};
+    pub use crate::lang::memory::{Array, Bytes, Table, local, panel_place, shared};
     pub use crate::lang::value::{Lift, Val};
     pub use quantloom_macros::{Layout, block_format, dsl, kernel};
 }

@@ -12,16 +12,18 @@ pub struct Machine {
     pub threads: u32,
     /// The most shared memory in a workgroup.
     pub shared_bytes: u32,
-    /// Whether matrix tiles run on hardware made for them.
-    pub matrix_tiles: bool,
+    /// The most tokens in a tile that it has room for: zero if it does without matrix tiles.
+    pub tile_tokens: u32,
+    /// The shared bytes that a kernel with matrix tiles has to leave free for each thread.
+    pub exchange_bytes: u32,
     /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
     pub is_cpu: bool,
 }
 
 impl Machine {
-    /// A GPU with these limits, and no matrix unit.
+    /// A GPU with these limits, and no use for matrix tiles.
     pub const fn new(name: &'static str, threads: u32, shared_bytes: u32) -> Self {
-        Self { name, threads, shared_bytes, matrix_tiles: false, is_cpu: false }
+        Self { name, threads, shared_bytes, tile_tokens: 0, exchange_bytes: 0, is_cpu: false }
     }
 }
 

@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use crate::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{MatrixTiles, TILE_LANES, Type, ValueId, Width};
+use crate::ir::{MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, Unary, ValueId, Width};
 
 /// The most threads in a workgroup.
 pub const MAX_THREADS: u32 = 1024;
@@ -154,6 +154,10 @@ impl Scope<'_> {
                 Ok(Type::U32)
             }
             Op::Read(variable) => self.variable(variable),
+            Op::Unary(Unary::Anchor, pointer) if self.ty(pointer)? != Type::U32 => {
+                require(matches!(self.space(pointer)?, Space::Shared(_)), "only shared memory is anchored")?;
+                self.ty(pointer)
+            }
             Op::Unary(op, a) => {
                 let a = self.ty(a)?;
                 op.result_type(a).ok_or_else(|| undefined(&op, &[a]))
@@ -229,17 +233,24 @@ impl Scope<'_> {
                 require(*self.space(from)? == Space::Input, "only an input is prefetched")?;
                 self.expect(length, Type::U32)
             }
-            StatementKind::MatrixTiles(MatrixTiles { sums, lane, a, b, shape }) => {
+            StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, shape }) => {
                 let spaces = (self.space(sums)?, self.space(a)?, self.space(b)?);
-                let placed = matches!(spaces, (Space::Local(_), Space::Shared(_), Space::Shared(_)));
-                require(placed, "matrix tiles go from shared to local memory")?;
+                let (Space::Local(_), Space::Local(_), Space::Shared(words)) = spaces else {
+                    return Err("matrix tiles multiply local by shared memory, into local memory".into());
+                };
+                require(words.is_multiple_of(PANEL_WORDS), "matrix tiles read a memory of whole panels")?;
+                require(self.is_entry, "matrix tiles stand in the kernel or a #[dsl(inline)] function")?;
                 require(self.kernel.threads.is_multiple_of(TILE_LANES), "matrix tiles need a multiple of 32 threads")?;
+                let sizes = (shape.panels, shape.down, shape.across, shape.depth);
                 require(
-                    matches!((shape.down, shape.across, shape.depth), (1..=8, 1..=8, 16 | 32)),
-                    "there are 1 to 8 tiles each way, 16 or 32 deep",
+                    matches!(sizes, (1..=16, 1..=2, 1..=8, 16 | 32 | 64 | 128 | 256)),
+                    "matrix tiles have 1 to 16 panels, are 1 or 2 down and 1 to 8 across, and 16, 32, 64, 128 or 256 deep",
                 )?;
-                require((shape.a_pitch | shape.b_pitch).is_multiple_of(4), "a tile's pitch is a multiple of 4 words")?;
-                self.expect(lane, Type::U32)
+                self.expect(first, Type::U32)
+            }
+            StatementKind::SharedTiles(SharedTiles(memory)) => {
+                let fits = *self.space(memory)? == Space::Shared(SharedTiles::words(self.kernel.threads));
+                require(fits, "shared tiles take a shared memory of their own size")
             }
             StatementKind::Signal(_) => Ok(()),
             StatementKind::Call { result, function, ref arguments } => {

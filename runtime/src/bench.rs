@@ -16,6 +16,8 @@ use crate::{
 
 /// The bytes of weights that a rotation exceeds.
 const ROTATION_BYTES: usize = 512 << 20;
+/// Tiny matrices stop short of that, which would take minutes.
+const MOST_COPIES: usize = 4096;
 const WARM_UP_RUNS: usize = 4;
 const TIMED_RUNS: usize = 15;
 /// Distinct blocks that fill the weights, repeated.
@@ -118,7 +120,7 @@ impl<'a> Bench<'a> {
             (false, ..) | (_, true, _) => 1,
             (_, _, Some(_)) => 8,
             _ if workload.count > 64 => 16,
-            _ => (ROTATION_BYTES / size + 1).max(16),
+            _ => (ROTATION_BYTES / size + 1).clamp(16, MOST_COPIES),
         };
         let tensors = self.tensors(workload, size, copies)?;
         let mut samples = Samples::new(self.device, 1);

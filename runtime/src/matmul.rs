@@ -1,6 +1,6 @@
 //! Mat-mul: dense or over experts, with or without SwiGLU.
 
-use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes};
+use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes, sorted_size};
 use quantloom_codecs::{Order, Partner, Routine};
 
 use crate::error::ensure;
@@ -9,6 +9,8 @@ use crate::{Argument, Buffer, Device, Element, Error, Evidence, Launch, MAX_DIME
 /// The most passes over tiles for one workgroup on lavapipe, which ends a thread's loops after 65,535
 /// iterations in all.
 const LAVAPIPE_PASSES: usize = 64;
+/// The widest rows, and the most results, that stay within that limit in a tiled product.
+const LAVAPIPE_TILES: (usize, usize) = (8192, 1 << 22);
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -161,19 +163,18 @@ impl Device {
         routing: Option<&Routing<Buffer>>,
         output: &Buffer,
     ) -> Result<Product<Vec<Launch>>> {
-        let codec = matmul.weights.codec;
-        let routine = match routing {
-            Some(_) => Routine::matvec(codec, matmul.order),
-            None if matmul
-                .fuse_up_to
-                .is_some_and(|most| input.rows.saturating_mul(matmul.weights.shape.width) <= most) =>
-            {
-                Routine::matvec(codec, matmul.order)
-            }
-            None => Routine::for_dense(codec, matmul.order, input.rows, &self.info().machine),
-        };
+        let Weights { codec, shape, .. } = *matmul.weights;
+        let jobs = input.rows.saturating_mul(routing.map_or(1, |routing| routing.slots_per_input));
+        let is_fused = matmul.fuse_up_to.is_some_and(|most| input.rows.saturating_mul(shape.width) <= most);
+        let would_stop = self.info().evidence == Evidence::DriverOnCpu
+            && (shape.width > LAVAPIPE_TILES.0 || jobs.saturating_mul(shape.rows) > LAVAPIPE_TILES.1);
+        let tokens = if is_fused || would_stop { 1 } else { jobs / shape.experts.unwrap_or(1) };
+        let routine = Routine::for_tokens(codec, matmul.order, tokens, &self.info().machine);
         let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
-        [Routine::Quantise(partner), routine].into_iter().try_for_each(|routine| self.admit_routine(routine))?;
+        let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
+        sort.into_iter()
+            .chain([Routine::Quantise(partner), routine])
+            .try_for_each(|routine| self.admit_routine(routine))?;
         self.plan_unchecked_matmul(routine, matmul, input, routing, output)
     }
 
@@ -193,9 +194,8 @@ impl Device {
         ensure!(jobs <= MAX_DIMENSION, "a product has {MAX_DIMENSION} rows of results at most, not {jobs}");
         input.data.require("the input", input.extent(shape.width)?, 1)?;
         output.require("the product", (jobs * shape.rows).saturating_mul(size), size)?;
-        let ids = routing.map_or(Ok(self.status()?), |routing| {
-            routing.ids.require("the expert ids", 4 * jobs, 4).map(|()| routing.ids)
-        })?;
+        routing.map_or(Ok(()), |routing| routing.ids.require("the expert ids", 4 * jobs, 4))?;
+        let mut ids = routing.map_or(self.status()?, |routing| routing.ids).clone();
 
         let entry = self.entry(routine)?;
         let fuse_up_to = matmul.fuse_up_to.unwrap_or(entry.schedule.fuse_up_to());
@@ -214,6 +214,14 @@ impl Device {
             data = self.allocate(input.rows * stride)?;
             launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data)?);
         }
+        let tokens = if let Routine::Tiles(_, batch) = routine { Some(batch.tokens() as usize) } else { None };
+        let mut batches = tokens.map(|tokens| jobs.div_ceil(tokens));
+        if let Some((tokens, experts)) = tokens.zip(shape.experts) {
+            let (count, bytes) = sorted_size(jobs, experts, tokens);
+            let sorted = self.allocate(bytes)?;
+            launches.push(self.plan_unchecked_sort(&ids, &sorted, jobs, experts, tokens)?);
+            (ids, batches) = (sorted, Some(count));
+        }
 
         for (index, shard) in shards.iter().enumerate() {
             // A buffer holds some of the experts, or else some of the rows.
@@ -224,25 +232,18 @@ impl Device {
             };
             let up = matmul.up.map_or(&shard.buffer, |up| &up.shards[index].buffer);
             let results = output.slice(first_row * size, output.len() - first_row * size)?;
-            let counts = |counts: &[usize]| counts.iter().map(|&count| Argument::U32(count as u32)).collect::<Vec<_>>();
             let gated = matmul.up.is_some();
-            let mut arguments = Vec::from([&shard.buffer, up, &data].map(Argument::from));
-            let groups = if let Routine::Tiles(_, batch) = routine {
-                arguments.extend([results.into(), shape.rows.into()]);
-                arguments.extend(counts(&[rows, shape.width, jobs]));
-                entry.schedule.tile_groups(batch, jobs, rows, gated)
+            let mut arguments =
+                Vec::from([&shard.buffer, up, &data, &ids, &results, self.status()?].map(Argument::from));
+            // Tiles take only records, so they are told neither the input's stride nor its type.
+            arguments.extend(batches.is_none().then_some(stride.into()));
+            arguments.push(shape.rows.into());
+            let counts = [rows, shape.width, jobs, slots, shape.experts.unwrap_or(0), first_expert, held_experts];
+            arguments.extend(counts.map(|count| Argument::U32(count as u32)));
+            arguments.extend(batches.is_none().then_some(element.into()));
+            let groups = if let Some(batches) = batches {
+                entry.schedule.tile_groups(batches, rows, gated)
             } else {
-                arguments.extend([ids.into(), results.into(), self.status()?.into(), stride.into(), shape.rows.into()]);
-                arguments.extend(counts(&[
-                    rows,
-                    shape.width,
-                    jobs,
-                    slots,
-                    shape.experts.unwrap_or(0),
-                    first_expert,
-                    held_experts,
-                ]));
-                arguments.push(element.into());
                 let groups = |processors| entry.schedule.matvec_groups(processors, jobs, rows, shape.width);
                 let on_cpu = self.info().evidence == Evidence::DriverOnCpu;
                 let passes = shape.width.div_ceil((SPAN * entry.schedule.threads) as usize);
@@ -255,6 +256,20 @@ impl Device {
             );
         }
         Ok(Product { result: launches, route })
+    }
+
+    pub(crate) fn plan_unchecked_sort(
+        &self,
+        ids: &Buffer,
+        sorted: &Buffer,
+        jobs: usize,
+        experts: usize,
+        tokens: usize,
+    ) -> Result<Launch> {
+        let mut arguments = vec![ids.into(), sorted.into()];
+        arguments.extend([jobs, experts, tokens].map(|count| Argument::U32(count as u32)));
+        let groups = (experts + 1).min(self.info().max_groups as usize);
+        Ok(self.entry(Routine::Sort)?.kernel.launch(groups as u32, arguments)?.overlapping())
     }
 
     /// Quantises rows of `width` activations to the records that a product reads.

@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Quantise up to this many activations in a product's prologue
     #[arg(long, value_name = "COUNT")]
     fuse_up_to: Option<usize>,
-    /// Time this kernel (gather, matvec, tiles_8 or tiles_64) under each schedule, and print the winners as rows for the tuned table
+    /// Time this kernel (gather, matvec, tiles_16 or tiles_128) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
     /// A schedule to sweep, as threads,resident,depth,lead. By default, a built-in list
@@ -56,8 +56,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
     let (codecs, machine) = (arguments.codecs.chosen(), device.info().machine);
     let routines = Routine::on(&machine, &codecs);
-    device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
-    device.prepare(routines.iter().flat_map(|&routine| candidates(arguments, routine, &machine)).map(|(_, unit)| unit));
+    if arguments.sweep.is_some() {
+        let candidates = routines.iter().flat_map(|&routine| candidates(arguments, routine, &machine));
+        device.prepare(candidates.map(|(_, unit)| unit));
+    } else {
+        device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
+    }
     for codec in codecs {
         let mut bench = Bench::new(&device, codec)?;
         bench.fuse_up_to = arguments.fuse_up_to;

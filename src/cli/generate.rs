@@ -8,7 +8,7 @@ use quantloom::{Generator, Interface, Loads, Operation, Order, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A target to include; by default, all but those for CPUs. `cpu` is the best for this machine
+    /// A target to include; by default, all but vulkan-matrix and those for CPUs. `cpu` is the best for this machine
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<Target>,
     #[command(flatten)]
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// How kernels may read block memory
     #[arg(long, default_value = "widened", ignore_case = true)]
     loads: LoadsName,
+    /// Add the tile kernels for many tokens to GPU targets that have no matrix instructions
+    #[arg(long)]
+    tiles_everywhere: bool,
     /// Put PREFIX_ before every symbol, so that two copies link together
     #[arg(long)]
     prefix: Option<String>,
@@ -85,6 +88,9 @@ impl Arguments {
                 InterfaceName::C => Interface::C,
                 InterfaceName::Rust => Interface::Rust,
             });
+        }
+        if self.tiles_everywhere {
+            generator.tiles_everywhere();
         }
         if let Some(prefix) = &self.prefix {
             generator.prefix(prefix);

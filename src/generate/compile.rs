@@ -16,7 +16,7 @@ use crate::{Codec, Operation, Order, Target};
 /// The folder of kernels that belong to no format.
 const CUSTOM: &str = "custom";
 /// The folders that no format may take.
-pub const RESERVED_FOLDERS: [&str; 3] = ["quantise", "launcher", CUSTOM];
+pub const RESERVED_FOLDERS: [&str; 4] = ["quantise", "experts", "launcher", CUSTOM];
 
 /// One kernel for one target.
 pub struct Compiled {
@@ -34,11 +34,15 @@ pub struct Folder {
     pub codec: Option<Codec>,
     /// What has been generated for its format.
     pub operations: Vec<Operation>,
+    /// Whether its products come with tile kernels.
+    pub is_tiled: bool,
     pub kernels: Vec<Compiled>,
 }
 
-/// A folder before it has a target.
+/// A folder before it is compiled.
 struct Contents {
+    target: Target,
+    is_tiled: bool,
     name: String,
     codec: Option<Codec>,
     operations: Vec<Operation>,
@@ -54,10 +58,12 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     }
     let mut targets = chosen(&generator.targets, &Target::defaults());
     targets.sort();
-    let contents = contents(generator)?;
-    let work: Vec<_> = targets.iter().flat_map(|&target| contents.iter().map(move |each| (target, each))).collect();
+    let mut work = Vec::new();
+    for target in targets {
+        work.extend(contents(generator, target)?);
+    }
     // Collected whole, so that the error reported is the first in order and not in time.
-    let folders: Vec<_> = work.par_iter().map(|&(target, each)| each.compile(generator, symbols, target)).collect();
+    let folders: Vec<_> = work.par_iter().map(|each| each.compile(generator, symbols)).collect();
     let folders: Vec<Folder> = folders.into_iter().collect::<Result<_, _>>()?;
 
     let mut names = HashSet::new();
@@ -68,16 +74,24 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     }
 }
 
-fn contents(generator: &Generator) -> Result<Vec<Contents>, Error> {
+fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Error> {
     let asked = chosen(&generator.operations, &OPERATIONS);
-    let empty = |name: &str, codec| Contents { name: name.into(), codec, operations: Vec::new(), routines: Vec::new() };
+    let is_tiled = generator.tiles_everywhere || matches!(target, Target::Cuda | Target::VulkanMatrix);
+    let empty = |name: &str, codec| Contents {
+        target,
+        is_tiled,
+        name: name.into(),
+        codec,
+        operations: Vec::new(),
+        routines: Vec::new(),
+    };
     let mut folders = Vec::new();
     let mut routines = Vec::new();
     for codec in generator.codecs()? {
         let mut folder = empty(&codec.name().to_ascii_lowercase(), Some(codec));
         let mut refusal = None;
         for operation in OPERATIONS.into_iter().filter(|operation| asked.contains(operation)) {
-            match operation.routines(codec) {
+            match routines_of(operation, codec, target, is_tiled) {
                 Ok(needed) => {
                     routines.extend(needed);
                     folder.operations.push(operation);
@@ -105,11 +119,11 @@ fn contents(generator: &Generator) -> Result<Vec<Contents>, Error> {
 }
 
 impl Contents {
-    fn compile(&self, generator: &Generator, symbols: &Symbols, target: Target) -> Result<Folder, Error> {
+    fn compile(&self, generator: &Generator, symbols: &Symbols) -> Result<Folder, Error> {
+        let Self { target, is_tiled, codec, .. } = *self;
         let machine = target.machine();
         let mut units = Vec::new();
-        let tiles = self.codec.iter().flat_map(|&codec| tiles(&self.routines, codec, target));
-        for routine in self.routines.iter().copied().chain(tiles) {
+        for &routine in &self.routines {
             let (unit, schedule) = routine.build_for(&machine)?;
             units.push((unit, Some((routine, schedule))));
         }
@@ -132,7 +146,7 @@ impl Contents {
             Ok(Compiled { name, built_in, program })
         };
         let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
-        Ok(Folder { target, name: self.name.clone(), codec: self.codec, operations: self.operations.clone(), kernels })
+        Ok(Folder { target, name: self.name.clone(), codec, operations: self.operations.clone(), is_tiled, kernels })
     }
 
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
@@ -142,14 +156,23 @@ impl Contents {
     }
 }
 
-/// The tile kernels that `target` adds to `routines`. They stand in for the serial mat-vec.
-pub fn tiles(routines: &[Routine], codec: Codec, target: Target) -> Vec<Routine> {
-    let are_wanted = routines.contains(&Routine::matvec(codec, Order::Serial));
-    if are_wanted { Routine::tiles(codec, &target.machine()) } else { Vec::new() }
+/// The kernels of an operation.
+pub fn routines_of(
+    operation: Operation,
+    codec: Codec,
+    target: Target,
+    is_tiled: bool,
+) -> quantloom_runtime::Result<Vec<Routine>> {
+    let mut routines = operation.routines(codec)?;
+    // Tiles stand in for the serial mat-vec.
+    if is_tiled && routines.contains(&Routine::matvec(codec, Order::Serial)) {
+        routines.extend(Routine::for_prefill(codec, &target.machine()));
+    }
+    Ok(routines)
 }
 
 pub fn is_spirv(target: Target) -> bool {
-    matches!(target, Target::Vulkan | Target::VulkanBaseline)
+    matches!(target, Target::Vulkan | Target::VulkanMatrix | Target::VulkanBaseline)
 }
 
 pub fn is_binary(target: Target) -> bool {
@@ -192,7 +215,7 @@ impl Folder {
     pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {
         for kernel in &self.kernels {
             // The baseline differs from `vulkan` only in how it lowers, so one listing serves review.
-            let listing = (self.target == Target::Vulkan).then(|| kernel.program.listing()).flatten();
+            let listing = (self.target != Target::VulkanBaseline).then(|| kernel.program.listing()).flatten();
             let listing = listing.map(|File { path, contents }| File {
                 path,
                 contents: condense(&String::from_utf8_lossy(&contents)).into_bytes(),

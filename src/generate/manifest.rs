@@ -118,12 +118,9 @@ impl Kernel {
             bytes: 4 * table.words.len(),
         });
         // The passes have replaced packed dots and matrix tiles wherever the target has none.
-        let mut hardware_dot = false;
-        kernel.walk(&mut |statement| {
-            hardware_dot |= matches!(
-                statement.kind,
-                StatementKind::Let(_, Op::Ternary(Ternary::Dot4, ..)) | StatementKind::MatrixTiles(_)
-            );
+        let hardware_dot = kernel.has(|kind| {
+            use StatementKind::{Let, MatrixTiles, SharedTiles};
+            matches!(kind, Let(_, Op::Ternary(Ternary::Dot4, ..)) | MatrixTiles(_) | SharedTiles(_))
         });
         Self {
             entry: kernel.name.clone(),
@@ -154,7 +151,7 @@ const HUGE: usize = 1 << 31;
 
 fn tile(routine: Routine, schedule: &Schedule) -> Option<Tile> {
     let Routine::Tiles(_, batch) = routine else { return None };
-    let rows = HUGE.div_ceil(schedule.tile_groups(batch, 1, HUGE, false));
+    let rows = HUGE.div_ceil(schedule.tile_groups(1, HUGE, false));
     Some(Tile { rows, tokens: batch.tokens(), least_tokens: batch.least_tokens() })
 }
 

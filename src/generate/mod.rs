@@ -56,6 +56,7 @@ pub struct Generator {
     operations: Vec<Operation>,
     interfaces: Vec<Interface>,
     loads: Loads,
+    tiles_everywhere: bool,
     prefix: Option<String>,
     kernels: Vec<(String, PlainKernel)>,
     format_kernels: Vec<(String, FormatKernel)>,
@@ -127,6 +128,13 @@ impl Generator {
     /// Sets how kernels may read block memory.
     pub fn loads(&mut self, loads: Loads) -> &mut Self {
         self.loads = loads;
+        self
+    }
+
+    /// Adds the tile kernels for many tokens to the GPU targets that have no matrix instructions, where
+    /// they run on packed dots. `Cuda` and `VulkanMatrix` always have them.
+    pub fn tiles_everywhere(&mut self) -> &mut Self {
+        self.tiles_everywhere = true;
         self
     }
 

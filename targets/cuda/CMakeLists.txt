@@ -32,6 +32,7 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.cu
   tq2_0/describe.cu
   quantise/describe.cu
+  experts/describe.cu
   launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/plan.cpp launcher/self_test.cpp)
 
 add_library(quantloom_cuda STATIC ${QUANTLOOM_SOURCES})

@@ -73,7 +73,7 @@ enum { QUANTLOOM_BAD_ROW = 1, QUANTLOOM_BAD_EXPERT = 2 };
 // A storage buffer, whose size is a multiple of 4, and any byte in it.
 typedef struct { VkBuffer handle; uint64_t offset; } quantloom_buffer;
 
-// A command buffer that is recording. Each call takes up to 2 sets and 16 storage descriptors from
+// A command buffer that is recording. Each call takes up to 3 sets and 16 storage descriptors from
 // the pool, and ends with a barrier for later compute work.
 typedef struct { VkCommandBuffer commands; VkDescriptorPool descriptors; } quantloom_stream;
 

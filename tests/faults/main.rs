@@ -9,6 +9,7 @@ mod answer_key;
 mod common;
 
 mod arithmetic;
+mod batches;
 mod command_line;
 mod memory;
 mod sizes;

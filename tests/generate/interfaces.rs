@@ -7,13 +7,16 @@ use std::process::Command;
 use pretty_assertions::assert_eq;
 use quantloom::{Codec, Generator, Interface, Order, Partner, Target};
 use quantloom_codecs::Routine;
+use quantloom_codecs::kernels::sorted_size;
 use tempfile::tempdir;
 
 use crate::common::not_run;
 
 const PROCESSORS: u32 = 132;
+/// What the callers route to.
+const EXPERTS: usize = 128;
 /// Tokens, slots (none for a dense product), rows and width.
-const SHAPES: [[usize; 4]; 9] = [
+const SHAPES: [[usize; 4]; 11] = [
     [1, 0, 1, 32],
     [1, 0, 1024, 4096],
     [1, 0, 14336, 4096],
@@ -22,7 +25,9 @@ const SHAPES: [[usize; 4]; 9] = [
     [8, 0, 14336, 4096],
     [512, 0, 14336, 4096],
     [1, 8, 768, 2048],
+    [100, 2, 768, 2048],
     [300, 2, 768, 2048],
+    [512, 8, 768, 2048],
 ];
 
 /// Each launch that the runtime would make for each shape: a gather, then the product.
@@ -34,16 +39,26 @@ fn launches_of_the_runtime() -> String {
     for [tokens, slots, rows, width] in SHAPES {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
-        let dense = Routine::for_dense(codec, Order::Serial, tokens, &Target::Cuda.machine());
-        let product = if slots == 0 { dense } else { matvec };
+        let each = if slots == 0 { tokens } else { tokens * slots / EXPERTS };
+        let product = Routine::for_tokens(codec, Order::Serial, each, &Target::Cuda.machine());
         if product != matvec || tokens * width > schedule(matvec).fuse_up_to() {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));
         }
+        let mut sorted = String::new();
         let groups = match product {
-            Routine::Tiles(_, batch) => schedule(product).tile_groups(batch, tokens, rows, false),
+            Routine::Tiles(_, batch) if slots > 0 => {
+                launch(Routine::Sort, EXPERTS + 1);
+                let (batches, bytes) = sorted_size(tokens * slots, EXPERTS, batch.tokens() as usize);
+                sorted = format!("{bytes} bytes of batches\n");
+                schedule(product).tile_groups(batches, rows, false)
+            }
+            Routine::Tiles(_, batch) => {
+                schedule(product).tile_groups(tokens.div_ceil(batch.tokens() as usize), rows, false)
+            }
             _ => schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width),
         };
         launch(product, groups);
+        text += &sorted;
     }
     text
 }
@@ -92,9 +107,10 @@ fn the_c_launcher_checks_arguments_and_launches_as_the_runtime_does() {
     let mut compiler = Command::new("c++");
     compiler.current_dir(&out).args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-I.", "-o", "caller"]);
     // Two copies, which link only if the prefix covers every symbol.
-    for (name, tree) in
-        [("plain", q8_0(Target::Metal).generate()), ("acme", q8_0(Target::Metal).prefix("acme").generate())]
-    {
+    for (name, tree) in [
+        ("plain", q8_0(Target::Metal).tiles_everywhere().generate()),
+        ("acme", q8_0(Target::Metal).prefix("acme").generate()),
+    ] {
         let tree = tree.unwrap();
         tree.write(out.path().join(name)).unwrap();
         let sources = tree.files().filter(|(path, _)| path.ends_with(".cpp"));

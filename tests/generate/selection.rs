@@ -13,7 +13,9 @@ use crate::review::packed;
 fn the_default_tree_has_every_kernel_and_is_small() {
     let tree = Generator::new().generate().unwrap();
     for target in Target::defaults() {
-        let wanted: BTreeSet<_> = Routine::on(&target.machine(), BUILT_IN).iter().map(Routine::name).collect();
+        let routines =
+            if target == Target::Cuda { Routine::on(&target.machine(), BUILT_IN) } else { Routine::all(BUILT_IN) };
+        let wanted: BTreeSet<_> = routines.iter().map(Routine::name).collect();
         let mut entries = BTreeSet::new();
         for (path, json) in tree.files().filter(|(path, _)| path.starts_with(&format!("{target}/"))) {
             let Some(folder) = path.strip_suffix("manifest.json") else { continue };
@@ -25,7 +27,11 @@ fn the_default_tree_has_every_kernel_and_is_small() {
                     assert!(tree.file(&format!("{folder}{}", part["file"].as_str().unwrap())).is_some(), "{entry}");
                 }
                 let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan | Target::Wgsl);
-                assert_eq!(kernel["hardware_dot"], has_dot && !entry.ends_with("_gather"), "{entry} on {target}");
+                assert_eq!(
+                    kernel["hardware_dot"],
+                    has_dot && !entry.ends_with("_gather") && entry != "experts_sort",
+                    "{entry} on {target}"
+                );
                 entries.insert(entry.to_owned());
             }
         }
@@ -54,6 +60,20 @@ fn an_operation_brings_its_own_kernels_alone() {
     let has = |path| tree.file(path).is_some();
     assert!(has("hip/q6_k/matvec_ggml.hip") && has("hip/quantise/q8_k.hip"));
     assert!(!has("hip/q6_k/matvec.hip") && !has("hip/q6_k/gather.hip") && !has("hip/quantise/q8_0.hip"));
+}
+
+#[test]
+fn tiles_come_with_matrix_instructions_or_on_request() {
+    let mut generator = Generator::new();
+    generator.targets([Target::Metal, Target::VulkanMatrix, Target::Tenstorrent]).format("Q8_0");
+    let tiled = |generator: &Generator| {
+        let tree = generator.generate().unwrap();
+        let has = |path: String| tree.files().any(|(known, _)| known.starts_with(&path));
+        ["metal", "vulkan-matrix", "tenstorrent"]
+            .map(|at| [has(format!("{at}/q8_0/tiles_16")), has(format!("{at}/experts/sort"))])
+    };
+    assert_eq!(tiled(&generator), [[false; 2], [true; 2], [false; 2]]);
+    assert_eq!(tiled(generator.tiles_everywhere()), [[true; 2], [true; 2], [false; 2]]);
 }
 
 #[test]

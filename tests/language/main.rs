@@ -1,6 +1,9 @@
 //! Mistakes in DSL code are reported at the author's own line, by the verifier or by a trap.
 //! Those that do not compile at all are in `dsl/tests`.
 
+#[path = "../common/mod.rs"]
+mod common;
+mod tiles;
 mod traps;
 mod verifier;
 

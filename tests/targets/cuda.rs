@@ -2,7 +2,7 @@
 
 use cudarc::nvrtc::{self, CompileOptions};
 use quantloom::Target;
-use quantloom_codecs::Routine;
+use quantloom_codecs::{Batch, Routine};
 use quantloom_codegen::Program;
 
 use crate::{
@@ -50,9 +50,15 @@ fn exact_ptx(program: &Program, architecture: &str, fast_math: bool) -> Result<S
 }
 
 /// Checks that a product has the hardware's dot, or for tiles on a GPU that has it, its matrix unit.
-fn check_dot(routine: Routine, architecture: &str, listing: &str, [dot, matrix]: [&str; 2]) -> Result<(), String> {
+fn check_dot(
+    routine: Routine,
+    architecture: &str,
+    listing: &str,
+    [dot, matrix, group]: [&str; 3],
+) -> Result<(), String> {
     // A quantiser's sums take a few dots, so those do not count.
     let (wanted, least) = match routine {
+        Routine::Tiles(codec, Batch::Wide) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
         Routine::Tiles(..) if architecture != "sm_75" => (matrix, 1),
         _ => (dot, if multiplies(routine) { 5 } else { 0 }),
     };
@@ -61,7 +67,7 @@ fn check_dot(routine: Routine, architecture: &str, listing: &str, [dot, matrix]:
 
 fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: bool) -> Result<(), String> {
     let ptx = exact_ptx(&program(routine, Target::Cuda), architecture, fast_math)?;
-    check_dot(routine, architecture, &ptx, ["dp4a.s32.s32", "mma.sync"])?;
+    check_dot(routine, architecture, &ptx, ["dp4a.s32.s32", "mma.sync", "wgmma.mma_async"])?;
     if !disassemble {
         return Ok(());
     }
@@ -71,7 +77,7 @@ fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: b
     let flushes =
         |line: &str| [" FADD", " FMUL", " FSETP"].iter().any(|name| line.contains(name)) && line.contains(".FTZ");
     forbid(&listing, "inexact machine code", |line| line.contains(" FFMA") || flushes(line))?;
-    check_dot(routine, architecture, &listing, ["IDP.4A", "IMMA"])
+    check_dot(routine, architecture, &listing, ["IDP.4A", "IMMA", "IGMMA"])
 }
 
 /// Inspects each of `routines`, and the machine code of one in every `period`.
@@ -85,7 +91,7 @@ fn inspect_all(routines: Vec<Routine>, architecture: &str, fast_math: bool, peri
 #[test]
 fn every_kernel_is_exact_under_fast_math_and_has_the_packed_dot() {
     if has_tools() {
-        inspect_all(every_kernel(Target::Cuda), "sm_90", true, 5);
+        inspect_all(every_kernel(Target::Cuda), "sm_90a", true, 5);
     }
 }
 

@@ -31,11 +31,16 @@ fn exhaustive() -> bool {
 /// The kernels of the named formats, or with `QUANTLOOM_EXHAUSTIVE` of all.
 fn sample(target: Target, names: &[&str]) -> Vec<Routine> {
     let named: Vec<_> = names.iter().map(|name| Codec::named(name).unwrap()).collect();
-    Routine::on(&target.machine(), if exhaustive() { BUILT_IN } else { &named })
+    with_floats(Routine::on(&target.machine(), if exhaustive() { BUILT_IN } else { &named }))
 }
 
 fn every_kernel(target: Target) -> Vec<Routine> {
-    Routine::on(&target.machine(), BUILT_IN)
+    with_floats(Routine::on(&target.machine(), BUILT_IN))
+}
+
+/// These checks know a listing by its float arithmetic. The sort has none, and the gate covers it.
+fn with_floats(routines: Vec<Routine>) -> Vec<Routine> {
+    routines.into_iter().filter(|&routine| routine != Routine::Sort).collect()
 }
 
 fn program(routine: Routine, target: Target) -> Program {

@@ -29,7 +29,11 @@ fn check_floats(listing: &str) -> Result<(), String> {
 fn inspect(routine: Routine, target: Target) -> Result<(), String> {
     let program = program(routine, target);
     let binary = &program.main_file().contents;
-    run_on("spirv-val", &["--target-env", "vulkan1.1"], binary)?;
+    run_on(
+        "spirv-val",
+        &["--target-env", if target == Target::VulkanMatrix { "vulkan1.3" } else { "vulkan1.1" }],
+        binary,
+    )?;
     let listing = run_on("spirv-dis", &[], binary)?;
     check_floats(&listing)?;
 
@@ -38,15 +42,20 @@ fn inspect(routine: Routine, target: Target) -> Result<(), String> {
         return forbid(&listing, "beyond the baseline", |line| demands(line) && line.trim() != "OpCapability Shader");
     }
     let mut wanted = vec!["RoundingModeRTE 32", "SignedZeroInfNanPreserve 32"];
-    wanted.extend(multiplies(routine).then_some("OpSDot"));
+    let dot = if target == Target::VulkanMatrix { "OpCooperativeMatrixMulAddKHR" } else { "OpSDot" };
+    wanted.extend(multiplies(routine).then_some(dot));
+    assert!(target != Target::VulkanMatrix || program.kernel.threads >= 64, "a subgroup may have 64 threads");
     wanted.into_iter().find(|text| !listing.contains(text)).map_or(Ok(()), |text| Err(format!("{text} is missing")))
 }
 
 #[test]
-fn every_kernel_of_both_variants_is_valid_and_exact() {
+fn every_kernel_of_each_variant_is_valid_and_exact() {
     let Some(_) = tool(&["spirv-val"]).and(tool(&["spirv-dis"])) else { return };
-    for target in [Target::Vulkan, Target::VulkanBaseline] {
-        check_all(&every_kernel(target), |&routine| {
+    for target in [Target::Vulkan, Target::VulkanMatrix, Target::VulkanBaseline] {
+        let mut routines = every_kernel(target);
+        // Its other kernels are those of `vulkan`.
+        routines.retain(|routine| target != Target::VulkanMatrix || matches!(routine, Routine::Tiles(..)));
+        check_all(&routines, |&routine| {
             inspect(routine, target).map_err(|fault| format!("{} for {target}: {fault}", routine.name()))
         });
     }

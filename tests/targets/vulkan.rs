@@ -39,10 +39,14 @@ pub fn second_lavapipe() -> Option<PathBuf> {
 
 #[test]
 fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layers_silent() {
-    let Some(_) = system_file(VALIDATION, "explicit_layer.d/VkLayer_khronos_validation.json") else { return };
+    let Some(layers) = std::env::var_os("QUANTLOOM_VULKAN_LAYERS") else {
+        return common::not_run(VALIDATION, "QUANTLOOM_VULKAN_LAYERS does not name the folder of its manifest");
+    };
     let mut cases = Vec::new();
-    for driver in system_driver("lvp").into_iter().chain(second_lavapipe()) {
-        for (width, target) in [8, 16].into_iter().flat_map(|w| [(w, Target::Vulkan), (w, Target::VulkanBaseline)]) {
+    // Only the newer has cooperative matrices.
+    let drivers = system_driver("lvp").map(|old| (old, Target::Vulkan));
+    for (driver, best) in drivers.into_iter().chain(second_lavapipe().map(|new| (new, Target::VulkanMatrix))) {
+        for (width, target) in [8, 16].into_iter().flat_map(|w| [(w, best), (w, Target::VulkanBaseline)]) {
             cases.push((driver.clone(), width, target, FORMATS[cases.len()]));
         }
     }
@@ -56,7 +60,7 @@ fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layer
         let mut command = verify("vulkan", format);
         command.args((*target == Target::VulkanBaseline).then_some("--baseline"));
         command.env("VK_ICD_FILENAMES", driver).env("LP_NATIVE_VECTOR_WIDTH", (32 * width).to_string());
-        command.env("VK_INSTANCE_LAYERS", VALIDATION).env("VK_LOADER_DEBUG", "layer");
+        command.env("VK_LAYER_PATH", &layers).env("VK_INSTANCE_LAYERS", VALIDATION).env("VK_LOADER_DEBUG", "layer");
         command.env("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT");
         let said = transcript(&mut command)?;
         assert!(said.contains(&format!("subgroups of {width}, {target}\n")), "another device ran: {said}");

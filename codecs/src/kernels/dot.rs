@@ -26,6 +26,11 @@ impl Dot {
         };
         Ok(Self { codec, partner, lanes, terms })
     }
+
+    /// Whether the activations come with scaled sums.
+    pub fn scales_sums(&self) -> bool {
+        self.partner == Partner::Q8_1
+    }
 }
 
 /// One span of quantised activations, in a thread's registers.

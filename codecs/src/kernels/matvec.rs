@@ -8,7 +8,7 @@
 use super::dot::{Activations, Dot, empty_activations, finish_lanes, hold, span_terms};
 use super::element::{F32, QUANTISED, store_element};
 use super::in_place::multiply_in_place;
-use super::quantise::{Quantiser, RECORD_WORDS, quantise_round};
+use super::quantise::{Quantiser, RECORD_PITCH, RECORD_WORDS, held_word, quantise_round};
 use super::swiglu::swiglu;
 use super::{BAD_EXPERT, Encoded, MAX_PREFETCH, SPAN, div_ceil};
 use crate::Schedule;
@@ -16,6 +16,8 @@ use crate::prelude::*;
 
 /// Rows of terms that are padded apart, so that a subgroup's sums read different banks.
 const PADDED_ROWS: u32 = 32;
+/// A copy is several times faster where its two ends lie alike within cache lines of this many bytes.
+const LINE: u32 = 128;
 
 /// Multiplies `jobs` rows of input by a matrix of `rows` by `width` weights.
 ///
@@ -126,12 +128,12 @@ pub struct Results {
 fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: Source, results: Results) {
     let quantiser = &Quantiser::new(&dot.partner, schedule.threads);
     let span_bytes = dot.codec.span_bytes();
-    let tile_words = div_ceil(schedule.threads * span_bytes + 15, 16) * 4;
+    let tile_words = div_ceil(schedule.threads * span_bytes + (LINE - 1) + 15, LINE) * (LINE / 4);
     let term_words = schedule.threads * dot.terms + PADDED_ROWS * term_unit(dot);
     let tiles = shared::<u32>(schedule.depth * tile_words);
     let terms = shared::<f32>(2 * term_words);
     let peaks = shared::<f32>(16 * quantiser.spans);
-    let records = shared::<u32>(RECORD_WORDS * quantiser.spans);
+    let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
 
     let spans = div_ceil(source.width, SPAN);
     let across = min(spans, schedule.threads);
@@ -141,6 +143,8 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
     let steps = div_ceil(rows.count, tile_rows) * parts;
     let my_row = thread / across;
     let my_span = thread % across;
+    // The last threads add, since they have no span if the row's do not divide the workgroup.
+    let summed = schedule.threads - 1 - thread;
     let my_offset = my_row * rows.row_bytes + my_span * span_bytes;
 
     let a = empty_activations(dot);
@@ -167,15 +171,15 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
             barrier();
 
             // This sum is serial, and the other threads' terms hide its latency.
-            if step > schedule.depth && thread < tile_rows && row_behind + thread < rows.count {
+            if step > schedule.depth && summed < tile_rows && row_behind + summed < rows.count {
                 let done = pass_of(part_behind, passes) * across;
-                let mine = row_terms(dot, terms.at((step + 1) % 2 * term_words), thread, across);
+                let mine = row_terms(dot, terms.at((step + 1) % 2 * term_words), summed, across);
                 add_terms(dot, mine, min(across, spans - done), done == 0, totals);
                 if done + across >= spans {
                     let product = finish_lanes(dot, totals);
                     if part_behind + 1 == parts {
                         let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
-                        let index = results.first + (row_behind + thread) as usize;
+                        let index = results.first + (row_behind + summed) as usize;
                         store_element(results.output, index, results.element, result);
                     }
                     gate = product;
@@ -187,7 +191,7 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
                 let start = rows.start + (row * rows.row_bytes + first_span * span_bytes) as usize;
                 let skew = if part >= passes { rows.up.at(start).skew() } else { rows.weights.at(start).skew() };
                 let span = local::<u32>(div_ceil(span_bytes, 4));
-                span.fetch(tile.bytes().at(skew + my_offset), span_bytes);
+                span.fetch(tile.bytes().at(lead_in(start, skew) + my_offset), span_bytes);
                 let mine = local::<f32>(dot.terms);
                 let present = source.width - (first_span + my_span) * SPAN;
                 span_terms(dot, Encoded::new(span.bytes(), rows.codebook), present, a, mine);
@@ -263,7 +267,14 @@ fn stage_tile(
     length: u32,
     thread: u32,
 ) {
-    tile.stage((matrix, size), (start, length), (thread, schedule.threads));
+    let lead = start as u32 % LINE / 16 * 16;
+    tile.stage((matrix, size), (start - lead as usize, lead + length), (thread, schedule.threads));
+}
+
+/// Where a tile has the byte at `start`, whose address is `skew` modulo 16.
+#[dsl(inline)]
+fn lead_in(start: usize, skew: u32) -> u32 {
+    start as u32 % LINE / 16 * 16 + skew
 }
 
 /// One token's activations.
@@ -301,14 +312,14 @@ fn load_activations(
             for word in (4 * thread..count * RECORD_WORDS).step_by(4 * quantiser.threads) {
                 let piece = local::<u32>(4);
                 piece.fetch(source.row.at(4 * (first * RECORD_WORDS + word)), 16);
-                records.at(word).copy(piece, 4);
+                records.at(held_word(word)).copy(piece, 4);
             }
             barrier();
         } else {
             quantise_round(quantiser, thread, source.row, source.element, source.width, first, peaks, records);
         }
         if spans.mine - done < count {
-            hold(dot, records.at((spans.mine - done) * RECORD_WORDS), a);
+            hold(dot, records.at((spans.mine - done) * RECORD_PITCH), a);
         }
         if done + count < spans.count {
             barrier();

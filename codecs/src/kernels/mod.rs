@@ -4,12 +4,15 @@
 
 mod dot;
 mod element;
+mod fragments;
 mod gather;
 mod in_place;
 mod matvec;
 mod quantise;
+mod sort;
 mod swiglu;
 mod tiles;
+mod walk;
 
 pub(crate) use dot::Dot;
 pub use element::{BF16, F16, F32, QUANTISED};
@@ -19,8 +22,11 @@ pub(crate) use in_place::{HELD_SPANS, gather_in_place};
 pub(crate) use matvec::matvec;
 pub(crate) use quantise::quantise;
 pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT, quantised_row_bytes};
+pub(crate) use sort::sort;
+pub use sort::{HEADER_WORDS, sorted_size};
 pub use swiglu::{exp, swiglu};
-pub(crate) use tiles::{Tiling, tiles};
+pub(crate) use tiles::tiles;
+pub(crate) use walk::Tiling;
 
 pub use crate::codec::{Encoded, SPAN};
 use crate::prelude::*;

@@ -1,8 +1,8 @@
 //! The activation quantisers, which a mat-vec can run as its prologue.
 //!
-//! A span of 256 activations becomes one record: 256 signed bytes, an f32 scale for each 32, and an
-//! i32 sum for each 16. Q8_1 replaces the first of each pair of sums with its scaled f32 sum. A
-//! short last span is filled with zeros.
+//! A span of 256 activations becomes one record: 256 signed bytes, an f32 scale for each 32, the
+//! sums' digits, and an i32 sum for each 16. Q8_1 replaces the first of each pair of sums with its
+//! scaled f32 sum. A short last span is filled with zeros.
 
 use super::element::load_sixteen;
 use super::{SPAN, div_ceil};
@@ -11,15 +11,29 @@ use crate::prelude::*;
 
 /// The word at which a record's scales start.
 pub const SCALES_AT: u32 = 64;
+/// The word at which a record has its sums in base 64, for matrix tiles: 16 high digits, then 16 low,
+/// a byte each. Only Q8_K's are read, and a prologue leaves them out.
+pub const DIGITS_AT: u32 = 72;
 /// The word at which a record's sums start.
-pub const SUMS_AT: u32 = 72;
-/// Words in a record. The last four are zero, and keep neighbouring records on different banks.
-pub const RECORD_WORDS: u32 = 92;
+pub const SUMS_AT: u32 = 80;
+/// Words in a record: three cache lines.
+pub const RECORD_WORDS: u32 = 96;
+/// Words from one record to the next in shared memory, where neighbours have to lie on different banks.
+pub const RECORD_PITCH: u32 = RECORD_WORDS + 4;
+
+/// Where shared memory holds a word of several records.
+#[dsl(inline)]
+pub fn held_word(word: u32) -> u32 {
+    word + word / RECORD_WORDS * (RECORD_PITCH - RECORD_WORDS)
+}
 
 /// The size of the records for a row of `width` activations.
 pub fn quantised_row_bytes(width: usize) -> usize {
     width.div_ceil(SPAN as usize) * 4 * RECORD_WORDS as usize
 }
+
+/// Rows that leave most multiprocessors idle.
+const FEW_ROWS: u32 = 16;
 
 /// Adding this to a small float leaves the nearest integer, ties to even, in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
@@ -96,8 +110,6 @@ fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Arra
     record[SUMS_AT + piece] = sum as u32;
     if piece % 2 == 0 {
         record[SCALES_AT + piece / 2] = scale.to_bits();
-    } else if piece < 8 {
-        record[SUMS_AT + 16 + piece / 2] = 0;
     }
 }
 
@@ -144,7 +156,7 @@ pub fn quantise_round(
     for i in 0..held {
         let piece = thread * held + i;
         block_peaks[i] = first_peak(peaks.at(piece / together * together), together);
-        let record = records.at(piece / 16 * RECORD_WORDS);
+        let record = records.at(piece / 16 * RECORD_PITCH);
         quantise_piece(&quantiser.partner, values.at(16 * i), block_peaks[i], record, piece % 16);
     }
     barrier();
@@ -153,13 +165,25 @@ pub fn quantise_round(
         #[unroll]
         for i in 0..held {
             let piece = thread * held + i;
-            let sums = records.at(piece / 16 * RECORD_WORDS + SUMS_AT + piece % 16);
+            let sums = records.at(piece / 16 * RECORD_PITCH + SUMS_AT + piece % 16);
             if piece % 2 == 0 {
                 sums[0] = scaled_sum(sums.view(), block_peaks[i]).to_bits();
             }
         }
         barrier();
     }
+}
+
+/// Word `index` of the digits of 16 `sums`.
+#[dsl]
+fn digits(sums: Array<u32>, index: u32) -> u32 {
+    let mut word = 0;
+    #[unroll]
+    for i in 0..4 {
+        let sum = sums[index % 4 * 4 + i];
+        word |= (if index < 4 { (sum >> 6) & 255 } else { sum & 63 }) << (8 * i);
+    }
+    word
 }
 
 /// Quantises `rows` rows of `width` elements, `input_stride` bytes apart. The records of each row
@@ -176,11 +200,14 @@ pub fn quantise(
     input_element: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
-    release_next_launch();
+    // While either launch is running, the product's workgroups would crowd onto the multiprocessors that are free.
     await_previous_launch();
+    if rows <= FEW_ROWS {
+        release_next_launch();
+    }
     let quantiser = &Quantiser::new(partner, schedule.threads);
     let peaks = shared::<f32>(16 * quantiser.spans);
-    let records = shared::<u32>(RECORD_WORDS * quantiser.spans);
+    let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
     let thread = thread_index();
     let spans = div_ceil(width, SPAN);
     let rounds = div_ceil(spans, quantiser.spans) as usize;
@@ -189,10 +216,15 @@ pub fn quantise(
         let row = round / rounds;
         let first = (round % rounds) as u32 * quantiser.spans;
         quantise_round(quantiser, thread, input.at(row * input_stride), input_element, width, first, peaks, records);
+        for word in (thread..8 * quantiser.spans).step_by(schedule.threads) {
+            let record = records.at(word / 8 * RECORD_PITCH);
+            record[DIGITS_AT + word % 8] = digits(record.at(SUMS_AT), word % 8);
+        }
+        barrier();
         let target = output.at((row * spans as usize + first as usize) * RECORD_WORDS as usize);
         let words = min(quantiser.spans, spans - first) * RECORD_WORDS;
         for word in (4 * thread..words).step_by(4 * schedule.threads) {
-            target.at(word).copy(records.at(word), 4);
+            target.at(word).copy(records.at(held_word(word)), 4);
         }
     }
 }

@@ -89,7 +89,7 @@ impl Dialect for Cuda {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/cuda.h"), OPAQUE_FLOAT, COMMON]
+        vec![include_str!("prelude/cuda.h"), include_str!("prelude/cuda_tiles.h"), OPAQUE_FLOAT, COMMON]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {

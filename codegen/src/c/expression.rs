@@ -124,6 +124,7 @@ impl Expression {
             Unary::WidenF16 => "f16_to_f32",
             Unary::NarrowF16 => "f32_to_f16",
             Unary::Skew => "skew_of",
+            Unary::Anchor => "anchor",
         };
         Self::call(function, &[a])
     }

@@ -199,14 +199,18 @@ impl Printer<'_> {
                 let call = Expression::call("prefetch", &self.take_bare(&[from, length]));
                 self.effect(&call.text);
             }
-            StatementKind::MatrixTiles(MatrixTiles { sums, lane, a, b, shape }) => {
-                let TileShape { a_pitch, b_pitch, down, across, depth } = shape;
-                let function = format!("matrix_tiles<{down}, {across}, {depth}, {a_pitch}, {b_pitch}>");
-                let call = Expression::call(&function, &self.take_bare(&[sums, lane, a, b]));
+            StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, shape }) => {
+                let (TileShape { panels, down, across, depth }, threads) = (shape, self.kernel.threads);
+                let function = format!("matrix_tiles<{threads}, {panels}, {down}, {across}, {depth}>");
+                let call = Expression::call(&function, &self.take_bare(&[sums, a, b, first]));
                 self.effect(&call.text);
             }
+            StatementKind::SharedTiles(_) => unreachable!("only SPIR-V has these"),
             StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
             StatementKind::Signal(signal) => self.effect(&match signal {
+                Signal::Barrier if self.kernel.has(|kind| matches!(kind, StatementKind::MatrixTiles(_))) => {
+                    "tile_barrier()".into()
+                }
                 Signal::Barrier => "barrier()".into(),
                 Signal::Commit => "commit_copies()".into(),
                 Signal::AwaitCopies(left) => format!("await_copies<{left}>()"),

@@ -200,7 +200,9 @@ impl<'c, 'k> Emitter<'c, 'k> {
                     body,
                 )?;
             }
-            StatementKind::Stage(_) | StatementKind::MatrixTiles(_) => unreachable!("a pass has lowered it"),
+            StatementKind::Stage(_) | StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => {
+                unreachable!("a pass has lowered it")
+            }
         }
         Ok(None)
     }

@@ -175,7 +175,7 @@ impl<'c> Emitter<'c, '_> {
                 let bits = ir.convert(Opcode::BitCast, ir.convert(Opcode::FPTrunc, a, half), ir.integer(16));
                 ir.convert(Opcode::ZExt, bits, ir.integer(32))
             }
-            Unary::Skew => unreachable!("a pointer is no value"),
+            Unary::Skew | Unary::Anchor => unreachable!("a pointer is no value"),
         }
     }
 

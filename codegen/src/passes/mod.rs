@@ -9,6 +9,8 @@ mod words;
 use quantloom_dsl::build::rewrite;
 use quantloom_dsl::ir::Kernel;
 
+pub(crate) use tiles::exchange_words;
+
 use crate::{Error, Target};
 
 /// How the compiler may read block memory.
@@ -33,7 +35,8 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let native = target.native();
     // Each pass may emit what a later one lowers.
     let kernel = rewrite(kernel, |statement| staging::lower(statement, &native, &loads))?;
-    let kernel = rewrite(kernel, |statement| tiles::lower(statement, &native))?;
+    let (threads, mut exchange) = (kernel.threads, None);
+    let kernel = rewrite(kernel, |statement| tiles::lower(statement, native.tiles, threads, &mut exchange))?;
     let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
     Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)

@@ -1,7 +1,7 @@
 //! Portable forms of the operations on packed bytes.
 
-use quantloom_dsl::build::Rewrite;
-use quantloom_dsl::ir::{Op, StatementKind, Ternary};
+use quantloom_dsl::build::{Rewrite, emit};
+use quantloom_dsl::ir::{Op, Operand, StatementKind, Ternary, Type, Unary};
 use quantloom_dsl::prelude::*;
 
 use crate::target::Native;
@@ -12,9 +12,19 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
         Op::Lookup { table, nibbles, high } if !native.lookup => {
             let (nibbles, high) = (Val::from(nibbles), Val::from(high));
             let levels = table.map(i8::cast_unsigned);
-            let words = std::array::from_fn(|i| u32::from_le_bytes(levels.as_chunks().0[i])).into();
+            let words: (u32, u32, u32, u32) =
+                std::array::from_fn(|i| u32::from_le_bytes(levels.as_chunks().0[i])).into();
             if native.permute {
-                lookup_by_permute(&words, nibbles, high).into()
+                let hold = |word: u32| {
+                    let word = Operand::Constant(Type::U32, word.into());
+                    Val::from(if native.anchors {
+                        emit(Type::U32, Op::Unary(Unary::Anchor, word)).operand()
+                    } else {
+                        word
+                    })
+                };
+                let (first, third, picks) = (hold(words.0), hold(words.2), hold(0x3210_3210));
+                lookup_by_permute(&words, Held { first, third, picks }, nibbles, high).into()
             } else if native.few_tables {
                 lookup_by_select(&words, nibbles, high).into()
             } else {
@@ -34,14 +44,23 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     })
 }
 
+/// The constants that cannot be immediates, since an instruction has room for one: two of the table's
+/// words, and the picks that change nothing.
+#[dsl]
+struct Held {
+    first: u32,
+    third: u32,
+    picks: u32,
+}
+
 /// Looks up all eight nibbles. The call for their other half repeats this, and compilers merge the two.
 #[dsl]
-fn lookup_by_permute(table: &(u32, u32, u32, u32), nibbles: u32, high: bool) -> u32 {
+fn lookup_by_permute(table: &(u32, u32, u32, u32), held: Held, nibbles: u32, high: bool) -> u32 {
     let within = nibbles & 0x7777_7777;
-    let halves = 0x3210_3210 | ((nibbles >> 1) & 0x4444_4444);
-    let first = permute(permute(table.0, table.1, within), permute(table.2, table.3, within), halves);
-    let second =
-        permute(permute(table.0, table.1, within >> 16), permute(table.2, table.3, within >> 16), halves >> 16);
+    let halves = held.picks | ((nibbles >> 1) & 0x4444_4444);
+    let first = permute(permute(held.first, table.1, within), permute(held.third, table.3, within), halves);
+    let (within, halves) = (within >> 16, halves >> 16);
+    let second = permute(permute(held.first, table.1, within), permute(held.third, table.3, within), halves);
     permute(first, second, if high { 0x7531 } else { 0x6420 })
 }
 

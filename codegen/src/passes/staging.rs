@@ -1,7 +1,7 @@
 //! Widens bulk reads of bytes into aligned pieces. This is the one place that types block memory.
 
 use quantloom_dsl::build::{Handle, Rewrite, emit, space_of, type_of};
-use quantloom_dsl::ir::{Binary, Op, PIECE, Space, Stage, StatementKind};
+use quantloom_dsl::ir::{Binary, Op, PIECE, Space, Stage, StatementKind, Unary};
 use quantloom_dsl::prelude::*;
 
 use super::Loads;
@@ -11,12 +11,23 @@ use crate::target::Native;
 const BATCH: u32 = 10;
 /// Deferred copies that share one bounds test and one address.
 const RUN: u32 = 3;
+/// The most pieces for each thread that are copied without a loop.
+const FEW_ROUNDS: u64 = 20;
 
 pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewrite {
     match *statement {
         StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
             let range = Range { from: from.into(), size: size.into(), start: start.into(), length: length.into() };
-            stage(native, loads, to.into(), range, Val::from(member), Val::from(team));
+            let rounds = length.constant().zip(team.constant()).filter(|&(_, team)| team > 0);
+            let rounds =
+                rounds.map(|(length, team)| (length + 15).div_ceil(16 * team)).filter(|&rounds| rounds <= FEW_ROUNDS);
+            let plan = Staging {
+                loads: *loads,
+                deferred: native.deferred_copies,
+                batch: rounds.map_or(BATCH, |rounds| rounds as u32),
+                is_one_batch: rounds.is_some(),
+            };
+            stage(&plan, to.into(), range, Val::from(member), Val::from(team));
         }
         StatementKind::Fetch { to, from, bytes } if !(native.fetch && loads.are_widened()) => {
             // Only shared memory is known to end on a whole word.
@@ -25,6 +36,9 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             fetch(&Fetch { bytes, unit, covering: covering && loads.are_widened() }, to.into(), from.into());
         }
         StatementKind::Prefetch { .. } if !native.prefetch => {}
+        StatementKind::Let(_, Op::Unary(Unary::Anchor, pointer)) if !(native.anchors && loads.are_widened()) => {
+            return Rewrite::Value(Handle::new(pointer));
+        }
         _ => return Rewrite::Keep,
     }
     Rewrite::Replaced
@@ -49,18 +63,28 @@ struct Range {
     length: u32,
 }
 
+struct Staging {
+    loads: Loads,
+    /// Whether a copy goes on without waiting for its load.
+    deferred: bool,
+    /// The pieces that a thread moves at a time, and whether they are known to be all of its share.
+    batch: u32,
+    is_one_batch: bool,
+}
+
 #[dsl]
-fn stage(native: &Native, loads: &Loads, to: Array<u32>, range: Range, member: u32, team: u32) {
+fn stage(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: u32) {
+    let loads = &plan.loads;
     let skew = range.from.at(range.start).skew();
     let words = (skew + range.length + 15) / 16 * 4;
     // This wraps if the first piece starts before the buffer.
     let first = range.start - skew as usize;
     if loads.are_widened() && first < range.size && (4 * words) as usize <= range.size - first {
         let source = aligned(range.from.at(first));
-        if native.deferred_copies {
-            copy_in_runs(to, source, 4 * member, words, 4 * team);
-        } else {
-            copy_in_batches(to, source, 4 * member, words, 4 * team);
+        match (plan.deferred, plan.is_one_batch) {
+            (true, true) => copy_at_once(plan, to.at(4 * member), source.at(4 * member), 4 * member, words, 4 * team),
+            (true, false) => copy_in_runs(to, source, 4 * member, words, 4 * team),
+            (false, _) => copy_in_batches(plan, to, source, 4 * member, words, 4 * team),
         }
     } else {
         for word in (4 * member..words).step_by(4 * team) {
@@ -79,7 +103,19 @@ fn stage(native: &Native, loads: &Loads, to: Array<u32>, range: Range, member: u
     }
 }
 
-/// Starts copies of the pieces at word `first`, `first + stride` and so on below `words`.
+/// Starts copies of the pieces at word `first`, `first + stride` and so on below `words`. Both ends are
+/// already at `first`.
+#[dsl(inline)]
+fn copy_at_once(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
+    #[unroll]
+    for i in 0..plan.batch {
+        if first + i * stride < words {
+            to.at(i * stride).copy_deferred(from.at(i * stride));
+        }
+    }
+}
+
+/// Starts copies of the same pieces, however many there are.
 #[dsl]
 fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
     let in_runs = words / (RUN * stride) * (RUN * stride);
@@ -101,17 +137,18 @@ fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride
 
 /// Copies the same pieces through registers.
 #[dsl]
-fn copy_in_batches(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
-    for word in (first..words).step_by(BATCH * stride) {
-        let pieces = local::<u32>(4 * BATCH);
+fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
+    let batch = plan.batch;
+    for word in (first..words).step_by(batch * stride) {
+        let pieces = local::<u32>(4 * batch);
         #[unroll]
-        for i in 0..BATCH {
+        for i in 0..batch {
             if word + i * stride < words {
                 pieces.at(4 * i).copy(from.at(word + i * stride), 4);
             }
         }
         #[unroll]
-        for i in 0..BATCH {
+        for i in 0..batch {
             if word + i * stride < words {
                 to.at(word + i * stride).copy(pieces.at(4 * i), 4);
             }

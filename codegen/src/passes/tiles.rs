@@ -1,32 +1,132 @@
-//! Matrix tiles as packed dots.
+//! Matrix tiles where threads have to hand their parts of a row to each other through shared memory.
 
-use quantloom_dsl::build::Rewrite;
-use quantloom_dsl::ir::{MatrixTiles, StatementKind, TileShape};
+use quantloom_dsl::build::{Handle, Rewrite, emit, push, type_of};
+use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileShape, Type};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Native;
+use crate::target::Tiles;
 
-pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
+/// The shared words that packed dots take for each thread.
+const HANDED_WORDS: u32 = 4;
+
+/// The shared words that the lowering takes in a workgroup.
+pub fn exchange_words(tiles: Tiles, threads: u32) -> u32 {
+    match tiles {
+        Tiles::Native => 0,
+        Tiles::Shared => SharedTiles::words(threads),
+        Tiles::Dots => HANDED_WORDS * threads,
+    }
+}
+
+/// `exchange` is the shared memory that all of a kernel's matrix tiles take turns with, once it has one.
+pub fn lower(statement: &StatementKind, tiles: Tiles, threads: u32, exchange: &mut Option<MemoryId>) -> Rewrite {
     match *statement {
-        StatementKind::MatrixTiles(MatrixTiles { sums, lane, a, b, ref shape }) if !native.matrix_tiles => {
-            dot_tiles(shape, sums.into(), Val::from(lane), a.into(), b.into());
+        StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, ref shape }) if tiles != Tiles::Native => {
+            let id = *exchange.get_or_insert_with(|| new_exchange(exchange_words(tiles, threads)));
+            let exchange = emit(Type::Pointer(id), Op::Address(id)).operand().into();
+            let operands = Operands { sums: sums.into(), a: a.into(), b: b.into(), first: first.into(), exchange };
+            if tiles == Tiles::Shared {
+                shared_tiles(shape, &Workgroup { threads }, thread_index(), operands);
+            } else {
+                dot_tiles(shape, thread_index(), operands);
+            }
             Rewrite::Replaced
         }
         _ => Rewrite::Keep,
     }
 }
 
+fn new_exchange(words: u32) -> MemoryId {
+    let words = __quantloom::named("exchange", shared::<u32>(words));
+    let Type::Pointer(id) = type_of(Handle::from(words.bytes()).operand()) else { unreachable!("it is an array") };
+    id
+}
+
 #[dsl]
-fn dot_tiles(shape: &TileShape, sums: Array<i32>, lane: u32, a: Array<u32>, b: Array<u32>) {
+struct Operands {
+    sums: Array<i32>,
+    a: Array<u32>,
+    b: Array<u32>,
+    first: u32,
+    exchange: Array<u32>,
+}
+
+struct Workgroup {
+    threads: u32,
+}
+
+fn multiply_within(exchange: Array<u32>) {
+    push(StatementKind::SharedTiles(SharedTiles(Handle::from(exchange.bytes()).operand())));
+}
+
+/// Takes up to two pieces of a pair of rows, by two tiles, at a time. Zeros in `a` make up a lone piece.
+#[dsl]
+fn shared_tiles(shape: &TileShape, group: &Workgroup, thread: u32, operands: Operands) {
+    let Operands { sums, a, b, first, exchange } = operands;
+    let pieces = min(shape.depth / 16, 2);
+    let rounds = shape.depth / 16 / pieces;
+    let rows = exchange.at(SharedTiles::A_AT + thread / 4 * SharedTiles::ROW_WORDS + thread % 4);
+    let results = exchange.at(SharedTiles::sums_at(group.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
     #[unroll]
-    for i in 0..4 * shape.down * shape.across {
-        let row = a.at((i / (4 * shape.across) * 16 + i / 2 % 2 * 8 + lane / 4) * shape.a_pitch);
-        let column = b.at((i / 4 % shape.across * 8 + lane % 4 * 2 + i % 2) * shape.b_pitch);
-        let mut sum = 0;
+    for turn in 0..shape.down * rounds * shape.across.div_ceil(2) {
+        let (round, tile) = (turn % (shape.down * rounds), turn / (shape.down * rounds) * 2);
         #[unroll]
-        for word in 0..shape.depth / 4 {
-            sum = dot4(row[word], column[word], sum);
+        for i in 0..4 {
+            let word = if i < 2 * pieces { a[2 * pieces * round + i % (2 * pieces)] } else { 0 };
+            rows[i % 2 * (group.threads / 4 * SharedTiles::ROW_WORDS) + i / 2 * 4] = word;
         }
-        sums[i] = sum;
+        for word in (thread..SharedTiles::A_AT).step_by(group.threads) {
+            let row = min(8 * tile + word / SharedTiles::ROW_WORDS, 8 * shape.across - 1);
+            exchange[word] =
+                b[panel_place(shape.panels, row, first + round % rounds * 2 + word / 4 % pieces) + word % 4];
+        }
+        barrier();
+        multiply_within(exchange);
+        barrier();
+        #[unroll]
+        for i in 0..4 * min(shape.across - tile, 2) {
+            let index = 4 * (round / rounds * shape.across + tile) + i;
+            let sum = results[i / 2 % 2 * (group.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2] as i32;
+            sums[index] = sum + if round % rounds > 0 { sums[index] } else { 0 };
+        }
+    }
+}
+
+#[dsl]
+fn dot_tiles(shape: &TileShape, thread: u32, operands: Operands) {
+    let Operands { sums, a, b, first, exchange } = operands;
+    // Up to two pieces of a pair of rows at a time.
+    let pieces = min(shape.depth / 16, 2);
+    let rounds = shape.depth / 16 / pieces;
+    #[unroll]
+    for round in 0..shape.down * rounds {
+        barrier();
+        exchange.at(HANDED_WORDS * thread).copy(a.at(2 * pieces * round), 2 * pieces);
+        barrier();
+        let rows = local::<u32>(8 * pieces);
+        #[unroll]
+        for member in 0..4 {
+            rows.at(2 * pieces * member).copy(exchange.at(HANDED_WORDS * (thread / 4 * 4 + member)), 2 * pieces);
+        }
+        #[unroll]
+        for i in 0..2 * shape.across {
+            let column = local::<u32>(4 * pieces);
+            #[unroll]
+            for piece in 0..pieces {
+                let place =
+                    panel_place(shape.panels, i / 2 * 8 + thread % 4 * 2 + i % 2, first + round % rounds * 2 + piece);
+                column.at(4 * piece).copy(b.at(place), 4);
+            }
+            #[unroll]
+            for row in 0..2 {
+                let index = (round / rounds * shape.across + i / 2) * 4 + 2 * row + i % 2;
+                let mut sum = if round % rounds > 0 { sums[index] } else { 0 };
+                #[unroll]
+                for word in 0..4 * pieces {
+                    sum = dot4(rows[(word % 4 * pieces + word / 4) * 2 + row], column[word], sum);
+                }
+                sums[index] = sum;
+            }
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Writes one function's blocks.
 
 use quantloom_dsl::ir::{
-    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
+    Access, Block, Function, FunctionId, Op, Operand, SharedTiles, Signal, StatementKind, Type, ValueId, Width,
 };
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
 use super::memory::Pointer;
-use super::{Built, Module, local_parameters};
+use super::{Built, Module};
+use crate::interface::local_parameters;
 
 pub fn write(module: &mut Module, id: FunctionId) -> Built {
     let kernel = module.kernel;
@@ -27,7 +28,7 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
         module.bind_local(memory, variable);
     }
     let label = module.builder.begin_block(None)?;
-    let mut writer = Writer { module, function, values: vec![0; function.values.len()], label };
+    let mut writer = Writer { module, function, values: vec![0; function.values.len()], label, sums: None };
     // Variables come first in a function's first block.
     function.body.walk(&mut |statement| match statement.kind {
         StatementKind::Declare(variable, _) => {
@@ -40,6 +41,11 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
                 let variable = writer.module.builder.variable(pointer, None, StorageClass::Function, None);
                 writer.module.bind_local(memory, variable);
             }
+        }
+        StatementKind::SharedTiles(_) if writer.sums.is_none() => {
+            let Module { builder, matrices, .. } = &mut *writer.module;
+            let pointer = matrices.map(|matrices| builder.type_pointer(None, StorageClass::Function, matrices.sums));
+            writer.sums = pointer.map(|pointer| builder.variable(pointer, None, StorageClass::Function, None));
         }
         _ => {}
     });
@@ -57,12 +63,14 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     Ok(word)
 }
 
-struct Writer<'a, 'kernel> {
-    module: &'a mut Module<'kernel>,
+pub struct Writer<'a, 'kernel> {
+    pub module: &'a mut Module<'kernel>,
     function: &'a Function,
     values: Vec<Word>,
     /// The open block.
     label: Word,
+    /// The variable in which cooperative matrices add up.
+    sums: Option<Word>,
 }
 
 impl Writer<'_, '_> {
@@ -125,12 +133,19 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
                 self.module.copy(to, from, bytes)?;
             }
+            StatementKind::SharedTiles(SharedTiles(memory)) => {
+                let (matrices, sums) = self.module.matrices.zip(self.sums).expect("both were declared for this");
+                let memory = self.pointer(memory, None)?.memory;
+                self.shared_tiles(memory, matrices, sums)?;
+            }
             StatementKind::MatrixTiles(_) => unreachable!("the tile pass lowers these"),
             StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }
             StatementKind::Signal(Signal::Barrier) => {
-                let semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
+                let mut semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
+                let explicit = MemorySemantics::MAKE_AVAILABLE | MemorySemantics::MAKE_VISIBLE;
+                semantics.set(explicit, self.module.matrices.is_some());
                 let (scope, semantics) =
                     (self.module.number(Scope::Workgroup as u32), self.module.number(semantics.bits()));
                 self.module.builder.control_barrier(scope, scope, semantics)?;
@@ -153,7 +168,10 @@ impl Writer<'_, '_> {
             }
             StatementKind::For { counter, start, end, step, unroll, ref body } => {
                 let bounds = [start, end, step].map(|bound| self.get(bound));
-                self.repeat(counter, bounds, unroll, body)?;
+                self.repeat(bounds, unroll, |writer, count| {
+                    writer.values[counter.0] = count;
+                    writer.block(body).map(drop)
+                })?;
             }
         }
         Ok(())
@@ -179,7 +197,12 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
-    fn repeat(&mut self, counter: ValueId, [start, end, step]: [Word; 3], unroll: bool, body: &Block) -> Built<()> {
+    pub fn repeat(
+        &mut self,
+        [start, end, step]: [Word; 3],
+        unroll: bool,
+        body: impl FnOnce(&mut Self, Word) -> Built<()>,
+    ) -> Built<()> {
         let (builder, uint) = (&mut self.module.builder, self.module.uint);
         let [header, inside, latch, merge, next] = [(); 5].map(|()| builder.id());
         builder.branch(header)?;
@@ -188,9 +211,8 @@ impl Writer<'_, '_> {
         let more = builder.u_less_than(self.module.boolean, None, count, end)?;
         builder.loop_merge(merge, latch, if unroll { LoopControl::UNROLL } else { LoopControl::NONE }, [])?;
         builder.branch_conditional(more, inside, merge, [])?;
-        self.values[counter.0] = count;
         self.begin(inside)?;
-        self.block(body)?;
+        body(self, count)?;
         self.module.builder.branch(latch)?;
         self.begin(latch)?;
         self.module.builder.i_add(uint, Some(next), count, step)?;

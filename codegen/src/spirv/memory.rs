@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space};
 use rspirv::dr::Operand::LiteralBit32;
-use rspirv::spirv::{Decoration, Op, Scope, StorageClass, Word};
+use rspirv::spirv::{Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
 
-use super::{Built, Module, bindings, written_in_words};
+use super::{Built, Module};
+use crate::interface::{bindings, written_in_words};
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]
@@ -40,6 +41,12 @@ impl Module<'_> {
             Space::Local(_) => StorageClass::Function,
             _ => StorageClass::StorageBuffer,
         }
+    }
+
+    /// Under Vulkan's memory model, a barrier orders only the accesses that ask for it.
+    fn access(&self, at: Pointer) -> Option<MemoryAccess> {
+        let is_shared = self.class(at.memory) == StorageClass::Workgroup;
+        (is_shared && self.matrices.is_some()).then_some(MemoryAccess::NON_PRIVATE_POINTER)
     }
 
     fn has_pieces(&self, memory: MemoryId) -> bool {
@@ -112,7 +119,7 @@ impl Module<'_> {
     }
 
     /// The word `after` words on from the one that holds `at`.
-    fn word(&mut self, at: Pointer, after: Option<Word>) -> Built {
+    pub(super) fn word(&mut self, at: Pointer, after: Option<Word>) -> Built {
         let mut index = self.with_number(Op::ShiftRightLogical, at.offset, 2)?;
         if let Some(after) = after {
             index = self.instruction(Op::IAdd, self.uint, &[index, after])?;
@@ -132,12 +139,12 @@ impl Module<'_> {
 
     pub(super) fn load_word(&mut self, at: Pointer, after: Option<Word>) -> Built {
         let word = self.word(at, after)?;
-        self.builder.load(self.uint, None, word, None, [])
+        self.builder.load(self.uint, None, word, self.access(at), [])
     }
 
     pub(super) fn store_word(&mut self, at: Pointer, after: Option<Word>, value: Word) -> Built<()> {
         let word = self.word(at, after)?;
-        self.builder.store(word, value, None, [])
+        self.builder.store(word, value, self.access(at), [])
     }
 
     /// Another thread may be writing the word's other half, so this clears and sets atomically.
@@ -145,7 +152,9 @@ impl Module<'_> {
         let word = self.word(at, None)?;
         let byte = self.with_number(Op::BitwiseAnd, at.offset, 2)?;
         let shift = self.with_number(Op::ShiftLeftLogical, byte, 3)?;
-        let (scope, relaxed, other) = (self.number(Scope::Device as u32), self.number(0), self.number(0xffff_0000));
+        // The same scope, by the name that needs no further feature.
+        let scope = if self.matrices.is_some() { Scope::QueueFamily } else { Scope::Device };
+        let (scope, relaxed, other) = (self.number(scope as u32), self.number(0), self.number(0xffff_0000));
         let keep = self.instruction(Op::ShiftRightLogical, self.uint, &[other, shift])?;
         let half = self.with_number(Op::BitwiseAnd, value, 0xffff)?;
         let set = self.instruction(Op::ShiftLeftLogical, self.uint, &[half, shift])?;
@@ -159,7 +168,7 @@ impl Module<'_> {
         let mut piece = None;
         if whole_from {
             let source = self.piece(from)?;
-            piece = Some(self.builder.load(vector, None, source, None, [])?);
+            piece = Some(self.builder.load(vector, None, source, self.access(from), [])?);
         }
         let mut words = Vec::new();
         for word in (0..bytes / 4).filter(|_| !(whole_to && whole_from)) {
@@ -178,6 +187,6 @@ impl Module<'_> {
             None => self.builder.composite_construct(vector, None, words.into_iter().map(|(_, value)| value))?,
         };
         let target = self.piece(to)?;
-        self.builder.store(target, piece, None, [])
+        self.builder.store(target, piece, self.access(to), [])
     }
 }

@@ -1,21 +1,21 @@
-//! The SPIR-V writer: version 1.3, for Vulkan 1.1, with 32-bit types alone.
+//! The SPIR-V writer: version 1.3, for Vulkan 1.1, with 32-bit types alone. Only a kernel with
+//! cooperative matrices is version 1.6, under Vulkan's own memory model.
 //!
 //! Buffers are bound in order to set 0, and the kernel's tables after them. The push constants hold
 //! a word for each parameter. A buffer's word is the byte at which it starts in its binding, which
 //! itself starts on a multiple of 16. A pointer is such a byte offset.
 
 mod function;
-mod interface;
 mod memory;
 mod operator;
+mod tiles;
 
 use std::collections::HashMap;
 
-pub use interface::{bindings, local_parameters, written_in_words};
-use quantloom_dsl::ir::{Builtin, FunctionId, Kernel, Type};
+use quantloom_dsl::ir::{Builtin, FunctionId, Kernel, StatementKind, Type};
 use rspirv::binary::{Assemble, Disassemble};
 use rspirv::dr::{Builder, Operand as Literal};
-use rspirv::spirv::{self, Capability, Decoration, ExecutionMode, StorageClass, Word};
+use rspirv::spirv::{self, BuiltIn, Capability, Decoration, ExecutionMode, StorageClass, Word};
 
 use crate::Target;
 
@@ -48,8 +48,10 @@ struct Module<'a> {
     constants: HashMap<(Word, u32), Word>,
     functions: HashMap<FunctionId, Word>,
     views: memory::Views,
-    /// The built-in inputs in use.
-    interface: Vec<(Builtin, Word)>,
+    inputs: HashMap<BuiltIn, Word>,
+    /// The variables that the entry point has to list.
+    interface: Vec<Word>,
+    matrices: Option<tiles::Matrices>,
 }
 
 impl<'a> Module<'a> {
@@ -68,18 +70,29 @@ impl<'a> Module<'a> {
             constants: HashMap::new(),
             functions: HashMap::new(),
             views: memory::Views::new(kernel),
+            inputs: HashMap::new(),
             interface: Vec::new(),
+            matrices: None,
         }
     }
 
     fn write(&mut self, extended: bool) -> Built<()> {
+        if self.kernel.has(|kind| matches!(kind, StatementKind::SharedTiles(_))) {
+            self.builder.set_version(1, 6);
+            self.builder.memory_model(spirv::AddressingModel::Logical, spirv::MemoryModel::Vulkan);
+            self.builder.extension("SPV_KHR_cooperative_matrix");
+            use Capability::{CooperativeMatrixKHR, GroupNonUniform, Int8, VulkanMemoryModel};
+            for capability in [CooperativeMatrixKHR, GroupNonUniform, Int8, VulkanMemoryModel] {
+                self.builder.capability(capability);
+            }
+            self.matrices = Some(tiles::Matrices::declare(self));
+        }
         for id in self.kernel.call_order() {
             let function = function::write(self, id)?;
             self.functions.insert(id, function);
         }
         let entry = self.functions[&self.kernel.entry];
-        let interface: Vec<_> = self.interface.iter().map(|&(_, variable)| variable).collect();
-        self.builder.entry_point(spirv::ExecutionModel::GLCompute, entry, &self.kernel.name, interface);
+        self.builder.entry_point(spirv::ExecutionModel::GLCompute, entry, &self.kernel.name, &self.interface);
         self.builder.execution_mode(entry, ExecutionMode::LocalSize, [self.kernel.threads, 1, 1]);
         if extended {
             self.builder.extension("SPV_KHR_float_controls");
@@ -123,24 +136,28 @@ impl<'a> Module<'a> {
         if !name.is_empty() {
             self.builder.name(id, name);
         }
+        self.interface.extend((class == StorageClass::Input || self.matrices.is_some()).then_some(id));
         id
     }
 
-    fn builtin(&mut self, builtin: Builtin) -> Built {
-        let vector = self.builder.type_vector(self.uint, 3);
-        let known = self.interface.iter().find(|(known, _)| *known == builtin).map(|&(_, variable)| variable);
-        let variable = known.unwrap_or_else(|| {
-            let variable = self.global("", StorageClass::Input, vector);
-            let meaning = match builtin {
-                Builtin::Thread => spirv::BuiltIn::LocalInvocationId,
-                Builtin::Group => spirv::BuiltIn::WorkgroupId,
-                Builtin::Groups => spirv::BuiltIn::NumWorkgroups,
-            };
+    fn input(&mut self, meaning: BuiltIn, ty: Word) -> Built {
+        let variable = self.inputs.get(&meaning).copied().unwrap_or_else(|| {
+            let variable = self.global("", StorageClass::Input, ty);
             self.builder.decorate(variable, Decoration::BuiltIn, [meaning.into()]);
-            self.interface.push((builtin, variable));
+            self.inputs.insert(meaning, variable);
             variable
         });
-        let all = self.builder.load(vector, None, variable, None, [])?;
+        self.builder.load(ty, None, variable, None, [])
+    }
+
+    fn builtin(&mut self, builtin: Builtin) -> Built {
+        let meaning = match builtin {
+            Builtin::Thread => BuiltIn::LocalInvocationId,
+            Builtin::Group => BuiltIn::WorkgroupId,
+            Builtin::Groups => BuiltIn::NumWorkgroups,
+        };
+        let vector = self.builder.type_vector(self.uint, 3);
+        let all = self.input(meaning, vector)?;
         self.builder.composite_extract(self.uint, None, all, [0])
     }
 

@@ -44,7 +44,7 @@ impl Module<'_> {
                 return self.instruction(Op::ISub, self.uint, &operands);
             }
             (Unary::Skew, _) => return self.with_number(Op::BitwiseAnd, a, 15),
-            (Unary::WidenF16 | Unary::NarrowF16, _) => unreachable!("the float pass lowers these"),
+            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Anchor, _) => unreachable!("a pass has lowered it"),
         };
         self.instruction(op, self.ty(ty), &[a])
     }

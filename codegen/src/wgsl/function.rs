@@ -9,7 +9,7 @@ use quantloom_dsl::ir::{Type, ValueId, Width};
 use super::body::{Body, Value};
 use super::memory::{Element, Pointer};
 use super::{Module, intern, scalar};
-use crate::spirv::local_parameters;
+use crate::interface::local_parameters;
 
 pub fn write(module: &mut Module, id: FunctionId) -> naga::Function {
     let kernel = module.kernel;
@@ -118,7 +118,7 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to), self.pointer(from));
                 self.body.copy(to, from, bytes);
             }
-            StatementKind::MatrixTiles(_) => unreachable!("the tile pass lowers these"),
+            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => unreachable!("the tile pass lowers these"),
             StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }

@@ -9,7 +9,7 @@ use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space, StatementKind, Type, Wid
 
 use super::body::{Body, Value};
 use super::{intern, scalar};
-use crate::spirv::{bindings, written_in_words};
+use crate::interface::{bindings, written_in_words};
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]

@@ -10,9 +10,11 @@ mod operator;
 mod statement;
 mod tiles;
 
+use std::cmp::Reverse;
+
 pub use operator::{Binary, Ternary, Unary, convert, look_up};
 pub use statement::{Access, Block, Builtin, Op, Signal, Stage, Statement, StatementKind, Width};
-pub use tiles::{MatrixTiles, TILE_LANES, TileShape};
+pub use tiles::{MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, TileShape};
 
 /// A place in DSL source.
 pub type Site = &'static std::panic::Location<'static>;
@@ -202,6 +204,13 @@ impl Kernel {
         order
     }
 
+    /// Whether any statement is of the `wanted` kind.
+    pub fn has(&self, wanted: impl Fn(&StatementKind) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |statement| found |= wanted(&statement.kind));
+        found
+    }
+
     /// Visits every statement of the functions in use.
     pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
         for id in self.call_order() {
@@ -231,15 +240,18 @@ impl Kernel {
         tables.collect()
     }
 
-    /// Each shared memory's byte offset when they are laid end to end, and their total size.
+    /// Each shared memory's byte offset when they are laid end to end, and their total size. The
+    /// roundest come first, so each is aligned to any power of two, up to a panel, that divides its size.
     pub fn shared_layout(&self) -> (Vec<(MemoryId, u32)>, u32) {
-        let mut offsets = Vec::new();
+        let size = |(id, memory): (_, &Memory)| match memory.space {
+            Space::Shared(words) => Some((id, (4 * words).next_multiple_of(PIECE))),
+            _ => None,
+        };
+        let mut offsets: Vec<_> = self.own_memories().into_iter().filter_map(size).collect();
+        offsets.sort_by_key(|&(_, bytes)| Reverse((bytes | (4 * PANEL_WORDS)).trailing_zeros()));
         let mut total = 0;
-        for (id, memory) in self.own_memories() {
-            if let Space::Shared(words) = memory.space {
-                offsets.push((id, total));
-                total += (4 * words).next_multiple_of(PIECE);
-            }
+        for (_, bytes) in &mut offsets {
+            (*bytes, total) = (total, total + *bytes);
         }
         (offsets, total)
     }

@@ -38,6 +38,12 @@ pub enum Unary {
     NarrowF16,
     /// A pointer's address modulo [`PIECE`], as a `U32`.
     Skew,
+    /// The same pointer, into shared memory. It hints that many loads at small offsets will follow,
+    /// which can share the work of finding their aligned words. They may then read up to four
+    /// bytes past those that they ask for, and ignore them.
+    ///
+    /// Or the same `U32`, which is used so often that it should stay in a register.
+    Anchor,
 }
 
 impl Unary {
@@ -49,6 +55,7 @@ impl Unary {
             | (Self::CountOnes | Self::LeadingZeros, Type::U32) => Some(ty),
             (Self::WidenF16, Type::U32) => Some(Type::F32),
             (Self::NarrowF16, Type::F32) | (Self::Skew, Type::Pointer(_)) => Some(Type::U32),
+            (Self::Anchor, Type::Pointer(_) | Type::U32) => Some(ty),
             _ => None,
         }
     }
@@ -66,6 +73,7 @@ impl Unary {
             (Self::WidenF16, _) => from_float(f16::from_bits(a as u16).to_f32()),
             (Self::NarrowF16, _) => f16::from_f32(float(a)).to_bits().into(),
             (Self::Skew, _) => a % u64::from(PIECE),
+            (Self::Anchor, _) => a,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Statements, and the operations that give a value.
 
-use super::{Binary, FunctionId, MatrixTiles, MemoryId, Operand, Site, Ternary, Unary, ValueId};
+use super::{Binary, FunctionId, MatrixTiles, MemoryId, Operand, SharedTiles, Site, Ternary, Unary, ValueId};
 
 /// Statements in order. Their values are visible to the end of the block.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -193,6 +193,8 @@ pub enum StatementKind {
     Stage(Stage),
     /// See [`MatrixTiles`].
     MatrixTiles(MatrixTiles),
+    /// See [`SharedTiles`].
+    SharedTiles(SharedTiles),
     /// See [`Signal`]. Reaching one without the rest of the workgroup traps.
     Signal(Signal),
     /// Calls a function.
@@ -252,7 +254,8 @@ macro_rules! operands {
                 vec![to, from, start, length, size, member, team]
             }
             Self::Prefetch { from, length } => vec![from, length],
-            Self::MatrixTiles(MatrixTiles { sums, lane, a, b, .. }) => vec![sums, lane, a, b],
+            Self::MatrixTiles(MatrixTiles { sums, a, b, first, .. }) => vec![sums, a, b, first],
+            Self::SharedTiles(SharedTiles(memory)) => vec![memory],
             Self::Signal(_) => vec![],
             Self::Call { arguments, .. } => arguments.$iter().collect(),
             Self::If { condition, .. } => vec![condition],
@@ -302,6 +305,7 @@ impl StatementKind {
     /// Whether it writes memory or synchronises, not counting nested blocks and callees.
     pub fn has_effect(&self) -> bool {
         let is_memory = matches!(self, Self::Store { .. } | Self::Copy { .. } | Self::Fetch { .. } | Self::Stage(_));
-        is_memory || matches!(self, Self::MatrixTiles(_) | Self::Prefetch { .. } | Self::Signal(_))
+        is_memory
+            || matches!(self, Self::MatrixTiles(_) | Self::SharedTiles(_) | Self::Prefetch { .. } | Self::Signal(_))
     }
 }

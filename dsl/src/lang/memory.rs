@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::call::{Argument, Replace};
-use super::operators::{cast, multiply, shift_left, shift_right};
+use super::operators::{add, bit_xor, cast, divide, multiply, remainder, shift_left, shift_right};
 use super::value::{Lift, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
 use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
-use crate::ir::{MatrixTiles, TileShape};
+use crate::ir::{MatrixTiles, PANEL_WORDS, TileShape};
 
 /// A `u32` or a `usize`, as a position in memory.
 #[diagnostic::on_unimplemented(message = "an index is a u32 or a usize, not `{Self}`")]
@@ -88,6 +88,13 @@ impl Bytes {
     #[track_caller]
     pub fn prefetch(self, length: impl Lift<Val<u32>>) {
         push(StatementKind::Prefetch { from: self.pointer.operand(), length: operand(length) });
+    }
+
+    /// The same bytes. See [`Unary::Anchor`].
+    #[track_caller]
+    pub fn anchored(self) -> Self {
+        let pointer = self.pointer.operand();
+        Self { pointer: emit(type_of(pointer), Op::Unary(Unary::Anchor, pointer)) }
     }
 
     /// The address modulo 16: where [`Array::stage`] puts this byte.
@@ -190,22 +197,27 @@ impl<T: Scalar> Array<T> {
 }
 
 impl Array<i32> {
-    /// Fills this local array with dots of the rows of `a` and `b`, each given with its pitch in
-    /// words. See [`MatrixTiles`].
+    /// Fills this local array with dots of the rows that threads hold in `a`, and the rows of `b`
+    /// from piece `first` on. See [`MatrixTiles`].
     #[track_caller]
     pub fn matrix_tiles(
         self,
-        lane: impl Lift<Val<u32>>,
-        (a, a_pitch): (Array<u32>, impl Lift<Val<u32>>),
-        (b, b_pitch): (Array<u32>, impl Lift<Val<u32>>),
-        (down, across): (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
-        depth: impl Lift<Val<u32>>,
+        a: Array<u32>,
+        (b, panels, first): (Array<u32>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+        (down, across, depth): (impl Lift<Val<u32>>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
     ) {
-        let (a_pitch, b_pitch) = (known(a_pitch), known(b_pitch));
-        let shape = TileShape { a_pitch, b_pitch, down: known(down), across: known(across), depth: known(depth) };
+        let shape = TileShape { panels: known(panels), down: known(down), across: known(across), depth: known(depth) };
         let (sums, a, b) = (self.pointer.operand(), a.pointer.operand(), b.pointer.operand());
-        push(StatementKind::MatrixTiles(MatrixTiles { sums, lane: operand(lane), a, b, shape }));
+        push(StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first: operand(first), shape }));
     }
+}
+
+/// [`TileShape::place`], for rows that take `panels` for each eight.
+#[track_caller]
+pub fn panel_place(panels: impl Lift<Val<u32>>, row: impl Lift<Val<u32>>, piece: impl Lift<Val<u32>>) -> Val<u32> {
+    let (row, piece) = (row.lift(), piece.lift());
+    let (line, panel) = (remainder(row, 8), add(multiply(divide(row, 8), panels.lift()), divide(piece, 8)));
+    add(multiply(panel, PANEL_WORDS), add(multiply(line, 32), multiply(bit_xor(remainder(piece, 8), line), 4)))
 }
 
 impl Argument for Bytes {

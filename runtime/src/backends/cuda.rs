@@ -65,7 +65,9 @@ impl Cuda {
         if (major, minor) < (7, 5) {
             return Err(missing(format!("the GPU has compute capability {major}.{minor}"), driver));
         }
-        let mut flags = vec![format!("--gpu-architecture=sm_{major}{minor}")];
+        // Only that suffix gives Hopper's own matrix instructions.
+        let suffix = if (major, minor) == (9, 0) { "a" } else { "" };
+        let mut flags = vec![format!("--gpu-architecture=sm_{major}{minor}{suffix}")];
         flags.extend(options.fast_math.then(|| "--use_fast_math".into()));
 
         let [mut api, mut nvrtc_major, mut nvrtc_minor] = [0; 3];
@@ -212,6 +214,11 @@ impl Backend for Cuda {
             pipeline.function = result::module::get_function(module, name)?;
             let dynamic = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             result::function::set_function_attribute(pipeline.function, dynamic, shared_bytes.cast_signed())?;
+            // Launches overlap on a multiprocessor only if they split its cache alike.
+            if shared_bytes > 0 {
+                let carveout = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                result::function::set_function_attribute(pipeline.function, carveout, 100)?;
+            }
             Ok(Box::new(pipeline))
         }
     }

@@ -16,7 +16,7 @@ pub fn for_routine(routine: Routine, schedule: Schedule, samples: &mut Samples) 
         Routine::Gather(codec) => gather(codec, samples)?,
         Routine::Quantise(partner) => quantise(partner, samples),
         Routine::Matvec(codec, order) => product(codec, order, samples)?,
-        Routine::Tiles(..) => return checks::for_routine(routine, schedule, samples),
+        Routine::Tiles(..) | Routine::Sort => return checks::for_routine(routine, schedule, samples),
     }])
 }
 

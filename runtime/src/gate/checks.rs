@@ -1,7 +1,7 @@
 //! The known-answer checks. Between them they take every branch of a kernel, and read every entry
 //! of its codebook.
 
-use quantloom_codecs::kernels::{SPAN, quantised_row_bytes};
+use quantloom_codecs::kernels::{SPAN, quantised_row_bytes, sorted_size};
 use quantloom_codecs::{Batch, Codec, Order, Partner, Routine, Schedule};
 
 use super::Samples;
@@ -57,6 +57,7 @@ pub fn for_routine(routine: Routine, schedule: Schedule, samples: &mut Samples) 
         Routine::Quantise(partner) => Ok(quantisations(partner, samples)),
         Routine::Matvec(codec, order) => products(routine, order, &matvec_trials(codec, schedule), samples),
         Routine::Tiles(codec, batch) => products(routine, Order::Serial, &tile_trials(codec, batch, schedule), samples),
+        Routine::Sort => Ok(sorts(samples)),
     }
 }
 
@@ -150,6 +151,21 @@ fn quantisations(partner: Partner, samples: &mut Samples) -> Vec<Check> {
     ]
 }
 
+fn sorts(samples: &mut Samples) -> Vec<Check> {
+    let mut sort = |name, jobs: usize, experts: usize, tokens| {
+        // Low ids are the likelier, so that some experts fill several batches and some none.
+        let mut draw = |_| samples.below(experts + 2).min(samples.below(experts + 2)) as i32 - 1;
+        let ids: Vec<_> = (0..jobs).map(&mut draw).flat_map(i32::to_le_bytes).collect();
+        let run = move |device: &Device| {
+            let ids = device.buffer(&ids)?;
+            let plan = |sorted: &Buffer| Ok(vec![device.plan_unchecked_sort(&ids, sorted, jobs, experts, tokens)?]);
+            outcome(device, sorted_size(jobs, experts, tokens).1, None, plan)
+        };
+        Check { name, run: Box::new(run) }
+    };
+    vec![sort("many jobs", 700, 5, 16), sort("many experts", 20, 30, 2)]
+}
+
 /// One product to check.
 #[derive(Clone, Copy)]
 struct Trial {
@@ -213,7 +229,9 @@ fn tile_trials(codec: Codec, batch: Batch, schedule: Schedule) -> Vec<Trial> {
     let (tile_rows, tile_tokens, short) =
         (schedule.threads as usize / 2, batch.tokens() as usize, awkward_width(codec));
     let rows = 2 * tile_rows + 3;
-    let width = (covering_weights(codec) / rows).next_multiple_of(SPAN as usize);
+    // Each stage of shared memory is used again, and the last step is short.
+    let least = (schedule.depth * schedule.lead + 1) * SPAN;
+    let width = (covering_weights(codec) / rows).next_multiple_of(SPAN as usize).max(least as usize);
     let (shape, elements) = (Shape::matrix(rows, width), (Element::F32, Element::F32));
     let plain = Trial { name: "several tiles of rows", shape, tokens: 3, skew: 0, elements, fused: false, limit: None };
     vec![
@@ -228,9 +246,9 @@ fn tile_trials(codec: Codec, batch: Batch, schedule: Schedule) -> Vec<Trial> {
             ..plain
         },
         Trial {
-            name: "a full tile of tokens",
-            shape: Shape::matrix(33, SPAN as usize),
-            tokens: tile_tokens,
+            name: "full tiles over experts, one out of range",
+            shape: Shape { experts: Some(3), rows: 9, width: SPAN as usize },
+            tokens: tile_tokens + 2,
             skew: 2,
             ..plain
         },

@@ -25,7 +25,7 @@ impl Device {
     pub fn admit(&self, operation: Operation, codec: Codec) -> Result<()> {
         let mut routines = operation.routines(codec)?;
         if routines.contains(&Routine::Matvec(codec, Order::Serial)) {
-            routines.extend(Routine::tiles(codec, &self.info().machine));
+            routines.extend(Routine::for_prefill(codec, &self.info().machine));
         }
         routines.into_iter().try_for_each(|routine| self.admit_routine(routine))
     }
@@ -83,6 +83,7 @@ impl Device {
     fn refusal(&self, routine: Routine, check: &'static str, fault: Error) -> Error {
         let (format, operation) = match routine {
             Routine::Quantise(partner) => (partner.name(), "quantise".to_owned()),
+            Routine::Sort => ("experts", "sort".to_owned()),
             _ => (routine.codec().map_or("", |codec| codec.name()), routine.path().1),
         };
         let device = format!("{} ({})", self.kind, self.info().description);

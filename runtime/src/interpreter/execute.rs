@@ -3,7 +3,6 @@
 use std::mem::take;
 
 use quantloom_dsl::ir::{self, Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand};
-use quantloom_dsl::ir::{MatrixTiles, TILE_LANES};
 use quantloom_dsl::ir::{PIECE, Signal, Site, Stage, Statement, StatementKind, Type, ValueId, Width};
 
 use super::Trap;
@@ -11,20 +10,20 @@ use super::column::{Active, Column, View};
 use super::memory::{Input, Memories, Write};
 
 /// A function's values. No function recurses, so each needs one frame.
-struct Frame<'a> {
+pub struct Frame<'a> {
     function: &'a Function,
     columns: Vec<Column>,
 }
 
 impl Frame<'_> {
-    fn view<'a>(&'a self, operand: &'a Operand) -> View<'a> {
+    pub fn view<'a>(&'a self, operand: &'a Operand) -> View<'a> {
         match operand {
             Operand::Value(value) => self.columns[value.0].view(),
             Operand::Constant(_, bits) => View::constant(bits),
         }
     }
 
-    fn pointer<'a>(&'a self, operand: &'a Operand) -> (MemoryId, View<'a>) {
+    pub fn pointer<'a>(&'a self, operand: &'a Operand) -> (MemoryId, View<'a>) {
         let Type::Pointer(memory) = self.function.type_of(*operand) else { unreachable!("it was verified") };
         (memory, self.view(operand))
     }
@@ -39,9 +38,9 @@ impl Frame<'_> {
 }
 
 pub struct Workgroup<'a> {
-    kernel: &'a Kernel,
+    pub kernel: &'a Kernel,
     frames: Vec<Vec<Column>>,
-    memories: Memories<'a>,
+    pub memories: Memories<'a>,
     group: u32,
     groups: u32,
 }
@@ -103,6 +102,7 @@ impl<'a> Workgroup<'a> {
                 }
             }),
             StatementKind::MatrixTiles(tiles) => self.matrix_tiles(frame, active, site, tiles).map_err(trap)?,
+            StatementKind::SharedTiles(tiles) => self.shared_tiles(frame, active, site, tiles).map_err(trap)?,
             StatementKind::Signal(signal) => self.signal(active, *signal).map_err(trap)?,
             StatementKind::Call { result, function, arguments } => {
                 let mut returned = result.map(|result| take(&mut frame.columns[result.0]));
@@ -259,45 +259,6 @@ impl<'a> Workgroup<'a> {
             }
         };
         Ok(bits.into())
-    }
-
-    fn matrix_tiles(&mut self, frame: &Frame, active: Active, site: Site, tiles: &MatrixTiles) -> Result<(), String> {
-        let [(target, sums), a, b] = [&tiles.sums, &tiles.a, &tiles.b].map(|pointer| frame.pointer(pointer));
-        let (shape, lanes) = (tiles.shape, frame.view(&tiles.lane));
-        for team in active.chunks(TILE_LANES as usize) {
-            let agrees = |(lane, &thread): (u32, &u32)| {
-                let same = |(_, view): (_, View)| view.get(thread) == view.get(team[0]);
-                thread == team[0] + lane
-                    && [thread % TILE_LANES, lanes.get(thread) as u32] == [lane; 2]
-                    && same(a)
-                    && same(b)
-            };
-            if team.len() != TILE_LANES as usize || !(0..).zip(team).all(agrees) {
-                return Err("matrix tiles need 32 neighbouring threads with the same operands".into());
-            }
-            let mut rows = |(memory, start): (MemoryId, View), count: u32, pitch: u32| {
-                self.memories.check_alignment(memory, start.get(team[0]), PIECE)?;
-                let offsets = (0..count).flat_map(|row| (0..shape.depth / 4).map(move |word| 4 * (row * pitch + word)));
-                let mut read = |offset: u32| {
-                    // Several threads read each word, which two of them stand for.
-                    let at = start.get(team[0]) + u64::from(offset);
-                    self.memories.read(memory, team[1], at, 4).and_then(|_| self.memories.read(memory, team[0], at, 4))
-                };
-                offsets.map(&mut read).collect::<Result<Vec<_>, _>>()
-            };
-            let (a, b) = (rows(a, 16 * shape.down, shape.a_pitch)?, rows(b, 8 * shape.across, shape.b_pitch)?);
-            let words = shape.depth as usize / 4;
-            for (lane, &thread) in (0..).zip(team) {
-                for index in 0..4 * shape.down * shape.across {
-                    let (row, column) = tiles.position(lane, index);
-                    let mut pairs = a[row as usize * words..][..words].iter().zip(&b[column as usize * words..]);
-                    let sum = pairs.try_fold(0, |sum, (&a, &b)| ir::Ternary::Dot4.apply(a.into(), b.into(), sum));
-                    let at = sums.get(thread) + u64::from(4 * index);
-                    self.memories.write(site, target, thread, at, 4, sum.expect("32 products fit an i32") as u32)?;
-                }
-            }
-        }
-        Ok(())
     }
 
     /// One thread's part in a statement that writes memory.

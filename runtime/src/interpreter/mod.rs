@@ -6,6 +6,7 @@
 mod column;
 mod execute;
 mod memory;
+mod tiles;
 
 use quantloom_dsl::ir::{Kernel, Site, Type};
 use rayon::prelude::*;

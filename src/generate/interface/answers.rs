@@ -59,7 +59,8 @@ pub const TRIALS: &[Trial] = &[
     Trial { fused: true, ..PRODUCT },
     Trial { gated: true, width: 256, count: 2, experts: 3, slots: 2, input: F16, output: BF16, ..PRODUCT },
     Trial { gated: true, count: 5, input: BF16, ..PRODUCT },
-    Trial { width: 256, count: 20, ..PRODUCT },
+    Trial { width: 256, count: 4, experts: 2, slots: 3, ..PRODUCT },
+    Trial { rows: 2, width: 256, count: 70, ..PRODUCT },
 ];
 
 /// What one format's self-test expects.
@@ -202,9 +203,10 @@ impl Run<'_> {
 #[test]
 fn the_trials_take_every_product() {
     let (codec, machine) = (Codec::named("Q4_K").unwrap(), crate::Target::Cuda.machine());
-    let dense = TRIALS.iter().filter(|trial| !trial.gathers && trial.experts == 0);
+    let tokens =
+        TRIALS.iter().filter(|trial| !trial.gathers).map(|trial| trial.count * trial.slots / trial.experts.max(1));
     let taken: Vec<_> =
-        dense.map(|trial| quantloom_codecs::Routine::for_dense(codec, Order::Serial, trial.count, &machine)).collect();
+        tokens.map(|tokens| quantloom_codecs::Routine::for_tokens(codec, Order::Serial, tokens, &machine)).collect();
     let tiles = quantloom_codecs::Routine::tiles(codec, &machine);
     assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

@@ -14,7 +14,7 @@ use crate::{BUILT_IN, Target};
 const FIRST_OWN_ID: usize = 256;
 
 pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<(), Error> {
-    // Every target has the same folders, and the same answers.
+    // Every target has the same formats in its first folders, and the same answers.
     let Some(first) = targets.first() else { return Ok(()) };
     let answers: Vec<_> = first.par_iter().map(Answers::new).collect::<Result<_, _>>()?;
     for folders in targets {
@@ -35,7 +35,7 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
     let (family, extension) = match target {
         Target::Cuda => ("runtime", "cu"),
         Target::Hip => ("runtime", "hip"),
-        Target::Vulkan | Target::VulkanBaseline => ("vulkan", "cpp"),
+        Target::Vulkan | Target::VulkanMatrix | Target::VulkanBaseline => ("vulkan", "cpp"),
         Target::Cpu(_) => ("cpu", "cpp"),
         _ => ("engine", "cpp"),
     };
@@ -75,11 +75,11 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
     ];
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));
-    let describe = |((folder, view), answers): ((&Folder, Value), _)| {
-        let values = json!({ "family": family, "folder": view, "answers": answers });
+    let describe = |(index, (folder, view)): (usize, (&Folder, Value))| {
+        let values = json!({ "family": family, "folder": view, "answers": answers.get(index) });
         (format!("{}/describe.{extension}", folder.name), render("describe.cpp", &values))
     };
-    let descriptions = folders.iter().zip(views).zip(answers).map(describe);
+    let descriptions = folders.iter().zip(views).enumerate().map(describe);
     shared.into_iter().chain(embed).map(|(path, text)| (path.to_owned(), text)).chain(descriptions).collect()
 }
 

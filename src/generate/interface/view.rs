@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use quantloom_codecs::{Routine, kernels};
 use serde_json::{Value, json};
 
-use crate::generate::compile::{Compiled, Folder, is_binary, is_spirv, tiles};
+use crate::generate::compile::{Compiled, Folder, is_binary, is_spirv, routines_of};
 use crate::generate::{OPERATIONS, manifest};
 
 /// The constants of the kernels' interface.
@@ -19,6 +19,7 @@ pub fn codes() -> Value {
         "bad_expert": kernels::BAD_EXPERT,
         "span": kernels::SPAN,
         "record_bytes": kernels::quantised_row_bytes(1),
+        "header_words": kernels::HEADER_WORDS,
     })
 }
 
@@ -57,9 +58,7 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
 /// The kernels of an operation: none if it was not generated.
 pub fn operation_routines(folder: &Folder, operation: crate::Operation) -> Vec<Routine> {
     let Some(codec) = folder.codec.filter(|_| folder.operations.contains(&operation)) else { return Vec::new() };
-    let needed = operation.routines(codec).unwrap_or_default();
-    let faster = tiles(&needed, codec, folder.target);
-    [needed, faster].concat()
+    routines_of(operation, codec, folder.target, folder.is_tiled).unwrap_or_default()
 }
 
 /// Its manifest entry, and what follows from that.

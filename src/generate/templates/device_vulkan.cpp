@@ -139,6 +139,11 @@ struct Vulkan final : Device {
     QL_TRY(checked(vkCreateShaderModule(given.handle, &code, nullptr, &shader.handle)));
     auto wanted = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
     wanted.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0, COMPUTE, shader.handle, kernel.entry, nullptr};
+#ifdef QUANTLOOM_TARGET_VULKAN_MATRIX
+    const VkSpecializationMapEntry sizes[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}};
+    const VkSpecializationInfo shape = {3, sizes, sizeof given.matrix_shape, given.matrix_shape};
+    wanted.stage.pSpecializationInfo = &shape;
+#endif
     wanted.layout = made.layout.handle;
     return checked(vkCreateComputePipelines(given.handle, VK_NULL_HANDLE, 1, &wanted, nullptr, &made.pipeline.handle));
   }
@@ -177,8 +182,8 @@ struct Vulkan final : Device {
   quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const override {
     if (!stream.commands || !stream.descriptors) return QUANTLOOM_ERROR_ARGUMENT;
     // All that can fail comes first, so that a failed call records nothing.
-    VkDescriptorSet sets[2];
-    uint32_t constants[2][32];
+    VkDescriptorSet sets[MAX_LAUNCHES];
+    uint32_t constants[MAX_LAUNCHES][32];
     for (uint32_t i = 0; i < plan.count; ++i) QL_TRY(bind(plan.launches[i], stream.descriptors, sets[i], constants[i]));
     for (uint32_t i = 0; i < plan.count; ++i) {
       const quantloom_launch& launch = plan.launches[i];
@@ -203,8 +208,8 @@ struct Vulkan final : Device {
       for (auto& buffer : plan.launches[i].buffers) buffer.start.handle = arena.buffer.handle;
     }
     Owned<VkDescriptorPool, vkDestroyDescriptorPool> pool(given.handle);
-    const VkDescriptorPoolSize size = {STORAGE, 2 * MAX_BINDINGS};
-    const VkDescriptorPoolCreateInfo wanted = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 2, 1, &size};
+    const VkDescriptorPoolSize size = {STORAGE, MAX_LAUNCHES * MAX_BINDINGS};
+    const VkDescriptorPoolCreateInfo wanted = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, MAX_LAUNCHES, 1, &size};
     QL_TRY(checked(vkCreateDescriptorPool(given.handle, &wanted, nullptr, &pool.handle)));
     QL_TRY(run([&](VkCommandBuffer commands) { return enqueue({commands, pool.handle}, plan); }));
     std::memcpy(memory.data(), mapped, memory.size());
@@ -216,6 +221,10 @@ struct Vulkan final : Device {
 
 quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device) {
   if (!given.physical || !given.handle || !given.queue) return QUANTLOOM_ERROR_ARGUMENT;
+#ifdef QUANTLOOM_TARGET_VULKAN_MATRIX
+  const auto [m, n, k] = given.matrix_shape;
+  if ((m != 8 && m != 16) || (n != 8 && n != 16) || (k != 8 && k != 16 && k != 32)) return QUANTLOOM_ERROR_ARGUMENT;
+#endif
   VkPhysicalDeviceProperties properties;
   vkGetPhysicalDeviceProperties(given.physical, &properties);
   auto vulkan = std::make_unique<Vulkan>();

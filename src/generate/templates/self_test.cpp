@@ -99,9 +99,12 @@ quantloom_error run(Device& device, const Format& format, bool ggml_order, const
     const Swiglu swiglu = {trial.gated ? arena.blocks(format, trial, random) : tensor.data, LIMIT};
     const quantloom_buffer input = arena.activations(trial.count * trial.width, trial.input, random);
     const quantloom_routing routing = {arena.ids(trial.experts ? results : 0, trial.experts, 4, random), trial.slots, status};
-    const uint64_t workspace_bytes = trial.count * (trial.width / SPAN) * RECORD_BYTES;
-    const quantloom_matmul_args args = {tensor, input, trial.input, trial.count, 0, output, trial.output, 0,
-                                        arena.blank(workspace_bytes), workspace_bytes, ggml_order, trial.fused ? UINT64_MAX : 1};
+    quantloom_matmul_args args = {tensor, input, trial.input, trial.count, 0, output, trial.output, 0,
+                                  {}, 0, ggml_order, trial.fused ? UINT64_MAX : 1};
+    quantloom_matmul_info info;
+    QL_TRY(query(device, args, trial.experts ? &routing : nullptr, info));
+    args.workspace = arena.blank(info.workspace_bytes);
+    args.workspace_bytes = info.workspace_bytes;
     QL_TRY(plan_matmul(device, args, trial.experts ? &routing : nullptr, trial.gated ? &swiglu : nullptr, plan));
   }
   arena.start();

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq1_m_gather = {
     "iq1_m_gather", "iq1_m/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq1_m_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 46112, 2, 0, 8192, {},
+    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 47104, 2, 0, 8192, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_m_tiles_8 = {
-    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiosuuuuuf", 128, 66304, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq1_m_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_m_tiles_64 = {
-    "iq1_m_tiles_64", "iq1_m/tiles_64.cu", "iiiosuuuuuf", 256, 84992, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq1_m_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
+    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq1_m_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_m_tiles_128 = {
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq1_m_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_m = {
@@ -30,10 +31,10 @@ extern const Format format_iq1_m = {
     {
         { { &kernel_iq1_m_gather, },
           { 0x1db77e15b73b160a, 0x2665746f50bef08b } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_iq1_m_tiles_8, &kernel_iq1_m_tiles_64, },
-          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x059924fd1acc5ee2 } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_iq1_m_tiles_8, &kernel_iq1_m_tiles_64, },
-          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x059924fd1acc5ee2 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, },
+          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, },
+          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
     }};
 
 }  // namespace quantloom_launcher

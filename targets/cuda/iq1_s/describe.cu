@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq1_s_gather = {
     "iq1_s_gather", "iq1_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq1_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 43040, 2, 0, 8192, {},
+    "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 44032, 2, 0, 8192, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_s_tiles_8 = {
-    "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiosuuuuuf", 128, 62208, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq1_s_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_s_tiles_64 = {
-    "iq1_s_tiles_64", "iq1_s/tiles_64.cu", "iiiosuuuuuf", 256, 80896, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq1_s_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_s_tiles_16 = {
+    "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq1_s_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_s_tiles_128 = {
+    "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq1_s_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_s = {
@@ -30,10 +31,10 @@ extern const Format format_iq1_s = {
     {
         { { &kernel_iq1_s_gather, },
           { 0x2c6c08133fa5b95f, 0x0c324398473421c7 } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_iq1_s_tiles_8, &kernel_iq1_s_tiles_64, },
-          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0x86f493580626bf15 } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_iq1_s_tiles_8, &kernel_iq1_s_tiles_64, },
-          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0x86f493580626bf15 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_128, },
+          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_128, },
+          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq1_xxxs_gather = {
     "iq1_xxxs_gather", "iq1_xxxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 29728, 2, 0, 8192, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30720, 2, 0, 8192, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_xxxs_tiles_8 = {
-    "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiosuuuuuf", 128, 52992, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq1_xxxs_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq1_xxxs_tiles_64 = {
-    "iq1_xxxs_tiles_64", "iq1_xxxs/tiles_64.cu", "iiiosuuuuuf", 256, 73728, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq1_xxxs_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_xxxs_tiles_16 = {
+    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 40064, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_xxxs_tiles_128 = {
+    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_xxxs = {
@@ -30,10 +31,10 @@ extern const Format format_iq1_xxxs = {
     {
         { { &kernel_iq1_xxxs_gather, },
           { 0x0e94e8612c0ce27c, 0xa11de12cb28ef1b5 } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_iq1_xxxs_tiles_8, &kernel_iq1_xxxs_tiles_64, },
-          { 0xfd23902f6903e1a8, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x7a50468ea5b1af8b } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_iq1_xxxs_tiles_8, &kernel_iq1_xxxs_tiles_64, },
-          { 0xfd23902f6903e1a8, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x7a50468ea5b1af8b } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_128, },
+          { 0xfd23902f6903e1a8, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x6a452341c0e17628, 0xc8f456367dd8faca } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_128, },
+          { 0xfd23902f6903e1a8, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x6a452341c0e17628, 0xc8f456367dd8faca } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq2_s_gather = {
     "iq2_s_gather", "iq2_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq2_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_matvec = {
-    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 59424, 2, 0, 8192, {},
+    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 60416, 2, 0, 8192, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_s_tiles_8 = {
-    "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiosuuuuuf", 128, 70400, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq2_s_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_s_tiles_64 = {
-    "iq2_s_tiles_64", "iq2_s/tiles_64.cu", "iiiosuuuuuf", 256, 89088, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq2_s_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_s_tiles_16 = {
+    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 59520, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq2_s_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_s_tiles_128 = {
+    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq2_s_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_s = {
@@ -30,10 +31,10 @@ extern const Format format_iq2_s = {
     {
         { { &kernel_iq2_s_gather, },
           { 0xe8a1fc5208743740, 0x6bf6ff5f95efded4 } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_iq2_s_tiles_8, &kernel_iq2_s_tiles_64, },
-          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0x810e97559a429864 } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_iq2_s_tiles_8, &kernel_iq2_s_tiles_64, },
-          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0x810e97559a429864 } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_128, },
+          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0xfe306bab5825a007, 0x095a697fa745d8bd } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_128, },
+          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0xfe306bab5825a007, 0x095a697fa745d8bd } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq2_xs_gather = {
     "iq2_xs_gather", "iq2_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 51232, 2, 0, 8192, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 52224, 2, 0, 8192, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_xs_tiles_8 = {
-    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiosuuuuuf", 128, 64256, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq2_xs_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_xs_tiles_64 = {
-    "iq2_xs_tiles_64", "iq2_xs/tiles_64.cu", "iiiosuuuuuf", 256, 84992, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq2_xs_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_xs_tiles_16 = {
+    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq2_xs_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_xs_tiles_128 = {
+    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq2_xs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_xs = {
@@ -30,10 +31,10 @@ extern const Format format_iq2_xs = {
     {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_iq2_xs_tiles_8, &kernel_iq2_xs_tiles_64, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0xbc21363889a7b2e2 } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_iq2_xs_tiles_8, &kernel_iq2_xs_tiles_64, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0xbc21363889a7b2e2 } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, },
+          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, },
+          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

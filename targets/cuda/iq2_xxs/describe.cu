@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     "iq2_xxs_gather", "iq2_xxs/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45088, 2, 0, 8192, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 46080, 2, 0, 8192, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_xxs_tiles_8 = {
-    "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiosuuuuuf", 128, 58112, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq2_xxs_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq2_xxs_tiles_64 = {
-    "iq2_xxs_tiles_64", "iq2_xxs/tiles_64.cu", "iiiosuuuuuf", 256, 78848, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq2_xxs_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_xxs_tiles_16 = {
+    "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 49280, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_xxs_tiles_128 = {
+    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_xxs = {
@@ -30,10 +31,10 @@ extern const Format format_iq2_xxs = {
     {
         { { &kernel_iq2_xxs_gather, },
           { 0x938bfc567e4f6f57, 0xe84e3995be23aefc } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_iq2_xxs_tiles_8, &kernel_iq2_xxs_tiles_64, },
-          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xf85f77012573c5ef } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_iq2_xxs_tiles_8, &kernel_iq2_xxs_tiles_64, },
-          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xf85f77012573c5ef } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_128, },
+          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_128, },
+          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq3_s_gather = {
     "iq3_s_gather", "iq3_s/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq3_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67616, 1, 0, 8192, {},
+    "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 1, 0, 8192, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq3_s_tiles_8 = {
-    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiosuuuuuf", 128, 62208, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq3_s_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq3_s_tiles_64 = {
-    "iq3_s_tiles_64", "iq3_s/tiles_64.cu", "iiiosuuuuuf", 256, 82944, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq3_s_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_s_tiles_16 = {
+    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 57472, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq3_s_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_s_tiles_128 = {
+    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq3_s_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_s = {
@@ -30,10 +31,10 @@ extern const Format format_iq3_s = {
     {
         { { &kernel_iq3_s_gather, },
           { 0x39e01baea1bf86f6, 0x0aa8cb81805f437d } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_iq3_s_tiles_8, &kernel_iq3_s_tiles_64, },
-          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0xcd1b3d5536a44668 } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_iq3_s_tiles_8, &kernel_iq3_s_tiles_64, },
-          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0xcd1b3d5536a44668 } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, },
+          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, },
+          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
     }};
 
 }  // namespace quantloom_launcher

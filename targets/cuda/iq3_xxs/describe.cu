@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     "iq3_xxs_gather", "iq3_xxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 60448, 1, 0, 8192, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 1, 0, 8192, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq3_xxs_tiles_8 = {
-    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiosuuuuuf", 128, 61184, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq3_xxs_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq3_xxs_tiles_64 = {
-    "iq3_xxs_tiles_64", "iq3_xxs/tiles_64.cu", "iiiosuuuuuf", 256, 81920, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq3_xxs_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_xxs_tiles_16 = {
+    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 56448, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_xxs_tiles_128 = {
+    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, {64, 128, 17},
+    (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_xxs = {
@@ -30,10 +31,10 @@ extern const Format format_iq3_xxs = {
     {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_iq3_xxs_tiles_8, &kernel_iq3_xxs_tiles_64, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_iq3_xxs_tiles_8, &kernel_iq3_xxs_tiles_64, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

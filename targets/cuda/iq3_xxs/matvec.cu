@@ -142,13 +142,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot4(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(t));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -189,7 +185,7 @@ QL_FUNCTION void quantise_round(
     peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
   }
   store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 92);
+  const auto record = records + 4 * (thread_ / 16 * 100);
   quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
 }
@@ -208,7 +204,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
   QL_UNROLL
   for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (72 + word));
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
   QL_UNROLL
   for (u32 group = 0; group < 8; ++group) {
@@ -234,18 +230,18 @@ QL_FUNCTION void load_activations(
     const u32 first_2 = first + done;
     const u32 count_2 = min(16u, count - done);
     if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 92; word += 1024) {
+      for (u32 word = 4 * thread_; word < count_2 * 96; word += 1024) {
         u32 piece_words[4];
         const Registers piece = {piece_words, 0};
-        fetch(piece, row + 4 * (first_2 * 92 + word));
-        copy<4>(records + 4 * word, piece);
+        fetch(piece, row + 4 * (first_2 * 96 + word));
+        copy<4>(records + 4 * (word + word / 96 * 4), piece);
       }
       barrier();
     } else {
       quantise_round(thread_, row, element, width, first_2, peaks, records);
     }
     if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 92), quants, scales, sums);
+      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
     }
     if (done + count_2 < count) {
       barrier();
@@ -400,7 +396,8 @@ QL_FUNCTION void stage(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage(tile, matrix, size, start, length, thread_, 256);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 256);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -462,10 +459,10 @@ QL_FUNCTION void matvec(
       if (expert - first_expert < held_experts && count > 0) {
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool gated_2 = gated != 0;
-        const auto tiles = place.shared + 1024;
-        const auto terms = place.shared + 51232;
-        const auto peaks = place.shared + 53536;
-        const auto records = place.shared + 54560;
+        const auto tiles = place.shared + 2048;
+        const auto terms = place.shared + 52736;
+        const auto peaks = place.shared + 1024;
+        const auto records = place.shared + 55040;
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 256u);
         const u32 tile_rows = 256 / across;
@@ -474,6 +471,7 @@ QL_FUNCTION void matvec(
         const u32 steps = (count + (tile_rows - 1)) / tile_rows * parts;
         const u32 my_row = thread_ / across;
         const u32 my_span = thread_ % across;
+        const u32 summed = 255 - thread_;
         const u32 my_offset = my_row * row_bytes + my_span * 98;
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
@@ -491,7 +489,7 @@ QL_FUNCTION void matvec(
         u32 row_behind = 0;
         u32 part_behind = 0;
         for (u32 step = 0; step < 2 + steps + 1; ++step) {
-          const auto tile = tiles + 4 * (step % 2 * 6276);
+          const auto tile = tiles + 4 * (step % 2 * 6336);
           const u32 first_span = pass_of(part, passes) * across;
           const u32 spans_here = min(across, spans - first_span);
           if (step == 1 || (passes > 1 && step > 2 && row_2 < count)) {
@@ -501,9 +499,9 @@ QL_FUNCTION void matvec(
           if (step >= 2) {
             await_copies<1>();
             barrier();
-            if (step > 2 && thread_ < tile_rows && row_behind + thread_ < count) {
+            if (step > 2 && summed < tile_rows && row_behind + summed < count) {
               const u32 done = pass_of(part_behind, passes) * across;
-              const auto mine = terms + 4 * ((step + 1) % 2 * 288) + 4 * (thread_ * across + min(thread_, 32u));
+              const auto mine = terms + 4 * ((step + 1) % 2 * 288) + 4 * (summed * across + min(summed, 32u));
               add_terms(mine, min(across, spans - done), done == 0, totals);
               if (done + across >= spans) {
                 f32 total = load<f32>(totals, 0);
@@ -515,7 +513,7 @@ QL_FUNCTION void matvec(
                   } else {
                     result = product;
                   }
-                  const usize index = first_result + usize(row_behind + thread_);
+                  const usize index = first_result + usize(row_behind + summed);
                   store_element(output, index, output_element, result);
                 }
                 gate = product;
@@ -526,7 +524,7 @@ QL_FUNCTION void matvec(
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
               u32 span_words[25];
               const Registers span = {span_words, 0};
-              fetch_4(span, tile + (skew + my_offset));
+              fetch_4(span, tile + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
               u32 mine_words[1];
               const Registers mine = {mine_words, 0};
               span_terms(span, codebook, activations, scales, mine);

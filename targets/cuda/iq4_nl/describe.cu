@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
     (const void*)::iq4_nl_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 98080, 2, 0, 8192, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99072, 2, 0, 8192, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq4_nl_tiles_8 = {
-    "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiosuuuuuf", 128, 64256, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq4_nl_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq4_nl_tiles_64 = {
-    "iq4_nl_tiles_64", "iq4_nl/tiles_64.cu", "iiiosuuuuuf", 256, 84992, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq4_nl_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq4_nl_tiles_16 = {
+    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq4_nl_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq4_nl_tiles_128 = {
+    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    (const void*)::iq4_nl_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_iq4_nl = {
@@ -30,10 +31,10 @@ extern const Format format_iq4_nl = {
     {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
-        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_iq4_nl_tiles_8, &kernel_iq4_nl_tiles_64, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xec28f0f6c9eec97a } },
-        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_iq4_nl_tiles_8, &kernel_iq4_nl_tiles_64, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xec28f0f6c9eec97a } },
+        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, },
+          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
+        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, },
+          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93984, 1, 0, 8192, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94976, 1, 0, 8192, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq4_xs_tiles_8 = {
-    "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiosuuuuuf", 128, 68352, 3, 0, 0, {64, 8, 3},
-    (const void*)::iq4_xs_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_iq4_xs_tiles_64 = {
-    "iq4_xs_tiles_64", "iq4_xs/tiles_64.cu", "iiiosuuuuuf", 256, 89088, 2, 0, 0, {128, 64, 17},
-    (const void*)::iq4_xs_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq4_xs_tiles_16 = {
+    "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    (const void*)::iq4_xs_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq4_xs_tiles_128 = {
+    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    (const void*)::iq4_xs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_iq4_xs = {
@@ -30,10 +31,10 @@ extern const Format format_iq4_xs = {
     {
         { { &kernel_iq4_xs_gather, },
           { 0x9bf941eabb487cd8, 0x2ee7bb99797964e1 } },
-        { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_iq4_xs_tiles_8, &kernel_iq4_xs_tiles_64, },
-          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x1d57ce53defa8a28 } },
-        { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_iq4_xs_tiles_8, &kernel_iq4_xs_tiles_64, },
-          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x1d57ce53defa8a28 } },
+        { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_128, },
+          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
+        { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_128, },
+          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
     }};
 
 }  // namespace quantloom_launcher

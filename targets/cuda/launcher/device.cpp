@@ -17,6 +17,9 @@ struct Gpu final : Device {
     QL_TRY(checked(cudaFuncGetAttributes(&attributes, kernel.code)));
     // Code for an older GPU does not wait for the previous launch, whichever GPU runs it.
     overlaps = overlaps && attributes.ptxVersion >= 90;
+    // Launches overlap on a multiprocessor only if they split its cache alike.
+    const int carveout = kernel.shared_bytes ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
+    QL_TRY(checked(cudaFuncSetAttribute(kernel.code, cudaFuncAttributePreferredSharedMemoryCarveout, carveout)));
     return checked(cudaFuncSetAttribute(kernel.code, cudaFuncAttributeMaxDynamicSharedMemorySize, int(kernel.shared_bytes)));
   }
 

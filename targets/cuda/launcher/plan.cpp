@@ -70,6 +70,11 @@ uint64_t matvec_groups(const Device& device, const quantloom_kernel& kernel, uin
   return jobs * std::clamp<uint64_t>(device.processors * resident / jobs, 1, tiles);
 }
 
+// The batches of a tiled product. The sort starts each expert on a new one, and leaves some empty.
+uint64_t count_batches(uint64_t jobs, uint64_t experts, uint64_t tokens) {
+  return experts ? jobs / tokens + experts + 1 : div_ceil(jobs, tokens);
+}
+
 quantloom_error choose(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                        Tensor& tensor, quantloom_matmul_info& info) {
   const quantloom_tensor& weights = args.weights;
@@ -87,10 +92,15 @@ quantloom_error choose(const Device& device, const quantloom_matmul_args& args, 
   info = {QUANTLOOM_SEPARATE, args.input_rows * div_ceil(weights.width, SPAN) * RECORD_BYTES, matvec};
   // Tiles come before the default crossover, but not before the caller's.
   const uint64_t activations = args.input_rows * weights.width;
-  for (auto tiled = tensor.kernels + 2; *tiled && !routing && activations > args.fuse_up_to; ++tiled) {
-    if (args.input_rows >= (*tiled)->tile.least_tokens && !device.does_without(**tiled)) info.kernel = *tiled;
+  const uint64_t tokens = activations > args.fuse_up_to ? jobs / std::max<uint64_t>(weights.experts, 1) : 0;
+  for (auto tiled = tensor.kernels + 3; *tiled; ++tiled) {
+    if (tokens >= (*tiled)->tile.least_tokens && !device.does_without(**tiled)) info.kernel = *tiled;
   }
   if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
+  // The sorted batches follow the records.
+  if (const uint64_t each = info.kernel->tile.tokens; each && routing) {
+    info.workspace_bytes += count_batches(jobs, weights.experts, each) * 4 * (HEADER_WORDS + each);
+  }
   return QUANTLOOM_OK;
 }
 
@@ -143,31 +153,40 @@ quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& a
   const uint64_t output_stride = args.output_stride ? args.output_stride : rows;
   Use input = {args.input, extent(args.input_rows, input_stride, width, args.input_element), 1};
   uint64_t input_bytes = times(input_stride, size_of(args.input_element)), input_element = args.input_element;
+  const uint64_t record_bytes = div_ceil(width, SPAN) * RECORD_BYTES;
+  const Use records = {args.workspace, args.input_rows * record_bytes, 16};
   if (info.route == QUANTLOOM_SEPARATE) {
     const quantloom_kernel* quantise = tensor.kernels[0];
-    const Use records = {args.workspace, info.workspace_bytes, 16};
     const uint64_t groups = args.input_rows * div_ceil(width, quantise->grain);
     QL_TRY(add_launch(device, quantise, groups, {input, records}, {input_bytes, args.input_rows, width, input_element}, plan));
     input = records;
-    input_bytes = info.workspace_bytes / args.input_rows;
+    input_bytes = record_bytes;
     input_element = QUANTISED;
   }
 
   const Use weights = {args.weights.data, tensor.bytes, 1};
   const Use up = swiglu ? Use{swiglu->up, tensor.bytes, 1} : weights;
   const Use output = {args.output, extent(jobs, output_stride, rows, args.output_element), size_of(args.output_element)};
-  if (const auto tile = info.kernel->tile; tile.rows) {
-    const uint64_t groups = div_ceil(rows, swiglu ? tile.rows / 2 : tile.rows) * div_ceil(jobs, tile.tokens);
-    return add_launch(device, info.kernel, groups, {weights, up, input, output},
-                      {output_stride, rows, width, jobs, uint64_t(args.output_element), swiglu != nullptr, limit_bits}, plan);
-  }
-  const Use ids = routing ? Use{routing->ids, 4 * jobs, 4} : weights;
+  Use ids = routing ? Use{routing->ids, 4 * jobs, 4} : input;
   const Use status = routing ? Use{routing->status, 4, 4} : output;
-  return add_launch(device, info.kernel, matvec_groups(device, *info.kernel, jobs, rows, width),
-                    {weights, up, input, ids, output, status},
-                    {input_bytes, output_stride, rows, width, jobs, slots, args.weights.experts, args.weights.first,
-                     routing ? tensor.held : 1, input_element, uint64_t(args.output_element), swiglu != nullptr, limit_bits},
-                    plan);
+  const uint64_t experts = args.weights.experts, first = args.weights.first, held = routing ? tensor.held : 1;
+  const uint64_t element = args.output_element, gated = swiglu != nullptr;
+  const auto tile = info.kernel->tile;
+  if (!tile.rows) {
+    return add_launch(device, info.kernel, matvec_groups(device, *info.kernel, jobs, rows, width),
+                      {weights, up, input, ids, output, status},
+                      {input_bytes, output_stride, rows, width, jobs, slots, experts, first, held, input_element, element,
+                       gated, limit_bits},
+                      plan);
+  }
+  if (routing) {
+    const Use batches = {at(args.workspace, records.bytes), info.workspace_bytes - records.bytes, 4};
+    QL_TRY(add_launch(device, tensor.kernels[2], experts + 1, {ids, batches}, {jobs, experts, tile.tokens}, plan));
+    ids = batches;
+  }
+  const uint64_t groups = div_ceil(rows, gated ? tile.rows / 2 : tile.rows) * count_batches(jobs, experts, tile.tokens);
+  return add_launch(device, info.kernel, groups, {weights, up, input, ids, output, status},
+                    {output_stride, rows, width, jobs, slots, experts, first, held, element, gated, limit_bits}, plan);
 }
 
 }  // namespace quantloom_launcher

@@ -12,18 +12,19 @@ QL_FUNCTION f32 factor(BlockPtr block) {
   return from_bits<f32>(e < 2 ? (e + 1) << 21 : (e - 1) << 23);
 }
 
-QL_FUNCTION u32 lookup_by_permute(u32 nibbles, bool high) {
+QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
-  const u32 halves = 0x32103210 | ((nibbles >> 1) & 0x44444444);
-  const u32 first = permute(permute(0x03020100, 0x0c080604, within), permute(0xfdfeff00, 0xf4f8fafc, within), halves);
-  const u32 second = permute(permute(0x03020100, 0x0c080604, within >> 16), permute(0xfdfeff00, 0xf4f8fafc, within >> 16), halves >> 16);
-  return permute(first, second, high ? 30001u : 25632u);
+  const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
+  const u32 first_2 = permute(permute(first, 0x0c080604, within), permute(third, 0xf4f8fafc, within), halves);
+  const u32 t = within >> 16;
+  const u32 second = permute(permute(first, 0x0c080604, t), permute(third, 0xf4f8fafc, t), halves >> 16);
+  return permute(first_2, second, high ? 30001u : 25632u);
 }
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const auto qs = block + 1;
-  return lookup_by_permute(load_u32(qs, quad % 4 * 4), quad >= 4);
+  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, load_u32(qs, quad % 4 * 4), quad >= 4);
 }
 
 QL_FUNCTION f32 times_integer(f32 d, f32 q) {

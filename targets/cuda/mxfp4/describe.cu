@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93984, 2, 0, 8192, {},
+    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94976, 2, 0, 8192, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_mxfp4_tiles_8 = {
-    "mxfp4_tiles_8", "mxfp4/tiles_8.cu", "iiiosuuuuuf", 128, 64256, 3, 0, 0, {64, 8, 3},
-    (const void*)::mxfp4_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_mxfp4_tiles_64 = {
-    "mxfp4_tiles_64", "mxfp4/tiles_64.cu", "iiiosuuuuuf", 256, 84992, 2, 0, 0, {128, 64, 17},
-    (const void*)::mxfp4_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_mxfp4_tiles_16 = {
+    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    (const void*)::mxfp4_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_mxfp4_tiles_128 = {
+    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    (const void*)::mxfp4_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_mxfp4 = {
@@ -30,10 +31,10 @@ extern const Format format_mxfp4 = {
     {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
-        { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_mxfp4_tiles_8, &kernel_mxfp4_tiles_64, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
-        { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_mxfp4_tiles_8, &kernel_mxfp4_tiles_64, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
+        { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_128, },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
+        { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_128, },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     "nvfp4_gather", "nvfp4/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 77584, 2, 0, 8192, {},
+    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78336, 2, 0, 8192, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_nvfp4_tiles_8 = {
-    "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiosuuuuuf", 128, 68352, 3, 0, 0, {64, 8, 3},
-    (const void*)::nvfp4_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_nvfp4_tiles_64 = {
-    "nvfp4_tiles_64", "nvfp4/tiles_64.cu", "iiiosuuuuuf", 256, 89088, 2, 0, 0, {128, 64, 17},
-    (const void*)::nvfp4_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
+    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    (const void*)::nvfp4_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_nvfp4_tiles_128 = {
+    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    (const void*)::nvfp4_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {
@@ -30,10 +31,10 @@ extern const Format format_nvfp4 = {
     {
         { { &kernel_nvfp4_gather, },
           { 0x9fdfee7cef30c2cc, 0x844a99bf93d48064 } },
-        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_nvfp4_tiles_8, &kernel_nvfp4_tiles_64, },
-          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0x13bb9812c28c6a96 } },
-        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_nvfp4_tiles_8, &kernel_nvfp4_tiles_64, },
-          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0x13bb9812c28c6a96 } },
+        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, },
+          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
+        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, },
+          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q1_0_gather = {
     "q1_0_gather", "q1_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 29728, 2, 0, 8192, {},
+    "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30720, 2, 0, 8192, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q1_0_tiles_8 = {
-    "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiosuuuuuf", 128, 51968, 3, 0, 0, {64, 8, 3},
-    (const void*)::q1_0_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q1_0_tiles_64 = {
-    "q1_0_tiles_64", "q1_0/tiles_64.cu", "iiiosuuuuuf", 256, 72704, 2, 0, 0, {128, 64, 17},
-    (const void*)::q1_0_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q1_0_tiles_16 = {
+    "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 39040, 2, 0, 0, {64, 16, 3},
+    (const void*)::q1_0_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q1_0_tiles_128 = {
+    "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, {64, 128, 17},
+    (const void*)::q1_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_q1_0 = {
@@ -30,10 +31,10 @@ extern const Format format_q1_0 = {
     {
         { { &kernel_q1_0_gather, },
           { 0x26e05936bdac07ab, 0x62fb056cb44a1ecc } },
-        { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_q1_0_tiles_8, &kernel_q1_0_tiles_64, },
-          { 0xf399221d24b026b4, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0x971912ef6c601a2a } },
-        { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_q1_0_tiles_8, &kernel_q1_0_tiles_64, },
-          { 0xf399221d24b026b4, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0x971912ef6c601a2a } },
+        { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_128, },
+          { 0xf399221d24b026b4, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0xe0dcfe38f8ad5120, 0x495a1bb284b61dab } },
+        { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_128, },
+          { 0xf399221d24b026b4, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0xe0dcfe38f8ad5120, 0x495a1bb284b61dab } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q2_0_gather = {
     "q2_0_gather", "q2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
     (const void*)::q2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53024, 2, 0, 8192, {},
+    "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54016, 2, 0, 8192, {},
     (const void*)::q2_0_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q2_0_tiles_8 = {
-    "q2_0_tiles_8", "q2_0/tiles_8.cu", "iiiosuuuuuf", 128, 56064, 3, 0, 0, {64, 8, 3},
-    (const void*)::q2_0_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q2_0_tiles_64 = {
-    "q2_0_tiles_64", "q2_0/tiles_64.cu", "iiiosuuuuuf", 256, 76800, 2, 0, 0, {128, 64, 17},
-    (const void*)::q2_0_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q2_0_tiles_16 = {
+    "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 47232, 2, 0, 0, {64, 16, 3},
+    (const void*)::q2_0_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q2_0_tiles_128 = {
+    "q2_0_tiles_128", "q2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, {64, 128, 17},
+    (const void*)::q2_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_q2_0 = {
@@ -30,10 +31,10 @@ extern const Format format_q2_0 = {
     {
         { { &kernel_q2_0_gather, },
           { 0x33c52e23ca0c522b, 0xce2fbfa310af77ad } },
-        { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_q2_0_tiles_8, &kernel_q2_0_tiles_64, },
-          { 0x18ae83a206dff226, 0xe28d0d29fa1600aa, 0x8a60f6285962af5e, 0x5ddcdf022342bcce } },
-        { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_q2_0_tiles_8, &kernel_q2_0_tiles_64, },
-          { 0x18ae83a206dff226, 0xe28d0d29fa1600aa, 0x8a60f6285962af5e, 0x5ddcdf022342bcce } },
+        { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_128, },
+          { 0x18ae83a206dff226, 0xe28d0d29fa1600aa, 0x8a60f6285962af5e, 0xc9c516bf7dd04de5, 0x9fbf8d33b650267c } },
+        { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_128, },
+          { 0x18ae83a206dff226, 0xe28d0d29fa1600aa, 0x8a60f6285962af5e, 0xc9c516bf7dd04de5, 0x9fbf8d33b650267c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q2_k_gather = {
     "q2_k_gather", "q2_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_matvec = {
-    "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 52256, 1, 0, 8192, {},
+    "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53248, 1, 0, 8192, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q2_k_tiles_8 = {
-    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiosuuuuuf", 128, 67072, 3, 0, 0, {64, 8, 3},
-    (const void*)::q2_k_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q2_k_tiles_64 = {
-    "q2_k_tiles_64", "q2_k/tiles_64.cu", "iiiosuuuuuf", 256, 88064, 2, 0, 0, {128, 64, 17},
-    (const void*)::q2_k_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q2_k_tiles_16 = {
+    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},
+    (const void*)::q2_k_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q2_k_tiles_128 = {
+    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, {64, 128, 17},
+    (const void*)::q2_k_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_q2_k = {
@@ -30,10 +31,10 @@ extern const Format format_q2_k = {
     {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
-        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_q2_k_tiles_8, &kernel_q2_k_tiles_64, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x8bf179ca18e57e47 } },
-        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_q2_k_tiles_8, &kernel_q2_k_tiles_64, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x8bf179ca18e57e47 } },
+        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, },
+          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
+        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, },
+          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,9 +3,9 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 #include "matvec_ggml.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -15,17 +15,18 @@ extern const quantloom_kernel kernel_q3_k_gather = {
     "q3_k_gather", "q3_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 65568, 1, 0, 8192, {},
+    "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66560, 1, 0, 8192, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q3_k_tiles_16 = {
+    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 55424, 2, 0, 0, {64, 16, 3},
+    (const void*)::q3_k_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q3_k_tiles_128 = {
+    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, {64, 128, 17},
+    (const void*)::q3_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 41120, 3, 0, 4096, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 41856, 3, 0, 4096, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q3_k_tiles_8 = {
-    "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiosuuuuuf", 128, 64256, 3, 0, 0, {64, 8, 3},
-    (const void*)::q3_k_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q3_k_tiles_64 = {
-    "q3_k_tiles_64", "q3_k/tiles_64.cu", "iiiosuuuuuf", 256, 84992, 2, 0, 0, {128, 64, 17},
-    (const void*)::q3_k_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_q3_k = {
@@ -34,10 +35,10 @@ extern const Format format_q3_k = {
     {
         { { &kernel_q3_k_gather, },
           { 0x7fab472410ffb0f5, 0x04f3db8cb8bb3f4d } },
-        { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_q3_k_tiles_8, &kernel_q3_k_tiles_64, },
-          { 0x168d15d378ab5a14, 0x201fd0b4b18e521d, 0x321c55a8a6b7b67c, 0x3aaef7e890ced178 } },
+        { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, &kernel_q3_k_tiles_16, &kernel_q3_k_tiles_128, },
+          { 0x168d15d378ab5a14, 0x201fd0b4b18e521d, 0x321c55a8a6b7b67c, 0xe70891b41f1ce8e6, 0xc001b119c9d9404b } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, },
-          { 0x56556786ba7e7774, 0x201fd0b4b18e521d, 0x7aae35ef90feaf47, 0x6e032dc469bfdeac } },
+          { 0x56556786ba7e7774, 0x201fd0b4b18e521d, 0x7aae35ef90feaf47, 0x0596bff9e6d675b2, 0xe662211b8476d369 } },
     }};
 
 }  // namespace quantloom_launcher

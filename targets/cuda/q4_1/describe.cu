@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q4_1_gather = {
     "q4_1_gather", "q4_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::q4_1_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 53664, 3, 0, 4096, {},
+    "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 54400, 3, 0, 4096, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q4_1_tiles_8 = {
-    "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiosuuuuuf", 128, 70400, 3, 0, 0, {64, 8, 3},
-    (const void*)::q4_1_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q4_1_tiles_64 = {
-    "q4_1_tiles_64", "q4_1/tiles_64.cu", "iiiosuuuuuf", 256, 89088, 2, 0, 0, {128, 64, 17},
-    (const void*)::q4_1_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_1_tiles_16 = {
+    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 67712, 2, 0, 0, {64, 16, 3},
+    (const void*)::q4_1_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_1_tiles_128 = {
+    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    (const void*)::q4_1_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;
 
 extern const Format format_q4_1 = {
@@ -30,10 +31,10 @@ extern const Format format_q4_1 = {
     {
         { { &kernel_q4_1_gather, },
           { 0x0e78b7b52ae70eec, 0x29267b9b675e83ac } },
-        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_q4_1_tiles_8, &kernel_q4_1_tiles_64, },
-          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x256c5fd12d4889a7 } },
-        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_q4_1_tiles_8, &kernel_q4_1_tiles_64, },
-          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x256c5fd12d4889a7 } },
+        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, },
+          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
+        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, },
+          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,9 +3,9 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 #include "matvec_ggml.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -15,17 +15,18 @@ extern const quantloom_kernel kernel_q4_k_gather = {
     "q4_k_gather", "q4_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 82976, 2, 0, 8192, {},
+    "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 8192, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_k_tiles_16 = {
+    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    (const void*)::q4_k_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_k_tiles_128 = {
+    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, {64, 128, 17},
+    (const void*)::q4_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 49824, 3, 0, 4096, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 50560, 3, 0, 4096, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q4_k_tiles_8 = {
-    "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiosuuuuuf", 128, 69120, 3, 0, 0, {64, 8, 3},
-    (const void*)::q4_k_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q4_k_tiles_64 = {
-    "q4_k_tiles_64", "q4_k/tiles_64.cu", "iiiosuuuuuf", 256, 92160, 2, 0, 0, {128, 64, 17},
-    (const void*)::q4_k_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_q4_k = {
@@ -34,10 +35,10 @@ extern const Format format_q4_k = {
     {
         { { &kernel_q4_k_gather, },
           { 0x368402612238f79c, 0x75f3699acd6bc43e } },
-        { { &kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_q4_k_tiles_8, &kernel_q4_k_tiles_64, },
-          { 0xa52bc59986aa4669, 0x8fec7cbee6b3704c, 0xae672dd620d65599, 0xfd06016ec82dcad4 } },
+        { { &kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, &kernel_q4_k_tiles_16, &kernel_q4_k_tiles_128, },
+          { 0xa52bc59986aa4669, 0x8fec7cbee6b3704c, 0xae672dd620d65599, 0x0ecbf0d11ccb0140, 0x82b7db1bc07611c8 } },
         { { &kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, },
-          { 0xa4f4425b56b86e0d, 0x8fec7cbee6b3704c, 0xbc4dd799e32756d5, 0xebfa67b70b6bbc09 } },
+          { 0xa4f4425b56b86e0d, 0x8fec7cbee6b3704c, 0xbc4dd799e32756d5, 0xb13c132b38b88703, 0xf63f73e58c2d581e } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q5_0_gather = {
     "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 57760, 2, 0, 4096, {},
+    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 58496, 2, 0, 4096, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q5_0_tiles_8 = {
-    "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiosuuuuuf", 128, 68352, 3, 0, 0, {64, 8, 3},
-    (const void*)::q5_0_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q5_0_tiles_64 = {
-    "q5_0_tiles_64", "q5_0/tiles_64.cu", "iiiosuuuuuf", 256, 89088, 2, 0, 0, {128, 64, 17},
-    (const void*)::q5_0_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q5_0_tiles_16 = {
+    "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, {64, 16, 3},
+    (const void*)::q5_0_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q5_0_tiles_128 = {
+    "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, {64, 128, 17},
+    (const void*)::q5_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_q5_0 = {
@@ -30,10 +31,10 @@ extern const Format format_q5_0 = {
     {
         { { &kernel_q5_0_gather, },
           { 0xfa2a2ffd907ae3f3, 0xc01df5e40728fdf2 } },
-        { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_q5_0_tiles_8, &kernel_q5_0_tiles_64, },
-          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5457e557f282bc5f } },
-        { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_q5_0_tiles_8, &kernel_q5_0_tiles_64, },
-          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5457e557f282bc5f } },
+        { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_128, },
+          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5d197157da3c7831, 0x16468e581a34ae54 } },
+        { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_128, },
+          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5d197157da3c7831, 0x16468e581a34ae54 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,9 +3,9 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 #include "matvec_ggml.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -15,17 +15,18 @@ extern const quantloom_kernel kernel_q5_k_gather = {
     "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99360, 2, 0, 8192, {},
+    "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100352, 2, 0, 8192, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q5_k_tiles_16 = {
+    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, {64, 16, 3},
+    (const void*)::q5_k_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q5_k_tiles_128 = {
+    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, {64, 128, 17},
+    (const void*)::q5_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 58016, 3, 0, 4096, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 58752, 3, 0, 4096, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q5_k_tiles_8 = {
-    "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiosuuuuuf", 128, 73216, 3, 0, 0, {64, 8, 3},
-    (const void*)::q5_k_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q5_k_tiles_64 = {
-    "q5_k_tiles_64", "q5_k/tiles_64.cu", "iiiosuuuuuf", 256, 96256, 2, 0, 0, {128, 64, 17},
-    (const void*)::q5_k_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_q5_k = {
@@ -34,10 +35,10 @@ extern const Format format_q5_k = {
     {
         { { &kernel_q5_k_gather, },
           { 0xdfd4017d962ebaae, 0x173df7837bc0865e } },
-        { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_q5_k_tiles_8, &kernel_q5_k_tiles_64, },
-          { 0xee8b1df09de35ffb, 0x0d850bf9db5234ac, 0x7d1b290cceb6ab3e, 0x635d5475ea8dbd70 } },
+        { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, &kernel_q5_k_tiles_16, &kernel_q5_k_tiles_128, },
+          { 0xee8b1df09de35ffb, 0x0d850bf9db5234ac, 0x7d1b290cceb6ab3e, 0xc9a64acb1df7ecc7, 0xfdfe58ab515ac31a } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, },
-          { 0xe33113940db5188b, 0x0d850bf9db5234ac, 0xd912ec7cd0304d09, 0x76298c8d08b7be87 } },
+          { 0xe33113940db5188b, 0x0d850bf9db5234ac, 0xd912ec7cd0304d09, 0x47c91eae8a05fc25, 0xb9c759412b68a8a9 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,9 +3,9 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 #include "matvec_ggml.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -15,17 +15,18 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 58528, 2, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 59264, 2, 0, 4096, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q6_k_tiles_16 = {
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 84096, 2, 0, 0, {64, 16, 3},
+    (const void*)::q6_k_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q6_k_tiles_128 = {
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, {64, 128, 17},
+    (const void*)::q6_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 66720, 3, 0, 4096, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 67456, 3, 0, 4096, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q6_k_tiles_8 = {
-    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiosuuuuuf", 128, 78592, 3, 0, 0, {64, 8, 3},
-    (const void*)::q6_k_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q6_k_tiles_64 = {
-    "q6_k_tiles_64", "q6_k/tiles_64.cu", "iiiosuuuuuf", 256, 97280, 2, 0, 0, {128, 64, 17},
-    (const void*)::q6_k_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_q6_k = {
@@ -34,10 +35,10 @@ extern const Format format_q6_k = {
     {
         { { &kernel_q6_k_gather, },
           { 0x5597d31339cc502c, 0x1b02b4a908a508b4 } },
-        { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_q6_k_tiles_8, &kernel_q6_k_tiles_64, },
-          { 0xc6ddeb4ed3d6ee5c, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0xb63aece996a2f40e } },
+        { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_128, },
+          { 0xc6ddeb4ed3d6ee5c, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0x8fd29b312ddb242d, 0x10ea09fdebe4a980 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, },
-          { 0x54a2db32f672bbf6, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xa82382a238436035 } },
+          { 0x54a2db32f672bbf6, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xe3c3ebe7d90c633c, 0xad5a21aa27698707 } },
     }};
 
 }  // namespace quantloom_launcher

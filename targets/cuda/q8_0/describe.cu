@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_q8_0_gather = {
     "q8_0_gather", "q8_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 82336, 2, 0, 4096, {},
+    "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 83072, 2, 0, 4096, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q8_0_tiles_8 = {
-    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiosuuuuuf", 128, 80640, 3, 0, 0, {64, 8, 3},
-    (const void*)::q8_0_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_q8_0_tiles_64 = {
-    "q8_0_tiles_64", "q8_0/tiles_64.cu", "iiiosuuuuuf", 256, 101376, 2, 0, 0, {128, 64, 17},
-    (const void*)::q8_0_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q8_0_tiles_16 = {
+    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 96384, 2, 0, 0, {64, 16, 3},
+    (const void*)::q8_0_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q8_0_tiles_128 = {
+    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, {64, 128, 17},
+    (const void*)::q8_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_q8_0 = {
@@ -30,10 +31,10 @@ extern const Format format_q8_0 = {
     {
         { { &kernel_q8_0_gather, },
           { 0xfef8ca100b1b165b, 0x1dcf7140449af670 } },
-        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_q8_0_tiles_8, &kernel_q8_0_tiles_64, },
-          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xf240b9bd7eeaaeab } },
-        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_q8_0_tiles_8, &kernel_q8_0_tiles_64, },
-          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xf240b9bd7eeaaeab } },
+        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, },
+          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
+        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, },
+          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
     }};
 
 }  // namespace quantloom_launcher

@@ -3,8 +3,8 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "tiles_8.cu"
-#include "tiles_64.cu"
+#include "tiles_16.cu"
+#include "tiles_128.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -14,14 +14,15 @@ extern const quantloom_kernel kernel_tq1_0_gather = {
     "tq1_0_gather", "tq1_0/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 36896, 2, 0, 8192, {},
+    "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 37888, 2, 0, 8192, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0};
-extern const quantloom_kernel kernel_tq1_0_tiles_8 = {
-    "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiosuuuuuf", 128, 49920, 3, 0, 0, {64, 8, 3},
-    (const void*)::tq1_0_tiles_8, 0, nullptr, 0};
-extern const quantloom_kernel kernel_tq1_0_tiles_64 = {
-    "tq1_0_tiles_64", "tq1_0/tiles_64.cu", "iiiosuuuuuf", 256, 68608, 2, 0, 0, {128, 64, 17},
-    (const void*)::tq1_0_tiles_64, 0, nullptr, 0};
+extern const quantloom_kernel kernel_tq1_0_tiles_16 = {
+    "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 43136, 2, 0, 0, {64, 16, 3},
+    (const void*)::tq1_0_tiles_16, 0, nullptr, 0};
+extern const quantloom_kernel kernel_tq1_0_tiles_128 = {
+    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, {64, 128, 17},
+    (const void*)::tq1_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
 extern const Format format_tq1_0 = {
@@ -30,10 +31,10 @@ extern const Format format_tq1_0 = {
     {
         { { &kernel_tq1_0_gather, },
           { 0xb45a6efe994bb2bf, 0x112bbc90c11be3e7 } },
-        { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_tq1_0_tiles_8, &kernel_tq1_0_tiles_64, },
-          { 0x0f33add7565b7ddd, 0x4b253c56deae9aec, 0x78891581e2754141, 0x84f667b35e140748 } },
-        { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_tq1_0_tiles_8, &kernel_tq1_0_tiles_64, },
-          { 0x0f33add7565b7ddd, 0x4b253c56deae9aec, 0x78891581e2754141, 0x84f667b35e140748 } },
+        { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_128, },
+          { 0x0f33add7565b7ddd, 0x4b253c56deae9aec, 0x78891581e2754141, 0xfffc67acb3deda01, 0x0987bf748eba0fc5 } },
+        { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_128, },
+          { 0x0f33add7565b7ddd, 0x4b253c56deae9aec, 0x78891581e2754141, 0xfffc67acb3deda01, 0x0987bf748eba0fc5 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_iq1_s_gather = {
     "iq1_s_gather", "iq1_s/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq1_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 19344, 4, 0, 4096, {},
+    "iq1_s_matvec", "iq1_s/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 19840, 4, 0, 4096, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -23,9 +23,9 @@ extern const Format format_iq1_s = {
         { { &kernel_iq1_s_gather, },
           { 0x2c6c08133fa5b95f, 0x0c324398473421c7 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0x86f493580626bf15 } },
+          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0x86f493580626bf15 } },
+          { 0xf405318c55078cc8, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     "iq2_xxs_gather", "iq2_xxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 15248, 4, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 15744, 4, 0, 4096, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -23,9 +23,9 @@ extern const Format format_iq2_xxs = {
         { { &kernel_iq2_xxs_gather, },
           { 0x938bfc567e4f6f57, 0xe84e3995be23aefc } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xf85f77012573c5ef } },
+          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xf85f77012573c5ef } },
+          { 0xbaac1e35e2c9cad5, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
     }};
 
 }  // namespace quantloom_launcher

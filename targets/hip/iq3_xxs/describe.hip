@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     "iq3_xxs_gather", "iq3_xxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18320, 4, 0, 4096, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18816, 4, 0, 4096, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -23,9 +23,9 @@ extern const Format format_iq3_xxs = {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 30096, 4, 0, 4096, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 30592, 4, 0, 4096, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -23,9 +23,9 @@ extern const Format format_iq4_xs = {
         { { &kernel_iq4_xs_gather, },
           { 0x9bf941eabb487cd8, 0x2ee7bb99797964e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x1d57ce53defa8a28 } },
+          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x1d57ce53defa8a28 } },
+          { 0xa2df1df9d1ed0cda, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
     }};
 
 }  // namespace quantloom_launcher

@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 30096, 4, 0, 4096, {},
+    "mxfp4_matvec", "mxfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 30592, 4, 0, 4096, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -23,9 +23,9 @@ extern const Format format_mxfp4 = {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

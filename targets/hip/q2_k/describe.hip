@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_q2_k_gather = {
     "q2_k_gather", "q2_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_matvec = {
-    "q2_k_matvec", "q2_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 15504, 4, 0, 4096, {},
+    "q2_k_matvec", "q2_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 16000, 4, 0, 4096, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -23,9 +23,9 @@ extern const Format format_q2_k = {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x8bf179ca18e57e47 } },
+          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x8bf179ca18e57e47 } },
+          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

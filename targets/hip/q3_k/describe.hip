@@ -13,10 +13,10 @@ extern const quantloom_kernel kernel_q3_k_gather = {
     "q3_k_gather", "q3_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18832, 4, 0, 4096, {},
+    "q3_k_matvec", "q3_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 19328, 4, 0, 4096, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 27024, 4, 0, 4096, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 27520, 4, 0, 4096, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -27,9 +27,9 @@ extern const Format format_q3_k = {
         { { &kernel_q3_k_gather, },
           { 0x7fab472410ffb0f5, 0x04f3db8cb8bb3f4d } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, },
-          { 0x168d15d378ab5a14, 0x201fd0b4b18e521d, 0x321c55a8a6b7b67c, 0x3aaef7e890ced178 } },
+          { 0x168d15d378ab5a14, 0x201fd0b4b18e521d, 0x321c55a8a6b7b67c, 0xe70891b41f1ce8e6, 0xc001b119c9d9404b } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, },
-          { 0x56556786ba7e7774, 0x201fd0b4b18e521d, 0x7aae35ef90feaf47, 0x6e032dc469bfdeac } },
+          { 0x56556786ba7e7774, 0x201fd0b4b18e521d, 0x7aae35ef90feaf47, 0x0596bff9e6d675b2, 0xe662211b8476d369 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -13,10 +13,10 @@ extern const quantloom_kernel kernel_q5_k_gather = {
     "q5_k_gather", "q5_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 27280, 4, 0, 4096, {},
+    "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 27776, 4, 0, 4096, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 35472, 4, 0, 4096, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 35968, 4, 0, 4096, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -27,9 +27,9 @@ extern const Format format_q5_k = {
         { { &kernel_q5_k_gather, },
           { 0xdfd4017d962ebaae, 0x173df7837bc0865e } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, },
-          { 0xee8b1df09de35ffb, 0x0d850bf9db5234ac, 0x7d1b290cceb6ab3e, 0x635d5475ea8dbd70 } },
+          { 0xee8b1df09de35ffb, 0x0d850bf9db5234ac, 0x7d1b290cceb6ab3e, 0xc9a64acb1df7ecc7, 0xfdfe58ab515ac31a } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, },
-          { 0xe33113940db5188b, 0x0d850bf9db5234ac, 0xd912ec7cd0304d09, 0x76298c8d08b7be87 } },
+          { 0xe33113940db5188b, 0x0d850bf9db5234ac, 0xd912ec7cd0304d09, 0x47c91eae8a05fc25, 0xb9c759412b68a8a9 } },
     }};
 
 }  // namespace quantloom_launcher

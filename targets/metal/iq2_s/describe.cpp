@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq2_s_gather = {
     "iq2_s_gather", "iq2_s/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_matvec = {
-    "iq2_s_matvec", "iq2_s/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 23440, 4, 0, 4096, {},
+    "iq2_s_matvec", "iq2_s/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 23936, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -21,9 +21,9 @@ extern const Format format_iq2_s = {
         { { &kernel_iq2_s_gather, },
           { 0xe8a1fc5208743740, 0x6bf6ff5f95efded4 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, },
-          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0x810e97559a429864 } },
+          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0xfe306bab5825a007, 0x095a697fa745d8bd } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, },
-          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0x810e97559a429864 } },
+          { 0xd9c3a26df78e2851, 0x4a362a138260acd2, 0x11fed3f56991fbf9, 0xfe306bab5825a007, 0x095a697fa745d8bd } },
     }};
 
 }  // namespace quantloom_launcher

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq2_xs_gather = {
     "iq2_xs_gather", "iq2_xs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 18320, 4, 0, 4096, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 18816, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -21,9 +21,9 @@ extern const Format format_iq2_xs = {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0xbc21363889a7b2e2 } },
+          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0xbc21363889a7b2e2 } },
+          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -180,13 +180,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot_bytes(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(widen_f16(narrow_f16(scale))));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -227,7 +223,7 @@ QL_FUNCTION void quantise_round(
     peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
   }
   store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 92);
+  const auto record = records + 4 * (thread_ / 16 * 100);
   quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
 }
@@ -246,7 +242,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
   QL_UNROLL
   for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (72 + word));
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
   QL_UNROLL
   for (u32 group = 0; group < 8; ++group) {
@@ -272,18 +268,18 @@ QL_FUNCTION void load_activations(
     const u32 first_2 = first + done;
     const u32 count_2 = min(8u, count - done);
     if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 92; word += 512) {
+      for (u32 word = 4 * thread_; word < count_2 * 96; word += 512) {
         u32 piece_words[4];
         const Registers piece = {piece_words, 0};
-        fetch(piece, row + 4 * (first_2 * 92 + word));
-        copy<4>(records + 4 * word, piece);
+        fetch(piece, row + 4 * (first_2 * 96 + word));
+        copy<4>(records + 4 * (word + word / 96 * 4), piece);
       }
       barrier();
     } else {
       quantise_round(thread_, row, element, width, first_2, peaks, records);
     }
     if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 92), quants, scales, sums);
+      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
     }
     if (done + count_2 < count) {
       barrier();
@@ -448,7 +444,8 @@ QL_FUNCTION void stage(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage(tile, matrix, size, start, length, thread_, 128);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 128);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -497,10 +494,10 @@ QL_FUNCTION void matvec(
       if (expert - first_expert < held_experts && count > 0) {
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool gated_2 = gated != 0;
-        const auto tiles = place.shared + 0;
-        const auto terms = place.shared + 4624;
-        const auto peaks = place.shared + 6928;
-        const auto records = place.shared + 7440;
+        const auto tiles = place.shared + 512;
+        const auto terms = place.shared + 5376;
+        const auto peaks = place.shared + 0;
+        const auto records = place.shared + 7680;
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 128u);
         const u32 tile_rows = 128 / across;
@@ -509,6 +506,7 @@ QL_FUNCTION void matvec(
         const u32 steps = (count + (tile_rows - 1)) / tile_rows * parts;
         const u32 my_row = thread_ / across;
         const u32 my_span = thread_ % across;
+        const u32 summed = 127 - thread_;
         const u32 my_offset = my_row * row_bytes + my_span * 36;
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
@@ -535,9 +533,9 @@ QL_FUNCTION void matvec(
           if (step >= 1) {
             await_copies<0>();
             barrier();
-            if (step > 1 && thread_ < tile_rows && row_behind + thread_ < count) {
+            if (step > 1 && summed < tile_rows && row_behind + summed < count) {
               const u32 done = pass_of(part_behind, passes) * across;
-              const auto mine = terms + 4 * ((step + 1) % 2 * 288) + 4 * (thread_ * across * 2 + min(thread_, 32u));
+              const auto mine = terms + 4 * ((step + 1) % 2 * 288) + 4 * (summed * across * 2 + min(summed, 32u));
               add_terms(mine, min(across, spans - done), done == 0, totals);
               if (done + across >= spans) {
                 f32 total = load<f32>(totals, 0);
@@ -549,7 +547,7 @@ QL_FUNCTION void matvec(
                   } else {
                     result = product;
                   }
-                  const usize index = first_result + usize(row_behind + thread_);
+                  const usize index = first_result + usize(row_behind + summed);
                   store_element(output, index, output_element, result);
                 }
                 gate = product;
@@ -560,7 +558,7 @@ QL_FUNCTION void matvec(
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
               u32 span_words[9];
               const Registers span = {span_words, 0};
-              fetch_4(span, tiles + (skew + my_offset));
+              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
               u32 mine_words[2];
               const Registers mine = {mine_words, 0};
               const u32 present = width - (first_span + my_span) * 256;
@@ -634,7 +632,7 @@ struct q1_0_matvec_parameters {
     uint Thread [[thread_position_in_threadgroup]],
     uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
-  QL_SHARED uint4 Shared[649];
+  QL_SHARED uint4 Shared[680];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q1_0::matvec_kernel::matvec(
       place,

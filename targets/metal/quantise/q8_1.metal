@@ -134,13 +134,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot_bytes(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(widen_f16(narrow_f16(scale))));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -187,14 +183,25 @@ QL_FUNCTION void quantise_round(
     peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
   }
   store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 92);
+  const auto record = records + 4 * (thread_ / 16 * 100);
   quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
-  const auto sums = records + 4 * (thread_ / 16 * 92 + 72 + thread_ % 16);
+  const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
   if (thread_ % 2 == 0) {
     store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
   }
   barrier();
+}
+
+template <class SumsPtr>
+QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
+  u32 word = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 sum = load<u32>(sums, index % 4 * 4 + i);
+    word |= (index < 4 ? (sum >> 6) & 0xff : sum & 63) << (8 * i);
+  }
+  return word;
 }
 
 template <class InputPtr, class OutputPtr>
@@ -206,8 +213,10 @@ QL_FUNCTION void quantise(
     u32 rows,
     u32 width,
     u32 input_element) {
-  release_next_launch();
   await_previous_launch();
+  if (rows <= 16) {
+    release_next_launch();
+  }
   const auto peaks = place.shared + 0;
   const auto records = place.shared + 512;
   const u32 thread_ = place.thread_index;
@@ -217,10 +226,15 @@ QL_FUNCTION void quantise(
     const usize row = round / rounds;
     const u32 first = u32(round % rounds) * 8;
     quantise_round(thread_, input + row * input_stride, input_element, width, first, peaks, records);
-    const auto target = output + 4 * ((row * usize(spans) + usize(first)) * 92);
-    const u32 words = min(8u, spans - first) * 92;
+    for (u32 word = thread_; word < 64; word += 128) {
+      const auto record = records + 4 * (word / 8 * 100);
+      store(record, 72 + word % 8, digits(record + 320, word % 8));
+    }
+    barrier();
+    const auto target = output + 4 * ((row * usize(spans) + usize(first)) * 96);
+    const u32 words = min(8u, spans - first) * 96;
     for (u32 word = 4 * thread_; word < words; word += 512) {
-      copy<4>(target + 4 * word, records + 4 * word);
+      copy<4>(target + 4 * word, records + 4 * (word + word / 96 * 4));
     }
   }
 }
@@ -243,7 +257,7 @@ struct quantise_q8_1_parameters {
     uint Thread [[thread_position_in_threadgroup]],
     uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
-  QL_SHARED uint4 Shared[216];
+  QL_SHARED uint4 Shared[232];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::quantise::q8_1_kernel::quantise(
       place,

@@ -183,13 +183,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot_bytes(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(t));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -235,7 +231,7 @@ QL_FUNCTION void quantise_round(
       peak = magnitude(value) > magnitude(peak) ? value : peak;
     }
     store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 92);
+    const auto record = records + 4 * (piece / 16 * 100);
     quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
@@ -254,7 +250,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
   QL_UNROLL
   for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (72 + word));
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
   QL_UNROLL
   for (u32 group = 0; group < 8; ++group) {
@@ -280,17 +276,17 @@ QL_FUNCTION void load_activations(
     const u32 first_2 = first + done;
     const u32 count_2 = min(1u, count - done);
     if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 92; word += 4) {
+      for (u32 word = 4 * thread_; word < count_2 * 96; word += 4) {
         const auto piece = L1::at(3248);
-        fetch(piece, row + 4 * (first_2 * 92 + word));
-        copy<4>(records + 4 * word, piece);
+        fetch(piece, row + 4 * (first_2 * 96 + word));
+        copy<4>(records + 4 * (word + word / 96 * 4), piece);
       }
       barrier();
     } else {
       quantise_round(thread_, row, element, width, first_2, peaks, records);
     }
     if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 92), quants, scales, sums);
+      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
     }
     if (done + count_2 < count) {
       barrier();
@@ -443,7 +439,8 @@ QL_FUNCTION void stage(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class ToPtr, class FromPtr>
@@ -480,7 +477,8 @@ QL_FUNCTION void stage_2(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile_2(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage_2(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage_2(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -533,9 +531,9 @@ QL_FUNCTION void matvec(
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool gated_2 = gated != 0;
         const auto tiles = L1::at(5360);
-        const auto terms = L1::at(5488);
-        const auto peaks = L1::at(5760);
-        const auto records = L1::at(5824);
+        const auto terms = L1::at(5616);
+        const auto peaks = L1::at(5888);
+        const auto records = L1::at(5952);
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
@@ -545,10 +543,10 @@ QL_FUNCTION void matvec(
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
         const u32 my_offset = my_row * row_bytes + my_span * 110;
-        const auto activations = L1::at(6192);
-        const auto scales = L1::at(6448);
-        const auto sums = L1::at(6480);
-        const auto totals = L1::at(6512);
+        const auto activations = L1::at(6352);
+        const auto scales = L1::at(6608);
+        const auto sums = L1::at(6640);
+        const auto totals = L1::at(6672);
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -589,9 +587,9 @@ QL_FUNCTION void matvec(
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
               const usize start_2 = start + usize(row_2 * row_bytes + first_span * 110);
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto span = L1::at(6528);
-              fetch_4(span, tiles + (skew + my_offset));
-              const auto mine = L1::at(6640);
+              const auto span = L1::at(6688);
+              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
+              const auto mine = L1::at(6800);
               span_terms(span, codebook, activations, scales, mine);
               const auto place_ = terms + 4 * (step % 2 * 33) + 4 * (my_row * across + min(my_row, 32u));
               copy<1>(place_ + 4 * my_span, mine);
@@ -626,17 +624,17 @@ QL_FUNCTION void matvec(
 
 }}}  // namespace quantloom::iq3_s::matvec_kernel
 
-// Circular buffer 0 must have 41984 bytes.
+// Circular buffer 0 must have 43008 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(2);
-  const auto weights = Given.buffer<quantloom::Reader, 6656, 14912>();
-  const auto up = Given.buffer<quantloom::Reader, 14912, 23168>();
-  const auto input = Given.buffer<quantloom::Reader, 23168, 31424>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 31424, 39680>();
-  const auto output = Given.buffer<quantloom::Writer, 39680, 40768>();
-  const auto status = Given.buffer<quantloom::Writer, 40768, 41856>();
+  const auto weights = Given.buffer<quantloom::Reader, 6848, 15104>();
+  const auto up = Given.buffer<quantloom::Reader, 15104, 23360>();
+  const auto input = Given.buffer<quantloom::Reader, 23360, 31616>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 31616, 39872>();
+  const auto output = Given.buffer<quantloom::Writer, 39872, 40960>();
+  const auto status = Given.buffer<quantloom::Writer, 40960, 42048>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

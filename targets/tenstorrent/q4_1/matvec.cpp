@@ -178,13 +178,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot_bytes(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(f16_to_f32(narrow_f16(scale))));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -236,14 +232,14 @@ QL_FUNCTION void quantise_round(
       peak = magnitude(value) > magnitude(peak) ? value : peak;
     }
     store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 92);
+    const auto record = records + 4 * (piece / 16 * 100);
     quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     const u32 piece = thread_ * 16 + i;
-    const auto sums = records + 4 * (piece / 16 * 92 + 72 + piece % 16);
+    const auto sums = records + 4 * (piece / 16 * 100 + 80 + piece % 16);
     if (piece % 2 == 0) {
       store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, i))));
     }
@@ -264,7 +260,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
   QL_UNROLL
   for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (72 + word));
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
   QL_UNROLL
   for (u32 group = 0; group < 8; ++group) {
@@ -290,17 +286,17 @@ QL_FUNCTION void load_activations(
     const u32 first_2 = first + done;
     const u32 count_2 = min(1u, count - done);
     if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 92; word += 4) {
+      for (u32 word = 4 * thread_; word < count_2 * 96; word += 4) {
         const auto piece = L1::at(1200);
-        fetch(piece, row + 4 * (first_2 * 92 + word));
-        copy<4>(records + 4 * word, piece);
+        fetch(piece, row + 4 * (first_2 * 96 + word));
+        copy<4>(records + 4 * (word + word / 96 * 4), piece);
       }
       barrier();
     } else {
       quantise_round(thread_, row, element, width, first_2, peaks, records);
     }
     if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 92), quants, scales, sums);
+      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
     }
     if (done + count_2 < count) {
       barrier();
@@ -462,7 +458,8 @@ QL_FUNCTION void stage(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class ToPtr, class FromPtr>
@@ -499,7 +496,8 @@ QL_FUNCTION void stage_2(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile_2(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage_2(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage_2(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -548,9 +546,9 @@ QL_FUNCTION void matvec(
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool gated_2 = gated != 0;
         const auto tiles = L1::at(1280);
-        const auto terms = L1::at(1456);
-        const auto peaks = L1::at(2544);
-        const auto records = L1::at(2608);
+        const auto terms = L1::at(1664);
+        const auto peaks = L1::at(2752);
+        const auto records = L1::at(2816);
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
@@ -560,10 +558,10 @@ QL_FUNCTION void matvec(
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
         const u32 my_offset = my_row * row_bytes + my_span * 160;
-        const auto activations = L1::at(2976);
-        const auto scales = L1::at(3232);
-        const auto sums = L1::at(3264);
-        const auto totals = L1::at(3296);
+        const auto activations = L1::at(3216);
+        const auto scales = L1::at(3472);
+        const auto sums = L1::at(3504);
+        const auto totals = L1::at(3536);
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -604,9 +602,9 @@ QL_FUNCTION void matvec(
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
               const usize start_2 = start + usize(row_2 * row_bytes + first_span * 160);
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto span = L1::at(3312);
-              fetch_4(span, tiles + (skew + my_offset));
-              const auto mine = L1::at(3472);
+              const auto span = L1::at(3552);
+              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
+              const auto mine = L1::at(3712);
               const u32 present = width - (first_span + my_span) * 256;
               span_terms(span, present, activations, scales, sums, mine);
               const auto place_ = terms + 4 * (step % 2 * 136) + 4 * (my_row * across * 8 + min(my_row, 32u) * 4);
@@ -645,17 +643,17 @@ QL_FUNCTION void matvec(
 
 }}}  // namespace quantloom::q4_1::matvec_kernel
 
-// Circular buffer 0 must have 38912 bytes.
+// Circular buffer 0 must have 39936 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto weights = Given.buffer<quantloom::Reader, 3520, 11776>();
-  const auto up = Given.buffer<quantloom::Reader, 11776, 20032>();
-  const auto input = Given.buffer<quantloom::Reader, 20032, 28288>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 28288, 36544>();
-  const auto output = Given.buffer<quantloom::Writer, 36544, 37632>();
-  const auto status = Given.buffer<quantloom::Writer, 37632, 38720>();
+  const auto weights = Given.buffer<quantloom::Reader, 3776, 12032>();
+  const auto up = Given.buffer<quantloom::Reader, 12032, 20288>();
+  const auto input = Given.buffer<quantloom::Reader, 20288, 28544>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 28544, 36800>();
+  const auto output = Given.buffer<quantloom::Writer, 36800, 37888>();
+  const auto status = Given.buffer<quantloom::Writer, 37888, 38976>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

@@ -183,13 +183,9 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
     sum = dot_bytes(word, 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 72 + piece, u32(sum));
+  store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(t));
-  } else {
-    if (piece < 8) {
-      store(record, 88 + piece / 2, 0u);
-    }
   }
 }
 
@@ -235,7 +231,7 @@ QL_FUNCTION void quantise_round(
       peak = magnitude(value) > magnitude(peak) ? value : peak;
     }
     store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 92);
+    const auto record = records + 4 * (piece / 16 * 100);
     quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
@@ -254,7 +250,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
   QL_UNROLL
   for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (72 + word));
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
   QL_UNROLL
   for (u32 group = 0; group < 8; ++group) {
@@ -280,17 +276,17 @@ QL_FUNCTION void load_activations(
     const u32 first_2 = first + done;
     const u32 count_2 = min(1u, count - done);
     if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 92; word += 4) {
+      for (u32 word = 4 * thread_; word < count_2 * 96; word += 4) {
         const auto piece = L1::at(1200);
-        fetch(piece, row + 4 * (first_2 * 92 + word));
-        copy<4>(records + 4 * word, piece);
+        fetch(piece, row + 4 * (first_2 * 96 + word));
+        copy<4>(records + 4 * (word + word / 96 * 4), piece);
       }
       barrier();
     } else {
       quantise_round(thread_, row, element, width, first_2, peaks, records);
     }
     if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 92), quants, scales, sums);
+      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
     }
     if (done + count_2 < count) {
       barrier();
@@ -461,7 +457,8 @@ QL_FUNCTION void stage(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class ToPtr, class FromPtr>
@@ -498,7 +495,8 @@ QL_FUNCTION void stage_2(
 
 template <class TilePtr, class MatrixPtr>
 QL_FUNCTION void stage_tile_2(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  stage_2(tile, matrix, size, start, length, thread_, 1);
+  const u32 lead = u32(start) % 128 / 16 * 16;
+  stage_2(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -547,9 +545,9 @@ QL_FUNCTION void matvec(
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
         const bool gated_2 = gated != 0;
         const auto tiles = L1::at(1328);
-        const auto terms = L1::at(1520);
-        const auto peaks = L1::at(1856);
-        const auto records = L1::at(1920);
+        const auto terms = L1::at(1712);
+        const auto peaks = L1::at(2048);
+        const auto records = L1::at(2112);
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
@@ -559,10 +557,10 @@ QL_FUNCTION void matvec(
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
         const u32 my_offset = my_row * row_bytes + my_span * 176;
-        const auto activations = L1::at(2288);
-        const auto scales = L1::at(2544);
-        const auto sums = L1::at(2576);
-        const auto totals = L1::at(2608);
+        const auto activations = L1::at(2512);
+        const auto scales = L1::at(2768);
+        const auto sums = L1::at(2800);
+        const auto totals = L1::at(2832);
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -607,9 +605,9 @@ QL_FUNCTION void matvec(
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
               const usize start_2 = start + usize(row_2 * row_bytes + first_span * 176);
               const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto span = L1::at(2656);
-              fetch_4(span, tiles + (skew + my_offset));
-              const auto mine = L1::at(2832);
+              const auto span = L1::at(2880);
+              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
+              const auto mine = L1::at(3056);
               span_terms(span, activations, scales, sums, mine);
               const auto place_ = terms + 4 * (step % 2 * 41) + 4 * (my_row * across * 9 + min(my_row, 32u));
               QL_UNROLL
@@ -652,12 +650,12 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto weights = Given.buffer<quantloom::Reader, 2880, 11136>();
-  const auto up = Given.buffer<quantloom::Reader, 11136, 19392>();
-  const auto input = Given.buffer<quantloom::Reader, 19392, 27648>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 27648, 35904>();
-  const auto output = Given.buffer<quantloom::Writer, 35904, 36992>();
-  const auto status = Given.buffer<quantloom::Writer, 36992, 38080>();
+  const auto weights = Given.buffer<quantloom::Reader, 3136, 11392>();
+  const auto up = Given.buffer<quantloom::Reader, 11392, 19648>();
+  const auto input = Given.buffer<quantloom::Reader, 19648, 27904>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 27904, 36160>();
+  const auto output = Given.buffer<quantloom::Writer, 36160, 37248>();
+  const auto status = Given.buffer<quantloom::Writer, 37248, 38336>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_mxfp4_gather, 1};
 static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 15568, 8, 0, 2048, {},
+    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 15936, 8, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_mxfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -32,9 +32,9 @@ extern const Format format_mxfp4 = {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0x47ccfe07c4de3e9d } },
+          { 0xd4f949318cb29b9f, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

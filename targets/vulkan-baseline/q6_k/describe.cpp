@@ -19,10 +19,10 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 15952, 8, 0, 2048, {},
+    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 16320, 8, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 32, 10160, 16, 0, 1024, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 32, 10400, 16, 0, 1024, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -33,9 +33,9 @@ extern const Format format_q6_k = {
         { { &kernel_q6_k_gather, },
           { 0x5597d31339cc502c, 0x1b02b4a908a508b4 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, },
-          { 0xc6ddeb4ed3d6ee5c, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0xb63aece996a2f40e } },
+          { 0xc6ddeb4ed3d6ee5c, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0x8fd29b312ddb242d, 0x10ea09fdebe4a980 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, },
-          { 0x54a2db32f672bbf6, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xa82382a238436035 } },
+          { 0x54a2db32f672bbf6, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xe3c3ebe7d90c633c, 0xad5a21aa27698707 } },
     }};
 
 }  // namespace quantloom_launcher

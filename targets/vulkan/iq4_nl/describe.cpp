@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq4_nl_gather, 1};
 static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 31120, 4, 0, 4096, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 31616, 4, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq4_nl_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -32,9 +32,9 @@ extern const Format format_iq4_nl = {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xec28f0f6c9eec97a } },
+          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xec28f0f6c9eec97a } },
+          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

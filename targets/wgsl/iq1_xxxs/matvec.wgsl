@@ -39,10 +39,10 @@ var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(6)
 var<storage> iq1_xxxs_grid: array<u32>;
 var<workgroup> codebook_3: array<vec4<u32>, 64>;
-var<workgroup> tiles: array<vec4<u32>, 305>;
-var<workgroup> terms_2: array<u32, 320>;
+var<workgroup> tiles: array<vec4<u32>, 320>;
 var<workgroup> peaks_2: array<u32, 128>;
-var<workgroup> records_2: array<u32, 736>;
+var<workgroup> terms_2: array<u32, 320>;
+var<workgroup> records_2: array<u32, 800>;
 @group(0) @binding(7)
 var<uniform> parameters: Parameters;
 
@@ -403,13 +403,9 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     records_2[(_e85 + 2u)] = _e82;
     records_2[(_e85 + 3u)] = _e83;
     let _e103 = sum;
-    records_2[((record >> 2u) + (72u + piece))] = u32(_e103);
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e103);
     if ((piece % 2u) == 0u) {
         records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e18;
-    } else {
-        if (piece < 8u) {
-            records_2[((record >> 2u) + (88u + (piece / 2u)))] = 0u;
-        }
     }
 }
 
@@ -473,7 +469,7 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     }
     let _e79 = peak_2;
     block_peaks[0u] = _e79;
-    let record_2 = (records + (4u * ((thread_1 / 16u) * 92u)));
+    let record_2 = (records + (4u * ((thread_1 / 16u) * 100u)));
     let _e95 = block_peaks[0u];
     quantise_piece(0u, _e95, record_2, (thread_1 % 16u), (&values_2));
     workgroupBarrier();
@@ -528,7 +524,7 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
         if (word_10 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (72u + word_10))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_10))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
@@ -570,19 +566,19 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             next_word_9 = (4u * thread_2);
             loop {
                 let word_11 = next_word_9;
-                if (word_11 >= (count_1 * 92u)) {
+                if (word_11 >= (count_1 * 96u)) {
                     break;
                 }
-                fetch(0u, (row_3 + (4u * ((first_6 * 92u) + word_11))), (&piece_1));
-                let _e56 = piece_1[0u];
-                let _e57 = piece_1[1u];
-                let _e58 = piece_1[2u];
-                let _e59 = piece_1[3u];
-                let _e61 = ((records_1 + (4u * word_11)) >> 2u);
-                records_2[_e61] = _e56;
-                records_2[(_e61 + 1u)] = _e57;
-                records_2[(_e61 + 2u)] = _e58;
-                records_2[(_e61 + 3u)] = _e59;
+                fetch(0u, (row_3 + (4u * ((first_6 * 96u) + word_11))), (&piece_1));
+                let _e61 = piece_1[0u];
+                let _e62 = piece_1[1u];
+                let _e63 = piece_1[2u];
+                let _e64 = piece_1[3u];
+                let _e66 = ((records_1 + (4u * (word_11 + ((word_11 / 96u) * 4u)))) >> 2u);
+                records_2[_e66] = _e61;
+                records_2[(_e66 + 1u)] = _e62;
+                records_2[(_e66 + 2u)] = _e63;
+                records_2[(_e66 + 3u)] = _e64;
                 next_word_9 = (word_11 + 512u);
             }
             workgroupBarrier();
@@ -590,7 +586,7 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             quantise_round(thread_2, row_3, element_4, width_1, first_6, peaks_1, records_1);
         }
         if ((mine_1 - done) < count_1) {
-            hold((records_1 + (4u * ((mine_1 - done) * 92u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
+            hold((records_1 + (4u * ((mine_1 - done) * 100u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
         }
         if ((done + count_1) < count) {
             workgroupBarrier();
@@ -942,7 +938,8 @@ fn stage(to_5: u32, from_10: u32, size_1: u32, start: u32, length_: u32, member:
 }
 
 fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    stage(tile, matrix, size_2, start_1, length_1, thread_3, 128u);
+    let lead = (((start_1 % 128u) / 16u) * 16u);
+    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 128u);
 }
 
 fn copy_in_batches_1(to_6: u32, from_11: u32, first_5: u32, words_1: u32, stride_1: u32) {
@@ -1074,7 +1071,8 @@ fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, me
 }
 
 fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    stage_1(tile_1, matrix_1, size_5, start_3, length_3, thread_4, 128u);
+    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
+    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 128u);
 }
 
 @compute @workgroup_size(128, 1, 1)
@@ -1175,6 +1173,7 @@ fn iq1_xxxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
+                let summed = (127u - thread_5);
                 let my_offset = ((my_row * row_bytes) + (my_span * 38u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1189,89 +1188,89 @@ fn iq1_xxxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e230 = part;
-                    let _e231 = pass_of(_e230, passes_1);
-                    let first_span = (_e231 * across);
+                    let _e232 = part;
+                    let _e233 = pass_of(_e232, passes_1);
+                    let first_span = (_e233 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e242 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e242 < count_2))) {
+                    let _e244 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e244 < count_2))) {
                         load_activations(thread_5, row_5, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e252 = row_behind;
-                        if (((step_ > 1u) & (thread_5 < tile_rows)) & ((_e252 + thread_5) < count_2)) {
-                            let _e256 = part_behind;
-                            let _e257 = pass_of(_e256, passes_1);
-                            let done_1 = (_e257 * across);
-                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 160u)) + (4u * ((thread_5 * across) + min(thread_5, 32u))));
+                        let _e254 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e254 + summed) < count_2)) {
+                            let _e258 = part_behind;
+                            let _e259 = pass_of(_e258, passes_1);
+                            let done_1 = (_e259 * across);
+                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 160u)) + (4u * ((summed * across) + min(summed, 32u))));
                             add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
                             if ((done_1 + across) >= spans_1) {
-                                let _e284 = totals[0u];
-                                total = _e284;
+                                let _e286 = totals[0u];
+                                total = _e286;
                                 let product = total;
-                                let _e287 = part_behind;
-                                if ((_e287 + 1u) == parts) {
+                                let _e289 = part_behind;
+                                if ((_e289 + 1u) == parts) {
                                     if gated_1 {
-                                        let _e292 = gate;
-                                        let _e293 = swiglu(_e292, product, limit_1);
-                                        chosen = _e293;
+                                        let _e294 = gate;
+                                        let _e295 = swiglu(_e294, product, limit_1);
+                                        chosen = _e295;
                                     } else {
                                         chosen = product;
                                     }
                                     let result = chosen;
-                                    let _e295 = row_behind;
-                                    let index_1 = (first_result + (_e295 + thread_5));
+                                    let _e297 = row_behind;
+                                    let index_1 = (first_result + (_e297 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
                                 gate = product;
                             }
                         }
-                        let _e299 = row;
-                        if (((my_row < tile_rows) & ((_e299 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e305 = row;
-                            let start_6 = (start_5 + ((_e305 * row_bytes) + (first_span * 38u)));
-                            let _e311 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e311 >= passes_1));
-                            fetch_3(0u, (skew_3 + my_offset), (&span));
+                        let _e301 = row;
+                        if (((my_row < tile_rows) & ((_e301 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e307 = row;
+                            let start_6 = (start_5 + ((_e307 * row_bytes) + (first_span * 38u)));
+                            let _e313 = part;
+                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e313 >= passes_1));
+                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
                             span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&mine));
                             let place = ((4u * ((step_ % 2u) * 160u)) + (4u * ((my_row * across) + min(my_row, 32u))));
-                            let _e345 = mine[0u];
-                            terms_2[((place + (4u * my_span)) >> 2u)] = _e345;
+                            let _e354 = mine[0u];
+                            terms_2[((place + (4u * my_span)) >> 2u)] = _e354;
                         }
-                        let _e351 = row;
-                        row_behind = _e351;
-                        let _e352 = part;
-                        part_behind = _e352;
-                        let _e353 = part;
-                        let _e357 = part;
-                        part = select((_e357 + 1u), 0u, ((_e353 + 1u) == parts));
-                        let _e362 = row;
-                        let _e363 = part;
-                        row = (_e362 + select(0u, tile_rows, (_e363 == 0u)));
+                        let _e360 = row;
+                        row_behind = _e360;
+                        let _e361 = part;
+                        part_behind = _e361;
+                        let _e362 = part;
+                        let _e366 = part;
+                        part = select((_e366 + 1u), 0u, ((_e362 + 1u) == parts));
+                        let _e371 = row;
+                        let _e372 = part;
+                        row = (_e371 + select(0u, tile_rows, (_e372 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e369 = row_ahead;
-                    if (_e369 < count_2) {
-                        let _e371 = part_ahead;
-                        let _e372 = pass_of(_e371, passes_1);
-                        let skipped = ((_e372 * across) * 38u);
-                        let _e376 = row_ahead;
-                        let start_7 = ((start_5 + (_e376 * row_bytes)) + skipped);
-                        let _e380 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e380)) - 1u) * row_bytes) + (across * 38u));
-                        let _e389 = part_ahead;
-                        if (_e389 >= passes_1) {
+                    let _e378 = row_ahead;
+                    if (_e378 < count_2) {
+                        let _e380 = part_ahead;
+                        let _e381 = pass_of(_e380, passes_1);
+                        let skipped = ((_e381 * across) * 38u);
+                        let _e385 = row_ahead;
+                        let start_7 = ((start_5 + (_e385 * row_bytes)) + skipped);
+                        let _e389 = row_ahead;
+                        let length_4 = (((min(tile_rows, (count_2 - _e389)) - 1u) * row_bytes) + (across * 38u));
+                        let _e398 = part_ahead;
+                        if (_e398 >= passes_1) {
                             stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
                         } else {
                             stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
                         }
-                        let _e391 = part_ahead;
-                        let _e395 = part_ahead;
-                        part_ahead = select((_e395 + 1u), 0u, ((_e391 + 1u) == parts));
-                        let _e400 = row_ahead;
-                        let _e401 = part_ahead;
-                        row_ahead = (_e400 + select(0u, tile_rows, (_e401 == 0u)));
+                        let _e400 = part_ahead;
+                        let _e404 = part_ahead;
+                        part_ahead = select((_e404 + 1u), 0u, ((_e400 + 1u) == parts));
+                        let _e409 = row_ahead;
+                        let _e410 = part_ahead;
+                        row_ahead = (_e409 + select(0u, tile_rows, (_e410 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

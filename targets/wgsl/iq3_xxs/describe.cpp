@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     nullptr, 0, tables_iq3_xxs_gather, 1};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9808, 8, 0, 2048, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 10176, 8, 0, 2048, {},
     nullptr, 0, tables_iq3_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -26,9 +26,9 @@ extern const Format format_iq3_xxs = {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x85f4a9a4dd2b0a64 } },
+          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

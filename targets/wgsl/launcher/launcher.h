@@ -14,7 +14,11 @@
 namespace quantloom_launcher {
 
 // The kernels' own constants: weights to a span, a quantised span's size, and its element code.
-constexpr uint64_t SPAN = 256, RECORD_BYTES = 368, QUANTISED = 3;
+constexpr uint64_t SPAN = 256, RECORD_BYTES = 384, QUANTISED = 3;
+// The words of a sorted batch before its jobs.
+constexpr uint64_t HEADER_WORDS = 2;
+// A quantiser, a sort and a product.
+constexpr uint32_t MAX_LAUNCHES = 3;
 
 // One call of the self-test.
 struct Trial {
@@ -30,11 +34,13 @@ constexpr Trial TRIALS[] = {
     { false, false, false, true, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
     { false, false, true, false, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
     { false, false, true, false, 10, 512, 5, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
-    { false, false, false, false, 10, 256, 20, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, false, false, 10, 256, 4, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, false, false, 2, 256, 70, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
 };
 
 struct Operation {
-  // A gather; or a quantiser, the mat-vec and any tiled products, the narrowest first. Then nulls.
+  // A gather; or a quantiser, the mat-vec, and if there are tiles, the sort and the tiled products,
+  // the narrowest first. Then nulls.
   const quantloom_kernel* kernels[8];
   // The hash of the interpreter's result for each trial of its kind.
   uint64_t answers[sizeof TRIALS / sizeof(Trial)];
@@ -60,7 +66,7 @@ inline bool is_null(quantloom_buffer buffer) { return !buffer.handle && !buffer.
 inline quantloom_buffer at(quantloom_buffer buffer, uint64_t bytes) { return {buffer.handle, buffer.offset + bytes}; }
 
 struct Plan {
-  quantloom_launch launches[2];
+  quantloom_launch launches[MAX_LAUNCHES];
   uint32_t count = 0;
 };
 

@@ -36,10 +36,10 @@ var<storage> expert_ids_1: array<u32>;
 var<storage, read_write> output_1: array<atomic<u32>>;
 @group(0) @binding(5)
 var<storage, read_write> status: array<atomic<u32>>;
-var<workgroup> tiles: array<vec4<u32>, 545>;
 var<workgroup> terms_2: array<vec4<u32>, 320>;
+var<workgroup> tiles: array<vec4<u32>, 560>;
 var<workgroup> peaks_2: array<u32, 64>;
-var<workgroup> records_2: array<u32, 368>;
+var<workgroup> records_2: array<u32, 400>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
@@ -397,13 +397,9 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     records_2[(_e84 + 2u)] = _e81;
     records_2[(_e84 + 3u)] = _e82;
     let _e102 = sum;
-    records_2[((record >> 2u) + (72u + piece))] = u32(_e102);
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e102);
     if ((piece % 2u) == 0u) {
         records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
-    } else {
-        if (piece < 8u) {
-            records_2[((record >> 2u) + (88u + (piece / 2u)))] = 0u;
-        }
     }
 }
 
@@ -467,7 +463,7 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     }
     let _e79 = peak_2;
     block_peaks[0u] = _e79;
-    let record_2 = (records + (4u * ((thread_1 / 16u) * 92u)));
+    let record_2 = (records + (4u * ((thread_1 / 16u) * 100u)));
     let _e95 = block_peaks[0u];
     quantise_piece(0u, _e95, record_2, (thread_1 % 16u), (&values_2));
     workgroupBarrier();
@@ -522,7 +518,7 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
         if (word_11 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (72u + word_11))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_11))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
@@ -564,19 +560,19 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             next_word_8 = (4u * thread_2);
             loop {
                 let word_12 = next_word_8;
-                if (word_12 >= (count_1 * 92u)) {
+                if (word_12 >= (count_1 * 96u)) {
                     break;
                 }
-                fetch(0u, (row_3 + (4u * ((first_6 * 92u) + word_12))), (&piece_1));
-                let _e56 = piece_1[0u];
-                let _e57 = piece_1[1u];
-                let _e58 = piece_1[2u];
-                let _e59 = piece_1[3u];
-                let _e61 = ((records_1 + (4u * word_12)) >> 2u);
-                records_2[_e61] = _e56;
-                records_2[(_e61 + 1u)] = _e57;
-                records_2[(_e61 + 2u)] = _e58;
-                records_2[(_e61 + 3u)] = _e59;
+                fetch(0u, (row_3 + (4u * ((first_6 * 96u) + word_12))), (&piece_1));
+                let _e61 = piece_1[0u];
+                let _e62 = piece_1[1u];
+                let _e63 = piece_1[2u];
+                let _e64 = piece_1[3u];
+                let _e66 = ((records_1 + (4u * (word_12 + ((word_12 / 96u) * 4u)))) >> 2u);
+                records_2[_e66] = _e61;
+                records_2[(_e66 + 1u)] = _e62;
+                records_2[(_e66 + 2u)] = _e63;
+                records_2[(_e66 + 3u)] = _e64;
                 next_word_8 = (word_12 + 256u);
             }
             workgroupBarrier();
@@ -584,7 +580,7 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             quantise_round(thread_2, row_3, element_4, width_1, first_6, peaks_1, records_1);
         }
         if ((mine_1 - done) < count_1) {
-            hold((records_1 + (4u * ((mine_1 - done) * 92u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
+            hold((records_1 + (4u * ((mine_1 - done) * 100u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
         }
         if ((done + count_1) < count) {
             workgroupBarrier();
@@ -976,7 +972,8 @@ fn stage(to_5: u32, from_9: u32, size_1: u32, start: u32, length_: u32, member: 
 }
 
 fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    stage(tile, matrix, size_2, start_1, length_1, thread_3, 64u);
+    let lead = (((start_1 % 128u) / 16u) * 16u);
+    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 64u);
 }
 
 fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride_1: u32) {
@@ -1108,7 +1105,8 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
 }
 
 fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    stage_1(tile_1, matrix_1, size_5, start_3, length_3, thread_4, 64u);
+    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
+    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 64u);
 }
 
 @compute @workgroup_size(64, 1, 1)
@@ -1195,6 +1193,7 @@ fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
+                let summed = (63u - thread_5);
                 let my_offset = ((my_row * row_bytes) + (my_span * 136u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1209,51 +1208,51 @@ fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e190 = part;
-                    let _e191 = pass_of(_e190, passes_1);
-                    let first_span = (_e191 * across);
+                    let _e192 = part;
+                    let _e193 = pass_of(_e192, passes_1);
+                    let first_span = (_e193 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e202 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e202 < count_2))) {
+                    let _e204 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e204 < count_2))) {
                         load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e212 = row_behind;
-                        if (((step_ > 1u) & (thread_5 < tile_rows)) & ((_e212 + thread_5) < count_2)) {
-                            let _e216 = part_behind;
-                            let _e217 = pass_of(_e216, passes_1);
-                            let done_1 = (_e217 * across);
-                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 640u)) + (4u * (((thread_5 * across) * 8u) + (min(thread_5, 32u) * 4u))));
+                        let _e214 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e214 + summed) < count_2)) {
+                            let _e218 = part_behind;
+                            let _e219 = pass_of(_e218, passes_1);
+                            let done_1 = (_e219 * across);
+                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 640u)) + (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u))));
                             add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
                             if ((done_1 + across) >= spans_1) {
-                                let _e248 = totals[0u];
-                                total = _e248;
+                                let _e250 = totals[0u];
+                                total = _e250;
                                 let product = total;
-                                let _e251 = part_behind;
-                                if ((_e251 + 1u) == parts) {
+                                let _e253 = part_behind;
+                                if ((_e253 + 1u) == parts) {
                                     if gated_1 {
-                                        let _e256 = gate;
-                                        let _e257 = swiglu(_e256, product, limit_1);
-                                        chosen = _e257;
+                                        let _e258 = gate;
+                                        let _e259 = swiglu(_e258, product, limit_1);
+                                        chosen = _e259;
                                     } else {
                                         chosen = product;
                                     }
                                     let result = chosen;
-                                    let _e259 = row_behind;
-                                    let index_2 = (first_result + (_e259 + thread_5));
+                                    let _e261 = row_behind;
+                                    let index_2 = (first_result + (_e261 + summed));
                                     store_element(output_2, index_2, output_element, result);
                                 }
                                 gate = product;
                             }
                         }
-                        let _e263 = row;
-                        if (((my_row < tile_rows) & ((_e263 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e269 = row;
-                            let start_6 = (start_5 + ((_e269 * row_bytes) + (first_span * 136u)));
-                            let _e275 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e275 >= passes_1));
-                            fetch_3(0u, (skew_3 + my_offset), (&span));
+                        let _e265 = row;
+                        if (((my_row < tile_rows) & ((_e265 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e271 = row;
+                            let start_6 = (start_5 + ((_e271 * row_bytes) + (first_span * 136u)));
+                            let _e277 = part;
+                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e277 >= passes_1));
+                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
                             let present_1 = (width_2 - ((first_span + my_span) * 256u));
                             span_terms(0u, present_1, 0u, 0u, 0u, (&span), (&activations), (&scales), (&mine));
                             let place = ((4u * ((step_ % 2u) * 640u)) + (4u * (((my_row * across) * 8u) + (min(my_row, 32u) * 4u))));
@@ -1263,48 +1262,48 @@ fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                                 if (i_16 >= 8u) {
                                     break;
                                 }
-                                let _e326 = ((4u * i_16) >> 2u);
-                                let _e338 = mine[_e326];
-                                let _e339 = mine[(_e326 + 1u)];
-                                let _e340 = mine[(_e326 + 2u)];
-                                let _e341 = mine[(_e326 + 3u)];
-                                terms_2[(((place + (4u * (my_span * 8u))) + (4u * i_16)) >> 4u)] = vec4<u32>(_e338, _e339, _e340, _e341);
+                                let _e335 = ((4u * i_16) >> 2u);
+                                let _e347 = mine[_e335];
+                                let _e348 = mine[(_e335 + 1u)];
+                                let _e349 = mine[(_e335 + 2u)];
+                                let _e350 = mine[(_e335 + 3u)];
+                                terms_2[(((place + (4u * (my_span * 8u))) + (4u * i_16)) >> 4u)] = vec4<u32>(_e347, _e348, _e349, _e350);
                                 next_i = (i_16 + 4u);
                             }
                         }
-                        let _e349 = row;
-                        row_behind = _e349;
-                        let _e350 = part;
-                        part_behind = _e350;
-                        let _e351 = part;
-                        let _e355 = part;
-                        part = select((_e355 + 1u), 0u, ((_e351 + 1u) == parts));
-                        let _e360 = row;
-                        let _e361 = part;
-                        row = (_e360 + select(0u, tile_rows, (_e361 == 0u)));
+                        let _e358 = row;
+                        row_behind = _e358;
+                        let _e359 = part;
+                        part_behind = _e359;
+                        let _e360 = part;
+                        let _e364 = part;
+                        part = select((_e364 + 1u), 0u, ((_e360 + 1u) == parts));
+                        let _e369 = row;
+                        let _e370 = part;
+                        row = (_e369 + select(0u, tile_rows, (_e370 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e367 = row_ahead;
-                    if (_e367 < count_2) {
-                        let _e369 = part_ahead;
-                        let _e370 = pass_of(_e369, passes_1);
-                        let skipped = ((_e370 * across) * 136u);
-                        let _e374 = row_ahead;
-                        let start_7 = ((start_5 + (_e374 * row_bytes)) + skipped);
-                        let _e378 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e378)) - 1u) * row_bytes) + (across * 136u));
-                        let _e387 = part_ahead;
-                        if (_e387 >= passes_1) {
+                    let _e376 = row_ahead;
+                    if (_e376 < count_2) {
+                        let _e378 = part_ahead;
+                        let _e379 = pass_of(_e378, passes_1);
+                        let skipped = ((_e379 * across) * 136u);
+                        let _e383 = row_ahead;
+                        let start_7 = ((start_5 + (_e383 * row_bytes)) + skipped);
+                        let _e387 = row_ahead;
+                        let length_4 = (((min(tile_rows, (count_2 - _e387)) - 1u) * row_bytes) + (across * 136u));
+                        let _e396 = part_ahead;
+                        if (_e396 >= passes_1) {
                             stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
                         } else {
                             stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
                         }
-                        let _e389 = part_ahead;
-                        let _e393 = part_ahead;
-                        part_ahead = select((_e393 + 1u), 0u, ((_e389 + 1u) == parts));
-                        let _e398 = row_ahead;
-                        let _e399 = part_ahead;
-                        row_ahead = (_e398 + select(0u, tile_rows, (_e399 == 0u)));
+                        let _e398 = part_ahead;
+                        let _e402 = part_ahead;
+                        part_ahead = select((_e402 + 1u), 0u, ((_e398 + 1u) == parts));
+                        let _e407 = row_ahead;
+                        let _e408 = part_ahead;
+                        row_ahead = (_e407 + select(0u, tile_rows, (_e408 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

@@ -36,10 +36,10 @@ var<storage> expert_ids_1: array<u32>;
 var<storage, read_write> output_1: array<atomic<u32>>;
 @group(0) @binding(5)
 var<storage, read_write> status: array<atomic<u32>>;
-var<workgroup> tiles: array<vec4<u32>, 441>;
 var<workgroup> terms_3: array<u32, 1216>;
 var<workgroup> peaks_2: array<u32, 64>;
-var<workgroup> records_2: array<u32, 368>;
+var<workgroup> tiles: array<vec4<u32>, 456>;
+var<workgroup> records_2: array<u32, 400>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
@@ -400,13 +400,9 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     records_2[(_e85 + 2u)] = _e82;
     records_2[(_e85 + 3u)] = _e83;
     let _e103 = sum;
-    records_2[((record >> 2u) + (72u + piece))] = u32(_e103);
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e103);
     if ((piece % 2u) == 0u) {
         records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e18;
-    } else {
-        if (piece < 8u) {
-            records_2[((record >> 2u) + (88u + (piece / 2u)))] = 0u;
-        }
     }
 }
 
@@ -470,7 +466,7 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     }
     let _e79 = peak_2;
     block_peaks[0u] = _e79;
-    let record_2 = (records + (4u * ((thread_1 / 16u) * 92u)));
+    let record_2 = (records + (4u * ((thread_1 / 16u) * 100u)));
     let _e95 = block_peaks[0u];
     quantise_piece(0u, _e95, record_2, (thread_1 % 16u), (&values_2));
     workgroupBarrier();
@@ -525,7 +521,7 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
         if (word_10 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (72u + word_10))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_10))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
@@ -566,19 +562,19 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             next_word_8 = (4u * thread_2);
             loop {
                 let word_11 = next_word_8;
-                if (word_11 >= (count_1 * 92u)) {
+                if (word_11 >= (count_1 * 96u)) {
                     break;
                 }
-                fetch(0u, (row_3 + (4u * ((first_5 * 92u) + word_11))), (&piece_1));
-                let _e56 = piece_1[0u];
-                let _e57 = piece_1[1u];
-                let _e58 = piece_1[2u];
-                let _e59 = piece_1[3u];
-                let _e61 = ((records_1 + (4u * word_11)) >> 2u);
-                records_2[_e61] = _e56;
-                records_2[(_e61 + 1u)] = _e57;
-                records_2[(_e61 + 2u)] = _e58;
-                records_2[(_e61 + 3u)] = _e59;
+                fetch(0u, (row_3 + (4u * ((first_5 * 96u) + word_11))), (&piece_1));
+                let _e61 = piece_1[0u];
+                let _e62 = piece_1[1u];
+                let _e63 = piece_1[2u];
+                let _e64 = piece_1[3u];
+                let _e66 = ((records_1 + (4u * (word_11 + ((word_11 / 96u) * 4u)))) >> 2u);
+                records_2[_e66] = _e61;
+                records_2[(_e66 + 1u)] = _e62;
+                records_2[(_e66 + 2u)] = _e63;
+                records_2[(_e66 + 3u)] = _e64;
                 next_word_8 = (word_11 + 256u);
             }
             workgroupBarrier();
@@ -586,7 +582,7 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             quantise_round(thread_2, row_3, element_4, width_1, first_5, peaks_1, records_1);
         }
         if ((mine_1 - done) < count_1) {
-            hold((records_1 + (4u * ((mine_1 - done) * 92u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
+            hold((records_1 + (4u * ((mine_1 - done) * 100u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
         }
         if ((done + count_1) < count) {
             workgroupBarrier();
@@ -985,7 +981,8 @@ fn stage(to_5: u32, from_10: u32, size_1: u32, start: u32, length_: u32, member:
 }
 
 fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    stage(tile, matrix, size_2, start_1, length_1, thread_3, 64u);
+    let lead = (((start_1 % 128u) / 16u) * 16u);
+    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 64u);
 }
 
 fn copy_in_batches_1(to_6: u32, from_11: u32, first_4: u32, words_1: u32, stride_1: u32) {
@@ -1117,7 +1114,8 @@ fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, me
 }
 
 fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    stage_1(tile_1, matrix_1, size_5, start_3, length_3, thread_4, 64u);
+    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
+    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 64u);
 }
 
 @compute @workgroup_size(64, 1, 1)
@@ -1205,6 +1203,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
+                let summed = (63u - thread_5);
                 let my_offset = ((my_row * row_bytes) + (my_span * 110u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1219,63 +1218,63 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e190 = part;
-                    let _e191 = pass_of(_e190, passes_1);
-                    let first_span = (_e191 * across);
+                    let _e192 = part;
+                    let _e193 = pass_of(_e192, passes_1);
+                    let first_span = (_e193 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e202 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e202 < count_2))) {
+                    let _e204 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e204 < count_2))) {
                         load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e212 = row_behind;
-                        if (((step_ > 1u) & (thread_5 < tile_rows)) & ((_e212 + thread_5) < count_2)) {
-                            let _e216 = part_behind;
-                            let _e217 = pass_of(_e216, passes_1);
-                            let done_1 = (_e217 * across);
-                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 608u)) + (4u * (((thread_5 * across) * 9u) + min(thread_5, 32u))));
+                        let _e214 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e214 + summed) < count_2)) {
+                            let _e218 = part_behind;
+                            let _e219 = pass_of(_e218, passes_1);
+                            let done_1 = (_e219 * across);
+                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 608u)) + (4u * (((summed * across) * 9u) + min(summed, 32u))));
                             add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
                             if ((done_1 + across) >= spans_1) {
-                                let _e246 = totals[0u];
-                                total = _e246;
+                                let _e248 = totals[0u];
+                                total = _e248;
                                 next_lane = 1u;
                                 loop {
                                     let lane_3 = next_lane;
                                     if (lane_3 >= 9u) {
                                         break;
                                     }
-                                    let _e253 = total;
-                                    let _e256 = totals[lane_3];
-                                    let _e257 = add(_e253, _e256);
-                                    total = _e257;
+                                    let _e255 = total;
+                                    let _e258 = totals[lane_3];
+                                    let _e259 = add(_e255, _e258);
+                                    total = _e259;
                                     next_lane = (lane_3 + 1u);
                                 }
                                 let product = total;
-                                let _e261 = part_behind;
-                                if ((_e261 + 1u) == parts) {
+                                let _e263 = part_behind;
+                                if ((_e263 + 1u) == parts) {
                                     if gated_1 {
-                                        let _e266 = gate;
-                                        let _e267 = swiglu(_e266, product, limit_1);
-                                        chosen = _e267;
+                                        let _e268 = gate;
+                                        let _e269 = swiglu(_e268, product, limit_1);
+                                        chosen = _e269;
                                     } else {
                                         chosen = product;
                                     }
                                     let result = chosen;
-                                    let _e269 = row_behind;
-                                    let index_1 = (first_result + (_e269 + thread_5));
+                                    let _e271 = row_behind;
+                                    let index_1 = (first_result + (_e271 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
                                 gate = product;
                             }
                         }
-                        let _e273 = row;
-                        if (((my_row < tile_rows) & ((_e273 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e279 = row;
-                            let start_6 = (start_5 + ((_e279 * row_bytes) + (first_span * 110u)));
-                            let _e285 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e285 >= passes_1));
-                            fetch_3(0u, (skew_3 + my_offset), (&span));
+                        let _e275 = row;
+                        if (((my_row < tile_rows) & ((_e275 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e281 = row;
+                            let start_6 = (start_5 + ((_e281 * row_bytes) + (first_span * 110u)));
+                            let _e287 = part;
+                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e287 >= passes_1));
+                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
                             span_terms(0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&mine));
                             let place = ((4u * ((step_ % 2u) * 608u)) + (4u * (((my_row * across) * 9u) + min(my_row, 32u))));
                             next_i = 0u;
@@ -1284,44 +1283,44 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                                 if (i_15 >= 9u) {
                                     break;
                                 }
-                                let _e333 = mine[((4u * i_15) >> 2u)];
-                                terms_3[(((place + (4u * (my_span * 9u))) + (4u * i_15)) >> 2u)] = _e333;
+                                let _e342 = mine[((4u * i_15) >> 2u)];
+                                terms_3[(((place + (4u * (my_span * 9u))) + (4u * i_15)) >> 2u)] = _e342;
                                 next_i = (i_15 + 1u);
                             }
                         }
-                        let _e341 = row;
-                        row_behind = _e341;
-                        let _e342 = part;
-                        part_behind = _e342;
-                        let _e343 = part;
-                        let _e347 = part;
-                        part = select((_e347 + 1u), 0u, ((_e343 + 1u) == parts));
-                        let _e352 = row;
-                        let _e353 = part;
-                        row = (_e352 + select(0u, tile_rows, (_e353 == 0u)));
+                        let _e350 = row;
+                        row_behind = _e350;
+                        let _e351 = part;
+                        part_behind = _e351;
+                        let _e352 = part;
+                        let _e356 = part;
+                        part = select((_e356 + 1u), 0u, ((_e352 + 1u) == parts));
+                        let _e361 = row;
+                        let _e362 = part;
+                        row = (_e361 + select(0u, tile_rows, (_e362 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e359 = row_ahead;
-                    if (_e359 < count_2) {
-                        let _e361 = part_ahead;
-                        let _e362 = pass_of(_e361, passes_1);
-                        let skipped = ((_e362 * across) * 110u);
-                        let _e366 = row_ahead;
-                        let start_7 = ((start_5 + (_e366 * row_bytes)) + skipped);
-                        let _e370 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e370)) - 1u) * row_bytes) + (across * 110u));
-                        let _e379 = part_ahead;
-                        if (_e379 >= passes_1) {
+                    let _e368 = row_ahead;
+                    if (_e368 < count_2) {
+                        let _e370 = part_ahead;
+                        let _e371 = pass_of(_e370, passes_1);
+                        let skipped = ((_e371 * across) * 110u);
+                        let _e375 = row_ahead;
+                        let start_7 = ((start_5 + (_e375 * row_bytes)) + skipped);
+                        let _e379 = row_ahead;
+                        let length_4 = (((min(tile_rows, (count_2 - _e379)) - 1u) * row_bytes) + (across * 110u));
+                        let _e388 = part_ahead;
+                        if (_e388 >= passes_1) {
                             stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
                         } else {
                             stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
                         }
-                        let _e381 = part_ahead;
-                        let _e385 = part_ahead;
-                        part_ahead = select((_e385 + 1u), 0u, ((_e381 + 1u) == parts));
-                        let _e390 = row_ahead;
-                        let _e391 = part_ahead;
-                        row_ahead = (_e390 + select(0u, tile_rows, (_e391 == 0u)));
+                        let _e390 = part_ahead;
+                        let _e394 = part_ahead;
+                        part_ahead = select((_e394 + 1u), 0u, ((_e390 + 1u) == parts));
+                        let _e399 = row_ahead;
+                        let _e400 = part_ahead;
+                        row_ahead = (_e399 + select(0u, tile_rows, (_e400 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

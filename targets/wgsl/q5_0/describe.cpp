@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q5_0_gather = {
     "q5_0_gather", "q5_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9584, 16, 0, 1024, {},
+    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9888, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -21,9 +21,9 @@ extern const Format format_q5_0 = {
         { { &kernel_q5_0_gather, },
           { 0xfa2a2ffd907ae3f3, 0xc01df5e40728fdf2 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, },
-          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5457e557f282bc5f } },
+          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5d197157da3c7831, 0x16468e581a34ae54 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, },
-          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5457e557f282bc5f } },
+          { 0xc7b18b5309d5963e, 0xafc56c85247f7f91, 0xc9e48a7f781270a7, 0x5d197157da3c7831, 0x16468e581a34ae54 } },
     }};
 
 }  // namespace quantloom_launcher

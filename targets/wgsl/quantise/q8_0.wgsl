@@ -16,7 +16,7 @@ var<storage> input: array<u32>;
 @group(0) @binding(1)
 var<storage, read_write> output: array<u32>;
 var<workgroup> peaks_1: array<u32, 128>;
-var<workgroup> records_1: array<u32, 736>;
+var<workgroup> records_1: array<u32, 800>;
 @group(0) @binding(2)
 var<uniform> parameters: Parameters;
 
@@ -33,75 +33,75 @@ fn load_bytes(from_: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_1: u32, values_words: ptr<function, array<u32, 16>>) {
-    var next_word_1: u32;
     var next_word_2: u32;
+    var next_word_3: u32;
 
     if (((from_1 & 15u) % 16u) == 0u) {
-        next_word_1 = 0u;
-        loop {
-            let word_1 = next_word_1;
-            if (word_1 >= 16u) {
-                break;
-            }
-            let _e21 = ((from_1 + (4u * word_1)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to + (4u * word_1)) >> 2u);
-            (*values_words)[_e42] = _e37;
-            (*values_words)[(_e42 + 1u)] = _e38;
-            (*values_words)[(_e42 + 2u)] = _e39;
-            (*values_words)[(_e42 + 3u)] = _e40;
-            next_word_1 = (word_1 + 4u);
-        }
-    } else {
         next_word_2 = 0u;
         loop {
             let word_2 = next_word_2;
             if (word_2 >= 16u) {
                 break;
             }
-            let _e64 = load_bytes((from_1 + (4u * word_2)));
-            (*values_words)[((to >> 2u) + word_2)] = _e64;
-            next_word_2 = (word_2 + 1u);
+            let _e21 = ((from_1 + (4u * word_2)) >> 2u);
+            let _e37 = input[_e21];
+            let _e38 = input[(_e21 + 1u)];
+            let _e39 = input[(_e21 + 2u)];
+            let _e40 = input[(_e21 + 3u)];
+            let _e42 = ((to + (4u * word_2)) >> 2u);
+            (*values_words)[_e42] = _e37;
+            (*values_words)[(_e42 + 1u)] = _e38;
+            (*values_words)[(_e42 + 2u)] = _e39;
+            (*values_words)[(_e42 + 3u)] = _e40;
+            next_word_2 = (word_2 + 4u);
+        }
+    } else {
+        next_word_3 = 0u;
+        loop {
+            let word_3 = next_word_3;
+            if (word_3 >= 16u) {
+                break;
+            }
+            let _e64 = load_bytes((from_1 + (4u * word_3)));
+            (*values_words)[((to >> 2u) + word_3)] = _e64;
+            next_word_3 = (word_3 + 1u);
         }
     }
 }
 
 fn fetch_1(to_1: u32, from_2: u32, pairs_words: ptr<function, array<u32, 8>>) {
-    var next_word_3: u32;
     var next_word_4: u32;
+    var next_word_5: u32;
 
     if (((from_2 & 15u) % 16u) == 0u) {
-        next_word_3 = 0u;
-        loop {
-            let word_3 = next_word_3;
-            if (word_3 >= 8u) {
-                break;
-            }
-            let _e21 = ((from_2 + (4u * word_3)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_1 + (4u * word_3)) >> 2u);
-            (*pairs_words)[_e42] = _e37;
-            (*pairs_words)[(_e42 + 1u)] = _e38;
-            (*pairs_words)[(_e42 + 2u)] = _e39;
-            (*pairs_words)[(_e42 + 3u)] = _e40;
-            next_word_3 = (word_3 + 4u);
-        }
-    } else {
         next_word_4 = 0u;
         loop {
             let word_4 = next_word_4;
             if (word_4 >= 8u) {
                 break;
             }
-            let _e64 = load_bytes((from_2 + (4u * word_4)));
-            (*pairs_words)[((to_1 >> 2u) + word_4)] = _e64;
-            next_word_4 = (word_4 + 1u);
+            let _e21 = ((from_2 + (4u * word_4)) >> 2u);
+            let _e37 = input[_e21];
+            let _e38 = input[(_e21 + 1u)];
+            let _e39 = input[(_e21 + 2u)];
+            let _e40 = input[(_e21 + 3u)];
+            let _e42 = ((to_1 + (4u * word_4)) >> 2u);
+            (*pairs_words)[_e42] = _e37;
+            (*pairs_words)[(_e42 + 1u)] = _e38;
+            (*pairs_words)[(_e42 + 2u)] = _e39;
+            (*pairs_words)[(_e42 + 3u)] = _e40;
+            next_word_4 = (word_4 + 4u);
+        }
+    } else {
+        next_word_5 = 0u;
+        loop {
+            let word_5 = next_word_5;
+            if (word_5 >= 8u) {
+                break;
+            }
+            let _e64 = load_bytes((from_2 + (4u * word_5)));
+            (*pairs_words)[((to_1 >> 2u) + word_5)] = _e64;
+            next_word_5 = (word_5 + 1u);
         }
     }
 }
@@ -298,13 +298,9 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     records_1[(_e84 + 2u)] = _e81;
     records_1[(_e84 + 3u)] = _e82;
     let _e102 = sum;
-    records_1[((record >> 2u) + (72u + piece))] = u32(_e102);
+    records_1[((record >> 2u) + (80u + piece))] = u32(_e102);
     if ((piece % 2u) == 0u) {
         records_1[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
-    } else {
-        if (piece < 8u) {
-            records_1[((record >> 2u) + (88u + (piece / 2u)))] = 0u;
-        }
     }
 }
 
@@ -368,16 +364,37 @@ fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: 
     }
     let _e79 = peak_2;
     block_peaks[0u] = _e79;
-    let record_1 = (records + (4u * ((thread / 16u) * 92u)));
+    let record_1 = (records + (4u * ((thread / 16u) * 100u)));
     let _e95 = block_peaks[0u];
     quantise_piece(0u, _e95, record_1, (thread % 16u), (&values_2));
     workgroupBarrier();
+}
+
+fn digits(sums: u32, index: u32) -> u32 {
+    var word_1: u32;
+    var next_i_5: u32;
+
+    word_1 = 0u;
+    next_i_5 = 0u;
+    loop {
+        let i_4 = next_i_5;
+        if (i_4 >= 4u) {
+            break;
+        }
+        let sum_1 = records_1[((sums >> 2u) + (((index % 4u) * 4u) + i_4))];
+        let _e20 = word_1;
+        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_4)));
+        next_i_5 = (i_4 + 1u);
+    }
+    let _e36 = word_1;
+    return _e36;
 }
 
 @compute @workgroup_size(128, 1, 1)
 fn quantise_q8_0(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
     var next_round: u32;
     var next_word: u32;
+    var next_word_1: u32;
 
     let input_1 = parameters.input;
     let output_1 = parameters.output;
@@ -385,6 +402,8 @@ fn quantise_q8_0(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let rows = parameters.rows;
     let width_1 = parameters.width;
     let input_element = parameters.input_element;
+    if (rows <= 16u) {
+    }
     let thread_1 = thread_index.x;
     let spans = ((width_1 + 255u) / 256u);
     let rounds = ((spans + 7u) / 8u);
@@ -397,25 +416,37 @@ fn quantise_q8_0(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         let row_2 = (round_ / rounds);
         let first_2 = ((round_ % rounds) * 8u);
         quantise_round(thread_1, (input_1 + (row_2 * input_stride)), input_element, width_1, first_2, 0u, 0u);
-        let target_ = (output_1 + (4u * (((row_2 * spans) + first_2) * 92u)));
-        let words = (min(8u, (spans - first_2)) * 92u);
-        next_word = (4u * thread_1);
+        next_word = thread_1;
         loop {
-            let word_5 = next_word;
-            if (word_5 >= words) {
+            let word_6 = next_word;
+            if (word_6 >= 64u) {
                 break;
             }
-            let _e67 = ((4u * word_5) >> 2u);
-            let _e83 = records_1[_e67];
-            let _e84 = records_1[(_e67 + 1u)];
-            let _e85 = records_1[(_e67 + 2u)];
-            let _e86 = records_1[(_e67 + 3u)];
-            let _e88 = ((target_ + (4u * word_5)) >> 2u);
-            output[_e88] = _e83;
-            output[(_e88 + 1u)] = _e84;
-            output[(_e88 + 2u)] = _e85;
-            output[(_e88 + 3u)] = _e86;
-            next_word = (word_5 + 512u);
+            let record_2 = (4u * ((word_6 / 8u) * 100u));
+            let _e64 = digits((record_2 + 320u), (word_6 % 8u));
+            records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e64;
+            next_word = (word_6 + 128u);
+        }
+        workgroupBarrier();
+        let target_ = (output_1 + (4u * (((row_2 * spans) + first_2) * 96u)));
+        let words = (min(8u, (spans - first_2)) * 96u);
+        next_word_1 = (4u * thread_1);
+        loop {
+            let word_7 = next_word_1;
+            if (word_7 >= words) {
+                break;
+            }
+            let _e100 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
+            let _e116 = records_1[_e100];
+            let _e117 = records_1[(_e100 + 1u)];
+            let _e118 = records_1[(_e100 + 2u)];
+            let _e119 = records_1[(_e100 + 3u)];
+            let _e121 = ((target_ + (4u * word_7)) >> 2u);
+            output[_e121] = _e116;
+            output[(_e121 + 1u)] = _e117;
+            output[(_e121 + 2u)] = _e118;
+            output[(_e121 + 3u)] = _e119;
+            next_word_1 = (word_7 + 512u);
         }
         next_round = (round_ + group_count.x);
     }

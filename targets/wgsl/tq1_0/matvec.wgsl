@@ -36,10 +36,10 @@ var<storage> expert_ids_1: array<u32>;
 var<storage, read_write> output_1: array<atomic<u32>>;
 @group(0) @binding(5)
 var<storage, read_write> status: array<atomic<u32>>;
-var<workgroup> tiles: array<vec4<u32>, 433>;
-var<workgroup> terms_2: array<u32, 320>;
+var<workgroup> tiles: array<vec4<u32>, 448>;
 var<workgroup> peaks_2: array<u32, 128>;
-var<workgroup> records_2: array<u32, 736>;
+var<workgroup> terms_2: array<u32, 320>;
+var<workgroup> records_2: array<u32, 800>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
@@ -400,13 +400,9 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     records_2[(_e85 + 2u)] = _e82;
     records_2[(_e85 + 3u)] = _e83;
     let _e103 = sum;
-    records_2[((record >> 2u) + (72u + piece))] = u32(_e103);
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e103);
     if ((piece % 2u) == 0u) {
         records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e18;
-    } else {
-        if (piece < 8u) {
-            records_2[((record >> 2u) + (88u + (piece / 2u)))] = 0u;
-        }
     }
 }
 
@@ -470,7 +466,7 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     }
     let _e79 = peak_2;
     block_peaks[0u] = _e79;
-    let record_2 = (records + (4u * ((thread_1 / 16u) * 92u)));
+    let record_2 = (records + (4u * ((thread_1 / 16u) * 100u)));
     let _e95 = block_peaks[0u];
     quantise_piece(0u, _e95, record_2, (thread_1 % 16u), (&values_2));
     workgroupBarrier();
@@ -525,7 +521,7 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
         if (word_10 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (72u + word_10))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_10))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
@@ -567,19 +563,19 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             next_word_8 = (4u * thread_2);
             loop {
                 let word_11 = next_word_8;
-                if (word_11 >= (count_1 * 92u)) {
+                if (word_11 >= (count_1 * 96u)) {
                     break;
                 }
-                fetch(0u, (row_3 + (4u * ((first_6 * 92u) + word_11))), (&piece_1));
-                let _e56 = piece_1[0u];
-                let _e57 = piece_1[1u];
-                let _e58 = piece_1[2u];
-                let _e59 = piece_1[3u];
-                let _e61 = ((records_1 + (4u * word_11)) >> 2u);
-                records_2[_e61] = _e56;
-                records_2[(_e61 + 1u)] = _e57;
-                records_2[(_e61 + 2u)] = _e58;
-                records_2[(_e61 + 3u)] = _e59;
+                fetch(0u, (row_3 + (4u * ((first_6 * 96u) + word_11))), (&piece_1));
+                let _e61 = piece_1[0u];
+                let _e62 = piece_1[1u];
+                let _e63 = piece_1[2u];
+                let _e64 = piece_1[3u];
+                let _e66 = ((records_1 + (4u * (word_11 + ((word_11 / 96u) * 4u)))) >> 2u);
+                records_2[_e66] = _e61;
+                records_2[(_e66 + 1u)] = _e62;
+                records_2[(_e66 + 2u)] = _e63;
+                records_2[(_e66 + 3u)] = _e64;
                 next_word_8 = (word_11 + 512u);
             }
             workgroupBarrier();
@@ -587,7 +583,7 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
             quantise_round(thread_2, row_3, element_4, width_1, first_6, peaks_1, records_1);
         }
         if ((mine_1 - done) < count_1) {
-            hold((records_1 + (4u * ((mine_1 - done) * 92u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
+            hold((records_1 + (4u * ((mine_1 - done) * 100u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
         }
         if ((done + count_1) < count) {
             workgroupBarrier();
@@ -932,7 +928,8 @@ fn stage(to_5: u32, from_9: u32, size_1: u32, start: u32, length_: u32, member: 
 }
 
 fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    stage(tile, matrix, size_2, start_1, length_1, thread_3, 128u);
+    let lead = (((start_1 % 128u) / 16u) * 16u);
+    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 128u);
 }
 
 fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride_1: u32) {
@@ -1064,7 +1061,8 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
 }
 
 fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    stage_1(tile_1, matrix_1, size_5, start_3, length_3, thread_4, 128u);
+    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
+    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 128u);
 }
 
 @compute @workgroup_size(128, 1, 1)
@@ -1150,6 +1148,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
                 let my_row = (thread_5 / across);
                 let my_span = (thread_5 % across);
+                let summed = (127u - thread_5);
                 let my_offset = ((my_row * row_bytes) + (my_span * 54u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1164,89 +1163,89 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e190 = part;
-                    let _e191 = pass_of(_e190, passes_1);
-                    let first_span = (_e191 * across);
+                    let _e192 = part;
+                    let _e193 = pass_of(_e192, passes_1);
+                    let first_span = (_e193 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e202 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e202 < count_2))) {
+                    let _e204 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e204 < count_2))) {
                         load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e212 = row_behind;
-                        if (((step_ > 1u) & (thread_5 < tile_rows)) & ((_e212 + thread_5) < count_2)) {
-                            let _e216 = part_behind;
-                            let _e217 = pass_of(_e216, passes_1);
-                            let done_1 = (_e217 * across);
-                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 160u)) + (4u * ((thread_5 * across) + min(thread_5, 32u))));
+                        let _e214 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e214 + summed) < count_2)) {
+                            let _e218 = part_behind;
+                            let _e219 = pass_of(_e218, passes_1);
+                            let done_1 = (_e219 * across);
+                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 160u)) + (4u * ((summed * across) + min(summed, 32u))));
                             add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
                             if ((done_1 + across) >= spans_1) {
-                                let _e244 = totals[0u];
-                                total = _e244;
+                                let _e246 = totals[0u];
+                                total = _e246;
                                 let product = total;
-                                let _e247 = part_behind;
-                                if ((_e247 + 1u) == parts) {
+                                let _e249 = part_behind;
+                                if ((_e249 + 1u) == parts) {
                                     if gated_1 {
-                                        let _e252 = gate;
-                                        let _e253 = swiglu(_e252, product, limit_1);
-                                        chosen = _e253;
+                                        let _e254 = gate;
+                                        let _e255 = swiglu(_e254, product, limit_1);
+                                        chosen = _e255;
                                     } else {
                                         chosen = product;
                                     }
                                     let result = chosen;
-                                    let _e255 = row_behind;
-                                    let index_1 = (first_result + (_e255 + thread_5));
+                                    let _e257 = row_behind;
+                                    let index_1 = (first_result + (_e257 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
                                 gate = product;
                             }
                         }
-                        let _e259 = row;
-                        if (((my_row < tile_rows) & ((_e259 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e265 = row;
-                            let start_6 = (start_5 + ((_e265 * row_bytes) + (first_span * 54u)));
-                            let _e271 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e271 >= passes_1));
-                            fetch_3(0u, (skew_3 + my_offset), (&span));
+                        let _e261 = row;
+                        if (((my_row < tile_rows) & ((_e261 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e267 = row;
+                            let start_6 = (start_5 + ((_e267 * row_bytes) + (first_span * 54u)));
+                            let _e273 = part;
+                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e273 >= passes_1));
+                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
                             span_terms(0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&mine));
                             let place_1 = ((4u * ((step_ % 2u) * 160u)) + (4u * ((my_row * across) + min(my_row, 32u))));
-                            let _e305 = mine[0u];
-                            terms_2[((place_1 + (4u * my_span)) >> 2u)] = _e305;
+                            let _e314 = mine[0u];
+                            terms_2[((place_1 + (4u * my_span)) >> 2u)] = _e314;
                         }
-                        let _e311 = row;
-                        row_behind = _e311;
-                        let _e312 = part;
-                        part_behind = _e312;
-                        let _e313 = part;
-                        let _e317 = part;
-                        part = select((_e317 + 1u), 0u, ((_e313 + 1u) == parts));
-                        let _e322 = row;
-                        let _e323 = part;
-                        row = (_e322 + select(0u, tile_rows, (_e323 == 0u)));
+                        let _e320 = row;
+                        row_behind = _e320;
+                        let _e321 = part;
+                        part_behind = _e321;
+                        let _e322 = part;
+                        let _e326 = part;
+                        part = select((_e326 + 1u), 0u, ((_e322 + 1u) == parts));
+                        let _e331 = row;
+                        let _e332 = part;
+                        row = (_e331 + select(0u, tile_rows, (_e332 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e329 = row_ahead;
-                    if (_e329 < count_2) {
-                        let _e331 = part_ahead;
-                        let _e332 = pass_of(_e331, passes_1);
-                        let skipped = ((_e332 * across) * 54u);
-                        let _e336 = row_ahead;
-                        let start_7 = ((start_5 + (_e336 * row_bytes)) + skipped);
-                        let _e340 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e340)) - 1u) * row_bytes) + (across * 54u));
-                        let _e349 = part_ahead;
-                        if (_e349 >= passes_1) {
+                    let _e338 = row_ahead;
+                    if (_e338 < count_2) {
+                        let _e340 = part_ahead;
+                        let _e341 = pass_of(_e340, passes_1);
+                        let skipped = ((_e341 * across) * 54u);
+                        let _e345 = row_ahead;
+                        let start_7 = ((start_5 + (_e345 * row_bytes)) + skipped);
+                        let _e349 = row_ahead;
+                        let length_4 = (((min(tile_rows, (count_2 - _e349)) - 1u) * row_bytes) + (across * 54u));
+                        let _e358 = part_ahead;
+                        if (_e358 >= passes_1) {
                             stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
                         } else {
                             stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
                         }
-                        let _e351 = part_ahead;
-                        let _e355 = part_ahead;
-                        part_ahead = select((_e355 + 1u), 0u, ((_e351 + 1u) == parts));
-                        let _e360 = row_ahead;
-                        let _e361 = part_ahead;
-                        row_ahead = (_e360 + select(0u, tile_rows, (_e361 == 0u)));
+                        let _e360 = part_ahead;
+                        let _e364 = part_ahead;
+                        part_ahead = select((_e364 + 1u), 0u, ((_e360 + 1u) == parts));
+                        let _e369 = row_ahead;
+                        let _e370 = part_ahead;
+                        row_ahead = (_e369 + select(0u, tile_rows, (_e370 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

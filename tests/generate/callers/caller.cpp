@@ -38,6 +38,7 @@ static void print(const quantloom_launcher::Plan& plan) {
     EXPECT(launch.buffer_count + launch.scalar_count == std::strlen(launch.kernel->parameters));
     std::printf("%s %u\n", launch.kernel->entry, launch.groups);
   }
+  if (plan.count == 3) std::printf("%llu bytes of batches\n", (unsigned long long)plan.launches[1].buffers[1].bytes);
 }
 
 static void check_refusals(const quantloom_launcher::Device* device) {

@@ -13,11 +13,17 @@ fn main() {
     for shape in numbers[1..].chunks(4) {
         let [tokens, slots, rows, width] = shape.try_into().unwrap();
         println!("{} {}", gather.entry, gather.gather_groups(tokens, width));
-        let product = kernels::Product { tokens, slots: (slots > 0).then_some(slots), rows, width, gated: false };
+        let product = kernels::Product { tokens, experts: if slots > 0 { 128 } else { 0 }, slots, rows, width, gated: false };
         let plan = format.matmul.as_ref().unwrap().plan(numbers[0], product);
         if let Some(quantise) = plan.quantise {
             println!("{} {}", quantise.entry, quantise.quantise_groups(tokens, width));
         }
+        if let Some(sort) = &plan.sort {
+            println!("{} {}", sort.kernel.entry, sort.groups);
+        }
         println!("{} {}", plan.kernel.entry, plan.groups);
+        if let Some(sort) = &plan.sort {
+            println!("{} bytes of batches", sort.bytes);
+        }
     }
 }

@@ -32,7 +32,7 @@ struct Place {
 };
 
 QL_FUNCTION Place here() {
-  extern __shared__ QL_ALIGNED unsigned char quantloom_shared[];
+  extern __shared__ __attribute__((aligned(1024))) unsigned char quantloom_shared[];
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 
@@ -116,56 +116,29 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// Dots of 16·Down rows of `a` with 8·Across rows of `b`, in the fragment layout of mma.m16n8k32.
-template <int Down, int Across, int Depth, int APitch, int BPitch, class Sums>
-QL_FUNCTION void matrix_tiles(Sums sums, u32 lane, const u8* a, const u8* b) {
-  u32* const out = sums.words + sums.offset / 4;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const u32 a_row = u32(__cvta_generic_to_shared(a)) + lane % 16 * 4 * APitch + (Depth == 32 ? lane / 16 * 16 : 0);
-  const u32 b_row = u32(__cvta_generic_to_shared(b)) + lane % 8 * 4 * BPitch + (Depth == 32 ? lane / 8 % 2 * 16 : 0);
-  u32 x[Down][4];
-  QL_UNROLL
-  for (int i = 0; i < Down; ++i) {
-    const u32 at = a_row + 64 * APitch * i;
-    if (Depth == 32) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(x[i][0]), "=r"(x[i][1]), "=r"(x[i][2]), "=r"(x[i][3]) : "r"(at));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(x[i][0]), "=r"(x[i][1]) : "r"(at));
-    }
-  }
-  QL_UNROLL
-  for (int j = 0; j < Across; ++j) {
-    const u32 at = b_row + 32 * BPitch * j;
-    u32 y[2];
-    if (Depth == 32) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(at));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(y[0]) : "r"(at));
-    }
-    QL_UNROLL
-    for (int i = 0; i < Down; ++i) {
-      u32* const c = out + 4 * (Across * i + j);
-      if (Depth == 32) {
-        asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {0, 0, 0, 0};"
-                     : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3])
-                     : "r"(x[i][0]), "r"(x[i][1]), "r"(x[i][2]), "r"(x[i][3]), "r"(y[0]), "r"(y[1]));
-      } else {
-        asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {0, 0, 0, 0};"
-                     : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3]) : "r"(x[i][0]), "r"(x[i][1]), "r"(y[0]));
-      }
-    }
-  }
-#else
-  QL_UNROLL
-  for (int i = 0; i < 4 * Down * Across; ++i) {
-    const u32* row = (const u32*)a + (i / (4 * Across) * 16 + i / 2 % 2 * 8 + lane / 4) * APitch;
-    const u32* column = (const u32*)b + (i / 4 % Across * 8 + lane % 4 * 2 + i % 2) * BPitch;
-    i32 sum = 0;
-    for (int word = 0; word < Depth / 4; ++word) sum = dot4(row[word], column[word], sum);
-    out[i] = u32(sum);
-  }
-#endif
+// A position in shared memory, as aligned words and the bytes after them. Loads at offsets that
+// agree modulo 4 then share their address and their shift.
+struct Anchored {
+  const u8* words;
+  u32 skew, offset;
+};
+
+QL_FUNCTION Anchored anchor(const u8* at) {
+  const u32 skew = u32(__cvta_generic_to_shared(at)) % 4;
+  return {at - skew, skew, 0};
+}
+
+// threadIdx.y is zero, but the compiler would copy a plain constant into a register before every use.
+QL_FUNCTION u32 anchor(u32 value) { return value | threadIdx.y; }
+
+QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.words, at.skew, at.offset + bytes}; }
+
+template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
+  const u32 at = from.offset + index, skew = from.skew + at % 4;
+  const u8* const bytes = from.words + from.skew + at;
+  if (N < 4) return N == 1 ? bytes[0] : bytes[0] | bytes[1] << 8;
+  const u32* const words = reinterpret_cast<const u32*>(from.words + (skew & 4)) + at / 4;
+  return funnel(words[0], words[1], 8 * skew);
 }
 
 // Brings the aligned pieces within a range into L2.

@@ -16,7 +16,7 @@ const BINDING_SLACK: u64 = 512;
 /// Destroys the instance after everything made from it.
 struct Instance {
     handle: ash::Instance,
-    _library: ash::Entry,
+    library: ash::Entry,
 }
 
 impl Drop for Instance {
@@ -32,6 +32,8 @@ pub struct Context {
     pub memory_types: Vec<vk::MemoryType>,
     /// What the start of a binding must be a multiple of.
     pub binding_alignment: usize,
+    /// The M, N and K of the cooperative matrices in use.
+    pub matrix_shape: Option<[u32; 3]>,
     queue: vk::Queue,
     pool: vk::CommandPool,
     commands: vk::CommandBuffer,
@@ -63,8 +65,27 @@ fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
     }
 }
 
-/// What a device is, and the alignment of its bindings.
-fn describe(instance: &ash::Instance, device: vk::PhysicalDevice, options: &Options) -> Result<(Info, usize)> {
+/// The largest shape of signed bytes that divides the kernels' products, on a device with the extension.
+fn matrix_shape(instance: &Instance, device: vk::PhysicalDevice) -> Result<Option<[u32; 3]>> {
+    let queries = khr::cooperative_matrix::Instance::new(&instance.library, &instance.handle);
+    // SAFETY: the device has the extension.
+    let offered = unsafe { queries.get_physical_device_cooperative_matrix_properties(device) }?;
+    let (byte, word) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
+    let usable = offered.iter().filter(|offer| {
+        [offer.a_type, offer.b_type, offer.c_type, offer.result_type] == [byte, byte, word, word]
+            && (offer.scope, offer.saturating_accumulation) == (vk::ScopeKHR::SUBGROUP, vk::FALSE)
+    });
+    let shapes = usable.map(|offer| [offer.m_size, offer.n_size, offer.k_size]);
+    Ok(shapes.filter(|shape| matches!(shape, [8 | 16, 8 | 16, 8 | 16 | 32])).max())
+}
+
+/// What a device is, the alignment of its bindings, and the shape of its matrices.
+fn describe(
+    loaded: &Instance,
+    device: vk::PhysicalDevice,
+    options: &Options,
+) -> Result<(Info, usize, Option<[u32; 3]>)> {
+    let instance = &loaded.handle;
     // SAFETY: a query of the instance's own device.
     let extensions = unsafe { instance.enumerate_device_extension_properties(device) }?;
     let has = |name: &CStr| extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
@@ -90,7 +111,17 @@ fn describe(instance: &ash::Instance, device: vk::PhysicalDevice, options: &Opti
         && floats.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE
         && limits.max_compute_shared_memory_size >= full.shared_bytes
         && limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]) >= full.threads;
-    let target = if extended { Target::Vulkan } else { Target::VulkanBaseline };
+    // A tiled product may have as few as 64 threads, which have to be whole subgroups.
+    let has_matrices = extended
+        && has(khr::cooperative_matrix::NAME)
+        && properties.api_version >= vk::API_VERSION_1_3
+        && subgroup.subgroup_size <= 64;
+    let shape = if has_matrices { matrix_shape(loaded, device)? } else { None };
+    let target = match (extended, shape) {
+        (false, _) => Target::VulkanBaseline,
+        (true, None) => Target::Vulkan,
+        (true, Some(_)) => Target::VulkanMatrix,
+    };
     let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
     let stated = nvidia.shader_sm_count.max(radeon.active_compute_unit_count);
     let text = |text: std::result::Result<&CStr, _>| text.map(CStr::to_string_lossy).unwrap_or_default().into_owned();
@@ -116,33 +147,40 @@ fn describe(instance: &ash::Instance, device: vk::PhysicalDevice, options: &Opti
         max_groups: limits.max_compute_work_group_count[0].min(65_535),
         max_buffer: (largest - BINDING_SLACK) as usize,
     };
-    Ok((info, (limits.min_storage_buffer_offset_alignment as usize).max(16)))
+    Ok((info, (limits.min_storage_buffer_offset_alignment as usize).max(16), shape))
 }
 
 impl Context {
     pub fn open(options: &Options) -> Result<Self> {
         let application =
-            vk::ApplicationInfo::default().application_name(c"quantloom").api_version(vk::API_VERSION_1_1);
+            vk::ApplicationInfo::default().application_name(c"quantloom").api_version(vk::API_VERSION_1_3);
         // SAFETY: the loader is trusted, and `Instance` keeps it loaded.
         let instance = unsafe {
             let library = ash::Entry::load().map_err(|_| missing("the Vulkan loader was not found".into()))?;
             let handle =
                 library.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None);
-            Instance {
-                handle: handle.map_err(|error| missing(format!("no driver answered ({error})")))?,
-                _library: library,
-            }
+            Instance { handle: handle.map_err(|error| missing(format!("no driver answered ({error})")))?, library }
         };
         let (physical, family) = choose(&instance.handle)?;
-        let (info, binding_alignment) = describe(&instance.handle, physical, options)?;
+        let (info, binding_alignment, matrix_shape) = describe(&instance, physical, options)?;
 
         let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
-        let extensions = [khr::shader_integer_dot_product::NAME.as_ptr(), khr::shader_float_controls::NAME.as_ptr()];
+        let mut extensions = Vec::new();
         let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
+        let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let mut for_matrices =
+            vk::PhysicalDeviceVulkan12Features::default().vulkan_memory_model(true).shader_int8(true);
         let mut wanted = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
-        if info.target == Some(Target::Vulkan) {
-            wanted = wanted.enabled_extension_names(&extensions).push_next(&mut dot);
+        if info.target != Some(Target::VulkanBaseline) {
+            extensions
+                .extend([khr::shader_integer_dot_product::NAME, khr::shader_float_controls::NAME].map(CStr::as_ptr));
+            wanted = wanted.push_next(&mut dot);
         }
+        if matrix_shape.is_some() {
+            extensions.push(khr::cooperative_matrix::NAME.as_ptr());
+            wanted = wanted.push_next(&mut matrices).push_next(&mut for_matrices);
+        }
+        let wanted = wanted.enabled_extension_names(&extensions);
         // SAFETY: the device has the queue family and the extensions, and `Drop` destroys what is made.
         unsafe {
             let device = instance.handle.create_device(physical, &wanted, None)?;
@@ -153,6 +191,7 @@ impl Context {
                 info,
                 memory_types: memory.memory_types_as_slice().to_vec(),
                 binding_alignment,
+                matrix_shape,
                 pool: vk::CommandPool::null(),
                 commands: vk::CommandBuffer::null(),
                 _instance: instance,

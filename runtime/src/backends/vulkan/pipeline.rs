@@ -41,6 +41,11 @@ impl Pipeline {
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), device: NAME, log };
         let name = CString::new(kernel.name.as_str()).map_err(|error| rejected(error.to_string()))?;
 
+        // A module that has no use for these constants passes them over.
+        let sizes = context.matrix_shape.unwrap_or_default().map(u32::to_ne_bytes);
+        let entries = [0, 1, 2].map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 });
+        let shape = vk::SpecializationInfo::default().map_entries(&entries).data(sizes.as_flattened());
+
         let (set_layout, layout, pipeline) = Default::default();
         let mut made = Self { context: context.clone(), tables, set_layout, layout, pipeline };
         // SAFETY: the layouts are those that the SPIR-V writer states, and `Drop` destroys what is made.
@@ -56,7 +61,11 @@ impl Pipeline {
             )?;
             let module =
                 device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&program.words()), None)?;
-            let stage = vk::PipelineShaderStageCreateInfo::default().stage(COMPUTE).module(module).name(&name);
+            let stage = vk::PipelineShaderStageCreateInfo::default()
+                .stage(COMPUTE)
+                .module(module)
+                .name(&name)
+                .specialization_info(&shape);
             let wanted = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(made.layout)];
             let compiled = device.create_compute_pipelines(vk::PipelineCache::null(), &wanted, None);
             device.destroy_shader_module(module, None);

@@ -14,6 +14,19 @@ inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __clz(int value) { return value == 0 ? 32 : __builtin_clz(value); }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) { return shim_pair(low, high) >> bits % 32; }
 
+inline unsigned long long __cvta_generic_to_shared(const void* at) {
+  return static_cast<const unsigned char*>(at) - quantloom::quantloom_shared;
+}
+
+// Only for use by a whole workgroup at once.
+inline unsigned __shfl_sync(unsigned, unsigned value, int source, int width) {
+  static unsigned values[1024];
+  __syncthreads();
+  values[threadIdx.x] = value;
+  __syncthreads();
+  return values[threadIdx.x / width * width + source];
+}
+
 // As prmt.b32, where a pick's fourth bit asks for the byte's sign.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   unsigned word = 0;

@@ -9,7 +9,7 @@
 #define __launch_bounds__(...)
 
 struct ShimIndex {
-  unsigned x;
+  unsigned x, y = 0;
 };
 #define threadIdx (ShimIndex{shim_place.lane})
 #define blockIdx (ShimIndex{shim_place.group})
@@ -17,7 +17,7 @@ struct ShimIndex {
 
 // Workgroups run one after another, so they can take turns with one array.
 namespace quantloom {
-alignas(16) unsigned char quantloom_shared[SHIM_SHARED_BYTES + 1];
+alignas(1024) unsigned char quantloom_shared[SHIM_SHARED_BYTES + 1];
 }
 
 inline void __syncthreads() { shim_barrier(); }

@@ -1,0 +1,213 @@
+//! The terms that one span of weights adds to many tokens' dots, from matrix tiles.
+//!
+//! Four threads share two rows. Each decodes every fourth quad of both straight into its registers,
+//! which is how a matrix tile wants them, and keeps them for all the tokens.
+
+use quantloom_dsl::ir::PANEL_WORDS;
+
+use super::dot::Dot;
+use super::quantise::{DIGITS_AT, RECORD_WORDS, SCALES_AT, SUMS_AT};
+use super::{Encoded, SPAN};
+use crate::prelude::*;
+use crate::{Batch, Schedule};
+
+/// The panels that eight tokens' records take in shared memory.
+pub const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
+
+/// How a span is multiplied.
+pub struct Multiplier {
+    pub dot: Dot,
+    /// Tiles of 8 tokens at a time.
+    pub across: u32,
+    /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
+    /// term is then one chain of matrix tiles, which repays that work where there are many tokens.
+    pub splits: bool,
+    /// The words at the start of a record that are read.
+    pub record_words: u32,
+}
+
+impl Multiplier {
+    pub fn new(dot: Dot, batch: Batch, schedule: &Schedule) -> Self {
+        let splits = batch == Batch::Wide && dot.codec.sums_scales() && dot.codec.term == SPAN;
+        let across = match (batch, schedule.depth) {
+            (Batch::Wide, _) => 4,
+            // The targets that have one stage pay for each matrix tile with barriers.
+            (Batch::Narrow, 1) => 2,
+            (Batch::Narrow, _) => 1,
+        };
+        let record_words = match dot.partner {
+            Partner::Q8_1 => RECORD_WORDS,
+            _ if dot.codec.has_minimums() => SUMS_AT,
+            _ => DIGITS_AT,
+        };
+        Self { dot, across, splits, record_words }
+    }
+}
+
+/// Where word `word` of a token's record is among the panels.
+#[dsl(inline)]
+pub fn record_word(token: u32, word: u32) -> u32 {
+    panel_place(PANELS, token, word / 4) + word % 4
+}
+
+/// A thread's part of a decoded span. In each array, the upper row's entries alternate with the lower's.
+#[dsl]
+pub struct Fragments {
+    /// The weights, or their low digits and then their high ones.
+    quants: Array<u32>,
+    factors: Array<f32>,
+    min_factors: Array<f32>,
+    /// For each group: an i32 where it joins a sum, and otherwise the bits of an f32.
+    scales: Array<u32>,
+    /// A byte for each 16 weights, laid out as a matrix tile.
+    minimums: Array<u32>,
+}
+
+#[dsl(inline)]
+pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
+    let codec = &multiplier.dot.codec;
+    let quants = local((1 + multiplier.splits as u32) * SPAN / 8);
+    let factors = local(2 * SPAN / codec.factor_weights());
+    let min_factors = local(2 * SPAN / codec.factor_weights());
+    let scales = local(2 * SPAN / codec.group);
+    let minimums = local(2);
+    Fragments { quants, factors, min_factors, scales, minimums }
+}
+
+/// Decodes what `member` of four holds of one `row` of two. Past the `present` weights the factors
+/// are zero, like the activations, and so are the terms.
+#[dsl]
+pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, member: u32, row: u32, w: Fragments) {
+    let codec = &multiplier.dot.codec;
+    #[unroll]
+    for first in (0..SPAN).step_by(16) {
+        let block = span.at(first / codec.weights * codec.bytes);
+        let group = first % codec.weights / codec.group;
+        let quad = first % codec.weights / 4 + member;
+        let sc = codec.scale(block, group);
+        if multiplier.splits {
+            split_products(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
+        } else {
+            w.quants[first / 8 + row] = codec.signed_quants(block, quad);
+            if codec.defines("scale") {
+                let bits = if codec.sums_scales() { sc as u32 } else { (sc as f32).to_bits() };
+                w.scales[first / codec.group * 2 + row] = bits;
+            }
+        }
+        if first % codec.factor_weights() == 0 {
+            let is_present = codec.weights == SPAN || first < present;
+            let d = codec.factor(block, group);
+            w.factors[first / codec.factor_weights() * 2 + row] = if is_present { d } else { 0.0 };
+            if codec.defines("min_factor") {
+                let dmin = codec.min_factor(block);
+                w.min_factors[first / codec.factor_weights() * 2 + row] = if is_present { dmin } else { 0.0 };
+            }
+        }
+    }
+    if codec.has_minimums() {
+        let mut bytes = 0;
+        #[unroll]
+        for i in (0..4).step_by(codec.group / 16) {
+            let m = codec.minimum(span, member * (64 / codec.group) + i * 16 / codec.group) as u32 & 255;
+            bytes |= (m * if codec.group == 16 { 1 } else { 0x0101 }) << (8 * i);
+        }
+        w.minimums[row] = bytes;
+    }
+}
+
+/// Writes `sc·q` for four weights as signed digits in base 256. Two at a time are multiplied in
+/// 16-bit halves, which 0x8080 keeps from borrowing and leaves with 128 too much in each digit.
+#[dsl]
+fn split_products(codec: &Codec, quants: u32, sc: i32, digits: Array<u32>) {
+    let unsigned = if codec.bias == 0 { quants ^ 0x8080_8080 } else { quants };
+    let bias = if codec.bias == 0 { 128 } else { codec.bias as u32 };
+    let offset = 0x8080_8080 - sc as u32 * (bias * 0x0001_0001);
+    let even = (unsigned & 0x00ff_00ff) * sc as u32 + offset;
+    let odd = permute(unsigned, 0, 0x4341) * sc as u32 + offset;
+    digits[0] = permute(even, odd, 0x6240) ^ 0x8080_8080;
+    digits[SPAN / 8] = permute(even, odd, 0x7351) ^ 0x8080_8080;
+}
+
+/// The integer sums of the term that starts at weight `first`.
+#[dsl(inline)]
+fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Array<i32>) {
+    let codec = &multiplier.dot.codec;
+    let count = 4 * multiplier.across;
+    if multiplier.splits {
+        let digits = local::<i32>(2 * count);
+        digits.matrix_tiles(w.quants, (records, PANELS, 0), (2, multiplier.across, SPAN));
+        #[unroll]
+        for i in 0..count {
+            sums[i] = digits[i] + 256 * digits[count + i];
+        }
+    } else {
+        let products = local::<i32>(count);
+        #[unroll]
+        for offset in (0..codec.term).step_by(codec.group) {
+            let at = first + offset;
+            products.matrix_tiles(w.quants.at(at / 8), (records, PANELS, at / 16), (1, multiplier.across, codec.group));
+            #[unroll]
+            for i in 0..count {
+                let scale = if codec.sums_scales() { w.scales[at / codec.group * 2 + i / 2 % 2] as i32 } else { 1 };
+                sums[i] = scale * products[i] + if offset > 0 { sums[i] } else { 0 };
+            }
+        }
+    }
+}
+
+/// Adds a span's terms for the tokens of `records` to `totals`, which lie as a matrix tile's sums do.
+#[dsl(inline)]
+pub fn add_terms(multiplier: &Multiplier, member: u32, w: Fragments, records: Array<u32>, totals: Array<f32>) {
+    let dot = &multiplier.dot;
+    let codec = &dot.codec;
+    let count = 4 * multiplier.across;
+    let sums = local::<i32>(count);
+    let high_mins = local::<i32>(count);
+    let low_mins = local::<i32>(count);
+    let inner = local::<f32>(count);
+    // Up to four scales of each token at a time.
+    let together = min(SPAN / dot.partner.values(), 4);
+    let scales = local::<f32>(2 * count);
+    #[unroll]
+    for first in (0..SPAN).step_by(codec.term) {
+        sum_term(multiplier, w, records, first, sums);
+        if codec.has_minimums() {
+            high_mins.matrix_tiles(w.minimums, (records, PANELS, DIGITS_AT / 4), (1, multiplier.across, 16));
+            low_mins.matrix_tiles(w.minimums, (records, PANELS, DIGITS_AT / 4 + 1), (1, multiplier.across, 16));
+        }
+        let block = first / dot.partner.values();
+        #[unroll]
+        for i in 0..count {
+            let row = i / 2 % 2;
+            let eight = records.at(i / 4 * (8 * RECORD_WORDS));
+            let token = 2 * member + i % 2;
+            let held = scales.at((i / 4 * 2 + i % 2) * 4);
+            if row == 0 && first % (together * dot.partner.values()) == 0 {
+                held.copy(eight.at(record_word(token, SCALES_AT + block)).view(), together);
+            }
+            let d = w.factors[first / codec.factor_weights() * 2 + row];
+            let has_scale = codec.defines("scale") && !codec.sums_scales();
+            let value = codec.term(Term {
+                d,
+                dmin: if codec.defines("min_factor") {
+                    w.min_factors[first / codec.factor_weights() * 2 + row]
+                } else {
+                    0.0
+                },
+                sc: if has_scale { f32_from_bits(w.scales[first / codec.group * 2 + row]) } else { 1.0 },
+                da: held[block % together],
+                sa: if dot.scales_sums() { f32_from_bits(eight[record_word(token, SUMS_AT + 2 * block)]) } else { 0.0 },
+                sum: sums[i] as f32,
+                mins: if codec.has_minimums() { (64 * high_mins[i] + low_mins[i]) as f32 } else { 0.0 },
+            });
+            if let Summation::Nested = codec.summation {
+                inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
+                if (first + codec.term) % codec.weights == 0 {
+                    totals[i] += d * inner[i];
+                }
+            } else {
+                totals[i] += value;
+            }
+        }
+    }
+}
