@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use quantloom_codegen::{Program, Target};
 use quantloom_dsl::Machine;
+use quantloom_dsl::ir::Kernel;
 
 use crate::{Launch, Result};
 
@@ -70,6 +71,15 @@ impl std::fmt::Display for Info {
 pub trait Allocation: Any {
     fn write(&self, at: usize, bytes: &[u8]) -> Result<()>;
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// A kernel's tables on the device, for targets that bind them as buffers.
+pub fn upload_tables<A: Allocation>(kernel: &Kernel, allocate: impl Fn(usize) -> Result<A>) -> Result<Vec<A>> {
+    let upload = |(_, words): (_, &[u32])| {
+        let table = allocate(4 * words.len())?;
+        table.write(0, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()).map(|()| table)
+    };
+    kernel.tables().into_iter().map(upload).collect()
 }
 
 /// A device. Launches reach it with their arguments checked, and holding its own allocations and

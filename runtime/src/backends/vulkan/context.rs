@@ -34,6 +34,8 @@ pub struct Context {
     pub binding_alignment: usize,
     /// The M, N and K of the cooperative matrices in use.
     pub matrix_shape: Option<[u32; 3]>,
+    /// The nanoseconds in one unit of a timestamp, if the device has them.
+    pub tick: Option<f32>,
     queue: vk::Queue,
     pool: vk::CommandPool,
     commands: vk::CommandBuffer,
@@ -185,6 +187,7 @@ impl Context {
         unsafe {
             let device = instance.handle.create_device(physical, &wanted, None)?;
             let memory = instance.handle.get_physical_device_memory_properties(physical);
+            let limits = instance.handle.get_physical_device_properties(physical).limits;
             let mut context = Self {
                 queue: device.get_device_queue(family, 0),
                 device,
@@ -192,6 +195,7 @@ impl Context {
                 memory_types: memory.memory_types_as_slice().to_vec(),
                 binding_alignment,
                 matrix_shape,
+                tick: (limits.timestamp_compute_and_graphics == vk::TRUE).then_some(limits.timestamp_period),
                 pool: vk::CommandPool::null(),
                 commands: vk::CommandBuffer::null(),
                 _instance: instance,

@@ -3,6 +3,7 @@
 mod context;
 mod memory;
 mod pipeline;
+mod stopwatch;
 
 use std::any::Any;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use context::Context;
 use memory::Memory;
 use pipeline::{Batch, Pipeline};
 use quantloom_codegen::Program;
+use stopwatch::Stopwatch;
 
 use crate::backend::{Allocation, Backend};
 use crate::{Error, Info, Launch, Options, Result};
@@ -49,21 +51,19 @@ impl Backend for Vulkan {
     }
 
     fn run(&self, launches: &[Launch]) -> Result<()> {
-        self.time(launches, 1).map(drop)
-    }
-
-    /// Submits one command buffer repeatedly, and waits for it on the host's clock.
-    fn time(&self, launches: &[Launch], runs: usize) -> Result<Vec<Duration>> {
         let batch = Batch::new(&self.0, launches)?;
         self.0.record(|commands| batch.record(commands))?;
+        self.0.submit()
+    }
+
+    /// Submits one command buffer repeatedly.
+    fn time(&self, launches: &[Launch], runs: usize) -> Result<Vec<Duration>> {
+        let (batch, stopwatch) = (Batch::new(&self.0, launches)?, Stopwatch::new(&self.0)?);
+        self.0.record(|commands| stopwatch.around(commands, || batch.record(commands)))?;
         let started = Instant::now();
         while runs > 1 && started.elapsed() < WARM_UP {
             self.0.submit()?;
         }
-        let once = |_| {
-            let start = Instant::now();
-            self.0.submit().map(|()| start.elapsed())
-        };
-        (0..runs).map(once).collect()
+        (0..runs).map(|_| stopwatch.submit()).collect()
     }
 }

@@ -8,7 +8,7 @@ use quantloom_codegen::Program;
 use quantloom_dsl::ir::Type;
 
 use super::{Context, Memory, NAME};
-use crate::backend::Allocation;
+use crate::backend::upload_tables;
 use crate::error::ensure;
 use crate::{Argument, Buffer, Error, Launch, Result};
 
@@ -27,11 +27,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(context: &Rc<Context>, program: &Program) -> Result<Self> {
         let (kernel, device) = (&program.kernel, &context.device);
-        let upload = |(_, words): (_, &[u32])| {
-            let table = Memory::on_device(context, 4 * words.len())?;
-            table.write(0, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()).map(|()| table)
-        };
-        let tables: Vec<_> = kernel.tables().into_iter().map(upload).collect::<Result<_>>()?;
+        let tables = upload_tables(kernel, |bytes| Memory::on_device(context, bytes))?;
         let buffers = kernel.parameters().filter(|value| matches!(value.ty, Type::Pointer(_))).count();
         let binding =
             vk::DescriptorSetLayoutBinding::default().descriptor_type(STORAGE).descriptor_count(1).stage_flags(COMPUTE);

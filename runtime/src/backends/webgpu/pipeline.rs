@@ -9,7 +9,7 @@ use wgpu::{BufferBindingType, BufferUsages as Usage};
 
 use super::context::BINDING_ALIGNMENT;
 use super::{Context, Memory, NAME};
-use crate::backend::Allocation;
+use crate::backend::upload_tables;
 use crate::error::ensure;
 use crate::{Argument, Buffer, Error, Launch, Result};
 
@@ -31,11 +31,7 @@ fn outputs(kernel: &Kernel) -> impl Iterator<Item = bool> {
 impl Pipeline {
     pub fn new(context: &Rc<Context>, program: &Program) -> Result<Self> {
         let (kernel, device) = (&program.kernel, &context.device);
-        let upload = |(_, words): (_, &[u32])| {
-            let table = Memory::new(context, 4 * words.len())?;
-            table.write(0, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()).map(|()| table)
-        };
-        let tables: Vec<_> = kernel.tables().into_iter().map(upload).collect::<Result<_>>()?;
+        let tables = upload_tables(kernel, |bytes| Memory::new(context, bytes))?;
         let storage = outputs(kernel).chain(tables.iter().map(|_| false));
         let types = storage.map(|is_output| BufferBindingType::Storage { read_only: !is_output });
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
