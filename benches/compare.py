@@ -33,7 +33,12 @@ WORKLOADS = {
     "batch-4": "matmul:14336x4096x4",
     "batch-8": "matmul:14336x4096x8",
     "batch-16": "matmul:14336x4096x16",
+    "batch-32": "matmul:14336x4096x32",
+    "batch-64": "matmul:14336x4096x64",
+    "batch-128": "matmul:14336x4096x128",
     "prefill-512": "matmul:14336x4096x512",
+    "prefill-2048": "matmul:14336x4096x2048",
+    "experts-512": "experts:768x2048x512",
     "width-576": "matmul:14336x576x1",
     "width-2880": "matmul:14336x2880x1",
     "width-11008": "matmul:4096x11008x1",
@@ -42,6 +47,9 @@ WORKLOADS = {
     # ggml's tensors are always aligned, so it runs this one as matvec-14336.
     "odd-address": "matmul:14336x4096x1+1",
 }
+# For time, these workloads take one format of each kind.
+SAMPLED = {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"}
+SAMPLE = {"Q4_K", "Q6_K", "IQ2_XXS", "IQ4_NL"}
 
 
 @dataclass
@@ -107,7 +115,7 @@ def measure(quantloom: Path, peer: Path, device: str, codec: str, blocks: bytes)
     ours: dict[str, list[str]] = defaultdict(list)
     theirs: dict[str, list[str]] = defaultdict(list)
     for names in CONTESTS[device].rounds:
-        shapes = ",".join(WORKLOADS[name] for name in names)
+        shapes = ",".join(WORKLOADS[name] for name in names if name not in SAMPLED or codec in SAMPLE)
         report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
         rows = list(csv.DictReader(report.decode().splitlines()))
         times = run(peer, "time", codec, *(row["workload"] for row in rows), stdin=blocks).decode().split()
