@@ -27,7 +27,8 @@ build_engine() {
 
 # run_engine TARGET [EMULATOR...]
 run_engine() {
-  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 | tee engine.log
+  VK_LAYER_PATH=$QUANTLOOM_VULKAN_LAYERS VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 |
+    tee engine.log
   grep -qx "$ENGINE_HASH" engine.log
   if grep -q "Validation" engine.log; then exit 1; fi
 }
@@ -50,6 +51,8 @@ example_vulkan() {
   run_engine vulkan
   build_engine vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul --loads bytewise
   run_engine vulkan-baseline
+  CPLUS_INCLUDE_PATH=$QUANTLOOM_VULKAN_HEADERS build_engine vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul
+  VK_ICD_FILENAMES=$QUANTLOOM_SECOND_LAVAPIPE run_engine vulkan-matrix
 }
 
 example_cpu() {

@@ -3,6 +3,7 @@
 
 apt_install cmake ninja-build g++ g++-aarch64-linux-gnu git libvulkan-dev
 export CUDACXX="$TOOLS/cuda/bin/nvcc"
+export QUANTLOOM_VULKAN_HEADERS="$TOOLS/khronos/include"
 
 # Only HIP's headers: conda-forge has none, and Debian's package would bring a second LLVM.
 export QUANTLOOM_HIP_HEADERS="$TOOLS/hip-headers/usr/include"

@@ -6,7 +6,7 @@ conda_install cuda cuda-nvcc-impl=13.0 cuda-cudart-dev=13.0 cuda-nvrtc=13.0 cuda
 conda_install hip hip-runtime-amd=6.3.3
 conda_install lavapipe mesa-lavapipe=26.2
 # Debian's predate cooperative matrices.
-conda_install khronos spirv-tools vulkan-validation-layers=1.4
+conda_install khronos spirv-tools vulkan-headers vulkan-validation-layers=1.4
 conda_install rust-apple rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
 
 # Links to only what is needed, so that the prefix's other programs and libraries hide none of the system's.

@@ -1,5 +1,6 @@
 // The engine's Vulkan back end. All its buffers are parts of one, which lasts until the process ends.
 #include <algorithm>
+#include <vector>
 
 #include "device.h"
 
@@ -21,9 +22,32 @@ Info blank(VkStructureType type) {
   return info;
 }
 
+#ifdef QUANTLOOM_TARGET_VULKAN_MATRIX
+constexpr uint32_t API_VERSION = VK_API_VERSION_1_3;
+
+void choose_matrix_shape(VkInstance instance) {
+  const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+      vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  uint32_t count = 0;
+  require(list && list(gpu.physical, &count, nullptr) == VK_SUCCESS, "the device has no cooperative matrices");
+  std::vector offers(count, blank<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
+  check(list(gpu.physical, &count, offers.data()));
+  const auto offer = std::find_if(offers.begin(), offers.end(), [](const auto& each) {
+    return each.AType == VK_COMPONENT_TYPE_SINT8_KHR && each.BType == each.AType && each.CType == VK_COMPONENT_TYPE_SINT32_KHR &&
+           each.scope == VK_SCOPE_SUBGROUP_KHR && !each.saturatingAccumulation && each.MSize <= 16 && each.NSize <= 16;
+  });
+  require(offer != offers.end(), "the device has no matrices of signed bytes");
+  gpu.matrix_shape[0] = offer->MSize, gpu.matrix_shape[1] = offer->NSize, gpu.matrix_shape[2] = offer->KSize;
+}
+#else
+constexpr uint32_t API_VERSION = VK_API_VERSION_1_1;
+
+void choose_matrix_shape(VkInstance) {}
+#endif
+
 void choose_device() {
   auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
-  application.apiVersion = VK_API_VERSION_1_1;
+  application.apiVersion = API_VERSION;
   auto wanted = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
   wanted.pApplicationInfo = &application;
   VkInstance instance;
@@ -34,6 +58,7 @@ void choose_device() {
   vkGetPhysicalDeviceQueueFamilyProperties(gpu.physical, &(count = 16), families);
   while (gpu.queue_family < count && !(families[gpu.queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT)) ++gpu.queue_family;
   require(gpu.queue_family < count, "the device has no compute queue");
+  choose_matrix_shape(instance);
 }
 
 void create_device() {
@@ -42,14 +67,23 @@ void create_device() {
   auto wanted = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
   wanted.queueCreateInfoCount = 1;
   wanted.pQueueCreateInfos = &queue;
+  std::vector<const char*> extensions;
 #ifndef QUANTLOOM_TARGET_VULKAN_BASELINE
-  const char* extensions[] = {"VK_KHR_shader_float_controls", "VK_KHR_shader_integer_dot_product"};
-  const VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot = {
+  extensions = {"VK_KHR_shader_float_controls", "VK_KHR_shader_integer_dot_product"};
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR, nullptr, VK_TRUE};
   wanted.pNext = &dot;
-  wanted.enabledExtensionCount = 2;
-  wanted.ppEnabledExtensionNames = extensions;
 #endif
+#ifdef QUANTLOOM_TARGET_VULKAN_MATRIX
+  extensions.push_back("VK_KHR_cooperative_matrix");
+  auto core = blank<VkPhysicalDeviceVulkan12Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  core.shaderInt8 = core.vulkanMemoryModel = VK_TRUE;
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, &core, VK_TRUE, VK_FALSE};
+  dot.pNext = &matrices;
+#endif
+  wanted.enabledExtensionCount = uint32_t(extensions.size());
+  wanted.ppEnabledExtensionNames = extensions.data();
   check(vkCreateDevice(gpu.physical, &wanted, nullptr, &gpu.handle));
   vkGetDeviceQueue(gpu.handle, gpu.queue_family, 0, &gpu.queue);
 }
