@@ -6,6 +6,9 @@ use quantloom_dsl::{Machine, Unit};
 use crate::kernels::{self, Dot, Tiling};
 use crate::{Codec, Error, Partner, Schedule, Summation};
 
+/// A whole subgroup on any device.
+const LEAST_TILE_THREADS: u32 = 64;
+
 /// The order in which a dot adds its floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Order {
@@ -35,8 +38,8 @@ impl Batch {
     }
 
     /// The fewest tokens at which it beats the mat-vec, and any narrower tile.
-    pub fn least_tokens(self) -> usize {
-        if self == Self::Narrow { 3 } else { 17 }
+    pub const fn least_tokens(self) -> usize {
+        if matches!(self, Self::Narrow) { 3 } else { 17 }
     }
 }
 
@@ -67,13 +70,14 @@ impl Routine {
         Ok(vec![Self::Quantise(partner), Self::matvec(codec, order)])
     }
 
-    /// The tile kernels that `machine` adds for `codec`, the narrower first. They are only faster:
+    /// The tile kernels for `codec` that fit `machine`, the narrower first. They are only faster:
     /// the mat-vec gives the same bits.
     pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
         // A tile takes the minimums of a whole span at once.
         let suits = codec.partner().is_some() && (!codec.has_minimums() || codec.term == kernels::SPAN);
-        let fits = |batch: &Batch| batch.tokens() <= machine.tile_tokens;
-        Batch::ALL.into_iter().filter(|batch| suits && fits(batch)).map(|batch| Self::Tiles(codec, batch)).collect()
+        let batches = Batch::ALL.into_iter().filter(|batch| suits && batch.tokens() <= machine.tile_tokens);
+        let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
+        batches.map(|batch| Self::Tiles(codec, batch)).filter(fits).collect()
     }
 
     /// The tile kernels, and the sort that feeds them.
@@ -82,11 +86,11 @@ impl Routine {
         tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
     }
 
-    /// The kernel for a product on `machine` in which a matrix meets `tokens`, on average.
-    pub fn for_tokens(codec: Codec, order: Order, tokens: usize, machine: &Machine) -> Self {
+    /// The mat-vec or one of `tiles`, for a product in which a matrix meets `tokens` on average.
+    pub fn for_tokens(codec: Codec, order: Order, tokens: usize, tiles: &[Self]) -> Self {
         let matvec = Self::matvec(codec, order);
         let is_faster = |routine: &Self| matches!(routine, Self::Tiles(_, batch) if tokens >= batch.least_tokens());
-        let tiles = Self::tiles(codec, machine).into_iter().rfind(is_faster);
+        let tiles = tiles.iter().copied().rfind(is_faster);
         tiles.filter(|_| matvec == Self::Matvec(codec, Order::Serial)).unwrap_or(matvec)
     }
 
@@ -157,7 +161,7 @@ impl Routine {
                 return Err(Error::InvalidSchedule("a mat-vec's lead is its depth at most"));
             }
             Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),
-            Self::Tiles(..) if schedule.threads < 64 || (schedule.depth == 1 && schedule.lead > 1) => {
+            Self::Tiles(..) if schedule.threads < LEAST_TILE_THREADS || (schedule.depth == 1 && schedule.lead > 1) => {
                 return Err(Error::InvalidSchedule("tiles need at least 64 threads, and a lead of 1 at a depth of 1"));
             }
             Self::Tiles(codec, batch) => {
@@ -181,7 +185,8 @@ impl Routine {
                 return Ok((unit, schedule));
             }
             let too_large = || Error::SharedMemory { kernel: self.name(), needed, limit: machine.shared_bytes };
-            schedule = schedule.smaller().ok_or_else(too_large)?;
+            let least = if let Self::Tiles(..) = self { LEAST_TILE_THREADS } else { 1 };
+            schedule = schedule.smaller().filter(|smaller| smaller.threads >= least).ok_or_else(too_large)?;
         }
     }
 }

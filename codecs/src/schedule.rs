@@ -35,7 +35,15 @@ impl Schedule {
             Routine::Quantise(_) | Routine::Sort => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
             Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
-            Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
+            Routine::Matvec(..) => {
+                // NVIDIA's Vulkan driver takes registers for two of them, and cannot be told otherwise.
+                Self {
+                    threads: 128,
+                    resident: if machine.name.starts_with("vulkan") { 2 } else { 4 },
+                    depth: 1,
+                    lead: 1,
+                }
+            }
             Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
                 Self { threads: 128, resident: 2, depth: 2, lead: 2 }
             }

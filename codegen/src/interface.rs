@@ -1,10 +1,9 @@
 //! How memories reach a kernel and its functions, in SPIR-V and WGSL alike.
 
-use std::collections::HashSet;
+use quantloom_dsl::ir::{FunctionId, Kernel, MemoryId, Space, Type};
 
-use quantloom_dsl::ir::{FunctionId, Kernel, MemoryId, PIECE, Space, StatementKind, Type};
-
-fn pointee(ty: Type) -> Option<MemoryId> {
+/// The memory that a value of this type points into.
+pub fn pointee(ty: Type) -> Option<MemoryId> {
     if let Type::Pointer(memory) = ty { Some(memory) } else { None }
 }
 
@@ -12,23 +11,6 @@ fn pointee(ty: Type) -> Option<MemoryId> {
 pub fn bindings(kernel: &Kernel) -> Vec<MemoryId> {
     let buffers = kernel.parameters().filter_map(|value| pointee(value.ty));
     buffers.chain(kernel.tables().into_iter().map(|(id, _)| id)).collect()
-}
-
-/// The memories to which anything less than a piece is written. Shared memory is then held as words
-/// and not as vectors: a driver may store one component of a vector by rewriting all four.
-pub fn written_in_words(kernel: &Kernel) -> HashSet<MemoryId> {
-    let mut written = HashSet::new();
-    for id in kernel.call_order() {
-        let function = &kernel.functions[id.0];
-        function.body.walk(&mut |statement| {
-            if let StatementKind::Store { pointer: to, .. } | StatementKind::Copy { to, bytes: ..PIECE, .. } =
-                statement.kind
-            {
-                written.extend(pointee(function.type_of(to)));
-            }
-        });
-    }
-    written
 }
 
 /// The local memories that a function's parameters point into. They follow its own parameters.

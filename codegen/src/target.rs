@@ -206,7 +206,7 @@ impl Target {
                 deferred_copies: true,
                 ..packed
             },
-            Self::Hip => packed,
+            Self::Hip => Native { anchors: true, ..packed },
             Self::Metal => bytes,
             Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanMatrix => Native { tiles: Tiles::Shared, ..Self::Vulkan.native() },

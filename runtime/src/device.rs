@@ -84,6 +84,7 @@ pub struct Device {
     id: DeviceId,
     info: Info,
     entries: RefCell<HashMap<Routine, Entry>>,
+    tiles: RefCell<HashMap<Codec, Vec<Routine>>>,
     status: OnceCell<Buffer>,
     oracle: OnceCell<Box<Device>>,
 }
@@ -116,6 +117,7 @@ impl Device {
             id,
             info,
             entries: RefCell::default(),
+            tiles: RefCell::default(),
             status: OnceCell::new(),
             oracle: OnceCell::new(),
         }
@@ -179,12 +181,12 @@ impl Device {
     /// What this device would run for `unit`.
     #[doc(hidden)]
     pub fn compile(&self, unit: &Unit) -> Result<Program> {
-        let (kernel, loads) = (unit.kernel.clone(), self.options.loads);
+        let loads = self.options.loads;
         Ok(match self.info.target {
-            None => Program { target: Target::Cuda, kernel, files: Vec::new() },
+            None => Program { target: Target::Cuda, kernel: unit.kernel.clone(), files: Vec::new() },
             // The interpreter needs no source.
             Some(target) if self.kind == DeviceKind::Cpu => {
-                Program { target, kernel: lower(kernel, target, loads)?, files: Vec::new() }
+                Program { target, kernel: lower(unit.kernel.clone(), target, loads)?, files: Vec::new() }
             }
             Some(target) => compile(unit, target, loads)?,
         })
@@ -213,6 +215,13 @@ impl Device {
         let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Rc::default() };
         self.entries.borrow_mut().insert(routine, entry);
         Ok(())
+    }
+
+    /// The kernel for a product in which a matrix meets `tokens` on average.
+    pub(crate) fn product_for(&self, codec: Codec, order: Order, tokens: usize) -> Routine {
+        let mut known = self.tiles.borrow_mut();
+        let tiles = known.entry(codec).or_insert_with(|| Routine::tiles(codec, &self.info.machine));
+        Routine::for_tokens(codec, order, tokens, tiles)
     }
 
     /// A built-in kernel, whether or not it has passed.

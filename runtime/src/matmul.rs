@@ -169,7 +169,7 @@ impl Device {
         let would_stop = self.info().evidence == Evidence::DriverOnCpu
             && (shape.width > LAVAPIPE_TILES.0 || jobs.saturating_mul(shape.rows) > LAVAPIPE_TILES.1);
         let tokens = if is_fused || would_stop { 1 } else { jobs / shape.experts.unwrap_or(1) };
-        let routine = Routine::for_tokens(codec, matmul.order, tokens, &self.info().machine);
+        let routine = self.product_for(codec, matmul.order, tokens);
         let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
         let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
         sort.into_iter()

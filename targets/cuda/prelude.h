@@ -109,41 +109,20 @@ QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low
 QL_FUNCTION u32 count_ones(u32 value) { return __popc(value); }
 QL_FUNCTION u32 leading_zeros(u32 value) { return __clz(i32(value)); }
 QL_FUNCTION void barrier() { __syncthreads(); }
+QL_FUNCTION u32 shared_address(const u8* at) { return u32(__cvta_generic_to_shared(at)); }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define QL_DEFERS_COPIES
 QL_FUNCTION void copy_deferred(u8* to, const u8* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 QL_FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// A position in shared memory, as aligned words and the bytes after them. Loads at offsets that
-// agree modulo 4 then share their address and their shift.
-struct Anchored {
-  const u8* words;
-  u32 skew, offset;
-};
-
-QL_FUNCTION Anchored anchor(const u8* at) {
-  const u32 skew = u32(__cvta_generic_to_shared(at)) % 4;
-  return {at - skew, skew, 0};
-}
-
 // threadIdx.y is zero, but the compiler would copy a plain constant into a register before every use.
 QL_FUNCTION u32 anchor(u32 value) { return value | threadIdx.y; }
-
-QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.words, at.skew, at.offset + bytes}; }
-
-template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
-  const u32 at = from.offset + index, skew = from.skew + at % 4;
-  const u8* const bytes = from.words + from.skew + at;
-  if (N < 4) return N == 1 ? bytes[0] : bytes[0] | bytes[1] << 8;
-  const u32* const words = reinterpret_cast<const u32*>(from.words + (skew & 4)) + at / 4;
-  return funnel(words[0], words[1], 8 * skew);
-}
 
 // Brings the aligned pieces within a range into L2.
 QL_FUNCTION void prefetch(const u8* from, u32 length) {
@@ -191,7 +170,7 @@ QL_FUNCTION void warp_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
     const u32 within = panel_byte<Panels>(row, block % Pieces) ^ (first + piece) % 8 * 16;
     QL_UNROLL
     for (int tile = 0; tile < Across; tile += Tiles) {
-      const u32 at = u32(__cvta_generic_to_shared(b + within + (tile * Panels + (first + piece) / 8) * 1024));
+      const u32 at = shared_address(b + within + (tile * Panels + (first + piece) / 8) * 1024);
       u32 y[4];
       if (Pieces * Tiles == 4) {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : QL_FOUR("=r", y) : "r"(at));
@@ -247,7 +226,7 @@ QL_FUNCTION void warp_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
 template <int Panels, int Down, int Depth>
 QL_FUNCTION void warpgroup_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
   // In 16-byte units: the address, and the distance from one eight rows to the next. Then the swizzle.
-  const usize descriptor = (u32(__cvta_generic_to_shared(b)) / 16 & 0x3fff) | 1u << 16 | usize(64 * Panels | 1 << 30) << 32;
+  const usize descriptor = (shared_address(b) / 16 & 0x3fff) | 1u << 16 | usize(64 * Panels | 1 << 30) << 32;
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   QL_UNROLL
   for (int piece = 0; piece < Depth / 16; piece += 2) {
@@ -291,6 +270,32 @@ QL_FUNCTION void tile_barrier() {
 }
 
 }  // namespace quantloom
+namespace quantloom {
+
+// A position in shared memory, as aligned words and the bytes after them. Loads at offsets that
+// agree modulo 4 then share their address and their shift.
+struct Anchored {
+  const u8* words;
+  u32 skew, offset;
+};
+
+QL_FUNCTION Anchored anchor(const u8* at) {
+  const u32 skew = shared_address(at) % 4;
+  return {at - skew, skew, 0};
+}
+
+QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.words, at.skew, at.offset + bytes}; }
+
+template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
+  const u32 at = from.offset + index, skew = from.skew + at % 4;
+  const u8* const bytes = from.words + from.skew + at;
+  if (N < 4) return N == 1 ? bytes[0] : bytes[0] | bytes[1] << 8;
+  const u32* const words = reinterpret_cast<const u32*>(from.words + (skew & 4)) + at / 4;
+  return funnel(words[0], words[1], 8 * skew);
+}
+
+}  // namespace quantloom
+
 namespace quantloom {
 
 // A float whose operators are the exact ones above.

@@ -35,12 +35,13 @@ fn launches_of_the_runtime() -> String {
     let codec = Codec::named("Q8_0").unwrap();
     let schedule = |routine: Routine| routine.build_for(&Target::Cuda.machine()).unwrap().1;
     let (quantise, matvec) = (Routine::Quantise(Partner::Q8_0), Routine::matvec(codec, Order::Serial));
+    let tiles = Routine::tiles(codec, &Target::Cuda.machine());
     let mut text = String::new();
     for [tokens, slots, rows, width] in SHAPES {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
         let each = if slots == 0 { tokens } else { tokens * slots / EXPERTS };
-        let product = Routine::for_tokens(codec, Order::Serial, each, &Target::Cuda.machine());
+        let product = Routine::for_tokens(codec, Order::Serial, each, &tiles);
         if product != matvec || tokens * width > schedule(matvec).fuse_up_to() {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));
         }

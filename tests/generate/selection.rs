@@ -77,6 +77,15 @@ fn tiles_come_with_matrix_instructions_or_on_request() {
 }
 
 #[test]
+fn a_format_whose_tiles_do_not_fit_a_target_has_only_its_mat_vec() {
+    let mut generator = Generator::new();
+    generator.target(Target::VulkanBaseline).formats(["Q4_0", "Q8_0"]).tiles_everywhere();
+    let tree = generator.generate().unwrap();
+    let has = |path| tree.file(&format!("vulkan-baseline/{path}.spv")).is_some();
+    assert_eq!(["q4_0/tiles_16", "q8_0/tiles_16", "q8_0/matvec"].map(has), [true, false, true]);
+}
+
+#[test]
 fn bytewise_loads_change_the_kernels() {
     let matvec = |loads| {
         let tree = Generator::new().target(Target::Cuda).format("Q8_0").loads(loads).generate().unwrap();

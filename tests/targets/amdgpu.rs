@@ -42,7 +42,9 @@ pub fn check_floats(listing: &str) -> Result<(), String> {
         } else if is_float && reads(Holds::Estimate) && !is(&["_cvt", "_cmp"]) {
             Some(Holds::Estimate)
         } else if is_float && is(&["_fma", "_mad", "_mac"]) {
-            if !sources.contains(&TWO_TO_THE_32) {
+            // The compiler may know that the upper half is zero.
+            let adds_nothing = sources.contains(&"0") && registers.get(result) == Some(&Holds::Integer);
+            if !sources.contains(&TWO_TO_THE_32) && !adds_nothing {
                 return Err(format!("a fused operation: {instruction}"));
             }
             Some(Holds::Integer)

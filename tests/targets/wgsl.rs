@@ -1,7 +1,5 @@
 //! WGSL: valid within WebGPU's defaults, and leaving a compiler nothing to fuse or regroup.
 
-use std::path::Path;
-
 use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, BinaryOperator, Expression, Function, Handle, Module, ScalarKind};
 use quantloom::prelude::*;
@@ -87,9 +85,7 @@ fn check_floats(module: &Module) -> Result<(), String> {
 }
 
 fn inspect(routine: Routine) -> Result<(), String> {
-    let (folder, stem) = routine.path();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("targets/wgsl/{folder}/{stem}.wgsl"));
-    let source = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let source = program(routine, Target::Wgsl).source();
     let module = parse(&source)?;
     assert_eq!(module.entry_points[0].name, routine.name());
     assert!(!multiplies(routine) || source.contains("dot4I8Packed("), "{} has no packed dot", routine.name());
@@ -97,7 +93,7 @@ fn inspect(routine: Routine) -> Result<(), String> {
 }
 
 #[test]
-fn every_committed_kernel_is_valid_and_keeps_its_floats_apart() {
+fn every_kernel_is_valid_and_keeps_its_floats_apart() {
     check_all(&every_kernel(Target::Wgsl), |&routine| {
         inspect(routine).map_err(|fault| format!("{}: {fault}", routine.name()))
     });

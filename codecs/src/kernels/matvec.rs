@@ -132,6 +132,8 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
     let term_words = schedule.threads * dot.terms + PADDED_ROWS * term_unit(dot);
     let tiles = shared::<u32>(schedule.depth * tile_words);
     let terms = shared::<f32>(2 * term_words);
+    // Registers are too scarce for the sums that wait between passes. Such a tile has only one row.
+    let carried = shared::<f32>(dot.lanes);
     let peaks = shared::<f32>(16 * quantiser.spans);
     let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
 
@@ -148,7 +150,6 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
     let my_offset = my_row * rows.row_bytes + my_span * span_bytes;
 
     let a = empty_activations(dot);
-    let totals = local::<f32>(dot.lanes);
     let mut gate = 0.0;
     let mut row_ahead = 0;
     let mut part_ahead = 0;
@@ -156,6 +157,12 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
     let mut part = 0;
     let mut row_behind = 0;
     let mut part_behind = 0;
+    // Where each tile in flight has its first byte, the oldest first.
+    let leads = local::<u32>(schedule.depth);
+    #[unroll]
+    for i in 0..schedule.depth {
+        leads[i] = 0;
+    }
     // The first `depth` steps only ask, and the last only adds.
     for step in 0..schedule.depth + steps + 1 {
         let tile = tiles.at(step % schedule.depth * tile_words);
@@ -174,24 +181,30 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
             if step > schedule.depth && summed < tile_rows && row_behind + summed < rows.count {
                 let done = pass_of(part_behind, passes) * across;
                 let mine = row_terms(dot, terms.at((step + 1) % 2 * term_words), summed, across);
-                add_terms(dot, mine, min(across, spans - done), done == 0, totals);
-                if done + across >= spans {
-                    let product = finish_lanes(dot, totals);
-                    if part_behind + 1 == parts {
-                        let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
-                        let index = results.first + (row_behind + summed) as usize;
-                        store_element(results.output, index, results.element, result);
+                let totals = local::<f32>(dot.lanes);
+                #[unroll]
+                for lane in 0..dot.lanes {
+                    totals[lane] = if done == 0 { 0.0 } else { carried[lane] };
+                }
+                add_terms(dot, mine, min(across, spans - done), totals);
+                if done + across < spans {
+                    #[unroll]
+                    for lane in 0..dot.lanes {
+                        carried[lane] = totals[lane];
                     }
-                    gate = product;
+                } else if part_behind + 1 < parts {
+                    gate = finish_lanes(dot, totals);
+                } else {
+                    let product = finish_lanes(dot, totals);
+                    let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
+                    let index = results.first + (row_behind + summed) as usize;
+                    store_element(results.output, index, results.element, result);
                 }
             }
 
             if my_row < tile_rows && row + my_row < rows.count && my_span < spans_here {
-                // Only the low bits of this matter, so it may wrap.
-                let start = rows.start + (row * rows.row_bytes + first_span * span_bytes) as usize;
-                let skew = if part >= passes { rows.up.at(start).skew() } else { rows.weights.at(start).skew() };
                 let span = local::<u32>(div_ceil(span_bytes, 4));
-                span.fetch(tile.bytes().at(lead_in(start, skew) + my_offset), span_bytes);
+                span.fetch(tile.bytes().at(leads[0] + my_offset), span_bytes);
                 let mine = local::<f32>(dot.terms);
                 let present = source.width - (first_span + my_span) * SPAN;
                 span_terms(dot, Encoded::new(span.bytes(), rows.codebook), present, a, mine);
@@ -205,14 +218,22 @@ fn stream_rows(dot: &Dot, schedule: &Schedule, thread: u32, rows: Rows, source: 
             barrier();
         }
 
+        #[unroll]
+        for i in 1..schedule.depth {
+            leads[i - 1] = leads[i];
+        }
+        let skipped = pass_of(part_ahead, passes) * across * span_bytes;
+        let start = rows.start + row_ahead as usize * rows.row_bytes as usize + skipped as usize;
+        let lead = start as u32 % LINE / 16 * 16;
+        let skew = if part_ahead >= passes { rows.up.at(start).skew() } else { rows.weights.at(start).skew() };
+        leads[schedule.depth - 1] = lead + skew;
         if row_ahead < rows.count {
-            let skipped = pass_of(part_ahead, passes) * across * span_bytes;
-            let start = rows.start + row_ahead as usize * rows.row_bytes as usize + skipped as usize;
             let length = (min(tile_rows, rows.count - row_ahead) - 1) * rows.row_bytes + across * span_bytes;
+            let (start, length) = (start - lead as usize, lead + length);
             if part_ahead >= passes {
-                stage_tile(schedule, tile, rows.up, rows.size, start, length, thread);
+                tile.stage((rows.up, rows.size), (start, length), (thread, schedule.threads));
             } else {
-                stage_tile(schedule, tile, rows.weights, rows.size, start, length, thread);
+                tile.stage((rows.weights, rows.size), (start, length), (thread, schedule.threads));
             }
             part_ahead = if part_ahead + 1 == parts { 0 } else { part_ahead + 1 };
             row_ahead += if part_ahead == 0 { tile_rows } else { 0 };
@@ -255,26 +276,6 @@ pub fn stage_codebook(codec: &Codec, schedule: &Schedule, thread: u32) -> Option
             Some(codebook)
         }
     }
-}
-
-#[dsl]
-fn stage_tile(
-    schedule: &Schedule,
-    tile: Array<u32>,
-    matrix: Bytes,
-    size: usize,
-    start: usize,
-    length: u32,
-    thread: u32,
-) {
-    let lead = start as u32 % LINE / 16 * 16;
-    tile.stage((matrix, size), (start - lead as usize, lead + length), (thread, schedule.threads));
-}
-
-/// Where a tile has the byte at `start`, whose address is `skew` modulo 16.
-#[dsl(inline)]
-fn lead_in(start: usize, skew: u32) -> u32 {
-    start as u32 % LINE / 16 * 16 + skew
 }
 
 /// One token's activations.
@@ -348,13 +349,7 @@ fn copy_terms(dot: &Dot, to: Array<f32>, from: Array<f32>) {
 
 /// Adds the terms of a row's `spans` to its running sums, in order.
 #[dsl]
-fn add_terms(dot: &Dot, terms: Array<f32>, spans: u32, afresh: bool, totals: Array<f32>) {
-    if afresh {
-        #[unroll]
-        for lane in 0..dot.lanes {
-            totals[lane] = 0.0;
-        }
-    }
+fn add_terms(dot: &Dot, terms: Array<f32>, spans: u32, totals: Array<f32>) {
     for span in 0..spans {
         let batch = local::<f32>(dot.terms);
         copy_terms(dot, batch, terms.at(span * dot.terms));

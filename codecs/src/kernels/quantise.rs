@@ -6,8 +6,8 @@
 
 use super::element::load_sixteen;
 use super::{SPAN, div_ceil};
-use crate::Schedule;
 use crate::prelude::*;
+use crate::{Batch, Schedule};
 
 /// The word at which a record's scales start.
 pub const SCALES_AT: u32 = 64;
@@ -32,6 +32,8 @@ pub fn quantised_row_bytes(width: usize) -> usize {
     width.div_ceil(SPAN as usize) * 4 * RECORD_WORDS as usize
 }
 
+/// Rows from which the product is likely to be tiled.
+const TILED_ROWS: u32 = Batch::Narrow.least_tokens() as u32;
 /// Rows that leave most multiprocessors idle.
 const FEW_ROWS: u32 = 16;
 
@@ -200,7 +202,11 @@ pub fn quantise(
     input_element: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
-    // While either launch is running, the product's workgroups would crowd onto the multiprocessors that are free.
+    // A mat-vec gains by starting early. The workgroups of a tiled product would only crowd onto the
+    // multiprocessors that are free.
+    if rows < TILED_ROWS {
+        release_next_launch();
+    }
     await_previous_launch();
     if rows <= FEW_ROWS {
         release_next_launch();

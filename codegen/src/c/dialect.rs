@@ -38,6 +38,7 @@ pub fn dialect(target: Target) -> Option<&'static dyn Dialect> {
     }
 }
 
+const ANCHORED: &str = include_str!("prelude/anchored.h");
 pub const OPAQUE_FLOAT: &str = include_str!("prelude/opaque_float.h");
 pub const COMMON: &str = include_str!("prelude/common.h");
 
@@ -89,7 +90,7 @@ impl Dialect for Cuda {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/cuda.h"), include_str!("prelude/cuda_tiles.h"), OPAQUE_FLOAT, COMMON]
+        vec![include_str!("prelude/cuda.h"), include_str!("prelude/cuda_tiles.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {
@@ -105,7 +106,7 @@ impl Dialect for Hip {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/hip.h"), OPAQUE_FLOAT, COMMON]
+        vec![include_str!("prelude/hip.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {

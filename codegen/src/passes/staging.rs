@@ -135,7 +135,8 @@ fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride
     }
 }
 
-/// Copies the same pieces through registers.
+/// Copies the same pieces through registers. Those past the end load the last again: a register that
+/// is not always written would be kept for the whole kernel.
 #[dsl]
 fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
     let batch = plan.batch;
@@ -143,9 +144,7 @@ fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32,
         let pieces = local::<u32>(4 * batch);
         #[unroll]
         for i in 0..batch {
-            if word + i * stride < words {
-                pieces.at(4 * i).copy(from.at(word + i * stride), 4);
-            }
+            pieces.at(4 * i).copy(from.at(min(word + i * stride, words - 4)), 4);
         }
         #[unroll]
         for i in 0..batch {

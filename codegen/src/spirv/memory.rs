@@ -1,13 +1,13 @@
 //! Memories as arrays of words, or of four-word pieces.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space};
 use rspirv::dr::Operand::LiteralBit32;
 use rspirv::spirv::{Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
 
 use super::{Built, Module};
-use crate::interface::{bindings, written_in_words};
+use crate::interface::bindings;
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]
@@ -23,14 +23,11 @@ pub struct Views {
     /// The block type around an array of words, and around one of pieces.
     blocks: [Option<Word>; 2],
     bindings: Vec<MemoryId>,
-    /// Shared memory has one view, which for these is of words.
-    written_in_words: HashSet<MemoryId>,
 }
 
 impl Views {
     pub fn new(kernel: &Kernel) -> Self {
-        let (bindings, written_in_words) = (bindings(kernel), written_in_words(kernel));
-        Self { variables: HashMap::new(), blocks: [None; 2], bindings, written_in_words }
+        Self { variables: HashMap::new(), blocks: [None; 2], bindings: bindings(kernel) }
     }
 }
 
@@ -49,11 +46,10 @@ impl Module<'_> {
         (is_shared && self.matrices.is_some()).then_some(MemoryAccess::NON_PRIVATE_POINTER)
     }
 
+    /// Shared memory has one view. It is of words, since a driver can join neighbouring words, but
+    /// spends five instructions on finding one in a piece.
     fn has_pieces(&self, memory: MemoryId) -> bool {
-        match self.class(memory) {
-            StorageClass::Workgroup => !self.views.written_in_words.contains(&memory),
-            class => class == StorageClass::StorageBuffer,
-        }
+        self.class(memory) == StorageClass::StorageBuffer
     }
 
     fn element(&mut self, pieces: bool) -> Word {
@@ -93,8 +89,8 @@ impl Module<'_> {
         }
         let memory = &self.kernel.memories[id.0];
         let ty = if let Space::Shared(words) = memory.space {
-            let (element, length) = (self.element(pieces), self.number(if pieces { words.div_ceil(4) } else { words }));
-            self.builder.type_array(element, length)
+            let length = self.number(words);
+            self.builder.type_array(self.uint, length)
         } else {
             self.buffer_block(pieces)
         };
@@ -123,11 +119,6 @@ impl Module<'_> {
         let mut index = self.with_number(Op::ShiftRightLogical, at.offset, 2)?;
         if let Some(after) = after {
             index = self.instruction(Op::IAdd, self.uint, &[index, after])?;
-        }
-        if self.class(at.memory) == StorageClass::Workgroup && self.has_pieces(at.memory) {
-            let indices =
-                [self.with_number(Op::ShiftRightLogical, index, 2)?, self.with_number(Op::BitwiseAnd, index, 3)?];
-            return self.chain(at.memory, true, self.uint, &indices);
         }
         self.chain(at.memory, false, self.uint, &[index])
     }
@@ -162,8 +153,17 @@ impl Module<'_> {
         self.builder.atomic_or(self.uint, None, word, scope, relaxed, set).map(drop)
     }
 
+    /// The same pointer, with the alignment that lets a driver join accesses to shared memory in plain sight.
+    fn aligned(&mut self, at: Pointer, bytes: u32) -> Built<Pointer> {
+        if self.class(at.memory) != StorageClass::Workgroup || bytes <= 4 {
+            return Ok(at);
+        }
+        Ok(Pointer { offset: self.with_number(Op::BitwiseAnd, at.offset, !(bytes - 1))?, ..at })
+    }
+
     pub(super) fn copy(&mut self, to: Pointer, from: Pointer, bytes: u32) -> Built<()> {
         let [whole_to, whole_from] = [to, from].map(|end| bytes == PIECE && self.has_pieces(end.memory));
+        let (to, from) = (self.aligned(to, bytes)?, self.aligned(from, bytes)?);
         let vector = self.element(true);
         let mut piece = None;
         if whole_from {

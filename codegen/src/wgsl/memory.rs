@@ -9,7 +9,7 @@ use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space, StatementKind, Type, Wid
 
 use super::body::{Body, Value};
 use super::{intern, scalar};
-use crate::interface::{bindings, written_in_words};
+use crate::interface::{bindings, pointee};
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]
@@ -213,4 +213,21 @@ impl Body<'_, '_> {
             self.push(Statement::Store { pointer, value });
         }
     }
+}
+
+/// The memories to which anything less than a piece is written. Shared memory is then held as words
+/// and not as vectors: a driver may store one component of a vector by rewriting all four.
+fn written_in_words(kernel: &Kernel) -> HashSet<MemoryId> {
+    let mut written = HashSet::new();
+    for id in kernel.call_order() {
+        let function = &kernel.functions[id.0];
+        function.body.walk(&mut |statement| {
+            if let StatementKind::Store { pointer: to, .. } | StatementKind::Copy { to, bytes: ..PIECE, .. } =
+                statement.kind
+            {
+                written.extend(pointee(function.type_of(to)));
+            }
+        });
+    }
+    written
 }

@@ -205,8 +205,8 @@ fn the_trials_take_every_product() {
     let (codec, machine) = (Codec::named("Q4_K").unwrap(), crate::Target::Cuda.machine());
     let tokens =
         TRIALS.iter().filter(|trial| !trial.gathers).map(|trial| trial.count * trial.slots / trial.experts.max(1));
-    let taken: Vec<_> =
-        tokens.map(|tokens| quantloom_codecs::Routine::for_tokens(codec, Order::Serial, tokens, &machine)).collect();
     let tiles = quantloom_codecs::Routine::tiles(codec, &machine);
+    let taken: Vec<_> =
+        tokens.map(|tokens| quantloom_codecs::Routine::for_tokens(codec, Order::Serial, tokens, &tiles)).collect();
     assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq1_m_gather = {
     "iq1_m_gather", "iq1_m/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq1_m_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 47104, 2, 0, 8192, {},
+    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 47120, 2, 0, 8192, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
     "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},

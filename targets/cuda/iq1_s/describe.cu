@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq1_s_gather = {
     "iq1_s_gather", "iq1_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq1_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 44032, 2, 0, 8192, {},
+    "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 44048, 2, 0, 8192, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_tiles_16 = {
     "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq1_xxxs_gather = {
     "iq1_xxxs_gather", "iq1_xxxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30720, 2, 0, 8192, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30736, 2, 0, 8192, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_16 = {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 40064, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq2_s_gather = {
     "iq2_s_gather", "iq2_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq2_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_matvec = {
-    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 60416, 2, 0, 8192, {},
+    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 60432, 2, 0, 8192, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_16 = {
     "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 59520, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq2_xs_gather = {
     "iq2_xs_gather", "iq2_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 52224, 2, 0, 8192, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 52240, 2, 0, 8192, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_16 = {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},

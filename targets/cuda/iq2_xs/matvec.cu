@@ -250,10 +250,7 @@ QL_FUNCTION void load_activations(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, bool afresh, TotalsPtr totals) {
-  if (afresh) {
-    store(totals, 0, f32(0.0f));
-  }
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   for (u32 span = 0; span < spans; ++span) {
     u32 batch_words[1];
     const Registers batch = {batch_words, 0};
@@ -394,12 +391,6 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 256);
-}
-
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void matvec(
     Place place,
@@ -461,6 +452,7 @@ QL_FUNCTION void matvec(
         const bool gated_2 = gated != 0;
         const auto tiles = place.shared + 5120;
         const auto terms = place.shared + 43520;
+        const auto carried = place.shared + 52224;
         const auto peaks = place.shared + 4096;
         const auto records = place.shared + 45824;
         const u32 spans = (width + 255) / 256;
@@ -479,8 +471,6 @@ QL_FUNCTION void matvec(
         const Registers scales = {scales_words, 0};
         u32 sums_words[16];
         const Registers sums = {sums_words, 0};
-        u32 totals_words[1];
-        const Registers totals = {totals_words, 0};
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -488,6 +478,12 @@ QL_FUNCTION void matvec(
         u32 part = 0;
         u32 row_behind = 0;
         u32 part_behind = 0;
+        u32 leads_words[2];
+        const Registers leads = {leads_words, 0};
+        QL_UNROLL
+        for (u32 i = 0; i < 2; ++i) {
+          store(leads, i, 0u);
+        }
         for (u32 step = 0; step < 2 + steps + 1; ++step) {
           const auto tile = tiles + 4 * (step % 2 * 4800);
           const u32 first_span = pass_of(part, passes) * across;
@@ -502,11 +498,25 @@ QL_FUNCTION void matvec(
             if (step > 2 && summed < tile_rows && row_behind + summed < count) {
               const u32 done = pass_of(part_behind, passes) * across;
               const auto mine = terms + 4 * ((step + 1) % 2 * 288) + 4 * (summed * across + min(summed, 32u));
-              add_terms(mine, min(across, spans - done), done == 0, totals);
-              if (done + across >= spans) {
-                f32 total = load<f32>(totals, 0);
-                const f32 product = finish(total);
-                if (part_behind + 1 == parts) {
+              u32 totals_words[1];
+              const Registers totals = {totals_words, 0};
+              f32 t_2;
+              if (done == 0) {
+                t_2 = 0.0f;
+              } else {
+                t_2 = load<f32>(carried, 0);
+              }
+              store(totals, 0, t_2);
+              add_terms(mine, min(across, spans - done), totals);
+              if (done + across < spans) {
+                store(carried, 0, load<f32>(totals, 0));
+              } else {
+                if (part_behind + 1 < parts) {
+                  f32 total = load<f32>(totals, 0);
+                  gate = finish(total);
+                } else {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = finish(total);
                   f32 result;
                   if (gated_2) {
                     result = swiglu(gate, product, limit);
@@ -516,15 +526,12 @@ QL_FUNCTION void matvec(
                   const usize index = first_result + usize(row_behind + summed);
                   store_element(output, index, output_element, result);
                 }
-                gate = product;
               }
             }
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
-              const usize start_2 = start + usize(row_2 * row_bytes + first_span * 74);
-              const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
               u32 span_words[19];
               const Registers span = {span_words, 0};
-              fetch_4(span, tile + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
+              fetch_4(span, tile + (load<u32>(leads, 0) + my_offset));
               u32 mine_words[1];
               const Registers mine = {mine_words, 0};
               span_terms(span, codebook, activations, scales, mine);
@@ -537,14 +544,20 @@ QL_FUNCTION void matvec(
             row_2 += part == 0 ? tile_rows : 0;
             barrier();
           }
+          store(leads, 0, load<u32>(leads, 1));
+          const u32 skipped = pass_of(part_ahead, passes) * across * 74;
+          const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
+          const u32 lead = u32(start_2) % 128 / 16 * 16;
+          const u32 skew = part_ahead >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
+          store(leads, 1, lead + skew);
           if (row_ahead < count) {
-            const u32 skipped = pass_of(part_ahead, passes) * across * 74;
-            const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
             const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 74;
+            const usize t_2 = start_2 - usize(lead);
+            const u32 t_3 = lead + length;
             if (part_ahead >= passes) {
-              stage_tile(tile, up, size, start_2, length, thread_);
+              stage(tile, up, size, t_2, t_3, thread_, 256);
             } else {
-              stage_tile(tile, weights, size, start_2, length, thread_);
+              stage(tile, weights, size, t_2, t_3, thread_, 256);
             }
             part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
             row_ahead += part_ahead == 0 ? tile_rows : 0;

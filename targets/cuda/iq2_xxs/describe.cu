@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     "iq2_xxs_gather", "iq2_xxs/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 46080, 2, 0, 8192, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 46096, 2, 0, 8192, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_16 = {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 49280, 2, 0, 0, {64, 16, 3},

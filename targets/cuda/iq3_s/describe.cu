@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq3_s_gather = {
     "iq3_s_gather", "iq3_s/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::iq3_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 1, 0, 8192, {},
+    "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68624, 1, 0, 8192, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_16 = {
     "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 57472, 2, 0, 0, {64, 16, 3},

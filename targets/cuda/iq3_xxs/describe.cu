@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     "iq3_xxs_gather", "iq3_xxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 1, 0, 8192, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61456, 1, 0, 8192, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_16 = {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 56448, 2, 0, 0, {64, 16, 3},

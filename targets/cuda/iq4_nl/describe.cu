@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
     (const void*)::iq4_nl_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99072, 2, 0, 8192, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99088, 2, 0, 8192, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_16 = {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94976, 1, 0, 8192, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94992, 1, 0, 8192, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_16 = {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94976, 2, 0, 8192, {},
+    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94992, 2, 0, 8192, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_16 = {
     "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     "nvfp4_gather", "nvfp4/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78336, 2, 0, 8192, {},
+    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78352, 2, 0, 8192, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
     "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_q1_0_gather = {
     "q1_0_gather", "q1_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30720, 2, 0, 8192, {},
+    "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 30736, 2, 0, 8192, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_16 = {
     "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 39040, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_q2_0_gather = {
     "q2_0_gather", "q2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
     (const void*)::q2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54016, 2, 0, 8192, {},
+    "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54032, 2, 0, 8192, {},
     (const void*)::q2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_tiles_16 = {
     "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 47232, 2, 0, 0, {64, 16, 3},

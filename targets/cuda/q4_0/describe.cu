@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_q4_0_gather = {
     "q4_0_gather", "q4_0/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
     (const void*)::q4_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_matvec = {
-    "q4_0_matvec", "q4_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99072, 2, 0, 8192, {},
+    "q4_0_matvec", "q4_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99088, 2, 0, 8192, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_16 = {
     "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},

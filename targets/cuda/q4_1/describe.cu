@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_q4_1_gather = {
     "q4_1_gather", "q4_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::q4_1_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 54400, 3, 0, 4096, {},
+    "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 54416, 3, 0, 4096, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_16 = {
     "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 67712, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_q5_0_gather = {
     "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 58496, 2, 0, 4096, {},
+    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 58512, 2, 0, 4096, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_16 = {
     "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, {64, 16, 3},

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 59264, 2, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 59280, 2, 0, 4096, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_16 = {
     "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 84096, 2, 0, 0, {64, 16, 3},
@@ -24,7 +24,7 @@ extern const quantloom_kernel kernel_q6_k_tiles_128 = {
     "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, {64, 128, 17},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 67456, 3, 0, 4096, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 67504, 3, 0, 4096, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

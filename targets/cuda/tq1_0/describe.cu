@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_tq1_0_gather = {
     "tq1_0_gather", "tq1_0/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 37888, 2, 0, 8192, {},
+    "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 37904, 2, 0, 8192, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_16 = {
     "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 43136, 2, 0, 0, {64, 16, 3},

@@ -14,7 +14,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 44032, 2, 0, 8192, {},
+    "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 44048, 2, 0, 8192, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_16 = {
     "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 47232, 2, 0, 0, {64, 16, 3},

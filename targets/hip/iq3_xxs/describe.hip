@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     "iq3_xxs_gather", "iq3_xxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18816, 4, 0, 4096, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18832, 4, 0, 4096, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -12,7 +12,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 13696, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 13712, 4, 0, 4096, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq1_xxxs_gather = {
     "iq1_xxxs_gather", "iq1_xxxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 11136, 4, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 11152, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

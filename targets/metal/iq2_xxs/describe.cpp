@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     "iq2_xxs_gather", "iq2_xxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 15744, 4, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 15760, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -293,10 +293,7 @@ QL_FUNCTION void load_activations(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, bool afresh, TotalsPtr totals) {
-  if (afresh) {
-    store(totals, 0, f32(0.0f));
-  }
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   for (u32 span = 0; span < spans; ++span) {
     u32 batch_words[1];
     const Registers batch = {batch_words, 0};
@@ -382,9 +379,7 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
     const Registers pieces = {pieces_words, 0};
     QL_UNROLL
     for (u32 i = 0; i < 10; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(pieces + 4 * (4 * i), from + 4 * (word + i * stride));
-      }
+      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
     }
     QL_UNROLL
     for (u32 i = 0; i < 10; ++i) {
@@ -439,12 +434,6 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 128);
-}
-
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void matvec(
     Place place,
@@ -497,6 +486,7 @@ QL_FUNCTION void matvec(
         const bool gated_2 = gated != 0;
         const auto tiles = place.shared + 2048;
         const auto terms = place.shared + 16896;
+        const auto carried = place.shared + 21376;
         const auto peaks = place.shared + 16384;
         const auto records = place.shared + 18176;
         const u32 spans = (width + 255) / 256;
@@ -515,8 +505,6 @@ QL_FUNCTION void matvec(
         const Registers scales = {scales_words, 0};
         u32 sums_words[8];
         const Registers sums = {sums_words, 0};
-        u32 totals_words[1];
-        const Registers totals = {totals_words, 0};
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -524,6 +512,9 @@ QL_FUNCTION void matvec(
         u32 part = 0;
         u32 row_behind = 0;
         u32 part_behind = 0;
+        u32 leads_words[1];
+        const Registers leads = {leads_words, 0};
+        store(leads, 0, 0u);
         for (u32 step = 0; step < 1 + steps + 1; ++step) {
           const u32 first_span = pass_of(part, passes) * across;
           const u32 spans_here = min(across, spans - first_span);
@@ -537,11 +528,25 @@ QL_FUNCTION void matvec(
             if (step > 1 && summed < tile_rows && row_behind + summed < count) {
               const u32 done = pass_of(part_behind, passes) * across;
               const auto mine = terms + 4 * ((step + 1) % 2 * 160) + 4 * (summed * across + min(summed, 32u));
-              add_terms(mine, min(across, spans - done), done == 0, totals);
-              if (done + across >= spans) {
-                f32 total = load<f32>(totals, 0);
-                const f32 product = total;
-                if (part_behind + 1 == parts) {
+              u32 totals_words[1];
+              const Registers totals = {totals_words, 0};
+              f32 t;
+              if (done == 0) {
+                t = 0.0f;
+              } else {
+                t = load<f32>(carried, 0);
+              }
+              store(totals, 0, t);
+              add_terms(mine, min(across, spans - done), totals);
+              if (done + across < spans) {
+                store(carried, 0, load<f32>(totals, 0));
+              } else {
+                if (part_behind + 1 < parts) {
+                  f32 total = load<f32>(totals, 0);
+                  gate = total;
+                } else {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = total;
                   f32 result;
                   if (gated_2) {
                     result = swiglu(gate, product, limit);
@@ -551,15 +556,12 @@ QL_FUNCTION void matvec(
                   const usize index = first_result + usize(row_behind + summed);
                   store_element(output, index, output_element, result);
                 }
-                gate = product;
               }
             }
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
-              const usize start_2 = start + usize(row_2 * row_bytes + first_span * 110);
-              const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
               u32 span_words[28];
               const Registers span = {span_words, 0};
-              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
+              fetch_4(span, tiles + (load<u32>(leads, 0) + my_offset));
               u32 mine_words[1];
               const Registers mine = {mine_words, 0};
               span_terms(span, codebook, activations, scales, mine);
@@ -572,14 +574,19 @@ QL_FUNCTION void matvec(
             row_2 += part == 0 ? tile_rows : 0;
             barrier();
           }
+          const u32 skipped = pass_of(part_ahead, passes) * across * 110;
+          const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
+          const u32 lead = u32(start_2) % 128 / 16 * 16;
+          const u32 skew = part_ahead >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
+          store(leads, 0, lead + skew);
           if (row_ahead < count) {
-            const u32 skipped = pass_of(part_ahead, passes) * across * 110;
-            const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
             const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 110;
+            const usize t = start_2 - usize(lead);
+            const u32 t_2 = lead + length;
             if (part_ahead >= passes) {
-              stage_tile(tiles, up, size, start_2, length, thread_);
+              stage(tiles, up, size, t, t_2, thread_, 128);
             } else {
-              stage_tile(tiles, weights, size, start_2, length, thread_);
+              stage(tiles, weights, size, t, t_2, thread_, 128);
             }
             part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
             row_ahead += part_ahead == 0 ? tile_rows : 0;
@@ -629,7 +636,7 @@ struct iq3_s_matvec_parameters {
     uint Thread [[thread_position_in_threadgroup]],
     uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
-  QL_SHARED uint4 Shared[1336];
+  QL_SHARED uint4 Shared[1337];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::iq3_s::matvec_kernel::matvec(
       place,

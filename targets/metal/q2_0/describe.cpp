@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q2_0_gather = {
     "q2_0_gather", "q2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 18304, 4, 0, 4096, {},
+    "q2_0_matvec", "q2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 18320, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -10,10 +10,10 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 32128, 4, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 32144, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 20416, 8, 0, 2048, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 20464, 8, 0, 2048, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 13696, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 13712, 4, 0, 4096, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     nullptr, 0, tables_iq2_xxs_gather, 1};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 32, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 43008, 4, 0, 32, {},
     nullptr, 0, tables_iq2_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

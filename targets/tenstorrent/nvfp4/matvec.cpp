@@ -290,10 +290,7 @@ QL_FUNCTION void load_activations(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, bool afresh, TotalsPtr totals) {
-  if (afresh) {
-    store(totals, 0, f32(0.0f));
-  }
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   for (u32 span = 0; span < spans; ++span) {
     const auto batch = L1::at(2240);
     QL_UNROLL
@@ -437,12 +434,6 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage_2(
     ToPtr to,
@@ -473,12 +464,6 @@ QL_FUNCTION void stage_2(
       }
     }
   }
-}
-
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile_2(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage_2(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -528,8 +513,9 @@ QL_FUNCTION void matvec(
         const bool gated_2 = gated != 0;
         const auto tiles = L1::at(2336);
         const auto terms = L1::at(2720);
-        const auto peaks = L1::at(3872);
-        const auto records = L1::at(3936);
+        const auto carried = L1::at(3872);
+        const auto peaks = L1::at(3888);
+        const auto records = L1::at(3952);
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
@@ -539,10 +525,9 @@ QL_FUNCTION void matvec(
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
         const u32 my_offset = my_row * row_bytes + my_span * 144;
-        const auto activations = L1::at(4336);
-        const auto scales = L1::at(4592);
-        const auto sums = L1::at(4624);
-        const auto totals = L1::at(4688);
+        const auto activations = L1::at(4352);
+        const auto scales = L1::at(4608);
+        const auto sums = L1::at(4640);
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -550,6 +535,8 @@ QL_FUNCTION void matvec(
         u32 part = 0;
         u32 row_behind = 0;
         u32 part_behind = 0;
+        const auto leads = L1::at(4704);
+        store(leads, 0, 0u);
         for (u32 step = 0; step < 1 + steps + 1; ++step) {
           const u32 first_span = pass_of(part, passes) * across;
           const u32 spans_here = min(across, spans - first_span);
@@ -563,11 +550,24 @@ QL_FUNCTION void matvec(
             if (step > 1 && 0 < tile_rows && row_behind < count) {
               const u32 done = pass_of(part_behind, passes) * across;
               const auto mine = terms + 4 * ((step + 1) % 2 * 144);
-              add_terms(mine, min(across, spans - done), done == 0, totals);
-              if (done + across >= spans) {
-                f32 total = load<f32>(totals, 0);
-                const f32 product = total;
-                if (part_behind + 1 == parts) {
+              const auto totals = L1::at(4720);
+              f32 t;
+              if (done == 0) {
+                t = 0.0f;
+              } else {
+                t = load<f32>(carried, 0);
+              }
+              store(totals, 0, t);
+              add_terms(mine, min(across, spans - done), totals);
+              if (done + across < spans) {
+                store(carried, 0, load<f32>(totals, 0));
+              } else {
+                if (part_behind + 1 < parts) {
+                  f32 total = load<f32>(totals, 0);
+                  gate = total;
+                } else {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = total;
                   f32 result;
                   if (gated_2) {
                     result = swiglu(gate, product, limit);
@@ -577,15 +577,12 @@ QL_FUNCTION void matvec(
                   const usize index = first_result + usize(row_behind);
                   store_element(output, index, output_element, result);
                 }
-                gate = product;
               }
             }
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
-              const usize start_2 = start + usize(row_2 * row_bytes + first_span * 144);
-              const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto span = L1::at(4704);
-              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
-              const auto mine = L1::at(4848);
+              const auto span = L1::at(4736);
+              fetch_4(span, tiles + (load<u32>(leads, 0) + my_offset));
+              const auto mine = L1::at(4880);
               const u32 present = width - (first_span + my_span) * 256;
               span_terms(span, present, activations, scales, mine);
               const auto place_ = terms + 4 * (step % 2 * 144) + 4 * (my_row * across * 16 + min(my_row, 32u) * 4);
@@ -600,14 +597,19 @@ QL_FUNCTION void matvec(
             row_2 += part == 0 ? tile_rows : 0;
             barrier();
           }
+          const u32 skipped = pass_of(part_ahead, passes) * across * 144;
+          const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
+          const u32 lead = u32(start_2) % 128 / 16 * 16;
+          const u32 skew = part_ahead >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
+          store(leads, 0, lead + skew);
           if (row_ahead < count) {
-            const u32 skipped = pass_of(part_ahead, passes) * across * 144;
-            const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
             const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 144;
+            const usize t = start_2 - usize(lead);
+            const u32 t_2 = lead + length;
             if (part_ahead >= passes) {
-              stage_tile(tiles, up, size, start_2, length, 0);
+              stage(tiles, up, size, t, t_2, 0, 1);
             } else {
-              stage_tile_2(tiles, weights, size, start_2, length, 0);
+              stage_2(tiles, weights, size, t, t_2, 0, 1);
             }
             part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
             row_ahead += part_ahead == 0 ? tile_rows : 0;
@@ -629,12 +631,12 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(1);
-  const auto weights = Given.buffer<quantloom::Reader, 4928, 13184>();
-  const auto up = Given.buffer<quantloom::Reader, 13184, 21440>();
-  const auto input = Given.buffer<quantloom::Reader, 21440, 29696>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 29696, 37952>();
-  const auto output = Given.buffer<quantloom::Writer, 37952, 39040>();
-  const auto status = Given.buffer<quantloom::Writer, 39040, 40128>();
+  const auto weights = Given.buffer<quantloom::Reader, 4992, 13248>();
+  const auto up = Given.buffer<quantloom::Reader, 13248, 21504>();
+  const auto input = Given.buffer<quantloom::Reader, 21504, 29760>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 29760, 38016>();
+  const auto output = Given.buffer<quantloom::Writer, 38016, 39104>();
+  const auto status = Given.buffer<quantloom::Writer, 39104, 40192>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

@@ -295,10 +295,7 @@ QL_FUNCTION void load_activations(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, bool afresh, TotalsPtr totals) {
-  if (afresh) {
-    store(totals, 0, f32(0.0f));
-  }
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   for (u32 span = 0; span < spans; ++span) {
     const auto batch = L1::at(1216);
     copy<1>(batch, terms + 4 * span);
@@ -430,12 +427,6 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage_2(
     ToPtr to,
@@ -466,12 +457,6 @@ QL_FUNCTION void stage_2(
       }
     }
   }
-}
-
-template <class TilePtr, class MatrixPtr>
-QL_FUNCTION void stage_tile_2(TilePtr tile, MatrixPtr matrix, usize size, usize start, u32 length, u32 thread_) {
-  const u32 lead = u32(start) % 128 / 16 * 16;
-  stage_2(tile, matrix, size, start - usize(lead), lead + length, thread_, 1);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -521,8 +506,9 @@ QL_FUNCTION void matvec(
         const bool gated_2 = gated != 0;
         const auto tiles = L1::at(1264);
         const auto terms = L1::at(1520);
-        const auto peaks = L1::at(1792);
-        const auto records = L1::at(1856);
+        const auto carried = L1::at(1792);
+        const auto peaks = L1::at(1808);
+        const auto records = L1::at(1872);
         const u32 spans = (width + 255) / 256;
         const u32 across = min(spans, 1u);
         const u32 tile_rows = 1 / across;
@@ -532,10 +518,9 @@ QL_FUNCTION void matvec(
         const u32 my_row = 0 / across;
         const u32 my_span = 0 % across;
         const u32 my_offset = my_row * row_bytes + my_span * 84;
-        const auto activations = L1::at(2256);
-        const auto scales = L1::at(2512);
-        const auto sums = L1::at(2544);
-        const auto totals = L1::at(2608);
+        const auto activations = L1::at(2272);
+        const auto scales = L1::at(2528);
+        const auto sums = L1::at(2560);
         f32 gate = 0.0f;
         u32 row_ahead = 0;
         u32 part_ahead = 0;
@@ -543,6 +528,8 @@ QL_FUNCTION void matvec(
         u32 part = 0;
         u32 row_behind = 0;
         u32 part_behind = 0;
+        const auto leads = L1::at(2624);
+        store(leads, 0, 0u);
         for (u32 step = 0; step < 1 + steps + 1; ++step) {
           const u32 first_span = pass_of(part, passes) * across;
           const u32 spans_here = min(across, spans - first_span);
@@ -556,11 +543,24 @@ QL_FUNCTION void matvec(
             if (step > 1 && 0 < tile_rows && row_behind < count) {
               const u32 done = pass_of(part_behind, passes) * across;
               const auto mine = terms + 4 * ((step + 1) % 2 * 33);
-              add_terms(mine, min(across, spans - done), done == 0, totals);
-              if (done + across >= spans) {
-                f32 total = load<f32>(totals, 0);
-                const f32 product = total;
-                if (part_behind + 1 == parts) {
+              const auto totals = L1::at(2640);
+              f32 t;
+              if (done == 0) {
+                t = 0.0f;
+              } else {
+                t = load<f32>(carried, 0);
+              }
+              store(totals, 0, t);
+              add_terms(mine, min(across, spans - done), totals);
+              if (done + across < spans) {
+                store(carried, 0, load<f32>(totals, 0));
+              } else {
+                if (part_behind + 1 < parts) {
+                  f32 total = load<f32>(totals, 0);
+                  gate = total;
+                } else {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = total;
                   f32 result;
                   if (gated_2) {
                     result = swiglu(gate, product, limit);
@@ -570,15 +570,12 @@ QL_FUNCTION void matvec(
                   const usize index = first_result + usize(row_behind);
                   store_element(output, index, output_element, result);
                 }
-                gate = product;
               }
             }
             if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
-              const usize start_2 = start + usize(row_2 * row_bytes + first_span * 84);
-              const u32 skew = part >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto span = L1::at(2624);
-              fetch_4(span, tiles + (u32(start_2) % 128 / 16 * 16 + skew + my_offset));
-              const auto mine = L1::at(2720);
+              const auto span = L1::at(2656);
+              fetch_4(span, tiles + (load<u32>(leads, 0) + my_offset));
+              const auto mine = L1::at(2752);
               span_terms(span, activations, scales, sums, mine);
               const auto place_ = terms + 4 * (step % 2 * 33) + 4 * (my_row * across + min(my_row, 32u));
               copy<1>(place_ + 4 * my_span, mine);
@@ -589,14 +586,19 @@ QL_FUNCTION void matvec(
             row_2 += part == 0 ? tile_rows : 0;
             barrier();
           }
+          const u32 skipped = pass_of(part_ahead, passes) * across * 84;
+          const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
+          const u32 lead = u32(start_2) % 128 / 16 * 16;
+          const u32 skew = part_ahead >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
+          store(leads, 0, lead + skew);
           if (row_ahead < count) {
-            const u32 skipped = pass_of(part_ahead, passes) * across * 84;
-            const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
             const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 84;
+            const usize t = start_2 - usize(lead);
+            const u32 t_2 = lead + length;
             if (part_ahead >= passes) {
-              stage_tile(tiles, up, size, start_2, length, 0);
+              stage(tiles, up, size, t, t_2, 0, 1);
             } else {
-              stage_tile_2(tiles, weights, size, start_2, length, 0);
+              stage_2(tiles, weights, size, t, t_2, 0, 1);
             }
             part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
             row_ahead += part_ahead == 0 ? tile_rows : 0;
@@ -618,12 +620,12 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto weights = Given.buffer<quantloom::Reader, 2752, 11008>();
-  const auto up = Given.buffer<quantloom::Reader, 11008, 19264>();
-  const auto input = Given.buffer<quantloom::Reader, 19264, 27520>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 27520, 35776>();
-  const auto output = Given.buffer<quantloom::Writer, 35776, 36864>();
-  const auto status = Given.buffer<quantloom::Writer, 36864, 37952>();
+  const auto weights = Given.buffer<quantloom::Reader, 2816, 11072>();
+  const auto up = Given.buffer<quantloom::Reader, 11072, 19328>();
+  const auto input = Given.buffer<quantloom::Reader, 19328, 27584>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 27584, 35840>();
+  const auto output = Given.buffer<quantloom::Writer, 35840, 36928>();
+  const auto status = Given.buffer<quantloom::Writer, 36928, 38016>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

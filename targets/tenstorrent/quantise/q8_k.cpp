@@ -196,6 +196,9 @@ QL_FUNCTION void quantise(
     u32 rows,
     u32 width,
     u32 input_element) {
+  if (rows < 3) {
+    release_next_launch();
+  }
   await_previous_launch();
   if (rows <= 16) {
     release_next_launch();

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq1_s_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq1_s_gather, 1};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 14272, 8, 0, 2048, {},
+    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 14288, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq3_xxs_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq3_xxs_gather, 1};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 10176, 8, 0, 2048, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 10192, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

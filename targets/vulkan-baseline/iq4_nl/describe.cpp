@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq4_nl_gather, 1};
 static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 8864, 16, 0, 1024, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 8880, 8, 0, 1024, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq4_nl_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_nvfp4_gather, 1};
 static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 10912, 16, 0, 1024, {},
+    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 10928, 8, 0, 1024, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_nvfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q2_0_gather = {
     "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9792, 8, 0, 2048, {},
+    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9808, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -19,10 +19,10 @@ extern const quantloom_kernel kernel_q3_k_gather = {
     "q3_k_gather", "q3_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9920, 8, 0, 2048, {},
+    "q3_k_matvec", "q3_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9936, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 14016, 8, 0, 2048, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 14064, 4, 0, 2048, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

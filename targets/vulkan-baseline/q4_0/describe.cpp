@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q4_0_gather = {
     "q4_0_gather", "q4_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_matvec = {
-    "q4_0_matvec", "q4_0/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 8864, 16, 0, 1024, {},
+    "q4_0_matvec", "q4_0/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 8880, 8, 0, 1024, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -19,10 +19,10 @@ extern const quantloom_kernel kernel_q4_k_gather = {
     "q4_k_gather", "q4_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 12096, 8, 0, 2048, {},
+    "q4_k_matvec", "q4_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 12112, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 16192, 8, 0, 2048, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 16240, 4, 0, 2048, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

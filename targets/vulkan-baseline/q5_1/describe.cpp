@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q5_1_gather = {
     "q5_1_gather", "q5_1/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 10400, 16, 0, 1024, {},
+    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 10416, 8, 0, 1024, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

@@ -19,10 +19,10 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 16320, 8, 0, 2048, {},
+    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 16336, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 32, 10400, 16, 0, 1024, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 32, 10448, 8, 0, 1024, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13696, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13712, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

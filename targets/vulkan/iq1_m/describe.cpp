@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq1_m_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq1_m_gather, 1};
 static const quantloom_table tables_iq1_m_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 20608, 4, 0, 4096, {},
+    "iq1_m_matvec", "iq1_m/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 20624, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_m_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

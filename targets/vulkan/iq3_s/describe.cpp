@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq3_s_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq3_s_gather, 1};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 21376, 4, 0, 4096, {},
+    "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 21392, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

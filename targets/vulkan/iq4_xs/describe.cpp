@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq4_xs_gather, 1};
 static const quantloom_table tables_iq4_xs_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 30592, 4, 0, 4096, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 30608, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq4_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_nvfp4_gather, 1};
 static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 20544, 8, 0, 2048, {},
+    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 20560, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_nvfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

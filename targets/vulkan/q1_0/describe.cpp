@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q1_0_gather = {
     "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 10880, 4, 0, 4096, {},
+    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 10896, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q2_0_gather = {
     "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 18304, 4, 0, 4096, {},
+    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 18320, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q4_0_gather = {
     "q4_0_gather", "q4_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_matvec = {
-    "q4_0_matvec", "q4_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 31616, 4, 0, 4096, {},
+    "q4_0_matvec", "q4_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 31632, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

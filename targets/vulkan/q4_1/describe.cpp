@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q4_1_gather = {
     "q4_1_gather", "q4_1/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 17472, 8, 0, 2048, {},
+    "q4_1_matvec", "q4_1/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 17488, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q5_0_gather = {
     "q5_0_gather", "q5_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 18496, 8, 0, 2048, {},
+    "q5_0_matvec", "q5_0/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 18512, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

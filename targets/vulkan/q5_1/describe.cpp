@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q5_1_gather = {
     "q5_1_gather", "q5_1/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 19520, 8, 0, 2048, {},
+    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 19536, 4, 0, 2048, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_tq1_0_gather = {
     "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 12160, 4, 0, 4096, {},
+    "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 12176, 2, 0, 4096, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

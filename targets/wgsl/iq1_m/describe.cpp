@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq1_m_gather = {
     nullptr, 0, tables_iq1_m_gather, 1};
 static const quantloom_table tables_iq1_m_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14656, 8, 0, 2048, {},
+    "iq1_m_matvec", "iq1_m/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14672, 8, 0, 2048, {},
     nullptr, 0, tables_iq1_m_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq1_xxxs_gather = {
     nullptr, 0, tables_iq1_xxxs_gather, 1};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 11136, 4, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 11152, 4, 0, 4096, {},
     nullptr, 0, tables_iq1_xxxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq2_xs_gather = {
     nullptr, 0, tables_iq2_xs_gather, 1};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11712, 8, 0, 2048, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11728, 8, 0, 2048, {},
     nullptr, 0, tables_iq2_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

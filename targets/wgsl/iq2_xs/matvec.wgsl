@@ -43,19 +43,20 @@ var<workgroup> terms_2: array<u32, 192>;
 var<workgroup> peaks_2: array<u32, 64>;
 var<workgroup> tiles: array<vec4<u32>, 312>;
 var<workgroup> records_2: array<u32, 400>;
+var<workgroup> carried: array<u32, 1>;
 @group(0) @binding(7)
 var<uniform> parameters: Parameters;
 
 fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-    var chosen_1: u32;
+    var chosen_2: u32;
 
     if (experts > 0u) {
         let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_1 = _e13;
+        chosen_2 = _e13;
     } else {
-        chosen_1 = 0u;
+        chosen_2 = 0u;
     }
-    let _e15 = chosen_1;
+    let _e15 = chosen_2;
     return _e15;
 }
 
@@ -65,11 +66,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_6 = (value & 0x7fffffffu);
-    let normal = min(((((size_6 - 0x38000000u) + 4095u) + ((size_6 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_6, 0x3f000000u);
+    let size_4 = (value & 0x7fffffffu);
+    let normal = min(((((size_4 - 0x38000000u) + 4095u) + ((size_4 >> 13u) & 1u)) >> 13u), 31744u);
+    let _e17 = add(size_4, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_6 < 0x38800000u)), 32256u, (size_6 > 0x7f800000u));
+    let narrowed = select(select(normal, subnormal, (size_4 < 0x38800000u)), 32256u, (size_4 > 0x7f800000u));
     return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -79,16 +80,16 @@ fn f32_to_bf16_(value_1: u32) -> u32 {
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_2: u32;
+    var chosen_3: u32;
 
     if (element == 1u) {
         let _e5 = narrow_f16_(value_2);
-        chosen_2 = _e5;
+        chosen_3 = _e5;
     } else {
         let _e6 = f32_to_bf16_(value_2);
-        chosen_2 = _e6;
+        chosen_3 = _e6;
     }
-    let _e7 = chosen_2;
+    let _e7 = chosen_3;
     return _e7;
 }
 
@@ -228,12 +229,12 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_7 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_7 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_7 & 0xffffff00u))), bitcast<u32>(f32((size_7 & 255u))));
+    let size_5 = (bits_1 & 32767u);
+    let rebias = select(0x38000000u, 0x70000000u, (size_5 >= 31744u));
+    let _e16 = add(bitcast<u32>(f32((size_5 & 0xffffff00u))), bitcast<u32>(f32((size_5 & 255u))));
     let _e18 = multiply(_e16, 0x33800000u);
     let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_7 << 13u) + rebias), subnormal_1, (size_7 < 1024u)));
+    return (((bits_1 << 16u) & 0x80000000u) | select(((size_5 << 13u) + rebias), subnormal_1, (size_5 < 1024u)));
 }
 
 fn load_sixteen(values: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
@@ -264,15 +265,15 @@ fn magnitude(value_4: u32) -> u32 {
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_3: i32;
+    var chosen_4: i32;
 
-    let size_8 = i32((value_5 & 0x7fffffffu));
+    let size_6 = i32((value_5 & 0x7fffffffu));
     if (value_5 >= 0x80000000u) {
-        chosen_3 = -(size_8);
+        chosen_4 = -(size_6);
     } else {
-        chosen_3 = size_8;
+        chosen_4 = size_6;
     }
-    let _e8 = chosen_3;
+    let _e8 = chosen_4;
     return _e8;
 }
 
@@ -328,8 +329,8 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
     let infinite = ((top == 0x7f800000u) | (bottom == 0u));
     let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_9 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_9 | ((a_4 ^ b_4) & 0x80000000u));
+    let size_7 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+    return (size_7 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_byte(scaled: u32) -> u32 {
@@ -341,8 +342,8 @@ fn round_to_byte(scaled: u32) -> u32 {
 }
 
 fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var chosen_4: u32;
     var chosen_5: u32;
+    var chosen_6: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
@@ -351,20 +352,20 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
 
     let _e6 = equal(peak, 0u);
     if _e6 {
-        chosen_4 = 0u;
-    } else {
-        let _e10 = divide(0xc2fe0000u, peak);
-        chosen_4 = _e10;
-    }
-    let inverse = chosen_4;
-    let _e13 = equal(peak, 0u);
-    if _e13 {
         chosen_5 = 0u;
     } else {
-        let _e17 = divide(0x3f800000u, inverse);
-        chosen_5 = _e17;
+        let _e10 = divide(0xc2fe0000u, peak);
+        chosen_5 = _e10;
     }
-    let _e18 = chosen_5;
+    let inverse = chosen_5;
+    let _e13 = equal(peak, 0u);
+    if _e13 {
+        chosen_6 = 0u;
+    } else {
+        let _e17 = divide(0x3f800000u, inverse);
+        chosen_6 = _e17;
+    }
+    let _e18 = chosen_6;
     sum = 0i;
     next_quad = 0u;
     loop {
@@ -418,9 +419,9 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     var peak_2: u32;
     var next_i_4: u32;
 
-    let start_4 = ((first_1 * 256u) + (16u * thread_1));
-    if (start_4 < width) {
-        load_sixteen(0u, row_2, start_4, element_3, (&values_2));
+    let start_2 = ((first_1 * 256u) + (16u * thread_1));
+    if (start_2 < width) {
+        load_sixteen(0u, row_2, start_2, element_3, (&values_2));
     } else {
         next_j = 0u;
         loop {
@@ -594,31 +595,28 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
     }
 }
 
-fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_terms(terms: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
     var next_span: u32;
     var batch: array<u32, 1>;
 
-    if afresh {
-        (*totals_words)[(totals_1 >> 2u)] = 0u;
-    }
     next_span = 0u;
     loop {
         let span_2 = next_span;
         if (span_2 >= spans) {
             break;
         }
-        let _e24 = terms_2[((terms + (4u * span_2)) >> 2u)];
-        batch[0u] = _e24;
-        let _e33 = (*totals_words)[(totals_1 >> 2u)];
-        let _e38 = batch[0u];
-        let _e39 = add(_e33, _e38);
-        (*totals_words)[(totals_1 >> 2u)] = _e39;
+        let _e18 = terms_2[((terms + (4u * span_2)) >> 2u)];
+        batch[0u] = _e18;
+        let _e27 = (*totals_words)[(totals_1 >> 2u)];
+        let _e32 = batch[0u];
+        let _e33 = add(_e27, _e32);
+        (*totals_words)[(totals_1 >> 2u)] = _e33;
         next_span = (span_2 + 1u);
     }
 }
 
-fn finish(total_1: u32) -> u32 {
-    let _e2 = multiply(0x3e000000u, total_1);
+fn finish(total_2: u32) -> u32 {
+    let _e2 = multiply(0x3e000000u, total_2);
     return _e2;
 }
 
@@ -836,18 +834,16 @@ fn copy_in_batches(to_4: u32, from_7: u32, first_4: u32, words: u32, stride: u32
             if (i_5 >= 10u) {
                 break;
             }
-            if ((word_13 + (i_5 * stride)) < words) {
-                let _e30 = ((from_7 + (4u * (word_13 + (i_5 * stride)))) >> 2u);
-                let _e46 = up_1[_e30];
-                let _e47 = up_1[(_e30 + 1u)];
-                let _e48 = up_1[(_e30 + 2u)];
-                let _e49 = up_1[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_5)) >> 2u);
-                pieces[_e51] = _e46;
-                pieces[(_e51 + 1u)] = _e47;
-                pieces[(_e51 + 2u)] = _e48;
-                pieces[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_7 + (4u * min((word_13 + (i_5 * stride)), (words - 4u)))) >> 2u);
+            let _e46 = up_1[_e30];
+            let _e47 = up_1[(_e30 + 1u)];
+            let _e48 = up_1[(_e30 + 2u)];
+            let _e49 = up_1[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_5)) >> 2u);
+            pieces[_e51] = _e46;
+            pieces[(_e51 + 1u)] = _e47;
+            pieces[(_e51 + 2u)] = _e48;
+            pieces[(_e51 + 3u)] = _e49;
             next_i_6 = (i_5 + 1u);
         }
         next_i_7 = 0u;
@@ -946,11 +942,6 @@ fn stage(to_5: u32, from_9: u32, size_1: u32, start: u32, length_: u32, member: 
     }
 }
 
-fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    let lead = (((start_1 % 128u) / 16u) * 16u);
-    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 64u);
-}
-
 fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride_1: u32) {
     var next_word_13: u32;
     var pieces_1: array<u32, 40>;
@@ -969,18 +960,16 @@ fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride
             if (i_9 >= 10u) {
                 break;
             }
-            if ((word_15 + (i_9 * stride_1)) < words_1) {
-                let _e30 = ((from_10 + (4u * (word_15 + (i_9 * stride_1)))) >> 2u);
-                let _e46 = weights[_e30];
-                let _e47 = weights[(_e30 + 1u)];
-                let _e48 = weights[(_e30 + 2u)];
-                let _e49 = weights[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_9)) >> 2u);
-                pieces_1[_e51] = _e46;
-                pieces_1[(_e51 + 1u)] = _e47;
-                pieces_1[(_e51 + 2u)] = _e48;
-                pieces_1[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_10 + (4u * min((word_15 + (i_9 * stride_1)), (words_1 - 4u)))) >> 2u);
+            let _e46 = weights[_e30];
+            let _e47 = weights[(_e30 + 1u)];
+            let _e48 = weights[(_e30 + 2u)];
+            let _e49 = weights[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_9)) >> 2u);
+            pieces_1[_e51] = _e46;
+            pieces_1[(_e51 + 1u)] = _e47;
+            pieces_1[(_e51 + 2u)] = _e48;
+            pieces_1[(_e51 + 3u)] = _e49;
             next_i_10 = (i_9 + 1u);
         }
         next_i_11 = 0u;
@@ -1009,7 +998,7 @@ fn load_bytes_4(from_11: u32) -> u32 {
     return ((_e13 >> shift_6) & 255u);
 }
 
-fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
+fn bounded_word_1(buffer_1: u32, size_2: u32, at_1: u32) -> u32 {
     var word_2: u32;
     var next_i_12: u32;
 
@@ -1020,7 +1009,7 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
         if (i_11 >= 4u) {
             break;
         }
-        if ((at_1 + i_11) < size_3) {
+        if ((at_1 + i_11) < size_2) {
             let _e12 = word_2;
             let _e15 = load_bytes_4((buffer_1 + (at_1 + i_11)));
             word_2 = (_e12 | (_e15 << (8u * i_11)));
@@ -1031,15 +1020,15 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
     return _e22;
 }
 
-fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, member_1: u32, team_1: u32) {
+fn stage_1(to_7: u32, from_12: u32, size_3: u32, start_1: u32, length_1: u32, member_1: u32, team_1: u32) {
     var next_word_14: u32;
     var piece_3: array<u32, 4>;
     var next_i_13: u32;
 
-    let skew_2 = ((from_12 + start_2) & 15u);
-    let words_3 = ((((skew_2 + length_2) + 15u) / 16u) * 4u);
-    let first_8 = (start_2 - skew_2);
-    if ((first_8 < size_4) & ((4u * words_3) <= (size_4 - first_8))) {
+    let skew_2 = ((from_12 + start_1) & 15u);
+    let words_3 = ((((skew_2 + length_1) + 15u) / 16u) * 4u);
+    let first_8 = (start_1 - skew_2);
+    if ((first_8 < size_3) & ((4u * words_3) <= (size_3 - first_8))) {
         let source_2 = (from_12 + first_8);
         copy_in_batches_1(to_7, source_2, (4u * member_1), words_3, (4u * team_1));
     } else {
@@ -1050,7 +1039,7 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
                 break;
             }
             let at_3 = (first_8 + (4u * word_16));
-            if ((at_3 < size_4) & ((size_4 - at_3) >= 16u)) {
+            if ((at_3 < size_3) & ((size_3 - at_3) >= 16u)) {
                 let _e49 = ((from_12 + at_3) >> 2u);
                 let _e65 = weights[_e49];
                 let _e66 = weights[(_e49 + 1u)];
@@ -1064,7 +1053,7 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
                     if (i_12 >= 4u) {
                         break;
                     }
-                    let _e84 = bounded_word_1(from_12, size_4, (at_3 + (4u * i_12)));
+                    let _e84 = bounded_word_1(from_12, size_3, (at_3 + (4u * i_12)));
                     piece_3[i_12] = _e84;
                     next_i_13 = (i_12 + 1u);
                 }
@@ -1079,11 +1068,6 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
     }
 }
 
-fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
-    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 64u);
-}
-
 @compute @workgroup_size(64, 1, 1)
 fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
     var next_word: u32;
@@ -1092,7 +1076,6 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     var activations: array<u32, 64>;
     var scales: array<u32, 8>;
     var sums: array<u32, 16>;
-    var totals: array<u32, 1>;
     var gate: u32;
     var row_ahead: u32;
     var part_ahead: u32;
@@ -1100,9 +1083,13 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     var part: u32;
     var row_behind: u32;
     var part_behind: u32;
+    var leads: array<u32, 1>;
     var next_step: u32;
-    var total: u32;
+    var totals: array<u32, 1>;
     var chosen: u32;
+    var total: u32;
+    var total_1: u32;
+    var chosen_1: u32;
     var span: array<u32, 19>;
     var mine: array<u32, 1>;
 
@@ -1125,8 +1112,8 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let output_element = parameters.output_element;
     let gated = parameters.gated;
     let limit_1 = parameters.limit;
-    let thread_5 = thread_index.x;
-    next_word = (4u * thread_5);
+    let thread_3 = thread_index.x;
+    next_word = (4u * thread_3);
     loop {
         let word_17 = next_word;
         if (word_17 >= 1024u) {
@@ -1142,7 +1129,7 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     }
     let row_bytes = ((width_2 / 256u) * 74u);
     let matrix_bytes = (rows * row_bytes);
-    let size_10 = (held_experts * matrix_bytes);
+    let size_8 = (held_experts * matrix_bytes);
     let team_2 = max((group_count.x / jobs_1), 1u);
     let even = ((rows + (team_2 - 1u)) / team_2);
     let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
@@ -1157,11 +1144,11 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         let count_2 = min(share, (rows - first_row));
         let first_result = ((job_1 * output_stride) + first_row);
         let row_4 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
-        let _e141 = choose_expert(expert_ids_2, thread_5, job_1, jobs_1, experts_1);
+        let _e141 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
         let expert = u32(_e141);
         if (expert >= max(experts_1, 1u)) {
             atomicStore((&status[(status_1 >> 2u)]), 2u);
-            next_row = thread_5;
+            next_row = thread_3;
             loop {
                 let row_5 = next_row;
                 if (row_5 >= count_2) {
@@ -1172,7 +1159,7 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             }
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
-                let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+                let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
                 let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 64u);
@@ -1180,9 +1167,9 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
                 let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
-                let my_row = (thread_5 / across);
-                let my_span = (thread_5 % across);
-                let summed = (63u - thread_5);
+                let my_row = (thread_3 / across);
+                let my_span = (thread_3 % across);
+                let summed = (63u - thread_3);
                 let my_offset = ((my_row * row_bytes) + (my_span * 74u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1191,97 +1178,117 @@ fn iq2_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 part = 0u;
                 row_behind = 0u;
                 part_behind = 0u;
+                leads[0u] = 0u;
                 next_step = 0u;
                 loop {
                     let step_ = next_step;
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e232 = part;
-                    let _e233 = pass_of(_e232, passes_1);
-                    let first_span = (_e233 * across);
+                    let _e238 = part;
+                    let _e239 = pass_of(_e238, passes_1);
+                    let first_span = (_e239 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e244 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e244 < count_2))) {
-                        load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    let _e250 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e250 < count_2))) {
+                        load_activations(thread_3, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e254 = row_behind;
-                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e254 + summed) < count_2)) {
-                            let _e258 = part_behind;
-                            let _e259 = pass_of(_e258, passes_1);
-                            let done_1 = (_e259 * across);
+                        let _e260 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e260 + summed) < count_2)) {
+                            let _e264 = part_behind;
+                            let _e265 = pass_of(_e264, passes_1);
+                            let done_1 = (_e265 * across);
                             let mine_2 = ((4u * (((step_ + 1u) % 2u) * 96u)) + (4u * ((summed * across) + min(summed, 32u))));
-                            add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
-                            if ((done_1 + across) >= spans_1) {
-                                let _e286 = totals[0u];
-                                total = _e286;
-                                let _e288 = total;
-                                let _e289 = finish(_e288);
-                                let product = u32(_e289);
-                                let _e291 = part_behind;
-                                if ((_e291 + 1u) == parts) {
+                            if (done_1 == 0u) {
+                                chosen = 0u;
+                            } else {
+                                let _e293 = carried[0u];
+                                chosen = _e293;
+                            }
+                            let _e294 = chosen;
+                            totals[0u] = _e294;
+                            add_terms(mine_2, min(across, (spans_1 - done_1)), 0u, (&totals));
+                            if ((done_1 + across) < spans_1) {
+                                let _e307 = totals[0u];
+                                carried[0u] = _e307;
+                            } else {
+                                let _e313 = part_behind;
+                                if ((_e313 + 1u) < parts) {
+                                    let _e321 = totals[0u];
+                                    total = _e321;
+                                    let _e323 = total;
+                                    let _e324 = finish(_e323);
+                                    gate = _e324;
+                                } else {
+                                    let _e329 = totals[0u];
+                                    total_1 = _e329;
+                                    let _e331 = total_1;
+                                    let _e332 = finish(_e331);
+                                    let product = u32(_e332);
                                     if gated_1 {
-                                        let _e296 = gate;
-                                        let _e297 = swiglu(_e296, product, limit_1);
-                                        chosen = _e297;
+                                        let _e335 = gate;
+                                        let _e336 = swiglu(_e335, product, limit_1);
+                                        chosen_1 = _e336;
                                     } else {
-                                        chosen = product;
+                                        chosen_1 = product;
                                     }
-                                    let result = chosen;
-                                    let _e299 = row_behind;
-                                    let index_1 = (first_result + (_e299 + summed));
+                                    let result = chosen_1;
+                                    let _e338 = row_behind;
+                                    let index_1 = (first_result + (_e338 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
-                                gate = product;
                             }
                         }
-                        let _e303 = row;
-                        if (((my_row < tile_rows) & ((_e303 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e309 = row;
-                            let start_6 = (start_5 + ((_e309 * row_bytes) + (first_span * 74u)));
-                            let _e315 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e315 >= passes_1));
-                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
+                        let _e342 = row;
+                        if (((my_row < tile_rows) & ((_e342 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e354 = leads[0u];
+                            fetch_3(0u, (_e354 + my_offset), (&span));
                             span_terms(0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&mine));
                             let place = ((4u * ((step_ % 2u) * 96u)) + (4u * ((my_row * across) + min(my_row, 32u))));
-                            let _e356 = mine[0u];
-                            terms_2[((place + (4u * my_span)) >> 2u)] = _e356;
+                            let _e378 = mine[0u];
+                            terms_2[((place + (4u * my_span)) >> 2u)] = _e378;
                         }
-                        let _e362 = row;
-                        row_behind = _e362;
-                        let _e363 = part;
-                        part_behind = _e363;
-                        let _e364 = part;
-                        let _e368 = part;
-                        part = select((_e368 + 1u), 0u, ((_e364 + 1u) == parts));
-                        let _e373 = row;
-                        let _e374 = part;
-                        row = (_e373 + select(0u, tile_rows, (_e374 == 0u)));
+                        let _e384 = row;
+                        row_behind = _e384;
+                        let _e385 = part;
+                        part_behind = _e385;
+                        let _e386 = part;
+                        let _e390 = part;
+                        part = select((_e390 + 1u), 0u, ((_e386 + 1u) == parts));
+                        let _e395 = row;
+                        let _e396 = part;
+                        row = (_e395 + select(0u, tile_rows, (_e396 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e380 = row_ahead;
-                    if (_e380 < count_2) {
-                        let _e382 = part_ahead;
-                        let _e383 = pass_of(_e382, passes_1);
-                        let skipped = ((_e383 * across) * 74u);
-                        let _e387 = row_ahead;
-                        let start_7 = ((start_5 + (_e387 * row_bytes)) + skipped);
-                        let _e391 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e391)) - 1u) * row_bytes) + (across * 74u));
-                        let _e400 = part_ahead;
-                        if (_e400 >= passes_1) {
-                            stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
+                    let _e402 = part_ahead;
+                    let _e403 = pass_of(_e402, passes_1);
+                    let skipped = ((_e403 * across) * 74u);
+                    let _e407 = row_ahead;
+                    let start_4 = ((start_3 + (_e407 * row_bytes)) + skipped);
+                    let lead = (((start_4 % 128u) / 16u) * 16u);
+                    let _e417 = part_ahead;
+                    let skew_3 = select(((weights_1 + start_4) & 15u), ((up_2 + start_4) & 15u), (_e417 >= passes_1));
+                    leads[0u] = (lead + skew_3);
+                    let _e431 = row_ahead;
+                    if (_e431 < count_2) {
+                        let _e433 = row_ahead;
+                        let length_2 = (((min(tile_rows, (count_2 - _e433)) - 1u) * row_bytes) + (across * 74u));
+                        let _e442 = (start_4 - lead);
+                        let _e443 = (lead + length_2);
+                        let _e444 = part_ahead;
+                        if (_e444 >= passes_1) {
+                            stage(0u, up_2, size_8, _e442, _e443, thread_3, 64u);
                         } else {
-                            stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
+                            stage_1(0u, weights_1, size_8, _e442, _e443, thread_3, 64u);
                         }
-                        let _e402 = part_ahead;
-                        let _e406 = part_ahead;
-                        part_ahead = select((_e406 + 1u), 0u, ((_e402 + 1u) == parts));
-                        let _e411 = row_ahead;
-                        let _e412 = part_ahead;
-                        row_ahead = (_e411 + select(0u, tile_rows, (_e412 == 0u)));
+                        let _e448 = part_ahead;
+                        let _e452 = part_ahead;
+                        part_ahead = select((_e452 + 1u), 0u, ((_e448 + 1u) == parts));
+                        let _e457 = row_ahead;
+                        let _e458 = part_ahead;
+                        row_ahead = (_e457 + select(0u, tile_rows, (_e458 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     nullptr, 0, tables_iq2_xxs_gather, 1};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 15744, 4, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 15760, 4, 0, 4096, {},
     nullptr, 0, tables_iq2_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq3_s_gather = {
     nullptr, 0, tables_iq3_s_gather, 1};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11968, 8, 0, 2048, {},
+    "iq3_s_matvec", "iq3_s/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11984, 8, 0, 2048, {},
     nullptr, 0, tables_iq3_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

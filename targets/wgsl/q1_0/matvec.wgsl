@@ -40,19 +40,20 @@ var<workgroup> peaks_2: array<u32, 128>;
 var<workgroup> tiles: array<vec4<u32>, 304>;
 var<workgroup> terms_2: array<u32, 576>;
 var<workgroup> records_2: array<u32, 800>;
+var<workgroup> carried: array<u32, 1>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
 fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-    var chosen_1: u32;
+    var chosen_2: u32;
 
     if (experts > 0u) {
         let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_1 = _e13;
+        chosen_2 = _e13;
     } else {
-        chosen_1 = 0u;
+        chosen_2 = 0u;
     }
-    let _e15 = chosen_1;
+    let _e15 = chosen_2;
     return _e15;
 }
 
@@ -62,11 +63,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_6 = (value & 0x7fffffffu);
-    let normal = min(((((size_6 - 0x38000000u) + 4095u) + ((size_6 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_6, 0x3f000000u);
+    let size_4 = (value & 0x7fffffffu);
+    let normal = min(((((size_4 - 0x38000000u) + 4095u) + ((size_4 >> 13u) & 1u)) >> 13u), 31744u);
+    let _e17 = add(size_4, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_6 < 0x38800000u)), 32256u, (size_6 > 0x7f800000u));
+    let narrowed = select(select(normal, subnormal, (size_4 < 0x38800000u)), 32256u, (size_4 > 0x7f800000u));
     return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -76,16 +77,16 @@ fn f32_to_bf16_(value_1: u32) -> u32 {
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_2: u32;
+    var chosen_3: u32;
 
     if (element == 1u) {
         let _e5 = narrow_f16_(value_2);
-        chosen_2 = _e5;
+        chosen_3 = _e5;
     } else {
         let _e6 = f32_to_bf16_(value_2);
-        chosen_2 = _e6;
+        chosen_3 = _e6;
     }
-    let _e7 = chosen_2;
+    let _e7 = chosen_3;
     return _e7;
 }
 
@@ -225,12 +226,12 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_7 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_7 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_7 & 0xffffff00u))), bitcast<u32>(f32((size_7 & 255u))));
+    let size_5 = (bits_1 & 32767u);
+    let rebias = select(0x38000000u, 0x70000000u, (size_5 >= 31744u));
+    let _e16 = add(bitcast<u32>(f32((size_5 & 0xffffff00u))), bitcast<u32>(f32((size_5 & 255u))));
     let _e18 = multiply(_e16, 0x33800000u);
     let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_7 << 13u) + rebias), subnormal_1, (size_7 < 1024u)));
+    return (((bits_1 << 16u) & 0x80000000u) | select(((size_5 << 13u) + rebias), subnormal_1, (size_5 < 1024u)));
 }
 
 fn load_sixteen(values: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
@@ -261,15 +262,15 @@ fn magnitude(value_4: u32) -> u32 {
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_3: i32;
+    var chosen_4: i32;
 
-    let size_8 = i32((value_5 & 0x7fffffffu));
+    let size_6 = i32((value_5 & 0x7fffffffu));
     if (value_5 >= 0x80000000u) {
-        chosen_3 = -(size_8);
+        chosen_4 = -(size_6);
     } else {
-        chosen_3 = size_8;
+        chosen_4 = size_6;
     }
-    let _e8 = chosen_3;
+    let _e8 = chosen_4;
     return _e8;
 }
 
@@ -319,8 +320,8 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
     let infinite = ((top == 0x7f800000u) | (bottom == 0u));
     let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_9 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_9 | ((a_3 ^ b_3) & 0x80000000u));
+    let size_7 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+    return (size_7 | ((a_3 ^ b_3) & 0x80000000u));
 }
 
 fn equal(a_4: u32, b_4: u32) -> bool {
@@ -339,7 +340,7 @@ fn round_to_byte(scaled: u32) -> u32 {
 }
 
 fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var chosen_4: u32;
+    var chosen_5: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
@@ -353,12 +354,12 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     let _e10 = widen_f16_(_e9);
     let _e12 = equal(scale, 0u);
     if _e12 {
-        chosen_4 = 0u;
+        chosen_5 = 0u;
     } else {
         let _e16 = divide(0x3f800000u, scale);
-        chosen_4 = _e16;
+        chosen_5 = _e16;
     }
-    let _e17 = chosen_4;
+    let _e17 = chosen_5;
     sum = 0i;
     next_quad = 0u;
     loop {
@@ -412,9 +413,9 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     var peak_2: u32;
     var next_i_5: u32;
 
-    let start_4 = ((first_1 * 256u) + (16u * thread_1));
-    if (start_4 < width) {
-        load_sixteen(0u, row_2, start_4, element_3, (&values_2));
+    let start_2 = ((first_1 * 256u) + (16u * thread_1));
+    if (start_2 < width) {
+        load_sixteen(0u, row_2, start_2, element_3, (&values_2));
     } else {
         next_j = 0u;
         loop {
@@ -589,15 +590,12 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
     }
 }
 
-fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_terms(terms: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
     var next_span: u32;
     var batch: array<u32, 2>;
     var next_i_6: u32;
     var next_i_7: u32;
 
-    if afresh {
-        (*totals_words)[(totals_1 >> 2u)] = 0u;
-    }
     next_span = 0u;
     loop {
         let span_2 = next_span;
@@ -610,8 +608,8 @@ fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: 
             if (i_4 >= 2u) {
                 break;
             }
-            let _e36 = terms_2[(((terms + (4u * (span_2 * 2u))) + (4u * i_4)) >> 2u)];
-            batch[((4u * i_4) >> 2u)] = _e36;
+            let _e30 = terms_2[(((terms + (4u * (span_2 * 2u))) + (4u * i_4)) >> 2u)];
+            batch[((4u * i_4) >> 2u)] = _e30;
             next_i_6 = (i_4 + 1u);
         }
         next_i_7 = 0u;
@@ -620,10 +618,10 @@ fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: 
             if (i_5 >= 2u) {
                 break;
             }
-            let _e52 = (*totals_words)[(totals_1 >> 2u)];
-            let _e55 = batch[i_5];
-            let _e56 = add(_e52, _e55);
-            (*totals_words)[(totals_1 >> 2u)] = _e56;
+            let _e46 = (*totals_words)[(totals_1 >> 2u)];
+            let _e49 = batch[i_5];
+            let _e50 = add(_e46, _e49);
+            (*totals_words)[(totals_1 >> 2u)] = _e50;
             next_i_7 = (i_5 + 1u);
         }
         next_span = (span_2 + 1u);
@@ -742,8 +740,8 @@ fn dot_term(block_1: u32, first_3: u32, quants_3: u32, scales_3: u32, sums_3: u3
     sum_2 = 0i;
     let group_1 = ((first_3 % 128u) / 32u);
     let _e21 = (*sums_words_2)[((sums_3 >> 2u) + (first_3 / 32u))];
-    let total_1 = i32(_e21);
-    products = (-1i * total_1);
+    let total_2 = i32(_e21);
+    products = (-1i * total_2);
     next_i_8 = 0u;
     loop {
         let i_6 = next_i_8;
@@ -835,18 +833,16 @@ fn copy_in_batches(to_4: u32, from_7: u32, first_4: u32, words: u32, stride: u32
             if (i_8 >= 10u) {
                 break;
             }
-            if ((word_13 + (i_8 * stride)) < words) {
-                let _e30 = ((from_7 + (4u * (word_13 + (i_8 * stride)))) >> 2u);
-                let _e46 = up_1[_e30];
-                let _e47 = up_1[(_e30 + 1u)];
-                let _e48 = up_1[(_e30 + 2u)];
-                let _e49 = up_1[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_8)) >> 2u);
-                pieces[_e51] = _e46;
-                pieces[(_e51 + 1u)] = _e47;
-                pieces[(_e51 + 2u)] = _e48;
-                pieces[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_7 + (4u * min((word_13 + (i_8 * stride)), (words - 4u)))) >> 2u);
+            let _e46 = up_1[_e30];
+            let _e47 = up_1[(_e30 + 1u)];
+            let _e48 = up_1[(_e30 + 2u)];
+            let _e49 = up_1[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_8)) >> 2u);
+            pieces[_e51] = _e46;
+            pieces[(_e51 + 1u)] = _e47;
+            pieces[(_e51 + 2u)] = _e48;
+            pieces[(_e51 + 3u)] = _e49;
             next_i_10 = (i_8 + 1u);
         }
         next_i_11 = 0u;
@@ -945,11 +941,6 @@ fn stage(to_5: u32, from_9: u32, size_1: u32, start: u32, length_: u32, member: 
     }
 }
 
-fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    let lead = (((start_1 % 128u) / 16u) * 16u);
-    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 128u);
-}
-
 fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride_1: u32) {
     var next_word_12: u32;
     var pieces_1: array<u32, 40>;
@@ -968,18 +959,16 @@ fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride
             if (i_12 >= 10u) {
                 break;
             }
-            if ((word_15 + (i_12 * stride_1)) < words_1) {
-                let _e30 = ((from_10 + (4u * (word_15 + (i_12 * stride_1)))) >> 2u);
-                let _e46 = weights[_e30];
-                let _e47 = weights[(_e30 + 1u)];
-                let _e48 = weights[(_e30 + 2u)];
-                let _e49 = weights[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_12)) >> 2u);
-                pieces_1[_e51] = _e46;
-                pieces_1[(_e51 + 1u)] = _e47;
-                pieces_1[(_e51 + 2u)] = _e48;
-                pieces_1[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_10 + (4u * min((word_15 + (i_12 * stride_1)), (words_1 - 4u)))) >> 2u);
+            let _e46 = weights[_e30];
+            let _e47 = weights[(_e30 + 1u)];
+            let _e48 = weights[(_e30 + 2u)];
+            let _e49 = weights[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_12)) >> 2u);
+            pieces_1[_e51] = _e46;
+            pieces_1[(_e51 + 1u)] = _e47;
+            pieces_1[(_e51 + 2u)] = _e48;
+            pieces_1[(_e51 + 3u)] = _e49;
             next_i_14 = (i_12 + 1u);
         }
         next_i_15 = 0u;
@@ -1008,7 +997,7 @@ fn load_bytes_4(from_11: u32) -> u32 {
     return ((_e13 >> shift_6) & 255u);
 }
 
-fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
+fn bounded_word_1(buffer_1: u32, size_2: u32, at_1: u32) -> u32 {
     var word_2: u32;
     var next_i_16: u32;
 
@@ -1019,7 +1008,7 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
         if (i_14 >= 4u) {
             break;
         }
-        if ((at_1 + i_14) < size_3) {
+        if ((at_1 + i_14) < size_2) {
             let _e12 = word_2;
             let _e15 = load_bytes_4((buffer_1 + (at_1 + i_14)));
             word_2 = (_e12 | (_e15 << (8u * i_14)));
@@ -1030,15 +1019,15 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
     return _e22;
 }
 
-fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, member_1: u32, team_1: u32) {
+fn stage_1(to_7: u32, from_12: u32, size_3: u32, start_1: u32, length_1: u32, member_1: u32, team_1: u32) {
     var next_word_13: u32;
     var piece_3: array<u32, 4>;
     var next_i_17: u32;
 
-    let skew_2 = ((from_12 + start_2) & 15u);
-    let words_3 = ((((skew_2 + length_2) + 15u) / 16u) * 4u);
-    let first_9 = (start_2 - skew_2);
-    if ((first_9 < size_4) & ((4u * words_3) <= (size_4 - first_9))) {
+    let skew_2 = ((from_12 + start_1) & 15u);
+    let words_3 = ((((skew_2 + length_1) + 15u) / 16u) * 4u);
+    let first_9 = (start_1 - skew_2);
+    if ((first_9 < size_3) & ((4u * words_3) <= (size_3 - first_9))) {
         let source_2 = (from_12 + first_9);
         copy_in_batches_1(to_7, source_2, (4u * member_1), words_3, (4u * team_1));
     } else {
@@ -1049,7 +1038,7 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
                 break;
             }
             let at_3 = (first_9 + (4u * word_16));
-            if ((at_3 < size_4) & ((size_4 - at_3) >= 16u)) {
+            if ((at_3 < size_3) & ((size_3 - at_3) >= 16u)) {
                 let _e49 = ((from_12 + at_3) >> 2u);
                 let _e65 = weights[_e49];
                 let _e66 = weights[(_e49 + 1u)];
@@ -1063,7 +1052,7 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
                     if (i_15 >= 4u) {
                         break;
                     }
-                    let _e84 = bounded_word_1(from_12, size_4, (at_3 + (4u * i_15)));
+                    let _e84 = bounded_word_1(from_12, size_3, (at_3 + (4u * i_15)));
                     piece_3[i_15] = _e84;
                     next_i_17 = (i_15 + 1u);
                 }
@@ -1078,11 +1067,6 @@ fn stage_1(to_7: u32, from_12: u32, size_4: u32, start_2: u32, length_2: u32, me
     }
 }
 
-fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
-    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 128u);
-}
-
 @compute @workgroup_size(128, 1, 1)
 fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
     var next_seat: u32;
@@ -1090,7 +1074,6 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     var activations: array<u32, 64>;
     var scales: array<u32, 8>;
     var sums: array<u32, 8>;
-    var totals: array<u32, 1>;
     var gate: u32;
     var row_ahead: u32;
     var part_ahead: u32;
@@ -1098,9 +1081,13 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     var part: u32;
     var row_behind: u32;
     var part_behind: u32;
+    var leads: array<u32, 1>;
     var next_step: u32;
-    var total: u32;
+    var totals: array<u32, 1>;
     var chosen: u32;
+    var total: u32;
+    var total_1: u32;
+    var chosen_1: u32;
     var span: array<u32, 9>;
     var mine: array<u32, 2>;
     var next_i: u32;
@@ -1124,10 +1111,10 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     let output_element = parameters.output_element;
     let gated = parameters.gated;
     let limit_1 = parameters.limit;
-    let thread_5 = thread_index.x;
+    let thread_3 = thread_index.x;
     let row_bytes = ((width_2 / 128u) * 18u);
     let matrix_bytes = (rows * row_bytes);
-    let size_10 = (held_experts * matrix_bytes);
+    let size_8 = (held_experts * matrix_bytes);
     let team_2 = max((group_count.x / jobs_1), 1u);
     let even = ((rows + (team_2 - 1u)) / team_2);
     let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
@@ -1142,11 +1129,11 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
         let count_2 = min(share, (rows - first_row));
         let first_result = ((job_1 * output_stride) + first_row);
         let row_4 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
-        let _e101 = choose_expert(expert_ids_2, thread_5, job_1, jobs_1, experts_1);
+        let _e101 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
         let expert = u32(_e101);
         if (expert >= max(experts_1, 1u)) {
             atomicStore((&status[(status_1 >> 2u)]), 2u);
-            next_row = thread_5;
+            next_row = thread_3;
             loop {
                 let row_5 = next_row;
                 if (row_5 >= count_2) {
@@ -1157,7 +1144,7 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
             }
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
-                let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+                let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
                 let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 128u);
@@ -1165,9 +1152,9 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
                 let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
-                let my_row = (thread_5 / across);
-                let my_span = (thread_5 % across);
-                let summed = (127u - thread_5);
+                let my_row = (thread_3 / across);
+                let my_span = (thread_3 % across);
+                let summed = (127u - thread_3);
                 let my_offset = ((my_row * row_bytes) + (my_span * 36u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1176,57 +1163,70 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 part = 0u;
                 row_behind = 0u;
                 part_behind = 0u;
+                leads[0u] = 0u;
                 next_step = 0u;
                 loop {
                     let step_ = next_step;
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e192 = part;
-                    let _e193 = pass_of(_e192, passes_1);
-                    let first_span = (_e193 * across);
+                    let _e198 = part;
+                    let _e199 = pass_of(_e198, passes_1);
+                    let first_span = (_e199 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e204 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e204 < count_2))) {
-                        load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    let _e210 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e210 < count_2))) {
+                        load_activations(thread_3, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e214 = row_behind;
-                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e214 + summed) < count_2)) {
-                            let _e218 = part_behind;
-                            let _e219 = pass_of(_e218, passes_1);
-                            let done_1 = (_e219 * across);
+                        let _e220 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e220 + summed) < count_2)) {
+                            let _e224 = part_behind;
+                            let _e225 = pass_of(_e224, passes_1);
+                            let done_1 = (_e225 * across);
                             let mine_2 = ((4u * (((step_ + 1u) % 2u) * 288u)) + (4u * (((summed * across) * 2u) + min(summed, 32u))));
-                            add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
-                            if ((done_1 + across) >= spans_1) {
-                                let _e248 = totals[0u];
-                                total = _e248;
-                                let product = total;
-                                let _e251 = part_behind;
-                                if ((_e251 + 1u) == parts) {
+                            if (done_1 == 0u) {
+                                chosen = 0u;
+                            } else {
+                                let _e255 = carried[0u];
+                                chosen = _e255;
+                            }
+                            let _e256 = chosen;
+                            totals[0u] = _e256;
+                            add_terms(mine_2, min(across, (spans_1 - done_1)), 0u, (&totals));
+                            if ((done_1 + across) < spans_1) {
+                                let _e269 = totals[0u];
+                                carried[0u] = _e269;
+                            } else {
+                                let _e275 = part_behind;
+                                if ((_e275 + 1u) < parts) {
+                                    let _e283 = totals[0u];
+                                    total = _e283;
+                                    let _e285 = total;
+                                    gate = _e285;
+                                } else {
+                                    let _e290 = totals[0u];
+                                    total_1 = _e290;
+                                    let product = total_1;
                                     if gated_1 {
-                                        let _e256 = gate;
-                                        let _e257 = swiglu(_e256, product, limit_1);
-                                        chosen = _e257;
+                                        let _e294 = gate;
+                                        let _e295 = swiglu(_e294, product, limit_1);
+                                        chosen_1 = _e295;
                                     } else {
-                                        chosen = product;
+                                        chosen_1 = product;
                                     }
-                                    let result = chosen;
-                                    let _e259 = row_behind;
-                                    let index_1 = (first_result + (_e259 + summed));
+                                    let result = chosen_1;
+                                    let _e297 = row_behind;
+                                    let index_1 = (first_result + (_e297 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
-                                gate = product;
                             }
                         }
-                        let _e263 = row;
-                        if (((my_row < tile_rows) & ((_e263 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e269 = row;
-                            let start_6 = (start_5 + ((_e269 * row_bytes) + (first_span * 36u)));
-                            let _e275 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e275 >= passes_1));
-                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
+                        let _e301 = row;
+                        if (((my_row < tile_rows) & ((_e301 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e313 = leads[0u];
+                            fetch_3(0u, (_e313 + my_offset), (&span));
                             let present_1 = (width_2 - ((first_span + my_span) * 256u));
                             span_terms(0u, present_1, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&mine));
                             let place = ((4u * ((step_ % 2u) * 288u)) + (4u * (((my_row * across) * 2u) + min(my_row, 32u))));
@@ -1236,44 +1236,50 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                                 if (i_16 >= 2u) {
                                     break;
                                 }
-                                let _e334 = mine[((4u * i_16) >> 2u)];
-                                terms_2[(((place + (4u * (my_span * 2u))) + (4u * i_16)) >> 2u)] = _e334;
+                                let _e355 = mine[((4u * i_16) >> 2u)];
+                                terms_2[(((place + (4u * (my_span * 2u))) + (4u * i_16)) >> 2u)] = _e355;
                                 next_i = (i_16 + 1u);
                             }
                         }
-                        let _e342 = row;
-                        row_behind = _e342;
-                        let _e343 = part;
-                        part_behind = _e343;
-                        let _e344 = part;
-                        let _e348 = part;
-                        part = select((_e348 + 1u), 0u, ((_e344 + 1u) == parts));
-                        let _e353 = row;
-                        let _e354 = part;
-                        row = (_e353 + select(0u, tile_rows, (_e354 == 0u)));
+                        let _e363 = row;
+                        row_behind = _e363;
+                        let _e364 = part;
+                        part_behind = _e364;
+                        let _e365 = part;
+                        let _e369 = part;
+                        part = select((_e369 + 1u), 0u, ((_e365 + 1u) == parts));
+                        let _e374 = row;
+                        let _e375 = part;
+                        row = (_e374 + select(0u, tile_rows, (_e375 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e360 = row_ahead;
-                    if (_e360 < count_2) {
-                        let _e362 = part_ahead;
-                        let _e363 = pass_of(_e362, passes_1);
-                        let skipped = ((_e363 * across) * 36u);
-                        let _e367 = row_ahead;
-                        let start_7 = ((start_5 + (_e367 * row_bytes)) + skipped);
-                        let _e371 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e371)) - 1u) * row_bytes) + (across * 36u));
-                        let _e380 = part_ahead;
-                        if (_e380 >= passes_1) {
-                            stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
+                    let _e381 = part_ahead;
+                    let _e382 = pass_of(_e381, passes_1);
+                    let skipped = ((_e382 * across) * 36u);
+                    let _e386 = row_ahead;
+                    let start_4 = ((start_3 + (_e386 * row_bytes)) + skipped);
+                    let lead = (((start_4 % 128u) / 16u) * 16u);
+                    let _e396 = part_ahead;
+                    let skew_3 = select(((weights_1 + start_4) & 15u), ((up_2 + start_4) & 15u), (_e396 >= passes_1));
+                    leads[0u] = (lead + skew_3);
+                    let _e410 = row_ahead;
+                    if (_e410 < count_2) {
+                        let _e412 = row_ahead;
+                        let length_2 = (((min(tile_rows, (count_2 - _e412)) - 1u) * row_bytes) + (across * 36u));
+                        let _e421 = (start_4 - lead);
+                        let _e422 = (lead + length_2);
+                        let _e423 = part_ahead;
+                        if (_e423 >= passes_1) {
+                            stage(0u, up_2, size_8, _e421, _e422, thread_3, 128u);
                         } else {
-                            stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
+                            stage_1(0u, weights_1, size_8, _e421, _e422, thread_3, 128u);
                         }
-                        let _e382 = part_ahead;
-                        let _e386 = part_ahead;
-                        part_ahead = select((_e386 + 1u), 0u, ((_e382 + 1u) == parts));
-                        let _e391 = row_ahead;
-                        let _e392 = part_ahead;
-                        row_ahead = (_e391 + select(0u, tile_rows, (_e392 == 0u)));
+                        let _e427 = part_ahead;
+                        let _e431 = part_ahead;
+                        part_ahead = select((_e431 + 1u), 0u, ((_e427 + 1u) == parts));
+                        let _e436 = row_ahead;
+                        let _e437 = part_ahead;
+                        row_ahead = (_e436 + select(0u, tile_rows, (_e437 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

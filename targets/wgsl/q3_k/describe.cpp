@@ -10,10 +10,10 @@ extern const quantloom_kernel kernel_q3_k_gather = {
     "q3_k_gather", "q3_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9920, 8, 0, 2048, {},
+    "q3_k_matvec", "q3_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9936, 8, 0, 2048, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 64, 14016, 8, 0, 2048, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 64, 14064, 8, 0, 2048, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

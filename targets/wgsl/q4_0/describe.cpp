@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q4_0_gather = {
     "q4_0_gather", "q4_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_matvec = {
-    "q4_0_matvec", "q4_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 8864, 16, 0, 1024, {},
+    "q4_0_matvec", "q4_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 8880, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q4_1_gather = {
     "q4_1_gather", "q4_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9376, 16, 0, 1024, {},
+    "q4_1_matvec", "q4_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9392, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

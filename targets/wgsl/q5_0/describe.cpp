@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q5_0_gather = {
     "q5_0_gather", "q5_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9888, 16, 0, 1024, {},
+    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9904, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

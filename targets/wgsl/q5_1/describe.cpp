@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q5_1_gather = {
     "q5_1_gather", "q5_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 10400, 16, 0, 1024, {},
+    "q5_1_matvec", "q5_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 10416, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

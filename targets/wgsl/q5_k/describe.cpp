@@ -10,10 +10,10 @@ extern const quantloom_kernel kernel_q5_k_gather = {
     "q5_k_gather", "q5_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14144, 8, 0, 2048, {},
+    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14160, 8, 0, 2048, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 9376, 16, 0, 1024, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 9424, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -40,19 +40,20 @@ var<workgroup> terms_3: array<u32, 640>;
 var<workgroup> tiles: array<vec4<u32>, 368>;
 var<workgroup> peaks_2: array<u32, 32>;
 var<workgroup> records_2: array<u32, 200>;
+var<workgroup> carried: array<u32, 9>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
 fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-    var chosen_1: u32;
+    var chosen_2: u32;
 
     if (experts > 0u) {
         let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_1 = _e13;
+        chosen_2 = _e13;
     } else {
-        chosen_1 = 0u;
+        chosen_2 = 0u;
     }
-    let _e15 = chosen_1;
+    let _e15 = chosen_2;
     return _e15;
 }
 
@@ -62,11 +63,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_6 = (value & 0x7fffffffu);
-    let normal = min(((((size_6 - 0x38000000u) + 4095u) + ((size_6 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_6, 0x3f000000u);
+    let size_4 = (value & 0x7fffffffu);
+    let normal = min(((((size_4 - 0x38000000u) + 4095u) + ((size_4 >> 13u) & 1u)) >> 13u), 31744u);
+    let _e17 = add(size_4, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_6 < 0x38800000u)), 32256u, (size_6 > 0x7f800000u));
+    let narrowed = select(select(normal, subnormal, (size_4 < 0x38800000u)), 32256u, (size_4 > 0x7f800000u));
     return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -76,16 +77,16 @@ fn f32_to_bf16_(value_1: u32) -> u32 {
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_2: u32;
+    var chosen_3: u32;
 
     if (element == 1u) {
         let _e5 = narrow_f16_(value_2);
-        chosen_2 = _e5;
+        chosen_3 = _e5;
     } else {
         let _e6 = f32_to_bf16_(value_2);
-        chosen_2 = _e6;
+        chosen_3 = _e6;
     }
-    let _e7 = chosen_2;
+    let _e7 = chosen_3;
     return _e7;
 }
 
@@ -225,12 +226,12 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_7 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_7 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_7 & 0xffffff00u))), bitcast<u32>(f32((size_7 & 255u))));
+    let size_5 = (bits_1 & 32767u);
+    let rebias = select(0x38000000u, 0x70000000u, (size_5 >= 31744u));
+    let _e16 = add(bitcast<u32>(f32((size_5 & 0xffffff00u))), bitcast<u32>(f32((size_5 & 255u))));
     let _e18 = multiply(_e16, 0x33800000u);
     let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_7 << 13u) + rebias), subnormal_1, (size_7 < 1024u)));
+    return (((bits_1 << 16u) & 0x80000000u) | select(((size_5 << 13u) + rebias), subnormal_1, (size_5 < 1024u)));
 }
 
 fn load_sixteen(values: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
@@ -261,15 +262,15 @@ fn magnitude(value_4: u32) -> u32 {
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_3: i32;
+    var chosen_4: i32;
 
-    let size_8 = i32((value_5 & 0x7fffffffu));
+    let size_6 = i32((value_5 & 0x7fffffffu));
     if (value_5 >= 0x80000000u) {
-        chosen_3 = -(size_8);
+        chosen_4 = -(size_6);
     } else {
-        chosen_3 = size_8;
+        chosen_4 = size_6;
     }
-    let _e8 = chosen_3;
+    let _e8 = chosen_4;
     return _e8;
 }
 
@@ -325,8 +326,8 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
     let infinite = ((top == 0x7f800000u) | (bottom == 0u));
     let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_9 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_9 | ((a_4 ^ b_4) & 0x80000000u));
+    let size_7 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+    return (size_7 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_byte(scaled: u32) -> u32 {
@@ -338,8 +339,8 @@ fn round_to_byte(scaled: u32) -> u32 {
 }
 
 fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var chosen_4: u32;
     var chosen_5: u32;
+    var chosen_6: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
@@ -348,20 +349,20 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
 
     let _e6 = equal(peak, 0u);
     if _e6 {
-        chosen_4 = 0u;
-    } else {
-        let _e10 = divide(0xc2fe0000u, peak);
-        chosen_4 = _e10;
-    }
-    let inverse = chosen_4;
-    let _e13 = equal(peak, 0u);
-    if _e13 {
         chosen_5 = 0u;
     } else {
-        let _e17 = divide(0x3f800000u, inverse);
-        chosen_5 = _e17;
+        let _e10 = divide(0xc2fe0000u, peak);
+        chosen_5 = _e10;
     }
-    let _e18 = chosen_5;
+    let inverse = chosen_5;
+    let _e13 = equal(peak, 0u);
+    if _e13 {
+        chosen_6 = 0u;
+    } else {
+        let _e17 = divide(0x3f800000u, inverse);
+        chosen_6 = _e17;
+    }
+    let _e18 = chosen_6;
     sum = 0i;
     next_quad = 0u;
     loop {
@@ -415,9 +416,9 @@ fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1
     var peak_2: u32;
     var next_i_5: u32;
 
-    let start_4 = ((first_1 * 256u) + (16u * thread_1));
-    if (start_4 < width) {
-        load_sixteen(0u, row_2, start_4, element_3, (&values_2));
+    let start_2 = ((first_1 * 256u) + (16u * thread_1));
+    if (start_2 < width) {
+        load_sixteen(0u, row_2, start_2, element_3, (&values_2));
     } else {
         next_j = 0u;
         loop {
@@ -592,24 +593,12 @@ fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, fir
     }
 }
 
-fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: ptr<function, array<u32, 9>>) {
-    var next_lane_1: u32;
+fn add_terms(terms: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 9>>) {
     var next_span: u32;
     var batch: array<u32, 9>;
     var next_i_6: u32;
     var next_i_7: u32;
 
-    if afresh {
-        next_lane_1 = 0u;
-        loop {
-            let lane = next_lane_1;
-            if (lane >= 9u) {
-                break;
-            }
-            (*totals_words)[((totals_1 >> 2u) + lane)] = 0u;
-            next_lane_1 = (lane + 1u);
-        }
-    }
     next_span = 0u;
     loop {
         let span_2 = next_span;
@@ -622,8 +611,8 @@ fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: 
             if (i_4 >= 9u) {
                 break;
             }
-            let _e43 = terms_3[(((terms + (4u * (span_2 * 9u))) + (4u * i_4)) >> 2u)];
-            batch[((4u * i_4) >> 2u)] = _e43;
+            let _e30 = terms_3[(((terms + (4u * (span_2 * 9u))) + (4u * i_4)) >> 2u)];
+            batch[((4u * i_4) >> 2u)] = _e30;
             next_i_6 = (i_4 + 1u);
         }
         next_i_7 = 0u;
@@ -632,10 +621,10 @@ fn add_terms(terms: u32, spans: u32, afresh: bool, totals_1: u32, totals_words: 
             if (i_5 >= 9u) {
                 break;
             }
-            let _e63 = (*totals_words)[((totals_1 >> 2u) + (i_5 % 9u))];
-            let _e66 = batch[i_5];
-            let _e67 = add(_e63, _e66);
-            (*totals_words)[((totals_1 >> 2u) + (i_5 % 9u))] = _e67;
+            let _e50 = (*totals_words)[((totals_1 >> 2u) + (i_5 % 9u))];
+            let _e53 = batch[i_5];
+            let _e54 = add(_e50, _e53);
+            (*totals_words)[((totals_1 >> 2u) + (i_5 % 9u))] = _e54;
             next_i_7 = (i_5 + 1u);
         }
         next_span = (span_2 + 1u);
@@ -820,21 +809,21 @@ fn factor(block_4: u32, span_words_10: ptr<function, array<u32, 44>>) -> u32 {
 fn lane_terms(block_5: u32, quants_3: u32, scales_4: u32, sums_3: u32, terms_1: u32, span_words_11: ptr<function, array<u32, 44>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 8>>, mine_words: ptr<function, array<u32, 9>>) {
     var sums_4: array<u32, 8>;
     var mins: i32;
-    var next_lane_2: u32;
+    var next_lane_4: u32;
     var next_group_1: u32;
     var next_i_8: u32;
     var next_byte: u32;
-    var next_lane_3: u32;
+    var next_lane_5: u32;
 
     mins = 0i;
-    next_lane_2 = 0u;
+    next_lane_4 = 0u;
     loop {
-        let lane_1 = next_lane_2;
-        if (lane_1 >= 8u) {
+        let lane = next_lane_4;
+        if (lane >= 8u) {
             break;
         }
-        sums_4[lane_1] = 0u;
-        next_lane_2 = (lane_1 + 1u);
+        sums_4[lane] = 0u;
+        next_lane_4 = (lane + 1u);
     }
     next_group_1 = 0u;
     loop {
@@ -882,18 +871,18 @@ fn lane_terms(block_5: u32, quants_3: u32, scales_4: u32, sums_3: u32, terms_1: 
     let _e119 = factor(block_5, span_words_11);
     let _e120 = multiply(_e119, da);
     let d_1 = u32(_e120);
-    next_lane_3 = 0u;
+    next_lane_5 = 0u;
     loop {
-        let lane_2 = next_lane_3;
-        if (lane_2 >= 8u) {
+        let lane_1 = next_lane_5;
+        if (lane_1 >= 8u) {
             break;
         }
-        let _e131 = sums_4[lane_2];
+        let _e131 = sums_4[lane_1];
         let _e132 = i32(_e131);
         let _e141 = add(bitcast<u32>(f32((_e132 & -256i))), bitcast<u32>(f32((_e132 & 255i))));
         let _e142 = multiply(d_1, _e141);
-        (*mine_words)[((terms_1 >> 2u) + (1u + lane_2))] = _e142;
-        next_lane_3 = (lane_2 + 1u);
+        (*mine_words)[((terms_1 >> 2u) + (1u + lane_1))] = _e142;
+        next_lane_5 = (lane_1 + 1u);
     }
 }
 
@@ -919,18 +908,16 @@ fn copy_in_batches(to_4: u32, from_8: u32, first_3: u32, words: u32, stride: u32
             if (i_7 >= 10u) {
                 break;
             }
-            if ((word_15 + (i_7 * stride)) < words) {
-                let _e30 = ((from_8 + (4u * (word_15 + (i_7 * stride)))) >> 2u);
-                let _e46 = up_1[_e30];
-                let _e47 = up_1[(_e30 + 1u)];
-                let _e48 = up_1[(_e30 + 2u)];
-                let _e49 = up_1[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_7)) >> 2u);
-                pieces[_e51] = _e46;
-                pieces[(_e51 + 1u)] = _e47;
-                pieces[(_e51 + 2u)] = _e48;
-                pieces[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_8 + (4u * min((word_15 + (i_7 * stride)), (words - 4u)))) >> 2u);
+            let _e46 = up_1[_e30];
+            let _e47 = up_1[(_e30 + 1u)];
+            let _e48 = up_1[(_e30 + 2u)];
+            let _e49 = up_1[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_7)) >> 2u);
+            pieces[_e51] = _e46;
+            pieces[(_e51 + 1u)] = _e47;
+            pieces[(_e51 + 2u)] = _e48;
+            pieces[(_e51 + 3u)] = _e49;
             next_i_9 = (i_7 + 1u);
         }
         next_i_10 = 0u;
@@ -1029,11 +1016,6 @@ fn stage(to_5: u32, from_10: u32, size_1: u32, start: u32, length_: u32, member:
     }
 }
 
-fn stage_tile(tile: u32, matrix: u32, size_2: u32, start_1: u32, length_1: u32, thread_3: u32) {
-    let lead = (((start_1 % 128u) / 16u) * 16u);
-    stage(tile, matrix, size_2, (start_1 - lead), (lead + length_1), thread_3, 32u);
-}
-
 fn copy_in_batches_1(to_6: u32, from_11: u32, first_4: u32, words_1: u32, stride_1: u32) {
     var next_word_13: u32;
     var pieces_1: array<u32, 40>;
@@ -1052,18 +1034,16 @@ fn copy_in_batches_1(to_6: u32, from_11: u32, first_4: u32, words_1: u32, stride
             if (i_11 >= 10u) {
                 break;
             }
-            if ((word_17 + (i_11 * stride_1)) < words_1) {
-                let _e30 = ((from_11 + (4u * (word_17 + (i_11 * stride_1)))) >> 2u);
-                let _e46 = weights[_e30];
-                let _e47 = weights[(_e30 + 1u)];
-                let _e48 = weights[(_e30 + 2u)];
-                let _e49 = weights[(_e30 + 3u)];
-                let _e51 = ((4u * (4u * i_11)) >> 2u);
-                pieces_1[_e51] = _e46;
-                pieces_1[(_e51 + 1u)] = _e47;
-                pieces_1[(_e51 + 2u)] = _e48;
-                pieces_1[(_e51 + 3u)] = _e49;
-            }
+            let _e30 = ((from_11 + (4u * min((word_17 + (i_11 * stride_1)), (words_1 - 4u)))) >> 2u);
+            let _e46 = weights[_e30];
+            let _e47 = weights[(_e30 + 1u)];
+            let _e48 = weights[(_e30 + 2u)];
+            let _e49 = weights[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_11)) >> 2u);
+            pieces_1[_e51] = _e46;
+            pieces_1[(_e51 + 1u)] = _e47;
+            pieces_1[(_e51 + 2u)] = _e48;
+            pieces_1[(_e51 + 3u)] = _e49;
             next_i_13 = (i_11 + 1u);
         }
         next_i_14 = 0u;
@@ -1092,7 +1072,7 @@ fn load_bytes_5(from_12: u32) -> u32 {
     return ((_e13 >> shift_7) & 255u);
 }
 
-fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
+fn bounded_word_1(buffer_1: u32, size_2: u32, at_1: u32) -> u32 {
     var word_3: u32;
     var next_i_15: u32;
 
@@ -1103,7 +1083,7 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
         if (i_13 >= 4u) {
             break;
         }
-        if ((at_1 + i_13) < size_3) {
+        if ((at_1 + i_13) < size_2) {
             let _e12 = word_3;
             let _e15 = load_bytes_5((buffer_1 + (at_1 + i_13)));
             word_3 = (_e12 | (_e15 << (8u * i_13)));
@@ -1114,15 +1094,15 @@ fn bounded_word_1(buffer_1: u32, size_3: u32, at_1: u32) -> u32 {
     return _e22;
 }
 
-fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, member_1: u32, team_1: u32) {
+fn stage_1(to_7: u32, from_13: u32, size_3: u32, start_1: u32, length_1: u32, member_1: u32, team_1: u32) {
     var next_word_14: u32;
     var piece_3: array<u32, 4>;
     var next_i_16: u32;
 
-    let skew_2 = ((from_13 + start_2) & 15u);
-    let words_3 = ((((skew_2 + length_2) + 15u) / 16u) * 4u);
-    let first_7 = (start_2 - skew_2);
-    if ((first_7 < size_4) & ((4u * words_3) <= (size_4 - first_7))) {
+    let skew_2 = ((from_13 + start_1) & 15u);
+    let words_3 = ((((skew_2 + length_1) + 15u) / 16u) * 4u);
+    let first_7 = (start_1 - skew_2);
+    if ((first_7 < size_3) & ((4u * words_3) <= (size_3 - first_7))) {
         let source_2 = (from_13 + first_7);
         copy_in_batches_1(to_7, source_2, (4u * member_1), words_3, (4u * team_1));
     } else {
@@ -1133,7 +1113,7 @@ fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, me
                 break;
             }
             let at_3 = (first_7 + (4u * word_18));
-            if ((at_3 < size_4) & ((size_4 - at_3) >= 16u)) {
+            if ((at_3 < size_3) & ((size_3 - at_3) >= 16u)) {
                 let _e49 = ((from_13 + at_3) >> 2u);
                 let _e65 = weights[_e49];
                 let _e66 = weights[(_e49 + 1u)];
@@ -1147,7 +1127,7 @@ fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, me
                     if (i_14 >= 4u) {
                         break;
                     }
-                    let _e84 = bounded_word_1(from_13, size_4, (at_3 + (4u * i_14)));
+                    let _e84 = bounded_word_1(from_13, size_3, (at_3 + (4u * i_14)));
                     piece_3[i_14] = _e84;
                     next_i_16 = (i_14 + 1u);
                 }
@@ -1162,11 +1142,6 @@ fn stage_1(to_7: u32, from_13: u32, size_4: u32, start_2: u32, length_2: u32, me
     }
 }
 
-fn stage_tile_1(tile_1: u32, matrix_1: u32, size_5: u32, start_3: u32, length_3: u32, thread_4: u32) {
-    let lead_1 = (((start_3 % 128u) / 16u) * 16u);
-    stage_1(tile_1, matrix_1, size_5, (start_3 - lead_1), (lead_1 + length_3), thread_4, 32u);
-}
-
 @compute @workgroup_size(32, 1, 1)
 fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
     var next_seat: u32;
@@ -1174,7 +1149,6 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
     var activations: array<u32, 64>;
     var scales: array<u32, 8>;
     var sums: array<u32, 8>;
-    var totals: array<u32, 9>;
     var gate: u32;
     var row_ahead: u32;
     var part_ahead: u32;
@@ -1182,10 +1156,17 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
     var part: u32;
     var row_behind: u32;
     var part_behind: u32;
+    var leads: array<u32, 1>;
     var next_step: u32;
-    var total: u32;
+    var totals: array<u32, 9>;
     var next_lane: u32;
     var chosen: u32;
+    var next_lane_1: u32;
+    var total: u32;
+    var next_lane_2: u32;
+    var total_1: u32;
+    var next_lane_3: u32;
+    var chosen_1: u32;
     var span: array<u32, 44>;
     var mine: array<u32, 9>;
     var next_i: u32;
@@ -1209,10 +1190,10 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
     let output_element = parameters.output_element;
     let gated = parameters.gated;
     let limit_1 = parameters.limit;
-    let thread_5 = thread_index.x;
+    let thread_3 = thread_index.x;
     let row_bytes = ((width_2 / 256u) * 176u);
     let matrix_bytes = (rows * row_bytes);
-    let size_10 = (held_experts * matrix_bytes);
+    let size_8 = (held_experts * matrix_bytes);
     let team_2 = max((group_count.x / jobs_1), 1u);
     let even = ((rows + (team_2 - 1u)) / team_2);
     let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
@@ -1227,11 +1208,11 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
         let count_2 = min(share, (rows - first_row));
         let first_result = ((job_1 * output_stride) + first_row);
         let row_4 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
-        let _e101 = choose_expert(expert_ids_2, thread_5, job_1, jobs_1, experts_1);
+        let _e101 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
         let expert = u32(_e101);
         if (expert >= max(experts_1, 1u)) {
             atomicStore((&status[(status_1 >> 2u)]), 2u);
-            next_row = thread_5;
+            next_row = thread_3;
             loop {
                 let row_5 = next_row;
                 if (row_5 >= count_2) {
@@ -1242,7 +1223,7 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
             }
         } else {
             if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
-                let start_5 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+                let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
                 let gated_1 = (gated != 0u);
                 let spans_1 = ((width_2 + 255u) / 256u);
                 let across = min(spans_1, 32u);
@@ -1250,9 +1231,9 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 let passes_1 = ((spans_1 + (across - 1u)) / across);
                 let parts = select(passes_1, (2u * passes_1), gated_1);
                 let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
-                let my_row = (thread_5 / across);
-                let my_span = (thread_5 % across);
-                let summed = (31u - thread_5);
+                let my_row = (thread_3 / across);
+                let my_span = (thread_3 % across);
+                let summed = (31u - thread_3);
                 let my_offset = ((my_row * row_bytes) + (my_span * 176u));
                 gate = 0u;
                 row_ahead = 0u;
@@ -1261,69 +1242,110 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 part = 0u;
                 row_behind = 0u;
                 part_behind = 0u;
+                leads[0u] = 0u;
                 next_step = 0u;
                 loop {
                     let step_ = next_step;
                     if (step_ >= ((1u + steps) + 1u)) {
                         break;
                     }
-                    let _e192 = part;
-                    let _e193 = pass_of(_e192, passes_1);
-                    let first_span = (_e193 * across);
+                    let _e198 = part;
+                    let _e199 = pass_of(_e198, passes_1);
+                    let first_span = (_e199 * across);
                     let spans_here = min(across, (spans_1 - first_span));
-                    let _e204 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e204 < count_2))) {
-                        load_activations(thread_5, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    let _e210 = row;
+                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e210 < count_2))) {
+                        load_activations(thread_3, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     }
                     if (step_ >= 1u) {
                         workgroupBarrier();
-                        let _e214 = row_behind;
-                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e214 + summed) < count_2)) {
-                            let _e218 = part_behind;
-                            let _e219 = pass_of(_e218, passes_1);
-                            let done_1 = (_e219 * across);
+                        let _e220 = row_behind;
+                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e220 + summed) < count_2)) {
+                            let _e224 = part_behind;
+                            let _e225 = pass_of(_e224, passes_1);
+                            let done_1 = (_e225 * across);
                             let mine_2 = ((4u * (((step_ + 1u) % 2u) * 320u)) + (4u * (((summed * across) * 9u) + min(summed, 32u))));
-                            add_terms(mine_2, min(across, (spans_1 - done_1)), (done_1 == 0u), 0u, (&totals));
-                            if ((done_1 + across) >= spans_1) {
-                                let _e248 = totals[0u];
-                                total = _e248;
-                                next_lane = 1u;
+                            next_lane = 0u;
+                            loop {
+                                let lane_2 = next_lane;
+                                if (lane_2 >= 9u) {
+                                    break;
+                                }
+                                if (done_1 == 0u) {
+                                    chosen = 0u;
+                                } else {
+                                    let _e258 = carried[lane_2];
+                                    chosen = _e258;
+                                }
+                                let _e259 = chosen;
+                                totals[lane_2] = _e259;
+                                next_lane = (lane_2 + 1u);
+                            }
+                            add_terms(mine_2, min(across, (spans_1 - done_1)), 0u, (&totals));
+                            if ((done_1 + across) < spans_1) {
+                                next_lane_1 = 0u;
                                 loop {
-                                    let lane_3 = next_lane;
+                                    let lane_3 = next_lane_1;
                                     if (lane_3 >= 9u) {
                                         break;
                                     }
-                                    let _e255 = total;
-                                    let _e258 = totals[lane_3];
-                                    let _e259 = add(_e255, _e258);
-                                    total = _e259;
-                                    next_lane = (lane_3 + 1u);
+                                    let _e275 = totals[lane_3];
+                                    carried[lane_3] = _e275;
+                                    next_lane_1 = (lane_3 + 1u);
                                 }
-                                let product = total;
-                                let _e263 = part_behind;
-                                if ((_e263 + 1u) == parts) {
-                                    if gated_1 {
-                                        let _e268 = gate;
-                                        let _e269 = swiglu(_e268, product, limit_1);
-                                        chosen = _e269;
-                                    } else {
-                                        chosen = product;
+                            } else {
+                                let _e281 = part_behind;
+                                if ((_e281 + 1u) < parts) {
+                                    let _e289 = totals[0u];
+                                    total = _e289;
+                                    next_lane_2 = 1u;
+                                    loop {
+                                        let lane_4 = next_lane_2;
+                                        if (lane_4 >= 9u) {
+                                            break;
+                                        }
+                                        let _e296 = total;
+                                        let _e299 = totals[lane_4];
+                                        let _e300 = add(_e296, _e299);
+                                        total = _e300;
+                                        next_lane_2 = (lane_4 + 1u);
                                     }
-                                    let result = chosen;
-                                    let _e271 = row_behind;
-                                    let index_1 = (first_result + (_e271 + summed));
+                                    let _e303 = total;
+                                    gate = _e303;
+                                } else {
+                                    let _e308 = totals[0u];
+                                    total_1 = _e308;
+                                    next_lane_3 = 1u;
+                                    loop {
+                                        let lane_5 = next_lane_3;
+                                        if (lane_5 >= 9u) {
+                                            break;
+                                        }
+                                        let _e315 = total_1;
+                                        let _e318 = totals[lane_5];
+                                        let _e319 = add(_e315, _e318);
+                                        total_1 = _e319;
+                                        next_lane_3 = (lane_5 + 1u);
+                                    }
+                                    let product = total_1;
+                                    if gated_1 {
+                                        let _e324 = gate;
+                                        let _e325 = swiglu(_e324, product, limit_1);
+                                        chosen_1 = _e325;
+                                    } else {
+                                        chosen_1 = product;
+                                    }
+                                    let result = chosen_1;
+                                    let _e327 = row_behind;
+                                    let index_1 = (first_result + (_e327 + summed));
                                     store_element(output_2, index_1, output_element, result);
                                 }
-                                gate = product;
                             }
                         }
-                        let _e275 = row;
-                        if (((my_row < tile_rows) & ((_e275 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e281 = row;
-                            let start_6 = (start_5 + ((_e281 * row_bytes) + (first_span * 176u)));
-                            let _e287 = part;
-                            let skew_3 = select(((weights_1 + start_6) & 15u), ((up_2 + start_6) & 15u), (_e287 >= passes_1));
-                            fetch_3(0u, (((((start_6 % 128u) / 16u) * 16u) + skew_3) + my_offset), (&span));
+                        let _e331 = row;
+                        if (((my_row < tile_rows) & ((_e331 + my_row) < count_2)) & (my_span < spans_here)) {
+                            let _e343 = leads[0u];
+                            fetch_3(0u, (_e343 + my_offset), (&span));
                             span_terms(0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&mine));
                             let place = ((4u * ((step_ % 2u) * 320u)) + (4u * (((my_row * across) * 9u) + min(my_row, 32u))));
                             next_i = 0u;
@@ -1332,44 +1354,50 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                                 if (i_15 >= 9u) {
                                     break;
                                 }
-                                let _e342 = mine[((4u * i_15) >> 2u)];
-                                terms_3[(((place + (4u * (my_span * 9u))) + (4u * i_15)) >> 2u)] = _e342;
+                                let _e381 = mine[((4u * i_15) >> 2u)];
+                                terms_3[(((place + (4u * (my_span * 9u))) + (4u * i_15)) >> 2u)] = _e381;
                                 next_i = (i_15 + 1u);
                             }
                         }
-                        let _e350 = row;
-                        row_behind = _e350;
-                        let _e351 = part;
-                        part_behind = _e351;
-                        let _e352 = part;
-                        let _e356 = part;
-                        part = select((_e356 + 1u), 0u, ((_e352 + 1u) == parts));
-                        let _e361 = row;
-                        let _e362 = part;
-                        row = (_e361 + select(0u, tile_rows, (_e362 == 0u)));
+                        let _e389 = row;
+                        row_behind = _e389;
+                        let _e390 = part;
+                        part_behind = _e390;
+                        let _e391 = part;
+                        let _e395 = part;
+                        part = select((_e395 + 1u), 0u, ((_e391 + 1u) == parts));
+                        let _e400 = row;
+                        let _e401 = part;
+                        row = (_e400 + select(0u, tile_rows, (_e401 == 0u)));
                         workgroupBarrier();
                     }
-                    let _e368 = row_ahead;
-                    if (_e368 < count_2) {
-                        let _e370 = part_ahead;
-                        let _e371 = pass_of(_e370, passes_1);
-                        let skipped = ((_e371 * across) * 176u);
-                        let _e375 = row_ahead;
-                        let start_7 = ((start_5 + (_e375 * row_bytes)) + skipped);
-                        let _e379 = row_ahead;
-                        let length_4 = (((min(tile_rows, (count_2 - _e379)) - 1u) * row_bytes) + (across * 176u));
-                        let _e388 = part_ahead;
-                        if (_e388 >= passes_1) {
-                            stage_tile(0u, up_2, size_10, start_7, length_4, thread_5);
+                    let _e407 = part_ahead;
+                    let _e408 = pass_of(_e407, passes_1);
+                    let skipped = ((_e408 * across) * 176u);
+                    let _e412 = row_ahead;
+                    let start_4 = ((start_3 + (_e412 * row_bytes)) + skipped);
+                    let lead = (((start_4 % 128u) / 16u) * 16u);
+                    let _e422 = part_ahead;
+                    let skew_3 = select(((weights_1 + start_4) & 15u), ((up_2 + start_4) & 15u), (_e422 >= passes_1));
+                    leads[0u] = (lead + skew_3);
+                    let _e436 = row_ahead;
+                    if (_e436 < count_2) {
+                        let _e438 = row_ahead;
+                        let length_2 = (((min(tile_rows, (count_2 - _e438)) - 1u) * row_bytes) + (across * 176u));
+                        let _e447 = (start_4 - lead);
+                        let _e448 = (lead + length_2);
+                        let _e449 = part_ahead;
+                        if (_e449 >= passes_1) {
+                            stage(0u, up_2, size_8, _e447, _e448, thread_3, 32u);
                         } else {
-                            stage_tile_1(0u, weights_1, size_10, start_7, length_4, thread_5);
+                            stage_1(0u, weights_1, size_8, _e447, _e448, thread_3, 32u);
                         }
-                        let _e390 = part_ahead;
-                        let _e394 = part_ahead;
-                        part_ahead = select((_e394 + 1u), 0u, ((_e390 + 1u) == parts));
-                        let _e399 = row_ahead;
-                        let _e400 = part_ahead;
-                        row_ahead = (_e399 + select(0u, tile_rows, (_e400 == 0u)));
+                        let _e453 = part_ahead;
+                        let _e457 = part_ahead;
+                        part_ahead = select((_e457 + 1u), 0u, ((_e453 + 1u) == parts));
+                        let _e462 = row_ahead;
+                        let _e463 = part_ahead;
+                        row_ahead = (_e462 + select(0u, tile_rows, (_e463 == 0u)));
                     }
                     next_step = (step_ + 1u);
                 }

@@ -10,10 +10,10 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 16320, 8, 0, 2048, {},
+    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 16336, 8, 0, 2048, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 10400, 16, 0, 1024, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 10448, 16, 0, 1024, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -396,6 +396,8 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let rows = parameters.rows;
     let width_1 = parameters.width;
     let input_element = parameters.input_element;
+    if (rows < 3u) {
+    }
     if (rows <= 16u) {
     }
     let thread_1 = thread_index.x;
@@ -417,8 +419,8 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 break;
             }
             let record_2 = (4u * ((word_6 / 8u) * 100u));
-            let _e64 = digits((record_2 + 320u), (word_6 % 8u));
-            records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e64;
+            let _e66 = digits((record_2 + 320u), (word_6 % 8u));
+            records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e66;
             next_word = (word_6 + 128u);
         }
         workgroupBarrier();
@@ -430,16 +432,16 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             if (word_7 >= words) {
                 break;
             }
-            let _e100 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-            let _e116 = records_1[_e100];
-            let _e117 = records_1[(_e100 + 1u)];
-            let _e118 = records_1[(_e100 + 2u)];
-            let _e119 = records_1[(_e100 + 3u)];
-            let _e121 = ((target_ + (4u * word_7)) >> 2u);
-            output[_e121] = _e116;
-            output[(_e121 + 1u)] = _e117;
-            output[(_e121 + 2u)] = _e118;
-            output[(_e121 + 3u)] = _e119;
+            let _e102 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
+            let _e118 = records_1[_e102];
+            let _e119 = records_1[(_e102 + 1u)];
+            let _e120 = records_1[(_e102 + 2u)];
+            let _e121 = records_1[(_e102 + 3u)];
+            let _e123 = ((target_ + (4u * word_7)) >> 2u);
+            output[_e123] = _e118;
+            output[(_e123 + 1u)] = _e119;
+            output[(_e123 + 2u)] = _e120;
+            output[(_e123 + 3u)] = _e121;
             next_word_1 = (word_7 + 512u);
         }
         next_round = (round_ + group_count.x);

@@ -105,41 +105,20 @@ QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low
 QL_FUNCTION u32 count_ones(u32 value) { return __popc(value); }
 QL_FUNCTION u32 leading_zeros(u32 value) { return __clz(i32(value)); }
 QL_FUNCTION void barrier() { __syncthreads(); }
+QL_FUNCTION u32 shared_address(const u8* at) { return u32(__cvta_generic_to_shared(at)); }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define QL_DEFERS_COPIES
 QL_FUNCTION void copy_deferred(u8* to, const u8* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 QL_FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// A position in shared memory, as aligned words and the bytes after them. Loads at offsets that
-// agree modulo 4 then share their address and their shift.
-struct Anchored {
-  const u8* words;
-  u32 skew, offset;
-};
-
-QL_FUNCTION Anchored anchor(const u8* at) {
-  const u32 skew = u32(__cvta_generic_to_shared(at)) % 4;
-  return {at - skew, skew, 0};
-}
-
 // threadIdx.y is zero, but the compiler would copy a plain constant into a register before every use.
 QL_FUNCTION u32 anchor(u32 value) { return value | threadIdx.y; }
-
-QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.words, at.skew, at.offset + bytes}; }
-
-template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
-  const u32 at = from.offset + index, skew = from.skew + at % 4;
-  const u8* const bytes = from.words + from.skew + at;
-  if (N < 4) return N == 1 ? bytes[0] : bytes[0] | bytes[1] << 8;
-  const u32* const words = reinterpret_cast<const u32*>(from.words + (skew & 4)) + at / 4;
-  return funnel(words[0], words[1], 8 * skew);
-}
 
 // Brings the aligned pieces within a range into L2.
 QL_FUNCTION void prefetch(const u8* from, u32 length) {

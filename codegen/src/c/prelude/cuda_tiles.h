@@ -24,7 +24,7 @@ QL_FUNCTION void warp_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
     const u32 within = panel_byte<Panels>(row, block % Pieces) ^ (first + piece) % 8 * 16;
     QL_UNROLL
     for (int tile = 0; tile < Across; tile += Tiles) {
-      const u32 at = u32(__cvta_generic_to_shared(b + within + (tile * Panels + (first + piece) / 8) * 1024));
+      const u32 at = shared_address(b + within + (tile * Panels + (first + piece) / 8) * 1024);
       u32 y[4];
       if (Pieces * Tiles == 4) {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : QL_FOUR("=r", y) : "r"(at));
@@ -80,7 +80,7 @@ QL_FUNCTION void warp_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
 template <int Panels, int Down, int Depth>
 QL_FUNCTION void warpgroup_tiles(u32* sums, const u32* a, const u8* b, u32 first) {
   // In 16-byte units: the address, and the distance from one eight rows to the next. Then the swizzle.
-  const usize descriptor = (u32(__cvta_generic_to_shared(b)) / 16 & 0x3fff) | 1u << 16 | usize(64 * Panels | 1 << 30) << 32;
+  const usize descriptor = (shared_address(b) / 16 & 0x3fff) | 1u << 16 | usize(64 * Panels | 1 << 30) << 32;
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   QL_UNROLL
   for (int piece = 0; piece < Depth / 16; piece += 2) {
