@@ -21,14 +21,14 @@ build_engine() {
   run quantloom gen --target "$target" --out generated "${@:2}"
   cp -r "$repository/examples/cpp-engine" "$target"
   cp -r "generated/$target" "$target/kernels"
-  cmake -G Ninja -S "$target" -B "$target/build" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" -DCMAKE_CUDA_ARCHITECTURES=90 >/dev/null
+  cmake -G Ninja -S "$target" -B "$target/build" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" -DCMAKE_CUDA_ARCHITECTURES=90a >/dev/null
   cmake --build "$target/build" >build.log || { cat build.log; exit 1; }
 }
 
 # run_engine TARGET [EMULATOR...]
 run_engine() {
-  VK_LAYER_PATH=$QUANTLOOM_VULKAN_LAYERS VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 |
-    tee engine.log
+  VK_LAYER_PATH=$QUANTLOOM_VULKAN_LAYERS LD_LIBRARY_PATH=$QUANTLOOM_VULKAN_LAYERS \
+    VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 | tee engine.log
   grep -qx "$ENGINE_HASH" engine.log
   if grep -q "Validation" engine.log; then exit 1; fi
 }

@@ -13,8 +13,10 @@ pub struct Machine {
     /// The most shared memory in a workgroup.
     pub shared_bytes: u32,
     /// The most tokens in a tile that it has room for: zero if it does without matrix tiles.
+    #[doc(hidden)]
     pub tile_tokens: u32,
     /// The shared bytes that a kernel with matrix tiles has to leave free for each thread.
+    #[doc(hidden)]
     pub exchange_bytes: u32,
     /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
     pub is_cpu: bool,
@@ -22,6 +24,7 @@ pub struct Machine {
 
 impl Machine {
     /// A GPU with these limits, and no use for matrix tiles.
+    #[doc(hidden)]
     pub const fn new(name: &'static str, threads: u32, shared_bytes: u32) -> Self {
         Self { name, threads, shared_bytes, tile_tokens: 0, exchange_bytes: 0, is_cpu: false }
     }

@@ -77,7 +77,7 @@ void create_device() {
 #ifdef QUANTLOOM_TARGET_VULKAN_MATRIX
   extensions.push_back("VK_KHR_cooperative_matrix");
   auto core = blank<VkPhysicalDeviceVulkan12Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-  core.shaderInt8 = core.vulkanMemoryModel = VK_TRUE;
+  core.shaderInt8 = core.vulkanMemoryModel = core.vulkanMemoryModelDeviceScope = VK_TRUE;
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, &core, VK_TRUE, VK_FALSE};
   dot.pNext = &matrices;

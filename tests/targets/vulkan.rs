@@ -40,19 +40,20 @@ pub fn second_lavapipe() -> Option<PathBuf> {
 #[test]
 fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layers_silent() {
     let Some(layers) = std::env::var_os("QUANTLOOM_VULKAN_LAYERS") else {
-        return common::not_run(VALIDATION, "QUANTLOOM_VULKAN_LAYERS does not name the folder of its manifest");
+        return common::not_run(VALIDATION, "QUANTLOOM_VULKAN_LAYERS does not name its folder");
     };
     let mut cases = Vec::new();
-    // Only the newer has cooperative matrices.
+    // Only the newer has cooperative matrices, and only at a width of 8.
     let drivers = system_driver("lvp").map(|old| (old, Target::Vulkan));
     for (driver, best) in drivers.into_iter().chain(second_lavapipe().map(|new| (new, Target::VulkanMatrix))) {
-        for (width, target) in [8, 16].into_iter().flat_map(|w| [(w, best), (w, Target::VulkanBaseline)]) {
+        let baseline = Target::VulkanBaseline;
+        for (width, target) in [(8, best), (8, baseline), (16, Target::Vulkan), (16, baseline)] {
             cases.push((driver.clone(), width, target, FORMATS[cases.len()]));
         }
     }
     // These four have every pair of driver, width and variant.
     let mut turns = 0..;
-    cases.retain(|_| crate::exhaustive() || matches!(turns.next(), Some(0 | 3 | 5 | 6)));
+    cases.retain(|_| crate::exhaustive() || matches!(turns.next(), Some(1 | 2 | 4 | 7)));
     if cases.is_empty() {
         return;
     }
@@ -60,8 +61,9 @@ fn both_lavapipes_pass_at_both_widths_in_both_variants_with_the_validation_layer
         let mut command = verify("vulkan", format);
         command.args((*target == Target::VulkanBaseline).then_some("--baseline"));
         command.env("VK_ICD_FILENAMES", driver).env("LP_NATIVE_VECTOR_WIDTH", (32 * width).to_string());
-        command.env("VK_LAYER_PATH", &layers).env("VK_INSTANCE_LAYERS", VALIDATION).env("VK_LOADER_DEBUG", "layer");
-        command.env("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT");
+        command.env("VK_LAYER_PATH", &layers).env("LD_LIBRARY_PATH", &layers);
+        command.env("VK_INSTANCE_LAYERS", VALIDATION).env("VK_LOADER_DEBUG", "layer");
+        command.env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true");
         let said = transcript(&mut command)?;
         assert!(said.contains(&format!("subgroups of {width}, {target}\n")), "another device ran: {said}");
         let is_layer = |line: &str| line.contains("Inserted device layer") && line.contains(VALIDATION);

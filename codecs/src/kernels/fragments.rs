@@ -12,7 +12,7 @@ use crate::prelude::*;
 use crate::{Batch, Schedule};
 
 /// The panels that eight tokens' records take in shared memory.
-pub const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
+const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
 
 /// How a span is multiplied.
 pub struct Multiplier {

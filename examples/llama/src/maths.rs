@@ -20,7 +20,7 @@ pub fn ln(x: f64) -> f64 {
 }
 
 /// The sine and cosine of `angle`.
-pub fn sin_cos(angle: f64) -> (f64, f64) {
+fn sin_cos(angle: f64) -> (f64, f64) {
     let x = angle - (angle / TAU).round() * TAU;
     let series =
         |odd: i32| (1..16).rev().fold(1.0, |sum, n| 1.0 - sum * x * x / f64::from((2 * n + odd - 1) * (2 * n + odd)));

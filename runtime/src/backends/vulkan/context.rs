@@ -113,18 +113,19 @@ fn describe(
         && floats.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE
         && limits.max_compute_shared_memory_size >= full.shared_bytes
         && limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]) >= full.threads;
-    // A tiled product may have as few as 64 threads, which have to be whole subgroups.
+    let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
+    // A tiled product may have as few as 64 threads, which have to be whole subgroups. Lavapipe offers
+    // matrices at any width, but crashes on them unless it has 8 lanes.
     let has_matrices = extended
         && has(khr::cooperative_matrix::NAME)
         && properties.api_version >= vk::API_VERSION_1_3
-        && subgroup.subgroup_size <= 64;
+        && if on_cpu { subgroup.subgroup_size == 8 } else { subgroup.subgroup_size <= 64 };
     let shape = if has_matrices { matrix_shape(loaded, device)? } else { None };
     let target = match (extended, shape) {
         (false, _) => Target::VulkanBaseline,
         (true, None) => Target::Vulkan,
         (true, Some(_)) => Target::VulkanMatrix,
     };
-    let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
     let stated = nvidia.shader_sm_count.max(radeon.active_compute_unit_count);
     let text = |text: std::result::Result<&CStr, _>| text.map(CStr::to_string_lossy).unwrap_or_default().into_owned();
     let largest = allocation.max_memory_allocation_size.min(limits.max_storage_buffer_range.into());
@@ -170,8 +171,10 @@ impl Context {
         let mut extensions = Vec::new();
         let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
         let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
-        let mut for_matrices =
-            vk::PhysicalDeviceVulkan12Features::default().vulkan_memory_model(true).shader_int8(true);
+        let mut for_matrices = vk::PhysicalDeviceVulkan12Features::default()
+            .vulkan_memory_model(true)
+            .vulkan_memory_model_device_scope(true)
+            .shader_int8(true);
         let mut wanted = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
         if info.target != Some(Target::VulkanBaseline) {
             extensions
