@@ -68,7 +68,11 @@ fn every_shape_gives_the_plain_product() {
     for device in common::devices().into_iter().chain(lowered).filter(is_wanted) {
         let cases = [((1, 1, 16), 19), ((2, 3, 64), 6), ((2, 4, 256), 2), ((1, 4, 32), 22), ((1, 8, 16), 7)];
         let is_quick = matches!(device.info().evidence, Evidence::Interpreter | Evidence::Hardware);
-        for (shape, first) in cases.into_iter().take(if is_quick { cases.len() } else { 2 }) {
+        // The widest `b` is more than WebGPU lets a workgroup share.
+        let fits = |&((_, across, _), _): &((u32, u32, u32), u32)| {
+            32 * across * ROW_WORDS < device.info().machine.shared_bytes
+        };
+        for (shape, first) in cases.into_iter().filter(fits).take(if is_quick { cases.len() } else { 2 }) {
             check(&device, shape, first, THREADS).unwrap();
         }
     }
