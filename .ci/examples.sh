@@ -56,8 +56,12 @@ example_vulkan() {
 }
 
 example_cpu() {
-  build_engine cpu-avx2 --codec q4_k,iq4_nl --op gather,matmul
-  run_engine cpu-avx2
+  local target flag
+  for target in cpu-avx2 cpu-avx-vnni cpu-avx512-vnni; do
+    build_engine $target --codec q4_k,iq4_nl --op gather,matmul
+    flag=${target#cpu-}
+    if grep -qw "${flag/-/_}" /proc/cpuinfo; then run_engine $target; else echo "NOT RUN: this CPU lacks $flag"; fi
+  done
   local sample=(--codec q4_k,iq4_nl,q5_1,iq2_xs,tq1_0)
   if [ -n "${QUANTLOOM_EXHAUSTIVE:-}" ]; then sample=(); fi
   CXX=aarch64-linux-gnu-g++ build_engine cpu-neon "${sample[@]}"

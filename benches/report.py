@@ -19,6 +19,7 @@ ROW_BYTES_AT_4096 = {
 }
 # The H100 SXM's memory bandwidth on its data sheet.
 PEAK_BYTES_PER_MICROSECOND = 3.35e6
+CPUS = {"Zen 3": "zen3.csv", "Zen 5": "zen5.csv"}
 
 # Microseconds for quantloom and for ggml, by workload and then by format.
 Times = dict[str, dict[str, tuple[float, float]]]
@@ -60,13 +61,15 @@ def by_format(times: Times) -> str:
     return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of peak"], rows)
 
 
-def side_by_side(times: Times) -> str:
+def on_cpus() -> str:
     def cell(ours: float, theirs: float) -> str:
         return f"{ours:.0f} / {theirs:.0f} ({theirs / ours:.2f})"
 
-    codecs = next(iter(times.values()))
-    rows = [[codec, *(cell(*results[codec]) for results in times.values())] for codec in codecs]
-    return table(["Format", *(f"`{workload}`" for workload in times)], rows)
+    runs = {cpu: read(ROOT / "benches" / name) for cpu, name in CPUS.items()}
+    times = {f"{cpu}: `{workload}`": results for cpu, run in runs.items() for workload, results in run.items()}
+    rows = [[codec, *(cell(*results[codec]) for results in times.values())] for codec in next(iter(times.values()))]
+    summaries = "".join(f"On {cpu}:\n\n{summary(run)}\n" for cpu, run in runs.items())
+    return f"{summaries}Microseconds, quantloom / ggml, and the speed-up.\n\n{table(['Format', *times], rows)}"
 
 
 def chart(times: Times) -> str:
@@ -95,14 +98,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if the page or the chart is stale")
     options = parser.parse_args()
-    times, on_cpu = read(ROOT / "benches/h100.csv"), read(ROOT / "benches/cpu.csv")
+    times = read(ROOT / "benches/h100.csv")
     page = ROOT / "docs/performance.md"
     results = (
         f"\n## On the H100\n\n{summary(times)}\n"
         "Microseconds, quantloom / ggml. The last column is the rate at which `matvec-131072` reads its weights,\n"
         f"as a share of the card's 3,350 GB/s.\n\n{by_format(times)}"
-        f"\n## On the CPU\n\n{summary(on_cpu)}\nMicroseconds, quantloom / ggml, and the speed-up.\n\n"
-        f"{side_by_side(on_cpu)}"
+        f"\n## On the CPU\n\n{on_cpus()}"
     )
     prose, _ = page.read_text().split(MARKER)
     for path, text in [(page, prose + MARKER + results), (ROOT / "docs/performance.svg", chart(times))]:

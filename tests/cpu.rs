@@ -46,6 +46,22 @@ fn every_kernel_passes_the_gate() {
     });
 }
 
+/// `cpu-jit` takes the best of them, and an engine may link any.
+#[test]
+fn the_other_instruction_sets_of_this_machine_pass_it_too() {
+    let routines = if common::exhaustive() { Routine::all(BUILT_IN) } else { sample() };
+    [Isa::Avx2, Isa::AvxVnni, Isa::Avx512Vnni, Isa::Neon].into_par_iter().for_each(|isa| {
+        let (target, Some(device)) = (Target::Cpu(isa), common::open(DeviceKind::CpuJit)) else { return };
+        if !isa.is_available() {
+            return common::announce(target.name(), "this CPU lacks its instructions");
+        }
+        for &routine in routines.iter().filter(|_| device.info().target != Some(target)) {
+            device.install(routine, routine.build_for(&target.machine()).unwrap().1, program(routine, isa)).unwrap();
+            device.check(routine, 1).unwrap_or_else(|error| panic!("as {target}: {error}"));
+        }
+    });
+}
+
 const VNNI: &str = "@llvm.x86.avx512.vpdpbusd.256";
 
 /// `vpdpbusd` for a CPU that lacks it: each word gains its four products of unsigned and signed bytes.

@@ -18,14 +18,20 @@ pub const SOFTWARE: [DeviceKind; 8] = [
     DeviceKind::TenstorrentQemu,
 ];
 
+/// Names hardware that is missing, which no test can require.
 #[allow(clippy::explicit_write, reason = "the harness hides what a passing test prints with `eprintln!`")]
-fn announce(subject: &str, reason: &str) {
+pub fn announce(subject: &str, reason: &str) {
     static ANNOUNCED: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
     let mut announced = ANNOUNCED.lock().unwrap();
     if !announced.iter().any(|known| known == subject) {
         announced.push(subject.to_owned());
         writeln!(std::io::stderr(), "NOT RUN: {subject}: {reason}").unwrap();
     }
+}
+
+/// Whether to try every combination, rather than a sample of them.
+pub fn exhaustive() -> bool {
+    std::env::var_os("QUANTLOOM_EXHAUSTIVE").is_some()
 }
 
 /// Names a toolchain that is missing. With `QUANTLOOM_REQUIRE_TOOLCHAINS` set, that fails the test.

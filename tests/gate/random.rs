@@ -17,7 +17,7 @@ const GROUPS: u32 = 3;
 
 /// The kernels to try: `usual` of them, or many more with `QUANTLOOM_EXHAUSTIVE`.
 fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..usual * if std::env::var_os("QUANTLOOM_EXHAUSTIVE").is_some() { 8 } else { 1 }
+    0..usual * if common::exhaustive() { 8 } else { 1 }
 }
 
 fn digests(device: &Device, seed: u64, threads: u32) -> Vec<[u8; 4]> {

@@ -18,15 +18,11 @@ mod wgsl;
 use std::io::{ErrorKind, Write};
 use std::process::Command;
 
+use common::exhaustive;
 use quantloom::{BUILT_IN, Codec, Loads, Target};
 use quantloom_codecs::Routine;
 use quantloom_codegen::{Program, compile};
 use rayon::prelude::*;
-
-/// Whether to try every combination, rather than a rotation through them.
-fn exhaustive() -> bool {
-    std::env::var_os("QUANTLOOM_EXHAUSTIVE").is_some()
-}
 
 /// The kernels of the named formats, or with `QUANTLOOM_EXHAUSTIVE` of all.
 fn sample(target: Target, names: &[&str]) -> Vec<Routine> {
