@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Times quantloom and ggml 0.26 on one NVIDIA GPU or on this CPU, format by format, and writes a CSV.
+"""Times quantloom and ggml 0.26 on one GPU or on this CPU, format by format, and writes a CSV.
 
 Without --quantloom and --peer it builds both first, which needs Rust, CMake, and the CUDA
-toolkit or LLVM 22.
+toolkit, the Vulkan SDK or LLVM 22.
 """
 
 import argparse
@@ -72,6 +72,13 @@ CONTESTS = {
         "src/ggml-cuda/libggml-cuda.so",
         ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],
     ),
+    "vulkan": Contest(
+        FORMATS,
+        [["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]],
+        "VULKAN",
+        "src/ggml-vulkan/libggml-vulkan.so",
+        ["-DGGML_VULKAN=ON", "-DGGML_CPU=OFF"],
+    ),
     "cpu-jit": Contest(
         [*FORMATS, "Q1_0", "Q2_0", "Q4_1", "Q5_0", "Q5_1", "TQ1_0", "TQ2_0", "NVFP4"],
         [["gather", "matvec-14336"], ["matvec-14336"]],
@@ -110,12 +117,16 @@ def build_peer(contest: Contest) -> Path:
     return folder / "peer"
 
 
-def measure(quantloom: Path, peer: Path, device: str, codec: str, blocks: bytes) -> list[list[str]]:
+def measure(
+    quantloom: Path, peer: Path, device: str, rounds: list[list[str]], codec: str, blocks: bytes
+) -> list[list[str]]:
     """A row of the result for each workload that suits the format."""
     ours: dict[str, list[str]] = defaultdict(list)
     theirs: dict[str, list[str]] = defaultdict(list)
-    for names in CONTESTS[device].rounds:
+    for names in rounds:
         shapes = ",".join(WORKLOADS[name] for name in names if name not in SAMPLED or codec in SAMPLE)
+        if not shapes:
+            continue
         report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
         rows = list(csv.DictReader(report.decode().splitlines()))
         times = run(peer, "time", codec, *(row["workload"] for row in rows), stdin=blocks).decode().split()
@@ -132,6 +143,9 @@ def main() -> None:
     parser.add_argument("--quantloom", type=Path, help="a built quantloom")
     parser.add_argument("--peer", type=Path, help="a built peer.cpp")
     parser.add_argument("--codec", action="append", help="a format to time; all by default")
+    parser.add_argument(
+        "--workload", action="append", choices=WORKLOADS, help="a workload; the device's own by default"
+    )
     options = parser.parse_args()
     contest = CONTESTS[options.device]
     if unknown := set(options.codec or []) - set(contest.formats):
@@ -141,12 +155,13 @@ def main() -> None:
     quantloom = options.quantloom.resolve() if options.quantloom else build_quantloom(options.device)
     peer = options.peer.resolve() if options.peer else build_peer(contest)
     codecs = options.codec or contest.formats
+    rounds = [options.workload] * len(contest.rounds) if options.workload else contest.rounds
     with ThreadPoolExecutor() as pool:
         samples = list(pool.map(lambda codec: run(peer, "blocks", codec), codecs))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["codec", "workload", "quantloom_us", "ggml_us"])
     for codec, blocks in zip(codecs, samples, strict=True):
-        writer.writerows(measure(quantloom, peer, options.device, codec, blocks))
+        writer.writerows(measure(quantloom, peer, options.device, rounds, codec, blocks))
         sys.stdout.flush()
 
 

@@ -1,5 +1,5 @@
-// Times ggml's CUDA back end, or with -DPEER_CPU its CPU's, on the workloads of `quantloom bench`,
-// by the same rules. The CPU has as many threads as RAYON_NUM_THREADS gives quantloom.
+// Times ggml's CUDA back end, or with -DPEER_VULKAN or -DPEER_CPU another, on the workloads of
+// `quantloom bench`, by the same rules. The CPU has as many threads as RAYON_NUM_THREADS gives quantloom.
 //
 //   peer blocks TYPE              writes quantised Gaussian weights to standard output
 //   peer time TYPE WORKLOAD...    reads them back, and prints microseconds for each workload
@@ -24,6 +24,7 @@
 #include "ggml-backend.h"
 #include "ggml-cpu.h"
 #include "ggml-cuda.h"
+#include "ggml-vulkan.h"
 #include "ggml.h"
 
 namespace {
@@ -153,6 +154,9 @@ int main(int count, char** arguments) {
   if (!threads || std::atoi(threads) < 1) return refuse("set RAYON_NUM_THREADS");
   ggml_backend_t backend = ggml_backend_cpu_init();
   ggml_backend_cpu_set_n_threads(backend, std::atoi(threads));
+#elif defined(PEER_VULKAN)
+  if (ggml_backend_vk_get_device_count() == 0) return refuse("no Vulkan GPU");
+  ggml_backend_t backend = ggml_backend_vk_init(0);
 #else
   ggml_backend_t backend = ggml_backend_cuda_init(0);
   if (!backend) return refuse("no CUDA device");
