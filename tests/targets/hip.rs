@@ -2,10 +2,12 @@
 
 use quantloom::Target;
 use quantloom::runtime::{Error, HipCompiler};
+use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{
-    amdgpu, check_all, common, control, edited, every_kernel, exhaustive, forbid, multiplies, program, run_on, tool,
+    amdgpu, check_all, common, control, edited, every_kernel, exhaustive, forbid, multiplies, program, run_on, sample,
+    tool,
 };
 
 const ARCHITECTURES: [&str; 4] = ["gfx1100", "gfx1151", "gfx1201", "gfx942"];
@@ -61,10 +63,13 @@ impl Tools {
 }
 
 #[test]
-fn every_kernel_compiles_to_exact_code_with_the_packed_dot_and_no_spills() {
+fn kernels_compile_to_exact_code_with_the_packed_dot_and_no_spills() {
     let Some(tools) = Tools::find() else { return };
     let mut cases = Vec::new();
-    for (index, routine) in every_kernel(Target::Hip).into_iter().enumerate() {
+    // hipRTC compiles one kernel at a time, and tiles take it longest.
+    let sampled = sample(Target::Hip, &["Q4_0", "Q5_1", "Q2_K", "Q6_K", "IQ1_S", "NVFP4"]);
+    let is_chosen = |routine: &Routine| !matches!(routine, Routine::Tiles(..)) || sampled.contains(routine);
+    for (index, routine) in every_kernel(Target::Hip).into_iter().filter(is_chosen).enumerate() {
         // The kinds of kernel recur at a short period, which the rotation must not share.
         let turn = index + index / 4 + index / 16;
         let chosen = if exhaustive() { &ARCHITECTURES[..] } else { &ARCHITECTURES[turn % 4..][..1] };
