@@ -15,17 +15,17 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
 
     let mut offset = quote!(0);
     let (mut declarations, mut reads, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    let block = quote_spanned!(input.ident.span()=> block);
     for field in &fields.named {
         let (ident, ty) = (&field.ident, &field.ty);
         let as_field = quote_spanned!(ty.span()=> <#ty as __quantloom::Field>);
         declarations.push(quote!(#ident: #as_field::View));
-        reads.push(quote_spanned!(ident.span()=> #ident: #as_field::view(stringify!(#ident), block, #offset)));
+        reads.push(quote_spanned!(ident.span()=> #ident: #as_field::view(stringify!(#ident), #block, #offset)));
         names.push(ident);
         offset = quote!(#offset + #as_field::BYTES);
     }
     // The array lengths put both sizes in the compiler's message.
     let size_check = quote_spanned!(bytes.span()=> const _: [(); #bytes] = [(); (#offset) as usize];);
-    let block = quote_spanned!(name.span()=> block);
 
     Ok(quote! {
         #[doc(hidden)]
