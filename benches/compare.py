@@ -30,6 +30,7 @@ WORKLOADS = {
     "matvec-131072": "matmul:131072x4096x1",
     "experts": "experts:768x2048x1",
     "batch-2": "matmul:14336x4096x2",
+    "batch-3": "matmul:14336x4096x3",
     "batch-4": "matmul:14336x4096x4",
     "batch-8": "matmul:14336x4096x8",
     "batch-16": "matmul:14336x4096x16",
@@ -47,8 +48,7 @@ WORKLOADS = {
     # ggml's tensors are always aligned, so it runs this one as matvec-14336.
     "odd-address": "matmul:14336x4096x1+1",
 }
-# For time, these workloads take one format of each kind.
-SAMPLED = {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"}
+# One format of each kind.
 SAMPLE = {"Q4_K", "Q6_K", "IQ2_XXS", "IQ4_NL"}
 
 
@@ -59,6 +59,8 @@ class Contest:
     formats: list[str]
     # The two sides take turns on each round of workloads, and each keeps its best time.
     rounds: list[list[str]]
+    # For time, these workloads take only the SAMPLE.
+    sampled: set[str]
     backend: str
     shared_object: str
     options: list[str]
@@ -68,6 +70,7 @@ CONTESTS = {
     "cuda": Contest(
         FORMATS,
         [list(WORKLOADS)],
+        {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"},
         "CUDA",
         "src/ggml-cuda/libggml-cuda.so",
         ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],
@@ -75,6 +78,7 @@ CONTESTS = {
     "vulkan": Contest(
         FORMATS,
         [["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]],
+        {"matvec-131072", "experts", "batch-8", "prefill-512"},
         "VULKAN",
         "src/ggml-vulkan/libggml-vulkan.so",
         ["-DGGML_VULKAN=ON", "-DGGML_CPU=OFF"],
@@ -82,6 +86,7 @@ CONTESTS = {
     "cpu-jit": Contest(
         [*FORMATS, "Q1_0", "Q2_0", "Q4_1", "Q5_0", "Q5_1", "TQ1_0", "TQ2_0", "NVFP4"],
         [["gather", "matvec-14336"], ["matvec-14336"]],
+        set(),
         "CPU",
         "src/libggml-cpu.so",
         ["-DGGML_NATIVE=ON"],
@@ -124,7 +129,7 @@ def measure(
     ours: dict[str, list[str]] = defaultdict(list)
     theirs: dict[str, list[str]] = defaultdict(list)
     for names in rounds:
-        shapes = ",".join(WORKLOADS[name] for name in names if name not in SAMPLED or codec in SAMPLE)
+        shapes = ",".join(WORKLOADS[name] for name in names)
         if not shapes:
             continue
         report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
@@ -161,7 +166,9 @@ def main() -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["codec", "workload", "quantloom_us", "ggml_us"])
     for codec, blocks in zip(codecs, samples, strict=True):
-        writer.writerows(measure(quantloom, peer, options.device, rounds, codec, blocks))
+        skipped = set() if codec in SAMPLE or options.workload else contest.sampled
+        chosen = [[name for name in names if name not in skipped] for names in rounds]
+        writer.writerows(measure(quantloom, peer, options.device, chosen, codec, blocks))
         sys.stdout.flush()
 
 

@@ -113,6 +113,14 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
       if (tensor->type == GGML_TYPE_F32) fill(tensor, activations);
       if (tensor->type == GGML_TYPE_I32) fill(tensor, bytes_of(random_ids(tensor, routed ? kExperts : rows, routed, unused)));
     }
+#ifdef PEER_VULKAN
+    // This back end overlaps independent operations. One place for all results makes each wait for the last,
+    // as it does on CUDA, in quantloom, and in most of a model.
+    for (int node = 1; node < operations; ++node) {
+      ggml_graph_node(graph, node)->buffer = ggml_graph_node(graph, 0)->buffer;
+      ggml_graph_node(graph, node)->data = ggml_graph_node(graph, 0)->data;
+    }
+#endif
     std::vector<double> times(kWarmUpRuns + kTimedRuns);
     for (double& time : times) {
       const auto start = std::chrono::steady_clock::now();
