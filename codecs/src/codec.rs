@@ -54,6 +54,7 @@ pub struct Codec {
     pub(crate) bias: i32,
     pub(crate) summation: Summation,
     pub(crate) codebook: Option<Table<'static>>,
+    pub(crate) levels: Option<[i8; 16]>,
     defined: &'static [&'static str],
     functions: Functions,
 }
@@ -65,6 +66,7 @@ struct Functions {
     scale: fn(Encoded, Val<u32>) -> Val<i32>,
     minimum: fn(Encoded, Val<u32>) -> Val<i32>,
     quants: fn(Encoded, Val<u32>) -> Val<u32>,
+    indices: fn(Encoded, Val<u32>) -> Val<u32>,
     weight: fn(Weight) -> Val<f32>,
     term: fn(Term) -> Val<f32>,
     finish: fn(Val<f32>) -> Val<f32>,
@@ -84,6 +86,7 @@ impl Codec {
             bias: F::BIAS,
             summation: F::SUMMATION,
             codebook: F::CODEBOOK,
+            levels: F::LEVELS,
             defined: F::DEFINED,
             functions: Functions {
                 factor: |block, group| F::factor(block.view(), group),
@@ -91,6 +94,7 @@ impl Codec {
                 scale: |block, group| F::scale(block.view(), group),
                 minimum: |block, group| F::minimum(block.view(), group),
                 quants: |block, quad| F::quants(block.view(), quad),
+                indices: |block, word| F::indices(block.view(), word),
                 weight: F::weight,
                 term: F::term,
                 finish: |total| F::finish(total),
@@ -154,6 +158,10 @@ impl Codec {
             ),
             (matches!(self.weights, 32 | 64 | 128 | 256), "WEIGHTS is 32, 64, 128 or 256"),
             (self.bytes > 0 && self.bytes <= 2 * self.weights, "a block has 1 to 2·WEIGHTS bytes"),
+            (
+                self.levels.is_some() == self.defines("indices") && self.defines("indices") != self.defines("quants"),
+                "it defines `quants`, or else LEVELS and `indices`",
+            ),
             (matches!(self.group, 16 | 32), "GROUP is 16 or 32"),
             (
                 self.term.is_power_of_two() && (self.group..=self.weights.min(scaled_together)).contains(&self.term),
@@ -233,6 +241,11 @@ impl Codec {
     /// [`Format::quants`], bias included.
     pub fn quants(&self, block: Encoded, quad: u32) -> u32 {
         (self.functions.quants)(block, quad)
+    }
+
+    /// [`Format::indices`].
+    pub(crate) fn indices(&self, block: Encoded, word: u32) -> u32 {
+        (self.functions.indices)(block, word)
     }
 
     /// [`Format::quants`], without the bias.

@@ -107,6 +107,8 @@ pub trait Format: Layout + Sized {
     const SUMMATION: Summation = Summation::Flat;
     /// The table behind [`Block::codebook`].
     const CODEBOOK: Option<Table<'static>> = None;
+    /// The values that a weight can take, in a format that gives its [`Format::indices`].
+    const LEVELS: Option<[i8; 16]> = None;
     /// The functions that the `impl` defines.
     #[doc(hidden)]
     const DEFINED: &[&str];
@@ -115,8 +117,19 @@ pub trait Format: Layout + Sized {
     /// [`Format::scale`] has one for the block, and is asked for that of group 0.
     fn factor(block: Block<Self>, group: u32) -> f32;
 
-    /// Weights `4·quad` to `4·quad + 3`, plus the bias, as signed bytes from the lowest up.
-    fn quants(block: Block<Self>, quad: u32) -> u32;
+    /// Weights `4·quad` to `4·quad + 3`, plus the bias, as signed bytes from the lowest up. A format
+    /// defines this or else [`Format::indices`].
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        let words = Self::GROUP / 8;
+        let indices = Self::indices(block, quad / (2 * words) * words + quad % words);
+        lookup(Self::LEVELS.unwrap_or_default(), indices, quad % (2 * words) >= words)
+    }
+
+    /// Word `word` of the block's indices into [`Format::LEVELS`]. The low nibbles of a group's bytes
+    /// are its first half, and the high ones its second.
+    fn indices(_block: Block<Self>, _word: u32) -> u32 {
+        0
+    }
 
     /// The float that scales the minimums.
     fn min_factor(_block: Block<Self>) -> f32 {

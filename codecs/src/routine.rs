@@ -3,7 +3,7 @@
 use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::{Machine, Unit};
 
-use crate::kernels::{self, Dot, Tiling};
+use crate::kernels::{self, Dot, Stream, Tiling};
 use crate::{Codec, Error, Partner, Schedule, Summation};
 
 /// A whole subgroup on any device.
@@ -155,12 +155,15 @@ impl Routine {
         self.codec().as_ref().map_or(Ok(()), Codec::validate)?;
         let kernel = match *self {
             Self::Gather(codec) if schedule.is_in_place() => kernels::gather_in_place(&codec),
+            Self::Gather(_) | Self::Tiles(..) if schedule.depth == 0 => {
+                return Err(Error::InvalidSchedule("a gather or a tiled product needs a depth of 1 or more"));
+            }
             Self::Gather(codec) => kernels::gather(&codec, schedule),
             Self::Quantise(partner) => kernels::quantise(&partner, schedule),
-            Self::Matvec(..) if schedule.lead > schedule.depth => {
-                return Err(Error::InvalidSchedule("a mat-vec's lead is its depth at most"));
+            Self::Matvec(..) if schedule.depth > 2 => {
+                return Err(Error::InvalidSchedule("a mat-vec's depth is 2 at most"));
             }
-            Self::Matvec(codec, order) => kernels::matvec(&Dot::new(codec, order)?, schedule),
+            Self::Matvec(codec, order) => kernels::matvec(&Stream::new(Dot::new(codec, order)?, schedule), schedule),
             Self::Tiles(..) if schedule.threads < LEAST_TILE_THREADS || (schedule.depth == 1 && schedule.lead > 1) => {
                 return Err(Error::InvalidSchedule("tiles need at least 64 threads, and a lead of 1 at a depth of 1"));
             }

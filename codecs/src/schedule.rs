@@ -3,7 +3,7 @@
 use quantloom_dsl::Machine;
 
 use crate::kernels::{HELD_SPANS, LANES, SPAN};
-use crate::{Batch, Codec, Error, Routine};
+use crate::{Batch, Codec, Error, Order, Routine};
 
 /// The winners of `quantloom bench --sweep`.
 const TUNED: &str = include_str!("schedules.csv");
@@ -18,11 +18,11 @@ pub struct Schedule {
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
-    /// Loads in flight: blocks for each thread of a gather, tiles for each workgroup of a dot. With none,
-    /// the kernel is one for CPUs, which reads its weights in place and has 8 threads.
+    /// Loads in flight: blocks for each thread of a gather, stages for each workgroup of a product. With
+    /// none, each thread of a mat-vec loads its own span.
     pub depth: u32,
-    /// How many of those tiles a mat-vec asks for before its activations, which queue behind them. For a
-    /// tiled product, the spans in each stage.
+    /// The spans in a stage: for each thread of a mat-vec, or each row of a tiled product. With none, the
+    /// kernel is one for CPUs, which reads its weights in place and has 8 threads.
     pub lead: u32,
 }
 
@@ -33,17 +33,16 @@ impl Schedule {
             _ if machine.is_cpu => Self { threads: LANES, resident: 8, depth: 0, lead: 0 },
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
             Routine::Quantise(_) | Routine::Sort => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
-            Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 128, resident: 3, depth: 2, lead: 1 },
-            // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
-            Routine::Matvec(..) => {
-                // NVIDIA's Vulkan driver takes registers for two of them, and cannot be told otherwise.
-                Self {
-                    threads: 128,
-                    resident: if machine.name.starts_with("vulkan") { 2 } else { 4 },
-                    depth: 1,
-                    lead: 1,
-                }
+            Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 256, resident: 2, depth: 2, lead: 1 },
+            // With little shared memory, stages would leave too few threads to hide a load. NVIDIA's driver
+            // takes what registers it likes, which is more for many terms or many bytes.
+            Routine::Matvec(codec, order) if machine.name == "wgsl" || machine.name.starts_with("vulkan") => {
+                let is_light = codec.term == SPAN && codec.bytes <= 176 && order == Order::Serial;
+                let (threads, resident) = if is_light { (256, 2) } else { (128, 3) };
+                Self { threads, resident, depth: 0, lead: 1 }
             }
+            // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
+            Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
             Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
                 Self { threads: 128, resident: 2, depth: 2, lead: 2 }
             }
@@ -60,7 +59,12 @@ impl Schedule {
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
-        self.depth == 0
+        self.lead == 0
+    }
+
+    /// The spans of a row that a mat-vec takes in one pass. A row of 4,096 is worth 32 values to a thread.
+    pub fn pass_spans(&self) -> u32 {
+        if self.is_in_place() { HELD_SPANS } else { (self.threads / 8).clamp(1, 16).max(self.threads / 16) }
     }
 
     /// The schedules that a sweep of `routine` tries on `machine`.
@@ -71,11 +75,15 @@ impl Schedule {
         let list: &[_] = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
-            Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1)],
-            Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 2), (256, 1, 1), (256, 1, 2), (256, 2, 1), (256, 2, 2)],
-            Routine::Tiles(..) => &[(128, 2, 1), (128, 3, 1), (256, 1, 1), (128, 2, 2), (128, 2, 3)],
+            Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1), (256, 4, 1)],
+            Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 0), (256, 2, 0), (256, 2, 1), (256, 2, 2)],
+            Routine::Tiles(..) => {
+                &[(128, 2, 1), (128, 3, 1), (256, 1, 1), (64, 4, 2), (64, 4, 3), (128, 2, 2), (128, 2, 3)]
+            }
         };
-        let leads = |depth| 1..=if matches!(routine, Routine::Matvec(..) | Routine::Tiles(..)) { depth } else { 1 };
+        let leads = |depth| {
+            1..=if matches!(routine, Routine::Matvec(..) | Routine::Tiles(..)) { u32::max(depth, 1) } else { 1 }
+        };
         list.iter()
             .flat_map(|&(threads, resident, depth)| {
                 leads(depth).map(move |lead| Self { threads, resident, depth, lead })
@@ -87,7 +95,7 @@ impl Schedule {
     pub(crate) fn smaller(self) -> Option<Self> {
         match self {
             Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, lead: 1, ..self }),
-            Self { threads: 2.., depth: 1, .. } => {
+            Self { threads: 2.., lead: 1.., .. } => {
                 Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self })
             }
             _ => None,
@@ -108,12 +116,18 @@ impl Schedule {
     }
 
     /// The workgroups that suit a mat-vec: as many as are resident at once, if there is work for them.
-    /// A short launch takes half as many, which leaves room for the next to fetch its first tiles.
+    /// A short launch takes half as many, which leaves room for the next to start beside it.
     pub fn matvec_groups(&self, processors: u32, jobs: usize, rows: usize, width: usize) -> usize {
         let tiles = rows.div_ceil((self.threads as usize / width.div_ceil(SPAN as usize)).max(1));
-        let is_short = jobs == 1 && tiles <= 3 * processors as usize;
+        let is_short = rows * width <= processors as usize * self.short_up_to() / jobs;
         let resident = if is_short { self.resident.div_ceil(2) } else { self.resident };
         jobs * (processors as usize * resident as usize / jobs).clamp(1, tiles)
+    }
+
+    /// The most weights for each multiprocessor in a short mat-vec: four tiles. It takes two stages to
+    /// keep a lone workgroup busy.
+    pub fn short_up_to(&self) -> usize {
+        if self.depth > 1 { (4 * self.lead * self.threads * SPAN) as usize } else { 0 }
     }
 
     /// The workgroups that suit a tiled product of that many `batches` of jobs: one for each tile.
@@ -122,9 +136,9 @@ impl Schedule {
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup
-    /// repeats the work: two rounds of it, or all that it holds of a row in place.
+    /// repeats the work: 128 for each thread, or all that it holds of a row in place.
     pub fn fuse_up_to(&self) -> usize {
-        (if self.is_in_place() { HELD_SPANS * SPAN } else { 32 * self.threads }) as usize
+        (if self.is_in_place() { HELD_SPANS * SPAN } else { 128 * self.threads }) as usize
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
@@ -132,14 +146,14 @@ impl Schedule {
             return Err(Error::InvalidSchedule("threads is a power of two up to 1,024"));
         }
         if self.is_in_place() {
-            let rule = Error::InvalidSchedule("a depth of 0 goes with 8 threads and a lead of 0");
-            return if (self.threads, self.lead) == (LANES, 0) { Ok(()) } else { Err(rule) };
+            let rule = Error::InvalidSchedule("a lead of 0 goes with 8 threads and a depth of 0");
+            return if (self.threads, self.depth) == (LANES, 0) { Ok(()) } else { Err(rule) };
         }
         if self.depth > 16 {
             return Err(Error::InvalidSchedule("depth is 16 at most"));
         }
-        if !(1..=16).contains(&self.lead) {
-            return Err(Error::InvalidSchedule("lead is from 1 to 16"));
+        if self.lead > 16 {
+            return Err(Error::InvalidSchedule("lead is 16 at most"));
         }
         Ok(())
     }

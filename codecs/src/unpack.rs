@@ -26,18 +26,20 @@ pub fn spread_bits(bits: u32) -> u32 {
     ((bits & 15) * 0x0020_4081) & 0x0101_0101
 }
 
-/// The seven low bits, and an eighth that makes the number of ones even.
+/// Four of eight bits, spread likewise: the seven low `bits`, and an eighth that makes the number of
+/// ones even. `half` is 0 for the first four.
 #[dsl]
-pub fn with_parity(bits: u32) -> u32 {
+pub fn spread_with_parity(bits: u32, half: u32) -> u32 {
     let seven = bits & 127;
-    seven | ((seven.count_ones() & 1) << 7)
+    // Copies of seven bits do not overlap, so one product serves both halves.
+    let both = seven * 0x0020_4081 + (seven.count_ones() << 28);
+    (both >> (4 * half)) & 0x0101_0101
 }
 
-/// Negates those of four non-zero `magnitudes` whose bit is set among the four low `signs`.
+/// Negates those of four non-zero `magnitudes` whose byte of `signs` is 1. The others are 0.
 #[dsl]
 pub fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let ones = spread_bits(signs);
-    (magnitudes ^ (ones * 255)) + ones
+    (magnitudes ^ (signs * 255)) + signs
 }
 
 /// The scale `2n + 1`, where `n` is the low (`half` is 0) or high (1) nibble of `byte`.

@@ -77,10 +77,10 @@ pub(crate) struct Native {
     pub dot4: bool,
     /// Byte permute and funnel shift.
     pub permute: bool,
+    /// A permute whose picks can also ask for a byte's sign.
+    pub permute_or_sign: bool,
     /// The 16-entry lookup.
     pub lookup: bool,
-    /// Whether a table takes one of only a few bindings, so that a lookup has to do without.
-    pub few_tables: bool,
     pub widen_f16: bool,
     /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
     pub rounding: bool,
@@ -109,8 +109,8 @@ impl Native {
     const NOTHING: Self = Self {
         dot4: false,
         permute: false,
+        permute_or_sign: false,
         lookup: false,
-        few_tables: false,
         widen_f16: false,
         rounding: false,
         byte_loads: false,
@@ -199,6 +199,7 @@ impl Target {
         let packed = Native { dot4: true, permute: true, widen_f16: true, ..bytes };
         match self {
             Self::Cuda => Native {
+                permute_or_sign: true,
                 rounding: true,
                 prefetch: true,
                 tiles: Tiles::Native,
@@ -208,11 +209,10 @@ impl Target {
             },
             Self::Hip => Native { anchors: true, ..packed },
             Self::Metal => bytes,
-            Self::Vulkan => Native { dot4: true, ..Native::NOTHING },
+            Self::Vulkan | Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanMatrix => Native { tiles: Tiles::Shared, ..Self::Vulkan.native() },
             Self::VulkanBaseline => Native::NOTHING,
             Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
-            Self::Wgsl => Native { dot4: true, few_tables: true, ..Native::NOTHING },
             Self::Cpu(_) => {
                 Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed }
             }

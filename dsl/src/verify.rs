@@ -186,6 +186,11 @@ impl Scope<'_> {
                 self.expect(high, Type::Bool)?;
                 Ok(Type::U32)
             }
+            Op::LookupDot { nibbles, factors: [low, high], sum, .. } => {
+                [nibbles, low, high].into_iter().try_for_each(|word| self.expect(word, Type::U32))?;
+                self.expect(sum, Type::I32)?;
+                Ok(Type::I32)
+            }
             Op::Load { access, pointer, index } => {
                 self.readable(pointer)?;
                 self.index(index)?;

@@ -45,6 +45,9 @@ pub struct Kernel {
     /// The most activations that a product should quantise in its prologue.
     #[serde(skip_serializing_if = "Option::is_none")]
     fuse_up_to: Option<usize>,
+    /// The most weights for each multiprocessor at which a mat-vec takes half its `resident` workgroups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_up_to: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tile: Option<Tile>,
     pub parameters: Vec<Parameter>,
@@ -122,6 +125,7 @@ impl Kernel {
             use StatementKind::{Let, MatrixTiles, SharedTiles};
             matches!(kind, Let(_, Op::Ternary(Ternary::Dot4, ..)) | MatrixTiles(_) | SharedTiles(_))
         });
+        let matvec = compiled.built_in.filter(|(routine, _)| matches!(routine, Routine::Matvec(..))).map(|pair| pair.1);
         Self {
             entry: kernel.name.clone(),
             file: compiled.file().into(),
@@ -134,10 +138,8 @@ impl Kernel {
             },
             resident: kernel.resident,
             grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
-            fuse_up_to: match compiled.built_in {
-                Some((Routine::Matvec(..), schedule)) => Some(schedule.fuse_up_to()),
-                _ => None,
-            },
+            fuse_up_to: matvec.map(|schedule| schedule.fuse_up_to()),
+            short_up_to: matvec.map(|schedule| schedule.short_up_to()),
             tile: compiled.built_in.and_then(|(routine, schedule)| tile(routine, &schedule)),
             parameters,
             tables: tables.collect(),

@@ -12,6 +12,7 @@
 #define QL_TABLE static __device__ const
 #define QL_ALIGNED __attribute__((aligned(16)))
 #define QL_UNROLL _Pragma("unroll")
+#define QL_ROLLED _Pragma("unroll 1")
 #define QL_THREAD
 #define QL_ROUNDS_EXACTLY
 #define QL_SPACES(each) each()
@@ -39,6 +40,17 @@ QL_FUNCTION Place here() {
   extern __shared__ __attribute__((aligned(1024))) unsigned char quantloom_shared[];
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
+
+#ifdef __CUDACC__
+#define QL_REREADS_THREAD
+// What derives from this is worked out on the spot, not hoisted into registers that an inner loop needs.
+QL_FUNCTION u32 reread_thread_index(Place) {
+  u32 index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < 1024);
+  return index;
+}
+#endif
 
 namespace exact {
 
@@ -99,12 +111,14 @@ QL_FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {
 }
 
 // __byte_perm would spend an instruction on masking `picks`.
-QL_FUNCTION u32 permute(u32 low, u32 high, u32 picks) {
+QL_FUNCTION u32 permute_or_sign(u32 low, u32 high, u32 picks) {
   u32 r;
   QL_PTX(r = __byte_perm(low, high, picks), "prmt.b32 %0, %1, %2, %3;" : "=r"(r) : "r"(low), "r"(high), "r"(picks));
   return r;
 }
 
+// Unlike inline PTX, this can be moved out of a loop.
+QL_FUNCTION u32 permute(u32 low, u32 high, u32 picks) { return __byte_perm(low, high, picks); }
 QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 QL_FUNCTION u32 count_ones(u32 value) { return __popc(value); }
 QL_FUNCTION u32 leading_zeros(u32 value) { return __clz(i32(value)); }
@@ -114,15 +128,20 @@ QL_FUNCTION u32 shared_address(const u8* at) { return u32(__cvta_generic_to_shar
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define QL_DEFERS_COPIES
 QL_FUNCTION void copy_deferred(u8* to, const u8* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 QL_FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// threadIdx.y is zero, but the compiler would copy a plain constant into a register before every use.
-QL_FUNCTION u32 anchor(u32 value) { return value | threadIdx.y; }
+// No lane is above the 32nd, so this adds nothing. But a value that the compiler knew to be the same in
+// every lane would be copied into a register before each use.
+QL_FUNCTION u32 anchor(u32 value) {
+  u32 lower_lanes;
+  QL_PTX(lower_lanes = 0, "mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
+  return value | lower_lanes >> 31;
+}
 
 // Brings the aligned pieces within a range into L2.
 QL_FUNCTION void prefetch(const u8* from, u32 length) {
@@ -447,6 +466,10 @@ template <int N, class To, class From> QL_FUNCTION void copy(To to, From from) {
 template <class To, class From> QL_FUNCTION void copy_deferred(To to, From from) { copy<4>(to, from); }
 QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
+#endif
+
+#ifndef QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
 #endif
 
 #ifndef QL_OVERLAPS_LAUNCHES

@@ -16,6 +16,7 @@
 #define QL_TABLE static __device__ const
 #define QL_ALIGNED __attribute__((aligned(16)))
 #define QL_UNROLL _Pragma("unroll")
+#define QL_ROLLED
 #define QL_THREAD
 #define QL_SPACES(each) each()
 
@@ -264,6 +265,10 @@ template <int N, class To, class From> QL_FUNCTION void copy(To to, From from) {
 template <class To, class From> QL_FUNCTION void copy_deferred(To to, From from) { copy<4>(to, from); }
 QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
+#endif
+
+#ifndef QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
 #endif
 
 #ifndef QL_OVERLAPS_LAUNCHES

@@ -16,6 +16,7 @@
 #define QL_ALIGNED __attribute__((aligned(16)))
 // A core's arrays are in L1 rather than in registers, so unrolling would only add code.
 #define QL_UNROLL
+#define QL_ROLLED
 #define QL_THREAD
 #define QL_SPACES(each) each()
 
@@ -220,6 +221,10 @@ template <int N, class To, class From> QL_FUNCTION void copy(To to, From from) {
 template <class To, class From> QL_FUNCTION void copy_deferred(To to, From from) { copy<4>(to, from); }
 QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
+#endif
+
+#ifndef QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
 #endif
 
 #ifndef QL_OVERLAPS_LAUNCHES

@@ -44,10 +44,10 @@ foreach(binary IN ITEMS
     iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/matvec.spv
     iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/matvec.spv
     iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/matvec.spv
-    iq4_nl/gather.spv iq4_nl/levels.bin iq4_nl/matvec.spv
-    iq4_xs/gather.spv iq4_xs/levels.bin iq4_xs/matvec.spv
-    mxfp4/gather.spv mxfp4/levels.bin mxfp4/matvec.spv
-    nvfp4/gather.spv nvfp4/levels.bin nvfp4/matvec.spv
+    iq4_nl/gather.spv iq4_nl/matvec.spv
+    iq4_xs/gather.spv iq4_xs/matvec.spv
+    mxfp4/gather.spv mxfp4/matvec.spv
+    nvfp4/gather.spv nvfp4/matvec.spv
     q1_0/gather.spv q1_0/matvec.spv
     q2_0/gather.spv q2_0/matvec.spv
     q2_k/gather.spv q2_k/matvec.spv

@@ -80,7 +80,7 @@ typedef struct {
   const char* entry;
   const char* file;
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
-  uint32_t threads, shared_bytes, resident, grain, fuse_up_to;
+  uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
   struct { uint32_t rows, tokens, least_tokens; } tile;  // Zeros, but for a tiled product.
   const void* code;  // Its function or its SPIR-V, where the library holds them.
   uint64_t code_bytes;

@@ -2,7 +2,7 @@
 
 use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
 use quantloom::{Codec, Loads, Order, Target};
-use quantloom_codecs::{Routine, Schedule};
+use quantloom_codecs::{Batch, Routine, Schedule};
 
 use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
 use crate::{interpreter, multiply};
@@ -82,22 +82,49 @@ fn a_token_has_the_same_result_in_any_batch() {
     }
 }
 
+fn install(device: &Device, routine: Routine, schedule: Schedule) {
+    device.install(routine, schedule, device.compile(&routine.build(&schedule).unwrap()).unwrap()).unwrap();
+}
+
 #[test]
 fn no_schedule_changes_a_result() {
     for codec in VARIED.map(codec) {
         let case = Case::new(codec, 37, 4, 2);
-        for (threads, depth) in [(1, 1), (2, 3), (32, 1), (256, 2)] {
-            let device = interpreter();
-            let gather = Routine::Gather(codec);
-            for routine in [gather, Routine::Quantise(codec.partner().unwrap()), Routine::matvec(codec, Order::Serial)]
-            {
-                let schedule =
-                    Schedule { threads, depth, lead: depth, ..routine.build_for(&device.info().machine).unwrap().1 };
-                let program = device.compile(&routine.build(&schedule).unwrap()).unwrap();
-                device.install(routine, schedule, program).unwrap();
-            }
-            case.check(&device, (threads, depth));
+        for (threads, depth, lead) in
+            [(1, 1, 1), (2, 2, 2), (32, 0, 1), (32, 1, 1), (64, 0, 2), (64, 2, 2), (256, 2, 1)]
+        {
+            let (device, schedule) = (interpreter(), Schedule { threads, resident: 1, depth, lead });
+            install(&device, Routine::Gather(codec), Schedule { depth: depth + 1, ..schedule });
+            install(&device, Routine::Quantise(codec.partner().unwrap()), schedule);
+            install(&device, Routine::matvec(codec, Order::Serial), schedule);
+            case.check(&device, schedule);
         }
+    }
+}
+
+/// The sums of long rows wait between passes, and there is room for only so many.
+#[test]
+fn a_workgroup_takes_any_number_of_long_rows() {
+    for (name, order, each) in [("Q4_0", Order::Serial, 261), ("Q4_K", Order::Ggml, 53)] {
+        let device = interpreter();
+        let case = Case::new(codec(name), each * device.info().processors as usize, 4, 1);
+        install(&device, Routine::matvec(case.codec, order), Schedule { threads: 32, resident: 1, depth: 2, lead: 1 });
+        let got = multiply(&device, &Matmul { order, ..Matmul::new(&case.upload(&device)) }, &case.x, Element::F32);
+        assert_bits(&got.result, &case.product(order), Element::F32, name);
+    }
+}
+
+#[test]
+fn a_schedule_that_a_kernel_cannot_take_is_refused() {
+    let (q4_0, schedule) = (codec("Q4_0"), |depth| Schedule { threads: 128, resident: 1, depth, lead: 1 });
+    let cases = [
+        (Routine::matvec(q4_0, Order::Serial), 3, "2 at most"),
+        (Routine::Gather(q4_0), 0, "1 or more"),
+        (Routine::Tiles(q4_0, Batch::Narrow), 0, "1 or more"),
+    ];
+    for (routine, depth, rule) in cases {
+        let message = routine.build(&schedule(depth)).err().unwrap().to_string();
+        assert!(message.contains(rule), "{}: {message}", routine.name());
     }
 }
 

@@ -75,3 +75,25 @@ fn records_equal_ggml_on_ties_twin_peaks_zeros_and_extremes() {
         }
     }
 }
+
+/// ggml leaves these undefined.
+#[test]
+fn a_value_that_scales_to_no_finite_number_gives_zero() {
+    let device = interpreter();
+    let plain = Samples::new(&device, 7).activations(256);
+    let with = |value: f32| [&plain[..5], &[value], &plain[6..]].concat();
+    for partner in Partner::ALL {
+        let quants = |values: &[f32]| {
+            let data = &device.buffer(&Element::F32.encode(values)).unwrap();
+            let input = Activations { data, element: Element::F32, rows: 1, stride: 256 };
+            device.quantise(partner, &input, 256).unwrap().read().unwrap()[..partner.values() as usize].to_vec()
+        };
+        for nan in [f32::NAN, -f32::NAN] {
+            assert_eq!(quants(&with(nan)), quants(&with(0.0)), "{partner:?} passes over NaN");
+        }
+        // The inverse of the last one's scale is infinite.
+        for values in [with(f32::INFINITY), with(f32::NEG_INFINITY), vec![1e-38; 256]] {
+            assert!(quants(&values).iter().all(|&quant| quant == 0), "{partner:?} of {}", values[5]);
+        }
+    }
+}

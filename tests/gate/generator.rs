@@ -223,8 +223,15 @@ impl Generator {
             8 => ternary(Ternary::Permute, a, b, binary(And, self.word(words), number(0x7777))),
             9 => ternary(Ternary::Funnel, a, b, self.word_below(words, 32)),
             10 => {
-                let table = std::array::from_fn(|_| self.below(256) as i8);
-                operand(lookup(table, word(a), Val::<bool>::from(self.condition(words))))
+                // Some tables are all extremes, which a dot cannot split into halves.
+                let is_extreme = self.below(4) == 0;
+                let entry = |_| if is_extreme { self.pick(&[-128, -1, 0, 127]) } else { self.below(256) as i8 };
+                let table = std::array::from_fn(entry);
+                if self.below(2) == 0 {
+                    return operand(lookup(table, word(a), Val::<bool>::from(self.condition(words))));
+                }
+                let (factors, sum) = ((word(b), word(self.word(words))), Val::<i32>::from(self.integer(words)));
+                convert(Type::U32, operand(lookup_dot(table, word(a), factors, sum)))
             }
             11..=13 => {
                 // Devices do not agree on which NaN.

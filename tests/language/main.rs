@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod formats;
 mod tiles;
 mod traps;
 mod verifier;

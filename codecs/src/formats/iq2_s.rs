@@ -34,7 +34,7 @@ impl Format for Iq2S {
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         let run = quad / 2;
         let index = block.qs[run] | (((block.qh[run / 4] >> (run % 4 * 2)) & 3) << 8);
-        signed(block.codebook(2 * index + quad % 2), block.signs[run] >> (quad % 2 * 4))
+        signed(block.codebook_half(index, quad % 2), spread_bits(block.signs[run] >> (quad % 2 * 4)))
     }
 
     fn weight(w: Weight) -> f32 {

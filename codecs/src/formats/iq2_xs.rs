@@ -32,7 +32,7 @@ impl Format for Iq2Xs {
 
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         let code = block.qs.u16(quad / 2 * 2);
-        signed(block.codebook(2 * (code & 511) + quad % 2), with_parity(code >> 9) >> (quad % 2 * 4))
+        signed(block.codebook_half(code & 511, quad % 2), spread_with_parity(code >> 9, quad % 2))
     }
 
     fn weight(w: Weight) -> f32 {

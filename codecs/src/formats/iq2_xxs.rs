@@ -31,8 +31,8 @@ impl Format for Iq2Xxs {
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         let group = block.qs.at(quad / 8 * 8);
         let run = quad / 2 % 4;
-        let signs = with_parity(group.u32(4) >> (7 * run));
-        signed(block.codebook(2 * group[run] + quad % 2), signs >> (quad % 2 * 4))
+        let signs = spread_with_parity(group.u32(4) >> (7 * run), quad % 2);
+        signed(block.codebook_half(group[run], quad % 2), signs)
     }
 
     fn weight(w: Weight) -> f32 {

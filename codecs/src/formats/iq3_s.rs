@@ -32,6 +32,7 @@ impl Format for Iq3S {
 
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         let index = block.qs[quad] | (((block.qh[quad / 8] >> (quad % 8)) & 1) << 8);
-        signed(block.codebook(index), block.signs[quad / 2] >> (quad % 2 * 4))
+        // The magnitudes are odd, so flipping all bits but the lowest negates one.
+        block.codebook(index) ^ (spread_bits(block.signs[quad / 2] >> (quad % 2 * 4)) * 254)
     }
 }

@@ -30,8 +30,8 @@ impl Format for Iq3Xxs {
     }
 
     fn quants(block: Block<Self>, quad: u32) -> u32 {
-        let eight = with_parity(block.signs.u32(quad / 8 * 4) >> (quad / 2 % 4 * 7));
-        signed(block.codebook(block.qs[quad]), eight >> (quad % 2 * 4))
+        let signs = spread_with_parity(block.signs.u32(quad / 8 * 4) >> (quad / 2 % 4 * 7), quad % 2);
+        signed(block.codebook(block.qs[quad]), signs)
     }
 
     fn weight(w: Weight) -> f32 {

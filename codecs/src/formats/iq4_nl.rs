@@ -17,12 +17,13 @@ impl Format for Iq4Nl {
     const GGUF_TYPE: u32 = 20;
     const WEIGHTS: u32 = 32;
     const PARTNER: Option<Partner> = Some(Partner::Q8_0);
+    const LEVELS: Option<[i8; 16]> = Some(IQ4_LEVELS);
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {
         block.d
     }
 
-    fn quants(block: Block<Self>, quad: u32) -> u32 {
-        lookup(IQ4_LEVELS, block.qs.u32(quad % 4 * 4), quad >= 4)
+    fn indices(block: Block<Self>, word: u32) -> u32 {
+        block.qs.u32(4 * word)
     }
 }

@@ -20,6 +20,7 @@ impl Format for Iq4Xs {
     const WEIGHTS: u32 = 256;
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
     const TERM: u32 = 32;
+    const LEVELS: Option<[i8; 16]> = Some(IQ4_LEVELS);
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {
         block.d
@@ -31,7 +32,7 @@ impl Format for Iq4Xs {
         (low | (high << 4)) as i32 - 32
     }
 
-    fn quants(block: Block<Self>, quad: u32) -> u32 {
-        lookup(IQ4_LEVELS, block.qs.u32(quad / 8 * 16 + quad % 4 * 4), quad % 8 >= 4)
+    fn indices(block: Block<Self>, word: u32) -> u32 {
+        block.qs.u32(4 * word)
     }
 }

@@ -17,14 +17,15 @@ impl Format for Mxfp4 {
     const GGUF_TYPE: u32 = 39;
     const WEIGHTS: u32 = 32;
     const PARTNER: Option<Partner> = Some(Partner::Q8_0);
+    const LEVELS: Option<[i8; 16]> = Some(FP4_LEVELS);
 
     /// `2^(e − 128)`: half the scale, because the levels are doubled.
     fn factor(block: Block<Self>, _group: u32) -> f32 {
         f32_from_bits(if block.e < 2 { (block.e + 1) << 21 } else { (block.e - 1) << 23 })
     }
 
-    fn quants(block: Block<Self>, quad: u32) -> u32 {
-        lookup(FP4_LEVELS, block.qs.u32(quad % 4 * 4), quad >= 4)
+    fn indices(block: Block<Self>, word: u32) -> u32 {
+        block.qs.u32(4 * word)
     }
 
     fn weight(w: Weight) -> f32 {

@@ -19,6 +19,7 @@ impl Format for Nvfp4 {
     const PARTNER: Option<Partner> = Some(Partner::Q8_0);
     const GROUP: u32 = 16;
     const TERM: u32 = 16;
+    const LEVELS: Option<[i8; 16]> = Some(FP4_LEVELS);
 
     /// Half the scale, because the levels are doubled. The code for NaN reads as zero.
     fn factor(block: Block<Self>, group: u32) -> f32 {
@@ -28,7 +29,7 @@ impl Format for Nvfp4 {
         if code == 0x7f { 0.0 } else { half }
     }
 
-    fn quants(block: Block<Self>, quad: u32) -> u32 {
-        lookup(FP4_LEVELS, block.qs.u32(quad / 4 * 8 + quad % 2 * 4), quad % 4 >= 2)
+    fn indices(block: Block<Self>, word: u32) -> u32 {
+        block.qs.u32(4 * word)
     }
 }

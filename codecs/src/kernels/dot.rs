@@ -27,6 +27,10 @@ impl Dot {
         Ok(Self { codec, partner, lanes, terms })
     }
 
+    fn terms_in_part(&self, parts: &u32) -> u32 {
+        self.terms / parts
+    }
+
     /// Whether the activations come with scaled sums.
     pub fn scales_sums(&self) -> bool {
         self.partner == Partner::Q8_1
@@ -83,6 +87,26 @@ fn group_sum(dot: &Dot, sixteens: Array<i32>, group: u32) -> i32 {
     }
 }
 
+/// `start`, plus the products of a group's quants and their `activations`.
+#[dsl(inline)]
+fn add_products(codec: &Codec, block: Encoded, group: u32, activations: Array<u32>, start: i32) -> i32 {
+    let (quads, words) = (codec.group / 4, codec.group / 8);
+    let mut products = start;
+    if let Some(levels) = codec.levels {
+        #[unroll]
+        for i in 0..words {
+            let indices = codec.indices(block, group * words + i);
+            products = lookup_dot(levels, indices, (activations[i], activations[words + i]), products);
+        }
+    } else {
+        #[unroll]
+        for i in 0..quads {
+            products = dot4(codec.quants(block, group * quads + i), activations[i], products);
+        }
+    }
+    products
+}
+
 /// The term of the weights from position `first` of a span, which lie in `block`.
 #[dsl]
 fn dot_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
@@ -94,12 +118,7 @@ fn dot_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
         let position = first + offset;
         let group = position % codec.weights / codec.group;
         let total = a.sums[position / codec.group];
-        let mut products = -codec.bias * total;
-        #[unroll]
-        for i in 0..codec.group / 4 {
-            let packed = codec.quants(block, group * (codec.group / 4) + i);
-            products = dot4(packed, a.quants[position / 4 + i], products);
-        }
+        let products = add_products(codec, block, group, a.quants.at(position / 4), -codec.bias * total);
         sum += if codec.sums_scales() { codec.scale(block, group) * products } else { products };
         mins += codec.minimum(block, group) * total;
     }
@@ -163,16 +182,17 @@ fn lane_terms(codec: &Codec, block: Encoded, a: Activations, terms: Array<f32>) 
     }
 }
 
-/// The terms of a span that has `present` weights. Those past the row's end are +0, which changes
-/// no sum that began at +0.
+/// One of the equal `parts` of the terms of a span that has `present` weights. Those past the row's
+/// end are +0, which changes no sum that began at +0.
 #[dsl]
-pub fn span_terms(dot: &Dot, span: Encoded, present: u32, a: Activations, terms: Array<f32>) {
+pub fn span_terms(dot: &Dot, parts: &u32, part: u32, span: Encoded, present: u32, a: Activations, terms: Array<f32>) {
     let codec = &dot.codec;
     if dot.lanes > 1 {
         lane_terms(codec, span, a, terms);
     } else {
         #[unroll]
-        for i in 0..dot.terms {
+        for within in 0..dot.terms_in_part(parts) {
+            let i = part * dot.terms_in_part(parts) + within;
             let first = i * (SPAN / dot.terms);
             let block = span.at(first / codec.weights * codec.bytes);
             let value = outer_term(dot, block, first, a);

@@ -1,5 +1,6 @@
 //! The types of activations and results. A kernel takes them as parameters, outside its hot loops.
 
+use super::MAX_PREFETCH;
 use crate::prelude::*;
 
 /// Elements are IEEE 754 binary32.
@@ -49,4 +50,10 @@ pub fn load_sixteen(values: Array<f32>, row: Bytes, first: u32, element: u32) {
             values[i] = if element == F16 { f16_to_f32(bits) } else { f32_from_bits(bits << 16) };
         }
     }
+}
+
+/// Hints that a row of `width` elements will soon be read.
+#[dsl(inline)]
+pub fn prefetch_row(row: Bytes, width: u32, element: u32) {
+    row.prefetch(min(width * if element == F32 { 4 } else { 2 }, MAX_PREFETCH));
 }

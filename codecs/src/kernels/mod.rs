@@ -4,12 +4,15 @@
 
 mod dot;
 mod element;
+mod feed;
 mod fragments;
 mod gather;
 mod in_place;
 mod matvec;
 mod quantise;
 mod sort;
+mod stream;
+mod sums;
 mod swiglu;
 mod tiles;
 mod walk;
@@ -24,6 +27,7 @@ pub(crate) use quantise::quantise;
 pub use quantise::{RECORD_WORDS, SCALES_AT, SUMS_AT, quantised_row_bytes};
 pub(crate) use sort::sort;
 pub use sort::{HEADER_WORDS, sorted_size};
+pub(crate) use stream::Stream;
 pub use swiglu::{exp, swiglu};
 pub(crate) use tiles::tiles;
 pub(crate) use walk::Tiling;
@@ -43,4 +47,15 @@ const MAX_PREFETCH: u32 = 1 << 16;
 #[dsl(inline)]
 fn div_ceil(count: u32, size: u32) -> u32 {
     (count + (size - 1)) / size
+}
+
+/// A local array of `count` zeros.
+#[dsl(inline)]
+fn zeros(count: u32) -> Array<u32> {
+    let zeros = local::<u32>(count);
+    #[unroll]
+    for i in 0..count {
+        zeros[i] = 0;
+    }
+    zeros
 }

@@ -4,7 +4,7 @@
 //! sums' digits, and an i32 sum for each 16. Q8_1 replaces the first of each pair of sums with its
 //! scaled f32 sum. A short last span is filled with zeros.
 
-use super::element::load_sixteen;
+use super::element::{load_sixteen, prefetch_row};
 use super::{SPAN, div_ceil};
 use crate::prelude::*;
 use crate::{Batch, Schedule};
@@ -41,6 +41,8 @@ const FEW_ROWS: u32 = 16;
 pub const ROUNDER: f32 = 12_582_912.0;
 /// The float below one half. Adding it and truncating rounds ties away from zero.
 const NEARLY_HALF: u32 = 0x3eff_ffff;
+const INFINITY: u32 = 0x7f80_0000;
+const SIGN: u32 = 0x8000_0000;
 
 /// How a workgroup shares out quantising: in rounds of whole spans, 16 values to a thread.
 pub struct Quantiser {
@@ -54,6 +56,11 @@ impl Quantiser {
     pub fn new(&partner: &Partner, threads: u32) -> Self {
         Self { partner, threads, spans: (threads / 16).max(1) }
     }
+
+    /// The same with longer rounds, in which a thread has more values.
+    pub fn with_spans(self, spans: u32) -> Self {
+        Self { spans, ..self }
+    }
 }
 
 #[dsl]
@@ -61,26 +68,55 @@ fn magnitude(value: f32) -> f32 {
     f32_from_bits(value.to_bits() & 0x7fff_ffff)
 }
 
+/// The bits of the largest magnitude among negative values, and among positive ones. NaN is above infinity.
+#[dsl]
+struct Extremes {
+    below: u32,
+    above: u32,
+}
+
+#[dsl(inline)]
+fn extremes(values: Array<f32>, count: u32) -> Extremes {
+    let mut unsigned = SIGN;
+    let mut signed = 0;
+    #[unroll]
+    for i in 0..count {
+        unsigned = max(unsigned, values[i].to_bits());
+        signed = max(signed, values[i].to_bits() as i32);
+    }
+    Extremes { below: unsigned - SIGN, above: signed as u32 }
+}
+
 /// The first of `count` values that has the largest magnitude. NaN is passed over.
 #[dsl(inline)]
 fn first_peak(values: Array<f32>, count: u32) -> f32 {
-    let mut peak = 0.0;
-    #[unroll]
-    for i in 0..count {
-        let value = values[i];
-        peak = if magnitude(value) > magnitude(peak) { value } else { peak };
+    let Extremes { below, above } = extremes(values, count);
+    let mut peak = f32_from_bits(if below > above { SIGN | below } else { above });
+    if below == above || max(below, above) > INFINITY {
+        peak = 0.0;
+        #[unroll]
+        for i in 0..count {
+            let value = values[i];
+            peak = if magnitude(value) > magnitude(peak) { value } else { peak };
+        }
     }
     peak
 }
 
-/// A scaled value as a byte. One that is not finite gives zero.
+/// Four scaled values, below 128 in size, as bytes.
 #[dsl]
-fn round_to_byte(partner: &Partner, scaled: f32) -> u32 {
-    let finite = if magnitude(scaled) < 128.0 { scaled } else { 0.0 };
-    match partner {
-        Partner::Q8K => (finite + ROUNDER).to_bits() & 255,
-        _ => (finite + f32_from_bits(NEARLY_HALF | (finite.to_bits() & 0x8000_0000))) as i32 as u32 & 255,
+fn round_to_bytes(partner: &Partner, scaled: Array<f32>) -> u32 {
+    // With 128 more in each byte, none borrows from the next.
+    let mut word = 0x8080_8080;
+    #[unroll]
+    for i in 0..4 {
+        let whole = match partner {
+            Partner::Q8K => (scaled[i] + ROUNDER).to_bits() - ROUNDER.to_bits(),
+            _ => (scaled[i] + f32_from_bits(NEARLY_HALF | (scaled[i].to_bits() & SIGN))) as i32 as u32,
+        };
+        word += whole << (8 * i);
     }
+    word ^ 0x8080_8080
 }
 
 /// Writes the part of a record that comes from its 16 `values` numbered `piece`.
@@ -96,17 +132,25 @@ fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Arra
             (f16_to_f32(f32_to_f16(scale)), if scale == 0.0 { 0.0 } else { 1.0 / scale })
         }
     };
+    let scaled = local::<f32>(16);
+    #[unroll]
+    for i in 0..16 {
+        scaled[i] = values[i] * inverse;
+    }
+    // A value that is not finite gives zero.
+    let Extremes { below, above } = extremes(values, 16);
+    if max(max(below, above), inverse.to_bits() & !SIGN) >= INFINITY {
+        #[unroll]
+        for i in 0..16 {
+            scaled[i] = if magnitude(scaled[i]) < 128.0 { scaled[i] } else { 0.0 };
+        }
+    }
     let packed = local::<u32>(4);
     let mut sum = 0;
     #[unroll]
     for quad in 0..4 {
-        let mut word = 0;
-        #[unroll]
-        for i in 0..4 {
-            word |= round_to_byte(partner, values[4 * quad + i] * inverse) << (8 * i);
-        }
-        packed[quad] = word;
-        sum = dot4(word, 0x0101_0101, sum);
+        packed[quad] = round_to_bytes(partner, scaled.at(4 * quad));
+        sum = dot4(packed[quad], 0x0101_0101, sum);
     }
     record.at(4 * piece).copy(packed, 4);
     record[SUMS_AT + piece] = sum as u32;
@@ -134,8 +178,23 @@ pub fn quantise_round(
     peaks: Array<f32>,
     records: Array<u32>,
 ) {
+    let values = local::<f32>(SPAN * quantiser.spans / quantiser.threads);
+    load_round(quantiser, thread, row, element, width, first, values);
+    quantise_loaded(quantiser, thread, values, peaks, records);
+}
+
+/// Reads a thread's `values` for the round from span `first` of a row. Those past its end are zero.
+#[dsl]
+pub fn load_round(
+    quantiser: &Quantiser,
+    thread: u32,
+    row: Bytes,
+    element: u32,
+    width: u32,
+    first: u32,
+    values: Array<f32>,
+) {
     let held = 16 * quantiser.spans / quantiser.threads;
-    let values = local::<f32>(16 * held);
     #[unroll]
     for i in 0..held {
         let piece = thread * held + i;
@@ -148,7 +207,16 @@ pub fn quantise_round(
                 values[16 * i + j] = 0.0;
             }
         }
-        peaks[piece] = first_peak(values.at(16 * i), 16);
+    }
+}
+
+/// Quantises the round that the threads have loaded into shared `records`, and ends on a barrier.
+#[dsl]
+pub fn quantise_loaded(quantiser: &Quantiser, thread: u32, values: Array<f32>, peaks: Array<f32>, records: Array<u32>) {
+    let held = 16 * quantiser.spans / quantiser.threads;
+    #[unroll]
+    for i in 0..held {
+        peaks[thread * held + i] = first_peak(values.at(16 * i), 16);
     }
     barrier();
 
@@ -202,25 +270,30 @@ pub fn quantise(
     input_element: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
+    let thread = thread_index();
+    // The next launch's requests for weights would otherwise be ahead of these.
+    if rows <= FEW_ROWS && group_index() < rows && thread == 0 {
+        prefetch_row(input.at(group_index() as usize * input_stride), width, input_element);
+    }
     // A mat-vec gains by starting early. The workgroups of a tiled product would only crowd onto the
     // multiprocessors that are free.
     if rows < TILED_ROWS {
         release_next_launch();
     }
-    await_previous_launch();
-    if rows <= FEW_ROWS {
-        release_next_launch();
-    }
     let quantiser = &Quantiser::new(partner, schedule.threads);
     let peaks = shared::<f32>(16 * quantiser.spans);
     let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
-    let thread = thread_index();
     let spans = div_ceil(width, SPAN);
     let rounds = div_ceil(spans, quantiser.spans) as usize;
 
     for round in (group_index() as usize..rows as usize * rounds).step_by(group_count() as usize) {
         let row = round / rounds;
         let first = (round % rounds) as u32 * quantiser.spans;
+        // Only now, so that the division is done by the time that it ends.
+        await_previous_launch();
+        if rows <= FEW_ROWS {
+            release_next_launch();
+        }
         quantise_round(quantiser, thread, input.at(row * input_stride), input_element, width, first, peaks, records);
         for word in (thread..8 * quantiser.spans).step_by(schedule.threads) {
             let record = records.at(word / 8 * RECORD_PITCH);
@@ -233,4 +306,5 @@ pub fn quantise(
             target.at(word).copy(records.at(held_word(word)), 4);
         }
     }
+    await_previous_launch();
 }

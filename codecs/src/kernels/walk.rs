@@ -27,11 +27,15 @@ pub struct Tiling {
 impl Tiling {
     pub fn new(dot: Dot, batch: Batch, schedule: &Schedule) -> Self {
         let (tokens, threads, step_bytes) = (batch.tokens(), schedule.threads, schedule.lead * dot.codec.span_bytes());
+        let codec = dot.codec;
         let multiplier = Multiplier::new(dot, batch, schedule);
         let part = if batch == Batch::Wide && !multiplier.splits { tokens / 2 } else { tokens };
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
-        // An odd number of pieces puts eight rows on different banks.
-        let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
+        // An odd number of pieces puts eight rows on different banks. Copies are faster to whole pairs of
+        // pieces, though, which matters more in a narrow tile of short terms, if there is room.
+        let is_paired = batch == Batch::Narrow && schedule.depth > 1 && codec.term < SPAN && codec.span_bytes() <= 144;
+        let unit = if is_paired { 32 } else { 16 };
+        let row_words = unit / 4 * ((step_bytes + 16).div_ceil(unit) | 1);
         Self { multiplier, tokens, part, threads, step_bytes, row_words, half_words: threads / 4 * row_words }
     }
 }

@@ -20,6 +20,7 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         names: vec![String::new(); function.values.len()],
         taken: symbols_used(function, symbols),
         waiting: BTreeMap::new(),
+        has_read_thread: false,
         text: String::new(),
         depth: 1,
     };
@@ -63,6 +64,18 @@ fn count_uses(function: &Function) -> Vec<usize> {
     uses
 }
 
+/// A loop with such a body is as unrolled as its author wanted, and more would cost registers.
+fn is_unrolled_within(body: &Block) -> bool {
+    let mut found = false;
+    body.walk(&mut |statement| found |= matches!(statement.kind, StatementKind::For { unroll: true, .. }));
+    found
+}
+
+/// Whether these are matrix tiles that Hopper reads behind the threads' backs, which a barrier has to order too.
+fn may_take_warpgroups(kind: &StatementKind) -> bool {
+    matches!(kind, StatementKind::MatrixTiles(tiles) if tiles.shape.across == 4)
+}
+
 fn symbol<K: PartialEq>(symbols: &[(K, String)], key: K) -> Option<&String> {
     symbols.iter().find(|(known, _)| *known == key).map(|(_, name)| name)
 }
@@ -89,6 +102,7 @@ struct Printer<'a> {
     taken: Vec<String>,
     /// Values that will be printed where they are used.
     waiting: BTreeMap<usize, Expression>,
+    has_read_thread: bool,
     text: String,
     depth: usize,
 }
@@ -208,9 +222,7 @@ impl Printer<'_> {
             StatementKind::SharedTiles(_) => unreachable!("only SPIR-V has these"),
             StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
             StatementKind::Signal(signal) => self.effect(&match signal {
-                Signal::Barrier if self.kernel.has(|kind| matches!(kind, StatementKind::MatrixTiles(_))) => {
-                    "tile_barrier()".into()
-                }
+                Signal::Barrier if self.kernel.has(may_take_warpgroups) => "tile_barrier()".into(),
                 Signal::Barrier => "barrier()".into(),
                 Signal::Commit => "commit_copies()".into(),
                 Signal::AwaitCopies(left) => format!("await_copies<{left}>()"),
@@ -244,6 +256,8 @@ impl Printer<'_> {
                 let next = if step == "1" { format!("++{name}") } else { format!("{name} += {step}") };
                 if unroll {
                     self.line("QL_UNROLL");
+                } else if is_unrolled_within(body) {
+                    self.line("QL_ROLLED");
                 }
                 self.line(&format!("for ({} {name} = {start}; {test}; {next}) {{", type_name(ty)));
                 self.nested(body, None);
@@ -288,6 +302,9 @@ impl Printer<'_> {
     fn op(&mut self, op: &Op, ty: Type) -> Expression {
         let type_of = |operand| self.function.type_of(operand);
         match *op {
+            Op::Builtin(Builtin::Thread) if std::mem::replace(&mut self.has_read_thread, true) => {
+                Expression::call("reread_thread_index", &[Expression::name("place")])
+            }
             Op::Builtin(Builtin::Thread) => Expression::name("place.thread_index"),
             Op::Builtin(Builtin::Group) => Expression::name("place.group_index"),
             Op::Builtin(Builtin::Groups) => Expression::name("place.group_count"),
@@ -297,6 +314,9 @@ impl Printer<'_> {
             Op::Ternary(Ternary::Select, a, b, c) => Expression::select(&self.take(a), self.take(b), self.take(c)),
             Op::Ternary(Ternary::Dot4, a, b, c) => Expression::call("dot4", &self.take_bare(&[a, b, c])),
             Op::Ternary(Ternary::Permute, a, b, c) => Expression::call("permute", &self.take_bare(&[a, b, c])),
+            Op::Ternary(Ternary::PermuteOrSign, a, b, c) => {
+                Expression::call("permute_or_sign", &self.take_bare(&[a, b, c]))
+            }
             Op::Ternary(Ternary::Funnel, a, b, c) => Expression::call("funnel", &self.take_bare(&[a, b, c])),
             Op::Convert(a) => {
                 let function = match (type_of(a), ty) {
@@ -315,7 +335,9 @@ impl Printer<'_> {
                 };
                 Expression::call(&function, &self.take_bare(&[pointer, index])).reading_state()
             }
-            Op::Address(_) | Op::Lookup { .. } => unreachable!("an address is a statement, and lookups are lowered"),
+            Op::Address(_) | Op::Lookup { .. } | Op::LookupDot { .. } => {
+                unreachable!("an address is a statement, and lookups are lowered")
+            }
         }
     }
 }

@@ -235,6 +235,7 @@ impl<'c, 'k> Emitter<'c, 'k> {
             Op::Ternary(op, a, b, c) => compute(Operator::Ternary(op), &[a, b, c])?,
             Op::Convert(a) => compute(Operator::Convert, &[a])?,
             Op::Reinterpret(a) => compute(Operator::Reinterpret, &[a])?,
+            Op::LookupDot { .. } => unreachable!("a pass lowers it"),
             Op::Lookup { table, nibbles, high } => compute(Operator::Lookup(table), &[nibbles, high])?,
             Op::Load { access, pointer, index } => {
                 let word = self.load(access, frame.pointer(pointer), frame.value(index)?);

@@ -1,6 +1,7 @@
 //! The passes. Each replaces what a target lacks with code that is itself written in the DSL.
 
 mod floats;
+mod lookups;
 mod packed;
 mod staging;
 mod tiles;
@@ -38,6 +39,7 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let (threads, mut exchange) = (kernel.threads, None);
     let kernel = rewrite(kernel, |statement| tiles::lower(statement, native.tiles, threads, &mut exchange))?;
     let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
+    let kernel = rewrite(kernel, |statement| lookups::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
     Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)
 }

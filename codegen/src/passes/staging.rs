@@ -5,12 +5,13 @@ use quantloom_dsl::ir::{Binary, Op, PIECE, Space, Stage, StatementKind, Unary};
 use quantloom_dsl::prelude::*;
 
 use super::Loads;
+use super::words::covering_word;
 use crate::target::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
 const BATCH: u32 = 10;
-/// Deferred copies that share one bounds test and one address.
-const RUN: u32 = 3;
+/// Deferred copies in one turn of a loop.
+const RUN: u32 = 5;
 /// The most pieces for each thread that are copied without a loop.
 const FEW_ROUNDS: u64 = 20;
 
@@ -33,7 +34,11 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             // Only shared memory is known to end on a whole word.
             let covering = matches!(space_of(from), Some(Space::Shared(_)));
             let unit = if loads.are_widened() { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
-            fetch(&Fetch { bytes, unit, covering: covering && loads.are_widened() }, to.into(), from.into());
+            fetch(
+                &Fetch { bytes, unit, covering: covering && loads.are_widened(), whole_words: !native.byte_loads },
+                to.into(),
+                from.into(),
+            );
         }
         StatementKind::Prefetch { .. } if !native.prefetch => {}
         StatementKind::Let(_, Op::Unary(Unary::Anchor, pointer)) if !(native.anchors && loads.are_widened()) => {
@@ -91,6 +96,11 @@ fn stage(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: u32) {
             let at = first + (4 * word) as usize;
             if loads.are_widened() && at < range.size && range.size - at >= 16 {
                 to.at(word).copy_deferred(aligned(range.from.at(at)));
+            } else if !plan.is_one_batch {
+                // A word at a time is a quarter of the code. In the tiled products, it would cost registers.
+                for i in 0..4 {
+                    to[word + i] = bounded_word(range.from, range.size, at + (4 * i) as usize);
+                }
             } else {
                 let piece = local::<u32>(4);
                 #[unroll]
@@ -118,19 +128,13 @@ fn copy_at_once(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32, wo
 /// Starts copies of the same pieces, however many there are.
 #[dsl]
 fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
-    let in_runs = words / (RUN * stride) * (RUN * stride);
-    for word in (0..in_runs).step_by(RUN * stride) {
-        let (target, source) = (to.at(word + first), from.at(word + first));
+    for word in (first..words).step_by(RUN * stride) {
+        let (target, source) = (to.at(word), from.at(word));
         #[unroll]
         for i in 0..RUN {
-            target.at(i * stride).copy_deferred(source.at(i * stride));
-        }
-    }
-    #[unroll]
-    for i in 0..RUN {
-        let word = in_runs + i * stride + first;
-        if word < words {
-            to.at(word).copy_deferred(from.at(word));
+            if i == 0 || word + i * stride < words {
+                target.at(i * stride).copy_deferred(source.at(i * stride));
+            }
         }
     }
 }
@@ -156,9 +160,10 @@ fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32,
 }
 
 /// The four bytes at `at`, with zeros for those outside the buffer.
-#[dsl]
+#[dsl(inline)]
 fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
     let mut word = 0;
+    #[unroll]
     for i in 0..4 {
         if at + (i as usize) < size {
             word |= buffer[at + i as usize] << (8 * i);
@@ -173,6 +178,8 @@ struct Fetch {
     unit: u32,
     /// Whether the words around misaligned bytes may be read.
     covering: bool,
+    /// Whether bytes are only ever read as part of their words.
+    whole_words: bool,
 }
 
 #[dsl]
@@ -191,6 +198,15 @@ fn fetch(plan: &Fetch, to: Array<u32>, from: Bytes) {
             to[word] = funnel(source[word], source[word + 1], 8 * skew);
         }
         to[words - 1] = funnel(source[words - 1], source[(skew + (plan.bytes - 1)) / 4], 8 * skew);
+    } else if plan.whole_words {
+        let shift = from.skew() % 4 * 8;
+        let mut low = covering_word(from, &0);
+        #[unroll]
+        for word in 0..words {
+            let high = covering_word(from.at(min(4 * word + 4, plan.bytes - 1)), &0);
+            to[word] = funnel(low, high, shift);
+            low = high;
+        }
     } else {
         #[unroll]
         for word in 0..plan.bytes / 4 {

@@ -21,7 +21,7 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     }
 }
 
-fn covering_word(bytes: Bytes, offset: &u32) -> Val<u32> {
+pub fn covering_word(bytes: Bytes, offset: &u32) -> Val<u32> {
     let (pointer, index) = (Handle::from(bytes).operand(), Operand::Constant(Type::U32, u64::from(*offset)));
     emit(Type::U32, Op::Load { access: Access::Covering, pointer, index }).into()
 }

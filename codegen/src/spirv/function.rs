@@ -249,7 +249,9 @@ impl Writer<'_, '_> {
                 let value = self.get(a);
                 self.module.reinterpret(function.type_of(a), ty, value)
             }
-            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } => unreachable!("passes lower these"),
+            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
+                unreachable!("passes lower these")
+            }
             Op::Load { access, pointer, index } => {
                 let index = self.displacement(index);
                 let (bytes_on, words_on) = if access == Access::Covering { (index, None) } else { (None, index) };

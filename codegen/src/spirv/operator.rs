@@ -90,7 +90,7 @@ impl Module<'_> {
                     self.builder.s_dot(self.uint, None, a, b, Some(PackedVectorFormat::PackedVectorFormat4x8Bit))?;
                 self.instruction(Op::IAdd, self.uint, &[products, c])
             }
-            Ternary::Permute | Ternary::Funnel => unreachable!("the packed pass lowers these"),
+            Ternary::Permute | Ternary::PermuteOrSign | Ternary::Funnel => unreachable!("the packed pass lowers these"),
         }
     }
 

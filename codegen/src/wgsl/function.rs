@@ -233,7 +233,9 @@ impl Writer<'_, '_> {
                 let value = self.get(a);
                 self.body.reinterpret(function.type_of(a), ty, value)
             }
-            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } => unreachable!("passes lower these"),
+            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
+                unreachable!("passes lower these")
+            }
             Op::Load { access, pointer, index } => {
                 let (mut at, mut after) = (self.pointer(pointer), self.get(index));
                 if access == Access::Covering {

@@ -230,6 +230,9 @@ pub enum Ternary {
     /// Four of the eight bytes of `a` (0 to 3) and `b` (4 to 7), named by the four low nibbles of
     /// `c`. A nibble above 7 traps.
     Permute,
+    /// `Permute`, but a nibble above 7 gives the sign of the byte that its low bits name: 0 or 255.
+    /// Only a pass emits it, for a target that has it.
+    PermuteOrSign,
     /// The word that starts `c` bits into the pair of `a` (low) and `b`. A count above 31 traps.
     Funnel,
 }
@@ -240,7 +243,7 @@ impl Ternary {
         let allowed = match self {
             Self::Select => a == Type::Bool && b == c && !matches!(b, Type::Pointer(_)),
             Self::Dot4 => [a, b, c] == [Type::U32, Type::U32, Type::I32],
-            Self::Permute | Self::Funnel => [a, b, c] == [Type::U32; 3],
+            Self::Permute | Self::PermuteOrSign | Self::Funnel => [a, b, c] == [Type::U32; 3],
         };
         allowed.then_some(c)
     }
@@ -255,9 +258,11 @@ impl Ternary {
                 let product = |shift: u32| i32::from((a >> shift) as i8) * i32::from((b >> shift) as i8);
                 (c as i32).checked_add(product(0) + product(8) + product(16) + product(24)).map(from_signed)
             }
-            Self::Permute => {
-                let byte = |i: u64| (pair >> (8 * (c >> (4 * i) & 7)) & 0xff) << (8 * i);
-                (c & 0x8888 == 0).then(|| byte(0) | byte(1) | byte(2) | byte(3))
+            Self::Permute | Self::PermuteOrSign => {
+                let pick =
+                    |i: u64| (pair >> (8 * (c >> (4 * i) & 7))) as i8 >> if c >> (4 * i) & 8 == 0 { 0 } else { 7 };
+                let word = u32::from_le_bytes([0, 1, 2, 3].map(|i| pick(i).cast_unsigned()));
+                (self == Self::PermuteOrSign || c & 0x8888 == 0).then_some(word.into())
             }
             Self::Funnel => (c < 32).then(|| pair >> c & 0xffff_ffff),
         }

@@ -92,6 +92,17 @@ pub enum Op {
         /// Whether each byte's high nibble is the index, rather than its low one.
         high: Operand,
     },
+    /// `sum`, plus the [`Ternary::Dot4`] of each [`Op::Lookup`] of a word with its own four bytes.
+    LookupDot {
+        /// The table.
+        table: [i8; 16],
+        /// A word of eight indices.
+        nibbles: Operand,
+        /// What the entries of its low nibbles are multiplied by, and those of its high ones.
+        factors: [Operand; 2],
+        /// An `I32`.
+        sum: Operand,
+    },
     /// A read of memory.
     Load {
         /// How to read.
@@ -245,6 +256,7 @@ macro_rules! operands {
                 Op::Binary(_, a, b) => vec![a, b],
                 Op::Ternary(_, a, b, c) => vec![a, b, c],
                 Op::Lookup { nibbles, high, .. } => vec![nibbles, high],
+                Op::LookupDot { nibbles, factors: [low, high], sum, .. } => vec![nibbles, low, high, sum],
                 Op::Load { pointer, index, .. } => vec![pointer, index],
             },
             Self::Declare(_, value) | Self::Assign(_, value) => vec![value],

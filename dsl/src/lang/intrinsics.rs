@@ -113,3 +113,15 @@ pub fn funnel(low: impl Lift<Val<u32>>, high: impl Lift<Val<u32>>, bits: impl Li
 pub fn lookup(table: [i8; 16], nibbles: impl Lift<Val<u32>>, high: impl Lift<Val<bool>>) -> Val<u32> {
     compute(Op::Lookup { table, nibbles: operand(nibbles), high: operand(high) })
 }
+
+/// `sum`, plus the [`dot4`] of the low nibbles' [`lookup`] with `low`, and that of the high ones' with `high`.
+#[track_caller]
+pub fn lookup_dot(
+    table: [i8; 16],
+    nibbles: impl Lift<Val<u32>>,
+    (low, high): (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+    sum: impl Lift<Val<i32>>,
+) -> Val<i32> {
+    let factors = [operand(low), operand(high)];
+    compute(Op::LookupDot { table, nibbles: operand(nibbles), factors, sum: operand(sum) })
+}

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use super::call::{Argument, Replace, named};
 use super::intrinsics::{f16_to_f32, f32_from_bits};
 use super::memory::{Array, Bytes};
+use super::operators::multiply;
 use super::value::Val;
 use crate::build::fail;
 
@@ -88,11 +89,22 @@ impl<L: Layout> Block<L> {
     /// Word `index` of the format's codebook.
     #[track_caller]
     pub fn codebook(&self, index: Val<u32>) -> Val<u32> {
-        let Some(codebook) = self.codebook else {
+        self.table().map_or(index, |table| table.load(index))
+    }
+
+    /// Word `half` (0 or 1) of a `row`, in a codebook that has two words to a row.
+    #[track_caller]
+    pub fn codebook_half(&self, row: Val<u32>, half: Val<u32>) -> Val<u32> {
+        // In this order, a thread that always reads the same half adds it only once.
+        self.table().map_or(row, |table| table.at(half).load(multiply(2, row)))
+    }
+
+    #[track_caller]
+    fn table(&self) -> Option<Array<u32>> {
+        if self.codebook.is_none() {
             fail("this format states no CODEBOOK");
-            return index;
-        };
-        codebook.load(index)
+        }
+        self.codebook
     }
 }
 

@@ -181,11 +181,11 @@ struct Trial {
 fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
     let (block, span, short) = (codec.block_weights() as usize, SPAN as usize, awkward_width(codec));
     let wide = 8 * span;
-    let tile_rows = (schedule.threads as usize).div_ceil(8);
+    let tile_rows = (schedule.lead.max(1) * schedule.threads).div_ceil(8) as usize;
     let rows = (covering_weights(codec) / wide).max(GROUPS as usize * (schedule.depth as usize + 1) * tile_rows + 1);
     let elements = (Element::F32, Element::F32);
     // More than a workgroup takes in one pass.
-    let long = (schedule.threads as usize * span).max(schedule.fuse_up_to()) + span + block;
+    let long = schedule.pass_spans() as usize * span + span + block;
     let plain = Trial {
         name: "one token",
         shape: Shape::matrix(rows, wide),
@@ -216,10 +216,16 @@ fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
             ..plain
         },
         Trial {
-            name: "SwiGLU on rows longer than a workgroup",
-            shape: Shape::matrix(2, long),
+            name: "SwiGLU on rows longer than a pass",
+            shape: Shape::matrix(3, long),
             skew: 2,
             limit: Some(f32::INFINITY),
+            ..plain
+        },
+        Trial {
+            name: "several tiles of such rows, quantised apart",
+            shape: Shape::matrix(GROUPS as usize * (schedule.threads as usize / 8 + 1), long),
+            fused: false,
             ..plain
         },
     ]

@@ -237,6 +237,15 @@ impl<'a> Workgroup<'a> {
                 let (nibbles, high) = (frame.view(nibbles), frame.view(high));
                 column.fill(active, |at| Ok::<_, String>(ir::look_up(table, nibbles.get(at), high.get(at) != 0)))?;
             }
+            Op::LookupDot { table, nibbles, factors: [low, high], sum } => {
+                let dot = |[nibbles, low, high, sum]: [u64; 4]| {
+                    let half =
+                        |is_high, by, sum| ir::Ternary::Dot4.apply(ir::look_up(table, nibbles, is_high), by, sum);
+                    half(true, high, half(false, low, sum)?)
+                };
+                let dots = column.map(active, [nibbles, low, high, sum].map(|operand| frame.view(operand)), dot);
+                dots.map_err(|at| undefined(&"LookupDot", &[nibbles, low, high, sum], at))?;
+            }
             Op::Load { access, pointer, index } => {
                 let ((memory, pointer), index) = (frame.pointer(pointer), frame.view(index));
                 column.fill(active, |thread| {

@@ -8,7 +8,7 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_experts_sort = {
-    "experts_sort", "experts/sort.cu", "iouuu", 128, 1024, 8, 0, 0, {},
+    "experts_sort", "experts/sort.cu", "iouuu", 128, 1024, 8, 0, 0, 0, {},
     (const void*)::experts_sort, 0, nullptr, 0};
 
 }  // namespace quantloom_launcher

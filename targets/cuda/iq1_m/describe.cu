@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq1_m_gather = {
-    "iq1_m_gather", "iq1_m/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
+    "iq1_m_gather", "iq1_m/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::iq1_m_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 47120, 2, 0, 8192, {},
+    "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
-    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 51328, 2, 0, 0, {64, 16, 3},
+    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 88192, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::iq1_m_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_128 = {
-    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, {64, 128, 17},
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq2_s_gather = {
-    "iq2_s_gather", "iq2_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_s_gather", "iq2_s/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_matvec = {
-    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 60432, 2, 0, 8192, {},
+    "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_16 = {
-    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 59520, 2, 0, 0, {64, 16, 3},
+    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 80000, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_128 = {
-    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, {64, 128, 17},
+    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -3,17 +3,6 @@
 
 namespace quantloom { namespace iq2_xs { namespace tiles_16_kernel {
 
-template <class BufferPtr>
-QL_FUNCTION u32 bounded_word(BufferPtr buffer, usize size, usize at) {
-  u32 word = 0;
-  for (u32 i = 0; i < 4; ++i) {
-    if (at + usize(i) < size) {
-      word |= load_u8(buffer, at + usize(i)) << (8 * i);
-    }
-  }
-  return word;
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage(
     ToPtr to,
@@ -36,6 +25,7 @@ QL_FUNCTION void stage(
       }
     }
   } else {
+    QL_ROLLED
     for (u32 word = 4 * member; word < words; word += 4 * team) {
       const usize at = first + usize(4 * word);
       if (at < size && size - at >= 16) {
@@ -45,7 +35,15 @@ QL_FUNCTION void stage(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          store(piece, i, bounded_word(from, size, at + usize(4 * i)));
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(piece, i, word_2);
         }
         copy<4>(to + 4 * word, piece);
       }
@@ -66,7 +64,7 @@ QL_FUNCTION void request_rows(
   const usize t = usize(step * 148);
   const u32 t_2 = thread_ % 4;
   stage(to, weights, size, upper + t, 148, t_2, 4);
-  stage(to + 5632, up, size, lower + t, 148, t_2, 4);
+  stage(to + 2816, up, size, lower + t, 148, t_2, 4);
 }
 
 template <class SpanPtr, class CodebookPtr, class Quants2Ptr, class FactorsPtr, class ScalesPtr>
@@ -196,16 +194,17 @@ QL_FUNCTION void tiles(
   release_next_launch();
   const u32 thread_ = place.thread_index;
   const auto codebook = place.shared + 0;
-  for (u32 word = 4 * thread_; word < 1024; word += 512) {
+  for (u32 word = 4 * thread_; word < 1024; word += 256) {
     copy_deferred(codebook + 4 * word, bytes_of(iq2_xs_grid) + 4 * word);
   }
-  const auto batch_jobs = place.shared + 51200;
-  const auto batch_inputs = place.shared + 51264;
+  const auto batch_jobs = place.shared + 39936;
+  const auto batch_inputs = place.shared + 40000;
   const usize row_bytes = usize(width / 256 * 74);
   const usize size = usize(held_experts) * usize(rows) * row_bytes;
-  const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
+  const u32 tile_rows = 64 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
+  QL_ROLLED
   for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
@@ -218,8 +217,8 @@ QL_FUNCTION void tiles(
     }
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
-      tile_barrier();
-      for (u32 token = thread_; token < 16; token += 128) {
+      barrier();
+      for (u32 token = thread_; token < 16; token += 64) {
         const u32 place_ = token % count;
         u32 job;
         if (experts > 0) {
@@ -230,7 +229,7 @@ QL_FUNCTION void tiles(
         store(batch_jobs, token, job);
         store(batch_inputs, token, job / jobs_per_input);
       }
-      tile_barrier();
+      barrier();
       const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
@@ -247,41 +246,24 @@ QL_FUNCTION void tiles(
         const usize lower_2 = (first_row + usize(min(lower, rows - 1))) * row_bytes;
         const u32 t = count;
         const auto encoded = place.shared + 4096;
-        const auto records = place.shared + 26624;
+        const auto records = place.shared + 15360;
         const auto rows_2 = encoded + 4 * (thread_ / 4 * 44);
         const u32 spans = (width + 255) / 256;
         const u32 steps = (spans + 1) / 2;
+        QL_ROLLED
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
-          tile_barrier();
+          barrier();
           if (step < steps) {
             const u32 t_2 = step * 2;
             const u32 t_3 = step % 2;
-            request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 1408), weights, up, size, upper_2, lower_2, step);
+            request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 704), weights, up, size, upper_2, lower_2, step);
             await_previous_launch();
+            QL_ROLLED
             for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
               const auto to = records + 4 * ((t_3 * 2 + span) * 1536);
               const auto from = input + 4 * ((t_2 + span) * 96);
               if (t <= 8) {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
-                const usize stride = usize(spans * 384 / 4);
-                if (t_4 < 8) {
-                  u32 starts_words[1];
-                  const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
-                  QL_UNROLL
-                  for (u32 line = 0; line < 72; line += 32) {
-                    if (line + 32 <= 72 || line + t_5 < 72) {
-                      const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_8 = line / 4;
-                      copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
-                    }
-                  }
-                }
-              } else {
                 const u32 t_4 = thread_ / 8;
                 const u32 t_5 = 4 * (thread_ % 8);
                 const u32 t_6 = t_5 / 4;
@@ -298,6 +280,30 @@ QL_FUNCTION void tiles(
                     copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
+              } else {
+                const u32 t_4 = thread_ / 8;
+                const u32 t_5 = 4 * (thread_ % 8);
+                const u32 t_6 = t_5 / 4;
+                const u32 t_7 = t_4 % 8;
+                const usize stride = usize(spans * 384 / 4);
+                u32 starts_words[2];
+                const Registers starts = {starts_words, 0};
+                QL_UNROLL
+                for (u32 token = 0; token < 16; token += 8) {
+                  store(starts, token / 8, load<u32>(batch_inputs + 4 * t_4, token));
+                }
+                QL_UNROLL
+                for (u32 line = 0; line < 72; line += 32) {
+                  if (line + 32 <= 72 || line + t_5 < 72) {
+                    QL_UNROLL
+                    for (u32 token = 0; token < 16; token += 8) {
+                      const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, token / 8)) * stride);
+                      const u32 t_8 = line / 4;
+                      const u32 t_9 = token % 8;
+                      copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * ((token / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + line % 4), record + 4 * line);
+                    }
+                  }
+                }
               }
             }
           }
@@ -305,11 +311,12 @@ QL_FUNCTION void tiles(
           if (step >= 1) {
             const u32 t_2 = (step - 1) * 2;
             const u32 t_3 = (step - 1) % 2;
+            QL_ROLLED
             for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto t_4 = rows_2 + 4 * (t_3 * 2 * 1408);
+              const auto t_4 = rows_2 + 4 * (t_3 * 2 * 704);
               const usize skipped = usize(t_2 * 74);
               const auto upper_3 = t_4 + (skew_of(weights + (upper_2 + skipped)) + span * 74);
-              const auto lower_3 = t_4 + 5632 + (skew_of(up + (lower_2 + skipped)) + span * 74);
+              const auto lower_3 = t_4 + 2816 + (skew_of(up + (lower_2 + skipped)) + span * 74);
               u32 quants_words[32];
               const Registers quants = {quants_words, 0};
               u32 factors_words[2];
@@ -332,7 +339,7 @@ QL_FUNCTION void tiles(
                   const Registers products = {products_words, 0};
                   QL_UNROLL
                   for (u32 offset = 0; offset < 256; offset += 16) {
-                    matrix_tiles<128, 3, 1, 1, 16>(products, quants + 4 * (offset / 8), t_5, offset / 16);
+                    matrix_tiles<64, 3, 1, 1, 16>(products, quants + 4 * (offset / 8), t_5, offset / 16);
                     QL_UNROLL
                     for (u32 i = 0; i < 4; ++i) {
                       const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
@@ -377,10 +384,11 @@ QL_FUNCTION void tiles(
           if (t_3 < t_2) {
             const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
             store(upper_2, 0, as_bits(finish(load<f32>(totals, t_4))));
-            store(upper_2, 32, as_bits(finish(load<f32>(totals, t_4 + 2))));
+            store(upper_2, 16, as_bits(finish(load<f32>(totals, t_4 + 2))));
           }
         }
       } else {
+        QL_ROLLED
         for (u32 pair = t; pair < t_2; pair += 8) {
           for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
             store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), finish(load<f32>(totals, 0)), finish(load<f32>(totals, 2)));
@@ -402,7 +410,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::iq2_xs::tiles_16_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) iq2_xs_tiles_16(
+extern "C" __global__ void __launch_bounds__(64, 4) iq2_xs_tiles_16(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

@@ -93,18 +93,13 @@ QL_FUNCTION u32 spread_bits(u32 bits) {
   return ((bits & 15) * 0x204081) & 0x01010101;
 }
 
-QL_FUNCTION u32 signed_(u32 magnitudes, u32 signs) {
-  const u32 ones = spread_bits(signs);
-  return (magnitudes ^ (ones * 255)) + ones;
-}
-
 template <class BlockPtr, class CodebookPtr>
 QL_FUNCTION u32 quants(BlockPtr block, CodebookPtr codebook, u32 quad) {
   const auto qs = block + 2;
   const auto qh = block + 66;
   const auto signs = block + 74;
   const u32 index = load_u8(qs, quad) | (((load_u8(qh, quad / 8) >> (quad % 8)) & 1) << 8);
-  return signed_(load<u32>(codebook, index), load_u8(signs, quad / 2) >> (quad % 2 * 4));
+  return load<u32>(codebook, index) ^ (spread_bits(load_u8(signs, quad / 2) >> (quad % 2 * 4)) * 254);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

@@ -21,19 +21,25 @@ QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   return i32(low | (high << 4)) - 32;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 8;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
-  const u32 first_2 = permute(permute(first, 0xf6eaddcf, within), permute(third, 0x71594535, within), halves);
+  const u32 first_2 = permute_or_sign(permute_or_sign(first, 0xf6eaddcf, within), permute_or_sign(third, 0x71594535, within), halves);
   const u32 t = within >> 16;
-  const u32 second = permute(permute(first, 0xf6eaddcf, t), permute(third, 0x71594535, t), halves >> 16);
-  return permute(first_2, second, high ? 30001u : 25632u);
+  const u32 second = permute_or_sign(permute_or_sign(first, 0xf6eaddcf, t), permute_or_sign(third, 0x71594535, t), halves >> 16);
+  return permute_or_sign(first_2, second, high ? 30001u : 25632u);
 }
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 8;
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, load_u32(qs, quad / 8 * 16 + quad % 4 * 4), quad % 8 >= 4);
+  const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
+  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

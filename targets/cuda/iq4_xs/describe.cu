@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq4_xs_gather = {
-    "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94992, 1, 0, 8192, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_16 = {
-    "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 33920, 4, 0, 0, 0, {32, 16, 3},
     (const void*)::iq4_xs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_128 = {
-    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
     (const void*)::iq4_xs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_mxfp4_gather = {
-    "mxfp4_gather", "mxfp4/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, {},
+    "mxfp4_gather", "mxfp4/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 94992, 2, 0, 8192, {},
+    "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_16 = {
-    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 43136, 8, 0, 0, 0, {32, 16, 3},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_128 = {
-    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
     (const void*)::mxfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

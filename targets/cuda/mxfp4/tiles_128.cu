@@ -3,17 +3,6 @@
 
 namespace quantloom { namespace mxfp4 { namespace tiles_128_kernel {
 
-template <class BufferPtr>
-QL_FUNCTION u32 bounded_word(BufferPtr buffer, usize size, usize at) {
-  u32 word = 0;
-  for (u32 i = 0; i < 4; ++i) {
-    if (at + usize(i) < size) {
-      word |= load_u8(buffer, at + usize(i)) << (8 * i);
-    }
-  }
-  return word;
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage(
     ToPtr to,
@@ -36,6 +25,7 @@ QL_FUNCTION void stage(
       }
     }
   } else {
+    QL_ROLLED
     for (u32 word = 4 * member; word < words; word += 4 * team) {
       const usize at = first + usize(4 * word);
       if (at < size && size - at >= 16) {
@@ -45,7 +35,15 @@ QL_FUNCTION void stage(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          store(piece, i, bounded_word(from, size, at + usize(4 * i)));
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(piece, i, word_2);
         }
         copy<4>(to + 4 * word, piece);
       }
@@ -194,6 +192,7 @@ QL_FUNCTION void tiles(
   const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 128 + experts + 1 : (jobs + 127) / 128;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
+  QL_ROLLED
   for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 130);
@@ -241,6 +240,7 @@ QL_FUNCTION void tiles(
         request_rows(thread_, rows_2, weights, up, size, upper_2, lower_2, 0);
         commit_copies();
         await_previous_launch();
+        QL_ROLLED
         for (u32 span = 0; span < spans; ++span) {
           await_copies<0>();
           tile_barrier();
@@ -338,6 +338,7 @@ QL_FUNCTION void tiles(
           }
           commit_copies();
           const u32 parts = (t + 63) / 64;
+          QL_ROLLED
           for (u32 turn = 0; turn < parts; ++turn) {
             if (turn > 0) {
               QL_UNROLL
@@ -413,6 +414,7 @@ QL_FUNCTION void tiles(
           }
         }
       } else {
+        QL_ROLLED
         for (u32 pair = t; pair < t_2; pair += 8) {
           for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
             store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));

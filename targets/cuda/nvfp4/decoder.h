@@ -13,19 +13,25 @@ QL_FUNCTION f32 factor(BlockPtr block, u32 group) {
   return code == 127 ? 0.0f : half_;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 4;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
-  const u32 first_2 = permute(permute(first, 0x0c080604, within), permute(third, 0xf4f8fafc, within), halves);
+  const u32 first_2 = permute_or_sign(permute_or_sign(first, 0x0c080604, within), permute_or_sign(third, 0xf4f8fafc, within), halves);
   const u32 t = within >> 16;
-  const u32 second = permute(permute(first, 0x0c080604, t), permute(third, 0xf4f8fafc, t), halves >> 16);
-  return permute(first_2, second, high ? 30001u : 25632u);
+  const u32 second = permute_or_sign(permute_or_sign(first, 0x0c080604, t), permute_or_sign(third, 0xf4f8fafc, t), halves >> 16);
+  return permute_or_sign(first_2, second, high ? 30001u : 25632u);
 }
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 4;
-  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, load_u32(qs, quad / 4 * 8 + quad % 2 * 4), quad % 4 >= 2);
+  const u32 indices_2 = indices(block, quad / 4 * 2 + quad % 2);
+  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, indices_2, quad % 4 >= 2);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

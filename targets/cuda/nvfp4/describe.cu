@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_nvfp4_gather = {
-    "nvfp4_gather", "nvfp4/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
+    "nvfp4_gather", "nvfp4/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78352, 2, 0, 8192, {},
+    "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
-    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 69760, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_128 = {
-    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, {64, 128, 17},
+    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

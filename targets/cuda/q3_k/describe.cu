@@ -12,19 +12,19 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q3_k_gather = {
-    "q3_k_gather", "q3_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q3_k_gather", "q3_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66576, 1, 0, 8192, {},
+    "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_16 = {
-    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 55424, 2, 0, 0, {64, 16, 3},
+    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 40064, 4, 0, 0, 0, {32, 16, 3},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_128 = {
-    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, {64, 128, 17},
+    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 41904, 3, 0, 4096, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -3,17 +3,6 @@
 
 namespace quantloom { namespace q4_1 { namespace tiles_16_kernel {
 
-template <class BufferPtr>
-QL_FUNCTION u32 bounded_word(BufferPtr buffer, usize size, usize at) {
-  u32 word = 0;
-  for (u32 i = 0; i < 4; ++i) {
-    if (at + usize(i) < size) {
-      word |= load_u8(buffer, at + usize(i)) << (8 * i);
-    }
-  }
-  return word;
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage(
     ToPtr to,
@@ -36,6 +25,7 @@ QL_FUNCTION void stage(
       }
     }
   } else {
+    QL_ROLLED
     for (u32 word = 4 * member; word < words; word += 4 * team) {
       const usize at = first + usize(4 * word);
       if (at < size && size - at >= 16) {
@@ -45,7 +35,15 @@ QL_FUNCTION void stage(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          store(piece, i, bounded_word(from, size, at + usize(4 * i)));
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(piece, i, word_2);
         }
         copy<4>(to + 4 * word, piece);
       }
@@ -196,6 +194,7 @@ QL_FUNCTION void tiles(
   const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
+  QL_ROLLED
   for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
@@ -208,7 +207,7 @@ QL_FUNCTION void tiles(
     }
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
-      tile_barrier();
+      barrier();
       for (u32 token = thread_; token < 16; token += 128) {
         const u32 place_ = token % count;
         u32 job;
@@ -220,7 +219,7 @@ QL_FUNCTION void tiles(
         store(batch_jobs, token, job);
         store(batch_inputs, token, job / jobs_per_input);
       }
-      tile_barrier();
+      barrier();
       const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
@@ -241,14 +240,16 @@ QL_FUNCTION void tiles(
         const auto rows_2 = encoded + 4 * (thread_ / 4 * 84);
         const u32 spans = (width + 255) / 256;
         const u32 steps = (spans + 1) / 2;
+        QL_ROLLED
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
-          tile_barrier();
+          barrier();
           if (step < steps) {
             const u32 t_2 = step * 2;
             const u32 t_3 = step % 2;
             request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 2688), weights, up, size, upper_2, lower_2, step);
             await_previous_launch();
+            QL_ROLLED
             for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
               const auto to = records + 4 * ((t_3 * 2 + span) * 1536);
               const auto from = input + 4 * ((t_2 + span) * 96);
@@ -295,6 +296,7 @@ QL_FUNCTION void tiles(
           if (step >= 1) {
             const u32 t_2 = (step - 1) * 2;
             const u32 t_3 = (step - 1) % 2;
+            QL_ROLLED
             for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
               const auto t_4 = rows_2 + 4 * (t_3 * 2 * 2688);
               const usize skipped = usize(t_2 * 160);
@@ -370,6 +372,7 @@ QL_FUNCTION void tiles(
           }
         }
       } else {
+        QL_ROLLED
         for (u32 pair = t; pair < t_2; pair += 8) {
           for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
             store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));

@@ -12,19 +12,19 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q4_k_gather = {
-    "q4_k_gather", "q4_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
+    "q4_k_gather", "q4_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 83984, 2, 0, 8192, {},
+    "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_16 = {
-    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 63616, 2, 0, 0, {64, 16, 3},
+    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 95360, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_128 = {
-    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, {64, 128, 17},
+    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::q4_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 50608, 3, 0, 4096, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_0_gather = {
-    "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 58512, 2, 0, 4096, {},
+    "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_16 = {
-    "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, {64, 16, 3},
+    "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_128 = {
-    "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, {64, 128, 17},
+    "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17},
     (const void*)::q5_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

@@ -11,16 +11,16 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_1_gather = {
-    "q5_1_gather", "q5_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
+    "q5_1_gather", "q5_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::q5_1_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 62608, 2, 0, 4096, {},
+    "q5_1_matvec", "q5_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_16 = {
-    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 75904, 2, 0, 0, {64, 16, 3},
+    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 75904, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_128 = {
-    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, {64, 128, 17},
+    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17},
     (const void*)::q5_1_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;

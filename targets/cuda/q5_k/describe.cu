@@ -12,19 +12,19 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_k_gather = {
-    "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
+    "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100368, 2, 0, 8192, {},
+    "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_16 = {
-    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 71808, 2, 0, 0, {64, 16, 3},
+    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 58496, 4, 0, 0, 0, {64, 16, 3},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_128 = {
-    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, {64, 128, 17},
+    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 58800, 3, 0, 4096, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -12,19 +12,19 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, {},
+    "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 59280, 2, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_16 = {
-    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 84096, 2, 0, 0, {64, 16, 3},
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 64640, 2, 0, 0, 0, {64, 16, 3},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_128 = {
-    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, {64, 128, 17},
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 128, 67504, 3, 0, 4096, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

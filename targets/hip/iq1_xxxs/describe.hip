@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq1_xxxs_gather = {
-    "iq1_xxxs_gather", "iq1_xxxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_xxxs_gather", "iq1_xxxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 11152, 4, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 15232, 4, 0, 16384, 0, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -286,8 +286,7 @@ QL_FUNCTION u32 spread_bits(u32 bits) {
 }
 
 QL_FUNCTION u32 signed_(u32 magnitudes, u32 signs) {
-  const u32 ones = spread_bits(signs);
-  return (magnitudes ^ (ones * 255)) + ones;
+  return (magnitudes ^ (signs * 255)) + signs;
 }
 
 template <class BlockPtr, class CodebookPtr>
@@ -297,7 +296,7 @@ QL_FUNCTION u32 quants(BlockPtr block, CodebookPtr codebook, u32 quad) {
   const auto qh = block + 66;
   const u32 run = quad / 2;
   const u32 index = load_u8(qs, run) | (((load_u8(qh, run / 4) >> (run % 4 * 2)) & 3) << 8);
-  return signed_(load<u32>(codebook, 2 * index + quad % 2), load_u8(signs, run) >> (quad % 2 * 4));
+  return signed_(load<u32>(codebook + 4 * (quad % 2), 2 * index), spread_bits(load_u8(signs, run) >> (quad % 2 * 4)));
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq2_s_gather = {
-    "iq2_s_gather", "iq2_s/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_s_gather", "iq2_s/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_s_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_matvec = {
-    "iq2_s_matvec", "iq2_s/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 23952, 4, 0, 4096, {},
+    "iq2_s_matvec", "iq2_s/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 28032, 4, 0, 16384, 0, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq2_xs_gather = {
-    "iq2_xs_gather", "iq2_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_xs_gather", "iq2_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 18832, 4, 0, 4096, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -57,26 +57,22 @@ QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   return odd_scale(load_u8(signs, 4 * group + 3), 1);
 }
 
-QL_FUNCTION u32 with_parity(u32 bits) {
+QL_FUNCTION u32 spread_with_parity(u32 bits, u32 half_) {
   const u32 seven = bits & 0x7f;
-  return seven | ((count_ones(seven) & 1) << 7);
-}
-
-QL_FUNCTION u32 spread_bits(u32 bits) {
-  return ((bits & 15) * 0x204081) & 0x01010101;
+  const u32 both = seven * 0x204081 + (count_ones(seven) << 28);
+  return (both >> (4 * half_)) & 0x01010101;
 }
 
 QL_FUNCTION u32 signed_(u32 magnitudes, u32 signs) {
-  const u32 ones = spread_bits(signs);
-  return (magnitudes ^ (ones * 255)) + ones;
+  return (magnitudes ^ (signs * 255)) + signs;
 }
 
 template <class BlockPtr, class CodebookPtr>
 QL_FUNCTION u32 quants(BlockPtr block, CodebookPtr codebook, u32 quad) {
   const auto qs = block + 2;
   const auto signs = block + 66;
-  const u32 eight = with_parity(load_u32(signs, quad / 8 * 4) >> (quad / 2 % 4 * 7));
-  return signed_(load<u32>(codebook, load_u8(qs, quad)), eight >> (quad % 2 * 4));
+  const u32 signs_2 = spread_with_parity(load_u32(signs, quad / 8 * 4) >> (quad / 2 % 4 * 7), quad % 2);
+  return signed_(load<u32>(codebook, load_u8(qs, quad)), signs_2);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

@@ -12,6 +12,12 @@ QL_FUNCTION f32 factor(BlockPtr block) {
   return d;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 2;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
@@ -23,8 +29,8 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 2;
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, load_u32(qs, quad % 4 * 4), quad >= 4);
+  const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
+  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq4_nl_gather = {
-    "iq4_nl_gather", "iq4_nl/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "iq4_nl_gather", "iq4_nl/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::iq4_nl_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 31632, 4, 0, 4096, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -21,6 +21,12 @@ QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   return i32(low | (high << 4)) - 32;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 8;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
@@ -32,8 +38,8 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 8;
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, load_u32(qs, quad / 8 * 16 + quad % 4 * 4), quad % 8 >= 4);
+  const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
+  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

@@ -62,10 +62,10 @@ quantloom_error check(const quantloom_tensor& given, quantloom_operation wanted,
 }
 
 // As many workgroups as are resident at once, if there is work for them. A short launch takes half
-// as many, which leaves room for the next to fetch its first tiles.
+// as many, which leaves room for the next to start beside it.
 uint64_t matvec_groups(const Device& device, const quantloom_kernel& kernel, uint64_t jobs, uint64_t rows, uint64_t width) {
   const uint64_t tiles = div_ceil(rows, std::max<uint64_t>(kernel.threads / div_ceil(width, SPAN), 1));
-  const bool is_short = jobs == 1 && tiles <= 3ull * device.processors;
+  const bool is_short = rows * width <= uint64_t(device.processors) * kernel.short_up_to / jobs;
   const uint64_t resident = is_short ? div_ceil(kernel.resident, 2) : kernel.resident;
   return jobs * std::clamp<uint64_t>(device.processors * resident / jobs, 1, tiles);
 }

@@ -13,6 +13,12 @@ QL_FUNCTION f32 factor(BlockPtr block, u32 group) {
   return code == 127 ? 0.0f : half_;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 4;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
@@ -24,8 +30,8 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 4;
-  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, load_u32(qs, quad / 4 * 8 + quad % 2 * 4), quad % 4 >= 2);
+  const u32 indices_2 = indices(block, quad / 4 * 2 + quad % 2);
+  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, indices_2, quad % 4 >= 2);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_nvfp4_gather = {
-    "nvfp4_gather", "nvfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "nvfp4_gather", "nvfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 39824, 4, 0, 4096, {},
+    "nvfp4_matvec", "nvfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 35840, 4, 0, 16384, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q1_0_gather = {
-    "q1_0_gather", "q1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
+    "q1_0_gather", "q1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 10896, 4, 0, 4096, {},
+    "q1_0_matvec", "q1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 14464, 4, 0, 16384, 0, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

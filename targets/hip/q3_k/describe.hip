@@ -10,13 +10,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q3_k_gather = {
-    "q3_k_gather", "q3_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q3_k_gather", "q3_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 19344, 4, 0, 4096, {},
+    "q3_k_matvec", "q3_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 23424, 4, 0, 16384, 0, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 27568, 4, 0, 4096, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 27520, 4, 0, 16384, 0, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -8,6 +8,7 @@ QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 thread_, u32 job, u32
   u32 t;
   if (experts > 0) {
     await_previous_launch();
+    release_next_launch();
     t = load<u32>(expert_ids, job);
   } else {
     t = 0;
@@ -48,24 +49,78 @@ QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 v
   }
 }
 
-QL_FUNCTION u32 pass_of(u32 part, u32 passes) {
-  return part >= passes ? part - passes : part;
-}
-
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    copy<4>(to, from);
-  } else {
+QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED
+  for (u32 word = first; word < words; word += 4 * stride) {
+    u32 pieces_words[16];
+    const Registers pieces = {pieces_words, 0};
     QL_UNROLL
-    for (u32 word = 0; word < 4; ++word) {
-      store(to, word, load_u32(from, 4 * word));
+    for (u32 i = 0; i < 4; ++i) {
+      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
+    }
+    QL_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      if (word + i * stride < words) {
+        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
+      }
     }
   }
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
+QL_FUNCTION void stage(
+    ToPtr to,
+    FromPtr from,
+    usize size,
+    usize start,
+    u32 length,
+    u32 member,
+    u32 team) {
+  const u32 skew = skew_of(from + start);
+  const u32 words = (skew + length + 15) / 16 * 4;
+  const usize first = start - usize(skew);
+  if (first < size && usize(4 * words) <= size - first) {
+    const auto source = from + first;
+    copy_in_batches(to, source, 4 * member, words, 4 * team);
+  } else {
+    QL_ROLLED
+    for (u32 word = 4 * member; word < words; word += 4 * team) {
+      const usize at = first + usize(4 * word);
+      if (at < size && size - at >= 16) {
+        copy_deferred(to + 4 * word, from + at);
+      } else {
+        u32 piece_words[4];
+        const Registers piece = {piece_words, 0};
+        QL_UNROLL
+        for (u32 i = 0; i < 4; ++i) {
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(piece, i, word_2);
+        }
+        copy<4>(to + 4 * word, piece);
+      }
+    }
+  }
+}
+
+template <class RowPtr, class RecordsPtr>
+QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
+  const u32 span = first + thread_ / 8;
+  if (span < spans) {
+    stage(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
+  }
+  commit_copies();
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
     QL_UNROLL
     for (u32 word = 0; word < 16; word += 4) {
@@ -80,7 +135,7 @@ QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
+QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
     QL_UNROLL
     for (u32 word = 0; word < 8; word += 4) {
@@ -97,15 +152,90 @@ QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
 template <class ValuesPtr, class RowPtr>
 QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
-    fetch_2(values, row + 4 * first);
+    fetch(values, row + 4 * first);
   } else {
     u32 pairs_words[8];
     const Registers pairs = {pairs_words, 0};
-    fetch_3(pairs, row + 2 * first);
+    fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
       const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
       store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
+    }
+  }
+}
+
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 piece = thread_ * 2 + i;
+    const u32 start = first * 256 + 16 * piece;
+    if (start < width) {
+      load_sixteen(values + 4 * (16 * i), row, start, element);
+    } else {
+      QL_UNROLL
+      for (u32 j = 0; j < 16; ++j) {
+        store(values, 16 * i + j, f32(0.0f));
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED
+  for (u32 word = first; word < words; word += 10 * stride) {
+    u32 pieces_words[40];
+    const Registers pieces = {pieces_words, 0};
+    QL_UNROLL
+    for (u32 i = 0; i < 10; ++i) {
+      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
+    }
+    QL_UNROLL
+    for (u32 i = 0; i < 10; ++i) {
+      if (word + i * stride < words) {
+        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_2(
+    ToPtr to,
+    FromPtr from,
+    usize size,
+    usize start,
+    u32 length,
+    u32 member,
+    u32 team) {
+  const u32 skew = skew_of(from + start);
+  const u32 words = (skew + length + 15) / 16 * 4;
+  const usize first = start - usize(skew);
+  if (first < size && usize(4 * words) <= size - first) {
+    const auto source = from + first;
+    copy_in_batches_2(to, source, 4 * member, words, 4 * team);
+  } else {
+    QL_ROLLED
+    for (u32 word = 4 * member; word < words; word += 4 * team) {
+      const usize at = first + usize(4 * word);
+      if (at < size && size - at >= 16) {
+        copy_deferred(to + 4 * word, from + at);
+      } else {
+        QL_ROLLED
+        for (u32 i = 0; i < 4; ++i) {
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(to, word + i, word_2);
+        }
+      }
     }
   }
 }
@@ -143,9 +273,15 @@ QL_FUNCTION f32 divide(f32 a, f32 b) {
   return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
 }
 
-QL_FUNCTION u32 round_to_byte(f32 scaled) {
-  const f32 finite = magnitude(scaled) < 128.0f ? scaled : 0.0f;
-  return u32(to_i32(finite + from_bits<f32>(0x3effffff | (as_bits(finite) & 0x80000000)))) & 0xff;
+template <class ScaledPtr>
+QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
+  u32 word = 0x80808080;
+  QL_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
+    word += whole << (8 * i);
+  }
+  return word ^ 0x80808080;
 }
 
 template <class ValuesPtr, class RecordPtr>
@@ -157,18 +293,38 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   } else {
     t = divide(1.0f, scale);
   }
+  u32 scaled_words[16];
+  const Registers scaled = {scaled_words, 0};
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    store(scaled, i, load<f32>(values, i) * t);
+  }
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(t) & 0x7fffffff) >= 0x7f800000) {
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      f32 t_2;
+      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
+        t_2 = load<f32>(scaled, i);
+      } else {
+        t_2 = 0.0f;
+      }
+      store(scaled, i, t_2);
+    }
+  }
   u32 packed_words[4];
   const Registers packed = {packed_words, 0};
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
-    u32 word = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      word |= round_to_byte(load<f32>(values, 4 * quad + i) * t) << (8 * i);
-    }
-    store(packed, quad, word);
-    sum = dot4(word, 0x01010101, sum);
+    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
+    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
@@ -183,49 +339,68 @@ QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
   return magnitude(exact) < 65520.0f ? f16_to_f32(narrow_f16(exact)) : exact;
 }
 
-template <class RowPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_round(
-    u32 thread_,
-    RowPtr row,
-    u32 element,
-    u32 width,
-    u32 first,
-    PeaksPtr peaks,
-    RecordsPtr records) {
-  u32 values_words[16];
-  const Registers values = {values_words, 0};
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-  f32 peak = 0.0f;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const f32 value = load<f32>(values, i);
-    peak = magnitude(value) > magnitude(peak) ? value : peak;
-  }
-  store(peaks, thread_, peak);
-  barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
-  f32 peak_2 = 0.0f;
+template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
+QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
-    const f32 value = load<f32>(peaks + 4 * (thread_ / 2 * 2), i);
-    peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+      }
+    }
+    store(peaks, thread_ * 2 + i, peak);
   }
-  store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
-  const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
-  if (thread_ % 2 == 0) {
-    store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
+  u32 block_peaks_words[2];
+  const Registers block_peaks = {block_peaks_words, 0};
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 piece = thread_ * 2 + i;
+    const auto t = peaks + 4 * (piece / 2 * 2);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+      }
+    }
+    store(block_peaks, i, peak);
+    const auto record = records + 4 * (piece / 16 * 100);
+    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+  }
+  barrier();
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 piece = thread_ * 2 + i;
+    const auto sums = records + 4 * (piece / 16 * 100 + 80 + piece % 16);
+    if (piece % 2 == 0) {
+      store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, i))));
+    }
   }
   barrier();
 }
@@ -252,77 +427,8 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
 }
 
-template <class RowPtr, class PeaksPtr, class RecordsPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void load_activations(
-    u32 thread_,
-    RowPtr row,
-    u32 element,
-    u32 width,
-    u32 first,
-    u32 count,
-    u32 mine,
-    PeaksPtr peaks,
-    RecordsPtr records,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    SumsPtr sums) {
-  for (u32 done = 0; done < count; done += 8) {
-    const u32 first_2 = first + done;
-    const u32 count_2 = min(8u, count - done);
-    if (element == 3) {
-      for (u32 word = 4 * thread_; word < count_2 * 96; word += 512) {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        fetch(piece, row + 4 * (first_2 * 96 + word));
-        copy<4>(records + 4 * (word + word / 96 * 4), piece);
-      }
-      barrier();
-    } else {
-      quantise_round(thread_, row, element, width, first_2, peaks, records);
-    }
-    if (mine - done < count_2) {
-      hold(records + 4 * ((mine - done) * 100), quants, scales, sums);
-    }
-    if (done + count_2 < count) {
-      barrier();
-    }
-  }
-}
-
-template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  for (u32 span = 0; span < spans; ++span) {
-    u32 batch_words[8];
-    const Registers batch = {batch_words, 0};
-    QL_UNROLL
-    for (u32 i = 0; i < 8; i += 4) {
-      copy<4>(batch + 4 * i, terms + 4 * (span * 8) + 4 * i);
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
-      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
-    }
-  }
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit ? limit : gate;
-  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
-  return g * divide(1.0f, 1.0f + exp(-g)) * u;
-}
-
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_4(ToPtr to, FromPtr from) {
+QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
     QL_UNROLL
     for (u32 word = 0; word < 40; word += 4) {
@@ -350,15 +456,16 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants2Ptr quants_2, ScalesP
   i32 products = 0;
   QL_UNROLL
   for (u32 i = 0; i < 8; ++i) {
-    const u32 packed = quants(block, group * 8 + i);
-    products = dot4(packed, load<u32>(quants_2, first / 4 + i), products);
+    products = dot4(quants(block, group * 8 + i), load<u32>(quants_2 + 4 * (first / 4), i), products);
   }
-  sum += products;
+  const i32 products_2 = products;
+  sum += products_2;
   return term(factor(block), min_factor(block), load<f32>(scales, first / 32), from_bits<f32>(u32(load<i32>(sums, first / 32))), to_f32(sum));
 }
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class SumsPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
+    u32 part,
     SpanPtr span,
     u32 present,
     QuantsPtr quants,
@@ -366,7 +473,8 @@ QL_FUNCTION void span_terms(
     SumsPtr sums,
     TermsPtr terms) {
   QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  for (u32 within = 0; within < 4; ++within) {
+    const u32 i = part * 4 + within;
     const u32 first = i * 32;
     const auto block = span + first / 32 * 20;
     const f32 value = dot_term(block, first, quants, scales, sums);
@@ -374,66 +482,46 @@ QL_FUNCTION void span_terms(
   }
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  for (u32 word = first; word < words; word += 10 * stride) {
-    u32 pieces_words[40];
-    const Registers pieces = {pieces_words, 0};
+template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
+  QL_ROLLED
+  for (u32 first = 0; first < spans; first += 4) {
+    u32 zeros_words[32];
+    const Registers zeros = {zeros_words, 0};
     QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
+    for (u32 i = 0; i < 32; ++i) {
+      store(zeros, i, 0u);
     }
     QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class BufferPtr>
-QL_FUNCTION u32 bounded_word(BufferPtr buffer, usize size, usize at) {
-  u32 word = 0;
-  for (u32 i = 0; i < 4; ++i) {
-    if (at + usize(i) < size) {
-      word |= load_u8(buffer, at + usize(i)) << (8 * i);
-    }
-  }
-  return word;
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
-  } else {
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
+    for (u32 span = 0; span < 4; ++span) {
+      if (first + span < spans) {
         QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          store(piece, i, bounded_word(from, size, at + usize(4 * i)));
+        for (u32 i = 0; i < 8; i += 4) {
+          copy<4>(zeros + 4 * (span * 8) + 4 * i, terms + 4 * ((first + span) * 8) + 4 * i);
         }
-        copy<4>(to + 4 * word, piece);
       }
     }
+    QL_UNROLL
+    for (u32 i = 0; i < 32; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(zeros, i));
+    }
   }
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+}
+
+QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit ? limit : gate;
+  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  return g * divide(1.0f, 1.0f + exp(-g)) * u;
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -458,15 +546,50 @@ QL_FUNCTION void matvec(
     u32 output_element,
     u32 gated,
     f32 limit) {
-  release_next_launch();
+  if (experts == 0) {
+    release_next_launch();
+  }
   const u32 thread_ = place.thread_index;
   const u32 row_bytes = width / 32 * 20;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  const u32 team = max(place.group_count / jobs, 1u);
-  const u32 even = (rows + (team - 1)) / team;
+  const u32 spans = (width + 255) / 256;
+  const bool is_split = spans > 16;
+  u32 across;
+  if (is_split) {
+    const u32 t = (spans + 15) / 16;
+    across = (spans + (t - 1)) / t;
+  } else {
+    across = spans;
+  }
+  const u32 layer_rows = 128 / across;
+  u32 tile_rows = min(layer_rows, 128u);
+  u32 pitch = row_bytes;
+  if (is_split) {
+    const u32 bytes = across * 160;
+    const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
+    const u32 by_lines = least + (row_bytes - least) % 128;
+    pitch = by_lines * layer_rows <= 20608 ? by_lines : least + (row_bytes - least) % 16;
+    tile_rows = min(layer_rows, 20608 / pitch);
+  }
+  const u32 thread_2 = reread_thread_index(place);
+  const u32 my_row = thread_2 / across;
+  const u32 my_span = thread_2 - my_row * across;
+  const u32 tile_rows_2 = tile_rows;
+  const u32 pitch_2 = pitch;
+  const u32 matrices = 1 + u32(gated != 0);
+  u32 team = max(place.group_count / jobs, 1u);
+  if (is_split) {
+    const u32 t = 256u >> (matrices - 1);
+    const u32 t_2 = team;
+    team *= ((rows + (t - 1)) / t + (t_2 - 1)) / t_2;
+  }
+  const u32 t = team;
+  const u32 even = (rows + (t - 1)) / t;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
-  for (u32 seat = place.group_index; seat < jobs * team; seat += place.group_count) {
+  const u32 t_2 = jobs * team;
+  QL_ROLLED
+  for (u32 seat = place.group_index; seat < t_2; seat += place.group_count) {
     const u32 job = seat / team;
     const u32 first_row = min(seat % team * share, rows);
     const u32 count = min(share, rows - first_row);
@@ -481,119 +604,228 @@ QL_FUNCTION void matvec(
     } else {
       if (expert - first_expert < held_experts && count > 0) {
         const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
+        const bool are_routed = experts > 0;
         const bool gated_2 = gated != 0;
-        const auto tiles = place.shared + 9728;
-        const auto terms = place.shared + 0;
-        const auto carried = place.shared + 33664;
-        const auto peaks = place.shared + 9216;
-        const auto records = place.shared + 30464;
-        const u32 spans = (width + 255) / 256;
-        const u32 across = min(spans, 128u);
-        const u32 tile_rows = 128 / across;
-        const u32 passes = (spans + (across - 1)) / across;
-        const u32 parts = gated_2 ? 2 * passes : passes;
-        const u32 steps = (count + (tile_rows - 1)) / tile_rows * parts;
-        const u32 my_row = thread_ / across;
-        const u32 my_span = thread_ % across;
-        const u32 summed = 127 - thread_;
-        const u32 my_offset = my_row * row_bytes + my_span * 160;
-        u32 activations_words[64];
-        const Registers activations = {activations_words, 0};
-        u32 scales_words[8];
-        const Registers scales = {scales_words, 0};
-        u32 sums_words[8];
-        const Registers sums = {sums_words, 0};
-        f32 gate = 0.0f;
-        u32 row_ahead = 0;
-        u32 part_ahead = 0;
-        u32 row_2 = 0;
-        u32 part = 0;
-        u32 row_behind = 0;
-        u32 part_behind = 0;
-        u32 leads_words[1];
-        const Registers leads = {leads_words, 0};
-        store(leads, 0, 0u);
-        for (u32 step = 0; step < 1 + steps + 1; ++step) {
-          const u32 first_span = pass_of(part, passes) * across;
-          const u32 spans_here = min(across, spans - first_span);
-          if (step == 1 || (passes > 1 && step > 1 && row_2 < count)) {
-            await_previous_launch();
-            load_activations(thread_, row, input_element, width, first_span, spans_here, my_span, peaks, records, activations, scales, sums);
+        const auto stages = place.shared + 6656;
+        u32 zeros_words[4];
+        const Registers zeros = {zeros_words, 0};
+        QL_UNROLL
+        for (u32 i = 0; i < 4; ++i) {
+          store(zeros, i, 0u);
+        }
+        const auto terms = place.shared + 2048;
+        const auto carried = place.shared + 0;
+        u32 zeros_2_words[1];
+        const Registers zeros_2 = {zeros_2_words, 0};
+        store(zeros_2, 0, 0u);
+        const auto records = place.shared + 27392;
+        u32 stage = 0;
+        QL_ROLLED
+        for (u32 first_span = 0; first_span < spans; first_span += across) {
+          const u32 t_3 = reread_thread_index(place);
+          const auto peaks = place.shared + 1024;
+          u32 zeros_3_words[32];
+          const Registers zeros_3 = {zeros_3_words, 0};
+          QL_UNROLL
+          for (u32 i = 0; i < 32; ++i) {
+            store(zeros_3, i, 0u);
           }
-          if (step >= 1) {
-            await_copies<0>();
-            barrier();
-            if (step > 1 && summed < tile_rows && row_behind + summed < count) {
-              const u32 done = pass_of(part_behind, passes) * across;
-              const auto mine = terms + 4 * ((step + 1) % 2 * 1152) + 4 * (summed * across * 8 + min(summed, 32u) * 4);
-              u32 totals_words[1];
-              const Registers totals = {totals_words, 0};
-              f32 t;
-              if (done == 0) {
-                t = 0.0f;
+          const bool is_quantised = input_element == 3;
+          const u32 requests = first_span == 0 ? 1u : 1u;
+          const bool waits_long = is_quantised || (!is_split && count * matrices <= tile_rows_2);
+          const u32 early = first_span > 0 || are_routed ? 0 : waits_long ? requests : 1;
+          for (u32 request = 0; request < requests + 1; ++request) {
+            if (request == early) {
+              await_previous_launch();
+              if (is_quantised) {
+                request_records(t_3, row, spans, first_span, records);
               } else {
-                t = load<f32>(carried, 0);
+                load_round(t_3, row, input_element, width, first_span, zeros_3);
               }
-              store(totals, 0, t);
-              add_terms(mine, min(across, spans - done), totals);
-              if (done + across < spans) {
-                store(carried, 0, load<f32>(totals, 0));
-              } else {
-                if (part_behind + 1 < parts) {
-                  f32 total = load<f32>(totals, 0);
-                  gate = total;
-                } else {
-                  f32 total = load<f32>(totals, 0);
-                  const f32 product = total;
-                  f32 result;
-                  if (gated_2) {
-                    result = swiglu(gate, product, limit);
-                  } else {
-                    result = product;
+            }
+            if (request < requests) {
+              const u32 first_span_2 = load<u32>(zeros, 0);
+              const u32 row_2 = load<u32>(zeros, 1);
+              const u32 matrix = load<u32>(zeros, 2);
+              const u32 stage_3 = load<u32>(zeros, 3);
+              if (first_span_2 < spans) {
+                const auto t_4 = stages + 4 * (stage_3 * 5184);
+                const u32 thread_3 = reread_thread_index(place);
+                const u32 count_2 = min(tile_rows_2, count - row_2);
+                const u32 bytes = min(across, spans - first_span_2) * 160;
+                if (is_split) {
+                  for (u32 row_3 = thread_3 / 16; row_3 < count_2; row_3 += 8) {
+                    const u32 skipped = first_span_2 * 160;
+                    const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
+                    const auto to = t_4 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_3 * pitch_2) / 16 * 4);
+                    const u32 skipped_2 = first_span_2 * 160;
+                    const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) + usize(row_3) * usize(row_bytes);
+                    const u32 t_5 = thread_3 % 16;
+                    if (matrix > 0) {
+                      stage_2(to, up, size, start_3, bytes, t_5, 16);
+                    } else {
+                      stage_2(to, weights, size, start_3, bytes, t_5, 16);
+                    }
                   }
-                  const usize index = first_result + usize(row_behind + summed);
-                  store_element(output, index, output_element, result);
+                } else {
+                  if (thread_3 < 128) {
+                    const u32 skipped = first_span_2 * 160;
+                    const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
+                    const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
+                    const u32 skipped_2 = first_span_2 * 160;
+                    const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) - usize(before);
+                    const u32 t_5 = before + (count_2 - 1) * row_bytes + bytes;
+                    if (matrix > 0) {
+                      stage_2(t_4, up, size, start_3, t_5, thread_3, 128);
+                    } else {
+                      stage_2(t_4, weights, size, start_3, t_5, thread_3, 128);
+                    }
+                  }
+                }
+                store(zeros, 3, 0u);
+                store(zeros, 2, matrices - 1 - matrix);
+                if (matrix + 1 == matrices) {
+                  const bool ends_pass = row_2 + tile_rows_2 >= count;
+                  store(zeros, 1, ends_pass ? 0 : row_2 + tile_rows_2);
+                  store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
                 }
               }
+              commit_copies();
             }
-            if (my_row < tile_rows && row_2 + my_row < count && my_span < spans_here) {
-              u32 span_words[40];
-              const Registers span = {span_words, 0};
-              fetch_4(span, tiles + (load<u32>(leads, 0) + my_offset));
-              u32 mine_words[8];
-              const Registers mine = {mine_words, 0};
-              const u32 present = width - (first_span + my_span) * 256;
-              span_terms(span, present, activations, scales, sums, mine);
-              const auto place_ = terms + 4 * (step % 2 * 1152) + 4 * (my_row * across * 8 + min(my_row, 32u) * 4);
-              QL_UNROLL
-              for (u32 i = 0; i < 8; i += 4) {
-                copy<4>(place_ + 4 * (my_span * 8) + 4 * i, mine + 4 * i);
+          }
+          if (!is_quantised) {
+            quantise_loaded(t_3, zeros_3, peaks, records);
+          }
+          await_copies<0>();
+          barrier();
+          const u32 spans_2 = min(across, spans - first_span);
+          const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
+          u32 activations_words[64];
+          const Registers activations = {activations_words, 0};
+          u32 scales_words[8];
+          const Registers scales = {scales_words, 0};
+          u32 sums_words[8];
+          const Registers sums = {sums_words, 0};
+          hold(record, activations, scales, sums);
+          const u32 present = width - (first_span + my_span) * 256;
+          const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows_2;
+          QL_ROLLED
+          for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows_2) {
+            const u32 count_2 = min(tile_rows_2, count - row_2);
+            QL_ROLLED
+            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+              const u32 stage_3 = stage;
+              const auto terms_2 = terms + 4 * (stage * 1152);
+              if (my_row_2 < count_2) {
+                u32 made_words[8];
+                const Registers made = {made_words, 0};
+                QL_UNROLL
+                for (u32 part = 0; part < 2; ++part) {
+                  u32 span_words[40];
+                  const Registers span = {span_words, 0};
+                  const u32 skipped = my_span * 160;
+                  const u32 skipped_2 = first_span * 160;
+                  const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
+                  const auto staged = stages + 4 * (stage_3 * 5184) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                  fetch_3(span, staged + (my_row_2 * pitch_2 + skipped));
+                  span_terms(part, span, present, activations, scales, sums, made);
+                }
+                const auto place_ = terms_2 + 4 * (my_row_2 * across * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
+                QL_UNROLL
+                for (u32 i = 0; i < 8; i += 4) {
+                  copy<4>(place_ + 4 * i, made + 4 * i);
+                }
               }
+              await_copies<0>();
+              barrier();
+              if (matrix + 1 < matrices || row_2 + count_2 < count) {
+                const u32 first_span_2 = load<u32>(zeros, 0);
+                const u32 row_3 = load<u32>(zeros, 1);
+                const u32 matrix_2 = load<u32>(zeros, 2);
+                const u32 stage_4 = load<u32>(zeros, 3);
+                if (first_span_2 < spans) {
+                  const auto t_4 = stages + 4 * (stage_4 * 5184);
+                  const u32 thread_3 = reread_thread_index(place);
+                  const u32 count_3 = min(tile_rows_2, count - row_3);
+                  const u32 bytes = min(across, spans - first_span_2) * 160;
+                  if (is_split) {
+                    for (u32 row_4 = thread_3 / 16; row_4 < count_3; row_4 += 8) {
+                      const u32 skipped = first_span_2 * 160;
+                      const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
+                      const auto to = t_4 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_4 * pitch_2) / 16 * 4);
+                      const u32 skipped_2 = first_span_2 * 160;
+                      const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) + usize(row_4) * usize(row_bytes);
+                      const u32 t_5 = thread_3 % 16;
+                      if (matrix_2 > 0) {
+                        stage_2(to, up, size, start_3, bytes, t_5, 16);
+                      } else {
+                        stage_2(to, weights, size, start_3, bytes, t_5, 16);
+                      }
+                    }
+                  } else {
+                    if (thread_3 < 128) {
+                      const u32 skipped = first_span_2 * 160;
+                      const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
+                      const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
+                      const u32 skipped_2 = first_span_2 * 160;
+                      const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) - usize(before);
+                      const u32 t_5 = before + (count_3 - 1) * row_bytes + bytes;
+                      if (matrix_2 > 0) {
+                        stage_2(t_4, up, size, start_3, t_5, thread_3, 128);
+                      } else {
+                        stage_2(t_4, weights, size, start_3, t_5, thread_3, 128);
+                      }
+                    }
+                  }
+                  store(zeros, 3, 0u);
+                  store(zeros, 2, matrices - 1 - matrix_2);
+                  if (matrix_2 + 1 == matrices) {
+                    const bool ends_pass = row_3 + tile_rows_2 >= count;
+                    store(zeros, 1, ends_pass ? 0 : row_3 + tile_rows_2);
+                    store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
+                  }
+                }
+                commit_copies();
+              }
+              const u32 summed = 127 - reread_thread_index(place);
+              if (summed < count_2) {
+                const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
+                const auto kept = carried + 4 * place_;
+                u32 totals_words[1];
+                const Registers totals = {totals_words, 0};
+                f32 t_4;
+                if (first_span == 0) {
+                  t_4 = 0.0f;
+                } else {
+                  t_4 = load<f32>(kept, 0);
+                }
+                store(totals, 0, t_4);
+                const u32 spans_3 = min(across, spans - first_span);
+                add_terms(terms_2 + 4 * (summed * across * 8 + min(summed, 32u) * 4), spans_3, totals);
+                if (first_span + spans_3 < spans) {
+                  store(kept, 0, load<f32>(totals, 0));
+                } else {
+                  if (matrix + 1 < matrices) {
+                    f32 total = load<f32>(totals, 0);
+                    store(zeros_2, 0, total);
+                  } else {
+                    f32 total = load<f32>(totals, 0);
+                    const f32 product = total;
+                    f32 result;
+                    if (gated_2) {
+                      result = swiglu(load<f32>(zeros_2, 0), product, limit);
+                    } else {
+                      result = product;
+                    }
+                    store_element(output, first_result + usize(row_2 + summed), output_element, result);
+                  }
+                }
+              }
+              await_copies<0>();
+              barrier();
+              stage = 0;
             }
-            row_behind = row_2;
-            part_behind = part;
-            part = part + 1 == parts ? 0 : part + 1;
-            row_2 += part == 0 ? tile_rows : 0;
-            barrier();
           }
-          const u32 skipped = pass_of(part_ahead, passes) * across * 160;
-          const usize start_2 = start + usize(row_ahead) * usize(row_bytes) + usize(skipped);
-          const u32 lead = u32(start_2) % 128 / 16 * 16;
-          const u32 skew = part_ahead >= passes ? skew_of(up + start_2) : skew_of(weights + start_2);
-          store(leads, 0, lead + skew);
-          if (row_ahead < count) {
-            const u32 length = (min(tile_rows, count - row_ahead) - 1) * row_bytes + across * 160;
-            const usize t = start_2 - usize(lead);
-            const u32 t_2 = lead + length;
-            if (part_ahead >= passes) {
-              stage(tiles, up, size, t, t_2, thread_, 128);
-            } else {
-              stage(tiles, weights, size, t, t_2, thread_, 128);
-            }
-            part_ahead = part_ahead + 1 == parts ? 0 : part_ahead + 1;
-            row_ahead += part_ahead == 0 ? tile_rows : 0;
-          }
-          commit_copies();
         }
       }
     }

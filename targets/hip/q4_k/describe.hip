@@ -10,13 +10,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q4_k_gather = {
-    "q4_k_gather", "q4_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q4_k_gather", "q4_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 23696, 4, 0, 4096, {},
+    "q4_k_matvec", "q4_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 27776, 4, 0, 16384, 0, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 31920, 4, 0, 4096, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_1_gather = {
-    "q5_1_gather", "q5_1/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q5_1_gather", "q5_1/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_1_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 37776, 4, 0, 4096, {},
+    "q5_1_matvec", "q5_1/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 37888, 4, 0, 16384, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

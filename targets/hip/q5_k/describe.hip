@@ -10,13 +10,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_k_gather = {
-    "q5_k_gather", "q5_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q5_k_gather", "q5_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 27792, 4, 0, 4096, {},
+    "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 36016, 4, 0, 4096, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 35968, 4, 0, 16384, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -10,13 +10,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q6_k_gather", "q6_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 32144, 4, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 36224, 4, 0, 16384, 0, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 40368, 4, 0, 4096, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 128, 40320, 4, 0, 16384, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q8_0_gather = {
-    "q8_0_gather", "q8_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q8_0_gather", "q8_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 48016, 4, 0, 4096, {},
+    "q8_0_matvec", "q8_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 48128, 4, 0, 16384, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

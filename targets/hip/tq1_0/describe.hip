@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq1_0_gather = {
-    "tq1_0_gather", "tq1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq1_0_gather", "tq1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 12176, 4, 0, 4096, {},
+    "tq1_0_matvec", "tq1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 16256, 4, 0, 16384, 0, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -9,10 +9,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq2_0_gather = {
-    "tq2_0_gather", "tq2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq2_0_gather", "tq2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 13712, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

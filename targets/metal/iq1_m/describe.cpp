@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq1_m_gather = {
-    "iq1_m_gather", "iq1_m/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_m_gather", "iq1_m/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 20624, 4, 0, 4096, {},
+    "iq1_m_matvec", "iq1_m/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 24704, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

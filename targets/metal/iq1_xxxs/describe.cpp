@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq1_xxxs_gather = {
-    "iq1_xxxs_gather", "iq1_xxxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_xxxs_gather", "iq1_xxxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 11152, 4, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 15232, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

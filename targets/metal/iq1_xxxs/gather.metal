@@ -78,6 +78,7 @@ QL_FUNCTION void gather(
   const u32 row_blocks = width / 256;
   const usize row_bytes = usize(row_blocks * 38);
   const usize all_blocks = usize(count) * usize(row_blocks);
+  QL_ROLLED
   for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq2_xxs_gather = {
-    "iq2_xxs_gather", "iq2_xxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_xxs_gather", "iq2_xxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 15760, 4, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 19840, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -33,6 +33,12 @@ QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   return i32(low | (high << 4)) - 32;
 }
 
+template <class BlockPtr>
+QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
+  const auto qs = block + 8;
+  return load_u32(qs, 4 * word);
+}
+
 QL_FUNCTION u32 lookup_in_memory(u32 nibbles, bool high) {
   const u32 indices = high ? nibbles >> 4 : nibbles;
   u32 word = 0;
@@ -45,8 +51,8 @@ QL_FUNCTION u32 lookup_in_memory(u32 nibbles, bool high) {
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
-  const auto qs = block + 8;
-  return lookup_in_memory(load_u32(qs, quad / 8 * 16 + quad % 4 * 4), quad % 8 >= 4);
+  const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
+  return lookup_in_memory(indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

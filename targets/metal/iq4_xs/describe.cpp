@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq4_xs_gather = {
-    "iq4_xs_gather", "iq4_xs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq4_xs_gather", "iq4_xs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 30608, 4, 0, 4096, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 30720, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_nvfp4_gather = {
-    "nvfp4_gather", "nvfp4/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "nvfp4_gather", "nvfp4/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 20560, 8, 0, 2048, {},
+    "nvfp4_matvec", "nvfp4/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

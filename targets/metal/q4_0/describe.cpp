@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q4_0_gather = {
-    "q4_0_gather", "q4_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q4_0_gather", "q4_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_matvec = {
-    "q4_0_matvec", "q4_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31632, 4, 0, 4096, {},
+    "q4_0_matvec", "q4_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

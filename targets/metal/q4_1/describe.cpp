@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q4_1_gather = {
-    "q4_1_gather", "q4_1/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q4_1_gather", "q4_1/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 17488, 8, 0, 2048, {},
+    "q4_1_matvec", "q4_1/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 17792, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

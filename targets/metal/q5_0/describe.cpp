@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_0_gather = {
-    "q5_0_gather", "q5_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q5_0_gather", "q5_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18512, 8, 0, 2048, {},
+    "q5_0_matvec", "q5_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

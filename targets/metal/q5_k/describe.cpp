@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_k_gather = {
-    "q5_k_gather", "q5_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q5_k_gather", "q5_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 27792, 4, 0, 4096, {},
+    "q5_k_matvec", "q5_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 18288, 8, 0, 2048, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 18688, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

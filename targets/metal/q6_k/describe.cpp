@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q6_k_gather", "q6_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 32144, 4, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 20464, 8, 0, 2048, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 20864, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

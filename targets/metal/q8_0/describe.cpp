@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q8_0_gather = {
-    "q8_0_gather", "q8_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q8_0_gather", "q8_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 24656, 8, 0, 2048, {},
+    "q8_0_matvec", "q8_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 24960, 8, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -7,7 +7,7 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q8_k_gather = {
-    "q8_k_gather", "q8_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q8_k_gather", "q8_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 
 extern const Format format_q8_k = {

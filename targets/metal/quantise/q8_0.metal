@@ -56,6 +56,19 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   }
 }
 
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  const u32 start = first * 256 + 16 * thread_;
+  if (start < width) {
+    load_sixteen(values, row, start, element);
+  } else {
+    QL_UNROLL
+    for (u32 j = 0; j < 16; ++j) {
+      store(values, j, f32(0.0f));
+    }
+  }
+}
+
 QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
@@ -97,9 +110,15 @@ QL_FUNCTION u32 narrow_f16(f32 value) {
   return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
 }
 
-QL_FUNCTION u32 round_to_byte(f32 scaled) {
-  const f32 finite = magnitude(scaled) < 128.0f ? scaled : 0.0f;
-  return u32(to_i32(finite + from_bits<f32>(0x3effffff | (as_bits(finite) & 0x80000000)))) & 0xff;
+template <class ScaledPtr>
+QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
+  u32 word = 0x80808080;
+  QL_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
+    word += whole << (8 * i);
+  }
+  return word ^ 0x80808080;
 }
 
 QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
@@ -120,24 +139,93 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   } else {
     t = divide(1.0f, scale);
   }
+  u32 scaled_words[16];
+  const Registers scaled = {scaled_words, 0};
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    store(scaled, i, load<f32>(values, i) * t);
+  }
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(t) & 0x7fffffff) >= 0x7f800000) {
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      f32 t_2;
+      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
+        t_2 = load<f32>(scaled, i);
+      } else {
+        t_2 = 0.0f;
+      }
+      store(scaled, i, t_2);
+    }
+  }
   u32 packed_words[4];
   const Registers packed = {packed_words, 0};
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
-    u32 word = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      word |= round_to_byte(load<f32>(values, 4 * quad + i) * t) << (8 * i);
-    }
-    store(packed, quad, word);
-    sum = dot_bytes(word, 0x01010101, sum);
+    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
+    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(widen_f16(narrow_f16(scale))));
   }
+}
+
+template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
+QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 t = unsigned_ - 0x80000000;
+  const u32 t_2 = u32(signed_);
+  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if (t == t_2 || max(t, t_2) > 0x7f800000) {
+    peak = 0.0f;
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = magnitude(value) > magnitude(peak) ? value : peak;
+    }
+  }
+  store(peaks, thread_, peak);
+  barrier();
+  u32 block_peaks_words[1];
+  const Registers block_peaks = {block_peaks_words, 0};
+  const auto t_3 = peaks + 4 * (thread_ / 2 * 2);
+  u32 unsigned_2 = 0x80000000;
+  i32 signed_2 = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    unsigned_2 = max(unsigned_2, as_bits(load<f32>(t_3, i)));
+    signed_2 = max(signed_2, i32(as_bits(load<f32>(t_3, i))));
+  }
+  const u32 t_4 = unsigned_2 - 0x80000000;
+  const u32 t_5 = u32(signed_2);
+  f32 peak_2 = from_bits<f32>(t_4 > t_5 ? 0x80000000 | t_4 : t_5);
+  if (t_4 == t_5 || max(t_4, t_5) > 0x7f800000) {
+    peak_2 = 0.0f;
+    QL_UNROLL
+    for (u32 i = 0; i < 2; ++i) {
+      const f32 value = load<f32>(t_3, i);
+      peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
+    }
+  }
+  store(block_peaks, 0, peak_2);
+  const auto record = records + 4 * (thread_ / 16 * 100);
+  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
+  barrier();
 }
 
 template <class RowPtr, class PeaksPtr, class RecordsPtr>
@@ -151,35 +239,8 @@ QL_FUNCTION void quantise_round(
     RecordsPtr records) {
   u32 values_words[16];
   const Registers values = {values_words, 0};
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-  f32 peak = 0.0f;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const f32 value = load<f32>(values, i);
-    peak = magnitude(value) > magnitude(peak) ? value : peak;
-  }
-  store(peaks, thread_, peak);
-  barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
-  f32 peak_2 = 0.0f;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const f32 value = load<f32>(peaks + 4 * (thread_ / 2 * 2), i);
-    peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
-  }
-  store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
-  barrier();
+  load_round(thread_, row, element, width, first, values);
+  quantise_loaded(thread_, values, peaks, records);
 }
 
 template <class SumsPtr>
@@ -202,21 +263,21 @@ QL_FUNCTION void quantise(
     u32 rows,
     u32 width,
     u32 input_element) {
+  const u32 thread_ = place.thread_index;
   if (rows < 3) {
-    release_next_launch();
-  }
-  await_previous_launch();
-  if (rows <= 16) {
     release_next_launch();
   }
   const auto peaks = place.shared + 0;
   const auto records = place.shared + 512;
-  const u32 thread_ = place.thread_index;
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize((spans + 7) / 8);
   for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds) * 8;
+    await_previous_launch();
+    if (rows <= 16) {
+      release_next_launch();
+    }
     quantise_round(thread_, input + row * input_stride, input_element, width, first, peaks, records);
     for (u32 word = thread_; word < 64; word += 128) {
       const auto record = records + 4 * (word / 8 * 100);
@@ -229,6 +290,7 @@ QL_FUNCTION void quantise(
       copy<4>(target + 4 * word, records + 4 * (word + word / 96 * 4));
     }
   }
+  await_previous_launch();
 }
 
 }}}  // namespace quantloom::quantise::q8_0_kernel

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq2_0_gather = {
-    "tq2_0_gather", "tq2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq2_0_gather", "tq2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 13712, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -11,11 +11,11 @@ static const uint32_t file_iq1_grid_bin[] = {
 };
 static const quantloom_table tables_iq1_s_gather[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_gather = {
-    "iq1_s_gather", "iq1_s/gather.cpp", "iioouuuuuuu", 1, 27648, 4, 256, 0, {},
+    "iq1_s_gather", "iq1_s/gather.cpp", "iioouuuuuuu", 1, 27648, 4, 256, 0, 0, {},
     nullptr, 0, tables_iq1_s_gather, 1};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 55296, 4, 0, 32, {},
+    "iq1_s_matvec", "iq1_s/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 56320, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq1_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

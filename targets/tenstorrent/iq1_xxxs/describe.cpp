@@ -11,11 +11,11 @@ static const uint32_t file_iq1_xxxs_grid_bin[] = {
 };
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_gather = {
-    "iq1_xxxs_gather", "iq1_xxxs/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 256, 0, {},
+    "iq1_xxxs_gather", "iq1_xxxs/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 256, 0, 0, {},
     nullptr, 0, tables_iq1_xxxs_gather, 1};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 32, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq1_xxxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

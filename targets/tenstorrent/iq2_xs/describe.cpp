@@ -11,11 +11,11 @@ static const uint32_t file_iq2_xs_grid_bin[] = {
 };
 static const quantloom_table tables_iq2_xs_gather[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_gather = {
-    "iq2_xs_gather", "iq2_xs/gather.cpp", "iioouuuuuuu", 1, 23552, 4, 256, 0, {},
+    "iq2_xs_gather", "iq2_xs/gather.cpp", "iioouuuuuuu", 1, 23552, 4, 256, 0, 0, {},
     nullptr, 0, tables_iq2_xs_gather, 1};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 47104, 4, 0, 32, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 48128, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq2_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

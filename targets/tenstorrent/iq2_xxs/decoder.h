@@ -89,18 +89,14 @@ QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   return odd_scale(load_u8(qs, 8 * group + 7), 1);
 }
 
-QL_FUNCTION u32 with_parity(u32 bits) {
+QL_FUNCTION u32 spread_with_parity(u32 bits, u32 half_) {
   const u32 seven = bits & 0x7f;
-  return seven | ((count_ones(seven) & 1) << 7);
-}
-
-QL_FUNCTION u32 spread_bits(u32 bits) {
-  return ((bits & 15) * 0x204081) & 0x01010101;
+  const u32 both = seven * 0x204081 + (count_ones(seven) << 28);
+  return (both >> (4 * half_)) & 0x01010101;
 }
 
 QL_FUNCTION u32 signed_(u32 magnitudes, u32 signs) {
-  const u32 ones = spread_bits(signs);
-  return (magnitudes ^ (ones * 255)) + ones;
+  return (magnitudes ^ (signs * 255)) + signs;
 }
 
 template <class BlockPtr, class CodebookPtr>
@@ -108,8 +104,8 @@ QL_FUNCTION u32 quants(BlockPtr block, CodebookPtr codebook, u32 quad) {
   const auto qs = block + 2;
   const auto group = qs + quad / 8 * 8;
   const u32 run = quad / 2 % 4;
-  const u32 signs = with_parity(load_u32(group, 4) >> (7 * run));
-  return signed_(load<u32>(codebook, 2 * load_u8(group, run) + quad % 2), signs >> (quad % 2 * 4));
+  const u32 signs = spread_with_parity(load_u32(group, 4) >> (7 * run), quad % 2);
+  return signed_(load<u32>(codebook + 4 * (quad % 2), 2 * load_u8(group, run)), signs);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

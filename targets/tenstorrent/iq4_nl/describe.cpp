@@ -11,11 +11,11 @@ static const uint32_t file_levels_bin[] = {
 };
 static const quantloom_table tables_iq4_nl_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_gather = {
-    "iq4_nl_gather", "iq4_nl/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 64, 0, {},
+    "iq4_nl_gather", "iq4_nl/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 64, 0, 0, {},
     nullptr, 0, tables_iq4_nl_gather, 1};
 static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 32, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq4_nl_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -11,11 +11,11 @@ static const uint32_t file_levels_bin[] = {
 };
 static const quantloom_table tables_iq4_xs_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_xs_gather = {
-    "iq4_xs_gather", "iq4_xs/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 256, 0, {},
+    "iq4_xs_gather", "iq4_xs/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 256, 0, 0, {},
     nullptr, 0, tables_iq4_xs_gather, 1};
 static const quantloom_table tables_iq4_xs_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 32, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq4_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

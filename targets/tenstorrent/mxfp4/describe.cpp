@@ -11,11 +11,11 @@ static const uint32_t file_levels_bin[] = {
 };
 static const quantloom_table tables_mxfp4_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_gather = {
-    "mxfp4_gather", "mxfp4/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 64, 0, {},
+    "mxfp4_gather", "mxfp4/gather.cpp", "iioouuuuuuu", 1, 20480, 4, 64, 0, 0, {},
     nullptr, 0, tables_mxfp4_gather, 1};
 static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 32, {},
+    "mxfp4_matvec", "mxfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, tables_mxfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q1_0_gather = {
-    "q1_0_gather", "q1_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 128, 0, {},
+    "q1_0_gather", "q1_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 128, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 37888, 4, 0, 32, {},
+    "q1_0_matvec", "q1_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

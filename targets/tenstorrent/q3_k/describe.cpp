@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q3_k_gather = {
-    "q3_k_gather", "q3_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, {},
+    "q3_k_gather", "q3_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 38912, 4, 0, 32, {},
+    "q3_k_matvec", "q3_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 38912, 4, 0, 32, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

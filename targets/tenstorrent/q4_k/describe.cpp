@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q4_k_gather = {
-    "q4_k_gather", "q4_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, {},
+    "q4_k_gather", "q4_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 38912, 4, 0, 32, {},
+    "q4_k_matvec", "q4_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 38912, 4, 0, 32, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

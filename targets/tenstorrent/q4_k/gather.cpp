@@ -75,6 +75,7 @@ QL_FUNCTION void gather(
   const u32 row_blocks = width / 256;
   const usize row_bytes = usize(row_blocks * 144);
   const usize all_blocks = usize(count) * usize(row_blocks);
+  QL_ROLLED
   for (usize first = usize(place.group_index); first < all_blocks; first += usize(place.group_count)) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks;
@@ -85,6 +86,7 @@ QL_FUNCTION void gather(
     if (id_words > 0) {
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
     }
+    QL_ROLLED
     for (u32 turn = 0; turn < 8; ++turn) {
       const auto values = L1::at(48);
       const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 144;

@@ -69,6 +69,7 @@ QL_FUNCTION void gather(
   const u32 row_blocks = width / 32;
   const usize row_bytes = usize(row_blocks * 22);
   const usize all_blocks = usize(count) * usize(row_blocks);
+  QL_ROLLED
   for (usize first = usize(place.group_index) * 2; first < all_blocks; first += usize(place.group_count) * 2) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks;
@@ -86,6 +87,7 @@ QL_FUNCTION void gather(
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
     }
+    QL_ROLLED
     for (u32 turn = 0; turn < 8; ++turn) {
       const auto values = L1::at(48);
       QL_UNROLL

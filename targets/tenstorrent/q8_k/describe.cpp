@@ -7,7 +7,7 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q8_k_gather = {
-    "q8_k_gather", "q8_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, {},
+    "q8_k_gather", "q8_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 
 extern const Format format_q8_k = {

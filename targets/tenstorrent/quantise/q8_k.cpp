@@ -48,6 +48,23 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   }
 }
 
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const u32 piece = thread_ * 16 + i;
+    const u32 start = first * 256 + 16 * piece;
+    if (start < width) {
+      load_sixteen(values + 4 * (16 * i), row, start, element);
+    } else {
+      QL_UNROLL
+      for (u32 j = 0; j < 16; ++j) {
+        store(values, 16 * i + j, f32(0.0f));
+      }
+    }
+  }
+}
+
 QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
@@ -81,9 +98,15 @@ QL_FUNCTION f32 divide(f32 a, f32 b) {
   return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
 }
 
-QL_FUNCTION u32 round_to_byte(f32 scaled) {
-  const f32 finite = magnitude(scaled) < 128.0f ? scaled : 0.0f;
-  return as_bits(finite + 12582912.0f) & 0xff;
+template <class ScaledPtr>
+QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
+  u32 word = 0x80808080;
+  QL_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
+    word += whole << (8 * i);
+  }
+  return word ^ 0x80808080;
 }
 
 QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
@@ -109,23 +132,98 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   } else {
     t = divide(1.0f, inverse);
   }
-  const auto packed = L1::at(32);
+  const auto scaled = L1::at(32);
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    store(scaled, i, load<f32>(values, i) * inverse);
+  }
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      f32 t_2;
+      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
+        t_2 = load<f32>(scaled, i);
+      } else {
+        t_2 = 0.0f;
+      }
+      store(scaled, i, t_2);
+    }
+  }
+  const auto packed = L1::at(96);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
-    u32 word = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      word |= round_to_byte(load<f32>(values, 4 * quad + i) * inverse) << (8 * i);
-    }
-    store(packed, quad, word);
-    sum = dot_bytes(word, 0x01010101, sum);
+    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
+    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(t));
   }
+}
+
+template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
+QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+      }
+    }
+    store(peaks, thread_ * 16 + i, peak);
+  }
+  barrier();
+  const auto block_peaks = L1::at(112);
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const u32 piece = thread_ * 16 + i;
+    const auto t = peaks + 4 * (piece / 16 * 16);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+      }
+    }
+    store(block_peaks, i, peak);
+    const auto record = records + 4 * (piece / 16 * 100);
+    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+  }
+  barrier();
 }
 
 template <class RowPtr, class PeaksPtr, class RecordsPtr>
@@ -137,43 +235,9 @@ QL_FUNCTION void quantise_round(
     u32 first,
     PeaksPtr peaks,
     RecordsPtr records) {
-  const auto values = L1::at(48);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    const u32 start = first * 256 + 16 * piece;
-    if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
-    } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
-        store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-    f32 peak = 0.0f;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      const f32 value = load<f32>(values + 4 * (16 * i), i_2);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-    }
-    store(peaks, piece, peak);
-  }
-  barrier();
-  const auto block_peaks = L1::at(1072);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    f32 peak = 0.0f;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      const f32 value = load<f32>(peaks + 4 * (piece / 16 * 16), i_2);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-    }
-    store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
-  }
-  barrier();
+  const auto values = L1::at(176);
+  load_round(thread_, row, element, width, first, values);
+  quantise_loaded(thread_, values, peaks, records);
 }
 
 template <class SumsPtr>
@@ -199,17 +263,17 @@ QL_FUNCTION void quantise(
   if (rows < 3) {
     release_next_launch();
   }
-  await_previous_launch();
-  if (rows <= 16) {
-    release_next_launch();
-  }
-  const auto peaks = L1::at(1136);
-  const auto records = L1::at(1200);
+  const auto peaks = L1::at(1200);
+  const auto records = L1::at(1264);
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize(spans);
   for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds);
+    await_previous_launch();
+    if (rows <= 16) {
+      release_next_launch();
+    }
     quantise_round(0, input + row * input_stride, input_element, width, first, peaks, records);
     for (u32 word = 0; word < 8; ++word) {
       const auto record = records + 4 * (word / 8 * 100);
@@ -222,6 +286,7 @@ QL_FUNCTION void quantise(
       copy<4>(target + 4 * word, records + 4 * (word + word / 96 * 4));
     }
   }
+  await_previous_launch();
 }
 
 }}}  // namespace quantloom::quantise::q8_k_kernel
@@ -231,8 +296,8 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto input = Given.buffer<quantloom::Reader, 1600, 9856>();
-  const auto output = Given.buffer<quantloom::Writer, 9856, 10944>();
+  const auto input = Given.buffer<quantloom::Reader, 1664, 9920>();
+  const auto output = Given.buffer<quantloom::Writer, 9920, 11008>();
   const auto input_stride = Given.size();
   const auto rows = Given.word();
   const auto width = Given.word();

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq2_0_gather = {
-    "tq2_0_gather", "tq2_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, {},
+    "tq2_0_gather", "tq2_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 38912, 4, 0, 32, {},
+    "tq2_0_matvec", "tq2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

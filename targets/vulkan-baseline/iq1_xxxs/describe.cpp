@@ -17,11 +17,11 @@ static const uint32_t file_matvec_spv[] = {
 };
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_gather = {
-    "iq1_xxxs_gather", "iq1_xxxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
+    "iq1_xxxs_gather", "iq1_xxxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq1_xxxs_gather, 1};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 11152, 2, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 10112, 2, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_xxxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -17,11 +17,11 @@ static const uint32_t file_matvec_spv[] = {
 };
 static const quantloom_table tables_iq2_xs_gather[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_gather = {
-    "iq2_xs_gather", "iq2_xs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
+    "iq2_xs_gather", "iq2_xs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq2_xs_gather, 1};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 11728, 4, 0, 2048, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 2, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

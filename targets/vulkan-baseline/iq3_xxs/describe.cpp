@@ -17,11 +17,11 @@ static const uint32_t file_matvec_spv[] = {
 };
 static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_gather = {
-    "iq3_xxs_gather", "iq3_xxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
+    "iq3_xxs_gather", "iq3_xxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_xxs_gather, 1};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 10192, 4, 0, 2048, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 10112, 2, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -9,20 +9,15 @@ namespace quantloom_launcher {
 static const uint32_t file_gather_spv[] = {
 #include "mxfp4/gather.spv.inc"
 };
-static const uint32_t file_levels_bin[] = {
-#include "mxfp4/levels.bin.inc"
-};
 static const uint32_t file_matvec_spv[] = {
 #include "mxfp4/matvec.spv.inc"
 };
-static const quantloom_table tables_mxfp4_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_gather = {
-    "mxfp4_gather", "mxfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
-    file_gather_spv, sizeof file_gather_spv, tables_mxfp4_gather, 1};
-static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
+    "mxfp4_gather", "mxfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
+    file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 15952, 4, 0, 2048, {},
-    file_matvec_spv, sizeof file_matvec_spv, tables_mxfp4_matvec, 1};
+    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_mxfp4 = {

@@ -9,20 +9,15 @@ namespace quantloom_launcher {
 static const uint32_t file_gather_spv[] = {
 #include "nvfp4/gather.spv.inc"
 };
-static const uint32_t file_levels_bin[] = {
-#include "nvfp4/levels.bin.inc"
-};
 static const uint32_t file_matvec_spv[] = {
 #include "nvfp4/matvec.spv.inc"
 };
-static const quantloom_table tables_nvfp4_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_nvfp4_gather = {
-    "nvfp4_gather", "nvfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
-    file_gather_spv, sizeof file_gather_spv, tables_nvfp4_gather, 1};
-static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
+    "nvfp4_gather", "nvfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
+    file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 10928, 8, 0, 1024, {},
-    file_matvec_spv, sizeof file_matvec_spv, tables_nvfp4_matvec, 1};
+    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9344, 6, 0, 8192, 0, {},
+    file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {

@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "q2_0/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_q2_0_gather = {
-    "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
+    "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9808, 4, 0, 2048, {},
+    "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 11008, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "q4_1/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_q4_1_gather = {
-    "q4_1_gather", "q4_1/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
+    "q4_1_gather", "q4_1/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_matvec = {
-    "q4_1_matvec", "q4_1/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 9392, 8, 0, 1024, {},
+    "q4_1_matvec", "q4_1/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

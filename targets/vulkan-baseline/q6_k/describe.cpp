@@ -16,13 +16,13 @@ static const uint32_t file_matvec_ggml_spv[] = {
 #include "q6_k/matvec_ggml.spv.inc"
 };
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
+    "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 16336, 4, 0, 2048, {},
+    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9088, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 32, 10448, 8, 0, 1024, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "q8_0/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_q8_0_gather = {
-    "q8_0_gather", "q8_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, {},
+    "q8_0_gather", "q8_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.spv", "iiiioossuuuuuuuuuuf", 32, 12976, 8, 0, 1024, {},
+    "q8_0_matvec", "q8_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

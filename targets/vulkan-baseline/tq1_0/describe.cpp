@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "tq1_0/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_tq1_0_gather = {
-    "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, {},
+    "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 12176, 2, 0, 4096, {},
+    "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9088, 2, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

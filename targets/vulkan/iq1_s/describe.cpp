@@ -17,11 +17,11 @@ static const uint32_t file_matvec_spv[] = {
 };
 static const quantloom_table tables_iq1_s_gather[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_gather = {
-    "iq1_s_gather", "iq1_s/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_s_gather", "iq1_s/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq1_s_gather, 1};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 19856, 2, 0, 4096, {},
+    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 17792, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -17,11 +17,11 @@ static const uint32_t file_matvec_spv[] = {
 };
 static const quantloom_table tables_iq2_xxs_gather[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_gather = {
-    "iq2_xxs_gather", "iq2_xxs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_xxs_gather", "iq2_xxs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq2_xxs_gather, 1};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 15760, 2, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 11648, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

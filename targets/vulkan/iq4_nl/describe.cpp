@@ -9,20 +9,15 @@ namespace quantloom_launcher {
 static const uint32_t file_gather_spv[] = {
 #include "iq4_nl/gather.spv.inc"
 };
-static const uint32_t file_levels_bin[] = {
-#include "iq4_nl/levels.bin.inc"
-};
 static const uint32_t file_matvec_spv[] = {
 #include "iq4_nl/matvec.spv.inc"
 };
-static const quantloom_table tables_iq4_nl_gather[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_gather = {
-    "iq4_nl_gather", "iq4_nl/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
-    file_gather_spv, sizeof file_gather_spv, tables_iq4_nl_gather, 1};
-static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
+    "iq4_nl_gather", "iq4_nl/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
+    file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 31632, 2, 0, 4096, {},
-    file_matvec_spv, sizeof file_matvec_spv, tables_iq4_nl_matvec, 1};
+    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
 extern const Format format_iq4_nl = {

@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "q1_0/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_q1_0_gather = {
-    "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 4096, 0, {},
+    "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 10896, 2, 0, 4096, {},
+    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9600, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -16,13 +16,13 @@ static const uint32_t file_matvec_ggml_spv[] = {
 #include "q4_k/matvec_ggml.spv.inc"
 };
 extern const quantloom_kernel kernel_q4_k_gather = {
-    "q4_k_gather", "q4_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q4_k_gather", "q4_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec = {
-    "q4_k_matvec", "q4_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 23696, 2, 0, 4096, {},
+    "q4_k_matvec", "q4_k/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 31920, 2, 0, 4096, {},
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

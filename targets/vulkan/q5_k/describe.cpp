@@ -16,13 +16,13 @@ static const uint32_t file_matvec_ggml_spv[] = {
 #include "q5_k/matvec_ggml.spv.inc"
 };
 extern const quantloom_kernel kernel_q5_k_gather = {
-    "q5_k_gather", "q5_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q5_k_gather", "q5_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 27792, 2, 0, 4096, {},
+    "q5_k_matvec", "q5_k/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 18288, 4, 0, 2048, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

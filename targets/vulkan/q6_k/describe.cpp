@@ -16,13 +16,13 @@ static const uint32_t file_matvec_ggml_spv[] = {
 #include "q6_k/matvec_ggml.spv.inc"
 };
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 32144, 2, 0, 4096, {},
+    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9088, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 64, 20464, 4, 0, 2048, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -10,7 +10,7 @@ static const uint32_t file_gather_spv[] = {
 #include "q8_k/gather.spv.inc"
 };
 extern const quantloom_kernel kernel_q8_k_gather = {
-    "q8_k_gather", "q8_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q8_k_gather", "q8_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 
 extern const Format format_q8_k = {

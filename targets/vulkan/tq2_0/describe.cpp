@@ -13,10 +13,10 @@ static const uint32_t file_matvec_spv[] = {
 #include "tq2_0/matvec.spv.inc"
 };
 extern const quantloom_kernel kernel_tq2_0_gather = {
-    "tq2_0_gather", "tq2_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq2_0_gather", "tq2_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13712, 2, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

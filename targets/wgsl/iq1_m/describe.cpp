@@ -11,11 +11,11 @@ static const uint32_t file_iq1_grid_bin[] = {
 };
 static const quantloom_table tables_iq1_m_gather[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_m_gather = {
-    "iq1_m_gather", "iq1_m/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_m_gather", "iq1_m/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq1_m_gather, 1};
 static const quantloom_table tables_iq1_m_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_m_matvec = {
-    "iq1_m_matvec", "iq1_m/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14672, 8, 0, 2048, {},
+    "iq1_m_matvec", "iq1_m/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 13312, 8, 0, 8192, 0, {},
     nullptr, 0, tables_iq1_m_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -11,11 +11,11 @@ static const uint32_t file_iq1_xxxs_grid_bin[] = {
 };
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_gather = {
-    "iq1_xxxs_gather", "iq1_xxxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq1_xxxs_gather", "iq1_xxxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq1_xxxs_gather, 1};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 11152, 4, 0, 4096, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 10624, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq1_xxxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -96,9 +96,7 @@ fn spread_bits(bits_2: u32) -> u32 {
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let _e2 = spread_bits(signs);
-    let ones = u32(_e2);
-    return ((magnitudes ^ (ones * 255u)) + ones);
+    return ((magnitudes ^ (signs * 255u)) + signs);
 }
 
 fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
@@ -109,10 +107,11 @@ fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
     let _e12 = load_bytes_1((qs + run));
     let _e16 = load_bytes_1((qh + (run / 4u)));
     let index = (_e12 | (((_e16 >> ((run % 4u) * 2u)) & 3u) << 8u));
-    let _e37 = iq2_s_grid[((codebook >> 2u) + ((2u * index) + (quad % 2u)))];
-    let _e39 = load_bytes_1((signs_1 + run));
-    let _e45 = signed(_e37, (_e39 >> ((quad % 2u) * 4u)));
-    return _e45;
+    let _e39 = iq2_s_grid[(((codebook + (4u * (quad % 2u))) >> 2u) + (2u * index))];
+    let _e41 = load_bytes_1((signs_1 + run));
+    let _e47 = spread_bits((_e41 >> ((quad % 2u) * 4u)));
+    let _e48 = signed(_e39, _e47);
+    return _e48;
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {

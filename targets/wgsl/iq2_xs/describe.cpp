@@ -11,11 +11,11 @@ static const uint32_t file_iq2_xs_grid_bin[] = {
 };
 static const quantloom_table tables_iq2_xs_gather[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_gather = {
-    "iq2_xs_gather", "iq2_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_xs_gather", "iq2_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq2_xs_gather, 1};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11728, 8, 0, 2048, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 13696, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq2_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -91,29 +91,24 @@ fn scale(block_1: u32, group: u32) -> i32 {
     return _e10;
 }
 
-fn with_parity(bits_2: u32) -> u32 {
+fn spread_with_parity(bits_2: u32, half_1: u32) -> u32 {
     let seven = (bits_2 & 127u);
-    return (seven | ((countOneBits(seven) & 1u) << 7u));
-}
-
-fn spread_bits(bits_3: u32) -> u32 {
-    return (((bits_3 & 15u) * 0x204081u) & 0x1010101u);
+    let both = ((seven * 0x204081u) + (countOneBits(seven) << 28u));
+    return ((both >> (4u * half_1)) & 0x1010101u);
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let _e2 = spread_bits(signs);
-    let ones = u32(_e2);
-    return ((magnitudes ^ (ones * 255u)) + ones);
+    return ((magnitudes ^ (signs * 255u)) + signs);
 }
 
 fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
     let qs = (block_2 + 2u);
     let _e10 = load_bytes((qs + ((quad / 2u) * 2u)));
     let code = u32(_e10);
-    let _e24 = iq2_xs_grid[((codebook >> 2u) + ((2u * (code & 511u)) + (quad % 2u)))];
-    let _e27 = with_parity((code >> 9u));
-    let _e33 = signed(_e24, (_e27 >> ((quad % 2u) * 4u)));
-    return _e33;
+    let _e26 = iq2_xs_grid[(((codebook + (4u * (quad % 2u))) >> 2u) + (2u * (code & 511u)))];
+    let _e31 = spread_with_parity((code >> 9u), (quad % 2u));
+    let _e32 = signed(_e26, _e31);
+    return _e32;
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {

@@ -11,11 +11,11 @@ static const uint32_t file_iq2_xxs_grid_bin[] = {
 };
 static const quantloom_table tables_iq2_xxs_gather[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_gather = {
-    "iq2_xxs_gather", "iq2_xxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq2_xxs_gather", "iq2_xxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq2_xxs_gather, 1};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 15760, 4, 0, 4096, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 11648, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq2_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

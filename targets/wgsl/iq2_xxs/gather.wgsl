@@ -99,19 +99,14 @@ fn load_bytes_2(from_2: u32) -> u32 {
     return _e22;
 }
 
-fn with_parity(bits_2: u32) -> u32 {
+fn spread_with_parity(bits_2: u32, half_1: u32) -> u32 {
     let seven = (bits_2 & 127u);
-    return (seven | ((countOneBits(seven) & 1u) << 7u));
-}
-
-fn spread_bits(bits_3: u32) -> u32 {
-    return (((bits_3 & 15u) * 0x204081u) & 0x1010101u);
+    let both = ((seven * 0x204081u) + (countOneBits(seven) << 28u));
+    return ((both >> (4u * half_1)) & 0x1010101u);
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let _e2 = spread_bits(signs);
-    let ones = u32(_e2);
-    return ((magnitudes ^ (ones * 255u)) + ones);
+    return ((magnitudes ^ (signs * 255u)) + signs);
 }
 
 fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
@@ -119,12 +114,12 @@ fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
     let group_1 = (qs_1 + ((quad / 8u) * 8u));
     let run = ((quad / 2u) % 4u);
     let _e16 = load_bytes_2((group_1 + 4u));
-    let _e20 = with_parity((_e16 >> (7u * run)));
-    let signs_1 = u32(_e20);
-    let _e23 = load_bytes_1((group_1 + run));
-    let _e34 = iq2_xxs_grid[((codebook >> 2u) + ((2u * _e23) + (quad % 2u)))];
-    let _e40 = signed(_e34, (signs_1 >> ((quad % 2u) * 4u)));
-    return _e40;
+    let _e22 = spread_with_parity((_e16 >> (7u * run)), (quad % 2u));
+    let signs_1 = u32(_e22);
+    let _e25 = load_bytes_1((group_1 + run));
+    let _e38 = iq2_xxs_grid[(((codebook + (4u * (quad % 2u))) >> 2u) + (2u * _e25))];
+    let _e39 = signed(_e38, signs_1);
+    return _e39;
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {

@@ -11,11 +11,11 @@ static const uint32_t file_iq3_s_grid_bin[] = {
 };
 static const quantloom_table tables_iq3_s_gather[] = { {file_iq3_s_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq3_s_gather = {
-    "iq3_s_gather", "iq3_s/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq3_s_gather", "iq3_s/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq3_s_gather, 1};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 11984, 8, 0, 2048, {},
+    "iq3_s_matvec", "iq3_s/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 11648, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq3_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -95,23 +95,17 @@ fn spread_bits(bits_2: u32) -> u32 {
     return (((bits_2 & 15u) * 0x204081u) & 0x1010101u);
 }
 
-fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let _e2 = spread_bits(signs);
-    let ones = u32(_e2);
-    return ((magnitudes ^ (ones * 255u)) + ones);
-}
-
 fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
     let qs = (block_2 + 2u);
     let qh = (block_2 + 66u);
-    let signs_1 = (block_2 + 74u);
+    let signs = (block_2 + 74u);
     let _e10 = load_bytes_1((qs + quad));
     let _e14 = load_bytes_1((qh + (quad / 8u)));
     let index = (_e10 | (((_e14 >> (quad % 8u)) & 1u) << 8u));
     let _e28 = iq3_s_grid[((codebook >> 2u) + index)];
-    let _e32 = load_bytes_1((signs_1 + (quad / 2u)));
-    let _e38 = signed(_e28, (_e32 >> ((quad % 2u) * 4u)));
-    return _e38;
+    let _e32 = load_bytes_1((signs + (quad / 2u)));
+    let _e38 = spread_bits((_e32 >> ((quad % 2u) * 4u)));
+    return (_e28 ^ (_e38 * 254u));
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {

@@ -11,11 +11,11 @@ static const uint32_t file_iq3_xxs_grid_bin[] = {
 };
 static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_gather = {
-    "iq3_xxs_gather", "iq3_xxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq3_xxs_gather", "iq3_xxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, tables_iq3_xxs_gather, 1};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq3_xxs_matvec = {
-    "iq3_xxs_matvec", "iq3_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 10192, 8, 0, 2048, {},
+    "iq3_xxs_matvec", "iq3_xxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 10624, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq3_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -99,31 +99,26 @@ fn load_bytes_2(from_2: u32) -> u32 {
     return _e22;
 }
 
-fn with_parity(bits_2: u32) -> u32 {
+fn spread_with_parity(bits_2: u32, half_1: u32) -> u32 {
     let seven = (bits_2 & 127u);
-    return (seven | ((countOneBits(seven) & 1u) << 7u));
-}
-
-fn spread_bits(bits_3: u32) -> u32 {
-    return (((bits_3 & 15u) * 0x204081u) & 0x1010101u);
+    let both = ((seven * 0x204081u) + (countOneBits(seven) << 28u));
+    return ((both >> (4u * half_1)) & 0x1010101u);
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-    let _e2 = spread_bits(signs);
-    let ones = u32(_e2);
-    return ((magnitudes ^ (ones * 255u)) + ones);
+    return ((magnitudes ^ (signs * 255u)) + signs);
 }
 
 fn quants(block_2: u32, codebook: u32, quad: u32) -> u32 {
     let qs = (block_2 + 2u);
     let signs_2 = (block_2 + 66u);
     let _e12 = load_bytes_2((signs_2 + ((quad / 8u) * 4u)));
-    let _e20 = with_parity((_e12 >> (((quad / 2u) % 4u) * 7u)));
-    let eight = u32(_e20);
-    let _e23 = load_bytes_1((qs + quad));
-    let _e29 = iq3_xxs_grid[((codebook >> 2u) + _e23)];
-    let _e35 = signed(_e29, (eight >> ((quad % 2u) * 4u)));
-    return _e35;
+    let _e22 = spread_with_parity((_e12 >> (((quad / 2u) % 4u) * 7u)), (quad % 2u));
+    let signs_3 = u32(_e22);
+    let _e25 = load_bytes_1((qs + quad));
+    let _e31 = iq3_xxs_grid[((codebook >> 2u) + _e25)];
+    let _e32 = signed(_e31, signs_3);
+    return _e32;
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {

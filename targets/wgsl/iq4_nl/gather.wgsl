@@ -80,35 +80,28 @@ fn load_bytes_1(from_1: u32) -> u32 {
     return _e22;
 }
 
-fn lookup_by_select(nibbles: u32, high_1: bool) -> u32 {
-    var word: u32;
-    var next_shift: u32;
-
-    let indices = select(nibbles, (nibbles >> 4u), high_1);
-    word = 0u;
-    next_shift = 0u;
-    loop {
-        let shift_2 = next_shift;
-        if (shift_2 >= 32u) {
-            break;
-        }
-        let index = (indices >> shift_2);
-        let lower = select(0xf6eaddcfu, 0xbfad9881u, ((index & 4u) == 0u));
-        let upper = select(0x71594535u, 0x26190d01u, ((index & 4u) == 0u));
-        let four = select(upper, lower, ((index & 8u) == 0u));
-        let _e32 = word;
-        word = (_e32 | (((four >> ((index % 4u) * 8u)) & 255u) << shift_2));
-        next_shift = (shift_2 + 8u);
-    }
-    let _e44 = word;
-    return _e44;
+fn indices(block_1: u32, word: u32) -> u32 {
+    let qs = (block_1 + 2u);
+    let _e7 = load_bytes_1((qs + (4u * word)));
+    return _e7;
 }
 
-fn quants(block_1: u32, quad: u32) -> u32 {
-    let qs = (block_1 + 2u);
-    let _e9 = load_bytes_1((qs + ((quad % 4u) * 4u)));
-    let _e12 = lookup_by_select(_e9, (quad >= 4u));
-    return _e12;
+fn lookup_by_arithmetic(nibbles: u32, high_1: bool) -> u32 {
+    let indices_1 = select(nibbles, (nibbles >> 4u), high_1);
+    let _e6 = (indices_1 & 0x1010101u);
+    let _e10 = ((indices_1 >> 1u) & 0x1010101u);
+    let _e14 = ((indices_1 >> 2u) & 0x1010101u);
+    let upper = (((indices_1 >> 3u) & 0x1010101u) * 255u);
+    let without_c = (((0x81818181u + (23u * _e6)) + (44u * _e10)) + (0xfffffffbu * (_e6 & _e10)));
+    let without_c_1 = (((0x1010101u + (12u * _e6)) + (24u * _e10)) + (_e6 & _e10));
+    return ((((((without_c + (78u * _e14)) + (0xfffffff7u * (_e6 & _e14))) + (0xffffffefu * (_e10 & _e14))) + (3u * ((_e6 & _e10) & _e14))) & ~(upper)) | (((((without_c_1 + (52u * _e14)) + (4u * (_e6 & _e14))) + (12u * (_e10 & _e14))) + (7u * ((_e6 & _e10) & _e14))) & upper));
+}
+
+fn quants(block_2: u32, quad: u32) -> u32 {
+    let _e9 = indices(block_2, (((quad / 8u) * 4u) + (quad % 4u)));
+    let indices_2 = u32(_e9);
+    let _e15 = lookup_by_arithmetic(indices_2, ((quad % 8u) >= 4u));
+    return _e15;
 }
 
 fn weight(d: u32, q: u32) -> u32 {
@@ -117,12 +110,12 @@ fn weight(d: u32, q: u32) -> u32 {
     return scaled;
 }
 
-fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 8>>) {
+fn decode(block_3: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 8>>) {
     var next_i_4: u32;
 
-    let _e4 = factor(block_2);
+    let _e4 = factor(block_3);
     let d_2 = u32(_e4);
-    let _e6 = quants(block_2, quad_1);
+    let _e6 = quants(block_3, quad_1);
     let quants_1 = u32(_e6);
     next_i_4 = 0u;
     loop {
@@ -273,8 +266,8 @@ fn iq4_nl_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             }
             let _e108 = wanted[i_4];
             let _e116 = blocks[i_4];
-            let block_3 = ((table_1 + (min(_e108, (held_rows - 1u)) * row_bytes)) + (_e116 * 18u));
-            decode(block_3, lane, (4u * (4u * i_4)), (&values));
+            let block_4 = ((table_1 + (min(_e108, (held_rows - 1u)) * row_bytes)) + (_e116 * 18u));
+            decode(block_4, lane, (4u * (4u * i_4)), (&values));
             next_i_2 = (i_4 + 1u);
         }
         next_i_3 = 0u;
@@ -283,9 +276,9 @@ fn iq4_nl_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             if (i_5 >= 2u) {
                 break;
             }
-            let block_4 = (first + ((i_5 * 32u) + (thread / 8u)));
-            let quad_3 = ((block_4 * 8u) + lane);
-            if (block_4 < all_blocks) {
+            let block_5 = (first + ((i_5 * 32u) + (thread / 8u)));
+            let quad_3 = ((block_5 * 8u) + lane);
+            if (block_5 < all_blocks) {
                 let _e143 = wanted[i_5];
                 if (_e143 < held_rows) {
                     store_quads(output_2, quad_3, output_element, (4u * (4u * i_5)), (&values));

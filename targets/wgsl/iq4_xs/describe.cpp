@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_iq4_xs_gather = {
-    "iq4_xs_gather", "iq4_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "iq4_xs_gather", "iq4_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 15952, 8, 0, 2048, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -90,35 +90,28 @@ fn scale(block_1: u32, group: u32) -> i32 {
     return (i32((low_2 | (high_3 << 4u))) - 32i);
 }
 
-fn lookup_by_select(nibbles: u32, high_1: bool) -> u32 {
-    var word: u32;
-    var next_shift: u32;
-
-    let indices = select(nibbles, (nibbles >> 4u), high_1);
-    word = 0u;
-    next_shift = 0u;
-    loop {
-        let shift_2 = next_shift;
-        if (shift_2 >= 32u) {
-            break;
-        }
-        let index = (indices >> shift_2);
-        let lower = select(0xf6eaddcfu, 0xbfad9881u, ((index & 4u) == 0u));
-        let upper = select(0x71594535u, 0x26190d01u, ((index & 4u) == 0u));
-        let four = select(upper, lower, ((index & 8u) == 0u));
-        let _e32 = word;
-        word = (_e32 | (((four >> ((index % 4u) * 8u)) & 255u) << shift_2));
-        next_shift = (shift_2 + 8u);
-    }
-    let _e44 = word;
-    return _e44;
+fn indices(block_2: u32, word: u32) -> u32 {
+    let qs = (block_2 + 8u);
+    let _e7 = load_bytes_1((qs + (4u * word)));
+    return _e7;
 }
 
-fn quants(block_2: u32, quad: u32) -> u32 {
-    let qs = (block_2 + 8u);
-    let _e14 = load_bytes_1((qs + (((quad / 8u) * 16u) + ((quad % 4u) * 4u))));
-    let _e19 = lookup_by_select(_e14, ((quad % 8u) >= 4u));
-    return _e19;
+fn lookup_by_arithmetic(nibbles: u32, high_1: bool) -> u32 {
+    let indices_1 = select(nibbles, (nibbles >> 4u), high_1);
+    let _e6 = (indices_1 & 0x1010101u);
+    let _e10 = ((indices_1 >> 1u) & 0x1010101u);
+    let _e14 = ((indices_1 >> 2u) & 0x1010101u);
+    let upper = (((indices_1 >> 3u) & 0x1010101u) * 255u);
+    let without_c = (((0x81818181u + (23u * _e6)) + (44u * _e10)) + (0xfffffffbu * (_e6 & _e10)));
+    let without_c_1 = (((0x1010101u + (12u * _e6)) + (24u * _e10)) + (_e6 & _e10));
+    return ((((((without_c + (78u * _e14)) + (0xfffffff7u * (_e6 & _e14))) + (0xffffffefu * (_e10 & _e14))) + (3u * ((_e6 & _e10) & _e14))) & ~(upper)) | (((((without_c_1 + (52u * _e14)) + (4u * (_e6 & _e14))) + (12u * (_e10 & _e14))) + (7u * ((_e6 & _e10) & _e14))) & upper));
+}
+
+fn quants(block_3: u32, quad: u32) -> u32 {
+    let _e9 = indices(block_3, (((quad / 8u) * 4u) + (quad % 4u)));
+    let indices_2 = u32(_e9);
+    let _e15 = lookup_by_arithmetic(indices_2, ((quad % 8u) >= 4u));
+    return _e15;
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {
@@ -128,16 +121,16 @@ fn weight(d: u32, sc: u32, q: u32) -> u32 {
     return scaled;
 }
 
-fn decode(block_3: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 32>>) {
+fn decode(block_4: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 32>>) {
     var next_i: u32;
 
     let group_1 = (quad_1 / 8u);
-    let _e6 = factor(block_3);
+    let _e6 = factor(block_4);
     let d_2 = u32(_e6);
-    let _e8 = scale(block_3, group_1);
+    let _e8 = scale(block_4, group_1);
     let _e17 = add(bitcast<u32>(f32((_e8 & -256i))), bitcast<u32>(f32((_e8 & 255i))));
     let sc_1 = u32(_e17);
-    let _e19 = quants(block_3, quad_1);
+    let _e19 = quants(block_4, quad_1);
     let quants_1 = u32(_e19);
     next_i = 0u;
     loop {
@@ -280,19 +273,19 @@ fn iq4_xs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         }
         let _e96 = wanted[0u];
         let _e106 = blocks[0u];
-        let block_4 = ((table_1 + (min(_e96, (held_rows - 1u)) * row_bytes)) + (_e106 * 136u));
+        let block_5 = ((table_1 + (min(_e96, (held_rows - 1u)) * row_bytes)) + (_e106 * 136u));
         next_line = 0u;
         loop {
             let line_2 = next_line;
             if (line_2 >= 8u) {
                 break;
             }
-            decode(block_4, ((line_2 * 8u) + lane), (4u * (4u * line_2)), (&values));
+            decode(block_5, ((line_2 * 8u) + lane), (4u * (4u * line_2)), (&values));
             next_line = (line_2 + 1u);
         }
-        let block_5 = (first + (thread / 8u));
-        let quad_3 = ((block_5 * 64u) + lane);
-        if (block_5 < all_blocks) {
+        let block_6 = (first + (thread / 8u));
+        let quad_3 = ((block_6 * 64u) + lane);
+        if (block_6 < all_blocks) {
             let _e135 = wanted[0u];
             if (_e135 < held_rows) {
                 store_quads(output_2, quad_3, output_element, 0u, (&values));

@@ -36,24 +36,23 @@ var<storage> expert_ids_1: array<u32>;
 var<storage, read_write> output_1: array<atomic<u32>>;
 @group(0) @binding(5)
 var<storage, read_write> status: array<atomic<u32>>;
-var<workgroup> terms_2: array<vec4<u32>, 320>;
-var<workgroup> tiles: array<vec4<u32>, 560>;
-var<workgroup> peaks_2: array<u32, 64>;
-var<workgroup> records_2: array<u32, 400>;
-var<workgroup> carried: array<u32, 1>;
+var<workgroup> carried: array<u32, 256>;
+var<workgroup> peaks_1: array<u32, 256>;
+var<workgroup> terms_2: array<vec4<u32>, 288>;
+var<workgroup> records_2: array<u32, 1600>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
 fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-    var chosen_2: u32;
+    var chosen_3: u32;
 
     if (experts > 0u) {
         let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_2 = _e13;
+        chosen_3 = _e13;
     } else {
-        chosen_2 = 0u;
+        chosen_3 = 0u;
     }
-    let _e15 = chosen_2;
+    let _e15 = chosen_3;
     return _e15;
 }
 
@@ -63,11 +62,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_4 = (value & 0x7fffffffu);
-    let normal = min(((((size_4 - 0x38000000u) + 4095u) + ((size_4 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_4, 0x3f000000u);
+    let size_1 = (value & 0x7fffffffu);
+    let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
+    let _e17 = add(size_1, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_4 < 0x38800000u)), 32256u, (size_4 > 0x7f800000u));
+    let narrowed = select(select(normal, subnormal, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
     return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -77,16 +76,16 @@ fn f32_to_bf16_(value_1: u32) -> u32 {
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_3: u32;
+    var chosen_4: u32;
 
     if (element == 1u) {
         let _e5 = narrow_f16_(value_2);
-        chosen_3 = _e5;
+        chosen_4 = _e5;
     } else {
         let _e6 = f32_to_bf16_(value_2);
-        chosen_3 = _e6;
+        chosen_4 = _e6;
     }
-    let _e7 = chosen_3;
+    let _e7 = chosen_4;
     return _e7;
 }
 
@@ -102,120 +101,234 @@ fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
     }
 }
 
-fn pass_of(part_1: u32, passes: u32) -> u32 {
-    return select(part_1, (part_1 - passes), (part_1 >= passes));
+fn copy_in_batches(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
+    var next_word: u32;
+    var pieces: array<u32, 16>;
+    var next_i_2: u32;
+    var next_i_3: u32;
+
+    next_word = first;
+    loop {
+        let word_3 = next_word;
+        if (word_3 >= words) {
+            break;
+        }
+        next_i_2 = 0u;
+        loop {
+            let i = next_i_2;
+            if (i >= 4u) {
+                break;
+            }
+            let _e30 = ((from_ + (4u * min((word_3 + (i * stride)), (words - 4u)))) >> 2u);
+            let _e46 = input[_e30];
+            let _e47 = input[(_e30 + 1u)];
+            let _e48 = input[(_e30 + 2u)];
+            let _e49 = input[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i)) >> 2u);
+            pieces[_e51] = _e46;
+            pieces[(_e51 + 1u)] = _e47;
+            pieces[(_e51 + 2u)] = _e48;
+            pieces[(_e51 + 3u)] = _e49;
+            next_i_2 = (i + 1u);
+        }
+        next_i_3 = 0u;
+        loop {
+            let i_1 = next_i_3;
+            if (i_1 >= 4u) {
+                break;
+            }
+            if ((word_3 + (i_1 * stride)) < words) {
+                let _e83 = ((4u * (4u * i_1)) >> 2u);
+                let _e95 = pieces[_e83];
+                let _e96 = pieces[(_e83 + 1u)];
+                let _e97 = pieces[(_e83 + 2u)];
+                let _e98 = pieces[(_e83 + 3u)];
+                let _e100 = ((to + (4u * (word_3 + (i_1 * stride)))) >> 2u);
+                records_2[_e100] = _e95;
+                records_2[(_e100 + 1u)] = _e96;
+                records_2[(_e100 + 2u)] = _e97;
+                records_2[(_e100 + 3u)] = _e98;
+            }
+            next_i_3 = (i_1 + 1u);
+        }
+        next_word = (word_3 + (4u * stride));
+    }
+}
+
+fn load_bytes(from_1: u32) -> u32 {
+    let shift = (((from_1 & 15u) % 4u) * 8u);
+    let _e13 = input[(from_1 >> 2u)];
+    return ((_e13 >> shift) & 255u);
+}
+
+fn stage_1(to_1: u32, from_2: u32, size: u32, start: u32, length_: u32, member: u32, team_1: u32) {
+    var next_word_1: u32;
+    var piece: array<u32, 4>;
+    var next_i_4: u32;
+    var word: u32;
+    var next_i_5: u32;
+
+    let skew = ((from_2 + start) & 15u);
+    let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
+    let first_5 = (start - skew);
+    if ((first_5 < size) & ((4u * words_1) <= (size - first_5))) {
+        let source = (from_2 + first_5);
+        copy_in_batches(to_1, source, (4u * member), words_1, (4u * team_1));
+    } else {
+        next_word_1 = (4u * member);
+        loop {
+            let word_4 = next_word_1;
+            if (word_4 >= words_1) {
+                break;
+            }
+            let at = (first_5 + (4u * word_4));
+            if ((at < size) & ((size - at) >= 16u)) {
+                let _e49 = ((from_2 + at) >> 2u);
+                let _e65 = input[_e49];
+                let _e66 = input[(_e49 + 1u)];
+                let _e67 = input[(_e49 + 2u)];
+                let _e68 = input[(_e49 + 3u)];
+                let _e70 = ((to_1 + (4u * word_4)) >> 2u);
+                records_2[_e70] = _e65;
+                records_2[(_e70 + 1u)] = _e66;
+                records_2[(_e70 + 2u)] = _e67;
+                records_2[(_e70 + 3u)] = _e68;
+            } else {
+                next_i_4 = 0u;
+                loop {
+                    let i_2 = next_i_4;
+                    if (i_2 >= 4u) {
+                        break;
+                    }
+                    let _e95 = (at + (4u * i_2));
+                    word = 0u;
+                    next_i_5 = 0u;
+                    loop {
+                        let i_3 = next_i_5;
+                        if (i_3 >= 4u) {
+                            break;
+                        }
+                        if ((_e95 + i_3) < size) {
+                            let _e105 = word;
+                            let _e108 = load_bytes((from_2 + (_e95 + i_3)));
+                            word = (_e105 | (_e108 << (8u * i_3)));
+                        }
+                        next_i_5 = (i_3 + 1u);
+                    }
+                    let _e115 = word;
+                    piece[i_2] = _e115;
+                    next_i_4 = (i_2 + 1u);
+                }
+                let _e136 = piece[0u];
+                let _e137 = piece[1u];
+                let _e138 = piece[2u];
+                let _e139 = piece[3u];
+                let _e141 = ((to_1 + (4u * word_4)) >> 2u);
+                records_2[_e141] = _e136;
+                records_2[(_e141 + 1u)] = _e137;
+                records_2[(_e141 + 2u)] = _e138;
+                records_2[(_e141 + 3u)] = _e139;
+            }
+            next_word_1 = (word_4 + (4u * team_1));
+        }
+    }
+}
+
+fn request_records(thread_1: u32, row: u32, spans: u32, first_1: u32, records: u32) {
+    let span_4 = (first_1 + (thread_1 / 8u));
+    if (span_4 < spans) {
+        stage_1((records + (4u * ((thread_1 / 8u) * 100u))), row, (384u * spans), (384u * span_4), 384u, (thread_1 % 8u), 8u);
+    }
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
     return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
-fn load_bytes(from_: u32) -> u32 {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let _e13 = input[(from_ >> 2u)];
-    let _e21 = input[((from_ + 3u) >> 2u)];
-    let _e22 = shift_pair(_e13, _e21, shift);
-    return _e22;
-}
-
-fn fetch(to: u32, from_1: u32, piece_words: ptr<function, array<u32, 4>>) {
-    var next_word: u32;
-
-    if (((from_1 & 15u) % 16u) == 0u) {
-        let _e10 = (from_1 >> 2u);
-        let _e26 = input[_e10];
-        let _e27 = input[(_e10 + 1u)];
-        let _e28 = input[(_e10 + 2u)];
-        let _e29 = input[(_e10 + 3u)];
-        let _e31 = (to >> 2u);
-        (*piece_words)[_e31] = _e26;
-        (*piece_words)[(_e31 + 1u)] = _e27;
-        (*piece_words)[(_e31 + 2u)] = _e28;
-        (*piece_words)[(_e31 + 3u)] = _e29;
-    } else {
-        next_word = 0u;
-        loop {
-            let word_4 = next_word;
-            if (word_4 >= 4u) {
-                break;
-            }
-            let _e51 = load_bytes((from_1 + (4u * word_4)));
-            (*piece_words)[((to >> 2u) + word_4)] = _e51;
-            next_word = (word_4 + 1u);
-        }
-    }
-}
-
-fn fetch_1(to_1: u32, from_2: u32, values_words: ptr<function, array<u32, 16>>) {
-    var next_word_1: u32;
+fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 32>>) {
     var next_word_2: u32;
+    var low_1: u32;
+    var next_word_3: u32;
 
-    if (((from_2 & 15u) % 16u) == 0u) {
-        next_word_1 = 0u;
+    if (((from_3 & 15u) % 16u) == 0u) {
+        next_word_2 = 0u;
         loop {
-            let word_5 = next_word_1;
+            let word_5 = next_word_2;
             if (word_5 >= 16u) {
                 break;
             }
-            let _e21 = ((from_2 + (4u * word_5)) >> 2u);
+            let _e21 = ((from_3 + (4u * word_5)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_1 + (4u * word_5)) >> 2u);
-            (*values_words)[_e42] = _e37;
-            (*values_words)[(_e42 + 1u)] = _e38;
-            (*values_words)[(_e42 + 2u)] = _e39;
-            (*values_words)[(_e42 + 3u)] = _e40;
-            next_word_1 = (word_5 + 4u);
+            let _e42 = ((to_2 + (4u * word_5)) >> 2u);
+            (*zeros_words)[_e42] = _e37;
+            (*zeros_words)[(_e42 + 1u)] = _e38;
+            (*zeros_words)[(_e42 + 2u)] = _e39;
+            (*zeros_words)[(_e42 + 3u)] = _e40;
+            next_word_2 = (word_5 + 4u);
         }
     } else {
-        next_word_2 = 0u;
+        let shift_1 = (((from_3 & 15u) % 4u) * 8u);
+        let _e68 = input[(from_3 >> 2u)];
+        low_1 = _e68;
+        next_word_3 = 0u;
         loop {
-            let word_6 = next_word_2;
+            let word_6 = next_word_3;
             if (word_6 >= 16u) {
                 break;
             }
-            let _e64 = load_bytes((from_2 + (4u * word_6)));
-            (*values_words)[((to_1 >> 2u) + word_6)] = _e64;
-            next_word_2 = (word_6 + 1u);
+            let high_2 = input[((from_3 + min(((4u * word_6) + 4u), 63u)) >> 2u)];
+            let _e89 = low_1;
+            let _e90 = shift_pair(_e89, high_2, shift_1);
+            (*zeros_words)[((to_2 >> 2u) + word_6)] = _e90;
+            low_1 = high_2;
+            next_word_3 = (word_6 + 1u);
         }
     }
 }
 
-fn fetch_2(to_2: u32, from_3: u32, pairs_words: ptr<function, array<u32, 8>>) {
-    var next_word_3: u32;
+fn fetch_1(to_3: u32, from_4: u32, pairs_words: ptr<function, array<u32, 8>>) {
     var next_word_4: u32;
+    var low_2: u32;
+    var next_word_5: u32;
 
-    if (((from_3 & 15u) % 16u) == 0u) {
-        next_word_3 = 0u;
+    if (((from_4 & 15u) % 16u) == 0u) {
+        next_word_4 = 0u;
         loop {
-            let word_7 = next_word_3;
+            let word_7 = next_word_4;
             if (word_7 >= 8u) {
                 break;
             }
-            let _e21 = ((from_3 + (4u * word_7)) >> 2u);
+            let _e21 = ((from_4 + (4u * word_7)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_2 + (4u * word_7)) >> 2u);
+            let _e42 = ((to_3 + (4u * word_7)) >> 2u);
             (*pairs_words)[_e42] = _e37;
             (*pairs_words)[(_e42 + 1u)] = _e38;
             (*pairs_words)[(_e42 + 2u)] = _e39;
             (*pairs_words)[(_e42 + 3u)] = _e40;
-            next_word_3 = (word_7 + 4u);
+            next_word_4 = (word_7 + 4u);
         }
     } else {
-        next_word_4 = 0u;
+        let shift_2 = (((from_4 & 15u) % 4u) * 8u);
+        let _e68 = input[(from_4 >> 2u)];
+        low_2 = _e68;
+        next_word_5 = 0u;
         loop {
-            let word_8 = next_word_4;
+            let word_8 = next_word_5;
             if (word_8 >= 8u) {
                 break;
             }
-            let _e64 = load_bytes((from_3 + (4u * word_8)));
-            (*pairs_words)[((to_2 >> 2u) + word_8)] = _e64;
-            next_word_4 = (word_8 + 1u);
+            let high_3 = input[((from_4 + min(((4u * word_8) + 4u), 31u)) >> 2u)];
+            let _e89 = low_2;
+            let _e90 = shift_pair(_e89, high_3, shift_2);
+            (*pairs_words)[((to_3 >> 2u) + word_8)] = _e90;
+            low_2 = high_3;
+            next_word_5 = (word_8 + 1u);
         }
     }
 }
@@ -226,34 +339,63 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_5 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_5 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_5 & 0xffffff00u))), bitcast<u32>(f32((size_5 & 255u))));
+    let size_2 = (bits_1 & 32767u);
+    let rebias = select(0x38000000u, 0x70000000u, (size_2 >= 31744u));
+    let _e16 = add(bitcast<u32>(f32((size_2 & 0xffffff00u))), bitcast<u32>(f32((size_2 & 255u))));
     let _e18 = multiply(_e16, 0x33800000u);
     let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_5 << 13u) + rebias), subnormal_1, (size_5 < 1024u)));
+    return (((bits_1 << 16u) & 0x80000000u) | select(((size_2 << 13u) + rebias), subnormal_1, (size_2 < 1024u)));
 }
 
-fn load_sixteen(values: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
+fn load_sixteen(values: u32, row_1: u32, first_2: u32, element_2: u32, zeros_words_1: ptr<function, array<u32, 32>>) {
     var pairs: array<u32, 8>;
-    var next_i_1: u32;
+    var next_i_6: u32;
 
     if (element_2 == 0u) {
-        fetch_1(values, (row_1 + (4u * first)), values_words_1);
+        fetch(values, (row_1 + (4u * first_2)), zeros_words_1);
     } else {
-        fetch_2(0u, (row_1 + (2u * first)), (&pairs));
-        next_i_1 = 0u;
+        fetch_1(0u, (row_1 + (2u * first_2)), (&pairs));
+        next_i_6 = 0u;
         loop {
-            let i = next_i_1;
-            if (i >= 16u) {
+            let i_4 = next_i_6;
+            if (i_4 >= 16u) {
                 break;
             }
-            let _e24 = pairs[(i / 2u)];
-            let bits_2 = (_e24 >> ((i % 2u) * 16u));
+            let _e24 = pairs[(i_4 / 2u)];
+            let bits_2 = (_e24 >> ((i_4 % 2u) * 16u));
             let _e32 = widen_f16_(bits_2);
-            (*values_words_1)[((values >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-            next_i_1 = (i + 1u);
+            (*zeros_words_1)[((values >> 2u) + i_4)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
+            next_i_6 = (i_4 + 1u);
         }
+    }
+}
+
+fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_1: u32, zeros_words_2: ptr<function, array<u32, 32>>) {
+    var next_i_7: u32;
+    var next_j: u32;
+
+    next_i_7 = 0u;
+    loop {
+        let i_5 = next_i_7;
+        if (i_5 >= 2u) {
+            break;
+        }
+        let piece_2 = ((thread_2 * 2u) + i_5);
+        let start_1 = ((first_3 * 256u) + (16u * piece_2));
+        if (start_1 < width) {
+            load_sixteen((values_1 + (4u * (16u * i_5))), row_2, start_1, element_3, zeros_words_2);
+        } else {
+            next_j = 0u;
+            loop {
+                let j = next_j;
+                if (j >= 16u) {
+                    break;
+                }
+                (*zeros_words_2)[((values_1 >> 2u) + ((16u * i_5) + j))] = 0u;
+                next_j = (j + 1u);
+            }
+        }
+        next_i_7 = (i_5 + 1u);
     }
 }
 
@@ -262,15 +404,15 @@ fn magnitude(value_4: u32) -> u32 {
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_4: i32;
+    var chosen_5: i32;
 
-    let size_6 = i32((value_5 & 0x7fffffffu));
+    let size_3 = i32((value_5 & 0x7fffffffu));
     if (value_5 >= 0x80000000u) {
-        chosen_4 = -(size_6);
+        chosen_5 = -(size_3);
     } else {
-        chosen_4 = size_6;
+        chosen_5 = size_3;
     }
-    let _e8 = chosen_4;
+    let _e8 = chosen_5;
     return _e8;
 }
 
@@ -283,21 +425,21 @@ fn less(a_2: u32, b_2: u32) -> bool {
 fn divide(a_3: u32, b_3: u32) -> u32 {
     var quotient: u32;
     var remainder: u32;
-    var next_i_2: u32;
+    var next_i_8: u32;
 
     let top = (a_3 & 0x7fffffffu);
     let bottom = (b_3 & 0x7fffffffu);
-    let shift_1 = (max(countLeadingZeros(top), 8u) - 8u);
-    let significand = (((top << shift_1) & 0x7fffffu) | 0x800000u);
-    let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-    let significand_1 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
+    let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
+    let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
+    let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
+    let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
     let doubled = u32((significand < significand_1));
-    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_1)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
     quotient = 1u;
     remainder = ((significand << doubled) - significand_1);
-    next_i_2 = 0u;
+    next_i_8 = 0u;
     loop {
-        let _i = next_i_2;
+        let _i = next_i_8;
         if (_i >= 3u) {
             break;
         }
@@ -307,7 +449,7 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
         quotient = ((_e61 << 8u) | digit);
         let _e65 = remainder;
         remainder = ((_e65 << 8u) - (digit * significand_1));
-        next_i_2 = (_i + 1u);
+        next_i_8 = (_i + 1u);
     }
     let excess = u32(min(max((2i - exponent), 1i), 26i));
     let _e79 = quotient;
@@ -320,8 +462,8 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
     let infinite = ((top == 0x7f800000u) | (bottom == 0u));
     let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_7 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_7 | ((a_3 ^ b_3) & 0x80000000u));
+    let size_4 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+    return (size_4 | ((a_3 ^ b_3) & 0x80000000u));
 }
 
 fn equal(a_4: u32, b_4: u32) -> bool {
@@ -330,22 +472,42 @@ fn equal(a_4: u32, b_4: u32) -> bool {
     return ((_e2 == _e3) & (max((a_4 & 0x7fffffffu), (b_4 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
-fn round_to_byte(scaled: u32) -> u32 {
-    let _e1 = magnitude(scaled);
-    let _e3 = less(_e1, 0x43000000u);
-    let finite_1 = select(0u, scaled, _e3);
-    let _e10 = add(finite_1, (0x3effffffu | (finite_1 & 0x80000000u)));
-    let _e13 = parameters.zero;
-    return (u32(i32(bitcast<f32>((_e10 | _e13)))) & 255u);
+fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
+    var word_1: u32;
+    var next_i_9: u32;
+
+    word_1 = 0x80808080u;
+    next_i_9 = 0u;
+    loop {
+        let i_6 = next_i_9;
+        if (i_6 >= 4u) {
+            break;
+        }
+        let _e13 = (*scaled_words)[((scaled >> 2u) + i_6)];
+        let _e18 = (*scaled_words)[((scaled >> 2u) + i_6)];
+        let _e23 = add(_e13, (0x3effffffu | (_e18 & 0x80000000u)));
+        let _e26 = parameters.zero;
+        let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
+        let _e31 = word_1;
+        word_1 = (_e31 + (whole << (8u * i_6)));
+        next_i_9 = (i_6 + 1u);
+    }
+    let _e38 = word_1;
+    return (_e38 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var chosen_5: u32;
+fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_words_3: ptr<function, array<u32, 32>>) {
+    var chosen_6: u32;
+    var scaled_1: array<u32, 16>;
+    var next_i_10: u32;
+    var unsigned: u32;
+    var signed: i32;
+    var next_i_11: u32;
+    var next_i_12: u32;
+    var chosen_7: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
-    var word: u32;
-    var next_i_3: u32;
 
     let _e5 = magnitude(peak);
     let _e7 = divide(_e5, 0x42fe0000u);
@@ -354,182 +516,457 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
     let _e10 = widen_f16_(_e9);
     let _e12 = equal(scale, 0u);
     if _e12 {
-        chosen_5 = 0u;
+        chosen_6 = 0u;
     } else {
         let _e16 = divide(0x3f800000u, scale);
-        chosen_5 = _e16;
+        chosen_6 = _e16;
     }
-    let _e17 = chosen_5;
+    let _e17 = chosen_6;
+    next_i_10 = 0u;
+    loop {
+        let i_7 = next_i_10;
+        if (i_7 >= 16u) {
+            break;
+        }
+        let _e29 = (*zeros_words_3)[((values_2 >> 2u) + i_7)];
+        let _e30 = multiply(_e29, _e17);
+        scaled_1[i_7] = _e30;
+        next_i_10 = (i_7 + 1u);
+    }
+    unsigned = 0x80000000u;
+    signed = 0i;
+    next_i_11 = 0u;
+    loop {
+        let i_8 = next_i_11;
+        if (i_8 >= 16u) {
+            break;
+        }
+        let _e44 = unsigned;
+        let _e49 = (*zeros_words_3)[((values_2 >> 2u) + i_8)];
+        unsigned = max(_e44, _e49);
+        let _e51 = signed;
+        let _e56 = (*zeros_words_3)[((values_2 >> 2u) + i_8)];
+        signed = max(_e51, i32(_e56));
+        next_i_11 = (i_8 + 1u);
+    }
+    let _e61 = unsigned;
+    let _e64 = signed;
+    if (max(max((_e61 - 0x80000000u), u32(_e64)), (_e17 & 0x7fffffffu)) >= 0x7f800000u) {
+        next_i_12 = 0u;
+        loop {
+            let i_9 = next_i_12;
+            if (i_9 >= 16u) {
+                break;
+            }
+            let _e79 = scaled_1[i_9];
+            let _e80 = magnitude(_e79);
+            let _e82 = less(_e80, 0x43000000u);
+            if _e82 {
+                let _e86 = scaled_1[i_9];
+                chosen_7 = _e86;
+            } else {
+                chosen_7 = 0u;
+            }
+            let _e88 = chosen_7;
+            scaled_1[i_9] = _e88;
+            next_i_12 = (i_9 + 1u);
+        }
+    }
     sum = 0i;
     next_quad = 0u;
     loop {
-        let quad_1 = next_quad;
-        if (quad_1 >= 4u) {
+        let quad = next_quad;
+        if (quad >= 4u) {
             break;
         }
-        word = 0u;
-        next_i_3 = 0u;
-        loop {
-            let i_1 = next_i_3;
-            if (i_1 >= 4u) {
-                break;
-            }
-            let _e34 = word;
-            let _e42 = (*values_words_2)[((values_1 >> 2u) + ((4u * quad_1) + i_1))];
-            let _e43 = multiply(_e42, _e17);
-            let _e44 = round_to_byte(_e43);
-            word = (_e34 | (_e44 << (8u * i_1)));
-            next_i_3 = (i_1 + 1u);
-        }
-        let _e51 = word;
-        packed[quad_1] = _e51;
-        let _e54 = word;
-        let _e55 = sum;
-        sum = (dot4I8Packed(_e54, 0x1010101u) + _e55);
-        next_quad = (quad_1 + 1u);
+        let _e106 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+        packed[quad] = _e106;
+        let _e111 = packed[quad];
+        let _e112 = sum;
+        sum = (dot4I8Packed(_e111, 0x1010101u) + _e112);
+        next_quad = (quad + 1u);
     }
-    let _e79 = packed[0u];
-    let _e80 = packed[1u];
-    let _e81 = packed[2u];
-    let _e82 = packed[3u];
-    let _e84 = ((record + (4u * (4u * piece))) >> 2u);
-    records_2[_e84] = _e79;
-    records_2[(_e84 + 1u)] = _e80;
-    records_2[(_e84 + 2u)] = _e81;
-    records_2[(_e84 + 3u)] = _e82;
-    let _e102 = sum;
-    records_2[((record >> 2u) + (80u + piece))] = u32(_e102);
-    if ((piece % 2u) == 0u) {
-        records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
+    let _e136 = packed[0u];
+    let _e137 = packed[1u];
+    let _e138 = packed[2u];
+    let _e139 = packed[3u];
+    let _e141 = ((record + (4u * (4u * piece_1))) >> 2u);
+    records_2[_e141] = _e136;
+    records_2[(_e141 + 1u)] = _e137;
+    records_2[(_e141 + 2u)] = _e138;
+    records_2[(_e141 + 3u)] = _e139;
+    let _e159 = sum;
+    records_2[((record >> 2u) + (80u + piece_1))] = u32(_e159);
+    if ((piece_1 % 2u) == 0u) {
+        records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e10;
     }
 }
 
-fn quantise_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, peaks: u32, records: u32) {
-    var values_2: array<u32, 16>;
-    var next_j: u32;
+fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zeros_words_4: ptr<function, array<u32, 32>>) {
+    var next_i_13: u32;
+    var unsigned_1: u32;
+    var signed_1: i32;
+    var next_i_14: u32;
     var peak_1: u32;
-    var next_i_4: u32;
-    var block_peaks: array<u32, 1>;
+    var next_i_15: u32;
+    var block_peaks: array<u32, 2>;
+    var next_i_16: u32;
+    var unsigned_2: u32;
+    var signed_2: i32;
+    var next_i_17: u32;
     var peak_2: u32;
-    var next_i_5: u32;
+    var next_i_18: u32;
 
-    let start_2 = ((first_1 * 256u) + (16u * thread_1));
-    if (start_2 < width) {
-        load_sixteen(0u, row_2, start_2, element_3, (&values_2));
-    } else {
-        next_j = 0u;
+    next_i_13 = 0u;
+    loop {
+        let i_10 = next_i_13;
+        if (i_10 >= 2u) {
+            break;
+        }
+        let _e17 = (values_3 + (4u * (16u * i_10)));
+        unsigned_1 = 0x80000000u;
+        signed_1 = 0i;
+        next_i_14 = 0u;
         loop {
-            let j = next_j;
-            if (j >= 16u) {
+            let i_11 = next_i_14;
+            if (i_11 >= 16u) {
                 break;
             }
-            values_2[j] = 0u;
-            next_j = (j + 1u);
+            let _e27 = unsigned_1;
+            let _e32 = (*zeros_words_4)[((_e17 >> 2u) + i_11)];
+            unsigned_1 = max(_e27, _e32);
+            let _e34 = signed_1;
+            let _e39 = (*zeros_words_4)[((_e17 >> 2u) + i_11)];
+            signed_1 = max(_e34, i32(_e39));
+            next_i_14 = (i_11 + 1u);
         }
+        let _e44 = unsigned_1;
+        let _e46 = (_e44 - 0x80000000u);
+        let _e47 = signed_1;
+        let _e48 = u32(_e47);
+        peak_1 = select(_e48, (0x80000000u | _e46), (_e46 > _e48));
+        if ((_e46 == _e48) | (max(_e46, _e48) > 0x7f800000u)) {
+            peak_1 = 0u;
+            next_i_15 = 0u;
+            loop {
+                let i_12 = next_i_15;
+                if (i_12 >= 16u) {
+                    break;
+                }
+                let value_6 = (*zeros_words_4)[((_e17 >> 2u) + i_12)];
+                let _e70 = magnitude(value_6);
+                let _e71 = peak_1;
+                let _e72 = magnitude(_e71);
+                let _e73 = less(_e72, _e70);
+                let _e74 = peak_1;
+                peak_1 = select(_e74, value_6, _e73);
+                next_i_15 = (i_12 + 1u);
+            }
+        }
+        let _e78 = peak_1;
+        peaks_1[((peaks >> 2u) + ((thread_3 * 2u) + i_10))] = _e78;
+        next_i_13 = (i_10 + 1u);
     }
-    peak_1 = 0u;
-    next_i_4 = 0u;
+    workgroupBarrier();
+    next_i_16 = 0u;
     loop {
-        let i_2 = next_i_4;
-        if (i_2 >= 16u) {
+        let i_13 = next_i_16;
+        if (i_13 >= 2u) {
             break;
         }
-        let value_6 = values_2[i_2];
-        let _e35 = magnitude(value_6);
-        let _e36 = peak_1;
-        let _e37 = magnitude(_e36);
-        let _e38 = less(_e37, _e35);
-        let _e39 = peak_1;
-        peak_1 = select(_e39, value_6, _e38);
-        next_i_4 = (i_2 + 1u);
-    }
-    let _e43 = peak_1;
-    peaks_2[((peaks >> 2u) + thread_1)] = _e43;
-    workgroupBarrier();
-    peak_2 = 0u;
-    next_i_5 = 0u;
-    loop {
-        let i_3 = next_i_5;
-        if (i_3 >= 2u) {
-            break;
+        let piece_3 = ((thread_3 * 2u) + i_13);
+        let _e102 = (peaks + (4u * ((piece_3 / 2u) * 2u)));
+        unsigned_2 = 0x80000000u;
+        signed_2 = 0i;
+        next_i_17 = 0u;
+        loop {
+            let i_14 = next_i_17;
+            if (i_14 >= 2u) {
+                break;
+            }
+            let _e112 = unsigned_2;
+            let _e118 = peaks_1[((_e102 >> 2u) + i_14)];
+            unsigned_2 = max(_e112, _e118);
+            let _e120 = signed_2;
+            let _e126 = peaks_1[((_e102 >> 2u) + i_14)];
+            signed_2 = max(_e120, i32(_e126));
+            next_i_17 = (i_14 + 1u);
         }
-        let value_7 = peaks_2[(((peaks + (4u * ((thread_1 / 2u) * 2u))) >> 2u) + i_3)];
-        let _e71 = magnitude(value_7);
-        let _e72 = peak_2;
-        let _e73 = magnitude(_e72);
-        let _e74 = less(_e73, _e71);
-        let _e75 = peak_2;
-        peak_2 = select(_e75, value_7, _e74);
-        next_i_5 = (i_3 + 1u);
+        let _e131 = unsigned_2;
+        let _e133 = (_e131 - 0x80000000u);
+        let _e134 = signed_2;
+        let _e135 = u32(_e134);
+        peak_2 = select(_e135, (0x80000000u | _e133), (_e133 > _e135));
+        if ((_e133 == _e135) | (max(_e133, _e135) > 0x7f800000u)) {
+            peak_2 = 0u;
+            next_i_18 = 0u;
+            loop {
+                let i_15 = next_i_18;
+                if (i_15 >= 2u) {
+                    break;
+                }
+                let value_7 = peaks_1[((_e102 >> 2u) + i_15)];
+                let _e158 = magnitude(value_7);
+                let _e159 = peak_2;
+                let _e160 = magnitude(_e159);
+                let _e161 = less(_e160, _e158);
+                let _e162 = peak_2;
+                peak_2 = select(_e162, value_7, _e161);
+                next_i_18 = (i_15 + 1u);
+            }
+        }
+        let _e166 = peak_2;
+        block_peaks[i_13] = _e166;
+        let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
+        let _e183 = block_peaks[i_13];
+        quantise_piece((values_3 + (4u * (16u * i_13))), _e183, record_2, (piece_3 % 16u), zeros_words_4);
+        next_i_16 = (i_13 + 1u);
     }
-    let _e79 = peak_2;
-    block_peaks[0u] = _e79;
-    let record_2 = (records + (4u * ((thread_1 / 16u) * 100u)));
-    let _e95 = block_peaks[0u];
-    quantise_piece(0u, _e95, record_2, (thread_1 % 16u), (&values_2));
     workgroupBarrier();
+}
+
+fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 34>>) {
+    var next_word_6: u32;
+    var low_3: u32;
+    var next_word_7: u32;
+
+    if (((from_5 & 15u) % 8u) == 0u) {
+        next_word_6 = 0u;
+        loop {
+            let word_9 = next_word_6;
+            if (word_9 >= 34u) {
+                break;
+            }
+            let _e21 = ((from_5 + (4u * word_9)) >> 2u);
+            let _e29 = up_1[_e21];
+            let _e30 = up_1[(_e21 + 1u)];
+            let _e32 = ((to_4 + (4u * word_9)) >> 2u);
+            (*span_words)[_e32] = _e29;
+            (*span_words)[(_e32 + 1u)] = _e30;
+            next_word_6 = (word_9 + 2u);
+        }
+    } else {
+        let shift_5 = (((from_5 & 15u) % 4u) * 8u);
+        let _e52 = up_1[(from_5 >> 2u)];
+        low_3 = _e52;
+        next_word_7 = 0u;
+        loop {
+            let word_10 = next_word_7;
+            if (word_10 >= 34u) {
+                break;
+            }
+            let high_4 = up_1[((from_5 + min(((4u * word_10) + 4u), 135u)) >> 2u)];
+            let _e73 = low_3;
+            let _e74 = shift_pair(_e73, high_4, shift_5);
+            (*span_words)[((to_4 >> 2u) + word_10)] = _e74;
+            low_3 = high_4;
+            next_word_7 = (word_10 + 1u);
+        }
+    }
+}
+
+fn load_bytes_1(from_6: u32) -> u32 {
+    let shift_6 = (((from_6 & 15u) % 4u) * 8u);
+    let _e13 = up_1[(from_6 >> 2u)];
+    return ((_e13 >> shift_6) & 255u);
+}
+
+fn fetch_span(from_7: u32, left: u32, span_1: u32, span_words_1: ptr<function, array<u32, 34>>) {
+    var next_word_8: u32;
+    var next_done: u32;
+    var next_word_9: u32;
+
+    if (left >= 136u) {
+        fetch_2(span_1, from_7, span_words_1);
+    } else {
+        next_word_8 = 0u;
+        loop {
+            let word_11 = next_word_8;
+            if (word_11 >= 34u) {
+                break;
+            }
+            (*span_words_1)[((span_1 >> 2u) + word_11)] = 0u;
+            next_word_8 = (word_11 + 1u);
+        }
+        next_done = 0u;
+        loop {
+            let done = next_done;
+            if (done >= left) {
+                break;
+            }
+            let byte = ((left - 1u) - done);
+            if ((byte % 4u) == 3u) {
+                next_word_9 = 1u;
+                loop {
+                    let word_12 = next_word_9;
+                    if (word_12 >= 34u) {
+                        break;
+                    }
+                    let _e42 = (*span_words_1)[((span_1 >> 2u) + (33u - word_12))];
+                    (*span_words_1)[((span_1 >> 2u) + (34u - word_12))] = _e42;
+                    next_word_9 = (word_12 + 1u);
+                }
+                (*span_words_1)[(span_1 >> 2u)] = 0u;
+            }
+            let _e58 = (*span_words_1)[(span_1 >> 2u)];
+            let _e60 = load_bytes_1((from_7 + byte));
+            (*span_words_1)[(span_1 >> 2u)] = (_e58 | (_e60 << ((byte % 4u) * 8u)));
+            next_done = (done + 1u);
+        }
+    }
+}
+
+fn fetch_3(to_5: u32, from_8: u32, span_words_2: ptr<function, array<u32, 34>>) {
+    var next_word_10: u32;
+    var low_4: u32;
+    var next_word_11: u32;
+
+    if (((from_8 & 15u) % 8u) == 0u) {
+        next_word_10 = 0u;
+        loop {
+            let word_13 = next_word_10;
+            if (word_13 >= 34u) {
+                break;
+            }
+            let _e21 = ((from_8 + (4u * word_13)) >> 2u);
+            let _e29 = weights[_e21];
+            let _e30 = weights[(_e21 + 1u)];
+            let _e32 = ((to_5 + (4u * word_13)) >> 2u);
+            (*span_words_2)[_e32] = _e29;
+            (*span_words_2)[(_e32 + 1u)] = _e30;
+            next_word_10 = (word_13 + 2u);
+        }
+    } else {
+        let shift_7 = (((from_8 & 15u) % 4u) * 8u);
+        let _e52 = weights[(from_8 >> 2u)];
+        low_4 = _e52;
+        next_word_11 = 0u;
+        loop {
+            let word_14 = next_word_11;
+            if (word_14 >= 34u) {
+                break;
+            }
+            let high_5 = weights[((from_8 + min(((4u * word_14) + 4u), 135u)) >> 2u)];
+            let _e73 = low_4;
+            let _e74 = shift_pair(_e73, high_5, shift_7);
+            (*span_words_2)[((to_5 >> 2u) + word_14)] = _e74;
+            low_4 = high_5;
+            next_word_11 = (word_14 + 1u);
+        }
+    }
+}
+
+fn load_bytes_2(from_9: u32) -> u32 {
+    let shift_8 = (((from_9 & 15u) % 4u) * 8u);
+    let _e13 = weights[(from_9 >> 2u)];
+    return ((_e13 >> shift_8) & 255u);
+}
+
+fn fetch_span_1(from_10: u32, left_1: u32, span_2: u32, span_words_3: ptr<function, array<u32, 34>>) {
+    var next_word_12: u32;
+    var next_done_1: u32;
+    var next_word_13: u32;
+
+    if (left_1 >= 136u) {
+        fetch_3(span_2, from_10, span_words_3);
+    } else {
+        next_word_12 = 0u;
+        loop {
+            let word_15 = next_word_12;
+            if (word_15 >= 34u) {
+                break;
+            }
+            (*span_words_3)[((span_2 >> 2u) + word_15)] = 0u;
+            next_word_12 = (word_15 + 1u);
+        }
+        next_done_1 = 0u;
+        loop {
+            let done_1 = next_done_1;
+            if (done_1 >= left_1) {
+                break;
+            }
+            let byte_1 = ((left_1 - 1u) - done_1);
+            if ((byte_1 % 4u) == 3u) {
+                next_word_13 = 1u;
+                loop {
+                    let word_16 = next_word_13;
+                    if (word_16 >= 34u) {
+                        break;
+                    }
+                    let _e42 = (*span_words_3)[((span_2 >> 2u) + (33u - word_16))];
+                    (*span_words_3)[((span_2 >> 2u) + (34u - word_16))] = _e42;
+                    next_word_13 = (word_16 + 1u);
+                }
+                (*span_words_3)[(span_2 >> 2u)] = 0u;
+            }
+            let _e58 = (*span_words_3)[(span_2 >> 2u)];
+            let _e60 = load_bytes_2((from_10 + byte_1));
+            (*span_words_3)[(span_2 >> 2u)] = (_e58 | (_e60 << ((byte_1 % 4u) * 8u)));
+            next_done_1 = (done_1 + 1u);
+        }
+    }
 }
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
     var sixteens: array<u32, 16>;
-    var next_word_5: u32;
-    var next_word_6: u32;
-    var next_word_7: u32;
+    var next_word_14: u32;
+    var next_word_15: u32;
+    var next_word_16: u32;
     var next_group: u32;
 
-    next_word_5 = 0u;
+    next_word_14 = 0u;
     loop {
-        let word_9 = next_word_5;
-        if (word_9 >= 64u) {
+        let word_17 = next_word_14;
+        if (word_17 >= 64u) {
             break;
         }
-        let _e21 = ((record_1 + (4u * word_9)) >> 2u);
+        let _e21 = ((record_1 + (4u * word_17)) >> 2u);
         let _e37 = records_2[_e21];
         let _e38 = records_2[(_e21 + 1u)];
         let _e39 = records_2[(_e21 + 2u)];
         let _e40 = records_2[(_e21 + 3u)];
-        let _e42 = ((quants + (4u * word_9)) >> 2u);
+        let _e42 = ((quants + (4u * word_17)) >> 2u);
         (*activations_words)[_e42] = _e37;
         (*activations_words)[(_e42 + 1u)] = _e38;
         (*activations_words)[(_e42 + 2u)] = _e39;
         (*activations_words)[(_e42 + 3u)] = _e40;
-        next_word_5 = (word_9 + 4u);
+        next_word_14 = (word_17 + 4u);
     }
-    next_word_6 = 0u;
+    next_word_15 = 0u;
     loop {
-        let word_10 = next_word_6;
-        if (word_10 >= 8u) {
+        let word_18 = next_word_15;
+        if (word_18 >= 8u) {
             break;
         }
-        let _e70 = ((record_1 + (4u * (64u + word_10))) >> 2u);
+        let _e70 = ((record_1 + (4u * (64u + word_18))) >> 2u);
         let _e86 = records_2[_e70];
         let _e87 = records_2[(_e70 + 1u)];
         let _e88 = records_2[(_e70 + 2u)];
         let _e89 = records_2[(_e70 + 3u)];
-        let _e91 = ((scales_1 + (4u * word_10)) >> 2u);
+        let _e91 = ((scales_1 + (4u * word_18)) >> 2u);
         (*scales_words)[_e91] = _e86;
         (*scales_words)[(_e91 + 1u)] = _e87;
         (*scales_words)[(_e91 + 2u)] = _e88;
         (*scales_words)[(_e91 + 3u)] = _e89;
-        next_word_6 = (word_10 + 4u);
+        next_word_15 = (word_18 + 4u);
     }
-    next_word_7 = 0u;
+    next_word_16 = 0u;
     loop {
-        let word_11 = next_word_7;
-        if (word_11 >= 16u) {
+        let word_19 = next_word_16;
+        if (word_19 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (80u + word_11))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_19))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
         let _e137 = records_2[(_e118 + 3u)];
-        let _e139 = ((4u * word_11) >> 2u);
+        let _e139 = ((4u * word_19) >> 2u);
         sixteens[_e139] = _e134;
         sixteens[(_e139 + 1u)] = _e135;
         sixteens[(_e139 + 2u)] = _e136;
         sixteens[(_e139 + 3u)] = _e137;
-        next_word_7 = (word_11 + 4u);
+        next_word_16 = (word_19 + 4u);
     }
     next_group = 0u;
     loop {
@@ -544,91 +981,165 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
     }
 }
 
-fn load_activations(thread_2: u32, row_3: u32, element_4: u32, width_1: u32, first_2: u32, count: u32, mine_1: u32, peaks_1: u32, records_1: u32, quants_1: u32, scales_2: u32, sums_2: u32, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 8>>) {
-    var next_done: u32;
-    var next_word_8: u32;
-    var piece_1: array<u32, 4>;
+fn load_bytes_3(from_11: u32, span_words_4: ptr<function, array<u32, 34>>) -> u32 {
+    let shift_9 = (((from_11 & 15u) % 4u) * 8u);
+    let _e13 = (*span_words_4)[(from_11 >> 2u)];
+    let _e20 = (*span_words_4)[((from_11 + 3u) >> 2u)];
+    let _e21 = shift_pair(_e13, _e20, shift_9);
+    return _e21;
+}
 
-    next_done = 0u;
+fn indices(block: u32, word_2: u32, span_words_5: ptr<function, array<u32, 34>>) -> u32 {
+    let qs = (block + 1u);
+    let _e8 = load_bytes_3((qs + (4u * word_2)), span_words_5);
+    return _e8;
+}
+
+fn lookup_by_arithmetic(nibbles: u32, high_1: bool) -> u32 {
+    let indices_1 = select(nibbles, (nibbles >> 4u), high_1);
+    let _e6 = (indices_1 & 0x1010101u);
+    let _e10 = ((indices_1 >> 1u) & 0x1010101u);
+    let _e14 = ((indices_1 >> 2u) & 0x1010101u);
+    let upper = (((indices_1 >> 3u) & 0x1010101u) * 255u);
+    let without_c = (_e6 + (2u * _e10));
+    let without_c_1 = (((255u * _e6) + (254u * _e10)) + (0xffffff00u * (_e6 & _e10)));
+    return ((((((without_c + (4u * _e14)) + (_e6 & _e14)) + (2u * (_e10 & _e14))) + (2u * ((_e6 & _e10) & _e14))) & ~(upper)) | (((((without_c_1 + (252u * _e14)) + (0xfffffeffu * (_e6 & _e14))) + (0xfffffefeu * (_e10 & _e14))) + (254u * ((_e6 & _e10) & _e14))) & upper));
+}
+
+fn load_bytes_4(from_12: u32, span_words_6: ptr<function, array<u32, 34>>) -> u32 {
+    let shift_10 = (((from_12 & 15u) % 4u) * 8u);
+    let _e13 = (*span_words_6)[(from_12 >> 2u)];
+    return ((_e13 >> shift_10) & 255u);
+}
+
+fn factor(block_1: u32, span_words_7: ptr<function, array<u32, 34>>) -> u32 {
+    let _e2 = load_bytes_4(block_1, span_words_7);
+    let e = u32(_e2);
+    return select(((e - 1u) << 23u), ((e + 1u) << 21u), (e < 2u));
+}
+
+fn term(d: u32, da: u32, sum_1: u32) -> u32 {
+    let _e3 = multiply(d, da);
+    let _e4 = multiply(_e3, sum_1);
+    let scaled_2 = u32(_e4);
+    return scaled_2;
+}
+
+fn dot_term(block_2: u32, first_4: u32, quants_1: u32, scales_2: u32, span_words_8: ptr<function, array<u32, 34>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
+    var sum_2: i32;
+    var products: i32;
+    var next_i_19: u32;
+
+    sum_2 = 0i;
+    let group_1 = ((first_4 % 32u) / 32u);
+    let _e17 = (quants_1 + (4u * (first_4 / 4u)));
+    products = 0i;
+    next_i_19 = 0u;
     loop {
-        let done = next_done;
-        if (done >= count) {
+        let i_16 = next_i_19;
+        if (i_16 >= 4u) {
             break;
         }
-        let first_6 = (first_2 + done);
-        let count_1 = min(4u, (count - done));
-        if (element_4 == 3u) {
-            next_word_8 = (4u * thread_2);
-            loop {
-                let word_12 = next_word_8;
-                if (word_12 >= (count_1 * 96u)) {
-                    break;
-                }
-                fetch(0u, (row_3 + (4u * ((first_6 * 96u) + word_12))), (&piece_1));
-                let _e61 = piece_1[0u];
-                let _e62 = piece_1[1u];
-                let _e63 = piece_1[2u];
-                let _e64 = piece_1[3u];
-                let _e66 = ((records_1 + (4u * (word_12 + ((word_12 / 96u) * 4u)))) >> 2u);
-                records_2[_e66] = _e61;
-                records_2[(_e66 + 1u)] = _e62;
-                records_2[(_e66 + 2u)] = _e63;
-                records_2[(_e66 + 3u)] = _e64;
-                next_word_8 = (word_12 + 256u);
-            }
-            workgroupBarrier();
-        } else {
-            quantise_round(thread_2, row_3, element_4, width_1, first_6, peaks_1, records_1);
+        let _e28 = indices(block_2, ((group_1 * 4u) + i_16), span_words_8);
+        let indices_2 = u32(_e28);
+        let _e34 = (*activations_words_1)[((_e17 >> 2u) + i_16)];
+        let _e41 = (*activations_words_1)[((_e17 >> 2u) + (4u + i_16))];
+        let _e42 = products;
+        let _e44 = lookup_by_arithmetic(indices_2, false);
+        let _e48 = lookup_by_arithmetic(indices_2, true);
+        products = (dot4I8Packed(_e48, _e41) + (dot4I8Packed(_e44, _e34) + _e42));
+        next_i_19 = (i_16 + 1u);
+    }
+    let products_1 = products;
+    let _e54 = sum_2;
+    sum_2 = (_e54 + products_1);
+    let _e56 = factor(block_2, span_words_8);
+    let _e63 = (*scales_words_1)[((scales_2 >> 2u) + (first_4 / 32u))];
+    let _e64 = sum_2;
+    let _e73 = add(bitcast<u32>(f32((_e64 & -256i))), bitcast<u32>(f32((_e64 & 255i))));
+    let _e74 = term(_e56, _e63, _e73);
+    return _e74;
+}
+
+fn span_terms(part: u32, span_3: u32, present: u32, quants_2: u32, scales_3: u32, terms: u32, span_words_9: ptr<function, array<u32, 34>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 8>>) {
+    var next_within: u32;
+
+    next_within = 0u;
+    loop {
+        let within = next_within;
+        if (within >= 8u) {
+            break;
         }
-        if ((mine_1 - done) < count_1) {
-            hold((records_1 + (4u * ((mine_1 - done) * 100u))), quants_1, scales_2, sums_2, activations_words_1, scales_words_1, sums_words_1);
-        }
-        if ((done + count_1) < count) {
-            workgroupBarrier();
-        }
-        next_done = (done + 4u);
+        let i_17 = ((part * 8u) + within);
+        let first_6 = (i_17 * 32u);
+        let block_3 = (span_3 + ((first_6 / 32u) * 17u));
+        let _e25 = dot_term(block_3, first_6, quants_2, scales_3, span_words_9, activations_words_2, scales_words_2);
+        let value_8 = u32(_e25);
+        (*made_words)[((terms >> 2u) + i_17)] = select(0u, value_8, (first_6 < present));
+        next_within = (within + 1u);
     }
 }
 
-fn add_terms(terms: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+    var next_first: u32;
+    var zeros_2: array<u32, 32>;
+    var next_i_20: u32;
     var next_span: u32;
-    var batch: array<u32, 8>;
-    var next_i_6: u32;
-    var next_i_7: u32;
+    var next_i_21: u32;
+    var next_i_22: u32;
 
-    next_span = 0u;
+    next_first = 0u;
     loop {
-        let span_2 = next_span;
-        if (span_2 >= spans) {
+        let first_7 = next_first;
+        if (first_7 >= spans_1) {
             break;
         }
-        next_i_6 = 0u;
+        next_i_20 = 0u;
         loop {
-            let i_4 = next_i_6;
-            if (i_4 >= 8u) {
+            let i_18 = next_i_20;
+            if (i_18 >= 32u) {
                 break;
             }
-            let _e29 = terms_2[(((terms + (4u * (span_2 * 8u))) + (4u * i_4)) >> 4u)];
-            let _e35 = ((4u * i_4) >> 2u);
-            batch[_e35] = _e29.x;
-            batch[(_e35 + 1u)] = _e29.y;
-            batch[(_e35 + 2u)] = _e29.z;
-            batch[(_e35 + 3u)] = _e29.w;
-            next_i_6 = (i_4 + 4u);
+            zeros_2[i_18] = 0u;
+            next_i_20 = (i_18 + 1u);
         }
-        next_i_7 = 0u;
+        next_span = 0u;
         loop {
-            let i_5 = next_i_7;
-            if (i_5 >= 8u) {
+            let span_5 = next_span;
+            if (span_5 >= 4u) {
                 break;
             }
-            let _e58 = (*totals_words)[(totals_1 >> 2u)];
-            let _e61 = batch[i_5];
-            let _e62 = add(_e58, _e61);
-            (*totals_words)[(totals_1 >> 2u)] = _e62;
-            next_i_7 = (i_5 + 1u);
+            if ((first_7 + span_5) < spans_1) {
+                next_i_21 = 0u;
+                loop {
+                    let i_19 = next_i_21;
+                    if (i_19 >= 8u) {
+                        break;
+                    }
+                    let _e52 = terms_2[(((terms_1 + (4u * ((first_7 + span_5) * 8u))) + (4u * i_19)) >> 4u)];
+                    let _e58 = (((4u * (span_5 * 8u)) + (4u * i_19)) >> 2u);
+                    zeros_2[_e58] = _e52.x;
+                    zeros_2[(_e58 + 1u)] = _e52.y;
+                    zeros_2[(_e58 + 2u)] = _e52.z;
+                    zeros_2[(_e58 + 3u)] = _e52.w;
+                    next_i_21 = (i_19 + 4u);
+                }
+            }
+            next_span = (span_5 + 1u);
         }
-        next_span = (span_2 + 1u);
+        next_i_22 = 0u;
+        loop {
+            let i_20 = next_i_22;
+            if (i_20 >= 32u) {
+                break;
+            }
+            let _e83 = (*totals_words)[(totals_1 >> 2u)];
+            let _e86 = zeros_2[i_20];
+            let _e87 = add(_e83, _e86);
+            (*totals_words)[(totals_1 >> 2u)] = _e87;
+            next_i_22 = (i_20 + 1u);
+        }
+        next_first = (first_7 + 4u);
     }
 }
 
@@ -673,9 +1184,9 @@ fn exp_(x: u32) -> u32 {
     return _e78;
 }
 
-fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
-    let _e3 = less(limit, gate_1);
-    let g = select(gate_1, limit, _e3);
+fn swiglu(gate: u32, up: u32, limit: u32) -> u32 {
+    let _e3 = less(limit, gate);
+    let g = select(gate, limit, _e3);
     let _e5 = less(limit, up);
     let _e8 = less(up, (limit ^ 0x80000000u));
     let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
@@ -687,436 +1198,32 @@ fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
     return _e21;
 }
 
-fn fetch_3(to_3: u32, from_4: u32, span_words: ptr<function, array<u32, 34>>) {
-    var next_word_9: u32;
-    var next_word_10: u32;
-
-    if (((from_4 & 15u) % 8u) == 0u) {
-        next_word_9 = 0u;
-        loop {
-            let word_13 = next_word_9;
-            if (word_13 >= 34u) {
-                break;
-            }
-            let _e21 = ((from_4 + (4u * word_13)) >> 2u);
-            let _e31 = (_e21 + 1u);
-            let _e39 = tiles[(_e21 >> 2u)][(_e21 & 3u)];
-            let _e40 = tiles[(_e31 >> 2u)][(_e31 & 3u)];
-            let _e42 = ((to_3 + (4u * word_13)) >> 2u);
-            (*span_words)[_e42] = _e39;
-            (*span_words)[(_e42 + 1u)] = _e40;
-            next_word_9 = (word_13 + 2u);
-        }
-    } else {
-        let skew = ((from_4 & 15u) % 4u);
-        let source = (from_4 - skew);
-        next_word_10 = 0u;
-        loop {
-            let word_14 = next_word_10;
-            if (word_14 >= 33u) {
-                break;
-            }
-            let _e62 = ((source >> 2u) + word_14);
-            let _e70 = tiles[(_e62 >> 2u)][(_e62 & 3u)];
-            let _e75 = ((source >> 2u) + (word_14 + 1u));
-            let _e83 = tiles[(_e75 >> 2u)][(_e75 & 3u)];
-            let _e86 = shift_pair(_e70, _e83, (8u * skew));
-            (*span_words)[((to_3 >> 2u) + word_14)] = _e86;
-            next_word_10 = (word_14 + 1u);
-        }
-        let _e96 = ((source >> 2u) + 33u);
-        let _e104 = tiles[(_e96 >> 2u)][(_e96 & 3u)];
-        let _e111 = ((source >> 2u) + ((skew + 135u) / 4u));
-        let _e119 = tiles[(_e111 >> 2u)][(_e111 & 3u)];
-        let _e122 = shift_pair(_e104, _e119, (8u * skew));
-        (*span_words)[((to_3 >> 2u) + 33u)] = _e122;
-    }
-}
-
-fn load_bytes_1(from_5: u32, span_words_1: ptr<function, array<u32, 34>>) -> u32 {
-    let shift_3 = (((from_5 & 15u) % 4u) * 8u);
-    let _e13 = (*span_words_1)[(from_5 >> 2u)];
-    let _e20 = (*span_words_1)[((from_5 + 3u) >> 2u)];
-    let _e21 = shift_pair(_e13, _e20, shift_3);
-    return _e21;
-}
-
-fn lookup_by_select(nibbles: u32, high_1: bool) -> u32 {
-    var word_1: u32;
-    var next_shift: u32;
-
-    let indices = select(nibbles, (nibbles >> 4u), high_1);
-    word_1 = 0u;
-    next_shift = 0u;
-    loop {
-        let shift_4 = next_shift;
-        if (shift_4 >= 32u) {
-            break;
-        }
-        let index_1 = (indices >> shift_4);
-        let lower = select(0xc080604u, 0x3020100u, ((index_1 & 4u) == 0u));
-        let upper = select(0xf4f8fafcu, 0xfdfeff00u, ((index_1 & 4u) == 0u));
-        let four = select(upper, lower, ((index_1 & 8u) == 0u));
-        let _e32 = word_1;
-        word_1 = (_e32 | (((four >> ((index_1 % 4u) * 8u)) & 255u) << shift_4));
-        next_shift = (shift_4 + 8u);
-    }
-    let _e44 = word_1;
-    return _e44;
-}
-
-fn quants_2(block: u32, quad: u32, span_words_2: ptr<function, array<u32, 34>>) -> u32 {
-    let qs = (block + 1u);
-    let _e10 = load_bytes_1((qs + ((quad % 4u) * 4u)), span_words_2);
-    let _e13 = lookup_by_select(_e10, (quad >= 4u));
-    return _e13;
-}
-
-fn load_bytes_2(from_6: u32, span_words_3: ptr<function, array<u32, 34>>) -> u32 {
-    let shift_5 = (((from_6 & 15u) % 4u) * 8u);
-    let _e13 = (*span_words_3)[(from_6 >> 2u)];
-    return ((_e13 >> shift_5) & 255u);
-}
-
-fn factor(block_1: u32, span_words_4: ptr<function, array<u32, 34>>) -> u32 {
-    let _e2 = load_bytes_2(block_1, span_words_4);
-    let e = u32(_e2);
-    return select(((e - 1u) << 23u), ((e + 1u) << 21u), (e < 2u));
-}
-
-fn term(d: u32, da: u32, sum_1: u32) -> u32 {
-    let _e3 = multiply(d, da);
-    let _e4 = multiply(_e3, sum_1);
-    let scaled_1 = u32(_e4);
-    return scaled_1;
-}
-
-fn dot_term(block_2: u32, first_3: u32, quants_3: u32, scales_3: u32, span_words_5: ptr<function, array<u32, 34>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>) -> u32 {
-    var sum_2: i32;
-    var products: i32;
-    var next_i_8: u32;
-
-    sum_2 = 0i;
-    let group_1 = ((first_3 % 32u) / 32u);
-    products = 0i;
-    next_i_8 = 0u;
-    loop {
-        let i_6 = next_i_8;
-        if (i_6 >= 8u) {
-            break;
-        }
-        let _e23 = quants_2(block_2, ((group_1 * 8u) + i_6), span_words_5);
-        let packed_1 = u32(_e23);
-        let _e32 = (*activations_words_2)[((quants_3 >> 2u) + ((first_3 / 4u) + i_6))];
-        let _e33 = products;
-        products = (dot4I8Packed(packed_1, _e32) + _e33);
-        next_i_8 = (i_6 + 1u);
-    }
-    let _e38 = sum_2;
-    let _e39 = products;
-    sum_2 = (_e38 + _e39);
-    let _e41 = factor(block_2, span_words_5);
-    let _e48 = (*scales_words_2)[((scales_3 >> 2u) + (first_3 / 32u))];
-    let _e49 = sum_2;
-    let _e58 = add(bitcast<u32>(f32((_e49 & -256i))), bitcast<u32>(f32((_e49 & 255i))));
-    let _e59 = term(_e41, _e48, _e58);
-    return _e59;
-}
-
-fn span_terms(span_1: u32, present: u32, quants_4: u32, scales_4: u32, terms_1: u32, span_words_6: ptr<function, array<u32, 34>>, activations_words_3: ptr<function, array<u32, 64>>, scales_words_3: ptr<function, array<u32, 8>>, mine_words: ptr<function, array<u32, 8>>) {
-    var next_i_9: u32;
-
-    next_i_9 = 0u;
-    loop {
-        let i_7 = next_i_9;
-        if (i_7 >= 8u) {
-            break;
-        }
-        let first_7 = (i_7 * 32u);
-        let block_3 = (span_1 + ((first_7 / 32u) * 17u));
-        let _e21 = dot_term(block_3, first_7, quants_4, scales_4, span_words_6, activations_words_3, scales_words_3);
-        let value_8 = u32(_e21);
-        (*mine_words)[((terms_1 >> 2u) + i_7)] = select(0u, value_8, (first_7 < present));
-        next_i_9 = (i_7 + 1u);
-    }
-}
-
-fn copy_in_batches(to_4: u32, from_7: u32, first_4: u32, words: u32, stride: u32) {
-    var next_word_11: u32;
-    var pieces: array<u32, 40>;
-    var next_i_10: u32;
-    var next_i_11: u32;
-
-    next_word_11 = first_4;
-    loop {
-        let word_15 = next_word_11;
-        if (word_15 >= words) {
-            break;
-        }
-        next_i_10 = 0u;
-        loop {
-            let i_8 = next_i_10;
-            if (i_8 >= 10u) {
-                break;
-            }
-            let _e30 = ((from_7 + (4u * min((word_15 + (i_8 * stride)), (words - 4u)))) >> 2u);
-            let _e46 = up_1[_e30];
-            let _e47 = up_1[(_e30 + 1u)];
-            let _e48 = up_1[(_e30 + 2u)];
-            let _e49 = up_1[(_e30 + 3u)];
-            let _e51 = ((4u * (4u * i_8)) >> 2u);
-            pieces[_e51] = _e46;
-            pieces[(_e51 + 1u)] = _e47;
-            pieces[(_e51 + 2u)] = _e48;
-            pieces[(_e51 + 3u)] = _e49;
-            next_i_10 = (i_8 + 1u);
-        }
-        next_i_11 = 0u;
-        loop {
-            let i_9 = next_i_11;
-            if (i_9 >= 10u) {
-                break;
-            }
-            if ((word_15 + (i_9 * stride)) < words) {
-                let _e83 = ((4u * (4u * i_9)) >> 2u);
-                let _e95 = pieces[_e83];
-                let _e96 = pieces[(_e83 + 1u)];
-                let _e97 = pieces[(_e83 + 2u)];
-                let _e98 = pieces[(_e83 + 3u)];
-                tiles[((to_4 + (4u * (word_15 + (i_9 * stride)))) >> 4u)] = vec4<u32>(_e95, _e96, _e97, _e98);
-            }
-            next_i_11 = (i_9 + 1u);
-        }
-        next_word_11 = (word_15 + (10u * stride));
-    }
-}
-
-fn load_bytes_3(from_8: u32) -> u32 {
-    let shift_6 = (((from_8 & 15u) % 4u) * 8u);
-    let _e13 = up_1[(from_8 >> 2u)];
-    return ((_e13 >> shift_6) & 255u);
-}
-
-fn bounded_word(buffer: u32, size: u32, at: u32) -> u32 {
-    var word_2: u32;
-    var next_i_12: u32;
-
-    word_2 = 0u;
-    next_i_12 = 0u;
-    loop {
-        let i_10 = next_i_12;
-        if (i_10 >= 4u) {
-            break;
-        }
-        if ((at + i_10) < size) {
-            let _e12 = word_2;
-            let _e15 = load_bytes_3((buffer + (at + i_10)));
-            word_2 = (_e12 | (_e15 << (8u * i_10)));
-        }
-        next_i_12 = (i_10 + 1u);
-    }
-    let _e22 = word_2;
-    return _e22;
-}
-
-fn stage(to_5: u32, from_9: u32, size_1: u32, start: u32, length_: u32, member: u32, team: u32) {
-    var next_word_12: u32;
-    var piece_2: array<u32, 4>;
-    var next_i_13: u32;
-
-    let skew_1 = ((from_9 + start) & 15u);
-    let words_2 = ((((skew_1 + length_) + 15u) / 16u) * 4u);
-    let first_8 = (start - skew_1);
-    if ((first_8 < size_1) & ((4u * words_2) <= (size_1 - first_8))) {
-        let source_1 = (from_9 + first_8);
-        copy_in_batches(to_5, source_1, (4u * member), words_2, (4u * team));
-    } else {
-        next_word_12 = (4u * member);
-        loop {
-            let word_16 = next_word_12;
-            if (word_16 >= words_2) {
-                break;
-            }
-            let at_2 = (first_8 + (4u * word_16));
-            if ((at_2 < size_1) & ((size_1 - at_2) >= 16u)) {
-                let _e49 = ((from_9 + at_2) >> 2u);
-                let _e65 = up_1[_e49];
-                let _e66 = up_1[(_e49 + 1u)];
-                let _e67 = up_1[(_e49 + 2u)];
-                let _e68 = up_1[(_e49 + 3u)];
-                tiles[((to_5 + (4u * word_16)) >> 4u)] = vec4<u32>(_e65, _e66, _e67, _e68);
-            } else {
-                next_i_13 = 0u;
-                loop {
-                    let i_11 = next_i_13;
-                    if (i_11 >= 4u) {
-                        break;
-                    }
-                    let _e84 = bounded_word(from_9, size_1, (at_2 + (4u * i_11)));
-                    piece_2[i_11] = _e84;
-                    next_i_13 = (i_11 + 1u);
-                }
-                let _e105 = piece_2[0u];
-                let _e106 = piece_2[1u];
-                let _e107 = piece_2[2u];
-                let _e108 = piece_2[3u];
-                tiles[((to_5 + (4u * word_16)) >> 4u)] = vec4<u32>(_e105, _e106, _e107, _e108);
-            }
-            next_word_12 = (word_16 + (4u * team));
-        }
-    }
-}
-
-fn copy_in_batches_1(to_6: u32, from_10: u32, first_5: u32, words_1: u32, stride_1: u32) {
-    var next_word_13: u32;
-    var pieces_1: array<u32, 40>;
-    var next_i_14: u32;
-    var next_i_15: u32;
-
-    next_word_13 = first_5;
-    loop {
-        let word_17 = next_word_13;
-        if (word_17 >= words_1) {
-            break;
-        }
-        next_i_14 = 0u;
-        loop {
-            let i_12 = next_i_14;
-            if (i_12 >= 10u) {
-                break;
-            }
-            let _e30 = ((from_10 + (4u * min((word_17 + (i_12 * stride_1)), (words_1 - 4u)))) >> 2u);
-            let _e46 = weights[_e30];
-            let _e47 = weights[(_e30 + 1u)];
-            let _e48 = weights[(_e30 + 2u)];
-            let _e49 = weights[(_e30 + 3u)];
-            let _e51 = ((4u * (4u * i_12)) >> 2u);
-            pieces_1[_e51] = _e46;
-            pieces_1[(_e51 + 1u)] = _e47;
-            pieces_1[(_e51 + 2u)] = _e48;
-            pieces_1[(_e51 + 3u)] = _e49;
-            next_i_14 = (i_12 + 1u);
-        }
-        next_i_15 = 0u;
-        loop {
-            let i_13 = next_i_15;
-            if (i_13 >= 10u) {
-                break;
-            }
-            if ((word_17 + (i_13 * stride_1)) < words_1) {
-                let _e83 = ((4u * (4u * i_13)) >> 2u);
-                let _e95 = pieces_1[_e83];
-                let _e96 = pieces_1[(_e83 + 1u)];
-                let _e97 = pieces_1[(_e83 + 2u)];
-                let _e98 = pieces_1[(_e83 + 3u)];
-                tiles[((to_6 + (4u * (word_17 + (i_13 * stride_1)))) >> 4u)] = vec4<u32>(_e95, _e96, _e97, _e98);
-            }
-            next_i_15 = (i_13 + 1u);
-        }
-        next_word_13 = (word_17 + (10u * stride_1));
-    }
-}
-
-fn load_bytes_4(from_11: u32) -> u32 {
-    let shift_7 = (((from_11 & 15u) % 4u) * 8u);
-    let _e13 = weights[(from_11 >> 2u)];
-    return ((_e13 >> shift_7) & 255u);
-}
-
-fn bounded_word_1(buffer_1: u32, size_2: u32, at_1: u32) -> u32 {
-    var word_3: u32;
-    var next_i_16: u32;
-
-    word_3 = 0u;
-    next_i_16 = 0u;
-    loop {
-        let i_14 = next_i_16;
-        if (i_14 >= 4u) {
-            break;
-        }
-        if ((at_1 + i_14) < size_2) {
-            let _e12 = word_3;
-            let _e15 = load_bytes_4((buffer_1 + (at_1 + i_14)));
-            word_3 = (_e12 | (_e15 << (8u * i_14)));
-        }
-        next_i_16 = (i_14 + 1u);
-    }
-    let _e22 = word_3;
-    return _e22;
-}
-
-fn stage_1(to_7: u32, from_12: u32, size_3: u32, start_1: u32, length_1: u32, member_1: u32, team_1: u32) {
-    var next_word_14: u32;
-    var piece_3: array<u32, 4>;
-    var next_i_17: u32;
-
-    let skew_2 = ((from_12 + start_1) & 15u);
-    let words_3 = ((((skew_2 + length_1) + 15u) / 16u) * 4u);
-    let first_9 = (start_1 - skew_2);
-    if ((first_9 < size_3) & ((4u * words_3) <= (size_3 - first_9))) {
-        let source_2 = (from_12 + first_9);
-        copy_in_batches_1(to_7, source_2, (4u * member_1), words_3, (4u * team_1));
-    } else {
-        next_word_14 = (4u * member_1);
-        loop {
-            let word_18 = next_word_14;
-            if (word_18 >= words_3) {
-                break;
-            }
-            let at_3 = (first_9 + (4u * word_18));
-            if ((at_3 < size_3) & ((size_3 - at_3) >= 16u)) {
-                let _e49 = ((from_12 + at_3) >> 2u);
-                let _e65 = weights[_e49];
-                let _e66 = weights[(_e49 + 1u)];
-                let _e67 = weights[(_e49 + 2u)];
-                let _e68 = weights[(_e49 + 3u)];
-                tiles[((to_7 + (4u * word_18)) >> 4u)] = vec4<u32>(_e65, _e66, _e67, _e68);
-            } else {
-                next_i_17 = 0u;
-                loop {
-                    let i_15 = next_i_17;
-                    if (i_15 >= 4u) {
-                        break;
-                    }
-                    let _e84 = bounded_word_1(from_12, size_3, (at_3 + (4u * i_15)));
-                    piece_3[i_15] = _e84;
-                    next_i_17 = (i_15 + 1u);
-                }
-                let _e105 = piece_3[0u];
-                let _e106 = piece_3[1u];
-                let _e107 = piece_3[2u];
-                let _e108 = piece_3[3u];
-                tiles[((to_7 + (4u * word_18)) >> 4u)] = vec4<u32>(_e105, _e106, _e107, _e108);
-            }
-            next_word_14 = (word_18 + (4u * team_1));
-        }
-    }
-}
-
-@compute @workgroup_size(64, 1, 1)
+@compute @workgroup_size(128, 1, 1)
 fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
+    var chosen: u32;
+    var tile_rows: u32;
+    var team: u32;
     var next_seat: u32;
     var next_row: u32;
+    var zeros: array<u32, 1>;
+    var stage: u32;
+    var next_first_span: u32;
+    var zeros_1: array<u32, 32>;
+    var next_i: u32;
+    var next_request: u32;
     var activations: array<u32, 64>;
     var scales: array<u32, 8>;
     var sums: array<u32, 8>;
-    var gate: u32;
-    var row_ahead: u32;
-    var part_ahead: u32;
-    var row: u32;
-    var part: u32;
-    var row_behind: u32;
-    var part_behind: u32;
-    var leads: array<u32, 1>;
-    var next_step: u32;
+    var next_row_1: u32;
+    var next_matrix: u32;
+    var made: array<u32, 8>;
+    var span: array<u32, 34>;
+    var next_i_1: u32;
     var totals: array<u32, 1>;
-    var chosen: u32;
+    var chosen_1: u32;
     var total: u32;
     var total_1: u32;
-    var chosen_1: u32;
-    var span: array<u32, 34>;
-    var mine: array<u32, 8>;
-    var next_i: u32;
+    var chosen_2: u32;
 
     let weights_1 = parameters.weights;
     let up_2 = parameters.up;
@@ -1127,7 +1234,7 @@ fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     let input_stride = parameters.input_stride;
     let output_stride = parameters.output_stride;
     let rows = parameters.rows;
-    let width_2 = parameters.width;
+    let width_1 = parameters.width;
     let jobs_1 = parameters.jobs;
     let jobs_per_input = parameters.jobs_per_input;
     let experts_1 = parameters.experts;
@@ -1137,181 +1244,206 @@ fn mxfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     let output_element = parameters.output_element;
     let gated = parameters.gated;
     let limit_1 = parameters.limit;
-    let thread_3 = thread_index.x;
-    let row_bytes = ((width_2 / 32u) * 17u);
+    if (experts_1 == 0u) {
+    }
+    let thread_4 = thread_index.x;
+    let row_bytes = ((width_1 / 32u) * 17u);
     let matrix_bytes = (rows * row_bytes);
-    let size_8 = (held_experts * matrix_bytes);
-    let team_2 = max((group_count.x / jobs_1), 1u);
-    let even = ((rows + (team_2 - 1u)) / team_2);
+    let size_5 = (held_experts * matrix_bytes);
+    let spans_2 = ((width_1 + 255u) / 256u);
+    let is_split = (spans_2 > 16u);
+    if is_split {
+        let _e79 = ((spans_2 + 15u) / 16u);
+        chosen = ((spans_2 + (_e79 - 1u)) / _e79);
+    } else {
+        chosen = spans_2;
+    }
+    let across = chosen;
+    let layer_rows = (128u / across);
+    tile_rows = min(layer_rows, 128u);
+    if is_split {
+        tile_rows = layer_rows;
+    }
+    let thread_5 = thread_index.x;
+    let my_row = (thread_5 / across);
+    let my_span = (thread_5 - (my_row * across));
+    let tile_rows_1 = tile_rows;
+    let matrices = (1u + u32((gated != 0u)));
+    team = max((group_count.x / jobs_1), 1u);
+    if is_split {
+        let _e104 = team;
+        let _e108 = (256u >> (matrices - 1u));
+        let _e113 = team;
+        team = (_e104 * ((((rows + (_e108 - 1u)) / _e108) + (_e113 - 1u)) / _e113));
+    }
+    let _e119 = team;
+    let even = ((rows + (_e119 - 1u)) / _e119);
     let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
+    let _e135 = team;
     next_seat = group_index.x;
     loop {
         let seat = next_seat;
-        if (seat >= (jobs_1 * team_2)) {
+        if (seat >= (jobs_1 * _e135)) {
             break;
         }
-        let job_1 = (seat / team_2);
-        let first_row = min(((seat % team_2) * share), rows);
-        let count_2 = min(share, (rows - first_row));
+        let _e141 = team;
+        let job_1 = (seat / _e141);
+        let _e143 = team;
+        let first_row = min(((seat % _e143) * share), rows);
+        let count = min(share, (rows - first_row));
         let first_result = ((job_1 * output_stride) + first_row);
-        let row_4 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
-        let _e101 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
-        let expert = u32(_e101);
+        let row_3 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
+        let _e154 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
+        let expert = u32(_e154);
         if (expert >= max(experts_1, 1u)) {
             atomicStore((&status[(status_1 >> 2u)]), 2u);
-            next_row = thread_3;
+            next_row = thread_4;
             loop {
-                let row_5 = next_row;
-                if (row_5 >= count_2) {
+                let row_4 = next_row;
+                if (row_4 >= count) {
                     break;
                 }
-                store_element(output_2, (first_result + row_5), output_element, 0u);
-                next_row = (row_5 + 64u);
+                store_element(output_2, (first_result + row_4), output_element, 0u);
+                next_row = (row_4 + 128u);
             }
         } else {
-            if (((expert - first_expert) < held_experts) & (count_2 > 0u)) {
-                let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+            if (((expert - first_expert) < held_experts) & (count > 0u)) {
+                let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+                let are_routed = (experts_1 > 0u);
                 let gated_1 = (gated != 0u);
-                let spans_1 = ((width_2 + 255u) / 256u);
-                let across = min(spans_1, 64u);
-                let tile_rows = (64u / across);
-                let passes_1 = ((spans_1 + (across - 1u)) / across);
-                let parts = select(passes_1, (2u * passes_1), gated_1);
-                let steps = (((count_2 + (tile_rows - 1u)) / tile_rows) * parts);
-                let my_row = (thread_3 / across);
-                let my_span = (thread_3 % across);
-                let summed = (63u - thread_3);
-                let my_offset = ((my_row * row_bytes) + (my_span * 136u));
-                gate = 0u;
-                row_ahead = 0u;
-                part_ahead = 0u;
-                row = 0u;
-                part = 0u;
-                row_behind = 0u;
-                part_behind = 0u;
-                leads[0u] = 0u;
-                next_step = 0u;
+                zeros[0u] = 0u;
+                stage = 0u;
+                next_first_span = 0u;
                 loop {
-                    let step_ = next_step;
-                    if (step_ >= ((1u + steps) + 1u)) {
+                    let first_span = next_first_span;
+                    if (first_span >= spans_2) {
                         break;
                     }
-                    let _e198 = part;
-                    let _e199 = pass_of(_e198, passes_1);
-                    let first_span = (_e199 * across);
-                    let spans_here = min(across, (spans_1 - first_span));
-                    let _e210 = row;
-                    if ((step_ == 1u) | (((passes_1 > 1u) & (step_ > 1u)) & (_e210 < count_2))) {
-                        load_activations(thread_3, row_4, input_element, width_2, first_span, spans_here, my_span, 0u, 0u, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    next_i = 0u;
+                    loop {
+                        let i_21 = next_i;
+                        if (i_21 >= 32u) {
+                            break;
+                        }
+                        zeros_1[i_21] = 0u;
+                        next_i = (i_21 + 1u);
                     }
-                    if (step_ >= 1u) {
-                        workgroupBarrier();
-                        let _e220 = row_behind;
-                        if (((step_ > 1u) & (summed < tile_rows)) & ((_e220 + summed) < count_2)) {
-                            let _e224 = part_behind;
-                            let _e225 = pass_of(_e224, passes_1);
-                            let done_1 = (_e225 * across);
-                            let mine_2 = ((4u * (((step_ + 1u) % 2u) * 640u)) + (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u))));
-                            if (done_1 == 0u) {
-                                chosen = 0u;
+                    let is_quantised = (input_element == 3u);
+                    let requests = select(0u, 0u, (first_span == 0u));
+                    let waits_long = (is_quantised | (!(is_split) & ((count * matrices) <= 0u)));
+                    let early = select(select(0u, requests, waits_long), 0u, ((first_span > 0u) | are_routed));
+                    next_request = 0u;
+                    loop {
+                        let request = next_request;
+                        if (request >= (requests + 1u)) {
+                            break;
+                        }
+                        if (request == early) {
+                            if is_quantised {
+                                request_records(thread_index.x, row_3, spans_2, first_span, 0u);
                             } else {
-                                let _e257 = carried[0u];
-                                chosen = _e257;
+                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&zeros_1));
                             }
-                            let _e258 = chosen;
-                            totals[0u] = _e258;
-                            add_terms(mine_2, min(across, (spans_1 - done_1)), 0u, (&totals));
-                            if ((done_1 + across) < spans_1) {
-                                let _e271 = totals[0u];
-                                carried[0u] = _e271;
-                            } else {
-                                let _e277 = part_behind;
-                                if ((_e277 + 1u) < parts) {
-                                    let _e285 = totals[0u];
-                                    total = _e285;
-                                    let _e287 = total;
-                                    gate = _e287;
+                        }
+                        next_request = (request + 1u);
+                    }
+                    if !(is_quantised) {
+                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&zeros_1));
+                    }
+                    workgroupBarrier();
+                    let spans_3 = min(across, (spans_2 - first_span));
+                    let record_3 = (4u * (min(my_span, (spans_3 - 1u)) * 100u));
+                    let present_1 = (width_1 - ((first_span + my_span) * 256u));
+                    let my_row_1 = select(tile_rows_1, my_row, ((my_span < spans_3) & (my_row < layer_rows)));
+                    next_row_1 = 0u;
+                    loop {
+                        let row_5 = next_row_1;
+                        if (row_5 >= count) {
+                            break;
+                        }
+                        let count_1 = min(tile_rows_1, (count - row_5));
+                        next_matrix = 0u;
+                        loop {
+                            let matrix = next_matrix;
+                            if (matrix >= matrices) {
+                                break;
+                            }
+                            let _e278 = stage;
+                            let terms_3 = (4u * (_e278 * 1152u));
+                            if (my_row_1 < count_1) {
+                                let skipped = (my_span * 136u);
+                                let skipped_1 = (first_span * 136u);
+                                let start_3 = ((((start_2 + (row_5 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
+                                if (matrix > 0u) {
+                                    fetch_span((up_2 + start_3), (size_5 - start_3), 0u, (&span));
                                 } else {
-                                    let _e292 = totals[0u];
-                                    total_1 = _e292;
-                                    let product = total_1;
-                                    if gated_1 {
-                                        let _e296 = gate;
-                                        let _e297 = swiglu(_e296, product, limit_1);
-                                        chosen_1 = _e297;
-                                    } else {
-                                        chosen_1 = product;
+                                    fetch_span_1((weights_1 + start_3), (size_5 - start_3), 0u, (&span));
+                                }
+                                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                                span_terms(0u, 0u, present_1, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
+                                let place = ((terms_3 + (4u * (((my_row_1 * across) * 8u) + (min(my_row_1, 32u) * 4u)))) + (4u * (my_span * 8u)));
+                                next_i_1 = 0u;
+                                loop {
+                                    let i_22 = next_i_1;
+                                    if (i_22 >= 8u) {
+                                        break;
                                     }
-                                    let result = chosen_1;
-                                    let _e299 = row_behind;
-                                    let index_2 = (first_result + (_e299 + summed));
-                                    store_element(output_2, index_2, output_element, result);
+                                    let _e332 = ((4u * i_22) >> 2u);
+                                    let _e344 = made[_e332];
+                                    let _e345 = made[(_e332 + 1u)];
+                                    let _e346 = made[(_e332 + 2u)];
+                                    let _e347 = made[(_e332 + 3u)];
+                                    terms_2[((place + (4u * i_22)) >> 4u)] = vec4<u32>(_e344, _e345, _e346, _e347);
+                                    next_i_1 = (i_22 + 4u);
                                 }
                             }
-                        }
-                        let _e303 = row;
-                        if (((my_row < tile_rows) & ((_e303 + my_row) < count_2)) & (my_span < spans_here)) {
-                            let _e315 = leads[0u];
-                            fetch_3(0u, (_e315 + my_offset), (&span));
-                            let present_1 = (width_2 - ((first_span + my_span) * 256u));
-                            span_terms(0u, present_1, 0u, 0u, 0u, (&span), (&activations), (&scales), (&mine));
-                            let place = ((4u * ((step_ % 2u) * 640u)) + (4u * (((my_row * across) * 8u) + (min(my_row, 32u) * 4u))));
-                            next_i = 0u;
-                            loop {
-                                let i_16 = next_i;
-                                if (i_16 >= 8u) {
-                                    break;
+                            workgroupBarrier();
+                            let summed = (127u - thread_index.x);
+                            if (summed < count_1) {
+                                let place_1 = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
+                                let kept_1 = (4u * place_1);
+                                if (first_span == 0u) {
+                                    chosen_1 = 0u;
+                                } else {
+                                    let _e388 = carried[(kept_1 >> 2u)];
+                                    chosen_1 = _e388;
                                 }
-                                let _e356 = ((4u * i_16) >> 2u);
-                                let _e368 = mine[_e356];
-                                let _e369 = mine[(_e356 + 1u)];
-                                let _e370 = mine[(_e356 + 2u)];
-                                let _e371 = mine[(_e356 + 3u)];
-                                terms_2[(((place + (4u * (my_span * 8u))) + (4u * i_16)) >> 4u)] = vec4<u32>(_e368, _e369, _e370, _e371);
-                                next_i = (i_16 + 4u);
+                                let _e389 = chosen_1;
+                                totals[0u] = _e389;
+                                let spans_4 = min(across, (spans_2 - first_span));
+                                add_terms((terms_3 + (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u)))), spans_4, 0u, (&totals));
+                                if ((first_span + spans_4) < spans_2) {
+                                    let _e402 = totals[0u];
+                                    carried[(kept_1 >> 2u)] = _e402;
+                                } else {
+                                    if ((matrix + 1u) < matrices) {
+                                        let _e415 = totals[0u];
+                                        total = _e415;
+                                        let _e417 = total;
+                                        zeros[0u] = _e417;
+                                    } else {
+                                        let _e426 = totals[0u];
+                                        total_1 = _e426;
+                                        let product = total_1;
+                                        if gated_1 {
+                                            let _e434 = zeros[0u];
+                                            let _e435 = swiglu(_e434, product, limit_1);
+                                            chosen_2 = _e435;
+                                        } else {
+                                            chosen_2 = product;
+                                        }
+                                        let result = chosen_2;
+                                        store_element(output_2, (first_result + (row_5 + summed)), output_element, result);
+                                    }
+                                }
                             }
+                            workgroupBarrier();
+                            stage = 0u;
+                            next_matrix = (matrix + 1u);
                         }
-                        let _e379 = row;
-                        row_behind = _e379;
-                        let _e380 = part;
-                        part_behind = _e380;
-                        let _e381 = part;
-                        let _e385 = part;
-                        part = select((_e385 + 1u), 0u, ((_e381 + 1u) == parts));
-                        let _e390 = row;
-                        let _e391 = part;
-                        row = (_e390 + select(0u, tile_rows, (_e391 == 0u)));
-                        workgroupBarrier();
+                        next_row_1 = (row_5 + tile_rows_1);
                     }
-                    let _e397 = part_ahead;
-                    let _e398 = pass_of(_e397, passes_1);
-                    let skipped = ((_e398 * across) * 136u);
-                    let _e402 = row_ahead;
-                    let start_4 = ((start_3 + (_e402 * row_bytes)) + skipped);
-                    let lead = (((start_4 % 128u) / 16u) * 16u);
-                    let _e412 = part_ahead;
-                    let skew_3 = select(((weights_1 + start_4) & 15u), ((up_2 + start_4) & 15u), (_e412 >= passes_1));
-                    leads[0u] = (lead + skew_3);
-                    let _e426 = row_ahead;
-                    if (_e426 < count_2) {
-                        let _e428 = row_ahead;
-                        let length_2 = (((min(tile_rows, (count_2 - _e428)) - 1u) * row_bytes) + (across * 136u));
-                        let _e437 = (start_4 - lead);
-                        let _e438 = (lead + length_2);
-                        let _e439 = part_ahead;
-                        if (_e439 >= passes_1) {
-                            stage(0u, up_2, size_8, _e437, _e438, thread_3, 64u);
-                        } else {
-                            stage_1(0u, weights_1, size_8, _e437, _e438, thread_3, 64u);
-                        }
-                        let _e443 = part_ahead;
-                        let _e447 = part_ahead;
-                        part_ahead = select((_e447 + 1u), 0u, ((_e443 + 1u) == parts));
-                        let _e452 = row_ahead;
-                        let _e453 = part_ahead;
-                        row_ahead = (_e452 + select(0u, tile_rows, (_e453 == 0u)));
-                    }
-                    next_step = (step_ + 1u);
+                    next_first_span = (first_span + across);
                 }
             }
         }

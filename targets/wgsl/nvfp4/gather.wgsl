@@ -80,35 +80,28 @@ fn load_bytes_1(from_1: u32) -> u32 {
     return _e22;
 }
 
-fn lookup_by_select(nibbles: u32, high_1: bool) -> u32 {
-    var word: u32;
-    var next_shift: u32;
-
-    let indices = select(nibbles, (nibbles >> 4u), high_1);
-    word = 0u;
-    next_shift = 0u;
-    loop {
-        let shift_2 = next_shift;
-        if (shift_2 >= 32u) {
-            break;
-        }
-        let index = (indices >> shift_2);
-        let lower = select(0xc080604u, 0x3020100u, ((index & 4u) == 0u));
-        let upper = select(0xf4f8fafcu, 0xfdfeff00u, ((index & 4u) == 0u));
-        let four = select(upper, lower, ((index & 8u) == 0u));
-        let _e32 = word;
-        word = (_e32 | (((four >> ((index % 4u) * 8u)) & 255u) << shift_2));
-        next_shift = (shift_2 + 8u);
-    }
-    let _e44 = word;
-    return _e44;
+fn indices(block_1: u32, word: u32) -> u32 {
+    let qs = (block_1 + 4u);
+    let _e7 = load_bytes_1((qs + (4u * word)));
+    return _e7;
 }
 
-fn quants(block_1: u32, quad: u32) -> u32 {
-    let qs = (block_1 + 4u);
-    let _e14 = load_bytes_1((qs + (((quad / 4u) * 8u) + ((quad % 2u) * 4u))));
-    let _e19 = lookup_by_select(_e14, ((quad % 4u) >= 2u));
-    return _e19;
+fn lookup_by_arithmetic(nibbles: u32, high_1: bool) -> u32 {
+    let indices_1 = select(nibbles, (nibbles >> 4u), high_1);
+    let _e6 = (indices_1 & 0x1010101u);
+    let _e10 = ((indices_1 >> 1u) & 0x1010101u);
+    let _e14 = ((indices_1 >> 2u) & 0x1010101u);
+    let upper = (((indices_1 >> 3u) & 0x1010101u) * 255u);
+    let without_c = (_e6 + (2u * _e10));
+    let without_c_1 = (((255u * _e6) + (254u * _e10)) + (0xffffff00u * (_e6 & _e10)));
+    return ((((((without_c + (4u * _e14)) + (_e6 & _e14)) + (2u * (_e10 & _e14))) + (2u * ((_e6 & _e10) & _e14))) & ~(upper)) | (((((without_c_1 + (252u * _e14)) + (0xfffffeffu * (_e6 & _e14))) + (0xfffffefeu * (_e10 & _e14))) + (254u * ((_e6 & _e10) & _e14))) & upper));
+}
+
+fn quants(block_2: u32, quad: u32) -> u32 {
+    let _e9 = indices(block_2, (((quad / 4u) * 2u) + (quad % 2u)));
+    let indices_2 = u32(_e9);
+    let _e15 = lookup_by_arithmetic(indices_2, ((quad % 4u) >= 2u));
+    return _e15;
 }
 
 fn weight(d: u32, q: u32) -> u32 {
@@ -117,13 +110,13 @@ fn weight(d: u32, q: u32) -> u32 {
     return scaled;
 }
 
-fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 8>>) {
+fn decode(block_3: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 8>>) {
     var next_i: u32;
 
     let group_1 = (quad_1 / 4u);
-    let _e6 = factor(block_2, group_1);
+    let _e6 = factor(block_3, group_1);
     let d_1 = u32(_e6);
-    let _e8 = quants(block_2, quad_1);
+    let _e8 = quants(block_3, quad_1);
     let quants_1 = u32(_e8);
     next_i = 0u;
     loop {
@@ -266,19 +259,19 @@ fn nvfp4_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
         }
         let _e96 = wanted[0u];
         let _e106 = blocks[0u];
-        let block_3 = ((table_1 + (min(_e96, (held_rows - 1u)) * row_bytes)) + (_e106 * 36u));
+        let block_4 = ((table_1 + (min(_e96, (held_rows - 1u)) * row_bytes)) + (_e106 * 36u));
         next_line = 0u;
         loop {
             let line_2 = next_line;
             if (line_2 >= 2u) {
                 break;
             }
-            decode(block_3, ((line_2 * 8u) + lane), (4u * (4u * line_2)), (&values));
+            decode(block_4, ((line_2 * 8u) + lane), (4u * (4u * line_2)), (&values));
             next_line = (line_2 + 1u);
         }
-        let block_4 = (first + (thread / 8u));
-        let quad_3 = ((block_4 * 16u) + lane);
-        if (block_4 < all_blocks) {
+        let block_5 = (first + (thread / 8u));
+        let quad_3 = ((block_5 * 16u) + lane);
+        if (block_5 < all_blocks) {
             let _e135 = wanted[0u];
             if (_e135 < held_rows) {
                 store_quads(output_2, quad_3, output_element, 0u, (&values));

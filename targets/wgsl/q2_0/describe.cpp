@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q2_0_gather = {
-    "q2_0_gather", "q2_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q2_0_gather", "q2_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_matvec = {
-    "q2_0_matvec", "q2_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9808, 8, 0, 2048, {},
+    "q2_0_matvec", "q2_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 11008, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

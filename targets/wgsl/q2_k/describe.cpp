@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q2_k_gather = {
-    "q2_k_gather", "q2_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q2_k_gather", "q2_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_matvec = {
-    "q2_k_matvec", "q2_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 16016, 4, 0, 4096, {},
+    "q2_k_matvec", "q2_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

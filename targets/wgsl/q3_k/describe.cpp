@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q3_k_gather = {
-    "q3_k_gather", "q3_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q3_k_gather", "q3_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9936, 8, 0, 2048, {},
+    "q3_k_matvec", "q3_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 64, 14064, 8, 0, 2048, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_0_gather = {
-    "q5_0_gather", "q5_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q5_0_gather", "q5_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_matvec = {
-    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 9904, 16, 0, 1024, {},
+    "q5_0_matvec", "q5_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_1_gather = {
-    "q5_1_gather", "q5_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, {},
+    "q5_1_gather", "q5_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 32, 10416, 16, 0, 1024, {},
+    "q5_1_matvec", "q5_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 

@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q5_k_gather = {
-    "q5_k_gather", "q5_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q5_k_gather", "q5_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 14160, 8, 0, 2048, {},
+    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 9424, 16, 0, 1024, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_q6_k_gather = {
-    "q6_k_gather", "q6_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "q6_k_gather", "q6_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 16336, 8, 0, 2048, {},
+    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 9088, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 32, 10448, 16, 0, 1024, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

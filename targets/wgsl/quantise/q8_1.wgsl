@@ -15,8 +15,8 @@ struct Parameters {
 var<storage> input: array<u32>;
 @group(0) @binding(1)
 var<storage, read_write> output: array<u32>;
-var<workgroup> peaks_1: array<u32, 128>;
-var<workgroup> records_1: array<u32, 800>;
+var<workgroup> peaks_2: array<u32, 128>;
+var<workgroup> records_2: array<u32, 800>;
 @group(0) @binding(2)
 var<uniform> parameters: Parameters;
 
@@ -24,26 +24,19 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
     return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
-fn load_bytes(from_: u32) -> u32 {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let _e13 = input[(from_ >> 2u)];
-    let _e21 = input[((from_ + 3u) >> 2u)];
-    let _e22 = shift_pair(_e13, _e21, shift);
-    return _e22;
-}
-
-fn fetch(to: u32, from_1: u32, values_words: ptr<function, array<u32, 16>>) {
+fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
     var next_word_2: u32;
+    var low_1: u32;
     var next_word_3: u32;
 
-    if (((from_1 & 15u) % 16u) == 0u) {
+    if (((from_ & 15u) % 16u) == 0u) {
         next_word_2 = 0u;
         loop {
             let word_2 = next_word_2;
             if (word_2 >= 16u) {
                 break;
             }
-            let _e21 = ((from_1 + (4u * word_2)) >> 2u);
+            let _e21 = ((from_ + (4u * word_2)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
@@ -56,31 +49,38 @@ fn fetch(to: u32, from_1: u32, values_words: ptr<function, array<u32, 16>>) {
             next_word_2 = (word_2 + 4u);
         }
     } else {
+        let shift = (((from_ & 15u) % 4u) * 8u);
+        let _e68 = input[(from_ >> 2u)];
+        low_1 = _e68;
         next_word_3 = 0u;
         loop {
             let word_3 = next_word_3;
             if (word_3 >= 16u) {
                 break;
             }
-            let _e64 = load_bytes((from_1 + (4u * word_3)));
-            (*values_words)[((to >> 2u) + word_3)] = _e64;
+            let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
+            let _e89 = low_1;
+            let _e90 = shift_pair(_e89, high_1, shift);
+            (*values_words)[((to >> 2u) + word_3)] = _e90;
+            low_1 = high_1;
             next_word_3 = (word_3 + 1u);
         }
     }
 }
 
-fn fetch_1(to_1: u32, from_2: u32, pairs_words: ptr<function, array<u32, 8>>) {
+fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
     var next_word_4: u32;
+    var low_2: u32;
     var next_word_5: u32;
 
-    if (((from_2 & 15u) % 16u) == 0u) {
+    if (((from_1 & 15u) % 16u) == 0u) {
         next_word_4 = 0u;
         loop {
             let word_4 = next_word_4;
             if (word_4 >= 8u) {
                 break;
             }
-            let _e21 = ((from_2 + (4u * word_4)) >> 2u);
+            let _e21 = ((from_1 + (4u * word_4)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
@@ -93,14 +93,20 @@ fn fetch_1(to_1: u32, from_2: u32, pairs_words: ptr<function, array<u32, 8>>) {
             next_word_4 = (word_4 + 4u);
         }
     } else {
+        let shift_1 = (((from_1 & 15u) % 4u) * 8u);
+        let _e68 = input[(from_1 >> 2u)];
+        low_2 = _e68;
         next_word_5 = 0u;
         loop {
             let word_5 = next_word_5;
             if (word_5 >= 8u) {
                 break;
             }
-            let _e64 = load_bytes((from_2 + (4u * word_5)));
-            (*pairs_words)[((to_1 >> 2u) + word_5)] = _e64;
+            let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
+            let _e89 = low_2;
+            let _e90 = shift_pair(_e89, high_2, shift_1);
+            (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
+            low_2 = high_2;
             next_word_5 = (word_5 + 1u);
         }
     }
@@ -148,6 +154,25 @@ fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words_1:
     }
 }
 
+fn load_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32, values_1: u32, values_words_2: ptr<function, array<u32, 16>>) {
+    var next_j: u32;
+
+    let start = ((first_1 * 256u) + (16u * thread));
+    if (start < width) {
+        load_sixteen(values_1, row_1, start, element_1, values_words_2);
+    } else {
+        next_j = 0u;
+        loop {
+            let j = next_j;
+            if (j >= 16u) {
+                break;
+            }
+            (*values_words_2)[((values_1 >> 2u) + j)] = 0u;
+            next_j = (j + 1u);
+        }
+    }
+}
+
 fn magnitude(value: u32) -> u32 {
     return (value & 0x7fffffffu);
 }
@@ -178,12 +203,12 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
 
     let top = (a_3 & 0x7fffffffu);
     let bottom = (b_3 & 0x7fffffffu);
-    let shift_1 = (max(countLeadingZeros(top), 8u) - 8u);
-    let significand = (((top << shift_1) & 0x7fffffu) | 0x800000u);
-    let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-    let significand_1 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
+    let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
+    let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
+    let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
+    let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
     let doubled = u32((significand < significand_1));
-    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_1)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
     quotient = 1u;
     remainder = ((significand << doubled) - significand_1);
     next_i_1 = 0u;
@@ -230,22 +255,42 @@ fn equal(a_4: u32, b_4: u32) -> bool {
     return ((_e2 == _e3) & (max((a_4 & 0x7fffffffu), (b_4 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
-fn round_to_byte(scaled: u32) -> u32 {
-    let _e1 = magnitude(scaled);
-    let _e3 = less(_e1, 0x43000000u);
-    let finite_1 = select(0u, scaled, _e3);
-    let _e10 = add(finite_1, (0x3effffffu | (finite_1 & 0x80000000u)));
-    let _e13 = parameters.zero;
-    return (u32(i32(bitcast<f32>((_e10 | _e13)))) & 255u);
+fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
+    var word: u32;
+    var next_i_2: u32;
+
+    word = 0x80808080u;
+    next_i_2 = 0u;
+    loop {
+        let i_1 = next_i_2;
+        if (i_1 >= 4u) {
+            break;
+        }
+        let _e13 = (*scaled_words)[((scaled >> 2u) + i_1)];
+        let _e18 = (*scaled_words)[((scaled >> 2u) + i_1)];
+        let _e23 = add(_e13, (0x3effffffu | (_e18 & 0x80000000u)));
+        let _e26 = parameters.zero;
+        let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
+        let _e31 = word;
+        word = (_e31 + (whole << (8u * i_1)));
+        next_i_2 = (i_1 + 1u);
+    }
+    let _e38 = word;
+    return (_e38 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_words_2: ptr<function, array<u32, 16>>) {
+fn quantise_piece(values_2: u32, peak: u32, record: u32, piece: u32, values_words_3: ptr<function, array<u32, 16>>) {
     var chosen_1: u32;
+    var scaled_1: array<u32, 16>;
+    var next_i_3: u32;
+    var unsigned: u32;
+    var signed: i32;
+    var next_i_4: u32;
+    var next_i_5: u32;
+    var chosen_2: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
-    var word: u32;
-    var next_i_2: u32;
 
     let _e5 = magnitude(peak);
     let _e7 = divide(_e5, 0x42fe0000u);
@@ -260,6 +305,56 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
         chosen_1 = _e16;
     }
     let _e17 = chosen_1;
+    next_i_3 = 0u;
+    loop {
+        let i_2 = next_i_3;
+        if (i_2 >= 16u) {
+            break;
+        }
+        let _e29 = (*values_words_3)[((values_2 >> 2u) + i_2)];
+        let _e30 = multiply(_e29, _e17);
+        scaled_1[i_2] = _e30;
+        next_i_3 = (i_2 + 1u);
+    }
+    unsigned = 0x80000000u;
+    signed = 0i;
+    next_i_4 = 0u;
+    loop {
+        let i_3 = next_i_4;
+        if (i_3 >= 16u) {
+            break;
+        }
+        let _e44 = unsigned;
+        let _e49 = (*values_words_3)[((values_2 >> 2u) + i_3)];
+        unsigned = max(_e44, _e49);
+        let _e51 = signed;
+        let _e56 = (*values_words_3)[((values_2 >> 2u) + i_3)];
+        signed = max(_e51, i32(_e56));
+        next_i_4 = (i_3 + 1u);
+    }
+    let _e61 = unsigned;
+    let _e64 = signed;
+    if (max(max((_e61 - 0x80000000u), u32(_e64)), (_e17 & 0x7fffffffu)) >= 0x7f800000u) {
+        next_i_5 = 0u;
+        loop {
+            let i_4 = next_i_5;
+            if (i_4 >= 16u) {
+                break;
+            }
+            let _e79 = scaled_1[i_4];
+            let _e80 = magnitude(_e79);
+            let _e82 = less(_e80, 0x43000000u);
+            if _e82 {
+                let _e86 = scaled_1[i_4];
+                chosen_2 = _e86;
+            } else {
+                chosen_2 = 0u;
+            }
+            let _e88 = chosen_2;
+            scaled_1[i_4] = _e88;
+            next_i_5 = (i_4 + 1u);
+        }
+    }
     sum = 0i;
     next_quad = 0u;
     loop {
@@ -267,46 +362,32 @@ fn quantise_piece(values_1: u32, peak: u32, record: u32, piece: u32, values_word
         if (quad >= 4u) {
             break;
         }
-        word = 0u;
-        next_i_2 = 0u;
-        loop {
-            let i_1 = next_i_2;
-            if (i_1 >= 4u) {
-                break;
-            }
-            let _e34 = word;
-            let _e42 = (*values_words_2)[((values_1 >> 2u) + ((4u * quad) + i_1))];
-            let _e43 = multiply(_e42, _e17);
-            let _e44 = round_to_byte(_e43);
-            word = (_e34 | (_e44 << (8u * i_1)));
-            next_i_2 = (i_1 + 1u);
-        }
-        let _e51 = word;
-        packed[quad] = _e51;
-        let _e54 = word;
-        let _e55 = sum;
-        sum = (dot4I8Packed(_e54, 0x1010101u) + _e55);
+        let _e106 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+        packed[quad] = _e106;
+        let _e111 = packed[quad];
+        let _e112 = sum;
+        sum = (dot4I8Packed(_e111, 0x1010101u) + _e112);
         next_quad = (quad + 1u);
     }
-    let _e79 = packed[0u];
-    let _e80 = packed[1u];
-    let _e81 = packed[2u];
-    let _e82 = packed[3u];
-    let _e84 = ((record + (4u * (4u * piece))) >> 2u);
-    records_1[_e84] = _e79;
-    records_1[(_e84 + 1u)] = _e80;
-    records_1[(_e84 + 2u)] = _e81;
-    records_1[(_e84 + 3u)] = _e82;
-    let _e102 = sum;
-    records_1[((record >> 2u) + (80u + piece))] = u32(_e102);
+    let _e136 = packed[0u];
+    let _e137 = packed[1u];
+    let _e138 = packed[2u];
+    let _e139 = packed[3u];
+    let _e141 = ((record + (4u * (4u * piece))) >> 2u);
+    records_2[_e141] = _e136;
+    records_2[(_e141 + 1u)] = _e137;
+    records_2[(_e141 + 2u)] = _e138;
+    records_2[(_e141 + 3u)] = _e139;
+    let _e159 = sum;
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e159);
     if ((piece % 2u) == 0u) {
-        records_1[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
+        records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
     }
 }
 
 fn scaled_sum(sums: u32, peak_1: u32) -> u32 {
-    let _e7 = records_1[(sums >> 2u)];
-    let _e15 = records_1[((sums >> 2u) + 1u)];
+    let _e7 = records_2[(sums >> 2u)];
+    let _e15 = records_2[((sums >> 2u) + 1u)];
     let _e17 = (i32(_e7) + i32(_e15));
     let _e26 = add(bitcast<u32>(f32((_e17 & -256i))), bitcast<u32>(f32((_e17 & 255i))));
     let _e27 = magnitude(peak_1);
@@ -320,94 +401,138 @@ fn scaled_sum(sums: u32, peak_1: u32) -> u32 {
     return select(exact, _e36, _e34);
 }
 
-fn quantise_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32, peaks: u32, records: u32) {
-    var values_2: array<u32, 16>;
-    var next_j: u32;
+fn quantise_loaded(thread_1: u32, values_3: u32, peaks: u32, records: u32, values_words_4: ptr<function, array<u32, 16>>) {
+    var unsigned_1: u32;
+    var signed_1: i32;
+    var next_i_6: u32;
     var peak_2: u32;
-    var next_i_3: u32;
+    var next_i_7: u32;
     var block_peaks: array<u32, 1>;
+    var unsigned_2: u32;
+    var signed_2: i32;
+    var next_i_8: u32;
     var peak_3: u32;
-    var next_i_4: u32;
+    var next_i_9: u32;
 
-    let start = ((first_1 * 256u) + (16u * thread));
-    if (start < width) {
-        load_sixteen(0u, row_1, start, element_1, (&values_2));
-    } else {
-        next_j = 0u;
+    unsigned_1 = 0x80000000u;
+    signed_1 = 0i;
+    next_i_6 = 0u;
+    loop {
+        let i_5 = next_i_6;
+        if (i_5 >= 16u) {
+            break;
+        }
+        let _e14 = unsigned_1;
+        let _e19 = (*values_words_4)[((values_3 >> 2u) + i_5)];
+        unsigned_1 = max(_e14, _e19);
+        let _e21 = signed_1;
+        let _e26 = (*values_words_4)[((values_3 >> 2u) + i_5)];
+        signed_1 = max(_e21, i32(_e26));
+        next_i_6 = (i_5 + 1u);
+    }
+    let _e31 = unsigned_1;
+    let _e33 = (_e31 - 0x80000000u);
+    let _e34 = signed_1;
+    let _e35 = u32(_e34);
+    peak_2 = select(_e35, (0x80000000u | _e33), (_e33 > _e35));
+    if ((_e33 == _e35) | (max(_e33, _e35) > 0x7f800000u)) {
+        peak_2 = 0u;
+        next_i_7 = 0u;
         loop {
-            let j = next_j;
-            if (j >= 16u) {
+            let i_6 = next_i_7;
+            if (i_6 >= 16u) {
                 break;
             }
-            values_2[j] = 0u;
-            next_j = (j + 1u);
+            let value_3 = (*values_words_4)[((values_3 >> 2u) + i_6)];
+            let _e57 = magnitude(value_3);
+            let _e58 = peak_2;
+            let _e59 = magnitude(_e58);
+            let _e60 = less(_e59, _e57);
+            let _e61 = peak_2;
+            peak_2 = select(_e61, value_3, _e60);
+            next_i_7 = (i_6 + 1u);
         }
     }
-    peak_2 = 0u;
-    next_i_3 = 0u;
+    let _e65 = peak_2;
+    peaks_2[((peaks >> 2u) + thread_1)] = _e65;
+    workgroupBarrier();
+    let _e79 = (peaks + (4u * ((thread_1 / 2u) * 2u)));
+    unsigned_2 = 0x80000000u;
+    signed_2 = 0i;
+    next_i_8 = 0u;
     loop {
-        let i_2 = next_i_3;
-        if (i_2 >= 16u) {
+        let i_7 = next_i_8;
+        if (i_7 >= 2u) {
             break;
         }
-        let value_3 = values_2[i_2];
-        let _e35 = magnitude(value_3);
-        let _e36 = peak_2;
-        let _e37 = magnitude(_e36);
-        let _e38 = less(_e37, _e35);
-        let _e39 = peak_2;
-        peak_2 = select(_e39, value_3, _e38);
-        next_i_3 = (i_2 + 1u);
+        let _e89 = unsigned_2;
+        let _e95 = peaks_2[((_e79 >> 2u) + i_7)];
+        unsigned_2 = max(_e89, _e95);
+        let _e97 = signed_2;
+        let _e103 = peaks_2[((_e79 >> 2u) + i_7)];
+        signed_2 = max(_e97, i32(_e103));
+        next_i_8 = (i_7 + 1u);
     }
-    let _e43 = peak_2;
-    peaks_1[((peaks >> 2u) + thread)] = _e43;
-    workgroupBarrier();
-    peak_3 = 0u;
-    next_i_4 = 0u;
-    loop {
-        let i_3 = next_i_4;
-        if (i_3 >= 2u) {
-            break;
+    let _e108 = unsigned_2;
+    let _e110 = (_e108 - 0x80000000u);
+    let _e111 = signed_2;
+    let _e112 = u32(_e111);
+    peak_3 = select(_e112, (0x80000000u | _e110), (_e110 > _e112));
+    if ((_e110 == _e112) | (max(_e110, _e112) > 0x7f800000u)) {
+        peak_3 = 0u;
+        next_i_9 = 0u;
+        loop {
+            let i_8 = next_i_9;
+            if (i_8 >= 2u) {
+                break;
+            }
+            let value_4 = peaks_2[((_e79 >> 2u) + i_8)];
+            let _e135 = magnitude(value_4);
+            let _e136 = peak_3;
+            let _e137 = magnitude(_e136);
+            let _e138 = less(_e137, _e135);
+            let _e139 = peak_3;
+            peak_3 = select(_e139, value_4, _e138);
+            next_i_9 = (i_8 + 1u);
         }
-        let value_4 = peaks_1[(((peaks + (4u * ((thread / 2u) * 2u))) >> 2u) + i_3)];
-        let _e71 = magnitude(value_4);
-        let _e72 = peak_3;
-        let _e73 = magnitude(_e72);
-        let _e74 = less(_e73, _e71);
-        let _e75 = peak_3;
-        peak_3 = select(_e75, value_4, _e74);
-        next_i_4 = (i_3 + 1u);
     }
-    let _e79 = peak_3;
-    block_peaks[0u] = _e79;
-    let record_1 = (records + (4u * ((thread / 16u) * 100u)));
-    let _e95 = block_peaks[0u];
-    quantise_piece(0u, _e95, record_1, (thread % 16u), (&values_2));
+    let _e143 = peak_3;
+    block_peaks[0u] = _e143;
+    let record_1 = (records + (4u * ((thread_1 / 16u) * 100u)));
+    let _e159 = block_peaks[0u];
+    quantise_piece(values_3, _e159, record_1, (thread_1 % 16u), values_words_4);
     workgroupBarrier();
-    let sums_2 = (records + (4u * ((((thread / 16u) * 100u) + 80u) + (thread % 16u))));
-    if ((thread % 2u) == 0u) {
-        let _e118 = block_peaks[0u];
-        let _e119 = scaled_sum(sums_2, _e118);
-        records_1[(sums_2 >> 2u)] = _e119;
+    let sums_2 = (records + (4u * ((((thread_1 / 16u) * 100u) + 80u) + (thread_1 % 16u))));
+    if ((thread_1 % 2u) == 0u) {
+        let _e182 = block_peaks[0u];
+        let _e183 = scaled_sum(sums_2, _e182);
+        records_2[(sums_2 >> 2u)] = _e183;
     }
     workgroupBarrier();
 }
 
+fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first_2: u32, peaks_1: u32, records_1: u32) {
+    var values_4: array<u32, 16>;
+
+    load_round(thread_2, row_2, element_2, width_1, first_2, 0u, (&values_4));
+    quantise_loaded(thread_2, 0u, peaks_1, records_1, (&values_4));
+}
+
 fn digits(sums_1: u32, index: u32) -> u32 {
     var word_1: u32;
-    var next_i_5: u32;
+    var next_i_10: u32;
 
     word_1 = 0u;
-    next_i_5 = 0u;
+    next_i_10 = 0u;
     loop {
-        let i_4 = next_i_5;
-        if (i_4 >= 4u) {
+        let i_9 = next_i_10;
+        if (i_9 >= 4u) {
             break;
         }
-        let sum_1 = records_1[((sums_1 >> 2u) + (((index % 4u) * 4u) + i_4))];
+        let sum_1 = records_2[((sums_1 >> 2u) + (((index % 4u) * 4u) + i_9))];
         let _e20 = word_1;
-        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_4)));
-        next_i_5 = (i_4 + 1u);
+        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_9)));
+        next_i_10 = (i_9 + 1u);
     }
     let _e36 = word_1;
     return _e36;
@@ -423,14 +548,12 @@ fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let output_1 = parameters.output;
     let input_stride = parameters.input_stride;
     let rows = parameters.rows;
-    let width_1 = parameters.width;
+    let width_2 = parameters.width;
     let input_element = parameters.input_element;
+    let thread_3 = thread_index.x;
     if (rows < 3u) {
     }
-    if (rows <= 16u) {
-    }
-    let thread_1 = thread_index.x;
-    let spans = ((width_1 + 255u) / 256u);
+    let spans = ((width_2 + 255u) / 256u);
     let rounds = ((spans + 7u) / 8u);
     next_round = group_index.x;
     loop {
@@ -438,10 +561,12 @@ fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         if (round_ >= (rows * rounds)) {
             break;
         }
-        let row_2 = (round_ / rounds);
-        let first_2 = ((round_ % rounds) * 8u);
-        quantise_round(thread_1, (input_1 + (row_2 * input_stride)), input_element, width_1, first_2, 0u, 0u);
-        next_word = thread_1;
+        let row_3 = (round_ / rounds);
+        let first_3 = ((round_ % rounds) * 8u);
+        if (rows <= 16u) {
+        }
+        quantise_round(thread_3, (input_1 + (row_3 * input_stride)), input_element, width_2, first_3, 0u, 0u);
+        next_word = thread_3;
         loop {
             let word_6 = next_word;
             if (word_6 >= 64u) {
@@ -449,23 +574,23 @@ fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             }
             let record_2 = (4u * ((word_6 / 8u) * 100u));
             let _e66 = digits((record_2 + 320u), (word_6 % 8u));
-            records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e66;
+            records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e66;
             next_word = (word_6 + 128u);
         }
         workgroupBarrier();
-        let target_ = (output_1 + (4u * (((row_2 * spans) + first_2) * 96u)));
-        let words = (min(8u, (spans - first_2)) * 96u);
-        next_word_1 = (4u * thread_1);
+        let target_ = (output_1 + (4u * (((row_3 * spans) + first_3) * 96u)));
+        let words = (min(8u, (spans - first_3)) * 96u);
+        next_word_1 = (4u * thread_3);
         loop {
             let word_7 = next_word_1;
             if (word_7 >= words) {
                 break;
             }
             let _e102 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-            let _e118 = records_1[_e102];
-            let _e119 = records_1[(_e102 + 1u)];
-            let _e120 = records_1[(_e102 + 2u)];
-            let _e121 = records_1[(_e102 + 3u)];
+            let _e118 = records_2[_e102];
+            let _e119 = records_2[(_e102 + 1u)];
+            let _e120 = records_2[(_e102 + 2u)];
+            let _e121 = records_2[(_e102 + 3u)];
             let _e123 = ((target_ + (4u * word_7)) >> 2u);
             output[_e123] = _e118;
             output[(_e123 + 1u)] = _e119;

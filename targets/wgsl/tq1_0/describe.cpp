@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq1_0_gather = {
-    "tq1_0_gather", "tq1_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq1_0_gather", "tq1_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_matvec = {
-    "tq1_0_matvec", "tq1_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 12176, 4, 0, 4096, {},
+    "tq1_0_matvec", "tq1_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -7,10 +7,10 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_tq2_0_gather = {
-    "tq2_0_gather", "tq2_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, {},
+    "tq2_0_gather", "tq2_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13712, 4, 0, 4096, {},
+    "tq2_0_matvec", "tq2_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

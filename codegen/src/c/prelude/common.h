@@ -112,6 +112,10 @@ QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
 #endif
 
+#ifndef QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
+#endif
+
 #ifndef QL_OVERLAPS_LAUNCHES
 QL_FUNCTION void release_next_launch() {}
 QL_FUNCTION void await_previous_launch() {}

@@ -12,6 +12,7 @@
 #define QL_TABLE static __device__ const
 #define QL_ALIGNED __attribute__((aligned(16)))
 #define QL_UNROLL _Pragma("unroll")
+#define QL_ROLLED
 #define QL_THREAD
 #define QL_SPACES(each) each()
 

@@ -10,6 +10,7 @@
 #define QL_TABLE static constant
 #define QL_ALIGNED __attribute__((aligned(16)))
 #define QL_UNROLL _Pragma("clang loop unroll(full)")
+#define QL_ROLLED
 #define QL_THREAD thread
 #define QL_SPACES(each) each(device) each(threadgroup)
 #define QL_CONSTANT constant

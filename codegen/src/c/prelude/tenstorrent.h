@@ -12,6 +12,7 @@
 #define QL_ALIGNED __attribute__((aligned(16)))
 // A core's arrays are in L1 rather than in registers, so unrolling would only add code.
 #define QL_UNROLL
+#define QL_ROLLED
 #define QL_THREAD
 #define QL_SPACES(each) each()
 
