@@ -61,6 +61,24 @@ def by_format(times: Times) -> str:
     return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of peak"], rows)
 
 
+def on_vulkan(cuda: Times) -> str:
+    def beside_cuda(workload: str) -> list[str]:
+        ratios = [ours / cuda[workload][codec][0] for codec, (ours, _) in times[workload].items()]
+        return [f"`{workload}`", *(f"{pick(ratios):.2f}" for pick in (geometric_mean, min, max))]
+
+    times = read(ROOT / "benches/h100-vulkan.csv")
+    whole = {f"`{workload}`": results for workload, results in times.items() if len(results) == len(ROW_BYTES_AT_4096)}
+    rows = [
+        [codec, *("{:.1f} / {:.1f}".format(*each[codec]) for each in whole.values())] for codec in ROW_BYTES_AT_4096
+    ]
+    ratios = table(["Workload", "Mean", "Best", "Worst"], [beside_cuda(workload) for workload in times])
+    return (
+        f"Beside ggml's Vulkan back end:\n\n{summary(times)}\n"
+        f"As multiples of our own time on CUDA:\n\n{ratios}\n"
+        f"Microseconds, quantloom / ggml.\n\n{table(['Format', *whole], rows)}"
+    )
+
+
 def on_cpus() -> str:
     def cell(ours: float, theirs: float) -> str:
         return f"{ours:.0f} / {theirs:.0f} ({theirs / ours:.2f})"
@@ -104,6 +122,7 @@ def main() -> None:
         f"\n## On the H100\n\n{summary(times)}\n"
         "Microseconds, quantloom / ggml. The last column is the rate at which `matvec-131072` reads its weights,\n"
         f"as a share of the card's 3,350 GB/s.\n\n{by_format(times)}"
+        f"\n## Vulkan on the H100\n\n{on_vulkan(times)}"
         f"\n## On the CPU\n\n{on_cpus()}"
     )
     prose, _ = page.read_text().split(MARKER)
