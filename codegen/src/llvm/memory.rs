@@ -115,10 +115,12 @@ impl<'c> Emitter<'c, '_> {
     }
 
     fn load_word(&mut self, pointer: Pointer<'c>, index: Value<'c>) -> Value<'c> {
-        let is_start = pointer.place() == Pointer::new(pointer.memory, pointer.root, None).place();
+        let is_known = pointer.uniform.or(pointer.varying).is_none() && pointer.known.iter().all(|at| at % 4 == 0);
         match &self.kernel.memories[pointer.memory.0].space {
-            Space::Table(words) if is_start && self.mask.is_none() && matches!(index.form, Form::Varying(_)) => {
-                self.read_table(pointer, words, index)
+            Space::Table(words) if is_known && self.mask.is_none() && matches!(index.form, Form::Varying(_)) => {
+                let index = self.convert(index, Type::U32);
+                let index = self.binary(Binary::Add, index, Value::known(Type::U32, pointer.known.map(|at| at / 4)));
+                self.read_table(Pointer { known: [0; LANES], ..pointer }, words, index)
             }
             _ => {
                 let pointer = self.index(pointer, index, 4);
@@ -129,7 +131,6 @@ impl<'c> Emitter<'c, '_> {
 
     /// A codebook's rows of two words are each read in one load, which serves both.
     fn read_table(&mut self, table: Pointer<'c>, words: &[u32], index: Value<'c>) -> Value<'c> {
-        let index = self.convert(index, Type::U32);
         let even = self.undo(index, Binary::Add, 1).unwrap_or(index);
         let is_paired = words.len().is_multiple_of(2) && even.range.ones & 1 == 0;
         let (first, count) = if is_paired { (even, 2) } else { (index, 1) };
