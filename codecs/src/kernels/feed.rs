@@ -5,7 +5,7 @@
 
 use super::matvec::Rows;
 use super::stream::Stream;
-use super::{SPAN, div_ceil, zeros};
+use super::{SPAN, cleared, div_ceil, zeros};
 use crate::prelude::*;
 
 /// A copy is several times faster where its two ends lie alike within cache lines of this many bytes.
@@ -156,15 +156,8 @@ fn stage_tile(stream: &Stream, cut: Cut, rows: Rows, tile: Tile, stage: Array<u3
         // From the start of the line, so that no subgroup's copy straddles more lines than it must.
         let before = lead(stream, rows, tile) / 16 * 16;
         let start = tile_start(stream, rows, tile) - before as usize;
-        stage_range(
-            stage,
-            rows,
-            tile.matrix,
-            start,
-            before + (count - 1) * rows.row_bytes + bytes,
-            thread,
-            stream.stagers,
-        );
+        let length = before + (count - 1) * rows.row_bytes + bytes;
+        stage_range(stage, rows, tile.matrix, start, length, thread, stream.stagers);
     }
 }
 
@@ -184,10 +177,7 @@ fn fetch_span(codec: &Codec, from: Bytes, left: usize, span: Array<u32>) {
     if codec.weights == SPAN || left >= codec.span_bytes() as usize {
         span.fetch(from, codec.span_bytes());
     } else {
-        #[unroll]
-        for word in 0..words {
-            span[word] = 0;
-        }
+        cleared(span, words);
         // From the last byte down, so that the registers can move up and need no index.
         for done in 0..left as u32 {
             let byte = left as u32 - 1 - done;

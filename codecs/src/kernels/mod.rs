@@ -49,13 +49,17 @@ fn div_ceil(count: u32, size: u32) -> u32 {
     (count + (size - 1)) / size
 }
 
-/// A local array of `count` zeros.
+/// A local array of `count` zeros. With no `let` here, generated source calls it what the caller does.
 #[dsl(inline)]
 fn zeros(count: u32) -> Array<u32> {
-    let zeros = local::<u32>(count);
+    cleared(local(count), count)
+}
+
+#[dsl(inline)]
+fn cleared(words: Array<u32>, count: u32) -> Array<u32> {
     #[unroll]
     for i in 0..count {
-        zeros[i] = 0;
+        words[i] = 0;
     }
-    zeros
+    words
 }

@@ -403,24 +403,24 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 3) {
-    u32 zeros_words[27];
-    const Registers zeros = {zeros_words, 0};
+    u32 batch_words[27];
+    const Registers batch = {batch_words, 0};
     QL_UNROLL
     for (u32 i = 0; i < 27; ++i) {
-      store(zeros, i, 0u);
+      store(batch, i, 0u);
     }
     QL_UNROLL
     for (u32 span = 0; span < 3; ++span) {
       if (first + span < spans) {
         QL_UNROLL
         for (u32 i = 0; i < 9; ++i) {
-          copy<1>(zeros + 4 * (span * 9) + 4 * i, terms + 4 * ((first + span) * 9) + 4 * i);
+          copy<1>(batch + 4 * (span * 9) + 4 * i, terms + 4 * ((first + span) * 9) + 4 * i);
         }
       }
     }
     QL_UNROLL
     for (u32 i = 0; i < 27; ++i) {
-      store(totals, i % 9 % 9, load<f32>(totals, i % 9 % 9) + load<f32>(zeros, i));
+      store(totals, i % 9 % 9, load<f32>(totals, i % 9 % 9) + load<f32>(batch, i));
     }
   }
 }
@@ -533,28 +533,28 @@ QL_FUNCTION void matvec(
         const bool are_routed = experts > 0;
         const bool gated_2 = gated != 0;
         const auto stages = place.shared + 2048;
-        u32 zeros_words[4];
-        const Registers zeros = {zeros_words, 0};
+        u32 next_words[4];
+        const Registers next = {next_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          store(zeros, i, 0u);
+          store(next, i, 0u);
         }
         const auto terms = place.shared + 62464;
         const auto carried = place.shared + 0;
-        u32 zeros_2_words[1];
-        const Registers zeros_2 = {zeros_2_words, 0};
-        store(zeros_2, 0, 0u);
+        u32 gate_words[1];
+        const Registers gate = {gate_words, 0};
+        store(gate, 0, 0u);
         const auto records = place.shared + 56064;
         u32 stage = 0;
         QL_ROLLED
         for (u32 first_span = 0; first_span < spans; first_span += across) {
           const u32 t_4 = reread_thread_index(place);
           const auto peaks = place.shared + 1024;
-          u32 zeros_3_words[16];
-          const Registers zeros_3 = {zeros_3_words, 0};
+          u32 values_words[16];
+          const Registers values = {values_words, 0};
           QL_UNROLL
           for (u32 i = 0; i < 16; ++i) {
-            store(zeros_3, i, 0u);
+            store(values, i, 0u);
           }
           const bool is_quantised = input_element == 3;
           const u32 requests = first_span == 0 ? 1u : 1u;
@@ -566,14 +566,14 @@ QL_FUNCTION void matvec(
               if (is_quantised) {
                 request_records(t_4, row, spans, first_span, records);
               } else {
-                load_round(t_4, row, input_element, width, first_span, zeros_3);
+                load_round(t_4, row, input_element, width, first_span, values);
               }
             }
             if (request < requests) {
-              const u32 first_span_2 = load<u32>(zeros, 0);
-              const u32 row_2 = load<u32>(zeros, 1);
-              const u32 matrix = load<u32>(zeros, 2);
-              const u32 stage_3 = load<u32>(zeros, 3);
+              const u32 first_span_2 = load<u32>(next, 0);
+              const u32 row_2 = load<u32>(next, 1);
+              const u32 matrix = load<u32>(next, 2);
+              const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
                 const auto t_5 = stages + 4 * (stage_3 * 13504);
                 const u32 thread_3 = reread_thread_index(place);
@@ -600,27 +600,27 @@ QL_FUNCTION void matvec(
                     const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
                     const u32 skipped_2 = first_span_2 * 210;
                     const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                    const u32 t_6 = before + (count_2 - 1) * row_bytes + bytes;
+                    const u32 length = before + (count_2 - 1) * row_bytes + bytes;
                     if (matrix > 0) {
-                      stage_2(t_5, up, size, start_3, t_6, thread_3, 256);
+                      stage_2(t_5, up, size, start_3, length, thread_3, 256);
                     } else {
-                      stage_2(t_5, weights, size, start_3, t_6, thread_3, 256);
+                      stage_2(t_5, weights, size, start_3, length, thread_3, 256);
                     }
                   }
                 }
-                store(zeros, 3, 0u);
-                store(zeros, 2, matrices - 1 - matrix);
+                store(next, 3, 0u);
+                store(next, 2, matrices - 1 - matrix);
                 if (matrix + 1 == matrices) {
                   const bool ends_pass = row_2 + tile_rows_2 >= count;
-                  store(zeros, 1, ends_pass ? 0 : row_2 + tile_rows_2);
-                  store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
+                  store(next, 1, ends_pass ? 0 : row_2 + tile_rows_2);
+                  store(next, 0, first_span_2 + (ends_pass ? across : 0));
                 }
               }
               commit_copies();
             }
           }
           if (!is_quantised) {
-            quantise_loaded(t_4, zeros_3, peaks, records);
+            quantise_loaded(t_4, values, peaks, records);
           }
           await_copies<0>();
           barrier();
@@ -661,10 +661,10 @@ QL_FUNCTION void matvec(
               await_copies<0>();
               barrier();
               if (matrix + 1 < matrices || row_2 + count_2 < count) {
-                const u32 first_span_2 = load<u32>(zeros, 0);
-                const u32 row_3 = load<u32>(zeros, 1);
-                const u32 matrix_2 = load<u32>(zeros, 2);
-                const u32 stage_4 = load<u32>(zeros, 3);
+                const u32 first_span_2 = load<u32>(next, 0);
+                const u32 row_3 = load<u32>(next, 1);
+                const u32 matrix_2 = load<u32>(next, 2);
+                const u32 stage_4 = load<u32>(next, 3);
                 if (first_span_2 < spans) {
                   const auto t_5 = stages + 4 * (stage_4 * 13504);
                   const u32 thread_3 = reread_thread_index(place);
@@ -691,20 +691,20 @@ QL_FUNCTION void matvec(
                       const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
                       const u32 skipped_2 = first_span_2 * 210;
                       const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                      const u32 t_6 = before + (count_3 - 1) * row_bytes + bytes;
+                      const u32 length = before + (count_3 - 1) * row_bytes + bytes;
                       if (matrix_2 > 0) {
-                        stage_2(t_5, up, size, start_3, t_6, thread_3, 256);
+                        stage_2(t_5, up, size, start_3, length, thread_3, 256);
                       } else {
-                        stage_2(t_5, weights, size, start_3, t_6, thread_3, 256);
+                        stage_2(t_5, weights, size, start_3, length, thread_3, 256);
                       }
                     }
                   }
-                  store(zeros, 3, 0u);
-                  store(zeros, 2, matrices - 1 - matrix_2);
+                  store(next, 3, 0u);
+                  store(next, 2, matrices - 1 - matrix_2);
                   if (matrix_2 + 1 == matrices) {
                     const bool ends_pass = row_3 + tile_rows_2 >= count;
-                    store(zeros, 1, ends_pass ? 0 : row_3 + tile_rows_2);
-                    store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
+                    store(next, 1, ends_pass ? 0 : row_3 + tile_rows_2);
+                    store(next, 0, first_span_2 + (ends_pass ? across : 0));
                   }
                 }
                 commit_copies();
@@ -739,7 +739,7 @@ QL_FUNCTION void matvec(
                     for (u32 lane = 1; lane < 9; ++lane) {
                       total += load<f32>(totals, lane);
                     }
-                    store(zeros_2, 0, total);
+                    store(gate, 0, total);
                   } else {
                     f32 total = load<f32>(totals, 0);
                     QL_UNROLL
@@ -749,7 +749,7 @@ QL_FUNCTION void matvec(
                     const f32 product = total;
                     f32 result;
                     if (gated_2) {
-                      result = swiglu(load<f32>(zeros_2, 0), product, limit);
+                      result = swiglu(load<f32>(gate, 0), product, limit);
                     } else {
                       result = product;
                     }

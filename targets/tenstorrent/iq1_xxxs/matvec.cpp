@@ -417,20 +417,20 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 8) {
-    const auto zeros = L1::at(1264);
+    const auto batch = L1::at(1264);
     QL_UNROLL
     for (u32 i = 0; i < 8; ++i) {
-      store(zeros, i, 0u);
+      store(batch, i, 0u);
     }
     QL_UNROLL
     for (u32 span = 0; span < 8; ++span) {
       if (first + span < spans) {
-        copy<1>(zeros + 4 * span, terms + 4 * (first + span));
+        copy<1>(batch + 4 * span, terms + 4 * (first + span));
       }
     }
     QL_UNROLL
     for (u32 i = 0; i < 8; ++i) {
-      store(totals, 0, load<f32>(totals, 0) + load<f32>(zeros, i));
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
 }
@@ -535,24 +535,24 @@ QL_FUNCTION void matvec(
         const bool are_routed = experts > 0;
         const bool gated_2 = gated != 0;
         const auto stages = L1::at(2320);
-        const auto zeros = L1::at(2704);
+        const auto next = L1::at(2704);
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          store(zeros, i, 0u);
+          store(next, i, 0u);
         }
         const auto terms = L1::at(2720);
         const auto carried = L1::at(2864);
-        const auto zeros_2 = L1::at(3888);
-        store(zeros_2, 0, 0u);
+        const auto gate = L1::at(3888);
+        store(gate, 0, 0u);
         const auto records = L1::at(3904);
         u32 stage_2 = 0;
         QL_ROLLED
         for (u32 first_span = 0; first_span < spans; first_span += across) {
           const auto peaks = L1::at(4304);
-          const auto zeros_3 = L1::at(4368);
+          const auto values = L1::at(4368);
           QL_UNROLL
           for (u32 i = 0; i < 256; ++i) {
-            store(zeros_3, i, 0u);
+            store(values, i, 0u);
           }
           const bool is_quantised = input_element == 3;
           const u32 requests = first_span == 0 ? 1u : 1u;
@@ -564,14 +564,14 @@ QL_FUNCTION void matvec(
               if (is_quantised) {
                 request_records(0, row, spans, first_span, records);
               } else {
-                load_round(0, row, input_element, width, first_span, zeros_3);
+                load_round(0, row, input_element, width, first_span, values);
               }
             }
             if (request < requests) {
-              const u32 first_span_2 = load<u32>(zeros, 0);
-              const u32 row_2 = load<u32>(zeros, 1);
-              const u32 matrix = load<u32>(zeros, 2);
-              const u32 stage_3 = load<u32>(zeros, 3);
+              const u32 first_span_2 = load<u32>(next, 0);
+              const u32 row_2 = load<u32>(next, 1);
+              const u32 matrix = load<u32>(next, 2);
+              const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
                 const auto t_3 = stages + 4 * (stage_3 * 96);
                 const u32 count_2 = min(tile_rows_2, count - row_2);
@@ -595,26 +595,26 @@ QL_FUNCTION void matvec(
                   const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
                   const u32 skipped_2 = first_span_2 * 38;
                   const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                  const u32 t_4 = before + (count_2 - 1) * row_bytes + bytes;
+                  const u32 length = before + (count_2 - 1) * row_bytes + bytes;
                   if (matrix > 0) {
-                    stage(t_3, up, size, start_3, t_4, 0, 1);
+                    stage(t_3, up, size, start_3, length, 0, 1);
                   } else {
-                    stage(t_3, weights, size, start_3, t_4, 0, 1);
+                    stage(t_3, weights, size, start_3, length, 0, 1);
                   }
                 }
-                store(zeros, 3, 0u);
-                store(zeros, 2, matrices - 1 - matrix);
+                store(next, 3, 0u);
+                store(next, 2, matrices - 1 - matrix);
                 if (matrix + 1 == matrices) {
                   const bool ends_pass = row_2 + tile_rows_2 >= count;
-                  store(zeros, 1, ends_pass ? 0 : row_2 + tile_rows_2);
-                  store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
+                  store(next, 1, ends_pass ? 0 : row_2 + tile_rows_2);
+                  store(next, 0, first_span_2 + (ends_pass ? across : 0));
                 }
               }
               commit_copies();
             }
           }
           if (!is_quantised) {
-            quantise_loaded(0, zeros_3, peaks, records);
+            quantise_loaded(0, values, peaks, records);
           }
           await_copies<0>();
           barrier();
@@ -645,10 +645,10 @@ QL_FUNCTION void matvec(
               await_copies<0>();
               barrier();
               if (matrix + 1 < matrices || row_2 + count_2 < count) {
-                const u32 first_span_2 = load<u32>(zeros, 0);
-                const u32 row_3 = load<u32>(zeros, 1);
-                const u32 matrix_2 = load<u32>(zeros, 2);
-                const u32 stage_4 = load<u32>(zeros, 3);
+                const u32 first_span_2 = load<u32>(next, 0);
+                const u32 row_3 = load<u32>(next, 1);
+                const u32 matrix_2 = load<u32>(next, 2);
+                const u32 stage_4 = load<u32>(next, 3);
                 if (first_span_2 < spans) {
                   const auto t_3 = stages + 4 * (stage_4 * 96);
                   const u32 count_3 = min(tile_rows_2, count - row_3);
@@ -672,19 +672,19 @@ QL_FUNCTION void matvec(
                     const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
                     const u32 skipped_2 = first_span_2 * 38;
                     const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                    const u32 t_4 = before + (count_3 - 1) * row_bytes + bytes;
+                    const u32 length = before + (count_3 - 1) * row_bytes + bytes;
                     if (matrix_2 > 0) {
-                      stage(t_3, up, size, start_3, t_4, 0, 1);
+                      stage(t_3, up, size, start_3, length, 0, 1);
                     } else {
-                      stage(t_3, weights, size, start_3, t_4, 0, 1);
+                      stage(t_3, weights, size, start_3, length, 0, 1);
                     }
                   }
-                  store(zeros, 3, 0u);
-                  store(zeros, 2, matrices - 1 - matrix_2);
+                  store(next, 3, 0u);
+                  store(next, 2, matrices - 1 - matrix_2);
                   if (matrix_2 + 1 == matrices) {
                     const bool ends_pass = row_3 + tile_rows_2 >= count;
-                    store(zeros, 1, ends_pass ? 0 : row_3 + tile_rows_2);
-                    store(zeros, 0, first_span_2 + (ends_pass ? across : 0));
+                    store(next, 1, ends_pass ? 0 : row_3 + tile_rows_2);
+                    store(next, 0, first_span_2 + (ends_pass ? across : 0));
                   }
                 }
                 commit_copies();
@@ -707,13 +707,13 @@ QL_FUNCTION void matvec(
                 } else {
                   if (matrix + 1 < matrices) {
                     f32 total = load<f32>(totals, 0);
-                    store(zeros_2, 0, total);
+                    store(gate, 0, total);
                   } else {
                     f32 total = load<f32>(totals, 0);
                     const f32 product = total;
                     f32 result;
                     if (gated_2) {
-                      result = swiglu(load<f32>(zeros_2, 0), product, limit);
+                      result = swiglu(load<f32>(gate, 0), product, limit);
                     } else {
                       result = product;
                     }

@@ -248,7 +248,7 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
     return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
-fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 16>>) {
+fn fetch(to_2: u32, from_3: u32, values_words: ptr<function, array<u32, 16>>) {
     var next_word_3: u32;
     var low_1: u32;
     var next_word_4: u32;
@@ -266,10 +266,10 @@ fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 16>>) {
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
             let _e42 = ((to_2 + (4u * word_4)) >> 2u);
-            (*zeros_words)[_e42] = _e37;
-            (*zeros_words)[(_e42 + 1u)] = _e38;
-            (*zeros_words)[(_e42 + 2u)] = _e39;
-            (*zeros_words)[(_e42 + 3u)] = _e40;
+            (*values_words)[_e42] = _e37;
+            (*values_words)[(_e42 + 1u)] = _e38;
+            (*values_words)[(_e42 + 2u)] = _e39;
+            (*values_words)[(_e42 + 3u)] = _e40;
             next_word_3 = (word_4 + 4u);
         }
     } else {
@@ -285,7 +285,7 @@ fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 16>>) {
             let high_1 = input[((from_3 + min(((4u * word_5) + 4u), 63u)) >> 2u)];
             let _e89 = low_1;
             let _e90 = shift_pair(_e89, high_1, shift_1);
-            (*zeros_words)[((to_2 >> 2u) + word_5)] = _e90;
+            (*values_words)[((to_2 >> 2u) + word_5)] = _e90;
             low_1 = high_1;
             next_word_4 = (word_5 + 1u);
         }
@@ -350,12 +350,12 @@ fn widen_f16_(bits_1: u32) -> u32 {
     return (((bits_1 << 16u) & 0x80000000u) | select(((size_2 << 13u) + rebias), subnormal_1, (size_2 < 1024u)));
 }
 
-fn load_sixteen(values: u32, row_1: u32, first_2: u32, element_2: u32, zeros_words_1: ptr<function, array<u32, 16>>) {
+fn load_sixteen(values_1: u32, row_1: u32, first_2: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
     var pairs: array<u32, 8>;
     var next_i_5: u32;
 
     if (element_2 == 0u) {
-        fetch(values, (row_1 + (4u * first_2)), zeros_words_1);
+        fetch(values_1, (row_1 + (4u * first_2)), values_words_1);
     } else {
         fetch_1(0u, (row_1 + (2u * first_2)), (&pairs));
         next_i_5 = 0u;
@@ -367,18 +367,18 @@ fn load_sixteen(values: u32, row_1: u32, first_2: u32, element_2: u32, zeros_wor
             let _e24 = pairs[(i_4 / 2u)];
             let bits_3 = (_e24 >> ((i_4 % 2u) * 16u));
             let _e32 = widen_f16_(bits_3);
-            (*zeros_words_1)[((values >> 2u) + i_4)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
+            (*values_words_1)[((values_1 >> 2u) + i_4)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
             next_i_5 = (i_4 + 1u);
         }
     }
 }
 
-fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_1: u32, zeros_words_2: ptr<function, array<u32, 16>>) {
+fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_2: u32, values_words_2: ptr<function, array<u32, 16>>) {
     var next_j: u32;
 
     let start_1 = ((first_3 * 256u) + (16u * thread_2));
     if (start_1 < width) {
-        load_sixteen(values_1, row_2, start_1, element_3, zeros_words_2);
+        load_sixteen(values_2, row_2, start_1, element_3, values_words_2);
     } else {
         next_j = 0u;
         loop {
@@ -386,7 +386,7 @@ fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u3
             if (j >= 16u) {
                 break;
             }
-            (*zeros_words_2)[((values_1 >> 2u) + j)] = 0u;
+            (*values_words_2)[((values_2 >> 2u) + j)] = 0u;
             next_j = (j + 1u);
         }
     }
@@ -487,7 +487,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_words_3: ptr<function, array<u32, 16>>) {
+fn quantise_piece(values_3: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 16>>) {
     var chosen_6: u32;
     var chosen_7: u32;
     var scaled_1: array<u32, 16>;
@@ -523,7 +523,7 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
         if (i_6 >= 16u) {
             break;
         }
-        let _e30 = (*zeros_words_3)[((values_2 >> 2u) + i_6)];
+        let _e30 = (*values_words_3)[((values_3 >> 2u) + i_6)];
         let _e31 = multiply(_e30, inverse);
         scaled_1[i_6] = _e31;
         next_i_8 = (i_6 + 1u);
@@ -537,10 +537,10 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
             break;
         }
         let _e45 = unsigned;
-        let _e50 = (*zeros_words_3)[((values_2 >> 2u) + i_7)];
+        let _e50 = (*values_words_3)[((values_3 >> 2u) + i_7)];
         unsigned = max(_e45, _e50);
         let _e52 = signed;
-        let _e57 = (*zeros_words_3)[((values_2 >> 2u) + i_7)];
+        let _e57 = (*values_words_3)[((values_3 >> 2u) + i_7)];
         signed = max(_e52, i32(_e57));
         next_i_9 = (i_7 + 1u);
     }
@@ -597,7 +597,7 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
     }
 }
 
-fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zeros_words_4: ptr<function, array<u32, 16>>) {
+fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 16>>) {
     var unsigned_1: u32;
     var signed_1: i32;
     var next_i_11: u32;
@@ -619,10 +619,10 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
             break;
         }
         let _e14 = unsigned_1;
-        let _e19 = (*zeros_words_4)[((values_3 >> 2u) + i_9)];
+        let _e19 = (*values_words_4)[((values_4 >> 2u) + i_9)];
         unsigned_1 = max(_e14, _e19);
         let _e21 = signed_1;
-        let _e26 = (*zeros_words_4)[((values_3 >> 2u) + i_9)];
+        let _e26 = (*values_words_4)[((values_4 >> 2u) + i_9)];
         signed_1 = max(_e21, i32(_e26));
         next_i_11 = (i_9 + 1u);
     }
@@ -639,7 +639,7 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
             if (i_10 >= 16u) {
                 break;
             }
-            let value_6 = (*zeros_words_4)[((values_3 >> 2u) + i_10)];
+            let value_6 = (*values_words_4)[((values_4 >> 2u) + i_10)];
             let _e57 = magnitude(value_6);
             let _e58 = peak_1;
             let _e59 = magnitude(_e58);
@@ -696,7 +696,7 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
     block_peaks[0u] = _e143;
     let record_2 = (records_1 + (4u * ((thread_3 / 16u) * 100u)));
     let _e159 = block_peaks[0u];
-    quantise_piece(values_3, _e159, record_2, (thread_3 % 16u), zeros_words_4);
+    quantise_piece(values_4, _e159, record_2, (thread_3 % 16u), values_words_4);
     workgroupBarrier();
 }
 
@@ -948,7 +948,7 @@ fn span_terms(part: u32, span_3: u32, codebook_2: u32, quants_3: u32, scales_3: 
 
 fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
     var next_first: u32;
-    var zeros_2: array<u32, 8>;
+    var batch: array<u32, 8>;
     var next_i_16: u32;
     var next_span: u32;
     var next_i_17: u32;
@@ -965,7 +965,7 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
             if (i_14 >= 8u) {
                 break;
             }
-            zeros_2[i_14] = 0u;
+            batch[i_14] = 0u;
             next_i_16 = (i_14 + 1u);
         }
         next_span = 0u;
@@ -976,7 +976,7 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
             }
             if ((first_7 + span_5) < spans_1) {
                 let _e38 = terms_2[((terms_1 + (4u * (first_7 + span_5))) >> 2u)];
-                zeros_2[((4u * span_5) >> 2u)] = _e38;
+                batch[((4u * span_5) >> 2u)] = _e38;
             }
             next_span = (span_5 + 1u);
         }
@@ -987,7 +987,7 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
                 break;
             }
             let _e54 = (*totals_words)[(totals_1 >> 2u)];
-            let _e57 = zeros_2[i_15];
+            let _e57 = batch[i_15];
             let _e58 = add(_e54, _e57);
             (*totals_words)[(totals_1 >> 2u)] = _e58;
             next_i_17 = (i_15 + 1u);
@@ -1042,9 +1042,9 @@ fn exp_(x: u32) -> u32 {
     return _e78;
 }
 
-fn swiglu(gate: u32, up: u32, limit: u32) -> u32 {
-    let _e3 = less(limit, gate);
-    let g = select(gate, limit, _e3);
+fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
+    let _e3 = less(limit, gate_1);
+    let g = select(gate_1, limit, _e3);
     let _e5 = less(limit, up);
     let _e8 = less(up, (limit ^ 0x80000000u));
     let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
@@ -1064,10 +1064,10 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
     var team: u32;
     var next_seat: u32;
     var next_row: u32;
-    var zeros: array<u32, 1>;
+    var gate: array<u32, 1>;
     var stage: u32;
     var next_first_span: u32;
-    var zeros_1: array<u32, 16>;
+    var values: array<u32, 16>;
     var next_i: u32;
     var next_request: u32;
     var activations: array<u32, 64>;
@@ -1182,7 +1182,7 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                 let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
                 let are_routed = (experts_1 > 0u);
                 let gated_1 = (gated != 0u);
-                zeros[0u] = 0u;
+                gate[0u] = 0u;
                 stage = 0u;
                 next_first_span = 0u;
                 loop {
@@ -1196,7 +1196,7 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                         if (i_16 >= 16u) {
                             break;
                         }
-                        zeros_1[i_16] = 0u;
+                        values[i_16] = 0u;
                         next_i = (i_16 + 1u);
                     }
                     let is_quantised = (input_element == 3u);
@@ -1213,13 +1213,13 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                             if is_quantised {
                                 request_records(thread_index.x, row_3, spans_2, first_span, 0u);
                             } else {
-                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&zeros_1));
+                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
                             }
                         }
                         next_request = (request + 1u);
                     }
                     if !(is_quantised) {
-                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&zeros_1));
+                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
                     }
                     workgroupBarrier();
                     let spans_3 = min(across, (spans_2 - first_span));
@@ -1279,7 +1279,7 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                                         total = _e414;
                                         let _e416 = total;
                                         let _e417 = finish(_e416);
-                                        zeros[0u] = _e417;
+                                        gate[0u] = _e417;
                                     } else {
                                         let _e426 = totals[0u];
                                         total_1 = _e426;
@@ -1287,7 +1287,7 @@ fn iq3_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                                         let _e429 = finish(_e428);
                                         let product = u32(_e429);
                                         if gated_1 {
-                                            let _e436 = zeros[0u];
+                                            let _e436 = gate[0u];
                                             let _e437 = swiglu(_e436, product, limit_1);
                                             chosen_2 = _e437;
                                         } else {

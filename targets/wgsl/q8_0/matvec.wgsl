@@ -245,7 +245,7 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
     return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
-fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 32>>) {
+fn fetch(to_2: u32, from_3: u32, values_words: ptr<function, array<u32, 32>>) {
     var next_word_2: u32;
     var low_1: u32;
     var next_word_3: u32;
@@ -263,10 +263,10 @@ fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 32>>) {
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
             let _e42 = ((to_2 + (4u * word_4)) >> 2u);
-            (*zeros_words)[_e42] = _e37;
-            (*zeros_words)[(_e42 + 1u)] = _e38;
-            (*zeros_words)[(_e42 + 2u)] = _e39;
-            (*zeros_words)[(_e42 + 3u)] = _e40;
+            (*values_words)[_e42] = _e37;
+            (*values_words)[(_e42 + 1u)] = _e38;
+            (*values_words)[(_e42 + 2u)] = _e39;
+            (*values_words)[(_e42 + 3u)] = _e40;
             next_word_2 = (word_4 + 4u);
         }
     } else {
@@ -282,7 +282,7 @@ fn fetch(to_2: u32, from_3: u32, zeros_words: ptr<function, array<u32, 32>>) {
             let high_1 = input[((from_3 + min(((4u * word_5) + 4u), 63u)) >> 2u)];
             let _e89 = low_1;
             let _e90 = shift_pair(_e89, high_1, shift_1);
-            (*zeros_words)[((to_2 >> 2u) + word_5)] = _e90;
+            (*values_words)[((to_2 >> 2u) + word_5)] = _e90;
             low_1 = high_1;
             next_word_3 = (word_5 + 1u);
         }
@@ -347,12 +347,12 @@ fn widen_f16_(bits_1: u32) -> u32 {
     return (((bits_1 << 16u) & 0x80000000u) | select(((size_2 << 13u) + rebias), subnormal_1, (size_2 < 1024u)));
 }
 
-fn load_sixteen(values: u32, row_1: u32, first_2: u32, element_2: u32, zeros_words_1: ptr<function, array<u32, 32>>) {
+fn load_sixteen(values_1: u32, row_1: u32, first_2: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
     var pairs: array<u32, 8>;
     var next_i_6: u32;
 
     if (element_2 == 0u) {
-        fetch(values, (row_1 + (4u * first_2)), zeros_words_1);
+        fetch(values_1, (row_1 + (4u * first_2)), values_words_1);
     } else {
         fetch_1(0u, (row_1 + (2u * first_2)), (&pairs));
         next_i_6 = 0u;
@@ -364,13 +364,13 @@ fn load_sixteen(values: u32, row_1: u32, first_2: u32, element_2: u32, zeros_wor
             let _e24 = pairs[(i_4 / 2u)];
             let bits_2 = (_e24 >> ((i_4 % 2u) * 16u));
             let _e32 = widen_f16_(bits_2);
-            (*zeros_words_1)[((values >> 2u) + i_4)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
+            (*values_words_1)[((values_1 >> 2u) + i_4)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
             next_i_6 = (i_4 + 1u);
         }
     }
 }
 
-fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_1: u32, zeros_words_2: ptr<function, array<u32, 32>>) {
+fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
     var next_i_7: u32;
     var next_j: u32;
 
@@ -383,7 +383,7 @@ fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u3
         let piece_2 = ((thread_2 * 2u) + i_5);
         let start_1 = ((first_3 * 256u) + (16u * piece_2));
         if (start_1 < width) {
-            load_sixteen((values_1 + (4u * (16u * i_5))), row_2, start_1, element_3, zeros_words_2);
+            load_sixteen((values_2 + (4u * (16u * i_5))), row_2, start_1, element_3, values_words_2);
         } else {
             next_j = 0u;
             loop {
@@ -391,7 +391,7 @@ fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u3
                 if (j >= 16u) {
                     break;
                 }
-                (*zeros_words_2)[((values_1 >> 2u) + ((16u * i_5) + j))] = 0u;
+                (*values_words_2)[((values_2 >> 2u) + ((16u * i_5) + j))] = 0u;
                 next_j = (j + 1u);
             }
         }
@@ -496,7 +496,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     return (_e38 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_words_3: ptr<function, array<u32, 32>>) {
+fn quantise_piece(values_3: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 32>>) {
     var chosen_6: u32;
     var scaled_1: array<u32, 16>;
     var next_i_10: u32;
@@ -528,7 +528,7 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
         if (i_7 >= 16u) {
             break;
         }
-        let _e29 = (*zeros_words_3)[((values_2 >> 2u) + i_7)];
+        let _e29 = (*values_words_3)[((values_3 >> 2u) + i_7)];
         let _e30 = multiply(_e29, _e17);
         scaled_1[i_7] = _e30;
         next_i_10 = (i_7 + 1u);
@@ -542,10 +542,10 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
             break;
         }
         let _e44 = unsigned;
-        let _e49 = (*zeros_words_3)[((values_2 >> 2u) + i_8)];
+        let _e49 = (*values_words_3)[((values_3 >> 2u) + i_8)];
         unsigned = max(_e44, _e49);
         let _e51 = signed;
-        let _e56 = (*zeros_words_3)[((values_2 >> 2u) + i_8)];
+        let _e56 = (*values_words_3)[((values_3 >> 2u) + i_8)];
         signed = max(_e51, i32(_e56));
         next_i_11 = (i_8 + 1u);
     }
@@ -602,7 +602,7 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece_1: u32, zeros_wor
     }
 }
 
-fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zeros_words_4: ptr<function, array<u32, 32>>) {
+fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
     var next_i_13: u32;
     var unsigned_1: u32;
     var signed_1: i32;
@@ -623,7 +623,7 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
         if (i_10 >= 2u) {
             break;
         }
-        let _e17 = (values_3 + (4u * (16u * i_10)));
+        let _e17 = (values_4 + (4u * (16u * i_10)));
         unsigned_1 = 0x80000000u;
         signed_1 = 0i;
         next_i_14 = 0u;
@@ -633,10 +633,10 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
                 break;
             }
             let _e27 = unsigned_1;
-            let _e32 = (*zeros_words_4)[((_e17 >> 2u) + i_11)];
+            let _e32 = (*values_words_4)[((_e17 >> 2u) + i_11)];
             unsigned_1 = max(_e27, _e32);
             let _e34 = signed_1;
-            let _e39 = (*zeros_words_4)[((_e17 >> 2u) + i_11)];
+            let _e39 = (*values_words_4)[((_e17 >> 2u) + i_11)];
             signed_1 = max(_e34, i32(_e39));
             next_i_14 = (i_11 + 1u);
         }
@@ -653,7 +653,7 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
                 if (i_12 >= 16u) {
                     break;
                 }
-                let value_6 = (*zeros_words_4)[((_e17 >> 2u) + i_12)];
+                let value_6 = (*values_words_4)[((_e17 >> 2u) + i_12)];
                 let _e70 = magnitude(value_6);
                 let _e71 = peak_1;
                 let _e72 = magnitude(_e71);
@@ -719,7 +719,7 @@ fn quantise_loaded(thread_3: u32, values_3: u32, peaks: u32, records_1: u32, zer
         block_peaks[i_13] = _e166;
         let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
         let _e183 = block_peaks[i_13];
-        quantise_piece((values_3 + (4u * (16u * i_13))), _e183, record_2, (piece_3 % 16u), zeros_words_4);
+        quantise_piece((values_4 + (4u * (16u * i_13))), _e183, record_2, (piece_3 % 16u), values_words_4);
         next_i_16 = (i_13 + 1u);
     }
     workgroupBarrier();
@@ -776,21 +776,21 @@ fn load_bytes_1(from_6: u32) -> u32 {
 }
 
 fn fetch_span(from_7: u32, left: u32, span_1: u32, span_words_1: ptr<function, array<u32, 68>>) {
-    var next_word_8: u32;
+    var next_i_19: u32;
     var next_done: u32;
-    var next_word_9: u32;
+    var next_word_8: u32;
 
     if (left >= 272u) {
         fetch_2(span_1, from_7, span_words_1);
     } else {
-        next_word_8 = 0u;
+        next_i_19 = 0u;
         loop {
-            let word_10 = next_word_8;
-            if (word_10 >= 68u) {
+            let i_16 = next_i_19;
+            if (i_16 >= 68u) {
                 break;
             }
-            (*span_words_1)[((span_1 >> 2u) + word_10)] = 0u;
-            next_word_8 = (word_10 + 1u);
+            (*span_words_1)[((span_1 >> 2u) + i_16)] = 0u;
+            next_i_19 = (i_16 + 1u);
         }
         next_done = 0u;
         loop {
@@ -800,15 +800,15 @@ fn fetch_span(from_7: u32, left: u32, span_1: u32, span_words_1: ptr<function, a
             }
             let byte = ((left - 1u) - done);
             if ((byte % 4u) == 3u) {
-                next_word_9 = 1u;
+                next_word_8 = 1u;
                 loop {
-                    let word_11 = next_word_9;
-                    if (word_11 >= 68u) {
+                    let word_10 = next_word_8;
+                    if (word_10 >= 68u) {
                         break;
                     }
-                    let _e42 = (*span_words_1)[((span_1 >> 2u) + (67u - word_11))];
-                    (*span_words_1)[((span_1 >> 2u) + (68u - word_11))] = _e42;
-                    next_word_9 = (word_11 + 1u);
+                    let _e42 = (*span_words_1)[((span_1 >> 2u) + (67u - word_10))];
+                    (*span_words_1)[((span_1 >> 2u) + (68u - word_10))] = _e42;
+                    next_word_8 = (word_10 + 1u);
                 }
                 (*span_words_1)[(span_1 >> 2u)] = 0u;
             }
@@ -821,45 +821,45 @@ fn fetch_span(from_7: u32, left: u32, span_1: u32, span_words_1: ptr<function, a
 }
 
 fn fetch_3(to_5: u32, from_8: u32, span_words_2: ptr<function, array<u32, 68>>) {
-    var next_word_10: u32;
+    var next_word_9: u32;
     var low_4: u32;
-    var next_word_11: u32;
+    var next_word_10: u32;
 
     if (((from_8 & 15u) % 16u) == 0u) {
+        next_word_9 = 0u;
+        loop {
+            let word_11 = next_word_9;
+            if (word_11 >= 68u) {
+                break;
+            }
+            let _e21 = ((from_8 + (4u * word_11)) >> 2u);
+            let _e37 = weights[_e21];
+            let _e38 = weights[(_e21 + 1u)];
+            let _e39 = weights[(_e21 + 2u)];
+            let _e40 = weights[(_e21 + 3u)];
+            let _e42 = ((to_5 + (4u * word_11)) >> 2u);
+            (*span_words_2)[_e42] = _e37;
+            (*span_words_2)[(_e42 + 1u)] = _e38;
+            (*span_words_2)[(_e42 + 2u)] = _e39;
+            (*span_words_2)[(_e42 + 3u)] = _e40;
+            next_word_9 = (word_11 + 4u);
+        }
+    } else {
+        let shift_7 = (((from_8 & 15u) % 4u) * 8u);
+        let _e68 = weights[(from_8 >> 2u)];
+        low_4 = _e68;
         next_word_10 = 0u;
         loop {
             let word_12 = next_word_10;
             if (word_12 >= 68u) {
                 break;
             }
-            let _e21 = ((from_8 + (4u * word_12)) >> 2u);
-            let _e37 = weights[_e21];
-            let _e38 = weights[(_e21 + 1u)];
-            let _e39 = weights[(_e21 + 2u)];
-            let _e40 = weights[(_e21 + 3u)];
-            let _e42 = ((to_5 + (4u * word_12)) >> 2u);
-            (*span_words_2)[_e42] = _e37;
-            (*span_words_2)[(_e42 + 1u)] = _e38;
-            (*span_words_2)[(_e42 + 2u)] = _e39;
-            (*span_words_2)[(_e42 + 3u)] = _e40;
-            next_word_10 = (word_12 + 4u);
-        }
-    } else {
-        let shift_7 = (((from_8 & 15u) % 4u) * 8u);
-        let _e68 = weights[(from_8 >> 2u)];
-        low_4 = _e68;
-        next_word_11 = 0u;
-        loop {
-            let word_13 = next_word_11;
-            if (word_13 >= 68u) {
-                break;
-            }
-            let high_4 = weights[((from_8 + min(((4u * word_13) + 4u), 271u)) >> 2u)];
+            let high_4 = weights[((from_8 + min(((4u * word_12) + 4u), 271u)) >> 2u)];
             let _e89 = low_4;
             let _e90 = shift_pair(_e89, high_4, shift_7);
-            (*span_words_2)[((to_5 >> 2u) + word_13)] = _e90;
+            (*span_words_2)[((to_5 >> 2u) + word_12)] = _e90;
             low_4 = high_4;
-            next_word_11 = (word_13 + 1u);
+            next_word_10 = (word_12 + 1u);
         }
     }
 }
@@ -871,21 +871,21 @@ fn load_bytes_2(from_9: u32) -> u32 {
 }
 
 fn fetch_span_1(from_10: u32, left_1: u32, span_2: u32, span_words_3: ptr<function, array<u32, 68>>) {
-    var next_word_12: u32;
+    var next_i_20: u32;
     var next_done_1: u32;
-    var next_word_13: u32;
+    var next_word_11: u32;
 
     if (left_1 >= 272u) {
         fetch_3(span_2, from_10, span_words_3);
     } else {
-        next_word_12 = 0u;
+        next_i_20 = 0u;
         loop {
-            let word_14 = next_word_12;
-            if (word_14 >= 68u) {
+            let i_17 = next_i_20;
+            if (i_17 >= 68u) {
                 break;
             }
-            (*span_words_3)[((span_2 >> 2u) + word_14)] = 0u;
-            next_word_12 = (word_14 + 1u);
+            (*span_words_3)[((span_2 >> 2u) + i_17)] = 0u;
+            next_i_20 = (i_17 + 1u);
         }
         next_done_1 = 0u;
         loop {
@@ -895,15 +895,15 @@ fn fetch_span_1(from_10: u32, left_1: u32, span_2: u32, span_words_3: ptr<functi
             }
             let byte_1 = ((left_1 - 1u) - done_1);
             if ((byte_1 % 4u) == 3u) {
-                next_word_13 = 1u;
+                next_word_11 = 1u;
                 loop {
-                    let word_15 = next_word_13;
-                    if (word_15 >= 68u) {
+                    let word_13 = next_word_11;
+                    if (word_13 >= 68u) {
                         break;
                     }
-                    let _e42 = (*span_words_3)[((span_2 >> 2u) + (67u - word_15))];
-                    (*span_words_3)[((span_2 >> 2u) + (68u - word_15))] = _e42;
-                    next_word_13 = (word_15 + 1u);
+                    let _e42 = (*span_words_3)[((span_2 >> 2u) + (67u - word_13))];
+                    (*span_words_3)[((span_2 >> 2u) + (68u - word_13))] = _e42;
+                    next_word_11 = (word_13 + 1u);
                 }
                 (*span_words_3)[(span_2 >> 2u)] = 0u;
             }
@@ -917,64 +917,64 @@ fn fetch_span_1(from_10: u32, left_1: u32, span_2: u32, span_words_3: ptr<functi
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
     var sixteens: array<u32, 16>;
+    var next_word_12: u32;
+    var next_word_13: u32;
     var next_word_14: u32;
-    var next_word_15: u32;
-    var next_word_16: u32;
     var next_group: u32;
 
-    next_word_14 = 0u;
+    next_word_12 = 0u;
     loop {
-        let word_16 = next_word_14;
-        if (word_16 >= 64u) {
+        let word_14 = next_word_12;
+        if (word_14 >= 64u) {
             break;
         }
-        let _e21 = ((record_1 + (4u * word_16)) >> 2u);
+        let _e21 = ((record_1 + (4u * word_14)) >> 2u);
         let _e37 = records_2[_e21];
         let _e38 = records_2[(_e21 + 1u)];
         let _e39 = records_2[(_e21 + 2u)];
         let _e40 = records_2[(_e21 + 3u)];
-        let _e42 = ((quants + (4u * word_16)) >> 2u);
+        let _e42 = ((quants + (4u * word_14)) >> 2u);
         (*activations_words)[_e42] = _e37;
         (*activations_words)[(_e42 + 1u)] = _e38;
         (*activations_words)[(_e42 + 2u)] = _e39;
         (*activations_words)[(_e42 + 3u)] = _e40;
-        next_word_14 = (word_16 + 4u);
+        next_word_12 = (word_14 + 4u);
     }
-    next_word_15 = 0u;
+    next_word_13 = 0u;
     loop {
-        let word_17 = next_word_15;
-        if (word_17 >= 8u) {
+        let word_15 = next_word_13;
+        if (word_15 >= 8u) {
             break;
         }
-        let _e70 = ((record_1 + (4u * (64u + word_17))) >> 2u);
+        let _e70 = ((record_1 + (4u * (64u + word_15))) >> 2u);
         let _e86 = records_2[_e70];
         let _e87 = records_2[(_e70 + 1u)];
         let _e88 = records_2[(_e70 + 2u)];
         let _e89 = records_2[(_e70 + 3u)];
-        let _e91 = ((scales_1 + (4u * word_17)) >> 2u);
+        let _e91 = ((scales_1 + (4u * word_15)) >> 2u);
         (*scales_words)[_e91] = _e86;
         (*scales_words)[(_e91 + 1u)] = _e87;
         (*scales_words)[(_e91 + 2u)] = _e88;
         (*scales_words)[(_e91 + 3u)] = _e89;
-        next_word_15 = (word_17 + 4u);
+        next_word_13 = (word_15 + 4u);
     }
-    next_word_16 = 0u;
+    next_word_14 = 0u;
     loop {
-        let word_18 = next_word_16;
-        if (word_18 >= 16u) {
+        let word_16 = next_word_14;
+        if (word_16 >= 16u) {
             break;
         }
-        let _e118 = ((record_1 + (4u * (80u + word_18))) >> 2u);
+        let _e118 = ((record_1 + (4u * (80u + word_16))) >> 2u);
         let _e134 = records_2[_e118];
         let _e135 = records_2[(_e118 + 1u)];
         let _e136 = records_2[(_e118 + 2u)];
         let _e137 = records_2[(_e118 + 3u)];
-        let _e139 = ((4u * word_18) >> 2u);
+        let _e139 = ((4u * word_16) >> 2u);
         sixteens[_e139] = _e134;
         sixteens[(_e139 + 1u)] = _e135;
         sixteens[(_e139 + 2u)] = _e136;
         sixteens[(_e139 + 3u)] = _e137;
-        next_word_16 = (word_18 + 4u);
+        next_word_14 = (word_16 + 4u);
     }
     next_group = 0u;
     loop {
@@ -1028,22 +1028,22 @@ fn term(d: u32, da: u32, sum_1: u32) -> u32 {
 fn dot_term(block_2: u32, first_4: u32, quants_2: u32, scales_2: u32, span_words_8: ptr<function, array<u32, 68>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
     var sum_2: i32;
     var products: i32;
-    var next_i_19: u32;
+    var next_i_21: u32;
 
     sum_2 = 0i;
     let group_1 = ((first_4 % 32u) / 32u);
     products = 0i;
-    next_i_19 = 0u;
+    next_i_21 = 0u;
     loop {
-        let i_16 = next_i_19;
-        if (i_16 >= 8u) {
+        let i_18 = next_i_21;
+        if (i_18 >= 8u) {
             break;
         }
-        let _e28 = quants_1(block_2, ((group_1 * 8u) + i_16), span_words_8);
-        let _e33 = (*activations_words_1)[(((quants_2 + (4u * (first_4 / 4u))) >> 2u) + i_16)];
+        let _e28 = quants_1(block_2, ((group_1 * 8u) + i_18), span_words_8);
+        let _e33 = (*activations_words_1)[(((quants_2 + (4u * (first_4 / 4u))) >> 2u) + i_18)];
         let _e34 = products;
         products = (dot4I8Packed(_e28, _e33) + _e34);
-        next_i_19 = (i_16 + 1u);
+        next_i_21 = (i_18 + 1u);
     }
     let products_1 = products;
     let _e40 = sum_2;
@@ -1065,23 +1065,23 @@ fn span_terms(part: u32, span_3: u32, present: u32, quants_3: u32, scales_3: u32
         if (within >= 8u) {
             break;
         }
-        let i_17 = ((part * 8u) + within);
-        let first_6 = (i_17 * 32u);
+        let i_19 = ((part * 8u) + within);
+        let first_6 = (i_19 * 32u);
         let block_3 = (span_3 + ((first_6 / 32u) * 34u));
         let _e25 = dot_term(block_3, first_6, quants_3, scales_3, span_words_9, activations_words_2, scales_words_2);
         let value_8 = u32(_e25);
-        (*made_words)[((terms >> 2u) + i_17)] = select(0u, value_8, (first_6 < present));
+        (*made_words)[((terms >> 2u) + i_19)] = select(0u, value_8, (first_6 < present));
         next_within = (within + 1u);
     }
 }
 
 fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
     var next_first: u32;
-    var zeros_2: array<u32, 32>;
-    var next_i_20: u32;
-    var next_span: u32;
-    var next_i_21: u32;
+    var batch: array<u32, 32>;
     var next_i_22: u32;
+    var next_span: u32;
+    var next_i_23: u32;
+    var next_i_24: u32;
 
     next_first = 0u;
     loop {
@@ -1089,14 +1089,14 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
         if (first_7 >= spans_1) {
             break;
         }
-        next_i_20 = 0u;
+        next_i_22 = 0u;
         loop {
-            let i_18 = next_i_20;
-            if (i_18 >= 32u) {
+            let i_20 = next_i_22;
+            if (i_20 >= 32u) {
                 break;
             }
-            zeros_2[i_18] = 0u;
-            next_i_20 = (i_18 + 1u);
+            batch[i_20] = 0u;
+            next_i_22 = (i_20 + 1u);
         }
         next_span = 0u;
         loop {
@@ -1105,34 +1105,34 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
                 break;
             }
             if ((first_7 + span_5) < spans_1) {
-                next_i_21 = 0u;
+                next_i_23 = 0u;
                 loop {
-                    let i_19 = next_i_21;
-                    if (i_19 >= 8u) {
+                    let i_21 = next_i_23;
+                    if (i_21 >= 8u) {
                         break;
                     }
-                    let _e52 = terms_2[(((terms_1 + (4u * ((first_7 + span_5) * 8u))) + (4u * i_19)) >> 4u)];
-                    let _e58 = (((4u * (span_5 * 8u)) + (4u * i_19)) >> 2u);
-                    zeros_2[_e58] = _e52.x;
-                    zeros_2[(_e58 + 1u)] = _e52.y;
-                    zeros_2[(_e58 + 2u)] = _e52.z;
-                    zeros_2[(_e58 + 3u)] = _e52.w;
-                    next_i_21 = (i_19 + 4u);
+                    let _e52 = terms_2[(((terms_1 + (4u * ((first_7 + span_5) * 8u))) + (4u * i_21)) >> 4u)];
+                    let _e58 = (((4u * (span_5 * 8u)) + (4u * i_21)) >> 2u);
+                    batch[_e58] = _e52.x;
+                    batch[(_e58 + 1u)] = _e52.y;
+                    batch[(_e58 + 2u)] = _e52.z;
+                    batch[(_e58 + 3u)] = _e52.w;
+                    next_i_23 = (i_21 + 4u);
                 }
             }
             next_span = (span_5 + 1u);
         }
-        next_i_22 = 0u;
+        next_i_24 = 0u;
         loop {
-            let i_20 = next_i_22;
-            if (i_20 >= 32u) {
+            let i_22 = next_i_24;
+            if (i_22 >= 32u) {
                 break;
             }
             let _e83 = (*totals_words)[(totals_1 >> 2u)];
-            let _e86 = zeros_2[i_20];
+            let _e86 = batch[i_22];
             let _e87 = add(_e83, _e86);
             (*totals_words)[(totals_1 >> 2u)] = _e87;
-            next_i_22 = (i_20 + 1u);
+            next_i_24 = (i_22 + 1u);
         }
         next_first = (first_7 + 4u);
     }
@@ -1179,9 +1179,9 @@ fn exp_(x: u32) -> u32 {
     return _e78;
 }
 
-fn swiglu(gate: u32, up: u32, limit: u32) -> u32 {
-    let _e3 = less(limit, gate);
-    let g = select(gate, limit, _e3);
+fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
+    let _e3 = less(limit, gate_1);
+    let g = select(gate_1, limit, _e3);
     let _e5 = less(limit, up);
     let _e8 = less(up, (limit ^ 0x80000000u));
     let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
@@ -1200,10 +1200,10 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     var team: u32;
     var next_seat: u32;
     var next_row: u32;
-    var zeros: array<u32, 1>;
+    var gate: array<u32, 1>;
     var stage: u32;
     var next_first_span: u32;
-    var zeros_1: array<u32, 32>;
+    var values: array<u32, 32>;
     var next_i: u32;
     var next_request: u32;
     var activations: array<u32, 64>;
@@ -1306,7 +1306,7 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
                 let are_routed = (experts_1 > 0u);
                 let gated_1 = (gated != 0u);
-                zeros[0u] = 0u;
+                gate[0u] = 0u;
                 stage = 0u;
                 next_first_span = 0u;
                 loop {
@@ -1316,12 +1316,12 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                     }
                     next_i = 0u;
                     loop {
-                        let i_21 = next_i;
-                        if (i_21 >= 32u) {
+                        let i_23 = next_i;
+                        if (i_23 >= 32u) {
                             break;
                         }
-                        zeros_1[i_21] = 0u;
-                        next_i = (i_21 + 1u);
+                        values[i_23] = 0u;
+                        next_i = (i_23 + 1u);
                     }
                     let is_quantised = (input_element == 3u);
                     let requests = select(0u, 0u, (first_span == 0u));
@@ -1337,13 +1337,13 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                             if is_quantised {
                                 request_records(thread_index.x, row_3, spans_2, first_span, 0u);
                             } else {
-                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&zeros_1));
+                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
                             }
                         }
                         next_request = (request + 1u);
                     }
                     if !(is_quantised) {
-                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&zeros_1));
+                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
                     }
                     workgroupBarrier();
                     let spans_3 = min(across, (spans_2 - first_span));
@@ -1379,17 +1379,17 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                                 let place = ((terms_3 + (4u * (((my_row_1 * across) * 8u) + (min(my_row_1, 32u) * 4u)))) + (4u * (my_span * 8u)));
                                 next_i_1 = 0u;
                                 loop {
-                                    let i_22 = next_i_1;
-                                    if (i_22 >= 8u) {
+                                    let i_24 = next_i_1;
+                                    if (i_24 >= 8u) {
                                         break;
                                     }
-                                    let _e332 = ((4u * i_22) >> 2u);
+                                    let _e332 = ((4u * i_24) >> 2u);
                                     let _e344 = made[_e332];
                                     let _e345 = made[(_e332 + 1u)];
                                     let _e346 = made[(_e332 + 2u)];
                                     let _e347 = made[(_e332 + 3u)];
-                                    terms_2[((place + (4u * i_22)) >> 4u)] = vec4<u32>(_e344, _e345, _e346, _e347);
-                                    next_i_1 = (i_22 + 4u);
+                                    terms_2[((place + (4u * i_24)) >> 4u)] = vec4<u32>(_e344, _e345, _e346, _e347);
+                                    next_i_1 = (i_24 + 4u);
                                 }
                             }
                             workgroupBarrier();
@@ -1415,13 +1415,13 @@ fn q8_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                                         let _e415 = totals[0u];
                                         total = _e415;
                                         let _e417 = total;
-                                        zeros[0u] = _e417;
+                                        gate[0u] = _e417;
                                     } else {
                                         let _e426 = totals[0u];
                                         total_1 = _e426;
                                         let product = total_1;
                                         if gated_1 {
-                                            let _e434 = zeros[0u];
+                                            let _e434 = gate[0u];
                                             let _e435 = swiglu(_e434, product, limit_1);
                                             chosen_2 = _e435;
                                         } else {
