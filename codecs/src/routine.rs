@@ -41,6 +41,12 @@ impl Batch {
     pub const fn least_tokens(self) -> usize {
         if matches!(self, Self::Narrow) { 3 } else { 17 }
     }
+
+    /// The fewest results for each multiprocessor at which it does so. A warp walks whole rows, so a
+    /// short matrix takes it as long as one that fills the device.
+    pub const fn least_results(self) -> usize {
+        if matches!(self, Self::Narrow) { 128 } else { 0 }
+    }
 }
 
 /// One built-in kernel.
@@ -86,10 +92,12 @@ impl Routine {
         tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
     }
 
-    /// The mat-vec or one of `tiles`, for a product in which a matrix meets `tokens` on average.
-    pub fn for_tokens(codec: Codec, order: Order, tokens: usize, tiles: &[Self]) -> Self {
+    /// The mat-vec or one of `tiles`, for a product in which a matrix meets `tokens` on average, and
+    /// a multiprocessor has that many `results`.
+    pub fn for_product(codec: Codec, order: Order, tokens: usize, results: usize, tiles: &[Self]) -> Self {
         let matvec = Self::matvec(codec, order);
-        let is_faster = |routine: &Self| matches!(routine, Self::Tiles(_, batch) if tokens >= batch.least_tokens());
+        let suits = |batch: Batch| tokens >= batch.least_tokens() && results >= batch.least_results();
+        let is_faster = |routine: &Self| matches!(*routine, Self::Tiles(_, batch) if suits(batch));
         let tiles = tiles.iter().copied().rfind(is_faster);
         tiles.filter(|_| matvec == Self::Matvec(codec, Order::Serial)).unwrap_or(matvec)
     }

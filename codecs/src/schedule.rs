@@ -14,7 +14,8 @@ const IN_PLACE_GRAIN: usize = 1 << 15;
 /// The tunable numbers of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule {
-    /// Threads in a workgroup: a power of two.
+    /// Threads in a workgroup: a power of two. A tiled product with several stages, which only CUDA
+    /// takes, has as many again to ask for its copies.
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
@@ -37,14 +38,17 @@ impl Schedule {
             // With little shared memory, stages would leave too few threads to hide a load. NVIDIA's driver
             // takes what registers it likes, which is more for many terms or many bytes.
             Routine::Matvec(codec, order) if machine.name == "wgsl" || machine.name.starts_with("vulkan") => {
-                let is_light = codec.term == SPAN && codec.bytes <= 176 && order == Order::Serial;
-                let (threads, resident) = if is_light { (256, 2) } else { (128, 3) };
+                let (threads, resident) = match order {
+                    _ if codec.span_bytes() > SPAN => (256, 1),
+                    Order::Serial if codec.weights == SPAN => (256, 2),
+                    _ => (128, 3),
+                };
                 Self { threads, resident, depth: 0, lead: 1 }
             }
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
             Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
-                Self { threads: 128, resident: 2, depth: 2, lead: 2 }
+                Self { threads: 128, resident: 2, depth: 2, lead: 3 }
             }
             // Long terms take registers for two digits of each weight.
             Routine::Tiles(codec, Batch::Wide) if machine.name == "cuda" => {
@@ -77,12 +81,13 @@ impl Schedule {
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
             Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1), (256, 4, 1)],
             Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 0), (256, 2, 0), (256, 2, 1), (256, 2, 2)],
-            Routine::Tiles(..) => {
-                &[(128, 2, 1), (128, 3, 1), (256, 1, 1), (64, 4, 2), (64, 4, 3), (128, 2, 2), (128, 2, 3)]
-            }
+            Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => &[(128, 2, 2), (128, 2, 3), (128, 2, 4)],
+            Routine::Tiles(..) => &[(64, 4, 1), (128, 2, 1), (128, 3, 1), (256, 1, 1)],
         };
-        let leads = |depth| {
-            1..=if matches!(routine, Routine::Matvec(..) | Routine::Tiles(..)) { u32::max(depth, 1) } else { 1 }
+        let leads = |depth| match routine {
+            Routine::Matvec(..) if depth > 1 => 1..=2,
+            Routine::Tiles(..) if depth > 1 => 1..=3,
+            _ => 1..=1,
         };
         list.iter()
             .flat_map(|&(threads, resident, depth)| {
@@ -94,7 +99,8 @@ impl Schedule {
     /// The next schedule that takes less shared memory.
     pub(crate) fn smaller(self) -> Option<Self> {
         match self {
-            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, lead: 1, ..self }),
+            Self { lead: 2.., .. } => Some(Self { lead: self.lead - 1, ..self }),
+            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, ..self }),
             Self { threads: 2.., lead: 1.., .. } => {
                 Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self })
             }

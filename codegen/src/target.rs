@@ -94,6 +94,8 @@ pub(crate) struct Native {
     pub tiles: Tiles,
     /// Pointers that remember their alignment.
     pub anchors: bool,
+    /// Whether its compiler has to be told to keep a constant in a register.
+    pub holds: bool,
 }
 
 /// What becomes of matrix tiles.
@@ -119,6 +121,7 @@ impl Native {
         fetch: false,
         tiles: Tiles::Dots,
         anchors: false,
+        holds: false,
     };
 }
 
@@ -204,6 +207,7 @@ impl Target {
                 prefetch: true,
                 tiles: Tiles::Native,
                 anchors: true,
+                holds: true,
                 deferred_copies: true,
                 ..packed
             },

@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use crate::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, Unary, ValueId, Width};
+use crate::ir::{Binary, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, ValueId, Width};
 
 /// The most threads in a workgroup.
 pub const MAX_THREADS: u32 = 1024;
@@ -154,15 +154,14 @@ impl Scope<'_> {
                 Ok(Type::U32)
             }
             Op::Read(variable) => self.variable(variable),
-            Op::Unary(Unary::Anchor, pointer) if self.ty(pointer)? != Type::U32 => {
-                require(matches!(self.space(pointer)?, Space::Shared(_)), "only shared memory is anchored")?;
-                self.ty(pointer)
-            }
             Op::Unary(op, a) => {
                 let a = self.ty(a)?;
                 op.result_type(a).ok_or_else(|| undefined(&op, &[a]))
             }
             Op::Binary(op, a, b) => {
+                if op == Binary::Anchor {
+                    require(matches!(self.space(a)?, Space::Shared(_)), "only shared memory is anchored")?;
+                }
                 let (a, b) = (self.ty(a)?, self.ty(b)?);
                 op.result_type(a, b).ok_or_else(|| undefined(&op, &[a, b]))
             }
@@ -245,7 +244,8 @@ impl Scope<'_> {
                 };
                 require(words.is_multiple_of(PANEL_WORDS), "matrix tiles read a memory of whole panels")?;
                 require(self.is_entry, "matrix tiles stand in the kernel or a #[dsl(inline)] function")?;
-                require(self.kernel.threads.is_multiple_of(TILE_LANES), "matrix tiles need a multiple of 32 threads")?;
+                let fits = (1..=self.kernel.threads).contains(&shape.threads) && shape.threads % TILE_LANES == 0;
+                require(fits, "matrix tiles need a multiple of 32 of the workgroup's threads")?;
                 let sizes = (shape.panels, shape.down, shape.across, shape.depth);
                 require(
                     matches!(sizes, (1..=16, 1..=2, 1..=8, 16 | 32 | 64 | 128 | 256)),

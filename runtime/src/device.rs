@@ -217,11 +217,11 @@ impl Device {
         Ok(())
     }
 
-    /// The kernel for a product in which a matrix meets `tokens` on average.
-    pub(crate) fn product_for(&self, codec: Codec, order: Order, tokens: usize) -> Routine {
+    /// [`Routine::for_product`], among this device's kernels.
+    pub(crate) fn product_for(&self, codec: Codec, order: Order, tokens: usize, results: usize) -> Routine {
         let mut known = self.tiles.borrow_mut();
         let tiles = known.entry(codec).or_insert_with(|| Routine::tiles(codec, &self.info.machine));
-        Routine::for_tokens(codec, order, tokens, tiles)
+        Routine::for_product(codec, order, tokens, results, tiles)
     }
 
     /// A built-in kernel, whether or not it has passed.

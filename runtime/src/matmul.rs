@@ -54,7 +54,8 @@ pub struct Matmul<'a> {
     pub order: Order,
     /// The type of the result.
     pub element: Element,
-    /// The most activations, over all rows, that take [`Route::Fused`]. None lets the device choose.
+    /// The most activations, over all rows, that take [`Route::Fused`]. With more, enough tokens are
+    /// tiled however short the matrix is. None lets the device choose.
     pub fuse_up_to: Option<usize>,
 }
 
@@ -169,7 +170,8 @@ impl Device {
         let would_stop = self.info().evidence == Evidence::DriverOnCpu
             && (shape.width > LAVAPIPE_TILES.0 || jobs.saturating_mul(shape.rows) > LAVAPIPE_TILES.1);
         let tokens = if is_fused || would_stop { 1 } else { jobs / shape.experts.unwrap_or(1) };
-        let routine = self.product_for(codec, matmul.order, tokens);
+        let results = jobs.saturating_mul(shape.rows) / self.info().processors as usize;
+        let routine = self.product_for(codec, matmul.order, tokens, matmul.fuse_up_to.map_or(results, |_| usize::MAX));
         let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
         let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
         sort.into_iter()
@@ -208,19 +210,22 @@ impl Device {
         if jobs == 0 {
             return Ok(Product { result: launches, route });
         }
+        let tokens = if let Routine::Tiles(_, batch) = routine { Some(batch.tokens() as usize) } else { None };
+        let sorted = tokens.zip(shape.experts).map(|(tokens, experts)| sorted_size(jobs, experts, tokens));
+        let batches = sorted.map(|(count, _)| count).or(tokens.map(|tokens| jobs.div_ceil(tokens)));
+        let gated = matmul.up.is_some();
         let (mut data, mut stride, mut element) = (input.data.clone(), input.stride_bytes(), input.element.code());
         if route == Route::Separate {
             (stride, element) = (quantised_row_bytes(shape.width), QUANTISED);
             data = self.allocate(input.rows * stride)?;
-            launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data)?);
+            let tiles = batches.map(|batches| entry.schedule.tile_groups(batches, shape.rows, gated));
+            let early = tiles.is_none_or(|tiles| tiles > self.info().processors as usize);
+            launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data, early)?);
         }
-        let tokens = if let Routine::Tiles(_, batch) = routine { Some(batch.tokens() as usize) } else { None };
-        let mut batches = tokens.map(|tokens| jobs.div_ceil(tokens));
-        if let Some((tokens, experts)) = tokens.zip(shape.experts) {
-            let (count, bytes) = sorted_size(jobs, experts, tokens);
+        if let (Some(tokens), Some(experts), Some((_, bytes))) = (tokens, shape.experts, sorted) {
             let sorted = self.allocate(bytes)?;
             launches.push(self.plan_unchecked_sort(&ids, &sorted, jobs, experts, tokens)?);
-            (ids, batches) = (sorted, Some(count));
+            ids = sorted;
         }
 
         for (index, shard) in shards.iter().enumerate() {
@@ -232,7 +237,6 @@ impl Device {
             };
             let up = matmul.up.map_or(&shard.buffer, |up| &up.shards[index].buffer);
             let results = output.slice(first_row * size, output.len() - first_row * size)?;
-            let gated = matmul.up.is_some();
             let mut arguments =
                 Vec::from([&shard.buffer, up, &data, &ids, &results, self.status()?].map(Argument::from));
             // Tiles take only records, so they are told neither the input's stride nor its type.
@@ -279,7 +283,7 @@ impl Device {
         input.data.require("the input", input.extent(width)?, 1)?;
         let records = self.allocate(input.rows * quantised_row_bytes(width))?;
         if input.rows > 0 {
-            self.run(&[self.plan_unchecked_quantise(partner, input, width, &records)?])?;
+            self.run(&[self.plan_unchecked_quantise(partner, input, width, &records, false)?])?;
         }
         Ok(records)
     }
@@ -290,13 +294,14 @@ impl Device {
         input: &Activations<Buffer>,
         width: usize,
         records: &Buffer,
+        early: bool,
     ) -> Result<Launch> {
         let block = partner.values() as usize;
         ensure!(width.is_multiple_of(block), "{width} activations are not whole {} blocks of {block}", partner.name());
         let entry = self.entry(Routine::Quantise(partner))?;
         let groups = entry.schedule.quantise_groups(input.rows, width).min(self.info().max_groups as usize);
         let mut arguments = vec![input.data.into(), records.into(), input.stride_bytes().into()];
-        arguments.extend([input.rows as u32, width as u32, input.element.code()].map(Argument::U32));
+        arguments.extend([input.rows as u32, width as u32, input.element.code(), early.into()].map(Argument::U32));
         Ok(entry.kernel.launch(groups as u32, arguments)?.overlapping())
     }
 }

@@ -61,6 +61,8 @@ struct Tile {
     tokens: u32,
     /// The fewest tokens for which the kernel is chosen.
     least_tokens: usize,
+    /// The fewest results for each multiprocessor at which it is chosen.
+    least_results: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,7 +156,12 @@ const HUGE: usize = 1 << 31;
 fn tile(routine: Routine, schedule: &Schedule) -> Option<Tile> {
     let Routine::Tiles(_, batch) = routine else { return None };
     let rows = HUGE.div_ceil(schedule.tile_groups(1, HUGE, false));
-    Some(Tile { rows, tokens: batch.tokens(), least_tokens: batch.least_tokens() })
+    Some(Tile {
+        rows,
+        tokens: batch.tokens(),
+        least_tokens: batch.least_tokens(),
+        least_results: batch.least_results(),
+    })
 }
 
 fn grain(routine: Routine, schedule: &Schedule) -> Option<usize> {

@@ -135,12 +135,12 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// No lane is above the 32nd, so this adds nothing. But a value that the compiler knew to be the same in
+// No lane is above the 32nd, so this changes nothing. But a value that the compiler knew to be the same in
 // every lane would be copied into a register before each use.
-QL_FUNCTION u32 anchor(u32 value) {
+QL_FUNCTION u32 in_register(u32 value) {
   u32 lower_lanes;
   QL_PTX(lower_lanes = 0, "mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
-  return value | lower_lanes >> 31;
+  return value ^ lower_lanes >> 31;
 }
 
 // Brings the aligned pieces within a range into L2.
@@ -291,30 +291,26 @@ QL_FUNCTION void tile_barrier() {
 }  // namespace quantloom
 namespace quantloom {
 
-// A position in shared memory, as aligned words and the bytes after them. Loads at offsets that
-// agree modulo 4 then share their address and their shift.
+// A position in shared memory, and its distance from an aligned word. Loads at offsets that agree
+// modulo 4 share their address and their shift, which are constants where that distance is one.
 struct Anchored {
-  const u8* words;
+  const u8* start;
   u32 skew, offset;
 };
 
-QL_FUNCTION Anchored anchor(const u8* at) {
-  const u32 skew = shared_address(at) % 4;
-  return {at - skew, skew, 0};
-}
-
-QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.words, at.skew, at.offset + bytes}; }
+QL_FUNCTION Anchored anchor(const u8* words, u32 bytes) { return {words + bytes, bytes % 4, 0}; }
+QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.start, at.skew, at.offset + bytes}; }
 
 template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
-  const u32 at = from.offset + index, skew = from.skew + at % 4;
-  const u8* const bytes = from.words + from.skew + at;
-  if (N < 4) return N == 1 ? bytes[0] : bytes[0] | bytes[1] << 8;
-  const u32* const words = reinterpret_cast<const u32*>(from.words + (skew & 4)) + at / 4;
+  const u32 at = from.offset + index, skew = (from.skew + at % 4) % 4;
+  const u8* const bytes = from.start + at;
+  if (N == 1) return bytes[0];
+  if (N == 2) return skew % 2 == 0 ? *reinterpret_cast<const u16*>(bytes) : bytes[0] | bytes[1] << 8;
+  const u32* const words = reinterpret_cast<const u32*>(from.start - skew + at);
   return funnel(words[0], words[1], 8 * skew);
 }
 
 }  // namespace quantloom
-
 namespace quantloom {
 
 // A float whose operators are the exact ones above.

@@ -1,7 +1,7 @@
 //! A result that depends on the batch around it. Larger batches take other kernels, where a device has them.
 
 use quantloom::Target;
-use quantloom::runtime::{Activations, Device, Element, Evidence, Matmul, Routing, Samples, Shape};
+use quantloom::runtime::{Activations, Device, Element, Evidence, Matmul, Routing, Samples, Shape, Weights};
 use quantloom_codecs::kernels::BAD_EXPERT;
 
 use crate::answer_key::{assert_bits, row_bytes};
@@ -21,6 +21,11 @@ fn for_each_tiled(named: &[&str], test: impl Fn(&Case, &mut Samples)) {
     }
 }
 
+/// A product that takes tiles for enough tokens, however short its matrix is.
+fn tiled(weights: &Weights) -> Matmul<'_> {
+    Matmul { fuse_up_to: Some(0), ..Matmul::new(weights) }
+}
+
 #[test]
 fn a_token_has_the_same_bits_in_batches_of_1_7_64_and_513() {
     for_each_tiled(&["Q4_0", "Q6_K"], |case, samples| {
@@ -29,7 +34,7 @@ fn a_token_has_the_same_bits_in_batches_of_1_7_64_and_513() {
         let (weights, x) = (case.upload(shape, &blocks), samples.activations(513 * shape.width));
         let want = case.expected_product(&blocks, &x, shape.width);
         for tokens in [1, 7, 64, 513] {
-            let got = case.multiply(&Matmul::new(&weights), &x[..tokens * shape.width]);
+            let got = case.multiply(&tiled(&weights), &x[..tokens * shape.width]);
             assert_bits(&got, &want[..tokens * rows], Element::F32, format_args!("{case}, {tokens} tokens"));
         }
     });
@@ -58,7 +63,7 @@ fn sorted_jobs_find_their_own_experts_and_places() {
             let input = Activations { data, element: Element::F32, rows: tokens, stride: width };
             let output = device.buffer(&vec![0xff; 4 * want.len()]).unwrap();
             let routing = Routing { ids, slots_per_input: slots };
-            let launches = device.plan_matmul(&Matmul::new(&weights), &input, Some(&routing), &output).unwrap().result;
+            let launches = device.plan_matmul(&tiled(&weights), &input, Some(&routing), &output).unwrap().result;
             assert_eq!(launches.len(), 3, "a quantiser, a sort and a product");
             device.run(&launches).unwrap();
             assert_bits(&output.read().unwrap(), &want, Element::F32, format_args!("{case}, {tokens} tokens"));
@@ -75,7 +80,7 @@ fn wide_rows_are_whole_in_a_batch() {
             for width in [8192, 1 << 16] {
                 let (shape, blocks) = case.matrix(samples, 2, width);
                 let x = samples.activations(9 * width);
-                let got = case.multiply(&Matmul::new(&case.upload(shape, &blocks)), &x);
+                let got = case.multiply(&tiled(&case.upload(shape, &blocks)), &x);
                 assert_bits(&got, &case.expected_product(&blocks, &x, width), Element::F32, case);
             }
         }

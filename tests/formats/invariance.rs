@@ -73,12 +73,37 @@ fn a_token_has_the_same_result_in_any_batch() {
         let weights = case.upload(&device);
         for order in [Order::Serial, Order::Ggml] {
             let want = case.product(order);
-            for tokens in [1, 7, 64, 513] {
-                let x = &case.x[..tokens * case.shape.width];
-                let got = multiply(&device, &Matmul { order, ..Matmul::new(&weights) }, x, Element::F32).result;
+            let matmul = Matmul { order, fuse_up_to: Some(0), ..Matmul::new(&weights) };
+            for tokens in [1, 4, 7, 13, 64, 513] {
+                let got = multiply(&device, &matmul, &case.x[..tokens * case.shape.width], Element::F32).result;
                 assert_bits(&got, &want[..3 * tokens], Element::F32, format_args!("{codec:?}, {order:?}, {tokens}"));
             }
         }
+    }
+}
+
+/// MXFP4's rows take every skew in turn, and are long enough to fill each stage twice.
+#[test]
+fn tiles_take_rows_at_any_address() {
+    let device = Device::interpret(Target::Cuda, Options::default());
+    for tokens in [5, 17] {
+        let case = Case::new(codec("MXFP4"), 16, 13, tokens);
+        let weights = case.upload(&device);
+        let got = multiply(&device, &Matmul { fuse_up_to: Some(0), ..Matmul::new(&weights) }, &case.x, Element::F32);
+        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, format_args!("{tokens} tokens"));
+    }
+}
+
+/// Only the mat-vec quantises in its prologue, so the route tells them apart.
+#[test]
+fn a_short_matrix_keeps_the_mat_vec_for_a_few_tokens() {
+    let device = Device::interpret(Target::Cuda, Options::default());
+    let enough = Batch::Narrow.least_results() * device.info().processors as usize / 4;
+    for (rows, route) in [(enough - 1, Route::Fused), (enough, Route::Separate)] {
+        let case = Case::new(codec("Q4_0"), rows, 0, 4);
+        let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
+        assert_eq!(got.route, route, "{rows} rows");
+        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, format_args!("{rows} rows"));
     }
 }
 

@@ -16,13 +16,16 @@ const PROCESSORS: u32 = 132;
 /// What the callers route to.
 const EXPERTS: usize = 128;
 /// Tokens, slots (none for a dense product), rows and width.
-const SHAPES: [[usize; 4]; 11] = [
+const SHAPES: [[usize; 4]; 14] = [
     [1, 0, 1, 32],
     [1, 0, 1024, 4096],
     [1, 0, 14336, 4096],
     [1, 0, 4096, 14336],
     [2, 0, 576, 1536],
     [8, 0, 14336, 4096],
+    [8, 0, 1024, 4096],
+    [8, 0, 4096, 4096],
+    [3, 0, 4096, 14336],
     [512, 0, 14336, 4096],
     [1, 8, 768, 2048],
     [100, 2, 768, 2048],
@@ -41,8 +44,10 @@ fn launches_of_the_runtime() -> String {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
         let each = if slots == 0 { tokens } else { tokens * slots / EXPERTS };
-        let product = Routine::for_tokens(codec, Order::Serial, each, &tiles);
-        if product != matvec || tokens * width > schedule(matvec).fuse_up_to() {
+        let results = tokens * slots.max(1) * rows / PROCESSORS as usize;
+        let product = Routine::for_product(codec, Order::Serial, each, results, &tiles);
+        let is_separate = product != matvec || tokens * width > schedule(matvec).fuse_up_to();
+        if is_separate {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));
         }
         let mut sorted = String::new();
@@ -59,6 +64,9 @@ fn launches_of_the_runtime() -> String {
             _ => schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width),
         };
         launch(product, groups);
+        if is_separate && (product == matvec || groups > PROCESSORS as usize) {
+            text += "early\n";
+        }
         text += &sorted;
     }
     text

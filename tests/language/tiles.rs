@@ -13,7 +13,7 @@ const THREADS: u32 = 128;
 /// The words in a row of `b`.
 const ROW_WORDS: u32 = 96;
 
-/// Multiplies plain rows. Threads from `takers` on stay away, which is a mistake.
+/// Multiplies plain rows. Threads from `takers` on stay away, which is a mistake unless the shape says so.
 #[kernel]
 fn product(shape: &TileShape, a: Array<u32>, b: Array<u32>, mut output: Array<i32>, first: u32, takers: u32) {
     workgroup(THREADS, 1);
@@ -31,7 +31,8 @@ fn product(shape: &TileShape, a: Array<u32>, b: Array<u32>, mut output: Array<i3
     barrier();
     if thread < takers {
         let sums = local::<i32>(4 * shape.down * shape.across);
-        sums.matrix_tiles(held, (panels, shape.panels, first), (shape.down, shape.across, shape.depth)); // multiplies
+        let (down, across, depth) = (shape.down, shape.across, shape.depth);
+        sums.matrix_tiles((held, shape.threads), (panels, shape.panels, first), (down, across, depth)); // multiplies
         #[unroll]
         for i in 0..4 * shape.down * shape.across {
             let row = (thread / 4 * shape.down + i / (4 * shape.across)) * 2 + i / 2 % 2;
@@ -40,7 +41,12 @@ fn product(shape: &TileShape, a: Array<u32>, b: Array<u32>, mut output: Array<i3
     }
 }
 
-fn check(device: &Device, (down, across, depth): (u32, u32, u32), first: u32, takers: u32) -> Result<(), Error> {
+fn check(
+    device: &Device,
+    (down, across, depth): (u32, u32, u32),
+    first: u32,
+    (threads, takers): (u32, u32),
+) -> Result<(), Error> {
     let mut random = SmallRng::seed_from_u64(depth.into());
     let mut draw = |count: u32| (0..count).map(|_| random.next_u32() as u8).collect::<Vec<_>>();
     let (a, b) = (draw(THREADS / 2 * down * depth), draw(8 * across * 4 * ROW_WORDS));
@@ -50,10 +56,13 @@ fn check(device: &Device, (down, across, depth): (u32, u32, u32), first: u32, ta
             .map(|(a, b)| i32::from(a.cast_signed()) * i32::from(b.cast_signed()))
             .sum()
     };
-    let sums = a.chunks(depth as usize).flat_map(|a| b.chunks(4 * ROW_WORDS as usize).map(|b| dot(a, b)));
+    let sums = a
+        .chunks(depth as usize)
+        .take((takers / 2 * down) as usize)
+        .flat_map(|a| b.chunks(4 * ROW_WORDS as usize).map(|b| dot(a, b)));
     let want: Vec<u8> = sums.flat_map(i32::to_le_bytes).collect();
 
-    let kernel = device.load(&product(&TileShape { panels: 3, down, across, depth }).unwrap())?;
+    let kernel = device.load(&product(&TileShape { threads, panels: 3, down, across, depth }).unwrap())?;
     let output = device.allocate(want.len())?;
     let buffers = [device.buffer(&a)?.into(), device.buffer(&b)?.into(), (&output).into()];
     device.run(&[kernel.launch(1, buffers.into_iter().chain([first.into(), takers.into()]).collect::<Vec<_>>())?])?;
@@ -73,16 +82,30 @@ fn every_shape_gives_the_plain_product() {
             32 * across * ROW_WORDS < device.info().machine.shared_bytes
         };
         for (shape, first) in cases.into_iter().filter(fits).take(if is_quick { cases.len() } else { 2 }) {
-            check(&device, shape, first, THREADS).unwrap();
+            check(&device, shape, first, (THREADS, THREADS)).unwrap();
         }
     }
 }
 
 #[test]
+fn only_cuda_leaves_threads_out() {
+    let part = |device: &Device| check(device, (1, 1, 32), 4, (64, 64));
+    let is_cuda = |device: &Device| device.info().machine.name == "cuda";
+    let lowered = Device::interpret(Target::Cuda, Options::default());
+    for device in common::devices().into_iter().filter(is_cuda).chain([lowered]) {
+        part(&device).unwrap();
+    }
+    let error = part(&Device::interpret(Target::Hip, Options::default())).unwrap_err().to_string();
+    assert!(error.contains("leave some threads out"), "{error}");
+}
+
+#[test]
 fn missing_threads_and_a_wrong_start_trap() {
     let device = Device::open(DeviceKind::Cpu).unwrap();
-    for (first, takers, cause) in [(0, 96, "whole workgroup"), (1, THREADS, "piece 1"), (22, THREADS, "piece 22")] {
-        let Err(Error::Trap(trap)) = check(&device, (1, 2, 64), first, takers) else { panic!("{cause} passed") };
+    for (first, takers, cause) in [(0, 96, "first 128 threads"), (1, THREADS, "piece 1"), (22, THREADS, "piece 22")] {
+        let Err(Error::Trap(trap)) = check(&device, (1, 2, 64), first, (THREADS, takers)) else {
+            panic!("{cause} passed")
+        };
         assert!(trap.cause.contains(cause), "{trap}");
         assert_points_at(trap.site, (file!(), include_str!("tiles.rs")), "multiplies");
     }
@@ -90,6 +113,6 @@ fn missing_threads_and_a_wrong_start_trap() {
 
 #[test]
 fn a_shape_that_no_device_has_is_refused() {
-    let error = product(&TileShape { panels: 3, down: 1, across: 2, depth: 48 }).unwrap_err();
+    let error = product(&TileShape { threads: THREADS, panels: 3, down: 1, across: 2, depth: 48 }).unwrap_err();
     assert!(error.message.contains("16, 32, 64, 128 or 256 deep"), "{error}");
 }

@@ -27,9 +27,11 @@ impl Format for Iq4Xs {
     }
 
     fn scale(block: Block<Self>, group: u32) -> i32 {
-        let low = (block.scales_l >> (4 * group)) & 15;
-        let high = (block.scales_h >> (2 * group)) & 3;
-        (low | (high << 4)) as i32 - 32
+        // Every other group's at once, a byte each, so that a block's groups share the work.
+        let pairs = (block.scales_h | (block.scales_h << 8)) & 0x00ff_00ff;
+        let highs = ((pairs | (pairs << 4)) << (4 - group % 2 * 2)) & 0x3030_3030;
+        let sixes = nibbles(block.scales_l, group % 2) | highs;
+        ((sixes >> (group / 2 * 8)) & 255) as i32 - 32
     }
 
     fn indices(block: Block<Self>, word: u32) -> u32 {

@@ -21,7 +21,8 @@ impl Format for Mxfp4 {
 
     /// `2^(e − 128)`: half the scale, because the levels are doubled.
     fn factor(block: Block<Self>, _group: u32) -> f32 {
-        f32_from_bits(if block.e < 2 { (block.e + 1) << 21 } else { (block.e - 1) << 23 })
+        // The first is the greater where the power is subnormal.
+        f32_from_bits(max(((block.e + 1) << 21) as i32, ((block.e - 1) << 23) as i32) as u32)
     }
 
     fn indices(block: Block<Self>, word: u32) -> u32 {

@@ -13,6 +13,8 @@ pub struct Dot {
     pub lanes: u32,
     /// Terms in a span.
     pub terms: u32,
+    /// Whether the activations are in the order of the format's nibbles, as [`interleave`] leaves them.
+    pub is_interleaved: bool,
 }
 
 impl Dot {
@@ -24,7 +26,7 @@ impl Dot {
             (Summation::Nested, _) => (1, SPAN / codec.weights),
             _ => (1, SPAN / codec.term),
         };
-        Ok(Self { codec, partner, lanes, terms })
+        Ok(Self { codec, partner, lanes, terms, is_interleaved: false })
     }
 
     fn terms_in_part(&self, parts: &u32) -> u32 {
@@ -45,14 +47,16 @@ pub struct Activations {
     pub scales: Array<f32>,
     /// One for each of the format's groups.
     pub sums: Array<i32>,
+    /// The format's levels, a byte to a word, where reading them is faster than a lookup.
+    pub levels: Option<Array<u32>>,
 }
 
 #[dsl(inline)]
-pub fn empty_activations(dot: &Dot) -> Activations {
+pub fn empty_activations(dot: &Dot, levels: Option<Array<u32>>) -> Activations {
     let activations = local(SPAN / 4);
     let scales = local(SPAN / 32);
     let sums = local(SPAN / dot.codec.group);
-    Activations { quants: activations, scales, sums }
+    Activations { quants: activations, scales, sums, levels }
 }
 
 /// Takes a quantiser's record into registers.
@@ -77,6 +81,27 @@ pub fn hold(dot: &Dot, record: Array<u32>, a: Activations) {
     }
 }
 
+/// Puts the activations of a record's `group` in the order of its nibbles: from each half in turn.
+#[dsl]
+pub fn interleave(codec: &Codec, record: Array<u32>, group: u32) {
+    let (words, half) = (codec.group / 4, codec.group / 8);
+    let place = record.at(group * words);
+    let halves = local::<u32>(words);
+    let mixed = local::<u32>(words);
+    #[unroll]
+    for word in (0..words).step_by(4) {
+        halves.at(word).copy(place.at(word), 4);
+    }
+    #[unroll]
+    for word in 0..words {
+        mixed[word] = permute(halves[word / 2], halves[half + word / 2], if word % 2 == 0 { 0x5140 } else { 0x7362 });
+    }
+    #[unroll]
+    for word in (0..words).step_by(4) {
+        place.at(word).copy(mixed.at(word), 4);
+    }
+}
+
 /// The sum of a group's activations, from a record's sums of 16.
 #[dsl(inline)]
 fn group_sum(dot: &Dot, sixteens: Array<i32>, group: u32) -> i32 {
@@ -89,14 +114,27 @@ fn group_sum(dot: &Dot, sixteens: Array<i32>, group: u32) -> i32 {
 
 /// `start`, plus the products of a group's quants and their `activations`.
 #[dsl(inline)]
-fn add_products(codec: &Codec, block: Encoded, group: u32, activations: Array<u32>, start: i32) -> i32 {
+fn add_products(dot: &Dot, block: Encoded, group: u32, a: Activations, position: u32, start: i32) -> i32 {
+    let codec = &dot.codec;
+    let activations = a.quants.at(position / 4);
     let (quads, words) = (codec.group / 4, codec.group / 8);
     let mut products = start;
-    if let Some(levels) = codec.levels {
+    if let (Some(levels), true) = (codec.levels, dot.is_interleaved) {
         #[unroll]
         for i in 0..words {
             let indices = codec.indices(block, group * words + i);
-            products = lookup_dot(levels, indices, (activations[i], activations[words + i]), products);
+            products = lookup_dot(levels, indices, (activations[2 * i], activations[2 * i + 1]), products);
+        }
+    } else if let Some(levels) = a.levels {
+        #[unroll]
+        for i in 0..quads {
+            let indices = codec.indices(block, group * words + i % words) >> (i / words * 4);
+            let mut entries = 0;
+            #[unroll]
+            for shift in (0..32).step_by(8) {
+                entries += levels[(indices >> shift) & 15] << shift;
+            }
+            products = dot4(entries, activations[i], products);
         }
     } else {
         #[unroll]
@@ -118,7 +156,7 @@ fn dot_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
         let position = first + offset;
         let group = position % codec.weights / codec.group;
         let total = a.sums[position / codec.group];
-        let products = add_products(codec, block, group, a.quants.at(position / 4), -codec.bias * total);
+        let products = add_products(dot, block, group, a, position, -codec.bias * total);
         sum += if codec.sums_scales() { codec.scale(block, group) * products } else { products };
         mins += codec.minimum(block, group) * total;
     }
@@ -210,7 +248,12 @@ pub fn add_block(dot: &Dot, block: Encoded, record: Array<u32>, position: u32, t
     for group in 0..codec.weights / codec.group {
         sums[group] = group_sum(dot, record.at(SUMS_AT + position / 16).view(), group);
     }
-    let a = Activations { quants: record.at(position / 4), scales: record.at(SCALES_AT + position / 32).view(), sums };
+    let a = Activations {
+        quants: record.at(position / 4),
+        scales: record.at(SCALES_AT + position / 32).view(),
+        sums,
+        levels: None,
+    };
     if dot.lanes > 1 {
         let terms = local::<f32>(dot.terms);
         lane_terms(codec, block, a, terms);

@@ -31,25 +31,31 @@ pub struct Cut {
     pub my_span: u32,
 }
 
+/// Whether rows of `width` weights take several passes.
+#[dsl(inline)]
+pub fn is_split(stream: &Stream, width: u32) -> bool {
+    width > stream.quantiser.spans * SPAN
+}
+
 /// Cuts rows of `width` weights, in matrices whose skews are among the bits of `skews`.
 #[dsl(inline)]
 pub fn cut_rows(stream: &Stream, width: u32, row_bytes: u32, skews: u32, gated: bool) -> Cut {
     let spans = div_ceil(width, SPAN);
-    let is_split = spans > stream.quantiser.spans;
-    let across = if is_split { div_ceil(spans, div_ceil(spans, stream.quantiser.spans)) } else { spans };
+    let is_split = is_split(stream, width);
+    // With no branch here, the divisions overlap.
+    let across = div_ceil(spans, div_ceil(spans, stream.quantiser.spans));
     let layer_rows = stream.threads / across;
+    // Split rows share no piece, and close up by whole lines, or by whole pieces if that leaves too little room.
+    let bytes = across * stream.dot.codec.span_bytes();
+    let least = bytes + if (skews | row_bytes | bytes) % 16 == 0 { 0 } else { 15 };
+    let room = 4 * stream.tile_words - LINE;
+    let (by_lines, by_pieces) = (least + (row_bytes - least) % LINE, least + (row_bytes - least) % 16);
+    let split_pitch = if by_lines * (stream.threads / stream.quantiser.spans) <= room { by_lines } else { by_pieces };
+    let split_rows = if stream.depth > 0 { min(layer_rows, room / split_pitch) } else { layer_rows };
     // Each row needs a thread for its sum.
-    let mut tile_rows = min(stream.layers * layer_rows, stream.threads);
-    let mut pitch = row_bytes;
-    if is_split {
-        // Staged rows share no piece, and close up by whole lines, or by whole pieces if that leaves too little room.
-        let bytes = across * stream.dot.codec.span_bytes();
-        let least = bytes + if (skews | row_bytes | bytes) % 16 == 0 { 0 } else { 15 };
-        let room = 4 * stream.tile_words - LINE;
-        let by_lines = least + (row_bytes - least) % LINE;
-        pitch = if by_lines * layer_rows <= room { by_lines } else { least + (row_bytes - least) % 16 };
-        tile_rows = if stream.depth > 0 { min(layer_rows, room / pitch) } else { layer_rows };
-    }
+    let whole_rows = min(stream.layers * layer_rows, stream.threads);
+    let pitch = if is_split { split_pitch } else { row_bytes };
+    let tile_rows = if is_split { split_rows } else { whole_rows };
     let thread = thread_index();
     let my_row = thread / across;
     let my_span = thread - my_row * across;
@@ -92,7 +98,7 @@ pub fn request_tile(stream: &Stream, cut: Cut, rows: Rows, feed: Option<Feed>) {
     if let Some(Feed { stages, next }) = feed {
         let tile = Tile { first_span: next[0], row: next[1], matrix: next[2], stage: next[3] };
         if tile.first_span < cut.spans {
-            stage_tile(stream, cut, rows, tile, stages.at(tile.stage * stream.tile_words));
+            stage_tile(stream, thread_index(), cut, rows, tile, stages.at(tile.stage * stream.tile_words));
             next[3] = stream.stage_after(tile.stage);
             next[2] = cut.matrices - 1 - tile.matrix;
             if tile.matrix + 1 == cut.matrices {
@@ -140,24 +146,24 @@ fn lead(stream: &Stream, rows: Rows, tile: Tile) -> u32 {
         + if tile.matrix > 0 { rows.up.at(start).skew() } else { rows.weights.at(start).skew() }
 }
 
-#[dsl(inline)]
-fn stage_tile(stream: &Stream, cut: Cut, rows: Rows, tile: Tile, stage: Array<u32>) {
-    let thread = thread_index();
+#[dsl]
+fn stage_tile(stream: &Stream, thread: u32, cut: Cut, rows: Rows, tile: Tile, stage: Array<u32>) {
     let count = min(cut.tile_rows, rows.count - tile.row);
     let bytes = min(cut.across, cut.spans - tile.first_span) * stream.dot.codec.span_bytes();
+    let (start, lead) = (tile_start(stream, rows, tile), lead(stream, rows, tile));
     if cut.is_split {
         let team = min(ROW_TEAM, stream.threads);
         for row in (thread / team..count).step_by(stream.threads / team) {
-            let to = stage.at((lead(stream, rows, tile) + row * cut.pitch) / 16 * 4);
-            let start = tile_start(stream, rows, tile) + row as usize * rows.row_bytes as usize;
-            stage_range(to, rows, tile.matrix, start, bytes, thread % team, team);
+            let to = stage.at((lead + row * cut.pitch) / 16 * 4);
+            let start = start + row as usize * rows.row_bytes as usize;
+            // Threads keep to their own place in a cache line, so that a subgroup's copy straddles fewer.
+            stage_range(to, rows, tile.matrix, start, bytes, (thread - start as u32 / 16) % team, team);
         }
     } else if thread < stream.stagers {
         // From the start of the line, so that no subgroup's copy straddles more lines than it must.
-        let before = lead(stream, rows, tile) / 16 * 16;
-        let start = tile_start(stream, rows, tile) - before as usize;
+        let before = lead / 16 * 16;
         let length = before + (count - 1) * rows.row_bytes + bytes;
-        stage_range(stage, rows, tile.matrix, start, length, thread, stream.stagers);
+        stage_range(stage, rows, tile.matrix, start - before as usize, length, thread, stream.stagers);
     }
 }
 

@@ -17,6 +17,7 @@ const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
 /// How a span is multiplied.
 pub struct Multiplier {
     pub dot: Dot,
+    threads: u32,
     /// Tiles of 8 tokens at a time.
     pub across: u32,
     /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
@@ -24,6 +25,8 @@ pub struct Multiplier {
     pub splits: bool,
     /// The words at the start of a record that are read.
     pub record_words: u32,
+    /// With two, the first four tokens' terms come first, and the others' only if there are any.
+    turns: u32,
 }
 
 impl Multiplier {
@@ -40,7 +43,8 @@ impl Multiplier {
             _ if dot.codec.has_minimums() => SUMS_AT,
             _ => DIGITS_AT,
         };
-        Self { dot, across, splits, record_words }
+        let turns = if across == 1 && dot.codec.term < SPAN { 2 } else { 1 };
+        Self { dot, threads: schedule.threads, across, splits, record_words, turns }
     }
 }
 
@@ -128,86 +132,134 @@ fn split_products(codec: &Codec, quants: u32, sc: i32, digits: Array<u32>) {
     digits[SPAN / 8] = permute(even, odd, 0x7351) ^ 0x8080_8080;
 }
 
-/// The integer sums of the term that starts at weight `first`.
+/// The integer sums of one term, each laid out as a matrix tile's are.
+#[dsl]
+struct Sums {
+    products: Array<i32>,
+    /// Those of the minimums with each digit of the activations' sums.
+    high_mins: Array<i32>,
+    low_mins: Array<i32>,
+}
+
+/// Fills `sums` with the dots of `depth` bytes: `down` pairs of rows in `a`, with the records from `piece` on.
 #[dsl(inline)]
-fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Array<i32>) {
+fn dots(
+    multiplier: &Multiplier,
+    sums: Array<i32>,
+    a: Array<u32>,
+    records: Array<u32>,
+    piece: u32,
+    down: u32,
+    depth: u32,
+) {
+    sums.matrix_tiles((a, multiplier.threads), (records, PANELS, piece), (down, multiplier.across, depth));
+}
+
+/// Works out the sums of the term that starts at weight `first`.
+#[dsl(inline)]
+fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Sums) {
     let codec = &multiplier.dot.codec;
     let count = 4 * multiplier.across;
     if multiplier.splits {
         let digits = local::<i32>(2 * count);
-        digits.matrix_tiles(w.quants, (records, PANELS, 0), (2, multiplier.across, SPAN));
+        dots(multiplier, digits, w.quants, records, 0, 2, SPAN);
         #[unroll]
         for i in 0..count {
-            sums[i] = digits[i] + 256 * digits[count + i];
+            sums.products[i] = digits[i] + 256 * digits[count + i];
         }
     } else {
         let products = local::<i32>(count);
         #[unroll]
         for offset in (0..codec.term).step_by(codec.group) {
             let at = first + offset;
-            products.matrix_tiles(w.quants.at(at / 8), (records, PANELS, at / 16), (1, multiplier.across, codec.group));
+            dots(multiplier, products, w.quants.at(at / 8), records, at / 16, 1, codec.group);
             #[unroll]
             for i in 0..count {
                 let scale = if codec.sums_scales() { w.scales[at / codec.group * 2 + i / 2 % 2] as i32 } else { 1 };
-                sums[i] = scale * products[i] + if offset > 0 { sums[i] } else { 0 };
+                sums.products[i] = scale * products[i] + if offset > 0 { sums.products[i] } else { 0 };
+            }
+        }
+    }
+    if codec.has_minimums() {
+        dots(multiplier, sums.high_mins, w.minimums, records, DIGITS_AT / 4, 1, 16);
+        dots(multiplier, sums.low_mins, w.minimums, records, DIGITS_AT / 4 + 1, 1, 16);
+    }
+}
+
+/// Adds a span's terms for the `tokens` of `records` to `totals`, which lie as a matrix tile's sums do.
+#[dsl(inline)]
+pub fn add_terms(
+    multiplier: &Multiplier,
+    member: u32,
+    w: Fragments,
+    records: Array<u32>,
+    tokens: u32,
+    totals: Array<f32>,
+) {
+    let codec = &multiplier.dot.codec;
+    let count = 4 * multiplier.across;
+    let products = local::<i32>(SPAN / codec.term * count);
+    let high_mins = local::<i32>(count);
+    let low_mins = local::<i32>(count);
+    let inner = local::<f32>(count);
+    let scales = local::<f32>(2 * count);
+    #[unroll]
+    for turn in 0..multiplier.turns {
+        if turn == 0 || tokens > 4 {
+            #[unroll]
+            for first in (0..SPAN).step_by(codec.term) {
+                let sums = Sums { products: products.at(first / codec.term * count), high_mins, low_mins };
+                if turn == 0 {
+                    sum_term(multiplier, w, records, first, sums);
+                }
+                #[unroll]
+                for i in (turn..count).step_by(multiplier.turns) {
+                    let term = term_parts(multiplier, member, w, records, first, i, sums, scales);
+                    let value = codec.term(term);
+                    if let Summation::Nested = codec.summation {
+                        inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
+                        if (first + codec.term) % codec.weights == 0 {
+                            totals[i] += term.d * inner[i];
+                        }
+                    } else {
+                        totals[i] += value;
+                    }
+                }
             }
         }
     }
 }
 
-/// Adds a span's terms for the tokens of `records` to `totals`, which lie as a matrix tile's sums do.
+/// The parts of the term at weight `first`, for a thread's sum `i`. `scales` keeps up to four of each token's.
 #[dsl(inline)]
-pub fn add_terms(multiplier: &Multiplier, member: u32, w: Fragments, records: Array<u32>, totals: Array<f32>) {
+fn term_parts(
+    multiplier: &Multiplier,
+    member: u32,
+    w: Fragments,
+    records: Array<u32>,
+    first: u32,
+    i: u32,
+    sums: Sums,
+    scales: Array<f32>,
+) -> Term {
     let dot = &multiplier.dot;
     let codec = &dot.codec;
-    let count = 4 * multiplier.across;
-    let sums = local::<i32>(count);
-    let high_mins = local::<i32>(count);
-    let low_mins = local::<i32>(count);
-    let inner = local::<f32>(count);
-    // Up to four scales of each token at a time.
-    let together = min(SPAN / dot.partner.values(), 4);
-    let scales = local::<f32>(2 * count);
-    #[unroll]
-    for first in (0..SPAN).step_by(codec.term) {
-        sum_term(multiplier, w, records, first, sums);
-        if codec.has_minimums() {
-            high_mins.matrix_tiles(w.minimums, (records, PANELS, DIGITS_AT / 4), (1, multiplier.across, 16));
-            low_mins.matrix_tiles(w.minimums, (records, PANELS, DIGITS_AT / 4 + 1), (1, multiplier.across, 16));
-        }
-        let block = first / dot.partner.values();
-        #[unroll]
-        for i in 0..count {
-            let row = i / 2 % 2;
-            let eight = records.at(i / 4 * (8 * RECORD_WORDS));
-            let token = 2 * member + i % 2;
-            let held = scales.at((i / 4 * 2 + i % 2) * 4);
-            if row == 0 && first % (together * dot.partner.values()) == 0 {
-                held.copy(eight.at(record_word(token, SCALES_AT + block)).view(), together);
-            }
-            let d = w.factors[first / codec.factor_weights() * 2 + row];
-            let has_scale = codec.defines("scale") && !codec.sums_scales();
-            let value = codec.term(Term {
-                d,
-                dmin: if codec.defines("min_factor") {
-                    w.min_factors[first / codec.factor_weights() * 2 + row]
-                } else {
-                    0.0
-                },
-                sc: if has_scale { f32_from_bits(w.scales[first / codec.group * 2 + row]) } else { 1.0 },
-                da: held[block % together],
-                sa: if dot.scales_sums() { f32_from_bits(eight[record_word(token, SUMS_AT + 2 * block)]) } else { 0.0 },
-                sum: sums[i] as f32,
-                mins: if codec.has_minimums() { (64 * high_mins[i] + low_mins[i]) as f32 } else { 0.0 },
-            });
-            if let Summation::Nested = codec.summation {
-                inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
-                if (first + codec.term) % codec.weights == 0 {
-                    totals[i] += d * inner[i];
-                }
-            } else {
-                totals[i] += value;
-            }
-        }
+    let (row, column) = (i / 2 % 2, 2 * member + i % 2);
+    let eight = records.at(i / 4 * (8 * RECORD_WORDS));
+    let (block, together) = (first / dot.partner.values(), min(SPAN / dot.partner.values(), 4));
+    let held = scales.at((i / 4 * 2 + i % 2) * 4);
+    if row == 0 && first % (together * dot.partner.values()) == 0 {
+        held.copy(eight.at(record_word(column, SCALES_AT + block)).view(), together);
+    }
+    let factor = first / codec.factor_weights() * 2 + row;
+    let has_scale = codec.defines("scale") && !codec.sums_scales();
+    Term {
+        d: w.factors[factor],
+        dmin: if codec.defines("min_factor") { w.min_factors[factor] } else { 0.0 },
+        sc: if has_scale { f32_from_bits(w.scales[first / codec.group * 2 + row]) } else { 1.0 },
+        da: held[block % together],
+        sa: if dot.scales_sums() { f32_from_bits(eight[record_word(column, SUMS_AT + 2 * block)]) } else { 0.0 },
+        sum: sums.products[i] as f32,
+        mins: if codec.has_minimums() { (64 * sums.high_mins[i] + sums.low_mins[i]) as f32 } else { 0.0 },
     }
 }

@@ -1,7 +1,7 @@
 //! Mat-vec: streams rows of weights past one token's activations.
 
 use super::element::{QUANTISED, prefetch_row, store_element};
-use super::feed::cut_rows;
+use super::feed::{cut_rows, is_split};
 use super::in_place::multiply_in_place;
 use super::stream::{Stream, stream_rows};
 use super::sums::most_split_rows;
@@ -50,30 +50,32 @@ pub fn matvec(
     let dot = &stream.dot;
     let codec = &dot.codec;
     let thread = thread_index();
-    let codebook = stage_codebook(codec, schedule, thread);
+    let codebook = stage_codebook(codec, schedule, schedule.threads);
     let row_bytes = width / codec.weights * codec.bytes;
     let matrix_bytes = rows as usize * row_bytes as usize;
     let size = held_experts as usize * matrix_bytes;
-    // Before any wait, as it takes several divisions.
-    let cut = cut_rows(stream, width, row_bytes, weights.skew() | up.skew(), gated != 0);
 
     // The workgroups form a team for each job, and each member takes an even share of its rows.
-    let mut team = max(group_count() / jobs, 1);
-    if !schedule.is_in_place() && cut.is_split {
+    let mut team = max(quotient(group_count(), jobs), 1);
+    let most = most_split_rows(stream, gated != 0);
+    if !schedule.is_in_place() && is_split(stream, width) && div_ceil(rows, 4) > team * (most / 4) {
         // Each workgroup takes more seats, until the sums of a seat's rows can all wait between passes.
-        team *= div_ceil(div_ceil(rows, most_split_rows(stream, cut)), team);
+        team *= div_ceil(div_ceil(rows, most), team);
     }
+    // Before any wait, as it takes several divisions.
+    let cut = cut_rows(stream, width, row_bytes, weights.skew() | up.skew(), gated != 0);
     let even = div_ceil(rows, team);
     // Four rows are most often whole cache lines.
     let unit = if schedule.is_in_place() { schedule.threads } else { 4 };
     let share = if even > 8 { div_ceil(even, unit) * unit } else { even };
     for seat in (group_index()..jobs * team).step_by(group_count()) {
-        let job = seat / team;
-        let first_row = min(seat % team * share, rows);
+        let job = quotient(seat, team);
+        let member = seat - job * team;
+        let first_row = min(member * share, rows);
         let count = min(share, rows - first_row);
         let first_result = job as usize * output_stride + first_row as usize;
-        let row = input.at((job / jobs_per_input) as usize * input_stride);
-        if thread == 0 && seat % team == 0 && input_element != QUANTISED {
+        let row = input.at(quotient(job, jobs_per_input) as usize * input_stride);
+        if thread == 0 && member == 0 && input_element != QUANTISED {
             prefetch_row(row, width, input_element);
         }
         let expert = choose_expert(expert_ids, thread, job, jobs, experts);
@@ -98,6 +100,18 @@ pub fn matvec(
     commit_copies();
     await_copies(0);
     await_previous_launch();
+}
+
+/// `count / size`, without a division's long wait in the cases that one token meets.
+#[dsl]
+fn quotient(count: u32, size: u32) -> u32 {
+    if count < size {
+        0
+    } else if size == 1 {
+        count
+    } else {
+        count / size
+    }
 }
 
 /// `count` rows from byte `start` of two buffers of `size` bytes.
@@ -139,16 +153,16 @@ fn choose_expert(expert_ids: Array<u32>, thread: u32, job: u32, jobs: u32, exper
     }
 }
 
-/// The format's codebook, on its way to shared memory with the first tile.
+/// The format's codebook, which all `threads` start on its way to shared memory with the first tile.
 #[dsl(inline)]
-pub fn stage_codebook(codec: &Codec, schedule: &Schedule, thread: u32) -> Option<Array<u32>> {
+pub fn stage_codebook(codec: &Codec, schedule: &Schedule, threads: u32) -> Option<Array<u32>> {
     match (&codec.codebook, schedule.is_in_place()) {
         (None, _) => None,
         (Some(table), true) => Some(table.array()),
         (Some(table), false) => {
             let words = table.length();
             let codebook = shared::<u32>(words);
-            for word in (4 * thread..words).step_by(4 * schedule.threads) {
+            for word in (4 * thread_index()..words).step_by(4 * threads) {
                 codebook.at(word).copy_deferred(table.array().at(word));
             }
             Some(codebook)

@@ -6,8 +6,8 @@
 
 use super::element::{load_sixteen, prefetch_row};
 use super::{SPAN, div_ceil};
+use crate::Schedule;
 use crate::prelude::*;
-use crate::{Batch, Schedule};
 
 /// The word at which a record's scales start.
 pub const SCALES_AT: u32 = 64;
@@ -32,8 +32,6 @@ pub fn quantised_row_bytes(width: usize) -> usize {
     width.div_ceil(SPAN as usize) * 4 * RECORD_WORDS as usize
 }
 
-/// Rows from which the product is likely to be tiled.
-const TILED_ROWS: u32 = Batch::Narrow.least_tokens() as u32;
 /// Rows that leave most multiprocessors idle.
 const FEW_ROWS: u32 = 16;
 
@@ -89,8 +87,8 @@ fn extremes(values: Array<f32>, count: u32) -> Extremes {
 
 /// The first of `count` values that has the largest magnitude. NaN is passed over.
 #[dsl(inline)]
-fn first_peak(values: Array<f32>, count: u32) -> f32 {
-    let Extremes { below, above } = extremes(values, count);
+fn first_peak(values: Array<f32>, count: u32, extremes: Extremes) -> f32 {
+    let Extremes { below, above } = extremes;
     let mut peak = f32_from_bits(if below > above { SIGN | below } else { above });
     if below == above || max(below, above) > INFINITY {
         peak = 0.0;
@@ -119,9 +117,10 @@ fn round_to_bytes(partner: &Partner, scaled: Array<f32>) -> u32 {
     word ^ 0x8080_8080
 }
 
-/// Writes the part of a record that comes from its 16 `values` numbered `piece`.
+/// Writes the part of a record that comes from its 16 `values` numbered `piece`. `largest` is the bits of
+/// their largest magnitude, and `peak` is their block's.
 #[dsl]
-fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Array<u32>, piece: u32) {
+fn quantise_piece(partner: &Partner, values: Array<f32>, largest: u32, peak: f32, record: Array<u32>, piece: u32) {
     let (scale, inverse) = match partner {
         Partner::Q8K => {
             let inverse = if peak == 0.0 { 0.0 } else { -127.0 / peak };
@@ -138,8 +137,7 @@ fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Arra
         scaled[i] = values[i] * inverse;
     }
     // A value that is not finite gives zero.
-    let Extremes { below, above } = extremes(values, 16);
-    if max(max(below, above), inverse.to_bits() & !SIGN) >= INFINITY {
+    if max(largest, inverse.to_bits() & !SIGN) >= INFINITY {
         #[unroll]
         for i in 0..16 {
             scaled[i] = if magnitude(scaled[i]) < 128.0 { scaled[i] } else { 0.0 };
@@ -214,9 +212,12 @@ pub fn load_round(
 #[dsl]
 pub fn quantise_loaded(quantiser: &Quantiser, thread: u32, values: Array<f32>, peaks: Array<f32>, records: Array<u32>) {
     let held = 16 * quantiser.spans / quantiser.threads;
+    let largest = local::<u32>(held);
     #[unroll]
     for i in 0..held {
-        peaks[thread * held + i] = first_peak(values.at(16 * i), 16);
+        let own = extremes(values.at(16 * i), 16);
+        largest[i] = max(own.below, own.above);
+        peaks[thread * held + i] = first_peak(values.at(16 * i), 16, own);
     }
     barrier();
 
@@ -225,9 +226,10 @@ pub fn quantise_loaded(quantiser: &Quantiser, thread: u32, values: Array<f32>, p
     #[unroll]
     for i in 0..held {
         let piece = thread * held + i;
-        block_peaks[i] = first_peak(peaks.at(piece / together * together), together);
+        let block = peaks.at(piece / together * together);
+        block_peaks[i] = first_peak(block, together, extremes(block, together));
         let record = records.at(piece / 16 * RECORD_PITCH);
-        quantise_piece(&quantiser.partner, values.at(16 * i), block_peaks[i], record, piece % 16);
+        quantise_piece(&quantiser.partner, values.at(16 * i), largest[i], block_peaks[i], record, piece % 16);
     }
     barrier();
 
@@ -258,6 +260,9 @@ fn digits(sums: Array<u32>, index: u32) -> u32 {
 
 /// Quantises `rows` rows of `width` elements, `input_stride` bytes apart. The records of each row
 /// follow those of the last in `output`, which is aligned to 16 bytes.
+///
+/// If `early` is not zero, the next launch may start before the previous one ends. That suits a mat-vec, or
+/// more tiles than there are multiprocessors. Fewer would crowd onto the first that are free.
 #[kernel]
 pub fn quantise(
     partner: &Partner,
@@ -268,6 +273,7 @@ pub fn quantise(
     rows: u32,
     width: u32,
     input_element: u32,
+    early: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
     let thread = thread_index();
@@ -275,9 +281,7 @@ pub fn quantise(
     if rows <= FEW_ROWS && group_index() < rows && thread == 0 {
         prefetch_row(input.at(group_index() as usize * input_stride), width, input_element);
     }
-    // A mat-vec gains by starting early. The workgroups of a tiled product would only crowd onto the
-    // multiprocessors that are free.
-    if rows < TILED_ROWS {
+    if rows <= FEW_ROWS && early != 0 {
         release_next_launch();
     }
     let quantiser = &Quantiser::new(partner, schedule.threads);

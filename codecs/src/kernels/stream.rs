@@ -4,12 +4,12 @@
 //! threads turn their spans into terms, and then one thread for each row adds them in order.
 
 use super::dot::{Dot, empty_activations, hold, span_terms};
-use super::element::QUANTISED;
-use super::feed::{Cut, Feed, LINE, Tile, open_feed, request_tile, take_span};
+use super::feed::{Cut, LINE, Tile, open_feed, request_tile, take_span};
 use super::matvec::{Results, Rows, Source};
-use super::quantise::{Quantiser, RECORD_PITCH, RECORD_WORDS, load_round, quantise_loaded};
-use super::sums::{PADDED_ROWS, add_row, copy_terms, open_sums, row_terms};
-use super::{Encoded, SPAN, zeros};
+use super::opening::{open_pass, request_pass};
+use super::quantise::{Quantiser, RECORD_PITCH};
+use super::sums::{PADDED_ROWS, add_row, advance_row, copy_terms, open_sums, row_terms};
+use super::{Encoded, SPAN};
 use crate::Schedule;
 use crate::prelude::*;
 
@@ -33,6 +33,8 @@ pub struct Stream {
     /// A tile's terms: the words that they take, and how many move at a time.
     term_words: u32,
     pub term_unit: u32,
+    /// The most terms that a sum reads at a time. Each takes a register, which only CUDA's schedules bound.
+    pub batch_terms: u32,
     /// A staged span of several terms is read in two parts, so that the first is in use while the second loads.
     parts: u32,
     /// Whether a thread keeps its activations in registers for a whole pass, or reads them for each span.
@@ -55,9 +57,10 @@ impl Stream {
             tile_words: (layers * threads * dot.codec.span_bytes() + SLACK).div_ceil(LINE) * (LINE / 4),
             term_words: layers * threads * dot.terms + PADDED_ROWS * term_unit,
             term_unit,
+            batch_terms: if depth > 1 { 64 } else { 32 },
             parts: if depth > 0 && dot.terms.is_multiple_of(2) { 2 } else { 1 },
             holds: depth > 0 && (has_codebook || threads <= ROOMY_THREADS),
-            dot,
+            dot: Dot { is_interleaved: depth > 0 && dot.codec.levels.is_some() && dot.lanes == 1, ..dot },
         }
     }
 }
@@ -77,14 +80,29 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
     let feed = open_feed(stream);
     let terms = shared::<f32>(max(stream.depth, 1) * stream.term_words);
     let sums = open_sums();
+    let levels = stage_levels(stream);
     let records = shared::<u32>(RECORD_PITCH * stream.quantiser.spans);
+    // The last threads add, since they stage the least, and may have no span.
+    let summed = stream.threads - 1 - thread_index();
 
     let mut stage = 0;
+    let mut last_row = 0;
     for first_span in (0..cut.spans).step_by(cut.across) {
-        open_pass(stream, cut, rows, feed, source, first_span, records);
+        let opening = request_pass(stream, cut, rows, feed, source, first_span, records);
+        open_pass(stream, cut, source, first_span, opening, records);
+        // The last pass left its last tile's sums until now, so that quantising did not wait for them.
+        if first_span > 0 && last_row + summed < rows.count {
+            let (matrix, stage) = (cut.matrices - 1, stream.stage_after(stage));
+            let tile = Tile { first_span: first_span - cut.across, row: last_row, matrix, stage };
+            let terms = row_terms(stream, terms.at(stage * stream.term_words), summed, cut.across);
+            advance_row(stream, cut, tile, summed, terms, sums);
+        }
+        if stream.depth < 2 && first_span > 0 {
+            barrier();
+        }
         let spans = min(cut.across, cut.spans - first_span);
         let record = records.at(min(cut.my_span, spans - 1) * RECORD_PITCH);
-        let a = empty_activations(dot);
+        let a = empty_activations(dot, levels);
         if stream.holds {
             hold(dot, record, a);
         }
@@ -114,93 +132,38 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
                     }
                 }
 
-                // With two stages, this one barrier also hands over the next tile.
-                await_copies(0);
-                barrier();
-                // The next pass asks for its activations first.
-                if matrix + 1 < cut.matrices || row + count < rows.count {
-                    request_tile(stream, cut, rows, feed);
-                }
-
-                // The last threads add, since they stage the least, and may have no span.
-                let summed = stream.threads - 1 - thread_index();
-                if summed < count {
-                    add_row(stream, cut, tile, summed, row_terms(stream, terms, summed, cut.across), sums, results);
-                }
-                if stream.depth < 2 {
+                if matrix + 1 < cut.matrices || row + count < rows.count || first_span + spans == cut.spans {
+                    // With two stages, this one barrier also hands over the next tile.
                     await_copies(0);
                     barrier();
+                    request_tile(stream, cut, rows, feed);
+                    if summed < count {
+                        add_row(stream, cut, tile, summed, row_terms(stream, terms, summed, cut.across), sums, results);
+                    }
+                    if stream.depth < 2 {
+                        await_copies(0);
+                        barrier();
+                    }
                 }
+                last_row = row;
                 stage = stream.stage_after(stage);
             }
         }
     }
 }
 
-/// Fills every free stage, and leaves a pass's `records` and its first tile ready for all threads.
+/// A format's levels in shared memory, which the first pass's barrier hands over. A depth of 0 leaves
+/// that memory idle, and is for targets whose lookup is slow, as they have no byte permute.
 #[dsl(inline)]
-fn open_pass(
-    stream: &Stream,
-    cut: Cut,
-    rows: Rows,
-    feed: Option<Feed>,
-    source: Source,
-    first_span: u32,
-    records: Array<u32>,
-) {
-    let (quantiser, thread) = (&stream.quantiser, thread_index());
-    let peaks = shared::<f32>(16 * quantiser.spans);
-    // Registers that are not always written would be kept for the whole kernel.
-    let values = zeros(SPAN * quantiser.spans / stream.threads).view::<f32>();
-    let is_quantised = source.element == QUANTISED;
-    let one = min(stream.depth, 1);
-    let requests = if first_span == 0 { stream.depth } else { one };
-    // Loads arrive in order, so the activations go first, unless they have a launch to wait for. That
-    // wait is long after a quantiser, or if this launch is short and has started beside the last.
-    let waits_long = is_quantised || (!cut.is_split && rows.count * cut.matrices <= stream.depth * cut.tile_rows);
-    let early = if first_span > 0 || rows.are_routed {
-        0
-    } else if waits_long {
-        requests
-    } else {
-        one
-    };
-    for request in 0..requests + 1 {
-        if request == early {
-            await_previous_launch();
-            if is_quantised {
-                request_records(stream, thread, source.row, cut.spans, first_span, records);
-            } else {
-                load_round(quantiser, thread, source.row, source.element, source.width, first_span, values);
+fn stage_levels(stream: &Stream) -> Option<Array<u32>> {
+    match (stream.dot.codec.levels, stream.depth) {
+        (Some(entries), 0) => {
+            let levels = shared::<u32>(16);
+            for index in (thread_index()..16).step_by(stream.threads) {
+                levels[index] = lookup(entries, index, false) & 255;
             }
+            Some(levels)
         }
-        if request < requests {
-            request_tile(stream, cut, rows, feed);
-        }
+        _ => None,
     }
-    if !is_quantised {
-        quantise_loaded(quantiser, thread, values, peaks, records);
-    }
-    // No tile's batch has taken the codebook along.
-    if stream.depth == 0 {
-        commit_copies();
-    }
-    if stream.depth < 2 || early == requests {
-        await_copies(0);
-    } else {
-        await_copies(1);
-    }
-    barrier();
-}
-
-/// Asks for a pass's records, from span `first` of a quantised row of `spans`, as a batch of copies.
-#[dsl]
-fn request_records(stream: &Stream, thread: u32, row: Bytes, spans: u32, first: u32, records: Array<u32>) {
-    let team = stream.threads / stream.quantiser.spans;
-    let span = first + thread / team;
-    if span < spans {
-        let (size, start) = ((4 * RECORD_WORDS * spans) as usize, (4 * RECORD_WORDS * span) as usize);
-        records.at(thread / team * RECORD_PITCH).stage((row, size), (start, 4 * RECORD_WORDS), (thread % team, team));
-    }
-    commit_copies();
 }

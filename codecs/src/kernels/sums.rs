@@ -11,8 +11,6 @@ use crate::prelude::*;
 
 /// Rows of terms that are padded apart, so that a subgroup's sums read different banks.
 pub const PADDED_ROWS: u32 = 32;
-/// The most terms that a sum reads at a time.
-const BATCH_TERMS: u32 = 32;
 /// The running sums that can wait between passes.
 const CARRIED: u32 = 256;
 
@@ -32,8 +30,8 @@ pub fn open_sums() -> Sums {
 
 /// The most split rows that a workgroup can take at a time: a multiple of four.
 #[dsl(inline)]
-pub fn most_split_rows(stream: &Stream, cut: Cut) -> u32 {
-    (CARRIED / stream.dot.lanes / 8 * 8) >> (cut.matrices - 1)
+pub fn most_split_rows(stream: &Stream, gated: bool) -> u32 {
+    (CARRIED / stream.dot.lanes / 8 * 8) >> gated as u32
 }
 
 /// Where a row's terms are among a tile's.
@@ -55,6 +53,22 @@ pub fn copy_terms(stream: &Stream, to: Array<f32>, from: Array<f32>) {
 #[dsl(inline)]
 pub fn add_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32>, sums: Sums, results: Results) {
     let dot = &stream.dot;
+    let totals = advance_row(stream, cut, tile, row, terms, sums);
+    if tile.first_span + cut.across >= cut.spans {
+        let product = finish_lanes(dot, totals);
+        if tile.matrix + 1 < cut.matrices {
+            sums.gate[0] = product;
+        } else {
+            let result = if results.gated { swiglu(sums.gate[0], product, results.limit) } else { product };
+            store_element(results.output, results.first + (tile.row + row) as usize, results.element, result);
+        }
+    }
+}
+
+/// The running sums of a tile's `row`, after its `terms`. They are kept for any later pass.
+#[dsl(inline)]
+pub fn advance_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32>, sums: Sums) -> Array<f32> {
+    let dot = &stream.dot;
     let place = if cut.is_split { (tile.row + row) * cut.matrices + tile.matrix } else { 0 };
     let kept = sums.carried.at(place * dot.lanes);
     let totals = local::<f32>(dot.lanes);
@@ -62,20 +76,14 @@ pub fn add_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32
     for lane in 0..dot.lanes {
         totals[lane] = if tile.first_span == 0 { 0.0 } else { kept[lane] };
     }
-    let spans = min(cut.across, cut.spans - tile.first_span);
-    add_terms(stream, terms, spans, totals);
-    if tile.first_span + spans < cut.spans {
+    add_terms(stream, terms, min(cut.across, cut.spans - tile.first_span), totals);
+    if tile.first_span + cut.across < cut.spans {
         #[unroll]
         for lane in 0..dot.lanes {
             kept[lane] = totals[lane];
         }
-    } else if tile.matrix + 1 < cut.matrices {
-        sums.gate[0] = finish_lanes(dot, totals);
-    } else {
-        let product = finish_lanes(dot, totals);
-        let result = if results.gated { swiglu(sums.gate[0], product, results.limit) } else { product };
-        store_element(results.output, results.first + (tile.row + row) as usize, results.element, result);
     }
+    totals
 }
 
 /// Adds the terms of a row's `spans` to its running sums, in order.
@@ -83,7 +91,7 @@ pub fn add_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32
 fn add_terms(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>) {
     let dot = &stream.dot;
     // One wait for shared memory serves a whole batch. Adding +0 changes no sum that began at +0.
-    let together = max(min(BATCH_TERMS / dot.terms, 8), 1);
+    let together = max(min(stream.batch_terms / dot.terms, 8), 1);
     for first in (0..spans).step_by(together) {
         let batch = zeros(together * dot.terms).view::<f32>();
         #[unroll]

@@ -6,8 +6,9 @@
 use super::element::{F32, store_element};
 use super::matvec::stage_codebook;
 use super::sort::HEADER_WORDS;
+use super::supply::{Sources, Tokens};
 use super::swiglu::swiglu;
-use super::walk::{Sources, Tiling, Tokens, walk};
+use super::walk::{Tiling, walk};
 use super::{BAD_EXPERT, div_ceil};
 use crate::Schedule;
 use crate::prelude::*;
@@ -38,15 +39,17 @@ pub fn tiles(
     gated: u32,
     limit: f32,
 ) {
-    workgroup(schedule.threads, schedule.resident);
+    workgroup(tiling.all_threads, schedule.resident);
     release_next_launch();
     let codec = &tiling.multiplier.dot.codec;
-    let thread = thread_index();
-    let codebook = stage_codebook(codec, schedule, thread);
+    let codebook = stage_codebook(codec, schedule, tiling.all_threads);
+    // Among those that multiply, or those that copy.
+    let thread = thread_index() % schedule.threads;
     let batch_jobs = shared::<u32>(tiling.tokens);
     let batch_inputs = shared::<u32>(tiling.tokens);
-    let row_bytes = (width / codec.weights * codec.bytes) as usize;
-    let size = held_experts as usize * rows as usize * row_bytes;
+    let row_bytes = width / codec.weights * codec.bytes;
+    let matrix_bytes = rows as usize * row_bytes as usize;
+    let size = held_experts as usize * matrix_bytes;
     let tile_rows = schedule.threads / if gated != 0 { 4 } else { 2 };
     let batch_count = if experts > 0 { jobs / tiling.tokens + experts + 1 } else { div_ceil(jobs, tiling.tokens) };
     let tile_count = div_ceil(rows, tile_rows) as usize * batch_count as usize;
@@ -65,16 +68,17 @@ pub fn tiles(
         let is_bad = expert == max(experts, 1);
         if count > 0 && (is_bad || expert - first_expert < held_experts) {
             barrier();
-            for token in (thread..tiling.tokens).step_by(schedule.threads) {
+            for token in (thread_index()..tiling.tokens).step_by(tiling.all_threads) {
                 let place = token % count;
                 let job = if experts > 0 { header[HEADER_WORDS + place] } else { batch * tiling.tokens + place };
                 batch_jobs[token] = job;
-                batch_inputs[token] = job / jobs_per_input;
+                // A thread has two neighbouring columns, and four tokens take only the first of each pair.
+                batch_inputs[token / 8 * 8 + token % 4 * 2 + token / 4 % 2] = job / jobs_per_input;
             }
             barrier();
 
             // For SwiGLU a thread's two rows are the same row of the gate and of `up`.
-            let upper = (tile / batch_count as usize) as u32 * tile_rows + thread / 4;
+            let upper = (tile / batch_count as usize) as u32 * tile_rows;
             let lower = if gated != 0 { upper } else { upper + tile_rows / 2 };
             let totals = local::<f32>(tiling.tokens / 2);
             #[unroll]
@@ -84,16 +88,16 @@ pub fn tiles(
             if is_bad {
                 status[0] = BAD_EXPERT;
             } else {
-                // Rows past the end repeat the last, and their results are dropped.
-                let first_row = (expert - first_expert) as usize * rows as usize;
-                let upper = (first_row + min(upper, rows - 1) as usize) * row_bytes;
-                let lower = (first_row + min(lower, rows - 1) as usize) * row_bytes;
-                let sources = Sources { weights, up, size, upper, lower, width, codebook };
+                let (start, last) = ((expert - first_expert) as usize * matrix_bytes, rows - 1);
+                let sources = Sources { weights, up, size, start, row_bytes, upper, lower, last, width, codebook };
                 walk(tiling, schedule, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
             }
-            let (stride, element) = (output_stride, output_element);
-            let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };
-            store_totals(tiling, 2 * (thread % 4), batch_jobs, count, totals, results);
+            if thread_index() < schedule.threads {
+                let (stride, element) = (output_stride, output_element);
+                let (upper, lower) = (upper + thread / 4, lower + thread / 4);
+                let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };
+                store_totals(tiling, thread % 4, batch_jobs, count, totals, results);
+            }
         }
     }
     // No workgroup may end with a copy in flight, or before the launch that it follows.
@@ -115,7 +119,7 @@ struct Results {
     limit: f32,
 }
 
-/// Stores a thread's totals: those of two tokens in every eight, from `first` on.
+/// Stores a thread's totals: those of every fourth token from `first` on.
 #[dsl(inline)]
 fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, totals: Array<f32>, results: Results) {
     let codec = &tiling.multiplier.dot.codec;
@@ -123,7 +127,7 @@ fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, total
     if results.element == F32 && !results.gated && results.lower < results.rows {
         #[unroll]
         for i in 0..tiling.tokens / 4 {
-            let (token, at) = (first + i / 2 * 8 + i % 2, i / 2 * 4 + i % 2);
+            let (token, at) = (first + 4 * i, i / 2 * 4 + i % 2);
             if token < count {
                 let upper = results.output.at(results.upper).at(jobs[token] as usize * results.stride);
                 upper[0] = codec.finish(totals[at]).to_bits();
@@ -133,7 +137,7 @@ fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, total
     } else {
         // The totals move down as they are stored, so that they can stay in registers.
         for pair in (first..count).step_by(8) {
-            for token in pair..min(pair + 2, count) {
+            for token in (pair..min(pair + 8, count)).step_by(4) {
                 store_pair(results, jobs[token], codec.finish(totals[0]), codec.finish(totals[2]));
                 totals[0] = totals[1];
                 totals[2] = totals[3];

@@ -1,14 +1,15 @@
-//! A tile's walk along K, which stages its rows' bytes and its jobs' records in shared memory.
+//! A tile's walk along K, through stages of shared memory.
 
 use super::dot::Dot;
-use super::fragments::{Fragments, Multiplier, add_terms, decode_row, empty_fragments, record_word};
+use super::fragments::{Fragments, Multiplier, add_terms, decode_row, empty_fragments};
 use super::quantise::RECORD_WORDS;
+use super::supply::{Sources, TEAM, Tokens, align_rows, request_records, request_rows, row_skew};
 use super::{Encoded, SPAN, div_ceil};
 use crate::prelude::*;
 use crate::{Batch, Schedule};
 
-/// The threads that copy one token's record: a piece each of every cache line.
-const TEAM: u32 = 8;
+/// The bytes from which a step's row is worth a whole [`TEAM`].
+const LONG_ROW: u32 = 192;
 
 /// The shape of a workgroup's tile, and of a step in shared memory.
 pub struct Tiling {
@@ -16,48 +17,42 @@ pub struct Tiling {
     pub tokens: u32,
     /// The tokens that are multiplied in one stretch of code: all, or half.
     part: u32,
+    /// The threads that multiply, and those in the workgroup. Any after the first ask for all the copies,
+    /// which would hold up a multiplying warp for a third of its time.
     pub threads: u32,
+    pub all_threads: u32,
+    /// The threads that copy one row.
+    pub row_team: u32,
     /// A row's bytes in a step.
-    step_bytes: u32,
+    pub step_bytes: u32,
     /// Words from one row's bytes to the next's, and from a thread's upper row to its lower.
-    row_words: u32,
-    half_words: u32,
+    pub row_words: u32,
+    pub half_words: u32,
+    /// The bytes to which a staged span is aligned when it is decoded: 4, unless its size rules that out.
+    pub alignment: u32,
 }
 
 impl Tiling {
     pub fn new(dot: Dot, batch: Batch, schedule: &Schedule) -> Self {
-        let (tokens, threads, step_bytes) = (batch.tokens(), schedule.threads, schedule.lead * dot.codec.span_bytes());
-        let codec = dot.codec;
+        let (tokens, threads, span_bytes) = (batch.tokens(), schedule.threads, dot.codec.span_bytes());
         let multiplier = Multiplier::new(dot, batch, schedule);
-        let part = if batch == Batch::Wide && !multiplier.splits { tokens / 2 } else { tokens };
+        let step_bytes = schedule.lead * span_bytes;
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
-        // An odd number of pieces puts eight rows on different banks. Copies are faster to whole pairs of
-        // pieces, though, which matters more in a narrow tile of short terms, if there is room.
-        let is_paired = batch == Batch::Narrow && schedule.depth > 1 && codec.term < SPAN && codec.span_bytes() <= 144;
-        let unit = if is_paired { 32 } else { 16 };
-        let row_words = unit / 4 * ((step_bytes + 16).div_ceil(unit) | 1);
-        Self { multiplier, tokens, part, threads, step_bytes, row_words, half_words: threads / 4 * row_words }
+        // An odd number of pieces puts eight rows on different banks.
+        let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
+        Self {
+            tokens,
+            part: if batch == Batch::Wide && !multiplier.splits { tokens / 2 } else { tokens },
+            threads,
+            all_threads: if schedule.depth > 1 { 2 * threads } else { threads },
+            row_team: if schedule.depth > 1 && step_bytes >= LONG_ROW { TEAM } else { 4 },
+            step_bytes,
+            row_words,
+            half_words: threads / 4 * row_words,
+            alignment: 1 << span_bytes.trailing_zeros().min(2),
+            multiplier,
+        }
     }
-}
-
-/// A thread's two rows of `width` weights, by where they start in buffers of `size` bytes.
-#[dsl]
-pub struct Sources {
-    pub weights: Bytes,
-    pub up: Bytes,
-    pub size: usize,
-    pub upper: usize,
-    pub lower: usize,
-    pub width: u32,
-    pub codebook: Option<Array<u32>>,
-}
-
-/// The `rows` of `input` that a batch's `count` jobs read. They repeat to fill the tile.
-#[dsl]
-pub struct Tokens {
-    pub input: Array<u32>,
-    pub rows: Array<u32>,
-    pub count: u32,
 }
 
 /// Adds every term to `totals`.
@@ -65,7 +60,7 @@ pub struct Tokens {
 pub fn walk(tiling: &Tiling, schedule: &Schedule, thread: u32, from: Sources, tokens: Tokens, totals: Array<f32>) {
     let encoded = shared::<u32>(schedule.depth * 2 * tiling.half_words);
     let records = shared::<u32>(schedule.depth * schedule.lead * tiling.tokens * RECORD_WORDS);
-    let stages = Stages { rows: encoded.at(thread / 4 * tiling.row_words), records };
+    let stages = Stages { rows: encoded, records };
     if schedule.depth == 1 {
         take_turns(tiling, thread, from, tokens, stages, totals);
     } else {
@@ -76,7 +71,7 @@ pub fn walk(tiling: &Tiling, schedule: &Schedule, thread: u32, from: Sources, to
     }
 }
 
-/// Shared memory: this thread's upper row in the first stage, and all the records.
+/// Shared memory for every stage.
 #[dsl]
 struct Stages {
     rows: Array<u32>,
@@ -95,6 +90,7 @@ fn take_turns(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens, stage
         barrier();
         request_records(tiling, thread, stage.records, tokens, span, spans);
         commit_copies();
+        align_rows(tiling, from, stage.rows, span);
         let w = decode_rows(tiling, thread, from, stage.rows, span, 0);
         await_copies(0);
         barrier();
@@ -121,12 +117,21 @@ fn run_ring(
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, schedule.lead);
     let ahead = schedule.depth - 1;
+    let multiplies = thread_index() < tiling.threads;
     for step in 0..steps + ahead {
         await_copies(ahead - 1);
         barrier();
-        if step < steps {
+        let (due, due_stage) = ((step - ahead) * schedule.lead, (step - ahead) % schedule.depth);
+        if step >= ahead {
+            align_rows(tiling, from, stages.rows.at(due_stage * 2 * tiling.half_words), due);
+        }
+        if step < steps && !multiplies {
             let (first, stage) = (step * schedule.lead, step % schedule.depth);
-            request_rows(tiling, thread, stages.rows.at(stage * 2 * tiling.half_words), from, step);
+            // Rows need not wait for the previous launch, so the first step asks for every stage's.
+            let asked = if step == 0 { 0 } else { max(step, schedule.depth) };
+            for step in asked..min(max(step, ahead) + 1, steps) {
+                request_rows(tiling, thread, stages.rows.at(step % schedule.depth * 2 * tiling.half_words), from, step);
+            }
             await_previous_launch();
             for span in 0..min(schedule.lead, spans - first) {
                 let to = stages.records.at((stage * schedule.lead + span) * span_words);
@@ -134,12 +139,11 @@ fn run_ring(
             }
         }
         commit_copies();
-        if step >= ahead {
-            let (first, stage) = ((step - ahead) * schedule.lead, (step - ahead) % schedule.depth);
-            for span in 0..min(schedule.lead, spans - first) {
-                let w = decode_rows(tiling, thread, from, stages.rows.at(stage * 2 * tiling.half_words), first, span);
-                let records = stages.records.at((stage * schedule.lead + span) * span_words);
-                multiply(tiling, thread, w, records, first + span, tokens.count, totals);
+        if step >= ahead && multiplies {
+            for span in 0..min(schedule.lead, spans - due) {
+                let w = decode_rows(tiling, thread, from, stages.rows.at(due_stage * 2 * tiling.half_words), due, span);
+                let records = stages.records.at((due_stage * schedule.lead + span) * span_words);
+                multiply(tiling, thread, w, records, due + span, tokens.count, totals);
             }
         }
     }
@@ -149,14 +153,15 @@ fn run_ring(
 #[dsl(inline)]
 fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32) -> Fragments {
     let multiplier = &tiling.multiplier;
-    let span_bytes = multiplier.dot.codec.span_bytes();
-    let skipped = (first * span_bytes) as usize;
-    let upper = rows.bytes().at(from.weights.at(from.upper + skipped).skew() + span * span_bytes);
-    let lower = rows.at(tiling.half_words).bytes().at(from.up.at(from.lower + skipped).skew() + span * span_bytes);
     let present = from.width - (first + span) * SPAN;
     let w = empty_fragments(multiplier);
-    decode_row(multiplier, Encoded::new(upper.anchored(), from.codebook), present, thread % 4, 0, w);
-    decode_row(multiplier, Encoded::new(lower.anchored(), from.codebook), present, thread % 4, 1, w);
+    #[unroll]
+    for half in 0..2 {
+        let row = rows.at(half * tiling.half_words + thread / 4 * tiling.row_words);
+        let lead = row_skew(tiling, from, half, thread / 4, first) / tiling.alignment * tiling.alignment;
+        let bytes = row.anchored(lead + span * multiplier.dot.codec.span_bytes());
+        decode_row(multiplier, Encoded::new(bytes, from.codebook), present, thread % 4, half, w);
+    }
     w
 }
 
@@ -184,7 +189,8 @@ fn multiply(
         #[unroll]
         for token in (0..tiling.part).step_by(8 * tiling.multiplier.across) {
             if token == 0 || first + token < count {
-                add_terms(&tiling.multiplier, thread % 4, w, records.at(token * RECORD_WORDS), totals.at(token / 2));
+                let (records, left) = (records.at(token * RECORD_WORDS), count - first - token);
+                add_terms(&tiling.multiplier, thread % 4, w, records, left, totals.at(token / 2));
             }
         }
     }
@@ -197,63 +203,5 @@ fn swap_halves(tiling: &Tiling, totals: Array<f32>) {
         let first = totals[i];
         totals[i] = totals[tiling.part / 2 + i];
         totals[tiling.part / 2 + i] = first;
-    }
-}
-
-/// Asks for a step of a thread's two rows, along with the three others that share them.
-#[dsl]
-fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
-    let (skipped, team) = ((step * tiling.step_bytes) as usize, (thread % 4, 4));
-    to.stage((from.weights, from.size), (from.upper + skipped, tiling.step_bytes), team);
-    to.at(tiling.half_words).stage((from.up, from.size), (from.lower + skipped, tiling.step_bytes), team);
-}
-
-/// Asks for the tokens' records of one of their `spans`: all, or if that is enough the first half or
-/// quarter. A test for each token would cost more than the copies that it saved.
-#[dsl(inline)]
-fn request_records(tiling: &Tiling, thread: u32, to: Array<u32>, tokens: Tokens, span: u32, spans: u32) {
-    let least = 8 * tiling.multiplier.across;
-    let from = tokens.input.at(span * RECORD_WORDS);
-    if tiling.tokens / 4 >= least && tokens.count <= tiling.tokens / 4 {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 4);
-    } else if tiling.tokens / 2 >= least && tokens.count <= tiling.tokens / 2 {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 2);
-    } else {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens);
-    }
-}
-
-#[dsl(inline)]
-fn copy_records(
-    tiling: &Tiling,
-    thread: u32,
-    to: Array<u32>,
-    from: Array<u32>,
-    rows: Array<u32>,
-    spans: u32,
-    count: u32,
-) {
-    let (first, mine) = (thread / TEAM, 4 * (thread % TEAM));
-    let (teams, words) = (tiling.threads / TEAM, tiling.multiplier.record_words);
-    // A thread's tokens are whole panels apart, so the swizzle is the same for each.
-    let (to, from) = (to.at(record_word(first, mine)), from.at(mine));
-    // Written so, it shows the compiler that the bytes too fit 32 bits.
-    let stride = (spans * (4 * RECORD_WORDS) / 4) as usize;
-    if count >= teams || first < count {
-        let starts = local::<u32>(div_ceil(count, teams));
-        #[unroll]
-        for token in (0..count).step_by(teams) {
-            starts[token / teams] = rows.at(first)[token];
-        }
-        #[unroll]
-        for line in (0..words).step_by(4 * TEAM) {
-            if line + 4 * TEAM <= words || line + mine < words {
-                #[unroll]
-                for token in (0..count).step_by(teams) {
-                    let record = from.at(starts[token / teams] as usize * stride);
-                    to.at(record_word(token, line)).copy_deferred(record.at(line));
-                }
-            }
-        }
     }
 }

@@ -124,7 +124,7 @@ impl Expression {
             Unary::WidenF16 => "f16_to_f32",
             Unary::NarrowF16 => "f32_to_f16",
             Unary::Skew => "skew_of",
-            Unary::Anchor => "anchor",
+            Unary::Hold => "in_register",
         };
         Self::call(function, &[a])
     }
@@ -133,6 +133,7 @@ impl Expression {
         let (symbol, binding) = match (op, ty) {
             (Binary::Min, _) => return Self::call("min", &[a, b]),
             (Binary::Max, _) => return Self::call("max", &[a, b]),
+            (Binary::Anchor, _) => return Self::call("anchor", &[a, b]),
             (Binary::And, Type::Bool) => ("&&", Binding::Logical),
             (Binary::Or, Type::Bool) => ("||", Binding::Logical),
             (Binary::Add | Binary::Advance, _) => ("+", Binding::Sum),

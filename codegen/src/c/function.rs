@@ -8,6 +8,8 @@ use quantloom_dsl::ir::{MatrixTiles, Space, StatementKind, Ternary, TileShape, T
 use super::expression::{Expression, type_name};
 use super::{Dialect, Symbols, names, parenthesised};
 
+const INDENT: &str = "  ";
+
 /// The function's text before its name, and after.
 pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &Symbols) -> (String, String) {
     let function = &kernel.functions[id.0];
@@ -71,6 +73,13 @@ fn is_unrolled_within(body: &Block) -> bool {
     found
 }
 
+/// If the `lines` at this `margin` are one `if`, the same a level further out, to follow an `else`.
+fn lone_if(lines: &str, margin: &str) -> Option<String> {
+    let chain = lines.strip_prefix(margin).filter(|chain| chain.starts_with("if ("))?;
+    let is_within = |line: &str| line.strip_prefix(margin).is_some_and(|line| line.starts_with([' ', '}']));
+    chain.lines().skip(1).all(is_within).then(|| chain.trim_end().replace(&format!("\n{INDENT}"), "\n"))
+}
+
 /// Whether these are matrix tiles that Hopper reads behind the threads' backs, which a barrier has to order too.
 fn may_take_warpgroups(kind: &StatementKind) -> bool {
     matches!(kind, StatementKind::MatrixTiles(tiles) if tiles.shape.across == 4)
@@ -109,7 +118,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn line(&mut self, line: &str) {
-        self.text.extend([&"  ".repeat(self.depth), line, "\n"]);
+        self.text.extend([&INDENT.repeat(self.depth), line, "\n"]);
     }
 
     fn fresh(&mut self, wanted: &str) -> String {
@@ -171,15 +180,49 @@ impl Printer<'_> {
         block.result.map(|result| self.take(result))
     }
 
-    /// Prints a block one level in, assigning its result to `result`.
-    fn nested(&mut self, block: &Block, result: Option<ValueId>) {
-        let outer = self.taken.len();
+    /// A block's lines, one level in, and its result.
+    fn nested(&mut self, block: &Block) -> (String, Option<Expression>) {
+        let (outer, text) = (self.taken.len(), std::mem::take(&mut self.text));
         self.depth += 1;
-        if let (Some(value), Some(result)) = (self.statements(block), result) {
-            self.line(&format!("{} = {};", self.names[result.0], value.bare().text));
-        }
+        let result = self.statements(block);
         self.depth -= 1;
         self.taken.truncate(outer);
+        (std::mem::replace(&mut self.text, text), result)
+    }
+
+    /// Prints an `if`, as a conditional expression if its arms need no lines.
+    fn branch(&mut self, result: Option<ValueId>, condition: Operand, arms: [&Block; 2]) {
+        let condition = self.take(condition);
+        self.settle();
+        let outer = self.taken.len();
+        let name = result.map(|result| self.bind(result));
+        let arms = arms.map(|arm| self.nested(arm));
+        if let (Some(result), [(then, Some(a)), (otherwise, Some(b))]) = (result, &arms)
+            && then.is_empty()
+            && otherwise.is_empty()
+        {
+            self.taken.truncate(outer);
+            return self.define(result, Expression::select(&condition, a.clone(), b.clone()));
+        }
+
+        let margin = INDENT.repeat(self.depth + 1);
+        let [then, otherwise] = arms.map(|(lines, value)| match name.as_ref().zip(value) {
+            Some((name, value)) => format!("{lines}{margin}{name} = {};\n", value.bare().text),
+            None => lines,
+        });
+        if let Some((result, name)) = result.zip(name) {
+            self.line(&format!("{} {name};", self.type_name(result)));
+        }
+        self.line(&format!("if ({}) {{", condition.text));
+        self.text += &then;
+        if let Some(chain) = lone_if(&otherwise, &margin) {
+            return self.line(&format!("}} else {chain}"));
+        }
+        if !otherwise.is_empty() {
+            self.line("} else {");
+            self.text += &otherwise;
+        }
+        self.line("}");
     }
 
     fn statement(&mut self, kind: &StatementKind) {
@@ -214,7 +257,7 @@ impl Printer<'_> {
                 self.effect(&call.text);
             }
             StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, shape }) => {
-                let (TileShape { panels, down, across, depth }, threads) = (shape, self.kernel.threads);
+                let TileShape { threads, panels, down, across, depth } = shape;
                 let function = format!("matrix_tiles<{threads}, {panels}, {down}, {across}, {depth}>");
                 let call = Expression::call(&function, &self.take_bare(&[sums, a, b, first]));
                 self.effect(&call.text);
@@ -231,19 +274,7 @@ impl Printer<'_> {
             }),
             StatementKind::Call { result, function, ref arguments } => self.call(result, function, arguments),
             StatementKind::If { result, condition, ref then, ref otherwise } => {
-                let condition = self.take(condition);
-                self.settle();
-                if let Some(result) = result {
-                    let (ty, name) = (self.type_name(result), self.bind(result));
-                    self.line(&format!("{ty} {name};"));
-                }
-                self.line(&format!("if ({}) {{", condition.text));
-                self.nested(then, result);
-                if *otherwise != Block::default() {
-                    self.line("} else {");
-                    self.nested(otherwise, result);
-                }
-                self.line("}");
+                self.branch(result, condition, [then, otherwise]);
             }
             StatementKind::For { counter, start, end, step, unroll, ref body } => {
                 let start = self.take(start).bare().text;
@@ -260,7 +291,8 @@ impl Printer<'_> {
                     self.line("QL_ROLLED");
                 }
                 self.line(&format!("for ({} {name} = {start}; {test}; {next}) {{", type_name(ty)));
-                self.nested(body, None);
+                let (lines, _) = self.nested(body);
+                self.text += &lines;
                 self.line("}");
                 self.taken.truncate(outer);
             }

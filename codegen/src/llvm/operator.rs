@@ -175,7 +175,8 @@ impl<'c> Emitter<'c, '_> {
                 let bits = ir.convert(Opcode::BitCast, ir.convert(Opcode::FPTrunc, a, half), ir.integer(16));
                 ir.convert(Opcode::ZExt, bits, ir.integer(32))
             }
-            Unary::Skew | Unary::Anchor => unreachable!("a pointer is no value"),
+            Unary::Skew => unreachable!("a pointer is no value"),
+            Unary::Hold => unreachable!("only CUDA's passes write it"),
         }
     }
 
@@ -201,6 +202,7 @@ impl<'c> Emitter<'c, '_> {
         let compare = |if_signed, otherwise| self.ir.compare(if signed { if_signed } else { otherwise }, a, b);
         match op {
             Binary::Add | Binary::Advance => binary(Opcode::Add),
+            Binary::Anchor => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => binary(Opcode::Sub),
             Binary::Multiply => binary(Opcode::Mul),
             Binary::Divide => binary(Opcode::UDiv),

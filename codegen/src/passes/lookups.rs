@@ -24,8 +24,8 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
             }
             let half =
                 |is_high: bool| look_up(table, native, nibbles, Operand::Constant(Type::Bool, is_high.into()).into());
-            let sum = dot4(half(false), low, sum);
-            dot4(half(true), high, sum).into()
+            let sum = dot4(half(false), permute(low, high, 0x6420), sum);
+            dot4(half(true), permute(low, high, 0x7531), sum).into()
         }
         _ => return Rewrite::Keep,
     })
@@ -62,7 +62,7 @@ struct Held {
 fn held(table: &Words, native: &Native) -> Held {
     let [first, third, picks] = [table.0, table.2, 0x3210_3210].map(|word| {
         let word = Operand::Constant(Type::U32, word.into());
-        Val::from(if native.anchors { emit(Type::U32, Op::Unary(Unary::Anchor, word)).operand() } else { word })
+        Val::from(if native.holds { emit(Type::U32, Op::Unary(Unary::Hold, word)).operand() } else { word })
     });
     Held { first, third, picks }
 }
@@ -88,15 +88,14 @@ fn addends(table: [i8; 16]) -> Option<[i8; 16]> {
 }
 
 /// Looks every nibble up in both halves of the [`addends`], where one gives its entry and the other a
-/// sign, and lets the dots add them. It reorders the factors instead of the entries, which a compiler
-/// does once for a loop that keeps them.
+/// sign, and lets the dots add them.
 #[dsl]
 fn dot_by_halves(addends: &Words, held: Held, nibbles: u32, low: u32, high: u32, sum: i32) -> i32 {
     let flipped = nibbles ^ 0x8888_8888;
     let mut total = sum;
     #[unroll]
     for pair in 0..2 {
-        let factors = permute(low, high, 0x5140 + pair * 0x2222);
+        let factors = if pair == 0 { low } else { high };
         total = dot4(pick(&true, held.first, addends.1, nibbles >> (16 * pair)), factors, total);
         total = dot4(pick(&true, held.third, addends.3, flipped >> (16 * pair)), factors, total);
     }

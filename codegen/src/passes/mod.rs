@@ -1,5 +1,6 @@
 //! The passes. Each replaces what a target lacks with code that is itself written in the DSL.
 
+mod fetches;
 mod floats;
 mod lookups;
 mod packed;
@@ -9,9 +10,11 @@ mod words;
 
 use quantloom_dsl::build::rewrite;
 use quantloom_dsl::ir::Kernel;
+use quantloom_dsl::ir::StatementKind::MatrixTiles;
 
 pub(crate) use tiles::exchange_words;
 
+use crate::target::Tiles;
 use crate::{Error, Target};
 
 /// How the compiler may read block memory.
@@ -34,6 +37,11 @@ impl Loads {
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
 pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {
     let native = target.native();
+    let leaves_out = |kind: &_| matches!(kind, MatrixTiles(tiles) if tiles.shape.threads < kernel.threads);
+    if native.tiles != Tiles::Native && kernel.has(leaves_out) {
+        let reason = "its matrix tiles leave some threads out, which only CUDA allows".into();
+        return Err(Error::Unfit { kernel: kernel.name, target, reason });
+    }
     // Each pass may emit what a later one lowers.
     let kernel = rewrite(kernel, |statement| staging::lower(statement, &native, &loads))?;
     let (threads, mut exchange) = (kernel.threads, None);

@@ -1,11 +1,11 @@
-//! Widens bulk reads of bytes into aligned pieces. This is the one place that types block memory.
+//! Widens bulk reads of bytes into aligned pieces. This and `fetches` are the only places that type block memory.
 
-use quantloom_dsl::build::{Handle, Rewrite, emit, space_of, type_of};
-use quantloom_dsl::ir::{Binary, Op, PIECE, Space, Stage, StatementKind, Unary};
+use quantloom_dsl::build::Rewrite;
+use quantloom_dsl::ir::{Binary, Op, Stage, StatementKind};
 use quantloom_dsl::prelude::*;
 
 use super::Loads;
-use super::words::covering_word;
+use super::fetches::{self, aligned};
 use crate::target::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
@@ -31,32 +31,15 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             stage(&plan, to.into(), range, Val::from(member), Val::from(team));
         }
         StatementKind::Fetch { to, from, bytes } if !(native.fetch && loads.are_widened()) => {
-            // Only shared memory is known to end on a whole word.
-            let covering = matches!(space_of(from), Some(Space::Shared(_)));
-            let unit = if loads.are_widened() { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
-            fetch(
-                &Fetch { bytes, unit, covering: covering && loads.are_widened(), whole_words: !native.byte_loads },
-                to.into(),
-                from.into(),
-            );
+            fetches::lower(to, from, bytes, native, *loads);
         }
         StatementKind::Prefetch { .. } if !native.prefetch => {}
-        StatementKind::Let(_, Op::Unary(Unary::Anchor, pointer)) if !(native.anchors && loads.are_widened()) => {
-            return Rewrite::Value(Handle::new(pointer));
+        StatementKind::Let(_, Op::Binary(Binary::Anchor, words, bytes)) if !(native.anchors && loads.are_widened()) => {
+            return Rewrite::Value(Bytes::from(words).at(Val::<u32>::from(bytes)).into());
         }
         _ => return Rewrite::Keep,
     }
     Rewrite::Replaced
-}
-
-/// The words at `bytes`, which the caller has shown to be aligned.
-fn aligned(bytes: Bytes) -> Array<u32> {
-    Handle::from(bytes).operand().into()
-}
-
-fn retreat(bytes: Bytes, count: Val<u32>) -> Bytes {
-    let [pointer, count] = [Handle::from(bytes), count.into()].map(Handle::operand);
-    emit(type_of(pointer), Op::Binary(Binary::Retreat, pointer, count)).operand().into()
 }
 
 /// `length` bytes from `start`, in a buffer of `size` bytes.
@@ -129,11 +112,11 @@ fn copy_at_once(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32, wo
 #[dsl]
 fn copy_in_runs(to: Array<u32>, from: Array<u32>, first: u32, words: u32, stride: u32) {
     for word in (first..words).step_by(RUN * stride) {
-        let (target, source) = (to.at(word), from.at(word));
         #[unroll]
         for i in 0..RUN {
-            if i == 0 || word + i * stride < words {
-                target.at(i * stride).copy_deferred(source.at(i * stride));
+            // With no sum in common between the test and the source, the source's offset stays a constant.
+            if i == 0 || i * stride < words - word {
+                to.at(word + i * stride).copy_deferred(from.at(word).at(i * stride));
             }
         }
     }
@@ -170,54 +153,4 @@ fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
         }
     }
     word
-}
-
-struct Fetch {
-    bytes: u32,
-    /// The widest access that divides `bytes`.
-    unit: u32,
-    /// Whether the words around misaligned bytes may be read.
-    covering: bool,
-    /// Whether bytes are only ever read as part of their words.
-    whole_words: bool,
-}
-
-#[dsl]
-fn fetch(plan: &Fetch, to: Array<u32>, from: Bytes) {
-    let words = (plan.bytes + 3) / 4;
-    if plan.unit > 4 && from.skew() % plan.unit == 0 {
-        #[unroll]
-        for word in (0..words).step_by(plan.unit / 4) {
-            to.at(word).copy(aligned(from).at(word), plan.unit / 4);
-        }
-    } else if plan.covering {
-        let skew = from.skew() % 4;
-        let source = aligned(retreat(from, skew));
-        #[unroll]
-        for word in 0..words - 1 {
-            to[word] = funnel(source[word], source[word + 1], 8 * skew);
-        }
-        to[words - 1] = funnel(source[words - 1], source[(skew + (plan.bytes - 1)) / 4], 8 * skew);
-    } else if plan.whole_words {
-        let shift = from.skew() % 4 * 8;
-        let mut low = covering_word(from, &0);
-        #[unroll]
-        for word in 0..words {
-            let high = covering_word(from.at(min(4 * word + 4, plan.bytes - 1)), &0);
-            to[word] = funnel(low, high, shift);
-            low = high;
-        }
-    } else {
-        #[unroll]
-        for word in 0..plan.bytes / 4 {
-            to[word] = from.u32(4 * word);
-        }
-        if plan.bytes % 4 > 0 {
-            let mut last = 0;
-            for i in 0..plan.bytes % 4 {
-                last |= from[4 * (words - 1) + i] << (8 * i);
-            }
-            to[words - 1] = last;
-        }
-    }
 }

@@ -26,7 +26,7 @@ pub fn lower(statement: &StatementKind, tiles: Tiles, threads: u32, exchange: &m
             let exchange = emit(Type::Pointer(id), Op::Address(id)).operand().into();
             let operands = Operands { sums: sums.into(), a: a.into(), b: b.into(), first: first.into(), exchange };
             if tiles == Tiles::Shared {
-                shared_tiles(shape, &Workgroup { threads }, thread_index(), operands);
+                shared_tiles(shape, thread_index(), operands);
             } else {
                 dot_tiles(shape, thread_index(), operands);
             }
@@ -51,31 +51,27 @@ struct Operands {
     exchange: Array<u32>,
 }
 
-struct Workgroup {
-    threads: u32,
-}
-
 fn multiply_within(exchange: Array<u32>) {
     push(StatementKind::SharedTiles(SharedTiles(Handle::from(exchange.bytes()).operand())));
 }
 
 /// Takes up to two pieces of a pair of rows, by two tiles, at a time. Zeros in `a` make up a lone piece.
 #[dsl]
-fn shared_tiles(shape: &TileShape, group: &Workgroup, thread: u32, operands: Operands) {
+fn shared_tiles(shape: &TileShape, thread: u32, operands: Operands) {
     let Operands { sums, a, b, first, exchange } = operands;
     let pieces = min(shape.depth / 16, 2);
     let rounds = shape.depth / 16 / pieces;
     let rows = exchange.at(SharedTiles::A_AT + thread / 4 * SharedTiles::ROW_WORDS + thread % 4);
-    let results = exchange.at(SharedTiles::sums_at(group.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
+    let results = exchange.at(SharedTiles::sums_at(shape.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
     #[unroll]
     for turn in 0..shape.down * rounds * shape.across.div_ceil(2) {
         let (round, tile) = (turn % (shape.down * rounds), turn / (shape.down * rounds) * 2);
         #[unroll]
         for i in 0..4 {
             let word = if i < 2 * pieces { a[2 * pieces * round + i % (2 * pieces)] } else { 0 };
-            rows[i % 2 * (group.threads / 4 * SharedTiles::ROW_WORDS) + i / 2 * 4] = word;
+            rows[i % 2 * (shape.threads / 4 * SharedTiles::ROW_WORDS) + i / 2 * 4] = word;
         }
-        for word in (thread..SharedTiles::A_AT).step_by(group.threads) {
+        for word in (thread..SharedTiles::A_AT).step_by(shape.threads) {
             let row = min(8 * tile + word / SharedTiles::ROW_WORDS, 8 * shape.across - 1);
             exchange[word] =
                 b[panel_place(shape.panels, row, first + round % rounds * 2 + word / 4 % pieces) + word % 4];
@@ -86,7 +82,7 @@ fn shared_tiles(shape: &TileShape, group: &Workgroup, thread: u32, operands: Ope
         #[unroll]
         for i in 0..4 * min(shape.across - tile, 2) {
             let index = 4 * (round / rounds * shape.across + tile) + i;
-            let sum = results[i / 2 % 2 * (group.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2] as i32;
+            let sum = results[i / 2 % 2 * (shape.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2] as i32;
             sums[index] = sum + if round % rounds > 0 { sums[index] } else { 0 };
         }
     }

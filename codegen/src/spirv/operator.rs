@@ -44,7 +44,7 @@ impl Module<'_> {
                 return self.instruction(Op::ISub, self.uint, &operands);
             }
             (Unary::Skew, _) => return self.with_number(Op::BitwiseAnd, a, 15),
-            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Anchor, _) => unreachable!("a pass has lowered it"),
+            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Hold, _) => unreachable!("a pass has lowered it"),
         };
         self.instruction(op, self.ty(ty), &[a])
     }
@@ -62,6 +62,7 @@ impl Module<'_> {
             Binary::And if ty == Type::Bool => Op::LogicalAnd,
             Binary::Or if ty == Type::Bool => Op::LogicalOr,
             Binary::Add | Binary::Advance => by_type(Op::IAdd, Op::IAdd, Op::FAdd),
+            Binary::Anchor => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => by_type(Op::ISub, Op::ISub, Op::FSub),
             Binary::Multiply => by_type(Op::IMul, Op::IMul, Op::FMul),
             Binary::Divide => Op::UDiv,

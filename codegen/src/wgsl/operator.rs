@@ -30,7 +30,7 @@ impl Body<'_, '_> {
             (Unary::CountOnes, _) => return self.math(MathFunction::CountOneBits, expr, None),
             (Unary::LeadingZeros, _) => return self.math(MathFunction::CountLeadingZeros, expr, None),
             (Unary::Skew, _) => return self.with_number(BinaryOperator::And, expr, PIECE - 1),
-            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Anchor, _) => unreachable!("a pass has lowered it"),
+            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Hold, _) => unreachable!("a pass has lowered it"),
         };
         self.add(Expression::Unary { op, expr })
     }
@@ -45,6 +45,7 @@ impl Body<'_, '_> {
             Binary::Min => return self.math(MathFunction::Min, a, Some(b)),
             Binary::Max => return self.math(MathFunction::Max, a, Some(b)),
             Binary::Add => BinaryOperator::Add,
+            Binary::Anchor => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => BinaryOperator::Subtract,
             Binary::Multiply => BinaryOperator::Multiply,
             Binary::Divide => BinaryOperator::Divide,

@@ -38,12 +38,8 @@ pub enum Unary {
     NarrowF16,
     /// A pointer's address modulo [`PIECE`], as a `U32`.
     Skew,
-    /// The same pointer, into shared memory. It hints that many loads at small offsets will follow,
-    /// which can share the work of finding their aligned words. They may then read up to four
-    /// bytes past those that they ask for, and ignore them.
-    ///
-    /// Or the same `U32`, which is used so often that it should stay in a register.
-    Anchor,
+    /// The same `U32`, which is used so often that it should stay in a register.
+    Hold,
 }
 
 impl Unary {
@@ -52,10 +48,9 @@ impl Unary {
         match (self, ty) {
             (Self::Negate, Type::I32 | Type::F32)
             | (Self::Not, Type::Bool | Type::U32)
-            | (Self::CountOnes | Self::LeadingZeros, Type::U32) => Some(ty),
+            | (Self::CountOnes | Self::LeadingZeros | Self::Hold, Type::U32) => Some(ty),
             (Self::WidenF16, Type::U32) => Some(Type::F32),
             (Self::NarrowF16, Type::F32) | (Self::Skew, Type::Pointer(_)) => Some(Type::U32),
-            (Self::Anchor, Type::Pointer(_) | Type::U32) => Some(ty),
             _ => None,
         }
     }
@@ -73,7 +68,7 @@ impl Unary {
             (Self::WidenF16, _) => from_float(f16::from_bits(a as u16).to_f32()),
             (Self::NarrowF16, _) => f16::from_f32(float(a)).to_bits().into(),
             (Self::Skew, _) => a % u64::from(PIECE),
-            (Self::Anchor, _) => a,
+            (Self::Hold, _) => a,
         })
     }
 }
@@ -121,6 +116,10 @@ pub enum Binary {
     Advance,
     /// Moves a pointer back by a `U32` of bytes.
     Retreat,
+    /// Moves a pointer to a word of shared memory on by a `U32` of bytes. It hints that many loads at
+    /// small offsets will follow, which can share the work of finding their aligned words. They may
+    /// then read up to four bytes past those that they ask for, and ignore them.
+    Anchor,
 }
 
 /// The operators that every integer type computes alike, else `$other`.
@@ -144,7 +143,7 @@ macro_rules! integer {
 macro_rules! wrapping {
     ($ty:ty) => {
         |op, a: $ty, b: $ty| match op {
-            Binary::Add | Binary::Advance => Some(a.wrapping_add(b)),
+            Binary::Add | Binary::Advance | Binary::Anchor => Some(a.wrapping_add(b)),
             Binary::Subtract | Binary::Retreat => Some(a.wrapping_sub(b)),
             Binary::Multiply => Some(a.wrapping_mul(b)),
             Binary::Divide => a.checked_div(b),
@@ -171,7 +170,7 @@ impl Binary {
         let number = a.is_integer() || a == Type::F32;
         let allowed = match self {
             Advance => pointer && unsigned(b),
-            Retreat => pointer && b == Type::U32,
+            Retreat | Anchor => pointer && b == Type::U32,
             ShiftLeft => unsigned(a) && b == Type::U32,
             ShiftRight => a.is_integer() && b == Type::U32,
             _ if a != b => false,

@@ -92,13 +92,13 @@ pub enum Op {
         /// Whether each byte's high nibble is the index, rather than its low one.
         high: Operand,
     },
-    /// `sum`, plus the [`Ternary::Dot4`] of each [`Op::Lookup`] of a word with its own four bytes.
+    /// `sum`, plus the entry that each nibble of a word names, times a signed byte of its own.
     LookupDot {
         /// The table.
         table: [i8; 16],
         /// A word of eight indices.
         nibbles: Operand,
-        /// What the entries of its low nibbles are multiplied by, and those of its high ones.
+        /// Eight bytes, in the order of the nibbles: from the lowest up.
         factors: [Operand; 2],
         /// An `I32`.
         sum: Operand,
@@ -114,7 +114,7 @@ pub enum Op {
     },
 }
 
-/// An event that all threads of a workgroup reach together.
+/// An event that all threads of a workgroup reach together, but for [`Signal::AwaitPrevious`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     /// Orders the workgroup's accesses to shared memory.
@@ -125,7 +125,8 @@ pub enum Signal {
     AwaitCopies(u32),
     /// Lets the next launch start early. It must itself wait, with `AwaitPrevious`.
     ReleaseNext,
-    /// Waits for the previous launch. Before this, a kernel touches only constant buffers.
+    /// Waits for the previous launch. Before this, or a barrier that follows another thread's, a thread
+    /// touches only constant buffers.
     AwaitPrevious,
 }
 

@@ -17,7 +17,7 @@ pub const PANEL_WORDS: u32 = 256;
 /// `b` lies in panels of 8 rows by 8 pieces, as [`TileShape::place`] says, so that neither filling
 /// it nor reading it meets one bank twice.
 ///
-/// It stands in the kernel's own function. All threads of the workgroup reach it together, with the
+/// It stands in the kernel's own function. Its [`TileShape::threads`] reach it together, with the
 /// same `b` and `first`, and anything else traps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MatrixTiles {
@@ -36,6 +36,9 @@ pub struct MatrixTiles {
 /// What is known of [`MatrixTiles`] when the kernel is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileShape {
+    /// How many of the workgroup's first threads take part. Only CUDA can leave any out, since
+    /// elsewhere it takes barriers.
+    pub threads: u32,
     /// The panels that eight rows of `b` take.
     pub panels: u32,
     /// Pairs of rows in four threads: 1 or 2.

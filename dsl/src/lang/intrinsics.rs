@@ -114,7 +114,7 @@ pub fn lookup(table: [i8; 16], nibbles: impl Lift<Val<u32>>, high: impl Lift<Val
     compute(Op::Lookup { table, nibbles: operand(nibbles), high: operand(high) })
 }
 
-/// `sum`, plus the [`dot4`] of the low nibbles' [`lookup`] with `low`, and that of the high ones' with `high`.
+/// `sum`, plus the dot of the entries that eight `nibbles` name with the signed bytes of `low` and then `high`.
 #[track_caller]
 pub fn lookup_dot(
     table: [i8; 16],

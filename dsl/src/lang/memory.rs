@@ -90,13 +90,6 @@ impl Bytes {
         push(StatementKind::Prefetch { from: self.pointer.operand(), length: operand(length) });
     }
 
-    /// The same bytes. See [`Unary::Anchor`].
-    #[track_caller]
-    pub fn anchored(self) -> Self {
-        let pointer = self.pointer.operand();
-        Self { pointer: emit(type_of(pointer), Op::Unary(Unary::Anchor, pointer)) }
-    }
-
     /// The address modulo 16: where [`Array::stage`] puts this byte.
     #[track_caller]
     pub fn skew(self) -> Val<u32> {
@@ -120,6 +113,13 @@ impl<T: Scalar> Array<T> {
     #[track_caller]
     pub fn at(self, index: impl Index) -> Self {
         Self::new(advance(self.pointer, index.scaled(4)))
+    }
+
+    /// The bytes from `offset` on, which many loads will read. See [`Binary::Anchor`].
+    #[track_caller]
+    pub fn anchored(self, offset: impl Lift<Val<u32>>) -> Bytes {
+        let pointer = self.pointer.operand();
+        Bytes { pointer: emit(type_of(pointer), Op::Binary(Binary::Anchor, pointer, operand(offset))) }
     }
 
     /// The same words as another type.
@@ -197,16 +197,17 @@ impl<T: Scalar> Array<T> {
 }
 
 impl Array<i32> {
-    /// Fills this local array with dots of the rows that threads hold in `a`, and the rows of `b`
-    /// from piece `first` on. See [`MatrixTiles`].
+    /// Fills this local array with dots of the rows that the first `threads` hold in `a`, and the rows of
+    /// `b` from piece `first` on. See [`MatrixTiles`].
     #[track_caller]
     pub fn matrix_tiles(
         self,
-        a: Array<u32>,
+        (a, threads): (Array<u32>, impl Lift<Val<u32>>),
         (b, panels, first): (Array<u32>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
         (down, across, depth): (impl Lift<Val<u32>>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
     ) {
-        let shape = TileShape { panels: known(panels), down: known(down), across: known(across), depth: known(depth) };
+        let (threads, panels) = (known(threads), known(panels));
+        let shape = TileShape { threads, panels, down: known(down), across: known(across), depth: known(depth) };
         let (sums, a, b) = (self.pointer.operand(), a.pointer.operand(), b.pointer.operand());
         push(StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first: operand(first), shape }));
     }

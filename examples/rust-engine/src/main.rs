@@ -49,7 +49,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let (mut input, mut stride, mut element) = (embedded, 4 * WIDTH, F32);
         if let Some(quantise) = plan.quantise {
             let records = gpu.reserve(tokens * kernels::quantised_row_bytes(WIDTH));
-            let arguments = [Buffer(input), Buffer(records), count(stride), count(tokens), count(WIDTH), Word(F32)];
+            let sizes = [count(stride), count(tokens), count(WIDTH), Word(F32), Word(plan.early.into())];
+            let arguments = [&[Buffer(input), Buffer(records)][..], &sizes].concat();
             gpu.run(quantise, quantise.quantise_groups(tokens, WIDTH), &arguments)?;
             (input, stride, element) = (records, kernels::quantised_row_bytes(WIDTH), QUANTISED);
         }

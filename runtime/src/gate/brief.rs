@@ -37,7 +37,7 @@ fn quantise(partner: Partner, samples: &mut Samples) -> Check {
     let bytes = Element::F16.encode(&samples.activations(width));
     let run = move |device: &Device| {
         let input = Activations { data: &device.buffer(&bytes)?, element: Element::F16, rows: 1, stride: width };
-        let plan = |records: &Buffer| Ok(vec![device.plan_unchecked_quantise(partner, &input, width, records)?]);
+        let plan = |records: &Buffer| Ok(vec![device.plan_unchecked_quantise(partner, &input, width, records, true)?]);
         outcome(device, quantised_row_bytes(width), None, plan)
     };
     Check { name: "one f16 block, briefly", run: Box::new(run) }

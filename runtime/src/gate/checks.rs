@@ -138,7 +138,8 @@ fn quantisations(partner: Partner, samples: &mut Samples) -> Vec<Check> {
         let input = strided(&samples.awkward_activations(rows * width), width, stride, element);
         let run = move |device: &Device| {
             let input = Activations { data: &skewed(device, &input, skew)?, element, rows, stride };
-            let plan = |records: &Buffer| Ok(vec![device.plan_unchecked_quantise(partner, &input, width, records)?]);
+            let plan =
+                |records: &Buffer| Ok(vec![device.plan_unchecked_quantise(partner, &input, width, records, true)?]);
             outcome(device, rows * quantised_row_bytes(width), None, plan)
         };
         Check { name, run: Box::new(run) }

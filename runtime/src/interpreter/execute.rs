@@ -187,7 +187,7 @@ impl<'a> Workgroup<'a> {
     }
 
     fn signal(&mut self, active: Active, signal: Signal) -> Result<(), String> {
-        if active.len() != self.kernel.threads as usize {
+        if active.len() != self.kernel.threads as usize && signal != Signal::AwaitPrevious {
             return Err(format!("only {} of {} threads reach this {signal:?}", active.len(), self.kernel.threads));
         }
         match signal {
@@ -239,9 +239,11 @@ impl<'a> Workgroup<'a> {
             }
             Op::LookupDot { table, nibbles, factors: [low, high], sum } => {
                 let dot = |[nibbles, low, high, sum]: [u64; 4]| {
-                    let half =
-                        |is_high, by, sum| ir::Ternary::Dot4.apply(ir::look_up(table, nibbles, is_high), by, sum);
-                    half(true, high, half(false, low, sum)?)
+                    let [even, odd] = [false, true].map(|is_high| ir::look_up(table, nibbles, is_high));
+                    let half = |picks, factors, sum| {
+                        ir::Ternary::Dot4.apply(ir::Ternary::Permute.apply(even, odd, picks)?, factors, sum)
+                    };
+                    half(0x7362, high, half(0x5140, low, sum)?)
                 };
                 let dots = column.map(active, [nibbles, low, high, sum].map(|operand| frame.view(operand)), dot);
                 dots.map_err(|at| undefined(&"LookupDot", &[nibbles, low, high, sum], at))?;

@@ -22,9 +22,9 @@ impl Workgroup<'_> {
         let (shape, memories) = (tiles.shape, &mut self.memories);
         let place = |thread| (b.get(thread), frame.view(&tiles.first).get(thread) as u32);
         let (start, first) = place(active[0]);
-        if active.len() != self.kernel.threads as usize || active.iter().any(|&thread| place(thread) != (start, first))
-        {
-            return Err("matrix tiles need the whole workgroup, with the same shared rows".into());
+        let agrees = |&thread: &u32| thread < shape.threads && place(thread) == (start, first);
+        if active.len() != shape.threads as usize || !active.iter().all(agrees) {
+            return Err(format!("matrix tiles need the first {} threads, with the same shared rows", shape.threads));
         }
         if (first % 2 == 1 && shape.depth > 16) || first > (8 * shape.panels).saturating_sub(shape.depth / 16) {
             return Err(format!("matrix tiles cannot start at piece {first}"));

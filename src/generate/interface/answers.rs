@@ -206,7 +206,8 @@ fn the_trials_take_every_product() {
     let tokens =
         TRIALS.iter().filter(|trial| !trial.gathers).map(|trial| trial.count * trial.slots / trial.experts.max(1));
     let tiles = quantloom_codecs::Routine::tiles(codec, &machine);
-    let taken: Vec<_> =
-        tokens.map(|tokens| quantloom_codecs::Routine::for_tokens(codec, Order::Serial, tokens, &tiles)).collect();
+    let taken: Vec<_> = tokens
+        .map(|tokens| quantloom_codecs::Routine::for_product(codec, Order::Serial, tokens, usize::MAX, &tiles))
+        .collect();
     assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

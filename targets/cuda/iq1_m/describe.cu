@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq1_m_matvec = {
     "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
-    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 88192, 2, 0, 0, 0, {64, 16, 3},
+    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq1_m_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_128 = {
-    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17},
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

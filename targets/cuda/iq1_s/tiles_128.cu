@@ -58,13 +58,18 @@ QL_FUNCTION void request_rows(
     WeightsPtr weights,
     UpPtr up,
     usize size,
-    usize upper,
-    usize lower,
+    usize start,
+    u32 row_bytes,
+    u32 upper,
+    u32 lower,
+    u32 last,
     u32 step) {
   const usize t = usize(step * 50);
   const u32 t_2 = thread_ % 4;
-  stage(to, weights, size, upper + t, 50, t_2, 4);
-  stage(to + 2560, up, size, lower + t, 50, t_2, 4);
+  const u32 row = thread_ / 4;
+  const auto to_2 = to + 4 * (row * 20);
+  stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 50, t_2, 4);
+  stage(to_2 + 2560, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 50, t_2, 4);
 }
 
 template <class DigitsPtr>
@@ -125,13 +130,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = f32_to_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -158,12 +157,7 @@ QL_FUNCTION void store_pair(
     f32 second) {
   const usize start = usize(job) * stride;
   if (upper < rows) {
-    f32 value;
-    if (gated) {
-      value = swiglu(first, second, limit);
-    } else {
-      value = first;
-    }
+    const f32 value = gated ? swiglu(first, second, limit) : first;
     store_element(output, start + usize(upper), element, value);
   }
   if (!gated && lower < rows) {
@@ -192,15 +186,16 @@ QL_FUNCTION void tiles(
     u32 gated,
     f32 limit) {
   release_next_launch();
-  const u32 thread_ = place.thread_index;
   const auto codebook = place.shared + 0;
-  for (u32 word = 4 * thread_; word < 2048; word += 512) {
+  for (u32 word = 4 * place.thread_index; word < 2048; word += 512) {
     copy_deferred(codebook + 4 * word, bytes_of(iq1_grid) + 4 * word);
   }
+  const u32 thread_ = reread_thread_index(place) % 128;
   const auto batch_jobs = place.shared + 62464;
   const auto batch_inputs = place.shared + 62976;
-  const usize row_bytes = usize(width / 256 * 50);
-  const usize size = usize(held_experts) * usize(rows) * row_bytes;
+  const u32 row_bytes = width / 256 * 50;
+  const usize matrix_bytes = usize(rows) * usize(row_bytes);
+  const usize size = usize(held_experts) * matrix_bytes;
   const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 128 + experts + 1 : (jobs + 127) / 128;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
@@ -218,19 +213,14 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       tile_barrier();
-      for (u32 token = thread_; token < 128; token += 128) {
+      for (u32 token = reread_thread_index(place); token < 128; token += 128) {
         const u32 place_ = token % count;
-        u32 job;
-        if (experts > 0) {
-          job = load<u32>(header, 2 + place_);
-        } else {
-          job = batch * 128 + place_;
-        }
+        const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 128 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       tile_barrier();
-      const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
+      const u32 upper = u32(tile / usize(batch_count)) * tile_rows;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[64];
       const Registers totals = {totals_words, 0};
@@ -241,15 +231,13 @@ QL_FUNCTION void tiles(
       if (is_bad) {
         store(status, 0, 2u);
       } else {
-        const usize first_row = usize(expert - first_expert) * usize(rows);
-        const usize upper_2 = (first_row + usize(min(upper, rows - 1))) * row_bytes;
-        const usize lower_2 = (first_row + usize(min(lower, rows - 1))) * row_bytes;
+        const usize start = usize(expert - first_expert) * matrix_bytes;
+        const u32 last = rows - 1;
         const u32 t = count;
         const auto encoded = place.shared + 8192;
         const auto records = place.shared + 13312;
-        const auto rows_2 = encoded + 4 * (thread_ / 4 * 20);
         const u32 spans = (width + 255) / 256;
-        request_rows(thread_, rows_2, weights, up, size, upper_2, lower_2, 0);
+        request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
         commit_copies();
         await_previous_launch();
         QL_ROLLED
@@ -281,71 +269,104 @@ QL_FUNCTION void tiles(
                 }
               }
             }
-          } else {
-            if (t <= 64) {
-              const u32 t_2 = thread_ / 8;
-              const u32 t_3 = 4 * (thread_ % 8);
-              const u32 t_4 = t_3 / 4;
-              const u32 t_5 = t_2 % 8;
-              const usize stride = usize(spans * 384 / 4);
-              u32 starts_words[4];
-              const Registers starts = {starts_words, 0};
-              QL_UNROLL
-              for (u32 token = 0; token < 64; token += 16) {
-                store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
-              }
-              QL_UNROLL
-              for (u32 line = 0; line < 72; line += 32) {
-                if (line + 32 <= 72 || line + t_3 < 72) {
-                  QL_UNROLL
-                  for (u32 token = 0; token < 64; token += 16) {
-                    const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                    const u32 t_6 = line / 4;
-                    const u32 t_7 = token % 8;
-                    copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
-                  }
+          } else if (t <= 64) {
+            const u32 t_2 = thread_ / 8;
+            const u32 t_3 = 4 * (thread_ % 8);
+            const u32 t_4 = t_3 / 4;
+            const u32 t_5 = t_2 % 8;
+            const usize stride = usize(spans * 384 / 4);
+            u32 starts_words[4];
+            const Registers starts = {starts_words, 0};
+            QL_UNROLL
+            for (u32 token = 0; token < 64; token += 16) {
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+            }
+            QL_UNROLL
+            for (u32 line = 0; line < 72; line += 32) {
+              if (line + 32 <= 72 || line + t_3 < 72) {
+                QL_UNROLL
+                for (u32 token = 0; token < 64; token += 16) {
+                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 t_6 = line / 4;
+                  const u32 t_7 = token % 8;
+                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
                 }
               }
-            } else {
-              const u32 t_2 = thread_ / 8;
-              const u32 t_3 = 4 * (thread_ % 8);
-              const u32 t_4 = t_3 / 4;
-              const u32 t_5 = t_2 % 8;
-              const usize stride = usize(spans * 384 / 4);
-              u32 starts_words[8];
-              const Registers starts = {starts_words, 0};
-              QL_UNROLL
-              for (u32 token = 0; token < 128; token += 16) {
-                store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
-              }
-              QL_UNROLL
-              for (u32 line = 0; line < 72; line += 32) {
-                if (line + 32 <= 72 || line + t_3 < 72) {
-                  QL_UNROLL
-                  for (u32 token = 0; token < 128; token += 16) {
-                    const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                    const u32 t_6 = line / 4;
-                    const u32 t_7 = token % 8;
-                    copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
-                  }
+            }
+          } else {
+            const u32 t_2 = thread_ / 8;
+            const u32 t_3 = 4 * (thread_ % 8);
+            const u32 t_4 = t_3 / 4;
+            const u32 t_5 = t_2 % 8;
+            const usize stride = usize(spans * 384 / 4);
+            u32 starts_words[8];
+            const Registers starts = {starts_words, 0};
+            QL_UNROLL
+            for (u32 token = 0; token < 128; token += 16) {
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+            }
+            QL_UNROLL
+            for (u32 line = 0; line < 72; line += 32) {
+              if (line + 32 <= 72 || line + t_3 < 72) {
+                QL_UNROLL
+                for (u32 token = 0; token < 128; token += 16) {
+                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 t_6 = line / 4;
+                  const u32 t_7 = token % 8;
+                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
           }
           commit_copies();
-          const usize skipped = usize(span * 50);
-          const auto upper_3 = rows_2 + skew_of(weights + (upper_2 + skipped));
-          const auto lower_3 = rows_2 + 2560 + skew_of(up + (lower_2 + skipped));
+          if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 != 0) {
+            const u32 t_2 = reread_thread_index(place) / 2;
+            const u32 t_3 = reread_thread_index(place) % 2;
+            const u32 t_4 = t_2 / 32;
+            const u32 row = (t_4 == 0 ? upper : lower) + t_2 % 32;
+            const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(span * 50);
+            const u32 skew = t_4 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+            const auto t_5 = encoded + 4 * (t_2 * 20);
+            const u32 t_6 = (skew + 50 + 15) / 16 * 4;
+            u32 moved_words[12];
+            const Registers moved = {moved_words, 0};
+            QL_UNROLL
+            for (u32 round = 0; round < 3; ++round) {
+              const auto t_7 = moved + 4 * (4 * round);
+              const u32 t_8 = min(4 * (round * 2 + t_3), t_6 - 4);
+              copy<4>(t_7, t_5 + 4 * t_8);
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const u32 next = i < 3 ? load<u32>(t_7, i + 1) : load<u32>(t_5, min(t_8 + 4, t_6 - 1));
+                store(t_7, i, funnel(load<u32>(t_7, i), next, skew % 2 * 8));
+              }
+            }
+            tile_barrier();
+            QL_UNROLL
+            for (u32 round = 0; round < 3; ++round) {
+              if (4 * (round * 2 + t_3) < t_6) {
+                copy<4>(t_5 + 4 * (4 * (round * 2 + t_3)), moved + 4 * (4 * round));
+              }
+            }
+            tile_barrier();
+          }
           u32 quants_words[64];
           const Registers quants = {quants_words, 0};
           u32 factors_words[2];
           const Registers factors = {factors_words, 0};
-          decode_row(anchor(upper_3), codebook, thread_ % 4, 0, quants, factors);
-          decode_row(anchor(lower_3), codebook, thread_ % 4, 1, quants, factors);
+          QL_UNROLL
+          for (u32 half_ = 0; half_ < 2; ++half_) {
+            const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
+            const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+            const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 50);
+            const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
+            const auto bytes = anchor(row, lead);
+            decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);
+          }
           await_copies<0>();
           tile_barrier();
           if (span + 1 < spans) {
-            request_rows(thread_, rows_2, weights, up, size, upper_2, lower_2, span + 1);
+            request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
           QL_UNROLL
@@ -353,8 +374,8 @@ QL_FUNCTION void tiles(
             if (token == 0 || token < t) {
               const auto t_2 = records + 4 * (token * 96);
               const auto t_3 = totals + 4 * (token / 2);
-              u32 sums_words[16];
-              const Registers sums = {sums_words, 0};
+              u32 products_words[16];
+              const Registers products = {products_words, 0};
               u32 scales_words[32];
               const Registers scales = {scales_words, 0};
               u32 digits_words[32];
@@ -362,51 +383,57 @@ QL_FUNCTION void tiles(
               matrix_tiles<128, 3, 2, 4, 256>(digits, quants, t_2, 0);
               QL_UNROLL
               for (u32 i = 0; i < 16; ++i) {
-                store(sums, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
+                store(products, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
               }
               QL_UNROLL
               for (u32 i = 0; i < 16; ++i) {
-                const u32 row = i / 2 % 2;
+                const u32 factor = i / 2 % 2;
+                const u32 t_4 = 2 * (thread_ % 4) + i % 2;
                 const auto eight = t_2 + 4 * (i / 4 * 768);
-                const u32 token_2 = 2 * (thread_ % 4) + i % 2;
                 const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                if (row == 0) {
-                  const u32 t_4 = token_2 % 8;
-                  copy<1>(held, eight + 4 * ((token_2 / 8 * 3 + 2) * 256 + (t_4 * 32 + t_4 * 4)));
+                if (factor == 0) {
+                  const u32 t_5 = t_4 % 8;
+                  copy<1>(held, eight + 4 * ((t_4 / 8 * 3 + 2) * 256 + (t_5 * 32 + t_5 * 4)));
                 }
-                const f32 d = load<f32>(factors, row);
-                const f32 value = term(d, load<f32>(held, 0), to_f32(load<i32>(sums, i)));
+                const f32 d = load<f32>(factors, factor);
+                const f32 da = load<f32>(held, 0);
+                const f32 sum = to_f32(load<i32>(products, i));
+                const f32 value = term(d, da, sum);
                 store(t_3, i, load<f32>(t_3, i) + value);
               }
             }
           }
         }
       }
-      const bool gated_2 = gated != 0;
-      const u32 t = 2 * (thread_ % 4);
-      const u32 t_2 = count;
-      if (output_element == 0 && !gated_2 && lower < rows) {
-        QL_UNROLL
-        for (u32 i = 0; i < 32; ++i) {
-          const u32 t_3 = t + i / 2 * 8 + i % 2;
-          const u32 t_4 = i / 2 * 4 + i % 2;
-          if (t_3 < t_2) {
-            const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-            store(upper_2, 0, as_bits(load<f32>(totals, t_4)));
-            store(upper_2, 32, as_bits(load<f32>(totals, t_4 + 2)));
-          }
-        }
-      } else {
-        QL_ROLLED
-        for (u32 pair = t; pair < t_2; pair += 8) {
-          for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
-            store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
-            store(totals, 0, load<f32>(totals, 1));
-            store(totals, 2, load<f32>(totals, 3));
-          }
+      if (reread_thread_index(place) < 128) {
+        const u32 upper_2 = upper + thread_ / 4;
+        const u32 lower_2 = lower + thread_ / 4;
+        const bool gated_2 = gated != 0;
+        const u32 t = thread_ % 4;
+        const u32 t_2 = count;
+        if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
-          for (u32 i = 4; i < 64; ++i) {
-            store(totals, i - 4, load<f32>(totals, i));
+          for (u32 i = 0; i < 32; ++i) {
+            const u32 t_3 = t + 4 * i;
+            const u32 t_4 = i / 2 * 4 + i % 2;
+            if (t_3 < t_2) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
+              store(upper_3, 0, as_bits(load<f32>(totals, t_4)));
+              store(upper_3, 32, as_bits(load<f32>(totals, t_4 + 2)));
+            }
+          }
+        } else {
+          QL_ROLLED
+          for (u32 pair = t; pair < t_2; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+              store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store(totals, 0, load<f32>(totals, 1));
+              store(totals, 2, load<f32>(totals, 3));
+            }
+            QL_UNROLL
+            for (u32 i = 4; i < 64; ++i) {
+              store(totals, i - 4, load<f32>(totals, i));
+            }
           }
         }
       }

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_16 = {
-    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 32896, 4, 0, 0, 0, {32, 16, 3},
+    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_128 = {
-    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 17},
+    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq2_s_matvec = {
     "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_16 = {
-    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 80000, 2, 0, 0, 0, {64, 16, 3},
+    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_128 = {
-    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17},
+    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

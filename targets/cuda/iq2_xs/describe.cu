@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq2_xs_matvec = {
     "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_16 = {
-    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 40064, 4, 0, 0, 0, {32, 16, 3},
+    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_128 = {
-    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17},
+    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq2_xxs_matvec = {
     "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_16 = {
-    "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 38016, 4, 0, 0, 0, {32, 16, 3},
+    "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_128 = {
-    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17},
+    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq3_s_matvec = {
     "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_16 = {
-    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 34432, 4, 0, 0, 0, {32, 16, 3},
+    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_128 = {
-    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17},
+    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

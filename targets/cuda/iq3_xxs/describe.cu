@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq3_xxs_matvec = {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_16 = {
-    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 84096, 2, 0, 0, 0, {64, 16, 3},
+    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_128 = {
-    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17},
+    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -30,7 +30,7 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
+  return lookup_by_permute(in_register(0xbfad9881u), in_register(0x26190d01u), in_register(0x32103210u), indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

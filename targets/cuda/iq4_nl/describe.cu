@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_iq4_nl_matvec = {
     "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_16 = {
-    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 47232, 8, 0, 0, 0, {32, 16, 3},
+    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_128 = {
-    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
+    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::iq4_nl_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

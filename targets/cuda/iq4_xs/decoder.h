@@ -12,13 +12,18 @@ QL_FUNCTION f32 factor(BlockPtr block) {
   return d;
 }
 
+QL_FUNCTION u32 nibbles(u32 word, u32 half_) {
+  return (word >> (4 * half_)) & 0x0f0f0f0f;
+}
+
 template <class BlockPtr>
 QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   const u32 scales_h = load_u16(block, 2);
   const u32 scales_l = load_u32(block, 4);
-  const u32 low = (scales_l >> (4 * group)) & 15;
-  const u32 high = (scales_h >> (2 * group)) & 3;
-  return i32(low | (high << 4)) - 32;
+  const u32 pairs = (scales_h | (scales_h << 8)) & 0xff00ff;
+  const u32 highs = ((pairs | (pairs << 4)) << (4 - group % 2 * 2)) & 0x30303030;
+  const u32 sixes = nibbles(scales_l, group % 2) | highs;
+  return i32((sixes >> (group / 2 * 8)) & 0xff) - 32;
 }
 
 template <class BlockPtr>
@@ -39,7 +44,7 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
+  return lookup_by_permute(in_register(0xbfad9881u), in_register(0x26190d01u), in_register(0x32103210u), indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {

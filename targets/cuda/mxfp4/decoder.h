@@ -9,7 +9,7 @@ namespace quantloom { namespace mxfp4 {
 template <class BlockPtr>
 QL_FUNCTION f32 factor(BlockPtr block) {
   const u32 e = load_u8(block, 0);
-  return from_bits<f32>(e < 2 ? (e + 1) << 21 : (e - 1) << 23);
+  return from_bits<f32>(u32(max(i32((e + 1) << 21), i32((e - 1) << 23))));
 }
 
 template <class BlockPtr>
@@ -30,7 +30,7 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
-  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, indices_2, quad % 8 >= 4);
+  return lookup_by_permute(in_register(0x03020100u), in_register(0xfdfeff00u), in_register(0x32103210u), indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 times_integer(f32 d, f32 q) {

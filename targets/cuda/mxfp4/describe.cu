@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_mxfp4_matvec = {
     "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_16 = {
-    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 43136, 8, 0, 0, 0, {32, 16, 3},
+    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_128 = {
-    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
+    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::mxfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

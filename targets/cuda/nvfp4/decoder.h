@@ -31,7 +31,7 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 indices_2 = indices(block, quad / 4 * 2 + quad % 2);
-  return lookup_by_permute(0x03020100, 0xfdfeff00, 0x32103210, indices_2, quad % 4 >= 2);
+  return lookup_by_permute(in_register(0x03020100u), in_register(0xfdfeff00u), in_register(0x32103210u), indices_2, quad % 4 >= 2);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

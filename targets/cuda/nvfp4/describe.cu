@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_nvfp4_matvec = {
     "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
-    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 69760, 2, 0, 0, 0, {64, 16, 3},
+    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_128 = {
-    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
+    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

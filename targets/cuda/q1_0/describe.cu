@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_q1_0_matvec = {
     "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_16 = {
-    "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 36992, 2, 0, 0, 0, {64, 16, 3},
+    "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_128 = {
-    "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 17},
+    "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q1_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

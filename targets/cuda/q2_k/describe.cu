@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_q2_k_matvec = {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 262144, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_16 = {
-    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 38016, 4, 0, 0, 0, {32, 16, 3},
+    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_128 = {
-    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17},
+    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

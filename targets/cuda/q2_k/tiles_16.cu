@@ -58,13 +58,21 @@ QL_FUNCTION void request_rows(
     WeightsPtr weights,
     UpPtr up,
     usize size,
-    usize upper,
-    usize lower,
+    usize start,
+    u32 row_bytes,
+    u32 upper,
+    u32 lower,
+    u32 last,
     u32 step) {
-  const usize t = usize(step * 168);
-  const u32 t_2 = thread_ % 4;
-  stage(to, weights, size, upper + t, 168, t_2, 4);
-  stage(to + 3328, up, size, lower + t, 168, t_2, 4);
+  const usize t = usize(step * 252);
+  const u32 t_2 = thread_ % 8;
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 row = thread_ / 8 * 2 + i;
+    const auto to_2 = to + 4 * (row * 68);
+    stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 252, t_2, 8);
+    stage(to_2 + 8704, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 252, t_2, 8);
+  }
 }
 
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
@@ -131,13 +139,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = f32_to_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -164,12 +166,7 @@ QL_FUNCTION void store_pair(
     f32 second) {
   const usize start = usize(job) * stride;
   if (upper < rows) {
-    f32 value;
-    if (gated) {
-      value = swiglu(first, second, limit);
-    } else {
-      value = first;
-    }
+    const f32 value = gated ? swiglu(first, second, limit) : first;
     store_element(output, start + usize(upper), element, value);
   }
   if (!gated && lower < rows) {
@@ -198,12 +195,13 @@ QL_FUNCTION void tiles(
     u32 gated,
     f32 limit) {
   release_next_launch();
-  const u32 thread_ = place.thread_index;
-  const auto batch_jobs = place.shared + 37888;
-  const auto batch_inputs = place.shared + 37952;
-  const usize row_bytes = usize(width / 256 * 84);
-  const usize size = usize(held_experts) * usize(rows) * row_bytes;
-  const u32 tile_rows = 64 / (gated != 0 ? 4u : 2u);
+  const u32 thread_ = place.thread_index % 128;
+  const auto batch_jobs = place.shared + 71680;
+  const auto batch_inputs = place.shared + 71744;
+  const u32 row_bytes = width / 256 * 84;
+  const usize matrix_bytes = usize(rows) * usize(row_bytes);
+  const usize size = usize(held_experts) * matrix_bytes;
+  const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
   QL_ROLLED
@@ -220,19 +218,14 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       barrier();
-      for (u32 token = thread_; token < 16; token += 64) {
+      for (u32 token = reread_thread_index(place); token < 16; token += 256) {
         const u32 place_ = token % count;
-        u32 job;
-        if (experts > 0) {
-          job = load<u32>(header, 2 + place_);
-        } else {
-          job = batch * 16 + place_;
-        }
+        const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
-      const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
+      const u32 upper = u32(tile / usize(batch_count)) * tile_rows;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
       const Registers totals = {totals_words, 0};
@@ -243,82 +236,107 @@ QL_FUNCTION void tiles(
       if (is_bad) {
         store(status, 0, 2u);
       } else {
-        const usize first_row = usize(expert - first_expert) * usize(rows);
-        const usize upper_2 = (first_row + usize(min(upper, rows - 1))) * row_bytes;
-        const usize lower_2 = (first_row + usize(min(lower, rows - 1))) * row_bytes;
+        const usize start = usize(expert - first_expert) * matrix_bytes;
+        const u32 last = rows - 1;
         const u32 t = count;
         const auto encoded = place.shared + 0;
-        const auto records = place.shared + 13312;
-        const auto rows_2 = encoded + 4 * (thread_ / 4 * 52);
+        const auto records = place.shared + 34816;
         const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 1) / 2;
+        const u32 steps = (spans + 2) / 3;
+        const bool multiplies = reread_thread_index(place) < 128;
         QL_ROLLED
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
           barrier();
-          if (step < steps) {
-            const u32 t_2 = step * 2;
-            const u32 t_3 = step % 2;
-            request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 832), weights, up, size, upper_2, lower_2, step);
+          const u32 t_2 = (step - 1) * 3;
+          const u32 t_3 = (step - 1) % 2;
+          if (step >= 1) {
+            if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 != 0) {
+              const u32 t_4 = reread_thread_index(place) / 4;
+              const u32 t_5 = reread_thread_index(place) % 4;
+              const u32 t_6 = t_4 / 32;
+              const u32 row = (t_6 == 0 ? upper : lower) + t_4 % 32;
+              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_2 * 84);
+              const u32 skew = t_6 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto t_7 = encoded + 4 * (t_3 * 2 * 2176) + 4 * (t_4 * 68);
+              const u32 t_8 = (skew + 252 + 15) / 16 * 4;
+              u32 moved_words[20];
+              const Registers moved = {moved_words, 0};
+              QL_UNROLL
+              for (u32 round = 0; round < 5; ++round) {
+                const auto t_9 = moved + 4 * (4 * round);
+                const u32 t_10 = min(4 * (round * 4 + t_5), t_8 - 4);
+                copy<4>(t_9, t_7 + 4 * t_10);
+                QL_UNROLL
+                for (u32 i = 0; i < 4; ++i) {
+                  const u32 next = i < 3 ? load<u32>(t_9, i + 1) : load<u32>(t_7, min(t_10 + 4, t_8 - 1));
+                  store(t_9, i, funnel(load<u32>(t_9, i), next, skew % 4 * 8));
+                }
+              }
+              barrier();
+              QL_UNROLL
+              for (u32 round = 0; round < 5; ++round) {
+                if (4 * (round * 4 + t_5) < t_8) {
+                  copy<4>(t_7 + 4 * (4 * (round * 4 + t_5)), moved + 4 * (4 * round));
+                }
+              }
+              barrier();
+            }
+          }
+          if (step < steps && !multiplies) {
+            const u32 t_4 = step * 3;
+            const u32 asked = step == 0 ? 0 : max(step, 2u);
+            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, steps); ++step_2) {
+              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 2176), weights, up, size, start, row_bytes, upper, lower, last, step_2);
+            }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto to = records + 4 * ((t_3 * 2 + span) * 1536);
-              const auto from = input + 4 * ((t_2 + span) * 96);
+            for (u32 span = 0; span < min(3u, spans - t_4); ++span) {
+              const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
+              const auto from = input + 4 * ((t_4 + span) * 96);
               if (t <= 8) {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
-                u32 starts_words[1];
-                const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
-                QL_UNROLL
-                for (u32 line = 0; line < 80; line += 32) {
-                  if (line + 32 <= 80 || line + t_5 < 80) {
-                    const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_8 = line / 4;
-                    copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
+                if (t_5 < 8) {
+                  u32 starts_words[1];
+                  const Registers starts = {starts_words, 0};
+                  store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
+                  QL_UNROLL
+                  for (u32 line = 0; line < 80; line += 32) {
+                    if (line + 32 <= 80 || line + t_6 < 80) {
+                      const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 t_9 = line / 4;
+                      copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
+                    }
                   }
                 }
               } else {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
-                u32 starts_words[2];
+                u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                QL_UNROLL
-                for (u32 token = 0; token < 16; token += 8) {
-                  store(starts, token / 8, load<u32>(batch_inputs + 4 * t_4, token));
-                }
+                store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 80; line += 32) {
-                  if (line + 32 <= 80 || line + t_5 < 80) {
-                    QL_UNROLL
-                    for (u32 token = 0; token < 16; token += 8) {
-                      const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, token / 8)) * stride);
-                      const u32 t_8 = line / 4;
-                      const u32 t_9 = token % 8;
-                      copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * ((token / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + line % 4), record + 4 * line);
-                    }
+                  if (line + 32 <= 80 || line + t_6 < 80) {
+                    const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 t_9 = line / 4;
+                    copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }
             }
           }
           commit_copies();
-          if (step >= 1) {
-            const u32 t_2 = (step - 1) * 2;
-            const u32 t_3 = (step - 1) % 2;
+          if (step >= 1 && multiplies) {
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto t_4 = rows_2 + 4 * (t_3 * 2 * 832);
-              const usize skipped = usize(t_2 * 84);
-              const auto upper_3 = t_4 + (skew_of(weights + (upper_2 + skipped)) + span * 84);
-              const auto lower_3 = t_4 + 3328 + (skew_of(up + (lower_2 + skipped)) + span * 84);
+            for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
               u32 quants_words[32];
               const Registers quants = {quants_words, 0};
               u32 factors_words[2];
@@ -329,55 +347,60 @@ QL_FUNCTION void tiles(
               const Registers scales = {scales_words, 0};
               u32 minimums_words[2];
               const Registers minimums = {minimums_words, 0};
-              decode_row(anchor(upper_3), thread_ % 4, 0, quants, factors, min_factors, scales, minimums);
-              decode_row(anchor(lower_3), thread_ % 4, 1, quants, factors, min_factors, scales, minimums);
-              const auto records_2 = records + 4 * ((t_3 * 2 + span) * 1536);
+              QL_UNROLL
+              for (u32 half_ = 0; half_ < 2; ++half_) {
+                const auto row = encoded + 4 * (t_3 * 2 * 2176) + 4 * (half_ * 2176 + thread_ / 4 * 68);
+                const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 84);
+                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+                const auto bytes = anchor(row, lead + span * 84);
+                decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
+              }
+              const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
               QL_UNROLL
               for (u32 token = 0; token < 16; token += 8) {
                 if (token == 0 || token < t) {
-                  const auto t_5 = records_2 + 4 * (token * 96);
-                  const auto t_6 = totals + 4 * (token / 2);
-                  u32 sums_words[4];
-                  const Registers sums = {sums_words, 0};
+                  const auto t_4 = records_2 + 4 * (token * 96);
+                  const auto t_5 = totals + 4 * (token / 2);
+                  u32 products_words[4];
+                  const Registers products = {products_words, 0};
                   u32 high_mins_words[4];
                   const Registers high_mins = {high_mins_words, 0};
                   u32 low_mins_words[4];
                   const Registers low_mins = {low_mins_words, 0};
                   u32 scales_2_words[8];
                   const Registers scales_2 = {scales_2_words, 0};
-                  u32 products_words[4];
-                  const Registers products = {products_words, 0};
+                  u32 products_2_words[4];
+                  const Registers products_2 = {products_2_words, 0};
                   QL_UNROLL
                   for (u32 offset = 0; offset < 256; offset += 16) {
-                    matrix_tiles<64, 3, 1, 1, 16>(products, quants + 4 * (offset / 8), t_5, offset / 16);
+                    matrix_tiles<128, 3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), t_4, offset / 16);
                     QL_UNROLL
                     for (u32 i = 0; i < 4; ++i) {
                       const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
-                      const i32 t_7 = scale * load<i32>(products, i);
-                      i32 t_8;
-                      if (offset > 0) {
-                        t_8 = load<i32>(sums, i);
-                      } else {
-                        t_8 = 0;
-                      }
-                      store(sums, i, t_7 + t_8);
+                      const i32 t_6 = scale * load<i32>(products_2, i);
+                      store(products, i, t_6 + (offset > 0 ? load<i32>(products, i) : 0));
                     }
                   }
-                  matrix_tiles<64, 3, 1, 1, 16>(high_mins, minimums, t_5, 18);
-                  matrix_tiles<64, 3, 1, 1, 16>(low_mins, minimums, t_5, 19);
+                  matrix_tiles<128, 3, 1, 1, 16>(high_mins, minimums, t_4, 18);
+                  matrix_tiles<128, 3, 1, 1, 16>(low_mins, minimums, t_4, 19);
                   QL_UNROLL
                   for (u32 i = 0; i < 4; ++i) {
-                    const u32 row = i / 2 % 2;
-                    const auto eight = t_5 + 4 * (i / 4 * 768);
-                    const u32 token_2 = 2 * (thread_ % 4) + i % 2;
+                    const u32 factor = i / 2 % 2;
+                    const u32 t_6 = 2 * (thread_ % 4) + i % 2;
+                    const auto eight = t_4 + 4 * (i / 4 * 768);
                     const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
-                    if (row == 0) {
-                      const u32 t_7 = token_2 % 8;
-                      copy<1>(held, eight + 4 * ((token_2 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
+                    if (factor == 0) {
+                      const u32 t_7 = t_6 % 8;
+                      copy<1>(held, eight + 4 * ((t_6 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
                     }
-                    const f32 d = load<f32>(factors, row);
-                    const f32 value = term(d, load<f32>(min_factors, row), load<f32>(held, 0), to_f32(load<i32>(sums, i)), to_f32(64 * load<i32>(high_mins, i) + load<i32>(low_mins, i)));
-                    store(t_6, i, load<f32>(t_6, i) + value);
+                    const f32 d = load<f32>(factors, factor);
+                    const f32 dmin = load<f32>(min_factors, factor);
+                    const f32 da = load<f32>(held, 0);
+                    const f32 sum = to_f32(load<i32>(products, i));
+                    const f32 mins = to_f32(64 * load<i32>(high_mins, i) + load<i32>(low_mins, i));
+                    const f32 value = term(d, dmin, da, sum, mins);
+                    store(t_5, i, load<f32>(t_5, i) + value);
                   }
                 }
               }
@@ -385,31 +408,35 @@ QL_FUNCTION void tiles(
           }
         }
       }
-      const bool gated_2 = gated != 0;
-      const u32 t = 2 * (thread_ % 4);
-      const u32 t_2 = count;
-      if (output_element == 0 && !gated_2 && lower < rows) {
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const u32 t_3 = t + i / 2 * 8 + i % 2;
-          const u32 t_4 = i / 2 * 4 + i % 2;
-          if (t_3 < t_2) {
-            const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-            store(upper_2, 0, as_bits(load<f32>(totals, t_4)));
-            store(upper_2, 16, as_bits(load<f32>(totals, t_4 + 2)));
-          }
-        }
-      } else {
-        QL_ROLLED
-        for (u32 pair = t; pair < t_2; pair += 8) {
-          for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
-            store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
-            store(totals, 0, load<f32>(totals, 1));
-            store(totals, 2, load<f32>(totals, 3));
-          }
+      if (reread_thread_index(place) < 128) {
+        const u32 upper_2 = upper + thread_ / 4;
+        const u32 lower_2 = lower + thread_ / 4;
+        const bool gated_2 = gated != 0;
+        const u32 t = thread_ % 4;
+        const u32 t_2 = count;
+        if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
-          for (u32 i = 4; i < 8; ++i) {
-            store(totals, i - 4, load<f32>(totals, i));
+          for (u32 i = 0; i < 4; ++i) {
+            const u32 t_3 = t + 4 * i;
+            const u32 t_4 = i / 2 * 4 + i % 2;
+            if (t_3 < t_2) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
+              store(upper_3, 0, as_bits(load<f32>(totals, t_4)));
+              store(upper_3, 32, as_bits(load<f32>(totals, t_4 + 2)));
+            }
+          }
+        } else {
+          QL_ROLLED
+          for (u32 pair = t; pair < t_2; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+              store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store(totals, 0, load<f32>(totals, 1));
+              store(totals, 2, load<f32>(totals, 3));
+            }
+            QL_UNROLL
+            for (u32 i = 4; i < 8; ++i) {
+              store(totals, i - 4, load<f32>(totals, i));
+            }
           }
         }
       }
@@ -422,7 +449,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::q2_k::tiles_16_kernel
 
-extern "C" __global__ void __launch_bounds__(64, 4) q2_k_tiles_16(
+extern "C" __global__ void __launch_bounds__(256, 2) q2_k_tiles_16(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

@@ -18,10 +18,10 @@ extern const quantloom_kernel kernel_q3_k_matvec = {
     "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_16 = {
-    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 64, 40064, 4, 0, 0, 0, {32, 16, 3},
+    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_128 = {
-    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17},
+    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_q4_1_matvec = {
     "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_16 = {
-    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 67712, 2, 0, 0, 0, {64, 16, 3},
+    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_128 = {
-    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17},
+    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q4_1_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;

@@ -19,7 +19,7 @@ QL_FUNCTION void stage(
     const auto source = from + first;
     const u32 t = 4 * team;
     QL_UNROLL
-    for (u32 i = 0; i < 6; ++i) {
+    for (u32 i = 0; i < 4; ++i) {
       if (4 * member + i * t < words) {
         copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
       }
@@ -58,13 +58,21 @@ QL_FUNCTION void request_rows(
     WeightsPtr weights,
     UpPtr up,
     usize size,
-    usize upper,
-    usize lower,
+    usize start,
+    u32 row_bytes,
+    u32 upper,
+    u32 lower,
+    u32 last,
     u32 step) {
-  const usize t = usize(step * 320);
-  const u32 t_2 = thread_ % 4;
-  stage(to, weights, size, upper + t, 320, t_2, 4);
-  stage(to + 10752, up, size, lower + t, 320, t_2, 4);
+  const usize t = usize(step * 480);
+  const u32 t_2 = thread_ % 8;
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 row = thread_ / 8 * 2 + i;
+    const auto to_2 = to + 4 * (row * 124);
+    stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 480, t_2, 8);
+    stage(to_2 + 15872, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 480, t_2, 8);
+  }
 }
 
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr, class MinFactorsPtr>
@@ -119,13 +127,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = f32_to_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -152,12 +154,7 @@ QL_FUNCTION void store_pair(
     f32 second) {
   const usize start = usize(job) * stride;
   if (upper < rows) {
-    f32 value;
-    if (gated) {
-      value = swiglu(first, second, limit);
-    } else {
-      value = first;
-    }
+    const f32 value = gated ? swiglu(first, second, limit) : first;
     store_element(output, start + usize(upper), element, value);
   }
   if (!gated && lower < rows) {
@@ -186,11 +183,12 @@ QL_FUNCTION void tiles(
     u32 gated,
     f32 limit) {
   release_next_launch();
-  const u32 thread_ = place.thread_index;
-  const auto batch_jobs = place.shared + 67584;
-  const auto batch_inputs = place.shared + 67648;
-  const usize row_bytes = usize(width / 32 * 20);
-  const usize size = usize(held_experts) * usize(rows) * row_bytes;
+  const u32 thread_ = place.thread_index % 128;
+  const auto batch_jobs = place.shared + 100352;
+  const auto batch_inputs = place.shared + 100416;
+  const u32 row_bytes = width / 32 * 20;
+  const usize matrix_bytes = usize(rows) * usize(row_bytes);
+  const usize size = usize(held_experts) * matrix_bytes;
   const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
@@ -208,19 +206,14 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       barrier();
-      for (u32 token = thread_; token < 16; token += 128) {
+      for (u32 token = reread_thread_index(place); token < 16; token += 256) {
         const u32 place_ = token % count;
-        u32 job;
-        if (experts > 0) {
-          job = load<u32>(header, 2 + place_);
-        } else {
-          job = batch * 16 + place_;
-        }
+        const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
-      const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
+      const u32 upper = u32(tile / usize(batch_count)) * tile_rows;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
       const Registers totals = {totals_words, 0};
@@ -231,77 +224,107 @@ QL_FUNCTION void tiles(
       if (is_bad) {
         store(status, 0, 2u);
       } else {
-        const usize first_row = usize(expert - first_expert) * usize(rows);
-        const usize upper_2 = (first_row + usize(min(upper, rows - 1))) * row_bytes;
-        const usize lower_2 = (first_row + usize(min(lower, rows - 1))) * row_bytes;
+        const usize start = usize(expert - first_expert) * matrix_bytes;
+        const u32 last = rows - 1;
         const u32 t = count;
         const auto encoded = place.shared + 0;
-        const auto records = place.shared + 43008;
-        const auto rows_2 = encoded + 4 * (thread_ / 4 * 84);
+        const auto records = place.shared + 63488;
         const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 1) / 2;
+        const u32 steps = (spans + 2) / 3;
+        const bool multiplies = reread_thread_index(place) < 128;
         QL_ROLLED
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
           barrier();
-          if (step < steps) {
-            const u32 t_2 = step * 2;
-            const u32 t_3 = step % 2;
-            request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 2688), weights, up, size, upper_2, lower_2, step);
+          const u32 t_2 = (step - 1) * 3;
+          const u32 t_3 = (step - 1) % 2;
+          if (step >= 1) {
+            if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 != 0) {
+              const u32 t_4 = reread_thread_index(place) / 4;
+              const u32 t_5 = reread_thread_index(place) % 4;
+              const u32 t_6 = t_4 / 32;
+              const u32 row = (t_6 == 0 ? upper : lower) + t_4 % 32;
+              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_2 * 160);
+              const u32 skew = t_6 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto t_7 = encoded + 4 * (t_3 * 2 * 3968) + 4 * (t_4 * 124);
+              const u32 t_8 = (skew + 480 + 15) / 16 * 4;
+              u32 moved_words[32];
+              const Registers moved = {moved_words, 0};
+              QL_UNROLL
+              for (u32 round = 0; round < 8; ++round) {
+                const auto t_9 = moved + 4 * (4 * round);
+                const u32 t_10 = min(4 * (round * 4 + t_5), t_8 - 4);
+                copy<4>(t_9, t_7 + 4 * t_10);
+                QL_UNROLL
+                for (u32 i = 0; i < 4; ++i) {
+                  const u32 next = i < 3 ? load<u32>(t_9, i + 1) : load<u32>(t_7, min(t_10 + 4, t_8 - 1));
+                  store(t_9, i, funnel(load<u32>(t_9, i), next, skew % 4 * 8));
+                }
+              }
+              barrier();
+              QL_UNROLL
+              for (u32 round = 0; round < 8; ++round) {
+                if (4 * (round * 4 + t_5) < t_8) {
+                  copy<4>(t_7 + 4 * (4 * (round * 4 + t_5)), moved + 4 * (4 * round));
+                }
+              }
+              barrier();
+            }
+          }
+          if (step < steps && !multiplies) {
+            const u32 t_4 = step * 3;
+            const u32 asked = step == 0 ? 0 : max(step, 2u);
+            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, steps); ++step_2) {
+              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 3968), weights, up, size, start, row_bytes, upper, lower, last, step_2);
+            }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto to = records + 4 * ((t_3 * 2 + span) * 1536);
-              const auto from = input + 4 * ((t_2 + span) * 96);
+            for (u32 span = 0; span < min(3u, spans - t_4); ++span) {
+              const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
+              const auto from = input + 4 * ((t_4 + span) * 96);
               if (t <= 8) {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
-                if (t_4 < 8) {
+                if (t_5 < 8) {
                   u32 starts_words[1];
                   const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
+                  store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 96; line += 32) {
-                    if (line + 32 <= 96 || line + t_5 < 96) {
-                      const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_8 = line / 4;
-                      copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
+                    if (line + 32 <= 96 || line + t_6 < 96) {
+                      const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 t_9 = line / 4;
+                      copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
                     }
                   }
                 }
               } else {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
                 u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
+                store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 96; line += 32) {
-                  if (line + 32 <= 96 || line + t_5 < 96) {
-                    const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_8 = line / 4;
-                    copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
+                  if (line + 32 <= 96 || line + t_6 < 96) {
+                    const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 t_9 = line / 4;
+                    copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }
             }
           }
           commit_copies();
-          if (step >= 1) {
-            const u32 t_2 = (step - 1) * 2;
-            const u32 t_3 = (step - 1) % 2;
+          if (step >= 1 && multiplies) {
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto t_4 = rows_2 + 4 * (t_3 * 2 * 2688);
-              const usize skipped = usize(t_2 * 160);
-              const auto upper_3 = t_4 + (skew_of(weights + (upper_2 + skipped)) + span * 160);
-              const auto lower_3 = t_4 + 10752 + (skew_of(up + (lower_2 + skipped)) + span * 160);
+            for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
               const u32 present = width - (t_2 + span) * 256;
               u32 quants_words[32];
               const Registers quants = {quants_words, 0};
@@ -309,46 +332,66 @@ QL_FUNCTION void tiles(
               const Registers factors = {factors_words, 0};
               u32 min_factors_words[16];
               const Registers min_factors = {min_factors_words, 0};
-              decode_row(anchor(upper_3), present, thread_ % 4, 0, quants, factors, min_factors);
-              decode_row(anchor(lower_3), present, thread_ % 4, 1, quants, factors, min_factors);
-              const auto records_2 = records + 4 * ((t_3 * 2 + span) * 1536);
+              QL_UNROLL
+              for (u32 half_ = 0; half_ < 2; ++half_) {
+                const auto row = encoded + 4 * (t_3 * 2 * 3968) + 4 * (half_ * 3968 + thread_ / 4 * 124);
+                const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 160);
+                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+                const auto bytes = anchor(row, lead + span * 160);
+                decode_row(bytes, present, thread_ % 4, half_, quants, factors, min_factors);
+              }
+              const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
               QL_UNROLL
               for (u32 token = 0; token < 16; token += 8) {
                 if (token == 0 || token < t) {
-                  const auto t_5 = records_2 + 4 * (token * 96);
-                  const auto t_6 = totals + 4 * (token / 2);
-                  u32 sums_words[4];
-                  const Registers sums = {sums_words, 0};
+                  const auto t_4 = records_2 + 4 * (token * 96);
+                  const auto t_5 = totals + 4 * (token / 2);
+                  u32 products_words[32];
+                  const Registers products = {products_words, 0};
                   u32 scales_words[8];
                   const Registers scales = {scales_words, 0};
                   QL_UNROLL
-                  for (u32 first = 0; first < 256; first += 32) {
-                    u32 products_words[4];
-                    const Registers products = {products_words, 0};
-                    matrix_tiles<128, 3, 1, 1, 32>(products, quants + 4 * (first / 8), t_5, first / 16);
-                    QL_UNROLL
-                    for (u32 i = 0; i < 4; ++i) {
-                      store(sums, i, load<i32>(products, i));
-                    }
-                    const u32 block = first / 32;
-                    QL_UNROLL
-                    for (u32 i = 0; i < 4; ++i) {
-                      const u32 row = i / 2 % 2;
-                      const auto eight = t_5 + 4 * (i / 4 * 768);
-                      const u32 token_2 = 2 * (thread_ % 4) + i % 2;
-                      const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                      if (row == 0 && first % 128 == 0) {
-                        const u32 t_7 = 64 + block;
-                        const u32 t_8 = t_7 / 4;
-                        const u32 t_9 = token_2 % 8;
-                        copy<4>(held, eight + 4 * ((token_2 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4));
+                  for (u32 turn = 0; turn < 2; ++turn) {
+                    if (turn == 0 || t - token > 4) {
+                      QL_UNROLL
+                      for (u32 first = 0; first < 256; first += 32) {
+                        const auto products_2 = products + 4 * (first / 32 * 4);
+                        if (turn == 0) {
+                          u32 products_3_words[4];
+                          const Registers products_3 = {products_3_words, 0};
+                          matrix_tiles<128, 3, 1, 1, 32>(products_3, quants + 4 * (first / 8), t_4, first / 16);
+                          QL_UNROLL
+                          for (u32 i = 0; i < 4; ++i) {
+                            store(products_2, i, load<i32>(products_3, i));
+                          }
+                        }
+                        QL_UNROLL
+                        for (u32 i = turn; i < 4; i += 2) {
+                          const u32 t_6 = i / 2 % 2;
+                          const u32 t_7 = 2 * (thread_ % 4) + i % 2;
+                          const auto eight = t_4 + 4 * (i / 4 * 768);
+                          const u32 t_8 = first / 32;
+                          const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                          if (t_6 == 0 && first % 128 == 0) {
+                            const u32 t_9 = 64 + t_8;
+                            const u32 t_10 = t_9 / 4;
+                            const u32 t_11 = t_7 % 8;
+                            copy<4>(held, eight + 4 * ((t_7 / 8 * 3 + t_10 / 8) * 256 + (t_11 * 32 + ((t_10 % 8) ^ t_11) * 4) + t_9 % 4));
+                          }
+                          const u32 factor = first / 32 * 2 + t_6;
+                          const f32 d = load<f32>(factors, factor);
+                          const f32 dmin = load<f32>(min_factors, factor);
+                          const f32 da = load<f32>(held, t_8 % 4);
+                          const u32 t_9 = 80 + 2 * t_8;
+                          const u32 t_10 = t_9 / 4;
+                          const u32 t_11 = t_7 % 8;
+                          const f32 sa = from_bits<f32>(load<u32>(eight, (t_7 / 8 * 3 + t_10 / 8) * 256 + (t_11 * 32 + ((t_10 % 8) ^ t_11) * 4) + t_9 % 4));
+                          const f32 sum = to_f32(load<i32>(products_2, i));
+                          const f32 value = term(d, dmin, da, sa, sum);
+                          store(t_5, i, load<f32>(t_5, i) + value);
+                        }
                       }
-                      const f32 d = load<f32>(factors, first / 32 * 2 + row);
-                      const u32 t_7 = 80 + 2 * block;
-                      const u32 t_8 = t_7 / 4;
-                      const u32 t_9 = token_2 % 8;
-                      const f32 value = term(d, load<f32>(min_factors, first / 32 * 2 + row), load<f32>(held, block % 4), from_bits<f32>(load<u32>(eight, (token_2 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4)), to_f32(load<i32>(sums, i)));
-                      store(t_6, i, load<f32>(t_6, i) + value);
                     }
                   }
                 }
@@ -357,31 +400,35 @@ QL_FUNCTION void tiles(
           }
         }
       }
-      const bool gated_2 = gated != 0;
-      const u32 t = 2 * (thread_ % 4);
-      const u32 t_2 = count;
-      if (output_element == 0 && !gated_2 && lower < rows) {
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const u32 t_3 = t + i / 2 * 8 + i % 2;
-          const u32 t_4 = i / 2 * 4 + i % 2;
-          if (t_3 < t_2) {
-            const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-            store(upper_2, 0, as_bits(load<f32>(totals, t_4)));
-            store(upper_2, 32, as_bits(load<f32>(totals, t_4 + 2)));
-          }
-        }
-      } else {
-        QL_ROLLED
-        for (u32 pair = t; pair < t_2; pair += 8) {
-          for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
-            store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
-            store(totals, 0, load<f32>(totals, 1));
-            store(totals, 2, load<f32>(totals, 3));
-          }
+      if (reread_thread_index(place) < 128) {
+        const u32 upper_2 = upper + thread_ / 4;
+        const u32 lower_2 = lower + thread_ / 4;
+        const bool gated_2 = gated != 0;
+        const u32 t = thread_ % 4;
+        const u32 t_2 = count;
+        if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
-          for (u32 i = 4; i < 8; ++i) {
-            store(totals, i - 4, load<f32>(totals, i));
+          for (u32 i = 0; i < 4; ++i) {
+            const u32 t_3 = t + 4 * i;
+            const u32 t_4 = i / 2 * 4 + i % 2;
+            if (t_3 < t_2) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
+              store(upper_3, 0, as_bits(load<f32>(totals, t_4)));
+              store(upper_3, 32, as_bits(load<f32>(totals, t_4 + 2)));
+            }
+          }
+        } else {
+          QL_ROLLED
+          for (u32 pair = t; pair < t_2; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+              store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store(totals, 0, load<f32>(totals, 1));
+              store(totals, 2, load<f32>(totals, 3));
+            }
+            QL_UNROLL
+            for (u32 i = 4; i < 8; ++i) {
+              store(totals, i - 4, load<f32>(totals, i));
+            }
           }
         }
       }
@@ -394,7 +441,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::q4_1::tiles_16_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) q4_1_tiles_16(
+extern "C" __global__ void __launch_bounds__(256, 2) q4_1_tiles_16(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

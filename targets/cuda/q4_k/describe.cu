@@ -18,10 +18,10 @@ extern const quantloom_kernel kernel_q4_k_matvec = {
     "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_16 = {
-    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 95360, 2, 0, 0, 0, {64, 16, 3},
+    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_128 = {
-    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17},
+    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q4_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},

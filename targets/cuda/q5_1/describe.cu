@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_q5_1_matvec = {
     "q5_1_matvec", "q5_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_16 = {
-    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 75904, 2, 0, 0, 0, {64, 16, 3},
+    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_128 = {
-    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17},
+    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q5_1_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;

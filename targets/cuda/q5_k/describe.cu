@@ -18,10 +18,10 @@ extern const quantloom_kernel kernel_q5_k_matvec = {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_16 = {
-    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 58496, 4, 0, 0, 0, {64, 16, 3},
+    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_128 = {
-    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17},
+    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},

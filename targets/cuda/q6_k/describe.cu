@@ -18,10 +18,10 @@ extern const quantloom_kernel kernel_q6_k_matvec = {
     "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_16 = {
-    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 64640, 2, 0, 0, 0, {64, 16, 3},
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_128 = {
-    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17},
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_q8_0_matvec = {
     "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_16 = {
-    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 96384, 2, 0, 0, 0, {64, 16, 3},
+    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_128 = {
-    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17},
+    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;

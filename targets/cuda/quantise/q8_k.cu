@@ -78,42 +78,18 @@ QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  f32 inverse;
-  if (peak == 0.0f) {
-    inverse = 0.0f;
-  } else {
-    inverse = -127.0f / peak;
-  }
-  f32 t;
-  if (peak == 0.0f) {
-    t = 0.0f;
-  } else {
-    t = 1.0f / inverse;
-  }
+QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+  const f32 inverse = peak == 0.0f ? 0.0f : -127.0f / peak;
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * inverse);
   }
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
+  if (max(largest, as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      f32 t_2;
-      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
-        t_2 = load<f32>(scaled, i);
-      } else {
-        t_2 = 0.0f;
-      }
-      store(scaled, i, t_2);
+      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
     }
   }
   u32 packed_words[4];
@@ -127,12 +103,14 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(t));
+    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : 1.0f / inverse));
   }
 }
 
 template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
 QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  u32 largest_words[1];
+  const Registers largest = {largest_words, 0};
   u32 unsigned_ = 0x80000000;
   i32 signed_ = 0;
   QL_UNROLL
@@ -140,10 +118,11 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
     unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if (t == t_2 || max(t, t_2) > 0x7f800000) {
+  const u32 below = unsigned_ - 0x80000000;
+  const u32 above = u32(signed_);
+  store(largest, 0, max(below, above));
+  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+  if (below == above || max(below, above) > 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -155,28 +134,28 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
   barrier();
   u32 block_peaks_words[1];
   const Registers block_peaks = {block_peaks_words, 0};
-  const auto t_3 = peaks + 4 * (thread_ / 16 * 16);
+  const auto block = peaks + 4 * (thread_ / 16 * 16);
   u32 unsigned_2 = 0x80000000;
   i32 signed_2 = 0;
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    unsigned_2 = max(unsigned_2, as_bits(load<f32>(t_3, i)));
-    signed_2 = max(signed_2, i32(as_bits(load<f32>(t_3, i))));
+    unsigned_2 = max(unsigned_2, as_bits(load<f32>(block, i)));
+    signed_2 = max(signed_2, i32(as_bits(load<f32>(block, i))));
   }
-  const u32 t_4 = unsigned_2 - 0x80000000;
-  const u32 t_5 = u32(signed_2);
-  f32 peak_2 = from_bits<f32>(t_4 > t_5 ? 0x80000000 | t_4 : t_5);
-  if (t_4 == t_5 || max(t_4, t_5) > 0x7f800000) {
+  const u32 t = unsigned_2 - 0x80000000;
+  const u32 t_2 = u32(signed_2);
+  f32 peak_2 = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if (t == t_2 || max(t, t_2) > 0x7f800000) {
     peak_2 = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(t_3, i);
+      const f32 value = load<f32>(block, i);
       peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
     }
   }
   store(block_peaks, 0, peak_2);
   const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
+  quantise_piece(values, load<u32>(largest, 0), load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
 }
 
@@ -214,18 +193,13 @@ QL_FUNCTION void quantise(
     usize input_stride,
     u32 rows,
     u32 width,
-    u32 input_element) {
+    u32 input_element,
+    u32 early) {
   const u32 thread_ = place.thread_index;
-  bool t;
-  if (rows <= 16) {
-    t = place.group_index < rows;
-  } else {
-    t = false;
-  }
-  if (t && thread_ == 0) {
+  if ((rows <= 16 ? place.group_index < rows : false) && thread_ == 0) {
     prefetch(input + usize(place.group_index) * input_stride, min(width * (input_element == 0 ? 4u : 2u), 0x10000u));
   }
-  if (rows < 3) {
+  if (rows <= 16 && early != 0) {
     release_next_launch();
   }
   const auto peaks = place.shared + 0;
@@ -262,6 +236,15 @@ extern "C" __global__ void __launch_bounds__(128, 8) quantise_q8_k(
     unsigned long long input_stride,
     unsigned rows,
     unsigned width,
-    unsigned input_element) {
-  quantloom::quantise::q8_k_kernel::quantise(quantloom::here(), input, output, input_stride, rows, width, input_element);
+    unsigned input_element,
+    unsigned early) {
+  quantloom::quantise::q8_k_kernel::quantise(
+      quantloom::here(),
+      input,
+      output,
+      input_stride,
+      rows,
+      width,
+      input_element,
+      early);
 }

@@ -17,10 +17,10 @@ extern const quantloom_kernel kernel_tq1_0_matvec = {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_16 = {
-    "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 128, 43136, 2, 0, 0, 0, {64, 16, 3},
+    "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_128 = {
-    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 17},
+    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 17, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;

@@ -19,7 +19,7 @@ QL_FUNCTION void stage(
     const auto source = from + first;
     const u32 t = 4 * team;
     QL_UNROLL
-    for (u32 i = 0; i < 3; ++i) {
+    for (u32 i = 0; i < 2; ++i) {
       if (4 * member + i * t < words) {
         copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
       }
@@ -58,13 +58,21 @@ QL_FUNCTION void request_rows(
     WeightsPtr weights,
     UpPtr up,
     usize size,
-    usize upper,
-    usize lower,
+    usize start,
+    u32 row_bytes,
+    u32 upper,
+    u32 lower,
+    u32 last,
     u32 step) {
-  const usize t = usize(step * 132);
-  const u32 t_2 = thread_ % 4;
-  stage(to, weights, size, upper + t, 132, t_2, 4);
-  stage(to + 5632, up, size, lower + t, 132, t_2, 4);
+  const usize t = usize(step * 198);
+  const u32 t_2 = thread_ % 8;
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 row = thread_ / 8 * 2 + i;
+    const auto to_2 = to + 4 * (row * 60);
+    stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 198, t_2, 8);
+    stage(to_2 + 7680, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 198, t_2, 8);
+  }
 }
 
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr>
@@ -110,13 +118,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = f32_to_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -143,12 +145,7 @@ QL_FUNCTION void store_pair(
     f32 second) {
   const usize start = usize(job) * stride;
   if (upper < rows) {
-    f32 value;
-    if (gated) {
-      value = swiglu(first, second, limit);
-    } else {
-      value = first;
-    }
+    const f32 value = gated ? swiglu(first, second, limit) : first;
     store_element(output, start + usize(upper), element, value);
   }
   if (!gated && lower < rows) {
@@ -177,11 +174,12 @@ QL_FUNCTION void tiles(
     u32 gated,
     f32 limit) {
   release_next_launch();
-  const u32 thread_ = place.thread_index;
-  const auto batch_jobs = place.shared + 47104;
-  const auto batch_inputs = place.shared + 47168;
-  const usize row_bytes = usize(width / 256 * 66);
-  const usize size = usize(held_experts) * usize(rows) * row_bytes;
+  const u32 thread_ = place.thread_index % 128;
+  const auto batch_jobs = place.shared + 67584;
+  const auto batch_inputs = place.shared + 67648;
+  const u32 row_bytes = width / 256 * 66;
+  const usize matrix_bytes = usize(rows) * usize(row_bytes);
+  const usize size = usize(held_experts) * matrix_bytes;
   const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
@@ -199,19 +197,14 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       barrier();
-      for (u32 token = thread_; token < 16; token += 128) {
+      for (u32 token = reread_thread_index(place); token < 16; token += 256) {
         const u32 place_ = token % count;
-        u32 job;
-        if (experts > 0) {
-          job = load<u32>(header, 2 + place_);
-        } else {
-          job = batch * 16 + place_;
-        }
+        const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
-      const u32 upper = u32(tile / usize(batch_count)) * tile_rows + thread_ / 4;
+      const u32 upper = u32(tile / usize(batch_count)) * tile_rows;
       const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
       const Registers totals = {totals_words, 0};
@@ -222,123 +215,156 @@ QL_FUNCTION void tiles(
       if (is_bad) {
         store(status, 0, 2u);
       } else {
-        const usize first_row = usize(expert - first_expert) * usize(rows);
-        const usize upper_2 = (first_row + usize(min(upper, rows - 1))) * row_bytes;
-        const usize lower_2 = (first_row + usize(min(lower, rows - 1))) * row_bytes;
+        const usize start = usize(expert - first_expert) * matrix_bytes;
+        const u32 last = rows - 1;
         const u32 t = count;
         const auto encoded = place.shared + 0;
-        const auto records = place.shared + 22528;
-        const auto rows_2 = encoded + 4 * (thread_ / 4 * 44);
+        const auto records = place.shared + 30720;
         const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 1) / 2;
+        const u32 steps = (spans + 2) / 3;
+        const bool multiplies = reread_thread_index(place) < 128;
         QL_ROLLED
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
           barrier();
-          if (step < steps) {
-            const u32 t_2 = step * 2;
-            const u32 t_3 = step % 2;
-            request_rows(thread_, rows_2 + 4 * (t_3 * 2 * 1408), weights, up, size, upper_2, lower_2, step);
+          const u32 t_2 = (step - 1) * 3;
+          const u32 t_3 = (step - 1) % 2;
+          if (step >= 1) {
+            if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 != 0) {
+              const u32 t_4 = reread_thread_index(place) / 4;
+              const u32 t_5 = reread_thread_index(place) % 4;
+              const u32 t_6 = t_4 / 32;
+              const u32 row = (t_6 == 0 ? upper : lower) + t_4 % 32;
+              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_2 * 66);
+              const u32 skew = t_6 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto t_7 = encoded + 4 * (t_3 * 2 * 1920) + 4 * (t_4 * 60);
+              const u32 t_8 = (skew + 198 + 15) / 16 * 4;
+              u32 moved_words[16];
+              const Registers moved = {moved_words, 0};
+              QL_UNROLL
+              for (u32 round = 0; round < 4; ++round) {
+                const auto t_9 = moved + 4 * (4 * round);
+                const u32 t_10 = min(4 * (round * 4 + t_5), t_8 - 4);
+                copy<4>(t_9, t_7 + 4 * t_10);
+                QL_UNROLL
+                for (u32 i = 0; i < 4; ++i) {
+                  const u32 next = i < 3 ? load<u32>(t_9, i + 1) : load<u32>(t_7, min(t_10 + 4, t_8 - 1));
+                  store(t_9, i, funnel(load<u32>(t_9, i), next, skew % 2 * 8));
+                }
+              }
+              barrier();
+              QL_UNROLL
+              for (u32 round = 0; round < 4; ++round) {
+                if (4 * (round * 4 + t_5) < t_8) {
+                  copy<4>(t_7 + 4 * (4 * (round * 4 + t_5)), moved + 4 * (4 * round));
+                }
+              }
+              barrier();
+            }
+          }
+          if (step < steps && !multiplies) {
+            const u32 t_4 = step * 3;
+            const u32 asked = step == 0 ? 0 : max(step, 2u);
+            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, steps); ++step_2) {
+              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 1920), weights, up, size, start, row_bytes, upper, lower, last, step_2);
+            }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto to = records + 4 * ((t_3 * 2 + span) * 1536);
-              const auto from = input + 4 * ((t_2 + span) * 96);
+            for (u32 span = 0; span < min(3u, spans - t_4); ++span) {
+              const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
+              const auto from = input + 4 * ((t_4 + span) * 96);
               if (t <= 8) {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
-                if (t_4 < 8) {
+                if (t_5 < 8) {
                   u32 starts_words[1];
                   const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
+                  store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 72; line += 32) {
-                    if (line + 32 <= 72 || line + t_5 < 72) {
-                      const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_8 = line / 4;
-                      copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
+                    if (line + 32 <= 72 || line + t_6 < 72) {
+                      const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 t_9 = line / 4;
+                      copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
                     }
                   }
                 }
               } else {
-                const u32 t_4 = thread_ / 8;
-                const u32 t_5 = 4 * (thread_ % 8);
-                const u32 t_6 = t_5 / 4;
-                const u32 t_7 = t_4 % 8;
+                const u32 t_5 = thread_ / 8;
+                const u32 t_6 = 4 * (thread_ % 8);
+                const u32 t_7 = t_6 / 4;
+                const u32 t_8 = t_5 % 8;
                 const usize stride = usize(spans * 384 / 4);
                 u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_4, 0));
+                store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 72; line += 32) {
-                  if (line + 32 <= 72 || line + t_5 < 72) {
-                    const auto record = from + 4 * t_5 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_8 = line / 4;
-                    copy_deferred(to + 4 * ((t_4 / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + t_5 % 4) + 4 * (t_8 / 8 * 256 + t_8 % 8 * 4 + line % 4), record + 4 * line);
+                  if (line + 32 <= 72 || line + t_6 < 72) {
+                    const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 t_9 = line / 4;
+                    copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }
             }
           }
           commit_copies();
-          if (step >= 1) {
-            const u32 t_2 = (step - 1) * 2;
-            const u32 t_3 = (step - 1) % 2;
+          if (step >= 1 && multiplies) {
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_2); ++span) {
-              const auto t_4 = rows_2 + 4 * (t_3 * 2 * 1408);
-              const usize skipped = usize(t_2 * 66);
-              const auto upper_3 = t_4 + (skew_of(weights + (upper_2 + skipped)) + span * 66);
-              const auto lower_3 = t_4 + 5632 + (skew_of(up + (lower_2 + skipped)) + span * 66);
+            for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
               u32 quants_words[32];
               const Registers quants = {quants_words, 0};
               u32 factors_words[2];
               const Registers factors = {factors_words, 0};
-              decode_row(anchor(upper_3), thread_ % 4, 0, quants, factors);
-              decode_row(anchor(lower_3), thread_ % 4, 1, quants, factors);
-              const auto records_2 = records + 4 * ((t_3 * 2 + span) * 1536);
+              QL_UNROLL
+              for (u32 half_ = 0; half_ < 2; ++half_) {
+                const auto row = encoded + 4 * (t_3 * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
+                const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 66);
+                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
+                const auto bytes = anchor(row, lead + span * 66);
+                decode_row(bytes, thread_ % 4, half_, quants, factors);
+              }
+              const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
               QL_UNROLL
               for (u32 token = 0; token < 16; token += 8) {
                 if (token == 0 || token < t) {
-                  const auto t_5 = records_2 + 4 * (token * 96);
-                  const auto t_6 = totals + 4 * (token / 2);
-                  u32 sums_words[4];
-                  const Registers sums = {sums_words, 0};
-                  u32 scales_words[8];
-                  const Registers scales = {scales_words, 0};
+                  const auto t_4 = records_2 + 4 * (token * 96);
+                  const auto t_5 = totals + 4 * (token / 2);
                   u32 products_words[4];
                   const Registers products = {products_words, 0};
+                  u32 scales_words[8];
+                  const Registers scales = {scales_words, 0};
+                  u32 products_2_words[4];
+                  const Registers products_2 = {products_2_words, 0};
                   QL_UNROLL
                   for (u32 offset = 0; offset < 256; offset += 32) {
-                    matrix_tiles<128, 3, 1, 1, 32>(products, quants + 4 * (offset / 8), t_5, offset / 16);
+                    matrix_tiles<128, 3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), t_4, offset / 16);
                     QL_UNROLL
                     for (u32 i = 0; i < 4; ++i) {
-                      const i32 t_7 = load<i32>(products, i);
-                      i32 t_8;
-                      if (offset > 0) {
-                        t_8 = load<i32>(sums, i);
-                      } else {
-                        t_8 = 0;
-                      }
-                      store(sums, i, t_7 + t_8);
+                      const i32 t_6 = load<i32>(products_2, i);
+                      store(products, i, t_6 + (offset > 0 ? load<i32>(products, i) : 0));
                     }
                   }
                   QL_UNROLL
                   for (u32 i = 0; i < 4; ++i) {
-                    const u32 row = i / 2 % 2;
-                    const auto eight = t_5 + 4 * (i / 4 * 768);
-                    const u32 token_2 = 2 * (thread_ % 4) + i % 2;
+                    const u32 factor = i / 2 % 2;
+                    const u32 t_6 = 2 * (thread_ % 4) + i % 2;
+                    const auto eight = t_4 + 4 * (i / 4 * 768);
                     const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                    if (row == 0) {
-                      const u32 t_7 = token_2 % 8;
-                      copy<1>(held, eight + 4 * ((token_2 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
+                    if (factor == 0) {
+                      const u32 t_7 = t_6 % 8;
+                      copy<1>(held, eight + 4 * ((t_6 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
                     }
-                    const f32 d = load<f32>(factors, row);
-                    const f32 value = term(d, load<f32>(held, 0), to_f32(load<i32>(sums, i)));
-                    store(t_6, i, load<f32>(t_6, i) + value);
+                    const f32 d = load<f32>(factors, factor);
+                    const f32 da = load<f32>(held, 0);
+                    const f32 sum = to_f32(load<i32>(products, i));
+                    const f32 value = term(d, da, sum);
+                    store(t_5, i, load<f32>(t_5, i) + value);
                   }
                 }
               }
@@ -346,31 +372,35 @@ QL_FUNCTION void tiles(
           }
         }
       }
-      const bool gated_2 = gated != 0;
-      const u32 t = 2 * (thread_ % 4);
-      const u32 t_2 = count;
-      if (output_element == 0 && !gated_2 && lower < rows) {
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const u32 t_3 = t + i / 2 * 8 + i % 2;
-          const u32 t_4 = i / 2 * 4 + i % 2;
-          if (t_3 < t_2) {
-            const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-            store(upper_2, 0, as_bits(load<f32>(totals, t_4)));
-            store(upper_2, 32, as_bits(load<f32>(totals, t_4 + 2)));
-          }
-        }
-      } else {
-        QL_ROLLED
-        for (u32 pair = t; pair < t_2; pair += 8) {
-          for (u32 token = pair; token < min(pair + 2, t_2); ++token) {
-            store_pair(output, output_stride, rows, upper, lower, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
-            store(totals, 0, load<f32>(totals, 1));
-            store(totals, 2, load<f32>(totals, 3));
-          }
+      if (reread_thread_index(place) < 128) {
+        const u32 upper_2 = upper + thread_ / 4;
+        const u32 lower_2 = lower + thread_ / 4;
+        const bool gated_2 = gated != 0;
+        const u32 t = thread_ % 4;
+        const u32 t_2 = count;
+        if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
-          for (u32 i = 4; i < 8; ++i) {
-            store(totals, i - 4, load<f32>(totals, i));
+          for (u32 i = 0; i < 4; ++i) {
+            const u32 t_3 = t + 4 * i;
+            const u32 t_4 = i / 2 * 4 + i % 2;
+            if (t_3 < t_2) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
+              store(upper_3, 0, as_bits(load<f32>(totals, t_4)));
+              store(upper_3, 32, as_bits(load<f32>(totals, t_4 + 2)));
+            }
+          }
+        } else {
+          QL_ROLLED
+          for (u32 pair = t; pair < t_2; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+              store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store(totals, 0, load<f32>(totals, 1));
+              store(totals, 2, load<f32>(totals, 3));
+            }
+            QL_UNROLL
+            for (u32 i = 4; i < 8; ++i) {
+              store(totals, i - 4, load<f32>(totals, i));
+            }
           }
         }
       }
@@ -383,7 +413,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::tq2_0::tiles_16_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) tq2_0_tiles_16(
+extern "C" __global__ void __launch_bounds__(256, 2) tq2_0_tiles_16(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

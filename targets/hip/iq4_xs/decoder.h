@@ -12,13 +12,18 @@ QL_FUNCTION f32 factor(BlockPtr block) {
   return d;
 }
 
+QL_FUNCTION u32 nibbles(u32 word, u32 half_) {
+  return (word >> (4 * half_)) & 0x0f0f0f0f;
+}
+
 template <class BlockPtr>
 QL_FUNCTION i32 scale(BlockPtr block, u32 group) {
   const u32 scales_h = load_u16(block, 2);
   const u32 scales_l = load_u32(block, 4);
-  const u32 low = (scales_l >> (4 * group)) & 15;
-  const u32 high = (scales_h >> (2 * group)) & 3;
-  return i32(low | (high << 4)) - 32;
+  const u32 pairs = (scales_h | (scales_h << 8)) & 0xff00ff;
+  const u32 highs = ((pairs | (pairs << 4)) << (4 - group % 2 * 2)) & 0x30303030;
+  const u32 sixes = nibbles(scales_l, group % 2) | highs;
+  return i32((sixes >> (group / 2 * 8)) & 0xff) - 32;
 }
 
 template <class BlockPtr>

@@ -10,13 +10,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_quantise_q8_k = {
-    "quantise_q8_k", "quantise/q8_k.hip", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_k", "quantise/q8_k.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_k, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0 = {
-    "quantise_q8_0", "quantise/q8_0.hip", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_0", "quantise/q8_0.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_0, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1 = {
-    "quantise_q8_1", "quantise/q8_1.hip", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_1", "quantise/q8_1.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_1, 0, nullptr, 0};
 
 }  // namespace quantloom_launcher

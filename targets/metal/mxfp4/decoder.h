@@ -14,7 +14,7 @@ QL_TABLE u32 levels[16] QL_ALIGNED = {
 template <class BlockPtr>
 QL_FUNCTION f32 factor(BlockPtr block) {
   const u32 e = load_u8(block, 0);
-  return from_bits<f32>(e < 2 ? (e + 1) << 21 : (e - 1) << 23);
+  return from_bits<f32>(u32(max(i32((e + 1) << 21), i32((e - 1) << 23))));
 }
 
 template <class BlockPtr>

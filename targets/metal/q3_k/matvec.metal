@@ -3,6 +3,10 @@
 
 namespace quantloom { namespace q3_k { namespace matvec_kernel {
 
+QL_FUNCTION u32 quotient(u32 count, u32 size) {
+  return count < size ? 0 : size == 1 ? count : count / size;
+}
+
 template <class ExpertIdsPtr>
 QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 thread_, u32 job, u32 jobs, u32 experts) {
   u32 t;
@@ -31,13 +35,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = narrow_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -46,6 +44,69 @@ QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 v
     store(output, index, as_bits(value));
   } else {
     store_half(output, index, narrow(value, element));
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
+  if (skew_of(from) % 16 == 0) {
+    QL_UNROLL
+    for (u32 word = 0; word < 16; word += 4) {
+      copy<4>(to + 4 * word, from + 4 * word);
+    }
+  } else {
+    QL_UNROLL
+    for (u32 word = 0; word < 16; ++word) {
+      store(to, word, load_u32(from, 4 * word));
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
+  if (skew_of(from) % 16 == 0) {
+    QL_UNROLL
+    for (u32 word = 0; word < 8; word += 4) {
+      copy<4>(to + 4 * word, from + 4 * word);
+    }
+  } else {
+    QL_UNROLL
+    for (u32 word = 0; word < 8; ++word) {
+      store(to, word, load_u32(from, 4 * word));
+    }
+  }
+}
+
+template <class ValuesPtr, class RowPtr>
+QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
+  if (element == 0) {
+    fetch(values, row + 4 * first);
+  } else {
+    u32 pairs_words[8];
+    const Registers pairs = {pairs_words, 0};
+    fetch_2(pairs, row + 2 * first);
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
+      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
+    }
+  }
+}
+
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 piece = thread_ * 2 + i;
+    const u32 start = first * 256 + 16 * piece;
+    if (start < width) {
+      load_sixteen(values + 4 * (16 * i), row, start, element);
+    } else {
+      QL_UNROLL
+      for (u32 j = 0; j < 16; ++j) {
+        store(values, 16 * i + j, f32(0.0f));
+      }
+    }
   }
 }
 
@@ -120,69 +181,6 @@ QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, 
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 piece = thread_ * 2 + i;
-    const u32 start = first * 256 + 16 * piece;
-    if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
-    } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
-        store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 10 * stride) {
@@ -236,6 +234,54 @@ QL_FUNCTION void stage_2(
           store(to, word + i, word_2);
         }
       }
+    }
+  }
+}
+
+template <class WeightsPtr, class UpPtr, class StagePtr>
+QL_FUNCTION void stage_tile(
+    u32 thread_,
+    u32 spans,
+    u32 across,
+    bool is_split,
+    u32 tile_rows,
+    u32 pitch,
+    WeightsPtr weights,
+    UpPtr up,
+    usize size,
+    usize start,
+    u32 count,
+    u32 row_bytes,
+    u32 first_span,
+    u32 row,
+    u32 matrix,
+    StagePtr stage) {
+  const u32 count_2 = min(tile_rows, count - row);
+  const u32 bytes = min(across, spans - first_span) * 110;
+  const u32 skipped = first_span * 110;
+  const usize t = start + usize(row) * usize(row_bytes) + usize(skipped);
+  const u32 skipped_2 = first_span * 110;
+  const usize start_2 = start + usize(row) * usize(row_bytes) + usize(skipped_2);
+  const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
+  if (is_split) {
+    for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 8) {
+      const auto to = stage + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
+      const usize start_3 = t + usize(row_2) * usize(row_bytes);
+      const u32 t_3 = (thread_ - u32(start_3) / 16) % 16;
+      if (matrix > 0) {
+        stage_2(to, up, size, start_3, bytes, t_3, 16);
+      } else {
+        stage_2(to, weights, size, start_3, bytes, t_3, 16);
+      }
+    }
+  } else if (thread_ < 128) {
+    const u32 before = t_2 / 16 * 16;
+    const u32 length = before + (count_2 - 1) * row_bytes + bytes;
+    const usize t_3 = t - usize(before);
+    if (matrix > 0) {
+      stage_2(stage, up, size, t_3, length, thread_, 128);
+    } else {
+      stage_2(stage, weights, size, t_3, length, thread_, 128);
     }
   }
 }
@@ -294,42 +340,18 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  f32 inverse;
-  if (peak == 0.0f) {
-    inverse = 0.0f;
-  } else {
-    inverse = divide(-127.0f, peak);
-  }
-  f32 t;
-  if (peak == 0.0f) {
-    t = 0.0f;
-  } else {
-    t = divide(1.0f, inverse);
-  }
+QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+  const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * inverse);
   }
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
+  if (max(largest, as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      f32 t_2;
-      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
-        t_2 = load<f32>(scaled, i);
-      } else {
-        t_2 = 0.0f;
-      }
-      store(scaled, i, t_2);
+      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
     }
   }
   u32 packed_words[4];
@@ -343,12 +365,14 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(t));
+    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
   }
 }
 
 template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
 QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  u32 largest_words[2];
+  const Registers largest = {largest_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
     const auto t = values + 4 * (16 * i);
@@ -359,14 +383,15 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
       unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
       signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    store(largest, i, max(below, above));
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if (below == above || max(below, above) > 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
       }
     }
@@ -378,30 +403,53 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
     const u32 piece = thread_ * 2 + i;
-    const auto t = peaks + 4 * (piece / 16 * 16);
+    const auto block = peaks + 4 * (piece / 16 * 16);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
     QL_UNROLL
     for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+    const u32 t = unsigned_ - 0x80000000;
+    const u32 t_2 = u32(signed_);
+    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+    if (t == t_2 || max(t, t_2) > 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(block, i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
       }
     }
     store(block_peaks, i, peak);
     const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
+}
+
+template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
+  QL_ROLLED
+  for (u32 first = 0; first < spans; first += 8) {
+    u32 batch_words[8];
+    const Registers batch = {batch_words, 0};
+    QL_UNROLL
+    for (u32 i = 0; i < 8; ++i) {
+      store(batch, i, 0u);
+    }
+    QL_UNROLL
+    for (u32 span = 0; span < 8; ++span) {
+      if (first + span < spans) {
+        copy<1>(batch + 4 * span, terms + 4 * (first + span));
+      }
+    }
+    QL_UNROLL
+    for (u32 i = 0; i < 8; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
+    }
+  }
 }
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
@@ -432,13 +480,13 @@ QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
 
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
-  const u32 skew = skew_of(from) % 4;
-  const auto source = from - skew;
+  const u32 t = skew_of(from) % 4;
+  const auto source = from - t;
   QL_UNROLL
   for (u32 word = 0; word < 27; ++word) {
-    store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * skew));
+    store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * t));
   }
-  store(to, 27, shift_pair(load<u32>(source, 27), load<u32>(source, (skew + 109) / 4), 8 * skew));
+  store(to, 27, shift_pair(load<u32>(source, 27), load<u32>(source, (t + 109) / 4), 8 * t));
 }
 
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
@@ -454,10 +502,11 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants2Ptr quants_2, ScalesP
     const u32 position = first + offset;
     const u32 group = position % 256 / 16;
     const i32 total = load<i32>(sums, position / 16);
+    const auto activations = quants_2 + 4 * (position / 4);
     i32 products = -4 * total;
     QL_UNROLL
     for (u32 i = 0; i < 4; ++i) {
-      products = dot_bytes(quants(block, group * 4 + i), load<u32>(quants_2 + 4 * (position / 4), i), products);
+      products = dot_bytes(quants(block, group * 4 + i), load<u32>(activations, i), products);
     }
     const i32 products_2 = products;
     sum += scale(block, group) * products_2;
@@ -477,29 +526,6 @@ QL_FUNCTION void span_terms(
   const auto block = span + first / 256 * 110;
   const f32 value = dot_term(block, first, quants, scales, sums);
   store(terms, part, value);
-}
-
-template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
-    u32 batch_words[8];
-    const Registers batch = {batch_words, 0};
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
-      store(batch, i, 0u);
-    }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
-      if (first + span < spans) {
-        copy<1>(batch + 4 * span, terms + 4 * (first + span));
-      }
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
-      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
-    }
-  }
 }
 
 QL_FUNCTION f32 exp(f32 x) {
@@ -547,269 +573,206 @@ QL_FUNCTION void matvec(
   const u32 row_bytes = width / 256 * 110;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
+  u32 team = max(quotient(place.group_count, jobs), 1u);
+  const u32 most = 256u >> u32(gated != 0);
+  if (width > 4096 && (rows + 3) / 4 > team * (most / 4)) {
+    const u32 t = team;
+    team *= ((rows + (most - 1)) / most + (t - 1)) / t;
+  }
   const u32 spans = (width + 255) / 256;
-  const bool is_split = spans > 16;
-  u32 across;
-  if (is_split) {
-    const u32 t = (spans + 15) / 16;
-    across = (spans + (t - 1)) / t;
-  } else {
-    across = spans;
-  }
+  const bool is_split = width > 4096;
+  const u32 t = (spans + 15) / 16;
+  const u32 across = (spans + (t - 1)) / t;
   const u32 layer_rows = 128 / across;
-  u32 tile_rows = min(layer_rows, 128u);
-  u32 pitch = row_bytes;
-  if (is_split) {
-    const u32 bytes = across * 110;
-    const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-    const u32 by_lines = least + (row_bytes - least) % 128;
-    pitch = by_lines * layer_rows <= 14208 ? by_lines : least + (row_bytes - least) % 16;
-    tile_rows = min(layer_rows, 14208 / pitch);
-  }
+  const u32 bytes = across * 110;
+  const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
+  const u32 t_2 = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t_2 * 8 <= 14208 ? t_2 : least + (row_bytes - least) % 16;
+  const u32 split_rows = min(layer_rows, 14208 / split_pitch);
+  const u32 whole_rows = min(layer_rows, 128u);
+  const u32 pitch = is_split ? split_pitch : row_bytes;
+  const u32 tile_rows = is_split ? split_rows : whole_rows;
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / across;
   const u32 my_span = thread_2 - my_row * across;
-  const u32 tile_rows_2 = tile_rows;
-  const u32 pitch_2 = pitch;
   const u32 matrices = 1 + u32(gated != 0);
-  u32 team = max(place.group_count / jobs, 1u);
-  if (is_split) {
-    const u32 t = 256u >> (matrices - 1);
-    const u32 t_2 = team;
-    team *= ((rows + (t - 1)) / t + (t_2 - 1)) / t_2;
-  }
-  const u32 t = team;
-  const u32 even = (rows + (t - 1)) / t;
+  const u32 t_3 = team;
+  const u32 even = (rows + (t_3 - 1)) / t_3;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
-  const u32 t_2 = jobs * team;
+  const u32 t_4 = jobs * team;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < t_2; seat += place.group_count) {
-    const u32 job = seat / team;
-    const u32 first_row = min(seat % team * share, rows);
+  for (u32 seat = place.group_index; seat < t_4; seat += place.group_count) {
+    const u32 job = quotient(seat, team);
+    const u32 member = seat - job * team;
+    const u32 first_row = min(member * share, rows);
     const u32 count = min(share, rows - first_row);
     const usize first_result = usize(job) * output_stride + usize(first_row);
-    const auto row = input + usize(job / jobs_per_input) * input_stride;
+    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
     const u32 expert = choose_expert(expert_ids, thread_, job, jobs, experts);
     if (expert >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = thread_; row_2 < count; row_2 += 128) {
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
-    } else {
-      if (expert - first_expert < held_experts && count > 0) {
-        const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
-        const bool are_routed = experts > 0;
-        const bool gated_2 = gated != 0;
-        const auto stages = place.shared + 0;
-        u32 next_words[4];
-        const Registers next = {next_words, 0};
+    } else if (expert - first_expert < held_experts && count > 0) {
+      const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
+      const bool are_routed = experts > 0;
+      const bool gated_2 = gated != 0;
+      const auto stages = place.shared + 0;
+      u32 next_words[4];
+      const Registers next = {next_words, 0};
+      QL_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        store(next, i, 0u);
+      }
+      const auto terms = place.shared + 22784;
+      const auto carried = place.shared + 14336;
+      u32 gate_words[1];
+      const Registers gate = {gate_words, 0};
+      store(gate, 0, 0u);
+      const auto records = place.shared + 16384;
+      const u32 summed = 127 - reread_thread_index(place);
+      u32 stage = 0;
+      u32 last_row = 0;
+      QL_ROLLED
+      for (u32 first_span = 0; first_span < spans; first_span += across) {
+        u32 values_words[32];
+        const Registers values = {values_words, 0};
         QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          store(next, i, 0u);
+        for (u32 i = 0; i < 32; ++i) {
+          store(values, i, 0u);
         }
-        const auto terms = place.shared + 22784;
-        const auto carried = place.shared + 14336;
-        u32 gate_words[1];
-        const Registers gate = {gate_words, 0};
-        store(gate, 0, 0u);
-        const auto records = place.shared + 16384;
-        u32 stage = 0;
-        QL_ROLLED
-        for (u32 first_span = 0; first_span < spans; first_span += across) {
-          const u32 t_3 = reread_thread_index(place);
-          const auto peaks = place.shared + 15360;
-          u32 values_words[32];
-          const Registers values = {values_words, 0};
-          QL_UNROLL
-          for (u32 i = 0; i < 32; ++i) {
-            store(values, i, 0u);
+        const bool is_quantised = input_element == 3;
+        const u32 early = first_span > 0 || are_routed ? 0u : 1u;
+        for (u32 request = 0; request < 2; ++request) {
+          if (request == early) {
+            await_previous_launch();
+            if (!is_quantised) {
+              load_round(reread_thread_index(place), row, input_element, width, first_span, values);
+            }
+            if (first_span > 0) {
+              barrier();
+            }
+            if (is_quantised) {
+              request_records(reread_thread_index(place), row, spans, first_span, records);
+            }
           }
-          const bool is_quantised = input_element == 3;
-          const u32 requests = first_span == 0 ? 1u : 1u;
-          const bool waits_long = is_quantised || (!is_split && count * matrices <= tile_rows_2);
-          const u32 early = first_span > 0 || are_routed ? 0 : waits_long ? requests : 1;
-          for (u32 request = 0; request < requests + 1; ++request) {
-            if (request == early) {
-              await_previous_launch();
-              if (is_quantised) {
-                request_records(t_3, row, spans, first_span, records);
-              } else {
-                load_round(t_3, row, input_element, width, first_span, values);
+          if (request < 1) {
+            const u32 first_span_2 = load<u32>(next, 0);
+            const u32 row_2 = load<u32>(next, 1);
+            const u32 matrix = load<u32>(next, 2);
+            const u32 stage_2 = load<u32>(next, 3);
+            if (first_span_2 < spans) {
+              stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 3584));
+              store(next, 3, 0u);
+              store(next, 2, matrices - 1 - matrix);
+              if (matrix + 1 == matrices) {
+                const bool ends_pass = row_2 + tile_rows >= count;
+                store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
+                store(next, 0, first_span_2 + (ends_pass ? across : 0));
               }
             }
-            if (request < requests) {
+            commit_copies();
+          }
+        }
+        const auto peaks = place.shared + 15360;
+        const bool is_quantised_2 = input_element == 3;
+        if (!is_quantised_2) {
+          quantise_loaded(reread_thread_index(place), values, peaks, records);
+        }
+        await_copies<0>();
+        barrier();
+        if (first_span > 0 && last_row + summed < count) {
+          const u32 matrix = matrices - 1;
+          const u32 first_span_2 = first_span - across;
+          const u32 row_2 = last_row;
+          const auto terms_2 = terms + 4 * (summed * across + min(summed, 32u));
+          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
+          const auto kept = carried + 4 * place_;
+          u32 totals_words[1];
+          const Registers totals = {totals_words, 0};
+          store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
+          add_terms(terms_2, min(across, spans - first_span_2), totals);
+          if (first_span_2 + across < spans) {
+            store(kept, 0, load<f32>(totals, 0));
+          }
+        }
+        if (first_span > 0) {
+          barrier();
+        }
+        const u32 spans_2 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
+        u32 activations_words[64];
+        const Registers activations = {activations_words, 0};
+        u32 scales_words[8];
+        const Registers scales = {scales_words, 0};
+        u32 sums_words[16];
+        const Registers sums = {sums_words, 0};
+        hold(record, activations, scales, sums);
+        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
+          const u32 count_2 = min(tile_rows, count - row_2);
+          for (u32 matrix = 0; matrix < matrices; ++matrix) {
+            const u32 stage_2 = stage;
+            const auto terms_2 = terms + 4 * (stage * 160);
+            if (my_row_2 < count_2) {
+              u32 made_words[1];
+              const Registers made = {made_words, 0};
+              u32 span_words[28];
+              const Registers span = {span_words, 0};
+              const u32 skipped = my_span * 110;
+              const u32 skipped_2 = first_span * 110;
+              const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
+              const auto staged = stages + 4 * (stage_2 * 3584) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+              fetch_3(span, staged + (my_row_2 * pitch + skipped));
+              span_terms(0, span, activations, scales, sums, made);
+              const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
+              copy<1>(place_, made);
+            }
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+              await_copies<0>();
+              barrier();
               const u32 first_span_2 = load<u32>(next, 0);
-              const u32 row_2 = load<u32>(next, 1);
-              const u32 matrix = load<u32>(next, 2);
+              const u32 row_3 = load<u32>(next, 1);
+              const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                const auto t_4 = stages + 4 * (stage_3 * 3584);
-                const u32 thread_3 = reread_thread_index(place);
-                const u32 count_2 = min(tile_rows_2, count - row_2);
-                const u32 bytes = min(across, spans - first_span_2) * 110;
-                if (is_split) {
-                  for (u32 row_3 = thread_3 / 16; row_3 < count_2; row_3 += 8) {
-                    const u32 skipped = first_span_2 * 110;
-                    const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
-                    const auto to = t_4 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_3 * pitch_2) / 16 * 4);
-                    const u32 skipped_2 = first_span_2 * 110;
-                    const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) + usize(row_3) * usize(row_bytes);
-                    const u32 t_5 = thread_3 % 16;
-                    if (matrix > 0) {
-                      stage_2(to, up, size, start_3, bytes, t_5, 16);
-                    } else {
-                      stage_2(to, weights, size, start_3, bytes, t_5, 16);
-                    }
-                  }
-                } else {
-                  if (thread_3 < 128) {
-                    const u32 skipped = first_span_2 * 110;
-                    const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
-                    const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
-                    const u32 skipped_2 = first_span_2 * 110;
-                    const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                    const u32 length = before + (count_2 - 1) * row_bytes + bytes;
-                    if (matrix > 0) {
-                      stage_2(t_4, up, size, start_3, length, thread_3, 128);
-                    } else {
-                      stage_2(t_4, weights, size, start_3, length, thread_3, 128);
-                    }
-                  }
-                }
+                stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 3584));
                 store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix);
-                if (matrix + 1 == matrices) {
-                  const bool ends_pass = row_2 + tile_rows_2 >= count;
-                  store(next, 1, ends_pass ? 0 : row_2 + tile_rows_2);
+                store(next, 2, matrices - 1 - matrix_2);
+                if (matrix_2 + 1 == matrices) {
+                  const bool ends_pass = row_3 + tile_rows >= count;
+                  store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
                   store(next, 0, first_span_2 + (ends_pass ? across : 0));
                 }
               }
               commit_copies();
-            }
-          }
-          if (!is_quantised) {
-            quantise_loaded(t_3, values, peaks, records);
-          }
-          await_copies<0>();
-          barrier();
-          const u32 spans_2 = min(across, spans - first_span);
-          const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
-          u32 activations_words[64];
-          const Registers activations = {activations_words, 0};
-          u32 scales_words[8];
-          const Registers scales = {scales_words, 0};
-          u32 sums_words[16];
-          const Registers sums = {sums_words, 0};
-          hold(record, activations, scales, sums);
-          const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows_2;
-          for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows_2) {
-            const u32 count_2 = min(tile_rows_2, count - row_2);
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
-              const u32 stage_3 = stage;
-              const auto terms_2 = terms + 4 * (stage * 160);
-              if (my_row_2 < count_2) {
-                u32 made_words[1];
-                const Registers made = {made_words, 0};
-                u32 span_words[28];
-                const Registers span = {span_words, 0};
-                const u32 skipped = my_span * 110;
-                const u32 skipped_2 = first_span * 110;
-                const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_3 * 3584) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
-                fetch_3(span, staged + (my_row_2 * pitch_2 + skipped));
-                span_terms(0, span, activations, scales, sums, made);
-                const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
-                copy<1>(place_, made);
-              }
-              await_copies<0>();
-              barrier();
-              if (matrix + 1 < matrices || row_2 + count_2 < count) {
-                const u32 first_span_2 = load<u32>(next, 0);
-                const u32 row_3 = load<u32>(next, 1);
-                const u32 matrix_2 = load<u32>(next, 2);
-                const u32 stage_4 = load<u32>(next, 3);
-                if (first_span_2 < spans) {
-                  const auto t_4 = stages + 4 * (stage_4 * 3584);
-                  const u32 thread_3 = reread_thread_index(place);
-                  const u32 count_3 = min(tile_rows_2, count - row_3);
-                  const u32 bytes = min(across, spans - first_span_2) * 110;
-                  if (is_split) {
-                    for (u32 row_4 = thread_3 / 16; row_4 < count_3; row_4 += 8) {
-                      const u32 skipped = first_span_2 * 110;
-                      const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
-                      const auto to = t_4 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_4 * pitch_2) / 16 * 4);
-                      const u32 skipped_2 = first_span_2 * 110;
-                      const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) + usize(row_4) * usize(row_bytes);
-                      const u32 t_5 = thread_3 % 16;
-                      if (matrix_2 > 0) {
-                        stage_2(to, up, size, start_3, bytes, t_5, 16);
-                      } else {
-                        stage_2(to, weights, size, start_3, bytes, t_5, 16);
-                      }
-                    }
-                  } else {
-                    if (thread_3 < 128) {
-                      const u32 skipped = first_span_2 * 110;
-                      const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
-                      const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
-                      const u32 skipped_2 = first_span_2 * 110;
-                      const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                      const u32 length = before + (count_3 - 1) * row_bytes + bytes;
-                      if (matrix_2 > 0) {
-                        stage_2(t_4, up, size, start_3, length, thread_3, 128);
-                      } else {
-                        stage_2(t_4, weights, size, start_3, length, thread_3, 128);
-                      }
-                    }
-                  }
-                  store(next, 3, 0u);
-                  store(next, 2, matrices - 1 - matrix_2);
-                  if (matrix_2 + 1 == matrices) {
-                    const bool ends_pass = row_3 + tile_rows_2 >= count;
-                    store(next, 1, ends_pass ? 0 : row_3 + tile_rows_2);
-                    store(next, 0, first_span_2 + (ends_pass ? across : 0));
-                  }
-                }
-                commit_copies();
-              }
-              const u32 summed = 127 - reread_thread_index(place);
               if (summed < count_2) {
                 const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
-                f32 t_4;
-                if (first_span == 0) {
-                  t_4 = 0.0f;
-                } else {
-                  t_4 = load<f32>(kept, 0);
-                }
-                store(totals, 0, t_4);
-                const u32 spans_3 = min(across, spans - first_span);
-                add_terms(terms_2 + 4 * (summed * across + min(summed, 32u)), spans_3, totals);
-                if (first_span + spans_3 < spans) {
+                store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
+                add_terms(terms_2 + 4 * (summed * across + min(summed, 32u)), min(across, spans - first_span), totals);
+                if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
-                } else {
+                }
+                if (first_span + across >= spans) {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = total;
                   if (matrix + 1 < matrices) {
-                    f32 total = load<f32>(totals, 0);
-                    store(gate, 0, total);
+                    store(gate, 0, product);
                   } else {
-                    f32 total = load<f32>(totals, 0);
-                    const f32 product = total;
-                    f32 result;
-                    if (gated_2) {
-                      result = swiglu(load<f32>(gate, 0), product, limit);
-                    } else {
-                      result = product;
-                    }
+                    const f32 result = gated_2 ? swiglu(load<f32>(gate, 0), product, limit) : product;
                     store_element(output, first_result + usize(row_2 + summed), output_element, result);
                   }
                 }
               }
               await_copies<0>();
               barrier();
-              stage = 0;
             }
+            last_row = row_2;
+            stage = 0;
           }
         }
       }

@@ -131,37 +131,19 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = divide(magnitude(peak), 127.0f);
-  f32 t;
-  if (scale == 0.0f) {
-    t = 0.0f;
-  } else {
-    t = divide(1.0f, scale);
-  }
+  const f32 t = scale == 0.0f ? 0.0f : divide(1.0f, scale);
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * t);
   }
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(t) & 0x7fffffff) >= 0x7f800000) {
+  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      f32 t_2;
-      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
-        t_2 = load<f32>(scaled, i);
-      } else {
-        t_2 = 0.0f;
-      }
-      store(scaled, i, t_2);
+      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
     }
   }
   u32 packed_words[4];
@@ -187,6 +169,8 @@ QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
 
 template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
 QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  u32 largest_words[1];
+  const Registers largest = {largest_words, 0};
   u32 unsigned_ = 0x80000000;
   i32 signed_ = 0;
   QL_UNROLL
@@ -194,10 +178,11 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
     unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if (t == t_2 || max(t, t_2) > 0x7f800000) {
+  const u32 below = unsigned_ - 0x80000000;
+  const u32 above = u32(signed_);
+  store(largest, 0, max(below, above));
+  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+  if (below == above || max(below, above) > 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -209,28 +194,28 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
   barrier();
   u32 block_peaks_words[1];
   const Registers block_peaks = {block_peaks_words, 0};
-  const auto t_3 = peaks + 4 * (thread_ / 2 * 2);
+  const auto block = peaks + 4 * (thread_ / 2 * 2);
   u32 unsigned_2 = 0x80000000;
   i32 signed_2 = 0;
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
-    unsigned_2 = max(unsigned_2, as_bits(load<f32>(t_3, i)));
-    signed_2 = max(signed_2, i32(as_bits(load<f32>(t_3, i))));
+    unsigned_2 = max(unsigned_2, as_bits(load<f32>(block, i)));
+    signed_2 = max(signed_2, i32(as_bits(load<f32>(block, i))));
   }
-  const u32 t_4 = unsigned_2 - 0x80000000;
-  const u32 t_5 = u32(signed_2);
-  f32 peak_2 = from_bits<f32>(t_4 > t_5 ? 0x80000000 | t_4 : t_5);
-  if (t_4 == t_5 || max(t_4, t_5) > 0x7f800000) {
+  const u32 t = unsigned_2 - 0x80000000;
+  const u32 t_2 = u32(signed_2);
+  f32 peak_2 = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if (t == t_2 || max(t, t_2) > 0x7f800000) {
     peak_2 = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
-      const f32 value = load<f32>(t_3, i);
+      const f32 value = load<f32>(block, i);
       peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
     }
   }
   store(block_peaks, 0, peak_2);
   const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
+  quantise_piece(values, load<u32>(largest, 0), load<f32>(block_peaks, 0), record, thread_ % 16);
   barrier();
   const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
   if (thread_ % 2 == 0) {
@@ -273,9 +258,10 @@ QL_FUNCTION void quantise(
     usize input_stride,
     u32 rows,
     u32 width,
-    u32 input_element) {
+    u32 input_element,
+    u32 early) {
   const u32 thread_ = place.thread_index;
-  if (rows < 3) {
+  if (rows <= 16 && early != 0) {
     release_next_launch();
   }
   const auto peaks = place.shared + 0;
@@ -313,6 +299,7 @@ struct quantise_q8_1_parameters {
   uint rows;
   uint width;
   uint input_element;
+  uint early;
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void quantise_q8_1(
@@ -331,5 +318,6 @@ struct quantise_q8_1_parameters {
       Given.input_stride,
       Given.rows,
       Given.width,
-      Given.input_element);
+      Given.input_element,
+      Given.early);
 }

@@ -27,12 +27,7 @@ template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 at = quad < 40 ? quad % 8 * 4 : quad < 60 ? 32 + quad % 4 * 4 : 48;
   const u32 place_ = quad < 40 ? quad / 8 : quad < 60 ? quad / 4 - 10 : quad - 60;
-  u32 power;
-  if (place_ < 4) {
-    power = (0x1b090301u >> (place_ % 4 * 8)) & 0xff;
-  } else {
-    power = 81;
-  }
+  const u32 power = place_ < 4 ? (0x1b090301u >> (place_ % 4 * 8)) & 0xff : 81;
   const u32 bytes = load_u32(block, at);
   return (leading_trits(bytes, power) >> 8) | leading_trits(bytes >> 8, power);
 }

@@ -26,13 +26,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = narrow_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr, class ValuesPtr>
@@ -98,13 +92,11 @@ QL_FUNCTION void gather(
       if (first < all_blocks) {
         if (load<u32>(wanted, 0) < held_rows) {
           store_quads(output, quad, output_element, values);
-        } else {
-          if (load<u32>(wanted, 0) + first_row >= rows) {
-            store(status, 0, 1u);
-            const u32 words = output_element == 0 ? 4u : 2u;
-            for (u32 word = 0; word < 8 * words; ++word) {
-              store(output, (quad + usize(word / words * 8)) * usize(words) + usize(word % words), 0u);
-            }
+        } else if (load<u32>(wanted, 0) + first_row >= rows) {
+          store(status, 0, 1u);
+          const u32 words = output_element == 0 ? 4u : 2u;
+          for (u32 word = 0; word < 8 * words; ++word) {
+            store(output, (quad + usize(word / words * 8)) * usize(words) + usize(word % words), 0u);
           }
         }
       }

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     nullptr, 0, tables_iq4_nl_gather, 1};
 static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq4_nl_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -3,6 +3,10 @@
 
 namespace quantloom { namespace mxfp4 { namespace matvec_kernel {
 
+QL_FUNCTION u32 quotient(u32 count, u32 size) {
+  return count < size ? 0 : size == 1 ? count : count / size;
+}
+
 template <class ExpertIdsPtr>
 QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 thread_, u32 job, u32 jobs, u32 experts) {
   u32 t;
@@ -31,13 +35,7 @@ QL_FUNCTION u32 f32_to_bf16(f32 value) {
 }
 
 QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  u32 t;
-  if (element == 1) {
-    t = narrow_f16(value);
-  } else {
-    t = f32_to_bf16(value);
-  }
-  return t;
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr>
@@ -47,67 +45,6 @@ QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 v
   } else {
     store_half(output, index, narrow(value, element));
   }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 5 * stride) {
-    QL_UNROLL
-    for (u32 i = 0; i < 5; ++i) {
-      if (i == 0 || word + i * stride < words) {
-        copy_deferred(to + 4 * word + 4 * (i * stride), from + 4 * word + 4 * (i * stride));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_runs(to, source, 4 * member, words, 4 * team);
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
-  }
-}
-
-template <class RowPtr, class RecordsPtr>
-QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_;
-  if (span < spans) {
-    stage(records + 4 * (thread_ * 100), row, usize(384 * spans), usize(384 * span), 384, 0, 1);
-  }
-  commit_copies();
 }
 
 template <class ToPtr, class FromPtr>
@@ -172,6 +109,114 @@ QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32
   }
 }
 
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED
+  for (u32 word = first; word < words; word += 5 * stride) {
+    QL_UNROLL
+    for (u32 i = 0; i < 5; ++i) {
+      if (i == 0 || i * stride < words - word) {
+        copy_deferred(to + 4 * (word + i * stride), from + 4 * word + 4 * (i * stride));
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage(
+    ToPtr to,
+    FromPtr from,
+    usize size,
+    usize start,
+    u32 length,
+    u32 member,
+    u32 team) {
+  const u32 skew = skew_of(from + start);
+  const u32 words = (skew + length + 15) / 16 * 4;
+  const usize first = start - usize(skew);
+  if (first < size && usize(4 * words) <= size - first) {
+    const auto source = from + first;
+    copy_in_runs(to, source, 4 * member, words, 4 * team);
+  } else {
+    QL_ROLLED
+    for (u32 word = 4 * member; word < words; word += 4 * team) {
+      const usize at = first + usize(4 * word);
+      if (at < size && size - at >= 16) {
+        copy_deferred(to + 4 * word, from + at);
+      } else {
+        QL_ROLLED
+        for (u32 i = 0; i < 4; ++i) {
+          const usize t = at + usize(4 * i);
+          u32 word_2 = 0;
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+            if (t + usize(i_2) < size) {
+              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            }
+          }
+          store(to, word + i, word_2);
+        }
+      }
+    }
+  }
+}
+
+template <class RowPtr, class RecordsPtr>
+QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
+  const u32 span = first + thread_;
+  if (span < spans) {
+    stage(records + 4 * (thread_ * 100), row, usize(384 * spans), usize(384 * span), 384, 0, 1);
+  }
+  commit_copies();
+}
+
+template <class WeightsPtr, class UpPtr, class Stage2Ptr>
+QL_FUNCTION void stage_tile(
+    u32 thread_,
+    u32 spans,
+    u32 across,
+    bool is_split,
+    u32 tile_rows,
+    u32 pitch,
+    WeightsPtr weights,
+    UpPtr up,
+    usize size,
+    usize start,
+    u32 count,
+    u32 row_bytes,
+    u32 first_span,
+    u32 row,
+    u32 matrix,
+    Stage2Ptr stage_2) {
+  const u32 count_2 = min(tile_rows, count - row);
+  const u32 bytes = min(across, spans - first_span) * 136;
+  const u32 skipped = first_span * 136;
+  const usize t = start + usize(row) * usize(row_bytes) + usize(skipped);
+  const u32 skipped_2 = first_span * 136;
+  const usize start_2 = start + usize(row) * usize(row_bytes) + usize(skipped_2);
+  const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
+  if (is_split) {
+    for (u32 row_2 = thread_; row_2 < count_2; ++row_2) {
+      const auto to = stage_2 + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
+      const usize start_3 = t + usize(row_2) * usize(row_bytes);
+      if (matrix > 0) {
+        stage(to, up, size, start_3, bytes, 0, 1);
+      } else {
+        stage(to, weights, size, start_3, bytes, 0, 1);
+      }
+    }
+  } else if (thread_ < 1) {
+    const u32 before = t_2 / 16 * 16;
+    const u32 length = before + (count_2 - 1) * row_bytes + bytes;
+    const usize t_3 = t - usize(before);
+    if (matrix > 0) {
+      stage(stage_2, up, size, t_3, length, thread_, 1);
+    } else {
+      stage(stage_2, weights, size, t_3, length, thread_, 1);
+    }
+  }
+}
+
 QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
@@ -226,36 +271,18 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = divide(magnitude(peak), 127.0f);
-  f32 t;
-  if (scale == 0.0f) {
-    t = 0.0f;
-  } else {
-    t = divide(1.0f, scale);
-  }
+  const f32 t = scale == 0.0f ? 0.0f : divide(1.0f, scale);
   const auto scaled = L1::at(1056);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * t);
   }
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  if (max(max(unsigned_ - 0x80000000, u32(signed_)), as_bits(t) & 0x7fffffff) >= 0x7f800000) {
+  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      f32 t_2;
-      if (magnitude(load<f32>(scaled, i)) < 128.0f) {
-        t_2 = load<f32>(scaled, i);
-      } else {
-        t_2 = 0.0f;
-      }
-      store(scaled, i, t_2);
+      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
     }
   }
   const auto packed = L1::at(1120);
@@ -274,6 +301,7 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
 
 template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
 QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
+  const auto largest = L1::at(1136);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     const auto t = values + 4 * (16 * i);
@@ -284,53 +312,109 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
       unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
       signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    store(largest, i, max(below, above));
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if (below == above || max(below, above) > 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
       }
     }
     store(peaks, thread_ * 16 + i, peak);
   }
   barrier();
-  const auto block_peaks = L1::at(1136);
+  const auto block_peaks = L1::at(1200);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     const u32 piece = thread_ * 16 + i;
-    const auto t = peaks + 4 * (piece / 2 * 2);
+    const auto block = peaks + 4 * (piece / 2 * 2);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
     QL_UNROLL
     for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if (t_2 == t_3 || max(t_2, t_3) > 0x7f800000) {
+    const u32 t = unsigned_ - 0x80000000;
+    const u32 t_2 = u32(signed_);
+    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+    if (t == t_2 || max(t, t_2) > 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(block, i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
       }
     }
     store(block_peaks, i, peak);
     const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
 }
 
+QL_FUNCTION u32 pick_bytes(u32 low, u32 high, u32 picks) {
+  u32 word = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 pick = picks >> (4 * i);
+    const u32 source = (pick & 4) == 0 ? low : high;
+    word |= ((source >> (pick % 4 * 8)) & 0xff) << (8 * i);
+  }
+  return word;
+}
+
+template <class RecordPtr>
+QL_FUNCTION void interleave(RecordPtr record, u32 group) {
+  const auto place_ = record + 4 * (group * 8);
+  const auto halves = L1::at(1264);
+  const auto mixed = L1::at(1296);
+  QL_UNROLL
+  for (u32 word = 0; word < 8; word += 4) {
+    copy<4>(halves + 4 * word, place_ + 4 * word);
+  }
+  QL_UNROLL
+  for (u32 word = 0; word < 8; ++word) {
+    store(mixed, word, pick_bytes(load<u32>(halves, word / 2), load<u32>(halves, 4 + word / 2), word % 2 == 0 ? 20800u : 29538u));
+  }
+  QL_UNROLL
+  for (u32 word = 0; word < 8; word += 4) {
+    copy<4>(place_ + 4 * word, mixed + 4 * word);
+  }
+}
+
+template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
+  QL_ROLLED
+  for (u32 first = 0; first < spans; first += 4) {
+    const auto batch = L1::at(1328);
+    QL_UNROLL
+    for (u32 i = 0; i < 32; ++i) {
+      store(batch, i, 0u);
+    }
+    QL_UNROLL
+    for (u32 span = 0; span < 4; ++span) {
+      if (first + span < spans) {
+        QL_UNROLL
+        for (u32 i = 0; i < 8; i += 4) {
+          copy<4>(batch + 4 * (span * 8) + 4 * i, terms + 4 * ((first + span) * 8) + 4 * i);
+        }
+      }
+    }
+    QL_UNROLL
+    for (u32 i = 0; i < 32; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
+    }
+  }
+}
+
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  const auto sixteens = L1::at(1200);
+  const auto sixteens = L1::at(1456);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -361,13 +445,13 @@ QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
       copy<2>(to + 4 * word, from + 4 * word);
     }
   } else {
-    const u32 skew = skew_of(from) % 4;
-    const auto source = from - skew;
+    const u32 t = skew_of(from) % 4;
+    const auto source = from - t;
     QL_UNROLL
     for (u32 word = 0; word < 33; ++word) {
-      store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * skew));
+      store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * t));
     }
-    store(to, 33, shift_pair(load<u32>(source, 33), load<u32>(source, (skew + 135) / 4), 8 * skew));
+    store(to, 33, shift_pair(load<u32>(source, 33), load<u32>(source, (t + 135) / 4), 8 * t));
   }
 }
 
@@ -380,12 +464,14 @@ template <class BlockPtr, class QuantsPtr, class ScalesPtr>
 QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, QuantsPtr quants, ScalesPtr scales) {
   i32 sum = 0;
   const u32 group = first % 32 / 32;
-  const auto t = quants + 4 * (first / 4);
+  const auto activations = quants + 4 * (first / 4);
   i32 products = 0;
   QL_UNROLL
   for (u32 i = 0; i < 4; ++i) {
     const u32 indices_2 = indices(block, group * 4 + i);
-    products = dot_bytes(lookup_in_memory(indices_2, true), load<u32>(t, 4 + i), dot_bytes(lookup_in_memory(indices_2, false), load<u32>(t, i), products));
+    const u32 t = load<u32>(activations, 2 * i);
+    const u32 t_2 = load<u32>(activations, 2 * i + 1);
+    products = dot_bytes(lookup_in_memory(indices_2, true), pick_bytes(t, t_2, 30001), dot_bytes(lookup_in_memory(indices_2, false), pick_bytes(t, t_2, 25632), products));
   }
   const i32 products_2 = products;
   sum += products_2;
@@ -411,10 +497,10 @@ QL_FUNCTION void span_terms(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
+QL_FUNCTION void add_terms_2(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 4) {
-    const auto batch = L1::at(1264);
+    const auto batch = L1::at(1520);
     QL_UNROLL
     for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
@@ -479,257 +565,208 @@ QL_FUNCTION void matvec(
   const u32 row_bytes = width / 32 * 17;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
+  u32 team = max(quotient(place.group_count, jobs), 1u);
+  const u32 most = 256u >> u32(gated != 0);
+  if (width > 256 && (rows + 3) / 4 > team * (most / 4)) {
+    const u32 t = team;
+    team *= ((rows + (most - 1)) / most + (t - 1)) / t;
+  }
   const u32 spans = (width + 255) / 256;
-  const bool is_split = spans > 1;
-  u32 across;
-  if (is_split) {
-    across = (spans + (spans - 1)) / spans;
-  } else {
-    across = spans;
-  }
+  const bool is_split = width > 256;
+  const u32 across = (spans + (spans - 1)) / spans;
   const u32 layer_rows = 1 / across;
-  u32 tile_rows = min(layer_rows, 1u);
-  u32 pitch = row_bytes;
-  if (is_split) {
-    const u32 bytes = across * 136;
-    const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-    const u32 by_lines = least + (row_bytes - least) % 128;
-    pitch = by_lines * layer_rows <= 384 ? by_lines : least + (row_bytes - least) % 16;
-    tile_rows = min(layer_rows, 384 / pitch);
-  }
+  const u32 bytes = across * 136;
+  const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
+  const u32 t = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t <= 384 ? t : least + (row_bytes - least) % 16;
+  const u32 split_rows = min(layer_rows, 384 / split_pitch);
+  const u32 whole_rows = min(layer_rows, 1u);
+  const u32 pitch = is_split ? split_pitch : row_bytes;
+  const u32 tile_rows = is_split ? split_rows : whole_rows;
   const u32 my_row = 0 / across;
   const u32 my_span = 0 - my_row * across;
-  const u32 tile_rows_2 = tile_rows;
-  const u32 pitch_2 = pitch;
   const u32 matrices = 1 + u32(gated != 0);
-  u32 team = max(place.group_count / jobs, 1u);
-  if (is_split) {
-    const u32 t = 256u >> (matrices - 1);
-    const u32 t_2 = team;
-    team *= ((rows + (t - 1)) / t + (t_2 - 1)) / t_2;
-  }
-  const u32 t = team;
-  const u32 even = (rows + (t - 1)) / t;
+  const u32 t_2 = team;
+  const u32 even = (rows + (t_2 - 1)) / t_2;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
-  const u32 t_2 = jobs * team;
+  const u32 t_3 = jobs * team;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < t_2; seat += place.group_count) {
-    const u32 job = seat / team;
-    const u32 first_row = min(seat % team * share, rows);
+  for (u32 seat = place.group_index; seat < t_3; seat += place.group_count) {
+    const u32 job = quotient(seat, team);
+    const u32 member = seat - job * team;
+    const u32 first_row = min(member * share, rows);
     const u32 count = min(share, rows - first_row);
     const usize first_result = usize(job) * output_stride + usize(first_row);
-    const auto row = input + usize(job / jobs_per_input) * input_stride;
+    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
     const u32 expert = choose_expert(expert_ids, 0, job, jobs, experts);
     if (expert >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = 0; row_2 < count; ++row_2) {
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
-    } else {
-      if (expert - first_expert < held_experts && count > 0) {
-        const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
-        const bool are_routed = experts > 0;
-        const bool gated_2 = gated != 0;
-        const auto stages = L1::at(1392);
-        const auto next = L1::at(1904);
+    } else if (expert - first_expert < held_experts && count > 0) {
+      const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
+      const bool are_routed = experts > 0;
+      const bool gated_2 = gated != 0;
+      const auto stages = L1::at(1648);
+      const auto next = L1::at(2160);
+      QL_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        store(next, i, 0u);
+      }
+      const auto terms = L1::at(2176);
+      const auto carried = L1::at(2720);
+      const auto gate = L1::at(3744);
+      store(gate, 0, 0u);
+      const auto records = L1::at(3760);
+      u32 stage = 0;
+      u32 last_row = 0;
+      QL_ROLLED
+      for (u32 first_span = 0; first_span < spans; first_span += across) {
+        const auto values = L1::at(4160);
         QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          store(next, i, 0u);
+        for (u32 i = 0; i < 256; ++i) {
+          store(values, i, 0u);
         }
-        const auto terms = L1::at(1920);
-        const auto carried = L1::at(2464);
-        const auto gate = L1::at(3488);
-        store(gate, 0, 0u);
-        const auto records = L1::at(3504);
-        u32 stage_2 = 0;
-        QL_ROLLED
-        for (u32 first_span = 0; first_span < spans; first_span += across) {
-          const auto peaks = L1::at(3904);
-          const auto values = L1::at(3968);
-          QL_UNROLL
-          for (u32 i = 0; i < 256; ++i) {
-            store(values, i, 0u);
+        const bool is_quantised = input_element == 3;
+        const u32 early = first_span > 0 || are_routed ? 0u : 1u;
+        for (u32 request = 0; request < 2; ++request) {
+          if (request == early) {
+            await_previous_launch();
+            if (!is_quantised) {
+              load_round(0, row, input_element, width, first_span, values);
+            }
+            if (first_span > 0) {
+              barrier();
+            }
+            if (is_quantised) {
+              request_records(0, row, spans, first_span, records);
+            }
           }
-          const bool is_quantised = input_element == 3;
-          const u32 requests = first_span == 0 ? 1u : 1u;
-          const bool waits_long = is_quantised || (!is_split && count * matrices <= tile_rows_2);
-          const u32 early = first_span > 0 || are_routed ? 0 : waits_long ? requests : 1;
-          for (u32 request = 0; request < requests + 1; ++request) {
-            if (request == early) {
-              await_previous_launch();
-              if (is_quantised) {
-                request_records(0, row, spans, first_span, records);
-              } else {
-                load_round(0, row, input_element, width, first_span, values);
+          if (request < 1) {
+            const u32 first_span_2 = load<u32>(next, 0);
+            const u32 row_2 = load<u32>(next, 1);
+            const u32 matrix = load<u32>(next, 2);
+            const u32 stage_2 = load<u32>(next, 3);
+            if (first_span_2 < spans) {
+              stage_tile(0, spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 128));
+              store(next, 3, 0u);
+              store(next, 2, matrices - 1 - matrix);
+              if (matrix + 1 == matrices) {
+                const bool ends_pass = row_2 + tile_rows >= count;
+                store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
+                store(next, 0, first_span_2 + (ends_pass ? across : 0));
               }
             }
-            if (request < requests) {
+            commit_copies();
+          }
+        }
+        const auto peaks = L1::at(5184);
+        const bool is_quantised_2 = input_element == 3;
+        if (!is_quantised_2) {
+          quantise_loaded(0, values, peaks, records);
+        }
+        if (is_quantised_2) {
+          await_copies<0>();
+          barrier();
+        }
+        for (u32 group = 0; group < 8 * min(1u, spans - first_span); ++group) {
+          interleave(records + 4 * (group / 8 * 100), group % 8);
+        }
+        await_copies<0>();
+        barrier();
+        if (first_span > 0 && last_row < count) {
+          const u32 matrix = matrices - 1;
+          const u32 first_span_2 = first_span - across;
+          const u32 row_2 = last_row;
+          const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
+          const auto kept = carried + 4 * place_;
+          const auto totals = L1::at(5248);
+          store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
+          add_terms(terms, min(across, spans - first_span_2), totals);
+          if (first_span_2 + across < spans) {
+            store(kept, 0, load<f32>(totals, 0));
+          }
+        }
+        if (first_span > 0) {
+          barrier();
+        }
+        const u32 spans_2 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
+        const auto activations = L1::at(5264);
+        const auto scales = L1::at(5520);
+        const auto sums = L1::at(5552);
+        hold(record, activations, scales, sums);
+        const u32 present = width - (first_span + my_span) * 256;
+        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        QL_ROLLED
+        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
+          const u32 count_2 = min(tile_rows, count - row_2);
+          QL_ROLLED
+          for (u32 matrix = 0; matrix < matrices; ++matrix) {
+            const u32 stage_2 = stage;
+            const auto terms_2 = terms + 4 * (stage * 136);
+            if (my_row_2 < count_2) {
+              const auto made = L1::at(5584);
+              QL_UNROLL
+              for (u32 part = 0; part < 2; ++part) {
+                const auto span = L1::at(5616);
+                const u32 skipped = my_span * 136;
+                const u32 skipped_2 = first_span * 136;
+                const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
+                const auto staged = stages + 4 * (stage_2 * 128) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                fetch_3(span, staged + (my_row_2 * pitch + skipped));
+                span_terms(part, span, present, activations, scales, made);
+              }
+              const auto place_ = terms_2 + 4 * (my_row_2 * across * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
+              QL_UNROLL
+              for (u32 i = 0; i < 8; i += 4) {
+                copy<4>(place_ + 4 * i, made + 4 * i);
+              }
+            }
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+              await_copies<0>();
+              barrier();
               const u32 first_span_2 = load<u32>(next, 0);
-              const u32 row_2 = load<u32>(next, 1);
-              const u32 matrix = load<u32>(next, 2);
+              const u32 row_3 = load<u32>(next, 1);
+              const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                const auto t_3 = stages + 4 * (stage_3 * 128);
-                const u32 count_2 = min(tile_rows_2, count - row_2);
-                const u32 bytes = min(across, spans - first_span_2) * 136;
-                if (is_split) {
-                  for (u32 row_3 = 0; row_3 < count_2; ++row_3) {
-                    const u32 skipped = first_span_2 * 136;
-                    const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
-                    const auto to = t_3 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_3 * pitch_2) / 16 * 4);
-                    const u32 skipped_2 = first_span_2 * 136;
-                    const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) + usize(row_3) * usize(row_bytes);
-                    if (matrix > 0) {
-                      stage(to, up, size, start_3, bytes, 0, 1);
-                    } else {
-                      stage(to, weights, size, start_3, bytes, 0, 1);
-                    }
-                  }
-                } else {
-                  const u32 skipped = first_span_2 * 136;
-                  const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped);
-                  const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
-                  const u32 skipped_2 = first_span_2 * 136;
-                  const usize start_3 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                  const u32 length = before + (count_2 - 1) * row_bytes + bytes;
-                  if (matrix > 0) {
-                    stage(t_3, up, size, start_3, length, 0, 1);
-                  } else {
-                    stage(t_3, weights, size, start_3, length, 0, 1);
-                  }
-                }
+                stage_tile(0, spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 128));
                 store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix);
-                if (matrix + 1 == matrices) {
-                  const bool ends_pass = row_2 + tile_rows_2 >= count;
-                  store(next, 1, ends_pass ? 0 : row_2 + tile_rows_2);
+                store(next, 2, matrices - 1 - matrix_2);
+                if (matrix_2 + 1 == matrices) {
+                  const bool ends_pass = row_3 + tile_rows >= count;
+                  store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
                   store(next, 0, first_span_2 + (ends_pass ? across : 0));
                 }
               }
               commit_copies();
-            }
-          }
-          if (!is_quantised) {
-            quantise_loaded(0, values, peaks, records);
-          }
-          await_copies<0>();
-          barrier();
-          const u32 spans_2 = min(across, spans - first_span);
-          const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
-          const auto activations = L1::at(4992);
-          const auto scales = L1::at(5248);
-          const auto sums = L1::at(5280);
-          hold(record, activations, scales, sums);
-          const u32 present = width - (first_span + my_span) * 256;
-          const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows_2;
-          QL_ROLLED
-          for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows_2) {
-            const u32 count_2 = min(tile_rows_2, count - row_2);
-            QL_ROLLED
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
-              const u32 stage_3 = stage_2;
-              const auto terms_2 = terms + 4 * (stage_2 * 136);
-              if (my_row_2 < count_2) {
-                const auto made = L1::at(5312);
-                QL_UNROLL
-                for (u32 part = 0; part < 2; ++part) {
-                  const auto span = L1::at(5344);
-                  const u32 skipped = my_span * 136;
-                  const u32 skipped_2 = first_span * 136;
-                  const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                  const auto staged = stages + 4 * (stage_3 * 128) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
-                  fetch_3(span, staged + (my_row_2 * pitch_2 + skipped));
-                  span_terms(part, span, present, activations, scales, made);
-                }
-                const auto place_ = terms_2 + 4 * (my_row_2 * across * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
-                QL_UNROLL
-                for (u32 i = 0; i < 8; i += 4) {
-                  copy<4>(place_ + 4 * i, made + 4 * i);
-                }
-              }
-              await_copies<0>();
-              barrier();
-              if (matrix + 1 < matrices || row_2 + count_2 < count) {
-                const u32 first_span_2 = load<u32>(next, 0);
-                const u32 row_3 = load<u32>(next, 1);
-                const u32 matrix_2 = load<u32>(next, 2);
-                const u32 stage_4 = load<u32>(next, 3);
-                if (first_span_2 < spans) {
-                  const auto t_3 = stages + 4 * (stage_4 * 128);
-                  const u32 count_3 = min(tile_rows_2, count - row_3);
-                  const u32 bytes = min(across, spans - first_span_2) * 136;
-                  if (is_split) {
-                    for (u32 row_4 = 0; row_4 < count_3; ++row_4) {
-                      const u32 skipped = first_span_2 * 136;
-                      const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
-                      const auto to = t_3 + 4 * ((u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) + row_4 * pitch_2) / 16 * 4);
-                      const u32 skipped_2 = first_span_2 * 136;
-                      const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) + usize(row_4) * usize(row_bytes);
-                      if (matrix_2 > 0) {
-                        stage(to, up, size, start_3, bytes, 0, 1);
-                      } else {
-                        stage(to, weights, size, start_3, bytes, 0, 1);
-                      }
-                    }
-                  } else {
-                    const u32 skipped = first_span_2 * 136;
-                    const usize start_2 = start + usize(row_3) * usize(row_bytes) + usize(skipped);
-                    const u32 before = (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2))) / 16 * 16;
-                    const u32 skipped_2 = first_span_2 * 136;
-                    const usize start_3 = start + usize(row_3) * usize(row_bytes) + usize(skipped_2) - usize(before);
-                    const u32 length = before + (count_3 - 1) * row_bytes + bytes;
-                    if (matrix_2 > 0) {
-                      stage(t_3, up, size, start_3, length, 0, 1);
-                    } else {
-                      stage(t_3, weights, size, start_3, length, 0, 1);
-                    }
-                  }
-                  store(next, 3, 0u);
-                  store(next, 2, matrices - 1 - matrix_2);
-                  if (matrix_2 + 1 == matrices) {
-                    const bool ends_pass = row_3 + tile_rows_2 >= count;
-                    store(next, 1, ends_pass ? 0 : row_3 + tile_rows_2);
-                    store(next, 0, first_span_2 + (ends_pass ? across : 0));
-                  }
-                }
-                commit_copies();
-              }
               if (0 < count_2) {
                 const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                const auto totals = L1::at(5488);
-                f32 t_3;
-                if (first_span == 0) {
-                  t_3 = 0.0f;
-                } else {
-                  t_3 = load<f32>(kept, 0);
-                }
-                store(totals, 0, t_3);
-                const u32 spans_3 = min(across, spans - first_span);
-                add_terms(terms_2, spans_3, totals);
-                if (first_span + spans_3 < spans) {
+                const auto totals = L1::at(5760);
+                store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
+                add_terms_2(terms_2, min(across, spans - first_span), totals);
+                if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
-                } else {
+                }
+                if (first_span + across >= spans) {
+                  f32 total = load<f32>(totals, 0);
+                  const f32 product = total;
                   if (matrix + 1 < matrices) {
-                    f32 total = load<f32>(totals, 0);
-                    store(gate, 0, total);
+                    store(gate, 0, product);
                   } else {
-                    f32 total = load<f32>(totals, 0);
-                    const f32 product = total;
-                    f32 result;
-                    if (gated_2) {
-                      result = swiglu(load<f32>(gate, 0), product, limit);
-                    } else {
-                      result = product;
-                    }
+                    const f32 result = gated_2 ? swiglu(load<f32>(gate, 0), product, limit) : product;
                     store_element(output, first_result + usize(row_2), output_element, result);
                   }
                 }
               }
               await_copies<0>();
               barrier();
-              stage_2 = 0;
             }
+            last_row = row_2;
+            stage = 0;
           }
         }
       }
@@ -742,17 +779,17 @@ QL_FUNCTION void matvec(
 
 }}}  // namespace quantloom::mxfp4::matvec_kernel
 
-// Circular buffer 0 must have 40960 bytes.
+// Circular buffer 0 must have 41984 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(1);
-  const auto weights = Given.buffer<quantloom::Reader, 5504, 13760>();
-  const auto up = Given.buffer<quantloom::Reader, 13760, 22016>();
-  const auto input = Given.buffer<quantloom::Reader, 22016, 30272>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 30272, 38528>();
-  const auto output = Given.buffer<quantloom::Writer, 38528, 39616>();
-  const auto status = Given.buffer<quantloom::Writer, 39616, 40704>();
+  const auto weights = Given.buffer<quantloom::Reader, 5824, 14080>();
+  const auto up = Given.buffer<quantloom::Reader, 14080, 22336>();
+  const auto input = Given.buffer<quantloom::Reader, 22336, 30592>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 30592, 38848>();
+  const auto output = Given.buffer<quantloom::Writer, 38848, 39936>();
+  const auto status = Given.buffer<quantloom::Writer, 39936, 41024>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

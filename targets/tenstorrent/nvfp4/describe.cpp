@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     nullptr, 0, tables_nvfp4_gather, 1};
 static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
+    "nvfp4_matvec", "nvfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 128, 0, {},
     nullptr, 0, tables_nvfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q8_0_gather = {
     "q8_0_gather", "q8_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 64, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
+    "q8_0_matvec", "q8_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_quantise_q8_k = {
-    "quantise_q8_k", "quantise/q8_k.cpp", "iosuuu", 1, 11264, 8, 256, 0, 0, {},
+    "quantise_q8_k", "quantise/q8_k.cpp", "iosuuuu", 1, 11264, 8, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0 = {
-    "quantise_q8_0", "quantise/q8_0.cpp", "iosuuu", 1, 11264, 8, 256, 0, 0, {},
+    "quantise_q8_0", "quantise/q8_0.cpp", "iosuuuu", 1, 11264, 8, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1 = {
-    "quantise_q8_1", "quantise/q8_1.cpp", "iosuuu", 1, 11264, 8, 256, 0, 0, {},
+    "quantise_q8_1", "quantise/q8_1.cpp", "iosuuuu", 1, 11264, 8, 256, 0, 0, {},
     nullptr, 0, nullptr, 0};
 
 }  // namespace quantloom_launcher

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13120, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     "nvfp4_gather", "nvfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9344, 6, 0, 8192, 0, {},
+    "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9408, 6, 0, 8192, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

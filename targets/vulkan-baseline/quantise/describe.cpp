@@ -16,13 +16,13 @@ static const uint32_t file_q8_k_spv[] = {
 #include "quantise/q8_k.spv.inc"
 };
 extern const quantloom_kernel kernel_quantise_q8_k = {
-    "quantise_q8_k", "quantise/q8_k.spv", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_k", "quantise/q8_k.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_k_spv, sizeof file_q8_k_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0 = {
-    "quantise_q8_0", "quantise/q8_0.spv", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_0", "quantise/q8_0.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_0_spv, sizeof file_q8_0_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1 = {
-    "quantise_q8_1", "quantise/q8_1.spv", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_1", "quantise/q8_1.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_1_spv, sizeof file_q8_1_spv, nullptr, 0};
 
 }  // namespace quantloom_launcher

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13120, 3, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

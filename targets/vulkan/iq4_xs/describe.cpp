@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 17216, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -19,7 +19,7 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9088, 3, 0, 16384, 0, {},
+    "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13120, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

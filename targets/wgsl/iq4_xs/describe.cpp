@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     "iq4_xs_gather", "iq4_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13120, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 

@@ -80,24 +80,30 @@ fn load_bytes_1(from_1: u32) -> u32 {
     return _e22;
 }
 
+fn nibbles(word: u32, half: u32) -> u32 {
+    return ((word >> (4u * half)) & 0xf0f0f0fu);
+}
+
 fn scale(block_1: u32, group: u32) -> i32 {
     let _e4 = load_bytes((block_1 + 2u));
     let scales_h = u32(_e4);
     let _e8 = load_bytes_1((block_1 + 4u));
     let scales_l = u32(_e8);
-    let low_2 = ((scales_l >> (4u * group)) & 15u);
-    let high_3 = ((scales_h >> (2u * group)) & 3u);
-    return (i32((low_2 | (high_3 << 4u))) - 32i);
+    let pairs_1 = ((scales_h | (scales_h << 8u)) & 0xff00ffu);
+    let highs = (((pairs_1 | (pairs_1 << 4u)) << (4u - ((group % 2u) * 2u))) & 0x30303030u);
+    let _e29 = nibbles(scales_l, (group % 2u));
+    let sixes = (_e29 | highs);
+    return (i32(((sixes >> ((group / 2u) * 8u)) & 255u)) - 32i);
 }
 
-fn indices(block_2: u32, word: u32) -> u32 {
+fn indices(block_2: u32, word_1: u32) -> u32 {
     let qs = (block_2 + 8u);
-    let _e7 = load_bytes_1((qs + (4u * word)));
+    let _e7 = load_bytes_1((qs + (4u * word_1)));
     return _e7;
 }
 
-fn lookup_by_arithmetic(nibbles: u32, high_1: bool) -> u32 {
-    let indices_1 = select(nibbles, (nibbles >> 4u), high_1);
+fn lookup_by_arithmetic(nibbles_1: u32, high_1: bool) -> u32 {
+    let indices_1 = select(nibbles_1, (nibbles_1 >> 4u), high_1);
     let _e6 = (indices_1 & 0x1010101u);
     let _e10 = ((indices_1 >> 1u) & 0x1010101u);
     let _e14 = ((indices_1 >> 2u) & 0x1010101u);
@@ -296,12 +302,12 @@ fn iq4_xs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                     let words = select(2u, 4u, (output_element == 0u));
                     next_word = 0u;
                     loop {
-                        let word_1 = next_word;
-                        if (word_1 >= (8u * words)) {
+                        let word_2 = next_word;
+                        if (word_2 >= (8u * words)) {
                             break;
                         }
-                        output_1[((output_2 >> 2u) + (((quad_3 + ((word_1 / words) * 8u)) * words) + (word_1 % words)))] = 0u;
-                        next_word = (word_1 + 1u);
+                        output_1[((output_2 >> 2u) + (((quad_3 + ((word_2 / words) * 8u)) * words) + (word_2 % words)))] = 0u;
+                        next_word = (word_2 + 1u);
                     }
                 }
             }

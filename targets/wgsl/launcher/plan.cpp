@@ -93,8 +93,11 @@ quantloom_error choose(const Device& device, const quantloom_matmul_args& args, 
   // Tiles come before the default crossover, but not before the caller's.
   const uint64_t activations = args.input_rows * weights.width;
   const uint64_t tokens = activations > args.fuse_up_to ? jobs / std::max<uint64_t>(weights.experts, 1) : 0;
+  // A short matrix keeps the mat-vec for more tokens, again unless the caller has said where that ends.
+  const uint64_t results = args.fuse_up_to ? UINT64_MAX : jobs * weights.rows / std::max(device.processors, 1u);
   for (auto tiled = tensor.kernels + 3; *tiled; ++tiled) {
-    if (tokens >= (*tiled)->tile.least_tokens && !device.does_without(**tiled)) info.kernel = *tiled;
+    const bool suits = tokens >= (*tiled)->tile.least_tokens && results >= (*tiled)->tile.least_results;
+    if (suits && !device.does_without(**tiled)) info.kernel = *tiled;
   }
   if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
   // The sorted batches follow the records.
@@ -155,10 +158,14 @@ quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& a
   uint64_t input_bytes = times(input_stride, size_of(args.input_element)), input_element = args.input_element;
   const uint64_t record_bytes = div_ceil(width, SPAN) * RECORD_BYTES;
   const Use records = {args.workspace, args.input_rows * record_bytes, 16};
+  const uint64_t experts = args.weights.experts, gated = swiglu != nullptr;
+  const auto tile = info.kernel->tile;
+  const uint64_t tiles = tile.rows ? div_ceil(rows, gated ? tile.rows / 2 : tile.rows) * count_batches(jobs, experts, tile.tokens) : 0;
   if (info.route == QUANTLOOM_SEPARATE) {
     const quantloom_kernel* quantise = tensor.kernels[0];
     const uint64_t groups = args.input_rows * div_ceil(width, quantise->grain);
-    QL_TRY(add_launch(device, quantise, groups, {input, records}, {input_bytes, args.input_rows, width, input_element}, plan));
+    const uint64_t early = !tiles || tiles > device.processors;
+    QL_TRY(add_launch(device, quantise, groups, {input, records}, {input_bytes, args.input_rows, width, input_element, early}, plan));
     input = records;
     input_bytes = record_bytes;
     input_element = QUANTISED;
@@ -169,10 +176,8 @@ quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& a
   const Use output = {args.output, extent(jobs, output_stride, rows, args.output_element), size_of(args.output_element)};
   Use ids = routing ? Use{routing->ids, 4 * jobs, 4} : input;
   const Use status = routing ? Use{routing->status, 4, 4} : output;
-  const uint64_t experts = args.weights.experts, first = args.weights.first, held = routing ? tensor.held : 1;
-  const uint64_t element = args.output_element, gated = swiglu != nullptr;
-  const auto tile = info.kernel->tile;
-  if (!tile.rows) {
+  const uint64_t first = args.weights.first, held = routing ? tensor.held : 1, element = args.output_element;
+  if (!tiles) {
     return add_launch(device, info.kernel, matvec_groups(device, *info.kernel, jobs, rows, width),
                       {weights, up, input, ids, output, status},
                       {input_bytes, output_stride, rows, width, jobs, slots, experts, first, held, input_element, element,
@@ -184,8 +189,7 @@ quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& a
     QL_TRY(add_launch(device, tensor.kernels[2], experts + 1, {ids, batches}, {jobs, experts, tile.tokens}, plan));
     ids = batches;
   }
-  const uint64_t groups = div_ceil(rows, gated ? tile.rows / 2 : tile.rows) * count_batches(jobs, experts, tile.tokens);
-  return add_launch(device, info.kernel, groups, {weights, up, input, ids, output, status},
+  return add_launch(device, info.kernel, tiles, {weights, up, input, ids, output, status},
                     {output_stride, rows, width, jobs, slots, experts, first, held, element, gated, limit_bits}, plan);
 }
 

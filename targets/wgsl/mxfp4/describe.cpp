@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     "mxfp4_gather", "mxfp4/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "mxfp4_matvec", "mxfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13120, 3, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

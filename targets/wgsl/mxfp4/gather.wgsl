@@ -43,7 +43,7 @@ fn load_bytes(from_: u32) -> u32 {
 fn factor(block: u32) -> u32 {
     let _e1 = load_bytes(block);
     let e = u32(_e1);
-    return select(((e - 1u) << 23u), ((e + 1u) << 21u), (e < 2u));
+    return u32(max(i32(((e + 1u) << 21u)), i32(((e - 1u) << 23u))));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {

@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_nvfp4_gather = {
     "nvfp4_gather", "nvfp4/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_matvec = {
-    "nvfp4_matvec", "nvfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9344, 6, 0, 8192, 0, {},
+    "nvfp4_matvec", "nvfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9408, 6, 0, 8192, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

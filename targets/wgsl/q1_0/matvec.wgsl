@@ -39,20 +39,39 @@ var<storage, read_write> status: array<atomic<u32>>;
 var<workgroup> carried: array<u32, 256>;
 var<workgroup> peaks_1: array<u32, 256>;
 var<workgroup> records_2: array<u32, 1600>;
-var<workgroup> terms_2: array<u32, 288>;
+var<workgroup> terms_3: array<u32, 288>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
-fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
+fn quotient(count: u32, size: u32) -> u32 {
     var chosen_3: u32;
+    var chosen_4: u32;
+
+    if (count < size) {
+        chosen_3 = 0u;
+    } else {
+        if (size == 1u) {
+            chosen_4 = count;
+        } else {
+            chosen_4 = (count / size);
+        }
+        let _e9 = chosen_4;
+        chosen_3 = _e9;
+    }
+    let _e10 = chosen_3;
+    return _e10;
+}
+
+fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
+    var chosen_5: u32;
 
     if (experts > 0u) {
         let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_3 = _e13;
+        chosen_5 = _e13;
     } else {
-        chosen_3 = 0u;
+        chosen_5 = 0u;
     }
-    let _e15 = chosen_3;
+    let _e15 = chosen_5;
     return _e15;
 }
 
@@ -62,11 +81,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_1 = (value & 0x7fffffffu);
-    let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_1, 0x3f000000u);
+    let size_2 = (value & 0x7fffffffu);
+    let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
+    let _e17 = add(size_2, 0x3f000000u);
     let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
+    let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
     return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -76,16 +95,16 @@ fn f32_to_bf16_(value_1: u32) -> u32 {
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_4: u32;
+    var chosen_6: u32;
 
     if (element == 1u) {
         let _e5 = narrow_f16_(value_2);
-        chosen_4 = _e5;
+        chosen_6 = _e5;
     } else {
         let _e6 = f32_to_bf16_(value_2);
-        chosen_4 = _e6;
+        chosen_6 = _e6;
     }
-    let _e7 = chosen_4;
+    let _e7 = chosen_6;
     return _e7;
 }
 
@@ -101,234 +120,94 @@ fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
     }
 }
 
-fn copy_in_batches(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
-    var next_word: u32;
-    var pieces: array<u32, 16>;
-    var next_i_2: u32;
-    var next_i_3: u32;
-
-    next_word = first;
-    loop {
-        let word_2 = next_word;
-        if (word_2 >= words) {
-            break;
-        }
-        next_i_2 = 0u;
-        loop {
-            let i = next_i_2;
-            if (i >= 4u) {
-                break;
-            }
-            let _e30 = ((from_ + (4u * min((word_2 + (i * stride)), (words - 4u)))) >> 2u);
-            let _e46 = input[_e30];
-            let _e47 = input[(_e30 + 1u)];
-            let _e48 = input[(_e30 + 2u)];
-            let _e49 = input[(_e30 + 3u)];
-            let _e51 = ((4u * (4u * i)) >> 2u);
-            pieces[_e51] = _e46;
-            pieces[(_e51 + 1u)] = _e47;
-            pieces[(_e51 + 2u)] = _e48;
-            pieces[(_e51 + 3u)] = _e49;
-            next_i_2 = (i + 1u);
-        }
-        next_i_3 = 0u;
-        loop {
-            let i_1 = next_i_3;
-            if (i_1 >= 4u) {
-                break;
-            }
-            if ((word_2 + (i_1 * stride)) < words) {
-                let _e83 = ((4u * (4u * i_1)) >> 2u);
-                let _e95 = pieces[_e83];
-                let _e96 = pieces[(_e83 + 1u)];
-                let _e97 = pieces[(_e83 + 2u)];
-                let _e98 = pieces[(_e83 + 3u)];
-                let _e100 = ((to + (4u * (word_2 + (i_1 * stride)))) >> 2u);
-                records_2[_e100] = _e95;
-                records_2[(_e100 + 1u)] = _e96;
-                records_2[(_e100 + 2u)] = _e97;
-                records_2[(_e100 + 3u)] = _e98;
-            }
-            next_i_3 = (i_1 + 1u);
-        }
-        next_word = (word_2 + (4u * stride));
-    }
-}
-
-fn load_bytes(from_1: u32) -> u32 {
-    let shift = (((from_1 & 15u) % 4u) * 8u);
-    let _e13 = input[(from_1 >> 2u)];
-    return ((_e13 >> shift) & 255u);
-}
-
-fn stage_1(to_1: u32, from_2: u32, size: u32, start: u32, length_: u32, member: u32, team_1: u32) {
-    var next_word_1: u32;
-    var piece: array<u32, 4>;
-    var next_i_4: u32;
-    var word: u32;
-    var next_i_5: u32;
-
-    let skew = ((from_2 + start) & 15u);
-    let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
-    let first_5 = (start - skew);
-    if ((first_5 < size) & ((4u * words_1) <= (size - first_5))) {
-        let source = (from_2 + first_5);
-        copy_in_batches(to_1, source, (4u * member), words_1, (4u * team_1));
-    } else {
-        next_word_1 = (4u * member);
-        loop {
-            let word_3 = next_word_1;
-            if (word_3 >= words_1) {
-                break;
-            }
-            let at = (first_5 + (4u * word_3));
-            if ((at < size) & ((size - at) >= 16u)) {
-                let _e49 = ((from_2 + at) >> 2u);
-                let _e65 = input[_e49];
-                let _e66 = input[(_e49 + 1u)];
-                let _e67 = input[(_e49 + 2u)];
-                let _e68 = input[(_e49 + 3u)];
-                let _e70 = ((to_1 + (4u * word_3)) >> 2u);
-                records_2[_e70] = _e65;
-                records_2[(_e70 + 1u)] = _e66;
-                records_2[(_e70 + 2u)] = _e67;
-                records_2[(_e70 + 3u)] = _e68;
-            } else {
-                next_i_4 = 0u;
-                loop {
-                    let i_2 = next_i_4;
-                    if (i_2 >= 4u) {
-                        break;
-                    }
-                    let _e95 = (at + (4u * i_2));
-                    word = 0u;
-                    next_i_5 = 0u;
-                    loop {
-                        let i_3 = next_i_5;
-                        if (i_3 >= 4u) {
-                            break;
-                        }
-                        if ((_e95 + i_3) < size) {
-                            let _e105 = word;
-                            let _e108 = load_bytes((from_2 + (_e95 + i_3)));
-                            word = (_e105 | (_e108 << (8u * i_3)));
-                        }
-                        next_i_5 = (i_3 + 1u);
-                    }
-                    let _e115 = word;
-                    piece[i_2] = _e115;
-                    next_i_4 = (i_2 + 1u);
-                }
-                let _e136 = piece[0u];
-                let _e137 = piece[1u];
-                let _e138 = piece[2u];
-                let _e139 = piece[3u];
-                let _e141 = ((to_1 + (4u * word_3)) >> 2u);
-                records_2[_e141] = _e136;
-                records_2[(_e141 + 1u)] = _e137;
-                records_2[(_e141 + 2u)] = _e138;
-                records_2[(_e141 + 3u)] = _e139;
-            }
-            next_word_1 = (word_3 + (4u * team_1));
-        }
-    }
-}
-
-fn request_records(thread_1: u32, row: u32, spans: u32, first_1: u32, records: u32) {
-    let span_4 = (first_1 + (thread_1 / 8u));
-    if (span_4 < spans) {
-        stage_1((records + (4u * ((thread_1 / 8u) * 100u))), row, (384u * spans), (384u * span_4), 384u, (thread_1 % 8u), 8u);
-    }
-}
-
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
     return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
-fn fetch(to_2: u32, from_3: u32, values_words: ptr<function, array<u32, 32>>) {
-    var next_word_2: u32;
+fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
+    var next_word: u32;
     var low_1: u32;
-    var next_word_3: u32;
+    var next_word_1: u32;
 
-    if (((from_3 & 15u) % 16u) == 0u) {
-        next_word_2 = 0u;
+    if (((from_ & 15u) % 16u) == 0u) {
+        next_word = 0u;
         loop {
-            let word_4 = next_word_2;
-            if (word_4 >= 16u) {
+            let word_2 = next_word;
+            if (word_2 >= 16u) {
                 break;
             }
-            let _e21 = ((from_3 + (4u * word_4)) >> 2u);
+            let _e21 = ((from_ + (4u * word_2)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_2 + (4u * word_4)) >> 2u);
+            let _e42 = ((to + (4u * word_2)) >> 2u);
             (*values_words)[_e42] = _e37;
             (*values_words)[(_e42 + 1u)] = _e38;
             (*values_words)[(_e42 + 2u)] = _e39;
             (*values_words)[(_e42 + 3u)] = _e40;
-            next_word_2 = (word_4 + 4u);
+            next_word = (word_2 + 4u);
         }
     } else {
-        let shift_1 = (((from_3 & 15u) % 4u) * 8u);
-        let _e68 = input[(from_3 >> 2u)];
+        let shift = (((from_ & 15u) % 4u) * 8u);
+        let _e68 = input[(from_ >> 2u)];
         low_1 = _e68;
-        next_word_3 = 0u;
+        next_word_1 = 0u;
         loop {
-            let word_5 = next_word_3;
-            if (word_5 >= 16u) {
+            let word_3 = next_word_1;
+            if (word_3 >= 16u) {
                 break;
             }
-            let high_1 = input[((from_3 + min(((4u * word_5) + 4u), 63u)) >> 2u)];
+            let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
             let _e89 = low_1;
-            let _e90 = shift_pair(_e89, high_1, shift_1);
-            (*values_words)[((to_2 >> 2u) + word_5)] = _e90;
+            let _e90 = shift_pair(_e89, high_1, shift);
+            (*values_words)[((to >> 2u) + word_3)] = _e90;
             low_1 = high_1;
-            next_word_3 = (word_5 + 1u);
+            next_word_1 = (word_3 + 1u);
         }
     }
 }
 
-fn fetch_1(to_3: u32, from_4: u32, pairs_words: ptr<function, array<u32, 8>>) {
-    var next_word_4: u32;
+fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
+    var next_word_2: u32;
     var low_2: u32;
-    var next_word_5: u32;
+    var next_word_3: u32;
 
-    if (((from_4 & 15u) % 16u) == 0u) {
-        next_word_4 = 0u;
+    if (((from_1 & 15u) % 16u) == 0u) {
+        next_word_2 = 0u;
         loop {
-            let word_6 = next_word_4;
-            if (word_6 >= 8u) {
+            let word_4 = next_word_2;
+            if (word_4 >= 8u) {
                 break;
             }
-            let _e21 = ((from_4 + (4u * word_6)) >> 2u);
+            let _e21 = ((from_1 + (4u * word_4)) >> 2u);
             let _e37 = input[_e21];
             let _e38 = input[(_e21 + 1u)];
             let _e39 = input[(_e21 + 2u)];
             let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_3 + (4u * word_6)) >> 2u);
+            let _e42 = ((to_1 + (4u * word_4)) >> 2u);
             (*pairs_words)[_e42] = _e37;
             (*pairs_words)[(_e42 + 1u)] = _e38;
             (*pairs_words)[(_e42 + 2u)] = _e39;
             (*pairs_words)[(_e42 + 3u)] = _e40;
-            next_word_4 = (word_6 + 4u);
+            next_word_2 = (word_4 + 4u);
         }
     } else {
-        let shift_2 = (((from_4 & 15u) % 4u) * 8u);
-        let _e68 = input[(from_4 >> 2u)];
+        let shift_1 = (((from_1 & 15u) % 4u) * 8u);
+        let _e68 = input[(from_1 >> 2u)];
         low_2 = _e68;
-        next_word_5 = 0u;
+        next_word_3 = 0u;
         loop {
-            let word_7 = next_word_5;
-            if (word_7 >= 8u) {
+            let word_5 = next_word_3;
+            if (word_5 >= 8u) {
                 break;
             }
-            let high_2 = input[((from_4 + min(((4u * word_7) + 4u), 31u)) >> 2u)];
+            let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
             let _e89 = low_2;
-            let _e90 = shift_pair(_e89, high_2, shift_2);
-            (*pairs_words)[((to_3 >> 2u) + word_7)] = _e90;
+            let _e90 = shift_pair(_e89, high_2, shift_1);
+            (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
             low_2 = high_2;
-            next_word_5 = (word_7 + 1u);
+            next_word_3 = (word_5 + 1u);
         }
     }
 }
@@ -339,51 +218,51 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_2 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_2 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_2 & 0xffffff00u))), bitcast<u32>(f32((size_2 & 255u))));
+    let size_3 = (bits_1 & 32767u);
+    let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
+    let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
     let _e18 = multiply(_e16, 0x33800000u);
     let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_2 << 13u) + rebias), subnormal_1, (size_2 < 1024u)));
+    return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
 }
 
-fn load_sixteen(values_1: u32, row_1: u32, first_2: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
+fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
     var pairs: array<u32, 8>;
-    var next_i_6: u32;
+    var next_i_2: u32;
 
     if (element_2 == 0u) {
-        fetch(values_1, (row_1 + (4u * first_2)), values_words_1);
+        fetch(values_1, (row + (4u * first)), values_words_1);
     } else {
-        fetch_1(0u, (row_1 + (2u * first_2)), (&pairs));
-        next_i_6 = 0u;
+        fetch_1(0u, (row + (2u * first)), (&pairs));
+        next_i_2 = 0u;
         loop {
-            let i_4 = next_i_6;
-            if (i_4 >= 16u) {
+            let i = next_i_2;
+            if (i >= 16u) {
                 break;
             }
-            let _e24 = pairs[(i_4 / 2u)];
-            let bits_3 = (_e24 >> ((i_4 % 2u) * 16u));
+            let _e24 = pairs[(i / 2u)];
+            let bits_3 = (_e24 >> ((i % 2u) * 16u));
             let _e32 = widen_f16_(bits_3);
-            (*values_words_1)[((values_1 >> 2u) + i_4)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
-            next_i_6 = (i_4 + 1u);
+            (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
+            next_i_2 = (i + 1u);
         }
     }
 }
 
-fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-    var next_i_7: u32;
+fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
+    var next_i_3: u32;
     var next_j: u32;
 
-    next_i_7 = 0u;
+    next_i_3 = 0u;
     loop {
-        let i_5 = next_i_7;
-        if (i_5 >= 2u) {
+        let i_1 = next_i_3;
+        if (i_1 >= 2u) {
             break;
         }
-        let piece_2 = ((thread_2 * 2u) + i_5);
-        let start_1 = ((first_3 * 256u) + (16u * piece_2));
+        let piece_2 = ((thread_1 * 2u) + i_1);
+        let start_1 = ((first_1 * 256u) + (16u * piece_2));
         if (start_1 < width) {
-            load_sixteen((values_2 + (4u * (16u * i_5))), row_2, start_1, element_3, values_words_2);
+            load_sixteen((values_2 + (4u * (16u * i_1))), row_1, start_1, element_3, values_words_2);
         } else {
             next_j = 0u;
             loop {
@@ -391,11 +270,151 @@ fn load_round(thread_2: u32, row_2: u32, element_3: u32, width: u32, first_3: u3
                 if (j >= 16u) {
                     break;
                 }
-                (*values_words_2)[((values_2 >> 2u) + ((16u * i_5) + j))] = 0u;
+                (*values_words_2)[((values_2 >> 2u) + ((16u * i_1) + j))] = 0u;
                 next_j = (j + 1u);
             }
         }
-        next_i_7 = (i_5 + 1u);
+        next_i_3 = (i_1 + 1u);
+    }
+}
+
+fn copy_in_batches(to_2: u32, from_2: u32, first_2: u32, words: u32, stride: u32) {
+    var next_word_4: u32;
+    var pieces: array<u32, 16>;
+    var next_i_4: u32;
+    var next_i_5: u32;
+
+    next_word_4 = first_2;
+    loop {
+        let word_6 = next_word_4;
+        if (word_6 >= words) {
+            break;
+        }
+        next_i_4 = 0u;
+        loop {
+            let i_2 = next_i_4;
+            if (i_2 >= 4u) {
+                break;
+            }
+            let _e30 = ((from_2 + (4u * min((word_6 + (i_2 * stride)), (words - 4u)))) >> 2u);
+            let _e46 = input[_e30];
+            let _e47 = input[(_e30 + 1u)];
+            let _e48 = input[(_e30 + 2u)];
+            let _e49 = input[(_e30 + 3u)];
+            let _e51 = ((4u * (4u * i_2)) >> 2u);
+            pieces[_e51] = _e46;
+            pieces[(_e51 + 1u)] = _e47;
+            pieces[(_e51 + 2u)] = _e48;
+            pieces[(_e51 + 3u)] = _e49;
+            next_i_4 = (i_2 + 1u);
+        }
+        next_i_5 = 0u;
+        loop {
+            let i_3 = next_i_5;
+            if (i_3 >= 4u) {
+                break;
+            }
+            if ((word_6 + (i_3 * stride)) < words) {
+                let _e83 = ((4u * (4u * i_3)) >> 2u);
+                let _e95 = pieces[_e83];
+                let _e96 = pieces[(_e83 + 1u)];
+                let _e97 = pieces[(_e83 + 2u)];
+                let _e98 = pieces[(_e83 + 3u)];
+                let _e100 = ((to_2 + (4u * (word_6 + (i_3 * stride)))) >> 2u);
+                records_2[_e100] = _e95;
+                records_2[(_e100 + 1u)] = _e96;
+                records_2[(_e100 + 2u)] = _e97;
+                records_2[(_e100 + 3u)] = _e98;
+            }
+            next_i_5 = (i_3 + 1u);
+        }
+        next_word_4 = (word_6 + (4u * stride));
+    }
+}
+
+fn load_bytes(from_3: u32) -> u32 {
+    let shift_2 = (((from_3 & 15u) % 4u) * 8u);
+    let _e13 = input[(from_3 >> 2u)];
+    return ((_e13 >> shift_2) & 255u);
+}
+
+fn stage_1(to_3: u32, from_4: u32, size_1: u32, start: u32, length_: u32, member: u32, team_1: u32) {
+    var next_word_5: u32;
+    var piece: array<u32, 4>;
+    var next_i_6: u32;
+    var word: u32;
+    var next_i_7: u32;
+
+    let skew = ((from_4 + start) & 15u);
+    let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
+    let first_5 = (start - skew);
+    if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
+        let source = (from_4 + first_5);
+        copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
+    } else {
+        next_word_5 = (4u * member);
+        loop {
+            let word_7 = next_word_5;
+            if (word_7 >= words_1) {
+                break;
+            }
+            let at = (first_5 + (4u * word_7));
+            if ((at < size_1) & ((size_1 - at) >= 16u)) {
+                let _e49 = ((from_4 + at) >> 2u);
+                let _e65 = input[_e49];
+                let _e66 = input[(_e49 + 1u)];
+                let _e67 = input[(_e49 + 2u)];
+                let _e68 = input[(_e49 + 3u)];
+                let _e70 = ((to_3 + (4u * word_7)) >> 2u);
+                records_2[_e70] = _e65;
+                records_2[(_e70 + 1u)] = _e66;
+                records_2[(_e70 + 2u)] = _e67;
+                records_2[(_e70 + 3u)] = _e68;
+            } else {
+                next_i_6 = 0u;
+                loop {
+                    let i_4 = next_i_6;
+                    if (i_4 >= 4u) {
+                        break;
+                    }
+                    let _e95 = (at + (4u * i_4));
+                    word = 0u;
+                    next_i_7 = 0u;
+                    loop {
+                        let i_5 = next_i_7;
+                        if (i_5 >= 4u) {
+                            break;
+                        }
+                        if ((_e95 + i_5) < size_1) {
+                            let _e105 = word;
+                            let _e108 = load_bytes((from_4 + (_e95 + i_5)));
+                            word = (_e105 | (_e108 << (8u * i_5)));
+                        }
+                        next_i_7 = (i_5 + 1u);
+                    }
+                    let _e115 = word;
+                    piece[i_4] = _e115;
+                    next_i_6 = (i_4 + 1u);
+                }
+                let _e136 = piece[0u];
+                let _e137 = piece[1u];
+                let _e138 = piece[2u];
+                let _e139 = piece[3u];
+                let _e141 = ((to_3 + (4u * word_7)) >> 2u);
+                records_2[_e141] = _e136;
+                records_2[(_e141 + 1u)] = _e137;
+                records_2[(_e141 + 2u)] = _e138;
+                records_2[(_e141 + 3u)] = _e139;
+            }
+            next_word_5 = (word_7 + (4u * team_1));
+        }
+    }
+}
+
+fn request_records(thread_2: u32, row_2: u32, spans: u32, first_3: u32, records: u32) {
+    let span_4 = (first_3 + (thread_2 / 8u));
+    if (span_4 < spans) {
+        stage_1((records + (4u * ((thread_2 / 8u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 8u), 8u);
     }
 }
 
@@ -404,15 +423,15 @@ fn magnitude(value_4: u32) -> u32 {
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_5: i32;
+    var chosen_7: i32;
 
-    let size_3 = i32((value_5 & 0x7fffffffu));
+    let size_4 = i32((value_5 & 0x7fffffffu));
     if (value_5 >= 0x80000000u) {
-        chosen_5 = -(size_3);
+        chosen_7 = -(size_4);
     } else {
-        chosen_5 = size_3;
+        chosen_7 = size_4;
     }
-    let _e8 = chosen_5;
+    let _e8 = chosen_7;
     return _e8;
 }
 
@@ -423,7 +442,7 @@ fn less(a_2: u32, b_2: u32) -> bool {
 }
 
 fn divide(a_3: u32, b_3: u32) -> u32 {
-    var quotient: u32;
+    var quotient_1: u32;
     var remainder: u32;
     var next_i_8: u32;
 
@@ -435,7 +454,7 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
     let doubled = u32((significand < significand_1));
     let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
-    quotient = 1u;
+    quotient_1 = 1u;
     remainder = ((significand << doubled) - significand_1);
     next_i_8 = 0u;
     loop {
@@ -445,16 +464,16 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
         }
         let _e57 = remainder;
         let digit = ((_e57 << 8u) / significand_1);
-        let _e61 = quotient;
-        quotient = ((_e61 << 8u) | digit);
+        let _e61 = quotient_1;
+        quotient_1 = ((_e61 << 8u) | digit);
         let _e65 = remainder;
         remainder = ((_e65 << 8u) - (digit * significand_1));
         next_i_8 = (_i + 1u);
     }
     let excess = u32(min(max((2i - exponent), 1i), 26i));
-    let _e79 = quotient;
+    let _e79 = quotient_1;
     let kept = (_e79 >> excess);
-    let _e81 = quotient;
+    let _e81 = quotient_1;
     let _e86 = remainder;
     let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
     let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
@@ -462,8 +481,8 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
     let infinite = ((top == 0x7f800000u) | (bottom == 0u));
     let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_4 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_4 | ((a_3 ^ b_3) & 0x80000000u));
+    let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+    return (size_5 | ((a_3 ^ b_3) & 0x80000000u));
 }
 
 fn equal(a_4: u32, b_4: u32) -> bool {
@@ -496,80 +515,59 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     return (_e38 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_3: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 32>>) {
-    var chosen_6: u32;
+fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 32>>) {
+    var chosen_8: u32;
     var scaled_1: array<u32, 16>;
     var next_i_10: u32;
-    var unsigned: u32;
-    var signed: i32;
     var next_i_11: u32;
-    var next_i_12: u32;
-    var chosen_7: u32;
+    var chosen_9: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
 
-    let _e5 = magnitude(peak);
-    let _e7 = divide(_e5, 0x42fe0000u);
-    let scale = u32(_e7);
-    let _e9 = narrow_f16_(scale);
-    let _e10 = widen_f16_(_e9);
-    let _e12 = equal(scale, 0u);
-    if _e12 {
-        chosen_6 = 0u;
+    let _e6 = magnitude(peak);
+    let _e8 = divide(_e6, 0x42fe0000u);
+    let scale = u32(_e8);
+    let _e10 = narrow_f16_(scale);
+    let _e11 = widen_f16_(_e10);
+    let _e13 = equal(scale, 0u);
+    if _e13 {
+        chosen_8 = 0u;
     } else {
-        let _e16 = divide(0x3f800000u, scale);
-        chosen_6 = _e16;
+        let _e17 = divide(0x3f800000u, scale);
+        chosen_8 = _e17;
     }
-    let _e17 = chosen_6;
+    let _e18 = chosen_8;
     next_i_10 = 0u;
     loop {
         let i_7 = next_i_10;
         if (i_7 >= 16u) {
             break;
         }
-        let _e29 = (*values_words_3)[((values_3 >> 2u) + i_7)];
-        let _e30 = multiply(_e29, _e17);
-        scaled_1[i_7] = _e30;
+        let _e30 = (*values_words_3)[((values_3 >> 2u) + i_7)];
+        let _e31 = multiply(_e30, _e18);
+        scaled_1[i_7] = _e31;
         next_i_10 = (i_7 + 1u);
     }
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_11 = 0u;
-    loop {
-        let i_8 = next_i_11;
-        if (i_8 >= 16u) {
-            break;
-        }
-        let _e44 = unsigned;
-        let _e49 = (*values_words_3)[((values_3 >> 2u) + i_8)];
-        unsigned = max(_e44, _e49);
-        let _e51 = signed;
-        let _e56 = (*values_words_3)[((values_3 >> 2u) + i_8)];
-        signed = max(_e51, i32(_e56));
-        next_i_11 = (i_8 + 1u);
-    }
-    let _e61 = unsigned;
-    let _e64 = signed;
-    if (max(max((_e61 - 0x80000000u), u32(_e64)), (_e17 & 0x7fffffffu)) >= 0x7f800000u) {
-        next_i_12 = 0u;
+    if (max(largest, (_e18 & 0x7fffffffu)) >= 0x7f800000u) {
+        next_i_11 = 0u;
         loop {
-            let i_9 = next_i_12;
-            if (i_9 >= 16u) {
+            let i_8 = next_i_11;
+            if (i_8 >= 16u) {
                 break;
             }
-            let _e79 = scaled_1[i_9];
-            let _e80 = magnitude(_e79);
-            let _e82 = less(_e80, 0x43000000u);
-            if _e82 {
-                let _e86 = scaled_1[i_9];
-                chosen_7 = _e86;
+            let _e48 = scaled_1[i_8];
+            let _e49 = magnitude(_e48);
+            let _e51 = less(_e49, 0x43000000u);
+            if _e51 {
+                let _e55 = scaled_1[i_8];
+                chosen_9 = _e55;
             } else {
-                chosen_7 = 0u;
+                chosen_9 = 0u;
             }
-            let _e88 = chosen_7;
-            scaled_1[i_9] = _e88;
-            next_i_12 = (i_9 + 1u);
+            let _e57 = chosen_9;
+            scaled_1[i_8] = _e57;
+            next_i_11 = (i_8 + 1u);
         }
     }
     sum = 0i;
@@ -579,150 +577,212 @@ fn quantise_piece(values_3: u32, peak: u32, record: u32, piece_1: u32, values_wo
         if (quad_1 >= 4u) {
             break;
         }
-        let _e106 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
-        packed[quad_1] = _e106;
-        let _e111 = packed[quad_1];
-        let _e112 = sum;
-        sum = (dot4I8Packed(_e111, 0x1010101u) + _e112);
+        let _e75 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
+        packed[quad_1] = _e75;
+        let _e80 = packed[quad_1];
+        let _e81 = sum;
+        sum = (dot4I8Packed(_e80, 0x1010101u) + _e81);
         next_quad = (quad_1 + 1u);
     }
-    let _e136 = packed[0u];
-    let _e137 = packed[1u];
-    let _e138 = packed[2u];
-    let _e139 = packed[3u];
-    let _e141 = ((record + (4u * (4u * piece_1))) >> 2u);
-    records_2[_e141] = _e136;
-    records_2[(_e141 + 1u)] = _e137;
-    records_2[(_e141 + 2u)] = _e138;
-    records_2[(_e141 + 3u)] = _e139;
-    let _e159 = sum;
-    records_2[((record >> 2u) + (80u + piece_1))] = u32(_e159);
+    let _e105 = packed[0u];
+    let _e106 = packed[1u];
+    let _e107 = packed[2u];
+    let _e108 = packed[3u];
+    let _e110 = ((record + (4u * (4u * piece_1))) >> 2u);
+    records_2[_e110] = _e105;
+    records_2[(_e110 + 1u)] = _e106;
+    records_2[(_e110 + 2u)] = _e107;
+    records_2[(_e110 + 3u)] = _e108;
+    let _e128 = sum;
+    records_2[((record >> 2u) + (80u + piece_1))] = u32(_e128);
     if ((piece_1 % 2u) == 0u) {
-        records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e10;
+        records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e11;
     }
 }
 
 fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
+    var largest_1: array<u32, 2>;
+    var next_i_12: u32;
+    var unsigned: u32;
+    var signed: i32;
     var next_i_13: u32;
+    var peak_1: u32;
+    var next_i_14: u32;
+    var block_peaks: array<u32, 2>;
+    var next_i_15: u32;
     var unsigned_1: u32;
     var signed_1: i32;
-    var next_i_14: u32;
-    var peak_1: u32;
-    var next_i_15: u32;
-    var block_peaks: array<u32, 2>;
     var next_i_16: u32;
-    var unsigned_2: u32;
-    var signed_2: i32;
-    var next_i_17: u32;
     var peak_2: u32;
-    var next_i_18: u32;
+    var next_i_17: u32;
 
-    next_i_13 = 0u;
+    next_i_12 = 0u;
     loop {
-        let i_10 = next_i_13;
-        if (i_10 >= 2u) {
+        let i_9 = next_i_12;
+        if (i_9 >= 2u) {
             break;
         }
-        let _e17 = (values_4 + (4u * (16u * i_10)));
+        let _e16 = (values_4 + (4u * (16u * i_9)));
+        unsigned = 0x80000000u;
+        signed = 0i;
+        next_i_13 = 0u;
+        loop {
+            let i_10 = next_i_13;
+            if (i_10 >= 16u) {
+                break;
+            }
+            let _e26 = unsigned;
+            let _e31 = (*values_words_4)[((_e16 >> 2u) + i_10)];
+            unsigned = max(_e26, _e31);
+            let _e33 = signed;
+            let _e38 = (*values_words_4)[((_e16 >> 2u) + i_10)];
+            signed = max(_e33, i32(_e38));
+            next_i_13 = (i_10 + 1u);
+        }
+        let _e43 = unsigned;
+        let below = (_e43 - 0x80000000u);
+        let _e46 = signed;
+        let above = u32(_e46);
+        largest_1[i_9] = max(below, above);
+        peak_1 = select(above, (0x80000000u | below), (below > above));
+        if ((below == above) | (max(below, above) > 0x7f800000u)) {
+            peak_1 = 0u;
+            next_i_14 = 0u;
+            loop {
+                let i_11 = next_i_14;
+                if (i_11 >= 16u) {
+                    break;
+                }
+                let value_6 = (*values_words_4)[(((values_4 + (4u * (16u * i_9))) >> 2u) + i_11)];
+                let _e80 = magnitude(value_6);
+                let _e81 = peak_1;
+                let _e82 = magnitude(_e81);
+                let _e83 = less(_e82, _e80);
+                let _e84 = peak_1;
+                peak_1 = select(_e84, value_6, _e83);
+                next_i_14 = (i_11 + 1u);
+            }
+        }
+        let _e88 = peak_1;
+        peaks_1[((peaks >> 2u) + ((thread_3 * 2u) + i_9))] = _e88;
+        next_i_12 = (i_9 + 1u);
+    }
+    workgroupBarrier();
+    next_i_15 = 0u;
+    loop {
+        let i_12 = next_i_15;
+        if (i_12 >= 2u) {
+            break;
+        }
+        let piece_3 = ((thread_3 * 2u) + i_12);
+        let block_3 = (peaks + (4u * ((piece_3 / 2u) * 2u)));
         unsigned_1 = 0x80000000u;
         signed_1 = 0i;
-        next_i_14 = 0u;
+        next_i_16 = 0u;
         loop {
-            let i_11 = next_i_14;
-            if (i_11 >= 16u) {
+            let i_13 = next_i_16;
+            if (i_13 >= 2u) {
                 break;
             }
-            let _e27 = unsigned_1;
-            let _e32 = (*values_words_4)[((_e17 >> 2u) + i_11)];
-            unsigned_1 = max(_e27, _e32);
-            let _e34 = signed_1;
-            let _e39 = (*values_words_4)[((_e17 >> 2u) + i_11)];
-            signed_1 = max(_e34, i32(_e39));
-            next_i_14 = (i_11 + 1u);
+            let _e122 = unsigned_1;
+            let _e128 = peaks_1[((block_3 >> 2u) + i_13)];
+            unsigned_1 = max(_e122, _e128);
+            let _e130 = signed_1;
+            let _e136 = peaks_1[((block_3 >> 2u) + i_13)];
+            signed_1 = max(_e130, i32(_e136));
+            next_i_16 = (i_13 + 1u);
         }
-        let _e44 = unsigned_1;
-        let _e46 = (_e44 - 0x80000000u);
-        let _e47 = signed_1;
-        let _e48 = u32(_e47);
-        peak_1 = select(_e48, (0x80000000u | _e46), (_e46 > _e48));
-        if ((_e46 == _e48) | (max(_e46, _e48) > 0x7f800000u)) {
-            peak_1 = 0u;
-            next_i_15 = 0u;
+        let _e141 = unsigned_1;
+        let _e143 = (_e141 - 0x80000000u);
+        let _e144 = signed_1;
+        let _e145 = u32(_e144);
+        peak_2 = select(_e145, (0x80000000u | _e143), (_e143 > _e145));
+        if ((_e143 == _e145) | (max(_e143, _e145) > 0x7f800000u)) {
+            peak_2 = 0u;
+            next_i_17 = 0u;
             loop {
-                let i_12 = next_i_15;
-                if (i_12 >= 16u) {
+                let i_14 = next_i_17;
+                if (i_14 >= 2u) {
                     break;
                 }
-                let value_6 = (*values_words_4)[((_e17 >> 2u) + i_12)];
-                let _e70 = magnitude(value_6);
-                let _e71 = peak_1;
-                let _e72 = magnitude(_e71);
-                let _e73 = less(_e72, _e70);
-                let _e74 = peak_1;
-                peak_1 = select(_e74, value_6, _e73);
-                next_i_15 = (i_12 + 1u);
+                let value_7 = peaks_1[((block_3 >> 2u) + i_14)];
+                let _e168 = magnitude(value_7);
+                let _e169 = peak_2;
+                let _e170 = magnitude(_e169);
+                let _e171 = less(_e170, _e168);
+                let _e172 = peak_2;
+                peak_2 = select(_e172, value_7, _e171);
+                next_i_17 = (i_14 + 1u);
             }
         }
-        let _e78 = peak_1;
-        peaks_1[((peaks >> 2u) + ((thread_3 * 2u) + i_10))] = _e78;
-        next_i_13 = (i_10 + 1u);
+        let _e176 = peak_2;
+        block_peaks[i_12] = _e176;
+        let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
+        let _e193 = largest_1[i_12];
+        let _e196 = block_peaks[i_12];
+        quantise_piece((values_4 + (4u * (16u * i_12))), _e193, _e196, record_2, (piece_3 % 16u), values_words_4);
+        next_i_15 = (i_12 + 1u);
     }
     workgroupBarrier();
-    next_i_16 = 0u;
+}
+
+fn add_terms(terms: u32, spans_1: u32, totals_2: u32, totals_words: ptr<function, array<u32, 1>>) {
+    var next_first: u32;
+    var batch: array<u32, 16>;
+    var next_i_18: u32;
+    var next_span: u32;
+    var next_i_19: u32;
+    var next_i_20: u32;
+
+    next_first = 0u;
     loop {
-        let i_13 = next_i_16;
-        if (i_13 >= 2u) {
+        let first_6 = next_first;
+        if (first_6 >= spans_1) {
             break;
         }
-        let piece_3 = ((thread_3 * 2u) + i_13);
-        let _e102 = (peaks + (4u * ((piece_3 / 2u) * 2u)));
-        unsigned_2 = 0x80000000u;
-        signed_2 = 0i;
-        next_i_17 = 0u;
+        next_i_18 = 0u;
         loop {
-            let i_14 = next_i_17;
-            if (i_14 >= 2u) {
+            let i_15 = next_i_18;
+            if (i_15 >= 16u) {
                 break;
             }
-            let _e112 = unsigned_2;
-            let _e118 = peaks_1[((_e102 >> 2u) + i_14)];
-            unsigned_2 = max(_e112, _e118);
-            let _e120 = signed_2;
-            let _e126 = peaks_1[((_e102 >> 2u) + i_14)];
-            signed_2 = max(_e120, i32(_e126));
-            next_i_17 = (i_14 + 1u);
+            batch[i_15] = 0u;
+            next_i_18 = (i_15 + 1u);
         }
-        let _e131 = unsigned_2;
-        let _e133 = (_e131 - 0x80000000u);
-        let _e134 = signed_2;
-        let _e135 = u32(_e134);
-        peak_2 = select(_e135, (0x80000000u | _e133), (_e133 > _e135));
-        if ((_e133 == _e135) | (max(_e133, _e135) > 0x7f800000u)) {
-            peak_2 = 0u;
-            next_i_18 = 0u;
-            loop {
-                let i_15 = next_i_18;
-                if (i_15 >= 2u) {
-                    break;
-                }
-                let value_7 = peaks_1[((_e102 >> 2u) + i_15)];
-                let _e158 = magnitude(value_7);
-                let _e159 = peak_2;
-                let _e160 = magnitude(_e159);
-                let _e161 = less(_e160, _e158);
-                let _e162 = peak_2;
-                peak_2 = select(_e162, value_7, _e161);
-                next_i_18 = (i_15 + 1u);
+        next_span = 0u;
+        loop {
+            let span_5 = next_span;
+            if (span_5 >= 8u) {
+                break;
             }
+            if ((first_6 + span_5) < spans_1) {
+                next_i_19 = 0u;
+                loop {
+                    let i_16 = next_i_19;
+                    if (i_16 >= 2u) {
+                        break;
+                    }
+                    let _e53 = terms_3[(((terms + (4u * ((first_6 + span_5) * 2u))) + (4u * i_16)) >> 2u)];
+                    batch[(((4u * (span_5 * 2u)) + (4u * i_16)) >> 2u)] = _e53;
+                    next_i_19 = (i_16 + 1u);
+                }
+            }
+            next_span = (span_5 + 1u);
         }
-        let _e166 = peak_2;
-        block_peaks[i_13] = _e166;
-        let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
-        let _e183 = block_peaks[i_13];
-        quantise_piece((values_4 + (4u * (16u * i_13))), _e183, record_2, (piece_3 % 16u), values_words_4);
-        next_i_16 = (i_13 + 1u);
+        next_i_20 = 0u;
+        loop {
+            let i_17 = next_i_20;
+            if (i_17 >= 16u) {
+                break;
+            }
+            let _e71 = (*totals_words)[(totals_2 >> 2u)];
+            let _e74 = batch[i_17];
+            let _e75 = add(_e71, _e74);
+            (*totals_words)[(totals_2 >> 2u)] = _e75;
+            next_i_20 = (i_17 + 1u);
+        }
+        next_first = (first_6 + 8u);
     }
-    workgroupBarrier();
 }
 
 fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 9>>) {
@@ -754,21 +814,21 @@ fn load_bytes_1(from_6: u32) -> u32 {
 }
 
 fn fetch_span(from_7: u32, left: u32, span_1: u32, span_words_1: ptr<function, array<u32, 9>>) {
-    var next_i_19: u32;
+    var next_i_21: u32;
     var next_done: u32;
     var next_word_7: u32;
 
     if (left >= 36u) {
         fetch_2(span_1, from_7, span_words_1);
     } else {
-        next_i_19 = 0u;
+        next_i_21 = 0u;
         loop {
-            let i_16 = next_i_19;
-            if (i_16 >= 9u) {
+            let i_18 = next_i_21;
+            if (i_18 >= 9u) {
                 break;
             }
-            (*span_words_1)[((span_1 >> 2u) + i_16)] = 0u;
-            next_i_19 = (i_16 + 1u);
+            (*span_words_1)[((span_1 >> 2u) + i_18)] = 0u;
+            next_i_21 = (i_18 + 1u);
         }
         next_done = 0u;
         loop {
@@ -827,21 +887,21 @@ fn load_bytes_2(from_9: u32) -> u32 {
 }
 
 fn fetch_span_1(from_10: u32, left_1: u32, span_2: u32, span_words_3: ptr<function, array<u32, 9>>) {
-    var next_i_20: u32;
+    var next_i_22: u32;
     var next_done_1: u32;
     var next_word_9: u32;
 
     if (left_1 >= 36u) {
         fetch_3(span_2, from_10, span_words_3);
     } else {
-        next_i_20 = 0u;
+        next_i_22 = 0u;
         loop {
-            let i_17 = next_i_20;
-            if (i_17 >= 9u) {
+            let i_19 = next_i_22;
+            if (i_19 >= 9u) {
                 break;
             }
-            (*span_words_3)[((span_2 >> 2u) + i_17)] = 0u;
-            next_i_20 = (i_17 + 1u);
+            (*span_words_3)[((span_2 >> 2u) + i_19)] = 0u;
+            next_i_22 = (i_19 + 1u);
         }
         next_done_1 = 0u;
         loop {
@@ -970,24 +1030,25 @@ fn term(da: u32, sum_1: u32) -> u32 {
 fn dot_term(block_1: u32, first_4: u32, quants_2: u32, scales_2: u32, sums_2: u32, span_words_6: ptr<function, array<u32, 9>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 8>>) -> u32 {
     var sum_2: i32;
     var products: i32;
-    var next_i_21: u32;
+    var next_i_23: u32;
 
     sum_2 = 0i;
     let group_1 = ((first_4 % 128u) / 32u);
     let _e21 = (*sums_words_1)[((sums_2 >> 2u) + (first_4 / 32u))];
-    let total_2 = i32(_e21);
-    products = (-1i * total_2);
-    next_i_21 = 0u;
+    let total_1 = i32(_e21);
+    let activations_1 = (quants_2 + (4u * (first_4 / 4u)));
+    products = (-1i * total_1);
+    next_i_23 = 0u;
     loop {
-        let i_18 = next_i_21;
-        if (i_18 >= 8u) {
+        let i_20 = next_i_23;
+        if (i_20 >= 8u) {
             break;
         }
-        let _e39 = quants_1(block_1, ((group_1 * 8u) + i_18), span_words_6);
-        let _e44 = (*activations_words_1)[(((quants_2 + (4u * (first_4 / 4u))) >> 2u) + i_18)];
+        let _e39 = quants_1(block_1, ((group_1 * 8u) + i_20), span_words_6);
+        let _e44 = (*activations_words_1)[((activations_1 >> 2u) + i_20)];
         let _e45 = products;
         products = (dot4I8Packed(_e39, _e44) + _e45);
-        next_i_21 = (i_18 + 1u);
+        next_i_23 = (i_20 + 1u);
     }
     let products_1 = products;
     let _e51 = sum_2;
@@ -1014,7 +1075,7 @@ fn factor(block_2: u32, span_words_8: ptr<function, array<u32, 9>>) -> u32 {
     return d;
 }
 
-fn span_terms(part: u32, span_3: u32, present: u32, quants_3: u32, scales_3: u32, sums_3: u32, terms: u32, span_words_9: ptr<function, array<u32, 9>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 2>>) {
+fn span_terms(part: u32, span_3: u32, present: u32, quants_3: u32, scales_3: u32, sums_3: u32, terms_1: u32, span_words_9: ptr<function, array<u32, 9>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 2>>) {
     var next_within: u32;
     var inner: u32;
     var next_offset: u32;
@@ -1025,9 +1086,9 @@ fn span_terms(part: u32, span_3: u32, present: u32, quants_3: u32, scales_3: u32
         if (within >= 2u) {
             break;
         }
-        let i_19 = ((part * 2u) + within);
-        let first_6 = (i_19 * 128u);
-        let block_3 = (span_3 + ((first_6 / 128u) * 18u));
+        let i_21 = ((part * 2u) + within);
+        let first_7 = (i_21 * 128u);
+        let block_4 = (span_3 + ((first_7 / 128u) * 18u));
         inner = 0u;
         next_offset = 0u;
         loop {
@@ -1036,62 +1097,33 @@ fn span_terms(part: u32, span_3: u32, present: u32, quants_3: u32, scales_3: u32
                 break;
             }
             let _e34 = inner;
-            let _e36 = dot_term(block_3, (first_6 + offset), quants_3, scales_3, sums_3, span_words_9, activations_words_2, scales_words_2, sums_words_2);
+            let _e36 = dot_term(block_4, (first_7 + offset), quants_3, scales_3, sums_3, span_words_9, activations_words_2, scales_words_2, sums_words_2);
             let _e37 = add(_e34, _e36);
             inner = _e37;
             next_offset = (offset + 32u);
         }
-        let _e40 = factor(block_3, span_words_9);
+        let _e40 = factor(block_4, span_words_9);
         let _e41 = inner;
         let _e42 = multiply(_e40, _e41);
         let value_8 = u32(_e42);
-        (*made_words)[((terms >> 2u) + i_19)] = select(0u, value_8, (first_6 < present));
+        (*made_words)[((terms_1 >> 2u) + i_21)] = select(0u, value_8, (first_7 < present));
         next_within = (within + 1u);
     }
 }
 
-fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
-    var next_first: u32;
-    var batch: array<u32, 16>;
-    var next_i_22: u32;
-    var next_span: u32;
-    var next_i_23: u32;
+fn add_terms_1(terms_2: u32, spans_2: u32, totals_3: u32, totals_words_1: ptr<function, array<u32, 1>>) {
+    var next_first_1: u32;
+    var batch_1: array<u32, 16>;
     var next_i_24: u32;
+    var next_span_1: u32;
+    var next_i_25: u32;
+    var next_i_26: u32;
 
-    next_first = 0u;
+    next_first_1 = 0u;
     loop {
-        let first_7 = next_first;
-        if (first_7 >= spans_1) {
+        let first_8 = next_first_1;
+        if (first_8 >= spans_2) {
             break;
-        }
-        next_i_22 = 0u;
-        loop {
-            let i_20 = next_i_22;
-            if (i_20 >= 16u) {
-                break;
-            }
-            batch[i_20] = 0u;
-            next_i_22 = (i_20 + 1u);
-        }
-        next_span = 0u;
-        loop {
-            let span_5 = next_span;
-            if (span_5 >= 8u) {
-                break;
-            }
-            if ((first_7 + span_5) < spans_1) {
-                next_i_23 = 0u;
-                loop {
-                    let i_21 = next_i_23;
-                    if (i_21 >= 2u) {
-                        break;
-                    }
-                    let _e53 = terms_2[(((terms_1 + (4u * ((first_7 + span_5) * 2u))) + (4u * i_21)) >> 2u)];
-                    batch[(((4u * (span_5 * 2u)) + (4u * i_21)) >> 2u)] = _e53;
-                    next_i_23 = (i_21 + 1u);
-                }
-            }
-            next_span = (span_5 + 1u);
         }
         next_i_24 = 0u;
         loop {
@@ -1099,13 +1131,42 @@ fn add_terms(terms_1: u32, spans_1: u32, totals_1: u32, totals_words: ptr<functi
             if (i_22 >= 16u) {
                 break;
             }
-            let _e71 = (*totals_words)[(totals_1 >> 2u)];
-            let _e74 = batch[i_22];
-            let _e75 = add(_e71, _e74);
-            (*totals_words)[(totals_1 >> 2u)] = _e75;
+            batch_1[i_22] = 0u;
             next_i_24 = (i_22 + 1u);
         }
-        next_first = (first_7 + 8u);
+        next_span_1 = 0u;
+        loop {
+            let span_6 = next_span_1;
+            if (span_6 >= 8u) {
+                break;
+            }
+            if ((first_8 + span_6) < spans_2) {
+                next_i_25 = 0u;
+                loop {
+                    let i_23 = next_i_25;
+                    if (i_23 >= 2u) {
+                        break;
+                    }
+                    let _e53 = terms_3[(((terms_2 + (4u * ((first_8 + span_6) * 2u))) + (4u * i_23)) >> 2u)];
+                    batch_1[(((4u * (span_6 * 2u)) + (4u * i_23)) >> 2u)] = _e53;
+                    next_i_25 = (i_23 + 1u);
+                }
+            }
+            next_span_1 = (span_6 + 1u);
+        }
+        next_i_26 = 0u;
+        loop {
+            let i_24 = next_i_26;
+            if (i_24 >= 16u) {
+                break;
+            }
+            let _e71 = (*totals_words_1)[(totals_3 >> 2u)];
+            let _e74 = batch_1[i_24];
+            let _e75 = add(_e71, _e74);
+            (*totals_words_1)[(totals_3 >> 2u)] = _e75;
+            next_i_26 = (i_24 + 1u);
+        }
+        next_first_1 = (first_8 + 8u);
     }
 }
 
@@ -1166,17 +1227,17 @@ fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(128, 1, 1)
 fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-    var chosen: u32;
-    var tile_rows: u32;
     var team: u32;
     var next_seat: u32;
     var next_row: u32;
     var gate: array<u32, 1>;
     var stage: u32;
+    var last_row: u32;
     var next_first_span: u32;
     var values: array<u32, 32>;
     var next_i: u32;
-    var next_request: u32;
+    var totals: array<u32, 1>;
+    var chosen: u32;
     var activations: array<u32, 64>;
     var scales: array<u32, 8>;
     var sums: array<u32, 8>;
@@ -1185,10 +1246,9 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     var made: array<u32, 2>;
     var span: array<u32, 9>;
     var next_i_1: u32;
-    var totals: array<u32, 1>;
+    var totals_1: array<u32, 1>;
     var chosen_1: u32;
     var total: u32;
-    var total_1: u32;
     var chosen_2: u32;
 
     let weights_1 = parameters.weights;
@@ -1215,195 +1275,209 @@ fn q1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
     let thread_4 = thread_index.x;
     let row_bytes = ((width_1 / 128u) * 18u);
     let matrix_bytes = (rows * row_bytes);
-    let size_5 = (held_experts * matrix_bytes);
-    let spans_2 = ((width_1 + 255u) / 256u);
-    let is_split = (spans_2 > 16u);
-    if is_split {
-        let _e79 = ((spans_2 + 15u) / 16u);
-        chosen = ((spans_2 + (_e79 - 1u)) / _e79);
-    } else {
-        chosen = spans_2;
+    let size_6 = (held_experts * matrix_bytes);
+    let _e69 = quotient(group_count.x, jobs_1);
+    team = max(_e69, 1u);
+    let most = (256u >> u32((gated != 0u)));
+    let _e84 = team;
+    if ((width_1 > 4096u) & (((rows + 3u) / 4u) > (_e84 * (most / 4u)))) {
+        let _e90 = team;
+        let _e95 = team;
+        team = (_e90 * ((((rows + (most - 1u)) / most) + (_e95 - 1u)) / _e95));
     }
-    let across = chosen;
+    let spans_3 = ((width_1 + 255u) / 256u);
+    let is_split = (width_1 > 4096u);
+    let _e112 = ((spans_3 + 15u) / 16u);
+    let across = ((spans_3 + (_e112 - 1u)) / _e112);
     let layer_rows = (128u / across);
-    tile_rows = min(layer_rows, 128u);
-    if is_split {
-        tile_rows = layer_rows;
-    }
+    let whole_rows = min(layer_rows, 128u);
+    let tile_rows = select(whole_rows, layer_rows, is_split);
     let thread_5 = thread_index.x;
     let my_row = (thread_5 / across);
     let my_span = (thread_5 - (my_row * across));
-    let tile_rows_1 = tile_rows;
     let matrices = (1u + u32((gated != 0u)));
-    team = max((group_count.x / jobs_1), 1u);
-    if is_split {
-        let _e104 = team;
-        let _e108 = (256u >> (matrices - 1u));
-        let _e113 = team;
-        team = (_e104 * ((((rows + (_e108 - 1u)) / _e108) + (_e113 - 1u)) / _e113));
-    }
-    let _e119 = team;
-    let even = ((rows + (_e119 - 1u)) / _e119);
+    let _e129 = team;
+    let even = ((rows + (_e129 - 1u)) / _e129);
     let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
-    let _e135 = team;
+    let _e145 = team;
     next_seat = group_index.x;
     loop {
         let seat = next_seat;
-        if (seat >= (jobs_1 * _e135)) {
+        if (seat >= (jobs_1 * _e145)) {
             break;
         }
-        let _e141 = team;
-        let job_1 = (seat / _e141);
-        let _e143 = team;
-        let first_row = min(((seat % _e143) * share), rows);
-        let count = min(share, (rows - first_row));
+        let _e151 = team;
+        let _e152 = quotient(seat, _e151);
+        let job_1 = u32(_e152);
+        let _e154 = team;
+        let member_1 = (seat - (job_1 * _e154));
+        let first_row = min((member_1 * share), rows);
+        let count_1 = min(share, (rows - first_row));
         let first_result = ((job_1 * output_stride) + first_row);
-        let row_3 = (input_1 + ((job_1 / jobs_per_input) * input_stride));
-        let _e154 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
-        let expert = u32(_e154);
+        let _e163 = quotient(job_1, jobs_per_input);
+        let row_3 = (input_1 + (_e163 * input_stride));
+        let _e166 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
+        let expert = u32(_e166);
         if (expert >= max(experts_1, 1u)) {
             atomicStore((&status[(status_1 >> 2u)]), 2u);
             next_row = thread_4;
             loop {
                 let row_4 = next_row;
-                if (row_4 >= count) {
+                if (row_4 >= count_1) {
                     break;
                 }
                 store_element(output_2, (first_result + row_4), output_element, 0u);
                 next_row = (row_4 + 128u);
             }
         } else {
-            if (((expert - first_expert) < held_experts) & (count > 0u)) {
+            if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
                 let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-                let are_routed = (experts_1 > 0u);
                 let gated_1 = (gated != 0u);
                 gate[0u] = 0u;
+                let summed = (127u - thread_index.x);
                 stage = 0u;
+                last_row = 0u;
                 next_first_span = 0u;
                 loop {
                     let first_span = next_first_span;
-                    if (first_span >= spans_2) {
+                    if (first_span >= spans_3) {
                         break;
                     }
                     next_i = 0u;
                     loop {
-                        let i_23 = next_i;
-                        if (i_23 >= 32u) {
+                        let i_25 = next_i;
+                        if (i_25 >= 32u) {
                             break;
                         }
-                        values[i_23] = 0u;
-                        next_i = (i_23 + 1u);
+                        values[i_25] = 0u;
+                        next_i = (i_25 + 1u);
                     }
                     let is_quantised = (input_element == 3u);
-                    let requests = select(0u, 0u, (first_span == 0u));
-                    let waits_long = (is_quantised | (!(is_split) & ((count * matrices) <= 0u)));
-                    let early = select(select(0u, requests, waits_long), 0u, ((first_span > 0u) | are_routed));
-                    next_request = 0u;
-                    loop {
-                        let request = next_request;
-                        if (request >= (requests + 1u)) {
-                            break;
-                        }
-                        if (request == early) {
-                            if is_quantised {
-                                request_records(thread_index.x, row_3, spans_2, first_span, 0u);
-                            } else {
-                                load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
-                            }
-                        }
-                        next_request = (request + 1u);
-                    }
                     if !(is_quantised) {
+                        load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
+                    }
+                    if (first_span > 0u) {
+                        workgroupBarrier();
+                    }
+                    if is_quantised {
+                        request_records(thread_index.x, row_3, spans_3, first_span, 0u);
+                    }
+                    let is_quantised_1 = (input_element == 3u);
+                    if !(is_quantised_1) {
                         quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
                     }
                     workgroupBarrier();
-                    let spans_3 = min(across, (spans_2 - first_span));
-                    let record_3 = (4u * (min(my_span, (spans_3 - 1u)) * 100u));
+                    let _e242 = last_row;
+                    if ((first_span > 0u) & ((_e242 + summed) < count_1)) {
+                        let matrix = (matrices - 1u);
+                        let first_span_1 = (first_span - across);
+                        let row_5 = last_row;
+                        let terms_4 = (4u * (((summed * across) * 2u) + min(summed, 32u)));
+                        let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
+                        let kept_1 = (4u * place);
+                        if (first_span_1 == 0u) {
+                            chosen = 0u;
+                        } else {
+                            let _e276 = carried[(kept_1 >> 2u)];
+                            chosen = _e276;
+                        }
+                        let _e277 = chosen;
+                        totals[0u] = _e277;
+                        add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
+                        if ((first_span_1 + across) < spans_3) {
+                            let _e290 = totals[0u];
+                            carried[(kept_1 >> 2u)] = _e290;
+                        }
+                    }
+                    if (first_span > 0u) {
+                        workgroupBarrier();
+                    }
+                    let spans_4 = min(across, (spans_3 - first_span));
+                    let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
                     let present_1 = (width_1 - ((first_span + my_span) * 256u));
-                    let my_row_1 = select(tile_rows_1, my_row, ((my_span < spans_3) & (my_row < layer_rows)));
+                    let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
                     next_row_1 = 0u;
                     loop {
-                        let row_5 = next_row_1;
-                        if (row_5 >= count) {
+                        let row_6 = next_row_1;
+                        if (row_6 >= count_1) {
                             break;
                         }
-                        let count_1 = min(tile_rows_1, (count - row_5));
+                        let count_2 = min(tile_rows, (count_1 - row_6));
                         next_matrix = 0u;
                         loop {
-                            let matrix = next_matrix;
-                            if (matrix >= matrices) {
+                            let matrix_1 = next_matrix;
+                            if (matrix_1 >= matrices) {
                                 break;
                             }
-                            let _e278 = stage;
-                            let terms_3 = (4u * (_e278 * 288u));
-                            if (my_row_1 < count_1) {
+                            let _e331 = stage;
+                            let terms_5 = (4u * (_e331 * 288u));
+                            if (my_row_1 < count_2) {
                                 let skipped = (my_span * 36u);
                                 let skipped_1 = (first_span * 36u);
-                                let start_3 = ((((start_2 + (row_5 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
-                                if (matrix > 0u) {
-                                    fetch_span((up_2 + start_3), (size_5 - start_3), 0u, (&span));
+                                let start_3 = ((((start_2 + (row_6 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
+                                if (matrix_1 > 0u) {
+                                    fetch_span((up_2 + start_3), (size_6 - start_3), 0u, (&span));
                                 } else {
-                                    fetch_span_1((weights_1 + start_3), (size_5 - start_3), 0u, (&span));
+                                    fetch_span_1((weights_1 + start_3), (size_6 - start_3), 0u, (&span));
                                 }
                                 hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
                                 span_terms(0u, 0u, present_1, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
-                                let place = ((terms_3 + (4u * (((my_row_1 * across) * 2u) + min(my_row_1, 32u)))) + (4u * (my_span * 2u)));
+                                let place_1 = ((terms_5 + (4u * (((my_row_1 * across) * 2u) + min(my_row_1, 32u)))) + (4u * (my_span * 2u)));
                                 next_i_1 = 0u;
                                 loop {
-                                    let i_24 = next_i_1;
-                                    if (i_24 >= 2u) {
+                                    let i_26 = next_i_1;
+                                    if (i_26 >= 2u) {
                                         break;
                                     }
-                                    let _e333 = made[((4u * i_24) >> 2u)];
-                                    terms_2[((place + (4u * i_24)) >> 2u)] = _e333;
-                                    next_i_1 = (i_24 + 1u);
+                                    let _e386 = made[((4u * i_26) >> 2u)];
+                                    terms_3[((place_1 + (4u * i_26)) >> 2u)] = _e386;
+                                    next_i_1 = (i_26 + 1u);
                                 }
                             }
-                            workgroupBarrier();
-                            let summed = (127u - thread_index.x);
-                            if (summed < count_1) {
-                                let place_1 = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
-                                let kept_1 = (4u * place_1);
-                                if (first_span == 0u) {
-                                    chosen_1 = 0u;
-                                } else {
-                                    let _e372 = carried[(kept_1 >> 2u)];
-                                    chosen_1 = _e372;
-                                }
-                                let _e373 = chosen_1;
-                                totals[0u] = _e373;
-                                let spans_4 = min(across, (spans_2 - first_span));
-                                add_terms((terms_3 + (4u * (((summed * across) * 2u) + min(summed, 32u)))), spans_4, 0u, (&totals));
-                                if ((first_span + spans_4) < spans_2) {
-                                    let _e386 = totals[0u];
-                                    carried[(kept_1 >> 2u)] = _e386;
-                                } else {
-                                    if ((matrix + 1u) < matrices) {
-                                        let _e399 = totals[0u];
-                                        total = _e399;
-                                        let _e401 = total;
-                                        gate[0u] = _e401;
+                            if ((((matrix_1 + 1u) < matrices) | ((row_6 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
+                                workgroupBarrier();
+                                if (summed < count_2) {
+                                    let place_2 = select(0u, (((row_6 + summed) * matrices) + matrix_1), is_split);
+                                    let kept_2 = (4u * place_2);
+                                    if (first_span == 0u) {
+                                        chosen_1 = 0u;
                                     } else {
-                                        let _e410 = totals[0u];
-                                        total_1 = _e410;
-                                        let product = total_1;
-                                        if gated_1 {
-                                            let _e418 = gate[0u];
-                                            let _e419 = swiglu(_e418, product, limit_1);
-                                            chosen_2 = _e419;
+                                        let _e431 = carried[(kept_2 >> 2u)];
+                                        chosen_1 = _e431;
+                                    }
+                                    let _e432 = chosen_1;
+                                    totals_1[0u] = _e432;
+                                    add_terms_1((terms_5 + (4u * (((summed * across) * 2u) + min(summed, 32u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
+                                    if ((first_span + across) < spans_3) {
+                                        let _e445 = totals_1[0u];
+                                        carried[(kept_2 >> 2u)] = _e445;
+                                    }
+                                    if ((first_span + across) >= spans_3) {
+                                        let _e457 = totals_1[0u];
+                                        total = _e457;
+                                        let product = total;
+                                        if ((matrix_1 + 1u) < matrices) {
+                                            gate[0u] = product;
                                         } else {
-                                            chosen_2 = product;
+                                            if gated_1 {
+                                                let _e472 = gate[0u];
+                                                let _e473 = swiglu(_e472, product, limit_1);
+                                                chosen_2 = _e473;
+                                            } else {
+                                                chosen_2 = product;
+                                            }
+                                            let result = chosen_2;
+                                            store_element(output_2, (first_result + (row_6 + summed)), output_element, result);
                                         }
-                                        let result = chosen_2;
-                                        store_element(output_2, (first_result + (row_5 + summed)), output_element, result);
                                     }
                                 }
+                                workgroupBarrier();
                             }
-                            workgroupBarrier();
+                            last_row = row_6;
                             stage = 0u;
-                            next_matrix = (matrix + 1u);
+                            next_matrix = (matrix_1 + 1u);
                         }
-                        next_row_1 = (row_5 + tile_rows_1);
+                        next_row_1 = (row_6 + tile_rows);
                     }
                     next_first_span = (first_span + across);
                 }

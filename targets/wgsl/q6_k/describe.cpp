@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q6_k_gather = {
     "q6_k_gather", "q6_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec = {
-    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 9088, 3, 0, 16384, 0, {},
+    "q6_k_matvec", "q6_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},

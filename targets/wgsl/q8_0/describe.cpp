@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_q8_0_gather = {
     "q8_0_gather", "q8_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_matvec = {
-    "q8_0_matvec", "q8_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "q8_0_matvec", "q8_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 2, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 

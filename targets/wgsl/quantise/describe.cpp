@@ -7,13 +7,13 @@
 namespace quantloom_launcher {
 
 extern const quantloom_kernel kernel_quantise_q8_k = {
-    "quantise_q8_k", "quantise/q8_k.wgsl", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_k", "quantise/q8_k.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0 = {
-    "quantise_q8_0", "quantise/q8_0.wgsl", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_0", "quantise/q8_0.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1 = {
-    "quantise_q8_1", "quantise/q8_1.wgsl", "iosuuu", 128, 3712, 8, 2048, 0, 0, {},
+    "quantise_q8_1", "quantise/q8_1.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 
 }  // namespace quantloom_launcher

@@ -8,6 +8,7 @@ struct Parameters {
     rows: u32,
     width: u32,
     input_element: u32,
+    early: u32,
     zero: u32,
 }
 
@@ -268,84 +269,63 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_2: u32, peak: u32, record: u32, piece: u32, values_words_3: ptr<function, array<u32, 16>>) {
+fn quantise_piece(values_2: u32, largest: u32, peak: u32, record: u32, piece: u32, values_words_3: ptr<function, array<u32, 16>>) {
     var chosen_1: u32;
     var chosen_2: u32;
     var scaled_1: array<u32, 16>;
     var next_i_3: u32;
-    var unsigned: u32;
-    var signed: i32;
     var next_i_4: u32;
-    var next_i_5: u32;
     var chosen_3: u32;
     var packed: array<u32, 4>;
     var sum: i32;
     var next_quad: u32;
 
-    let _e6 = equal(peak, 0u);
-    if _e6 {
+    let _e7 = equal(peak, 0u);
+    if _e7 {
         chosen_1 = 0u;
     } else {
-        let _e10 = divide(0xc2fe0000u, peak);
-        chosen_1 = _e10;
+        let _e11 = divide(0xc2fe0000u, peak);
+        chosen_1 = _e11;
     }
     let inverse = chosen_1;
-    let _e13 = equal(peak, 0u);
-    if _e13 {
+    let _e14 = equal(peak, 0u);
+    if _e14 {
         chosen_2 = 0u;
     } else {
-        let _e17 = divide(0x3f800000u, inverse);
-        chosen_2 = _e17;
+        let _e18 = divide(0x3f800000u, inverse);
+        chosen_2 = _e18;
     }
-    let _e18 = chosen_2;
+    let _e19 = chosen_2;
     next_i_3 = 0u;
     loop {
         let i_2 = next_i_3;
         if (i_2 >= 16u) {
             break;
         }
-        let _e30 = (*values_words_3)[((values_2 >> 2u) + i_2)];
-        let _e31 = multiply(_e30, inverse);
-        scaled_1[i_2] = _e31;
+        let _e31 = (*values_words_3)[((values_2 >> 2u) + i_2)];
+        let _e32 = multiply(_e31, inverse);
+        scaled_1[i_2] = _e32;
         next_i_3 = (i_2 + 1u);
     }
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_4 = 0u;
-    loop {
-        let i_3 = next_i_4;
-        if (i_3 >= 16u) {
-            break;
-        }
-        let _e45 = unsigned;
-        let _e50 = (*values_words_3)[((values_2 >> 2u) + i_3)];
-        unsigned = max(_e45, _e50);
-        let _e52 = signed;
-        let _e57 = (*values_words_3)[((values_2 >> 2u) + i_3)];
-        signed = max(_e52, i32(_e57));
-        next_i_4 = (i_3 + 1u);
-    }
-    let _e62 = unsigned;
-    let _e65 = signed;
-    if (max(max((_e62 - 0x80000000u), u32(_e65)), (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-        next_i_5 = 0u;
+    if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
+        next_i_4 = 0u;
         loop {
-            let i_4 = next_i_5;
-            if (i_4 >= 16u) {
+            let i_3 = next_i_4;
+            if (i_3 >= 16u) {
                 break;
             }
-            let _e80 = scaled_1[i_4];
-            let _e81 = magnitude(_e80);
-            let _e83 = less(_e81, 0x43000000u);
-            if _e83 {
-                let _e87 = scaled_1[i_4];
-                chosen_3 = _e87;
+            let _e49 = scaled_1[i_3];
+            let _e50 = magnitude(_e49);
+            let _e52 = less(_e50, 0x43000000u);
+            if _e52 {
+                let _e56 = scaled_1[i_3];
+                chosen_3 = _e56;
             } else {
                 chosen_3 = 0u;
             }
-            let _e89 = chosen_3;
-            scaled_1[i_4] = _e89;
-            next_i_5 = (i_4 + 1u);
+            let _e58 = chosen_3;
+            scaled_1[i_3] = _e58;
+            next_i_4 = (i_3 + 1u);
         }
     }
     sum = 0i;
@@ -355,129 +335,132 @@ fn quantise_piece(values_2: u32, peak: u32, record: u32, piece: u32, values_word
         if (quad >= 4u) {
             break;
         }
-        let _e107 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
-        packed[quad] = _e107;
-        let _e112 = packed[quad];
-        let _e113 = sum;
-        sum = (dot4I8Packed(_e112, 0x1010101u) + _e113);
+        let _e76 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+        packed[quad] = _e76;
+        let _e81 = packed[quad];
+        let _e82 = sum;
+        sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
         next_quad = (quad + 1u);
     }
-    let _e137 = packed[0u];
-    let _e138 = packed[1u];
-    let _e139 = packed[2u];
-    let _e140 = packed[3u];
-    let _e142 = ((record + (4u * (4u * piece))) >> 2u);
-    records_2[_e142] = _e137;
-    records_2[(_e142 + 1u)] = _e138;
-    records_2[(_e142 + 2u)] = _e139;
-    records_2[(_e142 + 3u)] = _e140;
-    let _e160 = sum;
-    records_2[((record >> 2u) + (80u + piece))] = u32(_e160);
+    let _e106 = packed[0u];
+    let _e107 = packed[1u];
+    let _e108 = packed[2u];
+    let _e109 = packed[3u];
+    let _e111 = ((record + (4u * (4u * piece))) >> 2u);
+    records_2[_e111] = _e106;
+    records_2[(_e111 + 1u)] = _e107;
+    records_2[(_e111 + 2u)] = _e108;
+    records_2[(_e111 + 3u)] = _e109;
+    let _e129 = sum;
+    records_2[((record >> 2u) + (80u + piece))] = u32(_e129);
     if ((piece % 2u) == 0u) {
-        records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e18;
+        records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e19;
     }
 }
 
 fn quantise_loaded(thread_1: u32, values_3: u32, peaks: u32, records: u32, values_words_4: ptr<function, array<u32, 16>>) {
+    var largest_1: array<u32, 1>;
+    var unsigned: u32;
+    var signed: i32;
+    var next_i_5: u32;
+    var peak_1: u32;
+    var next_i_6: u32;
+    var block_peaks: array<u32, 1>;
     var unsigned_1: u32;
     var signed_1: i32;
-    var next_i_6: u32;
-    var peak_1: u32;
     var next_i_7: u32;
-    var block_peaks: array<u32, 1>;
-    var unsigned_2: u32;
-    var signed_2: i32;
-    var next_i_8: u32;
     var peak_2: u32;
-    var next_i_9: u32;
+    var next_i_8: u32;
 
+    unsigned = 0x80000000u;
+    signed = 0i;
+    next_i_5 = 0u;
+    loop {
+        let i_4 = next_i_5;
+        if (i_4 >= 16u) {
+            break;
+        }
+        let _e16 = unsigned;
+        let _e21 = (*values_words_4)[((values_3 >> 2u) + i_4)];
+        unsigned = max(_e16, _e21);
+        let _e23 = signed;
+        let _e28 = (*values_words_4)[((values_3 >> 2u) + i_4)];
+        signed = max(_e23, i32(_e28));
+        next_i_5 = (i_4 + 1u);
+    }
+    let _e33 = unsigned;
+    let below = (_e33 - 0x80000000u);
+    let _e36 = signed;
+    let above = u32(_e36);
+    largest_1[0u] = max(below, above);
+    peak_1 = select(above, (0x80000000u | below), (below > above));
+    if ((below == above) | (max(below, above) > 0x7f800000u)) {
+        peak_1 = 0u;
+        next_i_6 = 0u;
+        loop {
+            let i_5 = next_i_6;
+            if (i_5 >= 16u) {
+                break;
+            }
+            let value_2 = (*values_words_4)[((values_3 >> 2u) + i_5)];
+            let _e64 = magnitude(value_2);
+            let _e65 = peak_1;
+            let _e66 = magnitude(_e65);
+            let _e67 = less(_e66, _e64);
+            let _e68 = peak_1;
+            peak_1 = select(_e68, value_2, _e67);
+            next_i_6 = (i_5 + 1u);
+        }
+    }
+    let _e72 = peak_1;
+    peaks_2[((peaks >> 2u) + thread_1)] = _e72;
+    workgroupBarrier();
+    let block = (peaks + (4u * ((thread_1 / 16u) * 16u)));
     unsigned_1 = 0x80000000u;
     signed_1 = 0i;
-    next_i_6 = 0u;
+    next_i_7 = 0u;
     loop {
-        let i_5 = next_i_6;
-        if (i_5 >= 16u) {
+        let i_6 = next_i_7;
+        if (i_6 >= 16u) {
             break;
         }
-        let _e14 = unsigned_1;
-        let _e19 = (*values_words_4)[((values_3 >> 2u) + i_5)];
-        unsigned_1 = max(_e14, _e19);
-        let _e21 = signed_1;
-        let _e26 = (*values_words_4)[((values_3 >> 2u) + i_5)];
-        signed_1 = max(_e21, i32(_e26));
-        next_i_6 = (i_5 + 1u);
+        let _e96 = unsigned_1;
+        let _e102 = peaks_2[((block >> 2u) + i_6)];
+        unsigned_1 = max(_e96, _e102);
+        let _e104 = signed_1;
+        let _e110 = peaks_2[((block >> 2u) + i_6)];
+        signed_1 = max(_e104, i32(_e110));
+        next_i_7 = (i_6 + 1u);
     }
-    let _e31 = unsigned_1;
-    let _e33 = (_e31 - 0x80000000u);
-    let _e34 = signed_1;
-    let _e35 = u32(_e34);
-    peak_1 = select(_e35, (0x80000000u | _e33), (_e33 > _e35));
-    if ((_e33 == _e35) | (max(_e33, _e35) > 0x7f800000u)) {
-        peak_1 = 0u;
-        next_i_7 = 0u;
-        loop {
-            let i_6 = next_i_7;
-            if (i_6 >= 16u) {
-                break;
-            }
-            let value_2 = (*values_words_4)[((values_3 >> 2u) + i_6)];
-            let _e57 = magnitude(value_2);
-            let _e58 = peak_1;
-            let _e59 = magnitude(_e58);
-            let _e60 = less(_e59, _e57);
-            let _e61 = peak_1;
-            peak_1 = select(_e61, value_2, _e60);
-            next_i_7 = (i_6 + 1u);
-        }
-    }
-    let _e65 = peak_1;
-    peaks_2[((peaks >> 2u) + thread_1)] = _e65;
-    workgroupBarrier();
-    let _e79 = (peaks + (4u * ((thread_1 / 16u) * 16u)));
-    unsigned_2 = 0x80000000u;
-    signed_2 = 0i;
-    next_i_8 = 0u;
-    loop {
-        let i_7 = next_i_8;
-        if (i_7 >= 16u) {
-            break;
-        }
-        let _e89 = unsigned_2;
-        let _e95 = peaks_2[((_e79 >> 2u) + i_7)];
-        unsigned_2 = max(_e89, _e95);
-        let _e97 = signed_2;
-        let _e103 = peaks_2[((_e79 >> 2u) + i_7)];
-        signed_2 = max(_e97, i32(_e103));
-        next_i_8 = (i_7 + 1u);
-    }
-    let _e108 = unsigned_2;
-    let _e110 = (_e108 - 0x80000000u);
-    let _e111 = signed_2;
-    let _e112 = u32(_e111);
-    peak_2 = select(_e112, (0x80000000u | _e110), (_e110 > _e112));
-    if ((_e110 == _e112) | (max(_e110, _e112) > 0x7f800000u)) {
+    let _e115 = unsigned_1;
+    let _e117 = (_e115 - 0x80000000u);
+    let _e118 = signed_1;
+    let _e119 = u32(_e118);
+    peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
+    if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
         peak_2 = 0u;
-        next_i_9 = 0u;
+        next_i_8 = 0u;
         loop {
-            let i_8 = next_i_9;
-            if (i_8 >= 16u) {
+            let i_7 = next_i_8;
+            if (i_7 >= 16u) {
                 break;
             }
-            let value_3 = peaks_2[((_e79 >> 2u) + i_8)];
-            let _e135 = magnitude(value_3);
-            let _e136 = peak_2;
-            let _e137 = magnitude(_e136);
-            let _e138 = less(_e137, _e135);
-            let _e139 = peak_2;
-            peak_2 = select(_e139, value_3, _e138);
-            next_i_9 = (i_8 + 1u);
+            let value_3 = peaks_2[((block >> 2u) + i_7)];
+            let _e142 = magnitude(value_3);
+            let _e143 = peak_2;
+            let _e144 = magnitude(_e143);
+            let _e145 = less(_e144, _e142);
+            let _e146 = peak_2;
+            peak_2 = select(_e146, value_3, _e145);
+            next_i_8 = (i_7 + 1u);
         }
     }
-    let _e143 = peak_2;
-    block_peaks[0u] = _e143;
+    let _e150 = peak_2;
+    block_peaks[0u] = _e150;
     let record_1 = (records + (4u * ((thread_1 / 16u) * 100u)));
-    let _e159 = block_peaks[0u];
-    quantise_piece(values_3, _e159, record_1, (thread_1 % 16u), values_words_4);
+    let _e166 = largest_1[0u];
+    let _e171 = block_peaks[0u];
+    quantise_piece(values_3, _e166, _e171, record_1, (thread_1 % 16u), values_words_4);
     workgroupBarrier();
 }
 
@@ -490,19 +473,19 @@ fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first
 
 fn digits(sums: u32, index: u32) -> u32 {
     var word_1: u32;
-    var next_i_10: u32;
+    var next_i_9: u32;
 
     word_1 = 0u;
-    next_i_10 = 0u;
+    next_i_9 = 0u;
     loop {
-        let i_9 = next_i_10;
-        if (i_9 >= 4u) {
+        let i_8 = next_i_9;
+        if (i_8 >= 4u) {
             break;
         }
-        let sum_1 = records_2[((sums >> 2u) + (((index % 4u) * 4u) + i_9))];
+        let sum_1 = records_2[((sums >> 2u) + (((index % 4u) * 4u) + i_8))];
         let _e20 = word_1;
-        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_9)));
-        next_i_10 = (i_9 + 1u);
+        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_8)));
+        next_i_9 = (i_8 + 1u);
     }
     let _e36 = word_1;
     return _e36;
@@ -520,8 +503,9 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let rows = parameters.rows;
     let width_2 = parameters.width;
     let input_element = parameters.input_element;
+    let early = parameters.early;
     let thread_3 = thread_index.x;
-    if (rows < 3u) {
+    if ((rows <= 16u) & (early != 0u)) {
     }
     let spans = ((width_2 + 255u) / 256u);
     let rounds = ((spans + 7u) / 8u);
@@ -543,8 +527,8 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 break;
             }
             let record_2 = (4u * ((word_6 / 8u) * 100u));
-            let _e66 = digits((record_2 + 320u), (word_6 % 8u));
-            records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e66;
+            let _e72 = digits((record_2 + 320u), (word_6 % 8u));
+            records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
             next_word = (word_6 + 128u);
         }
         workgroupBarrier();
@@ -556,16 +540,16 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             if (word_7 >= words) {
                 break;
             }
-            let _e102 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-            let _e118 = records_2[_e102];
-            let _e119 = records_2[(_e102 + 1u)];
-            let _e120 = records_2[(_e102 + 2u)];
-            let _e121 = records_2[(_e102 + 3u)];
-            let _e123 = ((target_ + (4u * word_7)) >> 2u);
-            output[_e123] = _e118;
-            output[(_e123 + 1u)] = _e119;
-            output[(_e123 + 2u)] = _e120;
-            output[(_e123 + 3u)] = _e121;
+            let _e108 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
+            let _e124 = records_2[_e108];
+            let _e125 = records_2[(_e108 + 1u)];
+            let _e126 = records_2[(_e108 + 2u)];
+            let _e127 = records_2[(_e108 + 3u)];
+            let _e129 = ((target_ + (4u * word_7)) >> 2u);
+            output[_e129] = _e124;
+            output[(_e129 + 1u)] = _e125;
+            output[(_e129 + 2u)] = _e126;
+            output[(_e129 + 3u)] = _e127;
             next_word_1 = (word_7 + 512u);
         }
         next_round = (round_ + group_count.x);

@@ -38,6 +38,7 @@ static void print(const quantloom_launcher::Plan& plan) {
     EXPECT(launch.buffer_count + launch.scalar_count == std::strlen(launch.kernel->parameters));
     std::printf("%s %u\n", launch.kernel->entry, launch.groups);
   }
+  if (plan.count > 1 && plan.launches[0].scalars[4]) std::puts("early");
   if (plan.count == 3) std::printf("%llu bytes of batches\n", (unsigned long long)plan.launches[1].buffers[1].bytes);
 }
 
@@ -59,8 +60,8 @@ static void check_refusals(const quantloom_launcher::Device* device) {
   EXPECT_PRODUCT(args.output = {}, QUANTLOOM_ERROR_ARGUMENT);
   EXPECT_PRODUCT(args.output_element = quantloom_element(3), QUANTLOOM_ERROR_ARGUMENT);
   EXPECT_PRODUCT(args.output.offset = 2, QUANTLOOM_ERROR_ALIGNMENT);
-  EXPECT_PRODUCT(args.workspace.offset = 8, QUANTLOOM_ERROR_ALIGNMENT);
-  EXPECT_PRODUCT(args.workspace_bytes = 16, QUANTLOOM_ERROR_WORKSPACE);
+  EXPECT_PRODUCT((args.workspace.offset = 8, args.fuse_up_to = 1), QUANTLOOM_ERROR_ALIGNMENT);
+  EXPECT_PRODUCT((args.workspace_bytes = 16, args.fuse_up_to = 1), QUANTLOOM_ERROR_WORKSPACE);
   EXPECT_PRODUCT((args.workspace_bytes = 0, args.fuse_up_to = 4 * 4096), QUANTLOOM_OK);
 }
 

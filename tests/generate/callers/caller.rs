@@ -22,6 +22,9 @@ fn main() {
             println!("{} {}", sort.kernel.entry, sort.groups);
         }
         println!("{} {}", plan.kernel.entry, plan.groups);
+        if plan.quantise.is_some() && plan.early {
+            println!("early");
+        }
         if let Some(sort) = &plan.sort {
             println!("{} bytes of batches", sort.bytes);
         }

@@ -131,12 +131,12 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
-// No lane is above the 32nd, so this adds nothing. But a value that the compiler knew to be the same in
+// No lane is above the 32nd, so this changes nothing. But a value that the compiler knew to be the same in
 // every lane would be copied into a register before each use.
-QL_FUNCTION u32 anchor(u32 value) {
+QL_FUNCTION u32 in_register(u32 value) {
   u32 lower_lanes;
   QL_PTX(lower_lanes = 0, "mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
-  return value | lower_lanes >> 31;
+  return value ^ lower_lanes >> 31;
 }
 
 // Brings the aligned pieces within a range into L2.

@@ -79,8 +79,6 @@ QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __builtin_amdgcn_al
 QL_FUNCTION u32 count_ones(u32 value) { return __builtin_popcount(value); }
 QL_FUNCTION u32 leading_zeros(u32 value) { return value == 0 ? 32 : __builtin_clz(value); }
 QL_FUNCTION void barrier() { __syncthreads(); }
-QL_FUNCTION u32 shared_address(const u8* at) { return u32(reinterpret_cast<usize>(at)); }
-QL_FUNCTION u32 anchor(u32 value) { return value; }
 
 }  // namespace quantloom
 

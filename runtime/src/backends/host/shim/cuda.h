@@ -18,12 +18,12 @@ inline unsigned long long __cvta_generic_to_shared(const void* at) {
   return static_cast<const unsigned char*>(at) - quantloom::quantloom_shared;
 }
 
-// Only for use by a whole workgroup at once.
+// Only for use by a whole warp at once.
 inline unsigned __shfl_sync(unsigned, unsigned value, int source, int width) {
   static unsigned values[1024];
-  __syncthreads();
+  shim_converge();
   values[threadIdx.x] = value;
-  __syncthreads();
+  shim_converge();
   return values[threadIdx.x / width * width + source];
 }
 

@@ -25,7 +25,7 @@ namespace {
 constexpr size_t STACK = 1 << 20;
 constexpr size_t GUARD = 1 << 16;
 
-enum class Stop { Barrier, End };
+enum class Stop { Converge, Barrier, End };
 
 struct Fibre {
   jmp_buf context;
@@ -102,11 +102,13 @@ Stop resume(unsigned lane) {
 
 // Runs a wave alone, up to its next barrier or its end.
 Stop run_wave(unsigned first, unsigned count) {
-  const Stop stop = resume(first);
-  for (unsigned lane = first + 1; lane < first + count; ++lane) {
-    if (resume(lane) != stop) fail("only some threads of a wave reached a barrier");
+  for (;;) {
+    const Stop stop = resume(first);
+    for (unsigned lane = first + 1; lane < first + count; ++lane) {
+      if (resume(lane) != stop) fail("only some threads of a wave reached a barrier");
+    }
+    if (stop != Stop::Converge) return stop;
   }
-  return stop;
 }
 
 // The waves' order reverses at every barrier, so that none can count on being ahead of another.
@@ -123,6 +125,7 @@ void run_group(unsigned threads, unsigned wave) {
 
 }  // namespace
 
+void shim_converge() { yield(Stop::Converge); }
 void shim_barrier() { yield(Stop::Barrier); }
 
 int main(int count, char** words) {

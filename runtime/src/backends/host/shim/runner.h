@@ -9,6 +9,9 @@ struct ShimPlace {
 };
 extern ShimPlace shim_place;
 
+// Waits for the rest of the wave.
+void shim_converge();
+
 // Waits for the rest of the workgroup.
 void shim_barrier();
 

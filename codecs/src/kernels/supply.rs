@@ -1,0 +1,145 @@
+//! How a tile's rows and its jobs' records reach shared memory.
+
+use super::div_ceil;
+use super::fragments::record_word;
+use super::quantise::RECORD_WORDS;
+use super::walk::Tiling;
+use crate::prelude::*;
+
+/// The threads that copy a whole cache line at a time: a piece each.
+pub const TEAM: u32 = 8;
+
+/// A tile's rows of `width` weights: its upper half in `weights`, and its lower in `up`.
+#[dsl]
+pub struct Sources {
+    pub weights: Bytes,
+    pub up: Bytes,
+    /// The bytes in each buffer, before the matrix, and in a row.
+    pub size: usize,
+    pub start: usize,
+    pub row_bytes: u32,
+    /// The first row of each half, and the matrix's last.
+    pub upper: u32,
+    pub lower: u32,
+    pub last: u32,
+    pub width: u32,
+    pub codebook: Option<Array<u32>>,
+}
+
+/// Where a row starts in its buffer. Rows past the end repeat the last, and their results are dropped.
+#[dsl(inline)]
+fn row_start(from: Sources, row: u32) -> usize {
+    from.start + min(row, from.last) as usize * from.row_bytes as usize
+}
+
+/// The `rows` of `input` that a batch's `count` jobs read. They repeat to fill the tile.
+#[dsl]
+pub struct Tokens {
+    pub input: Array<u32>,
+    pub rows: Array<u32>,
+    pub count: u32,
+}
+
+/// The skew of a `row` in one `half` of the tile, when it is staged from span `first` on.
+#[dsl(inline)]
+pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32) -> u32 {
+    let row = if half == 0 { from.upper } else { from.lower } + row;
+    let start = row_start(from, row) + (first * tiling.multiplier.dot.codec.span_bytes()) as usize;
+    if half == 0 { from.weights.at(start).skew() } else { from.up.at(start).skew() }
+}
+
+/// Moves staged rows back to the tiling's alignment, in the rare matrix that lacks it. A decoder that allowed
+/// for that would take two loads and a shift for every word.
+#[dsl(inline)]
+pub fn align_rows(tiling: &Tiling, from: Sources, rows: Array<u32>, first: u32) {
+    if (from.weights.skew() | from.up.skew() | from.row_bytes) % tiling.alignment != 0 {
+        let (team, half_rows) = (2 * tiling.all_threads / tiling.threads, tiling.threads / 4);
+        let (index, member) = (thread_index() / team, thread_index() % team);
+        let skew = row_skew(tiling, from, index / half_rows, index % half_rows, first);
+        let (row, words) = (rows.at(index * tiling.row_words), div_ceil(skew + tiling.step_bytes, 16) * 4);
+        let rounds = div_ceil(tiling.step_bytes + 15, 16 * team);
+        let moved = local::<u32>(4 * rounds);
+        #[unroll]
+        for round in 0..rounds {
+            let (piece, word) = (moved.at(4 * round), min(4 * (round * team + member), words - 4));
+            piece.copy(row.at(word), 4);
+            #[unroll]
+            for i in 0..4 {
+                let next = if i < 3 { piece[i + 1] } else { row[min(word + 4, words - 1)] };
+                piece[i] = funnel(piece[i], next, skew % tiling.alignment * 8);
+            }
+        }
+        barrier();
+        #[unroll]
+        for round in 0..rounds {
+            if 4 * (round * team + member) < words {
+                row.at(4 * (round * team + member)).copy(moved.at(4 * round), 4);
+            }
+        }
+        barrier();
+    }
+}
+
+/// Asks for a step of the rows that a team's threads have between them.
+#[dsl]
+pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
+    let (skipped, team) = ((step * tiling.step_bytes) as usize, (thread % tiling.row_team, tiling.row_team));
+    #[unroll]
+    for i in 0..tiling.row_team / 4 {
+        let row = thread / tiling.row_team * (tiling.row_team / 4) + i;
+        let (upper, lower) = (row_start(from, from.upper + row) + skipped, row_start(from, from.lower + row) + skipped);
+        let to = to.at(row * tiling.row_words);
+        to.stage((from.weights, from.size), (upper, tiling.step_bytes), team);
+        to.at(tiling.half_words).stage((from.up, from.size), (lower, tiling.step_bytes), team);
+    }
+}
+
+/// Asks for the tokens' records of one of their `spans`: all, or if that is enough the first half or
+/// quarter. A test for each token would cost more than the copies that it saved.
+#[dsl(inline)]
+pub fn request_records(tiling: &Tiling, thread: u32, to: Array<u32>, tokens: Tokens, span: u32, spans: u32) {
+    let least = 8 * tiling.multiplier.across;
+    let from = tokens.input.at(span * RECORD_WORDS);
+    if tiling.tokens / 4 >= least && tokens.count <= tiling.tokens / 4 {
+        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 4);
+    } else if tiling.tokens / 2 >= least && tokens.count <= tiling.tokens / 2 {
+        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 2);
+    } else {
+        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens);
+    }
+}
+
+#[dsl(inline)]
+fn copy_records(
+    tiling: &Tiling,
+    thread: u32,
+    to: Array<u32>,
+    from: Array<u32>,
+    rows: Array<u32>,
+    spans: u32,
+    count: u32,
+) {
+    let (first, mine) = (thread / TEAM, 4 * (thread % TEAM));
+    let (teams, words) = (tiling.threads / TEAM, tiling.multiplier.record_words);
+    // A thread's tokens are whole panels apart, so the swizzle is the same for each.
+    let (to, from) = (to.at(record_word(first, mine)), from.at(mine));
+    // Written so, it shows the compiler that the bytes too fit 32 bits.
+    let stride = (spans * (4 * RECORD_WORDS) / 4) as usize;
+    if count >= teams || first < count {
+        let starts = local::<u32>(div_ceil(count, teams));
+        #[unroll]
+        for token in (0..count).step_by(teams) {
+            starts[token / teams] = rows.at(first)[token];
+        }
+        #[unroll]
+        for line in (0..words).step_by(4 * TEAM) {
+            if line + 4 * TEAM <= words || line + mine < words {
+                #[unroll]
+                for token in (0..count).step_by(teams) {
+                    let record = from.at(starts[token / teams] as usize * stride);
+                    to.at(record_word(token, line)).copy_deferred(record.at(line));
+                }
+            }
+        }
+    }
+}

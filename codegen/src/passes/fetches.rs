@@ -1,0 +1,141 @@
+//! Reads bytes at any alignment into a thread's own words, with the widest loads that stay within them.
+
+use quantloom_dsl::build::{Handle, emit, space_of, type_of};
+use quantloom_dsl::ir::{Binary, Op, Operand, PIECE, Space};
+use quantloom_dsl::prelude::*;
+
+use super::Loads;
+use super::words::covering_word;
+use crate::target::Native;
+
+/// The bytes from which misaligned pieces repay the work of moving their words into place.
+const LONG_IN_BUFFER: u32 = 96;
+const LONG_IN_SHARED: u32 = 256;
+
+/// How to read misaligned bytes.
+enum Misaligned {
+    Bytes,
+    /// The words that cover them, on a target that reads nothing smaller.
+    CoveringWords,
+    /// The same in shared memory, the only kind that is known to end on a whole word.
+    SharedWords,
+    Pieces,
+}
+
+struct Fetch {
+    bytes: u32,
+    /// The widest access that divides `bytes`, if it is worth testing for.
+    unit: u32,
+    misaligned: Misaligned,
+    is_shared: bool,
+}
+
+pub fn lower(to: Operand, from: Operand, bytes: u32, native: &Native, loads: Loads) {
+    let (widens, space) = (loads.are_widened(), space_of(from));
+    let is_shared = matches!(space, Some(Space::Shared(_)));
+    let unit = if widens { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
+    let (unit, misaligned) = match space {
+        // Threads that are whole pieces apart would meet on a quarter of the banks.
+        _ if is_shared && unit == PIECE && bytes >= LONG_IN_SHARED => (unit, Misaligned::Pieces),
+        _ if is_shared && widens => (unit, Misaligned::SharedWords),
+        _ if native.byte_loads => (unit, Misaligned::Bytes),
+        // Each thread has cache lines of its own, so a load costs as much for a word as for a piece.
+        Some(Space::Input) if widens && unit < PIECE && bytes >= LONG_IN_BUFFER => (1, Misaligned::Pieces),
+        _ => (unit, Misaligned::CoveringWords),
+    };
+    fetch(&Fetch { bytes, unit, misaligned, is_shared }, to.into(), from.into());
+}
+
+/// The words at `bytes`, which the caller has shown to be aligned.
+pub fn aligned(bytes: Bytes) -> Array<u32> {
+    Handle::from(bytes).operand().into()
+}
+
+fn retreat(bytes: Bytes, count: Val<u32>) -> Bytes {
+    let [pointer, count] = [Handle::from(bytes), count.into()].map(Handle::operand);
+    emit(type_of(pointer), Op::Binary(Binary::Retreat, pointer, count)).operand().into()
+}
+
+#[dsl]
+fn fetch(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    if plan.unit > 4 && from.skew() % plan.unit == 0 {
+        #[unroll]
+        for word in (0..plan.bytes / 4).step_by(plan.unit / 4) {
+            to.at(word).copy(aligned(from).at(word), plan.unit / 4);
+        }
+    } else {
+        match plan.misaligned {
+            Misaligned::Bytes => fetch_bytes(plan, to, from),
+            Misaligned::CoveringWords => fetch_covering_words(plan, to, from),
+            Misaligned::SharedWords => fetch_shared_words(plan, to, from),
+            Misaligned::Pieces => fetch_pieces(plan, to, from),
+        }
+    }
+}
+
+#[dsl(inline)]
+fn fetch_bytes(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    #[unroll]
+    for word in 0..plan.bytes / 4 {
+        to[word] = from.u32(4 * word);
+    }
+    if plan.bytes % 4 > 0 {
+        let mut last = 0;
+        for i in 0..plan.bytes % 4 {
+            last |= from[plan.bytes / 4 * 4 + i] << (8 * i);
+        }
+        to[plan.bytes / 4] = last;
+    }
+}
+
+#[dsl(inline)]
+fn fetch_covering_words(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    let shift = from.skew() % 4 * 8;
+    let mut low = covering_word(from, &0);
+    #[unroll]
+    for word in 0..plan.bytes.div_ceil(4) {
+        let high = covering_word(from.at(min(4 * word + 4, plan.bytes - 1)), &0);
+        to[word] = funnel(low, high, shift);
+        low = high;
+    }
+}
+
+#[dsl(inline)]
+fn fetch_shared_words(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    let (last, skew) = ((plan.bytes - 1) / 4, from.skew() % 4);
+    let source = aligned(retreat(from, skew));
+    #[unroll]
+    for word in 0..last {
+        to[word] = funnel(source[word], source[word + 1], 8 * skew);
+    }
+    to[last] = funnel(source[last], source[(skew + (plan.bytes - 1)) / 4], 8 * skew);
+}
+
+/// Reads the pieces that lie within the bytes wherever they start, and the words that cover both ends.
+#[dsl(inline)]
+fn fetch_pieces(plan: &Fetch, to: Array<u32>, from: Bytes) {
+    let (words, skew) = ((plan.bytes + 3) / 4, from.skew());
+    let raw = local::<u32>(words + 4);
+    #[unroll]
+    for word in 0..words + 4 {
+        if word < 4 || word >= plan.bytes / PIECE * 4 {
+            let at = from.at(min(max(4 * word, skew) - skew, plan.bytes - 1));
+            raw[word] = if plan.is_shared { aligned(retreat(at, at.skew() % 4))[0] } else { covering_word(at, &0) };
+        } else if word % 4 == 0 {
+            raw.at(word).copy(aligned(from.at(PIECE - skew)).at(word - 4), 4);
+        }
+    }
+    // Registers have no index, so they move down by one word and then by two.
+    #[unroll]
+    for step in 1..3 {
+        #[unroll]
+        for word in 0..words + 5 - 2 * step {
+            let (here, further) = (raw[word], raw[word + step]);
+            raw[word] = if skew & (4 * step) != 0 { further } else { here };
+        }
+    }
+    #[unroll]
+    for word in 0..words {
+        to[word] = funnel(raw[word], raw[word + 1], skew % 4 * 8);
+    }
+}
