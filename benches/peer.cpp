@@ -4,7 +4,7 @@
 //   peer blocks TYPE              writes quantised Gaussian weights to standard output
 //   peer time TYPE WORKLOAD...    reads them back, and prints microseconds for each workload
 //
-// A workload is KIND:ROWSxWIDTHxCOUNT. One that ggml refuses prints "nan".
+// A workload is KIND:ROWSxWIDTHxCOUNT. One that ggml refuses, or a mere read, prints "nan".
 
 #include <strings.h>
 
@@ -175,7 +175,8 @@ int main(int count, char** arguments) {
     if (std::sscanf(arguments[i], "%15[a-z]:%dx%dx%d", kind, &rows, &width, &items) != 4) {
       return refuse(std::string(arguments[i]) + " is not a workload");
     }
-    std::printf("%.2f\n", width % ggml_blck_size(type) ? NAN : microseconds(backend, type, pattern, kind, rows, width, items));
+    const bool runs = width % ggml_blck_size(type) == 0 && std::string(kind) != "read";
+    std::printf("%.2f\n", runs ? microseconds(backend, type, pattern, kind, rows, width, items) : NAN);
   }
   ggml_backend_free(backend);
 }

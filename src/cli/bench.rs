@@ -22,6 +22,7 @@ pub struct Arguments {
     #[command(flatten)]
     codecs: CodecArguments,
     /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, matmul or experts.
+    /// read:ROWSxWIDTHx1 only reads the weights.
     /// By default, every named workload on hardware and two small ones elsewhere
     #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',', value_parser = named)]
     workloads: Vec<(String, Workload)>,
@@ -31,7 +32,7 @@ pub struct Arguments {
     /// Quantise up to this many activations in a product's prologue
     #[arg(long, value_name = "COUNT")]
     fuse_up_to: Option<usize>,
-    /// Time this kernel (gather, matvec, tiles_16 or tiles_128) under each schedule, and print the winners as rows for the tuned table
+    /// Time this kernel (gather, matvec, tiles_8, tiles_16 or tiles_128) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
     /// A schedule to sweep, as threads,resident,depth,lead. By default, a built-in list

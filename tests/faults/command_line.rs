@@ -90,6 +90,20 @@ fn an_error_names_its_cause_and_changes_no_file() {
 }
 
 #[test]
+fn bench_reports_each_workload_that_suits_a_format_and_refuses_a_misspelt_one() {
+    let folder = Folder::new();
+    let workloads = ["gather:8x64x2", "matmul:8x64x1+1", "read:8x64x1"];
+    let output = folder.run(&format!("bench --device cpu --csv --codec q4_0,q4_k --workload {}", workloads.join(",")));
+    let report = String::from_utf8(output.stdout).unwrap();
+    let rows: Vec<_> = report.lines().skip(1).map(|line| line.rsplit_once(',').unwrap()).collect();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.0)), workloads.map(|name| format!("Q4_0,{name}")));
+    assert!(rows.iter().all(|(_, time)| time.parse::<f64>().is_ok_and(f64::is_finite)), "{report}");
+    for workload in ["read:8x64x2", "matmul:0x64x1", "matmul:8x64x1+16", "decode"] {
+        folder.assert_refuses(&format!("bench --device cpu --workload {workload}"), 2, "is not a workload");
+    }
+}
+
+#[test]
 fn the_reader_neither_divides_by_zero_nor_wraps() {
     let folder = Folder::new();
     Writer::new().alignment(0).tensor("t", 2, &[1, 32], &[0; 18]).write(folder.path("zero.gguf")).unwrap();
