@@ -1,7 +1,7 @@
 //! SPIR-V's disassembly, condensed for review.
 //!
-//! Types are left out, constants and names stand in for their ids, and a value that is used once is
-//! written where it is used. Ids restart in each function, so a change shows only where it was made.
+//! Types and the prefix `Op` are left out, constants and names stand in for their ids, and a value that is
+//! used once is written where it is used. Ids restart in each function, so a change shows only where it was made.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ const HEADING: &str =
 /// The longest value that is written where it is used.
 const FOLD_UP_TO: usize = 80;
 /// Results whose place in a function matters.
-const PLACED: [&str; 7] = ["OpLabel", "OpPhi", "OpLoad", "OpFunction", "OpVariable", "OpAtomic", "OpUndef"];
+const PLACED: [&str; 7] = ["Label", "Phi", "Load", "Function", "Variable", "Atomic", "Undef"];
 
 struct Instruction<'a> {
     result: Option<&'a str>,
@@ -21,7 +21,7 @@ struct Instruction<'a> {
 fn parse(line: &str) -> Option<Instruction<'_>> {
     let (result, rest) = line.split_once(" = ").map_or((None, line), |(result, rest)| (Some(result), rest));
     let mut words = rest.split_whitespace();
-    Some(Instruction { result, opcode: words.next().filter(|word| word.starts_with("Op"))?, operands: words.collect() })
+    Some(Instruction { result, opcode: words.next()?.strip_prefix("Op")?, operands: words.collect() })
 }
 
 #[derive(Default)]
@@ -39,20 +39,20 @@ pub fn condense(disassembly: &str) -> String {
     let mut kept = Vec::new();
     for instruction in &module {
         let (id, text) = match (instruction.opcode, instruction.result, &instruction.operands[..]) {
-            ("OpName", _, &[id, name, ..]) => {
+            ("Name", _, &[id, name, ..]) => {
                 let name = format!("%{}", name.trim_matches('"'));
                 let mut names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}.{number}")));
                 (id, names.find(|name| taken.insert(name.clone())).unwrap_or_default())
             }
-            ("OpConstant", Some(id), &[_, value]) => (id, value.to_owned()),
-            ("OpConstantTrue", Some(id), _) => (id, "true".into()),
-            ("OpConstantFalse", Some(id), _) => (id, "false".into()),
-            (opcode, Some(id), _) if opcode.starts_with("OpType") || opcode == "OpExtInstImport" => (id, String::new()),
-            ("OpDecorate", _, &[id, ref decoration @ ..]) => {
+            ("Constant", Some(id), &[_, value]) => (id, value.to_owned()),
+            ("ConstantTrue", Some(id), _) => (id, "true".into()),
+            ("ConstantFalse", Some(id), _) => (id, "false".into()),
+            (opcode, Some(id), _) if opcode.starts_with("Type") || opcode == "ExtInstImport" => (id, String::new()),
+            ("Decorate", _, &[id, ref decoration @ ..]) => {
                 *listing.decorations.entry(id).or_default() += &format!("[{}]", decoration.join(" "));
                 continue;
             }
-            ("OpMemberDecorate", ..) => continue,
+            ("MemberDecorate", ..) => continue,
             _ => {
                 kept.push(instruction);
                 continue;
@@ -60,7 +60,7 @@ pub fn condense(disassembly: &str) -> String {
         };
         listing.texts.insert(id, text);
     }
-    for (index, part) in kept.chunk_by(|_, next| next.opcode != "OpFunction").enumerate() {
+    for (index, part) in kept.chunk_by(|_, next| next.opcode != "Function").enumerate() {
         listing.add(part, if index == 0 { "%g" } else { "%" });
     }
     listing.lines
@@ -72,7 +72,7 @@ impl<'a> Listing<'a> {
         // A phi may name a value before its definition, so what it uses keeps a line of its own.
         let mut uses = HashMap::<&str, usize>::new();
         for instruction in part {
-            let weight = if instruction.opcode == "OpPhi" { 2 } else { 1 };
+            let weight = if instruction.opcode == "Phi" { 2 } else { 1 };
             instruction.operands.iter().for_each(|operand| *uses.entry(operand).or_default() += weight);
         }
         let mut numbers = 0..;
@@ -89,8 +89,13 @@ impl<'a> Listing<'a> {
             }
             let floats = !PLACED.iter().any(|placed| opcode.starts_with(placed)) && text.len() <= FOLD_UP_TO;
             match *result {
+                // Parameters follow their function, whose line they join.
+                Some(id) if *opcode == "FunctionParameter" => {
+                    self.lines.pop();
+                    self.lines += &format!(" {}{}\n", name(&mut self.texts, id), &text[opcode.len()..]);
+                }
                 Some(id) if floats && uses.get(id) == Some(&1) => drop(self.texts.insert(id, format!("({text})"))),
-                Some(id) if *opcode == "OpLabel" => self.lines += &format!("{}:\n", name(&mut self.texts, id)),
+                Some(id) if *opcode == "Label" => self.lines += &format!("{}:\n", name(&mut self.texts, id)),
                 Some(id) => self.lines += &format!("{} = {text}\n", name(&mut self.texts, id)),
                 None => self.lines += &format!("{text}\n"),
             }

@@ -41,7 +41,12 @@ pub fn write(kernel: &Kernel) -> Result<String, String> {
     if kernel.name.contains('_') && kernel.name.ends_with(|last: char| last.is_ascii_digit()) {
         text = text.replace(&format!("fn {}_(", kernel.name), &format!("fn {}(", kernel.name));
     }
-    Ok(format!("{HEADING}\n{}", with_hexadecimal_masks(&text)))
+    Ok(format!("{HEADING}\n{}", with_half_indents(&with_hexadecimal_masks(&text))))
+}
+
+/// naga indents by four spaces, and the other targets by two.
+fn with_half_indents(text: &str) -> String {
+    text.split_inclusive('\n').map(|line| &line[(line.len() - line.trim_start_matches(' ').len()) / 2..]).collect()
 }
 
 fn with_causes(error: &dyn Error) -> String {

@@ -2,26 +2,26 @@
 // A float is held as its bits. `parameters.zero` must be 0: it keeps float operations apart.
 
 struct Parameters {
-    weights: u32,
-    up: u32,
-    input: u32,
-    expert_ids: u32,
-    output: u32,
-    status: u32,
-    input_stride: u32,
-    output_stride: u32,
-    rows: u32,
-    width: u32,
-    jobs: u32,
-    jobs_per_input: u32,
-    experts: u32,
-    first_expert: u32,
-    held_experts: u32,
-    input_element: u32,
-    output_element: u32,
-    gated: u32,
-    limit: u32,
-    zero: u32,
+  weights: u32,
+  up: u32,
+  input: u32,
+  expert_ids: u32,
+  output: u32,
+  status: u32,
+  input_stride: u32,
+  output_stride: u32,
+  rows: u32,
+  width: u32,
+  jobs: u32,
+  jobs_per_input: u32,
+  experts: u32,
+  first_expert: u32,
+  held_experts: u32,
+  input_element: u32,
+  output_element: u32,
+  gated: u32,
+  limit: u32,
+  zero: u32,
 }
 
 @group(0) @binding(0)
@@ -44,1370 +44,1370 @@ var<workgroup> terms_3: array<u32, 288>;
 var<uniform> parameters: Parameters;
 
 fn quotient(count: u32, size: u32) -> u32 {
-    var chosen_3: u32;
-    var chosen_4: u32;
+  var chosen_3: u32;
+  var chosen_4: u32;
 
-    if (count < size) {
-        chosen_3 = 0u;
+  if (count < size) {
+    chosen_3 = 0u;
+  } else {
+    if (size == 1u) {
+      chosen_4 = count;
     } else {
-        if (size == 1u) {
-            chosen_4 = count;
-        } else {
-            chosen_4 = (count / size);
-        }
-        let _e9 = chosen_4;
-        chosen_3 = _e9;
+      chosen_4 = (count / size);
     }
-    let _e10 = chosen_3;
-    return _e10;
+    let _e9 = chosen_4;
+    chosen_3 = _e9;
+  }
+  let _e10 = chosen_3;
+  return _e10;
 }
 
 fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-    var chosen_5: u32;
+  var chosen_5: u32;
 
-    if (experts > 0u) {
-        let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-        chosen_5 = _e13;
-    } else {
-        chosen_5 = 0u;
-    }
-    let _e15 = chosen_5;
-    return _e15;
+  if (experts > 0u) {
+    let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
+    chosen_5 = _e13;
+  } else {
+    chosen_5 = 0u;
+  }
+  let _e15 = chosen_5;
+  return _e15;
 }
 
 fn add(a: u32, b: u32) -> u32 {
-    let zero = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-    let size_2 = (value & 0x7fffffffu);
-    let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_2, 0x3f000000u);
-    let subnormal = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
-    return (((value & 0x80000000u) >> 16u) | narrowed);
+  let size_2 = (value & 0x7fffffffu);
+  let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
+  let _e17 = add(size_2, 0x3f000000u);
+  let subnormal = (_e17 - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
+  return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
 fn f32_to_bf16_(value_1: u32) -> u32 {
-    let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
-    return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
+  let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
+  return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
 }
 
 fn narrow(value_2: u32, element: u32) -> u32 {
-    var chosen_6: u32;
+  var chosen_6: u32;
 
-    if (element == 1u) {
-        let _e5 = narrow_f16_(value_2);
-        chosen_6 = _e5;
-    } else {
-        let _e6 = f32_to_bf16_(value_2);
-        chosen_6 = _e6;
-    }
-    let _e7 = chosen_6;
-    return _e7;
+  if (element == 1u) {
+    let _e5 = narrow_f16_(value_2);
+    chosen_6 = _e5;
+  } else {
+    let _e6 = f32_to_bf16_(value_2);
+    chosen_6 = _e6;
+  }
+  let _e7 = chosen_6;
+  return _e7;
 }
 
 fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
-    if (element_1 == 0u) {
-        atomicStore((&output_1[((output >> 2u) + index)]), value_3);
-    } else {
-        let _e11 = narrow(value_3, element_1);
-        let _e14 = (output + (index * 2u));
-        let _e23 = ((_e14 & 2u) * 8u);
-        let _e29 = atomicAnd((&output_1[(_e14 >> 2u)]), (0xffff0000u >> _e23));
-        let _e30 = atomicOr((&output_1[(_e14 >> 2u)]), ((_e11 & 0xffffu) << _e23));
-    }
+  if (element_1 == 0u) {
+    atomicStore((&output_1[((output >> 2u) + index)]), value_3);
+  } else {
+    let _e11 = narrow(value_3, element_1);
+    let _e14 = (output + (index * 2u));
+    let _e23 = ((_e14 & 2u) * 8u);
+    let _e29 = atomicAnd((&output_1[(_e14 >> 2u)]), (0xffff0000u >> _e23));
+    let _e30 = atomicOr((&output_1[(_e14 >> 2u)]), ((_e11 & 0xffffu) << _e23));
+  }
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-    return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-    var next_word: u32;
-    var low_1: u32;
-    var next_word_1: u32;
+  var next_word: u32;
+  var low_1: u32;
+  var next_word_1: u32;
 
-    if (((from_ & 15u) % 16u) == 0u) {
-        next_word = 0u;
-        loop {
-            let word_3 = next_word;
-            if (word_3 >= 16u) {
-                break;
-            }
-            let _e21 = ((from_ + (4u * word_3)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to + (4u * word_3)) >> 2u);
-            (*values_words)[_e42] = _e37;
-            (*values_words)[(_e42 + 1u)] = _e38;
-            (*values_words)[(_e42 + 2u)] = _e39;
-            (*values_words)[(_e42 + 3u)] = _e40;
-            next_word = (word_3 + 4u);
-        }
-    } else {
-        let shift = (((from_ & 15u) % 4u) * 8u);
-        let _e68 = input[(from_ >> 2u)];
-        low_1 = _e68;
-        next_word_1 = 0u;
-        loop {
-            let word_4 = next_word_1;
-            if (word_4 >= 16u) {
-                break;
-            }
-            let high_1 = input[((from_ + min(((4u * word_4) + 4u), 63u)) >> 2u)];
-            let _e89 = low_1;
-            let _e90 = shift_pair(_e89, high_1, shift);
-            (*values_words)[((to >> 2u) + word_4)] = _e90;
-            low_1 = high_1;
-            next_word_1 = (word_4 + 1u);
-        }
+  if (((from_ & 15u) % 16u) == 0u) {
+    next_word = 0u;
+    loop {
+      let word_3 = next_word;
+      if (word_3 >= 16u) {
+        break;
+      }
+      let _e21 = ((from_ + (4u * word_3)) >> 2u);
+      let _e37 = input[_e21];
+      let _e38 = input[(_e21 + 1u)];
+      let _e39 = input[(_e21 + 2u)];
+      let _e40 = input[(_e21 + 3u)];
+      let _e42 = ((to + (4u * word_3)) >> 2u);
+      (*values_words)[_e42] = _e37;
+      (*values_words)[(_e42 + 1u)] = _e38;
+      (*values_words)[(_e42 + 2u)] = _e39;
+      (*values_words)[(_e42 + 3u)] = _e40;
+      next_word = (word_3 + 4u);
     }
+  } else {
+    let shift = (((from_ & 15u) % 4u) * 8u);
+    let _e68 = input[(from_ >> 2u)];
+    low_1 = _e68;
+    next_word_1 = 0u;
+    loop {
+      let word_4 = next_word_1;
+      if (word_4 >= 16u) {
+        break;
+      }
+      let high_1 = input[((from_ + min(((4u * word_4) + 4u), 63u)) >> 2u)];
+      let _e89 = low_1;
+      let _e90 = shift_pair(_e89, high_1, shift);
+      (*values_words)[((to >> 2u) + word_4)] = _e90;
+      low_1 = high_1;
+      next_word_1 = (word_4 + 1u);
+    }
+  }
 }
 
 fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-    var next_word_2: u32;
-    var low_2: u32;
-    var next_word_3: u32;
+  var next_word_2: u32;
+  var low_2: u32;
+  var next_word_3: u32;
 
-    if (((from_1 & 15u) % 16u) == 0u) {
-        next_word_2 = 0u;
-        loop {
-            let word_5 = next_word_2;
-            if (word_5 >= 8u) {
-                break;
-            }
-            let _e21 = ((from_1 + (4u * word_5)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_1 + (4u * word_5)) >> 2u);
-            (*pairs_words)[_e42] = _e37;
-            (*pairs_words)[(_e42 + 1u)] = _e38;
-            (*pairs_words)[(_e42 + 2u)] = _e39;
-            (*pairs_words)[(_e42 + 3u)] = _e40;
-            next_word_2 = (word_5 + 4u);
-        }
-    } else {
-        let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-        let _e68 = input[(from_1 >> 2u)];
-        low_2 = _e68;
-        next_word_3 = 0u;
-        loop {
-            let word_6 = next_word_3;
-            if (word_6 >= 8u) {
-                break;
-            }
-            let high_2 = input[((from_1 + min(((4u * word_6) + 4u), 31u)) >> 2u)];
-            let _e89 = low_2;
-            let _e90 = shift_pair(_e89, high_2, shift_1);
-            (*pairs_words)[((to_1 >> 2u) + word_6)] = _e90;
-            low_2 = high_2;
-            next_word_3 = (word_6 + 1u);
-        }
+  if (((from_1 & 15u) % 16u) == 0u) {
+    next_word_2 = 0u;
+    loop {
+      let word_5 = next_word_2;
+      if (word_5 >= 8u) {
+        break;
+      }
+      let _e21 = ((from_1 + (4u * word_5)) >> 2u);
+      let _e37 = input[_e21];
+      let _e38 = input[(_e21 + 1u)];
+      let _e39 = input[(_e21 + 2u)];
+      let _e40 = input[(_e21 + 3u)];
+      let _e42 = ((to_1 + (4u * word_5)) >> 2u);
+      (*pairs_words)[_e42] = _e37;
+      (*pairs_words)[(_e42 + 1u)] = _e38;
+      (*pairs_words)[(_e42 + 2u)] = _e39;
+      (*pairs_words)[(_e42 + 3u)] = _e40;
+      next_word_2 = (word_5 + 4u);
     }
+  } else {
+    let shift_1 = (((from_1 & 15u) % 4u) * 8u);
+    let _e68 = input[(from_1 >> 2u)];
+    low_2 = _e68;
+    next_word_3 = 0u;
+    loop {
+      let word_6 = next_word_3;
+      if (word_6 >= 8u) {
+        break;
+      }
+      let high_2 = input[((from_1 + min(((4u * word_6) + 4u), 31u)) >> 2u)];
+      let _e89 = low_2;
+      let _e90 = shift_pair(_e89, high_2, shift_1);
+      (*pairs_words)[((to_1 >> 2u) + word_6)] = _e90;
+      low_2 = high_2;
+      next_word_3 = (word_6 + 1u);
+    }
+  }
 }
 
 fn multiply(a_1: u32, b_1: u32) -> u32 {
-    let zero_1 = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+  let zero_1 = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size_3 = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
-    let _e18 = multiply(_e16, 0x33800000u);
-    let subnormal_1 = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
+  let size_3 = (bits_1 & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
+  let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
+  let _e18 = multiply(_e16, 0x33800000u);
+  let subnormal_1 = u32(_e18);
+  return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
 }
 
 fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
-    var pairs: array<u32, 8>;
-    var next_i_1: u32;
+  var pairs: array<u32, 8>;
+  var next_i_1: u32;
 
-    if (element_2 == 0u) {
-        fetch(values_1, (row + (4u * first)), values_words_1);
-    } else {
-        fetch_1(0u, (row + (2u * first)), (&pairs));
-        next_i_1 = 0u;
-        loop {
-            let i = next_i_1;
-            if (i >= 16u) {
-                break;
-            }
-            let _e24 = pairs[(i / 2u)];
-            let bits_2 = (_e24 >> ((i % 2u) * 16u));
-            let _e32 = widen_f16_(bits_2);
-            (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-            next_i_1 = (i + 1u);
-        }
+  if (element_2 == 0u) {
+    fetch(values_1, (row + (4u * first)), values_words_1);
+  } else {
+    fetch_1(0u, (row + (2u * first)), (&pairs));
+    next_i_1 = 0u;
+    loop {
+      let i = next_i_1;
+      if (i >= 16u) {
+        break;
+      }
+      let _e24 = pairs[(i / 2u)];
+      let bits_2 = (_e24 >> ((i % 2u) * 16u));
+      let _e32 = widen_f16_(bits_2);
+      (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
+      next_i_1 = (i + 1u);
     }
+  }
 }
 
 fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var next_j: u32;
+  var next_j: u32;
 
-    let start_1 = ((first_1 * 256u) + (16u * thread_1));
-    if (start_1 < width) {
-        load_sixteen(values_2, row_1, start_1, element_3, values_words_2);
-    } else {
-        next_j = 0u;
-        loop {
-            let j = next_j;
-            if (j >= 16u) {
-                break;
-            }
-            (*values_words_2)[((values_2 >> 2u) + j)] = 0u;
-            next_j = (j + 1u);
-        }
+  let start_1 = ((first_1 * 256u) + (16u * thread_1));
+  if (start_1 < width) {
+    load_sixteen(values_2, row_1, start_1, element_3, values_words_2);
+  } else {
+    next_j = 0u;
+    loop {
+      let j = next_j;
+      if (j >= 16u) {
+        break;
+      }
+      (*values_words_2)[((values_2 >> 2u) + j)] = 0u;
+      next_j = (j + 1u);
     }
+  }
 }
 
 fn copy_in_batches(to_2: u32, from_2: u32, first_2: u32, words: u32, stride: u32) {
-    var next_word_4: u32;
-    var pieces: array<u32, 8>;
-    var next_i_2: u32;
-    var next_i_3: u32;
+  var next_word_4: u32;
+  var pieces: array<u32, 8>;
+  var next_i_2: u32;
+  var next_i_3: u32;
 
-    next_word_4 = first_2;
-    loop {
-        let word_7 = next_word_4;
-        if (word_7 >= words) {
-            break;
-        }
-        next_i_2 = 0u;
-        loop {
-            let i_1 = next_i_2;
-            if (i_1 >= 2u) {
-                break;
-            }
-            let _e30 = ((from_2 + (4u * min((word_7 + (i_1 * stride)), (words - 4u)))) >> 2u);
-            let _e46 = input[_e30];
-            let _e47 = input[(_e30 + 1u)];
-            let _e48 = input[(_e30 + 2u)];
-            let _e49 = input[(_e30 + 3u)];
-            let _e51 = ((4u * (4u * i_1)) >> 2u);
-            pieces[_e51] = _e46;
-            pieces[(_e51 + 1u)] = _e47;
-            pieces[(_e51 + 2u)] = _e48;
-            pieces[(_e51 + 3u)] = _e49;
-            next_i_2 = (i_1 + 1u);
-        }
-        next_i_3 = 0u;
-        loop {
-            let i_2 = next_i_3;
-            if (i_2 >= 2u) {
-                break;
-            }
-            if ((word_7 + (i_2 * stride)) < words) {
-                let _e83 = ((4u * (4u * i_2)) >> 2u);
-                let _e95 = pieces[_e83];
-                let _e96 = pieces[(_e83 + 1u)];
-                let _e97 = pieces[(_e83 + 2u)];
-                let _e98 = pieces[(_e83 + 3u)];
-                let _e100 = ((to_2 + (4u * (word_7 + (i_2 * stride)))) >> 2u);
-                records_2[_e100] = _e95;
-                records_2[(_e100 + 1u)] = _e96;
-                records_2[(_e100 + 2u)] = _e97;
-                records_2[(_e100 + 3u)] = _e98;
-            }
-            next_i_3 = (i_2 + 1u);
-        }
-        next_word_4 = (word_7 + (2u * stride));
+  next_word_4 = first_2;
+  loop {
+    let word_7 = next_word_4;
+    if (word_7 >= words) {
+      break;
     }
+    next_i_2 = 0u;
+    loop {
+      let i_1 = next_i_2;
+      if (i_1 >= 2u) {
+        break;
+      }
+      let _e30 = ((from_2 + (4u * min((word_7 + (i_1 * stride)), (words - 4u)))) >> 2u);
+      let _e46 = input[_e30];
+      let _e47 = input[(_e30 + 1u)];
+      let _e48 = input[(_e30 + 2u)];
+      let _e49 = input[(_e30 + 3u)];
+      let _e51 = ((4u * (4u * i_1)) >> 2u);
+      pieces[_e51] = _e46;
+      pieces[(_e51 + 1u)] = _e47;
+      pieces[(_e51 + 2u)] = _e48;
+      pieces[(_e51 + 3u)] = _e49;
+      next_i_2 = (i_1 + 1u);
+    }
+    next_i_3 = 0u;
+    loop {
+      let i_2 = next_i_3;
+      if (i_2 >= 2u) {
+        break;
+      }
+      if ((word_7 + (i_2 * stride)) < words) {
+        let _e83 = ((4u * (4u * i_2)) >> 2u);
+        let _e95 = pieces[_e83];
+        let _e96 = pieces[(_e83 + 1u)];
+        let _e97 = pieces[(_e83 + 2u)];
+        let _e98 = pieces[(_e83 + 3u)];
+        let _e100 = ((to_2 + (4u * (word_7 + (i_2 * stride)))) >> 2u);
+        records_2[_e100] = _e95;
+        records_2[(_e100 + 1u)] = _e96;
+        records_2[(_e100 + 2u)] = _e97;
+        records_2[(_e100 + 3u)] = _e98;
+      }
+      next_i_3 = (i_2 + 1u);
+    }
+    next_word_4 = (word_7 + (2u * stride));
+  }
 }
 
 fn load_bytes(from_3: u32) -> u32 {
-    let shift_2 = (((from_3 & 15u) % 4u) * 8u);
-    let _e13 = input[(from_3 >> 2u)];
-    return ((_e13 >> shift_2) & 255u);
+  let shift_2 = (((from_3 & 15u) % 4u) * 8u);
+  let _e13 = input[(from_3 >> 2u)];
+  return ((_e13 >> shift_2) & 255u);
 }
 
 fn stage_1(to_3: u32, from_4: u32, size_1: u32, start: u32, length_: u32, member: u32, team_1: u32) {
-    var next_word_5: u32;
-    var piece: array<u32, 4>;
-    var next_i_4: u32;
-    var word: u32;
-    var next_i_5: u32;
+  var next_word_5: u32;
+  var piece: array<u32, 4>;
+  var next_i_4: u32;
+  var word: u32;
+  var next_i_5: u32;
 
-    let skew = ((from_4 + start) & 15u);
-    let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
-    let first_5 = (start - skew);
-    if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
-        let source = (from_4 + first_5);
-        copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
-    } else {
-        next_word_5 = (4u * member);
+  let skew = ((from_4 + start) & 15u);
+  let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
+  let first_5 = (start - skew);
+  if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
+    let source = (from_4 + first_5);
+    copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
+  } else {
+    next_word_5 = (4u * member);
+    loop {
+      let word_8 = next_word_5;
+      if (word_8 >= words_1) {
+        break;
+      }
+      let at = (first_5 + (4u * word_8));
+      if ((at < size_1) & ((size_1 - at) >= 16u)) {
+        let _e49 = ((from_4 + at) >> 2u);
+        let _e65 = input[_e49];
+        let _e66 = input[(_e49 + 1u)];
+        let _e67 = input[(_e49 + 2u)];
+        let _e68 = input[(_e49 + 3u)];
+        let _e70 = ((to_3 + (4u * word_8)) >> 2u);
+        records_2[_e70] = _e65;
+        records_2[(_e70 + 1u)] = _e66;
+        records_2[(_e70 + 2u)] = _e67;
+        records_2[(_e70 + 3u)] = _e68;
+      } else {
+        next_i_4 = 0u;
         loop {
-            let word_8 = next_word_5;
-            if (word_8 >= words_1) {
-                break;
+          let i_3 = next_i_4;
+          if (i_3 >= 4u) {
+            break;
+          }
+          let _e95 = (at + (4u * i_3));
+          word = 0u;
+          next_i_5 = 0u;
+          loop {
+            let i_4 = next_i_5;
+            if (i_4 >= 4u) {
+              break;
             }
-            let at = (first_5 + (4u * word_8));
-            if ((at < size_1) & ((size_1 - at) >= 16u)) {
-                let _e49 = ((from_4 + at) >> 2u);
-                let _e65 = input[_e49];
-                let _e66 = input[(_e49 + 1u)];
-                let _e67 = input[(_e49 + 2u)];
-                let _e68 = input[(_e49 + 3u)];
-                let _e70 = ((to_3 + (4u * word_8)) >> 2u);
-                records_2[_e70] = _e65;
-                records_2[(_e70 + 1u)] = _e66;
-                records_2[(_e70 + 2u)] = _e67;
-                records_2[(_e70 + 3u)] = _e68;
-            } else {
-                next_i_4 = 0u;
-                loop {
-                    let i_3 = next_i_4;
-                    if (i_3 >= 4u) {
-                        break;
-                    }
-                    let _e95 = (at + (4u * i_3));
-                    word = 0u;
-                    next_i_5 = 0u;
-                    loop {
-                        let i_4 = next_i_5;
-                        if (i_4 >= 4u) {
-                            break;
-                        }
-                        if ((_e95 + i_4) < size_1) {
-                            let _e105 = word;
-                            let _e108 = load_bytes((from_4 + (_e95 + i_4)));
-                            word = (_e105 | (_e108 << (8u * i_4)));
-                        }
-                        next_i_5 = (i_4 + 1u);
-                    }
-                    let _e115 = word;
-                    piece[i_3] = _e115;
-                    next_i_4 = (i_3 + 1u);
-                }
-                let _e136 = piece[0u];
-                let _e137 = piece[1u];
-                let _e138 = piece[2u];
-                let _e139 = piece[3u];
-                let _e141 = ((to_3 + (4u * word_8)) >> 2u);
-                records_2[_e141] = _e136;
-                records_2[(_e141 + 1u)] = _e137;
-                records_2[(_e141 + 2u)] = _e138;
-                records_2[(_e141 + 3u)] = _e139;
+            if ((_e95 + i_4) < size_1) {
+              let _e105 = word;
+              let _e108 = load_bytes((from_4 + (_e95 + i_4)));
+              word = (_e105 | (_e108 << (8u * i_4)));
             }
-            next_word_5 = (word_8 + (4u * team_1));
+            next_i_5 = (i_4 + 1u);
+          }
+          let _e115 = word;
+          piece[i_3] = _e115;
+          next_i_4 = (i_3 + 1u);
         }
+        let _e136 = piece[0u];
+        let _e137 = piece[1u];
+        let _e138 = piece[2u];
+        let _e139 = piece[3u];
+        let _e141 = ((to_3 + (4u * word_8)) >> 2u);
+        records_2[_e141] = _e136;
+        records_2[(_e141 + 1u)] = _e137;
+        records_2[(_e141 + 2u)] = _e138;
+        records_2[(_e141 + 3u)] = _e139;
+      }
+      next_word_5 = (word_8 + (4u * team_1));
     }
+  }
 }
 
 fn request_records(thread_2: u32, row_2: u32, spans: u32, first_3: u32, records: u32) {
-    let span_4 = (first_3 + (thread_2 / 16u));
-    if (span_4 < spans) {
-        stage_1((records + (4u * ((thread_2 / 16u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 16u), 16u);
-    }
+  let span_4 = (first_3 + (thread_2 / 16u));
+  if (span_4 < spans) {
+    stage_1((records + (4u * ((thread_2 / 16u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 16u), 16u);
+  }
 }
 
 fn magnitude(value_4: u32) -> u32 {
-    return (value_4 & 0x7fffffffu);
+  return (value_4 & 0x7fffffffu);
 }
 
 fn rank(value_5: u32) -> i32 {
-    var chosen_7: i32;
+  var chosen_7: i32;
 
-    let size_4 = i32((value_5 & 0x7fffffffu));
-    if (value_5 >= 0x80000000u) {
-        chosen_7 = -(size_4);
-    } else {
-        chosen_7 = size_4;
-    }
-    let _e8 = chosen_7;
-    return _e8;
+  let size_4 = i32((value_5 & 0x7fffffffu));
+  if (value_5 >= 0x80000000u) {
+    chosen_7 = -(size_4);
+  } else {
+    chosen_7 = size_4;
+  }
+  let _e8 = chosen_7;
+  return _e8;
 }
 
 fn less(a_2: u32, b_2: u32) -> bool {
-    let _e2 = rank(a_2);
-    let _e3 = rank(b_2);
-    return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
+  let _e2 = rank(a_2);
+  let _e3 = rank(b_2);
+  return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
 fn equal(a_3: u32, b_3: u32) -> bool {
-    let _e2 = rank(a_3);
-    let _e3 = rank(b_3);
-    return ((_e2 == _e3) & (max((a_3 & 0x7fffffffu), (b_3 & 0x7fffffffu)) <= 0x7f800000u));
+  let _e2 = rank(a_3);
+  let _e3 = rank(b_3);
+  return ((_e2 == _e3) & (max((a_3 & 0x7fffffffu), (b_3 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
 fn divide(a_4: u32, b_4: u32) -> u32 {
-    var quotient_1: u32;
-    var remainder: u32;
-    var next_i_6: u32;
+  var quotient_1: u32;
+  var remainder: u32;
+  var next_i_6: u32;
 
-    let top = (a_4 & 0x7fffffffu);
-    let bottom = (b_4 & 0x7fffffffu);
-    let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
-    let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
-    let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
-    let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
-    let doubled = u32((significand < significand_1));
-    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
-    quotient_1 = 1u;
-    remainder = ((significand << doubled) - significand_1);
-    next_i_6 = 0u;
-    loop {
-        let _i = next_i_6;
-        if (_i >= 3u) {
-            break;
-        }
-        let _e57 = remainder;
-        let digit = ((_e57 << 8u) / significand_1);
-        let _e61 = quotient_1;
-        quotient_1 = ((_e61 << 8u) | digit);
-        let _e65 = remainder;
-        remainder = ((_e65 << 8u) - (digit * significand_1));
-        next_i_6 = (_i + 1u);
+  let top = (a_4 & 0x7fffffffu);
+  let bottom = (b_4 & 0x7fffffffu);
+  let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
+  let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
+  let doubled = u32((significand < significand_1));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
+  quotient_1 = 1u;
+  remainder = ((significand << doubled) - significand_1);
+  next_i_6 = 0u;
+  loop {
+    let _i = next_i_6;
+    if (_i >= 3u) {
+      break;
     }
-    let excess = u32(min(max((2i - exponent), 1i), 26i));
-    let _e79 = quotient_1;
-    let kept = (_e79 >> excess);
-    let _e81 = quotient_1;
-    let _e86 = remainder;
-    let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
-    let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-    let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-    let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-    let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-    let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_5 | ((a_4 ^ b_4) & 0x80000000u));
+    let _e57 = remainder;
+    let digit = ((_e57 << 8u) / significand_1);
+    let _e61 = quotient_1;
+    quotient_1 = ((_e61 << 8u) | digit);
+    let _e65 = remainder;
+    remainder = ((_e65 << 8u) - (digit * significand_1));
+    next_i_6 = (_i + 1u);
+  }
+  let excess = u32(min(max((2i - exponent), 1i), 26i));
+  let _e79 = quotient_1;
+  let kept = (_e79 >> excess);
+  let _e81 = quotient_1;
+  let _e86 = remainder;
+  let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
+  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
+  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
+  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
+  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
+  let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
+  let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size_5 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
-    var word_1: u32;
-    var next_i_7: u32;
+  var word_1: u32;
+  var next_i_7: u32;
 
-    word_1 = 0x80808080u;
-    next_i_7 = 0u;
-    loop {
-        let i_5 = next_i_7;
-        if (i_5 >= 4u) {
-            break;
-        }
-        let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
-        let _e15 = add(_e13, 0x4b400000u);
-        let whole = (_e15 - 0x4b400000u);
-        let _e18 = word_1;
-        word_1 = (_e18 + (whole << (8u * i_5)));
-        next_i_7 = (i_5 + 1u);
+  word_1 = 0x80808080u;
+  next_i_7 = 0u;
+  loop {
+    let i_5 = next_i_7;
+    if (i_5 >= 4u) {
+      break;
     }
-    let _e25 = word_1;
-    return (_e25 ^ 0x80808080u);
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
+    let _e15 = add(_e13, 0x4b400000u);
+    let whole = (_e15 - 0x4b400000u);
+    let _e18 = word_1;
+    word_1 = (_e18 + (whole << (8u * i_5)));
+    next_i_7 = (i_5 + 1u);
+  }
+  let _e25 = word_1;
+  return (_e25 ^ 0x80808080u);
 }
 
 fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 16>>) {
-    var chosen_8: u32;
-    var chosen_9: u32;
-    var scaled_1: array<u32, 16>;
-    var next_i_8: u32;
-    var next_i_9: u32;
-    var chosen_10: u32;
-    var packed: array<u32, 4>;
-    var sum: i32;
-    var next_quad: u32;
+  var chosen_8: u32;
+  var chosen_9: u32;
+  var scaled_1: array<u32, 16>;
+  var next_i_8: u32;
+  var next_i_9: u32;
+  var chosen_10: u32;
+  var packed: array<u32, 4>;
+  var sum: i32;
+  var next_quad: u32;
 
-    let _e7 = equal(peak, 0u);
-    if _e7 {
-        chosen_8 = 0u;
-    } else {
-        let _e11 = divide(0xc2fe0000u, peak);
-        chosen_8 = _e11;
+  let _e7 = equal(peak, 0u);
+  if _e7 {
+    chosen_8 = 0u;
+  } else {
+    let _e11 = divide(0xc2fe0000u, peak);
+    chosen_8 = _e11;
+  }
+  let inverse = chosen_8;
+  let _e14 = equal(peak, 0u);
+  if _e14 {
+    chosen_9 = 0u;
+  } else {
+    let _e18 = divide(0x3f800000u, inverse);
+    chosen_9 = _e18;
+  }
+  let _e19 = chosen_9;
+  next_i_8 = 0u;
+  loop {
+    let i_6 = next_i_8;
+    if (i_6 >= 16u) {
+      break;
     }
-    let inverse = chosen_8;
-    let _e14 = equal(peak, 0u);
-    if _e14 {
-        chosen_9 = 0u;
-    } else {
-        let _e18 = divide(0x3f800000u, inverse);
-        chosen_9 = _e18;
-    }
-    let _e19 = chosen_9;
-    next_i_8 = 0u;
+    let _e31 = (*values_words_3)[((values_3 >> 2u) + i_6)];
+    let _e32 = multiply(_e31, inverse);
+    scaled_1[i_6] = _e32;
+    next_i_8 = (i_6 + 1u);
+  }
+  if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
+    next_i_9 = 0u;
     loop {
-        let i_6 = next_i_8;
-        if (i_6 >= 16u) {
-            break;
-        }
-        let _e31 = (*values_words_3)[((values_3 >> 2u) + i_6)];
-        let _e32 = multiply(_e31, inverse);
-        scaled_1[i_6] = _e32;
-        next_i_8 = (i_6 + 1u);
+      let i_7 = next_i_9;
+      if (i_7 >= 16u) {
+        break;
+      }
+      let _e49 = scaled_1[i_7];
+      let _e50 = magnitude(_e49);
+      let _e52 = less(_e50, 0x43000000u);
+      if _e52 {
+        let _e56 = scaled_1[i_7];
+        chosen_10 = _e56;
+      } else {
+        chosen_10 = 0u;
+      }
+      let _e58 = chosen_10;
+      scaled_1[i_7] = _e58;
+      next_i_9 = (i_7 + 1u);
     }
-    if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-        next_i_9 = 0u;
-        loop {
-            let i_7 = next_i_9;
-            if (i_7 >= 16u) {
-                break;
-            }
-            let _e49 = scaled_1[i_7];
-            let _e50 = magnitude(_e49);
-            let _e52 = less(_e50, 0x43000000u);
-            if _e52 {
-                let _e56 = scaled_1[i_7];
-                chosen_10 = _e56;
-            } else {
-                chosen_10 = 0u;
-            }
-            let _e58 = chosen_10;
-            scaled_1[i_7] = _e58;
-            next_i_9 = (i_7 + 1u);
-        }
+  }
+  sum = 0i;
+  next_quad = 0u;
+  loop {
+    let quad_1 = next_quad;
+    if (quad_1 >= 4u) {
+      break;
     }
-    sum = 0i;
-    next_quad = 0u;
-    loop {
-        let quad_1 = next_quad;
-        if (quad_1 >= 4u) {
-            break;
-        }
-        let _e76 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
-        packed[quad_1] = _e76;
-        let _e81 = packed[quad_1];
-        let _e82 = sum;
-        sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
-        next_quad = (quad_1 + 1u);
-    }
-    let _e106 = packed[0u];
-    let _e107 = packed[1u];
-    let _e108 = packed[2u];
-    let _e109 = packed[3u];
-    let _e111 = ((record + (4u * (4u * piece_1))) >> 2u);
-    records_2[_e111] = _e106;
-    records_2[(_e111 + 1u)] = _e107;
-    records_2[(_e111 + 2u)] = _e108;
-    records_2[(_e111 + 3u)] = _e109;
-    let _e129 = sum;
-    records_2[((record >> 2u) + (80u + piece_1))] = u32(_e129);
-    if ((piece_1 % 2u) == 0u) {
-        records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e19;
-    }
+    let _e76 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
+    packed[quad_1] = _e76;
+    let _e81 = packed[quad_1];
+    let _e82 = sum;
+    sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
+    next_quad = (quad_1 + 1u);
+  }
+  let _e106 = packed[0u];
+  let _e107 = packed[1u];
+  let _e108 = packed[2u];
+  let _e109 = packed[3u];
+  let _e111 = ((record + (4u * (4u * piece_1))) >> 2u);
+  records_2[_e111] = _e106;
+  records_2[(_e111 + 1u)] = _e107;
+  records_2[(_e111 + 2u)] = _e108;
+  records_2[(_e111 + 3u)] = _e109;
+  let _e129 = sum;
+  records_2[((record >> 2u) + (80u + piece_1))] = u32(_e129);
+  if ((piece_1 % 2u) == 0u) {
+    records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e19;
+  }
 }
 
 fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 16>>) {
-    var largest_1: array<u32, 1>;
-    var unsigned: u32;
-    var signed: i32;
-    var next_i_10: u32;
-    var peak_1: u32;
-    var next_i_11: u32;
-    var block_peaks: array<u32, 1>;
-    var unsigned_1: u32;
-    var signed_1: i32;
-    var next_i_12: u32;
-    var peak_2: u32;
-    var next_i_13: u32;
+  var largest_1: array<u32, 1>;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_10: u32;
+  var peak_1: u32;
+  var next_i_11: u32;
+  var block_peaks: array<u32, 1>;
+  var unsigned_1: u32;
+  var signed_1: i32;
+  var next_i_12: u32;
+  var peak_2: u32;
+  var next_i_13: u32;
 
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_10 = 0u;
+  unsigned = 0x80000000u;
+  signed = 0i;
+  next_i_10 = 0u;
+  loop {
+    let i_8 = next_i_10;
+    if (i_8 >= 16u) {
+      break;
+    }
+    let _e16 = unsigned;
+    let _e21 = (*values_words_4)[((values_4 >> 2u) + i_8)];
+    unsigned = max(_e16, _e21);
+    let _e23 = signed;
+    let _e28 = (*values_words_4)[((values_4 >> 2u) + i_8)];
+    signed = max(_e23, i32(_e28));
+    next_i_10 = (i_8 + 1u);
+  }
+  let _e33 = unsigned;
+  let below = (_e33 - 0x80000000u);
+  let _e36 = signed;
+  let above = u32(_e36);
+  largest_1[0u] = max(below, above);
+  peak_1 = select(above, (0x80000000u | below), (below > above));
+  if ((below == above) | (max(below, above) > 0x7f800000u)) {
+    peak_1 = 0u;
+    next_i_11 = 0u;
     loop {
-        let i_8 = next_i_10;
-        if (i_8 >= 16u) {
-            break;
-        }
-        let _e16 = unsigned;
-        let _e21 = (*values_words_4)[((values_4 >> 2u) + i_8)];
-        unsigned = max(_e16, _e21);
-        let _e23 = signed;
-        let _e28 = (*values_words_4)[((values_4 >> 2u) + i_8)];
-        signed = max(_e23, i32(_e28));
-        next_i_10 = (i_8 + 1u);
+      let i_9 = next_i_11;
+      if (i_9 >= 16u) {
+        break;
+      }
+      let value_6 = (*values_words_4)[((values_4 >> 2u) + i_9)];
+      let _e64 = magnitude(value_6);
+      let _e65 = peak_1;
+      let _e66 = magnitude(_e65);
+      let _e67 = less(_e66, _e64);
+      let _e68 = peak_1;
+      peak_1 = select(_e68, value_6, _e67);
+      next_i_11 = (i_9 + 1u);
     }
-    let _e33 = unsigned;
-    let below = (_e33 - 0x80000000u);
-    let _e36 = signed;
-    let above = u32(_e36);
-    largest_1[0u] = max(below, above);
-    peak_1 = select(above, (0x80000000u | below), (below > above));
-    if ((below == above) | (max(below, above) > 0x7f800000u)) {
-        peak_1 = 0u;
-        next_i_11 = 0u;
-        loop {
-            let i_9 = next_i_11;
-            if (i_9 >= 16u) {
-                break;
-            }
-            let value_6 = (*values_words_4)[((values_4 >> 2u) + i_9)];
-            let _e64 = magnitude(value_6);
-            let _e65 = peak_1;
-            let _e66 = magnitude(_e65);
-            let _e67 = less(_e66, _e64);
-            let _e68 = peak_1;
-            peak_1 = select(_e68, value_6, _e67);
-            next_i_11 = (i_9 + 1u);
-        }
+  }
+  let _e72 = peak_1;
+  peaks_1[((peaks >> 2u) + thread_3)] = _e72;
+  workgroupBarrier();
+  let block_6 = (peaks + (4u * ((thread_3 / 16u) * 16u)));
+  unsigned_1 = 0x80000000u;
+  signed_1 = 0i;
+  next_i_12 = 0u;
+  loop {
+    let i_10 = next_i_12;
+    if (i_10 >= 16u) {
+      break;
     }
-    let _e72 = peak_1;
-    peaks_1[((peaks >> 2u) + thread_3)] = _e72;
-    workgroupBarrier();
-    let block_6 = (peaks + (4u * ((thread_3 / 16u) * 16u)));
-    unsigned_1 = 0x80000000u;
-    signed_1 = 0i;
-    next_i_12 = 0u;
+    let _e96 = unsigned_1;
+    let _e102 = peaks_1[((block_6 >> 2u) + i_10)];
+    unsigned_1 = max(_e96, _e102);
+    let _e104 = signed_1;
+    let _e110 = peaks_1[((block_6 >> 2u) + i_10)];
+    signed_1 = max(_e104, i32(_e110));
+    next_i_12 = (i_10 + 1u);
+  }
+  let _e115 = unsigned_1;
+  let _e117 = (_e115 - 0x80000000u);
+  let _e118 = signed_1;
+  let _e119 = u32(_e118);
+  peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
+  if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
+    peak_2 = 0u;
+    next_i_13 = 0u;
     loop {
-        let i_10 = next_i_12;
-        if (i_10 >= 16u) {
-            break;
-        }
-        let _e96 = unsigned_1;
-        let _e102 = peaks_1[((block_6 >> 2u) + i_10)];
-        unsigned_1 = max(_e96, _e102);
-        let _e104 = signed_1;
-        let _e110 = peaks_1[((block_6 >> 2u) + i_10)];
-        signed_1 = max(_e104, i32(_e110));
-        next_i_12 = (i_10 + 1u);
+      let i_11 = next_i_13;
+      if (i_11 >= 16u) {
+        break;
+      }
+      let value_7 = peaks_1[((block_6 >> 2u) + i_11)];
+      let _e142 = magnitude(value_7);
+      let _e143 = peak_2;
+      let _e144 = magnitude(_e143);
+      let _e145 = less(_e144, _e142);
+      let _e146 = peak_2;
+      peak_2 = select(_e146, value_7, _e145);
+      next_i_13 = (i_11 + 1u);
     }
-    let _e115 = unsigned_1;
-    let _e117 = (_e115 - 0x80000000u);
-    let _e118 = signed_1;
-    let _e119 = u32(_e118);
-    peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
-    if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
-        peak_2 = 0u;
-        next_i_13 = 0u;
-        loop {
-            let i_11 = next_i_13;
-            if (i_11 >= 16u) {
-                break;
-            }
-            let value_7 = peaks_1[((block_6 >> 2u) + i_11)];
-            let _e142 = magnitude(value_7);
-            let _e143 = peak_2;
-            let _e144 = magnitude(_e143);
-            let _e145 = less(_e144, _e142);
-            let _e146 = peak_2;
-            peak_2 = select(_e146, value_7, _e145);
-            next_i_13 = (i_11 + 1u);
-        }
-    }
-    let _e150 = peak_2;
-    block_peaks[0u] = _e150;
-    let record_2 = (records_1 + (4u * ((thread_3 / 16u) * 100u)));
-    let _e166 = largest_1[0u];
-    let _e171 = block_peaks[0u];
-    quantise_piece(values_4, _e166, _e171, record_2, (thread_3 % 16u), values_words_4);
-    workgroupBarrier();
+  }
+  let _e150 = peak_2;
+  block_peaks[0u] = _e150;
+  let record_2 = (records_1 + (4u * ((thread_3 / 16u) * 100u)));
+  let _e166 = largest_1[0u];
+  let _e171 = block_peaks[0u];
+  quantise_piece(values_4, _e166, _e171, record_2, (thread_3 % 16u), values_words_4);
+  workgroupBarrier();
 }
 
 fn add_terms(terms: u32, spans_1: u32, totals_2: u32, totals_words: ptr<function, array<u32, 1>>) {
-    var next_first: u32;
-    var batch: array<u32, 8>;
-    var next_i_14: u32;
-    var next_span: u32;
-    var next_i_15: u32;
+  var next_first: u32;
+  var batch: array<u32, 8>;
+  var next_i_14: u32;
+  var next_span: u32;
+  var next_i_15: u32;
 
-    next_first = 0u;
-    loop {
-        let first_6 = next_first;
-        if (first_6 >= spans_1) {
-            break;
-        }
-        next_i_14 = 0u;
-        loop {
-            let i_12 = next_i_14;
-            if (i_12 >= 8u) {
-                break;
-            }
-            batch[i_12] = 0u;
-            next_i_14 = (i_12 + 1u);
-        }
-        next_span = 0u;
-        loop {
-            let span_5 = next_span;
-            if (span_5 >= 8u) {
-                break;
-            }
-            if ((first_6 + span_5) < spans_1) {
-                let _e38 = terms_3[((terms + (4u * (first_6 + span_5))) >> 2u)];
-                batch[((4u * span_5) >> 2u)] = _e38;
-            }
-            next_span = (span_5 + 1u);
-        }
-        next_i_15 = 0u;
-        loop {
-            let i_13 = next_i_15;
-            if (i_13 >= 8u) {
-                break;
-            }
-            let _e54 = (*totals_words)[(totals_2 >> 2u)];
-            let _e57 = batch[i_13];
-            let _e58 = add(_e54, _e57);
-            (*totals_words)[(totals_2 >> 2u)] = _e58;
-            next_i_15 = (i_13 + 1u);
-        }
-        next_first = (first_6 + 8u);
+  next_first = 0u;
+  loop {
+    let first_6 = next_first;
+    if (first_6 >= spans_1) {
+      break;
     }
+    next_i_14 = 0u;
+    loop {
+      let i_12 = next_i_14;
+      if (i_12 >= 8u) {
+        break;
+      }
+      batch[i_12] = 0u;
+      next_i_14 = (i_12 + 1u);
+    }
+    next_span = 0u;
+    loop {
+      let span_5 = next_span;
+      if (span_5 >= 8u) {
+        break;
+      }
+      if ((first_6 + span_5) < spans_1) {
+        let _e38 = terms_3[((terms + (4u * (first_6 + span_5))) >> 2u)];
+        batch[((4u * span_5) >> 2u)] = _e38;
+      }
+      next_span = (span_5 + 1u);
+    }
+    next_i_15 = 0u;
+    loop {
+      let i_13 = next_i_15;
+      if (i_13 >= 8u) {
+        break;
+      }
+      let _e54 = (*totals_words)[(totals_2 >> 2u)];
+      let _e57 = batch[i_13];
+      let _e58 = add(_e54, _e57);
+      (*totals_words)[(totals_2 >> 2u)] = _e58;
+      next_i_15 = (i_13 + 1u);
+    }
+    next_first = (first_6 + 8u);
+  }
 }
 
 fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 36>>) {
-    var next_word_6: u32;
-    var low_3: u32;
-    var next_word_7: u32;
+  var next_word_6: u32;
+  var low_3: u32;
+  var next_word_7: u32;
 
-    if (((from_5 & 15u) % 16u) == 0u) {
-        next_word_6 = 0u;
-        loop {
-            let word_9 = next_word_6;
-            if (word_9 >= 36u) {
-                break;
-            }
-            let _e21 = ((from_5 + (4u * word_9)) >> 2u);
-            let _e37 = up_1[_e21];
-            let _e38 = up_1[(_e21 + 1u)];
-            let _e39 = up_1[(_e21 + 2u)];
-            let _e40 = up_1[(_e21 + 3u)];
-            let _e42 = ((to_4 + (4u * word_9)) >> 2u);
-            (*span_words)[_e42] = _e37;
-            (*span_words)[(_e42 + 1u)] = _e38;
-            (*span_words)[(_e42 + 2u)] = _e39;
-            (*span_words)[(_e42 + 3u)] = _e40;
-            next_word_6 = (word_9 + 4u);
-        }
-    } else {
-        let shift_5 = (((from_5 & 15u) % 4u) * 8u);
-        let _e68 = up_1[(from_5 >> 2u)];
-        low_3 = _e68;
-        next_word_7 = 0u;
-        loop {
-            let word_10 = next_word_7;
-            if (word_10 >= 36u) {
-                break;
-            }
-            let high_3 = up_1[((from_5 + min(((4u * word_10) + 4u), 143u)) >> 2u)];
-            let _e89 = low_3;
-            let _e90 = shift_pair(_e89, high_3, shift_5);
-            (*span_words)[((to_4 >> 2u) + word_10)] = _e90;
-            low_3 = high_3;
-            next_word_7 = (word_10 + 1u);
-        }
+  if (((from_5 & 15u) % 16u) == 0u) {
+    next_word_6 = 0u;
+    loop {
+      let word_9 = next_word_6;
+      if (word_9 >= 36u) {
+        break;
+      }
+      let _e21 = ((from_5 + (4u * word_9)) >> 2u);
+      let _e37 = up_1[_e21];
+      let _e38 = up_1[(_e21 + 1u)];
+      let _e39 = up_1[(_e21 + 2u)];
+      let _e40 = up_1[(_e21 + 3u)];
+      let _e42 = ((to_4 + (4u * word_9)) >> 2u);
+      (*span_words)[_e42] = _e37;
+      (*span_words)[(_e42 + 1u)] = _e38;
+      (*span_words)[(_e42 + 2u)] = _e39;
+      (*span_words)[(_e42 + 3u)] = _e40;
+      next_word_6 = (word_9 + 4u);
     }
+  } else {
+    let shift_5 = (((from_5 & 15u) % 4u) * 8u);
+    let _e68 = up_1[(from_5 >> 2u)];
+    low_3 = _e68;
+    next_word_7 = 0u;
+    loop {
+      let word_10 = next_word_7;
+      if (word_10 >= 36u) {
+        break;
+      }
+      let high_3 = up_1[((from_5 + min(((4u * word_10) + 4u), 143u)) >> 2u)];
+      let _e89 = low_3;
+      let _e90 = shift_pair(_e89, high_3, shift_5);
+      (*span_words)[((to_4 >> 2u) + word_10)] = _e90;
+      low_3 = high_3;
+      next_word_7 = (word_10 + 1u);
+    }
+  }
 }
 
 fn fetch_span(from_6: u32, span_1: u32, span_words_1: ptr<function, array<u32, 36>>) {
-    fetch_2(span_1, from_6, span_words_1);
+  fetch_2(span_1, from_6, span_words_1);
 }
 
 fn fetch_3(to_5: u32, from_7: u32, span_words_2: ptr<function, array<u32, 36>>) {
-    var next_word_8: u32;
-    var low_4: u32;
-    var next_word_9: u32;
+  var next_word_8: u32;
+  var low_4: u32;
+  var next_word_9: u32;
 
-    if (((from_7 & 15u) % 16u) == 0u) {
-        next_word_8 = 0u;
-        loop {
-            let word_11 = next_word_8;
-            if (word_11 >= 36u) {
-                break;
-            }
-            let _e21 = ((from_7 + (4u * word_11)) >> 2u);
-            let _e37 = weights[_e21];
-            let _e38 = weights[(_e21 + 1u)];
-            let _e39 = weights[(_e21 + 2u)];
-            let _e40 = weights[(_e21 + 3u)];
-            let _e42 = ((to_5 + (4u * word_11)) >> 2u);
-            (*span_words_2)[_e42] = _e37;
-            (*span_words_2)[(_e42 + 1u)] = _e38;
-            (*span_words_2)[(_e42 + 2u)] = _e39;
-            (*span_words_2)[(_e42 + 3u)] = _e40;
-            next_word_8 = (word_11 + 4u);
-        }
-    } else {
-        let shift_6 = (((from_7 & 15u) % 4u) * 8u);
-        let _e68 = weights[(from_7 >> 2u)];
-        low_4 = _e68;
-        next_word_9 = 0u;
-        loop {
-            let word_12 = next_word_9;
-            if (word_12 >= 36u) {
-                break;
-            }
-            let high_4 = weights[((from_7 + min(((4u * word_12) + 4u), 143u)) >> 2u)];
-            let _e89 = low_4;
-            let _e90 = shift_pair(_e89, high_4, shift_6);
-            (*span_words_2)[((to_5 >> 2u) + word_12)] = _e90;
-            low_4 = high_4;
-            next_word_9 = (word_12 + 1u);
-        }
+  if (((from_7 & 15u) % 16u) == 0u) {
+    next_word_8 = 0u;
+    loop {
+      let word_11 = next_word_8;
+      if (word_11 >= 36u) {
+        break;
+      }
+      let _e21 = ((from_7 + (4u * word_11)) >> 2u);
+      let _e37 = weights[_e21];
+      let _e38 = weights[(_e21 + 1u)];
+      let _e39 = weights[(_e21 + 2u)];
+      let _e40 = weights[(_e21 + 3u)];
+      let _e42 = ((to_5 + (4u * word_11)) >> 2u);
+      (*span_words_2)[_e42] = _e37;
+      (*span_words_2)[(_e42 + 1u)] = _e38;
+      (*span_words_2)[(_e42 + 2u)] = _e39;
+      (*span_words_2)[(_e42 + 3u)] = _e40;
+      next_word_8 = (word_11 + 4u);
     }
+  } else {
+    let shift_6 = (((from_7 & 15u) % 4u) * 8u);
+    let _e68 = weights[(from_7 >> 2u)];
+    low_4 = _e68;
+    next_word_9 = 0u;
+    loop {
+      let word_12 = next_word_9;
+      if (word_12 >= 36u) {
+        break;
+      }
+      let high_4 = weights[((from_7 + min(((4u * word_12) + 4u), 143u)) >> 2u)];
+      let _e89 = low_4;
+      let _e90 = shift_pair(_e89, high_4, shift_6);
+      (*span_words_2)[((to_5 >> 2u) + word_12)] = _e90;
+      low_4 = high_4;
+      next_word_9 = (word_12 + 1u);
+    }
+  }
 }
 
 fn fetch_span_1(from_8: u32, span_2: u32, span_words_3: ptr<function, array<u32, 36>>) {
-    fetch_3(span_2, from_8, span_words_3);
+  fetch_3(span_2, from_8, span_words_3);
 }
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
-    var sixteens: array<u32, 16>;
-    var next_word_10: u32;
-    var next_word_11: u32;
-    var next_word_12: u32;
-    var next_group: u32;
+  var sixteens: array<u32, 16>;
+  var next_word_10: u32;
+  var next_word_11: u32;
+  var next_word_12: u32;
+  var next_group: u32;
 
-    next_word_10 = 0u;
-    loop {
-        let word_13 = next_word_10;
-        if (word_13 >= 64u) {
-            break;
-        }
-        let _e21 = ((record_1 + (4u * word_13)) >> 2u);
-        let _e37 = records_2[_e21];
-        let _e38 = records_2[(_e21 + 1u)];
-        let _e39 = records_2[(_e21 + 2u)];
-        let _e40 = records_2[(_e21 + 3u)];
-        let _e42 = ((quants + (4u * word_13)) >> 2u);
-        (*activations_words)[_e42] = _e37;
-        (*activations_words)[(_e42 + 1u)] = _e38;
-        (*activations_words)[(_e42 + 2u)] = _e39;
-        (*activations_words)[(_e42 + 3u)] = _e40;
-        next_word_10 = (word_13 + 4u);
+  next_word_10 = 0u;
+  loop {
+    let word_13 = next_word_10;
+    if (word_13 >= 64u) {
+      break;
     }
-    next_word_11 = 0u;
-    loop {
-        let word_14 = next_word_11;
-        if (word_14 >= 8u) {
-            break;
-        }
-        let _e70 = ((record_1 + (4u * (64u + word_14))) >> 2u);
-        let _e86 = records_2[_e70];
-        let _e87 = records_2[(_e70 + 1u)];
-        let _e88 = records_2[(_e70 + 2u)];
-        let _e89 = records_2[(_e70 + 3u)];
-        let _e91 = ((scales_1 + (4u * word_14)) >> 2u);
-        (*scales_words)[_e91] = _e86;
-        (*scales_words)[(_e91 + 1u)] = _e87;
-        (*scales_words)[(_e91 + 2u)] = _e88;
-        (*scales_words)[(_e91 + 3u)] = _e89;
-        next_word_11 = (word_14 + 4u);
+    let _e21 = ((record_1 + (4u * word_13)) >> 2u);
+    let _e37 = records_2[_e21];
+    let _e38 = records_2[(_e21 + 1u)];
+    let _e39 = records_2[(_e21 + 2u)];
+    let _e40 = records_2[(_e21 + 3u)];
+    let _e42 = ((quants + (4u * word_13)) >> 2u);
+    (*activations_words)[_e42] = _e37;
+    (*activations_words)[(_e42 + 1u)] = _e38;
+    (*activations_words)[(_e42 + 2u)] = _e39;
+    (*activations_words)[(_e42 + 3u)] = _e40;
+    next_word_10 = (word_13 + 4u);
+  }
+  next_word_11 = 0u;
+  loop {
+    let word_14 = next_word_11;
+    if (word_14 >= 8u) {
+      break;
     }
-    next_word_12 = 0u;
-    loop {
-        let word_15 = next_word_12;
-        if (word_15 >= 16u) {
-            break;
-        }
-        let _e118 = ((record_1 + (4u * (80u + word_15))) >> 2u);
-        let _e134 = records_2[_e118];
-        let _e135 = records_2[(_e118 + 1u)];
-        let _e136 = records_2[(_e118 + 2u)];
-        let _e137 = records_2[(_e118 + 3u)];
-        let _e139 = ((4u * word_15) >> 2u);
-        sixteens[_e139] = _e134;
-        sixteens[(_e139 + 1u)] = _e135;
-        sixteens[(_e139 + 2u)] = _e136;
-        sixteens[(_e139 + 3u)] = _e137;
-        next_word_12 = (word_15 + 4u);
+    let _e70 = ((record_1 + (4u * (64u + word_14))) >> 2u);
+    let _e86 = records_2[_e70];
+    let _e87 = records_2[(_e70 + 1u)];
+    let _e88 = records_2[(_e70 + 2u)];
+    let _e89 = records_2[(_e70 + 3u)];
+    let _e91 = ((scales_1 + (4u * word_14)) >> 2u);
+    (*scales_words)[_e91] = _e86;
+    (*scales_words)[(_e91 + 1u)] = _e87;
+    (*scales_words)[(_e91 + 2u)] = _e88;
+    (*scales_words)[(_e91 + 3u)] = _e89;
+    next_word_11 = (word_14 + 4u);
+  }
+  next_word_12 = 0u;
+  loop {
+    let word_15 = next_word_12;
+    if (word_15 >= 16u) {
+      break;
     }
-    next_group = 0u;
-    loop {
-        let group_3 = next_group;
-        if (group_3 >= 8u) {
-            break;
-        }
-        let _e162 = sixteens[(2u * group_3)];
-        let _e170 = sixteens[((2u * group_3) + 1u)];
-        (*sums_words)[((sums_1 >> 2u) + group_3)] = u32((i32(_e162) + i32(_e170)));
-        next_group = (group_3 + 1u);
+    let _e118 = ((record_1 + (4u * (80u + word_15))) >> 2u);
+    let _e134 = records_2[_e118];
+    let _e135 = records_2[(_e118 + 1u)];
+    let _e136 = records_2[(_e118 + 2u)];
+    let _e137 = records_2[(_e118 + 3u)];
+    let _e139 = ((4u * word_15) >> 2u);
+    sixteens[_e139] = _e134;
+    sixteens[(_e139 + 1u)] = _e135;
+    sixteens[(_e139 + 2u)] = _e136;
+    sixteens[(_e139 + 3u)] = _e137;
+    next_word_12 = (word_15 + 4u);
+  }
+  next_group = 0u;
+  loop {
+    let group_3 = next_group;
+    if (group_3 >= 8u) {
+      break;
     }
+    let _e162 = sixteens[(2u * group_3)];
+    let _e170 = sixteens[((2u * group_3) + 1u)];
+    (*sums_words)[((sums_1 >> 2u) + group_3)] = u32((i32(_e162) + i32(_e170)));
+    next_group = (group_3 + 1u);
+  }
 }
 
 fn load_bytes_1(from_9: u32, span_words_4: ptr<function, array<u32, 36>>) -> u32 {
-    let shift_7 = (((from_9 & 15u) % 4u) * 8u);
-    let _e13 = (*span_words_4)[(from_9 >> 2u)];
-    let _e20 = (*span_words_4)[((from_9 + 3u) >> 2u)];
-    let _e21 = shift_pair(_e13, _e20, shift_7);
-    return _e21;
+  let shift_7 = (((from_9 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_4)[(from_9 >> 2u)];
+  let _e20 = (*span_words_4)[((from_9 + 3u) >> 2u)];
+  let _e21 = shift_pair(_e13, _e20, shift_7);
+  return _e21;
 }
 
 fn nibbles(word_2: u32, half: u32) -> u32 {
-    return ((word_2 >> (4u * half)) & 0xf0f0f0fu);
+  return ((word_2 >> (4u * half)) & 0xf0f0f0fu);
 }
 
 fn quants_1(block: u32, quad: u32, span_words_5: ptr<function, array<u32, 36>>) -> u32 {
-    let qs = (block + 16u);
-    let _e15 = load_bytes_1((qs + (((quad / 16u) * 32u) + ((quad % 8u) * 4u))), span_words_5);
-    let _e20 = nibbles(_e15, ((quad / 8u) % 2u));
-    return _e20;
+  let qs = (block + 16u);
+  let _e15 = load_bytes_1((qs + (((quad / 16u) * 32u) + ((quad % 8u) * 4u))), span_words_5);
+  let _e20 = nibbles(_e15, ((quad / 8u) % 2u));
+  return _e20;
 }
 
 fn load_bytes_2(from_10: u32, span_words_6: ptr<function, array<u32, 36>>) -> u32 {
-    let shift_8 = (((from_10 & 15u) % 4u) * 8u);
-    let _e13 = (*span_words_6)[(from_10 >> 2u)];
-    return ((_e13 >> shift_8) & 255u);
+  let shift_8 = (((from_10 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_6)[(from_10 >> 2u)];
+  return ((_e13 >> shift_8) & 255u);
 }
 
 fn six_bits(scales_2: u32, group: u32, which: u32, span_words_7: ptr<function, array<u32, 36>>) -> i32 {
-    let _e10 = load_bytes_2((scales_2 + ((4u * which) + (group % 4u))), span_words_7);
-    let own = u32(_e10);
-    let _e17 = load_bytes_2((scales_2 + (8u + (group % 4u))), span_words_7);
-    let nibble = ((_e17 >> (4u * which)) & 15u);
-    return i32(select((nibble | ((own >> 6u) << 4u)), (own & 63u), (group < 4u)));
+  let _e10 = load_bytes_2((scales_2 + ((4u * which) + (group % 4u))), span_words_7);
+  let own = u32(_e10);
+  let _e17 = load_bytes_2((scales_2 + (8u + (group % 4u))), span_words_7);
+  let nibble = ((_e17 >> (4u * which)) & 15u);
+  return i32(select((nibble | ((own >> 6u) << 4u)), (own & 63u), (group < 4u)));
 }
 
 fn scale(block_1: u32, group_1: u32, span_words_8: ptr<function, array<u32, 36>>) -> i32 {
-    let scales_5 = (block_1 + 4u);
-    let _e6 = six_bits(scales_5, group_1, 0u, span_words_8);
-    return _e6;
+  let scales_5 = (block_1 + 4u);
+  let _e6 = six_bits(scales_5, group_1, 0u, span_words_8);
+  return _e6;
 }
 
 fn minimum(block_2: u32, group_2: u32, span_words_9: ptr<function, array<u32, 36>>) -> i32 {
-    let scales_6 = (block_2 + 4u);
-    let _e6 = six_bits(scales_6, group_2, 1u, span_words_9);
-    return _e6;
+  let scales_6 = (block_2 + 4u);
+  let _e6 = six_bits(scales_6, group_2, 1u, span_words_9);
+  return _e6;
 }
 
 fn load_bytes_3(from_11: u32, span_words_10: ptr<function, array<u32, 36>>) -> u32 {
-    let shift_9 = (((from_11 & 15u) % 4u) * 8u);
-    let _e13 = (*span_words_10)[(from_11 >> 2u)];
-    let _e20 = (*span_words_10)[((from_11 + 1u) >> 2u)];
-    let _e21 = shift_pair(_e13, _e20, shift_9);
-    return (_e21 & 0xffffu);
+  let shift_9 = (((from_11 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_10)[(from_11 >> 2u)];
+  let _e20 = (*span_words_10)[((from_11 + 1u) >> 2u)];
+  let _e21 = shift_pair(_e13, _e20, shift_9);
+  return (_e21 & 0xffffu);
 }
 
 fn factor(block_3: u32, span_words_11: ptr<function, array<u32, 36>>) -> u32 {
-    let _e2 = load_bytes_3(block_3, span_words_11);
-    let _e3 = widen_f16_(_e2);
-    let d_1 = u32(_e3);
-    return d_1;
+  let _e2 = load_bytes_3(block_3, span_words_11);
+  let _e3 = widen_f16_(_e2);
+  let d_1 = u32(_e3);
+  return d_1;
 }
 
 fn min_factor(block_4: u32, span_words_12: ptr<function, array<u32, 36>>) -> u32 {
-    let _e4 = load_bytes_3((block_4 + 2u), span_words_12);
-    let _e5 = widen_f16_(_e4);
-    let dmin_1 = u32(_e5);
-    return dmin_1;
+  let _e4 = load_bytes_3((block_4 + 2u), span_words_12);
+  let _e5 = widen_f16_(_e4);
+  let dmin_1 = u32(_e5);
+  return dmin_1;
 }
 
 fn subtract(a_5: u32, b_5: u32) -> u32 {
-    let _e4 = add(a_5, (b_5 ^ 0x80000000u));
-    return _e4;
+  let _e4 = add(a_5, (b_5 ^ 0x80000000u));
+  return _e4;
 }
 
 fn term(d: u32, dmin: u32, da: u32, sum_1: u32, mins: u32) -> u32 {
-    let _e5 = multiply(d, da);
-    let _e6 = multiply(_e5, sum_1);
-    let scaled_2 = u32(_e6);
-    let _e8 = multiply(dmin, da);
-    let _e9 = multiply(_e8, mins);
-    let _e10 = subtract(scaled_2, _e9);
-    return _e10;
+  let _e5 = multiply(d, da);
+  let _e6 = multiply(_e5, sum_1);
+  let scaled_2 = u32(_e6);
+  let _e8 = multiply(dmin, da);
+  let _e9 = multiply(_e8, mins);
+  let _e10 = subtract(scaled_2, _e9);
+  return _e10;
 }
 
 fn dot_term(block_5: u32, first_4: u32, quants_2: u32, scales_3: u32, sums_2: u32, span_words_13: ptr<function, array<u32, 36>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 8>>) -> u32 {
-    var sum_2: i32;
-    var mins_1: i32;
-    var next_offset: u32;
-    var products: i32;
-    var next_i_16: u32;
+  var sum_2: i32;
+  var mins_1: i32;
+  var next_offset: u32;
+  var products: i32;
+  var next_i_16: u32;
 
-    sum_2 = 0i;
-    mins_1 = 0i;
-    next_offset = 0u;
-    loop {
-        let offset = next_offset;
-        if (offset >= 256u) {
-            break;
-        }
-        let position = (first_4 + offset);
-        let group_4 = ((position % 256u) / 32u);
-        let _e29 = (*sums_words_1)[((sums_2 >> 2u) + (position / 32u))];
-        let total_1 = i32(_e29);
-        let activations_1 = (quants_2 + (4u * (position / 4u)));
-        products = 0i;
-        next_i_16 = 0u;
-        loop {
-            let i_14 = next_i_16;
-            if (i_14 >= 8u) {
-                break;
-            }
-            let _e46 = quants_1(block_5, ((group_4 * 8u) + i_14), span_words_13);
-            let _e51 = (*activations_words_1)[((activations_1 >> 2u) + i_14)];
-            let _e52 = products;
-            products = (dot4I8Packed(_e46, _e51) + _e52);
-            next_i_16 = (i_14 + 1u);
-        }
-        let products_1 = products;
-        let _e58 = sum_2;
-        let _e59 = scale(block_5, group_4, span_words_13);
-        sum_2 = (_e58 + (_e59 * products_1));
-        let _e62 = mins_1;
-        let _e63 = minimum(block_5, group_4, span_words_13);
-        mins_1 = (_e62 + (_e63 * total_1));
-        next_offset = (offset + 32u);
+  sum_2 = 0i;
+  mins_1 = 0i;
+  next_offset = 0u;
+  loop {
+    let offset = next_offset;
+    if (offset >= 256u) {
+      break;
     }
-    let _e68 = factor(block_5, span_words_13);
-    let _e69 = min_factor(block_5, span_words_13);
-    let _e78 = (*scales_words_1)[((scales_3 >> 2u) + ((first_4 / 256u) * 8u))];
-    let _e79 = sum_2;
-    let _e88 = add(bitcast<u32>(f32((_e79 & -256i))), bitcast<u32>(f32((_e79 & 255i))));
-    let _e89 = mins_1;
-    let _e98 = add(bitcast<u32>(f32((_e89 & -256i))), bitcast<u32>(f32((_e89 & 255i))));
-    let _e99 = term(_e68, _e69, _e78, _e88, _e98);
-    return _e99;
+    let position = (first_4 + offset);
+    let group_4 = ((position % 256u) / 32u);
+    let _e29 = (*sums_words_1)[((sums_2 >> 2u) + (position / 32u))];
+    let total_1 = i32(_e29);
+    let activations_1 = (quants_2 + (4u * (position / 4u)));
+    products = 0i;
+    next_i_16 = 0u;
+    loop {
+      let i_14 = next_i_16;
+      if (i_14 >= 8u) {
+        break;
+      }
+      let _e46 = quants_1(block_5, ((group_4 * 8u) + i_14), span_words_13);
+      let _e51 = (*activations_words_1)[((activations_1 >> 2u) + i_14)];
+      let _e52 = products;
+      products = (dot4I8Packed(_e46, _e51) + _e52);
+      next_i_16 = (i_14 + 1u);
+    }
+    let products_1 = products;
+    let _e58 = sum_2;
+    let _e59 = scale(block_5, group_4, span_words_13);
+    sum_2 = (_e58 + (_e59 * products_1));
+    let _e62 = mins_1;
+    let _e63 = minimum(block_5, group_4, span_words_13);
+    mins_1 = (_e62 + (_e63 * total_1));
+    next_offset = (offset + 32u);
+  }
+  let _e68 = factor(block_5, span_words_13);
+  let _e69 = min_factor(block_5, span_words_13);
+  let _e78 = (*scales_words_1)[((scales_3 >> 2u) + ((first_4 / 256u) * 8u))];
+  let _e79 = sum_2;
+  let _e88 = add(bitcast<u32>(f32((_e79 & -256i))), bitcast<u32>(f32((_e79 & 255i))));
+  let _e89 = mins_1;
+  let _e98 = add(bitcast<u32>(f32((_e89 & -256i))), bitcast<u32>(f32((_e89 & 255i))));
+  let _e99 = term(_e68, _e69, _e78, _e88, _e98);
+  return _e99;
 }
 
 fn span_terms(part: u32, span_3: u32, quants_3: u32, scales_4: u32, sums_3: u32, terms_1: u32, span_words_14: ptr<function, array<u32, 36>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 1>>) {
-    let first_7 = (part * 256u);
-    let block_7 = (span_3 + ((first_7 / 256u) * 144u));
-    let _e18 = dot_term(block_7, first_7, quants_3, scales_4, sums_3, span_words_14, activations_words_2, scales_words_2, sums_words_2);
-    let value_8 = u32(_e18);
-    (*made_words)[((terms_1 >> 2u) + part)] = value_8;
+  let first_7 = (part * 256u);
+  let block_7 = (span_3 + ((first_7 / 256u) * 144u));
+  let _e18 = dot_term(block_7, first_7, quants_3, scales_4, sums_3, span_words_14, activations_words_2, scales_words_2, sums_words_2);
+  let value_8 = u32(_e18);
+  (*made_words)[((terms_1 >> 2u) + part)] = value_8;
 }
 
 fn add_terms_1(terms_2: u32, spans_2: u32, totals_3: u32, totals_words_1: ptr<function, array<u32, 1>>) {
-    var next_first_1: u32;
-    var batch_1: array<u32, 8>;
-    var next_i_17: u32;
-    var next_span_1: u32;
-    var next_i_18: u32;
+  var next_first_1: u32;
+  var batch_1: array<u32, 8>;
+  var next_i_17: u32;
+  var next_span_1: u32;
+  var next_i_18: u32;
 
-    next_first_1 = 0u;
-    loop {
-        let first_8 = next_first_1;
-        if (first_8 >= spans_2) {
-            break;
-        }
-        next_i_17 = 0u;
-        loop {
-            let i_15 = next_i_17;
-            if (i_15 >= 8u) {
-                break;
-            }
-            batch_1[i_15] = 0u;
-            next_i_17 = (i_15 + 1u);
-        }
-        next_span_1 = 0u;
-        loop {
-            let span_6 = next_span_1;
-            if (span_6 >= 8u) {
-                break;
-            }
-            if ((first_8 + span_6) < spans_2) {
-                let _e38 = terms_3[((terms_2 + (4u * (first_8 + span_6))) >> 2u)];
-                batch_1[((4u * span_6) >> 2u)] = _e38;
-            }
-            next_span_1 = (span_6 + 1u);
-        }
-        next_i_18 = 0u;
-        loop {
-            let i_16 = next_i_18;
-            if (i_16 >= 8u) {
-                break;
-            }
-            let _e54 = (*totals_words_1)[(totals_3 >> 2u)];
-            let _e57 = batch_1[i_16];
-            let _e58 = add(_e54, _e57);
-            (*totals_words_1)[(totals_3 >> 2u)] = _e58;
-            next_i_18 = (i_16 + 1u);
-        }
-        next_first_1 = (first_8 + 8u);
+  next_first_1 = 0u;
+  loop {
+    let first_8 = next_first_1;
+    if (first_8 >= spans_2) {
+      break;
     }
+    next_i_17 = 0u;
+    loop {
+      let i_15 = next_i_17;
+      if (i_15 >= 8u) {
+        break;
+      }
+      batch_1[i_15] = 0u;
+      next_i_17 = (i_15 + 1u);
+    }
+    next_span_1 = 0u;
+    loop {
+      let span_6 = next_span_1;
+      if (span_6 >= 8u) {
+        break;
+      }
+      if ((first_8 + span_6) < spans_2) {
+        let _e38 = terms_3[((terms_2 + (4u * (first_8 + span_6))) >> 2u)];
+        batch_1[((4u * span_6) >> 2u)] = _e38;
+      }
+      next_span_1 = (span_6 + 1u);
+    }
+    next_i_18 = 0u;
+    loop {
+      let i_16 = next_i_18;
+      if (i_16 >= 8u) {
+        break;
+      }
+      let _e54 = (*totals_words_1)[(totals_3 >> 2u)];
+      let _e57 = batch_1[i_16];
+      let _e58 = add(_e54, _e57);
+      (*totals_words_1)[(totals_3 >> 2u)] = _e58;
+      next_i_18 = (i_16 + 1u);
+    }
+    next_first_1 = (first_8 + 8u);
+  }
 }
 
 fn exp_(x: u32) -> u32 {
-    let _e2 = less(x, 0xc2d00000u);
-    let _e4 = less(0x42b20000u, x);
-    let x_1 = select(select(x, 0x42b20000u, _e4), 0xc2d00000u, _e2);
-    let _e10 = multiply(x_1, 0x3fb8aa3bu);
-    let _e12 = add(_e10, 0x4b400000u);
-    let power = i32((_e12 - 0x4b400000u));
-    let _e24 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-    let _e26 = multiply(_e24, 0x3f318000u);
-    let _e27 = subtract(x_1, _e26);
-    let _e36 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-    let _e38 = multiply(_e36, 0xb95e8083u);
-    let _e39 = subtract(_e27, _e38);
-    let r = u32(_e39);
-    let _e42 = multiply(r, 0x39500d01u);
-    let _e44 = add(0x3ab60b61u, _e42);
-    let _e45 = multiply(r, _e44);
-    let _e47 = add(0x3c088889u, _e45);
-    let _e48 = multiply(r, _e47);
-    let _e50 = add(0x3d2aaaabu, _e48);
-    let tail = u32(_e50);
-    let _e52 = multiply(r, r);
-    let _e53 = multiply(r, tail);
-    let _e55 = add(0x3e2aaaabu, _e53);
-    let _e56 = multiply(r, _e55);
-    let _e58 = add(0x3f000000u, _e56);
-    let _e59 = multiply(_e52, _e58);
-    let _e60 = add(r, _e59);
-    let _e62 = add(0x3f800000u, _e60);
-    let series = u32(_e62);
-    let half_1 = u32((power >> 1u));
-    let _e71 = multiply(series, ((half_1 + 127u) << 23u));
-    let _e78 = multiply(_e71, (((u32(power) - half_1) + 127u) << 23u));
-    return _e78;
+  let _e2 = less(x, 0xc2d00000u);
+  let _e4 = less(0x42b20000u, x);
+  let x_1 = select(select(x, 0x42b20000u, _e4), 0xc2d00000u, _e2);
+  let _e10 = multiply(x_1, 0x3fb8aa3bu);
+  let _e12 = add(_e10, 0x4b400000u);
+  let power = i32((_e12 - 0x4b400000u));
+  let _e24 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+  let _e26 = multiply(_e24, 0x3f318000u);
+  let _e27 = subtract(x_1, _e26);
+  let _e36 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+  let _e38 = multiply(_e36, 0xb95e8083u);
+  let _e39 = subtract(_e27, _e38);
+  let r = u32(_e39);
+  let _e42 = multiply(r, 0x39500d01u);
+  let _e44 = add(0x3ab60b61u, _e42);
+  let _e45 = multiply(r, _e44);
+  let _e47 = add(0x3c088889u, _e45);
+  let _e48 = multiply(r, _e47);
+  let _e50 = add(0x3d2aaaabu, _e48);
+  let tail = u32(_e50);
+  let _e52 = multiply(r, r);
+  let _e53 = multiply(r, tail);
+  let _e55 = add(0x3e2aaaabu, _e53);
+  let _e56 = multiply(r, _e55);
+  let _e58 = add(0x3f000000u, _e56);
+  let _e59 = multiply(_e52, _e58);
+  let _e60 = add(r, _e59);
+  let _e62 = add(0x3f800000u, _e60);
+  let series = u32(_e62);
+  let half_1 = u32((power >> 1u));
+  let _e71 = multiply(series, ((half_1 + 127u) << 23u));
+  let _e78 = multiply(_e71, (((u32(power) - half_1) + 127u) << 23u));
+  return _e78;
 }
 
 fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
-    let _e3 = less(limit, gate_1);
-    let g = select(gate_1, limit, _e3);
-    let _e5 = less(limit, up);
-    let _e8 = less(up, (limit ^ 0x80000000u));
-    let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
-    let _e15 = exp_((g ^ 0x80000000u));
-    let _e17 = add(0x3f800000u, _e15);
-    let _e19 = divide(0x3f800000u, _e17);
-    let _e20 = multiply(g, _e19);
-    let _e21 = multiply(_e20, u);
-    return _e21;
+  let _e3 = less(limit, gate_1);
+  let g = select(gate_1, limit, _e3);
+  let _e5 = less(limit, up);
+  let _e8 = less(up, (limit ^ 0x80000000u));
+  let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
+  let _e15 = exp_((g ^ 0x80000000u));
+  let _e17 = add(0x3f800000u, _e15);
+  let _e19 = divide(0x3f800000u, _e17);
+  let _e20 = multiply(g, _e19);
+  let _e21 = multiply(_e20, u);
+  return _e21;
 }
 
 @compute @workgroup_size(256, 1, 1)
 fn q4_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-    var team: u32;
-    var next_seat: u32;
-    var next_row: u32;
-    var gate: array<u32, 1>;
-    var stage: u32;
-    var last_row: u32;
-    var next_first_span: u32;
-    var values: array<u32, 16>;
-    var next_i: u32;
-    var totals: array<u32, 1>;
-    var chosen: u32;
-    var activations: array<u32, 64>;
-    var scales: array<u32, 8>;
-    var sums: array<u32, 8>;
-    var next_row_1: u32;
-    var next_matrix: u32;
-    var made: array<u32, 1>;
-    var span: array<u32, 36>;
-    var totals_1: array<u32, 1>;
-    var chosen_1: u32;
-    var total: u32;
-    var chosen_2: u32;
+  var team: u32;
+  var next_seat: u32;
+  var next_row: u32;
+  var gate: array<u32, 1>;
+  var stage: u32;
+  var last_row: u32;
+  var next_first_span: u32;
+  var values: array<u32, 16>;
+  var next_i: u32;
+  var totals: array<u32, 1>;
+  var chosen: u32;
+  var activations: array<u32, 64>;
+  var scales: array<u32, 8>;
+  var sums: array<u32, 8>;
+  var next_row_1: u32;
+  var next_matrix: u32;
+  var made: array<u32, 1>;
+  var span: array<u32, 36>;
+  var totals_1: array<u32, 1>;
+  var chosen_1: u32;
+  var total: u32;
+  var chosen_2: u32;
 
-    let weights_1 = parameters.weights;
-    let up_2 = parameters.up;
-    let input_1 = parameters.input;
-    let expert_ids_2 = parameters.expert_ids;
-    let output_2 = parameters.output;
-    let status_1 = parameters.status;
-    let input_stride = parameters.input_stride;
-    let output_stride = parameters.output_stride;
-    let rows = parameters.rows;
-    let width_1 = parameters.width;
-    let jobs_1 = parameters.jobs;
-    let jobs_per_input = parameters.jobs_per_input;
-    let experts_1 = parameters.experts;
-    let first_expert = parameters.first_expert;
-    let held_experts = parameters.held_experts;
-    let input_element = parameters.input_element;
-    let output_element = parameters.output_element;
-    let gated = parameters.gated;
-    let limit_1 = parameters.limit;
-    if (experts_1 == 0u) {
+  let weights_1 = parameters.weights;
+  let up_2 = parameters.up;
+  let input_1 = parameters.input;
+  let expert_ids_2 = parameters.expert_ids;
+  let output_2 = parameters.output;
+  let status_1 = parameters.status;
+  let input_stride = parameters.input_stride;
+  let output_stride = parameters.output_stride;
+  let rows = parameters.rows;
+  let width_1 = parameters.width;
+  let jobs_1 = parameters.jobs;
+  let jobs_per_input = parameters.jobs_per_input;
+  let experts_1 = parameters.experts;
+  let first_expert = parameters.first_expert;
+  let held_experts = parameters.held_experts;
+  let input_element = parameters.input_element;
+  let output_element = parameters.output_element;
+  let gated = parameters.gated;
+  let limit_1 = parameters.limit;
+  if (experts_1 == 0u) {
+  }
+  let thread_4 = thread_index.x;
+  let row_bytes = ((width_1 / 256u) * 144u);
+  let matrix_bytes = (rows * row_bytes);
+  let _e68 = quotient(group_count.x, jobs_1);
+  team = max(_e68, 1u);
+  let most = (256u >> u32((gated != 0u)));
+  let _e83 = team;
+  if ((width_1 > 4096u) & (((rows + 3u) / 4u) > (_e83 * (most / 4u)))) {
+    let _e89 = team;
+    let _e94 = team;
+    team = (_e89 * ((((rows + (most - 1u)) / most) + (_e94 - 1u)) / _e94));
+  }
+  let spans_3 = ((width_1 + 255u) / 256u);
+  let is_split = (width_1 > 4096u);
+  let _e111 = ((spans_3 + 15u) / 16u);
+  let across = ((spans_3 + (_e111 - 1u)) / _e111);
+  let layer_rows = (256u / across);
+  let whole_rows = min(layer_rows, 256u);
+  let tile_rows = select(whole_rows, layer_rows, is_split);
+  let thread_5 = thread_index.x;
+  let my_row = (thread_5 / across);
+  let my_span = (thread_5 - (my_row * across));
+  let matrices = (1u + u32((gated != 0u)));
+  let _e128 = team;
+  let even = ((rows + (_e128 - 1u)) / _e128);
+  let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
+  let _e144 = team;
+  next_seat = group_index.x;
+  loop {
+    let seat = next_seat;
+    if (seat >= (jobs_1 * _e144)) {
+      break;
     }
-    let thread_4 = thread_index.x;
-    let row_bytes = ((width_1 / 256u) * 144u);
-    let matrix_bytes = (rows * row_bytes);
-    let _e68 = quotient(group_count.x, jobs_1);
-    team = max(_e68, 1u);
-    let most = (256u >> u32((gated != 0u)));
-    let _e83 = team;
-    if ((width_1 > 4096u) & (((rows + 3u) / 4u) > (_e83 * (most / 4u)))) {
-        let _e89 = team;
-        let _e94 = team;
-        team = (_e89 * ((((rows + (most - 1u)) / most) + (_e94 - 1u)) / _e94));
-    }
-    let spans_3 = ((width_1 + 255u) / 256u);
-    let is_split = (width_1 > 4096u);
-    let _e111 = ((spans_3 + 15u) / 16u);
-    let across = ((spans_3 + (_e111 - 1u)) / _e111);
-    let layer_rows = (256u / across);
-    let whole_rows = min(layer_rows, 256u);
-    let tile_rows = select(whole_rows, layer_rows, is_split);
-    let thread_5 = thread_index.x;
-    let my_row = (thread_5 / across);
-    let my_span = (thread_5 - (my_row * across));
-    let matrices = (1u + u32((gated != 0u)));
-    let _e128 = team;
-    let even = ((rows + (_e128 - 1u)) / _e128);
-    let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
-    let _e144 = team;
-    next_seat = group_index.x;
-    loop {
-        let seat = next_seat;
-        if (seat >= (jobs_1 * _e144)) {
+    let _e150 = team;
+    let _e151 = quotient(seat, _e150);
+    let job_1 = u32(_e151);
+    let _e153 = team;
+    let member_1 = (seat - (job_1 * _e153));
+    let first_row = min((member_1 * share), rows);
+    let count_1 = min(share, (rows - first_row));
+    let first_result = ((job_1 * output_stride) + first_row);
+    let _e162 = quotient(job_1, jobs_per_input);
+    let row_3 = (input_1 + (_e162 * input_stride));
+    let _e165 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
+    let expert = u32(_e165);
+    if (expert >= max(experts_1, 1u)) {
+      atomicStore((&status[(status_1 >> 2u)]), 2u);
+      next_row = thread_4;
+      loop {
+        let row_4 = next_row;
+        if (row_4 >= count_1) {
+          break;
+        }
+        store_element(output_2, (first_result + row_4), output_element, 0u);
+        next_row = (row_4 + 256u);
+      }
+    } else {
+      if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
+        let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+        let gated_1 = (gated != 0u);
+        gate[0u] = 0u;
+        let summed = (255u - thread_index.x);
+        stage = 0u;
+        last_row = 0u;
+        next_first_span = 0u;
+        loop {
+          let first_span = next_first_span;
+          if (first_span >= spans_3) {
             break;
-        }
-        let _e150 = team;
-        let _e151 = quotient(seat, _e150);
-        let job_1 = u32(_e151);
-        let _e153 = team;
-        let member_1 = (seat - (job_1 * _e153));
-        let first_row = min((member_1 * share), rows);
-        let count_1 = min(share, (rows - first_row));
-        let first_result = ((job_1 * output_stride) + first_row);
-        let _e162 = quotient(job_1, jobs_per_input);
-        let row_3 = (input_1 + (_e162 * input_stride));
-        let _e165 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
-        let expert = u32(_e165);
-        if (expert >= max(experts_1, 1u)) {
-            atomicStore((&status[(status_1 >> 2u)]), 2u);
-            next_row = thread_4;
+          }
+          next_i = 0u;
+          loop {
+            let i_17 = next_i;
+            if (i_17 >= 16u) {
+              break;
+            }
+            values[i_17] = 0u;
+            next_i = (i_17 + 1u);
+          }
+          let is_quantised = (input_element == 3u);
+          if !(is_quantised) {
+            load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
+          }
+          if (first_span > 0u) {
+            workgroupBarrier();
+          }
+          if is_quantised {
+            request_records(thread_index.x, row_3, spans_3, first_span, 0u);
+          }
+          let is_quantised_1 = (input_element == 3u);
+          if !(is_quantised_1) {
+            quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
+          }
+          workgroupBarrier();
+          let _e241 = last_row;
+          if ((first_span > 0u) & ((_e241 + summed) < count_1)) {
+            let matrix = (matrices - 1u);
+            let first_span_1 = (first_span - across);
+            let row_5 = last_row;
+            let terms_4 = (4u * ((summed * across) + min(summed, 32u)));
+            let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
+            let kept_1 = (4u * place);
+            if (first_span_1 == 0u) {
+              chosen = 0u;
+            } else {
+              let _e273 = carried[(kept_1 >> 2u)];
+              chosen = _e273;
+            }
+            let _e274 = chosen;
+            totals[0u] = _e274;
+            add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
+            if ((first_span_1 + across) < spans_3) {
+              let _e287 = totals[0u];
+              carried[(kept_1 >> 2u)] = _e287;
+            }
+          }
+          if (first_span > 0u) {
+            workgroupBarrier();
+          }
+          let spans_4 = min(across, (spans_3 - first_span));
+          let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
+          let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
+          next_row_1 = 0u;
+          loop {
+            let row_6 = next_row_1;
+            if (row_6 >= count_1) {
+              break;
+            }
+            let count_2 = min(tile_rows, (count_1 - row_6));
+            next_matrix = 0u;
             loop {
-                let row_4 = next_row;
-                if (row_4 >= count_1) {
-                    break;
+              let matrix_1 = next_matrix;
+              if (matrix_1 >= matrices) {
+                break;
+              }
+              let _e324 = stage;
+              let terms_5 = (4u * (_e324 * 288u));
+              if (my_row_1 < count_2) {
+                let skipped = (my_span * 144u);
+                let skipped_1 = (first_span * 144u);
+                let start_3 = ((((start_2 + (row_6 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
+                if (matrix_1 > 0u) {
+                  fetch_span((up_2 + start_3), 0u, (&span));
+                } else {
+                  fetch_span_1((weights_1 + start_3), 0u, (&span));
                 }
-                store_element(output_2, (first_result + row_4), output_element, 0u);
-                next_row = (row_4 + 256u);
-            }
-        } else {
-            if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
-                let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-                let gated_1 = (gated != 0u);
-                gate[0u] = 0u;
-                let summed = (255u - thread_index.x);
-                stage = 0u;
-                last_row = 0u;
-                next_first_span = 0u;
-                loop {
-                    let first_span = next_first_span;
-                    if (first_span >= spans_3) {
-                        break;
+                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
+                let place_1 = ((terms_5 + (4u * ((my_row_1 * across) + min(my_row_1, 32u)))) + (4u * my_span));
+                let _e363 = made[0u];
+                terms_3[(place_1 >> 2u)] = _e363;
+              }
+              if ((((matrix_1 + 1u) < matrices) | ((row_6 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
+                workgroupBarrier();
+                if (summed < count_2) {
+                  let place_2 = select(0u, (((row_6 + summed) * matrices) + matrix_1), is_split);
+                  let kept_2 = (4u * place_2);
+                  if (first_span == 0u) {
+                    chosen_1 = 0u;
+                  } else {
+                    let _e404 = carried[(kept_2 >> 2u)];
+                    chosen_1 = _e404;
+                  }
+                  let _e405 = chosen_1;
+                  totals_1[0u] = _e405;
+                  add_terms_1((terms_5 + (4u * ((summed * across) + min(summed, 32u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
+                  if ((first_span + across) < spans_3) {
+                    let _e418 = totals_1[0u];
+                    carried[(kept_2 >> 2u)] = _e418;
+                  }
+                  if ((first_span + across) >= spans_3) {
+                    let _e430 = totals_1[0u];
+                    total = _e430;
+                    let product = total;
+                    if ((matrix_1 + 1u) < matrices) {
+                      gate[0u] = product;
+                    } else {
+                      if gated_1 {
+                        let _e445 = gate[0u];
+                        let _e446 = swiglu(_e445, product, limit_1);
+                        chosen_2 = _e446;
+                      } else {
+                        chosen_2 = product;
+                      }
+                      let result = chosen_2;
+                      store_element(output_2, (first_result + (row_6 + summed)), output_element, result);
                     }
-                    next_i = 0u;
-                    loop {
-                        let i_17 = next_i;
-                        if (i_17 >= 16u) {
-                            break;
-                        }
-                        values[i_17] = 0u;
-                        next_i = (i_17 + 1u);
-                    }
-                    let is_quantised = (input_element == 3u);
-                    if !(is_quantised) {
-                        load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
-                    }
-                    if (first_span > 0u) {
-                        workgroupBarrier();
-                    }
-                    if is_quantised {
-                        request_records(thread_index.x, row_3, spans_3, first_span, 0u);
-                    }
-                    let is_quantised_1 = (input_element == 3u);
-                    if !(is_quantised_1) {
-                        quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
-                    }
-                    workgroupBarrier();
-                    let _e241 = last_row;
-                    if ((first_span > 0u) & ((_e241 + summed) < count_1)) {
-                        let matrix = (matrices - 1u);
-                        let first_span_1 = (first_span - across);
-                        let row_5 = last_row;
-                        let terms_4 = (4u * ((summed * across) + min(summed, 32u)));
-                        let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
-                        let kept_1 = (4u * place);
-                        if (first_span_1 == 0u) {
-                            chosen = 0u;
-                        } else {
-                            let _e273 = carried[(kept_1 >> 2u)];
-                            chosen = _e273;
-                        }
-                        let _e274 = chosen;
-                        totals[0u] = _e274;
-                        add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
-                        if ((first_span_1 + across) < spans_3) {
-                            let _e287 = totals[0u];
-                            carried[(kept_1 >> 2u)] = _e287;
-                        }
-                    }
-                    if (first_span > 0u) {
-                        workgroupBarrier();
-                    }
-                    let spans_4 = min(across, (spans_3 - first_span));
-                    let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
-                    let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
-                    next_row_1 = 0u;
-                    loop {
-                        let row_6 = next_row_1;
-                        if (row_6 >= count_1) {
-                            break;
-                        }
-                        let count_2 = min(tile_rows, (count_1 - row_6));
-                        next_matrix = 0u;
-                        loop {
-                            let matrix_1 = next_matrix;
-                            if (matrix_1 >= matrices) {
-                                break;
-                            }
-                            let _e324 = stage;
-                            let terms_5 = (4u * (_e324 * 288u));
-                            if (my_row_1 < count_2) {
-                                let skipped = (my_span * 144u);
-                                let skipped_1 = (first_span * 144u);
-                                let start_3 = ((((start_2 + (row_6 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
-                                if (matrix_1 > 0u) {
-                                    fetch_span((up_2 + start_3), 0u, (&span));
-                                } else {
-                                    fetch_span_1((weights_1 + start_3), 0u, (&span));
-                                }
-                                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
-                                span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
-                                let place_1 = ((terms_5 + (4u * ((my_row_1 * across) + min(my_row_1, 32u)))) + (4u * my_span));
-                                let _e363 = made[0u];
-                                terms_3[(place_1 >> 2u)] = _e363;
-                            }
-                            if ((((matrix_1 + 1u) < matrices) | ((row_6 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
-                                workgroupBarrier();
-                                if (summed < count_2) {
-                                    let place_2 = select(0u, (((row_6 + summed) * matrices) + matrix_1), is_split);
-                                    let kept_2 = (4u * place_2);
-                                    if (first_span == 0u) {
-                                        chosen_1 = 0u;
-                                    } else {
-                                        let _e404 = carried[(kept_2 >> 2u)];
-                                        chosen_1 = _e404;
-                                    }
-                                    let _e405 = chosen_1;
-                                    totals_1[0u] = _e405;
-                                    add_terms_1((terms_5 + (4u * ((summed * across) + min(summed, 32u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
-                                    if ((first_span + across) < spans_3) {
-                                        let _e418 = totals_1[0u];
-                                        carried[(kept_2 >> 2u)] = _e418;
-                                    }
-                                    if ((first_span + across) >= spans_3) {
-                                        let _e430 = totals_1[0u];
-                                        total = _e430;
-                                        let product = total;
-                                        if ((matrix_1 + 1u) < matrices) {
-                                            gate[0u] = product;
-                                        } else {
-                                            if gated_1 {
-                                                let _e445 = gate[0u];
-                                                let _e446 = swiglu(_e445, product, limit_1);
-                                                chosen_2 = _e446;
-                                            } else {
-                                                chosen_2 = product;
-                                            }
-                                            let result = chosen_2;
-                                            store_element(output_2, (first_result + (row_6 + summed)), output_element, result);
-                                        }
-                                    }
-                                }
-                                workgroupBarrier();
-                            }
-                            last_row = row_6;
-                            stage = 0u;
-                            next_matrix = (matrix_1 + 1u);
-                        }
-                        next_row_1 = (row_6 + tile_rows);
-                    }
-                    next_first_span = (first_span + across);
+                  }
                 }
+                workgroupBarrier();
+              }
+              last_row = row_6;
+              stage = 0u;
+              next_matrix = (matrix_1 + 1u);
             }
+            next_row_1 = (row_6 + tile_rows);
+          }
+          next_first_span = (first_span + across);
         }
-        next_seat = (seat + group_count.x);
+      }
     }
+    next_seat = (seat + group_count.x);
+  }
 }

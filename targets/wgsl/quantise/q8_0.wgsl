@@ -2,14 +2,14 @@
 // A float is held as its bits. `parameters.zero` must be 0: it keeps float operations apart.
 
 struct Parameters {
-    input: u32,
-    output: u32,
-    input_stride: u32,
-    rows: u32,
-    width: u32,
-    input_element: u32,
-    early: u32,
-    zero: u32,
+  input: u32,
+  output: u32,
+  input_stride: u32,
+  rows: u32,
+  width: u32,
+  input_element: u32,
+  early: u32,
+  zero: u32,
 }
 
 @group(0) @binding(0)
@@ -22,543 +22,543 @@ var<workgroup> records_2: array<u32, 800>;
 var<uniform> parameters: Parameters;
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-    return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) | ((high << 1u) << (31u - bits)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-    var next_word_2: u32;
-    var low_1: u32;
-    var next_word_3: u32;
+  var next_word_2: u32;
+  var low_1: u32;
+  var next_word_3: u32;
 
-    if (((from_ & 15u) % 16u) == 0u) {
-        next_word_2 = 0u;
-        loop {
-            let word_2 = next_word_2;
-            if (word_2 >= 16u) {
-                break;
-            }
-            let _e21 = ((from_ + (4u * word_2)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to + (4u * word_2)) >> 2u);
-            (*values_words)[_e42] = _e37;
-            (*values_words)[(_e42 + 1u)] = _e38;
-            (*values_words)[(_e42 + 2u)] = _e39;
-            (*values_words)[(_e42 + 3u)] = _e40;
-            next_word_2 = (word_2 + 4u);
-        }
-    } else {
-        let shift = (((from_ & 15u) % 4u) * 8u);
-        let _e68 = input[(from_ >> 2u)];
-        low_1 = _e68;
-        next_word_3 = 0u;
-        loop {
-            let word_3 = next_word_3;
-            if (word_3 >= 16u) {
-                break;
-            }
-            let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
-            let _e89 = low_1;
-            let _e90 = shift_pair(_e89, high_1, shift);
-            (*values_words)[((to >> 2u) + word_3)] = _e90;
-            low_1 = high_1;
-            next_word_3 = (word_3 + 1u);
-        }
+  if (((from_ & 15u) % 16u) == 0u) {
+    next_word_2 = 0u;
+    loop {
+      let word_2 = next_word_2;
+      if (word_2 >= 16u) {
+        break;
+      }
+      let _e21 = ((from_ + (4u * word_2)) >> 2u);
+      let _e37 = input[_e21];
+      let _e38 = input[(_e21 + 1u)];
+      let _e39 = input[(_e21 + 2u)];
+      let _e40 = input[(_e21 + 3u)];
+      let _e42 = ((to + (4u * word_2)) >> 2u);
+      (*values_words)[_e42] = _e37;
+      (*values_words)[(_e42 + 1u)] = _e38;
+      (*values_words)[(_e42 + 2u)] = _e39;
+      (*values_words)[(_e42 + 3u)] = _e40;
+      next_word_2 = (word_2 + 4u);
     }
+  } else {
+    let shift = (((from_ & 15u) % 4u) * 8u);
+    let _e68 = input[(from_ >> 2u)];
+    low_1 = _e68;
+    next_word_3 = 0u;
+    loop {
+      let word_3 = next_word_3;
+      if (word_3 >= 16u) {
+        break;
+      }
+      let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
+      let _e89 = low_1;
+      let _e90 = shift_pair(_e89, high_1, shift);
+      (*values_words)[((to >> 2u) + word_3)] = _e90;
+      low_1 = high_1;
+      next_word_3 = (word_3 + 1u);
+    }
+  }
 }
 
 fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-    var next_word_4: u32;
-    var low_2: u32;
-    var next_word_5: u32;
+  var next_word_4: u32;
+  var low_2: u32;
+  var next_word_5: u32;
 
-    if (((from_1 & 15u) % 16u) == 0u) {
-        next_word_4 = 0u;
-        loop {
-            let word_4 = next_word_4;
-            if (word_4 >= 8u) {
-                break;
-            }
-            let _e21 = ((from_1 + (4u * word_4)) >> 2u);
-            let _e37 = input[_e21];
-            let _e38 = input[(_e21 + 1u)];
-            let _e39 = input[(_e21 + 2u)];
-            let _e40 = input[(_e21 + 3u)];
-            let _e42 = ((to_1 + (4u * word_4)) >> 2u);
-            (*pairs_words)[_e42] = _e37;
-            (*pairs_words)[(_e42 + 1u)] = _e38;
-            (*pairs_words)[(_e42 + 2u)] = _e39;
-            (*pairs_words)[(_e42 + 3u)] = _e40;
-            next_word_4 = (word_4 + 4u);
-        }
-    } else {
-        let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-        let _e68 = input[(from_1 >> 2u)];
-        low_2 = _e68;
-        next_word_5 = 0u;
-        loop {
-            let word_5 = next_word_5;
-            if (word_5 >= 8u) {
-                break;
-            }
-            let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
-            let _e89 = low_2;
-            let _e90 = shift_pair(_e89, high_2, shift_1);
-            (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
-            low_2 = high_2;
-            next_word_5 = (word_5 + 1u);
-        }
+  if (((from_1 & 15u) % 16u) == 0u) {
+    next_word_4 = 0u;
+    loop {
+      let word_4 = next_word_4;
+      if (word_4 >= 8u) {
+        break;
+      }
+      let _e21 = ((from_1 + (4u * word_4)) >> 2u);
+      let _e37 = input[_e21];
+      let _e38 = input[(_e21 + 1u)];
+      let _e39 = input[(_e21 + 2u)];
+      let _e40 = input[(_e21 + 3u)];
+      let _e42 = ((to_1 + (4u * word_4)) >> 2u);
+      (*pairs_words)[_e42] = _e37;
+      (*pairs_words)[(_e42 + 1u)] = _e38;
+      (*pairs_words)[(_e42 + 2u)] = _e39;
+      (*pairs_words)[(_e42 + 3u)] = _e40;
+      next_word_4 = (word_4 + 4u);
     }
+  } else {
+    let shift_1 = (((from_1 & 15u) % 4u) * 8u);
+    let _e68 = input[(from_1 >> 2u)];
+    low_2 = _e68;
+    next_word_5 = 0u;
+    loop {
+      let word_5 = next_word_5;
+      if (word_5 >= 8u) {
+        break;
+      }
+      let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
+      let _e89 = low_2;
+      let _e90 = shift_pair(_e89, high_2, shift_1);
+      (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
+      low_2 = high_2;
+      next_word_5 = (word_5 + 1u);
+    }
+  }
 }
 
 fn add(a: u32, b: u32) -> u32 {
-    let zero = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
 fn multiply(a_1: u32, b_1: u32) -> u32 {
-    let zero_1 = parameters.zero;
-    return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+  let zero_1 = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-    let size = (bits_1 & 32767u);
-    let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-    let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-    let _e18 = multiply(_e16, 0x33800000u);
-    let subnormal = u32(_e18);
-    return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let size = (bits_1 & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
+  let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+  let _e18 = multiply(_e16, 0x33800000u);
+  let subnormal = u32(_e18);
+  return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words_1: ptr<function, array<u32, 16>>) {
-    var pairs: array<u32, 8>;
-    var next_i: u32;
+  var pairs: array<u32, 8>;
+  var next_i: u32;
 
-    if (element == 0u) {
-        fetch(values, (row + (4u * first)), values_words_1);
-    } else {
-        fetch_1(0u, (row + (2u * first)), (&pairs));
-        next_i = 0u;
-        loop {
-            let i = next_i;
-            if (i >= 16u) {
-                break;
-            }
-            let _e24 = pairs[(i / 2u)];
-            let bits_2 = (_e24 >> ((i % 2u) * 16u));
-            let _e32 = widen_f16_(bits_2);
-            (*values_words_1)[((values >> 2u) + i)] = select((bits_2 << 16u), _e32, (element == 1u));
-            next_i = (i + 1u);
-        }
+  if (element == 0u) {
+    fetch(values, (row + (4u * first)), values_words_1);
+  } else {
+    fetch_1(0u, (row + (2u * first)), (&pairs));
+    next_i = 0u;
+    loop {
+      let i = next_i;
+      if (i >= 16u) {
+        break;
+      }
+      let _e24 = pairs[(i / 2u)];
+      let bits_2 = (_e24 >> ((i % 2u) * 16u));
+      let _e32 = widen_f16_(bits_2);
+      (*values_words_1)[((values >> 2u) + i)] = select((bits_2 << 16u), _e32, (element == 1u));
+      next_i = (i + 1u);
     }
+  }
 }
 
 fn load_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32, values_1: u32, values_words_2: ptr<function, array<u32, 16>>) {
-    var next_j: u32;
+  var next_j: u32;
 
-    let start = ((first_1 * 256u) + (16u * thread));
-    if (start < width) {
-        load_sixteen(values_1, row_1, start, element_1, values_words_2);
-    } else {
-        next_j = 0u;
-        loop {
-            let j = next_j;
-            if (j >= 16u) {
-                break;
-            }
-            (*values_words_2)[((values_1 >> 2u) + j)] = 0u;
-            next_j = (j + 1u);
-        }
+  let start = ((first_1 * 256u) + (16u * thread));
+  if (start < width) {
+    load_sixteen(values_1, row_1, start, element_1, values_words_2);
+  } else {
+    next_j = 0u;
+    loop {
+      let j = next_j;
+      if (j >= 16u) {
+        break;
+      }
+      (*values_words_2)[((values_1 >> 2u) + j)] = 0u;
+      next_j = (j + 1u);
     }
+  }
 }
 
 fn magnitude(value: u32) -> u32 {
-    return (value & 0x7fffffffu);
+  return (value & 0x7fffffffu);
 }
 
 fn rank(value_1: u32) -> i32 {
-    var chosen: i32;
+  var chosen: i32;
 
-    let size_1 = i32((value_1 & 0x7fffffffu));
-    if (value_1 >= 0x80000000u) {
-        chosen = -(size_1);
-    } else {
-        chosen = size_1;
-    }
-    let _e8 = chosen;
-    return _e8;
+  let size_1 = i32((value_1 & 0x7fffffffu));
+  if (value_1 >= 0x80000000u) {
+    chosen = -(size_1);
+  } else {
+    chosen = size_1;
+  }
+  let _e8 = chosen;
+  return _e8;
 }
 
 fn less(a_2: u32, b_2: u32) -> bool {
-    let _e2 = rank(a_2);
-    let _e3 = rank(b_2);
-    return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
+  let _e2 = rank(a_2);
+  let _e3 = rank(b_2);
+  return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
 fn divide(a_3: u32, b_3: u32) -> u32 {
-    var quotient: u32;
-    var remainder: u32;
-    var next_i_1: u32;
+  var quotient: u32;
+  var remainder: u32;
+  var next_i_1: u32;
 
-    let top = (a_3 & 0x7fffffffu);
-    let bottom = (b_3 & 0x7fffffffu);
-    let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
-    let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
-    let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
-    let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
-    let doubled = u32((significand < significand_1));
-    let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
-    quotient = 1u;
-    remainder = ((significand << doubled) - significand_1);
-    next_i_1 = 0u;
-    loop {
-        let _i = next_i_1;
-        if (_i >= 3u) {
-            break;
-        }
-        let _e57 = remainder;
-        let digit = ((_e57 << 8u) / significand_1);
-        let _e61 = quotient;
-        quotient = ((_e61 << 8u) | digit);
-        let _e65 = remainder;
-        remainder = ((_e65 << 8u) - (digit * significand_1));
-        next_i_1 = (_i + 1u);
+  let top = (a_3 & 0x7fffffffu);
+  let bottom = (b_3 & 0x7fffffffu);
+  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
+  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
+  let doubled = u32((significand < significand_1));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
+  quotient = 1u;
+  remainder = ((significand << doubled) - significand_1);
+  next_i_1 = 0u;
+  loop {
+    let _i = next_i_1;
+    if (_i >= 3u) {
+      break;
     }
-    let excess = u32(min(max((2i - exponent), 1i), 26i));
-    let _e79 = quotient;
-    let kept = (_e79 >> excess);
-    let _e81 = quotient;
-    let _e86 = remainder;
-    let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
-    let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-    let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-    let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-    let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-    let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-    let size_2 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-    return (size_2 | ((a_3 ^ b_3) & 0x80000000u));
+    let _e57 = remainder;
+    let digit = ((_e57 << 8u) / significand_1);
+    let _e61 = quotient;
+    quotient = ((_e61 << 8u) | digit);
+    let _e65 = remainder;
+    remainder = ((_e65 << 8u) - (digit * significand_1));
+    next_i_1 = (_i + 1u);
+  }
+  let excess = u32(min(max((2i - exponent), 1i), 26i));
+  let _e79 = quotient;
+  let kept = (_e79 >> excess);
+  let _e81 = quotient;
+  let _e86 = remainder;
+  let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
+  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
+  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
+  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
+  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
+  let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
+  let size_2 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size_2 | ((a_3 ^ b_3) & 0x80000000u));
 }
 
 fn narrow_f16_(value_2: u32) -> u32 {
-    let size_3 = (value_2 & 0x7fffffffu);
-    let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
-    let _e17 = add(size_3, 0x3f000000u);
-    let subnormal_1 = (_e17 - 0x3f000000u);
-    let narrowed = select(select(normal, subnormal_1, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
-    return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+  let size_3 = (value_2 & 0x7fffffffu);
+  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
+  let _e17 = add(size_3, 0x3f000000u);
+  let subnormal_1 = (_e17 - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal_1, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
+  return (((value_2 & 0x80000000u) >> 16u) | narrowed);
 }
 
 fn equal(a_4: u32, b_4: u32) -> bool {
-    let _e2 = rank(a_4);
-    let _e3 = rank(b_4);
-    return ((_e2 == _e3) & (max((a_4 & 0x7fffffffu), (b_4 & 0x7fffffffu)) <= 0x7f800000u));
+  let _e2 = rank(a_4);
+  let _e3 = rank(b_4);
+  return ((_e2 == _e3) & (max((a_4 & 0x7fffffffu), (b_4 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
-    var word: u32;
-    var next_i_2: u32;
+  var word: u32;
+  var next_i_2: u32;
 
-    word = 0x80808080u;
-    next_i_2 = 0u;
-    loop {
-        let i_1 = next_i_2;
-        if (i_1 >= 4u) {
-            break;
-        }
-        let _e13 = (*scaled_words)[((scaled >> 2u) + i_1)];
-        let _e18 = (*scaled_words)[((scaled >> 2u) + i_1)];
-        let _e23 = add(_e13, (0x3effffffu | (_e18 & 0x80000000u)));
-        let _e26 = parameters.zero;
-        let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
-        let _e31 = word;
-        word = (_e31 + (whole << (8u * i_1)));
-        next_i_2 = (i_1 + 1u);
+  word = 0x80808080u;
+  next_i_2 = 0u;
+  loop {
+    let i_1 = next_i_2;
+    if (i_1 >= 4u) {
+      break;
     }
-    let _e38 = word;
-    return (_e38 ^ 0x80808080u);
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_1)];
+    let _e18 = (*scaled_words)[((scaled >> 2u) + i_1)];
+    let _e23 = add(_e13, (0x3effffffu | (_e18 & 0x80000000u)));
+    let _e26 = parameters.zero;
+    let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
+    let _e31 = word;
+    word = (_e31 + (whole << (8u * i_1)));
+    next_i_2 = (i_1 + 1u);
+  }
+  let _e38 = word;
+  return (_e38 ^ 0x80808080u);
 }
 
 fn quantise_piece(values_2: u32, largest: u32, peak: u32, record: u32, piece: u32, values_words_3: ptr<function, array<u32, 16>>) {
-    var chosen_1: u32;
-    var scaled_1: array<u32, 16>;
-    var next_i_3: u32;
-    var next_i_4: u32;
-    var chosen_2: u32;
-    var packed: array<u32, 4>;
-    var sum: i32;
-    var next_quad: u32;
+  var chosen_1: u32;
+  var scaled_1: array<u32, 16>;
+  var next_i_3: u32;
+  var next_i_4: u32;
+  var chosen_2: u32;
+  var packed: array<u32, 4>;
+  var sum: i32;
+  var next_quad: u32;
 
-    let _e6 = magnitude(peak);
-    let _e8 = divide(_e6, 0x42fe0000u);
-    let scale = u32(_e8);
-    let _e10 = narrow_f16_(scale);
-    let _e11 = widen_f16_(_e10);
-    let _e13 = equal(scale, 0u);
-    if _e13 {
-        chosen_1 = 0u;
-    } else {
-        let _e17 = divide(0x3f800000u, scale);
-        chosen_1 = _e17;
+  let _e6 = magnitude(peak);
+  let _e8 = divide(_e6, 0x42fe0000u);
+  let scale = u32(_e8);
+  let _e10 = narrow_f16_(scale);
+  let _e11 = widen_f16_(_e10);
+  let _e13 = equal(scale, 0u);
+  if _e13 {
+    chosen_1 = 0u;
+  } else {
+    let _e17 = divide(0x3f800000u, scale);
+    chosen_1 = _e17;
+  }
+  let _e18 = chosen_1;
+  next_i_3 = 0u;
+  loop {
+    let i_2 = next_i_3;
+    if (i_2 >= 16u) {
+      break;
     }
-    let _e18 = chosen_1;
-    next_i_3 = 0u;
+    let _e30 = (*values_words_3)[((values_2 >> 2u) + i_2)];
+    let _e31 = multiply(_e30, _e18);
+    scaled_1[i_2] = _e31;
+    next_i_3 = (i_2 + 1u);
+  }
+  if (max(largest, (_e18 & 0x7fffffffu)) >= 0x7f800000u) {
+    next_i_4 = 0u;
     loop {
-        let i_2 = next_i_3;
-        if (i_2 >= 16u) {
-            break;
-        }
-        let _e30 = (*values_words_3)[((values_2 >> 2u) + i_2)];
-        let _e31 = multiply(_e30, _e18);
-        scaled_1[i_2] = _e31;
-        next_i_3 = (i_2 + 1u);
+      let i_3 = next_i_4;
+      if (i_3 >= 16u) {
+        break;
+      }
+      let _e48 = scaled_1[i_3];
+      let _e49 = magnitude(_e48);
+      let _e51 = less(_e49, 0x43000000u);
+      if _e51 {
+        let _e55 = scaled_1[i_3];
+        chosen_2 = _e55;
+      } else {
+        chosen_2 = 0u;
+      }
+      let _e57 = chosen_2;
+      scaled_1[i_3] = _e57;
+      next_i_4 = (i_3 + 1u);
     }
-    if (max(largest, (_e18 & 0x7fffffffu)) >= 0x7f800000u) {
-        next_i_4 = 0u;
-        loop {
-            let i_3 = next_i_4;
-            if (i_3 >= 16u) {
-                break;
-            }
-            let _e48 = scaled_1[i_3];
-            let _e49 = magnitude(_e48);
-            let _e51 = less(_e49, 0x43000000u);
-            if _e51 {
-                let _e55 = scaled_1[i_3];
-                chosen_2 = _e55;
-            } else {
-                chosen_2 = 0u;
-            }
-            let _e57 = chosen_2;
-            scaled_1[i_3] = _e57;
-            next_i_4 = (i_3 + 1u);
-        }
+  }
+  sum = 0i;
+  next_quad = 0u;
+  loop {
+    let quad = next_quad;
+    if (quad >= 4u) {
+      break;
     }
-    sum = 0i;
-    next_quad = 0u;
-    loop {
-        let quad = next_quad;
-        if (quad >= 4u) {
-            break;
-        }
-        let _e75 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
-        packed[quad] = _e75;
-        let _e80 = packed[quad];
-        let _e81 = sum;
-        sum = (dot4I8Packed(_e80, 0x1010101u) + _e81);
-        next_quad = (quad + 1u);
-    }
-    let _e105 = packed[0u];
-    let _e106 = packed[1u];
-    let _e107 = packed[2u];
-    let _e108 = packed[3u];
-    let _e110 = ((record + (4u * (4u * piece))) >> 2u);
-    records_2[_e110] = _e105;
-    records_2[(_e110 + 1u)] = _e106;
-    records_2[(_e110 + 2u)] = _e107;
-    records_2[(_e110 + 3u)] = _e108;
-    let _e128 = sum;
-    records_2[((record >> 2u) + (80u + piece))] = u32(_e128);
-    if ((piece % 2u) == 0u) {
-        records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e11;
-    }
+    let _e75 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+    packed[quad] = _e75;
+    let _e80 = packed[quad];
+    let _e81 = sum;
+    sum = (dot4I8Packed(_e80, 0x1010101u) + _e81);
+    next_quad = (quad + 1u);
+  }
+  let _e105 = packed[0u];
+  let _e106 = packed[1u];
+  let _e107 = packed[2u];
+  let _e108 = packed[3u];
+  let _e110 = ((record + (4u * (4u * piece))) >> 2u);
+  records_2[_e110] = _e105;
+  records_2[(_e110 + 1u)] = _e106;
+  records_2[(_e110 + 2u)] = _e107;
+  records_2[(_e110 + 3u)] = _e108;
+  let _e128 = sum;
+  records_2[((record >> 2u) + (80u + piece))] = u32(_e128);
+  if ((piece % 2u) == 0u) {
+    records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e11;
+  }
 }
 
 fn quantise_loaded(thread_1: u32, values_3: u32, peaks: u32, records: u32, values_words_4: ptr<function, array<u32, 16>>) {
-    var largest_1: array<u32, 1>;
-    var unsigned: u32;
-    var signed: i32;
-    var next_i_5: u32;
-    var peak_1: u32;
-    var next_i_6: u32;
-    var block_peaks: array<u32, 1>;
-    var unsigned_1: u32;
-    var signed_1: i32;
-    var next_i_7: u32;
-    var peak_2: u32;
-    var next_i_8: u32;
+  var largest_1: array<u32, 1>;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_5: u32;
+  var peak_1: u32;
+  var next_i_6: u32;
+  var block_peaks: array<u32, 1>;
+  var unsigned_1: u32;
+  var signed_1: i32;
+  var next_i_7: u32;
+  var peak_2: u32;
+  var next_i_8: u32;
 
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_5 = 0u;
+  unsigned = 0x80000000u;
+  signed = 0i;
+  next_i_5 = 0u;
+  loop {
+    let i_4 = next_i_5;
+    if (i_4 >= 16u) {
+      break;
+    }
+    let _e16 = unsigned;
+    let _e21 = (*values_words_4)[((values_3 >> 2u) + i_4)];
+    unsigned = max(_e16, _e21);
+    let _e23 = signed;
+    let _e28 = (*values_words_4)[((values_3 >> 2u) + i_4)];
+    signed = max(_e23, i32(_e28));
+    next_i_5 = (i_4 + 1u);
+  }
+  let _e33 = unsigned;
+  let below = (_e33 - 0x80000000u);
+  let _e36 = signed;
+  let above = u32(_e36);
+  largest_1[0u] = max(below, above);
+  peak_1 = select(above, (0x80000000u | below), (below > above));
+  if ((below == above) | (max(below, above) > 0x7f800000u)) {
+    peak_1 = 0u;
+    next_i_6 = 0u;
     loop {
-        let i_4 = next_i_5;
-        if (i_4 >= 16u) {
-            break;
-        }
-        let _e16 = unsigned;
-        let _e21 = (*values_words_4)[((values_3 >> 2u) + i_4)];
-        unsigned = max(_e16, _e21);
-        let _e23 = signed;
-        let _e28 = (*values_words_4)[((values_3 >> 2u) + i_4)];
-        signed = max(_e23, i32(_e28));
-        next_i_5 = (i_4 + 1u);
+      let i_5 = next_i_6;
+      if (i_5 >= 16u) {
+        break;
+      }
+      let value_3 = (*values_words_4)[((values_3 >> 2u) + i_5)];
+      let _e64 = magnitude(value_3);
+      let _e65 = peak_1;
+      let _e66 = magnitude(_e65);
+      let _e67 = less(_e66, _e64);
+      let _e68 = peak_1;
+      peak_1 = select(_e68, value_3, _e67);
+      next_i_6 = (i_5 + 1u);
     }
-    let _e33 = unsigned;
-    let below = (_e33 - 0x80000000u);
-    let _e36 = signed;
-    let above = u32(_e36);
-    largest_1[0u] = max(below, above);
-    peak_1 = select(above, (0x80000000u | below), (below > above));
-    if ((below == above) | (max(below, above) > 0x7f800000u)) {
-        peak_1 = 0u;
-        next_i_6 = 0u;
-        loop {
-            let i_5 = next_i_6;
-            if (i_5 >= 16u) {
-                break;
-            }
-            let value_3 = (*values_words_4)[((values_3 >> 2u) + i_5)];
-            let _e64 = magnitude(value_3);
-            let _e65 = peak_1;
-            let _e66 = magnitude(_e65);
-            let _e67 = less(_e66, _e64);
-            let _e68 = peak_1;
-            peak_1 = select(_e68, value_3, _e67);
-            next_i_6 = (i_5 + 1u);
-        }
+  }
+  let _e72 = peak_1;
+  peaks_2[((peaks >> 2u) + thread_1)] = _e72;
+  workgroupBarrier();
+  let block = (peaks + (4u * ((thread_1 / 2u) * 2u)));
+  unsigned_1 = 0x80000000u;
+  signed_1 = 0i;
+  next_i_7 = 0u;
+  loop {
+    let i_6 = next_i_7;
+    if (i_6 >= 2u) {
+      break;
     }
-    let _e72 = peak_1;
-    peaks_2[((peaks >> 2u) + thread_1)] = _e72;
-    workgroupBarrier();
-    let block = (peaks + (4u * ((thread_1 / 2u) * 2u)));
-    unsigned_1 = 0x80000000u;
-    signed_1 = 0i;
-    next_i_7 = 0u;
+    let _e96 = unsigned_1;
+    let _e102 = peaks_2[((block >> 2u) + i_6)];
+    unsigned_1 = max(_e96, _e102);
+    let _e104 = signed_1;
+    let _e110 = peaks_2[((block >> 2u) + i_6)];
+    signed_1 = max(_e104, i32(_e110));
+    next_i_7 = (i_6 + 1u);
+  }
+  let _e115 = unsigned_1;
+  let _e117 = (_e115 - 0x80000000u);
+  let _e118 = signed_1;
+  let _e119 = u32(_e118);
+  peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
+  if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
+    peak_2 = 0u;
+    next_i_8 = 0u;
     loop {
-        let i_6 = next_i_7;
-        if (i_6 >= 2u) {
-            break;
-        }
-        let _e96 = unsigned_1;
-        let _e102 = peaks_2[((block >> 2u) + i_6)];
-        unsigned_1 = max(_e96, _e102);
-        let _e104 = signed_1;
-        let _e110 = peaks_2[((block >> 2u) + i_6)];
-        signed_1 = max(_e104, i32(_e110));
-        next_i_7 = (i_6 + 1u);
+      let i_7 = next_i_8;
+      if (i_7 >= 2u) {
+        break;
+      }
+      let value_4 = peaks_2[((block >> 2u) + i_7)];
+      let _e142 = magnitude(value_4);
+      let _e143 = peak_2;
+      let _e144 = magnitude(_e143);
+      let _e145 = less(_e144, _e142);
+      let _e146 = peak_2;
+      peak_2 = select(_e146, value_4, _e145);
+      next_i_8 = (i_7 + 1u);
     }
-    let _e115 = unsigned_1;
-    let _e117 = (_e115 - 0x80000000u);
-    let _e118 = signed_1;
-    let _e119 = u32(_e118);
-    peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
-    if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
-        peak_2 = 0u;
-        next_i_8 = 0u;
-        loop {
-            let i_7 = next_i_8;
-            if (i_7 >= 2u) {
-                break;
-            }
-            let value_4 = peaks_2[((block >> 2u) + i_7)];
-            let _e142 = magnitude(value_4);
-            let _e143 = peak_2;
-            let _e144 = magnitude(_e143);
-            let _e145 = less(_e144, _e142);
-            let _e146 = peak_2;
-            peak_2 = select(_e146, value_4, _e145);
-            next_i_8 = (i_7 + 1u);
-        }
-    }
-    let _e150 = peak_2;
-    block_peaks[0u] = _e150;
-    let record_1 = (records + (4u * ((thread_1 / 16u) * 100u)));
-    let _e166 = largest_1[0u];
-    let _e171 = block_peaks[0u];
-    quantise_piece(values_3, _e166, _e171, record_1, (thread_1 % 16u), values_words_4);
-    workgroupBarrier();
+  }
+  let _e150 = peak_2;
+  block_peaks[0u] = _e150;
+  let record_1 = (records + (4u * ((thread_1 / 16u) * 100u)));
+  let _e166 = largest_1[0u];
+  let _e171 = block_peaks[0u];
+  quantise_piece(values_3, _e166, _e171, record_1, (thread_1 % 16u), values_words_4);
+  workgroupBarrier();
 }
 
 fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first_2: u32, peaks_1: u32, records_1: u32) {
-    var values_4: array<u32, 16>;
+  var values_4: array<u32, 16>;
 
-    load_round(thread_2, row_2, element_2, width_1, first_2, 0u, (&values_4));
-    quantise_loaded(thread_2, 0u, peaks_1, records_1, (&values_4));
+  load_round(thread_2, row_2, element_2, width_1, first_2, 0u, (&values_4));
+  quantise_loaded(thread_2, 0u, peaks_1, records_1, (&values_4));
 }
 
 fn digits(sums: u32, index: u32) -> u32 {
-    var word_1: u32;
-    var next_i_9: u32;
+  var word_1: u32;
+  var next_i_9: u32;
 
-    word_1 = 0u;
-    next_i_9 = 0u;
-    loop {
-        let i_8 = next_i_9;
-        if (i_8 >= 4u) {
-            break;
-        }
-        let sum_1 = records_2[((sums >> 2u) + (((index % 4u) * 4u) + i_8))];
-        let _e20 = word_1;
-        word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_8)));
-        next_i_9 = (i_8 + 1u);
+  word_1 = 0u;
+  next_i_9 = 0u;
+  loop {
+    let i_8 = next_i_9;
+    if (i_8 >= 4u) {
+      break;
     }
-    let _e36 = word_1;
-    return _e36;
+    let sum_1 = records_2[((sums >> 2u) + (((index % 4u) * 4u) + i_8))];
+    let _e20 = word_1;
+    word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_8)));
+    next_i_9 = (i_8 + 1u);
+  }
+  let _e36 = word_1;
+  return _e36;
 }
 
 @compute @workgroup_size(128, 1, 1)
 fn quantise_q8_0(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-    var next_round: u32;
-    var next_word: u32;
-    var next_word_1: u32;
+  var next_round: u32;
+  var next_word: u32;
+  var next_word_1: u32;
 
-    let input_1 = parameters.input;
-    let output_1 = parameters.output;
-    let input_stride = parameters.input_stride;
-    let rows = parameters.rows;
-    let width_2 = parameters.width;
-    let input_element = parameters.input_element;
-    let early = parameters.early;
-    let thread_3 = thread_index.x;
-    if ((rows <= 16u) & (early != 0u)) {
+  let input_1 = parameters.input;
+  let output_1 = parameters.output;
+  let input_stride = parameters.input_stride;
+  let rows = parameters.rows;
+  let width_2 = parameters.width;
+  let input_element = parameters.input_element;
+  let early = parameters.early;
+  let thread_3 = thread_index.x;
+  if ((rows <= 16u) & (early != 0u)) {
+  }
+  let spans = ((width_2 + 255u) / 256u);
+  let rounds = ((spans + 7u) / 8u);
+  next_round = group_index.x;
+  loop {
+    let round_ = next_round;
+    if (round_ >= (rows * rounds)) {
+      break;
     }
-    let spans = ((width_2 + 255u) / 256u);
-    let rounds = ((spans + 7u) / 8u);
-    next_round = group_index.x;
+    let row_3 = (round_ / rounds);
+    let first_3 = ((round_ % rounds) * 8u);
+    if (rows <= 16u) {
+    }
+    quantise_round(thread_3, (input_1 + (row_3 * input_stride)), input_element, width_2, first_3, 0u, 0u);
+    next_word = thread_3;
     loop {
-        let round_ = next_round;
-        if (round_ >= (rows * rounds)) {
-            break;
-        }
-        let row_3 = (round_ / rounds);
-        let first_3 = ((round_ % rounds) * 8u);
-        if (rows <= 16u) {
-        }
-        quantise_round(thread_3, (input_1 + (row_3 * input_stride)), input_element, width_2, first_3, 0u, 0u);
-        next_word = thread_3;
-        loop {
-            let word_6 = next_word;
-            if (word_6 >= 64u) {
-                break;
-            }
-            let record_2 = (4u * ((word_6 / 8u) * 100u));
-            let _e72 = digits((record_2 + 320u), (word_6 % 8u));
-            records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
-            next_word = (word_6 + 128u);
-        }
-        workgroupBarrier();
-        let target_ = (output_1 + (4u * (((row_3 * spans) + first_3) * 96u)));
-        let words = (min(8u, (spans - first_3)) * 96u);
-        next_word_1 = (4u * thread_3);
-        loop {
-            let word_7 = next_word_1;
-            if (word_7 >= words) {
-                break;
-            }
-            let _e108 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-            let _e124 = records_2[_e108];
-            let _e125 = records_2[(_e108 + 1u)];
-            let _e126 = records_2[(_e108 + 2u)];
-            let _e127 = records_2[(_e108 + 3u)];
-            let _e129 = ((target_ + (4u * word_7)) >> 2u);
-            output[_e129] = _e124;
-            output[(_e129 + 1u)] = _e125;
-            output[(_e129 + 2u)] = _e126;
-            output[(_e129 + 3u)] = _e127;
-            next_word_1 = (word_7 + 512u);
-        }
-        next_round = (round_ + group_count.x);
+      let word_6 = next_word;
+      if (word_6 >= 64u) {
+        break;
+      }
+      let record_2 = (4u * ((word_6 / 8u) * 100u));
+      let _e72 = digits((record_2 + 320u), (word_6 % 8u));
+      records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
+      next_word = (word_6 + 128u);
     }
+    workgroupBarrier();
+    let target_ = (output_1 + (4u * (((row_3 * spans) + first_3) * 96u)));
+    let words = (min(8u, (spans - first_3)) * 96u);
+    next_word_1 = (4u * thread_3);
+    loop {
+      let word_7 = next_word_1;
+      if (word_7 >= words) {
+        break;
+      }
+      let _e108 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
+      let _e124 = records_2[_e108];
+      let _e125 = records_2[(_e108 + 1u)];
+      let _e126 = records_2[(_e108 + 2u)];
+      let _e127 = records_2[(_e108 + 3u)];
+      let _e129 = ((target_ + (4u * word_7)) >> 2u);
+      output[_e129] = _e124;
+      output[(_e129 + 1u)] = _e125;
+      output[(_e129 + 2u)] = _e126;
+      output[(_e129 + 3u)] = _e127;
+      next_word_1 = (word_7 + 512u);
+    }
+    next_round = (round_ + group_count.x);
+  }
 }
