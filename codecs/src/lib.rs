@@ -3,6 +3,7 @@
 //! A [`Format`] says how to read one block. A [`Codec`] is a format as a value, which the kernels
 //! take. A [`Routine`] names one kernel for one codec, and builds it under a [`Schedule`].
 
+mod batch;
 mod codebooks;
 mod codec;
 mod format;
@@ -12,10 +13,11 @@ mod routine;
 mod schedule;
 mod unpack;
 
+pub use batch::{Batch, Demand};
 pub use codec::Codec;
 pub use format::{Format, Partner, Summation, Term, Weight};
 pub use formats::BUILT_IN;
-pub use routine::{Batch, Order, Routine};
+pub use routine::{Order, Routine};
 pub use schedule::Schedule;
 
 /// Everything that a format's definition needs in scope.

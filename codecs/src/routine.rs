@@ -4,7 +4,7 @@ use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::{Machine, Unit};
 
 use crate::kernels::{self, Dot, Stream, Tiling};
-use crate::{Codec, Error, Partner, Schedule, Summation};
+use crate::{Batch, Codec, Demand, Error, Partner, Schedule, Summation};
 
 /// A whole subgroup on any device.
 const LEAST_TILE_THREADS: u32 = 64;
@@ -17,36 +17,6 @@ pub enum Order {
     Serial,
     /// ggml's scalar order. It differs from `Serial` only where the format is [`Summation::Laned`].
     Ggml,
-}
-
-/// The width of a mat-mul's tiles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Batch {
-    /// 16 tokens.
-    Narrow,
-    /// 128 tokens.
-    Wide,
-}
-
-impl Batch {
-    /// Both, the narrower first.
-    pub const ALL: [Self; 2] = [Self::Narrow, Self::Wide];
-
-    /// The tokens in a tile.
-    pub fn tokens(self) -> u32 {
-        if self == Self::Narrow { 16 } else { 128 }
-    }
-
-    /// The fewest tokens at which it beats the mat-vec, and any narrower tile.
-    pub const fn least_tokens(self) -> usize {
-        if matches!(self, Self::Narrow) { 3 } else { 17 }
-    }
-
-    /// The fewest results for each multiprocessor at which it does so. A warp walks whole rows, so a
-    /// short matrix takes it as long as one that fills the device.
-    pub const fn least_results(self) -> usize {
-        if matches!(self, Self::Narrow) { 128 } else { 0 }
-    }
 }
 
 /// One built-in kernel.
@@ -76,12 +46,12 @@ impl Routine {
         Ok(vec![Self::Quantise(partner), Self::matvec(codec, order)])
     }
 
-    /// The tile kernels for `codec` that fit `machine`, the narrower first. They are only faster:
+    /// The tile kernels for `codec` that fit `machine`, as in [`Batch::ALL`]. They are only faster:
     /// the mat-vec gives the same bits.
     pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
         // A tile takes the minimums of a whole span at once.
         let suits = codec.partner().is_some() && (!codec.has_minimums() || codec.term == kernels::SPAN);
-        let batches = Batch::ALL.into_iter().filter(|batch| suits && batch.tokens() <= machine.tile_tokens);
+        let batches = Batch::ALL.into_iter().filter(|batch| suits && batch.runs_on(machine));
         let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
         batches.map(|batch| Self::Tiles(codec, batch)).filter(fits).collect()
     }
@@ -92,12 +62,10 @@ impl Routine {
         tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
     }
 
-    /// The mat-vec or one of `tiles`, for a product in which a matrix meets `tokens` on average, and
-    /// a multiprocessor has that many `results`.
-    pub fn for_product(codec: Codec, order: Order, tokens: usize, results: usize, tiles: &[Self]) -> Self {
+    /// The mat-vec or one of `tiles`, for a product that makes this `demand`.
+    pub fn for_product(codec: Codec, order: Order, demand: Demand, tiles: &[Self]) -> Self {
         let matvec = Self::matvec(codec, order);
-        let suits = |batch: Batch| tokens >= batch.least_tokens() && results >= batch.least_results();
-        let is_faster = |routine: &Self| matches!(*routine, Self::Tiles(_, batch) if suits(batch));
+        let is_faster = |routine: &Self| matches!(*routine, Self::Tiles(_, batch) if batch.suits(demand));
         let tiles = tiles.iter().copied().rfind(is_faster);
         tiles.filter(|_| matvec == Self::Matvec(codec, Order::Serial)).unwrap_or(matvec)
     }
@@ -144,6 +112,7 @@ impl Routine {
             Self::Quantise(partner) => partner.name(),
             Self::Matvec(_, Order::Serial) => "matvec",
             Self::Matvec(_, Order::Ggml) => "matvec_ggml",
+            Self::Tiles(_, Batch::Short) => "tiles_8",
             Self::Tiles(_, Batch::Narrow) => "tiles_16",
             Self::Tiles(_, Batch::Wide) => "tiles_128",
             Self::Sort => "sort",
@@ -175,6 +144,9 @@ impl Routine {
             Self::Tiles(..) if schedule.threads < LEAST_TILE_THREADS || (schedule.depth == 1 && schedule.lead > 1) => {
                 return Err(Error::InvalidSchedule("tiles need at least 64 threads, and a lead of 1 at a depth of 1"));
             }
+            Self::Tiles(_, Batch::Short) if schedule.depth == 1 || schedule.threads > 256 => {
+                return Err(Error::InvalidSchedule("tiles_8 needs a depth of 2 or more, and at most 256 threads"));
+            }
             Self::Tiles(codec, batch) => {
                 kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, batch, schedule), schedule)
             }
@@ -197,7 +169,7 @@ impl Routine {
             }
             let too_large = || Error::SharedMemory { kernel: self.name(), needed, limit: machine.shared_bytes };
             let least = if let Self::Tiles(..) = self { LEAST_TILE_THREADS } else { 1 };
-            schedule = schedule.smaller().filter(|smaller| smaller.threads >= least).ok_or_else(too_large)?;
+            schedule = schedule.smaller(*self).filter(|smaller| smaller.threads >= least).ok_or_else(too_large)?;
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Schedule {
     /// Loads in flight: blocks for each thread of a gather, stages for each workgroup of a product. With
     /// none, each thread of a mat-vec loads its own span.
     pub depth: u32,
-    /// The spans in a stage: for each thread of a mat-vec, or each row of a tiled product. With none, the
+    /// The spans in a stage: for each thread of a mat-vec, or each four of a tiled product. With none, the
     /// kernel is one for CPUs, which reads its weights in place and has 8 threads.
     pub lead: u32,
 }
@@ -47,6 +47,11 @@ impl Schedule {
             }
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
+            Routine::Tiles(codec, Batch::Short) if codec.term == SPAN => {
+                Self { threads: 128, resident: 2, depth: 2, lead: 2 }
+            }
+            // Short terms take so much shared memory to hand over that a lead of 2 does not fit.
+            Routine::Tiles(_, Batch::Short) => Self { threads: 128, resident: 2, depth: 3, lead: 1 },
             Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
                 Self { threads: 128, resident: 2, depth: 2, lead: 3 }
             }
@@ -81,7 +86,9 @@ impl Schedule {
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
             Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1), (256, 4, 1)],
             Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 0), (256, 2, 0), (256, 2, 1), (256, 2, 2)],
-            Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => &[(128, 2, 2), (128, 2, 3), (128, 2, 4)],
+            Routine::Tiles(_, Batch::Narrow | Batch::Short) if machine.name == "cuda" => {
+                &[(128, 2, 2), (128, 2, 3), (128, 2, 4)]
+            }
             Routine::Tiles(..) => &[(64, 4, 1), (128, 2, 1), (128, 3, 1), (256, 1, 1)],
         };
         let leads = |depth| match routine {
@@ -97,10 +104,11 @@ impl Schedule {
     }
 
     /// The next schedule that takes less shared memory.
-    pub(crate) fn smaller(self) -> Option<Self> {
+    pub(crate) fn smaller(self, routine: Routine) -> Option<Self> {
+        let least_depth = if let Routine::Tiles(_, Batch::Short) = routine { 2 } else { 1 };
         match self {
             Self { lead: 2.., .. } => Some(Self { lead: self.lead - 1, ..self }),
-            Self { depth: 2.., .. } => Some(Self { depth: self.depth - 1, ..self }),
+            _ if self.depth > least_depth => Some(Self { depth: self.depth - 1, ..self }),
             Self { threads: 2.., lead: 1.., .. } => {
                 Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self })
             }
@@ -137,8 +145,8 @@ impl Schedule {
     }
 
     /// The workgroups that suit a tiled product of that many `batches` of jobs: one for each tile.
-    pub fn tile_groups(&self, batches: usize, rows: usize, gated: bool) -> usize {
-        rows.div_ceil(self.threads as usize / if gated { 4 } else { 2 }) * batches
+    pub fn tile_groups(&self, batch: Batch, batches: usize, rows: usize, gated: bool) -> usize {
+        rows.div_ceil(batch.rows(self) as usize / if gated { 2 } else { 1 }) * batches
     }
 
     /// The most activations that a mat-vec should quantise in its prologue, where every workgroup

@@ -244,8 +244,8 @@ impl Scope<'_> {
                 };
                 require(words.is_multiple_of(PANEL_WORDS), "matrix tiles read a memory of whole panels")?;
                 require(self.is_entry, "matrix tiles stand in the kernel or a #[dsl(inline)] function")?;
-                let fits = (1..=self.kernel.threads).contains(&shape.threads) && shape.threads % TILE_LANES == 0;
-                require(fits, "matrix tiles need a multiple of 32 of the workgroup's threads")?;
+                let fits = self.kernel.threads.is_multiple_of(shape.threads) && shape.threads % TILE_LANES == 0;
+                require(fits, "matrix tiles need a multiple of 32 threads, which divides the workgroup")?;
                 let sizes = (shape.panels, shape.down, shape.across, shape.depth);
                 require(
                     matches!(sizes, (1..=16, 1..=2, 1..=8, 16 | 32 | 64 | 128 | 256)),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use quantloom_codecs::{Codec, Order, Routine, Schedule};
+use quantloom_codecs::{Codec, Demand, Order, Routine, Schedule};
 use quantloom_codegen::{Loads, Program, Target, compile, lower};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
@@ -218,10 +218,10 @@ impl Device {
     }
 
     /// [`Routine::for_product`], among this device's kernels.
-    pub(crate) fn product_for(&self, codec: Codec, order: Order, tokens: usize, results: usize) -> Routine {
+    pub(crate) fn product_for(&self, codec: Codec, order: Order, demand: Demand) -> Routine {
         let mut known = self.tiles.borrow_mut();
         let tiles = known.entry(codec).or_insert_with(|| Routine::tiles(codec, &self.info.machine));
-        Routine::for_product(codec, order, tokens, results, tiles)
+        Routine::for_product(codec, order, demand, tiles)
     }
 
     /// A built-in kernel, whether or not it has passed.

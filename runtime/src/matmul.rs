@@ -1,7 +1,7 @@
 //! Mat-mul: dense or over experts, with or without SwiGLU.
 
 use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes, sorted_size};
-use quantloom_codecs::{Order, Partner, Routine};
+use quantloom_codecs::{Demand, Order, Partner, Routine};
 
 use crate::error::ensure;
 use crate::{Argument, Buffer, Device, Element, Error, Evidence, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
@@ -55,7 +55,7 @@ pub struct Matmul<'a> {
     /// The type of the result.
     pub element: Element,
     /// The most activations, over all rows, that take [`Route::Fused`]. With more, enough tokens are
-    /// tiled however short the matrix is. None lets the device choose.
+    /// tiled as if the matrix were tall. None lets the device choose.
     pub fuse_up_to: Option<usize>,
 }
 
@@ -169,9 +169,10 @@ impl Device {
         let is_fused = matmul.fuse_up_to.is_some_and(|most| input.rows.saturating_mul(shape.width) <= most);
         let would_stop = self.info().evidence == Evidence::DriverOnCpu
             && (shape.width > LAVAPIPE_TILES.0 || jobs.saturating_mul(shape.rows) > LAVAPIPE_TILES.1);
-        let tokens = if is_fused || would_stop { 1 } else { jobs / shape.experts.unwrap_or(1) };
-        let results = jobs.saturating_mul(shape.rows) / self.info().processors as usize;
-        let routine = self.product_for(codec, matmul.order, tokens, matmul.fuse_up_to.map_or(results, |_| usize::MAX));
+        let matrices = shape.experts.unwrap_or(1);
+        let tokens = if is_fused || would_stop { 1 } else { jobs / matrices };
+        let rows = matmul.fuse_up_to.map_or(matrices * shape.rows / self.info().processors as usize, |_| usize::MAX);
+        let routine = self.product_for(codec, matmul.order, Demand { tokens, rows });
         let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
         let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
         sort.into_iter()
@@ -210,16 +211,17 @@ impl Device {
         if jobs == 0 {
             return Ok(Product { result: launches, route });
         }
-        let tokens = if let Routine::Tiles(_, batch) = routine { Some(batch.tokens() as usize) } else { None };
+        let batch = if let Routine::Tiles(_, batch) = routine { Some(batch) } else { None };
+        let tokens = batch.map(|batch| batch.tokens() as usize);
         let sorted = tokens.zip(shape.experts).map(|(tokens, experts)| sorted_size(jobs, experts, tokens));
         let batches = sorted.map(|(count, _)| count).or(tokens.map(|tokens| jobs.div_ceil(tokens)));
         let gated = matmul.up.is_some();
+        let tiles = |rows| Some(entry.schedule.tile_groups(batch?, batches?, rows, gated));
         let (mut data, mut stride, mut element) = (input.data.clone(), input.stride_bytes(), input.element.code());
         if route == Route::Separate {
             (stride, element) = (quantised_row_bytes(shape.width), QUANTISED);
             data = self.allocate(input.rows * stride)?;
-            let tiles = batches.map(|batches| entry.schedule.tile_groups(batches, shape.rows, gated));
-            let early = tiles.is_none_or(|tiles| tiles > self.info().processors as usize);
+            let early = tiles(shape.rows).is_none_or(|tiles| tiles > self.info().processors as usize);
             launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data, early)?);
         }
         if let (Some(tokens), Some(experts), Some((_, bytes))) = (tokens, shape.experts, sorted) {
@@ -245,15 +247,13 @@ impl Device {
             let counts = [rows, shape.width, jobs, slots, shape.experts.unwrap_or(0), first_expert, held_experts];
             arguments.extend(counts.map(|count| Argument::U32(count as u32)));
             arguments.extend(batches.is_none().then_some(element.into()));
-            let groups = if let Some(batches) = batches {
-                entry.schedule.tile_groups(batches, rows, gated)
-            } else {
+            let groups = tiles(rows).unwrap_or_else(|| {
                 let groups = |processors| entry.schedule.matvec_groups(processors, jobs, rows, shape.width);
                 let on_cpu = self.info().evidence == Evidence::DriverOnCpu;
                 let passes = shape.width.div_ceil((SPAN * entry.schedule.threads) as usize);
                 let least = if on_cpu { groups(u32::MAX) / (LAVAPIPE_PASSES / passes).max(1) } else { 0 };
                 groups(self.info().processors).max(least)
-            };
+            });
             arguments.extend([matmul.element.code().into(), u32::from(gated).into(), matmul.limit.into()]);
             launches.push(
                 entry.kernel.launch(groups.min(self.info().max_groups as usize) as u32, arguments)?.overlapping(),

@@ -63,6 +63,9 @@ struct Tile {
     least_tokens: usize,
     /// The fewest results for each multiprocessor at which it is chosen.
     least_results: usize,
+    /// The most rows for each multiprocessor at which it is chosen, counted again for each tile of tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    most_rows: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,12 +158,12 @@ const HUGE: usize = 1 << 31;
 
 fn tile(routine: Routine, schedule: &Schedule) -> Option<Tile> {
     let Routine::Tiles(_, batch) = routine else { return None };
-    let rows = HUGE.div_ceil(schedule.tile_groups(1, HUGE, false));
     Some(Tile {
-        rows,
+        rows: batch.rows(schedule) as usize,
         tokens: batch.tokens(),
         least_tokens: batch.least_tokens(),
         least_results: batch.least_results(),
+        most_rows: batch.most_rows(),
     })
 }
 

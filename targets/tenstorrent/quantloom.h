@@ -81,7 +81,7 @@ typedef struct {
   const char* file;
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
-  struct { uint32_t rows, tokens, least_tokens, least_results; } tile;  // Zeros, but for a tiled product.
+  struct { uint32_t rows, tokens, least_tokens, least_results, most_rows; } tile;  // Zeros, but for a tiled product.
   const void* code;  // Its function or its SPIR-V, where the library holds them.
   uint64_t code_bytes;
   const quantloom_table* tables;  // Bound after its buffers.
@@ -141,8 +141,8 @@ typedef struct {
   quantloom_buffer workspace;  // Aligned to 16 bytes.
   uint64_t workspace_bytes;
   int ggml_order;
-  // The most activations, over all rows, that take QUANTLOOM_FUSED. With more, enough tokens are tiled however
-  // short the matrix is. 0: the launcher chooses. 1: none.
+  // The most activations, over all rows, that take QUANTLOOM_FUSED. With more, enough tokens are tiled as if
+  // the matrix were tall. 0: the launcher chooses. 1: none.
   uint64_t fuse_up_to;
 } quantloom_matmul_args;
 

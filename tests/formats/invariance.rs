@@ -2,7 +2,7 @@
 
 use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
 use quantloom::{Codec, Loads, Order, Target};
-use quantloom_codecs::{Batch, Routine, Schedule};
+use quantloom_codecs::{Batch, Demand, Routine, Schedule};
 
 use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
 use crate::{interpreter, multiply};
@@ -94,10 +94,25 @@ fn tiles_take_rows_at_any_address() {
     }
 }
 
+/// The spans of a row are multiplied apart, and must still be added in order.
+#[test]
+fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
+    let device = Device::interpret(Target::Cuda, Options::default());
+    for (name, spans, tokens) in [("MXFP4", 13, 5), ("Q5_1", 4, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6)] {
+        let case = Case::new(codec(name), 13 * device.info().processors as usize, spans, tokens);
+        let tiles = Routine::tiles(case.codec, &Target::Cuda.machine());
+        let chosen = Routine::for_product(case.codec, Order::Serial, Demand { tokens, rows: 13 }, &tiles);
+        assert_eq!(chosen, Routine::Tiles(case.codec, Batch::Short));
+        let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
+        assert_eq!(got.route, Route::Separate, "{name}");
+        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, name);
+    }
+}
+
 /// Only the mat-vec quantises in its prologue, so the route tells them apart.
 #[test]
-fn a_short_matrix_keeps_the_mat_vec_for_a_few_tokens() {
-    let device = Device::interpret(Target::Cuda, Options::default());
+fn without_tiles_of_its_own_a_short_matrix_keeps_the_mat_vec_for_a_few_tokens() {
+    let device = Device::interpret(Target::Hip, Options::default());
     let enough = Batch::Narrow.least_results() * device.info().processors as usize / 4;
     for (rows, route) in [(enough - 1, Route::Fused), (enough, Route::Separate)] {
         let case = Case::new(codec("Q4_0"), rows, 0, 4);
@@ -146,6 +161,7 @@ fn a_schedule_that_a_kernel_cannot_take_is_refused() {
         (Routine::matvec(q4_0, Order::Serial), 3, "2 at most"),
         (Routine::Gather(q4_0), 0, "1 or more"),
         (Routine::Tiles(q4_0, Batch::Narrow), 0, "1 or more"),
+        (Routine::Tiles(q4_0, Batch::Short), 1, "2 or more"),
     ];
     for (routine, depth, rule) in cases {
         let message = routine.build(&schedule(depth)).err().unwrap().to_string();

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use pretty_assertions::assert_eq;
 use quantloom::{Codec, Generator, Interface, Order, Partner, Target};
-use quantloom_codecs::Routine;
 use quantloom_codecs::kernels::sorted_size;
+use quantloom_codecs::{Demand, Routine};
 use tempfile::tempdir;
 
 use crate::common::not_run;
@@ -16,7 +16,7 @@ const PROCESSORS: u32 = 132;
 /// What the callers route to.
 const EXPERTS: usize = 128;
 /// Tokens, slots (none for a dense product), rows and width.
-const SHAPES: [[usize; 4]; 14] = [
+const SHAPES: [[usize; 4]; 17] = [
     [1, 0, 1, 32],
     [1, 0, 1024, 4096],
     [1, 0, 14336, 4096],
@@ -26,6 +26,9 @@ const SHAPES: [[usize; 4]; 14] = [
     [8, 0, 1024, 4096],
     [8, 0, 4096, 4096],
     [3, 0, 4096, 14336],
+    [16, 0, 4096, 4096],
+    [16, 0, 1024, 4096],
+    [100, 4, 32, 2048],
     [512, 0, 14336, 4096],
     [1, 8, 768, 2048],
     [100, 2, 768, 2048],
@@ -43,9 +46,9 @@ fn launches_of_the_runtime() -> String {
     for [tokens, slots, rows, width] in SHAPES {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
-        let each = if slots == 0 { tokens } else { tokens * slots / EXPERTS };
-        let results = tokens * slots.max(1) * rows / PROCESSORS as usize;
-        let product = Routine::for_product(codec, Order::Serial, each, results, &tiles);
+        let matrices = if slots == 0 { 1 } else { EXPERTS };
+        let demand = Demand { tokens: tokens * slots.max(1) / matrices, rows: matrices * rows / PROCESSORS as usize };
+        let product = Routine::for_product(codec, Order::Serial, demand, &tiles);
         let is_separate = product != matvec || tokens * width > schedule(matvec).fuse_up_to();
         if is_separate {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));
@@ -56,10 +59,10 @@ fn launches_of_the_runtime() -> String {
                 launch(Routine::Sort, EXPERTS + 1);
                 let (batches, bytes) = sorted_size(tokens * slots, EXPERTS, batch.tokens() as usize);
                 sorted = format!("{bytes} bytes of batches\n");
-                schedule(product).tile_groups(batches, rows, false)
+                schedule(product).tile_groups(batch, batches, rows, false)
             }
             Routine::Tiles(_, batch) => {
-                schedule(product).tile_groups(tokens.div_ceil(batch.tokens() as usize), rows, false)
+                schedule(product).tile_groups(batch, tokens.div_ceil(batch.tokens() as usize), rows, false)
             }
             _ => schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width),
         };

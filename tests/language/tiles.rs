@@ -89,20 +89,23 @@ fn every_shape_gives_the_plain_product() {
 
 #[test]
 fn only_cuda_leaves_threads_out() {
-    let part = |device: &Device| check(device, (1, 1, 32), 4, (64, 64));
+    // Three of the four runs.
+    let part = |device: &Device| check(device, (1, 1, 32), 4, (32, 96));
     let is_cuda = |device: &Device| device.info().machine.name == "cuda";
     let lowered = Device::interpret(Target::Cuda, Options::default());
     for device in common::devices().into_iter().filter(is_cuda).chain([lowered]) {
         part(&device).unwrap();
     }
     let error = part(&Device::interpret(Target::Hip, Options::default())).unwrap_err().to_string();
-    assert!(error.contains("leave some threads out"), "{error}");
+    assert!(error.contains("only part of the workgroup"), "{error}");
 }
 
 #[test]
 fn missing_threads_and_a_wrong_start_trap() {
     let device = Device::open(DeviceKind::Cpu).unwrap();
-    for (first, takers, cause) in [(0, 96, "first 128 threads"), (1, THREADS, "piece 1"), (22, THREADS, "piece 22")] {
+    for (first, takers, cause) in
+        [(0, 96, "whole runs of 128 threads"), (1, THREADS, "piece 1"), (22, THREADS, "piece 22")]
+    {
         let Err(Error::Trap(trap)) = check(&device, (1, 2, 64), first, (THREADS, takers)) else {
             panic!("{cause} passed")
         };
@@ -115,4 +118,6 @@ fn missing_threads_and_a_wrong_start_trap() {
 fn a_shape_that_no_device_has_is_refused() {
     let error = product(&TileShape { threads: THREADS, panels: 3, down: 1, across: 2, depth: 48 }).unwrap_err();
     assert!(error.message.contains("16, 32, 64, 128 or 256 deep"), "{error}");
+    let error = product(&TileShape { threads: 96, panels: 3, down: 1, across: 2, depth: 32 }).unwrap_err();
+    assert!(error.message.contains("divides the workgroup"), "{error}");
 }

@@ -3,7 +3,7 @@
 //! Four threads share two rows. Each decodes every fourth quad of both straight into its registers,
 //! which is how a matrix tile wants them, and keeps them for all the tokens.
 
-use quantloom_dsl::ir::PANEL_WORDS;
+use quantloom_dsl::ir::{PANEL_WORDS, TILE_LANES};
 
 use super::dot::Dot;
 use super::quantise::{DIGITS_AT, RECORD_WORDS, SCALES_AT, SUMS_AT};
@@ -17,7 +17,10 @@ const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
 /// How a span is multiplied.
 pub struct Multiplier {
     pub dot: Dot,
+    /// The threads that multiply one span together.
     threads: u32,
+    /// Whether terms are kept apart for another thread to add.
+    pub hands_over: bool,
     /// Tiles of 8 tokens at a time.
     pub across: u32,
     /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
@@ -36,7 +39,7 @@ impl Multiplier {
             (Batch::Wide, _) => 4,
             // The targets that have one stage pay for each matrix tile with barriers.
             (Batch::Narrow, 1) => 2,
-            (Batch::Narrow, _) => 1,
+            (Batch::Narrow | Batch::Short, _) => 1,
         };
         let record_words = match dot.partner {
             Partner::Q8_1 => RECORD_WORDS,
@@ -44,7 +47,9 @@ impl Multiplier {
             _ => DIGITS_AT,
         };
         let turns = if across == 1 && dot.codec.term < SPAN { 2 } else { 1 };
-        Self { dot, threads: schedule.threads, across, splits, record_words, turns }
+        let hands_over = batch == Batch::Short;
+        let threads = if hands_over { TILE_LANES } else { schedule.threads };
+        Self { dot, threads, hands_over, across, splits, record_words, turns }
     }
 }
 
@@ -187,6 +192,7 @@ fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u
 }
 
 /// Adds a span's terms for the `tokens` of `records` to `totals`, which lie as a matrix tile's sums do.
+/// Terms to hand over each have totals of their own.
 #[dsl(inline)]
 pub fn add_terms(
     multiplier: &Multiplier,
@@ -219,14 +225,23 @@ pub fn add_terms(
                     if let Summation::Nested = codec.summation {
                         inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
                         if (first + codec.term) % codec.weights == 0 {
-                            totals[i] += term.d * inner[i];
+                            add_term(multiplier, totals, first, i, term.d * inner[i]);
                         }
                     } else {
-                        totals[i] += value;
+                        add_term(multiplier, totals, first, i, value);
                     }
                 }
             }
         }
+    }
+}
+
+#[dsl(inline)]
+fn add_term(multiplier: &Multiplier, totals: Array<f32>, first: u32, i: u32, value: f32) {
+    if multiplier.hands_over {
+        totals[first / (SPAN / multiplier.dot.terms) * 4 + i] = value;
+    } else {
+        totals[i] += value;
     }
 }
 

@@ -11,6 +11,7 @@ mod in_place;
 mod matvec;
 mod opening;
 mod quantise;
+mod relay;
 mod sort;
 mod stream;
 mod sums;

@@ -1,9 +1,10 @@
 //! How a tile's rows and its jobs' records reach shared memory.
 
-use super::div_ceil;
 use super::fragments::record_word;
 use super::quantise::RECORD_WORDS;
 use super::walk::Tiling;
+use super::{SPAN, div_ceil};
+use crate::Schedule;
 use crate::prelude::*;
 
 /// The threads that copy a whole cache line at a time: a piece each.
@@ -40,6 +41,48 @@ pub struct Tokens {
     pub count: u32,
 }
 
+/// Shared memory for every stage.
+#[dsl]
+pub struct Stages {
+    pub rows: Array<u32>,
+    pub records: Array<u32>,
+}
+
+#[dsl(inline)]
+pub fn stage_rows(tiling: &Tiling, stages: Stages, stage: u32) -> Array<u32> {
+    stages.rows.at(stage * 2 * tiling.half_words)
+}
+
+#[dsl(inline)]
+pub fn stage_records(tiling: &Tiling, stages: Stages, stage: u32, span: u32) -> Array<u32> {
+    stages.records.at((stage * tiling.step_spans + span) * (tiling.tokens * RECORD_WORDS))
+}
+
+/// Asks for a `step`'s rows and records, in a ring of stages.
+#[dsl(inline)]
+pub fn request_step(
+    tiling: &Tiling,
+    schedule: &Schedule,
+    thread: u32,
+    from: Sources,
+    tokens: Tokens,
+    stages: Stages,
+    step: u32,
+) {
+    let (spans, first) = (div_ceil(from.width, SPAN), step * tiling.step_spans);
+    // Rows need not wait for the previous launch, so the first step asks for every stage's.
+    let asked = if step == 0 { 0 } else { max(step, schedule.depth) };
+    for step in asked..min(max(step, schedule.depth - 1) + 1, div_ceil(spans, tiling.step_spans)) {
+        request_rows(tiling, thread, stage_rows(tiling, stages, step % schedule.depth), from, step);
+    }
+    await_previous_launch();
+    let team = tiling.record_team;
+    for span in (thread / team..min(tiling.step_spans, spans - first)).step_by(tiling.threads / team) {
+        let to = stage_records(tiling, stages, step % schedule.depth, span);
+        request_records(tiling, thread % team, to, tokens, first + span, spans);
+    }
+}
+
 /// The skew of a `row` in one `half` of the tile, when it is staged from span `first` on.
 #[dsl(inline)]
 pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32) -> u32 {
@@ -53,7 +96,7 @@ pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32)
 #[dsl(inline)]
 pub fn align_rows(tiling: &Tiling, from: Sources, rows: Array<u32>, first: u32) {
     if (from.weights.skew() | from.up.skew() | from.row_bytes) % tiling.alignment != 0 {
-        let (team, half_rows) = (2 * tiling.all_threads / tiling.threads, tiling.threads / 4);
+        let (team, half_rows) = (tiling.all_threads / tiling.rows, tiling.rows / 2);
         let (index, member) = (thread_index() / team, thread_index() % team);
         let skew = row_skew(tiling, from, index / half_rows, index % half_rows, first);
         let (row, words) = (rows.at(index * tiling.row_words), div_ceil(skew + tiling.step_bytes, 16) * 4);
@@ -84,9 +127,10 @@ pub fn align_rows(tiling: &Tiling, from: Sources, rows: Array<u32>, first: u32) 
 #[dsl]
 pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
     let (skipped, team) = ((step * tiling.step_bytes) as usize, (thread % tiling.row_team, tiling.row_team));
+    let pairs = tiling.rows / 2 * tiling.row_team / tiling.threads;
     #[unroll]
-    for i in 0..tiling.row_team / 4 {
-        let row = thread / tiling.row_team * (tiling.row_team / 4) + i;
+    for i in 0..pairs {
+        let row = thread / tiling.row_team * pairs + i;
         let (upper, lower) = (row_start(from, from.upper + row) + skipped, row_start(from, from.lower + row) + skipped);
         let to = to.at(row * tiling.row_words);
         to.stage((from.weights, from.size), (upper, tiling.step_bytes), team);
@@ -120,7 +164,7 @@ fn copy_records(
     count: u32,
 ) {
     let (first, mine) = (thread / TEAM, 4 * (thread % TEAM));
-    let (teams, words) = (tiling.threads / TEAM, tiling.multiplier.record_words);
+    let (teams, words) = (tiling.record_team / TEAM, tiling.multiplier.record_words);
     // A thread's tokens are whole panels apart, so the swizzle is the same for each.
     let (to, from) = (to.at(record_word(first, mine)), from.at(mine));
     // Written so, it shows the compiler that the bytes too fit 32 bits.

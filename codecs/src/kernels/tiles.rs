@@ -1,7 +1,7 @@
 //! Mat-mul for many tokens, on matrix tiles.
 //!
-//! A workgroup owns a tile of rows by a batch of jobs, and walks along K. A thread adds the terms of
-//! its own results in order, so the bits are the mat-vec's.
+//! A workgroup owns a tile of rows by a batch of jobs, and walks along K. One thread adds all the terms
+//! of a result, in order, so the bits are the mat-vec's.
 
 use super::element::{F32, store_element};
 use super::matvec::stage_codebook;
@@ -50,7 +50,7 @@ pub fn tiles(
     let row_bytes = width / codec.weights * codec.bytes;
     let matrix_bytes = rows as usize * row_bytes as usize;
     let size = held_experts as usize * matrix_bytes;
-    let tile_rows = schedule.threads / if gated != 0 { 4 } else { 2 };
+    let tile_rows = tiling.rows / if gated != 0 { 2 } else { 1 };
     let batch_count = if experts > 0 { jobs / tiling.tokens + experts + 1 } else { div_ceil(jobs, tiling.tokens) };
     let tile_count = div_ceil(rows, tile_rows) as usize * batch_count as usize;
 
@@ -92,7 +92,7 @@ pub fn tiles(
                 let sources = Sources { weights, up, size, start, row_bytes, upper, lower, last, width, codebook };
                 walk(tiling, schedule, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
             }
-            if thread_index() < schedule.threads {
+            if thread_index() - tiling.first_adder < 2 * tiling.rows {
                 let (stride, element) = (output_stride, output_element);
                 let (upper, lower) = (upper + thread / 4, lower + thread / 4);
                 let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };
@@ -131,7 +131,7 @@ fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, total
             if token < count {
                 let upper = results.output.at(results.upper).at(jobs[token] as usize * results.stride);
                 upper[0] = codec.finish(totals[at]).to_bits();
-                upper[tiling.threads / 4] = codec.finish(totals[at + 2]).to_bits();
+                upper[tiling.rows / 2] = codec.finish(totals[at + 2]).to_bits();
             }
         }
     } else {

@@ -3,7 +3,9 @@
 use super::dot::Dot;
 use super::fragments::{Fragments, Multiplier, add_terms, decode_row, empty_fragments};
 use super::quantise::RECORD_WORDS;
-use super::supply::{Sources, TEAM, Tokens, align_rows, request_records, request_rows, row_skew};
+use super::relay::relay;
+use super::supply::{Sources, Stages, TEAM, Tokens, align_rows, row_skew, stage_records, stage_rows};
+use super::supply::{request_records, request_rows, request_step};
 use super::{Encoded, SPAN, div_ceil};
 use crate::prelude::*;
 use crate::{Batch, Schedule};
@@ -14,6 +16,7 @@ const LONG_ROW: u32 = 192;
 /// The shape of a workgroup's tile, and of a step in shared memory.
 pub struct Tiling {
     pub multiplier: Multiplier,
+    pub rows: u32,
     pub tokens: u32,
     /// The tokens that are multiplied in one stretch of code: all, or half.
     part: u32,
@@ -21,9 +24,13 @@ pub struct Tiling {
     /// which would hold up a multiplying warp for a third of its time.
     pub threads: u32,
     pub all_threads: u32,
-    /// The threads that copy one row.
+    /// The first of the threads that have the totals, which number two for each row.
+    pub first_adder: u32,
+    /// The threads that copy one row, and those that copy one span's records.
     pub row_team: u32,
-    /// A row's bytes in a step.
+    pub record_team: u32,
+    /// A row's spans in a step, and their bytes.
+    pub step_spans: u32,
     pub step_bytes: u32,
     /// Words from one row's bytes to the next's, and from a thread's upper row to its lower.
     pub row_words: u32,
@@ -36,19 +43,25 @@ impl Tiling {
     pub fn new(dot: Dot, batch: Batch, schedule: &Schedule) -> Self {
         let (tokens, threads, span_bytes) = (batch.tokens(), schedule.threads, dot.codec.span_bytes());
         let multiplier = Multiplier::new(dot, batch, schedule);
-        let step_bytes = schedule.lead * span_bytes;
+        let (rows, relays) = (batch.rows(schedule), batch == Batch::Short);
+        let step_spans = batch.step_spans(schedule);
+        let step_bytes = step_spans * span_bytes;
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
         // An odd number of pieces puts eight rows on different banks.
         let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
         Self {
+            rows,
             tokens,
             part: if batch == Batch::Wide && !multiplier.splits { tokens / 2 } else { tokens },
             threads,
             all_threads: if schedule.depth > 1 { 2 * threads } else { threads },
-            row_team: if schedule.depth > 1 && step_bytes >= LONG_ROW { TEAM } else { 4 },
+            first_adder: if relays { threads } else { 0 },
+            row_team: (2 * threads / rows).max(if schedule.depth > 1 && step_bytes >= LONG_ROW { TEAM } else { 1 }),
+            record_team: if relays { TEAM * tokens } else { threads },
+            step_spans,
             step_bytes,
             row_words,
-            half_words: threads / 4 * row_words,
+            half_words: rows / 2 * row_words,
             alignment: 1 << span_bytes.trailing_zeros().min(2),
             multiplier,
         }
@@ -59,9 +72,11 @@ impl Tiling {
 #[dsl(inline)]
 pub fn walk(tiling: &Tiling, schedule: &Schedule, thread: u32, from: Sources, tokens: Tokens, totals: Array<f32>) {
     let encoded = shared::<u32>(schedule.depth * 2 * tiling.half_words);
-    let records = shared::<u32>(schedule.depth * schedule.lead * tiling.tokens * RECORD_WORDS);
+    let records = shared::<u32>(schedule.depth * tiling.step_spans * tiling.tokens * RECORD_WORDS);
     let stages = Stages { rows: encoded, records };
-    if schedule.depth == 1 {
+    if tiling.multiplier.hands_over {
+        relay(tiling, schedule, thread, from, tokens, stages, totals);
+    } else if schedule.depth == 1 {
         take_turns(tiling, thread, from, tokens, stages, totals);
     } else {
         run_ring(tiling, schedule, thread, from, tokens, stages, totals);
@@ -69,13 +84,6 @@ pub fn walk(tiling: &Tiling, schedule: &Schedule, thread: u32, from: Sources, to
     if tokens.count > tiling.part && div_ceil(from.width, SPAN) % 2 == 1 {
         swap_halves(tiling, totals);
     }
-}
-
-/// Shared memory for every stage.
-#[dsl]
-struct Stages {
-    rows: Array<u32>,
-    records: Array<u32>,
 }
 
 /// With one stage of one span, the rows and the records take turns: each arrives while the other is in use.
@@ -113,7 +121,6 @@ fn run_ring(
     stages: Stages,
     totals: Array<f32>,
 ) {
-    let span_words = tiling.tokens * RECORD_WORDS;
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, schedule.lead);
     let ahead = schedule.depth - 1;
@@ -123,26 +130,16 @@ fn run_ring(
         barrier();
         let (due, due_stage) = ((step - ahead) * schedule.lead, (step - ahead) % schedule.depth);
         if step >= ahead {
-            align_rows(tiling, from, stages.rows.at(due_stage * 2 * tiling.half_words), due);
+            align_rows(tiling, from, stage_rows(tiling, stages, due_stage), due);
         }
         if step < steps && !multiplies {
-            let (first, stage) = (step * schedule.lead, step % schedule.depth);
-            // Rows need not wait for the previous launch, so the first step asks for every stage's.
-            let asked = if step == 0 { 0 } else { max(step, schedule.depth) };
-            for step in asked..min(max(step, ahead) + 1, steps) {
-                request_rows(tiling, thread, stages.rows.at(step % schedule.depth * 2 * tiling.half_words), from, step);
-            }
-            await_previous_launch();
-            for span in 0..min(schedule.lead, spans - first) {
-                let to = stages.records.at((stage * schedule.lead + span) * span_words);
-                request_records(tiling, thread, to, tokens, first + span, spans);
-            }
+            request_step(tiling, schedule, thread, from, tokens, stages, step);
         }
         commit_copies();
         if step >= ahead && multiplies {
             for span in 0..min(schedule.lead, spans - due) {
-                let w = decode_rows(tiling, thread, from, stages.rows.at(due_stage * 2 * tiling.half_words), due, span);
-                let records = stages.records.at((due_stage * schedule.lead + span) * span_words);
+                let w = decode_rows(tiling, thread, from, stage_rows(tiling, stages, due_stage), due, span);
+                let records = stage_records(tiling, stages, due_stage, span);
                 multiply(tiling, thread, w, records, due + span, tokens.count, totals);
             }
         }
@@ -151,7 +148,7 @@ fn run_ring(
 
 /// Decodes one span of a thread's two rows, which were staged from span `first` on.
 #[dsl(inline)]
-fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32) -> Fragments {
+pub fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32) -> Fragments {
     let multiplier = &tiling.multiplier;
     let present = from.width - (first + span) * SPAN;
     let w = empty_fragments(multiplier);

@@ -37,9 +37,9 @@ impl Loads {
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
 pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {
     let native = target.native();
-    let leaves_out = |kind: &_| matches!(kind, MatrixTiles(tiles) if tiles.shape.threads < kernel.threads);
-    if native.tiles != Tiles::Native && kernel.has(leaves_out) {
-        let reason = "its matrix tiles leave some threads out, which only CUDA allows".into();
+    let takes_part = |kind: &_| matches!(kind, MatrixTiles(tiles) if tiles.shape.threads < kernel.threads);
+    if native.tiles != Tiles::Native && kernel.has(takes_part) {
+        let reason = "its matrix tiles take only part of the workgroup, which only CUDA allows".into();
         return Err(Error::Unfit { kernel: kernel.name, target, reason });
     }
     // Each pass may emit what a later one lowers.

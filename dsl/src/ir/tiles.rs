@@ -17,8 +17,8 @@ pub const PANEL_WORDS: u32 = 256;
 /// `b` lies in panels of 8 rows by 8 pieces, as [`TileShape::place`] says, so that neither filling
 /// it nor reading it meets one bank twice.
 ///
-/// It stands in the kernel's own function. Its [`TileShape::threads`] reach it together, with the
-/// same `b` and `first`, and anything else traps.
+/// It stands in the kernel's own function. The workgroup falls into runs of [`TileShape::threads`]. A run
+/// reaches it together, with the same `b` and `first`, or not at all, and anything else traps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MatrixTiles {
     /// Local memory for `4·down·across` sums, as `I32`.
@@ -36,7 +36,7 @@ pub struct MatrixTiles {
 /// What is known of [`MatrixTiles`] when the kernel is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileShape {
-    /// How many of the workgroup's first threads take part. Only CUDA can leave any out, since
+    /// The threads that multiply together. Only on CUDA can they be fewer than the workgroup, since
     /// elsewhere it takes barriers.
     pub threads: u32,
     /// The panels that eight rows of `b` take.

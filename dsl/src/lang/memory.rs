@@ -197,7 +197,7 @@ impl<T: Scalar> Array<T> {
 }
 
 impl Array<i32> {
-    /// Fills this local array with dots of the rows that the first `threads` hold in `a`, and the rows of
+    /// Fills this local array with dots of the rows that a run of `threads` holds in `a`, and the rows of
     /// `b` from piece `first` on. See [`MatrixTiles`].
     #[track_caller]
     pub fn matrix_tiles(

@@ -234,10 +234,10 @@ fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
 
 fn tile_trials(codec: Codec, batch: Batch, schedule: Schedule) -> Vec<Trial> {
     let (tile_rows, tile_tokens, short) =
-        (schedule.threads as usize / 2, batch.tokens() as usize, awkward_width(codec));
+        (batch.rows(&schedule) as usize, batch.tokens() as usize, awkward_width(codec));
     let rows = 2 * tile_rows + 3;
     // Each stage of shared memory is used again, and the last step is short.
-    let least = (schedule.depth * schedule.lead + 1) * SPAN;
+    let least = (schedule.depth * batch.step_spans(&schedule) + 1) * SPAN;
     let width = (covering_weights(codec) / rows).next_multiple_of(SPAN as usize).max(least as usize);
     let (shape, elements) = (Shape::matrix(rows, width), (Element::F32, Element::F32));
     let plain = Trial { name: "several tiles of rows", shape, tokens: 3, skew: 0, elements, fused: false, limit: None };

@@ -18,13 +18,21 @@ impl Workgroup<'_> {
         site: Site,
         tiles: &MatrixTiles,
     ) -> Result<(), String> {
+        active.chunks(tiles.shape.threads as usize).try_for_each(|run| self.multiply_run(frame, run, site, tiles))
+    }
+
+    fn multiply_run(&mut self, frame: &Frame, active: Active, site: Site, tiles: &MatrixTiles) -> Result<(), String> {
         let [(target, sums), (held, a), (shared, b)] = [&tiles.sums, &tiles.a, &tiles.b].map(|at| frame.pointer(at));
         let (shape, memories) = (tiles.shape, &mut self.memories);
         let place = |thread| (b.get(thread), frame.view(&tiles.first).get(thread) as u32);
         let (start, first) = place(active[0]);
-        let agrees = |&thread: &u32| thread < shape.threads && place(thread) == (start, first);
+        let agrees =
+            |&thread: &u32| thread / shape.threads == active[0] / shape.threads && place(thread) == (start, first);
         if active.len() != shape.threads as usize || !active.iter().all(agrees) {
-            return Err(format!("matrix tiles need the first {} threads, with the same shared rows", shape.threads));
+            return Err(format!(
+                "matrix tiles need whole runs of {} threads, with the same shared rows",
+                shape.threads
+            ));
         }
         if (first % 2 == 1 && shape.depth > 16) || first > (8 * shape.panels).saturating_sub(shape.depth / 16) {
             return Err(format!("matrix tiles cannot start at piece {first}"));
@@ -34,7 +42,8 @@ impl Workgroup<'_> {
         let places = (0..8 * shape.across)
             .flat_map(|row| (0..words).map(move |word| shape.place(row, first + word / 4) + word % 4));
         // Several threads read each word, which two of them stand for.
-        let read = |at: u64| memories.read(shared, 1, at, 4).and_then(|_| memories.read(shared, 0, at, 4));
+        let read =
+            |at: u64| memories.read(shared, active[1], at, 4).and_then(|_| memories.read(shared, active[0], at, 4));
         let columns = places.map(|word| start + u64::from(4 * word)).map(read).collect::<Result<Vec<_>, _>>()?;
         for (team, pair) in active.chunks(4).flat_map(|team| (0..shape.down).map(move |pair| (team, pair))) {
             team.iter().try_for_each(|&thread| memories.check_alignment(held, a.get(thread), PIECE.min(2 * words)))?;

@@ -25,7 +25,8 @@ pub struct Trial {
     /// Whether the blocks are any bytes at all, rather than tame.
     wild: bool,
     gated: bool,
-    fused: bool,
+    /// The launcher's argument, for which 1 fuses nothing. With 0 it chooses, as for one multiprocessor.
+    fuse_up_to: u32,
     rows: usize,
     width: usize,
     /// Ids, or rows of input.
@@ -41,7 +42,7 @@ const PRODUCT: Trial = Trial {
     gathers: false,
     wild: false,
     gated: false,
-    fused: false,
+    fuse_up_to: 1,
     rows: 10,
     width: 512,
     count: 1,
@@ -56,7 +57,8 @@ const PRODUCT: Trial = Trial {
 pub const TRIALS: &[Trial] = &[
     Trial { gathers: true, wild: true, count: 7, id_words: 1, ..PRODUCT },
     Trial { gathers: true, count: 3, id_words: 2, output: F16, ..PRODUCT },
-    Trial { fused: true, ..PRODUCT },
+    Trial { fuse_up_to: u32::MAX, ..PRODUCT },
+    Trial { fuse_up_to: 0, count: 7, ..PRODUCT },
     Trial { gated: true, width: 256, count: 2, experts: 3, slots: 2, input: F16, output: BF16, ..PRODUCT },
     Trial { gated: true, count: 5, input: BF16, ..PRODUCT },
     Trial { width: 256, count: 4, experts: 2, slots: 3, ..PRODUCT },
@@ -202,12 +204,15 @@ impl Run<'_> {
 
 #[test]
 fn the_trials_take_every_product() {
-    let (codec, machine) = (Codec::named("Q4_K").unwrap(), crate::Target::Cuda.machine());
-    let tokens =
-        TRIALS.iter().filter(|trial| !trial.gathers).map(|trial| trial.count * trial.slots / trial.experts.max(1));
-    let tiles = quantloom_codecs::Routine::tiles(codec, &machine);
-    let taken: Vec<_> = tokens
-        .map(|tokens| quantloom_codecs::Routine::for_product(codec, Order::Serial, tokens, usize::MAX, &tiles))
-        .collect();
+    use quantloom_codecs::{Demand, Routine};
+
+    let codec = Codec::named("Q4_K").unwrap();
+    let tiles = Routine::tiles(codec, &crate::Target::Cuda.machine());
+    let product = |trial: &Trial| {
+        let tokens = trial.count * trial.slots / trial.experts.max(1);
+        let rows = if trial.fuse_up_to == 0 { trial.rows } else { usize::MAX };
+        Routine::for_product(codec, Order::Serial, Demand { tokens, rows }, &tiles)
+    };
+    let taken: Vec<_> = TRIALS.iter().filter(|trial| !trial.gathers).map(product).collect();
     assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
 }

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_iq1_m_matvec = {
     "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
-    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
+    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::iq1_m_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_128 = {
-    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0},
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq1_m_tiles_8 = {
+    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80448, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::iq1_m_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_iq1_m = {
     {
         { { &kernel_iq1_m_gather, },
           { 0x1db77e15b73b160a, 0x2665746f50bef08b } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, },
-          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
-        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, },
-          { 0x680c520d6449d7f7, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, },
+          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
+        { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, },
+          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0x02fe2842793ffabd, 0x70df6e1a41ee20ad, 0x6fb139424ce6a4e1 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -192,7 +192,7 @@ QL_FUNCTION void tiles(
   const u32 row_bytes = width / 256 * 38;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
+  const u32 tile_rows = 64 / (gated != 0 ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 128 + experts + 1 : (jobs + 127) / 128;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
   QL_ROLLED

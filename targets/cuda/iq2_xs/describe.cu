@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_iq2_xs_matvec = {
     "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_16 = {
-    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
+    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_128 = {
-    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0},
+    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq2_xs_tiles_8 = {
+    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 81472, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::iq2_xs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_iq2_xs = {
     {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
-        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, },
-          { 0x2216480541953f64, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, },
+          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
+        { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, },
+          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_iq3_s_matvec = {
     "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_16 = {
-    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128},
+    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_128 = {
-    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0},
+    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_s_tiles_8 = {
+    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 88640, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::iq3_s_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_iq3_s = {
     {
         { { &kernel_iq3_s_gather, },
           { 0x39e01baea1bf86f6, 0x0aa8cb81805f437d } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, },
-          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, },
-          { 0x30ceea20d0641401, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, },
+          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, },
+          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
     }};
 
 }  // namespace quantloom_launcher

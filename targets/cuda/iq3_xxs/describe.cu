@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_iq3_xxs_matvec = {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_16 = {
-    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128},
+    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_128 = {
-    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17, 0},
+    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq3_xxs_tiles_8 = {
+    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::iq3_xxs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_iq3_xxs = {
     {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
-        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, },
-          { 0x870aa0d77e449cc3, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, },
+          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
+        { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, },
+          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xa483047eba99be99, 0x6eb974b831f26636, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_iq4_nl_matvec = {
     "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_16 = {
-    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128},
+    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_128 = {
-    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
+    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::iq4_nl_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_iq4_nl_tiles_8 = {
+    "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 98112, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::iq4_nl_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -31,10 +35,10 @@ extern const Format format_iq4_nl = {
     {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
-        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
-        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, },
-          { 0x298a5396073bdcc3, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
+        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_8, },
+          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
+        { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_8, },
+          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_nvfp4_matvec = {
     "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
-    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128},
+    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_128 = {
-    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
+    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_nvfp4_tiles_8 = {
+    "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 54848, 4, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::nvfp4_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -31,10 +35,10 @@ extern const Format format_nvfp4 = {
     {
         { { &kernel_nvfp4_gather, },
           { 0x9fdfee7cef30c2cc, 0x844a99bf93d48064 } },
-        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, },
-          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
-        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, },
-          { 0x7e93e1c0e0a544d6, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
+        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, },
+          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
+        { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, },
+          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0xd93ac68532a808d9, 0xdcbbff7cc701c2cd, 0x8a2f0a4b4e3d5bc7 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_q2_k_matvec = {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 262144, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_16 = {
-    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128},
+    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_128 = {
-    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0},
+    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q2_k_tiles_8 = {
+    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 79424, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::q2_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_q2_k = {
     {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
-        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
-        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, },
-          { 0xbb199862ef7751fa, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
+        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, },
+          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
+        { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, },
+          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_q4_0_matvec = {
     "q4_0_matvec", "q4_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_16 = {
-    "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128},
+    "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::q4_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_128 = {
-    "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
+    "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::q4_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_0_tiles_8 = {
+    "q4_0_tiles_8", "q4_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 98112, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::q4_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -31,10 +35,10 @@ extern const Format format_q4_0 = {
     {
         { { &kernel_q4_0_gather, },
           { 0xedce8bfe3a57e442, 0xd3390e3cb5194974 } },
-        { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, },
-          { 0x09781b03a3a3b6b3, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
-        { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, },
-          { 0x09781b03a3a3b6b3, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
+        { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
+          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
+        { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
+          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_q4_1_matvec = {
     "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_16 = {
-    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128},
+    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_128 = {
-    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0},
+    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::q4_1_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q4_1_tiles_8 = {
+    "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 101184, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::q4_1_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;
 
@@ -31,10 +35,10 @@ extern const Format format_q4_1 = {
     {
         { { &kernel_q4_1_gather, },
           { 0x0e78b7b52ae70eec, 0x29267b9b675e83ac } },
-        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, },
-          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
-        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, },
-          { 0x68266dc8c080b9ec, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
+        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_8, },
+          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
+        { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_8, },
+          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xa52681f2e2a203b3, 0x12a7b3816b4936f3, 0xb7a275dfb08c6121 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -201,7 +201,7 @@ QL_FUNCTION void tiles(
   const u32 row_bytes = width / 256 * 176;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  const u32 tile_rows = 128 / (gated != 0 ? 4u : 2u);
+  const u32 tile_rows = 64 / (gated != 0 ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
   QL_ROLLED
@@ -284,50 +284,52 @@ QL_FUNCTION void tiles(
             }
           }
           if (step < steps && !multiplies) {
-            const u32 t_4 = step * 2;
+            const u32 t_4 = (width + 255) / 256;
+            const u32 t_5 = step * 2;
             const u32 asked = step == 0 ? 0 : max(step, 2u);
-            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, steps); ++step_2) {
+            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (t_4 + 1) / 2); ++step_2) {
               request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 2944), weights, up, size, start, row_bytes, upper, lower, last, step_2);
             }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = 0; span < min(2u, spans - t_4); ++span) {
+            for (u32 span = thread_ / 128; span < min(2u, t_4 - t_5); ++span) {
               const auto to = records + 4 * ((step % 2 * 2 + span) * 1536);
-              const auto from = input + 4 * ((t_4 + span) * 96);
+              const u32 t_6 = thread_ % 128;
+              const auto from = input + 4 * ((t_5 + span) * 96);
               if (t <= 8) {
-                const u32 t_5 = thread_ / 8;
-                const u32 t_6 = 4 * (thread_ % 8);
-                const u32 t_7 = t_6 / 4;
-                const u32 t_8 = t_5 % 8;
-                const usize stride = usize(spans * 384 / 4);
-                if (t_5 < 8) {
+                const u32 t_7 = t_6 / 8;
+                const u32 t_8 = 4 * (t_6 % 8);
+                const u32 t_9 = t_8 / 4;
+                const u32 t_10 = t_7 % 8;
+                const usize stride = usize(t_4 * 384 / 4);
+                if (t_7 < 8) {
                   u32 starts_words[1];
                   const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
+                  store(starts, 0, load<u32>(batch_inputs + 4 * t_7, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 80; line += 32) {
-                    if (line + 32 <= 80 || line + t_6 < 80) {
-                      const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_9 = line / 4;
-                      copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
+                    if (line + 32 <= 80 || line + t_8 < 80) {
+                      const auto record = from + 4 * t_8 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 t_11 = line / 4;
+                      copy_deferred(to + 4 * ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4) + 4 * (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4), record + 4 * line);
                     }
                   }
                 }
               } else {
-                const u32 t_5 = thread_ / 8;
-                const u32 t_6 = 4 * (thread_ % 8);
-                const u32 t_7 = t_6 / 4;
-                const u32 t_8 = t_5 % 8;
-                const usize stride = usize(spans * 384 / 4);
+                const u32 t_7 = t_6 / 8;
+                const u32 t_8 = 4 * (t_6 % 8);
+                const u32 t_9 = t_8 / 4;
+                const u32 t_10 = t_7 % 8;
+                const usize stride = usize(t_4 * 384 / 4);
                 u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_5, 0));
+                store(starts, 0, load<u32>(batch_inputs + 4 * t_7, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 80; line += 32) {
-                  if (line + 32 <= 80 || line + t_6 < 80) {
-                    const auto record = from + 4 * t_6 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_9 = line / 4;
-                    copy_deferred(to + 4 * ((t_5 / 8 * 3 + t_7 / 8) * 256 + (t_8 * 32 + ((t_7 % 8) ^ t_8) * 4) + t_6 % 4) + 4 * (t_9 / 8 * 256 + t_9 % 8 * 4 + line % 4), record + 4 * line);
+                  if (line + 32 <= 80 || line + t_8 < 80) {
+                    const auto record = from + 4 * t_8 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 t_11 = line / 4;
+                    copy_deferred(to + 4 * ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4) + 4 * (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }

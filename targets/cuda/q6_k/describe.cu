@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 #include "matvec_ggml.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,11 +19,14 @@ extern const quantloom_kernel kernel_q6_k_matvec = {
     "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_16 = {
-    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128},
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_128 = {
-    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0},
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q6_k_tiles_8 = {
+    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 83264, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::q6_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0};
@@ -35,10 +39,10 @@ extern const Format format_q6_k = {
     {
         { { &kernel_q6_k_gather, },
           { 0x5597d31339cc502c, 0x1b02b4a908a508b4 } },
-        { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_128, },
-          { 0xc6ddeb4ed3d6ee5c, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0x8fd29b312ddb242d, 0x10ea09fdebe4a980 } },
+        { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_8, },
+          { 0xc6ddeb4ed3d6ee5c, 0xe606db920412359d, 0x39f80eeadb48044b, 0xbd77903751fc071f, 0x8fd29b312ddb242d, 0x10ea09fdebe4a980 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, },
-          { 0x54a2db32f672bbf6, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xe3c3ebe7d90c633c, 0xad5a21aa27698707 } },
+          { 0x54a2db32f672bbf6, 0x9b91f6fffc2f2f13, 0x39f80eeadb48044b, 0xb4fd2a08bd53d28f, 0xe3c3ebe7d90c633c, 0xad5a21aa27698707 } },
     }};
 
 }  // namespace quantloom_launcher

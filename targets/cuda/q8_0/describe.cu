@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_q8_0_matvec = {
     "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_16 = {
-    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128},
+    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_128 = {
-    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17, 0},
+    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_q8_0_tiles_8 = {
+    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::q8_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -31,10 +35,10 @@ extern const Format format_q8_0 = {
     {
         { { &kernel_q8_0_gather, },
           { 0xfef8ca100b1b165b, 0x1dcf7140449af670 } },
-        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, },
-          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
-        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, },
-          { 0xe52b92df591c929b, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
+        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, },
+          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
+        { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, },
+          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0x68e658b7e84750ed, 0xdd0e948bff7c3fe1, 0x49c82c660d9dd3fe } },
     }};
 
 }  // namespace quantloom_launcher

@@ -5,6 +5,7 @@
 #include "matvec.cu"
 #include "tiles_16.cu"
 #include "tiles_128.cu"
+#include "tiles_8.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -17,11 +18,14 @@ extern const quantloom_kernel kernel_tq2_0_matvec = {
     "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_16 = {
-    "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128},
+    "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0},
     (const void*)::tq2_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_128 = {
-    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0},
+    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0},
     (const void*)::tq2_0_tiles_128, 0, nullptr, 0};
+extern const quantloom_kernel kernel_tq2_0_tiles_8 = {
+    "tq2_0_tiles_8", "tq2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75328, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    (const void*)::tq2_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -31,10 +35,10 @@ extern const Format format_tq2_0 = {
     {
         { { &kernel_tq2_0_gather, },
           { 0x49d453a1deee2f09, 0x5650b94c0f7a65b2 } },
-        { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, },
-          { 0xb85e962495d2424c, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
-        { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, },
-          { 0xb85e962495d2424c, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
+        { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, },
+          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
+        { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, },
+          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
     }};
 
 }  // namespace quantloom_launcher

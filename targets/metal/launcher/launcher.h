@@ -22,25 +22,26 @@ constexpr uint32_t MAX_LAUNCHES = 3;
 
 // One call of the self-test.
 struct Trial {
-  bool gathers, wild, gated, fused;
-  uint32_t rows, width, count, experts, slots;
+  bool gathers, wild, gated;
+  uint32_t fuse_up_to, rows, width, count, experts, slots;
   quantloom_ids id_type;
   quantloom_element input, output;
 };
 
 constexpr Trial TRIALS[] = {
-    { true, true, false, false, 10, 512, 7, 0, 1, quantloom_ids(1), quantloom_element(0), quantloom_element(0) },
-    { true, false, false, false, 10, 512, 3, 0, 1, quantloom_ids(2), quantloom_element(0), quantloom_element(1) },
-    { false, false, false, true, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, true, false, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
-    { false, false, true, false, 10, 512, 5, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
-    { false, false, false, false, 10, 256, 4, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, false, false, 2, 256, 70, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { true, true, false, 1, 10, 512, 7, 0, 1, quantloom_ids(1), quantloom_element(0), quantloom_element(0) },
+    { true, false, false, 1, 10, 512, 3, 0, 1, quantloom_ids(2), quantloom_element(0), quantloom_element(1) },
+    { false, false, false, 4294967295, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, false, 0, 10, 512, 7, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, true, 1, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
+    { false, false, true, 1, 10, 512, 5, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
+    { false, false, false, 1, 10, 256, 4, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, false, 1, 2, 256, 70, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
 };
 
 struct Operation {
   // A gather; or a quantiser, the mat-vec, and if there are tiles, the sort and the tiled products,
-  // the narrowest first. Then nulls.
+  // of which the last that suits is the fastest. Then nulls.
   const quantloom_kernel* kernels[8];
   // The hash of the interpreter's result for each trial of its kind.
   uint64_t answers[sizeof TRIALS / sizeof(Trial)];
@@ -70,13 +71,16 @@ struct Plan {
   uint32_t count = 0;
 };
 
-// All that differs between targets.
-struct Device {
+// What a plan depends on.
+struct Limits {
   uint32_t processors = 1, max_groups = 65535, shared_bytes = UINT32_MAX;
 
   // Tiles are only faster than the mat-vec, so a device that they do not fit loses no operation.
   bool does_without(const quantloom_kernel& kernel) const { return kernel.tile.rows && kernel.shared_bytes > shared_bytes; }
+};
 
+// All that differs between targets.
+struct Device : Limits {
   virtual ~Device() = default;
   virtual quantloom_error load(const quantloom_kernel& kernel) = 0;
   virtual quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const = 0;
@@ -91,10 +95,10 @@ struct Swiglu {
   float limit;
 };
 
-quantloom_error plan_gather(const Device& device, const quantloom_gather_args& args, Plan& plan);
-quantloom_error query(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+quantloom_error plan_gather(const Limits& device, const quantloom_gather_args& args, Plan& plan);
+quantloom_error query(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                       quantloom_matmul_info& info);
-quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+quantloom_error plan_matmul(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                             const Swiglu* swiglu, Plan& plan);
 quantloom_error self_test(Device& device, const Format& format, quantloom_operation operation);
 

@@ -29,7 +29,7 @@ struct Use {
   uint64_t bytes, alignment;
 };
 
-quantloom_error add_launch(const Device& device, const quantloom_kernel* kernel, uint64_t groups,
+quantloom_error add_launch(const Limits& device, const quantloom_kernel* kernel, uint64_t groups,
                            std::initializer_list<Use> buffers, std::initializer_list<uint64_t> scalars, Plan& plan) {
   quantloom_launch& launch = plan.launches[plan.count++] = {};
   launch.kernel = kernel;
@@ -63,7 +63,7 @@ quantloom_error check(const quantloom_tensor& given, quantloom_operation wanted,
 
 // As many workgroups as are resident at once, if there is work for them. A short launch takes half
 // as many, which leaves room for the next to start beside it.
-uint64_t matvec_groups(const Device& device, const quantloom_kernel& kernel, uint64_t jobs, uint64_t rows, uint64_t width) {
+uint64_t matvec_groups(const Limits& device, const quantloom_kernel& kernel, uint64_t jobs, uint64_t rows, uint64_t width) {
   const uint64_t tiles = div_ceil(rows, std::max<uint64_t>(kernel.threads / div_ceil(width, SPAN), 1));
   const bool is_short = rows * width <= uint64_t(device.processors) * kernel.short_up_to / jobs;
   const uint64_t resident = is_short ? div_ceil(kernel.resident, 2) : kernel.resident;
@@ -75,7 +75,13 @@ uint64_t count_batches(uint64_t jobs, uint64_t experts, uint64_t tokens) {
   return experts ? jobs / tokens + experts + 1 : div_ceil(jobs, tokens);
 }
 
-quantloom_error choose(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+bool suits(const quantloom_kernel& kernel, uint64_t tokens, uint64_t rows) {
+  const auto tile = kernel.tile;
+  const bool is_too_tall = tile.most_rows && times(rows, div_ceil(tokens, tile.tokens)) > tile.most_rows;
+  return tokens >= tile.least_tokens && times(rows, tokens) >= tile.least_results && !is_too_tall;
+}
+
+quantloom_error choose(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                        Tensor& tensor, quantloom_matmul_info& info) {
   const quantloom_tensor& weights = args.weights;
   QL_TRY(check(weights, args.ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL, tensor));
@@ -92,12 +98,11 @@ quantloom_error choose(const Device& device, const quantloom_matmul_args& args, 
   info = {QUANTLOOM_SEPARATE, args.input_rows * div_ceil(weights.width, SPAN) * RECORD_BYTES, matvec};
   // Tiles come before the default crossover, but not before the caller's.
   const uint64_t activations = args.input_rows * weights.width;
-  const uint64_t tokens = activations > args.fuse_up_to ? jobs / std::max<uint64_t>(weights.experts, 1) : 0;
-  // A short matrix keeps the mat-vec for more tokens, again unless the caller has said where that ends.
-  const uint64_t results = args.fuse_up_to ? UINT64_MAX : jobs * weights.rows / std::max(device.processors, 1u);
+  const uint64_t matrices = std::max<uint64_t>(weights.experts, 1), tokens = activations > args.fuse_up_to ? jobs / matrices : 0;
+  // For each multiprocessor. The caller's crossover takes every matrix for a tall one.
+  const uint64_t rows = args.fuse_up_to ? UINT64_MAX : matrices * weights.rows / std::max(device.processors, 1u);
   for (auto tiled = tensor.kernels + 3; *tiled; ++tiled) {
-    const bool suits = tokens >= (*tiled)->tile.least_tokens && results >= (*tiled)->tile.least_results;
-    if (suits && !device.does_without(**tiled)) info.kernel = *tiled;
+    if (suits(**tiled, tokens, rows) && !device.does_without(**tiled)) info.kernel = *tiled;
   }
   if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
   // The sorted batches follow the records.
@@ -109,7 +114,7 @@ quantloom_error choose(const Device& device, const quantloom_matmul_args& args, 
 
 }  // namespace
 
-quantloom_error plan_gather(const Device& device, const quantloom_gather_args& args, Plan& plan) {
+quantloom_error plan_gather(const Limits& device, const quantloom_gather_args& args, Plan& plan) {
   Tensor table;
   QL_TRY(check(args.table, QUANTLOOM_GATHER, table));
   if (uint32_t(args.id_type) > QUANTLOOM_IDS_I64 || !is_element(args.output_element)) return QUANTLOOM_ERROR_ARGUMENT;
@@ -131,13 +136,13 @@ quantloom_error plan_gather(const Device& device, const quantloom_gather_args& a
                     plan);
 }
 
-quantloom_error query(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+quantloom_error query(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                       quantloom_matmul_info& info) {
   Tensor tensor;
   return choose(device, args, routing, tensor, info);
 }
 
-quantloom_error plan_matmul(const Device& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
+quantloom_error plan_matmul(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
                             const Swiglu* swiglu, Plan& plan) {
   Tensor tensor;
   quantloom_matmul_info info;

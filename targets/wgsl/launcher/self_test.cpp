@@ -101,12 +101,15 @@ quantloom_error run(Device& device, const Format& format, bool ggml_order, const
     const quantloom_buffer input = arena.activations(trial.count * trial.width, trial.input, random);
     const quantloom_routing routing = {arena.ids(trial.experts ? results : 0, trial.experts, 4, random), trial.slots, status};
     quantloom_matmul_args args = {tensor, input, trial.input, trial.count, 0, output, trial.output, 0,
-                                  {}, 0, ggml_order, trial.fused ? UINT64_MAX : 1};
+                                  {}, 0, ggml_order, trial.fuse_up_to};
+    // The kernel that a trial takes must not depend on the device's size.
+    Limits limits = device;
+    if (!trial.fuse_up_to) limits.processors = 1;
     quantloom_matmul_info info;
-    QL_TRY(query(device, args, trial.experts ? &routing : nullptr, info));
+    QL_TRY(query(limits, args, trial.experts ? &routing : nullptr, info));
     args.workspace = arena.blank(info.workspace_bytes);
     args.workspace_bytes = info.workspace_bytes;
-    QL_TRY(plan_matmul(device, args, trial.experts ? &routing : nullptr, trial.gated ? &swiglu : nullptr, plan));
+    QL_TRY(plan_matmul(limits, args, trial.experts ? &routing : nullptr, trial.gated ? &swiglu : nullptr, plan));
   }
   arena.start();
   QL_TRY(device.trial(arena.memory, plan));
