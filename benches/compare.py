@@ -29,14 +29,7 @@ WORKLOADS = {
     "matvec-14336": "matmul:14336x4096x1",
     "matvec-131072": "matmul:131072x4096x1",
     "experts": "experts:768x2048x1",
-    "batch-2": "matmul:14336x4096x2",
-    "batch-3": "matmul:14336x4096x3",
-    "batch-4": "matmul:14336x4096x4",
-    "batch-8": "matmul:14336x4096x8",
-    "batch-16": "matmul:14336x4096x16",
-    "batch-32": "matmul:14336x4096x32",
-    "batch-64": "matmul:14336x4096x64",
-    "batch-128": "matmul:14336x4096x128",
+    **{f"batch-{tokens}": f"matmul:14336x4096x{tokens}" for tokens in [*range(2, 17), 32, 64, 128]},
     "prefill-512": "matmul:14336x4096x512",
     "prefill-2048": "matmul:14336x4096x2048",
     "experts-512": "experts:768x2048x512",
@@ -45,11 +38,16 @@ WORKLOADS = {
     "width-11008": "matmul:4096x11008x1",
     "width-14336": "matmul:4096x14336x1",
     "width-28672": "matmul:4096x28672x1",
-    # ggml's tensors are always aligned, so it runs this one as matvec-14336.
+    **{f"down-{tokens}": f"matmul:4096x14336x{tokens}" for tokens in [2, 4, 8]},
+    # ggml's tensors are always aligned, so it runs these as matvec-14336 and batch-8.
     "odd-address": "matmul:14336x4096x1+1",
+    "odd-batch-8": "matmul:14336x4096x8+1",
+    # The read limit, which the peer passes over.
+    **{f"read-{rows}": f"read:{rows}x4096x1" for rows in [4096, 14336, 131072]},
 }
 # One format of each kind.
 SAMPLE = {"Q4_K", "Q6_K", "IQ2_XXS", "IQ4_NL"}
+VULKAN_BATCHES = ["experts", "batch-8", "prefill-512"]
 
 
 @dataclass
@@ -70,15 +68,25 @@ CONTESTS = {
     "cuda": Contest(
         FORMATS,
         [list(WORKLOADS)],
-        {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"},
+        {
+            "batch-32",
+            "batch-64",
+            "batch-128",
+            "prefill-2048",
+            "experts-512",
+            "down-2",
+            "down-4",
+            "down-8",
+            "odd-batch-8",
+        },
         "CUDA",
         "src/ggml-cuda/libggml-cuda.so",
         ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],
     ),
     "vulkan": Contest(
         FORMATS,
-        [["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]],
-        {"matvec-131072", "experts", "batch-8", "prefill-512"},
+        [["gather", *(name for name in WORKLOADS if name.startswith(("matvec", "read"))), *VULKAN_BATCHES]],
+        {"matvec-131072", "read-131072", *VULKAN_BATCHES},
         "VULKAN",
         "src/ggml-vulkan/libggml-vulkan.so",
         ["-DGGML_VULKAN=ON", "-DGGML_CPU=OFF"],

@@ -12,13 +12,7 @@ from statistics import geometric_mean
 ROOT = Path(__file__).resolve().parent.parent
 MARKER = "<!-- The rest is written by benches/report.py. -->\n"
 CHARTED = ["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]
-ROW_BYTES_AT_4096 = {
-    **{"Q4_0": 2304, "Q8_0": 4352, "Q2_K": 1344, "Q3_K": 1760, "Q4_K": 2304, "Q5_K": 2816, "Q6_K": 3360},
-    **{"IQ1_S": 800, "IQ1_M": 896, "IQ2_XXS": 1056, "IQ2_XS": 1184, "IQ2_S": 1312, "IQ3_XXS": 1568},
-    **{"IQ3_S": 1760, "IQ4_NL": 2304, "IQ4_XS": 2176, "MXFP4": 2176},
-}
-# The H100 SXM's memory bandwidth on its data sheet.
-PEAK_BYTES_PER_MICROSECOND = 3.35e6
+MATVEC_ROWS = [4096, 14336, 131072]
 CPUS = {"Zen 3": "zen3.csv", "Zen 5": "zen5.csv"}
 
 # Microseconds for quantloom and for ggml, by workload and then by format.
@@ -44,7 +38,8 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def summary(times: Times) -> str:
     rows = []
     for workload, results in times.items():
-        ratios = speedups(results)
+        if not (ratios := speedups(results)):
+            continue
         worst = min(ratios, key=lambda codec: ratios[codec])
         losses = ", ".join(f"{codec} {ratio:.2f}" for codec, ratio in ratios.items() if ratio < 1)
         mean = f"{geometric_mean(ratios.values()):.2f}"
@@ -54,27 +49,27 @@ def summary(times: Times) -> str:
 
 def by_format(times: Times) -> str:
     rows = []
-    for codec, row_bytes in ROW_BYTES_AT_4096.items():
+    for codec in times["gather"]:
         cells = ["{:.1f} / {:.1f}".format(*times[workload][codec]) for workload in CHARTED]
-        share = 131072 * row_bytes / times["matvec-131072"][codec][0] / PEAK_BYTES_PER_MICROSECOND
-        rows.append([codec, *cells, f"{share:.0%}"])
-    return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of peak"], rows)
+        shares = [times[f"read-{count}"][codec][0] / times[f"matvec-{count}"][codec][0] for count in MATVEC_ROWS]
+        rows.append([codec, *cells, ", ".join(f"{share:.0%}" for share in shares)])
+    return table(["Format", *(f"`{workload}`" for workload in CHARTED), "Share of the read limit"], rows)
 
 
 def on_vulkan(cuda: Times) -> str:
     def beside_cuda(workload: str) -> list[str]:
-        ratios = [ours / cuda[workload][codec][0] for codec, (ours, _) in times[workload].items()]
+        on_cuda = cuda[workload.replace("read", "matvec")]
+        ratios = [ours / on_cuda[codec][0] for codec, (ours, _) in times[workload].items()]
         return [f"`{workload}`", *(f"{pick(ratios):.2f}" for pick in (geometric_mean, min, max))]
 
     times = read(ROOT / "benches/h100-vulkan.csv")
-    whole = {f"`{workload}`": results for workload, results in times.items() if len(results) == len(ROW_BYTES_AT_4096)}
-    rows = [
-        [codec, *("{:.1f} / {:.1f}".format(*each[codec]) for each in whole.values())] for codec in ROW_BYTES_AT_4096
-    ]
+    codecs = times["gather"]
+    whole = {f"`{workload}`": results for workload, results in times.items() if len(speedups(results)) == len(codecs)}
+    rows = [[codec, *("{:.1f} / {:.1f}".format(*each[codec]) for each in whole.values())] for codec in codecs]
     ratios = table(["Workload", "Mean", "Best", "Worst"], [beside_cuda(workload) for workload in times])
     return (
         f"Beside ggml's Vulkan back end:\n\n{summary(times)}\n"
-        f"As multiples of our own time on CUDA:\n\n{ratios}\n"
+        f"As multiples of our own time on CUDA, where a mere read is set against the whole mat-vec:\n\n{ratios}\n"
         f"Microseconds, quantloom / ggml.\n\n{table(['Format', *whole], rows)}"
     )
 
@@ -120,8 +115,8 @@ def main() -> None:
     page = ROOT / "docs/performance.md"
     results = (
         f"\n## On the H100\n\n{summary(times)}\n"
-        "Microseconds, quantloom / ggml. The last column is the rate at which `matvec-131072` reads its weights,\n"
-        f"as a share of the card's 3,350 GB/s.\n\n{by_format(times)}"
+        "Microseconds, quantloom / ggml. The last column is the time of `read-N` as a share of `matvec-N`'s,\n"
+        f"for 4,096, 14,336 and 131,072 rows.\n\n{by_format(times)}"
         f"\n## Vulkan on the H100\n\n{on_vulkan(times)}"
         f"\n## On the CPU\n\n{on_cpus()}"
     )
