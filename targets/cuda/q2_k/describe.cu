@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_q2_k_gather = {
     "q2_k_gather", "q2_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_matvec = {
-    "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 262144, {},
+    "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_16 = {
     "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},

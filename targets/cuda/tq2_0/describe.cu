@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
+    "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 524288, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_16 = {
     "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0},

@@ -509,9 +509,9 @@ QL_FUNCTION void matvec(
   const u32 bytes = across * 66;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
   const u32 t_2 = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t_2 * 16 <= 17024 ? t_2 : least + (row_bytes - least) % 16;
-  const u32 split_rows = min(layer_rows, 17024 / split_pitch);
-  const u32 whole_rows = min(layer_rows, 256u);
+  const u32 split_pitch = t_2 * 16 <= 33920 ? t_2 : least + (row_bytes - least) % 16;
+  const u32 split_rows = min(layer_rows, 33920 / split_pitch);
+  const u32 whole_rows = min(2 * layer_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
   const u32 tile_rows = is_split ? split_rows : whole_rows;
   const u32 thread_2 = reread_thread_index(place);
@@ -550,12 +550,12 @@ QL_FUNCTION void matvec(
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
-      const auto terms = place.shared + 36352;
+      const auto terms = place.shared + 70144;
       const auto carried = place.shared + 0;
       u32 gate_words[1];
       const Registers gate = {gate_words, 0};
       store(gate, 0, 0u);
-      const auto records = place.shared + 38656;
+      const auto records = place.shared + 74496;
       const u32 summed = 255 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row = 0;
@@ -590,7 +590,7 @@ QL_FUNCTION void matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 4288));
+              stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 8512));
               store(next, 3, 1 - stage_2);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -619,7 +619,7 @@ QL_FUNCTION void matvec(
           const u32 stage_2 = 1 - stage;
           const u32 first_span_2 = first_span - across;
           const u32 row_2 = last_row;
-          const auto terms_2 = terms + 4 * (stage_2 * 288) + 4 * (summed * across + min(summed, 32u));
+          const auto terms_2 = terms + 4 * (stage_2 * 544) + 4 * (summed * across + min(summed, 32u));
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           u32 totals_words[1];
@@ -643,21 +643,24 @@ QL_FUNCTION void matvec(
           const u32 count_2 = min(tile_rows, count - row_2);
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
-            const auto terms_2 = terms + 4 * (stage * 288);
-            if (my_row_2 < count_2) {
-              u32 made_words[1];
-              const Registers made = {made_words, 0};
-              u32 span_words[17];
-              const Registers span = {span_words, 0};
-              const u32 skipped = my_span * 66;
-              const u32 skipped_2 = first_span * 66;
-              const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-              const auto staged = stages + 4 * (stage_2 * 4288) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
-              fetch_3(span, staged + (my_row_2 * pitch + skipped));
-              hold(record, activations, scales, sums);
-              span_terms(0, span, activations, scales, sums, made);
-              const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
-              copy<1>(place_, made);
+            const auto terms_2 = terms + 4 * (stage * 544);
+            for (u32 layer = 0; layer < 2; ++layer) {
+              const u32 my_row_3 = my_row_2 + layer * layer_rows;
+              if (my_row_3 < count_2) {
+                u32 made_words[1];
+                const Registers made = {made_words, 0};
+                u32 span_words[17];
+                const Registers span = {span_words, 0};
+                const u32 skipped = my_span * 66;
+                const u32 skipped_2 = first_span * 66;
+                const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
+                const auto staged = stages + 4 * (stage_2 * 8512) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                fetch_3(span, staged + (my_row_3 * pitch + skipped));
+                hold(record, activations, scales, sums);
+                span_terms(0, span, activations, scales, sums, made);
+                const auto place_ = terms_2 + 4 * (my_row_3 * across + min(my_row_3, 32u)) + 4 * my_span;
+                copy<1>(place_, made);
+              }
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
               await_copies<0>();
@@ -667,7 +670,7 @@ QL_FUNCTION void matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 4288));
+                stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 8512));
                 store(next, 3, 1 - stage_3);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
