@@ -145,6 +145,21 @@ fn each_instruction_set_has_its_dot_and_fuses_nothing() {
     });
 }
 
+/// The emitter knows each idiom by its spelling. A format that spells one anew stays exact, and only grows slower.
+#[test]
+fn signs_and_trits_are_worked_on_as_bytes() {
+    let Some(_) = common::open(DeviceKind::CpuJit) else { return };
+    let (negation, odd_negation, powers) = ("sub <32 x i8>", "splat (i8 -2)", "<i8 3, i8 0, i8 3, i8 0");
+    let cases = [("IQ2_XXS", negation), ("IQ2_S", negation), ("IQ3_S", odd_negation), ("TQ1_0", powers)];
+    let missing: Vec<_> = cases
+        .into_iter()
+        .filter(|(name, idiom)| {
+            !program(Routine::matvec(Codec::named(name).unwrap(), Order::Serial), Isa::Avx2).source().contains(idiom)
+        })
+        .collect();
+    assert!(missing.is_empty(), "{missing:?}");
+}
+
 /// Each thread writes the sum of its own number of quotients, which it keeps in `words` of its own.
 #[kernel]
 fn uneven(shape: &(u32, u32), input: Bytes, mut output: Array<u32>) {
