@@ -1,7 +1,7 @@
 //! CUDA through NVRTC, and the PTX and machine code that come out.
 
 use cudarc::nvrtc::{self, CompileOptions};
-use quantloom::Target;
+use quantloom::{Codec, Order, Target};
 use quantloom_codecs::{Batch, Routine};
 use quantloom_codegen::Program;
 
@@ -40,6 +40,14 @@ fn machine_code(ptx: &str, architecture: &str) -> Result<String, String> {
     run_on("nvdisasm", &["--print-code", "--no-dataflow"], &std::fs::read(cubin).unwrap())
 }
 
+/// Checks that the registers suffice. A spill leaves the results right, so the gate cannot see one.
+fn check_registers(ptx: &str, architecture: &str) -> Result<(), String> {
+    let cubin = tempfile::NamedTempFile::new().unwrap();
+    let output = cubin.path().to_str().unwrap();
+    let flags = ["--warn-on-spills", "--warning-as-error", "--gpu-name", architecture, "--output-file", output];
+    run_on("ptxas", &flags, ptx.as_bytes()).map(drop)
+}
+
 fn exact_ptx(program: &Program, architecture: &str, fast_math: bool) -> Result<String, String> {
     let mut options = vec![format!("--gpu-architecture={}", architecture.replace("sm", "compute"))];
     options.extend(fast_math.then(|| "--use_fast_math".into()));
@@ -71,6 +79,10 @@ fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: b
     if !disassemble {
         return Ok(());
     }
+    // The schedules are tuned for this architecture, and ggml's order is the slow path.
+    if architecture == "sm_90a" && matches!(routine, Routine::Matvec(_, Order::Serial)) {
+        check_registers(&ptx, architecture)?;
+    }
     // An exact division expands to FFMA. With those out of the way, any other would be a fusion.
     let listing = machine_code(&ptx.replace("div.rn.f32", "sub.rn.f32"), architecture)?;
     assert!(listing.contains("FMUL"), "the disassembly was not understood");
@@ -91,7 +103,8 @@ fn inspect_all(routines: Vec<Routine>, architecture: &str, fast_math: bool, peri
 #[test]
 fn every_kernel_is_exact_under_fast_math_and_has_the_packed_dot() {
     if has_tools() {
-        inspect_all(every_kernel(Target::Cuda), "sm_90a", true, 5);
+        // Most formats have five kernels, so a period of five would keep meeting the same kind.
+        inspect_all(every_kernel(Target::Cuda), "sm_90a", true, 6);
     }
 }
 
@@ -111,5 +124,15 @@ fn plain_arithmetic_is_noticed() {
             let fault = exact_ptx(&plain, "sm_90", fast_math).unwrap_err();
             assert!(fault.contains("inexact PTX"), "{fault}");
         }
+    }
+}
+
+#[test]
+fn a_spill_is_noticed() {
+    if has_tools() {
+        let routine = Routine::matvec(Codec::named("Q4_K").unwrap(), Order::Serial);
+        let crowded = edited(program(routine, Target::Cuda), "__launch_bounds__(256, 2)", "__launch_bounds__(256, 8)");
+        let fault = check_registers(&exact_ptx(&crowded, "sm_90a", true).unwrap(), "sm_90a").unwrap_err();
+        assert!(fault.contains("spill"), "{fault}");
     }
 }

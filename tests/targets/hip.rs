@@ -66,9 +66,9 @@ impl Tools {
 fn kernels_compile_to_exact_code_with_the_packed_dot_and_no_spills() {
     let Some(tools) = Tools::find() else { return };
     let mut cases = Vec::new();
-    // hipRTC compiles one kernel at a time, and tiles take it longest.
-    let sampled = sample(Target::Hip, &["Q4_0", "Q5_1", "Q2_K", "Q6_K", "IQ1_S", "NVFP4"]);
-    let is_chosen = |routine: &Routine| !matches!(routine, Routine::Tiles(..)) || sampled.contains(routine);
+    // hipRTC compiles one kernel at a time, and takes several seconds for a product.
+    let sampled = sample(Target::Hip, &["Q4_0", "Q5_1", "Q2_K", "Q6_K", "IQ1_S", "IQ2_XS", "NVFP4"]);
+    let is_chosen = |routine: &Routine| !multiplies(*routine) || sampled.contains(routine);
     for (index, routine) in every_kernel(Target::Hip).into_iter().filter(is_chosen).enumerate() {
         // The kinds of kernel recur at a short period, which the rotation must not share.
         let turn = index + index / 4 + index / 16;
