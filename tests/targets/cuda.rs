@@ -34,18 +34,20 @@ fn is_inexact(line: &str) -> bool {
     }
 }
 
-fn machine_code(ptx: &str, architecture: &str) -> Result<String, String> {
+fn assemble(ptx: &str, architecture: &str, flags: &[&str]) -> Result<Vec<u8>, String> {
     let cubin = tempfile::NamedTempFile::new().unwrap();
-    run_on("ptxas", &["--gpu-name", architecture, "--output-file", cubin.path().to_str().unwrap()], ptx.as_bytes())?;
-    run_on("nvdisasm", &["--print-code", "--no-dataflow"], &std::fs::read(cubin).unwrap())
+    let arguments = [flags, &["--gpu-name", architecture, "--output-file", cubin.path().to_str().unwrap()]].concat();
+    run_on("ptxas", &arguments, ptx.as_bytes())?;
+    Ok(std::fs::read(cubin).unwrap())
+}
+
+fn machine_code(ptx: &str, architecture: &str) -> Result<String, String> {
+    run_on("nvdisasm", &["--print-code", "--no-dataflow"], &assemble(ptx, architecture, &[])?)
 }
 
 /// Checks that the registers suffice. A spill leaves the results right, so the gate cannot see one.
 fn check_registers(ptx: &str, architecture: &str) -> Result<(), String> {
-    let cubin = tempfile::NamedTempFile::new().unwrap();
-    let output = cubin.path().to_str().unwrap();
-    let flags = ["--warn-on-spills", "--warning-as-error", "--gpu-name", architecture, "--output-file", output];
-    run_on("ptxas", &flags, ptx.as_bytes()).map(drop)
+    assemble(ptx, architecture, &["--warn-on-spills", "--warning-as-error"]).map(drop)
 }
 
 fn exact_ptx(program: &Program, architecture: &str, fast_math: bool) -> Result<String, String> {
