@@ -57,10 +57,14 @@ fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
         let usable = devices.into_iter().filter_map(|device| {
             let properties = instance.get_physical_device_properties(device);
             let families = instance.get_physical_device_queue_family_properties(device);
-            let family = families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))?;
+            // NVIDIA gives a queue that cannot draw twice the shared memory on each multiprocessor.
+            let computing =
+                (0..).zip(families).filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+            let (family, _) =
+                computing.min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
             let preferred = [vk::PhysicalDeviceType::DISCRETE_GPU, vk::PhysicalDeviceType::INTEGRATED_GPU];
             let rank = preferred.iter().position(|&kind| kind == properties.device_type).unwrap_or(preferred.len());
-            (properties.api_version >= vk::API_VERSION_1_1).then_some((rank, device, family as u32))
+            (properties.api_version >= vk::API_VERSION_1_1).then_some((rank, device, family))
         });
         let best = usable.min_by_key(|&(rank, ..)| rank);
         best.map(|(_, device, family)| (device, family)).ok_or_else(|| missing("no device has Vulkan 1.1".into()))
