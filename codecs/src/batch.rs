@@ -4,6 +4,7 @@ use quantloom_dsl::Machine;
 use quantloom_dsl::ir::TILE_LANES;
 
 use crate::Schedule;
+use crate::schedule::loads_directly;
 
 /// The shape of a mat-mul's tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,9 +55,11 @@ impl Batch {
         self.tokens() <= machine.tile_tokens && (self != Self::Short || machine.name == "cuda")
     }
 
-    /// The fewest tokens that it suits.
-    pub const fn least_tokens(self) -> usize {
+    /// The fewest tokens that it suits on `machine`.
+    pub fn least_tokens(self, machine: &Machine) -> usize {
         match self {
+            // There a tile takes as long as about ten mat-vecs.
+            Self::Narrow if loads_directly(machine) => 9,
             Self::Narrow | Self::Short => 3,
             Self::Wide => 17,
         }
@@ -77,9 +80,9 @@ impl Batch {
         if matches!(self, Self::Short) { Some(32) } else { None }
     }
 
-    pub(crate) fn suits(self, Demand { tokens, rows }: Demand) -> bool {
+    pub(crate) fn suits(self, Demand { tokens, rows }: Demand, machine: &Machine) -> bool {
         let walked = rows.saturating_mul(tokens.div_ceil(self.tokens() as usize));
-        tokens >= self.least_tokens()
+        tokens >= self.least_tokens(machine)
             && rows.saturating_mul(tokens) >= self.least_results()
             && self.most_rows().is_none_or(|most| walked <= most)
     }

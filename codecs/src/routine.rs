@@ -62,10 +62,10 @@ impl Routine {
         tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
     }
 
-    /// The mat-vec or one of `tiles`, for a product that makes this `demand`.
-    pub fn for_product(codec: Codec, order: Order, demand: Demand, tiles: &[Self]) -> Self {
+    /// The mat-vec or one of `tiles`, for a product that makes this `demand` of `machine`.
+    pub fn for_product(codec: Codec, order: Order, demand: Demand, machine: &Machine, tiles: &[Self]) -> Self {
         let matvec = Self::matvec(codec, order);
-        let is_faster = |routine: &Self| matches!(*routine, Self::Tiles(_, batch) if batch.suits(demand));
+        let is_faster = |routine: &Self| matches!(*routine, Self::Tiles(_, batch) if batch.suits(demand, machine));
         let tiles = tiles.iter().copied().rfind(is_faster);
         tiles.filter(|_| matvec == Self::Matvec(codec, Order::Serial)).unwrap_or(matvec)
     }

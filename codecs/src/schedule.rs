@@ -2,7 +2,7 @@
 
 use quantloom_dsl::Machine;
 
-use crate::kernels::{HELD_SPANS, LANES, SPAN};
+use crate::kernels::{Dot, HELD_SPANS, LANES, SPAN};
 use crate::{Batch, Codec, Error, Order, Routine};
 
 /// The winners of `quantloom bench --sweep`.
@@ -10,6 +10,11 @@ const TUNED: &str = include_str!("schedules.csv");
 
 /// The weights that are worth a workgroup of a gather in place.
 const IN_PLACE_GRAIN: usize = 1 << 15;
+
+/// Whether a machine has so little shared memory that stages would leave too few threads to hide a load.
+pub(crate) fn loads_directly(machine: &Machine) -> bool {
+    machine.name == "wgsl" || machine.name.starts_with("vulkan")
+}
 
 /// The tunable numbers of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,16 +40,7 @@ impl Schedule {
             Routine::Gather(codec) => Self { threads: 256, resident: 4, depth: (64 / codec.weights).max(1), lead: 1 },
             Routine::Quantise(_) | Routine::Sort => Self { threads: 128, resident: 8, depth: 1, lead: 1 },
             Routine::Matvec(..) if machine.name == "cuda" => Self { threads: 256, resident: 2, depth: 2, lead: 1 },
-            // With little shared memory, stages would leave too few threads to hide a load. NVIDIA's driver
-            // takes what registers it likes, which is more for many terms or many bytes.
-            Routine::Matvec(codec, order) if machine.name == "wgsl" || machine.name.starts_with("vulkan") => {
-                let (threads, resident) = match order {
-                    _ if codec.span_bytes() > SPAN => (256, 1),
-                    Order::Serial if codec.weights == SPAN => (256, 2),
-                    _ => (128, 3),
-                };
-                Self { threads, resident, depth: 0, lead: 1 }
-            }
+            Routine::Matvec(codec, order) if loads_directly(machine) => Self::direct(codec, order, machine),
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
             Routine::Tiles(codec, Batch::Short) if codec.term == SPAN => {
@@ -67,13 +63,33 @@ impl Schedule {
         Self { threads: schedule.threads.min(machine.threads), ..schedule }
     }
 
+    /// One workgroup on each multiprocessor, so that it quantises once, with as many layers as there is room for.
+    fn direct(codec: Codec, order: Order, machine: &Machine) -> Self {
+        // A thread of the larger workgroup has too few registers for a span of more than a byte to a weight.
+        let wanted = if codec.span_bytes() > SPAN { 256 } else { 512 };
+        let threads = machine.threads.min(wanted);
+        let terms = Dot::new(codec, order).map_or(1, |dot| dot.terms);
+        let room = (machine.shared_bytes / 2).saturating_sub(4 * codec.codebook_words() as u32);
+        Self { threads, resident: wanted / threads, depth: 0, lead: (room / (4 * threads * terms)).max(1) }
+    }
+
     pub(crate) fn is_in_place(&self) -> bool {
         self.lead == 0
     }
 
+    /// Whether a mat-vec's threads load their own spans.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.depth == 0 && !self.is_in_place()
+    }
+
     /// The spans of a row that a mat-vec takes in one pass. A row of 4,096 is worth 32 values to a thread.
     pub fn pass_spans(&self) -> u32 {
-        if self.is_in_place() { HELD_SPANS } else { (self.threads / 8).clamp(1, 16).max(self.threads / 16) }
+        let spans = (self.threads / 8).clamp(1, 16);
+        match self.depth {
+            _ if self.is_in_place() => HELD_SPANS,
+            0 => spans,
+            _ => spans.max(self.threads / 16),
+        }
     }
 
     /// The schedules that a sweep of `routine` tries on `machine`.
@@ -85,14 +101,14 @@ impl Schedule {
             Routine::Gather(codec) if codec.weights < SPAN => &[(256, 4, 2), (256, 6, 2), (256, 4, 4)],
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
             Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1), (256, 4, 1)],
-            Routine::Matvec(..) => &[(128, 2, 2), (128, 3, 0), (256, 2, 0), (256, 2, 1), (256, 2, 2)],
+            Routine::Matvec(..) => &[(128, 2, 2), (256, 1, 0), (256, 2, 0), (512, 1, 0), (256, 2, 1), (256, 2, 2)],
             Routine::Tiles(_, Batch::Narrow | Batch::Short) if machine.name == "cuda" => {
                 &[(128, 2, 2), (128, 2, 3), (128, 2, 4)]
             }
             Routine::Tiles(..) => &[(64, 4, 1), (128, 2, 1), (128, 3, 1), (256, 1, 1)],
         };
         let leads = |depth| match routine {
-            Routine::Matvec(..) if depth > 1 => 1..=2,
+            Routine::Matvec(..) if depth != 1 => 1..=2,
             Routine::Tiles(..) if depth > 1 => 1..=3,
             _ => 1..=1,
         };

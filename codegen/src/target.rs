@@ -84,6 +84,8 @@ pub(crate) struct Native {
     pub widen_f16: bool,
     /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
     pub rounding: bool,
+    /// Whether a division that starts from a float estimate is known to be faster than one in integers.
+    pub estimates_quotients: bool,
     /// Loads of single bytes. Without them, buffers are whole words.
     pub byte_loads: bool,
     /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
@@ -94,8 +96,8 @@ pub(crate) struct Native {
     pub tiles: Tiles,
     /// Pointers that remember their alignment.
     pub anchors: bool,
-    /// Whether its compiler has to be told to keep a constant in a register.
-    pub holds: bool,
+    /// A way to hide a word from its optimiser.
+    pub opaque: bool,
 }
 
 /// What becomes of matrix tiles.
@@ -115,13 +117,14 @@ impl Native {
         lookup: false,
         widen_f16: false,
         rounding: false,
+        estimates_quotients: false,
         byte_loads: false,
         deferred_copies: false,
         prefetch: false,
         fetch: false,
         tiles: Tiles::Dots,
         anchors: false,
-        holds: false,
+        opaque: false,
     };
 }
 
@@ -171,8 +174,8 @@ impl Target {
             Self::Cuda => ("cuda", 1024, 99),
             Self::Hip => ("hip", 1024, 64),
             Self::Metal => ("metal", 256, 32),
-            Self::Vulkan => ("vulkan", 256, 32),
-            Self::VulkanMatrix => ("vulkan-matrix", 256, 32),
+            Self::Vulkan => ("vulkan", 512, 32),
+            Self::VulkanMatrix => ("vulkan-matrix", 512, 32),
             // What every Vulkan device allows.
             Self::VulkanBaseline => ("vulkan-baseline", 128, 16),
             Self::Tenstorrent => ("tenstorrent", 1, 256),
@@ -207,15 +210,16 @@ impl Target {
                 prefetch: true,
                 tiles: Tiles::Native,
                 anchors: true,
-                holds: true,
+                opaque: true,
                 deferred_copies: true,
                 ..packed
             },
             Self::Hip => Native { anchors: true, ..packed },
             Self::Metal => bytes,
-            Self::Vulkan | Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
+            Self::Vulkan => Native { dot4: true, ..Self::VulkanBaseline.native() },
+            Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
             Self::VulkanMatrix => Native { tiles: Tiles::Shared, ..Self::Vulkan.native() },
-            Self::VulkanBaseline => Native::NOTHING,
+            Self::VulkanBaseline => Native { estimates_quotients: true, opaque: true, ..Native::NOTHING },
             Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
             Self::Cpu(_) => {
                 Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed }

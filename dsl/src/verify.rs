@@ -195,7 +195,7 @@ impl Scope<'_> {
                 self.index(index)?;
                 match access {
                     Access::Word if declared.is_word() => Ok(declared),
-                    Access::Bytes(1 | 2 | 4) | Access::Covering => Ok(Type::U32),
+                    Access::Bytes(1 | 2 | 4) | Access::Covering | Access::Touch => Ok(Type::U32),
                     _ => Err("a load reads 1, 2 or 4 bytes".into()),
                 }
             }
@@ -226,6 +226,11 @@ impl Scope<'_> {
                 self.readable(from)?;
                 require(matches!(self.space(to)?, Space::Local(_)), "a fetch fills local memory")?;
                 require(bytes > 0, "a fetch moves at least one byte")
+            }
+            StatementKind::FetchWithin { to, from, start, size, bytes } => {
+                require(*self.space(from)? == Space::Input, "a fetch within bounds reads an input")?;
+                [start, size].into_iter().try_for_each(|operand| self.expect(operand, Type::Size))?;
+                self.statement(&StatementKind::Fetch { to, from, bytes })
             }
             StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
                 let inward = matches!((self.space(to)?, self.space(from)?), (Space::Shared(_), Space::Input));

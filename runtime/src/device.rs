@@ -221,7 +221,7 @@ impl Device {
     pub(crate) fn product_for(&self, codec: Codec, order: Order, demand: Demand) -> Routine {
         let mut known = self.tiles.borrow_mut();
         let tiles = known.entry(codec).or_insert_with(|| Routine::tiles(codec, &self.info.machine));
-        Routine::for_product(codec, order, demand, tiles)
+        Routine::for_product(codec, order, demand, &self.info.machine, tiles)
     }
 
     /// A built-in kernel, whether or not it has passed.

@@ -2,6 +2,7 @@
 
 use quantloom_codecs::{Routine, Schedule};
 use quantloom_codegen::L1Layout;
+use quantloom_dsl::Machine;
 use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
 use serde::{Deserialize, Serialize};
 
@@ -145,7 +146,9 @@ impl Kernel {
             grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
             fuse_up_to: matvec.map(|schedule| schedule.fuse_up_to()),
             short_up_to: matvec.map(|schedule| schedule.short_up_to()),
-            tile: compiled.built_in.and_then(|(routine, schedule)| tile(routine, &schedule)),
+            tile: compiled
+                .built_in
+                .and_then(|(routine, schedule)| tile(routine, &schedule, &compiled.program.target.machine())),
             parameters,
             tables: tables.collect(),
         }
@@ -156,12 +159,12 @@ impl Kernel {
 /// kernel shares out work.
 const HUGE: usize = 1 << 31;
 
-fn tile(routine: Routine, schedule: &Schedule) -> Option<Tile> {
+fn tile(routine: Routine, schedule: &Schedule, machine: &Machine) -> Option<Tile> {
     let Routine::Tiles(_, batch) = routine else { return None };
     Some(Tile {
         rows: batch.rows(schedule) as usize,
         tokens: batch.tokens(),
-        least_tokens: batch.least_tokens(),
+        least_tokens: batch.least_tokens(machine),
         least_results: batch.least_results(),
         most_rows: batch.most_rows(),
     })

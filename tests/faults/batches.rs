@@ -48,7 +48,7 @@ fn sorted_jobs_find_their_own_experts_and_places() {
         let (Shape { width, .. }, blocks) = case.matrix(samples, experts * rows, 544);
         let weights = case.upload(Shape { experts: Some(experts), rows, width }, &blocks);
         let matrices: Vec<_> = blocks.chunks(rows * row_bytes(case.codec, width)).collect();
-        for tokens in [7, 110] {
+        for tokens in [13, 110] {
             let x = samples.activations(tokens * width);
             let id = |job: usize| if job % 7 == 3 { -1i32 } else { [2, 2, 2, 0, 3][samples.below(5)] };
             let ids: Vec<_> = (0..tokens * slots).map(id).collect();

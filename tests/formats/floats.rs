@@ -53,7 +53,10 @@ fn random_floats(seed: u64, count: usize) -> Vec<f32> {
 
 /// Zeros, subnormals, infinities, NaN and the neighbours of powers of two, with both signs.
 fn edges() -> Vec<f32> {
-    let exponents = [0, 1, 2, 23, 24, 25, 102, 103, 112, 113, 126, 127, 128, 133, 142, 143, 150, 151, 253, 254, 255];
+    let exponents = [
+        0, 1, 2, 23, 24, 25, 66, 67, 102, 103, 112, 113, 126, 127, 128, 133, 142, 143, 150, 151, 186, 187, 253, 254,
+        255,
+    ];
     let fractions = [0, 1, 2, 3, 0x3f_ffff, 0x40_0000, 0x40_0001, 0x7e_0000, 0x7f_fffe, 0x7f_ffff];
     let sizes = exponents.into_iter().flat_map(|exponent: u32| fractions.map(|fraction| exponent << 23 | fraction));
     sizes.flat_map(|size| [size, size | 1 << 31]).map(f32::from_bits).collect()
@@ -87,6 +90,25 @@ fn lowered_division_is_ieee() {
     let (mut a, mut b): (Vec<_>, Vec<_>) = edges.iter().flat_map(|&a| edges.iter().map(move |&b| (a, b))).unzip();
     a.extend(random_floats(1, 2 * count));
     b.extend(random_floats(2, count).into_iter().chain(std::iter::repeat_n(127.0, count)));
+    let want: Vec<_> = a.iter().zip(&b).map(|(a, b)| a / b).collect();
+    // Only the first has a short way for the usual sizes.
+    for device in [lowered(), Device::interpret(Target::Metal, Options::default())] {
+        assert_bits(&apply(&device, &Function::Divide, &a, &b), &want, Element::F32, "a / b");
+    }
+}
+
+/// A quotient is hardest to round where its significands' remainder is nearly half the divisor.
+#[test]
+fn lowered_division_rounds_the_nearest_of_ties() {
+    let (mut a, mut b) = (Vec::new(), Vec::new());
+    for divisor in (1u64 << 23 | 1..1 << 24).step_by(2 * 251) {
+        for off in [1, divisor - 1] {
+            // Halving modulo the divisor finds a dividend whose 2^24 times is one off a multiple of it.
+            let dividend = divisor + (0..24).fold(off, |rest, _| (rest + rest % 2 * divisor) / 2);
+            a.push(dividend as f32);
+            b.push(divisor as f32);
+        }
+    }
     let want: Vec<_> = a.iter().zip(&b).map(|(a, b)| a / b).collect();
     assert_bits(&apply(&lowered(), &Function::Divide, &a, &b), &want, Element::F32, "a / b");
 }

@@ -101,7 +101,13 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
     for (name, spans, tokens) in [("MXFP4", 13, 5), ("Q5_1", 4, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6)] {
         let case = Case::new(codec(name), 13 * device.info().processors as usize, spans, tokens);
         let tiles = Routine::tiles(case.codec, &Target::Cuda.machine());
-        let chosen = Routine::for_product(case.codec, Order::Serial, Demand { tokens, rows: 13 }, &tiles);
+        let chosen = Routine::for_product(
+            case.codec,
+            Order::Serial,
+            Demand { tokens, rows: 13 },
+            &Target::Cuda.machine(),
+            &tiles,
+        );
         assert_eq!(chosen, Routine::Tiles(case.codec, Batch::Short));
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
         assert_eq!(got.route, Route::Separate, "{name}");
@@ -131,7 +137,7 @@ fn no_schedule_changes_a_result() {
     for codec in VARIED.map(codec) {
         let case = Case::new(codec, 37, 4, 2);
         for (threads, depth, lead) in
-            [(1, 1, 1), (2, 2, 2), (32, 0, 1), (32, 1, 1), (64, 0, 2), (64, 2, 2), (256, 2, 1)]
+            [(1, 0, 3), (1, 1, 1), (2, 2, 2), (32, 0, 1), (32, 1, 1), (64, 0, 2), (64, 2, 2), (256, 2, 1), (512, 0, 1)]
         {
             let (device, schedule) = (interpreter(), Schedule { threads, resident: 1, depth, lead });
             install(&device, Routine::Gather(codec), Schedule { depth: depth + 1, ..schedule });
@@ -145,10 +151,11 @@ fn no_schedule_changes_a_result() {
 /// The sums of long rows wait between passes, and there is room for only so many.
 #[test]
 fn a_workgroup_takes_any_number_of_long_rows() {
-    for (name, order, each) in [("Q4_0", Order::Serial, 261), ("Q4_K", Order::Ggml, 53)] {
+    let cases = [("Q4_0", Order::Serial, 261), ("Q4_K", Order::Ggml, 53)];
+    for ((name, order, each), depth) in cases.into_iter().flat_map(|case| [(case, 0), (case, 2)]) {
         let device = interpreter();
         let case = Case::new(codec(name), each * device.info().processors as usize, 4, 1);
-        install(&device, Routine::matvec(case.codec, order), Schedule { threads: 32, resident: 1, depth: 2, lead: 1 });
+        install(&device, Routine::matvec(case.codec, order), Schedule { threads: 32, resident: 1, depth, lead: 1 });
         let got = multiply(&device, &Matmul { order, ..Matmul::new(&case.upload(&device)) }, &case.x, Element::F32);
         assert_bits(&got.result, &case.product(order), Element::F32, name);
     }
@@ -174,6 +181,37 @@ fn bytewise_loads_change_no_result() {
     let device = Device::interpret(Target::Cuda, Options { loads: Loads::Bytewise, ..Options::default() });
     for codec in VARIED.map(codec) {
         Case::new(codec, 5, 2, 2).check(&device, Loads::Bytewise);
+    }
+}
+
+/// Such threads take whole pieces around their spans, on targets with and without loads of bytes.
+#[test]
+fn threads_that_load_their_own_spans_stay_within_a_tensor_at_any_address() {
+    for (target, loads) in
+        [(Target::Vulkan, Loads::Widened), (Target::Vulkan, Loads::Bytewise), (Target::Cuda, Loads::Widened)]
+    {
+        for name in ["Q4_0", "MXFP4", "Q2_K", "Q6_K"] {
+            let device = Device::interpret(target, Options { loads, ..Options::default() });
+            let case = Case::new(codec(name), 3, 1, 1);
+            install(
+                &device,
+                Routine::matvec(case.codec, Order::Serial),
+                Schedule { threads: 8, resident: 1, depth: 0, lead: 1 },
+            );
+            for skew in 0..16 {
+                let buffer = device.buffer(&[&[0; 16][..skew], &case.blocks].concat()).unwrap();
+                let weights =
+                    Weights::in_buffer(case.codec, case.shape, &buffer.slice(skew, case.blocks.len()).unwrap())
+                        .unwrap();
+                let got = multiply(&device, &Matmul::new(&weights), &case.x, Element::F32).result;
+                assert_bits(
+                    &got,
+                    &case.product(Order::Serial),
+                    Element::F32,
+                    format_args!("{name} at {skew} on {target}"),
+                );
+            }
+        }
     }
 }
 

@@ -182,6 +182,17 @@ impl Generator {
         mix(self.load(words, own.bytes(), fetched), operand(own.bytes().load(fetched - 1)))
     }
 
+    /// The same from anywhere in the input, whose end may come first.
+    fn fetch_within(&self, words: &[Operand], Memories { input, size, .. }: Memories) -> Operand {
+        let fetched = self.pick(&[16, 24, 36, 1 + self.below(FETCHED)]);
+        let present = self.pick(&[fetched, 1 + self.below(fetched)]);
+        let start = convert(Type::Size, self.word_below(words, INPUT_BYTES - present + 1));
+        let own = local::<u32>(fetched.div_ceil(4));
+        own.fetch_within((input, size), (Val::<usize>::from(start), fetched));
+        let touched = binary(And, operand(input.touch(Val::<usize>::from(start))), unary(Unary::Opaque, number(0)));
+        mix(self.load(words, own.bytes(), present), binary(Or, operand(own.bytes().load(present - 1)), touched))
+    }
+
     /// A step through shared memory, which the whole workgroup must take.
     fn share(&self, words: &[Operand], Memories { input, size, board, tile }: Memories) -> Operand {
         let result = if self.below(2) == 0 {
@@ -248,6 +259,7 @@ impl Generator {
             }
             16 => convert(Type::U32, self.condition(words)),
             17 => self.load(words, memories.input, INPUT_BYTES),
+            18 if self.below(2) == 0 => self.fetch_within(words, memories),
             18 => self.fetch(words, memories.input, INPUT_BYTES),
             19 => {
                 let own = local::<u32>(3);

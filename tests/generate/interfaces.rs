@@ -48,7 +48,7 @@ fn launches_of_the_runtime() -> String {
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
         let matrices = if slots == 0 { 1 } else { EXPERTS };
         let demand = Demand { tokens: tokens * slots.max(1) / matrices, rows: matrices * rows / PROCESSORS as usize };
-        let product = Routine::for_product(codec, Order::Serial, demand, &tiles);
+        let product = Routine::for_product(codec, Order::Serial, demand, &Target::Cuda.machine(), &tiles);
         let is_separate = product != matvec || tokens * width > schedule(matvec).fuse_up_to();
         if is_separate {
             launch(quantise, schedule(quantise).quantise_groups(tokens, width));

@@ -1,5 +1,6 @@
 //! The terms that one span of weights adds to a dot.
 
+use super::planes::look_up_words;
 use super::quantise::{SCALES_AT, SUMS_AT};
 use super::{Encoded, SPAN};
 use crate::prelude::*;
@@ -15,6 +16,8 @@ pub struct Dot {
     pub terms: u32,
     /// Whether the activations are in the order of the format's nibbles, as [`interleave`] leaves them.
     pub is_interleaved: bool,
+    /// Whether levels are looked up 32 at a time, in [`planes`](super::planes).
+    pub takes_planes: bool,
 }
 
 impl Dot {
@@ -26,7 +29,7 @@ impl Dot {
             (Summation::Nested, _) => (1, SPAN / codec.weights),
             _ => (1, SPAN / codec.term),
         };
-        Ok(Self { codec, partner, lanes, terms, is_interleaved: false })
+        Ok(Self { codec, partner, lanes, terms, is_interleaved: false, takes_planes: false })
     }
 
     fn terms_in_part(&self, parts: &u32) -> u32 {
@@ -47,16 +50,14 @@ pub struct Activations {
     pub scales: Array<f32>,
     /// One for each of the format's groups.
     pub sums: Array<i32>,
-    /// The format's levels, a byte to a word, where reading them is faster than a lookup.
-    pub levels: Option<Array<u32>>,
 }
 
 #[dsl(inline)]
-pub fn empty_activations(dot: &Dot, levels: Option<Array<u32>>) -> Activations {
+pub fn empty_activations(dot: &Dot) -> Activations {
     let activations = local(SPAN / 4);
     let scales = local(SPAN / 32);
     let sums = local(SPAN / dot.codec.group);
-    Activations { quants: activations, scales, sums, levels }
+    Activations { quants: activations, scales, sums }
 }
 
 /// Takes a quantiser's record into registers.
@@ -125,16 +126,17 @@ fn add_products(dot: &Dot, block: Encoded, group: u32, a: Activations, position:
             let indices = codec.indices(block, group * words + i);
             products = lookup_dot(levels, indices, (activations[2 * i], activations[2 * i + 1]), products);
         }
-    } else if let Some(levels) = a.levels {
+    } else if let (Some(levels), true) = (&codec.levels, dot.takes_planes) {
+        // Two groups of 16 ask for the same, and compilers merge them.
+        let (entries, first) = (local::<u32>(8), group * words);
+        #[unroll]
+        for i in 0..4 {
+            entries[i] = codec.indices(block, first / 4 * 4 + i);
+        }
+        look_up_words(levels, entries);
         #[unroll]
         for i in 0..quads {
-            let indices = codec.indices(block, group * words + i % words) >> (i / words * 4);
-            let mut entries = 0;
-            #[unroll]
-            for shift in (0..32).step_by(8) {
-                entries += levels[(indices >> shift) & 15] << shift;
-            }
-            products = dot4(entries, activations[i], products);
+            products = dot4(entries[i / words * 4 + first % 4 + i % words], activations[i], products);
         }
     } else {
         #[unroll]
@@ -248,12 +250,7 @@ pub fn add_block(dot: &Dot, block: Encoded, record: Array<u32>, position: u32, t
     for group in 0..codec.weights / codec.group {
         sums[group] = group_sum(dot, record.at(SUMS_AT + position / 16).view(), group);
     }
-    let a = Activations {
-        quants: record.at(position / 4),
-        scales: record.at(SCALES_AT + position / 32).view(),
-        sums,
-        levels: None,
-    };
+    let a = Activations { quants: record.at(position / 4), scales: record.at(SCALES_AT + position / 32).view(), sums };
     if dot.lanes > 1 {
         let terms = local::<f32>(dot.terms);
         lane_terms(codec, block, a, terms);

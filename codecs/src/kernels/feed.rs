@@ -5,7 +5,7 @@
 
 use super::matvec::Rows;
 use super::stream::Stream;
-use super::{SPAN, cleared, div_ceil, zeros};
+use super::{SPAN, div_ceil, zeros};
 use crate::prelude::*;
 
 /// A copy is several times faster where its two ends lie alike within cache lines of this many bytes.
@@ -24,7 +24,7 @@ pub struct Cut {
     pub layer_rows: u32,
     pub tile_rows: u32,
     /// Bytes from one staged row to the next.
-    pitch: u32,
+    pub pitch: u32,
     /// Two for SwiGLU, whose tiles take turns.
     pub matrices: u32,
     pub my_row: u32,
@@ -51,7 +51,7 @@ pub fn cut_rows(stream: &Stream, width: u32, row_bytes: u32, skews: u32, gated: 
     let room = 4 * stream.tile_words - LINE;
     let (by_lines, by_pieces) = (least + (row_bytes - least) % LINE, least + (row_bytes - least) % 16);
     let split_pitch = if by_lines * (stream.threads / stream.quantiser.spans) <= room { by_lines } else { by_pieces };
-    let split_rows = if stream.depth > 0 { min(layer_rows, room / split_pitch) } else { layer_rows };
+    let split_rows = min(layer_rows, room / split_pitch);
     // Each row needs a thread for its sum.
     let whole_rows = min(stream.layers * layer_rows, stream.threads);
     let pitch = if is_split { split_pitch } else { row_bytes };
@@ -60,6 +60,18 @@ pub fn cut_rows(stream: &Stream, width: u32, row_bytes: u32, skews: u32, gated: 
     let my_row = thread / across;
     let my_span = thread - my_row * across;
     Cut { spans, across, is_split, layer_rows, tile_rows, pitch, matrices: 1 + gated as u32, my_row, my_span }
+}
+
+/// The workgroups that start last hold up a whole launch. So each sends for the start of its `share` of
+/// the `rows` to L2, before it works out where to put it. A short launch starts early, and has time enough.
+#[dsl(inline)]
+pub fn prefetch_first_tile(stream: &Stream, weights: Bytes, rows: u32, width: u32, share: u32) {
+    let (codec, spans, thread) = (&stream.dot.codec, stream.quantiser.spans, thread_index());
+    let is_long = is_split(stream, width) || share > stream.depth * stream.layers * stream.threads / spans;
+    let (row, row_bytes) = (group_index() * share + thread, width / codec.weights * codec.bytes);
+    if is_long && thread < stream.threads / spans && row < rows {
+        weights.at(row as usize * row_bytes as usize).prefetch(min(row_bytes, spans * codec.span_bytes()));
+    }
 }
 
 /// A tile: where it starts in the workgroup's rows, its matrix, and the stage that holds it.
@@ -79,55 +91,39 @@ pub struct Feed {
     next: Array<u32>,
 }
 
-/// None at a depth of 0, where each thread loads its own span when it needs it.
 #[dsl(inline)]
-pub fn open_feed(stream: &Stream) -> Option<Feed> {
-    match stream.depth {
-        0 => None,
-        _ => {
-            let stages = shared(stream.depth * stream.tile_words);
-            let next = zeros(4);
-            Some(Feed { stages, next })
-        }
-    }
+pub fn open_feed(stream: &Stream) -> Feed {
+    let stages = shared(stream.depth * stream.tile_words);
+    let next = zeros(4);
+    Feed { stages, next }
 }
 
 /// Asks for the next tile, if there is one, as a batch of copies.
 #[dsl(inline)]
-pub fn request_tile(stream: &Stream, cut: Cut, rows: Rows, feed: Option<Feed>) {
-    if let Some(Feed { stages, next }) = feed {
-        let tile = Tile { first_span: next[0], row: next[1], matrix: next[2], stage: next[3] };
-        if tile.first_span < cut.spans {
-            stage_tile(stream, thread_index(), cut, rows, tile, stages.at(tile.stage * stream.tile_words));
-            next[3] = stream.stage_after(tile.stage);
-            next[2] = cut.matrices - 1 - tile.matrix;
-            if tile.matrix + 1 == cut.matrices {
-                let ends_pass = tile.row + cut.tile_rows >= rows.count;
-                next[1] = if ends_pass { 0 } else { tile.row + cut.tile_rows };
-                next[0] = tile.first_span + if ends_pass { cut.across } else { 0 };
-            }
+pub fn request_tile(stream: &Stream, cut: Cut, rows: Rows, feed: Feed) {
+    let Feed { stages, next } = feed;
+    let tile = Tile { first_span: next[0], row: next[1], matrix: next[2], stage: next[3] };
+    if tile.first_span < cut.spans {
+        stage_tile(stream, thread_index(), cut, rows, tile, stages.at(tile.stage * stream.tile_words));
+        next[3] = stream.stage_after(tile.stage);
+        next[2] = cut.matrices - 1 - tile.matrix;
+        if tile.matrix + 1 == cut.matrices {
+            let ends_pass = tile.row + cut.tile_rows >= rows.count;
+            next[1] = if ends_pass { 0 } else { tile.row + cut.tile_rows };
+            next[0] = tile.first_span + if ends_pass { cut.across } else { 0 };
         }
-        commit_copies();
     }
+    commit_copies();
 }
 
 /// This thread's span of a tile's `row`, in its registers.
 #[dsl(inline)]
-pub fn take_span(stream: &Stream, cut: Cut, rows: Rows, feed: Option<Feed>, tile: Tile, row: u32) -> Bytes {
+pub fn take_span(stream: &Stream, cut: Cut, rows: Rows, feed: Feed, tile: Tile, row: u32) -> Bytes {
     let codec = &stream.dot.codec;
     let span = local::<u32>(div_ceil(codec.span_bytes(), 4));
     let skipped = cut.my_span * codec.span_bytes();
-    if let Some(Feed { stages, .. }) = feed {
-        let staged = stages.at(tile.stage * stream.tile_words).bytes().at(lead(stream, rows, tile));
-        span.fetch(staged.at(row * cut.pitch + skipped), codec.span_bytes());
-    } else {
-        let start = tile_start(stream, rows, tile) + row as usize * rows.row_bytes as usize + skipped as usize;
-        if tile.matrix > 0 {
-            fetch_span(codec, rows.up.at(start), rows.size - start, span);
-        } else {
-            fetch_span(codec, rows.weights.at(start), rows.size - start, span);
-        }
-    }
+    let staged = feed.stages.at(tile.stage * stream.tile_words).bytes().at(lead(stream, rows, tile));
+    span.fetch(staged.at(row * cut.pitch + skipped), codec.span_bytes());
     span.bytes()
 }
 
@@ -173,28 +169,5 @@ fn stage_range(to: Array<u32>, rows: Rows, matrix: u32, start: usize, length: u3
         to.stage((rows.up, rows.size), (start, length), (member, team));
     } else {
         to.stage((rows.weights, rows.size), (start, length), (member, team));
-    }
-}
-
-/// Fetches a span from a matrix that has `left` bytes from there. Its last may be short, and ends in zeros.
-#[dsl]
-fn fetch_span(codec: &Codec, from: Bytes, left: usize, span: Array<u32>) {
-    let words = div_ceil(codec.span_bytes(), 4);
-    if codec.weights == SPAN || left >= codec.span_bytes() as usize {
-        span.fetch(from, codec.span_bytes());
-    } else {
-        cleared(span, words);
-        // From the last byte down, so that the registers can move up and need no index.
-        for done in 0..left as u32 {
-            let byte = left as u32 - 1 - done;
-            if byte % 4 == 3 {
-                #[unroll]
-                for word in 1..words {
-                    span[words - word] = span[words - 1 - word];
-                }
-                span[0] = 0;
-            }
-            span[0] |= from[byte] << (byte % 4 * 8);
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! Mat-vec: streams rows of weights past one token's activations.
 
+use super::direct::multiply_directly;
 use super::element::{QUANTISED, prefetch_row, store_element};
-use super::feed::{cut_rows, is_split};
+use super::feed::{cut_rows, is_split, prefetch_first_tile};
 use super::in_place::multiply_in_place;
 use super::stream::{Stream, stream_rows};
 use super::sums::most_split_rows;
@@ -58,21 +59,26 @@ pub fn matvec(
     // The workgroups form a team for each job, and each member takes an even share of its rows.
     let mut team = max(quotient(group_count(), jobs), 1);
     let most = most_split_rows(stream, gated != 0);
-    if !schedule.is_in_place() && is_split(stream, width) && div_ceil(rows, 4) > team * (most / 4) {
+    if schedule.depth > 0 && is_split(stream, width) && div_ceil(rows, 4) > team * (most / 4) {
         // Each workgroup takes more seats, until the sums of a seat's rows can all wait between passes.
         team *= div_ceil(div_ceil(rows, most), team);
     }
-    // Before any wait, as it takes several divisions.
-    let cut = cut_rows(stream, width, row_bytes, weights.skew() | up.skew(), gated != 0);
     let even = div_ceil(rows, team);
     // Four rows are most often whole cache lines.
     let unit = if schedule.is_in_place() { schedule.threads } else { 4 };
     let share = if even > 8 { div_ceil(even, unit) * unit } else { even };
+    // Or else rows are dealt in turn: a member has every one that is a multiple of `apart` from its first.
+    let apart = if schedule.is_direct() { team } else { 1 };
+    if schedule.depth > 0 && jobs == 1 && experts == 0 {
+        prefetch_first_tile(stream, weights, rows, width, share);
+    }
+    // Before any wait, as it takes several divisions.
+    let cut = cut_rows(stream, width, row_bytes, weights.skew() | up.skew(), gated != 0);
     for seat in (group_index()..jobs * team).step_by(group_count()) {
         let job = quotient(seat, team);
         let member = seat - job * team;
-        let first_row = min(member * share, rows);
-        let count = min(share, rows - first_row);
+        let first_row = min(if schedule.is_direct() { member } else { member * share }, rows);
+        let count = if schedule.is_direct() { rows - first_row } else { min(share, rows - first_row) };
         let first_result = job as usize * output_stride + first_row as usize;
         let row = input.at(quotient(job, jobs_per_input) as usize * input_stride);
         if thread == 0 && member == 0 && input_element != QUANTISED {
@@ -81,7 +87,7 @@ pub fn matvec(
         let expert = choose_expert(expert_ids, thread, job, jobs, experts);
         if expert >= max(experts, 1) {
             status[0] = BAD_EXPERT;
-            for row in (thread..count).step_by(schedule.threads) {
+            for row in (thread * apart..count).step_by(schedule.threads * apart) {
                 store_element(output, first_result + row as usize, output_element, 0.0);
             }
         } else if expert - first_expert < held_experts && count > 0 {
@@ -91,6 +97,8 @@ pub fn matvec(
             let results = Results { output, first: first_result, element: output_element, gated: gated != 0, limit };
             if schedule.is_in_place() {
                 multiply_in_place(dot, thread, share, source, results);
+            } else if schedule.is_direct() {
+                multiply_directly(stream, share, apart, source, results);
             } else {
                 stream_rows(stream, cut, share, source, results);
             }
@@ -153,7 +161,8 @@ fn choose_expert(expert_ids: Array<u32>, thread: u32, job: u32, jobs: u32, exper
     }
 }
 
-/// The format's codebook, which all `threads` start on its way to shared memory with the first tile.
+/// The format's codebook, which all `threads` start on its way to shared memory with the first tile. A direct
+/// mat-vec has only its place, which its first pass fills.
 #[dsl(inline)]
 pub fn stage_codebook(codec: &Codec, schedule: &Schedule, threads: u32) -> Option<Array<u32>> {
     match (&codec.codebook, schedule.is_in_place()) {
@@ -162,8 +171,10 @@ pub fn stage_codebook(codec: &Codec, schedule: &Schedule, threads: u32) -> Optio
         (Some(table), false) => {
             let words = table.length();
             let codebook = shared::<u32>(words);
-            for word in (4 * thread_index()..words).step_by(4 * threads) {
-                codebook.at(word).copy_deferred(table.array().at(word));
+            if !schedule.is_direct() {
+                for word in (4 * thread_index()..words).step_by(4 * threads) {
+                    codebook.at(word).copy_deferred(table.array().at(word));
+                }
             }
             Some(codebook)
         }

@@ -2,6 +2,7 @@
 //!
 //! Every kernel strides over its work, so any number of workgroups gives the same result.
 
+mod direct;
 mod dot;
 mod element;
 mod feed;
@@ -10,6 +11,7 @@ mod gather;
 mod in_place;
 mod matvec;
 mod opening;
+mod planes;
 mod quantise;
 mod relay;
 mod sort;

@@ -4,7 +4,7 @@ use super::dot::interleave;
 use super::element::QUANTISED;
 use super::feed::{Cut, Feed, request_tile};
 use super::matvec::{Rows, Source};
-use super::quantise::{RECORD_PITCH, RECORD_WORDS, load_round, quantise_loaded};
+use super::quantise::{RECORD_PITCH, RECORD_WORDS, find_peaks, finish_round, has_values, load_round};
 use super::stream::Stream;
 use super::{SPAN, zeros};
 use crate::prelude::*;
@@ -23,7 +23,7 @@ pub fn request_pass(
     stream: &Stream,
     cut: Cut,
     rows: Rows,
-    feed: Option<Feed>,
+    feed: Feed,
     source: Source,
     first_span: u32,
     records: Array<u32>,
@@ -32,8 +32,7 @@ pub fn request_pass(
     // Registers that are not always written would be kept for the whole kernel.
     let values = zeros(SPAN * quantiser.spans / stream.threads).view::<f32>();
     let is_quantised = source.element == QUANTISED;
-    let one = min(stream.depth, 1);
-    let requests = if first_span == 0 { stream.depth } else { one };
+    let requests = if first_span == 0 { stream.depth } else { 1 };
     // Loads arrive in order, so the activations go first, unless they have a launch to wait for. That
     // wait is long after a quantiser, or if this launch is short and has started beside the last.
     let waits_long = is_quantised || (!cut.is_split && rows.count * cut.matrices <= stream.depth * cut.tile_rows);
@@ -42,13 +41,13 @@ pub fn request_pass(
     } else if waits_long {
         requests
     } else {
-        one
+        1
     };
     for request in 0..requests + 1 {
         if request == early {
             await_previous_launch();
             // The index is read here, so that no address of the other route is worked out before the loop.
-            if !is_quantised {
+            if !is_quantised && has_values(quantiser, thread_index(), cut.across) {
                 load_round(quantiser, thread_index(), source.row, source.element, source.width, first_span, values);
             }
             if first_span > 0 {
@@ -71,21 +70,22 @@ pub fn open_pass(stream: &Stream, cut: Cut, source: Source, first_span: u32, ope
     let (quantiser, thread) = (&stream.quantiser, thread_index());
     let peaks = shared::<f32>(16 * quantiser.spans);
     let is_quantised = source.element == QUANTISED;
+    let spans = min(cut.across, cut.spans - first_span);
     if !is_quantised {
-        quantise_loaded(quantiser, thread, opening.values, peaks, records);
+        let has_values = has_values(quantiser, thread, spans);
+        if has_values {
+            find_peaks(quantiser, thread, opening.values, peaks);
+        }
+        finish_round(quantiser, thread, has_values, opening.values, peaks, records);
     }
     if stream.dot.is_interleaved {
         if is_quantised {
             await_first_tile(stream, opening.records_are_last);
         }
         let groups = SPAN / stream.dot.codec.group;
-        for group in (thread..groups * min(quantiser.spans, cut.spans - first_span)).step_by(stream.threads) {
+        for group in (thread..groups * spans).step_by(stream.threads) {
             interleave(&stream.dot.codec, records.at(group / groups * RECORD_PITCH), group % groups);
         }
-    }
-    // No tile's batch has taken the codebook along.
-    if stream.depth == 0 {
-        commit_copies();
     }
     await_first_tile(stream, opening.records_are_last);
 }

@@ -45,6 +45,7 @@ const SIGN: u32 = 0x8000_0000;
 /// How a workgroup shares out quantising: in rounds of whole spans, 16 values to a thread.
 pub struct Quantiser {
     partner: Partner,
+    /// The first threads of the workgroup, which are those that have values.
     pub threads: u32,
     /// Spans in a round.
     pub spans: u32,
@@ -55,9 +56,9 @@ impl Quantiser {
         Self { partner, threads, spans: (threads / 16).max(1) }
     }
 
-    /// The same with longer rounds, in which a thread has more values.
+    /// The same with other rounds. In a longer one a thread has more values, and in a shorter one some have none.
     pub fn with_spans(self, spans: u32) -> Self {
-        Self { spans, ..self }
+        Self { spans, threads: self.threads.min(16 * spans), ..self }
     }
 }
 
@@ -66,15 +67,11 @@ fn magnitude(value: f32) -> f32 {
     f32_from_bits(value.to_bits() & 0x7fff_ffff)
 }
 
-/// The bits of the largest magnitude among negative values, and among positive ones. NaN is above infinity.
-#[dsl]
-struct Extremes {
-    below: u32,
-    above: u32,
-}
-
+/// The first of `count` values that has the largest magnitude. NaN is passed over. If it `clears`, values
+/// that are not finite become zero, which is what they quantise to.
 #[dsl(inline)]
-fn extremes(values: Array<f32>, count: u32) -> Extremes {
+fn first_peak(values: Array<f32>, count: u32, clears: bool) -> f32 {
+    // The bits of the largest magnitude among negative values, and among positive ones. NaN is above infinity.
     let mut unsigned = SIGN;
     let mut signed = 0;
     #[unroll]
@@ -82,23 +79,25 @@ fn extremes(values: Array<f32>, count: u32) -> Extremes {
         unsigned = max(unsigned, values[i].to_bits());
         signed = max(signed, values[i].to_bits() as i32);
     }
-    Extremes { below: unsigned - SIGN, above: signed as u32 }
-}
-
-/// The first of `count` values that has the largest magnitude. NaN is passed over.
-#[dsl(inline)]
-fn first_peak(values: Array<f32>, count: u32, extremes: Extremes) -> f32 {
-    let Extremes { below, above } = extremes;
+    let (below, above) = (unsigned - SIGN, signed as u32);
     let mut peak = f32_from_bits(if below > above { SIGN | below } else { above });
-    if below == above || max(below, above) > INFINITY {
+    if (below == above && above > 0) || max(below, above) >= INFINITY {
         peak = 0.0;
         #[unroll]
         for i in 0..count {
             let value = values[i];
             peak = if magnitude(value) > magnitude(peak) { value } else { peak };
+            if clears {
+                values[i] = if is_finite(value) { value } else { 0.0 };
+            }
         }
     }
     peak
+}
+
+#[dsl(inline)]
+fn is_finite(value: f32) -> bool {
+    value.to_bits() & INFINITY != INFINITY
 }
 
 /// Four scaled values, below 128 in size, as bytes.
@@ -117,10 +116,9 @@ fn round_to_bytes(partner: &Partner, scaled: Array<f32>) -> u32 {
     word ^ 0x8080_8080
 }
 
-/// Writes the part of a record that comes from its 16 `values` numbered `piece`. `largest` is the bits of
-/// their largest magnitude, and `peak` is their block's.
+/// Writes the part of a record that comes from its 16 finite `values` numbered `piece`. `peak` is their block's.
 #[dsl]
-fn quantise_piece(partner: &Partner, values: Array<f32>, largest: u32, peak: f32, record: Array<u32>, piece: u32) {
+fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Array<u32>, piece: u32) {
     let (scale, inverse) = match partner {
         Partner::Q8K => {
             let inverse = if peak == 0.0 { 0.0 } else { -127.0 / peak };
@@ -131,17 +129,12 @@ fn quantise_piece(partner: &Partner, values: Array<f32>, largest: u32, peak: f32
             (f16_to_f32(f32_to_f16(scale)), if scale == 0.0 { 0.0 } else { 1.0 / scale })
         }
     };
+    // A block that is too small to scale gives zeros.
+    let factor = if is_finite(inverse) { inverse } else { 0.0 };
     let scaled = local::<f32>(16);
     #[unroll]
     for i in 0..16 {
-        scaled[i] = values[i] * inverse;
-    }
-    // A value that is not finite gives zero.
-    if max(largest, inverse.to_bits() & !SIGN) >= INFINITY {
-        #[unroll]
-        for i in 0..16 {
-            scaled[i] = if magnitude(scaled[i]) < 128.0 { scaled[i] } else { 0.0 };
-        }
+        scaled[i] = values[i] * factor;
     }
     let packed = local::<u32>(4);
     let mut sum = 0;
@@ -178,7 +171,8 @@ pub fn quantise_round(
 ) {
     let values = local::<f32>(SPAN * quantiser.spans / quantiser.threads);
     load_round(quantiser, thread, row, element, width, first, values);
-    quantise_loaded(quantiser, thread, values, peaks, records);
+    find_peaks(quantiser, thread, values, peaks);
+    finish_round(quantiser, thread, true, values, peaks, records);
 }
 
 /// Reads a thread's `values` for the round from span `first` of a row. Those past its end are zero.
@@ -208,28 +202,47 @@ pub fn load_round(
     }
 }
 
-/// Quantises the round that the threads have loaded into shared `records`, and ends on a barrier.
+/// Whether a thread has any of a round's first `spans`.
+#[dsl(inline)]
+pub fn has_values(quantiser: &Quantiser, thread: u32, spans: u32) -> bool {
+    thread * (16 * quantiser.spans / quantiser.threads) < 16 * spans
+}
+
+/// Shares the peak of each 16 of a thread's `values`.
 #[dsl]
-pub fn quantise_loaded(quantiser: &Quantiser, thread: u32, values: Array<f32>, peaks: Array<f32>, records: Array<u32>) {
+pub fn find_peaks(quantiser: &Quantiser, thread: u32, values: Array<f32>, peaks: Array<f32>) {
     let held = 16 * quantiser.spans / quantiser.threads;
-    let largest = local::<u32>(held);
     #[unroll]
     for i in 0..held {
-        let own = extremes(values.at(16 * i), 16);
-        largest[i] = max(own.below, own.above);
-        peaks[thread * held + i] = first_peak(values.at(16 * i), 16, own);
+        peaks[thread * held + i] = first_peak(values.at(16 * i), 16, true);
     }
+}
+
+/// Quantises a round into shared `records`, once its `peaks` have been found. All of the workgroup takes
+/// part, and it ends on a barrier.
+#[dsl(inline)]
+pub fn finish_round(
+    quantiser: &Quantiser,
+    thread: u32,
+    has_values: bool,
+    values: Array<f32>,
+    peaks: Array<f32>,
+    records: Array<u32>,
+) {
+    let held = 16 * quantiser.spans / quantiser.threads;
     barrier();
 
     let together = quantiser.partner.values() / 16;
     let block_peaks = local::<f32>(held);
-    #[unroll]
-    for i in 0..held {
-        let piece = thread * held + i;
-        let block = peaks.at(piece / together * together);
-        block_peaks[i] = first_peak(block, together, extremes(block, together));
-        let record = records.at(piece / 16 * RECORD_PITCH);
-        quantise_piece(&quantiser.partner, values.at(16 * i), largest[i], block_peaks[i], record, piece % 16);
+    if has_values {
+        #[unroll]
+        for i in 0..held {
+            let piece = thread * held + i;
+            let block = peaks.at(piece / together * together);
+            block_peaks[i] = first_peak(block, together, false);
+            let record = records.at(piece / 16 * RECORD_PITCH);
+            quantise_piece(&quantiser.partner, values.at(16 * i), block_peaks[i], record, piece % 16);
+        }
     }
     barrier();
 
@@ -238,7 +251,7 @@ pub fn quantise_loaded(quantiser: &Quantiser, thread: u32, values: Array<f32>, p
         for i in 0..held {
             let piece = thread * held + i;
             let sums = records.at(piece / 16 * RECORD_PITCH + SUMS_AT + piece % 16);
-            if piece % 2 == 0 {
+            if has_values && piece % 2 == 0 {
                 sums[0] = scaled_sum(sums.view(), block_peaks[i]).to_bits();
             }
         }

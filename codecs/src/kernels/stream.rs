@@ -31,14 +31,16 @@ pub struct Stream {
     pub stagers: u32,
     pub tile_words: u32,
     /// A tile's terms: the words that they take, and how many move at a time.
-    term_words: u32,
+    pub term_words: u32,
     pub term_unit: u32,
+    /// The words between two rows of terms.
+    pub row_padding: u32,
     /// The most terms that a sum reads at a time. Each takes a register, which only CUDA's schedules bound.
     pub batch_terms: u32,
     /// A staged span of several terms is read in two parts, so that the first is in use while the second loads.
     parts: u32,
     /// Whether a thread keeps its activations in registers for a whole pass, or reads them for each span.
-    holds: bool,
+    pub holds: bool,
 }
 
 impl Stream {
@@ -47,6 +49,7 @@ impl Stream {
         let term_unit = if dot.terms.is_multiple_of(4) { 4 } else { 1 };
         // A codebook keeps shared memory busy, and leaves the spans small.
         let has_codebook = dot.codec.codebook.is_some();
+        let row_padding = if depth == 0 { 4 } else { term_unit };
         Self {
             quantiser: Quantiser::new(&dot.partner, threads).with_spans(schedule.pass_spans()),
             threads,
@@ -55,12 +58,17 @@ impl Stream {
             // Where copies do not wait, working out their addresses is most of their cost.
             stagers: if depth > 1 { threads.min(if has_codebook { 64 } else { 128 }) } else { threads },
             tile_words: (layers * threads * dot.codec.span_bytes() + SLACK).div_ceil(LINE) * (LINE / 4),
-            term_words: layers * threads * dot.terms + PADDED_ROWS * term_unit,
+            term_words: layers * threads * dot.terms + PADDED_ROWS * row_padding,
             term_unit,
+            row_padding,
             batch_terms: if depth > 1 { 64 } else { 32 },
-            parts: if depth > 0 && dot.terms.is_multiple_of(2) { 2 } else { 1 },
-            holds: depth > 0 && (has_codebook || threads <= ROOMY_THREADS),
-            dot: Dot { is_interleaved: depth > 0 && dot.codec.levels.is_some() && dot.lanes == 1, ..dot },
+            parts: if dot.terms.is_multiple_of(2) { 2 } else { 1 },
+            holds: has_codebook || (depth > 0 && threads <= ROOMY_THREADS),
+            dot: Dot {
+                is_interleaved: depth > 0 && dot.codec.levels.is_some() && dot.lanes == 1,
+                takes_planes: depth == 0,
+                ..dot
+            },
         }
     }
 }
@@ -78,9 +86,8 @@ impl Stream {
 pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, results: Results) {
     let dot = &stream.dot;
     let feed = open_feed(stream);
-    let terms = shared::<f32>(max(stream.depth, 1) * stream.term_words);
+    let terms = shared::<f32>(stream.depth * stream.term_words);
     let sums = open_sums();
-    let levels = stage_levels(stream);
     let records = shared::<u32>(RECORD_PITCH * stream.quantiser.spans);
     // The last threads add, since they stage the least, and may have no span.
     let summed = stream.threads - 1 - thread_index();
@@ -102,7 +109,7 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
         }
         let spans = min(cut.across, cut.spans - first_span);
         let record = records.at(min(cut.my_span, spans - 1) * RECORD_PITCH);
-        let a = empty_activations(dot, levels);
+        let a = empty_activations(dot);
         if stream.holds {
             hold(dot, record, a);
         }
@@ -138,7 +145,8 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
                     barrier();
                     request_tile(stream, cut, rows, feed);
                     if summed < count {
-                        add_row(stream, cut, tile, summed, row_terms(stream, terms, summed, cut.across), sums, results);
+                        let terms = row_terms(stream, terms, summed, cut.across);
+                        add_row(stream, cut, tile, summed, terms, sums, results, row + summed);
                     }
                     if stream.depth < 2 {
                         await_copies(0);
@@ -149,21 +157,5 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
                 stage = stream.stage_after(stage);
             }
         }
-    }
-}
-
-/// A format's levels in shared memory, which the first pass's barrier hands over. A depth of 0 leaves
-/// that memory idle, and is for targets whose lookup is slow, as they have no byte permute.
-#[dsl(inline)]
-fn stage_levels(stream: &Stream) -> Option<Array<u32>> {
-    match (stream.dot.codec.levels, stream.depth) {
-        (Some(entries), 0) => {
-            let levels = shared::<u32>(16);
-            for index in (thread_index()..16).step_by(stream.threads) {
-                levels[index] = lookup(entries, index, false) & 255;
-            }
-            Some(levels)
-        }
-        _ => None,
     }
 }

@@ -37,7 +37,7 @@ pub fn most_split_rows(stream: &Stream, gated: bool) -> u32 {
 /// Where a row's terms are among a tile's.
 #[dsl(inline)]
 pub fn row_terms(stream: &Stream, terms: Array<f32>, row: u32, across: u32) -> Array<f32> {
-    terms.at(row * across * stream.dot.terms + min(row, PADDED_ROWS) * stream.term_unit)
+    terms.at(row * across * stream.dot.terms + min(row, PADDED_ROWS) * stream.row_padding)
 }
 
 /// Copies one span's terms.
@@ -49,9 +49,18 @@ pub fn copy_terms(stream: &Stream, to: Array<f32>, from: Array<f32>) {
     }
 }
 
-/// Adds the `terms` of a tile's `row`, and stores its result if they are its last.
+/// Adds the `terms` of a tile's `row`, and if they are its last, stores its result as `result_row`.
 #[dsl(inline)]
-pub fn add_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32>, sums: Sums, results: Results) {
+pub fn add_row(
+    stream: &Stream,
+    cut: Cut,
+    tile: Tile,
+    row: u32,
+    terms: Array<f32>,
+    sums: Sums,
+    results: Results,
+    result_row: u32,
+) {
     let dot = &stream.dot;
     let totals = advance_row(stream, cut, tile, row, terms, sums);
     if tile.first_span + cut.across >= cut.spans {
@@ -60,7 +69,7 @@ pub fn add_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array<f32
             sums.gate[0] = product;
         } else {
             let result = if results.gated { swiglu(sums.gate[0], product, results.limit) } else { product };
-            store_element(results.output, results.first + (tile.row + row) as usize, results.element, result);
+            store_element(results.output, results.first + result_row as usize, results.element, result);
         }
     }
 }
@@ -76,7 +85,11 @@ pub fn advance_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array
     for lane in 0..dot.lanes {
         totals[lane] = if tile.first_span == 0 { 0.0 } else { kept[lane] };
     }
-    add_terms(stream, terms, min(cut.across, cut.spans - tile.first_span), totals);
+    if stream.depth == 0 {
+        add_padded_terms(stream, terms, cut.across, totals);
+    } else {
+        add_terms(stream, terms, min(cut.across, cut.spans - tile.first_span), totals);
+    }
     if tile.first_span + cut.across < cut.spans {
         #[unroll]
         for lane in 0..dot.lanes {
@@ -103,6 +116,30 @@ fn add_terms(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>)
         #[unroll]
         for i in 0..together * dot.terms {
             totals[i % dot.terms % dot.lanes] += batch[i];
+        }
+    }
+}
+
+/// The same where absent spans have terms of +0, so that a whole pass needs no test for each.
+#[dsl]
+fn add_padded_terms(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>) {
+    let (dot, whole) = (&stream.dot, stream.quantiser.spans);
+    if whole % 4 == 0 && spans == whole {
+        #[unroll]
+        for first in (0..whole * dot.terms).step_by(4) {
+            let four = local::<f32>(4);
+            four.copy(terms.at(first), 4);
+            #[unroll]
+            for i in 0..4 {
+                totals[(first + i) % dot.lanes] += four[i];
+            }
+        }
+    } else {
+        for span in 0..spans {
+            #[unroll]
+            for i in 0..dot.terms {
+                totals[i % dot.lanes] += terms[span * dot.terms + i];
+            }
         }
     }
 }

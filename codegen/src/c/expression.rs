@@ -124,7 +124,7 @@ impl Expression {
             Unary::WidenF16 => "f16_to_f32",
             Unary::NarrowF16 => "f32_to_f16",
             Unary::Skew => "skew_of",
-            Unary::Hold => "in_register",
+            Unary::Opaque => "in_register",
         };
         Self::call(function, &[a])
     }

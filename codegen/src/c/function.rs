@@ -263,7 +263,9 @@ impl Printer<'_> {
                 self.effect(&call.text);
             }
             StatementKind::SharedTiles(_) => unreachable!("only SPIR-V has these"),
-            StatementKind::Fetch { .. } | StatementKind::Stage(_) => unreachable!("the staging pass lowers these"),
+            StatementKind::Fetch { .. } | StatementKind::FetchWithin { .. } | StatementKind::Stage(_) => {
+                unreachable!("the staging pass lowers these")
+            }
             StatementKind::Signal(signal) => self.effect(&match signal {
                 Signal::Barrier if self.kernel.has(may_take_warpgroups) => "tile_barrier()".into(),
                 Signal::Barrier => "barrier()".into(),

@@ -200,7 +200,10 @@ impl<'c, 'k> Emitter<'c, 'k> {
                     body,
                 )?;
             }
-            StatementKind::Stage(_) | StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => {
+            StatementKind::FetchWithin { .. }
+            | StatementKind::Stage(_)
+            | StatementKind::MatrixTiles(_)
+            | StatementKind::SharedTiles(_) => {
                 unreachable!("a pass has lowered it")
             }
         }

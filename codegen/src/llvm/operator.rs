@@ -176,7 +176,7 @@ impl<'c> Emitter<'c, '_> {
                 ir.convert(Opcode::ZExt, bits, ir.integer(32))
             }
             Unary::Skew => unreachable!("a pointer is no value"),
-            Unary::Hold => unreachable!("only CUDA's passes write it"),
+            Unary::Opaque => unreachable!("the packed pass lowers it"),
         }
     }
 

@@ -9,8 +9,7 @@ use super::words::covering_word;
 use crate::target::Native;
 
 /// The bytes from which misaligned pieces repay the work of moving their words into place.
-const LONG_IN_BUFFER: u32 = 96;
-const LONG_IN_SHARED: u32 = 256;
+const LONG: u32 = 256;
 
 /// How to read misaligned bytes.
 enum Misaligned {
@@ -19,7 +18,7 @@ enum Misaligned {
     CoveringWords,
     /// The same in shared memory, the only kind that is known to end on a whole word.
     SharedWords,
-    Pieces,
+    SharedPieces,
 }
 
 struct Fetch {
@@ -27,23 +26,19 @@ struct Fetch {
     /// The widest access that divides `bytes`, if it is worth testing for.
     unit: u32,
     misaligned: Misaligned,
-    is_shared: bool,
 }
 
 pub fn lower(to: Operand, from: Operand, bytes: u32, native: &Native, loads: Loads) {
-    let (widens, space) = (loads.are_widened(), space_of(from));
-    let is_shared = matches!(space, Some(Space::Shared(_)));
+    let (widens, is_shared) = (loads.are_widened(), matches!(space_of(from), Some(Space::Shared(_))));
     let unit = if widens { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
-    let (unit, misaligned) = match space {
+    let misaligned = match is_shared && widens {
         // Threads that are whole pieces apart would meet on a quarter of the banks.
-        _ if is_shared && unit == PIECE && bytes >= LONG_IN_SHARED => (unit, Misaligned::Pieces),
-        _ if is_shared && widens => (unit, Misaligned::SharedWords),
-        _ if native.byte_loads => (unit, Misaligned::Bytes),
-        // Each thread has cache lines of its own, so a load costs as much for a word as for a piece.
-        Some(Space::Input) if widens && unit < PIECE && bytes >= LONG_IN_BUFFER => (1, Misaligned::Pieces),
-        _ => (unit, Misaligned::CoveringWords),
+        true if unit == PIECE && bytes >= LONG => Misaligned::SharedPieces,
+        true => Misaligned::SharedWords,
+        false if native.byte_loads => Misaligned::Bytes,
+        false => Misaligned::CoveringWords,
     };
-    fetch(&Fetch { bytes, unit, misaligned, is_shared }, to.into(), from.into());
+    fetch(&Fetch { bytes, unit, misaligned }, to.into(), from.into());
 }
 
 /// The words at `bytes`, which the caller has shown to be aligned.
@@ -51,7 +46,7 @@ pub fn aligned(bytes: Bytes) -> Array<u32> {
     Handle::from(bytes).operand().into()
 }
 
-fn retreat(bytes: Bytes, count: Val<u32>) -> Bytes {
+pub fn retreat(bytes: Bytes, count: Val<u32>) -> Bytes {
     let [pointer, count] = [Handle::from(bytes), count.into()].map(Handle::operand);
     emit(type_of(pointer), Op::Binary(Binary::Retreat, pointer, count)).operand().into()
 }
@@ -68,7 +63,7 @@ fn fetch(plan: &Fetch, to: Array<u32>, from: Bytes) {
             Misaligned::Bytes => fetch_bytes(plan, to, from),
             Misaligned::CoveringWords => fetch_covering_words(plan, to, from),
             Misaligned::SharedWords => fetch_shared_words(plan, to, from),
-            Misaligned::Pieces => fetch_pieces(plan, to, from),
+            Misaligned::SharedPieces => fetch_shared_pieces(plan, to, from),
         }
     }
 }
@@ -113,14 +108,14 @@ fn fetch_shared_words(plan: &Fetch, to: Array<u32>, from: Bytes) {
 
 /// Reads the pieces that lie within the bytes wherever they start, and the words that cover both ends.
 #[dsl(inline)]
-fn fetch_pieces(plan: &Fetch, to: Array<u32>, from: Bytes) {
+fn fetch_shared_pieces(plan: &Fetch, to: Array<u32>, from: Bytes) {
     let (words, skew) = ((plan.bytes + 3) / 4, from.skew());
     let raw = local::<u32>(words + 4);
     #[unroll]
     for word in 0..words + 4 {
         if word < 4 || word >= plan.bytes / PIECE * 4 {
             let at = from.at(min(max(4 * word, skew) - skew, plan.bytes - 1));
-            raw[word] = if plan.is_shared { aligned(retreat(at, at.skew() % 4))[0] } else { covering_word(at, &0) };
+            raw[word] = aligned(retreat(at, at.skew() % 4))[0];
         } else if word % 4 == 0 {
             raw.at(word).copy(aligned(from.at(PIECE - skew)).at(word - 4), 4);
         }

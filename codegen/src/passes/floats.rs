@@ -11,6 +11,8 @@ use crate::target::Native;
 const SIGN: u32 = 0x8000_0000;
 const INFINITY: u32 = 0x7f80_0000;
 const IMPLICIT_ONE: u32 = 0x0080_0000;
+/// Two floats whose exponents are within this of zero have a normal quotient.
+const MODERATE: u32 = 60;
 
 pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     let StatementKind::Let(_, op) = statement else { return Rewrite::Keep };
@@ -18,6 +20,7 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
         Op::Unary(Unary::WidenF16, bits) if !native.widen_f16 => widen_f16(Val::from(bits)).into(),
         Op::Unary(Unary::NarrowF16, value) if !native.rounding => narrow_f16(Val::from(value)).into(),
         Op::Binary(Binary::Divide, a, b) if !native.rounding && type_of(a) == Type::F32 => {
+            let divide = if native.estimates_quotients { divide_quickly } else { divide };
             divide(Val::from(a), Val::from(b)).into()
         }
         _ => return Rewrite::Keep,
@@ -54,6 +57,35 @@ fn normalise(size: u32) -> (Val<u32>, Val<i32>) {
     let shift = max(size.leading_zeros(), 8) - 8;
     let significand = ((size << shift) & (IMPLICIT_ONE - 1)) | IMPLICIT_ONE;
     (significand, max(size >> 23, 1) as i32 - shift as i32)
+}
+
+/// Quantising waits for two of these in turn, so the usual sizes have a short way.
+#[dsl]
+fn divide_quickly(a: f32, b: f32) -> f32 {
+    let least = (127 - MODERATE) << 24;
+    let is_moderate = max((a.to_bits() << 1) - least, (b.to_bits() << 1) - least) < (2 * MODERATE) << 24;
+    if is_moderate { divide_moderate(a.to_bits(), b.to_bits()) } else { divide(a, b) }
+}
+
+/// Estimates the significands' quotient from below with a reciprocal, and corrects it by its exact remainder.
+#[dsl(inline)]
+fn divide_moderate(a: u32, b: u32) -> f32 {
+    let (top, divisor) = ((a % IMPLICIT_ONE) | IMPLICIT_ONE, (b % IMPLICIT_ONE) | IMPLICIT_ONE);
+    let dividend = if top < divisor { 2 * top } else { top };
+    // This parabola is within 1/99 of 1/x, and Newton's steps leave only the error of rounding.
+    let x = f32_from_bits(divisor | 0x3f80_0000);
+    let mut inverse = (0.323_232 * x - 1.454_545) * x + 2.121_212;
+    #[unroll]
+    for _ in 0..2 {
+        inverse *= 2.0 - x * inverse;
+    }
+    let estimate = (dividend as f32 * inverse) as i32 as u32 - 16;
+    let remainder = (dividend << 23) - estimate * divisor;
+    // This is off by one only beside a whole number, where rounding makes up for it. No quotient is a tie.
+    let digit = (remainder as f32 * (inverse * (1.0 / 8_388_608.0))) as i32 as u32;
+    let round_up = (2 * (remainder - digit * divisor) as i32 > divisor as i32) as u32;
+    // The fractions borrow from the exponent just when the dividend was doubled.
+    f32_from_bits(((a - b + 0x3f00_0000) & !(IMPLICIT_ONE - 1)) + estimate + digit + round_up)
 }
 
 /// Long division of the significands, eight bits at a time.

@@ -1,7 +1,7 @@
 //! Forms of the 16-entry lookup, for targets that have no instruction for it.
 
 use quantloom_dsl::build::{Handle, Rewrite, emit};
-use quantloom_dsl::ir::{Op, Operand, StatementKind, Ternary, Type, Unary};
+use quantloom_dsl::ir::{Op, Operand, StatementKind, Ternary, Type};
 use quantloom_dsl::prelude::*;
 
 use crate::target::Native;
@@ -60,10 +60,8 @@ struct Held {
 }
 
 fn held(table: &Words, native: &Native) -> Held {
-    let [first, third, picks] = [table.0, table.2, 0x3210_3210].map(|word| {
-        let word = Operand::Constant(Type::U32, word.into());
-        Val::from(if native.holds { emit(Type::U32, Op::Unary(Unary::Hold, word)).operand() } else { word })
-    });
+    let [first, third, picks] =
+        [table.0, table.2, 0x3210_3210].map(|word| if native.opaque { opaque(word) } else { word.lift() });
     Held { first, third, picks }
 }
 

@@ -6,6 +6,7 @@ mod lookups;
 mod packed;
 mod staging;
 mod tiles;
+mod within;
 mod words;
 
 use quantloom_dsl::build::rewrite;

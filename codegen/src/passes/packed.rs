@@ -1,7 +1,7 @@
 //! Portable forms of the operations on packed bytes.
 
 use quantloom_dsl::build::Rewrite;
-use quantloom_dsl::ir::{Op, StatementKind, Ternary};
+use quantloom_dsl::ir::{Op, StatementKind, Ternary, Unary};
 use quantloom_dsl::prelude::*;
 
 use crate::target::Native;
@@ -18,6 +18,7 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
         Op::Ternary(Ternary::Funnel, a, b, c) if !native.permute => {
             shift_pair(Val::from(a), Val::from(b), Val::from(c)).into()
         }
+        Op::Unary(Unary::Opaque, word) if !native.opaque => Val::<u32>::from(word).into(),
         _ => return Rewrite::Keep,
     })
 }
@@ -46,6 +47,6 @@ fn pick_bytes(low: u32, high: u32, picks: u32) -> u32 {
 
 #[dsl]
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-    // In two steps, because a shift by 32 is undefined.
-    (low >> bits) | ((high << 1) << (31 - bits))
+    // A shift by 32 is undefined, but its factor wraps to zero.
+    (low >> bits) + high * ((0xffff_ffff >> bits) + 1)
 }

@@ -1,4 +1,4 @@
-//! Widens bulk reads of bytes into aligned pieces. This and `fetches` are the only places that type block memory.
+//! Widens bulk reads of bytes into aligned pieces. Only this, `fetches` and `within` type block memory.
 
 use quantloom_dsl::build::Rewrite;
 use quantloom_dsl::ir::{Binary, Op, Stage, StatementKind};
@@ -6,6 +6,7 @@ use quantloom_dsl::prelude::*;
 
 use super::Loads;
 use super::fetches::{self, aligned};
+use super::within::{Within, fetch_within};
 use crate::target::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
@@ -22,16 +23,17 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             let rounds = length.constant().zip(team.constant()).filter(|&(_, team)| team > 0);
             let rounds =
                 rounds.map(|(length, team)| (length + 15).div_ceil(16 * team)).filter(|&rounds| rounds <= FEW_ROUNDS);
-            let plan = Staging {
-                loads: *loads,
-                deferred: native.deferred_copies,
-                batch: rounds.map_or(BATCH, |rounds| rounds as u32),
-                is_one_batch: rounds.is_some(),
-            };
+            let batch = rounds.map_or(BATCH, |rounds| rounds as u32);
+            let plan = Staging { loads: *loads, deferred: native.deferred_copies, batch };
+            let stage = if rounds.is_some() { stage_batch } else { stage };
             stage(&plan, to.into(), range, Val::from(member), Val::from(team));
         }
         StatementKind::Fetch { to, from, bytes } if !(native.fetch && loads.are_widened()) => {
             fetches::lower(to, from, bytes, native, *loads);
+        }
+        StatementKind::FetchWithin { to, from, start, size, bytes } => {
+            let plan = Within { bytes, widens: loads.are_widened(), byte_loads: native.byte_loads };
+            fetch_within(&plan, to.into(), from.into(), Val::from(start), Val::from(size));
         }
         StatementKind::Prefetch { .. } if !native.prefetch => {}
         StatementKind::Let(_, Op::Binary(Binary::Anchor, words, bytes)) if !(native.anchors && loads.are_widened()) => {
@@ -55,13 +57,43 @@ struct Staging {
     loads: Loads,
     /// Whether a copy goes on without waiting for its load.
     deferred: bool,
-    /// The pieces that a thread moves at a time, and whether they are known to be all of its share.
+    /// The pieces that a thread moves at a time.
     batch: u32,
-    is_one_batch: bool,
 }
 
+/// Stages a range of any length. Only the pieces that cross an end of the buffer take the slow way.
 #[dsl]
 fn stage(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: u32) {
+    let skew = range.from.at(range.start).skew();
+    let words = (skew + range.length + 15) / 16 * 4;
+    // This wraps if the first piece starts before the buffer.
+    let first = range.start - skew as usize;
+    let mut head = if first < range.size { 0 } else { min(words, 4) };
+    let mut tail = words;
+    if !plan.loads.are_widened() || range.start >= range.size {
+        head = words;
+    } else {
+        tail = max(min((range.size - first) / 16 * 4, words as usize) as u32, head);
+        let (source, mine) = (aligned(range.from.at(first)), 4 * if 4 * member < head { team } else { member });
+        match plan.deferred {
+            true => copy_in_runs(to, source, mine, tail, 4 * team),
+            false => copy_in_batches(plan, to, source, mine, tail, 4 * team),
+        }
+    }
+    for edge in (0..head + words - tail).step_by(4) {
+        let word = if edge < head { edge } else { tail + edge - head };
+        if word / 4 % team == member {
+            // A word at a time is a quarter of the code. In the tiled products, it would cost registers.
+            for i in 0..4 {
+                to[word + i] = bounded_word(range.from, range.size, first + (4 * (word + i)) as usize);
+            }
+        }
+    }
+}
+
+/// Stages a range that is one batch for each thread.
+#[dsl]
+fn stage_batch(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: u32) {
     let loads = &plan.loads;
     let skew = range.from.at(range.start).skew();
     let words = (skew + range.length + 15) / 16 * 4;
@@ -69,21 +101,15 @@ fn stage(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: u32) {
     let first = range.start - skew as usize;
     if loads.are_widened() && first < range.size && (4 * words) as usize <= range.size - first {
         let source = aligned(range.from.at(first));
-        match (plan.deferred, plan.is_one_batch) {
-            (true, true) => copy_at_once(plan, to.at(4 * member), source.at(4 * member), 4 * member, words, 4 * team),
-            (true, false) => copy_in_runs(to, source, 4 * member, words, 4 * team),
-            (false, _) => copy_in_batches(plan, to, source, 4 * member, words, 4 * team),
+        match plan.deferred {
+            true => copy_at_once(plan, to.at(4 * member), source.at(4 * member), 4 * member, words, 4 * team),
+            false => copy_in_batches(plan, to, source, 4 * member, words, 4 * team),
         }
     } else {
         for word in (4 * member..words).step_by(4 * team) {
             let at = first + (4 * word) as usize;
             if loads.are_widened() && at < range.size && range.size - at >= 16 {
                 to.at(word).copy_deferred(aligned(range.from.at(at)));
-            } else if !plan.is_one_batch {
-                // A word at a time is a quarter of the code. In the tiled products, it would cost registers.
-                for i in 0..4 {
-                    to[word + i] = bounded_word(range.from, range.size, at + (4 * i) as usize);
-                }
             } else {
                 let piece = local::<u32>(4);
                 #[unroll]
@@ -144,7 +170,7 @@ fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32,
 
 /// The four bytes at `at`, with zeros for those outside the buffer.
 #[dsl(inline)]
-fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
+pub fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
     let mut word = 0;
     #[unroll]
     for i in 0..4 {

@@ -17,6 +17,14 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
             };
             Rewrite::Value(load_bytes(&count, from).into())
         }
+        // Nothing could keep it from the target's optimiser.
+        StatementKind::Let(_, Op::Load { access: Access::Touch, .. }) if !native.opaque => {
+            Rewrite::Value(Val::<u32>::from(Operand::Constant(Type::U32, 0)).into())
+        }
+        StatementKind::Let(_, Op::Load { access: Access::Touch, pointer, index }) => {
+            let access = if native.byte_loads { Access::Bytes(1) } else { Access::Covering };
+            Rewrite::Value(emit(Type::U32, Op::Load { access, pointer, index }))
+        }
         _ => Rewrite::Keep,
     }
 }

@@ -139,7 +139,10 @@ impl Writer<'_, '_> {
                 self.shared_tiles(memory, matrices, sums)?;
             }
             StatementKind::MatrixTiles(_) => unreachable!("the tile pass lowers these"),
-            StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
+            StatementKind::Fetch { .. }
+            | StatementKind::FetchWithin { .. }
+            | StatementKind::Prefetch { .. }
+            | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }
             StatementKind::Signal(Signal::Barrier) => {
@@ -249,7 +252,7 @@ impl Writer<'_, '_> {
                 let value = self.get(a);
                 self.module.reinterpret(function.type_of(a), ty, value)
             }
-            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
+            Op::Load { access: Access::Bytes(_) | Access::Touch, .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
                 unreachable!("passes lower these")
             }
             Op::Load { access, pointer, index } => {

@@ -46,6 +46,8 @@ struct Module<'a> {
     boolean: Word,
     glsl: Word,
     constants: HashMap<(Word, u32), Word>,
+    /// The values of those that are integers.
+    numbers: HashMap<Word, u32>,
     functions: HashMap<FunctionId, Word>,
     views: memory::Views,
     inputs: HashMap<BuiltIn, Word>,
@@ -68,6 +70,7 @@ impl<'a> Module<'a> {
             boolean: builder.type_bool(),
             builder,
             constants: HashMap::new(),
+            numbers: HashMap::new(),
             functions: HashMap::new(),
             views: memory::Views::new(kernel),
             inputs: HashMap::new(),
@@ -117,11 +120,13 @@ impl<'a> Module<'a> {
 
     fn constant(&mut self, ty: Word, bits: u32) -> Word {
         let (builder, boolean) = (&mut self.builder, self.boolean);
-        *self.constants.entry((ty, bits)).or_insert_with(|| match bits {
+        let id = *self.constants.entry((ty, bits)).or_insert_with(|| match bits {
             _ if ty != boolean => builder.constant_bit32(ty, bits),
             0 => builder.constant_false(ty),
             _ => builder.constant_true(ty),
-        })
+        });
+        self.numbers.extend((ty == self.uint).then_some((id, bits)));
+        id
     }
 
     fn number(&mut self, value: u32) -> Word {
@@ -156,9 +161,13 @@ impl<'a> Module<'a> {
             Builtin::Group => BuiltIn::WorkgroupId,
             Builtin::Groups => BuiltIn::NumWorkgroups,
         };
+        self.coordinate(meaning, 0)
+    }
+
+    fn coordinate(&mut self, meaning: BuiltIn, axis: u32) -> Built {
         let vector = self.builder.type_vector(self.uint, 3);
         let all = self.input(meaning, vector)?;
-        self.builder.composite_extract(self.uint, None, all, [0])
+        self.builder.composite_extract(self.uint, None, all, [axis])
     }
 
     /// Loads the kernel's parameters from the push constants.

@@ -2,12 +2,15 @@
 
 use quantloom_dsl::ir::{Binary, Ternary, Type, Unary};
 use rspirv::dr::{InsertPoint, Instruction, Operand::IdRef};
-use rspirv::spirv::{Decoration, GlslStd450Op as Glsl, Op, PackedVectorFormat, Word};
+use rspirv::spirv::{BuiltIn, Decoration, GlslStd450Op as Glsl, Op, PackedVectorFormat, Word};
 
 use super::{Built, Module};
 
 impl Module<'_> {
     pub(super) fn instruction(&mut self, op: Op, ty: Word, operands: &[Word]) -> Built {
+        if let Some(known) = self.fold_address(op, operands) {
+            return Ok(known);
+        }
         let id = self.builder.id();
         let instruction = Instruction::new(op, Some(ty), Some(id), operands.iter().copied().map(IdRef).collect());
         self.builder.insert_into_block(InsertPoint::End, instruction)?;
@@ -15,6 +18,18 @@ impl Module<'_> {
             self.builder.decorate(id, Decoration::NoContraction, []);
         }
         Ok(id)
+    }
+
+    /// A memory starts at offset 0, which the IR does not know, so much of an address is constant only here.
+    fn fold_address(&mut self, op: Op, operands: &[Word]) -> Option<Word> {
+        let &[a, b] = operands else { return None };
+        match (op, self.numbers.get(&a).copied(), self.numbers.get(&b).copied()) {
+            (Op::IAdd, Some(0), _) => Some(b),
+            (Op::IAdd, Some(a), Some(b)) => Some(self.number(a.wrapping_add(b))),
+            (Op::BitwiseAnd, Some(a), Some(b)) => Some(self.number(a & b)),
+            (Op::ShiftRightLogical, Some(a), Some(b)) => Some(self.number(a.checked_shr(b)?)),
+            _ => None,
+        }
     }
 
     /// `a` and a literal number.
@@ -44,7 +59,12 @@ impl Module<'_> {
                 return self.instruction(Op::ISub, self.uint, &operands);
             }
             (Unary::Skew, _) => return self.with_number(Op::BitwiseAnd, a, 15),
-            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Hold, _) => unreachable!("a pass has lowered it"),
+            (Unary::Opaque, _) => {
+                // A grid has one dimension, but the driver learns that only at the launch.
+                let zero = self.coordinate(BuiltIn::WorkgroupId, 1)?;
+                return self.instruction(Op::IAdd, self.uint, &[a, zero]);
+            }
+            (Unary::WidenF16 | Unary::NarrowF16, _) => unreachable!("a pass has lowered it"),
         };
         self.instruction(op, self.ty(ty), &[a])
     }

@@ -119,7 +119,10 @@ impl Writer<'_, '_> {
                 self.body.copy(to, from, bytes);
             }
             StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => unreachable!("the tile pass lowers these"),
-            StatementKind::Fetch { .. } | StatementKind::Prefetch { .. } | StatementKind::Stage(_) => {
+            StatementKind::Fetch { .. }
+            | StatementKind::FetchWithin { .. }
+            | StatementKind::Prefetch { .. }
+            | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }
             StatementKind::Signal(Signal::Barrier) => {
@@ -233,7 +236,7 @@ impl Writer<'_, '_> {
                 let value = self.get(a);
                 self.body.reinterpret(function.type_of(a), ty, value)
             }
-            Op::Load { access: Access::Bytes(_), .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
+            Op::Load { access: Access::Bytes(_) | Access::Touch, .. } | Op::Lookup { .. } | Op::LookupDot { .. } => {
                 unreachable!("passes lower these")
             }
             Op::Load { access, pointer, index } => {

@@ -6,7 +6,7 @@ use crate::ir::{Binary, Op, Operand, Ternary, Type, Unary, convert, look_up};
 pub fn simplify(ty: Type, op: &Op) -> Option<Operand> {
     use Operand::Constant;
     let bits = match *op {
-        Op::Unary(Unary::Hold, _) => return None,
+        Op::Unary(Unary::Opaque, _) => return None,
         Op::Unary(op, Constant(from, a)) => op.apply(from, a)?,
         Op::Binary(op, Constant(from, a), Constant(_, b)) => op.apply(from, a, b)?,
         Op::Binary(op, a, b) if ty != Type::F32 => return identity(ty, op, a, b),

@@ -38,8 +38,9 @@ pub enum Unary {
     NarrowF16,
     /// A pointer's address modulo [`PIECE`], as a `U32`.
     Skew,
-    /// The same `U32`, which is used so often that it should stay in a register.
-    Hold,
+    /// The same `U32`, hidden from the target's optimiser where that is possible. A constant then stays in a
+    /// register, and what it is combined with is still computed.
+    Opaque,
 }
 
 impl Unary {
@@ -48,7 +49,7 @@ impl Unary {
         match (self, ty) {
             (Self::Negate, Type::I32 | Type::F32)
             | (Self::Not, Type::Bool | Type::U32)
-            | (Self::CountOnes | Self::LeadingZeros | Self::Hold, Type::U32) => Some(ty),
+            | (Self::CountOnes | Self::LeadingZeros | Self::Opaque, Type::U32) => Some(ty),
             (Self::WidenF16, Type::U32) => Some(Type::F32),
             (Self::NarrowF16, Type::F32) | (Self::Skew, Type::Pointer(_)) => Some(Type::U32),
             _ => None,
@@ -68,7 +69,7 @@ impl Unary {
             (Self::WidenF16, _) => from_float(f16::from_bits(a as u16).to_f32()),
             (Self::NarrowF16, _) => f16::from_f32(float(a)).to_bits().into(),
             (Self::Skew, _) => a % u64::from(PIECE),
-            (Self::Hold, _) => a,
+            (Self::Opaque, _) => a,
         })
     }
 }

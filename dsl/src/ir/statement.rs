@@ -53,6 +53,9 @@ pub enum Access {
     /// The aligned word that holds the byte `index` bytes on. Only that byte has to be in bounds,
     /// and those that are not have no defined value. Passes use it where buffers are whole words.
     Covering,
+    /// The byte `index` bytes on, for its effect on caches. Its `U32` has no defined value, and so can be
+    /// the cheapest read that a target has.
+    Touch,
 }
 
 /// How much a store writes. A pointer that is not aligned to it traps.
@@ -193,6 +196,20 @@ pub enum StatementKind {
         /// The size.
         bytes: u32,
     },
+    /// A `Fetch` from an input whose bounds are known, so that it may read the whole [`PIECE`](super::PIECE)s
+    /// around its bytes. Those past the input's end have no defined value.
+    FetchWithin {
+        /// An aligned place in local memory.
+        to: Operand,
+        /// An input.
+        from: Operand,
+        /// The first byte wanted, a `Size` below `size`.
+        start: Operand,
+        /// How many bytes `from` has, a `Size`.
+        size: Operand,
+        /// How many are wanted.
+        bytes: u32,
+    },
     /// Hints that an input's bytes will soon be read. It reads nothing itself, so it may come before
     /// [`Signal::AwaitPrevious`].
     Prefetch {
@@ -263,6 +280,7 @@ macro_rules! operands {
             Self::Declare(_, value) | Self::Assign(_, value) => vec![value],
             Self::Store { pointer, index, value, .. } => vec![pointer, index, value],
             Self::Copy { to, from, .. } | Self::Fetch { to, from, .. } => vec![to, from],
+            Self::FetchWithin { to, from, start, size, .. } => vec![to, from, start, size],
             Self::Stage(Stage { to, from, start, length, size, member, team }) => {
                 vec![to, from, start, length, size, member, team]
             }
@@ -317,8 +335,7 @@ impl StatementKind {
 
     /// Whether it writes memory or synchronises, not counting nested blocks and callees.
     pub fn has_effect(&self) -> bool {
-        let is_memory = matches!(self, Self::Store { .. } | Self::Copy { .. } | Self::Fetch { .. } | Self::Stage(_));
-        is_memory
-            || matches!(self, Self::MatrixTiles(_) | Self::SharedTiles(_) | Self::Prefetch { .. } | Self::Signal(_))
+        let is_plain = matches!(self, Self::Let(..) | Self::Declare(..) | Self::Assign(..));
+        !is_plain && !matches!(self, Self::Call { .. } | Self::If { .. } | Self::For { .. })
     }
 }

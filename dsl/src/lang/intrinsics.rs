@@ -72,6 +72,12 @@ pub fn max<T: Scalar>(a: impl Lift<Val<T>>, b: impl Lift<Val<T>>) -> Val<T> {
     compute(Op::Binary(Binary::Max, operand(a), operand(b)))
 }
 
+/// See [`Unary::Opaque`].
+#[track_caller]
+pub fn opaque(word: impl Lift<Val<u32>>) -> Val<u32> {
+    compute(Op::Unary(Unary::Opaque, operand(word)))
+}
+
 /// The float with this IEEE 754 encoding.
 #[track_caller]
 pub fn f32_from_bits(bits: impl Lift<Val<u32>>) -> Val<f32> {

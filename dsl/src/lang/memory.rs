@@ -90,6 +90,12 @@ impl Bytes {
         push(StatementKind::Prefetch { from: self.pointer.operand(), length: operand(length) });
     }
 
+    /// Brings a byte into the cache by reading it, where a target has no `prefetch`. See [`Access::Touch`].
+    #[track_caller]
+    pub fn touch(self, offset: impl Index) -> Val<u32> {
+        load(Access::Touch, self.pointer, offset)
+    }
+
     /// The address modulo 16: where [`Array::stage`] puts this byte.
     #[track_caller]
     pub fn skew(self) -> Val<u32> {
@@ -173,6 +179,17 @@ impl<T: Scalar> Array<T> {
     #[track_caller]
     pub fn fetch(self, from: Bytes, count: impl Lift<Val<u32>>) {
         push(StatementKind::Fetch { to: self.pointer.operand(), from: from.pointer.operand(), bytes: known(count) });
+    }
+
+    /// The same from `start` in a buffer of `size` bytes, which may end first. See [`StatementKind::FetchWithin`].
+    #[track_caller]
+    pub fn fetch_within(
+        self,
+        (from, size): (Bytes, impl Lift<Val<usize>>),
+        (start, count): (impl Lift<Val<usize>>, impl Lift<Val<u32>>),
+    ) {
+        let (to, from, bytes) = (self.pointer.operand(), from.pointer.operand(), known(count));
+        push(StatementKind::FetchWithin { to, from, start: operand(start), size: operand(size), bytes });
     }
 
     /// Starts a copy of `length` bytes from `start` in a buffer of `size` bytes to shared memory,

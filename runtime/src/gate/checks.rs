@@ -181,8 +181,10 @@ struct Trial {
 
 fn matvec_trials(codec: Codec, schedule: Schedule) -> Vec<Trial> {
     let (block, span, short) = (codec.block_weights() as usize, SPAN as usize, awkward_width(codec));
-    let wide = 8 * span;
-    let tile_rows = (schedule.lead.max(1) * schedule.threads).div_ceil(8) as usize;
+    // A tile has no more rows than threads, so short ones fill many layers with fewer weights.
+    let spans = if schedule.lead > 2 { 2 } else { 8 };
+    let wide = spans as usize * span;
+    let tile_rows = (schedule.lead.clamp(1, spans) * schedule.threads).div_ceil(spans) as usize;
     let rows = (covering_weights(codec) / wide).max(GROUPS as usize * (schedule.depth as usize + 1) * tile_rows + 1);
     let elements = (Element::F32, Element::F32);
     // More than a workgroup takes in one pass.

@@ -262,7 +262,9 @@ impl<'a> Workgroup<'a> {
     fn load(&mut self, access: Access, memory: MemoryId, thread: u32, pointer: u64, index: u64) -> Result<u64, String> {
         let bits = match access {
             Access::Bytes(count) => self.memories.read(memory, thread, pointer.wrapping_add(index), count)?,
-            Access::Covering => self.memories.read_covering(memory, thread, pointer.wrapping_add(index))?,
+            Access::Covering | Access::Touch => {
+                self.memories.read_covering(memory, thread, pointer.wrapping_add(index))?
+            }
             Access::Word => {
                 let at = pointer.wrapping_add(index.wrapping_mul(4));
                 self.memories.check_alignment(memory, at, 4)?;
@@ -304,6 +306,18 @@ impl<'a> Workgroup<'a> {
                     let bits =
                         memories.read(source, thread, from.wrapping_add(offset.into()), (bytes - offset).min(4))?;
                     memories.write(site, target, thread, to + u64::from(offset), 4, bits)
+                })
+            }
+            StatementKind::FetchWithin { to, from, start, size, bytes } => {
+                let ((target, to), (source, from)) = (place(to), place(from));
+                let Some(left @ 1..) = get(size).checked_sub(get(start)) else {
+                    return Err("a fetch starts past the end of its buffer".into());
+                };
+                memories.check_alignment(target, to, PIECE)?;
+                (0..u64::from(*bytes)).step_by(4).try_for_each(|offset| {
+                    let present = left.min(u64::from(*bytes)).saturating_sub(offset).min(4) as u32;
+                    let bits = memories.read_part(source, thread, from.wrapping_add(get(start) + offset), present)?;
+                    memories.write(site, target, thread, to + offset, 4, bits)
                 })
             }
             StatementKind::Prefetch { from, length } => {

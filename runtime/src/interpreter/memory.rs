@@ -214,6 +214,12 @@ impl<'a> Memories<'a> {
         Ok((pair >> (8 * skew)) as u32 & u32::MAX >> (32 - 8 * size))
     }
 
+    /// Reads up to four bytes, and fills the rest of the word with what no kernel may rely on.
+    pub fn read_part(&mut self, memory: MemoryId, thread: u32, at: u64, size: u32) -> Access<u32> {
+        let rest = u32::from_le_bytes([BEYOND; 4]).unbounded_shl(8 * size);
+        Ok(rest | if size > 0 { self.read(memory, thread, at, size)? } else { 0 })
+    }
+
     /// Reads the aligned word around byte `at`.
     pub fn read_covering(&mut self, memory: MemoryId, thread: u32, at: u64) -> Access<u32> {
         self.read(memory, thread, at, 1)?;

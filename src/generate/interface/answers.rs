@@ -60,8 +60,8 @@ pub const TRIALS: &[Trial] = &[
     Trial { fuse_up_to: u32::MAX, ..PRODUCT },
     Trial { fuse_up_to: 0, count: 7, ..PRODUCT },
     Trial { gated: true, width: 256, count: 2, experts: 3, slots: 2, input: F16, output: BF16, ..PRODUCT },
-    Trial { gated: true, count: 5, input: BF16, ..PRODUCT },
-    Trial { width: 256, count: 4, experts: 2, slots: 3, ..PRODUCT },
+    Trial { gated: true, count: 9, input: BF16, ..PRODUCT },
+    Trial { width: 256, count: 6, experts: 2, slots: 3, ..PRODUCT },
     Trial { rows: 2, width: 256, count: 70, ..PRODUCT },
 ];
 
@@ -207,12 +207,16 @@ fn the_trials_take_every_product() {
     use quantloom_codecs::{Demand, Routine};
 
     let codec = Codec::named("Q4_K").unwrap();
-    let tiles = Routine::tiles(codec, &crate::Target::Cuda.machine());
-    let product = |trial: &Trial| {
-        let tokens = trial.count * trial.slots / trial.experts.max(1);
-        let rows = if trial.fuse_up_to == 0 { trial.rows } else { usize::MAX };
-        Routine::for_product(codec, Order::Serial, Demand { tokens, rows }, &tiles)
-    };
-    let taken: Vec<_> = TRIALS.iter().filter(|trial| !trial.gathers).map(product).collect();
-    assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
+    for machine in [crate::Target::Cuda, crate::Target::Vulkan].map(crate::Target::machine) {
+        let tiles = Routine::tiles(codec, &machine);
+        let product = |trial: &Trial| {
+            let tokens = trial.count * trial.slots / trial.experts.max(1);
+            let rows = if trial.fuse_up_to == 0 { trial.rows } else { usize::MAX };
+            Routine::for_product(codec, Order::Serial, Demand { tokens, rows }, &machine, &tiles)
+        };
+        let taken: Vec<_> = TRIALS.iter().filter(|trial| !trial.gathers).map(product).collect();
+        assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");
+        let sorts = |trial: &Trial| trial.experts > 0 && tiles.contains(&product(trial));
+        assert!(TRIALS.iter().any(sorts), "no trial takes the sort on {}", machine.name);
+    }
 }

@@ -34,8 +34,8 @@ constexpr Trial TRIALS[] = {
     { false, false, false, 4294967295, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
     { false, false, false, 0, 10, 512, 7, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
     { false, false, true, 1, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
-    { false, false, true, 1, 10, 512, 5, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
-    { false, false, false, 1, 10, 256, 4, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, true, 1, 10, 512, 9, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
+    { false, false, false, 1, 10, 256, 6, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
     { false, false, false, 1, 2, 256, 70, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
 };
 

@@ -102,7 +102,7 @@ QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
+QL_FUNCTION void stage_batch(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -153,7 +153,7 @@ template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
   const u32 span = first + thread_ / 16;
   if (span < spans) {
-    stage(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 16, 16);
+    stage_batch(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 16, 16);
   }
   commit_copies();
 }
@@ -172,7 +172,7 @@ QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_2(
+QL_FUNCTION void stage(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -183,34 +183,36 @@ QL_FUNCTION void stage_2(
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_runs(to, source, 4 * member, words, 4 * team);
+  u32 head = first < size ? 0 : min(words, 4u);
+  u32 tail = words;
+  if (start >= size) {
+    head = words;
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
-            }
+    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
+    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
+  }
+  const u32 t = head + words - tail;
+  QL_ROLLED
+  for (u32 edge = 0; edge < t; edge += 4) {
+    const u32 word = edge < head ? edge : tail + edge - head;
+    if (word / 4 % team == member) {
+      QL_ROLLED
+      for (u32 i = 0; i < 4; ++i) {
+        const usize t_2 = first + usize(4 * (word + i));
+        u32 word_2 = 0;
+        QL_UNROLL
+        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (t_2 + usize(i_2) < size) {
+            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
           }
-          store(to, word + i, word_2);
         }
+        store(to, word + i, word_2);
       }
     }
   }
 }
 
-template <class WeightsPtr, class UpPtr, class StagePtr>
+template <class WeightsPtr, class UpPtr, class Stage2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
@@ -227,7 +229,7 @@ QL_FUNCTION void stage_tile(
     u32 first_span,
     u32 row,
     u32 matrix,
-    StagePtr stage) {
+    Stage2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(across, spans - first_span) * 72;
   const u32 skipped = first_span * 72;
@@ -237,13 +239,13 @@ QL_FUNCTION void stage_tile(
   const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 16) {
-      const auto to = stage + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
+      const auto to = stage_2 + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
       const usize start_3 = t + usize(row_2) * usize(row_bytes);
       const u32 t_3 = (thread_ - u32(start_3) / 16) % 16;
       if (matrix > 0) {
-        stage_2(to, up, size, start_3, bytes, t_3, 16);
+        stage(to, up, size, start_3, bytes, t_3, 16);
       } else {
-        stage_2(to, weights, size, start_3, bytes, t_3, 16);
+        stage(to, weights, size, start_3, bytes, t_3, 16);
       }
     }
   } else if (thread_ < 128) {
@@ -251,15 +253,39 @@ QL_FUNCTION void stage_tile(
     const u32 length = before + (count_2 - 1) * row_bytes + bytes;
     const usize t_3 = t - usize(before);
     if (matrix > 0) {
-      stage_2(stage, up, size, t_3, length, thread_, 128);
+      stage(stage_2, up, size, t_3, length, thread_, 128);
     } else {
-      stage_2(stage, weights, size, t_3, length, thread_, 128);
+      stage(stage_2, weights, size, t_3, length, thread_, 128);
     }
   }
 }
 
 QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
+}
+
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 t = unsigned_ - 0x80000000;
+  const u32 t_2 = u32(signed_);
+  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+    peak = 0.0f;
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = magnitude(value) > magnitude(peak) ? value : peak;
+      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+    }
+  }
+  store(peaks, thread_, peak);
 }
 
 template <class ScaledPtr>
@@ -274,20 +300,15 @@ QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = magnitude(peak) / 127.0f;
   const f32 t = scale == 0.0f ? 0.0f : 1.0f / scale;
+  const f32 factor = (as_bits(t) & 0x7f800000) != 0x7f800000 ? t : 0.0f;
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * t);
-  }
-  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   u32 packed_words[4];
   const Registers packed = {packed_words, 0};
@@ -302,58 +323,6 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordP
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(f16_to_f32(f32_to_f16(scale))));
   }
-}
-
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  u32 largest_words[1];
-  const Registers largest = {largest_words, 0};
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 below = unsigned_ - 0x80000000;
-  const u32 above = u32(signed_);
-  store(largest, 0, max(below, above));
-  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-  if (below == above || max(below, above) > 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-    }
-  }
-  store(peaks, thread_, peak);
-  barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
-  const auto block = peaks + 4 * (thread_ / 2 * 2);
-  u32 unsigned_2 = 0x80000000;
-  i32 signed_2 = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    unsigned_2 = max(unsigned_2, as_bits(load<f32>(block, i)));
-    signed_2 = max(signed_2, i32(as_bits(load<f32>(block, i))));
-  }
-  const u32 t = unsigned_2 - 0x80000000;
-  const u32 t_2 = u32(signed_2);
-  f32 peak_2 = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if (t == t_2 || max(t, t_2) > 0x7f800000) {
-    peak_2 = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const f32 value = load<f32>(block, i);
-      peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
-    }
-  }
-  store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<u32>(largest, 0), load<f32>(block_peaks, 0), record, thread_ % 16);
-  barrier();
 }
 
 template <class TermsPtr, class TotalsPtr>
@@ -514,15 +483,27 @@ QL_FUNCTION void matvec(
     const u32 t = team;
     team *= ((rows + (most - 1)) / most + (t - 1)) / t;
   }
+  const u32 t = team;
+  const u32 even = (rows + (t - 1)) / t;
+  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
+  if (jobs == 1 && experts == 0) {
+    const u32 t_2 = reread_thread_index(place);
+    const bool is_long = width > 4096 || share > 32;
+    const u32 t_3 = place.group_index * share + t_2;
+    const u32 t_4 = width / 64 * 18;
+    if (is_long && t_2 < 16 && t_3 < rows) {
+      prefetch(weights + usize(t_3) * usize(t_4), min(t_4, 1152u));
+    }
+  }
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
-  const u32 t = (spans + 15) / 16;
-  const u32 across = (spans + (t - 1)) / t;
+  const u32 t_2 = (spans + 15) / 16;
+  const u32 across = (spans + (t_2 - 1)) / t_2;
   const u32 layer_rows = 256 / across;
   const u32 bytes = across * 72;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t_2 = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t_2 * 16 <= 18560 ? t_2 : least + (row_bytes - least) % 16;
+  const u32 t_3 = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t_3 * 16 <= 18560 ? t_3 : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 18560 / split_pitch);
   const u32 whole_rows = min(layer_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -531,9 +512,6 @@ QL_FUNCTION void matvec(
   const u32 my_row = thread_2 / across;
   const u32 my_span = thread_2 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_3 = team;
-  const u32 even = (rows + (t_3 - 1)) / t_3;
-  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 t_4 = jobs * team;
   QL_ROLLED
   for (u32 seat = place.group_index; seat < t_4; seat += place.group_count) {
@@ -587,7 +565,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < requests + 1; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised) {
+            if (!is_quantised ? reread_thread_index(place) < 16 * across : false) {
               load_round(reread_thread_index(place), row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -616,10 +594,43 @@ QL_FUNCTION void matvec(
           }
         }
         const bool records_are_last = early == requests;
+        const u32 piece = reread_thread_index(place);
         const auto peaks = place.shared + 10240;
         const bool is_quantised_2 = input_element == 3;
+        const u32 spans_2 = min(across, spans - first_span);
         if (!is_quantised_2) {
-          quantise_loaded(reread_thread_index(place), values, peaks, records);
+          const bool has_values = piece < 16 * spans_2;
+          if (has_values) {
+            find_peaks(piece, values, peaks);
+          }
+          barrier();
+          u32 block_peaks_words[1];
+          const Registers block_peaks = {block_peaks_words, 0};
+          if (has_values) {
+            const auto block = peaks + 4 * (piece / 2 * 2);
+            u32 unsigned_ = 0x80000000;
+            i32 signed_ = 0;
+            QL_UNROLL
+            for (u32 i = 0; i < 2; ++i) {
+              unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
+              signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
+            }
+            const u32 t_5 = unsigned_ - 0x80000000;
+            const u32 t_6 = u32(signed_);
+            f32 peak = from_bits<f32>(t_5 > t_6 ? 0x80000000 | t_5 : t_6);
+            if ((t_5 == t_6 && t_6 > 0) || max(t_5, t_6) >= 0x7f800000) {
+              peak = 0.0f;
+              QL_UNROLL
+              for (u32 i = 0; i < 2; ++i) {
+                const f32 value = load<f32>(block, i);
+                peak = magnitude(value) > magnitude(peak) ? value : peak;
+              }
+            }
+            store(block_peaks, 0, peak);
+            const auto record = records + 4 * (piece / 16 * 100);
+            quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
+          }
+          barrier();
         }
         if (records_are_last) {
           await_copies<0>();
@@ -643,8 +654,8 @@ QL_FUNCTION void matvec(
             store(kept, 0, load<f32>(totals, 0));
           }
         }
-        const u32 spans_2 = min(across, spans - first_span);
-        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
+        const u32 spans_3 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
         u32 scales_words[8];
@@ -652,7 +663,7 @@ QL_FUNCTION void matvec(
         u32 sums_words[8];
         const Registers sums = {sums_words, 0};
         const u32 present = width - (first_span + my_span) * 256;
-        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
         QL_ROLLED
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
@@ -678,7 +689,7 @@ QL_FUNCTION void matvec(
               const auto place_ = terms_2 + 4 * (my_row_2 * across * 4 + min(my_row_2, 32u) * 4) + 4 * (my_span * 4);
               copy<4>(place_, made);
             }
-            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
@@ -697,12 +708,13 @@ QL_FUNCTION void matvec(
               }
               commit_copies();
               if (summed < count_2) {
+                const auto terms_3 = terms_2 + 4 * (summed * across * 4 + min(summed, 32u) * 4);
                 const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms(terms_2 + 4 * (summed * across * 4 + min(summed, 32u) * 4), min(across, spans - first_span), totals);
+                add_terms(terms_3, min(across, spans - first_span), totals);
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }

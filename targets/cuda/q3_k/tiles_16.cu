@@ -4,7 +4,7 @@
 namespace quantloom { namespace q3_k { namespace tiles_16_kernel {
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
+QL_FUNCTION void stage_batch(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -70,8 +70,8 @@ QL_FUNCTION void request_rows(
   for (u32 i = 0; i < 2; ++i) {
     const u32 row = thread_ / 8 * 2 + i;
     const auto to_2 = to + 4 * (row * 92);
-    stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 330, t_2, 8);
-    stage(to_2 + 11776, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 330, t_2, 8);
+    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 330, t_2, 8);
+    stage_batch(to_2 + 11776, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 330, t_2, 8);
   }
 }
 

@@ -36,9 +36,9 @@ extern const Format format_q4_0 = {
         { { &kernel_q4_0_gather, },
           { 0xedce8bfe3a57e442, 0xd3390e3cb5194974 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0x9ef811e689d3bdad, 0xdaa417687d580c8b, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
     }};
 
 }  // namespace quantloom_launcher

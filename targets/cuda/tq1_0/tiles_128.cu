@@ -4,7 +4,7 @@
 namespace quantloom { namespace tq1_0 { namespace tiles_128_kernel {
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
+QL_FUNCTION void stage_batch(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -68,8 +68,8 @@ QL_FUNCTION void request_rows(
   const u32 t_2 = thread_ % 4;
   const u32 row = thread_ / 4;
   const auto to_2 = to + 4 * (row * 20);
-  stage(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 54, t_2, 4);
-  stage(to_2 + 2560, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 54, t_2, 4);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 54, t_2, 4);
+  stage_batch(to_2 + 2560, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 54, t_2, 4);
 }
 
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr>

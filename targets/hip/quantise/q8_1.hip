@@ -66,6 +66,30 @@ QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
 
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 t = unsigned_ - 0x80000000;
+  const u32 t_2 = u32(signed_);
+  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+    peak = 0.0f;
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = magnitude(value) > magnitude(peak) ? value : peak;
+      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+    }
+  }
+  store(peaks, thread_, peak);
+}
+
 QL_FUNCTION f32 divide(f32 a, f32 b) {
   const u32 top = as_bits(a) & 0x7fffffff;
   const u32 bottom = as_bits(b) & 0x7fffffff;
@@ -115,20 +139,15 @@ QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = divide(magnitude(peak), 127.0f);
   const f32 t = scale == 0.0f ? 0.0f : divide(1.0f, scale);
+  const f32 factor = (as_bits(t) & 0x7f800000) != 0x7f800000 ? t : 0.0f;
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * t);
-  }
-  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   u32 packed_words[4];
   const Registers packed = {packed_words, 0};
@@ -151,63 +170,6 @@ QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
   return magnitude(exact) < 65520.0f ? f16_to_f32(narrow_f16(exact)) : exact;
 }
 
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  u32 largest_words[1];
-  const Registers largest = {largest_words, 0};
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 below = unsigned_ - 0x80000000;
-  const u32 above = u32(signed_);
-  store(largest, 0, max(below, above));
-  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-  if (below == above || max(below, above) > 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-    }
-  }
-  store(peaks, thread_, peak);
-  barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
-  const auto block = peaks + 4 * (thread_ / 2 * 2);
-  u32 unsigned_2 = 0x80000000;
-  i32 signed_2 = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    unsigned_2 = max(unsigned_2, as_bits(load<f32>(block, i)));
-    signed_2 = max(signed_2, i32(as_bits(load<f32>(block, i))));
-  }
-  const u32 t = unsigned_2 - 0x80000000;
-  const u32 t_2 = u32(signed_2);
-  f32 peak_2 = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if (t == t_2 || max(t, t_2) > 0x7f800000) {
-    peak_2 = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const f32 value = load<f32>(block, i);
-      peak_2 = magnitude(value) > magnitude(peak_2) ? value : peak_2;
-    }
-  }
-  store(block_peaks, 0, peak_2);
-  const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<u32>(largest, 0), load<f32>(block_peaks, 0), record, thread_ % 16);
-  barrier();
-  const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
-  if (thread_ % 2 == 0) {
-    store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
-  }
-  barrier();
-}
-
 template <class RowPtr, class PeaksPtr, class RecordsPtr>
 QL_FUNCTION void quantise_round(
     u32 thread_,
@@ -220,7 +182,38 @@ QL_FUNCTION void quantise_round(
   u32 values_words[16];
   const Registers values = {values_words, 0};
   load_round(thread_, row, element, width, first, values);
-  quantise_loaded(thread_, values, peaks, records);
+  find_peaks(thread_, values, peaks);
+  barrier();
+  u32 block_peaks_words[1];
+  const Registers block_peaks = {block_peaks_words, 0};
+  const auto block = peaks + 4 * (thread_ / 2 * 2);
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
+  }
+  const u32 t = unsigned_ - 0x80000000;
+  const u32 t_2 = u32(signed_);
+  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
+  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+    peak = 0.0f;
+    QL_UNROLL
+    for (u32 i = 0; i < 2; ++i) {
+      const f32 value = load<f32>(block, i);
+      peak = magnitude(value) > magnitude(peak) ? value : peak;
+    }
+  }
+  store(block_peaks, 0, peak);
+  const auto record = records + 4 * (thread_ / 16 * 100);
+  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
+  barrier();
+  const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
+  if (thread_ % 2 == 0) {
+    store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
+  }
+  barrier();
 }
 
 template <class SumsPtr>

@@ -130,7 +130,7 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
+QL_FUNCTION void stage_batch(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -175,7 +175,7 @@ template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
   const u32 span = first + thread_ / 8;
   if (span < spans) {
-    stage(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
+    stage_batch(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
   }
   commit_copies();
 }
@@ -200,7 +200,7 @@ QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words,
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_2(
+QL_FUNCTION void stage(
     ToPtr to,
     FromPtr from,
     usize size,
@@ -211,34 +211,36 @@ QL_FUNCTION void stage_2(
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches_2(to, source, 4 * member, words, 4 * team);
+  u32 head = first < size ? 0 : min(words, 4u);
+  u32 tail = words;
+  if (start >= size) {
+    head = words;
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
-            }
+    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
+    copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
+  }
+  const u32 t = head + words - tail;
+  QL_ROLLED
+  for (u32 edge = 0; edge < t; edge += 4) {
+    const u32 word = edge < head ? edge : tail + edge - head;
+    if (word / 4 % team == member) {
+      QL_ROLLED
+      for (u32 i = 0; i < 4; ++i) {
+        const usize t_2 = first + usize(4 * (word + i));
+        u32 word_2 = 0;
+        QL_UNROLL
+        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (t_2 + usize(i_2) < size) {
+            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
           }
-          store(to, word + i, word_2);
         }
+        store(to, word + i, word_2);
       }
     }
   }
 }
 
-template <class WeightsPtr, class UpPtr, class StagePtr>
+template <class WeightsPtr, class UpPtr, class Stage2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
@@ -255,7 +257,7 @@ QL_FUNCTION void stage_tile(
     u32 first_span,
     u32 row,
     u32 matrix,
-    StagePtr stage) {
+    Stage2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(across, spans - first_span) * 66;
   const u32 skipped = first_span * 66;
@@ -265,13 +267,13 @@ QL_FUNCTION void stage_tile(
   const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 8) {
-      const auto to = stage + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
+      const auto to = stage_2 + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
       const usize start_3 = t + usize(row_2) * usize(row_bytes);
       const u32 t_3 = (thread_ - u32(start_3) / 16) % 16;
       if (matrix > 0) {
-        stage_2(to, up, size, start_3, bytes, t_3, 16);
+        stage(to, up, size, start_3, bytes, t_3, 16);
       } else {
-        stage_2(to, weights, size, start_3, bytes, t_3, 16);
+        stage(to, weights, size, start_3, bytes, t_3, 16);
       }
     }
   } else if (thread_ < 128) {
@@ -279,15 +281,43 @@ QL_FUNCTION void stage_tile(
     const u32 length = before + (count_2 - 1) * row_bytes + bytes;
     const usize t_3 = t - usize(before);
     if (matrix > 0) {
-      stage_2(stage, up, size, t_3, length, thread_, 128);
+      stage(stage_2, up, size, t_3, length, thread_, 128);
     } else {
-      stage_2(stage, weights, size, t_3, length, thread_, 128);
+      stage(stage_2, weights, size, t_3, length, thread_, 128);
     }
   }
 }
 
 QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
+}
+
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+      }
+    }
+    store(peaks, thread_ * 2 + i, peak);
+  }
 }
 
 QL_FUNCTION f32 divide(f32 a, f32 b) {
@@ -331,19 +361,14 @@ QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
+  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * inverse);
-  }
-  if (max(largest, as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   u32 packed_words[4];
   const Registers packed = {packed_words, 0};
@@ -358,66 +383,6 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordP
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
   }
-}
-
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  u32 largest_words[2];
-  const Registers largest = {largest_words, 0};
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const auto t = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
-    }
-    const u32 below = unsigned_ - 0x80000000;
-    const u32 above = u32(signed_);
-    store(largest, i, max(below, above));
-    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-    if (below == above || max(below, above) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(peaks, thread_ * 2 + i, peak);
-  }
-  barrier();
-  u32 block_peaks_words[2];
-  const Registers block_peaks = {block_peaks_words, 0};
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 piece = thread_ * 2 + i;
-    const auto block = peaks + 4 * (piece / 16 * 16);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
-    }
-    const u32 t = unsigned_ - 0x80000000;
-    const u32 t_2 = u32(signed_);
-    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-    if (t == t_2 || max(t, t_2) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(block, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
-  }
-  barrier();
 }
 
 template <class TermsPtr, class TotalsPtr>
@@ -566,15 +531,18 @@ QL_FUNCTION void matvec(
     const u32 t = team;
     team *= ((rows + (most - 1)) / most + (t - 1)) / t;
   }
+  const u32 t = team;
+  const u32 even = (rows + (t - 1)) / t;
+  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
-  const u32 t = (spans + 15) / 16;
-  const u32 across = (spans + (t - 1)) / t;
+  const u32 t_2 = (spans + 15) / 16;
+  const u32 across = (spans + (t_2 - 1)) / t_2;
   const u32 layer_rows = 128 / across;
   const u32 bytes = across * 66;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t_2 = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t_2 * 8 <= 8576 ? t_2 : least + (row_bytes - least) % 16;
+  const u32 t_3 = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t_3 * 8 <= 8576 ? t_3 : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 8576 / split_pitch);
   const u32 whole_rows = min(layer_rows, 128u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -583,9 +551,6 @@ QL_FUNCTION void matvec(
   const u32 my_row = thread_2 / across;
   const u32 my_span = thread_2 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_3 = team;
-  const u32 even = (rows + (t_3 - 1)) / t_3;
-  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 t_4 = jobs * team;
   QL_ROLLED
   for (u32 seat = place.group_index; seat < t_4; seat += place.group_count) {
@@ -634,7 +599,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised) {
+            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * across : false) {
               load_round(reread_thread_index(place), row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -662,10 +627,47 @@ QL_FUNCTION void matvec(
             commit_copies();
           }
         }
+        const u32 t_5 = reread_thread_index(place);
         const auto peaks = place.shared + 1024;
         const bool is_quantised_2 = input_element == 3;
+        const u32 spans_2 = min(across, spans - first_span);
         if (!is_quantised_2) {
-          quantise_loaded(reread_thread_index(place), values, peaks, records);
+          const bool has_values = t_5 * 2 < 16 * spans_2;
+          if (has_values) {
+            find_peaks(t_5, values, peaks);
+          }
+          barrier();
+          u32 block_peaks_words[2];
+          const Registers block_peaks = {block_peaks_words, 0};
+          if (has_values) {
+            QL_UNROLL
+            for (u32 i = 0; i < 2; ++i) {
+              const u32 piece = t_5 * 2 + i;
+              const auto block = peaks + 4 * (piece / 16 * 16);
+              u32 unsigned_ = 0x80000000;
+              i32 signed_ = 0;
+              QL_UNROLL
+              for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+                unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+                signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
+              }
+              const u32 t_6 = unsigned_ - 0x80000000;
+              const u32 t_7 = u32(signed_);
+              f32 peak = from_bits<f32>(t_6 > t_7 ? 0x80000000 | t_6 : t_7);
+              if ((t_6 == t_7 && t_7 > 0) || max(t_6, t_7) >= 0x7f800000) {
+                peak = 0.0f;
+                QL_UNROLL
+                for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+                  const f32 value = load<f32>(block, i_2);
+                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                }
+              }
+              store(block_peaks, i, peak);
+              const auto record = records + 4 * (piece / 16 * 100);
+              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+            }
+          }
+          barrier();
         }
         await_copies<0>();
         barrier();
@@ -687,8 +689,8 @@ QL_FUNCTION void matvec(
         if (first_span > 0) {
           barrier();
         }
-        const u32 spans_2 = min(across, spans - first_span);
-        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
+        const u32 spans_3 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
         u32 scales_words[8];
@@ -696,7 +698,7 @@ QL_FUNCTION void matvec(
         u32 sums_words[8];
         const Registers sums = {sums_words, 0};
         hold(record, activations, scales, sums);
-        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
@@ -716,7 +718,7 @@ QL_FUNCTION void matvec(
               const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
               copy<1>(place_, made);
             }
-            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
@@ -735,12 +737,13 @@ QL_FUNCTION void matvec(
               }
               commit_copies();
               if (summed < count_2) {
+                const auto terms_3 = terms_2 + 4 * (summed * across + min(summed, 32u));
                 const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms(terms_2 + 4 * (summed * across + min(summed, 32u)), min(across, spans - first_span), totals);
+                add_terms(terms_3, min(across, spans - first_span), totals);
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq4_xs_gather = {
     nullptr, 0, tables_iq4_xs_gather, 1};
 static const quantloom_table tables_iq4_xs_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_iq4_xs_matvec = {
-    "iq4_xs_matvec", "iq4_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 128, 0, {},
+    "iq4_xs_matvec", "iq4_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, tables_iq4_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -26,9 +26,9 @@ extern const Format format_iq4_xs = {
         { { &kernel_iq4_xs_gather, },
           { 0x9bf941eabb487cd8, 0x2ee7bb99797964e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x28506a5d821495f0, 0x533d494d5dd4f49e, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
     }};
 
 }  // namespace quantloom_launcher

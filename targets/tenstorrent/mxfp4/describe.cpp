@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_mxfp4_gather = {
     nullptr, 0, tables_mxfp4_gather, 1};
 static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
 extern const quantloom_kernel kernel_mxfp4_matvec = {
-    "mxfp4_matvec", "mxfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 41984, 4, 0, 128, 0, {},
+    "mxfp4_matvec", "mxfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 40960, 4, 0, 128, 0, {},
     nullptr, 0, tables_mxfp4_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -26,9 +26,9 @@ extern const Format format_mxfp4 = {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x8bdf2d59550a4f0b, 0xabcc06d6bf6db32b, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

@@ -134,28 +134,30 @@ QL_FUNCTION void stage(
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_runs(to, source, 4 * member, words, 4 * team);
+  u32 head = first < size ? 0 : min(words, 4u);
+  u32 tail = words;
+  if (start >= size) {
+    head = words;
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
-            }
+    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
+    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
+  }
+  const u32 t = head + words - tail;
+  QL_ROLLED
+  for (u32 edge = 0; edge < t; edge += 4) {
+    const u32 word = edge < head ? edge : tail + edge - head;
+    if (word / 4 % team == member) {
+      QL_ROLLED
+      for (u32 i = 0; i < 4; ++i) {
+        const usize t_2 = first + usize(4 * (word + i));
+        u32 word_2 = 0;
+        QL_UNROLL
+        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (t_2 + usize(i_2) < size) {
+            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
           }
-          store(to, word + i, word_2);
         }
+        store(to, word + i, word_2);
       }
     }
   }
@@ -221,6 +223,34 @@ QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
 
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+      }
+    }
+    store(peaks, thread_ * 16 + i, peak);
+  }
+}
+
 QL_FUNCTION f32 divide(f32 a, f32 b) {
   const u32 top = as_bits(a) & 0x7fffffff;
   const u32 bottom = as_bits(b) & 0x7fffffff;
@@ -271,19 +301,14 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = divide(magnitude(peak), 127.0f);
   const f32 t = scale == 0.0f ? 0.0f : divide(1.0f, scale);
+  const f32 factor = (as_bits(t) & 0x7f800000) != 0x7f800000 ? t : 0.0f;
   const auto scaled = L1::at(1056);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * t);
-  }
-  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   const auto packed = L1::at(1120);
   i32 sum = 0;
@@ -297,64 +322,6 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordP
   if (piece % 2 == 0) {
     store(record, 64 + piece / 2, as_bits(f16_to_f32(narrow_f16(scale))));
   }
-}
-
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  const auto largest = L1::at(1136);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const auto t = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
-    }
-    const u32 below = unsigned_ - 0x80000000;
-    const u32 above = u32(signed_);
-    store(largest, i, max(below, above));
-    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-    if (below == above || max(below, above) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(peaks, thread_ * 16 + i, peak);
-  }
-  barrier();
-  const auto block_peaks = L1::at(1200);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    const auto block = peaks + 4 * (piece / 2 * 2);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
-    }
-    const u32 t = unsigned_ - 0x80000000;
-    const u32 t_2 = u32(signed_);
-    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-    if (t == t_2 || max(t, t_2) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-        const f32 value = load<f32>(block, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
-  }
-  barrier();
 }
 
 QL_FUNCTION u32 pick_bytes(u32 low, u32 high, u32 picks) {
@@ -371,8 +338,8 @@ QL_FUNCTION u32 pick_bytes(u32 low, u32 high, u32 picks) {
 template <class RecordPtr>
 QL_FUNCTION void interleave(RecordPtr record, u32 group) {
   const auto place_ = record + 4 * (group * 4);
-  const auto halves = L1::at(1264);
-  const auto mixed = L1::at(1280);
+  const auto halves = L1::at(1136);
+  const auto mixed = L1::at(1152);
   copy<4>(halves, place_);
   QL_UNROLL
   for (u32 word = 0; word < 4; ++word) {
@@ -385,7 +352,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 2) {
-    const auto batch = L1::at(1296);
+    const auto batch = L1::at(1168);
     QL_UNROLL
     for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
@@ -408,7 +375,7 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  const auto sixteens = L1::at(1424);
+  const auto sixteens = L1::at(1296);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -428,7 +395,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
 }
 
 QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
-  return (low >> bits) | ((high << 1) << (31 - bits));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1);
 }
 
 template <class ToPtr, class FromPtr>
@@ -495,7 +462,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms_2(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 2) {
-    const auto batch = L1::at(1488);
+    const auto batch = L1::at(1360);
     QL_UNROLL
     for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
@@ -566,14 +533,17 @@ QL_FUNCTION void matvec(
     const u32 t = team;
     team *= ((rows + (most - 1)) / most + (t - 1)) / t;
   }
+  const u32 t = team;
+  const u32 even = (rows + (t - 1)) / t;
+  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 256;
   const u32 across = (spans + (spans - 1)) / spans;
   const u32 layer_rows = 1 / across;
   const u32 bytes = across * 144;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t <= 384 ? t : least + (row_bytes - least) % 16;
+  const u32 t_2 = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t_2 <= 384 ? t_2 : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 384 / split_pitch);
   const u32 whole_rows = min(layer_rows, 1u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -581,9 +551,6 @@ QL_FUNCTION void matvec(
   const u32 my_row = 0 / across;
   const u32 my_span = 0 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_2 = team;
-  const u32 even = (rows + (t_2 - 1)) / t_2;
-  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 t_3 = jobs * team;
   QL_ROLLED
   for (u32 seat = place.group_index; seat < t_3; seat += place.group_count) {
@@ -603,22 +570,22 @@ QL_FUNCTION void matvec(
       const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
       const bool are_routed = experts > 0;
       const bool gated_2 = gated != 0;
-      const auto stages = L1::at(1616);
-      const auto next = L1::at(2128);
+      const auto stages = L1::at(1488);
+      const auto next = L1::at(2000);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
-      const auto terms = L1::at(2144);
-      const auto carried = L1::at(2720);
-      const auto gate = L1::at(3744);
+      const auto terms = L1::at(2016);
+      const auto carried = L1::at(2592);
+      const auto gate = L1::at(3616);
       store(gate, 0, 0u);
-      const auto records = L1::at(3760);
+      const auto records = L1::at(3632);
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED
       for (u32 first_span = 0; first_span < spans; first_span += across) {
-        const auto values = L1::at(4160);
+        const auto values = L1::at(4032);
         QL_UNROLL
         for (u32 i = 0; i < 256; ++i) {
           store(values, i, 0u);
@@ -628,7 +595,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised) {
+            if (!is_quantised && 0 < 16 * across) {
               load_round(0, row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -656,16 +623,50 @@ QL_FUNCTION void matvec(
             commit_copies();
           }
         }
-        const auto peaks = L1::at(5184);
+        const auto peaks = L1::at(5056);
         const bool is_quantised_2 = input_element == 3;
+        const u32 spans_2 = min(across, spans - first_span);
         if (!is_quantised_2) {
-          quantise_loaded(0, values, peaks, records);
+          const bool has_values = 0 < 16 * spans_2;
+          if (has_values) {
+            find_peaks(0, values, peaks);
+          }
+          barrier();
+          const auto block_peaks = L1::at(5120);
+          if (has_values) {
+            QL_UNROLL
+            for (u32 i = 0; i < 16; ++i) {
+              const auto block = peaks + 4 * (i / 2 * 2);
+              u32 unsigned_ = 0x80000000;
+              i32 signed_ = 0;
+              QL_UNROLL
+              for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+                unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+                signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
+              }
+              const u32 t_4 = unsigned_ - 0x80000000;
+              const u32 t_5 = u32(signed_);
+              f32 peak = from_bits<f32>(t_4 > t_5 ? 0x80000000 | t_4 : t_5);
+              if ((t_4 == t_5 && t_5 > 0) || max(t_4, t_5) >= 0x7f800000) {
+                peak = 0.0f;
+                QL_UNROLL
+                for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+                  const f32 value = load<f32>(block, i_2);
+                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                }
+              }
+              store(block_peaks, i, peak);
+              const auto record = records + 4 * (i / 16 * 100);
+              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
+            }
+          }
+          barrier();
         }
         if (is_quantised_2) {
           await_copies<0>();
           barrier();
         }
-        for (u32 group = 0; group < 16 * min(1u, spans - first_span); ++group) {
+        for (u32 group = 0; group < 16 * spans_2; ++group) {
           interleave(records + 4 * (group / 16 * 100), group % 16);
         }
         await_copies<0>();
@@ -676,7 +677,7 @@ QL_FUNCTION void matvec(
           const u32 row_2 = last_row;
           const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
-          const auto totals = L1::at(5248);
+          const auto totals = L1::at(5184);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
           add_terms(terms, min(across, spans - first_span_2), totals);
           if (first_span_2 + across < spans) {
@@ -686,14 +687,14 @@ QL_FUNCTION void matvec(
         if (first_span > 0) {
           barrier();
         }
-        const u32 spans_2 = min(across, spans - first_span);
-        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
-        const auto activations = L1::at(5264);
-        const auto scales = L1::at(5520);
-        const auto sums = L1::at(5552);
+        const u32 spans_3 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
+        const auto activations = L1::at(5200);
+        const auto scales = L1::at(5456);
+        const auto sums = L1::at(5488);
         hold(record, activations, scales, sums);
         const u32 present = width - (first_span + my_span) * 256;
-        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
         QL_ROLLED
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
@@ -702,10 +703,10 @@ QL_FUNCTION void matvec(
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 144);
             if (my_row_2 < count_2) {
-              const auto made = L1::at(5616);
+              const auto made = L1::at(5552);
               QL_UNROLL
               for (u32 part = 0; part < 2; ++part) {
-                const auto span = L1::at(5680);
+                const auto span = L1::at(5616);
                 const u32 skipped = my_span * 144;
                 const u32 skipped_2 = first_span * 144;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
@@ -719,7 +720,7 @@ QL_FUNCTION void matvec(
                 copy<4>(place_ + 4 * i, made + 4 * i);
               }
             }
-            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
@@ -740,7 +741,7 @@ QL_FUNCTION void matvec(
               if (0 < count_2) {
                 const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                const auto totals = L1::at(5824);
+                const auto totals = L1::at(5760);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
                 add_terms_2(terms_2, min(across, spans - first_span), totals);
                 if (first_span + across < spans) {
@@ -779,12 +780,12 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(1);
-  const auto weights = Given.buffer<quantloom::Reader, 5888, 14144>();
-  const auto up = Given.buffer<quantloom::Reader, 14144, 22400>();
-  const auto input = Given.buffer<quantloom::Reader, 22400, 30656>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 30656, 38912>();
-  const auto output = Given.buffer<quantloom::Writer, 38912, 40000>();
-  const auto status = Given.buffer<quantloom::Writer, 40000, 41088>();
+  const auto weights = Given.buffer<quantloom::Reader, 5824, 14080>();
+  const auto up = Given.buffer<quantloom::Reader, 14080, 22336>();
+  const auto input = Given.buffer<quantloom::Reader, 22336, 30592>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 30592, 38848>();
+  const auto output = Given.buffer<quantloom::Writer, 38848, 39936>();
+  const auto status = Given.buffer<quantloom::Writer, 39936, 41024>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

@@ -69,6 +69,34 @@ QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
 
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+      }
+    }
+    store(peaks, thread_ * 16 + i, peak);
+  }
+}
+
 QL_FUNCTION f32 divide(f32 a, f32 b) {
   const u32 top = as_bits(a) & 0x7fffffff;
   const u32 bottom = as_bits(b) & 0x7fffffff;
@@ -127,19 +155,14 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = divide(magnitude(peak), 127.0f);
   const f32 t = scale == 0.0f ? 0.0f : divide(1.0f, scale);
+  const f32 factor = (as_bits(t) & 0x7f800000) != 0x7f800000 ? t : 0.0f;
   const auto scaled = L1::at(32);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * t);
-  }
-  if (max(largest, as_bits(t) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   const auto packed = L1::at(96);
   i32 sum = 0;
@@ -155,35 +178,20 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordP
   }
 }
 
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  const auto largest = L1::at(112);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const auto t = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
-    }
-    const u32 below = unsigned_ - 0x80000000;
-    const u32 above = u32(signed_);
-    store(largest, i, max(below, above));
-    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-    if (below == above || max(below, above) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(peaks, thread_ * 16 + i, peak);
-  }
+template <class RowPtr, class PeaksPtr, class RecordsPtr>
+QL_FUNCTION void quantise_round(
+    u32 thread_,
+    RowPtr row,
+    u32 element,
+    u32 width,
+    u32 first,
+    PeaksPtr peaks,
+    RecordsPtr records) {
+  const auto values = L1::at(112);
+  load_round(thread_, row, element, width, first, values);
+  find_peaks(thread_, values, peaks);
   barrier();
-  const auto block_peaks = L1::at(176);
+  const auto block_peaks = L1::at(1136);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     const u32 piece = thread_ * 16 + i;
@@ -198,7 +206,7 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
     const u32 t = unsigned_ - 0x80000000;
     const u32 t_2 = u32(signed_);
     f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-    if (t == t_2 || max(t, t_2) > 0x7f800000) {
+    if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 2; ++i_2) {
@@ -208,23 +216,9 @@ QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, 
     }
     store(block_peaks, i, peak);
     const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
+    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
   }
   barrier();
-}
-
-template <class RowPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_round(
-    u32 thread_,
-    RowPtr row,
-    u32 element,
-    u32 width,
-    u32 first,
-    PeaksPtr peaks,
-    RecordsPtr records) {
-  const auto values = L1::at(240);
-  load_round(thread_, row, element, width, first, values);
-  quantise_loaded(thread_, values, peaks, records);
 }
 
 template <class SumsPtr>
@@ -251,8 +245,8 @@ QL_FUNCTION void quantise(
   if (rows <= 16 && early != 0) {
     release_next_launch();
   }
-  const auto peaks = L1::at(1264);
-  const auto records = L1::at(1328);
+  const auto peaks = L1::at(1200);
+  const auto records = L1::at(1264);
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize(spans);
   for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
@@ -284,8 +278,8 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto input = Given.buffer<quantloom::Reader, 1728, 9984>();
-  const auto output = Given.buffer<quantloom::Writer, 9984, 11072>();
+  const auto input = Given.buffer<quantloom::Reader, 1664, 9920>();
+  const auto output = Given.buffer<quantloom::Writer, 9920, 11008>();
   const auto input_stride = Given.size();
   const auto rows = Given.word();
   const auto width = Given.word();

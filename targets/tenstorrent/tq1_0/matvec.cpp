@@ -134,28 +134,30 @@ QL_FUNCTION void stage(
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_runs(to, source, 4 * member, words, 4 * team);
+  u32 head = first < size ? 0 : min(words, 4u);
+  u32 tail = words;
+  if (start >= size) {
+    head = words;
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
-            }
+    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
+    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
+  }
+  const u32 t = head + words - tail;
+  QL_ROLLED
+  for (u32 edge = 0; edge < t; edge += 4) {
+    const u32 word = edge < head ? edge : tail + edge - head;
+    if (word / 4 % team == member) {
+      QL_ROLLED
+      for (u32 i = 0; i < 4; ++i) {
+        const usize t_2 = first + usize(4 * (word + i));
+        u32 word_2 = 0;
+        QL_UNROLL
+        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (t_2 + usize(i_2) < size) {
+            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
           }
-          store(to, word + i, word_2);
         }
+        store(to, word + i, word_2);
       }
     }
   }
@@ -221,6 +223,34 @@ QL_FUNCTION f32 magnitude(f32 value) {
   return from_bits<f32>(as_bits(value) & 0x7fffffff);
 }
 
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL
+  for (u32 i = 0; i < 16; ++i) {
+    const auto t = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+    }
+    const u32 t_2 = unsigned_ - 0x80000000;
+    const u32 t_3 = u32(signed_);
+    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
+    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(t, i_2);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+      }
+    }
+    store(peaks, thread_ * 16 + i, peak);
+  }
+}
+
 QL_FUNCTION f32 divide(f32 a, f32 b) {
   const u32 top = as_bits(a) & 0x7fffffff;
   const u32 bottom = as_bits(b) & 0x7fffffff;
@@ -271,18 +301,13 @@ QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
 }
 
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
+  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
   const auto scaled = L1::at(32);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * inverse);
-  }
-  if (max(largest, as_bits(inverse) & 0x7fffffff) >= 0x7f800000) {
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      store(scaled, i, magnitude(load<f32>(scaled, i)) < 128.0f ? load<f32>(scaled, i) : 0.0f);
-    }
+    store(scaled, i, load<f32>(values, i) * factor);
   }
   const auto packed = L1::at(96);
   i32 sum = 0;
@@ -298,69 +323,11 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, u32 largest, f32 peak, RecordP
   }
 }
 
-template <class ValuesPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_loaded(u32 thread_, ValuesPtr values, PeaksPtr peaks, RecordsPtr records) {
-  const auto largest = L1::at(112);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const auto t = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
-    }
-    const u32 below = unsigned_ - 0x80000000;
-    const u32 above = u32(signed_);
-    store(largest, i, max(below, above));
-    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
-    if (below == above || max(below, above) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values + 4 * (16 * i), i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(peaks, thread_ * 16 + i, peak);
-  }
-  barrier();
-  const auto block_peaks = L1::at(176);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    const auto block = peaks + 4 * (piece / 16 * 16);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
-    }
-    const u32 t = unsigned_ - 0x80000000;
-    const u32 t_2 = u32(signed_);
-    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-    if (t == t_2 || max(t, t_2) > 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(block, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<u32>(largest, i), load<f32>(block_peaks, i), record, piece % 16);
-  }
-  barrier();
-}
-
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 8) {
-    const auto batch = L1::at(240);
+    const auto batch = L1::at(112);
     QL_UNROLL
     for (u32 i = 0; i < 8; ++i) {
       store(batch, i, 0u);
@@ -380,7 +347,7 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  const auto sixteens = L1::at(272);
+  const auto sixteens = L1::at(144);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -400,7 +367,7 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
 }
 
 QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
-  return (low >> bits) | ((high << 1) << (31 - bits));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1);
 }
 
 template <class ToPtr, class FromPtr>
@@ -457,7 +424,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms_2(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 8) {
-    const auto batch = L1::at(336);
+    const auto batch = L1::at(208);
     QL_UNROLL
     for (u32 i = 0; i < 8; ++i) {
       store(batch, i, 0u);
@@ -525,14 +492,17 @@ QL_FUNCTION void matvec(
     const u32 t = team;
     team *= ((rows + (most - 1)) / most + (t - 1)) / t;
   }
+  const u32 t = team;
+  const u32 even = (rows + (t - 1)) / t;
+  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 256;
   const u32 across = (spans + (spans - 1)) / spans;
   const u32 layer_rows = 1 / across;
   const u32 bytes = across * 54;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t <= 256 ? t : least + (row_bytes - least) % 16;
+  const u32 t_2 = least + (row_bytes - least) % 128;
+  const u32 split_pitch = t_2 <= 256 ? t_2 : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 256 / split_pitch);
   const u32 whole_rows = min(layer_rows, 1u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -540,9 +510,6 @@ QL_FUNCTION void matvec(
   const u32 my_row = 0 / across;
   const u32 my_span = 0 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_2 = team;
-  const u32 even = (rows + (t_2 - 1)) / t_2;
-  const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 t_3 = jobs * team;
   QL_ROLLED
   for (u32 seat = place.group_index; seat < t_3; seat += place.group_count) {
@@ -562,22 +529,22 @@ QL_FUNCTION void matvec(
       const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
       const bool are_routed = experts > 0;
       const bool gated_2 = gated != 0;
-      const auto stages = L1::at(368);
-      const auto next = L1::at(752);
+      const auto stages = L1::at(240);
+      const auto next = L1::at(624);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
-      const auto terms = L1::at(768);
-      const auto carried = L1::at(912);
-      const auto gate = L1::at(1936);
+      const auto terms = L1::at(640);
+      const auto carried = L1::at(784);
+      const auto gate = L1::at(1808);
       store(gate, 0, 0u);
-      const auto records = L1::at(1952);
+      const auto records = L1::at(1824);
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED
       for (u32 first_span = 0; first_span < spans; first_span += across) {
-        const auto values = L1::at(2352);
+        const auto values = L1::at(2224);
         QL_UNROLL
         for (u32 i = 0; i < 256; ++i) {
           store(values, i, 0u);
@@ -587,7 +554,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised) {
+            if (!is_quantised && 0 < 16 * across) {
               load_round(0, row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -615,10 +582,44 @@ QL_FUNCTION void matvec(
             commit_copies();
           }
         }
-        const auto peaks = L1::at(3376);
+        const auto peaks = L1::at(3248);
         const bool is_quantised_2 = input_element == 3;
+        const u32 spans_2 = min(across, spans - first_span);
         if (!is_quantised_2) {
-          quantise_loaded(0, values, peaks, records);
+          const bool has_values = 0 < 16 * spans_2;
+          if (has_values) {
+            find_peaks(0, values, peaks);
+          }
+          barrier();
+          const auto block_peaks = L1::at(3312);
+          if (has_values) {
+            QL_UNROLL
+            for (u32 i = 0; i < 16; ++i) {
+              const auto block = peaks + 4 * (i / 16 * 16);
+              u32 unsigned_ = 0x80000000;
+              i32 signed_ = 0;
+              QL_UNROLL
+              for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+                unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+                signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
+              }
+              const u32 t_4 = unsigned_ - 0x80000000;
+              const u32 t_5 = u32(signed_);
+              f32 peak = from_bits<f32>(t_4 > t_5 ? 0x80000000 | t_4 : t_5);
+              if ((t_4 == t_5 && t_5 > 0) || max(t_4, t_5) >= 0x7f800000) {
+                peak = 0.0f;
+                QL_UNROLL
+                for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+                  const f32 value = load<f32>(block, i_2);
+                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                }
+              }
+              store(block_peaks, i, peak);
+              const auto record = records + 4 * (i / 16 * 100);
+              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
+            }
+          }
+          barrier();
         }
         await_copies<0>();
         barrier();
@@ -628,7 +629,7 @@ QL_FUNCTION void matvec(
           const u32 row_2 = last_row;
           const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
-          const auto totals = L1::at(3440);
+          const auto totals = L1::at(3376);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
           add_terms(terms, min(across, spans - first_span_2), totals);
           if (first_span_2 + across < spans) {
@@ -638,21 +639,21 @@ QL_FUNCTION void matvec(
         if (first_span > 0) {
           barrier();
         }
-        const u32 spans_2 = min(across, spans - first_span);
-        const auto record = records + 4 * (min(my_span, spans_2 - 1) * 100);
-        const auto activations = L1::at(3456);
-        const auto scales = L1::at(3712);
-        const auto sums = L1::at(3744);
+        const u32 spans_3 = min(across, spans - first_span);
+        const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
+        const auto activations = L1::at(3392);
+        const auto scales = L1::at(3648);
+        const auto sums = L1::at(3680);
         hold(record, activations, scales, sums);
-        const u32 my_row_2 = my_span < spans_2 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 33);
             if (my_row_2 < count_2) {
-              const auto made = L1::at(3776);
-              const auto span = L1::at(3792);
+              const auto made = L1::at(3712);
+              const auto span = L1::at(3728);
               const u32 skipped = my_span * 54;
               const u32 skipped_2 = first_span * 54;
               const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
@@ -662,7 +663,7 @@ QL_FUNCTION void matvec(
               const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
               copy<1>(place_, made);
             }
-            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_2 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
@@ -683,7 +684,7 @@ QL_FUNCTION void matvec(
               if (0 < count_2) {
                 const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                const auto totals = L1::at(3856);
+                const auto totals = L1::at(3792);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
                 add_terms_2(terms_2, min(across, spans - first_span), totals);
                 if (first_span + across < spans) {
@@ -722,12 +723,12 @@ void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto weights = Given.buffer<quantloom::Reader, 3904, 12160>();
-  const auto up = Given.buffer<quantloom::Reader, 12160, 20416>();
-  const auto input = Given.buffer<quantloom::Reader, 20416, 28672>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 28672, 36928>();
-  const auto output = Given.buffer<quantloom::Writer, 36928, 38016>();
-  const auto status = Given.buffer<quantloom::Writer, 38016, 39104>();
+  const auto weights = Given.buffer<quantloom::Reader, 3840, 12096>();
+  const auto up = Given.buffer<quantloom::Reader, 12096, 20352>();
+  const auto input = Given.buffer<quantloom::Reader, 20352, 28608>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 28608, 36864>();
+  const auto output = Given.buffer<quantloom::Writer, 36864, 37952>();
+  const auto status = Given.buffer<quantloom::Writer, 37952, 39040>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto rows = Given.word();

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq3_s_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq3_s_gather, 1};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq3_s_matvec = {
-    "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 11136, 2, 0, 16384, 0, {},
+    "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -32,9 +32,9 @@ extern const Format format_iq3_s = {
         { { &kernel_iq3_s_gather, },
           { 0x39e01baea1bf86f6, 0x0aa8cb81805f437d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x0c4bd036a8a5f8cf, 0x695d0d0a156279fe, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q1_0_gather = {
     "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_matvec = {
-    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9600, 3, 0, 16384, 0, {},
+    "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -27,9 +27,9 @@ extern const Format format_q1_0 = {
         { { &kernel_q1_0_gather, },
           { 0x26e05936bdac07ab, 0x62fb056cb44a1ecc } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0xe0dcfe38f8ad5120, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x845a6ef6896d7fe3, 0xe0dcfe38f8ad5120, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
     }};
 
 }  // namespace quantloom_launcher

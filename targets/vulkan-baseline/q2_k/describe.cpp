@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q2_k_gather = {
     "q2_k_gather", "q2_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_matvec = {
-    "q2_k_matvec", "q2_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 9088, 2, 0, 16384, 0, {},
+    "q2_k_matvec", "q2_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -27,9 +27,9 @@ extern const Format format_q2_k = {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0xef28ec4b905a1176, 0x49f622254d061f59, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_q5_1_gather = {
     "q5_1_gather", "q5_1/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_matvec = {
-    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 3, 0, 16384, 0, {},
+    "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_1;
 
@@ -27,9 +27,9 @@ extern const Format format_q5_1 = {
         { { &kernel_q5_1_gather, },
           { 0x351d91bd07fdc7f7, 0x8df1343a64dd8f33 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x700abf6fa7e4fce7, 0x9b708b19bd2154b9, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x700abf6fa7e4fce7, 0x9b708b19bd2154b9, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq1_s_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq1_s_gather, 1};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 extern const quantloom_kernel kernel_iq1_s_matvec = {
-    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 17792, 2, 0, 32768, 0, {},
+    "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_s_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -32,9 +32,9 @@ extern const Format format_iq1_s = {
         { { &kernel_iq1_s_gather, },
           { 0x2c6c08133fa5b95f, 0x0c324398473421c7 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x95af254fe7b9ce76, 0xd9db3d8b027bc8a3, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
     }};
 
 }  // namespace quantloom_launcher

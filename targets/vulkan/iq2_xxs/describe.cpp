@@ -21,7 +21,7 @@ extern const quantloom_kernel kernel_iq2_xxs_gather = {
     file_gather_spv, sizeof file_gather_spv, tables_iq2_xxs_gather, 1};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 extern const quantloom_kernel kernel_iq2_xxs_matvec = {
-    "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 11648, 2, 0, 32768, 0, {},
+    "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_xxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -32,9 +32,9 @@ extern const Format format_iq2_xxs = {
         { { &kernel_iq2_xxs_gather, },
           { 0x938bfc567e4f6f57, 0xe84e3995be23aefc } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0xfcb3f1c2f5241f39, 0xa61e7becf616f539, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
     }};
 
 }  // namespace quantloom_launcher

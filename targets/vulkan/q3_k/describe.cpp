@@ -19,10 +19,10 @@ extern const quantloom_kernel kernel_q3_k_gather = {
     "q3_k_gather", "q3_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec = {
-    "q3_k_matvec", "q3_k/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
+    "q3_k_matvec", "q3_k/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
-    "q3_k_matvec_ggml", "q3_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
+    "q3_k_matvec_ggml", "q3_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 512, 27392, 1, 0, 65536, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -33,9 +33,9 @@ extern const Format format_q3_k = {
         { { &kernel_q3_k_gather, },
           { 0x7fab472410ffb0f5, 0x04f3db8cb8bb3f4d } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, },
-          { 0x168d15d378ab5a14, 0x76b35a669ed603e6, 0x201fd0b4b18e521d, 0x321c55a8a6b7b67c, 0xe70891b41f1ce8e6, 0xc001b119c9d9404b } },
+          { 0x168d15d378ab5a14, 0x76b35a669ed603e6, 0x201fd0b4b18e521d, 0xd18c2e2425eea27d, 0xaf5a722985bba635, 0xc001b119c9d9404b } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, },
-          { 0x56556786ba7e7774, 0x5c10912a8a5da8c5, 0x201fd0b4b18e521d, 0x7aae35ef90feaf47, 0x0596bff9e6d675b2, 0xe662211b8476d369 } },
+          { 0x56556786ba7e7774, 0x5c10912a8a5da8c5, 0x201fd0b4b18e521d, 0x28bd75accef03546, 0xb3862140677ec564, 0xe662211b8476d369 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -16,7 +16,7 @@ extern const quantloom_kernel kernel_tq2_0_gather = {
     "tq2_0_gather", "tq2_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_matvec = {
-    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
+    "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -27,9 +27,9 @@ extern const Format format_tq2_0 = {
         { { &kernel_tq2_0_gather, },
           { 0x49d453a1deee2f09, 0x5650b94c0f7a65b2 } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x76695b5b30edcc77, 0x3584c3b21ca2391a, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
     }};
 
 }  // namespace quantloom_launcher

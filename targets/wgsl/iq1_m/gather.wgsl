@@ -74,7 +74,7 @@ fn factor(block: u32) -> u32 {
 }
 
 fn shift_pair(low: u32, high: u32, bits_1: u32) -> u32 {
-  return ((low >> bits_1) | ((high << 1u) << (31u - bits_1)));
+  return ((low >> bits_1) + (high * ((0xffffffffu >> bits_1) + 1u)));
 }
 
 fn load_bytes_1(from_1: u32) -> u32 {

@@ -41,8 +41,8 @@ var<storage> iq1_grid: array<u32>;
 var<workgroup> codebook_3: array<vec4<u32>, 512>;
 var<workgroup> carried: array<u32, 256>;
 var<workgroup> peaks_1: array<u32, 128>;
-var<workgroup> terms_3: array<u32, 96>;
-var<workgroup> records_2: array<u32, 800>;
+var<workgroup> terms_2: array<u32, 192>;
+var<workgroup> records: array<u32, 800>;
 @group(0) @binding(7)
 var<uniform> parameters: Parameters;
 
@@ -84,11 +84,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-  let size_2 = (value & 0x7fffffffu);
-  let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_2, 0x3f000000u);
+  let size_3 = (value & 0x7fffffffu);
+  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
+  let _e17 = add(size_3, 0x3f000000u);
   let subnormal = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
+  let narrowed = select(select(normal, subnormal, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -124,93 +124,93 @@ fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_word_1: u32;
-  var low_1: u32;
   var next_word_2: u32;
+  var low_1: u32;
+  var next_word_3: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word_1 = 0u;
+    next_word_2 = 0u;
     loop {
-      let word_2 = next_word_1;
-      if (word_2 >= 16u) {
+      let word_1 = next_word_2;
+      if (word_1 >= 16u) {
         break;
       }
-      let _e21 = ((from_ + (4u * word_2)) >> 2u);
+      let _e21 = ((from_ + (4u * word_1)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to + (4u * word_2)) >> 2u);
+      let _e42 = ((to + (4u * word_1)) >> 2u);
       (*values_words)[_e42] = _e37;
       (*values_words)[(_e42 + 1u)] = _e38;
       (*values_words)[(_e42 + 2u)] = _e39;
       (*values_words)[(_e42 + 3u)] = _e40;
-      next_word_1 = (word_2 + 4u);
+      next_word_2 = (word_1 + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let _e68 = input[(from_ >> 2u)];
     low_1 = _e68;
-    next_word_2 = 0u;
+    next_word_3 = 0u;
     loop {
-      let word_3 = next_word_2;
-      if (word_3 >= 16u) {
+      let word_2 = next_word_3;
+      if (word_2 >= 16u) {
         break;
       }
-      let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
+      let high_1 = input[((from_ + min(((4u * word_2) + 4u), 63u)) >> 2u)];
       let _e89 = low_1;
       let _e90 = shift_pair(_e89, high_1, shift);
-      (*values_words)[((to >> 2u) + word_3)] = _e90;
+      (*values_words)[((to >> 2u) + word_2)] = _e90;
       low_1 = high_1;
-      next_word_2 = (word_3 + 1u);
+      next_word_3 = (word_2 + 1u);
     }
   }
 }
 
 fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word_3: u32;
-  var low_2: u32;
   var next_word_4: u32;
+  var low_2: u32;
+  var next_word_5: u32;
 
   if (((from_1 & 15u) % 16u) == 0u) {
-    next_word_3 = 0u;
+    next_word_4 = 0u;
     loop {
-      let word_4 = next_word_3;
-      if (word_4 >= 8u) {
+      let word_3 = next_word_4;
+      if (word_3 >= 8u) {
         break;
       }
-      let _e21 = ((from_1 + (4u * word_4)) >> 2u);
+      let _e21 = ((from_1 + (4u * word_3)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to_1 + (4u * word_4)) >> 2u);
+      let _e42 = ((to_1 + (4u * word_3)) >> 2u);
       (*pairs_words)[_e42] = _e37;
       (*pairs_words)[(_e42 + 1u)] = _e38;
       (*pairs_words)[(_e42 + 2u)] = _e39;
       (*pairs_words)[(_e42 + 3u)] = _e40;
-      next_word_3 = (word_4 + 4u);
+      next_word_4 = (word_3 + 4u);
     }
   } else {
     let shift_1 = (((from_1 & 15u) % 4u) * 8u);
     let _e68 = input[(from_1 >> 2u)];
     low_2 = _e68;
-    next_word_4 = 0u;
+    next_word_5 = 0u;
     loop {
-      let word_5 = next_word_4;
-      if (word_5 >= 8u) {
+      let word_4 = next_word_5;
+      if (word_4 >= 8u) {
         break;
       }
-      let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
+      let high_2 = input[((from_1 + min(((4u * word_4) + 4u), 31u)) >> 2u)];
       let _e89 = low_2;
       let _e90 = shift_pair(_e89, high_2, shift_1);
-      (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
+      (*pairs_words)[((to_1 >> 2u) + word_4)] = _e90;
       low_2 = high_2;
-      next_word_4 = (word_5 + 1u);
+      next_word_5 = (word_4 + 1u);
     }
   }
 }
@@ -221,25 +221,25 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-  let size_3 = (bits_1 & 32767u);
-  let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
+  let size_4 = (bits_1 & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size_4 >= 31744u));
+  let _e16 = add(bitcast<u32>(f32((size_4 & 0xffffff00u))), bitcast<u32>(f32((size_4 & 255u))));
   let _e18 = multiply(_e16, 0x33800000u);
   let subnormal_1 = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
+  return (((bits_1 << 16u) & 0x80000000u) | select(((size_4 << 13u) + rebias), subnormal_1, (size_4 < 1024u)));
 }
 
-fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
+fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i_1: u32;
+  var next_i_8: u32;
 
   if (element_2 == 0u) {
-    fetch(values_1, (row + (4u * first)), values_words_1);
+    fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
-    fetch_1(0u, (row + (2u * first)), (&pairs));
-    next_i_1 = 0u;
+    fetch_1(0u, (row_1 + (2u * first)), (&pairs));
+    next_i_8 = 0u;
     loop {
-      let i = next_i_1;
+      let i = next_i_8;
       if (i >= 16u) {
         break;
       }
@@ -247,25 +247,25 @@ fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_word
       let bits_2 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_2);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-      next_i_1 = (i + 1u);
+      next_i_8 = (i + 1u);
     }
   }
 }
 
-fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-  var next_i_2: u32;
+fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
+  var next_i_9: u32;
   var next_j: u32;
 
-  next_i_2 = 0u;
+  next_i_9 = 0u;
   loop {
-    let i_1 = next_i_2;
+    let i_1 = next_i_9;
     if (i_1 >= 2u) {
       break;
     }
     let piece_2 = ((thread_1 * 2u) + i_1);
-    let start_1 = ((first_1 * 256u) + (16u * piece_2));
-    if (start_1 < width) {
-      load_sixteen((values_2 + (4u * (16u * i_1))), row_1, start_1, element_3, values_words_2);
+    let start_2 = ((first_1 * 256u) + (16u * piece_2));
+    if (start_2 < width) {
+      load_sixteen((values_2 + (4u * (16u * i_1))), row_2, start_2, element_3, values_words_2);
     } else {
       next_j = 0u;
       loop {
@@ -277,147 +277,7 @@ fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u3
         next_j = (j + 1u);
       }
     }
-    next_i_2 = (i_1 + 1u);
-  }
-}
-
-fn copy_in_batches(to_2: u32, from_2: u32, first_2: u32, words: u32, stride: u32) {
-  var next_word_5: u32;
-  var pieces: array<u32, 16>;
-  var next_i_3: u32;
-  var next_i_4: u32;
-
-  next_word_5 = first_2;
-  loop {
-    let word_6 = next_word_5;
-    if (word_6 >= words) {
-      break;
-    }
-    next_i_3 = 0u;
-    loop {
-      let i_2 = next_i_3;
-      if (i_2 >= 4u) {
-        break;
-      }
-      let _e30 = ((from_2 + (4u * min((word_6 + (i_2 * stride)), (words - 4u)))) >> 2u);
-      let _e46 = input[_e30];
-      let _e47 = input[(_e30 + 1u)];
-      let _e48 = input[(_e30 + 2u)];
-      let _e49 = input[(_e30 + 3u)];
-      let _e51 = ((4u * (4u * i_2)) >> 2u);
-      pieces[_e51] = _e46;
-      pieces[(_e51 + 1u)] = _e47;
-      pieces[(_e51 + 2u)] = _e48;
-      pieces[(_e51 + 3u)] = _e49;
-      next_i_3 = (i_2 + 1u);
-    }
-    next_i_4 = 0u;
-    loop {
-      let i_3 = next_i_4;
-      if (i_3 >= 4u) {
-        break;
-      }
-      if ((word_6 + (i_3 * stride)) < words) {
-        let _e83 = ((4u * (4u * i_3)) >> 2u);
-        let _e95 = pieces[_e83];
-        let _e96 = pieces[(_e83 + 1u)];
-        let _e97 = pieces[(_e83 + 2u)];
-        let _e98 = pieces[(_e83 + 3u)];
-        let _e100 = ((to_2 + (4u * (word_6 + (i_3 * stride)))) >> 2u);
-        records_2[_e100] = _e95;
-        records_2[(_e100 + 1u)] = _e96;
-        records_2[(_e100 + 2u)] = _e97;
-        records_2[(_e100 + 3u)] = _e98;
-      }
-      next_i_4 = (i_3 + 1u);
-    }
-    next_word_5 = (word_6 + (4u * stride));
-  }
-}
-
-fn load_bytes(from_3: u32) -> u32 {
-  let shift_2 = (((from_3 & 15u) % 4u) * 8u);
-  let _e13 = input[(from_3 >> 2u)];
-  return ((_e13 >> shift_2) & 255u);
-}
-
-fn stage_1(to_3: u32, from_4: u32, size_1: u32, start: u32, length_: u32, member: u32, team_1: u32) {
-  var next_word_6: u32;
-  var piece: array<u32, 4>;
-  var next_i_5: u32;
-  var word: u32;
-  var next_i_6: u32;
-
-  let skew = ((from_4 + start) & 15u);
-  let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
-  let first_5 = (start - skew);
-  if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
-    let source = (from_4 + first_5);
-    copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
-  } else {
-    next_word_6 = (4u * member);
-    loop {
-      let word_7 = next_word_6;
-      if (word_7 >= words_1) {
-        break;
-      }
-      let at = (first_5 + (4u * word_7));
-      if ((at < size_1) & ((size_1 - at) >= 16u)) {
-        let _e49 = ((from_4 + at) >> 2u);
-        let _e65 = input[_e49];
-        let _e66 = input[(_e49 + 1u)];
-        let _e67 = input[(_e49 + 2u)];
-        let _e68 = input[(_e49 + 3u)];
-        let _e70 = ((to_3 + (4u * word_7)) >> 2u);
-        records_2[_e70] = _e65;
-        records_2[(_e70 + 1u)] = _e66;
-        records_2[(_e70 + 2u)] = _e67;
-        records_2[(_e70 + 3u)] = _e68;
-      } else {
-        next_i_5 = 0u;
-        loop {
-          let i_4 = next_i_5;
-          if (i_4 >= 4u) {
-            break;
-          }
-          let _e95 = (at + (4u * i_4));
-          word = 0u;
-          next_i_6 = 0u;
-          loop {
-            let i_5 = next_i_6;
-            if (i_5 >= 4u) {
-              break;
-            }
-            if ((_e95 + i_5) < size_1) {
-              let _e105 = word;
-              let _e108 = load_bytes((from_4 + (_e95 + i_5)));
-              word = (_e105 | (_e108 << (8u * i_5)));
-            }
-            next_i_6 = (i_5 + 1u);
-          }
-          let _e115 = word;
-          piece[i_4] = _e115;
-          next_i_5 = (i_4 + 1u);
-        }
-        let _e136 = piece[0u];
-        let _e137 = piece[1u];
-        let _e138 = piece[2u];
-        let _e139 = piece[3u];
-        let _e141 = ((to_3 + (4u * word_7)) >> 2u);
-        records_2[_e141] = _e136;
-        records_2[(_e141 + 1u)] = _e137;
-        records_2[(_e141 + 2u)] = _e138;
-        records_2[(_e141 + 3u)] = _e139;
-      }
-      next_word_6 = (word_7 + (4u * team_1));
-    }
-  }
-}
-
-fn request_records(thread_2: u32, row_2: u32, spans: u32, first_3: u32, records: u32) {
-  let span_4 = (first_3 + (thread_2 / 8u));
-  if (span_4 < spans) {
-    stage_1((records + (4u * ((thread_2 / 8u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 8u), 8u);
+    next_i_9 = (i_1 + 1u);
   }
 }
 
@@ -428,11 +288,11 @@ fn magnitude(value_4: u32) -> u32 {
 fn rank(value_5: u32) -> i32 {
   var chosen_7: i32;
 
-  let size_4 = i32((value_5 & 0x7fffffffu));
+  let size_5 = i32((value_5 & 0x7fffffffu));
   if (value_5 >= 0x80000000u) {
-    chosen_7 = -(size_4);
+    chosen_7 = -(size_5);
   } else {
-    chosen_7 = size_4;
+    chosen_7 = size_5;
   }
   let _e8 = chosen_7;
   return _e8;
@@ -444,6 +304,67 @@ fn less(a_2: u32, b_2: u32) -> bool {
   return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
+fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 32>>) {
+  var next_i_10: u32;
+  var unsigned_1: u32;
+  var signed_1: i32;
+  var next_i_11: u32;
+  var peak_1: u32;
+  var next_i_12: u32;
+
+  next_i_10 = 0u;
+  loop {
+    let i_2 = next_i_10;
+    if (i_2 >= 2u) {
+      break;
+    }
+    let _e16 = (values_3 + (4u * (16u * i_2)));
+    unsigned_1 = 0x80000000u;
+    signed_1 = 0i;
+    next_i_11 = 0u;
+    loop {
+      let i_3 = next_i_11;
+      if (i_3 >= 16u) {
+        break;
+      }
+      let _e26 = unsigned_1;
+      let _e31 = (*values_words_3)[((_e16 >> 2u) + i_3)];
+      unsigned_1 = max(_e26, _e31);
+      let _e33 = signed_1;
+      let _e38 = (*values_words_3)[((_e16 >> 2u) + i_3)];
+      signed_1 = max(_e33, i32(_e38));
+      next_i_11 = (i_3 + 1u);
+    }
+    let _e43 = unsigned_1;
+    let _e45 = (_e43 - 0x80000000u);
+    let _e46 = signed_1;
+    let _e47 = u32(_e46);
+    peak_1 = select(_e47, (0x80000000u | _e45), (_e45 > _e47));
+    if (((_e45 == _e47) & (_e47 > 0u)) | (max(_e45, _e47) >= 0x7f800000u)) {
+      peak_1 = 0u;
+      next_i_12 = 0u;
+      loop {
+        let i_4 = next_i_12;
+        if (i_4 >= 16u) {
+          break;
+        }
+        let value_6 = (*values_words_3)[((_e16 >> 2u) + i_4)];
+        let _e72 = magnitude(value_6);
+        let _e73 = peak_1;
+        let _e74 = magnitude(_e73);
+        let _e75 = less(_e74, _e72);
+        let _e76 = peak_1;
+        peak_1 = select(_e76, value_6, _e75);
+        (*values_words_3)[((_e16 >> 2u) + i_4)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
+        next_i_12 = (i_4 + 1u);
+      }
+    }
+    let _e90 = peak_1;
+    peaks_1[((peaks >> 2u) + ((thread_2 * 2u) + i_2))] = _e90;
+    next_i_10 = (i_2 + 1u);
+  }
+}
+
 fn equal(a_3: u32, b_3: u32) -> bool {
   let _e2 = rank(a_3);
   let _e3 = rank(b_3);
@@ -453,21 +374,21 @@ fn equal(a_3: u32, b_3: u32) -> bool {
 fn divide(a_4: u32, b_4: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_7: u32;
+  var next_i_13: u32;
 
   let top = (a_4 & 0x7fffffffu);
   let bottom = (b_4 & 0x7fffffffu);
-  let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
-  let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
+  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
+  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
   let doubled = u32((significand < significand_1));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_7 = 0u;
+  next_i_13 = 0u;
   loop {
-    let _i = next_i_7;
+    let _i = next_i_13;
     if (_i >= 3u) {
       break;
     }
@@ -477,7 +398,7 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_7 = (_i + 1u);
+    next_i_13 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -490,90 +411,68 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
   let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
   let infinite = ((top == 0x7f800000u) | (bottom == 0u));
   let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-  let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size_5 | ((a_4 ^ b_4) & 0x80000000u));
+  let size_6 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size_6 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
-  var word_1: u32;
-  var next_i_8: u32;
+  var word: u32;
+  var next_i_14: u32;
 
-  word_1 = 0x80808080u;
-  next_i_8 = 0u;
+  word = 0x80808080u;
+  next_i_14 = 0u;
   loop {
-    let i_6 = next_i_8;
-    if (i_6 >= 4u) {
+    let i_5 = next_i_14;
+    if (i_5 >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_6)];
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
     let _e15 = add(_e13, 0x4b400000u);
     let whole = (_e15 - 0x4b400000u);
-    let _e18 = word_1;
-    word_1 = (_e18 + (whole << (8u * i_6)));
-    next_i_8 = (i_6 + 1u);
+    let _e18 = word;
+    word = (_e18 + (whole << (8u * i_5)));
+    next_i_14 = (i_5 + 1u);
   }
-  let _e25 = word_1;
+  let _e25 = word;
   return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 32>>) {
+fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
   var chosen_8: u32;
   var chosen_9: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_9: u32;
-  var next_i_10: u32;
-  var chosen_10: u32;
+  var next_i_15: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e7 = equal(peak, 0u);
-  if _e7 {
+  let _e6 = equal(peak_2, 0u);
+  if _e6 {
     chosen_8 = 0u;
   } else {
-    let _e11 = divide(0xc2fe0000u, peak);
-    chosen_8 = _e11;
+    let _e10 = divide(0xc2fe0000u, peak_2);
+    chosen_8 = _e10;
   }
   let inverse = chosen_8;
-  let _e14 = equal(peak, 0u);
-  if _e14 {
+  let _e13 = equal(peak_2, 0u);
+  if _e13 {
     chosen_9 = 0u;
   } else {
-    let _e18 = divide(0x3f800000u, inverse);
-    chosen_9 = _e18;
+    let _e17 = divide(0x3f800000u, inverse);
+    chosen_9 = _e17;
   }
-  let _e19 = chosen_9;
-  next_i_9 = 0u;
+  let _e18 = chosen_9;
+  let factor_1 = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  next_i_15 = 0u;
   loop {
-    let i_7 = next_i_9;
-    if (i_7 >= 16u) {
+    let i_6 = next_i_15;
+    if (i_6 >= 16u) {
       break;
     }
-    let _e31 = (*values_words_3)[((values_3 >> 2u) + i_7)];
-    let _e32 = multiply(_e31, inverse);
-    scaled_1[i_7] = _e32;
-    next_i_9 = (i_7 + 1u);
-  }
-  if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-    next_i_10 = 0u;
-    loop {
-      let i_8 = next_i_10;
-      if (i_8 >= 16u) {
-        break;
-      }
-      let _e49 = scaled_1[i_8];
-      let _e50 = magnitude(_e49);
-      let _e52 = less(_e50, 0x43000000u);
-      if _e52 {
-        let _e56 = scaled_1[i_8];
-        chosen_10 = _e56;
-      } else {
-        chosen_10 = 0u;
-      }
-      let _e58 = chosen_10;
-      scaled_1[i_8] = _e58;
-      next_i_10 = (i_8 + 1u);
-    }
+    let _e36 = (*values_words_4)[((values_4 >> 2u) + i_6)];
+    let _e37 = multiply(_e36, factor_1);
+    scaled_1[i_6] = _e37;
+    next_i_15 = (i_6 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -582,353 +481,124 @@ fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: 
     if (quad_1 >= 4u) {
       break;
     }
-    let _e76 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
-    packed[quad_1] = _e76;
-    let _e81 = packed[quad_1];
-    let _e82 = sum;
-    sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
+    let _e55 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
+    packed[quad_1] = _e55;
+    let _e60 = packed[quad_1];
+    let _e61 = sum;
+    sum = (dot4I8Packed(_e60, 0x1010101u) + _e61);
     next_quad = (quad_1 + 1u);
   }
-  let _e106 = packed[0u];
-  let _e107 = packed[1u];
-  let _e108 = packed[2u];
-  let _e109 = packed[3u];
-  let _e111 = ((record + (4u * (4u * piece_1))) >> 2u);
-  records_2[_e111] = _e106;
-  records_2[(_e111 + 1u)] = _e107;
-  records_2[(_e111 + 2u)] = _e108;
-  records_2[(_e111 + 3u)] = _e109;
-  let _e129 = sum;
-  records_2[((record >> 2u) + (80u + piece_1))] = u32(_e129);
+  let _e85 = packed[0u];
+  let _e86 = packed[1u];
+  let _e87 = packed[2u];
+  let _e88 = packed[3u];
+  let _e90 = ((record + (4u * (4u * piece_1))) >> 2u);
+  records[_e90] = _e85;
+  records[(_e90 + 1u)] = _e86;
+  records[(_e90 + 2u)] = _e87;
+  records[(_e90 + 3u)] = _e88;
+  let _e108 = sum;
+  records[((record >> 2u) + (80u + piece_1))] = u32(_e108);
   if ((piece_1 % 2u) == 0u) {
-    records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e19;
+    records[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e18;
   }
 }
 
-fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
-  var largest_1: array<u32, 2>;
-  var next_i_11: u32;
-  var unsigned: u32;
-  var signed: i32;
-  var next_i_12: u32;
-  var peak_1: u32;
-  var next_i_13: u32;
-  var block_peaks: array<u32, 2>;
-  var next_i_14: u32;
-  var unsigned_1: u32;
-  var signed_1: i32;
-  var next_i_15: u32;
-  var peak_2: u32;
-  var next_i_16: u32;
-
-  next_i_11 = 0u;
-  loop {
-    let i_9 = next_i_11;
-    if (i_9 >= 2u) {
-      break;
-    }
-    let _e16 = (values_4 + (4u * (16u * i_9)));
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_12 = 0u;
-    loop {
-      let i_10 = next_i_12;
-      if (i_10 >= 16u) {
-        break;
-      }
-      let _e26 = unsigned;
-      let _e31 = (*values_words_4)[((_e16 >> 2u) + i_10)];
-      unsigned = max(_e26, _e31);
-      let _e33 = signed;
-      let _e38 = (*values_words_4)[((_e16 >> 2u) + i_10)];
-      signed = max(_e33, i32(_e38));
-      next_i_12 = (i_10 + 1u);
-    }
-    let _e43 = unsigned;
-    let below = (_e43 - 0x80000000u);
-    let _e46 = signed;
-    let above = u32(_e46);
-    largest_1[i_9] = max(below, above);
-    peak_1 = select(above, (0x80000000u | below), (below > above));
-    if ((below == above) | (max(below, above) > 0x7f800000u)) {
-      peak_1 = 0u;
-      next_i_13 = 0u;
-      loop {
-        let i_11 = next_i_13;
-        if (i_11 >= 16u) {
-          break;
-        }
-        let value_6 = (*values_words_4)[(((values_4 + (4u * (16u * i_9))) >> 2u) + i_11)];
-        let _e80 = magnitude(value_6);
-        let _e81 = peak_1;
-        let _e82 = magnitude(_e81);
-        let _e83 = less(_e82, _e80);
-        let _e84 = peak_1;
-        peak_1 = select(_e84, value_6, _e83);
-        next_i_13 = (i_11 + 1u);
-      }
-    }
-    let _e88 = peak_1;
-    peaks_1[((peaks >> 2u) + ((thread_3 * 2u) + i_9))] = _e88;
-    next_i_11 = (i_9 + 1u);
-  }
-  workgroupBarrier();
-  next_i_14 = 0u;
-  loop {
-    let i_12 = next_i_14;
-    if (i_12 >= 2u) {
-      break;
-    }
-    let piece_3 = ((thread_3 * 2u) + i_12);
-    let block_4 = (peaks + (4u * ((piece_3 / 16u) * 16u)));
-    unsigned_1 = 0x80000000u;
-    signed_1 = 0i;
-    next_i_15 = 0u;
-    loop {
-      let i_13 = next_i_15;
-      if (i_13 >= 16u) {
-        break;
-      }
-      let _e122 = unsigned_1;
-      let _e128 = peaks_1[((block_4 >> 2u) + i_13)];
-      unsigned_1 = max(_e122, _e128);
-      let _e130 = signed_1;
-      let _e136 = peaks_1[((block_4 >> 2u) + i_13)];
-      signed_1 = max(_e130, i32(_e136));
-      next_i_15 = (i_13 + 1u);
-    }
-    let _e141 = unsigned_1;
-    let _e143 = (_e141 - 0x80000000u);
-    let _e144 = signed_1;
-    let _e145 = u32(_e144);
-    peak_2 = select(_e145, (0x80000000u | _e143), (_e143 > _e145));
-    if ((_e143 == _e145) | (max(_e143, _e145) > 0x7f800000u)) {
-      peak_2 = 0u;
-      next_i_16 = 0u;
-      loop {
-        let i_14 = next_i_16;
-        if (i_14 >= 16u) {
-          break;
-        }
-        let value_7 = peaks_1[((block_4 >> 2u) + i_14)];
-        let _e168 = magnitude(value_7);
-        let _e169 = peak_2;
-        let _e170 = magnitude(_e169);
-        let _e171 = less(_e170, _e168);
-        let _e172 = peak_2;
-        peak_2 = select(_e172, value_7, _e171);
-        next_i_16 = (i_14 + 1u);
-      }
-    }
-    let _e176 = peak_2;
-    block_peaks[i_12] = _e176;
-    let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
-    let _e193 = largest_1[i_12];
-    let _e196 = block_peaks[i_12];
-    quantise_piece((values_4 + (4u * (16u * i_12))), _e193, _e196, record_2, (piece_3 % 16u), values_words_4);
-    next_i_14 = (i_12 + 1u);
-  }
-  workgroupBarrier();
-}
-
-fn add_terms(terms: u32, spans_1: u32, totals_2: u32, totals_words: ptr<function, array<u32, 1>>) {
-  var next_first: u32;
-  var batch: array<u32, 8>;
-  var next_i_17: u32;
-  var next_span: u32;
-  var next_i_18: u32;
-
-  next_first = 0u;
-  loop {
-    let first_6 = next_first;
-    if (first_6 >= spans_1) {
-      break;
-    }
-    next_i_17 = 0u;
-    loop {
-      let i_15 = next_i_17;
-      if (i_15 >= 8u) {
-        break;
-      }
-      batch[i_15] = 0u;
-      next_i_17 = (i_15 + 1u);
-    }
-    next_span = 0u;
-    loop {
-      let span_5 = next_span;
-      if (span_5 >= 8u) {
-        break;
-      }
-      if ((first_6 + span_5) < spans_1) {
-        let _e38 = terms_3[((terms + (4u * (first_6 + span_5))) >> 2u)];
-        batch[((4u * span_5) >> 2u)] = _e38;
-      }
-      next_span = (span_5 + 1u);
-    }
-    next_i_18 = 0u;
-    loop {
-      let i_16 = next_i_18;
-      if (i_16 >= 8u) {
-        break;
-      }
-      let _e54 = (*totals_words)[(totals_2 >> 2u)];
-      let _e57 = batch[i_16];
-      let _e58 = add(_e54, _e57);
-      (*totals_words)[(totals_2 >> 2u)] = _e58;
-      next_i_18 = (i_16 + 1u);
-    }
-    next_first = (first_6 + 8u);
-  }
-}
-
-fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 14>>) {
-  var next_word_7: u32;
+fn fetch_2(to_2: u32, from_2: u32, piece_words: ptr<function, array<u32, 4>>) {
   var low_3: u32;
-  var next_word_8: u32;
+  var next_word_6: u32;
 
-  if (((from_5 & 15u) % 8u) == 0u) {
-    next_word_7 = 0u;
-    loop {
-      let word_8 = next_word_7;
-      if (word_8 >= 14u) {
-        break;
-      }
-      let _e21 = ((from_5 + (4u * word_8)) >> 2u);
-      let _e29 = up_1[_e21];
-      let _e30 = up_1[(_e21 + 1u)];
-      let _e32 = ((to_4 + (4u * word_8)) >> 2u);
-      (*span_words)[_e32] = _e29;
-      (*span_words)[(_e32 + 1u)] = _e30;
-      next_word_7 = (word_8 + 2u);
-    }
+  if (((from_2 & 15u) % 16u) == 0u) {
+    let _e10 = (from_2 >> 2u);
+    let _e26 = input[_e10];
+    let _e27 = input[(_e10 + 1u)];
+    let _e28 = input[(_e10 + 2u)];
+    let _e29 = input[(_e10 + 3u)];
+    let _e31 = (to_2 >> 2u);
+    (*piece_words)[_e31] = _e26;
+    (*piece_words)[(_e31 + 1u)] = _e27;
+    (*piece_words)[(_e31 + 2u)] = _e28;
+    (*piece_words)[(_e31 + 3u)] = _e29;
   } else {
-    let shift_5 = (((from_5 & 15u) % 4u) * 8u);
-    let _e52 = up_1[(from_5 >> 2u)];
-    low_3 = _e52;
-    next_word_8 = 0u;
+    let shift_4 = (((from_2 & 15u) % 4u) * 8u);
+    let _e55 = input[(from_2 >> 2u)];
+    low_3 = _e55;
+    next_word_6 = 0u;
     loop {
-      let word_9 = next_word_8;
-      if (word_9 >= 14u) {
+      let word_5 = next_word_6;
+      if (word_5 >= 4u) {
         break;
       }
-      let high_3 = up_1[((from_5 + min(((4u * word_9) + 4u), 55u)) >> 2u)];
-      let _e73 = low_3;
-      let _e74 = shift_pair(_e73, high_3, shift_5);
-      (*span_words)[((to_4 >> 2u) + word_9)] = _e74;
+      let high_3 = input[((from_2 + min(((4u * word_5) + 4u), 15u)) >> 2u)];
+      let _e76 = low_3;
+      let _e77 = shift_pair(_e76, high_3, shift_4);
+      (*piece_words)[((to_2 >> 2u) + word_5)] = _e77;
       low_3 = high_3;
-      next_word_8 = (word_9 + 1u);
+      next_word_6 = (word_5 + 1u);
     }
   }
-}
-
-fn fetch_span(from_6: u32, span_1: u32, span_words_1: ptr<function, array<u32, 14>>) {
-  fetch_2(span_1, from_6, span_words_1);
-}
-
-fn fetch_3(to_5: u32, from_7: u32, span_words_2: ptr<function, array<u32, 14>>) {
-  var next_word_9: u32;
-  var low_4: u32;
-  var next_word_10: u32;
-
-  if (((from_7 & 15u) % 8u) == 0u) {
-    next_word_9 = 0u;
-    loop {
-      let word_10 = next_word_9;
-      if (word_10 >= 14u) {
-        break;
-      }
-      let _e21 = ((from_7 + (4u * word_10)) >> 2u);
-      let _e29 = weights[_e21];
-      let _e30 = weights[(_e21 + 1u)];
-      let _e32 = ((to_5 + (4u * word_10)) >> 2u);
-      (*span_words_2)[_e32] = _e29;
-      (*span_words_2)[(_e32 + 1u)] = _e30;
-      next_word_9 = (word_10 + 2u);
-    }
-  } else {
-    let shift_6 = (((from_7 & 15u) % 4u) * 8u);
-    let _e52 = weights[(from_7 >> 2u)];
-    low_4 = _e52;
-    next_word_10 = 0u;
-    loop {
-      let word_11 = next_word_10;
-      if (word_11 >= 14u) {
-        break;
-      }
-      let high_4 = weights[((from_7 + min(((4u * word_11) + 4u), 55u)) >> 2u)];
-      let _e73 = low_4;
-      let _e74 = shift_pair(_e73, high_4, shift_6);
-      (*span_words_2)[((to_5 >> 2u) + word_11)] = _e74;
-      low_4 = high_4;
-      next_word_10 = (word_11 + 1u);
-    }
-  }
-}
-
-fn fetch_span_1(from_8: u32, span_2: u32, span_words_3: ptr<function, array<u32, 14>>) {
-  fetch_3(span_2, from_8, span_words_3);
 }
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>) {
   var sixteens: array<u32, 16>;
-  var next_word_11: u32;
-  var next_word_12: u32;
-  var next_word_13: u32;
+  var next_word_7: u32;
+  var next_word_8: u32;
+  var next_word_9: u32;
   var next_group: u32;
 
-  next_word_11 = 0u;
+  next_word_7 = 0u;
   loop {
-    let word_12 = next_word_11;
-    if (word_12 >= 64u) {
+    let word_6 = next_word_7;
+    if (word_6 >= 64u) {
       break;
     }
-    let _e21 = ((record_1 + (4u * word_12)) >> 2u);
-    let _e37 = records_2[_e21];
-    let _e38 = records_2[(_e21 + 1u)];
-    let _e39 = records_2[(_e21 + 2u)];
-    let _e40 = records_2[(_e21 + 3u)];
-    let _e42 = ((quants + (4u * word_12)) >> 2u);
+    let _e21 = ((record_1 + (4u * word_6)) >> 2u);
+    let _e37 = records[_e21];
+    let _e38 = records[(_e21 + 1u)];
+    let _e39 = records[(_e21 + 2u)];
+    let _e40 = records[(_e21 + 3u)];
+    let _e42 = ((quants + (4u * word_6)) >> 2u);
     (*activations_words)[_e42] = _e37;
     (*activations_words)[(_e42 + 1u)] = _e38;
     (*activations_words)[(_e42 + 2u)] = _e39;
     (*activations_words)[(_e42 + 3u)] = _e40;
-    next_word_11 = (word_12 + 4u);
+    next_word_7 = (word_6 + 4u);
   }
-  next_word_12 = 0u;
+  next_word_8 = 0u;
   loop {
-    let word_13 = next_word_12;
-    if (word_13 >= 8u) {
+    let word_7 = next_word_8;
+    if (word_7 >= 8u) {
       break;
     }
-    let _e70 = ((record_1 + (4u * (64u + word_13))) >> 2u);
-    let _e86 = records_2[_e70];
-    let _e87 = records_2[(_e70 + 1u)];
-    let _e88 = records_2[(_e70 + 2u)];
-    let _e89 = records_2[(_e70 + 3u)];
-    let _e91 = ((scales_1 + (4u * word_13)) >> 2u);
+    let _e70 = ((record_1 + (4u * (64u + word_7))) >> 2u);
+    let _e86 = records[_e70];
+    let _e87 = records[(_e70 + 1u)];
+    let _e88 = records[(_e70 + 2u)];
+    let _e89 = records[(_e70 + 3u)];
+    let _e91 = ((scales_1 + (4u * word_7)) >> 2u);
     (*scales_words)[_e91] = _e86;
     (*scales_words)[(_e91 + 1u)] = _e87;
     (*scales_words)[(_e91 + 2u)] = _e88;
     (*scales_words)[(_e91 + 3u)] = _e89;
-    next_word_12 = (word_13 + 4u);
+    next_word_8 = (word_7 + 4u);
   }
-  next_word_13 = 0u;
+  next_word_9 = 0u;
   loop {
-    let word_14 = next_word_13;
-    if (word_14 >= 16u) {
+    let word_8 = next_word_9;
+    if (word_8 >= 16u) {
       break;
     }
-    let _e118 = ((record_1 + (4u * (80u + word_14))) >> 2u);
-    let _e134 = records_2[_e118];
-    let _e135 = records_2[(_e118 + 1u)];
-    let _e136 = records_2[(_e118 + 2u)];
-    let _e137 = records_2[(_e118 + 3u)];
-    let _e139 = ((4u * word_14) >> 2u);
+    let _e118 = ((record_1 + (4u * (80u + word_8))) >> 2u);
+    let _e134 = records[_e118];
+    let _e135 = records[(_e118 + 1u)];
+    let _e136 = records[(_e118 + 2u)];
+    let _e137 = records[(_e118 + 3u)];
+    let _e139 = ((4u * word_8) >> 2u);
     sixteens[_e139] = _e134;
     sixteens[(_e139 + 1u)] = _e135;
     sixteens[(_e139 + 2u)] = _e136;
     sixteens[(_e139 + 3u)] = _e137;
-    next_word_13 = (word_14 + 4u);
+    next_word_9 = (word_8 + 4u);
   }
   next_group = 0u;
   loop {
@@ -942,52 +612,260 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
   }
 }
 
-fn load_bytes_1(from_9: u32, span_words_4: ptr<function, array<u32, 14>>) -> u32 {
-  let shift_7 = (((from_9 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_4)[(from_9 >> 2u)];
-  return ((_e13 >> shift_7) & 255u);
+fn fetch_within(to_3: u32, from_3: u32, start: u32, size_1: u32, span_words: ptr<function, array<u32, 14>>) {
+  var raw: array<u32, 24>;
+  var next_word_10: u32;
+  var next_piece: u32;
+  var next_word_11: u32;
+  var next_word_12: u32;
+  var next_word_13: u32;
+  var next_word_14: u32;
+  var next_word_15: u32;
+
+  let _e7 = ((from_3 + start) & 15u);
+  next_word_10 = 16u;
+  loop {
+    let word_9 = next_word_10;
+    if (word_9 >= 24u) {
+      break;
+    }
+    raw[word_9] = 0u;
+    next_word_10 = (word_9 + 1u);
+  }
+  let first_3 = (start - _e7);
+  let reaches_last = ((_e7 + 56u) > 64u);
+  if ((first_3 < size_1) & (((4u + u32(reaches_last)) * 16u) <= (size_1 - first_3))) {
+    let source = ((from_3 + start) - _e7);
+    next_piece = 0u;
+    loop {
+      let piece_3 = next_piece;
+      if (piece_3 >= 5u) {
+        break;
+      }
+      if ((piece_3 < 4u) | reaches_last) {
+        let _e54 = ((source + (4u * (4u * piece_3))) >> 2u);
+        let _e70 = up_1[_e54];
+        let _e71 = up_1[(_e54 + 1u)];
+        let _e72 = up_1[(_e54 + 2u)];
+        let _e73 = up_1[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_3)) >> 2u);
+        raw[_e75] = _e70;
+        raw[(_e75 + 1u)] = _e71;
+        raw[(_e75 + 2u)] = _e72;
+        raw[(_e75 + 3u)] = _e73;
+      }
+      next_piece = (piece_3 + 1u);
+    }
+  } else {
+    next_word_11 = 0u;
+    loop {
+      let word_10 = next_word_11;
+      if (word_10 >= 20u) {
+        break;
+      }
+      let _e109 = up_1[((from_3 + min((start + (max((4u * word_10), _e7) - _e7)), (size_1 - 1u))) >> 2u)];
+      raw[word_10] = _e109;
+      next_word_11 = (word_10 + 1u);
+    }
+  }
+  next_word_12 = 0u;
+  loop {
+    let word_11 = next_word_12;
+    if (word_11 >= 16u) {
+      break;
+    }
+    let _e121 = raw[word_11];
+    let _e126 = raw[(word_11 + 2u)];
+    raw[word_11] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_12 = (word_11 + 1u);
+  }
+  if ((_e7 % 8u) != 0u) {
+    next_word_13 = 0u;
+    loop {
+      let word_12 = next_word_13;
+      if (word_12 >= 15u) {
+        break;
+      }
+      let _e147 = raw[word_12];
+      let _e152 = raw[(word_12 + 1u)];
+      raw[word_12] = select(_e147, _e152, ((_e7 & 4u) != 0u));
+      next_word_13 = (word_12 + 1u);
+    }
+    next_word_14 = 0u;
+    loop {
+      let word_13 = next_word_14;
+      if (word_13 >= 14u) {
+        break;
+      }
+      let _e169 = raw[word_13];
+      let _e174 = raw[(word_13 + 1u)];
+      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
+      raw[word_13] = _e179;
+      next_word_14 = (word_13 + 1u);
+    }
+  }
+  next_word_15 = 0u;
+  loop {
+    let word_14 = next_word_15;
+    if (word_14 >= 14u) {
+      break;
+    }
+    let _e191 = raw[word_14];
+    (*span_words)[((to_3 >> 2u) + word_14)] = _e191;
+    next_word_15 = (word_14 + 1u);
+  }
+}
+
+fn fetch_within_1(to_4: u32, from_4: u32, start_1: u32, size_2: u32, span_words_1: ptr<function, array<u32, 14>>) {
+  var raw_1: array<u32, 24>;
+  var next_word_16: u32;
+  var next_piece_1: u32;
+  var next_word_17: u32;
+  var next_word_18: u32;
+  var next_word_19: u32;
+  var next_word_20: u32;
+  var next_word_21: u32;
+
+  let _e7 = ((from_4 + start_1) & 15u);
+  next_word_16 = 16u;
+  loop {
+    let word_15 = next_word_16;
+    if (word_15 >= 24u) {
+      break;
+    }
+    raw_1[word_15] = 0u;
+    next_word_16 = (word_15 + 1u);
+  }
+  let first_4 = (start_1 - _e7);
+  let reaches_last_1 = ((_e7 + 56u) > 64u);
+  if ((first_4 < size_2) & (((4u + u32(reaches_last_1)) * 16u) <= (size_2 - first_4))) {
+    let source_1 = ((from_4 + start_1) - _e7);
+    next_piece_1 = 0u;
+    loop {
+      let piece_4 = next_piece_1;
+      if (piece_4 >= 5u) {
+        break;
+      }
+      if ((piece_4 < 4u) | reaches_last_1) {
+        let _e54 = ((source_1 + (4u * (4u * piece_4))) >> 2u);
+        let _e70 = weights[_e54];
+        let _e71 = weights[(_e54 + 1u)];
+        let _e72 = weights[(_e54 + 2u)];
+        let _e73 = weights[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_4)) >> 2u);
+        raw_1[_e75] = _e70;
+        raw_1[(_e75 + 1u)] = _e71;
+        raw_1[(_e75 + 2u)] = _e72;
+        raw_1[(_e75 + 3u)] = _e73;
+      }
+      next_piece_1 = (piece_4 + 1u);
+    }
+  } else {
+    next_word_17 = 0u;
+    loop {
+      let word_16 = next_word_17;
+      if (word_16 >= 20u) {
+        break;
+      }
+      let _e109 = weights[((from_4 + min((start_1 + (max((4u * word_16), _e7) - _e7)), (size_2 - 1u))) >> 2u)];
+      raw_1[word_16] = _e109;
+      next_word_17 = (word_16 + 1u);
+    }
+  }
+  next_word_18 = 0u;
+  loop {
+    let word_17 = next_word_18;
+    if (word_17 >= 16u) {
+      break;
+    }
+    let _e121 = raw_1[word_17];
+    let _e126 = raw_1[(word_17 + 2u)];
+    raw_1[word_17] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_18 = (word_17 + 1u);
+  }
+  if ((_e7 % 8u) != 0u) {
+    next_word_19 = 0u;
+    loop {
+      let word_18 = next_word_19;
+      if (word_18 >= 15u) {
+        break;
+      }
+      let _e147 = raw_1[word_18];
+      let _e152 = raw_1[(word_18 + 1u)];
+      raw_1[word_18] = select(_e147, _e152, ((_e7 & 4u) != 0u));
+      next_word_19 = (word_18 + 1u);
+    }
+    next_word_20 = 0u;
+    loop {
+      let word_19 = next_word_20;
+      if (word_19 >= 14u) {
+        break;
+      }
+      let _e169 = raw_1[word_19];
+      let _e174 = raw_1[(word_19 + 1u)];
+      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
+      raw_1[word_19] = _e179;
+      next_word_20 = (word_19 + 1u);
+    }
+  }
+  next_word_21 = 0u;
+  loop {
+    let word_20 = next_word_21;
+    if (word_20 >= 14u) {
+      break;
+    }
+    let _e191 = raw_1[word_20];
+    (*span_words_1)[((to_4 >> 2u) + word_20)] = _e191;
+    next_word_21 = (word_20 + 1u);
+  }
+}
+
+fn load_bytes(from_5: u32, span_words_2: ptr<function, array<u32, 14>>) -> u32 {
+  let shift_5 = (((from_5 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_2)[(from_5 >> 2u)];
+  return ((_e13 >> shift_5) & 255u);
 }
 
 fn shifted_trits(row_3: u32, half: u32, downward: bool) -> u32 {
   return (((row_3 << (3u * half)) & 0x18181818u) | select(0x2020202u, 0u, downward));
 }
 
-fn quants_1(block: u32, codebook: u32, quad: u32, span_words_5: ptr<function, array<u32, 14>>) -> u32 {
+fn quants_1(block: u32, codebook: u32, quad: u32, span_words_3: ptr<function, array<u32, 14>>) -> u32 {
   let qh = (block + 32u);
   let run = (quad / 2u);
-  let _e11 = load_bytes_1((qh + (run / 2u)), span_words_5);
-  let high_5 = (_e11 >> ((run % 2u) * 4u));
-  let _e18 = load_bytes_1((block + run), span_words_5);
-  let index_1 = (_e18 | ((high_5 & 7u) << 8u));
+  let _e11 = load_bytes((qh + (run / 2u)), span_words_3);
+  let high_4 = (_e11 >> ((run % 2u) * 4u));
+  let _e18 = load_bytes((block + run), span_words_3);
+  let index_1 = (_e18 | ((high_4 & 7u) << 8u));
   let _e26 = ((codebook >> 2u) + index_1);
   let _e34 = codebook_3[(_e26 >> 2u)][(_e26 & 3u)];
-  let _e41 = shifted_trits(_e34, (quad % 2u), ((high_5 & 8u) != 0u));
+  let _e41 = shifted_trits(_e34, (quad % 2u), ((high_4 & 8u) != 0u));
   return _e41;
 }
 
-fn load_bytes_2(from_10: u32, span_words_6: ptr<function, array<u32, 14>>) -> u32 {
-  let shift_8 = (((from_10 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_6)[(from_10 >> 2u)];
-  let _e20 = (*span_words_6)[((from_10 + 1u) >> 2u)];
-  let _e21 = shift_pair(_e13, _e20, shift_8);
+fn load_bytes_1(from_6: u32, span_words_4: ptr<function, array<u32, 14>>) -> u32 {
+  let shift_6 = (((from_6 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_4)[(from_6 >> 2u)];
+  let _e20 = (*span_words_4)[((from_6 + 1u) >> 2u)];
+  let _e21 = shift_pair(_e13, _e20, shift_6);
   return (_e21 & 0xffffu);
 }
 
-fn scale(block_1: u32, group: u32, span_words_7: ptr<function, array<u32, 14>>) -> i32 {
+fn scale(block_1: u32, group: u32, span_words_5: ptr<function, array<u32, 14>>) -> i32 {
   let scales_4 = (block_1 + 48u);
-  let _e10 = load_bytes_2((scales_4 + ((group / 4u) * 2u)), span_words_7);
+  let _e10 = load_bytes_1((scales_4 + ((group / 4u) * 2u)), span_words_5);
   return i32(((2u * ((_e10 >> ((group % 4u) * 3u)) & 7u)) + 1u));
 }
 
-fn factor(block_2: u32, span_words_8: ptr<function, array<u32, 14>>) -> u32 {
+fn factor(block_2: u32, span_words_6: ptr<function, array<u32, 14>>) -> u32 {
   let scales_5 = (block_2 + 48u);
-  let _e6 = load_bytes_1((scales_5 + 1u), span_words_8);
-  let _e11 = load_bytes_1((scales_5 + 3u), span_words_8);
-  let low_5 = ((_e6 >> 4u) | (_e11 & 240u));
-  let _e17 = load_bytes_1((scales_5 + 5u), span_words_8);
-  let _e22 = load_bytes_1((scales_5 + 7u), span_words_8);
-  let high_6 = ((_e17 >> 4u) | (_e22 & 240u));
-  let _e29 = widen_f16_((low_5 | (high_6 << 8u)));
+  let _e6 = load_bytes((scales_5 + 1u), span_words_6);
+  let _e11 = load_bytes((scales_5 + 3u), span_words_6);
+  let low_4 = ((_e6 >> 4u) | (_e11 & 240u));
+  let _e17 = load_bytes((scales_5 + 5u), span_words_6);
+  let _e22 = load_bytes((scales_5 + 7u), span_words_6);
+  let high_5 = ((_e17 >> 4u) | (_e22 & 240u));
+  let _e29 = widen_f16_((low_4 | (high_5 << 8u)));
   return _e29;
 }
 
@@ -998,11 +876,11 @@ fn term(d: u32, da: u32, sum_1: u32) -> u32 {
   return _e6;
 }
 
-fn dot_term(block_3: u32, codebook_1: u32, first_4: u32, quants_2: u32, scales_2: u32, sums_2: u32, span_words_9: ptr<function, array<u32, 14>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 16>>) -> u32 {
+fn dot_term(block_3: u32, codebook_1: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_2: u32, span_words_7: ptr<function, array<u32, 14>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 16>>) -> u32 {
   var sum_2: i32;
   var next_offset: u32;
   var products: i32;
-  var next_i_19: u32;
+  var next_i_16: u32;
 
   sum_2 = 0i;
   next_offset = 0u;
@@ -1011,93 +889,95 @@ fn dot_term(block_3: u32, codebook_1: u32, first_4: u32, quants_2: u32, scales_2
     if (offset >= 256u) {
       break;
     }
-    let position = (first_4 + offset);
+    let position = (first_2 + offset);
     let group_2 = ((position % 256u) / 16u);
     let _e28 = (*sums_words_1)[((sums_2 >> 2u) + (position / 16u))];
     let total_1 = i32(_e28);
     let activations_1 = (quants_2 + (4u * (position / 4u)));
     products = (-9i * total_1);
-    next_i_19 = 0u;
+    next_i_16 = 0u;
     loop {
-      let i_17 = next_i_19;
-      if (i_17 >= 4u) {
+      let i_7 = next_i_16;
+      if (i_7 >= 4u) {
         break;
       }
-      let _e46 = quants_1(block_3, codebook_1, ((group_2 * 4u) + i_17), span_words_9);
-      let _e51 = (*activations_words_1)[((activations_1 >> 2u) + i_17)];
+      let _e46 = quants_1(block_3, codebook_1, ((group_2 * 4u) + i_7), span_words_7);
+      let _e51 = (*activations_words_1)[((activations_1 >> 2u) + i_7)];
       let _e52 = products;
       products = (dot4I8Packed(_e46, _e51) + _e52);
-      next_i_19 = (i_17 + 1u);
+      next_i_16 = (i_7 + 1u);
     }
     let products_1 = products;
     let _e58 = sum_2;
-    let _e59 = scale(block_3, group_2, span_words_9);
+    let _e59 = scale(block_3, group_2, span_words_7);
     sum_2 = (_e58 + (_e59 * products_1));
     next_offset = (offset + 16u);
   }
-  let _e64 = factor(block_3, span_words_9);
-  let _e73 = (*scales_words_1)[((scales_2 >> 2u) + ((first_4 / 256u) * 8u))];
+  let _e64 = factor(block_3, span_words_7);
+  let _e73 = (*scales_words_1)[((scales_2 >> 2u) + ((first_2 / 256u) * 8u))];
   let _e74 = sum_2;
   let _e83 = add(bitcast<u32>(f32((_e74 & -256i))), bitcast<u32>(f32((_e74 & 255i))));
   let _e84 = term(_e64, _e73, _e83);
   return _e84;
 }
 
-fn span_terms(part: u32, span_3: u32, codebook_2: u32, quants_3: u32, scales_3: u32, sums_3: u32, terms_1: u32, span_words_10: ptr<function, array<u32, 14>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 16>>, made_words: ptr<function, array<u32, 1>>) {
-  let first_7 = (part * 256u);
-  let block_5 = (span_3 + ((first_7 / 256u) * 56u));
-  let _e19 = dot_term(block_5, codebook_2, first_7, quants_3, scales_3, sums_3, span_words_10, activations_words_2, scales_words_2, sums_words_2);
-  let value_8 = u32(_e19);
-  (*made_words)[((terms_1 >> 2u) + part)] = value_8;
+fn span_terms(part: u32, span_1: u32, codebook_2: u32, quants_3: u32, scales_3: u32, sums_3: u32, terms: u32, span_words_8: ptr<function, array<u32, 14>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 16>>, made_words: ptr<function, array<u32, 1>>) {
+  let first_5 = (part * 256u);
+  let block_4 = (span_1 + ((first_5 / 256u) * 56u));
+  let _e19 = dot_term(block_4, codebook_2, first_5, quants_3, scales_3, sums_3, span_words_8, activations_words_2, scales_words_2, sums_words_2);
+  let value_7 = u32(_e19);
+  (*made_words)[((terms >> 2u) + part)] = value_7;
 }
 
-fn add_terms_1(terms_2: u32, spans_2: u32, totals_3: u32, totals_words_1: ptr<function, array<u32, 1>>) {
-  var next_first_1: u32;
-  var batch_1: array<u32, 8>;
-  var next_i_20: u32;
-  var next_span_1: u32;
-  var next_i_21: u32;
+fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+  var next_first: u32;
+  var four: array<u32, 4>;
+  var next_i_17: u32;
+  var next_span: u32;
 
-  next_first_1 = 0u;
-  loop {
-    let first_8 = next_first_1;
-    if (first_8 >= spans_2) {
-      break;
-    }
-    next_i_20 = 0u;
+  if (spans == 8u) {
+    next_first = 0u;
     loop {
-      let i_18 = next_i_20;
-      if (i_18 >= 8u) {
+      let first_6 = next_first;
+      if (first_6 >= 8u) {
         break;
       }
-      batch_1[i_18] = 0u;
-      next_i_20 = (i_18 + 1u);
+      let _e17 = ((terms_1 + (4u * first_6)) >> 2u);
+      let _e33 = terms_2[_e17];
+      let _e34 = terms_2[(_e17 + 1u)];
+      let _e35 = terms_2[(_e17 + 2u)];
+      let _e36 = terms_2[(_e17 + 3u)];
+      four[0u] = _e33;
+      four[1u] = _e34;
+      four[2u] = _e35;
+      four[3u] = _e36;
+      next_i_17 = 0u;
+      loop {
+        let i_8 = next_i_17;
+        if (i_8 >= 4u) {
+          break;
+        }
+        let _e59 = (*totals_words)[(totals_1 >> 2u)];
+        let _e62 = four[i_8];
+        let _e63 = add(_e59, _e62);
+        (*totals_words)[(totals_1 >> 2u)] = _e63;
+        next_i_17 = (i_8 + 1u);
+      }
+      next_first = (first_6 + 4u);
     }
-    next_span_1 = 0u;
+  } else {
+    next_span = 0u;
     loop {
-      let span_6 = next_span_1;
-      if (span_6 >= 8u) {
+      let span_2 = next_span;
+      if (span_2 >= spans) {
         break;
       }
-      if ((first_8 + span_6) < spans_2) {
-        let _e38 = terms_3[((terms_2 + (4u * (first_8 + span_6))) >> 2u)];
-        batch_1[((4u * span_6) >> 2u)] = _e38;
-      }
-      next_span_1 = (span_6 + 1u);
+      let _e80 = (*totals_words)[(totals_1 >> 2u)];
+      let _e86 = terms_2[((terms_1 >> 2u) + span_2)];
+      let _e87 = add(_e80, _e86);
+      (*totals_words)[(totals_1 >> 2u)] = _e87;
+      next_span = (span_2 + 1u);
     }
-    next_i_21 = 0u;
-    loop {
-      let i_19 = next_i_21;
-      if (i_19 >= 8u) {
-        break;
-      }
-      let _e54 = (*totals_words_1)[(totals_3 >> 2u)];
-      let _e57 = batch_1[i_19];
-      let _e58 = add(_e54, _e57);
-      (*totals_words_1)[(totals_3 >> 2u)] = _e58;
-      next_i_21 = (i_19 + 1u);
-    }
-    next_first_1 = (first_8 + 8u);
   }
 }
 
@@ -1158,26 +1038,42 @@ fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(64, 1, 1)
 fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-  var next_word: u32;
   var team: u32;
   var next_seat: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
-  var stage: u32;
-  var last_row: u32;
-  var next_first_span: u32;
-  var values: array<u32, 32>;
-  var next_i: u32;
-  var totals: array<u32, 1>;
   var chosen: u32;
+  var next_first_row: u32;
+  var next_first_span: u32;
   var activations: array<u32, 64>;
   var scales: array<u32, 8>;
   var sums: array<u32, 16>;
-  var next_row_1: u32;
+  var touched: array<u32, 2>;
+  var next_i: u32;
+  var values: array<u32, 32>;
+  var next_i_1: u32;
+  var next_word: u32;
+  var next_i_2: u32;
+  var block_peaks: array<u32, 2>;
+  var next_i_3: u32;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_4: u32;
+  var peak: u32;
+  var next_i_5: u32;
+  var next_word_1: u32;
+  var piece: array<u32, 4>;
+  var row: u32;
+  var next_top: u32;
   var next_matrix: u32;
-  var made: array<u32, 1>;
+  var my_row: u32;
+  var next_layer_top: u32;
   var span: array<u32, 14>;
-  var totals_1: array<u32, 1>;
+  var seen: u32;
+  var next_i_6: u32;
+  var next_i_7: u32;
+  var made: array<u32, 1>;
+  var totals: array<u32, 1>;
   var chosen_1: u32;
   var total: u32;
   var chosen_2: u32;
@@ -1203,218 +1099,328 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let limit_1 = parameters.limit;
   if (experts_1 == 0u) {
   }
-  let thread_4 = thread_index.x;
-  next_word = (4u * thread_index.x);
-  loop {
-    let word_15 = next_word;
-    if (word_15 >= 2048u) {
-      break;
-    }
-    let _e75 = ((4u * word_15) >> 2u);
-    let _e91 = iq1_grid[_e75];
-    let _e92 = iq1_grid[(_e75 + 1u)];
-    let _e93 = iq1_grid[(_e75 + 2u)];
-    let _e94 = iq1_grid[(_e75 + 3u)];
-    codebook_3[((4u * word_15) >> 4u)] = vec4<u32>(_e91, _e92, _e93, _e94);
-    next_word = (word_15 + 256u);
-  }
+  let thread_3 = thread_index.x;
   let row_bytes = ((width_1 / 256u) * 56u);
   let matrix_bytes = (rows * row_bytes);
-  let _e109 = quotient(group_count.x, jobs_1);
-  team = max(_e109, 1u);
-  let most = (256u >> u32((gated != 0u)));
-  let _e124 = team;
-  if ((width_1 > 2048u) & (((rows + 3u) / 4u) > (_e124 * (most / 4u)))) {
-    let _e130 = team;
-    let _e135 = team;
-    team = (_e130 * ((((rows + (most - 1u)) / most) + (_e135 - 1u)) / _e135));
-  }
-  let spans_3 = ((width_1 + 255u) / 256u);
-  let is_split = (width_1 > 2048u);
-  let _e152 = ((spans_3 + 7u) / 8u);
-  let across = ((spans_3 + (_e152 - 1u)) / _e152);
-  let layer_rows = (64u / across);
-  let whole_rows = min(layer_rows, 64u);
-  let tile_rows = select(whole_rows, layer_rows, is_split);
-  let thread_5 = thread_index.x;
-  let my_row = (thread_5 / across);
-  let my_span = (thread_5 - (my_row * across));
-  let matrices = (1u + u32((gated != 0u)));
-  let _e169 = team;
-  let even = ((rows + (_e169 - 1u)) / _e169);
-  let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
-  let _e185 = team;
+  let size_7 = (held_experts * matrix_bytes);
+  let _e70 = quotient(group_count.x, jobs_1);
+  team = max(_e70, 1u);
+  let apart = team;
+  let _e77 = team;
   next_seat = group_index.x;
   loop {
     let seat = next_seat;
-    if (seat >= (jobs_1 * _e185)) {
+    if (seat >= (jobs_1 * _e77)) {
       break;
     }
-    let _e191 = team;
-    let _e192 = quotient(seat, _e191);
-    let job_1 = u32(_e192);
-    let _e194 = team;
-    let member_1 = (seat - (job_1 * _e194));
-    let first_row = min((member_1 * share), rows);
-    let count_1 = min(share, (rows - first_row));
+    let _e83 = team;
+    let _e84 = quotient(seat, _e83);
+    let job_1 = u32(_e84);
+    let _e86 = team;
+    let member = (seat - (job_1 * _e86));
+    let first_row = min(member, rows);
+    let count_1 = (rows - first_row);
     let first_result = ((job_1 * output_stride) + first_row);
-    let _e203 = quotient(job_1, jobs_per_input);
-    let row_4 = (input_1 + (_e203 * input_stride));
-    let _e206 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
-    let expert = u32(_e206);
+    let _e93 = quotient(job_1, jobs_per_input);
+    let row_4 = (input_1 + (_e93 * input_stride));
+    let _e96 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
+    let expert = u32(_e96);
     if (expert >= max(experts_1, 1u)) {
       atomicStore((&status[(status_1 >> 2u)]), 2u);
-      next_row = thread_4;
+      next_row = (thread_3 * apart);
       loop {
         let row_5 = next_row;
         if (row_5 >= count_1) {
           break;
         }
         store_element(output_2, (first_result + row_5), output_element, 0u);
-        next_row = (row_5 + 64u);
+        next_row = (row_5 + (64u * apart));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
-        let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+        let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
+        let spans_1 = ((width_1 + 255u) / 256u);
+        let shift_7 = (32u - countLeadingZeros((min(spans_1, 8u) - 1u)));
+        let across = (1u << shift_7);
+        let layer_rows = (64u >> shift_7);
+        let my_row_1 = (thread_index.x >> shift_7);
+        let my_span = (thread_index.x & (across - 1u));
+        let tile_rows = min(layer_rows, 64u);
+        let matrices = (1u + u32(gated_1));
+        let is_split = (spans_1 > across);
         gate[0u] = 0u;
         let summed = (63u - thread_index.x);
-        stage = 0u;
-        last_row = 0u;
-        next_first_span = 0u;
+        if is_split {
+          chosen = ((256u >> u32(gated_1)) * apart);
+        } else {
+          chosen = count_1;
+        }
+        let most = chosen;
+        next_first_row = 0u;
         loop {
-          let first_span = next_first_span;
-          if (first_span >= spans_3) {
+          let first_row_1 = next_first_row;
+          if (first_row_1 >= count_1) {
             break;
           }
-          next_i = 0u;
+          let end = min((first_row_1 + most), count_1);
+          next_first_span = 0u;
           loop {
-            let i_20 = next_i;
-            if (i_20 >= 32u) {
+            let first_span = next_first_span;
+            if (first_span >= spans_1) {
               break;
             }
-            values[i_20] = 0u;
-            next_i = (i_20 + 1u);
-          }
-          let is_quantised = (input_element == 3u);
-          if !(is_quantised) {
-            load_round(thread_index.x, row_4, input_element, width_1, first_span, 0u, (&values));
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          if is_quantised {
-            request_records(thread_index.x, row_4, spans_3, first_span, 0u);
-          }
-          let is_quantised_1 = (input_element == 3u);
-          if !(is_quantised_1) {
-            quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
-          }
-          workgroupBarrier();
-          let _e282 = last_row;
-          if ((first_span > 0u) & ((_e282 + summed) < count_1)) {
-            let matrix = (matrices - 1u);
-            let first_span_1 = (first_span - across);
-            let row_6 = last_row;
-            let terms_4 = (4u * ((summed * across) + min(summed, 32u)));
-            let place = select(0u, (((row_6 + summed) * matrices) + matrix), is_split);
-            let kept_1 = (4u * place);
-            if (first_span_1 == 0u) {
-              chosen = 0u;
-            } else {
-              let _e314 = carried[(kept_1 >> 2u)];
-              chosen = _e314;
-            }
-            let _e315 = chosen;
-            totals[0u] = _e315;
-            add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
-            if ((first_span_1 + across) < spans_3) {
-              let _e328 = totals[0u];
-              carried[(kept_1 >> 2u)] = _e328;
-            }
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          let spans_4 = min(across, (spans_3 - first_span));
-          let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
-          let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
-          next_row_1 = 0u;
-          loop {
-            let row_7 = next_row_1;
-            if (row_7 >= count_1) {
-              break;
-            }
-            let count_2 = min(tile_rows, (count_1 - row_7));
-            next_matrix = 0u;
+            next_i = 0u;
             loop {
-              let matrix_1 = next_matrix;
-              if (matrix_1 >= matrices) {
+              let i_9 = next_i;
+              if (i_9 >= 2u) {
                 break;
               }
-              let _e365 = stage;
-              let terms_5 = (4u * (_e365 * 96u));
-              if (my_row_1 < count_2) {
-                let skipped = (my_span * 56u);
-                let skipped_1 = (first_span * 56u);
-                let start_3 = ((((start_2 + (row_7 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
-                if (matrix_1 > 0u) {
-                  fetch_span((up_2 + start_3), 0u, (&span));
-                } else {
-                  fetch_span_1((weights_1 + start_3), 0u, (&span));
-                }
-                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
-                span_terms(0u, 0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
-                let place_1 = ((terms_5 + (4u * ((my_row_1 * across) + min(my_row_1, 32u)))) + (4u * my_span));
-                let _e404 = made[0u];
-                terms_3[(place_1 >> 2u)] = _e404;
+              touched[i_9] = 0u;
+              next_i = (i_9 + 1u);
+            }
+            next_i_1 = 0u;
+            loop {
+              let i_10 = next_i_1;
+              if (i_10 >= 32u) {
+                break;
               }
-              if ((((matrix_1 + 1u) < matrices) | ((row_7 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
+              values[i_10] = 0u;
+              next_i_1 = (i_10 + 1u);
+            }
+            let spans_2 = min(across, (spans_1 - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
+            if quantises {
+              load_round(thread_index.x, row_4, input_element, width_1, first_span, 0u, (&values));
+            }
+            let words = select(0u, 2048u, ((thread_index.x < 64u) & ((first_row_1 + first_span) == 0u)));
+            next_word = (4u * thread_index.x);
+            loop {
+              let word_21 = next_word;
+              if (word_21 >= words) {
+                break;
+              }
+              let _e244 = ((4u * word_21) >> 2u);
+              let _e260 = iq1_grid[_e244];
+              let _e261 = iq1_grid[(_e244 + 1u)];
+              let _e262 = iq1_grid[(_e244 + 2u)];
+              let _e263 = iq1_grid[(_e244 + 3u)];
+              codebook_3[((4u * word_21) >> 4u)] = vec4<u32>(_e260, _e261, _e262, _e263);
+              next_word = (word_21 + 256u);
+            }
+            if quantises {
+              find_peaks(thread_index.x, 0u, 0u, (&values));
+            }
+            if (thread_index.x >= 0u) {
+              next_i_2 = 0u;
+              loop {
+                let i_11 = next_i_2;
+                if (i_11 >= 2u) {
+                  break;
+                }
+                touched[i_11] = 0u;
+                next_i_2 = (i_11 + 1u);
+              }
+            }
+            if (input_element != 3u) {
+              workgroupBarrier();
+              if quantises {
+                next_i_3 = 0u;
+                loop {
+                  let i_12 = next_i_3;
+                  if (i_12 >= 2u) {
+                    break;
+                  }
+                  let piece_5 = ((thread_index.x * 2u) + i_12);
+                  let block_5 = (4u * ((piece_5 / 16u) * 16u));
+                  unsigned = 0x80000000u;
+                  signed = 0i;
+                  next_i_4 = 0u;
+                  loop {
+                    let i_13 = next_i_4;
+                    if (i_13 >= 16u) {
+                      break;
+                    }
+                    let _e310 = unsigned;
+                    let _e316 = peaks_1[((block_5 >> 2u) + i_13)];
+                    unsigned = max(_e310, _e316);
+                    let _e318 = signed;
+                    let _e324 = peaks_1[((block_5 >> 2u) + i_13)];
+                    signed = max(_e318, i32(_e324));
+                    next_i_4 = (i_13 + 1u);
+                  }
+                  let _e329 = unsigned;
+                  let _e331 = (_e329 - 0x80000000u);
+                  let _e332 = signed;
+                  let _e333 = u32(_e332);
+                  peak = select(_e333, (0x80000000u | _e331), (_e331 > _e333));
+                  if (((_e331 == _e333) & (_e333 > 0u)) | (max(_e331, _e333) >= 0x7f800000u)) {
+                    peak = 0u;
+                    next_i_5 = 0u;
+                    loop {
+                      let i_14 = next_i_5;
+                      if (i_14 >= 16u) {
+                        break;
+                      }
+                      let value_8 = peaks_1[((block_5 >> 2u) + i_14)];
+                      let _e359 = magnitude(value_8);
+                      let _e360 = peak;
+                      let _e361 = magnitude(_e360);
+                      let _e362 = less(_e361, _e359);
+                      let _e363 = peak;
+                      peak = select(_e363, value_8, _e362);
+                      next_i_5 = (i_14 + 1u);
+                    }
+                  }
+                  let _e367 = peak;
+                  block_peaks[i_12] = _e367;
+                  let record_2 = (4u * ((piece_5 / 16u) * 100u));
+                  let _e382 = block_peaks[i_12];
+                  quantise_piece((4u * (16u * i_12)), _e382, record_2, (piece_5 % 16u), (&values));
+                  next_i_3 = (i_12 + 1u);
+                }
+              }
+              workgroupBarrier();
+            } else {
+              next_word_1 = (4u * thread_index.x);
+              loop {
+                let word_22 = next_word_1;
+                if (word_22 >= (spans_2 * 96u)) {
+                  break;
+                }
+                fetch_2(0u, (row_4 + (4u * ((first_span * 96u) + word_22))), (&piece));
+                let _e422 = piece[0u];
+                let _e423 = piece[1u];
+                let _e424 = piece[2u];
+                let _e425 = piece[3u];
+                let _e427 = ((4u * (word_22 + ((word_22 / 96u) * 4u))) >> 2u);
+                records[_e427] = _e422;
+                records[(_e427 + 1u)] = _e423;
+                records[(_e427 + 2u)] = _e424;
+                records[(_e427 + 3u)] = _e425;
+                next_word_1 = (word_22 + 256u);
+              }
+              workgroupBarrier();
+            }
+            hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+            row = 0u;
+            next_top = first_row_1;
+            loop {
+              let top_1 = next_top;
+              if (top_1 >= end) {
+                break;
+              }
+              next_matrix = 0u;
+              loop {
+                let matrix = next_matrix;
+                if (matrix >= matrices) {
+                  break;
+                }
+                let row_6 = row;
+                let _e464 = (first_span + my_span);
+                let bottom_1 = (top_1 + 1u);
+                my_row = my_row_1;
+                next_layer_top = top_1;
+                loop {
+                  let layer_top = next_layer_top;
+                  if (layer_top >= bottom_1) {
+                    break;
+                  }
+                  let row_7 = (layer_top + (my_row_1 * apart));
+                  let is_present = ((row_7 < end) & (_e464 < spans_1));
+                  let skipped = ((row_7 * row_bytes) + (_e464 * 56u));
+                  let _e483 = (start_3 + select(0u, skipped, is_present));
+                  if (matrix > 0u) {
+                    fetch_within(0u, up_2, _e483, size_7, (&span));
+                  } else {
+                    fetch_within_1(0u, weights_1, _e483, size_7, (&span));
+                  }
+                  let _e492 = span[0u];
+                  seen = _e492;
+                  next_i_6 = 0u;
+                  loop {
+                    let i_15 = next_i_6;
+                    if (i_15 >= 2u) {
+                      break;
+                    }
+                    let _e499 = seen;
+                    let _e502 = touched[i_15];
+                    seen = (_e499 | _e502);
+                    next_i_6 = (i_15 + 1u);
+                  }
+                  let _e506 = seen;
+                  let zero_3 = (_e506 & 0u);
+                  next_i_7 = 0u;
+                  loop {
+                    let i_16 = next_i_7;
+                    if (i_16 >= 2u) {
+                      break;
+                    }
+                    touched[i_16] = 0u;
+                    next_i_7 = (i_16 + 1u);
+                  }
+                  made[0u] = 0u;
+                  if is_present {
+                    span_terms(0u, 0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
+                  }
+                  let _e531 = made[0u];
+                  made[0u] = (_e531 | zero_3);
+                  if ((layer_top == top_1) & ((row_6 + matrix) > 0u)) {
+                    workgroupBarrier();
+                  }
+                  let _e542 = my_row;
+                  let _e558 = made[0u];
+                  terms_2[(((4u * ((_e542 * across) + (min(_e542, 32u) * 4u))) + (4u * my_span)) >> 2u)] = _e558;
+                  let _e564 = my_row;
+                  my_row = (_e564 + layer_rows);
+                  next_layer_top = (layer_top + (layer_rows * apart));
+                }
                 workgroupBarrier();
-                if (summed < count_2) {
-                  let place_2 = select(0u, (((row_7 + summed) * matrices) + matrix_1), is_split);
-                  let kept_2 = (4u * place_2);
+                if ((summed < tile_rows) & ((top_1 + (summed * apart)) < end)) {
+                  let terms_3 = (4u * ((summed * across) + (min(summed, 32u) * 4u)));
+                  let place = select(0u, (((row_6 + summed) * matrices) + matrix), is_split);
+                  let kept_1 = (4u * place);
                   if (first_span == 0u) {
                     chosen_1 = 0u;
                   } else {
-                    let _e445 = carried[(kept_2 >> 2u)];
-                    chosen_1 = _e445;
+                    let _e600 = carried[(kept_1 >> 2u)];
+                    chosen_1 = _e600;
                   }
-                  let _e446 = chosen_1;
-                  totals_1[0u] = _e446;
-                  add_terms_1((terms_5 + (4u * ((summed * across) + min(summed, 32u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
-                  if ((first_span + across) < spans_3) {
-                    let _e459 = totals_1[0u];
-                    carried[(kept_2 >> 2u)] = _e459;
+                  let _e601 = chosen_1;
+                  totals[0u] = _e601;
+                  add_padded_terms(terms_3, across, 0u, (&totals));
+                  if ((first_span + across) < spans_1) {
+                    let _e612 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e612;
                   }
-                  if ((first_span + across) >= spans_3) {
-                    let _e471 = totals_1[0u];
-                    total = _e471;
+                  if ((first_span + across) >= spans_1) {
+                    let _e624 = totals[0u];
+                    total = _e624;
                     let product = total;
-                    if ((matrix_1 + 1u) < matrices) {
+                    if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e486 = gate[0u];
-                        let _e487 = swiglu(_e486, product, limit_1);
-                        chosen_2 = _e487;
+                        let _e639 = gate[0u];
+                        let _e640 = swiglu(_e639, product, limit_1);
+                        chosen_2 = _e640;
                       } else {
                         chosen_2 = product;
                       }
                       let result = chosen_2;
-                      store_element(output_2, (first_result + (row_7 + summed)), output_element, result);
+                      store_element(output_2, (first_result + (top_1 + (summed * apart))), output_element, result);
                     }
                   }
                 }
-                workgroupBarrier();
+                next_matrix = (matrix + 1u);
               }
-              last_row = row_7;
-              stage = 0u;
-              next_matrix = (matrix_1 + 1u);
+              let _e645 = row;
+              row = (_e645 + tile_rows);
+              next_top = (top_1 + (tile_rows * apart));
             }
-            next_row_1 = (row_7 + tile_rows);
+            next_first_span = (first_span + across);
           }
-          next_first_span = (first_span + across);
+          next_first_row = (first_row_1 + most);
         }
       }
     }

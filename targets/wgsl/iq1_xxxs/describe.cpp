@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq1_xxxs_gather = {
     nullptr, 0, tables_iq1_xxxs_gather, 1};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
-    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 10624, 2, 0, 32768, 0, {},
+    "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq1_xxxs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -26,9 +26,9 @@ extern const Format format_iq1_xxxs = {
         { { &kernel_iq1_xxxs_gather, },
           { 0x0e94e8612c0ce27c, 0xa11de12cb28ef1b5 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x6a452341c0e17628, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0x68711c2df0ec4334, 0x6a452341c0e17628, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
     }};
 
 }  // namespace quantloom_launcher

@@ -15,7 +15,7 @@ extern const quantloom_kernel kernel_iq2_xs_gather = {
     nullptr, 0, tables_iq2_xs_gather, 1};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 extern const quantloom_kernel kernel_iq2_xs_matvec = {
-    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 13696, 2, 0, 32768, 0, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     nullptr, 0, tables_iq2_xs_matvec, 1};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -26,9 +26,9 @@ extern const Format format_iq2_xs = {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x17a3fb66656df68c, 0x319bdb8df356e8b8, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -41,8 +41,8 @@ var<storage> iq2_xxs_grid: array<u32>;
 var<workgroup> codebook_3: array<vec4<u32>, 128>;
 var<workgroup> carried: array<u32, 256>;
 var<workgroup> peaks_1: array<u32, 256>;
-var<workgroup> records_2: array<u32, 1600>;
-var<workgroup> terms_3: array<u32, 288>;
+var<workgroup> terms_2: array<u32, 1408>;
+var<workgroup> records: array<u32, 1600>;
 @group(0) @binding(7)
 var<uniform> parameters: Parameters;
 
@@ -84,11 +84,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-  let size_2 = (value & 0x7fffffffu);
-  let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_2, 0x3f000000u);
+  let size_3 = (value & 0x7fffffffu);
+  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
+  let _e17 = add(size_3, 0x3f000000u);
   let subnormal = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
+  let narrowed = select(select(normal, subnormal, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -124,93 +124,93 @@ fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_word_1: u32;
-  var low_1: u32;
   var next_word_2: u32;
+  var low_1: u32;
+  var next_word_3: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word_1 = 0u;
+    next_word_2 = 0u;
     loop {
-      let word_2 = next_word_1;
-      if (word_2 >= 16u) {
+      let word_1 = next_word_2;
+      if (word_1 >= 16u) {
         break;
       }
-      let _e21 = ((from_ + (4u * word_2)) >> 2u);
+      let _e21 = ((from_ + (4u * word_1)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to + (4u * word_2)) >> 2u);
+      let _e42 = ((to + (4u * word_1)) >> 2u);
       (*values_words)[_e42] = _e37;
       (*values_words)[(_e42 + 1u)] = _e38;
       (*values_words)[(_e42 + 2u)] = _e39;
       (*values_words)[(_e42 + 3u)] = _e40;
-      next_word_1 = (word_2 + 4u);
+      next_word_2 = (word_1 + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let _e68 = input[(from_ >> 2u)];
     low_1 = _e68;
-    next_word_2 = 0u;
+    next_word_3 = 0u;
     loop {
-      let word_3 = next_word_2;
-      if (word_3 >= 16u) {
+      let word_2 = next_word_3;
+      if (word_2 >= 16u) {
         break;
       }
-      let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
+      let high_1 = input[((from_ + min(((4u * word_2) + 4u), 63u)) >> 2u)];
       let _e89 = low_1;
       let _e90 = shift_pair(_e89, high_1, shift);
-      (*values_words)[((to >> 2u) + word_3)] = _e90;
+      (*values_words)[((to >> 2u) + word_2)] = _e90;
       low_1 = high_1;
-      next_word_2 = (word_3 + 1u);
+      next_word_3 = (word_2 + 1u);
     }
   }
 }
 
 fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word_3: u32;
-  var low_2: u32;
   var next_word_4: u32;
+  var low_2: u32;
+  var next_word_5: u32;
 
   if (((from_1 & 15u) % 16u) == 0u) {
-    next_word_3 = 0u;
+    next_word_4 = 0u;
     loop {
-      let word_4 = next_word_3;
-      if (word_4 >= 8u) {
+      let word_3 = next_word_4;
+      if (word_3 >= 8u) {
         break;
       }
-      let _e21 = ((from_1 + (4u * word_4)) >> 2u);
+      let _e21 = ((from_1 + (4u * word_3)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to_1 + (4u * word_4)) >> 2u);
+      let _e42 = ((to_1 + (4u * word_3)) >> 2u);
       (*pairs_words)[_e42] = _e37;
       (*pairs_words)[(_e42 + 1u)] = _e38;
       (*pairs_words)[(_e42 + 2u)] = _e39;
       (*pairs_words)[(_e42 + 3u)] = _e40;
-      next_word_3 = (word_4 + 4u);
+      next_word_4 = (word_3 + 4u);
     }
   } else {
     let shift_1 = (((from_1 & 15u) % 4u) * 8u);
     let _e68 = input[(from_1 >> 2u)];
     low_2 = _e68;
-    next_word_4 = 0u;
+    next_word_5 = 0u;
     loop {
-      let word_5 = next_word_4;
-      if (word_5 >= 8u) {
+      let word_4 = next_word_5;
+      if (word_4 >= 8u) {
         break;
       }
-      let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
+      let high_2 = input[((from_1 + min(((4u * word_4) + 4u), 31u)) >> 2u)];
       let _e89 = low_2;
       let _e90 = shift_pair(_e89, high_2, shift_1);
-      (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
+      (*pairs_words)[((to_1 >> 2u) + word_4)] = _e90;
       low_2 = high_2;
-      next_word_4 = (word_5 + 1u);
+      next_word_5 = (word_4 + 1u);
     }
   }
 }
@@ -221,25 +221,25 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-  let size_3 = (bits_1 & 32767u);
-  let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
+  let size_4 = (bits_1 & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size_4 >= 31744u));
+  let _e16 = add(bitcast<u32>(f32((size_4 & 0xffffff00u))), bitcast<u32>(f32((size_4 & 255u))));
   let _e18 = multiply(_e16, 0x33800000u);
   let subnormal_1 = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
+  return (((bits_1 << 16u) & 0x80000000u) | select(((size_4 << 13u) + rebias), subnormal_1, (size_4 < 1024u)));
 }
 
-fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
+fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
-  var next_i_1: u32;
+  var next_i_7: u32;
 
   if (element_2 == 0u) {
-    fetch(values_1, (row + (4u * first)), values_words_1);
+    fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
-    fetch_1(0u, (row + (2u * first)), (&pairs));
-    next_i_1 = 0u;
+    fetch_1(0u, (row_1 + (2u * first)), (&pairs));
+    next_i_7 = 0u;
     loop {
-      let i = next_i_1;
+      let i = next_i_7;
       if (i >= 16u) {
         break;
       }
@@ -247,17 +247,17 @@ fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_word
       let bits_3 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_3);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
-      next_i_1 = (i + 1u);
+      next_i_7 = (i + 1u);
     }
   }
 }
 
-fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 16>>) {
+fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 16>>) {
   var next_j: u32;
 
-  let start_1 = ((first_1 * 256u) + (16u * thread_1));
-  if (start_1 < width) {
-    load_sixteen(values_2, row_1, start_1, element_3, values_words_2);
+  let start_2 = ((first_1 * 256u) + (16u * thread_1));
+  if (start_2 < width) {
+    load_sixteen(values_2, row_2, start_2, element_3, values_words_2);
   } else {
     next_j = 0u;
     loop {
@@ -271,146 +271,6 @@ fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u3
   }
 }
 
-fn copy_in_batches(to_2: u32, from_2: u32, first_2: u32, words: u32, stride: u32) {
-  var next_word_5: u32;
-  var pieces: array<u32, 8>;
-  var next_i_2: u32;
-  var next_i_3: u32;
-
-  next_word_5 = first_2;
-  loop {
-    let word_6 = next_word_5;
-    if (word_6 >= words) {
-      break;
-    }
-    next_i_2 = 0u;
-    loop {
-      let i_1 = next_i_2;
-      if (i_1 >= 2u) {
-        break;
-      }
-      let _e30 = ((from_2 + (4u * min((word_6 + (i_1 * stride)), (words - 4u)))) >> 2u);
-      let _e46 = input[_e30];
-      let _e47 = input[(_e30 + 1u)];
-      let _e48 = input[(_e30 + 2u)];
-      let _e49 = input[(_e30 + 3u)];
-      let _e51 = ((4u * (4u * i_1)) >> 2u);
-      pieces[_e51] = _e46;
-      pieces[(_e51 + 1u)] = _e47;
-      pieces[(_e51 + 2u)] = _e48;
-      pieces[(_e51 + 3u)] = _e49;
-      next_i_2 = (i_1 + 1u);
-    }
-    next_i_3 = 0u;
-    loop {
-      let i_2 = next_i_3;
-      if (i_2 >= 2u) {
-        break;
-      }
-      if ((word_6 + (i_2 * stride)) < words) {
-        let _e83 = ((4u * (4u * i_2)) >> 2u);
-        let _e95 = pieces[_e83];
-        let _e96 = pieces[(_e83 + 1u)];
-        let _e97 = pieces[(_e83 + 2u)];
-        let _e98 = pieces[(_e83 + 3u)];
-        let _e100 = ((to_2 + (4u * (word_6 + (i_2 * stride)))) >> 2u);
-        records_2[_e100] = _e95;
-        records_2[(_e100 + 1u)] = _e96;
-        records_2[(_e100 + 2u)] = _e97;
-        records_2[(_e100 + 3u)] = _e98;
-      }
-      next_i_3 = (i_2 + 1u);
-    }
-    next_word_5 = (word_6 + (2u * stride));
-  }
-}
-
-fn load_bytes(from_3: u32) -> u32 {
-  let shift_2 = (((from_3 & 15u) % 4u) * 8u);
-  let _e13 = input[(from_3 >> 2u)];
-  return ((_e13 >> shift_2) & 255u);
-}
-
-fn stage_1(to_3: u32, from_4: u32, size_1: u32, start: u32, length_: u32, member: u32, team_1: u32) {
-  var next_word_6: u32;
-  var piece: array<u32, 4>;
-  var next_i_4: u32;
-  var word: u32;
-  var next_i_5: u32;
-
-  let skew = ((from_4 + start) & 15u);
-  let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
-  let first_5 = (start - skew);
-  if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
-    let source = (from_4 + first_5);
-    copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
-  } else {
-    next_word_6 = (4u * member);
-    loop {
-      let word_7 = next_word_6;
-      if (word_7 >= words_1) {
-        break;
-      }
-      let at = (first_5 + (4u * word_7));
-      if ((at < size_1) & ((size_1 - at) >= 16u)) {
-        let _e49 = ((from_4 + at) >> 2u);
-        let _e65 = input[_e49];
-        let _e66 = input[(_e49 + 1u)];
-        let _e67 = input[(_e49 + 2u)];
-        let _e68 = input[(_e49 + 3u)];
-        let _e70 = ((to_3 + (4u * word_7)) >> 2u);
-        records_2[_e70] = _e65;
-        records_2[(_e70 + 1u)] = _e66;
-        records_2[(_e70 + 2u)] = _e67;
-        records_2[(_e70 + 3u)] = _e68;
-      } else {
-        next_i_4 = 0u;
-        loop {
-          let i_3 = next_i_4;
-          if (i_3 >= 4u) {
-            break;
-          }
-          let _e95 = (at + (4u * i_3));
-          word = 0u;
-          next_i_5 = 0u;
-          loop {
-            let i_4 = next_i_5;
-            if (i_4 >= 4u) {
-              break;
-            }
-            if ((_e95 + i_4) < size_1) {
-              let _e105 = word;
-              let _e108 = load_bytes((from_4 + (_e95 + i_4)));
-              word = (_e105 | (_e108 << (8u * i_4)));
-            }
-            next_i_5 = (i_4 + 1u);
-          }
-          let _e115 = word;
-          piece[i_3] = _e115;
-          next_i_4 = (i_3 + 1u);
-        }
-        let _e136 = piece[0u];
-        let _e137 = piece[1u];
-        let _e138 = piece[2u];
-        let _e139 = piece[3u];
-        let _e141 = ((to_3 + (4u * word_7)) >> 2u);
-        records_2[_e141] = _e136;
-        records_2[(_e141 + 1u)] = _e137;
-        records_2[(_e141 + 2u)] = _e138;
-        records_2[(_e141 + 3u)] = _e139;
-      }
-      next_word_6 = (word_7 + (4u * team_1));
-    }
-  }
-}
-
-fn request_records(thread_2: u32, row_2: u32, spans: u32, first_3: u32, records: u32) {
-  let span_4 = (first_3 + (thread_2 / 16u));
-  if (span_4 < spans) {
-    stage_1((records + (4u * ((thread_2 / 16u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 16u), 16u);
-  }
-}
-
 fn magnitude(value_4: u32) -> u32 {
   return (value_4 & 0x7fffffffu);
 }
@@ -418,11 +278,11 @@ fn magnitude(value_4: u32) -> u32 {
 fn rank(value_5: u32) -> i32 {
   var chosen_7: i32;
 
-  let size_4 = i32((value_5 & 0x7fffffffu));
+  let size_5 = i32((value_5 & 0x7fffffffu));
   if (value_5 >= 0x80000000u) {
-    chosen_7 = -(size_4);
+    chosen_7 = -(size_5);
   } else {
-    chosen_7 = size_4;
+    chosen_7 = size_5;
   }
   let _e8 = chosen_7;
   return _e8;
@@ -434,6 +294,57 @@ fn less(a_2: u32, b_2: u32) -> bool {
   return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
+fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 16>>) {
+  var unsigned_1: u32;
+  var signed_1: i32;
+  var next_i_8: u32;
+  var peak_1: u32;
+  var next_i_9: u32;
+
+  unsigned_1 = 0x80000000u;
+  signed_1 = 0i;
+  next_i_8 = 0u;
+  loop {
+    let i_1 = next_i_8;
+    if (i_1 >= 16u) {
+      break;
+    }
+    let _e13 = unsigned_1;
+    let _e18 = (*values_words_3)[((values_3 >> 2u) + i_1)];
+    unsigned_1 = max(_e13, _e18);
+    let _e20 = signed_1;
+    let _e25 = (*values_words_3)[((values_3 >> 2u) + i_1)];
+    signed_1 = max(_e20, i32(_e25));
+    next_i_8 = (i_1 + 1u);
+  }
+  let _e30 = unsigned_1;
+  let _e32 = (_e30 - 0x80000000u);
+  let _e33 = signed_1;
+  let _e34 = u32(_e33);
+  peak_1 = select(_e34, (0x80000000u | _e32), (_e32 > _e34));
+  if (((_e32 == _e34) & (_e34 > 0u)) | (max(_e32, _e34) >= 0x7f800000u)) {
+    peak_1 = 0u;
+    next_i_9 = 0u;
+    loop {
+      let i_2 = next_i_9;
+      if (i_2 >= 16u) {
+        break;
+      }
+      let value_6 = (*values_words_3)[((values_3 >> 2u) + i_2)];
+      let _e59 = magnitude(value_6);
+      let _e60 = peak_1;
+      let _e61 = magnitude(_e60);
+      let _e62 = less(_e61, _e59);
+      let _e63 = peak_1;
+      peak_1 = select(_e63, value_6, _e62);
+      (*values_words_3)[((values_3 >> 2u) + i_2)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
+      next_i_9 = (i_2 + 1u);
+    }
+  }
+  let _e77 = peak_1;
+  peaks_1[((peaks >> 2u) + thread_2)] = _e77;
+}
+
 fn equal(a_3: u32, b_3: u32) -> bool {
   let _e2 = rank(a_3);
   let _e3 = rank(b_3);
@@ -443,21 +354,21 @@ fn equal(a_3: u32, b_3: u32) -> bool {
 fn divide(a_4: u32, b_4: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_6: u32;
+  var next_i_10: u32;
 
   let top = (a_4 & 0x7fffffffu);
   let bottom = (b_4 & 0x7fffffffu);
-  let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
-  let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
+  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
+  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
   let doubled = u32((significand < significand_1));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_6 = 0u;
+  next_i_10 = 0u;
   loop {
-    let _i = next_i_6;
+    let _i = next_i_10;
     if (_i >= 3u) {
       break;
     }
@@ -467,7 +378,7 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_6 = (_i + 1u);
+    next_i_10 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -480,90 +391,68 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
   let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
   let infinite = ((top == 0x7f800000u) | (bottom == 0u));
   let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-  let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size_5 | ((a_4 ^ b_4) & 0x80000000u));
+  let size_6 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size_6 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
-  var word_1: u32;
-  var next_i_7: u32;
+  var word: u32;
+  var next_i_11: u32;
 
-  word_1 = 0x80808080u;
-  next_i_7 = 0u;
+  word = 0x80808080u;
+  next_i_11 = 0u;
   loop {
-    let i_5 = next_i_7;
-    if (i_5 >= 4u) {
+    let i_3 = next_i_11;
+    if (i_3 >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_3)];
     let _e15 = add(_e13, 0x4b400000u);
     let whole = (_e15 - 0x4b400000u);
-    let _e18 = word_1;
-    word_1 = (_e18 + (whole << (8u * i_5)));
-    next_i_7 = (i_5 + 1u);
+    let _e18 = word;
+    word = (_e18 + (whole << (8u * i_3)));
+    next_i_11 = (i_3 + 1u);
   }
-  let _e25 = word_1;
+  let _e25 = word;
   return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 16>>) {
+fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 16>>) {
   var chosen_8: u32;
   var chosen_9: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_8: u32;
-  var next_i_9: u32;
-  var chosen_10: u32;
+  var next_i_12: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e7 = equal(peak, 0u);
-  if _e7 {
+  let _e6 = equal(peak_2, 0u);
+  if _e6 {
     chosen_8 = 0u;
   } else {
-    let _e11 = divide(0xc2fe0000u, peak);
-    chosen_8 = _e11;
+    let _e10 = divide(0xc2fe0000u, peak_2);
+    chosen_8 = _e10;
   }
   let inverse = chosen_8;
-  let _e14 = equal(peak, 0u);
-  if _e14 {
+  let _e13 = equal(peak_2, 0u);
+  if _e13 {
     chosen_9 = 0u;
   } else {
-    let _e18 = divide(0x3f800000u, inverse);
-    chosen_9 = _e18;
+    let _e17 = divide(0x3f800000u, inverse);
+    chosen_9 = _e17;
   }
-  let _e19 = chosen_9;
-  next_i_8 = 0u;
+  let _e18 = chosen_9;
+  let factor_1 = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  next_i_12 = 0u;
   loop {
-    let i_6 = next_i_8;
-    if (i_6 >= 16u) {
+    let i_4 = next_i_12;
+    if (i_4 >= 16u) {
       break;
     }
-    let _e31 = (*values_words_3)[((values_3 >> 2u) + i_6)];
-    let _e32 = multiply(_e31, inverse);
-    scaled_1[i_6] = _e32;
-    next_i_8 = (i_6 + 1u);
-  }
-  if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-    next_i_9 = 0u;
-    loop {
-      let i_7 = next_i_9;
-      if (i_7 >= 16u) {
-        break;
-      }
-      let _e49 = scaled_1[i_7];
-      let _e50 = magnitude(_e49);
-      let _e52 = less(_e50, 0x43000000u);
-      if _e52 {
-        let _e56 = scaled_1[i_7];
-        chosen_10 = _e56;
-      } else {
-        chosen_10 = 0u;
-      }
-      let _e58 = chosen_10;
-      scaled_1[i_7] = _e58;
-      next_i_9 = (i_7 + 1u);
-    }
+    let _e36 = (*values_words_4)[((values_4 >> 2u) + i_4)];
+    let _e37 = multiply(_e36, factor_1);
+    scaled_1[i_4] = _e37;
+    next_i_12 = (i_4 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -572,297 +461,124 @@ fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: 
     if (quad_1 >= 4u) {
       break;
     }
-    let _e76 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
-    packed[quad_1] = _e76;
-    let _e81 = packed[quad_1];
-    let _e82 = sum;
-    sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
+    let _e55 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
+    packed[quad_1] = _e55;
+    let _e60 = packed[quad_1];
+    let _e61 = sum;
+    sum = (dot4I8Packed(_e60, 0x1010101u) + _e61);
     next_quad = (quad_1 + 1u);
   }
-  let _e106 = packed[0u];
-  let _e107 = packed[1u];
-  let _e108 = packed[2u];
-  let _e109 = packed[3u];
-  let _e111 = ((record + (4u * (4u * piece_1))) >> 2u);
-  records_2[_e111] = _e106;
-  records_2[(_e111 + 1u)] = _e107;
-  records_2[(_e111 + 2u)] = _e108;
-  records_2[(_e111 + 3u)] = _e109;
-  let _e129 = sum;
-  records_2[((record >> 2u) + (80u + piece_1))] = u32(_e129);
+  let _e85 = packed[0u];
+  let _e86 = packed[1u];
+  let _e87 = packed[2u];
+  let _e88 = packed[3u];
+  let _e90 = ((record + (4u * (4u * piece_1))) >> 2u);
+  records[_e90] = _e85;
+  records[(_e90 + 1u)] = _e86;
+  records[(_e90 + 2u)] = _e87;
+  records[(_e90 + 3u)] = _e88;
+  let _e108 = sum;
+  records[((record >> 2u) + (80u + piece_1))] = u32(_e108);
   if ((piece_1 % 2u) == 0u) {
-    records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e19;
+    records[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e18;
   }
 }
 
-fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 16>>) {
-  var largest_1: array<u32, 1>;
-  var unsigned: u32;
-  var signed: i32;
-  var next_i_10: u32;
-  var peak_1: u32;
-  var next_i_11: u32;
-  var block_peaks: array<u32, 1>;
-  var unsigned_1: u32;
-  var signed_1: i32;
-  var next_i_12: u32;
-  var peak_2: u32;
-  var next_i_13: u32;
-
-  unsigned = 0x80000000u;
-  signed = 0i;
-  next_i_10 = 0u;
-  loop {
-    let i_8 = next_i_10;
-    if (i_8 >= 16u) {
-      break;
-    }
-    let _e16 = unsigned;
-    let _e21 = (*values_words_4)[((values_4 >> 2u) + i_8)];
-    unsigned = max(_e16, _e21);
-    let _e23 = signed;
-    let _e28 = (*values_words_4)[((values_4 >> 2u) + i_8)];
-    signed = max(_e23, i32(_e28));
-    next_i_10 = (i_8 + 1u);
-  }
-  let _e33 = unsigned;
-  let below = (_e33 - 0x80000000u);
-  let _e36 = signed;
-  let above = u32(_e36);
-  largest_1[0u] = max(below, above);
-  peak_1 = select(above, (0x80000000u | below), (below > above));
-  if ((below == above) | (max(below, above) > 0x7f800000u)) {
-    peak_1 = 0u;
-    next_i_11 = 0u;
-    loop {
-      let i_9 = next_i_11;
-      if (i_9 >= 16u) {
-        break;
-      }
-      let value_6 = (*values_words_4)[((values_4 >> 2u) + i_9)];
-      let _e64 = magnitude(value_6);
-      let _e65 = peak_1;
-      let _e66 = magnitude(_e65);
-      let _e67 = less(_e66, _e64);
-      let _e68 = peak_1;
-      peak_1 = select(_e68, value_6, _e67);
-      next_i_11 = (i_9 + 1u);
-    }
-  }
-  let _e72 = peak_1;
-  peaks_1[((peaks >> 2u) + thread_3)] = _e72;
-  workgroupBarrier();
-  let block_4 = (peaks + (4u * ((thread_3 / 16u) * 16u)));
-  unsigned_1 = 0x80000000u;
-  signed_1 = 0i;
-  next_i_12 = 0u;
-  loop {
-    let i_10 = next_i_12;
-    if (i_10 >= 16u) {
-      break;
-    }
-    let _e96 = unsigned_1;
-    let _e102 = peaks_1[((block_4 >> 2u) + i_10)];
-    unsigned_1 = max(_e96, _e102);
-    let _e104 = signed_1;
-    let _e110 = peaks_1[((block_4 >> 2u) + i_10)];
-    signed_1 = max(_e104, i32(_e110));
-    next_i_12 = (i_10 + 1u);
-  }
-  let _e115 = unsigned_1;
-  let _e117 = (_e115 - 0x80000000u);
-  let _e118 = signed_1;
-  let _e119 = u32(_e118);
-  peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
-  if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
-    peak_2 = 0u;
-    next_i_13 = 0u;
-    loop {
-      let i_11 = next_i_13;
-      if (i_11 >= 16u) {
-        break;
-      }
-      let value_7 = peaks_1[((block_4 >> 2u) + i_11)];
-      let _e142 = magnitude(value_7);
-      let _e143 = peak_2;
-      let _e144 = magnitude(_e143);
-      let _e145 = less(_e144, _e142);
-      let _e146 = peak_2;
-      peak_2 = select(_e146, value_7, _e145);
-      next_i_13 = (i_11 + 1u);
-    }
-  }
-  let _e150 = peak_2;
-  block_peaks[0u] = _e150;
-  let record_2 = (records_1 + (4u * ((thread_3 / 16u) * 100u)));
-  let _e166 = largest_1[0u];
-  let _e171 = block_peaks[0u];
-  quantise_piece(values_4, _e166, _e171, record_2, (thread_3 % 16u), values_words_4);
-  workgroupBarrier();
-}
-
-fn add_terms(terms: u32, spans_1: u32, totals_2: u32, totals_words: ptr<function, array<u32, 1>>) {
-  var next_first: u32;
-  var batch: array<u32, 8>;
-  var next_i_14: u32;
-  var next_span: u32;
-  var next_i_15: u32;
-
-  next_first = 0u;
-  loop {
-    let first_6 = next_first;
-    if (first_6 >= spans_1) {
-      break;
-    }
-    next_i_14 = 0u;
-    loop {
-      let i_12 = next_i_14;
-      if (i_12 >= 8u) {
-        break;
-      }
-      batch[i_12] = 0u;
-      next_i_14 = (i_12 + 1u);
-    }
-    next_span = 0u;
-    loop {
-      let span_5 = next_span;
-      if (span_5 >= 8u) {
-        break;
-      }
-      if ((first_6 + span_5) < spans_1) {
-        let _e38 = terms_3[((terms + (4u * (first_6 + span_5))) >> 2u)];
-        batch[((4u * span_5) >> 2u)] = _e38;
-      }
-      next_span = (span_5 + 1u);
-    }
-    next_i_15 = 0u;
-    loop {
-      let i_13 = next_i_15;
-      if (i_13 >= 8u) {
-        break;
-      }
-      let _e54 = (*totals_words)[(totals_2 >> 2u)];
-      let _e57 = batch[i_13];
-      let _e58 = add(_e54, _e57);
-      (*totals_words)[(totals_2 >> 2u)] = _e58;
-      next_i_15 = (i_13 + 1u);
-    }
-    next_first = (first_6 + 8u);
-  }
-}
-
-fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 17>>) {
+fn fetch_2(to_2: u32, from_2: u32, piece_words: ptr<function, array<u32, 4>>) {
   var low_3: u32;
-  var next_word_7: u32;
+  var next_word_6: u32;
 
-  let shift_5 = (((from_5 & 15u) % 4u) * 8u);
-  let _e15 = up_1[(from_5 >> 2u)];
-  low_3 = _e15;
-  next_word_7 = 0u;
-  loop {
-    let word_8 = next_word_7;
-    if (word_8 >= 17u) {
-      break;
+  if (((from_2 & 15u) % 16u) == 0u) {
+    let _e10 = (from_2 >> 2u);
+    let _e26 = input[_e10];
+    let _e27 = input[(_e10 + 1u)];
+    let _e28 = input[(_e10 + 2u)];
+    let _e29 = input[(_e10 + 3u)];
+    let _e31 = (to_2 >> 2u);
+    (*piece_words)[_e31] = _e26;
+    (*piece_words)[(_e31 + 1u)] = _e27;
+    (*piece_words)[(_e31 + 2u)] = _e28;
+    (*piece_words)[(_e31 + 3u)] = _e29;
+  } else {
+    let shift_4 = (((from_2 & 15u) % 4u) * 8u);
+    let _e55 = input[(from_2 >> 2u)];
+    low_3 = _e55;
+    next_word_6 = 0u;
+    loop {
+      let word_5 = next_word_6;
+      if (word_5 >= 4u) {
+        break;
+      }
+      let high_3 = input[((from_2 + min(((4u * word_5) + 4u), 15u)) >> 2u)];
+      let _e76 = low_3;
+      let _e77 = shift_pair(_e76, high_3, shift_4);
+      (*piece_words)[((to_2 >> 2u) + word_5)] = _e77;
+      low_3 = high_3;
+      next_word_6 = (word_5 + 1u);
     }
-    let high_3 = up_1[((from_5 + min(((4u * word_8) + 4u), 65u)) >> 2u)];
-    let _e36 = low_3;
-    let _e37 = shift_pair(_e36, high_3, shift_5);
-    (*span_words)[((to_4 >> 2u) + word_8)] = _e37;
-    low_3 = high_3;
-    next_word_7 = (word_8 + 1u);
   }
-}
-
-fn fetch_span(from_6: u32, span_1: u32, span_words_1: ptr<function, array<u32, 17>>) {
-  fetch_2(span_1, from_6, span_words_1);
-}
-
-fn fetch_3(to_5: u32, from_7: u32, span_words_2: ptr<function, array<u32, 17>>) {
-  var low_4: u32;
-  var next_word_8: u32;
-
-  let shift_6 = (((from_7 & 15u) % 4u) * 8u);
-  let _e15 = weights[(from_7 >> 2u)];
-  low_4 = _e15;
-  next_word_8 = 0u;
-  loop {
-    let word_9 = next_word_8;
-    if (word_9 >= 17u) {
-      break;
-    }
-    let high_4 = weights[((from_7 + min(((4u * word_9) + 4u), 65u)) >> 2u)];
-    let _e36 = low_4;
-    let _e37 = shift_pair(_e36, high_4, shift_6);
-    (*span_words_2)[((to_5 >> 2u) + word_9)] = _e37;
-    low_4 = high_4;
-    next_word_8 = (word_9 + 1u);
-  }
-}
-
-fn fetch_span_1(from_8: u32, span_2: u32, span_words_3: ptr<function, array<u32, 17>>) {
-  fetch_3(span_2, from_8, span_words_3);
 }
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
   var sixteens: array<u32, 16>;
+  var next_word_7: u32;
+  var next_word_8: u32;
   var next_word_9: u32;
-  var next_word_10: u32;
-  var next_word_11: u32;
   var next_group: u32;
 
-  next_word_9 = 0u;
+  next_word_7 = 0u;
   loop {
-    let word_10 = next_word_9;
-    if (word_10 >= 64u) {
+    let word_6 = next_word_7;
+    if (word_6 >= 64u) {
       break;
     }
-    let _e21 = ((record_1 + (4u * word_10)) >> 2u);
-    let _e37 = records_2[_e21];
-    let _e38 = records_2[(_e21 + 1u)];
-    let _e39 = records_2[(_e21 + 2u)];
-    let _e40 = records_2[(_e21 + 3u)];
-    let _e42 = ((quants + (4u * word_10)) >> 2u);
+    let _e21 = ((record_1 + (4u * word_6)) >> 2u);
+    let _e37 = records[_e21];
+    let _e38 = records[(_e21 + 1u)];
+    let _e39 = records[(_e21 + 2u)];
+    let _e40 = records[(_e21 + 3u)];
+    let _e42 = ((quants + (4u * word_6)) >> 2u);
     (*activations_words)[_e42] = _e37;
     (*activations_words)[(_e42 + 1u)] = _e38;
     (*activations_words)[(_e42 + 2u)] = _e39;
     (*activations_words)[(_e42 + 3u)] = _e40;
-    next_word_9 = (word_10 + 4u);
+    next_word_7 = (word_6 + 4u);
   }
-  next_word_10 = 0u;
+  next_word_8 = 0u;
   loop {
-    let word_11 = next_word_10;
-    if (word_11 >= 8u) {
+    let word_7 = next_word_8;
+    if (word_7 >= 8u) {
       break;
     }
-    let _e70 = ((record_1 + (4u * (64u + word_11))) >> 2u);
-    let _e86 = records_2[_e70];
-    let _e87 = records_2[(_e70 + 1u)];
-    let _e88 = records_2[(_e70 + 2u)];
-    let _e89 = records_2[(_e70 + 3u)];
-    let _e91 = ((scales_1 + (4u * word_11)) >> 2u);
+    let _e70 = ((record_1 + (4u * (64u + word_7))) >> 2u);
+    let _e86 = records[_e70];
+    let _e87 = records[(_e70 + 1u)];
+    let _e88 = records[(_e70 + 2u)];
+    let _e89 = records[(_e70 + 3u)];
+    let _e91 = ((scales_1 + (4u * word_7)) >> 2u);
     (*scales_words)[_e91] = _e86;
     (*scales_words)[(_e91 + 1u)] = _e87;
     (*scales_words)[(_e91 + 2u)] = _e88;
     (*scales_words)[(_e91 + 3u)] = _e89;
-    next_word_10 = (word_11 + 4u);
+    next_word_8 = (word_7 + 4u);
   }
-  next_word_11 = 0u;
+  next_word_9 = 0u;
   loop {
-    let word_12 = next_word_11;
-    if (word_12 >= 16u) {
+    let word_8 = next_word_9;
+    if (word_8 >= 16u) {
       break;
     }
-    let _e118 = ((record_1 + (4u * (80u + word_12))) >> 2u);
-    let _e134 = records_2[_e118];
-    let _e135 = records_2[(_e118 + 1u)];
-    let _e136 = records_2[(_e118 + 2u)];
-    let _e137 = records_2[(_e118 + 3u)];
-    let _e139 = ((4u * word_12) >> 2u);
+    let _e118 = ((record_1 + (4u * (80u + word_8))) >> 2u);
+    let _e134 = records[_e118];
+    let _e135 = records[(_e118 + 1u)];
+    let _e136 = records[(_e118 + 2u)];
+    let _e137 = records[(_e118 + 3u)];
+    let _e139 = ((4u * word_8) >> 2u);
     sixteens[_e139] = _e134;
     sixteens[(_e139 + 1u)] = _e135;
     sixteens[(_e139 + 2u)] = _e136;
     sixteens[(_e139 + 3u)] = _e137;
-    next_word_11 = (word_12 + 4u);
+    next_word_9 = (word_8 + 4u);
   }
   next_group = 0u;
   loop {
@@ -877,11 +593,215 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
   }
 }
 
-fn load_bytes_1(from_9: u32, span_words_4: ptr<function, array<u32, 17>>) -> u32 {
-  let shift_7 = (((from_9 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_4)[(from_9 >> 2u)];
-  let _e20 = (*span_words_4)[((from_9 + 3u) >> 2u)];
-  let _e21 = shift_pair(_e13, _e20, shift_7);
+fn fetch_within(to_3: u32, from_3: u32, start: u32, size_1: u32, span_words: ptr<function, array<u32, 17>>) {
+  var raw: array<u32, 28>;
+  var next_word_10: u32;
+  var next_piece: u32;
+  var next_word_11: u32;
+  var next_word_12: u32;
+  var next_word_13: u32;
+  var next_word_14: u32;
+  var next_word_15: u32;
+
+  let _e7 = ((from_3 + start) & 15u);
+  next_word_10 = 20u;
+  loop {
+    let word_9 = next_word_10;
+    if (word_9 >= 28u) {
+      break;
+    }
+    raw[word_9] = 0u;
+    next_word_10 = (word_9 + 1u);
+  }
+  let first_3 = (start - _e7);
+  let reaches_last = ((_e7 + 66u) > 80u);
+  if ((first_3 < size_1) & (((5u + u32(reaches_last)) * 16u) <= (size_1 - first_3))) {
+    let source = ((from_3 + start) - _e7);
+    next_piece = 0u;
+    loop {
+      let piece_2 = next_piece;
+      if (piece_2 >= 6u) {
+        break;
+      }
+      if ((piece_2 < 5u) | reaches_last) {
+        let _e54 = ((source + (4u * (4u * piece_2))) >> 2u);
+        let _e70 = up_1[_e54];
+        let _e71 = up_1[(_e54 + 1u)];
+        let _e72 = up_1[(_e54 + 2u)];
+        let _e73 = up_1[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_2)) >> 2u);
+        raw[_e75] = _e70;
+        raw[(_e75 + 1u)] = _e71;
+        raw[(_e75 + 2u)] = _e72;
+        raw[(_e75 + 3u)] = _e73;
+      }
+      next_piece = (piece_2 + 1u);
+    }
+  } else {
+    next_word_11 = 0u;
+    loop {
+      let word_10 = next_word_11;
+      if (word_10 >= 24u) {
+        break;
+      }
+      let _e109 = up_1[((from_3 + min((start + (max((4u * word_10), _e7) - _e7)), (size_1 - 1u))) >> 2u)];
+      raw[word_10] = _e109;
+      next_word_11 = (word_10 + 1u);
+    }
+  }
+  next_word_12 = 0u;
+  loop {
+    let word_11 = next_word_12;
+    if (word_11 >= 19u) {
+      break;
+    }
+    let _e121 = raw[word_11];
+    let _e126 = raw[(word_11 + 2u)];
+    raw[word_11] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_12 = (word_11 + 1u);
+  }
+  next_word_13 = 0u;
+  loop {
+    let word_12 = next_word_13;
+    if (word_12 >= 18u) {
+      break;
+    }
+    let _e143 = raw[word_12];
+    let _e148 = raw[(word_12 + 1u)];
+    raw[word_12] = select(_e143, _e148, ((_e7 & 4u) != 0u));
+    next_word_13 = (word_12 + 1u);
+  }
+  next_word_14 = 0u;
+  loop {
+    let word_13 = next_word_14;
+    if (word_13 >= 17u) {
+      break;
+    }
+    let _e165 = raw[word_13];
+    let _e170 = raw[(word_13 + 1u)];
+    let _e175 = shift_pair(_e165, _e170, ((_e7 % 4u) * 8u));
+    raw[word_13] = _e175;
+    next_word_14 = (word_13 + 1u);
+  }
+  next_word_15 = 0u;
+  loop {
+    let word_14 = next_word_15;
+    if (word_14 >= 17u) {
+      break;
+    }
+    let _e187 = raw[word_14];
+    (*span_words)[((to_3 >> 2u) + word_14)] = _e187;
+    next_word_15 = (word_14 + 1u);
+  }
+}
+
+fn fetch_within_1(to_4: u32, from_4: u32, start_1: u32, size_2: u32, span_words_1: ptr<function, array<u32, 17>>) {
+  var raw_1: array<u32, 28>;
+  var next_word_16: u32;
+  var next_piece_1: u32;
+  var next_word_17: u32;
+  var next_word_18: u32;
+  var next_word_19: u32;
+  var next_word_20: u32;
+  var next_word_21: u32;
+
+  let _e7 = ((from_4 + start_1) & 15u);
+  next_word_16 = 20u;
+  loop {
+    let word_15 = next_word_16;
+    if (word_15 >= 28u) {
+      break;
+    }
+    raw_1[word_15] = 0u;
+    next_word_16 = (word_15 + 1u);
+  }
+  let first_4 = (start_1 - _e7);
+  let reaches_last_1 = ((_e7 + 66u) > 80u);
+  if ((first_4 < size_2) & (((5u + u32(reaches_last_1)) * 16u) <= (size_2 - first_4))) {
+    let source_1 = ((from_4 + start_1) - _e7);
+    next_piece_1 = 0u;
+    loop {
+      let piece_3 = next_piece_1;
+      if (piece_3 >= 6u) {
+        break;
+      }
+      if ((piece_3 < 5u) | reaches_last_1) {
+        let _e54 = ((source_1 + (4u * (4u * piece_3))) >> 2u);
+        let _e70 = weights[_e54];
+        let _e71 = weights[(_e54 + 1u)];
+        let _e72 = weights[(_e54 + 2u)];
+        let _e73 = weights[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_3)) >> 2u);
+        raw_1[_e75] = _e70;
+        raw_1[(_e75 + 1u)] = _e71;
+        raw_1[(_e75 + 2u)] = _e72;
+        raw_1[(_e75 + 3u)] = _e73;
+      }
+      next_piece_1 = (piece_3 + 1u);
+    }
+  } else {
+    next_word_17 = 0u;
+    loop {
+      let word_16 = next_word_17;
+      if (word_16 >= 24u) {
+        break;
+      }
+      let _e109 = weights[((from_4 + min((start_1 + (max((4u * word_16), _e7) - _e7)), (size_2 - 1u))) >> 2u)];
+      raw_1[word_16] = _e109;
+      next_word_17 = (word_16 + 1u);
+    }
+  }
+  next_word_18 = 0u;
+  loop {
+    let word_17 = next_word_18;
+    if (word_17 >= 19u) {
+      break;
+    }
+    let _e121 = raw_1[word_17];
+    let _e126 = raw_1[(word_17 + 2u)];
+    raw_1[word_17] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_18 = (word_17 + 1u);
+  }
+  next_word_19 = 0u;
+  loop {
+    let word_18 = next_word_19;
+    if (word_18 >= 18u) {
+      break;
+    }
+    let _e143 = raw_1[word_18];
+    let _e148 = raw_1[(word_18 + 1u)];
+    raw_1[word_18] = select(_e143, _e148, ((_e7 & 4u) != 0u));
+    next_word_19 = (word_18 + 1u);
+  }
+  next_word_20 = 0u;
+  loop {
+    let word_19 = next_word_20;
+    if (word_19 >= 17u) {
+      break;
+    }
+    let _e165 = raw_1[word_19];
+    let _e170 = raw_1[(word_19 + 1u)];
+    let _e175 = shift_pair(_e165, _e170, ((_e7 % 4u) * 8u));
+    raw_1[word_19] = _e175;
+    next_word_20 = (word_19 + 1u);
+  }
+  next_word_21 = 0u;
+  loop {
+    let word_20 = next_word_21;
+    if (word_20 >= 17u) {
+      break;
+    }
+    let _e187 = raw_1[word_20];
+    (*span_words_1)[((to_4 >> 2u) + word_20)] = _e187;
+    next_word_21 = (word_20 + 1u);
+  }
+}
+
+fn load_bytes(from_5: u32, span_words_2: ptr<function, array<u32, 17>>) -> u32 {
+  let shift_5 = (((from_5 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_2)[(from_5 >> 2u)];
+  let _e20 = (*span_words_2)[((from_5 + 3u) >> 2u)];
+  let _e21 = shift_pair(_e13, _e20, shift_5);
   return _e21;
 }
 
@@ -891,24 +811,24 @@ fn spread_with_parity(bits_2: u32, half: u32) -> u32 {
   return ((both >> (4u * half)) & 0x1010101u);
 }
 
-fn load_bytes_2(from_10: u32, span_words_5: ptr<function, array<u32, 17>>) -> u32 {
-  let shift_8 = (((from_10 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_5)[(from_10 >> 2u)];
-  return ((_e13 >> shift_8) & 255u);
+fn load_bytes_1(from_6: u32, span_words_3: ptr<function, array<u32, 17>>) -> u32 {
+  let shift_6 = (((from_6 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_3)[(from_6 >> 2u)];
+  return ((_e13 >> shift_6) & 255u);
 }
 
 fn signed_2(magnitudes: u32, signs: u32) -> u32 {
   return ((magnitudes ^ (signs * 255u)) + signs);
 }
 
-fn quants_1(block: u32, codebook: u32, quad: u32, span_words_6: ptr<function, array<u32, 17>>) -> u32 {
+fn quants_1(block: u32, codebook: u32, quad: u32, span_words_4: ptr<function, array<u32, 17>>) -> u32 {
   let qs = (block + 2u);
   let group_2 = (qs + ((quad / 8u) * 8u));
   let run = ((quad / 2u) % 4u);
-  let _e17 = load_bytes_1((group_2 + 4u), span_words_6);
+  let _e17 = load_bytes((group_2 + 4u), span_words_4);
   let _e23 = spread_with_parity((_e17 >> (7u * run)), (quad % 2u));
   let signs_1 = u32(_e23);
-  let _e26 = load_bytes_2((group_2 + run), span_words_6);
+  let _e26 = load_bytes_1((group_2 + run), span_words_4);
   let _e36 = (((codebook + (4u * (quad % 2u))) >> 2u) + (2u * _e26));
   let _e44 = codebook_3[(_e36 >> 2u)][(_e36 & 3u)];
   let _e45 = signed_2(_e44, signs_1);
@@ -919,23 +839,23 @@ fn odd_scale(byte: u32, half_1: u32) -> i32 {
   return i32(((2u * ((byte >> (4u * half_1)) & 15u)) + 1u));
 }
 
-fn scale(block_1: u32, group: u32, span_words_7: ptr<function, array<u32, 17>>) -> i32 {
+fn scale(block_1: u32, group: u32, span_words_5: ptr<function, array<u32, 17>>) -> i32 {
   let qs_1 = (block_1 + 2u);
-  let _e10 = load_bytes_2((qs_1 + ((8u * group) + 7u)), span_words_7);
+  let _e10 = load_bytes_1((qs_1 + ((8u * group) + 7u)), span_words_5);
   let _e12 = odd_scale(_e10, 1u);
   return _e12;
 }
 
-fn load_bytes_3(from_11: u32, span_words_8: ptr<function, array<u32, 17>>) -> u32 {
-  let shift_9 = (((from_11 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_8)[(from_11 >> 2u)];
-  let _e20 = (*span_words_8)[((from_11 + 1u) >> 2u)];
-  let _e21 = shift_pair(_e13, _e20, shift_9);
+fn load_bytes_2(from_7: u32, span_words_6: ptr<function, array<u32, 17>>) -> u32 {
+  let shift_7 = (((from_7 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_6)[(from_7 >> 2u)];
+  let _e20 = (*span_words_6)[((from_7 + 1u) >> 2u)];
+  let _e21 = shift_pair(_e13, _e20, shift_7);
   return (_e21 & 0xffffu);
 }
 
-fn factor(block_2: u32, span_words_9: ptr<function, array<u32, 17>>) -> u32 {
-  let _e2 = load_bytes_3(block_2, span_words_9);
+fn factor(block_2: u32, span_words_7: ptr<function, array<u32, 17>>) -> u32 {
+  let _e2 = load_bytes_2(block_2, span_words_7);
   let _e3 = widen_f16_(_e2);
   let d_1 = u32(_e3);
   return d_1;
@@ -948,11 +868,11 @@ fn term(d: u32, da: u32, sum_1: u32) -> u32 {
   return scaled_2;
 }
 
-fn dot_term(block_3: u32, codebook_1: u32, first_4: u32, quants_2: u32, scales_2: u32, span_words_10: ptr<function, array<u32, 17>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
+fn dot_term(block_3: u32, codebook_1: u32, first_2: u32, quants_2: u32, scales_2: u32, span_words_8: ptr<function, array<u32, 17>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
   var sum_2: i32;
   var next_offset: u32;
   var products: i32;
-  var next_i_16: u32;
+  var next_i_13: u32;
 
   sum_2 = 0i;
   next_offset = 0u;
@@ -961,91 +881,93 @@ fn dot_term(block_3: u32, codebook_1: u32, first_4: u32, quants_2: u32, scales_2
     if (offset >= 256u) {
       break;
     }
-    let position = (first_4 + offset);
+    let position = (first_2 + offset);
     let group_3 = ((position % 256u) / 32u);
     let activations_1 = (quants_2 + (4u * (position / 4u)));
     products = 0i;
-    next_i_16 = 0u;
+    next_i_13 = 0u;
     loop {
-      let i_14 = next_i_16;
-      if (i_14 >= 8u) {
+      let i_5 = next_i_13;
+      if (i_5 >= 8u) {
         break;
       }
-      let _e35 = quants_1(block_3, codebook_1, ((group_3 * 8u) + i_14), span_words_10);
-      let _e40 = (*activations_words_1)[((activations_1 >> 2u) + i_14)];
+      let _e35 = quants_1(block_3, codebook_1, ((group_3 * 8u) + i_5), span_words_8);
+      let _e40 = (*activations_words_1)[((activations_1 >> 2u) + i_5)];
       let _e41 = products;
       products = (dot4I8Packed(_e35, _e40) + _e41);
-      next_i_16 = (i_14 + 1u);
+      next_i_13 = (i_5 + 1u);
     }
     let products_1 = products;
     let _e47 = sum_2;
-    let _e48 = scale(block_3, group_3, span_words_10);
+    let _e48 = scale(block_3, group_3, span_words_8);
     sum_2 = (_e47 + (_e48 * products_1));
     next_offset = (offset + 32u);
   }
-  let _e53 = factor(block_3, span_words_10);
-  let _e62 = (*scales_words_1)[((scales_2 >> 2u) + ((first_4 / 256u) * 8u))];
+  let _e53 = factor(block_3, span_words_8);
+  let _e62 = (*scales_words_1)[((scales_2 >> 2u) + ((first_2 / 256u) * 8u))];
   let _e63 = sum_2;
   let _e72 = add(bitcast<u32>(f32((_e63 & -256i))), bitcast<u32>(f32((_e63 & 255i))));
   let _e73 = term(_e53, _e62, _e72);
   return _e73;
 }
 
-fn span_terms(part: u32, span_3: u32, codebook_2: u32, quants_3: u32, scales_3: u32, terms_1: u32, span_words_11: ptr<function, array<u32, 17>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 1>>) {
-  let first_7 = (part * 256u);
-  let block_5 = (span_3 + ((first_7 / 256u) * 66u));
-  let _e17 = dot_term(block_5, codebook_2, first_7, quants_3, scales_3, span_words_11, activations_words_2, scales_words_2);
-  let value_8 = u32(_e17);
-  (*made_words)[((terms_1 >> 2u) + part)] = value_8;
+fn span_terms(part: u32, span_1: u32, codebook_2: u32, quants_3: u32, scales_3: u32, terms: u32, span_words_9: ptr<function, array<u32, 17>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 1>>) {
+  let first_5 = (part * 256u);
+  let block_4 = (span_1 + ((first_5 / 256u) * 66u));
+  let _e17 = dot_term(block_4, codebook_2, first_5, quants_3, scales_3, span_words_9, activations_words_2, scales_words_2);
+  let value_7 = u32(_e17);
+  (*made_words)[((terms >> 2u) + part)] = value_7;
 }
 
-fn add_terms_1(terms_2: u32, spans_2: u32, totals_3: u32, totals_words_1: ptr<function, array<u32, 1>>) {
-  var next_first_1: u32;
-  var batch_1: array<u32, 8>;
-  var next_i_17: u32;
-  var next_span_1: u32;
-  var next_i_18: u32;
+fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+  var next_first: u32;
+  var four: array<u32, 4>;
+  var next_i_14: u32;
+  var next_span: u32;
 
-  next_first_1 = 0u;
-  loop {
-    let first_8 = next_first_1;
-    if (first_8 >= spans_2) {
-      break;
-    }
-    next_i_17 = 0u;
+  if (spans == 16u) {
+    next_first = 0u;
     loop {
-      let i_15 = next_i_17;
-      if (i_15 >= 8u) {
+      let first_6 = next_first;
+      if (first_6 >= 16u) {
         break;
       }
-      batch_1[i_15] = 0u;
-      next_i_17 = (i_15 + 1u);
+      let _e17 = ((terms_1 + (4u * first_6)) >> 2u);
+      let _e33 = terms_2[_e17];
+      let _e34 = terms_2[(_e17 + 1u)];
+      let _e35 = terms_2[(_e17 + 2u)];
+      let _e36 = terms_2[(_e17 + 3u)];
+      four[0u] = _e33;
+      four[1u] = _e34;
+      four[2u] = _e35;
+      four[3u] = _e36;
+      next_i_14 = 0u;
+      loop {
+        let i_6 = next_i_14;
+        if (i_6 >= 4u) {
+          break;
+        }
+        let _e59 = (*totals_words)[(totals_1 >> 2u)];
+        let _e62 = four[i_6];
+        let _e63 = add(_e59, _e62);
+        (*totals_words)[(totals_1 >> 2u)] = _e63;
+        next_i_14 = (i_6 + 1u);
+      }
+      next_first = (first_6 + 4u);
     }
-    next_span_1 = 0u;
+  } else {
+    next_span = 0u;
     loop {
-      let span_6 = next_span_1;
-      if (span_6 >= 8u) {
+      let span_2 = next_span;
+      if (span_2 >= spans) {
         break;
       }
-      if ((first_8 + span_6) < spans_2) {
-        let _e38 = terms_3[((terms_2 + (4u * (first_8 + span_6))) >> 2u)];
-        batch_1[((4u * span_6) >> 2u)] = _e38;
-      }
-      next_span_1 = (span_6 + 1u);
+      let _e80 = (*totals_words)[(totals_1 >> 2u)];
+      let _e86 = terms_2[((terms_1 >> 2u) + span_2)];
+      let _e87 = add(_e80, _e86);
+      (*totals_words)[(totals_1 >> 2u)] = _e87;
+      next_span = (span_2 + 1u);
     }
-    next_i_18 = 0u;
-    loop {
-      let i_16 = next_i_18;
-      if (i_16 >= 8u) {
-        break;
-      }
-      let _e54 = (*totals_words_1)[(totals_3 >> 2u)];
-      let _e57 = batch_1[i_16];
-      let _e58 = add(_e54, _e57);
-      (*totals_words_1)[(totals_3 >> 2u)] = _e58;
-      next_i_18 = (i_16 + 1u);
-    }
-    next_first_1 = (first_8 + 8u);
   }
 }
 
@@ -1111,26 +1033,41 @@ fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(256, 1, 1)
 fn iq2_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-  var next_word: u32;
   var team: u32;
   var next_seat: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
-  var stage: u32;
-  var last_row: u32;
-  var next_first_span: u32;
-  var values: array<u32, 16>;
-  var next_i: u32;
-  var totals: array<u32, 1>;
   var chosen: u32;
+  var next_first_row: u32;
+  var next_first_span: u32;
   var activations: array<u32, 64>;
   var scales: array<u32, 8>;
   var sums: array<u32, 8>;
-  var next_row_1: u32;
+  var touched: array<u32, 3>;
+  var next_i: u32;
+  var values: array<u32, 16>;
+  var next_i_1: u32;
+  var next_word: u32;
+  var next_i_2: u32;
+  var block_peaks: array<u32, 1>;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_3: u32;
+  var peak: u32;
+  var next_i_4: u32;
+  var next_word_1: u32;
+  var piece: array<u32, 4>;
+  var row: u32;
+  var next_top: u32;
   var next_matrix: u32;
-  var made: array<u32, 1>;
+  var my_row: u32;
+  var next_layer_top: u32;
   var span: array<u32, 17>;
-  var totals_1: array<u32, 1>;
+  var seen: u32;
+  var next_i_5: u32;
+  var next_i_6: u32;
+  var made: array<u32, 1>;
+  var totals: array<u32, 1>;
   var chosen_1: u32;
   var total: u32;
   var chosen_2: u32;
@@ -1156,220 +1093,322 @@ fn iq2_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
   let limit_1 = parameters.limit;
   if (experts_1 == 0u) {
   }
-  let thread_4 = thread_index.x;
-  next_word = (4u * thread_index.x);
-  loop {
-    let word_13 = next_word;
-    if (word_13 >= 512u) {
-      break;
-    }
-    let _e75 = ((4u * word_13) >> 2u);
-    let _e91 = iq2_xxs_grid[_e75];
-    let _e92 = iq2_xxs_grid[(_e75 + 1u)];
-    let _e93 = iq2_xxs_grid[(_e75 + 2u)];
-    let _e94 = iq2_xxs_grid[(_e75 + 3u)];
-    codebook_3[((4u * word_13) >> 4u)] = vec4<u32>(_e91, _e92, _e93, _e94);
-    next_word = (word_13 + 1024u);
-  }
+  let thread_3 = thread_index.x;
   let row_bytes = ((width_1 / 256u) * 66u);
   let matrix_bytes = (rows * row_bytes);
-  let _e109 = quotient(group_count.x, jobs_1);
-  team = max(_e109, 1u);
-  let most = (256u >> u32((gated != 0u)));
-  let _e124 = team;
-  if ((width_1 > 4096u) & (((rows + 3u) / 4u) > (_e124 * (most / 4u)))) {
-    let _e130 = team;
-    let _e135 = team;
-    team = (_e130 * ((((rows + (most - 1u)) / most) + (_e135 - 1u)) / _e135));
-  }
-  let spans_3 = ((width_1 + 255u) / 256u);
-  let is_split = (width_1 > 4096u);
-  let _e152 = ((spans_3 + 15u) / 16u);
-  let across = ((spans_3 + (_e152 - 1u)) / _e152);
-  let layer_rows = (256u / across);
-  let whole_rows = min(layer_rows, 256u);
-  let tile_rows = select(whole_rows, layer_rows, is_split);
-  let thread_5 = thread_index.x;
-  let my_row = (thread_5 / across);
-  let my_span = (thread_5 - (my_row * across));
-  let matrices = (1u + u32((gated != 0u)));
-  let _e169 = team;
-  let even = ((rows + (_e169 - 1u)) / _e169);
-  let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
-  let _e185 = team;
+  let size_7 = (held_experts * matrix_bytes);
+  let _e70 = quotient(group_count.x, jobs_1);
+  team = max(_e70, 1u);
+  let apart = team;
+  let _e77 = team;
   next_seat = group_index.x;
   loop {
     let seat = next_seat;
-    if (seat >= (jobs_1 * _e185)) {
+    if (seat >= (jobs_1 * _e77)) {
       break;
     }
-    let _e191 = team;
-    let _e192 = quotient(seat, _e191);
-    let job_1 = u32(_e192);
-    let _e194 = team;
-    let member_1 = (seat - (job_1 * _e194));
-    let first_row = min((member_1 * share), rows);
-    let count_1 = min(share, (rows - first_row));
+    let _e83 = team;
+    let _e84 = quotient(seat, _e83);
+    let job_1 = u32(_e84);
+    let _e86 = team;
+    let member = (seat - (job_1 * _e86));
+    let first_row = min(member, rows);
+    let count_1 = (rows - first_row);
     let first_result = ((job_1 * output_stride) + first_row);
-    let _e203 = quotient(job_1, jobs_per_input);
-    let row_3 = (input_1 + (_e203 * input_stride));
-    let _e206 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
-    let expert = u32(_e206);
+    let _e93 = quotient(job_1, jobs_per_input);
+    let row_3 = (input_1 + (_e93 * input_stride));
+    let _e96 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
+    let expert = u32(_e96);
     if (expert >= max(experts_1, 1u)) {
       atomicStore((&status[(status_1 >> 2u)]), 2u);
-      next_row = thread_4;
+      next_row = (thread_3 * apart);
       loop {
         let row_4 = next_row;
         if (row_4 >= count_1) {
           break;
         }
         store_element(output_2, (first_result + row_4), output_element, 0u);
-        next_row = (row_4 + 256u);
+        next_row = (row_4 + (256u * apart));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
-        let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+        let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
+        let spans_1 = ((width_1 + 255u) / 256u);
+        let shift_8 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let across = (1u << shift_8);
+        let layer_rows = (256u >> shift_8);
+        let my_row_1 = (thread_index.x >> shift_8);
+        let my_span = (thread_index.x & (across - 1u));
+        let tile_rows = min((5u * layer_rows), 256u);
+        let matrices = (1u + u32(gated_1));
+        let is_split = (spans_1 > across);
         gate[0u] = 0u;
         let summed = (255u - thread_index.x);
-        stage = 0u;
-        last_row = 0u;
-        next_first_span = 0u;
+        if is_split {
+          chosen = ((256u >> u32(gated_1)) * apart);
+        } else {
+          chosen = count_1;
+        }
+        let most = chosen;
+        next_first_row = 0u;
         loop {
-          let first_span = next_first_span;
-          if (first_span >= spans_3) {
+          let first_row_1 = next_first_row;
+          if (first_row_1 >= count_1) {
             break;
           }
-          next_i = 0u;
+          let end = min((first_row_1 + most), count_1);
+          next_first_span = 0u;
           loop {
-            let i_17 = next_i;
-            if (i_17 >= 16u) {
+            let first_span = next_first_span;
+            if (first_span >= spans_1) {
               break;
             }
-            values[i_17] = 0u;
-            next_i = (i_17 + 1u);
-          }
-          let is_quantised = (input_element == 3u);
-          if !(is_quantised) {
-            load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          if is_quantised {
-            request_records(thread_index.x, row_3, spans_3, first_span, 0u);
-          }
-          let is_quantised_1 = (input_element == 3u);
-          if !(is_quantised_1) {
-            quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
-          }
-          workgroupBarrier();
-          let _e282 = last_row;
-          if ((first_span > 0u) & ((_e282 + summed) < count_1)) {
-            let matrix = (matrices - 1u);
-            let first_span_1 = (first_span - across);
-            let row_5 = last_row;
-            let terms_4 = (4u * ((summed * across) + min(summed, 32u)));
-            let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
-            let kept_1 = (4u * place);
-            if (first_span_1 == 0u) {
-              chosen = 0u;
-            } else {
-              let _e314 = carried[(kept_1 >> 2u)];
-              chosen = _e314;
-            }
-            let _e315 = chosen;
-            totals[0u] = _e315;
-            add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
-            if ((first_span_1 + across) < spans_3) {
-              let _e328 = totals[0u];
-              carried[(kept_1 >> 2u)] = _e328;
-            }
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          let spans_4 = min(across, (spans_3 - first_span));
-          let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
-          let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
-          next_row_1 = 0u;
-          loop {
-            let row_6 = next_row_1;
-            if (row_6 >= count_1) {
-              break;
-            }
-            let count_2 = min(tile_rows, (count_1 - row_6));
-            next_matrix = 0u;
+            next_i = 0u;
             loop {
-              let matrix_1 = next_matrix;
-              if (matrix_1 >= matrices) {
+              let i_7 = next_i;
+              if (i_7 >= 3u) {
                 break;
               }
-              let _e365 = stage;
-              let terms_5 = (4u * (_e365 * 288u));
-              if (my_row_1 < count_2) {
-                let skipped = (my_span * 66u);
-                let skipped_1 = (first_span * 66u);
-                let start_3 = ((((start_2 + (row_6 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
-                if (matrix_1 > 0u) {
-                  fetch_span((up_2 + start_3), 0u, (&span));
-                } else {
-                  fetch_span_1((weights_1 + start_3), 0u, (&span));
-                }
-                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
-                span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
-                let place_1 = ((terms_5 + (4u * ((my_row_1 * across) + min(my_row_1, 32u)))) + (4u * my_span));
-                let _e404 = made[0u];
-                terms_3[(place_1 >> 2u)] = _e404;
+              touched[i_7] = 0u;
+              next_i = (i_7 + 1u);
+            }
+            let piece_4 = thread_index.x;
+            next_i_1 = 0u;
+            loop {
+              let i_8 = next_i_1;
+              if (i_8 >= 16u) {
+                break;
               }
-              if ((((matrix_1 + 1u) < matrices) | ((row_6 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
+              values[i_8] = 0u;
+              next_i_1 = (i_8 + 1u);
+            }
+            let spans_2 = min(across, (spans_1 - first_span));
+            let quantises = ((input_element != 3u) & (piece_4 < (16u * spans_2)));
+            if quantises {
+              load_round(piece_4, row_3, input_element, width_1, first_span, 0u, (&values));
+            }
+            let words = select(0u, 512u, ((piece_4 < 256u) & ((first_row_1 + first_span) == 0u)));
+            next_word = (4u * piece_4);
+            loop {
+              let word_21 = next_word;
+              if (word_21 >= words) {
+                break;
+              }
+              let _e244 = ((4u * word_21) >> 2u);
+              let _e260 = iq2_xxs_grid[_e244];
+              let _e261 = iq2_xxs_grid[(_e244 + 1u)];
+              let _e262 = iq2_xxs_grid[(_e244 + 2u)];
+              let _e263 = iq2_xxs_grid[(_e244 + 3u)];
+              codebook_3[((4u * word_21) >> 4u)] = vec4<u32>(_e260, _e261, _e262, _e263);
+              next_word = (word_21 + 1024u);
+            }
+            if quantises {
+              find_peaks(piece_4, 0u, 0u, (&values));
+            }
+            if (piece_4 >= 0u) {
+              next_i_2 = 0u;
+              loop {
+                let i_9 = next_i_2;
+                if (i_9 >= 3u) {
+                  break;
+                }
+                touched[i_9] = 0u;
+                next_i_2 = (i_9 + 1u);
+              }
+            }
+            if (input_element != 3u) {
+              workgroupBarrier();
+              if quantises {
+                let block_5 = (4u * ((piece_4 / 16u) * 16u));
+                unsigned = 0x80000000u;
+                signed = 0i;
+                next_i_3 = 0u;
+                loop {
+                  let i_10 = next_i_3;
+                  if (i_10 >= 16u) {
+                    break;
+                  }
+                  let _e302 = unsigned;
+                  let _e308 = peaks_1[((block_5 >> 2u) + i_10)];
+                  unsigned = max(_e302, _e308);
+                  let _e310 = signed;
+                  let _e316 = peaks_1[((block_5 >> 2u) + i_10)];
+                  signed = max(_e310, i32(_e316));
+                  next_i_3 = (i_10 + 1u);
+                }
+                let _e321 = unsigned;
+                let _e323 = (_e321 - 0x80000000u);
+                let _e324 = signed;
+                let _e325 = u32(_e324);
+                peak = select(_e325, (0x80000000u | _e323), (_e323 > _e325));
+                if (((_e323 == _e325) & (_e325 > 0u)) | (max(_e323, _e325) >= 0x7f800000u)) {
+                  peak = 0u;
+                  next_i_4 = 0u;
+                  loop {
+                    let i_11 = next_i_4;
+                    if (i_11 >= 16u) {
+                      break;
+                    }
+                    let value_8 = peaks_1[((block_5 >> 2u) + i_11)];
+                    let _e351 = magnitude(value_8);
+                    let _e352 = peak;
+                    let _e353 = magnitude(_e352);
+                    let _e354 = less(_e353, _e351);
+                    let _e355 = peak;
+                    peak = select(_e355, value_8, _e354);
+                    next_i_4 = (i_11 + 1u);
+                  }
+                }
+                let _e359 = peak;
+                block_peaks[0u] = _e359;
+                let record_2 = (4u * ((piece_4 / 16u) * 100u));
+                let _e374 = block_peaks[0u];
+                quantise_piece(0u, _e374, record_2, (piece_4 % 16u), (&values));
+              }
+              workgroupBarrier();
+            } else {
+              next_word_1 = (4u * piece_4);
+              loop {
+                let word_22 = next_word_1;
+                if (word_22 >= (spans_2 * 96u)) {
+                  break;
+                }
+                fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_22))), (&piece));
+                let _e412 = piece[0u];
+                let _e413 = piece[1u];
+                let _e414 = piece[2u];
+                let _e415 = piece[3u];
+                let _e417 = ((4u * (word_22 + ((word_22 / 96u) * 4u))) >> 2u);
+                records[_e417] = _e412;
+                records[(_e417 + 1u)] = _e413;
+                records[(_e417 + 2u)] = _e414;
+                records[(_e417 + 3u)] = _e415;
+                next_word_1 = (word_22 + 1024u);
+              }
+              workgroupBarrier();
+            }
+            hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+            row = 0u;
+            next_top = first_row_1;
+            loop {
+              let top_1 = next_top;
+              if (top_1 >= end) {
+                break;
+              }
+              next_matrix = 0u;
+              loop {
+                let matrix = next_matrix;
+                if (matrix >= matrices) {
+                  break;
+                }
+                let row_5 = row;
+                let _e454 = (first_span + my_span);
+                let bottom_1 = min((top_1 + (tile_rows * apart)), end);
+                my_row = my_row_1;
+                next_layer_top = top_1;
+                loop {
+                  let layer_top = next_layer_top;
+                  if (layer_top >= bottom_1) {
+                    break;
+                  }
+                  let row_6 = (layer_top + (my_row_1 * apart));
+                  let is_present = ((row_6 < end) & (_e454 < spans_1));
+                  let skipped = ((row_6 * row_bytes) + (_e454 * 66u));
+                  let _e474 = (start_3 + select(0u, skipped, is_present));
+                  if (matrix > 0u) {
+                    fetch_within(0u, up_2, _e474, size_7, (&span));
+                  } else {
+                    fetch_within_1(0u, weights_1, _e474, size_7, (&span));
+                  }
+                  let _e483 = span[0u];
+                  seen = _e483;
+                  next_i_5 = 0u;
+                  loop {
+                    let i_12 = next_i_5;
+                    if (i_12 >= 3u) {
+                      break;
+                    }
+                    let _e490 = seen;
+                    let _e493 = touched[i_12];
+                    seen = (_e490 | _e493);
+                    next_i_5 = (i_12 + 1u);
+                  }
+                  let _e497 = seen;
+                  let zero_3 = (_e497 & 0u);
+                  next_i_6 = 0u;
+                  loop {
+                    let i_13 = next_i_6;
+                    if (i_13 >= 3u) {
+                      break;
+                    }
+                    touched[i_13] = 0u;
+                    next_i_6 = (i_13 + 1u);
+                  }
+                  made[0u] = 0u;
+                  if is_present {
+                    span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
+                  }
+                  let _e522 = made[0u];
+                  made[0u] = (_e522 | zero_3);
+                  if ((layer_top == top_1) & ((row_5 + matrix) > 0u)) {
+                    workgroupBarrier();
+                  }
+                  let _e533 = my_row;
+                  let _e549 = made[0u];
+                  terms_2[(((4u * ((_e533 * across) + (min(_e533, 32u) * 4u))) + (4u * my_span)) >> 2u)] = _e549;
+                  let _e555 = my_row;
+                  my_row = (_e555 + layer_rows);
+                  next_layer_top = (layer_top + (layer_rows * apart));
+                }
                 workgroupBarrier();
-                if (summed < count_2) {
-                  let place_2 = select(0u, (((row_6 + summed) * matrices) + matrix_1), is_split);
-                  let kept_2 = (4u * place_2);
+                if ((summed < tile_rows) & ((top_1 + (summed * apart)) < end)) {
+                  let terms_3 = (4u * ((summed * across) + (min(summed, 32u) * 4u)));
+                  let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
+                  let kept_1 = (4u * place);
                   if (first_span == 0u) {
                     chosen_1 = 0u;
                   } else {
-                    let _e445 = carried[(kept_2 >> 2u)];
-                    chosen_1 = _e445;
+                    let _e591 = carried[(kept_1 >> 2u)];
+                    chosen_1 = _e591;
                   }
-                  let _e446 = chosen_1;
-                  totals_1[0u] = _e446;
-                  add_terms_1((terms_5 + (4u * ((summed * across) + min(summed, 32u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
-                  if ((first_span + across) < spans_3) {
-                    let _e459 = totals_1[0u];
-                    carried[(kept_2 >> 2u)] = _e459;
+                  let _e592 = chosen_1;
+                  totals[0u] = _e592;
+                  add_padded_terms(terms_3, across, 0u, (&totals));
+                  if ((first_span + across) < spans_1) {
+                    let _e603 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e603;
                   }
-                  if ((first_span + across) >= spans_3) {
-                    let _e471 = totals_1[0u];
-                    total = _e471;
-                    let _e473 = total;
-                    let _e474 = finish(_e473);
-                    let product = u32(_e474);
-                    if ((matrix_1 + 1u) < matrices) {
+                  if ((first_span + across) >= spans_1) {
+                    let _e615 = totals[0u];
+                    total = _e615;
+                    let _e617 = total;
+                    let _e618 = finish(_e617);
+                    let product = u32(_e618);
+                    if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e488 = gate[0u];
-                        let _e489 = swiglu(_e488, product, limit_1);
-                        chosen_2 = _e489;
+                        let _e632 = gate[0u];
+                        let _e633 = swiglu(_e632, product, limit_1);
+                        chosen_2 = _e633;
                       } else {
                         chosen_2 = product;
                       }
                       let result = chosen_2;
-                      store_element(output_2, (first_result + (row_6 + summed)), output_element, result);
+                      store_element(output_2, (first_result + (top_1 + (summed * apart))), output_element, result);
                     }
                   }
                 }
-                workgroupBarrier();
+                next_matrix = (matrix + 1u);
               }
-              last_row = row_6;
-              stage = 0u;
-              next_matrix = (matrix_1 + 1u);
+              let _e638 = row;
+              row = (_e638 + tile_rows);
+              next_top = (top_1 + (tile_rows * apart));
             }
-            next_row_1 = (row_6 + tile_rows);
+            next_first_span = (first_span + across);
           }
-          next_first_span = (first_span + across);
+          next_first_row = (first_row_1 + most);
         }
       }
     }

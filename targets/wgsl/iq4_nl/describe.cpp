@@ -10,7 +10,7 @@ extern const quantloom_kernel kernel_iq4_nl_gather = {
     "iq4_nl_gather", "iq4_nl/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_matvec = {
-    "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13120, 3, 0, 16384, 0, {},
+    "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_0;
 
@@ -21,9 +21,9 @@ extern const Format format_iq4_nl = {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x2b490632171e4e52, 0xa9b4b7af413bc55f, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -38,9 +38,8 @@ var<storage, read_write> output_1: array<atomic<u32>>;
 var<storage, read_write> status: array<atomic<u32>>;
 var<workgroup> carried: array<u32, 256>;
 var<workgroup> peaks_1: array<u32, 256>;
-var<workgroup> terms_3: array<vec4<u32>, 288>;
-var<workgroup> records_2: array<u32, 1600>;
-var<workgroup> levels_2: array<u32, 16>;
+var<workgroup> terms_2: array<vec4<u32>, 288>;
+var<workgroup> records: array<u32, 1600>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
@@ -82,11 +81,11 @@ fn add(a: u32, b: u32) -> u32 {
 }
 
 fn narrow_f16_(value: u32) -> u32 {
-  let size_2 = (value & 0x7fffffffu);
-  let normal = min(((((size_2 - 0x38000000u) + 4095u) + ((size_2 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_2, 0x3f000000u);
+  let size_3 = (value & 0x7fffffffu);
+  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
+  let _e17 = add(size_3, 0x3f000000u);
   let subnormal = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal, (size_2 < 0x38800000u)), 32256u, (size_2 > 0x7f800000u));
+  let narrowed = select(select(normal, subnormal, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
@@ -121,105 +120,94 @@ fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
   }
 }
 
-fn lookup_by_arithmetic(nibbles: u32, high: bool) -> u32 {
-  let indices_1 = select(nibbles, (nibbles >> 4u), high);
-  let _e6 = (indices_1 & 0x1010101u);
-  let _e10 = ((indices_1 >> 1u) & 0x1010101u);
-  let _e14 = ((indices_1 >> 2u) & 0x1010101u);
-  let upper = (((indices_1 >> 3u) & 0x1010101u) * 255u);
-  let without_c = (((0x81818181u + (23u * _e6)) + (44u * _e10)) + (0xfffffffbu * (_e6 & _e10)));
-  let without_c_1 = (((0x1010101u + (12u * _e6)) + (24u * _e10)) + (_e6 & _e10));
-  return ((((((without_c + (78u * _e14)) + (0xfffffff7u * (_e6 & _e14))) + (0xffffffefu * (_e10 & _e14))) + (3u * ((_e6 & _e10) & _e14))) & ~(upper)) | (((((without_c_1 + (52u * _e14)) + (4u * (_e6 & _e14))) + (12u * (_e10 & _e14))) + (7u * ((_e6 & _e10) & _e14))) & upper));
-}
-
-fn shift_pair(low: u32, high_1: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high_1 << 1u) << (31u - bits)));
+fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_word: u32;
-  var low_1: u32;
   var next_word_1: u32;
+  var low_1: u32;
+  var next_word_2: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
+    next_word_1 = 0u;
     loop {
-      let word_4 = next_word;
-      if (word_4 >= 16u) {
+      let word_3 = next_word_1;
+      if (word_3 >= 16u) {
         break;
       }
-      let _e21 = ((from_ + (4u * word_4)) >> 2u);
+      let _e21 = ((from_ + (4u * word_3)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to + (4u * word_4)) >> 2u);
+      let _e42 = ((to + (4u * word_3)) >> 2u);
       (*values_words)[_e42] = _e37;
       (*values_words)[(_e42 + 1u)] = _e38;
       (*values_words)[(_e42 + 2u)] = _e39;
       (*values_words)[(_e42 + 3u)] = _e40;
-      next_word = (word_4 + 4u);
+      next_word_1 = (word_3 + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let _e68 = input[(from_ >> 2u)];
     low_1 = _e68;
-    next_word_1 = 0u;
+    next_word_2 = 0u;
     loop {
-      let word_5 = next_word_1;
-      if (word_5 >= 16u) {
+      let word_4 = next_word_2;
+      if (word_4 >= 16u) {
         break;
       }
-      let high_2 = input[((from_ + min(((4u * word_5) + 4u), 63u)) >> 2u)];
+      let high_1 = input[((from_ + min(((4u * word_4) + 4u), 63u)) >> 2u)];
       let _e89 = low_1;
-      let _e90 = shift_pair(_e89, high_2, shift);
-      (*values_words)[((to >> 2u) + word_5)] = _e90;
-      low_1 = high_2;
-      next_word_1 = (word_5 + 1u);
+      let _e90 = shift_pair(_e89, high_1, shift);
+      (*values_words)[((to >> 2u) + word_4)] = _e90;
+      low_1 = high_1;
+      next_word_2 = (word_4 + 1u);
     }
   }
 }
 
 fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word_2: u32;
-  var low_2: u32;
   var next_word_3: u32;
+  var low_2: u32;
+  var next_word_4: u32;
 
   if (((from_1 & 15u) % 16u) == 0u) {
-    next_word_2 = 0u;
+    next_word_3 = 0u;
     loop {
-      let word_6 = next_word_2;
-      if (word_6 >= 8u) {
+      let word_5 = next_word_3;
+      if (word_5 >= 8u) {
         break;
       }
-      let _e21 = ((from_1 + (4u * word_6)) >> 2u);
+      let _e21 = ((from_1 + (4u * word_5)) >> 2u);
       let _e37 = input[_e21];
       let _e38 = input[(_e21 + 1u)];
       let _e39 = input[(_e21 + 2u)];
       let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to_1 + (4u * word_6)) >> 2u);
+      let _e42 = ((to_1 + (4u * word_5)) >> 2u);
       (*pairs_words)[_e42] = _e37;
       (*pairs_words)[(_e42 + 1u)] = _e38;
       (*pairs_words)[(_e42 + 2u)] = _e39;
       (*pairs_words)[(_e42 + 3u)] = _e40;
-      next_word_2 = (word_6 + 4u);
+      next_word_3 = (word_5 + 4u);
     }
   } else {
     let shift_1 = (((from_1 & 15u) % 4u) * 8u);
     let _e68 = input[(from_1 >> 2u)];
     low_2 = _e68;
-    next_word_3 = 0u;
+    next_word_4 = 0u;
     loop {
-      let word_7 = next_word_3;
-      if (word_7 >= 8u) {
+      let word_6 = next_word_4;
+      if (word_6 >= 8u) {
         break;
       }
-      let high_3 = input[((from_1 + min(((4u * word_7) + 4u), 31u)) >> 2u)];
+      let high_2 = input[((from_1 + min(((4u * word_6) + 4u), 31u)) >> 2u)];
       let _e89 = low_2;
-      let _e90 = shift_pair(_e89, high_3, shift_1);
-      (*pairs_words)[((to_1 >> 2u) + word_7)] = _e90;
-      low_2 = high_3;
-      next_word_3 = (word_7 + 1u);
+      let _e90 = shift_pair(_e89, high_2, shift_1);
+      (*pairs_words)[((to_1 >> 2u) + word_6)] = _e90;
+      low_2 = high_2;
+      next_word_4 = (word_6 + 1u);
     }
   }
 }
@@ -230,25 +218,25 @@ fn multiply(a_1: u32, b_1: u32) -> u32 {
 }
 
 fn widen_f16_(bits_1: u32) -> u32 {
-  let size_3 = (bits_1 & 32767u);
-  let rebias = select(0x38000000u, 0x70000000u, (size_3 >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size_3 & 0xffffff00u))), bitcast<u32>(f32((size_3 & 255u))));
+  let size_4 = (bits_1 & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size_4 >= 31744u));
+  let _e16 = add(bitcast<u32>(f32((size_4 & 0xffffff00u))), bitcast<u32>(f32((size_4 & 255u))));
   let _e18 = multiply(_e16, 0x33800000u);
   let subnormal_1 = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size_3 << 13u) + rebias), subnormal_1, (size_3 < 1024u)));
+  return (((bits_1 << 16u) & 0x80000000u) | select(((size_4 << 13u) + rebias), subnormal_1, (size_4 < 1024u)));
 }
 
-fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
+fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i_2: u32;
+  var next_i_10: u32;
 
   if (element_2 == 0u) {
-    fetch(values_1, (row + (4u * first)), values_words_1);
+    fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
-    fetch_1(0u, (row + (2u * first)), (&pairs));
-    next_i_2 = 0u;
+    fetch_1(0u, (row_1 + (2u * first)), (&pairs));
+    next_i_10 = 0u;
     loop {
-      let i = next_i_2;
+      let i = next_i_10;
       if (i >= 16u) {
         break;
       }
@@ -256,25 +244,25 @@ fn load_sixteen(values_1: u32, row: u32, first: u32, element_2: u32, values_word
       let bits_2 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_2);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-      next_i_2 = (i + 1u);
+      next_i_10 = (i + 1u);
     }
   }
 }
 
-fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-  var next_i_3: u32;
+fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
+  var next_i_11: u32;
   var next_j: u32;
 
-  next_i_3 = 0u;
+  next_i_11 = 0u;
   loop {
-    let i_1 = next_i_3;
+    let i_1 = next_i_11;
     if (i_1 >= 2u) {
       break;
     }
     let piece_2 = ((thread_1 * 2u) + i_1);
-    let start_1 = ((first_1 * 256u) + (16u * piece_2));
-    if (start_1 < width) {
-      load_sixteen((values_2 + (4u * (16u * i_1))), row_1, start_1, element_3, values_words_2);
+    let start_2 = ((first_1 * 256u) + (16u * piece_2));
+    if (start_2 < width) {
+      load_sixteen((values_2 + (4u * (16u * i_1))), row_2, start_2, element_3, values_words_2);
     } else {
       next_j = 0u;
       loop {
@@ -286,147 +274,7 @@ fn load_round(thread_1: u32, row_1: u32, element_3: u32, width: u32, first_1: u3
         next_j = (j + 1u);
       }
     }
-    next_i_3 = (i_1 + 1u);
-  }
-}
-
-fn copy_in_batches(to_2: u32, from_2: u32, first_2: u32, words: u32, stride: u32) {
-  var next_word_4: u32;
-  var pieces: array<u32, 16>;
-  var next_i_4: u32;
-  var next_i_5: u32;
-
-  next_word_4 = first_2;
-  loop {
-    let word_8 = next_word_4;
-    if (word_8 >= words) {
-      break;
-    }
-    next_i_4 = 0u;
-    loop {
-      let i_2 = next_i_4;
-      if (i_2 >= 4u) {
-        break;
-      }
-      let _e30 = ((from_2 + (4u * min((word_8 + (i_2 * stride)), (words - 4u)))) >> 2u);
-      let _e46 = input[_e30];
-      let _e47 = input[(_e30 + 1u)];
-      let _e48 = input[(_e30 + 2u)];
-      let _e49 = input[(_e30 + 3u)];
-      let _e51 = ((4u * (4u * i_2)) >> 2u);
-      pieces[_e51] = _e46;
-      pieces[(_e51 + 1u)] = _e47;
-      pieces[(_e51 + 2u)] = _e48;
-      pieces[(_e51 + 3u)] = _e49;
-      next_i_4 = (i_2 + 1u);
-    }
-    next_i_5 = 0u;
-    loop {
-      let i_3 = next_i_5;
-      if (i_3 >= 4u) {
-        break;
-      }
-      if ((word_8 + (i_3 * stride)) < words) {
-        let _e83 = ((4u * (4u * i_3)) >> 2u);
-        let _e95 = pieces[_e83];
-        let _e96 = pieces[(_e83 + 1u)];
-        let _e97 = pieces[(_e83 + 2u)];
-        let _e98 = pieces[(_e83 + 3u)];
-        let _e100 = ((to_2 + (4u * (word_8 + (i_3 * stride)))) >> 2u);
-        records_2[_e100] = _e95;
-        records_2[(_e100 + 1u)] = _e96;
-        records_2[(_e100 + 2u)] = _e97;
-        records_2[(_e100 + 3u)] = _e98;
-      }
-      next_i_5 = (i_3 + 1u);
-    }
-    next_word_4 = (word_8 + (4u * stride));
-  }
-}
-
-fn load_bytes(from_3: u32) -> u32 {
-  let shift_2 = (((from_3 & 15u) % 4u) * 8u);
-  let _e13 = input[(from_3 >> 2u)];
-  return ((_e13 >> shift_2) & 255u);
-}
-
-fn stage_1(to_3: u32, from_4: u32, size_1: u32, start: u32, length_: u32, member: u32, team_1: u32) {
-  var next_word_5: u32;
-  var piece: array<u32, 4>;
-  var next_i_6: u32;
-  var word: u32;
-  var next_i_7: u32;
-
-  let skew = ((from_4 + start) & 15u);
-  let words_1 = ((((skew + length_) + 15u) / 16u) * 4u);
-  let first_5 = (start - skew);
-  if ((first_5 < size_1) & ((4u * words_1) <= (size_1 - first_5))) {
-    let source = (from_4 + first_5);
-    copy_in_batches(to_3, source, (4u * member), words_1, (4u * team_1));
-  } else {
-    next_word_5 = (4u * member);
-    loop {
-      let word_9 = next_word_5;
-      if (word_9 >= words_1) {
-        break;
-      }
-      let at = (first_5 + (4u * word_9));
-      if ((at < size_1) & ((size_1 - at) >= 16u)) {
-        let _e49 = ((from_4 + at) >> 2u);
-        let _e65 = input[_e49];
-        let _e66 = input[(_e49 + 1u)];
-        let _e67 = input[(_e49 + 2u)];
-        let _e68 = input[(_e49 + 3u)];
-        let _e70 = ((to_3 + (4u * word_9)) >> 2u);
-        records_2[_e70] = _e65;
-        records_2[(_e70 + 1u)] = _e66;
-        records_2[(_e70 + 2u)] = _e67;
-        records_2[(_e70 + 3u)] = _e68;
-      } else {
-        next_i_6 = 0u;
-        loop {
-          let i_4 = next_i_6;
-          if (i_4 >= 4u) {
-            break;
-          }
-          let _e95 = (at + (4u * i_4));
-          word = 0u;
-          next_i_7 = 0u;
-          loop {
-            let i_5 = next_i_7;
-            if (i_5 >= 4u) {
-              break;
-            }
-            if ((_e95 + i_5) < size_1) {
-              let _e105 = word;
-              let _e108 = load_bytes((from_4 + (_e95 + i_5)));
-              word = (_e105 | (_e108 << (8u * i_5)));
-            }
-            next_i_7 = (i_5 + 1u);
-          }
-          let _e115 = word;
-          piece[i_4] = _e115;
-          next_i_6 = (i_4 + 1u);
-        }
-        let _e136 = piece[0u];
-        let _e137 = piece[1u];
-        let _e138 = piece[2u];
-        let _e139 = piece[3u];
-        let _e141 = ((to_3 + (4u * word_9)) >> 2u);
-        records_2[_e141] = _e136;
-        records_2[(_e141 + 1u)] = _e137;
-        records_2[(_e141 + 2u)] = _e138;
-        records_2[(_e141 + 3u)] = _e139;
-      }
-      next_word_5 = (word_9 + (4u * team_1));
-    }
-  }
-}
-
-fn request_records(thread_2: u32, row_2: u32, spans: u32, first_3: u32, records: u32) {
-  let span_4 = (first_3 + (thread_2 / 8u));
-  if (span_4 < spans) {
-    stage_1((records + (4u * ((thread_2 / 8u) * 100u))), row_2, (384u * spans), (384u * span_4), 384u, (thread_2 % 8u), 8u);
+    next_i_11 = (i_1 + 1u);
   }
 }
 
@@ -437,11 +285,11 @@ fn magnitude(value_4: u32) -> u32 {
 fn rank(value_5: u32) -> i32 {
   var chosen_7: i32;
 
-  let size_4 = i32((value_5 & 0x7fffffffu));
+  let size_5 = i32((value_5 & 0x7fffffffu));
   if (value_5 >= 0x80000000u) {
-    chosen_7 = -(size_4);
+    chosen_7 = -(size_5);
   } else {
-    chosen_7 = size_4;
+    chosen_7 = size_5;
   }
   let _e8 = chosen_7;
   return _e8;
@@ -453,6 +301,67 @@ fn less(a_2: u32, b_2: u32) -> bool {
   return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
+fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 32>>) {
+  var next_i_12: u32;
+  var unsigned_1: u32;
+  var signed_1: i32;
+  var next_i_13: u32;
+  var peak_1: u32;
+  var next_i_14: u32;
+
+  next_i_12 = 0u;
+  loop {
+    let i_2 = next_i_12;
+    if (i_2 >= 2u) {
+      break;
+    }
+    let _e16 = (values_3 + (4u * (16u * i_2)));
+    unsigned_1 = 0x80000000u;
+    signed_1 = 0i;
+    next_i_13 = 0u;
+    loop {
+      let i_3 = next_i_13;
+      if (i_3 >= 16u) {
+        break;
+      }
+      let _e26 = unsigned_1;
+      let _e31 = (*values_words_3)[((_e16 >> 2u) + i_3)];
+      unsigned_1 = max(_e26, _e31);
+      let _e33 = signed_1;
+      let _e38 = (*values_words_3)[((_e16 >> 2u) + i_3)];
+      signed_1 = max(_e33, i32(_e38));
+      next_i_13 = (i_3 + 1u);
+    }
+    let _e43 = unsigned_1;
+    let _e45 = (_e43 - 0x80000000u);
+    let _e46 = signed_1;
+    let _e47 = u32(_e46);
+    peak_1 = select(_e47, (0x80000000u | _e45), (_e45 > _e47));
+    if (((_e45 == _e47) & (_e47 > 0u)) | (max(_e45, _e47) >= 0x7f800000u)) {
+      peak_1 = 0u;
+      next_i_14 = 0u;
+      loop {
+        let i_4 = next_i_14;
+        if (i_4 >= 16u) {
+          break;
+        }
+        let value_6 = (*values_words_3)[((_e16 >> 2u) + i_4)];
+        let _e72 = magnitude(value_6);
+        let _e73 = peak_1;
+        let _e74 = magnitude(_e73);
+        let _e75 = less(_e74, _e72);
+        let _e76 = peak_1;
+        peak_1 = select(_e76, value_6, _e75);
+        (*values_words_3)[((_e16 >> 2u) + i_4)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
+        next_i_14 = (i_4 + 1u);
+      }
+    }
+    let _e90 = peak_1;
+    peaks_1[((peaks >> 2u) + ((thread_2 * 2u) + i_2))] = _e90;
+    next_i_12 = (i_2 + 1u);
+  }
+}
+
 fn equal(a_3: u32, b_3: u32) -> bool {
   let _e2 = rank(a_3);
   let _e3 = rank(b_3);
@@ -462,21 +371,21 @@ fn equal(a_3: u32, b_3: u32) -> bool {
 fn divide(a_4: u32, b_4: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_8: u32;
+  var next_i_15: u32;
 
   let top = (a_4 & 0x7fffffffu);
   let bottom = (b_4 & 0x7fffffffu);
-  let shift_3 = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift_3) & 0x7fffffu) | 0x800000u);
-  let shift_4 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_1 = (((bottom << shift_4) & 0x7fffffu) | 0x800000u);
+  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
+  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
   let doubled = u32((significand < significand_1));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_3)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_4))) + 127i) - i32(doubled));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_8 = 0u;
+  next_i_15 = 0u;
   loop {
-    let _i = next_i_8;
+    let _i = next_i_15;
     if (_i >= 3u) {
       break;
     }
@@ -486,7 +395,7 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_8 = (_i + 1u);
+    next_i_15 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -499,90 +408,68 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
   let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
   let infinite = ((top == 0x7f800000u) | (bottom == 0u));
   let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-  let size_5 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size_5 | ((a_4 ^ b_4) & 0x80000000u));
+  let size_6 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size_6 | ((a_4 ^ b_4) & 0x80000000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
-  var word_1: u32;
-  var next_i_9: u32;
+  var word: u32;
+  var next_i_16: u32;
 
-  word_1 = 0x80808080u;
-  next_i_9 = 0u;
+  word = 0x80808080u;
+  next_i_16 = 0u;
   loop {
-    let i_6 = next_i_9;
-    if (i_6 >= 4u) {
+    let i_5 = next_i_16;
+    if (i_5 >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_6)];
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
     let _e15 = add(_e13, 0x4b400000u);
     let whole = (_e15 - 0x4b400000u);
-    let _e18 = word_1;
-    word_1 = (_e18 + (whole << (8u * i_6)));
-    next_i_9 = (i_6 + 1u);
+    let _e18 = word;
+    word = (_e18 + (whole << (8u * i_5)));
+    next_i_16 = (i_5 + 1u);
   }
-  let _e25 = word_1;
+  let _e25 = word;
   return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: u32, values_words_3: ptr<function, array<u32, 32>>) {
+fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
   var chosen_8: u32;
   var chosen_9: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_10: u32;
-  var next_i_11: u32;
-  var chosen_10: u32;
+  var next_i_17: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e7 = equal(peak, 0u);
-  if _e7 {
+  let _e6 = equal(peak_2, 0u);
+  if _e6 {
     chosen_8 = 0u;
   } else {
-    let _e11 = divide(0xc2fe0000u, peak);
-    chosen_8 = _e11;
+    let _e10 = divide(0xc2fe0000u, peak_2);
+    chosen_8 = _e10;
   }
   let inverse = chosen_8;
-  let _e14 = equal(peak, 0u);
-  if _e14 {
+  let _e13 = equal(peak_2, 0u);
+  if _e13 {
     chosen_9 = 0u;
   } else {
-    let _e18 = divide(0x3f800000u, inverse);
-    chosen_9 = _e18;
+    let _e17 = divide(0x3f800000u, inverse);
+    chosen_9 = _e17;
   }
-  let _e19 = chosen_9;
-  next_i_10 = 0u;
+  let _e18 = chosen_9;
+  let factor_1 = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  next_i_17 = 0u;
   loop {
-    let i_7 = next_i_10;
-    if (i_7 >= 16u) {
+    let i_6 = next_i_17;
+    if (i_6 >= 16u) {
       break;
     }
-    let _e31 = (*values_words_3)[((values_3 >> 2u) + i_7)];
-    let _e32 = multiply(_e31, inverse);
-    scaled_1[i_7] = _e32;
-    next_i_10 = (i_7 + 1u);
-  }
-  if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-    next_i_11 = 0u;
-    loop {
-      let i_8 = next_i_11;
-      if (i_8 >= 16u) {
-        break;
-      }
-      let _e49 = scaled_1[i_8];
-      let _e50 = magnitude(_e49);
-      let _e52 = less(_e50, 0x43000000u);
-      if _e52 {
-        let _e56 = scaled_1[i_8];
-        chosen_10 = _e56;
-      } else {
-        chosen_10 = 0u;
-      }
-      let _e58 = chosen_10;
-      scaled_1[i_8] = _e58;
-      next_i_11 = (i_8 + 1u);
-    }
+    let _e36 = (*values_words_4)[((values_4 >> 2u) + i_6)];
+    let _e37 = multiply(_e36, factor_1);
+    scaled_1[i_6] = _e37;
+    next_i_17 = (i_6 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -591,420 +478,332 @@ fn quantise_piece(values_3: u32, largest: u32, peak: u32, record: u32, piece_1: 
     if (quad >= 4u) {
       break;
     }
-    let _e76 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
-    packed[quad] = _e76;
-    let _e81 = packed[quad];
-    let _e82 = sum;
-    sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
+    let _e55 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+    packed[quad] = _e55;
+    let _e60 = packed[quad];
+    let _e61 = sum;
+    sum = (dot4I8Packed(_e60, 0x1010101u) + _e61);
     next_quad = (quad + 1u);
   }
-  let _e106 = packed[0u];
-  let _e107 = packed[1u];
-  let _e108 = packed[2u];
-  let _e109 = packed[3u];
-  let _e111 = ((record + (4u * (4u * piece_1))) >> 2u);
-  records_2[_e111] = _e106;
-  records_2[(_e111 + 1u)] = _e107;
-  records_2[(_e111 + 2u)] = _e108;
-  records_2[(_e111 + 3u)] = _e109;
-  let _e129 = sum;
-  records_2[((record >> 2u) + (80u + piece_1))] = u32(_e129);
+  let _e85 = packed[0u];
+  let _e86 = packed[1u];
+  let _e87 = packed[2u];
+  let _e88 = packed[3u];
+  let _e90 = ((record + (4u * (4u * piece_1))) >> 2u);
+  records[_e90] = _e85;
+  records[(_e90 + 1u)] = _e86;
+  records[(_e90 + 2u)] = _e87;
+  records[(_e90 + 3u)] = _e88;
+  let _e108 = sum;
+  records[((record >> 2u) + (80u + piece_1))] = u32(_e108);
   if ((piece_1 % 2u) == 0u) {
-    records_2[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e19;
+    records[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e18;
   }
 }
 
-fn quantise_loaded(thread_3: u32, values_4: u32, peaks: u32, records_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
-  var largest_1: array<u32, 2>;
-  var next_i_12: u32;
-  var unsigned: u32;
-  var signed: i32;
-  var next_i_13: u32;
-  var peak_1: u32;
-  var next_i_14: u32;
-  var block_peaks: array<u32, 2>;
-  var next_i_15: u32;
-  var unsigned_1: u32;
-  var signed_1: i32;
-  var next_i_16: u32;
-  var peak_2: u32;
-  var next_i_17: u32;
+fn fetch_2(to_2: u32, from_2: u32, piece_words: ptr<function, array<u32, 4>>) {
+  var low_3: u32;
+  var next_word_5: u32;
 
-  next_i_12 = 0u;
-  loop {
-    let i_9 = next_i_12;
-    if (i_9 >= 2u) {
-      break;
-    }
-    let _e16 = (values_4 + (4u * (16u * i_9)));
-    unsigned = 0x80000000u;
-    signed = 0i;
-    next_i_13 = 0u;
+  if (((from_2 & 15u) % 16u) == 0u) {
+    let _e10 = (from_2 >> 2u);
+    let _e26 = input[_e10];
+    let _e27 = input[(_e10 + 1u)];
+    let _e28 = input[(_e10 + 2u)];
+    let _e29 = input[(_e10 + 3u)];
+    let _e31 = (to_2 >> 2u);
+    (*piece_words)[_e31] = _e26;
+    (*piece_words)[(_e31 + 1u)] = _e27;
+    (*piece_words)[(_e31 + 2u)] = _e28;
+    (*piece_words)[(_e31 + 3u)] = _e29;
+  } else {
+    let shift_4 = (((from_2 & 15u) % 4u) * 8u);
+    let _e55 = input[(from_2 >> 2u)];
+    low_3 = _e55;
+    next_word_5 = 0u;
     loop {
-      let i_10 = next_i_13;
-      if (i_10 >= 16u) {
+      let word_7 = next_word_5;
+      if (word_7 >= 4u) {
         break;
       }
-      let _e26 = unsigned;
-      let _e31 = (*values_words_4)[((_e16 >> 2u) + i_10)];
-      unsigned = max(_e26, _e31);
-      let _e33 = signed;
-      let _e38 = (*values_words_4)[((_e16 >> 2u) + i_10)];
-      signed = max(_e33, i32(_e38));
-      next_i_13 = (i_10 + 1u);
+      let high_3 = input[((from_2 + min(((4u * word_7) + 4u), 15u)) >> 2u)];
+      let _e76 = low_3;
+      let _e77 = shift_pair(_e76, high_3, shift_4);
+      (*piece_words)[((to_2 >> 2u) + word_7)] = _e77;
+      low_3 = high_3;
+      next_word_5 = (word_7 + 1u);
     }
-    let _e43 = unsigned;
-    let below = (_e43 - 0x80000000u);
-    let _e46 = signed;
-    let above = u32(_e46);
-    largest_1[i_9] = max(below, above);
-    peak_1 = select(above, (0x80000000u | below), (below > above));
-    if ((below == above) | (max(below, above) > 0x7f800000u)) {
-      peak_1 = 0u;
-      next_i_14 = 0u;
-      loop {
-        let i_11 = next_i_14;
-        if (i_11 >= 16u) {
-          break;
-        }
-        let value_6 = (*values_words_4)[(((values_4 + (4u * (16u * i_9))) >> 2u) + i_11)];
-        let _e80 = magnitude(value_6);
-        let _e81 = peak_1;
-        let _e82 = magnitude(_e81);
-        let _e83 = less(_e82, _e80);
-        let _e84 = peak_1;
-        peak_1 = select(_e84, value_6, _e83);
-        next_i_14 = (i_11 + 1u);
-      }
-    }
-    let _e88 = peak_1;
-    peaks_1[((peaks >> 2u) + ((thread_3 * 2u) + i_9))] = _e88;
-    next_i_12 = (i_9 + 1u);
-  }
-  workgroupBarrier();
-  next_i_15 = 0u;
-  loop {
-    let i_12 = next_i_15;
-    if (i_12 >= 2u) {
-      break;
-    }
-    let piece_3 = ((thread_3 * 2u) + i_12);
-    let block_4 = (peaks + (4u * ((piece_3 / 16u) * 16u)));
-    unsigned_1 = 0x80000000u;
-    signed_1 = 0i;
-    next_i_16 = 0u;
-    loop {
-      let i_13 = next_i_16;
-      if (i_13 >= 16u) {
-        break;
-      }
-      let _e122 = unsigned_1;
-      let _e128 = peaks_1[((block_4 >> 2u) + i_13)];
-      unsigned_1 = max(_e122, _e128);
-      let _e130 = signed_1;
-      let _e136 = peaks_1[((block_4 >> 2u) + i_13)];
-      signed_1 = max(_e130, i32(_e136));
-      next_i_16 = (i_13 + 1u);
-    }
-    let _e141 = unsigned_1;
-    let _e143 = (_e141 - 0x80000000u);
-    let _e144 = signed_1;
-    let _e145 = u32(_e144);
-    peak_2 = select(_e145, (0x80000000u | _e143), (_e143 > _e145));
-    if ((_e143 == _e145) | (max(_e143, _e145) > 0x7f800000u)) {
-      peak_2 = 0u;
-      next_i_17 = 0u;
-      loop {
-        let i_14 = next_i_17;
-        if (i_14 >= 16u) {
-          break;
-        }
-        let value_7 = peaks_1[((block_4 >> 2u) + i_14)];
-        let _e168 = magnitude(value_7);
-        let _e169 = peak_2;
-        let _e170 = magnitude(_e169);
-        let _e171 = less(_e170, _e168);
-        let _e172 = peak_2;
-        peak_2 = select(_e172, value_7, _e171);
-        next_i_17 = (i_14 + 1u);
-      }
-    }
-    let _e176 = peak_2;
-    block_peaks[i_12] = _e176;
-    let record_2 = (records_1 + (4u * ((piece_3 / 16u) * 100u)));
-    let _e193 = largest_1[i_12];
-    let _e196 = block_peaks[i_12];
-    quantise_piece((values_4 + (4u * (16u * i_12))), _e193, _e196, record_2, (piece_3 % 16u), values_words_4);
-    next_i_15 = (i_12 + 1u);
-  }
-  workgroupBarrier();
-}
-
-fn add_terms(terms: u32, spans_1: u32, totals_2: u32, totals_words: ptr<function, array<u32, 1>>) {
-  var next_first: u32;
-  var batch: array<u32, 32>;
-  var next_i_18: u32;
-  var next_span: u32;
-  var next_i_19: u32;
-  var next_i_20: u32;
-
-  next_first = 0u;
-  loop {
-    let first_6 = next_first;
-    if (first_6 >= spans_1) {
-      break;
-    }
-    next_i_18 = 0u;
-    loop {
-      let i_15 = next_i_18;
-      if (i_15 >= 32u) {
-        break;
-      }
-      batch[i_15] = 0u;
-      next_i_18 = (i_15 + 1u);
-    }
-    next_span = 0u;
-    loop {
-      let span_5 = next_span;
-      if (span_5 >= 4u) {
-        break;
-      }
-      if ((first_6 + span_5) < spans_1) {
-        next_i_19 = 0u;
-        loop {
-          let i_16 = next_i_19;
-          if (i_16 >= 8u) {
-            break;
-          }
-          let _e52 = terms_3[(((terms + (4u * ((first_6 + span_5) * 8u))) + (4u * i_16)) >> 4u)];
-          let _e58 = (((4u * (span_5 * 8u)) + (4u * i_16)) >> 2u);
-          batch[_e58] = _e52.x;
-          batch[(_e58 + 1u)] = _e52.y;
-          batch[(_e58 + 2u)] = _e52.z;
-          batch[(_e58 + 3u)] = _e52.w;
-          next_i_19 = (i_16 + 4u);
-        }
-      }
-      next_span = (span_5 + 1u);
-    }
-    next_i_20 = 0u;
-    loop {
-      let i_17 = next_i_20;
-      if (i_17 >= 32u) {
-        break;
-      }
-      let _e83 = (*totals_words)[(totals_2 >> 2u)];
-      let _e86 = batch[i_17];
-      let _e87 = add(_e83, _e86);
-      (*totals_words)[(totals_2 >> 2u)] = _e87;
-      next_i_20 = (i_17 + 1u);
-    }
-    next_first = (first_6 + 4u);
   }
 }
 
-fn fetch_2(to_4: u32, from_5: u32, span_words: ptr<function, array<u32, 34>>) {
-  var raw: array<u32, 38>;
+fn fetch_within(to_3: u32, from_3: u32, start: u32, size_1: u32, span_words: ptr<function, array<u32, 34>>) {
+  var raw: array<u32, 44>;
   var next_word_6: u32;
-  var next_step: u32;
+  var next_piece: u32;
   var next_word_7: u32;
   var next_word_8: u32;
-
-  let _e4 = (from_5 & 15u);
-  next_word_6 = 0u;
-  loop {
-    let word_10 = next_word_6;
-    if (word_10 >= 38u) {
-      break;
-    }
-    if ((word_10 < 4u) | (word_10 >= 32u)) {
-      let at_1 = (from_5 + min((max((4u * word_10), _e4) - _e4), 135u));
-      let _e30 = up_1[(at_1 >> 2u)];
-      raw[word_10] = _e30;
-    } else {
-      if ((word_10 % 4u) == 0u) {
-        let _e48 = (((from_5 + (16u - _e4)) + (4u * (word_10 - 4u))) >> 2u);
-        let _e64 = up_1[_e48];
-        let _e65 = up_1[(_e48 + 1u)];
-        let _e66 = up_1[(_e48 + 2u)];
-        let _e67 = up_1[(_e48 + 3u)];
-        let _e69 = ((4u * word_10) >> 2u);
-        raw[_e69] = _e64;
-        raw[(_e69 + 1u)] = _e65;
-        raw[(_e69 + 2u)] = _e66;
-        raw[(_e69 + 3u)] = _e67;
-      }
-    }
-    next_word_6 = (word_10 + 1u);
-  }
-  next_step = 1u;
-  loop {
-    let step_ = next_step;
-    if (step_ >= 3u) {
-      break;
-    }
-    next_word_7 = 0u;
-    loop {
-      let word_11 = next_word_7;
-      if (word_11 >= (39u - (2u * step_))) {
-        break;
-      }
-      let _e98 = raw[word_11];
-      let _e102 = raw[(word_11 + step_)];
-      raw[word_11] = select(_e98, _e102, ((_e4 & (4u * step_)) != 0u));
-      next_word_7 = (word_11 + 1u);
-    }
-    next_step = (step_ + 1u);
-  }
-  next_word_8 = 0u;
-  loop {
-    let word_12 = next_word_8;
-    if (word_12 >= 34u) {
-      break;
-    }
-    let _e122 = raw[word_12];
-    let _e127 = raw[(word_12 + 1u)];
-    let _e132 = shift_pair(_e122, _e127, ((_e4 % 4u) * 8u));
-    (*span_words)[((to_4 >> 2u) + word_12)] = _e132;
-    next_word_8 = (word_12 + 1u);
-  }
-}
-
-fn fetch_span(from_6: u32, span_1: u32, span_words_1: ptr<function, array<u32, 34>>) {
-  fetch_2(span_1, from_6, span_words_1);
-}
-
-fn fetch_3(to_5: u32, from_7: u32, span_words_2: ptr<function, array<u32, 34>>) {
-  var raw_1: array<u32, 38>;
   var next_word_9: u32;
-  var next_step_1: u32;
   var next_word_10: u32;
   var next_word_11: u32;
 
-  let _e4 = (from_7 & 15u);
-  next_word_9 = 0u;
+  let _e7 = ((from_3 + start) & 15u);
+  next_word_6 = 36u;
   loop {
-    let word_13 = next_word_9;
-    if (word_13 >= 38u) {
+    let word_8 = next_word_6;
+    if (word_8 >= 44u) {
       break;
     }
-    if ((word_13 < 4u) | (word_13 >= 32u)) {
-      let at_2 = (from_7 + min((max((4u * word_13), _e4) - _e4), 135u));
-      let _e30 = weights[(at_2 >> 2u)];
-      raw_1[word_13] = _e30;
-    } else {
-      if ((word_13 % 4u) == 0u) {
-        let _e48 = (((from_7 + (16u - _e4)) + (4u * (word_13 - 4u))) >> 2u);
-        let _e64 = weights[_e48];
-        let _e65 = weights[(_e48 + 1u)];
-        let _e66 = weights[(_e48 + 2u)];
-        let _e67 = weights[(_e48 + 3u)];
-        let _e69 = ((4u * word_13) >> 2u);
-        raw_1[_e69] = _e64;
-        raw_1[(_e69 + 1u)] = _e65;
-        raw_1[(_e69 + 2u)] = _e66;
-        raw_1[(_e69 + 3u)] = _e67;
-      }
-    }
-    next_word_9 = (word_13 + 1u);
+    raw[word_8] = 0u;
+    next_word_6 = (word_8 + 1u);
   }
-  next_step_1 = 1u;
+  let first_3 = (start - _e7);
+  let reaches_last = ((_e7 + 136u) > 144u);
+  if ((first_3 < size_1) & (((9u + u32(reaches_last)) * 16u) <= (size_1 - first_3))) {
+    let source = ((from_3 + start) - _e7);
+    next_piece = 0u;
+    loop {
+      let piece_3 = next_piece;
+      if (piece_3 >= 10u) {
+        break;
+      }
+      if ((piece_3 < 9u) | reaches_last) {
+        let _e54 = ((source + (4u * (4u * piece_3))) >> 2u);
+        let _e70 = up_1[_e54];
+        let _e71 = up_1[(_e54 + 1u)];
+        let _e72 = up_1[(_e54 + 2u)];
+        let _e73 = up_1[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_3)) >> 2u);
+        raw[_e75] = _e70;
+        raw[(_e75 + 1u)] = _e71;
+        raw[(_e75 + 2u)] = _e72;
+        raw[(_e75 + 3u)] = _e73;
+      }
+      next_piece = (piece_3 + 1u);
+    }
+  } else {
+    next_word_7 = 0u;
+    loop {
+      let word_9 = next_word_7;
+      if (word_9 >= 40u) {
+        break;
+      }
+      let _e109 = up_1[((from_3 + min((start + (max((4u * word_9), _e7) - _e7)), (size_1 - 1u))) >> 2u)];
+      raw[word_9] = _e109;
+      next_word_7 = (word_9 + 1u);
+    }
+  }
+  next_word_8 = 0u;
   loop {
-    let step_1 = next_step_1;
-    if (step_1 >= 3u) {
+    let word_10 = next_word_8;
+    if (word_10 >= 36u) {
       break;
+    }
+    let _e121 = raw[word_10];
+    let _e126 = raw[(word_10 + 2u)];
+    raw[word_10] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_8 = (word_10 + 1u);
+  }
+  if ((_e7 % 8u) != 0u) {
+    next_word_9 = 0u;
+    loop {
+      let word_11 = next_word_9;
+      if (word_11 >= 35u) {
+        break;
+      }
+      let _e147 = raw[word_11];
+      let _e152 = raw[(word_11 + 1u)];
+      raw[word_11] = select(_e147, _e152, ((_e7 & 4u) != 0u));
+      next_word_9 = (word_11 + 1u);
     }
     next_word_10 = 0u;
     loop {
-      let word_14 = next_word_10;
-      if (word_14 >= (39u - (2u * step_1))) {
+      let word_12 = next_word_10;
+      if (word_12 >= 34u) {
         break;
       }
-      let _e98 = raw_1[word_14];
-      let _e102 = raw_1[(word_14 + step_1)];
-      raw_1[word_14] = select(_e98, _e102, ((_e4 & (4u * step_1)) != 0u));
-      next_word_10 = (word_14 + 1u);
+      let _e169 = raw[word_12];
+      let _e174 = raw[(word_12 + 1u)];
+      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
+      raw[word_12] = _e179;
+      next_word_10 = (word_12 + 1u);
     }
-    next_step_1 = (step_1 + 1u);
   }
   next_word_11 = 0u;
   loop {
-    let word_15 = next_word_11;
-    if (word_15 >= 34u) {
+    let word_13 = next_word_11;
+    if (word_13 >= 34u) {
       break;
     }
-    let _e122 = raw_1[word_15];
-    let _e127 = raw_1[(word_15 + 1u)];
-    let _e132 = shift_pair(_e122, _e127, ((_e4 % 4u) * 8u));
-    (*span_words_2)[((to_5 >> 2u) + word_15)] = _e132;
-    next_word_11 = (word_15 + 1u);
+    let _e191 = raw[word_13];
+    (*span_words)[((to_3 >> 2u) + word_13)] = _e191;
+    next_word_11 = (word_13 + 1u);
   }
 }
 
-fn fetch_span_1(from_8: u32, span_2: u32, span_words_3: ptr<function, array<u32, 34>>) {
-  fetch_3(span_2, from_8, span_words_3);
+fn fetch_within_1(to_4: u32, from_4: u32, start_1: u32, size_2: u32, span_words_1: ptr<function, array<u32, 34>>) {
+  var raw_1: array<u32, 44>;
+  var next_word_12: u32;
+  var next_piece_1: u32;
+  var next_word_13: u32;
+  var next_word_14: u32;
+  var next_word_15: u32;
+  var next_word_16: u32;
+  var next_word_17: u32;
+
+  let _e7 = ((from_4 + start_1) & 15u);
+  next_word_12 = 36u;
+  loop {
+    let word_14 = next_word_12;
+    if (word_14 >= 44u) {
+      break;
+    }
+    raw_1[word_14] = 0u;
+    next_word_12 = (word_14 + 1u);
+  }
+  let first_4 = (start_1 - _e7);
+  let reaches_last_1 = ((_e7 + 136u) > 144u);
+  if ((first_4 < size_2) & (((9u + u32(reaches_last_1)) * 16u) <= (size_2 - first_4))) {
+    let source_1 = ((from_4 + start_1) - _e7);
+    next_piece_1 = 0u;
+    loop {
+      let piece_4 = next_piece_1;
+      if (piece_4 >= 10u) {
+        break;
+      }
+      if ((piece_4 < 9u) | reaches_last_1) {
+        let _e54 = ((source_1 + (4u * (4u * piece_4))) >> 2u);
+        let _e70 = weights[_e54];
+        let _e71 = weights[(_e54 + 1u)];
+        let _e72 = weights[(_e54 + 2u)];
+        let _e73 = weights[(_e54 + 3u)];
+        let _e75 = ((4u * (4u * piece_4)) >> 2u);
+        raw_1[_e75] = _e70;
+        raw_1[(_e75 + 1u)] = _e71;
+        raw_1[(_e75 + 2u)] = _e72;
+        raw_1[(_e75 + 3u)] = _e73;
+      }
+      next_piece_1 = (piece_4 + 1u);
+    }
+  } else {
+    next_word_13 = 0u;
+    loop {
+      let word_15 = next_word_13;
+      if (word_15 >= 40u) {
+        break;
+      }
+      let _e109 = weights[((from_4 + min((start_1 + (max((4u * word_15), _e7) - _e7)), (size_2 - 1u))) >> 2u)];
+      raw_1[word_15] = _e109;
+      next_word_13 = (word_15 + 1u);
+    }
+  }
+  next_word_14 = 0u;
+  loop {
+    let word_16 = next_word_14;
+    if (word_16 >= 36u) {
+      break;
+    }
+    let _e121 = raw_1[word_16];
+    let _e126 = raw_1[(word_16 + 2u)];
+    raw_1[word_16] = select(_e121, _e126, ((_e7 & 8u) != 0u));
+    next_word_14 = (word_16 + 1u);
+  }
+  if ((_e7 % 8u) != 0u) {
+    next_word_15 = 0u;
+    loop {
+      let word_17 = next_word_15;
+      if (word_17 >= 35u) {
+        break;
+      }
+      let _e147 = raw_1[word_17];
+      let _e152 = raw_1[(word_17 + 1u)];
+      raw_1[word_17] = select(_e147, _e152, ((_e7 & 4u) != 0u));
+      next_word_15 = (word_17 + 1u);
+    }
+    next_word_16 = 0u;
+    loop {
+      let word_18 = next_word_16;
+      if (word_18 >= 34u) {
+        break;
+      }
+      let _e169 = raw_1[word_18];
+      let _e174 = raw_1[(word_18 + 1u)];
+      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
+      raw_1[word_18] = _e179;
+      next_word_16 = (word_18 + 1u);
+    }
+  }
+  next_word_17 = 0u;
+  loop {
+    let word_19 = next_word_17;
+    if (word_19 >= 34u) {
+      break;
+    }
+    let _e191 = raw_1[word_19];
+    (*span_words_1)[((to_4 >> 2u) + word_19)] = _e191;
+    next_word_17 = (word_19 + 1u);
+  }
 }
 
 fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
   var sixteens: array<u32, 16>;
-  var next_word_12: u32;
-  var next_word_13: u32;
-  var next_word_14: u32;
+  var next_word_18: u32;
+  var next_word_19: u32;
+  var next_word_20: u32;
   var next_group: u32;
 
-  next_word_12 = 0u;
+  next_word_18 = 0u;
   loop {
-    let word_16 = next_word_12;
-    if (word_16 >= 64u) {
+    let word_20 = next_word_18;
+    if (word_20 >= 64u) {
       break;
     }
-    let _e21 = ((record_1 + (4u * word_16)) >> 2u);
-    let _e37 = records_2[_e21];
-    let _e38 = records_2[(_e21 + 1u)];
-    let _e39 = records_2[(_e21 + 2u)];
-    let _e40 = records_2[(_e21 + 3u)];
-    let _e42 = ((quants + (4u * word_16)) >> 2u);
+    let _e21 = ((record_1 + (4u * word_20)) >> 2u);
+    let _e37 = records[_e21];
+    let _e38 = records[(_e21 + 1u)];
+    let _e39 = records[(_e21 + 2u)];
+    let _e40 = records[(_e21 + 3u)];
+    let _e42 = ((quants + (4u * word_20)) >> 2u);
     (*activations_words)[_e42] = _e37;
     (*activations_words)[(_e42 + 1u)] = _e38;
     (*activations_words)[(_e42 + 2u)] = _e39;
     (*activations_words)[(_e42 + 3u)] = _e40;
-    next_word_12 = (word_16 + 4u);
+    next_word_18 = (word_20 + 4u);
   }
-  next_word_13 = 0u;
+  next_word_19 = 0u;
   loop {
-    let word_17 = next_word_13;
-    if (word_17 >= 8u) {
+    let word_21 = next_word_19;
+    if (word_21 >= 8u) {
       break;
     }
-    let _e70 = ((record_1 + (4u * (64u + word_17))) >> 2u);
-    let _e86 = records_2[_e70];
-    let _e87 = records_2[(_e70 + 1u)];
-    let _e88 = records_2[(_e70 + 2u)];
-    let _e89 = records_2[(_e70 + 3u)];
-    let _e91 = ((scales_1 + (4u * word_17)) >> 2u);
+    let _e70 = ((record_1 + (4u * (64u + word_21))) >> 2u);
+    let _e86 = records[_e70];
+    let _e87 = records[(_e70 + 1u)];
+    let _e88 = records[(_e70 + 2u)];
+    let _e89 = records[(_e70 + 3u)];
+    let _e91 = ((scales_1 + (4u * word_21)) >> 2u);
     (*scales_words)[_e91] = _e86;
     (*scales_words)[(_e91 + 1u)] = _e87;
     (*scales_words)[(_e91 + 2u)] = _e88;
     (*scales_words)[(_e91 + 3u)] = _e89;
-    next_word_13 = (word_17 + 4u);
+    next_word_19 = (word_21 + 4u);
   }
-  next_word_14 = 0u;
+  next_word_20 = 0u;
   loop {
-    let word_18 = next_word_14;
-    if (word_18 >= 16u) {
+    let word_22 = next_word_20;
+    if (word_22 >= 16u) {
       break;
     }
-    let _e118 = ((record_1 + (4u * (80u + word_18))) >> 2u);
-    let _e134 = records_2[_e118];
-    let _e135 = records_2[(_e118 + 1u)];
-    let _e136 = records_2[(_e118 + 2u)];
-    let _e137 = records_2[(_e118 + 3u)];
-    let _e139 = ((4u * word_18) >> 2u);
+    let _e118 = ((record_1 + (4u * (80u + word_22))) >> 2u);
+    let _e134 = records[_e118];
+    let _e135 = records[(_e118 + 1u)];
+    let _e136 = records[(_e118 + 2u)];
+    let _e137 = records[(_e118 + 3u)];
+    let _e139 = ((4u * word_22) >> 2u);
     sixteens[_e139] = _e134;
     sixteens[(_e139 + 1u)] = _e135;
     sixteens[(_e139 + 2u)] = _e136;
     sixteens[(_e139 + 3u)] = _e137;
-    next_word_14 = (word_18 + 4u);
+    next_word_20 = (word_22 + 4u);
   }
   next_group = 0u;
   loop {
@@ -1019,47 +818,141 @@ fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_word
   }
 }
 
-fn load_bytes_1(from_9: u32, span_words_4: ptr<function, array<u32, 34>>) -> u32 {
-  let shift_5 = (((from_9 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_4)[(from_9 >> 2u)];
-  let _e20 = (*span_words_4)[((from_9 + 3u) >> 2u)];
+fn load_bytes(from_5: u32, span_words_2: ptr<function, array<u32, 34>>) -> u32 {
+  let shift_5 = (((from_5 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_2)[(from_5 >> 2u)];
+  let _e20 = (*span_words_2)[((from_5 + 3u) >> 2u)];
   let _e21 = shift_pair(_e13, _e20, shift_5);
   return _e21;
 }
 
-fn indices(block: u32, word_2: u32, span_words_5: ptr<function, array<u32, 34>>) -> u32 {
+fn indices(block: u32, word_1: u32, span_words_3: ptr<function, array<u32, 34>>) -> u32 {
   let qs = (block + 8u);
-  let _e8 = load_bytes_1((qs + (4u * word_2)), span_words_5);
+  let _e8 = load_bytes((qs + (4u * word_1)), span_words_3);
   return _e8;
 }
 
-fn load_bytes_2(from_10: u32, span_words_6: ptr<function, array<u32, 34>>) -> u32 {
-  let shift_6 = (((from_10 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_6)[(from_10 >> 2u)];
-  let _e20 = (*span_words_6)[((from_10 + 1u) >> 2u)];
+fn look_up_words(words: u32, _words: ptr<function, array<u32, 8>>) {
+  var next_bit: u32;
+  var next_word_21: u32;
+  var next_bit_1: u32;
+  var next_word_22: u32;
+
+  next_bit = 0u;
+  loop {
+    let bit = next_bit;
+    if (bit >= 2u) {
+      break;
+    }
+    let step_ = (1u << bit);
+    let low_4 = (0xffffffffu / ((1u << step_) + 1u));
+    next_word_21 = 0u;
+    loop {
+      let word_23 = next_word_21;
+      if (word_23 >= 4u) {
+        break;
+      }
+      if ((word_23 & step_) == 0u) {
+        let _e27 = (*_words)[((words >> 2u) + word_23)];
+        let _e33 = (*_words)[((words >> 2u) + (word_23 | step_))];
+        let _e34 = (_e33 << step_);
+        (*_words)[((words >> 2u) + word_23)] = (_e34 ^ ((_e34 ^ _e27) & low_4));
+        (*_words)[((words >> 2u) + (word_23 | step_))] = (_e33 ^ ((_e33 ^ (_e27 >> step_)) & low_4));
+      }
+      next_word_21 = (word_23 + 1u);
+    }
+    next_bit = (bit + 1u);
+  }
+  let _e59 = (*_words)[(words >> 2u)];
+  let _e65 = (*_words)[((words >> 2u) + 1u)];
+  let _e71 = (*_words)[((words >> 2u) + 2u)];
+  let _e77 = (*_words)[((words >> 2u) + 3u)];
+  let _e81 = (0xffffffffu ^ (0xffffffffu & _e59));
+  let _e85 = (_e81 ^ ((_e81 ^ 0xffffffffu) & _e65));
+  let _e92 = (_e85 ^ ((_e85 ^ (0xffffffffu ^ (0xffffffffu & _e65))) & _e71));
+  let _e101 = (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ (0xffffffffu & _e59))) & _e65));
+  (*_words)[(words >> 2u)] = (_e92 ^ ((_e92 ^ (_e101 ^ ((_e101 ^ 0xffffffffu) & _e71))) & _e77));
+  let _e115 = ((0xffffffffu & _e59) & _e65);
+  let _e119 = (0xffffffffu ^ (0xffffffffu & _e59));
+  let _e126 = (_e115 ^ ((_e115 ^ (_e119 ^ ((_e119 ^ 0xffffffffu) & _e65))) & _e71));
+  let _e129 = ((0xffffffffu & _e59) & _e65);
+  (*_words)[((words >> 2u) + 1u)] = (_e126 ^ ((_e126 ^ (_e129 ^ (_e129 & _e71))) & _e77));
+  let _e141 = (0xffffffffu & _e65);
+  let _e151 = (_e141 ^ ((_e141 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu & _e59)) & _e65))) & _e71));
+  let _e153 = (0xffffffffu & _e59);
+  (*_words)[((words >> 2u) + 2u)] = (_e151 ^ ((_e151 ^ (_e153 ^ ((_e153 ^ (0xffffffffu ^ (0xffffffffu & _e65))) & _e71))) & _e77));
+  let _e170 = (0xffffffffu & _e59);
+  let _e174 = (_e170 ^ ((_e170 ^ 0xffffffffu) & _e65));
+  let _e186 = (_e174 ^ ((_e174 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ (0xffffffffu & _e59))) & _e65))) & _e71));
+  let _e188 = (0xffffffffu & _e59);
+  let _e195 = (_e188 ^ ((_e188 ^ (0xffffffffu ^ (0xffffffffu & _e59))) & _e65));
+  (*_words)[((words >> 2u) + 3u)] = (_e186 ^ ((_e186 ^ (_e195 ^ ((_e195 ^ ((0xffffffffu ^ (0xffffffffu & _e59)) & _e65)) & _e71))) & _e77));
+  let _e213 = (0xffffffffu & _e59);
+  let _e218 = ((0xffffffffu ^ (0xffffffffu & _e59)) & _e65);
+  let _e222 = (0xffffffffu ^ (0xffffffffu & _e59));
+  (*_words)[((words >> 2u) + 4u)] = (_e213 ^ ((_e213 ^ (_e218 ^ ((_e218 ^ (_e222 ^ ((_e222 ^ 0xffffffffu) & _e65))) & _e71))) & _e77));
+  let _e239 = (0xffffffffu & _e65);
+  let _e242 = ((0xffffffffu & _e59) & _e65);
+  let _e246 = (0xffffffffu ^ (0xffffffffu & _e59));
+  (*_words)[((words >> 2u) + 5u)] = (_e239 ^ ((_e239 ^ (_e242 ^ ((_e242 ^ (_e246 ^ ((_e246 ^ (0xffffffffu & _e59)) & _e65))) & _e71))) & _e77));
+  let _e264 = (0xffffffffu & _e71);
+  let _e266 = (0xffffffffu & _e59);
+  (*_words)[((words >> 2u) + 6u)] = (_e264 ^ ((_e264 ^ ((_e266 ^ ((_e266 ^ 0xffffffffu) & _e65)) & _e71)) & _e77));
+  (*_words)[((words >> 2u) + 7u)] = (0xffffffffu ^ (0xffffffffu & _e77));
+  next_bit_1 = 0u;
+  loop {
+    let bit_1 = next_bit_1;
+    if (bit_1 >= 3u) {
+      break;
+    }
+    let step_1 = (1u << bit_1);
+    let low_5 = (0xffffffffu / ((1u << step_1) + 1u));
+    next_word_22 = 0u;
+    loop {
+      let word_24 = next_word_22;
+      if (word_24 >= 8u) {
+        break;
+      }
+      if ((word_24 & step_1) == 0u) {
+        let _e314 = (*_words)[((words >> 2u) + word_24)];
+        let _e320 = (*_words)[((words >> 2u) + (word_24 | step_1))];
+        let _e321 = (_e320 << step_1);
+        (*_words)[((words >> 2u) + word_24)] = (_e321 ^ ((_e321 ^ _e314) & low_5));
+        (*_words)[((words >> 2u) + (word_24 | step_1))] = (_e320 ^ ((_e320 ^ (_e314 >> step_1)) & low_5));
+      }
+      next_word_22 = (word_24 + 1u);
+    }
+    next_bit_1 = (bit_1 + 1u);
+  }
+}
+
+fn load_bytes_1(from_6: u32, span_words_4: ptr<function, array<u32, 34>>) -> u32 {
+  let shift_6 = (((from_6 & 15u) % 4u) * 8u);
+  let _e13 = (*span_words_4)[(from_6 >> 2u)];
+  let _e20 = (*span_words_4)[((from_6 + 1u) >> 2u)];
   let _e21 = shift_pair(_e13, _e20, shift_6);
   return (_e21 & 0xffffu);
 }
 
-fn factor(block_1: u32, span_words_7: ptr<function, array<u32, 34>>) -> u32 {
-  let _e2 = load_bytes_2(block_1, span_words_7);
+fn factor(block_1: u32, span_words_5: ptr<function, array<u32, 34>>) -> u32 {
+  let _e2 = load_bytes_1(block_1, span_words_5);
   let _e3 = widen_f16_(_e2);
   let d_1 = u32(_e3);
   return d_1;
 }
 
-fn nibbles_1(word_3: u32, half: u32) -> u32 {
-  return ((word_3 >> (4u * half)) & 0xf0f0f0fu);
+fn nibbles(word_2: u32, half: u32) -> u32 {
+  return ((word_2 >> (4u * half)) & 0xf0f0f0fu);
 }
 
-fn scale(block_2: u32, group: u32, span_words_8: ptr<function, array<u32, 34>>) -> i32 {
-  let _e5 = load_bytes_2((block_2 + 2u), span_words_8);
+fn scale(block_2: u32, group: u32, span_words_6: ptr<function, array<u32, 34>>) -> i32 {
+  let _e5 = load_bytes_1((block_2 + 2u), span_words_6);
   let scales_h = u32(_e5);
-  let _e9 = load_bytes_1((block_2 + 4u), span_words_8);
+  let _e9 = load_bytes((block_2 + 4u), span_words_6);
   let scales_l = u32(_e9);
   let pairs_1 = ((scales_h | (scales_h << 8u)) & 0xff00ffu);
   let highs = (((pairs_1 | (pairs_1 << 4u)) << (4u - ((group % 2u) * 2u))) & 0x30303030u);
-  let _e30 = nibbles_1(scales_l, (group % 2u));
+  let _e30 = nibbles(scales_l, (group % 2u));
   let sixes = (_e30 | highs);
   return (i32(((sixes >> ((group / 2u) * 8u)) & 255u)) - 32i);
 }
@@ -1072,58 +965,56 @@ fn term(d: u32, sc: u32, da: u32, sum_1: u32) -> u32 {
   return scaled_2;
 }
 
-fn dot_term(block_3: u32, first_4: u32, quants_1: u32, scales_2: u32, levels: u32, span_words_9: ptr<function, array<u32, 34>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
+fn dot_term(block_3: u32, first_2: u32, quants_1: u32, scales_2: u32, span_words_7: ptr<function, array<u32, 34>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>) -> u32 {
   var sum_2: i32;
   var products: i32;
-  var next_i_21: u32;
-  var entries: u32;
-  var next_shift: u32;
+  var unnamed: array<u32, 8>;
+  var next_i_18: u32;
+  var next_i_19: u32;
 
   sum_2 = 0i;
-  let group_2 = ((first_4 % 256u) / 32u);
-  let activations_1 = (quants_1 + (4u * (first_4 / 4u)));
+  let group_2 = ((first_2 % 256u) / 32u);
+  let activations_1 = (quants_1 + (4u * (first_2 / 4u)));
   products = 0i;
-  next_i_21 = 0u;
+  let _e23 = (group_2 * 4u);
+  next_i_18 = 0u;
   loop {
-    let i_18 = next_i_21;
-    if (i_18 >= 8u) {
+    let i_7 = next_i_18;
+    if (i_7 >= 4u) {
       break;
     }
-    let _e31 = indices(block_3, ((group_2 * 4u) + (i_18 % 4u)), span_words_9);
-    let indices_2 = (_e31 >> ((i_18 / 4u) * 4u));
-    entries = 0u;
-    next_shift = 0u;
-    loop {
-      let shift_7 = next_shift;
-      if (shift_7 >= 32u) {
-        break;
-      }
-      let _e44 = entries;
-      let _e53 = levels_2[((levels >> 2u) + ((indices_2 >> shift_7) & 15u))];
-      entries = (_e44 + (_e53 << shift_7));
-      next_shift = (shift_7 + 8u);
+    let _e34 = indices(block_3, (((_e23 / 4u) * 4u) + i_7), span_words_7);
+    unnamed[i_7] = _e34;
+    next_i_18 = (i_7 + 1u);
+  }
+  look_up_words(0u, (&unnamed));
+  next_i_19 = 0u;
+  loop {
+    let i_8 = next_i_19;
+    if (i_8 >= 8u) {
+      break;
     }
-    let _e58 = entries;
-    let _e63 = (*activations_words_1)[((activations_1 >> 2u) + i_18)];
-    let _e64 = products;
-    products = (dot4I8Packed(_e58, _e63) + _e64);
-    next_i_21 = (i_18 + 1u);
+    let _e56 = unnamed[((((i_8 / 4u) * 4u) + (_e23 % 4u)) + (i_8 % 4u))];
+    let _e61 = (*activations_words_1)[((activations_1 >> 2u) + i_8)];
+    let _e62 = products;
+    products = (dot4I8Packed(_e56, _e61) + _e62);
+    next_i_19 = (i_8 + 1u);
   }
   let products_1 = products;
-  let _e70 = sum_2;
-  sum_2 = (_e70 + products_1);
-  let group_3 = ((first_4 % 256u) / 32u);
-  let _e76 = factor(block_3, span_words_9);
-  let _e77 = scale(block_3, group_3, span_words_9);
-  let _e86 = add(bitcast<u32>(f32((_e77 & -256i))), bitcast<u32>(f32((_e77 & 255i))));
-  let _e95 = (*scales_words_1)[((scales_2 >> 2u) + ((first_4 / 256u) * 8u))];
-  let _e96 = sum_2;
-  let _e105 = add(bitcast<u32>(f32((_e96 & -256i))), bitcast<u32>(f32((_e96 & 255i))));
-  let _e106 = term(_e76, _e86, _e95, _e105);
-  return _e106;
+  let _e68 = sum_2;
+  sum_2 = (_e68 + products_1);
+  let group_3 = ((first_2 % 256u) / 32u);
+  let _e74 = factor(block_3, span_words_7);
+  let _e75 = scale(block_3, group_3, span_words_7);
+  let _e84 = add(bitcast<u32>(f32((_e75 & -256i))), bitcast<u32>(f32((_e75 & 255i))));
+  let _e93 = (*scales_words_1)[((scales_2 >> 2u) + ((first_2 / 256u) * 8u))];
+  let _e94 = sum_2;
+  let _e103 = add(bitcast<u32>(f32((_e94 & -256i))), bitcast<u32>(f32((_e94 & 255i))));
+  let _e104 = term(_e74, _e84, _e93, _e103);
+  return _e104;
 }
 
-fn span_terms(part: u32, span_3: u32, quants_2: u32, scales_3: u32, levels_1: u32, terms_1: u32, span_words_10: ptr<function, array<u32, 34>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 8>>) {
+fn span_terms(part: u32, span_1: u32, quants_2: u32, scales_3: u32, terms: u32, span_words_8: ptr<function, array<u32, 34>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 8>>) {
   var next_within: u32;
 
   next_within = 0u;
@@ -1132,76 +1023,71 @@ fn span_terms(part: u32, span_3: u32, quants_2: u32, scales_3: u32, levels_1: u3
     if (within >= 8u) {
       break;
     }
-    let i_19 = ((part * 8u) + within);
-    let first_7 = (i_19 * 32u);
-    let block_5 = (span_3 + ((first_7 / 256u) * 136u));
-    let _e25 = dot_term(block_5, first_7, quants_2, scales_3, levels_1, span_words_10, activations_words_2, scales_words_2);
-    let value_8 = u32(_e25);
-    (*made_words)[((terms_1 >> 2u) + i_19)] = value_8;
+    let i_9 = ((part * 8u) + within);
+    let first_5 = (i_9 * 32u);
+    let block_4 = (span_1 + ((first_5 / 256u) * 136u));
+    let _e24 = dot_term(block_4, first_5, quants_2, scales_3, span_words_8, activations_words_2, scales_words_2);
+    let value_7 = u32(_e24);
+    (*made_words)[((terms >> 2u) + i_9)] = value_7;
     next_within = (within + 1u);
   }
 }
 
-fn add_terms_1(terms_2: u32, spans_2: u32, totals_3: u32, totals_words_1: ptr<function, array<u32, 1>>) {
-  var next_first_1: u32;
-  var batch_1: array<u32, 32>;
-  var next_i_22: u32;
-  var next_span_1: u32;
-  var next_i_23: u32;
-  var next_i_24: u32;
+fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+  var next_first: u32;
+  var four: array<u32, 4>;
+  var next_i_20: u32;
+  var next_span: u32;
+  var next_i_21: u32;
 
-  next_first_1 = 0u;
-  loop {
-    let first_8 = next_first_1;
-    if (first_8 >= spans_2) {
-      break;
-    }
-    next_i_22 = 0u;
+  if (spans == 16u) {
+    next_first = 0u;
     loop {
-      let i_20 = next_i_22;
-      if (i_20 >= 32u) {
+      let first_6 = next_first;
+      if (first_6 >= 128u) {
         break;
       }
-      batch_1[i_20] = 0u;
-      next_i_22 = (i_20 + 1u);
-    }
-    next_span_1 = 0u;
-    loop {
-      let span_6 = next_span_1;
-      if (span_6 >= 4u) {
-        break;
-      }
-      if ((first_8 + span_6) < spans_2) {
-        next_i_23 = 0u;
-        loop {
-          let i_21 = next_i_23;
-          if (i_21 >= 8u) {
-            break;
-          }
-          let _e52 = terms_3[(((terms_2 + (4u * ((first_8 + span_6) * 8u))) + (4u * i_21)) >> 4u)];
-          let _e58 = (((4u * (span_6 * 8u)) + (4u * i_21)) >> 2u);
-          batch_1[_e58] = _e52.x;
-          batch_1[(_e58 + 1u)] = _e52.y;
-          batch_1[(_e58 + 2u)] = _e52.z;
-          batch_1[(_e58 + 3u)] = _e52.w;
-          next_i_23 = (i_21 + 4u);
+      let _e20 = terms_2[((terms_1 + (4u * first_6)) >> 4u)];
+      four[0u] = _e20.x;
+      four[1u] = _e20.y;
+      four[2u] = _e20.z;
+      four[3u] = _e20.w;
+      next_i_20 = 0u;
+      loop {
+        let i_10 = next_i_20;
+        if (i_10 >= 4u) {
+          break;
         }
+        let _e47 = (*totals_words)[(totals_1 >> 2u)];
+        let _e50 = four[i_10];
+        let _e51 = add(_e47, _e50);
+        (*totals_words)[(totals_1 >> 2u)] = _e51;
+        next_i_20 = (i_10 + 1u);
       }
-      next_span_1 = (span_6 + 1u);
+      next_first = (first_6 + 4u);
     }
-    next_i_24 = 0u;
+  } else {
+    next_span = 0u;
     loop {
-      let i_22 = next_i_24;
-      if (i_22 >= 32u) {
+      let span_2 = next_span;
+      if (span_2 >= spans) {
         break;
       }
-      let _e83 = (*totals_words_1)[(totals_3 >> 2u)];
-      let _e86 = batch_1[i_22];
-      let _e87 = add(_e83, _e86);
-      (*totals_words_1)[(totals_3 >> 2u)] = _e87;
-      next_i_24 = (i_22 + 1u);
+      next_i_21 = 0u;
+      loop {
+        let i_11 = next_i_21;
+        if (i_11 >= 8u) {
+          break;
+        }
+        let _e73 = (*totals_words)[(totals_1 >> 2u)];
+        let _e79 = ((terms_1 >> 2u) + ((span_2 * 8u) + i_11));
+        let _e87 = terms_2[(_e79 >> 2u)][(_e79 & 3u)];
+        let _e88 = add(_e73, _e87);
+        (*totals_words)[(totals_1 >> 2u)] = _e88;
+        next_i_21 = (i_11 + 1u);
+      }
+      next_span = (span_2 + 1u);
     }
-    next_first_1 = (first_8 + 4u);
   }
 }
 
@@ -1266,23 +1152,39 @@ fn iq4_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   var next_seat: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
-  var next_index: u32;
-  var stage: u32;
-  var last_row: u32;
-  var next_first_span: u32;
-  var values: array<u32, 32>;
-  var next_i: u32;
-  var totals: array<u32, 1>;
   var chosen: u32;
+  var next_first_row: u32;
+  var next_first_span: u32;
   var activations: array<u32, 64>;
   var scales: array<u32, 8>;
   var sums: array<u32, 8>;
-  var next_row_1: u32;
-  var next_matrix: u32;
-  var made: array<u32, 8>;
-  var span: array<u32, 34>;
+  var touched: array<u32, 5>;
+  var next_i: u32;
+  var values: array<u32, 32>;
   var next_i_1: u32;
-  var totals_1: array<u32, 1>;
+  var next_i_2: u32;
+  var block_peaks: array<u32, 2>;
+  var next_i_3: u32;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_4: u32;
+  var peak: u32;
+  var next_i_5: u32;
+  var next_word: u32;
+  var piece: array<u32, 4>;
+  var row: u32;
+  var next_top: u32;
+  var next_matrix: u32;
+  var my_row: u32;
+  var next_layer_top: u32;
+  var span: array<u32, 34>;
+  var seen: u32;
+  var next_i_6: u32;
+  var next_i_7: u32;
+  var made: array<u32, 8>;
+  var next_i_8: u32;
+  var next_i_9: u32;
+  var totals: array<u32, 1>;
   var chosen_1: u32;
   var total: u32;
   var chosen_2: u32;
@@ -1308,226 +1210,333 @@ fn iq4_xs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   let limit_1 = parameters.limit;
   if (experts_1 == 0u) {
   }
-  let thread_4 = thread_index.x;
+  let thread_3 = thread_index.x;
   let row_bytes = ((width_1 / 256u) * 136u);
   let matrix_bytes = (rows * row_bytes);
-  let _e68 = quotient(group_count.x, jobs_1);
-  team = max(_e68, 1u);
-  let most = (256u >> u32((gated != 0u)));
-  let _e83 = team;
-  if ((width_1 > 4096u) & (((rows + 3u) / 4u) > (_e83 * (most / 4u)))) {
-    let _e89 = team;
-    let _e94 = team;
-    team = (_e89 * ((((rows + (most - 1u)) / most) + (_e94 - 1u)) / _e94));
-  }
-  let spans_3 = ((width_1 + 255u) / 256u);
-  let is_split = (width_1 > 4096u);
-  let _e111 = ((spans_3 + 15u) / 16u);
-  let across = ((spans_3 + (_e111 - 1u)) / _e111);
-  let layer_rows = (128u / across);
-  let whole_rows = min(layer_rows, 128u);
-  let tile_rows = select(whole_rows, layer_rows, is_split);
-  let thread_5 = thread_index.x;
-  let my_row = (thread_5 / across);
-  let my_span = (thread_5 - (my_row * across));
-  let matrices = (1u + u32((gated != 0u)));
-  let _e128 = team;
-  let even = ((rows + (_e128 - 1u)) / _e128);
-  let share = select(even, (((even + 3u) / 4u) * 4u), (even > 8u));
-  let _e144 = team;
+  let size_7 = (held_experts * matrix_bytes);
+  let _e69 = quotient(group_count.x, jobs_1);
+  team = max(_e69, 1u);
+  let apart = team;
+  let _e76 = team;
   next_seat = group_index.x;
   loop {
     let seat = next_seat;
-    if (seat >= (jobs_1 * _e144)) {
+    if (seat >= (jobs_1 * _e76)) {
       break;
     }
-    let _e150 = team;
-    let _e151 = quotient(seat, _e150);
-    let job_1 = u32(_e151);
-    let _e153 = team;
-    let member_1 = (seat - (job_1 * _e153));
-    let first_row = min((member_1 * share), rows);
-    let count_1 = min(share, (rows - first_row));
+    let _e82 = team;
+    let _e83 = quotient(seat, _e82);
+    let job_1 = u32(_e83);
+    let _e85 = team;
+    let member = (seat - (job_1 * _e85));
+    let first_row = min(member, rows);
+    let count_1 = (rows - first_row);
     let first_result = ((job_1 * output_stride) + first_row);
-    let _e162 = quotient(job_1, jobs_per_input);
-    let row_3 = (input_1 + (_e162 * input_stride));
-    let _e165 = choose_expert(expert_ids_2, thread_4, job_1, jobs_1, experts_1);
-    let expert = u32(_e165);
+    let _e92 = quotient(job_1, jobs_per_input);
+    let row_3 = (input_1 + (_e92 * input_stride));
+    let _e95 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
+    let expert = u32(_e95);
     if (expert >= max(experts_1, 1u)) {
       atomicStore((&status[(status_1 >> 2u)]), 2u);
-      next_row = thread_4;
+      next_row = (thread_3 * apart);
       loop {
         let row_4 = next_row;
         if (row_4 >= count_1) {
           break;
         }
         store_element(output_2, (first_result + row_4), output_element, 0u);
-        next_row = (row_4 + 128u);
+        next_row = (row_4 + (128u * apart));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
-        let start_2 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+        let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
+        let spans_1 = ((width_1 + 255u) / 256u);
+        let shift_7 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let across = (1u << shift_7);
+        let layer_rows = (128u >> shift_7);
+        let my_row_1 = (thread_index.x >> shift_7);
+        let my_span = (thread_index.x & (across - 1u));
+        let tile_rows = min(layer_rows, 128u);
+        let matrices = (1u + u32(gated_1));
+        let is_split = (spans_1 > across);
         gate[0u] = 0u;
-        next_index = thread_index.x;
-        loop {
-          let index_1 = next_index;
-          if (index_1 >= 16u) {
-            break;
-          }
-          let _e210 = lookup_by_arithmetic(index_1, false);
-          levels_2[index_1] = (_e210 & 255u);
-          next_index = (index_1 + 128u);
-        }
         let summed = (127u - thread_index.x);
-        stage = 0u;
-        last_row = 0u;
-        next_first_span = 0u;
+        if is_split {
+          chosen = ((256u >> u32(gated_1)) * apart);
+        } else {
+          chosen = count_1;
+        }
+        let most = chosen;
+        next_first_row = 0u;
         loop {
-          let first_span = next_first_span;
-          if (first_span >= spans_3) {
+          let first_row_1 = next_first_row;
+          if (first_row_1 >= count_1) {
             break;
           }
-          next_i = 0u;
+          let end = min((first_row_1 + most), count_1);
+          next_first_span = 0u;
           loop {
-            let i_23 = next_i;
-            if (i_23 >= 32u) {
+            let first_span = next_first_span;
+            if (first_span >= spans_1) {
               break;
             }
-            values[i_23] = 0u;
-            next_i = (i_23 + 1u);
-          }
-          let is_quantised = (input_element == 3u);
-          if !(is_quantised) {
-            load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          if is_quantised {
-            request_records(thread_index.x, row_3, spans_3, first_span, 0u);
-          }
-          let is_quantised_1 = (input_element == 3u);
-          if !(is_quantised_1) {
-            quantise_loaded(thread_index.x, 0u, 0u, 0u, (&values));
-          }
-          workgroupBarrier();
-          let _e256 = last_row;
-          if ((first_span > 0u) & ((_e256 + summed) < count_1)) {
-            let matrix = (matrices - 1u);
-            let first_span_1 = (first_span - across);
-            let row_5 = last_row;
-            let terms_4 = (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u)));
-            let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
-            let kept_1 = (4u * place);
-            if (first_span_1 == 0u) {
-              chosen = 0u;
-            } else {
-              let _e292 = carried[(kept_1 >> 2u)];
-              chosen = _e292;
-            }
-            let _e293 = chosen;
-            totals[0u] = _e293;
-            add_terms(terms_4, min(across, (spans_3 - first_span_1)), 0u, (&totals));
-            if ((first_span_1 + across) < spans_3) {
-              let _e306 = totals[0u];
-              carried[(kept_1 >> 2u)] = _e306;
-            }
-          }
-          if (first_span > 0u) {
-            workgroupBarrier();
-          }
-          let spans_4 = min(across, (spans_3 - first_span));
-          let record_3 = (4u * (min(my_span, (spans_4 - 1u)) * 100u));
-          let my_row_1 = select(tile_rows, my_row, ((my_span < spans_4) & (my_row < layer_rows)));
-          next_row_1 = 0u;
-          loop {
-            let row_6 = next_row_1;
-            if (row_6 >= count_1) {
-              break;
-            }
-            let count_2 = min(tile_rows, (count_1 - row_6));
-            next_matrix = 0u;
+            next_i = 0u;
             loop {
-              let matrix_1 = next_matrix;
-              if (matrix_1 >= matrices) {
+              let i_12 = next_i;
+              if (i_12 >= 5u) {
                 break;
               }
-              let _e343 = stage;
-              let terms_5 = (4u * (_e343 * 1152u));
-              if (my_row_1 < count_2) {
-                let skipped = (my_span * 136u);
-                let skipped_1 = (first_span * 136u);
-                let start_3 = ((((start_2 + (row_6 * row_bytes)) + skipped_1) + (my_row_1 * row_bytes)) + skipped);
-                if (matrix_1 > 0u) {
-                  fetch_span((up_2 + start_3), 0u, (&span));
-                } else {
-                  fetch_span_1((weights_1 + start_3), 0u, (&span));
+              touched[i_12] = 0u;
+              next_i = (i_12 + 1u);
+            }
+            next_i_1 = 0u;
+            loop {
+              let i_13 = next_i_1;
+              if (i_13 >= 32u) {
+                break;
+              }
+              values[i_13] = 0u;
+              next_i_1 = (i_13 + 1u);
+            }
+            let spans_2 = min(across, (spans_1 - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
+            if quantises {
+              load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
+            }
+            if quantises {
+              find_peaks(thread_index.x, 0u, 0u, (&values));
+            }
+            if (thread_index.x >= 0u) {
+              next_i_2 = 0u;
+              loop {
+                let i_14 = next_i_2;
+                if (i_14 >= 5u) {
+                  break;
                 }
-                hold(record_3, 0u, 0u, 0u, (&activations), (&scales), (&sums));
-                span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
-                let place_1 = ((terms_5 + (4u * (((my_row_1 * across) * 8u) + (min(my_row_1, 32u) * 4u)))) + (4u * (my_span * 8u)));
-                next_i_1 = 0u;
+                touched[i_14] = 0u;
+                next_i_2 = (i_14 + 1u);
+              }
+            }
+            if (input_element != 3u) {
+              workgroupBarrier();
+              if quantises {
+                next_i_3 = 0u;
                 loop {
-                  let i_24 = next_i_1;
-                  if (i_24 >= 8u) {
+                  let i_15 = next_i_3;
+                  if (i_15 >= 2u) {
                     break;
                   }
-                  let _e395 = ((4u * i_24) >> 2u);
-                  let _e407 = made[_e395];
-                  let _e408 = made[(_e395 + 1u)];
-                  let _e409 = made[(_e395 + 2u)];
-                  let _e410 = made[(_e395 + 3u)];
-                  terms_3[((place_1 + (4u * i_24)) >> 4u)] = vec4<u32>(_e407, _e408, _e409, _e410);
-                  next_i_1 = (i_24 + 4u);
+                  let piece_5 = ((thread_index.x * 2u) + i_15);
+                  let block_5 = (4u * ((piece_5 / 16u) * 16u));
+                  unsigned = 0x80000000u;
+                  signed = 0i;
+                  next_i_4 = 0u;
+                  loop {
+                    let i_16 = next_i_4;
+                    if (i_16 >= 16u) {
+                      break;
+                    }
+                    let _e262 = unsigned;
+                    let _e268 = peaks_1[((block_5 >> 2u) + i_16)];
+                    unsigned = max(_e262, _e268);
+                    let _e270 = signed;
+                    let _e276 = peaks_1[((block_5 >> 2u) + i_16)];
+                    signed = max(_e270, i32(_e276));
+                    next_i_4 = (i_16 + 1u);
+                  }
+                  let _e281 = unsigned;
+                  let _e283 = (_e281 - 0x80000000u);
+                  let _e284 = signed;
+                  let _e285 = u32(_e284);
+                  peak = select(_e285, (0x80000000u | _e283), (_e283 > _e285));
+                  if (((_e283 == _e285) & (_e285 > 0u)) | (max(_e283, _e285) >= 0x7f800000u)) {
+                    peak = 0u;
+                    next_i_5 = 0u;
+                    loop {
+                      let i_17 = next_i_5;
+                      if (i_17 >= 16u) {
+                        break;
+                      }
+                      let value_8 = peaks_1[((block_5 >> 2u) + i_17)];
+                      let _e311 = magnitude(value_8);
+                      let _e312 = peak;
+                      let _e313 = magnitude(_e312);
+                      let _e314 = less(_e313, _e311);
+                      let _e315 = peak;
+                      peak = select(_e315, value_8, _e314);
+                      next_i_5 = (i_17 + 1u);
+                    }
+                  }
+                  let _e319 = peak;
+                  block_peaks[i_15] = _e319;
+                  let record_2 = (4u * ((piece_5 / 16u) * 100u));
+                  let _e334 = block_peaks[i_15];
+                  quantise_piece((4u * (16u * i_15)), _e334, record_2, (piece_5 % 16u), (&values));
+                  next_i_3 = (i_15 + 1u);
                 }
               }
-              if ((((matrix_1 + 1u) < matrices) | ((row_6 + count_2) < count_1)) | ((first_span + spans_4) == spans_3)) {
+              workgroupBarrier();
+            } else {
+              next_word = (4u * thread_index.x);
+              loop {
+                let word_25 = next_word;
+                if (word_25 >= (spans_2 * 96u)) {
+                  break;
+                }
+                fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_25))), (&piece));
+                let _e374 = piece[0u];
+                let _e375 = piece[1u];
+                let _e376 = piece[2u];
+                let _e377 = piece[3u];
+                let _e379 = ((4u * (word_25 + ((word_25 / 96u) * 4u))) >> 2u);
+                records[_e379] = _e374;
+                records[(_e379 + 1u)] = _e375;
+                records[(_e379 + 2u)] = _e376;
+                records[(_e379 + 3u)] = _e377;
+                next_word = (word_25 + 512u);
+              }
+              workgroupBarrier();
+            }
+            row = 0u;
+            next_top = first_row_1;
+            loop {
+              let top_1 = next_top;
+              if (top_1 >= end) {
+                break;
+              }
+              next_matrix = 0u;
+              loop {
+                let matrix = next_matrix;
+                if (matrix >= matrices) {
+                  break;
+                }
+                let row_5 = row;
+                let _e408 = (first_span + my_span);
+                let bottom_1 = (top_1 + 1u);
+                my_row = my_row_1;
+                next_layer_top = top_1;
+                loop {
+                  let layer_top = next_layer_top;
+                  if (layer_top >= bottom_1) {
+                    break;
+                  }
+                  let row_6 = (layer_top + (my_row_1 * apart));
+                  let is_present = ((row_6 < end) & (_e408 < spans_1));
+                  let skipped = ((row_6 * row_bytes) + (_e408 * 136u));
+                  let _e427 = (start_3 + select(0u, skipped, is_present));
+                  if (matrix > 0u) {
+                    fetch_within(0u, up_2, _e427, size_7, (&span));
+                  } else {
+                    fetch_within_1(0u, weights_1, _e427, size_7, (&span));
+                  }
+                  let _e436 = span[0u];
+                  seen = _e436;
+                  next_i_6 = 0u;
+                  loop {
+                    let i_18 = next_i_6;
+                    if (i_18 >= 5u) {
+                      break;
+                    }
+                    let _e443 = seen;
+                    let _e446 = touched[i_18];
+                    seen = (_e443 | _e446);
+                    next_i_6 = (i_18 + 1u);
+                  }
+                  let _e450 = seen;
+                  let zero_3 = (_e450 & 0u);
+                  next_i_7 = 0u;
+                  loop {
+                    let i_19 = next_i_7;
+                    if (i_19 >= 5u) {
+                      break;
+                    }
+                    touched[i_19] = 0u;
+                    next_i_7 = (i_19 + 1u);
+                  }
+                  next_i_8 = 0u;
+                  loop {
+                    let i_20 = next_i_8;
+                    if (i_20 >= 8u) {
+                      break;
+                    }
+                    made[i_20] = 0u;
+                    next_i_8 = (i_20 + 1u);
+                  }
+                  if is_present {
+                    hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    span_terms(0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
+                  }
+                  let _e488 = made[0u];
+                  made[0u] = (_e488 | zero_3);
+                  if ((layer_top == top_1) & ((row_5 + matrix) > 0u)) {
+                    workgroupBarrier();
+                  }
+                  let _e499 = my_row;
+                  next_i_9 = 0u;
+                  loop {
+                    let i_21 = next_i_9;
+                    if (i_21 >= 8u) {
+                      break;
+                    }
+                    let _e526 = ((4u * i_21) >> 2u);
+                    let _e538 = made[_e526];
+                    let _e539 = made[(_e526 + 1u)];
+                    let _e540 = made[(_e526 + 2u)];
+                    let _e541 = made[(_e526 + 3u)];
+                    terms_2[((((4u * (((_e499 * across) * 8u) + (min(_e499, 32u) * 4u))) + (4u * (my_span * 8u))) + (4u * i_21)) >> 4u)] = vec4<u32>(_e538, _e539, _e540, _e541);
+                    next_i_9 = (i_21 + 4u);
+                  }
+                  let _e549 = my_row;
+                  my_row = (_e549 + layer_rows);
+                  next_layer_top = (layer_top + (layer_rows * apart));
+                }
                 workgroupBarrier();
-                if (summed < count_2) {
-                  let place_2 = select(0u, (((row_6 + summed) * matrices) + matrix_1), is_split);
-                  let kept_2 = (4u * place_2);
+                if ((summed < tile_rows) & ((top_1 + (summed * apart)) < end)) {
+                  let terms_3 = (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u)));
+                  let place = select(0u, (((row_5 + summed) * matrices) + matrix), is_split);
+                  let kept_1 = (4u * place);
                   if (first_span == 0u) {
                     chosen_1 = 0u;
                   } else {
-                    let _e457 = carried[(kept_2 >> 2u)];
-                    chosen_1 = _e457;
+                    let _e587 = carried[(kept_1 >> 2u)];
+                    chosen_1 = _e587;
                   }
-                  let _e458 = chosen_1;
-                  totals_1[0u] = _e458;
-                  add_terms_1((terms_5 + (4u * (((summed * across) * 8u) + (min(summed, 32u) * 4u)))), min(across, (spans_3 - first_span)), 0u, (&totals_1));
-                  if ((first_span + across) < spans_3) {
-                    let _e471 = totals_1[0u];
-                    carried[(kept_2 >> 2u)] = _e471;
+                  let _e588 = chosen_1;
+                  totals[0u] = _e588;
+                  add_padded_terms(terms_3, across, 0u, (&totals));
+                  if ((first_span + across) < spans_1) {
+                    let _e599 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e599;
                   }
-                  if ((first_span + across) >= spans_3) {
-                    let _e483 = totals_1[0u];
-                    total = _e483;
+                  if ((first_span + across) >= spans_1) {
+                    let _e611 = totals[0u];
+                    total = _e611;
                     let product = total;
-                    if ((matrix_1 + 1u) < matrices) {
+                    if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e498 = gate[0u];
-                        let _e499 = swiglu(_e498, product, limit_1);
-                        chosen_2 = _e499;
+                        let _e626 = gate[0u];
+                        let _e627 = swiglu(_e626, product, limit_1);
+                        chosen_2 = _e627;
                       } else {
                         chosen_2 = product;
                       }
                       let result = chosen_2;
-                      store_element(output_2, (first_result + (row_6 + summed)), output_element, result);
+                      store_element(output_2, (first_result + (top_1 + (summed * apart))), output_element, result);
                     }
                   }
                 }
-                workgroupBarrier();
+                next_matrix = (matrix + 1u);
               }
-              last_row = row_6;
-              stage = 0u;
-              next_matrix = (matrix_1 + 1u);
+              let _e632 = row;
+              row = (_e632 + tile_rows);
+              next_top = (top_1 + (tile_rows * apart));
             }
-            next_row_1 = (row_6 + tile_rows);
+            next_first_span = (first_span + across);
           }
-          next_first_span = (first_span + across);
+          next_first_row = (first_row_1 + most);
         }
       }
     }

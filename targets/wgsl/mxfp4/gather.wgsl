@@ -47,7 +47,7 @@ fn factor(block: u32) -> u32 {
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn load_bytes_1(from_1: u32) -> u32 {

@@ -10,10 +10,10 @@ extern const quantloom_kernel kernel_q5_k_gather = {
     "q5_k_gather", "q5_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec = {
-    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 9600, 2, 0, 32768, 0, {},
+    "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
-    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13184, 3, 0, 16384, 0, {},
+    "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     nullptr, 0, nullptr, 0};
 extern const quantloom_kernel kernel_quantise_q8_k;
 
@@ -24,9 +24,9 @@ extern const Format format_q5_k = {
         { { &kernel_q5_k_gather, },
           { 0xdfd4017d962ebaae, 0x173df7837bc0865e } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, },
-          { 0xee8b1df09de35ffb, 0xc0ff356c515dcb2a, 0x0d850bf9db5234ac, 0x7d1b290cceb6ab3e, 0xc9a64acb1df7ecc7, 0xfdfe58ab515ac31a } },
+          { 0xee8b1df09de35ffb, 0xc0ff356c515dcb2a, 0x0d850bf9db5234ac, 0x93acb21633404562, 0x35f0ae4540ab0ce9, 0xfdfe58ab515ac31a } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, },
-          { 0xe33113940db5188b, 0x9fb6accb0ca488d7, 0x0d850bf9db5234ac, 0xd912ec7cd0304d09, 0x47c91eae8a05fc25, 0xb9c759412b68a8a9 } },
+          { 0xe33113940db5188b, 0x9fb6accb0ca488d7, 0x0d850bf9db5234ac, 0x55d15052bcf145f5, 0x5ea3470509341f01, 0xb9c759412b68a8a9 } },
     }};
 
 }  // namespace quantloom_launcher

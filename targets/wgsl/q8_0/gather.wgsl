@@ -35,7 +35,7 @@ fn read_id(ids: u32, slot: u32, id_words: u32) -> u32 {
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn load_bytes(from_: u32) -> u32 {

@@ -17,12 +17,12 @@ var<storage> input: array<u32>;
 @group(0) @binding(1)
 var<storage, read_write> output: array<u32>;
 var<workgroup> peaks_2: array<u32, 128>;
-var<workgroup> records_2: array<u32, 800>;
+var<workgroup> records_1: array<u32, 800>;
 @group(0) @binding(2)
 var<uniform> parameters: Parameters;
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) | ((high << 1u) << (31u - bits)));
+  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
@@ -197,6 +197,57 @@ fn less(a_2: u32, b_2: u32) -> bool {
   return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
 }
 
+fn find_peaks(thread_1: u32, values_2: u32, peaks: u32, values_words_3: ptr<function, array<u32, 16>>) {
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_1: u32;
+  var peak: u32;
+  var next_i_2: u32;
+
+  unsigned = 0x80000000u;
+  signed = 0i;
+  next_i_1 = 0u;
+  loop {
+    let i_1 = next_i_1;
+    if (i_1 >= 16u) {
+      break;
+    }
+    let _e13 = unsigned;
+    let _e18 = (*values_words_3)[((values_2 >> 2u) + i_1)];
+    unsigned = max(_e13, _e18);
+    let _e20 = signed;
+    let _e25 = (*values_words_3)[((values_2 >> 2u) + i_1)];
+    signed = max(_e20, i32(_e25));
+    next_i_1 = (i_1 + 1u);
+  }
+  let _e30 = unsigned;
+  let _e32 = (_e30 - 0x80000000u);
+  let _e33 = signed;
+  let _e34 = u32(_e33);
+  peak = select(_e34, (0x80000000u | _e32), (_e32 > _e34));
+  if (((_e32 == _e34) & (_e34 > 0u)) | (max(_e32, _e34) >= 0x7f800000u)) {
+    peak = 0u;
+    next_i_2 = 0u;
+    loop {
+      let i_2 = next_i_2;
+      if (i_2 >= 16u) {
+        break;
+      }
+      let value_2 = (*values_words_3)[((values_2 >> 2u) + i_2)];
+      let _e59 = magnitude(value_2);
+      let _e60 = peak;
+      let _e61 = magnitude(_e60);
+      let _e62 = less(_e61, _e59);
+      let _e63 = peak;
+      peak = select(_e63, value_2, _e62);
+      (*values_words_3)[((values_2 >> 2u) + i_2)] = select(0u, value_2, ((value_2 & 0x7f800000u) != 0x7f800000u));
+      next_i_2 = (i_2 + 1u);
+    }
+  }
+  let _e77 = peak;
+  peaks_2[((peaks >> 2u) + thread_1)] = _e77;
+}
+
 fn equal(a_3: u32, b_3: u32) -> bool {
   let _e2 = rank(a_3);
   let _e3 = rank(b_3);
@@ -206,7 +257,7 @@ fn equal(a_3: u32, b_3: u32) -> bool {
 fn divide(a_4: u32, b_4: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
-  var next_i_1: u32;
+  var next_i_3: u32;
 
   let top = (a_4 & 0x7fffffffu);
   let bottom = (b_4 & 0x7fffffffu);
@@ -218,9 +269,9 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_1 = 0u;
+  next_i_3 = 0u;
   loop {
-    let _i = next_i_1;
+    let _i = next_i_3;
     if (_i >= 3u) {
       break;
     }
@@ -230,7 +281,7 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     quotient = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_1 = (_i + 1u);
+    next_i_3 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient;
@@ -249,84 +300,62 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_2: u32;
+  var next_i_4: u32;
 
   word = 0x80808080u;
-  next_i_2 = 0u;
+  next_i_4 = 0u;
   loop {
-    let i_1 = next_i_2;
-    if (i_1 >= 4u) {
+    let i_3 = next_i_4;
+    if (i_3 >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_1)];
+    let _e13 = (*scaled_words)[((scaled >> 2u) + i_3)];
     let _e15 = add(_e13, 0x4b400000u);
     let whole = (_e15 - 0x4b400000u);
     let _e18 = word;
-    word = (_e18 + (whole << (8u * i_1)));
-    next_i_2 = (i_1 + 1u);
+    word = (_e18 + (whole << (8u * i_3)));
+    next_i_4 = (i_3 + 1u);
   }
   let _e25 = word;
   return (_e25 ^ 0x80808080u);
 }
 
-fn quantise_piece(values_2: u32, largest: u32, peak: u32, record: u32, piece: u32, values_words_3: ptr<function, array<u32, 16>>) {
+fn quantise_piece(values_3: u32, peak_1: u32, record: u32, piece: u32, values_words_4: ptr<function, array<u32, 16>>) {
   var chosen_1: u32;
   var chosen_2: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_3: u32;
-  var next_i_4: u32;
-  var chosen_3: u32;
+  var next_i_5: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e7 = equal(peak, 0u);
-  if _e7 {
+  let _e6 = equal(peak_1, 0u);
+  if _e6 {
     chosen_1 = 0u;
   } else {
-    let _e11 = divide(0xc2fe0000u, peak);
-    chosen_1 = _e11;
+    let _e10 = divide(0xc2fe0000u, peak_1);
+    chosen_1 = _e10;
   }
   let inverse = chosen_1;
-  let _e14 = equal(peak, 0u);
-  if _e14 {
+  let _e13 = equal(peak_1, 0u);
+  if _e13 {
     chosen_2 = 0u;
   } else {
-    let _e18 = divide(0x3f800000u, inverse);
-    chosen_2 = _e18;
+    let _e17 = divide(0x3f800000u, inverse);
+    chosen_2 = _e17;
   }
-  let _e19 = chosen_2;
-  next_i_3 = 0u;
+  let _e18 = chosen_2;
+  let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  next_i_5 = 0u;
   loop {
-    let i_2 = next_i_3;
-    if (i_2 >= 16u) {
+    let i_4 = next_i_5;
+    if (i_4 >= 16u) {
       break;
     }
-    let _e31 = (*values_words_3)[((values_2 >> 2u) + i_2)];
-    let _e32 = multiply(_e31, inverse);
-    scaled_1[i_2] = _e32;
-    next_i_3 = (i_2 + 1u);
-  }
-  if (max(largest, (inverse & 0x7fffffffu)) >= 0x7f800000u) {
-    next_i_4 = 0u;
-    loop {
-      let i_3 = next_i_4;
-      if (i_3 >= 16u) {
-        break;
-      }
-      let _e49 = scaled_1[i_3];
-      let _e50 = magnitude(_e49);
-      let _e52 = less(_e50, 0x43000000u);
-      if _e52 {
-        let _e56 = scaled_1[i_3];
-        chosen_3 = _e56;
-      } else {
-        chosen_3 = 0u;
-      }
-      let _e58 = chosen_3;
-      scaled_1[i_3] = _e58;
-      next_i_4 = (i_3 + 1u);
-    }
+    let _e36 = (*values_words_4)[((values_3 >> 2u) + i_4)];
+    let _e37 = multiply(_e36, factor);
+    scaled_1[i_4] = _e37;
+    next_i_5 = (i_4 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -335,157 +364,104 @@ fn quantise_piece(values_2: u32, largest: u32, peak: u32, record: u32, piece: u3
     if (quad >= 4u) {
       break;
     }
-    let _e76 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
-    packed[quad] = _e76;
-    let _e81 = packed[quad];
-    let _e82 = sum;
-    sum = (dot4I8Packed(_e81, 0x1010101u) + _e82);
+    let _e55 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
+    packed[quad] = _e55;
+    let _e60 = packed[quad];
+    let _e61 = sum;
+    sum = (dot4I8Packed(_e60, 0x1010101u) + _e61);
     next_quad = (quad + 1u);
   }
-  let _e106 = packed[0u];
-  let _e107 = packed[1u];
-  let _e108 = packed[2u];
-  let _e109 = packed[3u];
-  let _e111 = ((record + (4u * (4u * piece))) >> 2u);
-  records_2[_e111] = _e106;
-  records_2[(_e111 + 1u)] = _e107;
-  records_2[(_e111 + 2u)] = _e108;
-  records_2[(_e111 + 3u)] = _e109;
-  let _e129 = sum;
-  records_2[((record >> 2u) + (80u + piece))] = u32(_e129);
+  let _e85 = packed[0u];
+  let _e86 = packed[1u];
+  let _e87 = packed[2u];
+  let _e88 = packed[3u];
+  let _e90 = ((record + (4u * (4u * piece))) >> 2u);
+  records_1[_e90] = _e85;
+  records_1[(_e90 + 1u)] = _e86;
+  records_1[(_e90 + 2u)] = _e87;
+  records_1[(_e90 + 3u)] = _e88;
+  let _e108 = sum;
+  records_1[((record >> 2u) + (80u + piece))] = u32(_e108);
   if ((piece % 2u) == 0u) {
-    records_2[((record >> 2u) + (64u + (piece / 2u)))] = _e19;
+    records_1[((record >> 2u) + (64u + (piece / 2u)))] = _e18;
   }
 }
 
-fn quantise_loaded(thread_1: u32, values_3: u32, peaks: u32, records: u32, values_words_4: ptr<function, array<u32, 16>>) {
-  var largest_1: array<u32, 1>;
-  var unsigned: u32;
-  var signed: i32;
-  var next_i_5: u32;
-  var peak_1: u32;
-  var next_i_6: u32;
+fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first_2: u32, peaks_1: u32, records: u32) {
+  var values_4: array<u32, 16>;
   var block_peaks: array<u32, 1>;
   var unsigned_1: u32;
   var signed_1: i32;
-  var next_i_7: u32;
+  var next_i_6: u32;
   var peak_2: u32;
-  var next_i_8: u32;
-
-  unsigned = 0x80000000u;
-  signed = 0i;
-  next_i_5 = 0u;
-  loop {
-    let i_4 = next_i_5;
-    if (i_4 >= 16u) {
-      break;
-    }
-    let _e16 = unsigned;
-    let _e21 = (*values_words_4)[((values_3 >> 2u) + i_4)];
-    unsigned = max(_e16, _e21);
-    let _e23 = signed;
-    let _e28 = (*values_words_4)[((values_3 >> 2u) + i_4)];
-    signed = max(_e23, i32(_e28));
-    next_i_5 = (i_4 + 1u);
-  }
-  let _e33 = unsigned;
-  let below = (_e33 - 0x80000000u);
-  let _e36 = signed;
-  let above = u32(_e36);
-  largest_1[0u] = max(below, above);
-  peak_1 = select(above, (0x80000000u | below), (below > above));
-  if ((below == above) | (max(below, above) > 0x7f800000u)) {
-    peak_1 = 0u;
-    next_i_6 = 0u;
-    loop {
-      let i_5 = next_i_6;
-      if (i_5 >= 16u) {
-        break;
-      }
-      let value_2 = (*values_words_4)[((values_3 >> 2u) + i_5)];
-      let _e64 = magnitude(value_2);
-      let _e65 = peak_1;
-      let _e66 = magnitude(_e65);
-      let _e67 = less(_e66, _e64);
-      let _e68 = peak_1;
-      peak_1 = select(_e68, value_2, _e67);
-      next_i_6 = (i_5 + 1u);
-    }
-  }
-  let _e72 = peak_1;
-  peaks_2[((peaks >> 2u) + thread_1)] = _e72;
-  workgroupBarrier();
-  let block = (peaks + (4u * ((thread_1 / 16u) * 16u)));
-  unsigned_1 = 0x80000000u;
-  signed_1 = 0i;
-  next_i_7 = 0u;
-  loop {
-    let i_6 = next_i_7;
-    if (i_6 >= 16u) {
-      break;
-    }
-    let _e96 = unsigned_1;
-    let _e102 = peaks_2[((block >> 2u) + i_6)];
-    unsigned_1 = max(_e96, _e102);
-    let _e104 = signed_1;
-    let _e110 = peaks_2[((block >> 2u) + i_6)];
-    signed_1 = max(_e104, i32(_e110));
-    next_i_7 = (i_6 + 1u);
-  }
-  let _e115 = unsigned_1;
-  let _e117 = (_e115 - 0x80000000u);
-  let _e118 = signed_1;
-  let _e119 = u32(_e118);
-  peak_2 = select(_e119, (0x80000000u | _e117), (_e117 > _e119));
-  if ((_e117 == _e119) | (max(_e117, _e119) > 0x7f800000u)) {
-    peak_2 = 0u;
-    next_i_8 = 0u;
-    loop {
-      let i_7 = next_i_8;
-      if (i_7 >= 16u) {
-        break;
-      }
-      let value_3 = peaks_2[((block >> 2u) + i_7)];
-      let _e142 = magnitude(value_3);
-      let _e143 = peak_2;
-      let _e144 = magnitude(_e143);
-      let _e145 = less(_e144, _e142);
-      let _e146 = peak_2;
-      peak_2 = select(_e146, value_3, _e145);
-      next_i_8 = (i_7 + 1u);
-    }
-  }
-  let _e150 = peak_2;
-  block_peaks[0u] = _e150;
-  let record_1 = (records + (4u * ((thread_1 / 16u) * 100u)));
-  let _e166 = largest_1[0u];
-  let _e171 = block_peaks[0u];
-  quantise_piece(values_3, _e166, _e171, record_1, (thread_1 % 16u), values_words_4);
-  workgroupBarrier();
-}
-
-fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first_2: u32, peaks_1: u32, records_1: u32) {
-  var values_4: array<u32, 16>;
+  var next_i_7: u32;
 
   load_round(thread_2, row_2, element_2, width_1, first_2, 0u, (&values_4));
-  quantise_loaded(thread_2, 0u, peaks_1, records_1, (&values_4));
+  find_peaks(thread_2, 0u, peaks_1, (&values_4));
+  workgroupBarrier();
+  let block = (peaks_1 + (4u * ((thread_2 / 16u) * 16u)));
+  unsigned_1 = 0x80000000u;
+  signed_1 = 0i;
+  next_i_6 = 0u;
+  loop {
+    let i_5 = next_i_6;
+    if (i_5 >= 16u) {
+      break;
+    }
+    let _e27 = unsigned_1;
+    let _e33 = peaks_2[((block >> 2u) + i_5)];
+    unsigned_1 = max(_e27, _e33);
+    let _e35 = signed_1;
+    let _e41 = peaks_2[((block >> 2u) + i_5)];
+    signed_1 = max(_e35, i32(_e41));
+    next_i_6 = (i_5 + 1u);
+  }
+  let _e46 = unsigned_1;
+  let _e48 = (_e46 - 0x80000000u);
+  let _e49 = signed_1;
+  let _e50 = u32(_e49);
+  peak_2 = select(_e50, (0x80000000u | _e48), (_e48 > _e50));
+  if (((_e48 == _e50) & (_e50 > 0u)) | (max(_e48, _e50) >= 0x7f800000u)) {
+    peak_2 = 0u;
+    next_i_7 = 0u;
+    loop {
+      let i_6 = next_i_7;
+      if (i_6 >= 16u) {
+        break;
+      }
+      let value_3 = peaks_2[((block >> 2u) + i_6)];
+      let _e76 = magnitude(value_3);
+      let _e77 = peak_2;
+      let _e78 = magnitude(_e77);
+      let _e79 = less(_e78, _e76);
+      let _e80 = peak_2;
+      peak_2 = select(_e80, value_3, _e79);
+      next_i_7 = (i_6 + 1u);
+    }
+  }
+  let _e84 = peak_2;
+  block_peaks[0u] = _e84;
+  let record_1 = (records + (4u * ((thread_2 / 16u) * 100u)));
+  let _e100 = block_peaks[0u];
+  quantise_piece(0u, _e100, record_1, (thread_2 % 16u), (&values_4));
+  workgroupBarrier();
 }
 
 fn digits(sums: u32, index: u32) -> u32 {
   var word_1: u32;
-  var next_i_9: u32;
+  var next_i_8: u32;
 
   word_1 = 0u;
-  next_i_9 = 0u;
+  next_i_8 = 0u;
   loop {
-    let i_8 = next_i_9;
-    if (i_8 >= 4u) {
+    let i_7 = next_i_8;
+    if (i_7 >= 4u) {
       break;
     }
-    let sum_1 = records_2[((sums >> 2u) + (((index % 4u) * 4u) + i_8))];
+    let sum_1 = records_1[((sums >> 2u) + (((index % 4u) * 4u) + i_7))];
     let _e20 = word_1;
-    word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_8)));
-    next_i_9 = (i_8 + 1u);
+    word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_7)));
+    next_i_8 = (i_7 + 1u);
   }
   let _e36 = word_1;
   return _e36;
@@ -528,7 +504,7 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
       }
       let record_2 = (4u * ((word_6 / 8u) * 100u));
       let _e72 = digits((record_2 + 320u), (word_6 % 8u));
-      records_2[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
+      records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
       next_word = (word_6 + 128u);
     }
     workgroupBarrier();
@@ -541,10 +517,10 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         break;
       }
       let _e108 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-      let _e124 = records_2[_e108];
-      let _e125 = records_2[(_e108 + 1u)];
-      let _e126 = records_2[(_e108 + 2u)];
-      let _e127 = records_2[(_e108 + 3u)];
+      let _e124 = records_1[_e108];
+      let _e125 = records_1[(_e108 + 1u)];
+      let _e126 = records_1[(_e108 + 2u)];
+      let _e127 = records_1[(_e108 + 3u)];
       let _e129 = ((target_ + (4u * word_7)) >> 2u);
       output[_e129] = _e124;
       output[(_e129 + 1u)] = _e125;

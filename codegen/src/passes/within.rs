@@ -1,0 +1,89 @@
+//! Reads bytes of a buffer whose bounds are known into a thread's own words, in whole pieces.
+
+use quantloom_dsl::ir::PIECE;
+use quantloom_dsl::prelude::*;
+
+use super::fetches::{aligned, retreat};
+use super::staging::bounded_word;
+use super::words::covering_word;
+
+pub struct Within {
+    pub bytes: u32,
+    /// Whether pieces may be read, and whether single bytes can be.
+    pub widens: bool,
+    pub byte_loads: bool,
+}
+
+impl Within {
+    /// The alignment that the bytes most likely have, if it is whole words.
+    fn unit(&self) -> u32 {
+        if self.bytes.is_multiple_of(4) { 1 << self.bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 }
+    }
+}
+
+/// Reads the pieces that cover the bytes, or their words if a piece would cross an end of the buffer.
+#[dsl]
+pub fn fetch_within(plan: &Within, to: Array<u32>, from: Bytes, start: usize, size: usize) {
+    let (words, skew) = ((plan.bytes + 3) / 4, from.at(start).skew());
+    let last = (plan.bytes + PIECE - 2) / PIECE;
+    let raw = local::<u32>(4 * last + 8);
+    #[unroll]
+    for word in 4 * last..4 * last + 8 {
+        raw[word] = 0;
+    }
+    // This wraps if the first piece starts before the buffer.
+    let first = start - skew as usize;
+    let reaches_last = skew + plan.bytes > last * PIECE;
+    if plan.widens && first < size && ((last + reaches_last as u32) * PIECE) as usize <= size - first {
+        let source = aligned(retreat(from.at(start), skew));
+        #[unroll]
+        for piece in 0..last + 1 {
+            if piece < last || reaches_last {
+                raw.at(4 * piece).copy(source.at(4 * piece), 4);
+            }
+        }
+    } else {
+        #[unroll]
+        for word in 0..4 * last + 4 {
+            raw[word] = match plan.byte_loads {
+                true => bounded_word(from, size, first + (4 * word) as usize),
+                false => covering_word(from.at(min(start + (max(4 * word, skew) - skew) as usize, size - 1)), &0),
+            };
+        }
+    }
+    move_down(raw, words, skew, plan.unit(), PIECE);
+    if skew % plan.unit() != 0 {
+        move_down(raw, words, skew, 1, plan.unit());
+    }
+    #[unroll]
+    for word in 0..words {
+        to[word] = raw[word];
+    }
+}
+
+/// Moves `words` down by those bits of `skew` that are worth from `least` bytes to below `bound`.
+#[dsl(inline)]
+fn move_down(raw: Array<u32>, words: u32, skew: u32, least: u32, bound: u32) {
+    if least <= 8 && bound > 8 {
+        move_words(raw, words, skew, 2);
+    }
+    if least <= 4 && bound > 4 {
+        move_words(raw, words, skew, 1);
+    }
+    if least < 4 && bound > 1 {
+        #[unroll]
+        for word in 0..words {
+            raw[word] = funnel(raw[word], raw[word + 1], skew % 4 * 8);
+        }
+    }
+}
+
+/// Registers have no index, so a bit of `skew` is a choice for every word.
+#[dsl(inline)]
+fn move_words(raw: Array<u32>, words: u32, skew: u32, step: u32) {
+    #[unroll]
+    for word in 0..words + step {
+        let (here, further) = (raw[word], raw[word + step]);
+        raw[word] = if skew & (4 * step) != 0 { further } else { here };
+    }
+}
