@@ -86,7 +86,7 @@ CONTESTS = {
     "vulkan": Contest(
         FORMATS,
         [["gather", *(name for name in WORKLOADS if name.startswith(("matvec", "read"))), *VULKAN_BATCHES]],
-        {"matvec-131072", "read-131072", *VULKAN_BATCHES},
+        set(VULKAN_BATCHES),
         "VULKAN",
         "src/ggml-vulkan/libggml-vulkan.so",
         ["-DGGML_VULKAN=ON", "-DGGML_CPU=OFF"],
