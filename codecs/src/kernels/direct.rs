@@ -79,7 +79,7 @@ fn cut_evenly(stream: &Stream, width: u32, gated: bool) -> Cut {
 #[dsl(inline)]
 fn open_pass(stream: &Stream, cut: Cut, rows: Rows, source: Source, pass: Pass, first_row: u32) {
     let (quantiser, thread) = (&stream.quantiser, thread_index());
-    let values = zeros(SPAN * quantiser.spans / quantiser.threads).view::<f32>();
+    let values = zeros(16 * quantiser.pieces()).view::<f32>();
     let peaks = shared::<f32>(16 * quantiser.spans);
     let spans = min(cut.across, cut.spans - pass.first_span);
     let quantises = source.element != QUANTISED && has_values(quantiser, thread, spans);

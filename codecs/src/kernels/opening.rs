@@ -30,7 +30,7 @@ pub fn request_pass(
 ) -> Opening {
     let quantiser = &stream.quantiser;
     // Registers that are not always written would be kept for the whole kernel.
-    let values = zeros(SPAN * quantiser.spans / stream.threads).view::<f32>();
+    let values = zeros(16 * quantiser.pieces()).view::<f32>();
     let is_quantised = source.element == QUANTISED;
     let requests = if first_span == 0 { stream.depth } else { 1 };
     // Loads arrive in order, so the activations go first, unless they have a launch to wait for. That

@@ -60,6 +60,11 @@ impl Quantiser {
     pub fn with_spans(self, spans: u32) -> Self {
         Self { spans, threads: self.threads.min(16 * spans), ..self }
     }
+
+    /// The pieces of 16 values that a thread has in a round.
+    pub fn pieces(&self) -> u32 {
+        16 * self.spans / self.threads
+    }
 }
 
 #[dsl]
@@ -169,7 +174,7 @@ pub fn quantise_round(
     peaks: Array<f32>,
     records: Array<u32>,
 ) {
-    let values = local::<f32>(SPAN * quantiser.spans / quantiser.threads);
+    let values = local::<f32>(16 * quantiser.pieces());
     load_round(quantiser, thread, row, element, width, first, values);
     find_peaks(quantiser, thread, values, peaks);
     finish_round(quantiser, thread, true, values, peaks, records);
@@ -186,7 +191,7 @@ pub fn load_round(
     first: u32,
     values: Array<f32>,
 ) {
-    let held = 16 * quantiser.spans / quantiser.threads;
+    let held = quantiser.pieces();
     #[unroll]
     for i in 0..held {
         let piece = thread * held + i;
@@ -205,13 +210,13 @@ pub fn load_round(
 /// Whether a thread has any of a round's first `spans`.
 #[dsl(inline)]
 pub fn has_values(quantiser: &Quantiser, thread: u32, spans: u32) -> bool {
-    thread * (16 * quantiser.spans / quantiser.threads) < 16 * spans
+    thread * quantiser.pieces() < 16 * spans
 }
 
 /// Shares the peak of each 16 of a thread's `values`.
 #[dsl]
 pub fn find_peaks(quantiser: &Quantiser, thread: u32, values: Array<f32>, peaks: Array<f32>) {
-    let held = 16 * quantiser.spans / quantiser.threads;
+    let held = quantiser.pieces();
     #[unroll]
     for i in 0..held {
         peaks[thread * held + i] = first_peak(values.at(16 * i), 16, true);
@@ -229,7 +234,7 @@ pub fn finish_round(
     peaks: Array<f32>,
     records: Array<u32>,
 ) {
-    let held = 16 * quantiser.spans / quantiser.threads;
+    let held = quantiser.pieces();
     barrier();
 
     let together = quantiser.partner.values() / 16;

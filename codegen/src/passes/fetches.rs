@@ -30,7 +30,7 @@ struct Fetch {
 
 pub fn lower(to: Operand, from: Operand, bytes: u32, native: &Native, loads: Loads) {
     let (widens, is_shared) = (loads.are_widened(), matches!(space_of(from), Some(Space::Shared(_))));
-    let unit = if widens { 1 << bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 };
+    let unit = if widens { widest_access(bytes) } else { 1 };
     let misaligned = match is_shared && widens {
         // Threads that are whole pieces apart would meet on a quarter of the banks.
         true if unit == PIECE && bytes >= LONG => Misaligned::SharedPieces,
@@ -39,6 +39,11 @@ pub fn lower(to: Operand, from: Operand, bytes: u32, native: &Native, loads: Loa
         false => Misaligned::CoveringWords,
     };
     fetch(&Fetch { bytes, unit, misaligned }, to.into(), from.into());
+}
+
+/// The widest access that divides `bytes`.
+pub fn widest_access(bytes: u32) -> u32 {
+    1 << bytes.trailing_zeros().min(PIECE.ilog2())
 }
 
 /// The words at `bytes`, which the caller has shown to be aligned.

@@ -20,7 +20,7 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
             let (nibbles, [low, high], sum) = (Val::from(nibbles), factors.map(Val::<u32>::from), Val::from(sum));
             if let Some(addends) = addends(table).filter(|_| native.permute_or_sign) {
                 let addends = words(addends);
-                return Rewrite::Value(dot_by_halves(&addends, held(&addends, native), nibbles, low, high, sum).into());
+                return Rewrite::Value(dot_by_halves(&addends, held(&addends), nibbles, low, high, sum).into());
             }
             let half =
                 |is_high: bool| look_up(table, native, nibbles, Operand::Constant(Type::Bool, is_high.into()).into());
@@ -35,7 +35,7 @@ fn look_up(table: [i8; 16], native: &Native, nibbles: Val<u32>, high: Val<bool>)
     if native.lookup {
         lookup(table, nibbles, high)
     } else if native.permute {
-        lookup_by_permute(native, &words(table), held(&words(table), native), nibbles, high)
+        lookup_by_permute(native, &words(table), held(&words(table)), nibbles, high)
     } else if !native.byte_loads {
         let halves = table.as_chunks().0;
         lookup_by_arithmetic(&(polynomial(&halves[0]), polynomial(&halves[1])), nibbles, high)
@@ -59,9 +59,8 @@ struct Held {
     picks: u32,
 }
 
-fn held(table: &Words, native: &Native) -> Held {
-    let [first, third, picks] =
-        [table.0, table.2, 0x3210_3210].map(|word| if native.opaque { opaque(word) } else { word.lift() });
+fn held(table: &Words) -> Held {
+    let [first, third, picks] = [table.0, table.2, 0x3210_3210].map(opaque);
     Held { first, third, picks }
 }
 

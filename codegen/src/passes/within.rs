@@ -3,7 +3,7 @@
 use quantloom_dsl::ir::PIECE;
 use quantloom_dsl::prelude::*;
 
-use super::fetches::{aligned, retreat};
+use super::fetches::{aligned, retreat, widest_access};
 use super::staging::bounded_word;
 use super::words::covering_word;
 
@@ -17,7 +17,7 @@ pub struct Within {
 impl Within {
     /// The alignment that the bytes most likely have, if it is whole words.
     fn unit(&self) -> u32 {
-        if self.bytes.is_multiple_of(4) { 1 << self.bytes.trailing_zeros().min(PIECE.ilog2()) } else { 1 }
+        if self.bytes.is_multiple_of(4) { widest_access(self.bytes) } else { 1 }
     }
 }
 
