@@ -38,7 +38,7 @@ WORKLOADS = {
     "width-11008": "matmul:4096x11008x1",
     "width-14336": "matmul:4096x14336x1",
     "width-28672": "matmul:4096x28672x1",
-    **{f"down-{tokens}": f"matmul:4096x14336x{tokens}" for tokens in [2, 4, 8]},
+    **{f"down-{tokens}": f"matmul:4096x14336x{tokens}" for tokens in [2, 3, 4, 8]},
     # ggml's tensors are always aligned, so it runs these as matvec-14336 and batch-8.
     "odd-address": "matmul:14336x4096x1+1",
     "odd-batch-8": "matmul:14336x4096x8+1",
@@ -68,17 +68,7 @@ CONTESTS = {
     "cuda": Contest(
         FORMATS,
         [list(WORKLOADS)],
-        {
-            "batch-32",
-            "batch-64",
-            "batch-128",
-            "prefill-2048",
-            "experts-512",
-            "down-2",
-            "down-4",
-            "down-8",
-            "odd-batch-8",
-        },
+        {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"},
         "CUDA",
         "src/ggml-cuda/libggml-cuda.so",
         ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],

@@ -120,6 +120,10 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
       ggml_graph_node(graph, node)->buffer = ggml_graph_node(graph, 0)->buffer;
       ggml_graph_node(graph, node)->data = ggml_graph_node(graph, 0)->data;
     }
+    // The GPU's clocks fall while it is filled, and take this long to rise. The first run compiles the shaders.
+    ggml_backend_graph_compute(backend, graph);
+    const auto warm = std::chrono::steady_clock::now() + std::chrono::milliseconds(600);
+    while (std::chrono::steady_clock::now() < warm) ggml_backend_graph_compute(backend, graph);
 #endif
     std::vector<double> times(kWarmUpRuns + kTimedRuns);
     for (double& time : times) {

@@ -25,6 +25,8 @@ pub struct Demand {
     pub tokens: usize,
     /// The rows of all its matrices, for each multiprocessor.
     pub rows: usize,
+    /// The weights in a row.
+    pub width: usize,
 }
 
 impl Batch {
@@ -60,8 +62,9 @@ impl Batch {
         match self {
             // There a tile takes as long as about ten mat-vecs.
             Self::Narrow if loads_directly(machine) => 9,
-            Self::Narrow | Self::Short => 3,
+            Self::Narrow => 3,
             Self::Wide => 17,
+            Self::Short => 2,
         }
     }
 
@@ -70,8 +73,13 @@ impl Batch {
         match self {
             Self::Narrow => 128,
             Self::Wide => 0,
-            Self::Short => 64,
+            Self::Short => 45,
         }
+    }
+
+    /// The fewest activations for a matrix that it suits. Fewer do not repay a quantiser's launch.
+    pub const fn least_activations(self) -> usize {
+        if matches!(self, Self::Short) { 3 * 4096 } else { 0 }
     }
 
     /// The most rows for each multiprocessor that it suits, counting them again for each tile of tokens.
@@ -80,10 +88,11 @@ impl Batch {
         if matches!(self, Self::Short) { Some(32) } else { None }
     }
 
-    pub(crate) fn suits(self, Demand { tokens, rows }: Demand, machine: &Machine) -> bool {
+    pub(crate) fn suits(self, Demand { tokens, rows, width }: Demand, machine: &Machine) -> bool {
         let walked = rows.saturating_mul(tokens.div_ceil(self.tokens() as usize));
         tokens >= self.least_tokens(machine)
             && rows.saturating_mul(tokens) >= self.least_results()
+            && width.saturating_mul(tokens) >= self.least_activations()
             && self.most_rows().is_none_or(|most| walked <= most)
     }
 }

@@ -8,6 +8,8 @@ use crate::{Batch, Codec, Demand, Error, Partner, Schedule, Summation};
 
 /// A whole subgroup on any device.
 const LEAST_TILE_THREADS: u32 = 64;
+/// Half of them copy a piece each of eight tokens' records.
+const LEAST_RELAY_THREADS: u32 = 128;
 
 /// The order in which a dot adds its floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -144,8 +146,10 @@ impl Routine {
             Self::Tiles(..) if schedule.threads < LEAST_TILE_THREADS || (schedule.depth == 1 && schedule.lead > 1) => {
                 return Err(Error::InvalidSchedule("tiles need at least 64 threads, and a lead of 1 at a depth of 1"));
             }
-            Self::Tiles(_, Batch::Short) if schedule.depth == 1 || schedule.threads > 256 => {
-                return Err(Error::InvalidSchedule("tiles_8 needs a depth of 2 or more, and at most 256 threads"));
+            Self::Tiles(_, Batch::Short)
+                if schedule.lead > 1 || !(LEAST_RELAY_THREADS..=256).contains(&schedule.threads) =>
+            {
+                return Err(Error::InvalidSchedule("tiles_8 needs 128 or 256 threads, and a lead of 1"));
             }
             Self::Tiles(codec, batch) => {
                 kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, batch, schedule), schedule)
@@ -168,8 +172,12 @@ impl Routine {
                 return Ok((unit, schedule));
             }
             let too_large = || Error::SharedMemory { kernel: self.name(), needed, limit: machine.shared_bytes };
-            let least = if let Self::Tiles(..) = self { LEAST_TILE_THREADS } else { 1 };
-            schedule = schedule.smaller(*self).filter(|smaller| smaller.threads >= least).ok_or_else(too_large)?;
+            let least = match self {
+                Self::Tiles(_, Batch::Short) => LEAST_RELAY_THREADS,
+                Self::Tiles(..) => LEAST_TILE_THREADS,
+                _ => 1,
+            };
+            schedule = schedule.smaller().filter(|smaller| smaller.threads >= least).ok_or_else(too_large)?;
         }
     }
 }

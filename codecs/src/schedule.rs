@@ -19,13 +19,14 @@ pub(crate) fn loads_directly(machine: &Machine) -> bool {
 /// The tunable numbers of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule {
-    /// Threads in a workgroup: a power of two. A tiled product with several stages, which only CUDA
+    /// Threads in a workgroup: a power of two. A narrow tile with several stages, which only CUDA
     /// takes, has as many again to ask for its copies.
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
     /// Loads in flight: blocks for each thread of a gather, stages for each workgroup of a product. With
-    /// none, each thread of a mat-vec loads its own span.
+    /// none, each thread of a mat-vec loads its own span. In a short tile, each above one is a further stage of
+    /// rows or of records, in turn.
     pub depth: u32,
     /// The spans in a stage: for each thread of a mat-vec, or each four of a tiled product. With none, the
     /// kernel is one for CPUs, which reads its weights in place and has 8 threads.
@@ -43,11 +44,10 @@ impl Schedule {
             Routine::Matvec(codec, order) if loads_directly(machine) => Self::direct(codec, order, machine),
             // Elsewhere a copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => Self { threads: 128, resident: 4, depth: 1, lead: 1 },
-            Routine::Tiles(codec, Batch::Short) if codec.term == SPAN => {
-                Self { threads: 128, resident: 2, depth: 2, lead: 2 }
+            // The shortest terms take more registers for their factors than the larger workgroup has.
+            Routine::Tiles(codec, Batch::Short) => {
+                Self { threads: if codec.term < 32 { 128 } else { 256 }, resident: 2, depth: 3, lead: 1 }
             }
-            // Short terms take so much shared memory to hand over that a lead of 2 does not fit.
-            Routine::Tiles(_, Batch::Short) => Self { threads: 128, resident: 2, depth: 3, lead: 1 },
             Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => {
                 Self { threads: 128, resident: 2, depth: 2, lead: 3 }
             }
@@ -102,14 +102,13 @@ impl Schedule {
             Routine::Gather(_) => &[(256, 3, 1), (256, 4, 1), (256, 5, 1)],
             Routine::Quantise(_) | Routine::Sort => &[(32, 16, 1), (128, 8, 1), (256, 4, 1)],
             Routine::Matvec(..) => &[(128, 2, 2), (256, 1, 0), (256, 2, 0), (512, 1, 0), (256, 2, 1), (256, 2, 2)],
-            Routine::Tiles(_, Batch::Narrow | Batch::Short) if machine.name == "cuda" => {
-                &[(128, 2, 2), (128, 2, 3), (128, 2, 4)]
-            }
+            Routine::Tiles(_, Batch::Short) => &[(128, 2, 3), (256, 2, 1), (256, 2, 2), (256, 2, 3), (256, 2, 4)],
+            Routine::Tiles(_, Batch::Narrow) if machine.name == "cuda" => &[(128, 2, 2), (128, 2, 3), (128, 2, 4)],
             Routine::Tiles(..) => &[(64, 4, 1), (128, 2, 1), (128, 3, 1), (256, 1, 1)],
         };
         let leads = |depth| match routine {
             Routine::Matvec(..) if depth != 1 => 1..=2,
-            Routine::Tiles(..) if depth > 1 => 1..=3,
+            Routine::Tiles(_, Batch::Narrow) if depth > 1 => 1..=3,
             _ => 1..=1,
         };
         list.iter()
@@ -120,11 +119,10 @@ impl Schedule {
     }
 
     /// The next schedule that takes less shared memory.
-    pub(crate) fn smaller(self, routine: Routine) -> Option<Self> {
-        let least_depth = if let Routine::Tiles(_, Batch::Short) = routine { 2 } else { 1 };
+    pub(crate) fn smaller(self) -> Option<Self> {
         match self {
             Self { lead: 2.., .. } => Some(Self { lead: self.lead - 1, ..self }),
-            _ if self.depth > least_depth => Some(Self { depth: self.depth - 1, ..self }),
+            _ if self.depth > 1 => Some(Self { depth: self.depth - 1, ..self }),
             Self { threads: 2.., lead: 1.., .. } => {
                 Some(Self { threads: self.threads / 2, resident: 2 * self.resident, ..self })
             }

@@ -172,7 +172,7 @@ impl Device {
         let matrices = shape.experts.unwrap_or(1);
         let tokens = if is_fused || would_stop { 1 } else { jobs / matrices };
         let rows = matmul.fuse_up_to.map_or(matrices * shape.rows / self.info().processors as usize, |_| usize::MAX);
-        let routine = self.product_for(codec, matmul.order, Demand { tokens, rows });
+        let routine = self.product_for(codec, matmul.order, Demand { tokens, rows, width: shape.width });
         let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
         let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
         sort.into_iter()

@@ -64,6 +64,8 @@ struct Tile {
     least_tokens: usize,
     /// The fewest results for each multiprocessor at which it is chosen.
     least_results: usize,
+    /// The fewest activations, over all the tokens that a matrix meets, at which it is chosen.
+    least_activations: usize,
     /// The most rows for each multiprocessor at which it is chosen, counted again for each tile of tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     most_rows: Option<usize>,
@@ -166,6 +168,7 @@ fn tile(routine: Routine, schedule: &Schedule, machine: &Machine) -> Option<Tile
         tokens: batch.tokens(),
         least_tokens: batch.least_tokens(machine),
         least_results: batch.least_results(),
+        least_activations: batch.least_activations(),
         most_rows: batch.most_rows(),
     })
 }

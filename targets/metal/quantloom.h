@@ -81,7 +81,7 @@ typedef struct {
   const char* file;
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
-  struct { uint32_t rows, tokens, least_tokens, least_results, most_rows; } tile;  // Zeros, but for a tiled product.
+  struct { uint32_t rows, tokens, least_tokens, least_results, least_activations, most_rows; } tile;  // Zeros, but for tiles.
   const void* code;  // Its function or its SPIR-V, where the library holds them.
   uint64_t code_bytes;
   const quantloom_table* tables;  // Bound after its buffers.

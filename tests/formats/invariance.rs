@@ -98,13 +98,15 @@ fn tiles_take_rows_at_any_address() {
 #[test]
 fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
     let device = Device::interpret(Target::Cuda, Options::default());
-    for (name, spans, tokens) in [("MXFP4", 13, 5), ("Q5_1", 4, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6)] {
-        let case = Case::new(codec(name), 13 * device.info().processors as usize, spans, tokens);
+    for (name, spans, tokens) in [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2)]
+    {
+        let rows = Batch::Short.least_results().div_ceil(tokens).max(13);
+        let case = Case::new(codec(name), rows * device.info().processors as usize, spans, tokens);
         let tiles = Routine::tiles(case.codec, &Target::Cuda.machine());
         let chosen = Routine::for_product(
             case.codec,
             Order::Serial,
-            Demand { tokens, rows: 13 },
+            Demand { tokens, rows, width: case.shape.width },
             &Target::Cuda.machine(),
             &tiles,
         );
@@ -112,6 +114,17 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
         assert_eq!(got.route, Route::Separate, "{name}");
         assert_bits(&got.result, &case.product(Order::Serial), Element::F32, name);
+    }
+}
+
+#[test]
+fn no_schedule_changes_the_result_of_a_short_tile() {
+    for (threads, depth) in [(128, 1), (128, 4), (256, 1), (256, 2), (256, 5)] {
+        let device = Device::interpret(Target::Cuda, Options::default());
+        let case = Case::new(codec("Q4_0"), 13 * device.info().processors as usize, 25, 4);
+        install(&device, Routine::Tiles(case.codec, Batch::Short), Schedule { threads, resident: 1, depth, lead: 1 });
+        let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
+        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, format_args!("{threads}, {depth}"));
     }
 }
 
@@ -163,15 +176,17 @@ fn a_workgroup_takes_any_number_of_long_rows() {
 
 #[test]
 fn a_schedule_that_a_kernel_cannot_take_is_refused() {
-    let (q4_0, schedule) = (codec("Q4_0"), |depth| Schedule { threads: 128, resident: 1, depth, lead: 1 });
+    let q4_0 = codec("Q4_0");
     let cases = [
-        (Routine::matvec(q4_0, Order::Serial), 3, "2 at most"),
-        (Routine::Gather(q4_0), 0, "1 or more"),
-        (Routine::Tiles(q4_0, Batch::Narrow), 0, "1 or more"),
-        (Routine::Tiles(q4_0, Batch::Short), 1, "2 or more"),
+        (Routine::matvec(q4_0, Order::Serial), (128, 3, 1), "2 at most"),
+        (Routine::Gather(q4_0), (128, 0, 1), "1 or more"),
+        (Routine::Tiles(q4_0, Batch::Narrow), (128, 0, 1), "1 or more"),
+        (Routine::Tiles(q4_0, Batch::Short), (128, 0, 1), "1 or more"),
+        (Routine::Tiles(q4_0, Batch::Short), (64, 2, 1), "128 or 256 threads"),
+        (Routine::Tiles(q4_0, Batch::Short), (128, 2, 2), "a lead of 1"),
     ];
-    for (routine, depth, rule) in cases {
-        let message = routine.build(&schedule(depth)).err().unwrap().to_string();
+    for (routine, (threads, depth, lead), rule) in cases {
+        let message = routine.build(&Schedule { threads, resident: 1, depth, lead }).err().unwrap().to_string();
         assert!(message.contains(rule), "{}: {message}", routine.name());
     }
 }

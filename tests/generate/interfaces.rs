@@ -16,7 +16,7 @@ const PROCESSORS: u32 = 132;
 /// What the callers route to.
 const EXPERTS: usize = 128;
 /// Tokens, slots (none for a dense product), rows and width.
-const SHAPES: [[usize; 4]; 17] = [
+const SHAPES: [[usize; 4]; 19] = [
     [1, 0, 1, 32],
     [1, 0, 1024, 4096],
     [1, 0, 14336, 4096],
@@ -26,6 +26,8 @@ const SHAPES: [[usize; 4]; 17] = [
     [8, 0, 1024, 4096],
     [8, 0, 4096, 4096],
     [3, 0, 4096, 14336],
+    [2, 0, 4096, 14336],
+    [2, 0, 4096, 4096],
     [16, 0, 4096, 4096],
     [16, 0, 1024, 4096],
     [100, 4, 32, 2048],
@@ -47,7 +49,8 @@ fn launches_of_the_runtime() -> String {
         let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
         launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
         let matrices = if slots == 0 { 1 } else { EXPERTS };
-        let demand = Demand { tokens: tokens * slots.max(1) / matrices, rows: matrices * rows / PROCESSORS as usize };
+        let demand =
+            Demand { tokens: tokens * slots.max(1) / matrices, rows: matrices * rows / PROCESSORS as usize, width };
         let product = Routine::for_product(codec, Order::Serial, demand, &Target::Cuda.machine(), &tiles);
         let is_separate = product != matvec || tokens * width > schedule(matvec).fuse_up_to();
         if is_separate {

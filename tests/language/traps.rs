@@ -75,6 +75,36 @@ fn a_race_across_a_missing_barrier_traps() {
     assert_traps([0, 0, 4, 0], "race", "reads its neighbour");
 }
 
+/// Each of two threads asks for a piece, and the first `waiting` of them wait for theirs.
+#[kernel]
+fn await_in_part(input: Array<u32>, mut output: Array<u32>, waiting: u32, read: u32) {
+    workgroup(2, 1);
+    let (thread, words) = (thread_index(), shared::<u32>(8));
+    words.at(4 * thread).copy_deferred(input.at(4 * thread));
+    commit_copies();
+    if thread < waiting {
+        await_copies(0);
+    }
+    barrier();
+    output[thread] = words[read]; // reads a copy
+}
+
+#[test]
+fn a_thread_lands_only_its_own_copies() {
+    for device in [Device::open(DeviceKind::Cpu).unwrap(), Device::interpret(Target::Cuda, Options::default())] {
+        let input = device.buffer(&[0u32, 1, 2, 3, 4, 5, 6, 7].map(u32::to_le_bytes).concat()).unwrap();
+        let (kernel, output) = (device.load(&await_in_part().unwrap()).unwrap(), device.allocate(8).unwrap());
+        let run = |waiting: u32, read: u32| {
+            device.run(&[kernel.launch(1, [(&input).into(), (&output).into(), waiting.into(), read.into()])?])?;
+            output.read()
+        };
+        assert_eq!(run(1, 3).unwrap(), [3u32; 2].map(u32::to_le_bytes).concat());
+        assert_eq!(run(2, 4).unwrap(), [4u32; 2].map(u32::to_le_bytes).concat());
+        let Err(Error::Trap(trap)) = run(1, 4) else { panic!("{} read a copy in flight", device.info()) };
+        assert_points_at(trap.site, (file!(), include_str!("traps.rs")), "reads a copy");
+    }
+}
+
 /// Vulkan's passes replace a load of bytes with calls to functions of their own.
 #[kernel]
 fn read_bytes(input: Bytes, mut output: Array<u32>, at: u32) {

@@ -84,7 +84,7 @@ pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
 }
 
 /// Decodes what `member` of four holds of one `row` of two. Past the `present` weights the factors
-/// are zero, like the activations, and so are the terms.
+/// are zero, like the activations, and so are the terms. Terms to hand over are cleared later instead.
 #[dsl]
 pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, member: u32, row: u32, w: Fragments) {
     let codec = &multiplier.dot.codec;
@@ -104,7 +104,7 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, member: 
             }
         }
         if first % codec.factor_weights() == 0 {
-            let is_present = codec.weights == SPAN || first < present;
+            let is_present = codec.weights == SPAN || multiplier.hands_over || first < present;
             let d = codec.factor(block, group);
             w.factors[first / codec.factor_weights() * 2 + row] = if is_present { d } else { 0.0 };
             if codec.defines("min_factor") {
@@ -239,7 +239,7 @@ pub fn add_terms(
 #[dsl(inline)]
 fn add_term(multiplier: &Multiplier, totals: Array<f32>, first: u32, i: u32, value: f32) {
     if multiplier.hands_over {
-        totals[first / (SPAN / multiplier.dot.terms) * 4 + i] = value;
+        totals[i * multiplier.dot.terms + first / (SPAN / multiplier.dot.terms)] = value;
     } else {
         totals[i] += value;
     }

@@ -1,82 +1,203 @@
-//! The walk of a short matrix's tile, whose subgroups share its rows and each take different spans.
+//! The walk of a short matrix's tile, whose subgroups share its rows and each take a different span.
 //!
-//! They hand their terms through shared memory to one subgroup of those that copy, which adds them in order.
+//! They hand their terms through shared memory to threads that add them in order. Every thread multiplies.
+//! The first half also add, and copy the rows far ahead. The others copy the records: a thread's copies
+//! land in order, so one that asked for both would wait for rows that are not yet due.
 
 use quantloom_dsl::ir::TILE_LANES;
 
-use super::fragments::add_terms;
-use super::supply::{Sources, Stages, Tokens, align_rows, request_step, stage_records, stage_rows};
+use super::fragments::{add_terms, empty_fragments, record_word};
+use super::quantise::RECORD_WORDS;
+use super::supply::{Sources, Stages, TEAM, Tokens, request_rows, stage_records, stage_rows};
 use super::walk::{Tiling, decode_rows};
 use super::{SPAN, div_ceil, zeros};
-use crate::Schedule;
 use crate::prelude::*;
 
-/// A thread's results: two tokens with each of two rows.
+/// A lane's results: two tokens with each of two rows.
 const RESULTS: u32 = 4;
+/// The tile's.
+const SLOTS: u32 = RESULTS * TILE_LANES;
+/// The threads that copy one span's records: a team for each of the tile's eight tokens.
+const RECORD_TEAM: u32 = 8 * TEAM;
 
-/// A step asks for some spans, makes the terms of those that were asked for `depth − 1` steps before, and
-/// adds the last step's terms to `totals`.
+/// Leaves the `totals` with the first subgroup. With one stage of records, a step's arrive while its rows are
+/// decoded. Every thread commits two batches in each step, so that all can count them alike.
 #[dsl(inline)]
-pub fn relay(
-    tiling: &Tiling,
-    schedule: &Schedule,
-    thread: u32,
-    from: Sources,
-    tokens: Tokens,
-    stages: Stages,
-    totals: Array<f32>,
-) {
-    let count = tiling.multiplier.dot.terms;
-    let (lane, span_words) = (thread % TILE_LANES, count * TILE_LANES * RESULTS);
-    let terms = shared::<f32>(2 * tiling.step_spans * span_words);
+pub fn relay(tiling: &Tiling, from: Sources, tokens: Tokens, stages: Stages, totals: Array<f32>) {
+    let terms = shared::<f32>(tiling.step_spans * tiling.multiplier.dot.terms * SLOTS);
+    let sums = shared::<f32>(SLOTS);
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, tiling.step_spans);
-    let ahead = schedule.depth - 1;
-    let multiplies = thread_index() < tiling.threads;
-    for step in 0..steps + ahead + 1 {
-        await_copies(ahead - 1);
-        barrier();
-        let due = step - ahead;
-        let (first, stage) = (due * tiling.step_spans, due % schedule.depth);
-        if due < steps {
-            align_rows(tiling, from, stage_rows(tiling, stages, stage), first);
-        }
-        if step < steps && !multiplies {
-            request_step(tiling, schedule, thread, from, tokens, stages, step);
+    let thread = thread_index();
+    let (lane, my_span) = (thread % TILE_LANES, thread / TILE_LANES);
+    let (copies_rows, member) = (thread < tiling.row_copiers, thread % tiling.row_copiers);
+    for step in 0..tiling.row_stages {
+        commit_copies();
+        if copies_rows && step < steps {
+            request_rows(tiling, member, stage_rows(tiling, stages, step), from, step);
         }
         commit_copies();
-        if multiplies && due < steps {
-            let present = min(tiling.step_spans, spans - first);
-            for span in (thread / TILE_LANES..present).step_by(tiling.threads / TILE_LANES) {
-                let w = decode_rows(tiling, lane, from, stage_rows(tiling, stages, stage), first, span);
-                let made = zeros(count * RESULTS).view::<f32>();
-                let records = stage_records(tiling, stages, stage, span);
-                add_terms(&tiling.multiplier, lane % 4, w, records, tokens.count, made);
-                let handed = terms.at((due % 2 * tiling.step_spans + span) * span_words + lane * RESULTS);
-                #[unroll]
-                for term in 0..count {
-                    handed.at(term * TILE_LANES * RESULTS).copy(made.at(term * RESULTS), RESULTS);
-                }
-            }
-        } else if !multiplies && thread < TILE_LANES && step > ahead {
-            let handed = terms.at((due - 1) % 2 * tiling.step_spans * span_words + lane * RESULTS);
-            for span in 0..min(tiling.step_spans, spans + tiling.step_spans - first) {
-                add_handed(tiling, handed.at(span * span_words), totals);
+    }
+    let column = member % RECORD_TEAM / TEAM;
+    let has_token = column / 2 + column % 2 * 4 < tokens.count;
+    let input = tokens.input.at(tokens.rows[column] as usize * (spans * RECORD_WORDS) as usize);
+    if !has_token {
+        clear_records(tiling, thread, stages.records);
+    }
+    if thread < SLOTS {
+        sums[thread] = 0.0;
+    }
+    await_previous_launch();
+    let ahead = tiling.record_stages - 1;
+    for step in 0..ahead {
+        if !copies_rows && has_token {
+            request_records(tiling, member, stages, input, spans, step);
+        }
+        commit_copies();
+        commit_copies();
+    }
+    for step in 0..steps {
+        let first = step * tiling.step_spans;
+        let present = min(tiling.step_spans, spans - first);
+        if copies_rows {
+            await_copies(2 * tiling.row_stages - 2);
+        }
+        barrier();
+        if !copies_rows && has_token {
+            request_records(tiling, member, stages, input, spans, step + ahead);
+        }
+        commit_copies();
+        if copies_rows && step > 0 {
+            add_step(tiling, member, tokens.count, terms, sums);
+        }
+        let rows = stage_rows(tiling, stages, step % tiling.row_stages);
+        let w = empty_fragments(&tiling.multiplier);
+        // A subgroup with no span decodes the last: registers that are not always written would be kept.
+        decode_rows(tiling, lane, from, rows, first, min(my_span, present - 1), w);
+        if !copies_rows {
+            await_copies(2 * ahead);
+        }
+        barrier();
+        if copies_rows && step + tiling.row_stages < steps {
+            request_rows(tiling, member, rows, from, step + tiling.row_stages);
+        }
+        commit_copies();
+        let handed = terms.at(my_span * (tiling.multiplier.dot.terms * SLOTS));
+        if my_span < present {
+            let made = zeros(tiling.multiplier.dot.terms * RESULTS).view::<f32>();
+            let records = stage_records(tiling, stages, step % tiling.record_stages, my_span);
+            add_terms(&tiling.multiplier, lane % 4, w, records, tokens.count, made);
+            hand_over(tiling, made, tokens.count, handed, lane);
+        }
+        if step + 1 == steps {
+            clear_terms(tiling, from.width - min((first + my_span) * SPAN, from.width), handed, lane);
+        }
+    }
+    barrier();
+    if copies_rows {
+        add_step(tiling, member, tokens.count, terms, sums);
+    }
+    barrier();
+    #[unroll]
+    for result in 0..RESULTS {
+        totals[result] = sums[slot(result, lane)];
+    }
+}
+
+/// Where a thread's first piece of its column is, in the first of the spans that it copies.
+#[dsl(inline)]
+fn my_records(tiling: &Tiling, thread: u32, records: Array<u32>) -> Array<u32> {
+    let (span, within) = (thread / RECORD_TEAM, thread % RECORD_TEAM);
+    records.at(span * (tiling.tokens * RECORD_WORDS) + record_word(within / TEAM, 4 * (within % TEAM)))
+}
+
+/// Fills a column that has no token with zeros. Every workgroup wants the same few lines of L2, and to
+/// repeat a token there would make them all wait longer.
+#[dsl(inline)]
+fn clear_records(tiling: &Tiling, thread: u32, records: Array<u32>) {
+    let to = my_records(tiling, thread, records);
+    #[unroll]
+    for span in (0..tiling.record_stages * tiling.step_spans).step_by(tiling.threads / RECORD_TEAM) {
+        #[unroll]
+        for line in (0..RECORD_WORDS).step_by(4 * TEAM) {
+            to.at(span * tiling.tokens * RECORD_WORDS + record_word(0, line)).copy(zeros(4), 4);
+        }
+    }
+}
+
+/// Asks for this `member`'s pieces of a `step`, from the records of its token's `spans`.
+#[dsl]
+fn request_records(tiling: &Tiling, member: u32, stages: Stages, input: Array<u32>, spans: u32, step: u32) {
+    let (first, words) = (step * tiling.step_spans + member / RECORD_TEAM, tiling.multiplier.record_words);
+    let to = my_records(tiling, member, stage_records(tiling, stages, step % tiling.record_stages, 0));
+    let mine = 4 * (member % TEAM);
+    let from = input.at(first * RECORD_WORDS + mine);
+    #[unroll]
+    for span in (0..tiling.step_spans).step_by(tiling.row_copiers / RECORD_TEAM) {
+        #[unroll]
+        for line in (0..words).step_by(4 * TEAM) {
+            if first + span < spans && (line + 4 * TEAM <= words || line + mine < words) {
+                let place = span * tiling.tokens * RECORD_WORDS + record_word(0, line);
+                to.at(place).copy_deferred(from.at(span * RECORD_WORDS + line));
             }
         }
     }
 }
 
-/// Adds a span's terms to each of a thread's totals.
-#[dsl]
-fn add_handed(tiling: &Tiling, handed: Array<f32>, totals: Array<f32>) {
+/// Where a lane's result is among the tile's. Those of the first four tokens come first.
+#[dsl(inline)]
+fn slot(result: u32, lane: u32) -> u32 {
+    (result % 2 * 2 + result / 2) * TILE_LANES + lane
+}
+
+/// The terms of one result that lie side by side, and move together.
+#[dsl(inline)]
+fn run(tiling: &Tiling) -> u32 {
+    min(tiling.multiplier.dot.terms, 4)
+}
+
+/// Writes the terms that a lane has `made` for its `tokens`.
+#[dsl(inline)]
+fn hand_over(tiling: &Tiling, made: Array<f32>, tokens: u32, to: Array<f32>, lane: u32) {
+    let (count, run) = (tiling.multiplier.dot.terms, run(tiling));
     #[unroll]
-    for term in 0..tiling.multiplier.dot.terms {
-        let values = local::<f32>(RESULTS);
-        values.copy(handed.at(term * TILE_LANES * RESULTS), RESULTS);
-        #[unroll]
-        for i in 0..RESULTS {
-            totals[i] += values[i];
+    for result in 0..RESULTS {
+        if result % 2 == 0 || tokens > 4 {
+            #[unroll]
+            for term in (0..count).step_by(run) {
+                to.at(term * SLOTS + slot(result, lane) * run).copy(made.at(result * count + term), run);
+            }
         }
+    }
+}
+
+/// Makes +0 of a lane's terms past a span's `present` weights. That changes no sum that began at +0.
+#[dsl(inline)]
+fn clear_terms(tiling: &Tiling, present: u32, to: Array<f32>, lane: u32) {
+    let (count, run) = (tiling.multiplier.dot.terms, run(tiling));
+    for term in present / (SPAN / count)..count {
+        #[unroll]
+        for result in 0..RESULTS {
+            to[term / run * run * SLOTS + slot(result, lane) * run + term % run] = 0.0;
+        }
+    }
+}
+
+/// Adds a step's terms to the `sums` of its `tokens`.
+#[dsl]
+fn add_step(tiling: &Tiling, member: u32, tokens: u32, terms: Array<f32>, sums: Array<f32>) {
+    let run = run(tiling);
+    for slot in (member..if tokens > 4 { SLOTS } else { SLOTS / 2 }).step_by(tiling.row_copiers) {
+        let mut sum = sums[slot];
+        #[unroll]
+        for term in (0..tiling.step_spans * tiling.multiplier.dot.terms).step_by(run) {
+            let values = local::<f32>(run);
+            values.copy(terms.at(slot * run).at(term * SLOTS), run);
+            #[unroll]
+            for i in 0..run {
+                sum += values[i];
+            }
+        }
+        sums[slot] = sum;
     }
 }

@@ -145,6 +145,8 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
                     barrier();
                     request_tile(stream, cut, rows, feed);
                     if summed < count {
+                        // Read again, or every thread would work out its result's address for every tile.
+                        let summed = stream.threads - 1 - thread_index();
                         let terms = row_terms(stream, terms, summed, cut.across);
                         add_row(stream, cut, tile, summed, terms, sums, results, row + summed);
                     }

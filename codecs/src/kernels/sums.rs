@@ -85,10 +85,16 @@ pub fn advance_row(stream: &Stream, cut: Cut, tile: Tile, row: u32, terms: Array
     for lane in 0..dot.lanes {
         totals[lane] = if tile.first_span == 0 { 0.0 } else { kept[lane] };
     }
-    if stream.depth == 0 {
-        add_padded_terms(stream, terms, cut.across, totals);
+    // A direct mat-vec has terms of +0 for the spans that are not there.
+    let spans = if stream.depth == 0 { cut.across } else { min(cut.across, cut.spans - tile.first_span) };
+    let is_aligned =
+        if stream.depth == 0 { stream.quantiser.spans % 4 == 0 } else { stream.depth > 1 && stream.term_unit == 4 };
+    if is_aligned && spans == stream.quantiser.spans {
+        add_whole_pass(stream, terms, totals);
+    } else if stream.depth == 0 {
+        add_singly(stream, terms, spans, totals);
     } else {
-        add_terms(stream, terms, min(cut.across, cut.spans - tile.first_span), totals);
+        add_terms(stream, terms, spans, totals);
     }
     if tile.first_span + cut.across < cut.spans {
         #[unroll]
@@ -120,26 +126,29 @@ fn add_terms(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>)
     }
 }
 
-/// The same where absent spans have terms of +0, so that a whole pass needs no test for each.
+/// The same for a whole pass, with no test for each span.
 #[dsl]
-fn add_padded_terms(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>) {
-    let (dot, whole) = (&stream.dot, stream.quantiser.spans);
-    if whole % 4 == 0 && spans == whole {
+fn add_whole_pass(stream: &Stream, terms: Array<f32>, totals: Array<f32>) {
+    let dot = &stream.dot;
+    #[unroll]
+    for first in (0..stream.quantiser.spans * dot.terms).step_by(4) {
+        let four = local::<f32>(4);
+        four.copy(terms.at(first), 4);
         #[unroll]
-        for first in (0..whole * dot.terms).step_by(4) {
-            let four = local::<f32>(4);
-            four.copy(terms.at(first), 4);
-            #[unroll]
-            for i in 0..4 {
-                totals[(first + i) % dot.lanes] += four[i];
-            }
+        for i in 0..4 {
+            totals[(first + i) % dot.lanes] += four[i];
         }
-    } else {
-        for span in 0..spans {
-            #[unroll]
-            for i in 0..dot.terms {
-                totals[i % dot.lanes] += terms[span * dot.terms + i];
-            }
+    }
+}
+
+/// The same in the least code and registers.
+#[dsl(inline)]
+fn add_singly(stream: &Stream, terms: Array<f32>, spans: u32, totals: Array<f32>) {
+    let dot = &stream.dot;
+    for span in 0..spans {
+        #[unroll]
+        for i in 0..dot.terms {
+            totals[i % dot.lanes] += terms[span * dot.terms + i];
         }
     }
 }

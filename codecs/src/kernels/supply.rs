@@ -76,10 +76,9 @@ pub fn request_step(
         request_rows(tiling, thread, stage_rows(tiling, stages, step % schedule.depth), from, step);
     }
     await_previous_launch();
-    let team = tiling.record_team;
-    for span in (thread / team..min(tiling.step_spans, spans - first)).step_by(tiling.threads / team) {
+    for span in 0..min(tiling.step_spans, spans - first) {
         let to = stage_records(tiling, stages, step % schedule.depth, span);
-        request_records(tiling, thread % team, to, tokens, first + span, spans);
+        request_records(tiling, thread, to, tokens, first + span, spans);
     }
 }
 
@@ -91,43 +90,11 @@ pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32)
     if half == 0 { from.weights.at(start).skew() } else { from.up.at(start).skew() }
 }
 
-/// Moves staged rows back to the tiling's alignment, in the rare matrix that lacks it. A decoder that allowed
-/// for that would take two loads and a shift for every word.
-#[dsl(inline)]
-pub fn align_rows(tiling: &Tiling, from: Sources, rows: Array<u32>, first: u32) {
-    if (from.weights.skew() | from.up.skew() | from.row_bytes) % tiling.alignment != 0 {
-        let (team, half_rows) = (tiling.all_threads / tiling.rows, tiling.rows / 2);
-        let (index, member) = (thread_index() / team, thread_index() % team);
-        let skew = row_skew(tiling, from, index / half_rows, index % half_rows, first);
-        let (row, words) = (rows.at(index * tiling.row_words), div_ceil(skew + tiling.step_bytes, 16) * 4);
-        let rounds = div_ceil(tiling.step_bytes + 15, 16 * team);
-        let moved = local::<u32>(4 * rounds);
-        #[unroll]
-        for round in 0..rounds {
-            let (piece, word) = (moved.at(4 * round), min(4 * (round * team + member), words - 4));
-            piece.copy(row.at(word), 4);
-            #[unroll]
-            for i in 0..4 {
-                let next = if i < 3 { piece[i + 1] } else { row[min(word + 4, words - 1)] };
-                piece[i] = funnel(piece[i], next, skew % tiling.alignment * 8);
-            }
-        }
-        barrier();
-        #[unroll]
-        for round in 0..rounds {
-            if 4 * (round * team + member) < words {
-                row.at(4 * (round * team + member)).copy(moved.at(4 * round), 4);
-            }
-        }
-        barrier();
-    }
-}
-
 /// Asks for a step of the rows that a team's threads have between them.
 #[dsl]
 pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
     let (skipped, team) = ((step * tiling.step_bytes) as usize, (thread % tiling.row_team, tiling.row_team));
-    let pairs = tiling.rows / 2 * tiling.row_team / tiling.threads;
+    let pairs = tiling.rows / 2 * tiling.row_team / tiling.row_copiers;
     #[unroll]
     for i in 0..pairs {
         let row = thread / tiling.row_team * pairs + i;
@@ -164,7 +131,7 @@ fn copy_records(
     count: u32,
 ) {
     let (first, mine) = (thread / TEAM, 4 * (thread % TEAM));
-    let (teams, words) = (tiling.record_team / TEAM, tiling.multiplier.record_words);
+    let (teams, words) = (tiling.threads / TEAM, tiling.multiplier.record_words);
     // A thread's tokens are whole panels apart, so the swizzle is the same for each.
     let (to, from) = (to.at(record_word(first, mine)), from.at(mine));
     // Written so, it shows the compiler that the bytes too fit 32 bits.

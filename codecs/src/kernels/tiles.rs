@@ -92,7 +92,7 @@ pub fn tiles(
                 let sources = Sources { weights, up, size, start, row_bytes, upper, lower, last, width, codebook };
                 walk(tiling, schedule, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
             }
-            if thread_index() - tiling.first_adder < 2 * tiling.rows {
+            if thread_index() < 2 * tiling.rows {
                 let (stride, element) = (output_stride, output_element);
                 let (upper, lower) = (upper + thread / 4, lower + thread / 4);
                 let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };

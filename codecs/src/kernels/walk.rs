@@ -4,7 +4,7 @@ use super::dot::Dot;
 use super::fragments::{Fragments, Multiplier, add_terms, decode_row, empty_fragments};
 use super::quantise::RECORD_WORDS;
 use super::relay::relay;
-use super::supply::{Sources, Stages, TEAM, Tokens, align_rows, row_skew, stage_records, stage_rows};
+use super::supply::{Sources, Stages, TEAM, Tokens, row_skew, stage_records, stage_rows};
 use super::supply::{request_records, request_rows, request_step};
 use super::{Encoded, SPAN, div_ceil};
 use crate::prelude::*;
@@ -24,19 +24,21 @@ pub struct Tiling {
     /// which would hold up a multiplying warp for a third of its time.
     pub threads: u32,
     pub all_threads: u32,
-    /// The first of the threads that have the totals, which number two for each row.
-    pub first_adder: u32,
-    /// The threads that copy one row, and those that copy one span's records.
+    /// The threads that copy rows.
+    pub row_copiers: u32,
+    /// The threads that copy one row.
     pub row_team: u32,
-    pub record_team: u32,
     /// A row's spans in a step, and their bytes.
     pub step_spans: u32,
     pub step_bytes: u32,
     /// Words from one row's bytes to the next's, and from a thread's upper row to its lower.
     pub row_words: u32,
     pub half_words: u32,
-    /// The bytes to which a staged span is aligned when it is decoded: 4, unless its size rules that out.
-    pub alignment: u32,
+    /// The bytes to which a span is aligned in most matrices: 4, unless its size rules that out. They have a
+    /// decoder of their own, since any other takes two loads and a shift for every word.
+    alignment: u32,
+    pub row_stages: u32,
+    pub record_stages: u32,
 }
 
 impl Tiling {
@@ -44,6 +46,7 @@ impl Tiling {
         let (tokens, threads, span_bytes) = (batch.tokens(), schedule.threads, dot.codec.span_bytes());
         let multiplier = Multiplier::new(dot, batch, schedule);
         let (rows, relays) = (batch.rows(schedule), batch == Batch::Short);
+        let row_copiers = if relays { threads / 2 } else { threads };
         let step_spans = batch.step_spans(schedule);
         let step_bytes = step_spans * span_bytes;
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
@@ -54,15 +57,16 @@ impl Tiling {
             tokens,
             part: if batch == Batch::Wide && !multiplier.splits { tokens / 2 } else { tokens },
             threads,
-            all_threads: if schedule.depth > 1 { 2 * threads } else { threads },
-            first_adder: if relays { threads } else { 0 },
-            row_team: (2 * threads / rows).max(if schedule.depth > 1 && step_bytes >= LONG_ROW { TEAM } else { 1 }),
-            record_team: if relays { TEAM * tokens } else { threads },
+            all_threads: if schedule.depth > 1 && !relays { 2 * threads } else { threads },
+            row_copiers,
+            row_team: (2 * row_copiers / rows).max(if schedule.depth > 1 && step_bytes >= LONG_ROW { TEAM } else { 1 }),
             step_spans,
             step_bytes,
             row_words,
             half_words: rows / 2 * row_words,
             alignment: 1 << span_bytes.trailing_zeros().min(2),
+            row_stages: if relays { schedule.depth / 2 + 1 } else { schedule.depth },
+            record_stages: if relays { schedule.depth.div_ceil(2) } else { schedule.depth },
             multiplier,
         }
     }
@@ -71,11 +75,11 @@ impl Tiling {
 /// Adds every term to `totals`.
 #[dsl(inline)]
 pub fn walk(tiling: &Tiling, schedule: &Schedule, thread: u32, from: Sources, tokens: Tokens, totals: Array<f32>) {
-    let encoded = shared::<u32>(schedule.depth * 2 * tiling.half_words);
-    let records = shared::<u32>(schedule.depth * tiling.step_spans * tiling.tokens * RECORD_WORDS);
+    let encoded = shared::<u32>(tiling.row_stages * 2 * tiling.half_words);
+    let records = shared::<u32>(tiling.record_stages * tiling.step_spans * tiling.tokens * RECORD_WORDS);
     let stages = Stages { rows: encoded, records };
     if tiling.multiplier.hands_over {
-        relay(tiling, schedule, thread, from, tokens, stages, totals);
+        relay(tiling, from, tokens, stages, totals);
     } else if schedule.depth == 1 {
         take_turns(tiling, thread, from, tokens, stages, totals);
     } else {
@@ -98,8 +102,8 @@ fn take_turns(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens, stage
         barrier();
         request_records(tiling, thread, stage.records, tokens, span, spans);
         commit_copies();
-        align_rows(tiling, from, stage.rows, span);
-        let w = decode_rows(tiling, thread, from, stage.rows, span, 0);
+        let w = empty_fragments(&tiling.multiplier);
+        decode_rows(tiling, thread, from, stage.rows, span, 0, w);
         await_copies(0);
         barrier();
         if span + 1 < spans {
@@ -129,37 +133,65 @@ fn run_ring(
         await_copies(ahead - 1);
         barrier();
         let (due, due_stage) = ((step - ahead) * schedule.lead, (step - ahead) % schedule.depth);
-        if step >= ahead {
-            align_rows(tiling, from, stage_rows(tiling, stages, due_stage), due);
-        }
         if step < steps && !multiplies {
             request_step(tiling, schedule, thread, from, tokens, stages, step);
         }
         commit_copies();
         if step >= ahead && multiplies {
-            for span in 0..min(schedule.lead, spans - due) {
-                let w = decode_rows(tiling, thread, from, stage_rows(tiling, stages, due_stage), due, span);
-                let records = stage_records(tiling, stages, due_stage, span);
-                multiply(tiling, thread, w, records, due + span, tokens.count, totals);
+            // The choice of decoder is outside the loop, where decoding and multiplying overlap.
+            let chosen: u32 = if is_aligned(tiling, from) { 0 } else { 1 };
+            #[unroll]
+            for decoder in 0..2 {
+                let alignment = if decoder == 0 { tiling.alignment } else { 1 };
+                if decoder == chosen {
+                    for span in 0..min(schedule.lead, spans - due) {
+                        let (rows, w) = (stage_rows(tiling, stages, due_stage), empty_fragments(&tiling.multiplier));
+                        decode_aligned(tiling, alignment, thread, from, rows, due, span, w);
+                        let records = stage_records(tiling, stages, due_stage, span);
+                        multiply(tiling, thread, w, records, due + span, tokens.count, totals);
+                    }
+                }
             }
         }
     }
 }
 
+#[dsl(inline)]
+fn is_aligned(tiling: &Tiling, from: Sources) -> bool {
+    (from.weights.skew() | from.up.skew() | from.row_bytes) % tiling.alignment == 0
+}
+
 /// Decodes one span of a thread's two rows, which were staged from span `first` on.
 #[dsl(inline)]
-pub fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32) -> Fragments {
+pub fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32, w: Fragments) {
+    if is_aligned(tiling, from) {
+        decode_aligned(tiling, tiling.alignment, thread, from, rows, first, span, w);
+    } else {
+        decode_aligned(tiling, 1, thread, from, rows, first, span, w);
+    }
+}
+
+/// The same for rows that start at a multiple of `alignment`.
+#[dsl(inline)]
+fn decode_aligned(
+    tiling: &Tiling,
+    alignment: u32,
+    thread: u32,
+    from: Sources,
+    rows: Array<u32>,
+    first: u32,
+    span: u32,
+    w: Fragments,
+) {
     let multiplier = &tiling.multiplier;
     let present = from.width - (first + span) * SPAN;
-    let w = empty_fragments(multiplier);
     #[unroll]
     for half in 0..2 {
         let row = rows.at(half * tiling.half_words + thread / 4 * tiling.row_words);
-        let lead = row_skew(tiling, from, half, thread / 4, first) / tiling.alignment * tiling.alignment;
+        let lead = row_skew(tiling, from, half, thread / 4, first) / alignment * alignment;
         let bytes = row.anchored(lead + span * multiplier.dot.codec.span_bytes());
         decode_row(multiplier, Encoded::new(bytes, from.codebook), present, thread % 4, half, w);
     }
-    w
 }
 
 /// Adds a span's terms for `count` tokens.

@@ -125,17 +125,36 @@ fn fetch_shared_pieces(plan: &Fetch, to: Array<u32>, from: Bytes) {
             raw.at(word).copy(aligned(from.at(PIECE - skew)).at(word - 4), 4);
         }
     }
-    // Registers have no index, so they move down by one word and then by two.
-    #[unroll]
-    for step in 1..3 {
-        #[unroll]
-        for word in 0..words + 5 - 2 * step {
-            let (here, further) = (raw[word], raw[word + step]);
-            raw[word] = if skew & (4 * step) != 0 { further } else { here };
-        }
-    }
+    move_down(raw, words, skew, 1, PIECE);
     #[unroll]
     for word in 0..words {
-        to[word] = funnel(raw[word], raw[word + 1], skew % 4 * 8);
+        to[word] = raw[word];
+    }
+}
+
+/// Moves `words` down by those bits of `skew` that are worth from `least` bytes to below `bound`.
+#[dsl(inline)]
+pub fn move_down(raw: Array<u32>, words: u32, skew: u32, least: u32, bound: u32) {
+    if least <= 8 && bound > 8 {
+        move_words(raw, words, skew, 2);
+    }
+    if least <= 4 && bound > 4 {
+        move_words(raw, words, skew, 1);
+    }
+    if least < 4 && bound > 1 {
+        #[unroll]
+        for word in 0..words {
+            raw[word] = funnel(raw[word], raw[word + 1], skew % 4 * 8);
+        }
+    }
+}
+
+/// Registers have no index, so a bit of `skew` is a choice for every word.
+#[dsl(inline)]
+fn move_words(raw: Array<u32>, words: u32, skew: u32, step: u32) {
+    #[unroll]
+    for word in 0..words + step {
+        let (here, further) = (raw[word], raw[word + step]);
+        raw[word] = if skew & (4 * step) != 0 { further } else { here };
     }
 }

@@ -3,7 +3,7 @@
 use quantloom_dsl::ir::PIECE;
 use quantloom_dsl::prelude::*;
 
-use super::fetches::{aligned, retreat, widest_access};
+use super::fetches::{aligned, move_down, retreat, widest_access};
 use super::staging::bounded_word;
 use super::words::covering_word;
 
@@ -58,32 +58,5 @@ pub fn fetch_within(plan: &Within, to: Array<u32>, from: Bytes, start: usize, si
     #[unroll]
     for word in 0..words {
         to[word] = raw[word];
-    }
-}
-
-/// Moves `words` down by those bits of `skew` that are worth from `least` bytes to below `bound`.
-#[dsl(inline)]
-fn move_down(raw: Array<u32>, words: u32, skew: u32, least: u32, bound: u32) {
-    if least <= 8 && bound > 8 {
-        move_words(raw, words, skew, 2);
-    }
-    if least <= 4 && bound > 4 {
-        move_words(raw, words, skew, 1);
-    }
-    if least < 4 && bound > 1 {
-        #[unroll]
-        for word in 0..words {
-            raw[word] = funnel(raw[word], raw[word + 1], skew % 4 * 8);
-        }
-    }
-}
-
-/// Registers have no index, so a bit of `skew` is a choice for every word.
-#[dsl(inline)]
-fn move_words(raw: Array<u32>, words: u32, skew: u32, step: u32) {
-    #[unroll]
-    for word in 0..words + step {
-        let (here, further) = (raw[word], raw[word + step]);
-        raw[word] = if skew & (4 * step) != 0 { further } else { here };
     }
 }

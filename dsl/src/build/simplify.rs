@@ -23,13 +23,13 @@ pub fn simplify(ty: Type, op: &Op) -> Option<Operand> {
 
 fn identity(ty: Type, op: Binary, a: Operand, b: Operand) -> Option<Operand> {
     use Binary::*;
-    let boolean = ty == Type::Bool;
+    let is_all_ones = |bits| matches!((ty, bits), (Type::Bool, 1) | (Type::U32, 0xffff_ffff));
     match (op, a.constant(), b.constant()) {
         (Add | Subtract | Or | Xor | ShiftLeft | ShiftRight | Advance | Retreat, _, Some(0))
         | (Multiply | Divide, _, Some(1)) => Some(a),
         (Add | Or | Xor, Some(0), _) | (Multiply, Some(1), _) => Some(b),
-        (And, _, Some(1)) if boolean => Some(a),
-        (And, Some(1), _) if boolean => Some(b),
+        (And, _, Some(mask)) if is_all_ones(mask) => Some(a),
+        (And, Some(mask), _) if is_all_ones(mask) => Some(b),
         (Multiply | And, Some(0), _) | (Multiply | And, _, Some(0)) | (Remainder, _, Some(1)) => {
             Some(Operand::Constant(ty, 0))
         }

@@ -117,7 +117,7 @@ pub enum Op {
     },
 }
 
-/// An event that all threads of a workgroup reach together, but for [`Signal::AwaitPrevious`].
+/// An event that all threads of a workgroup reach together, but for the two that await.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     /// Orders the workgroup's accesses to shared memory.

@@ -187,13 +187,15 @@ impl<'a> Workgroup<'a> {
     }
 
     fn signal(&mut self, active: Active, signal: Signal) -> Result<(), String> {
-        if active.len() != self.kernel.threads as usize && signal != Signal::AwaitPrevious {
+        if active.len() != self.kernel.threads as usize
+            && !matches!(signal, Signal::AwaitPrevious | Signal::AwaitCopies(_))
+        {
             return Err(format!("only {} of {} threads reach this {signal:?}", active.len(), self.kernel.threads));
         }
         match signal {
             Signal::Barrier => self.memories.barrier(),
             Signal::Commit => self.memories.commit(),
-            Signal::AwaitCopies(newest_left) => self.memories.land(newest_left),
+            Signal::AwaitCopies(newest_left) => self.memories.land(active, newest_left),
             Signal::ReleaseNext | Signal::AwaitPrevious => {}
         }
         Ok(())

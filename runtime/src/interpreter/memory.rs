@@ -158,14 +158,19 @@ impl<'a> Memories<'a> {
         self.batches.push_back(Vec::new());
     }
 
-    pub fn land(&mut self, newest_left: u32) {
-        let landed = self.batches.len().saturating_sub(1 + newest_left as usize);
-        for copy in self.batches.drain(..landed).flatten() {
-            if let Contents::Shared(words) = &mut self.contents[copy.memory.0] {
-                let word = &mut words[copy.word];
-                (word.bits, word.write) = (Some(copy.bits), Touch { thread: copy.thread, phase: self.phase });
+    /// Lands the copies of `threads`, which are in order, but for those of the newest batches.
+    pub fn land(&mut self, threads: &[u32], newest_left: u32) {
+        let due = self.batches.len().saturating_sub(1 + newest_left as usize);
+        let all = threads.len() == self.kernel.threads as usize;
+        for batch in self.batches.iter_mut().take(due) {
+            for copy in batch.extract_if(.., |copy| all || threads.binary_search(&copy.thread).is_ok()) {
+                if let Contents::Shared(words) = &mut self.contents[copy.memory.0] {
+                    let word = &mut words[copy.word];
+                    (word.bits, word.write) = (Some(copy.bits), Touch { thread: copy.thread, phase: self.phase });
+                }
             }
         }
+        self.batches.drain(..self.batches.iter().take(due).take_while(|batch| batch.is_empty()).count());
     }
 
     #[cold]

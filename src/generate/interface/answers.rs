@@ -58,7 +58,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { gathers: true, wild: true, count: 7, id_words: 1, ..PRODUCT },
     Trial { gathers: true, count: 3, id_words: 2, output: F16, ..PRODUCT },
     Trial { fuse_up_to: u32::MAX, ..PRODUCT },
-    Trial { fuse_up_to: 0, count: 7, ..PRODUCT },
+    Trial { fuse_up_to: 0, width: 1792, count: 7, ..PRODUCT },
     Trial { gated: true, width: 256, count: 2, experts: 3, slots: 2, input: F16, output: BF16, ..PRODUCT },
     Trial { gated: true, count: 9, input: BF16, ..PRODUCT },
     Trial { width: 256, count: 6, experts: 2, slots: 3, ..PRODUCT },
@@ -212,7 +212,7 @@ fn the_trials_take_every_product() {
         let product = |trial: &Trial| {
             let tokens = trial.count * trial.slots / trial.experts.max(1);
             let rows = if trial.fuse_up_to == 0 { trial.rows } else { usize::MAX };
-            Routine::for_product(codec, Order::Serial, Demand { tokens, rows }, &machine, &tiles)
+            Routine::for_product(codec, Order::Serial, Demand { tokens, rows, width: trial.width }, &machine, &tiles)
         };
         let taken: Vec<_> = TRIALS.iter().filter(|trial| !trial.gathers).map(product).collect();
         assert!(!tiles.is_empty() && tiles.iter().all(|routine| taken.contains(routine)), "{taken:?}");

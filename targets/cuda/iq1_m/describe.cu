@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq1_m_matvec = {
     "iq1_m_matvec", "iq1_m/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
     (const void*)::iq1_m_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_16 = {
-    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_m_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_128 = {
-    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_m_tiles_8 = {
-    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80448, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_m_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq1_m = {
         { { &kernel_iq1_m_gather, },
           { 0x1db77e15b73b160a, 0x2665746f50bef08b } },
         { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, },
-          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
+          { 0x680c520d6449d7f7, 0x2a536fbb5e4e6fcf, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, },
-          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
+          { 0x680c520d6449d7f7, 0x2a536fbb5e4e6fcf, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -240,39 +240,6 @@ QL_FUNCTION void tiles(
           barrier();
           const u32 t_2 = (step - 1) * 3;
           const u32 t_3 = (step - 1) % 2;
-          if (step >= 1) {
-            if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 != 0) {
-              const u32 t_4 = reread_thread_index(place) / 4;
-              const u32 t_5 = reread_thread_index(place) % 4;
-              const u32 t_6 = t_4 / 32;
-              const u32 row = (t_6 == 0 ? upper : lower) + t_4 % 32;
-              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_2 * 56);
-              const u32 skew = t_6 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto t_7 = encoded + 4 * (t_3 * 2 * 1664) + 4 * (t_4 * 52);
-              const u32 t_8 = (skew + 168 + 15) / 16 * 4;
-              u32 moved_words[12];
-              const Registers moved = {moved_words, 0};
-              QL_UNROLL
-              for (u32 round = 0; round < 3; ++round) {
-                const auto t_9 = moved + 4 * (4 * round);
-                const u32 t_10 = min(4 * (round * 4 + t_5), t_8 - 4);
-                copy<4>(t_9, t_7 + 4 * t_10);
-                QL_UNROLL
-                for (u32 i = 0; i < 4; ++i) {
-                  const u32 next = i < 3 ? load<u32>(t_9, i + 1) : load<u32>(t_7, min(t_10 + 4, t_8 - 1));
-                  store(t_9, i, funnel(load<u32>(t_9, i), next, skew % 4 * 8));
-                }
-              }
-              barrier();
-              QL_UNROLL
-              for (u32 round = 0; round < 3; ++round) {
-                if (4 * (round * 4 + t_5) < t_8) {
-                  copy<4>(t_7 + 4 * (4 * (round * 4 + t_5)), moved + 4 * (4 * round));
-                }
-              }
-              barrier();
-            }
-          }
           if (step < steps && !multiplies) {
             const u32 t_4 = (width + 255) / 256;
             const u32 t_5 = step * 3;
@@ -282,44 +249,43 @@ QL_FUNCTION void tiles(
             }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = thread_ / 128; span < min(3u, t_4 - t_5); ++span) {
+            for (u32 span = 0; span < min(3u, t_4 - t_5); ++span) {
               const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
-              const u32 t_6 = thread_ % 128;
               const auto from = input + 4 * ((t_5 + span) * 96);
               if (t <= 8) {
-                const u32 t_7 = t_6 / 8;
-                const u32 t_8 = 4 * (t_6 % 8);
-                const u32 t_9 = t_8 / 4;
-                const u32 t_10 = t_7 % 8;
+                const u32 t_6 = thread_ / 8;
+                const u32 t_7 = 4 * (thread_ % 8);
+                const u32 t_8 = t_7 / 4;
+                const u32 t_9 = t_6 % 8;
                 const usize stride = usize(t_4 * 384 / 4);
-                if (t_7 < 8) {
+                if (t_6 < 8) {
                   u32 starts_words[1];
                   const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_7, 0));
+                  store(starts, 0, load<u32>(batch_inputs + 4 * t_6, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 72; line += 32) {
-                    if (line + 32 <= 72 || line + t_8 < 72) {
-                      const auto record = from + 4 * t_8 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_11 = line / 4;
-                      copy_deferred(to + 4 * ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4) + 4 * (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4), record + 4 * line);
+                    if (line + 32 <= 72 || line + t_7 < 72) {
+                      const auto record = from + 4 * t_7 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 t_10 = line / 4;
+                      copy_deferred(to + 4 * ((t_6 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4) + 4 * (t_10 / 8 * 256 + t_10 % 8 * 4 + line % 4), record + 4 * line);
                     }
                   }
                 }
               } else {
-                const u32 t_7 = t_6 / 8;
-                const u32 t_8 = 4 * (t_6 % 8);
-                const u32 t_9 = t_8 / 4;
-                const u32 t_10 = t_7 % 8;
+                const u32 t_6 = thread_ / 8;
+                const u32 t_7 = 4 * (thread_ % 8);
+                const u32 t_8 = t_7 / 4;
+                const u32 t_9 = t_6 % 8;
                 const usize stride = usize(t_4 * 384 / 4);
                 u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_7, 0));
+                store(starts, 0, load<u32>(batch_inputs + 4 * t_6, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 72; line += 32) {
-                  if (line + 32 <= 72 || line + t_8 < 72) {
-                    const auto record = from + 4 * t_8 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_11 = line / 4;
-                    copy_deferred(to + 4 * ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4) + 4 * (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4), record + 4 * line);
+                  if (line + 32 <= 72 || line + t_7 < 72) {
+                    const auto record = from + 4 * t_7 + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 t_10 = line / 4;
+                    copy_deferred(to + 4 * ((t_6 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4) + 4 * (t_10 / 8 * 256 + t_10 % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }
@@ -327,60 +293,67 @@ QL_FUNCTION void tiles(
           }
           commit_copies();
           if (step >= 1 && multiplies) {
-            QL_ROLLED
-            for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
-              u32 quants_words[32];
-              const Registers quants = {quants_words, 0};
-              u32 factors_words[2];
-              const Registers factors = {factors_words, 0};
-              u32 scales_words[32];
-              const Registers scales = {scales_words, 0};
-              QL_UNROLL
-              for (u32 half_ = 0; half_ < 2; ++half_) {
-                const auto row = encoded + 4 * (t_3 * 2 * 1664) + 4 * (half_ * 1664 + thread_ / 4 * 52);
-                const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 56);
-                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
-                const auto bytes = anchor(row, lead + span * 56);
-                decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
-              }
-              const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
-              QL_UNROLL
-              for (u32 token = 0; token < 16; token += 8) {
-                if (token == 0 || token < t) {
-                  const auto t_4 = records_2 + 4 * (token * 96);
-                  const auto t_5 = totals + 4 * (token / 2);
-                  u32 products_words[4];
-                  const Registers products = {products_words, 0};
-                  u32 scales_2_words[8];
-                  const Registers scales_2 = {scales_2_words, 0};
-                  u32 products_2_words[4];
-                  const Registers products_2 = {products_2_words, 0};
+            const u32 chosen = (skew_of(weights) | skew_of(up) | row_bytes) % 4 == 0 ? 0u : 1u;
+            QL_UNROLL
+            for (u32 decoder = 0; decoder < 2; ++decoder) {
+              const u32 alignment = decoder == 0 ? 4u : 1u;
+              if (decoder == chosen) {
+                QL_ROLLED
+                for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
+                  u32 quants_words[32];
+                  const Registers quants = {quants_words, 0};
+                  u32 factors_words[2];
+                  const Registers factors = {factors_words, 0};
+                  u32 scales_words[32];
+                  const Registers scales = {scales_words, 0};
                   QL_UNROLL
-                  for (u32 offset = 0; offset < 256; offset += 16) {
-                    matrix_tiles<128, 3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), t_4, offset / 16);
-                    QL_UNROLL
-                    for (u32 i = 0; i < 4; ++i) {
-                      const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
-                      const i32 t_6 = scale * load<i32>(products_2, i);
-                      store(products, i, t_6 + (offset > 0 ? load<i32>(products, i) : 0));
-                    }
+                  for (u32 half_ = 0; half_ < 2; ++half_) {
+                    const auto row = encoded + 4 * (t_3 * 2 * 1664) + 4 * (half_ * 1664 + thread_ / 4 * 52);
+                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 56);
+                    const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, lead + span * 56);
+                    decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
                   }
+                  const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
                   QL_UNROLL
-                  for (u32 i = 0; i < 4; ++i) {
-                    const u32 factor = i / 2 % 2;
-                    const u32 t_6 = 2 * (thread_ % 4) + i % 2;
-                    const auto eight = t_4 + 4 * (i / 4 * 768);
-                    const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
-                    if (factor == 0) {
-                      const u32 t_7 = t_6 % 8;
-                      copy<1>(held, eight + 4 * ((t_6 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
+                  for (u32 token = 0; token < 16; token += 8) {
+                    if (token == 0 || token < t) {
+                      const auto t_4 = records_2 + 4 * (token * 96);
+                      const auto t_5 = totals + 4 * (token / 2);
+                      u32 products_words[4];
+                      const Registers products = {products_words, 0};
+                      u32 scales_2_words[8];
+                      const Registers scales_2 = {scales_2_words, 0};
+                      u32 products_2_words[4];
+                      const Registers products_2 = {products_2_words, 0};
+                      QL_UNROLL
+                      for (u32 offset = 0; offset < 256; offset += 16) {
+                        matrix_tiles<128, 3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), t_4, offset / 16);
+                        QL_UNROLL
+                        for (u32 i = 0; i < 4; ++i) {
+                          const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
+                          const i32 t_6 = scale * load<i32>(products_2, i);
+                          store(products, i, t_6 + (offset > 0 ? load<i32>(products, i) : 0));
+                        }
+                      }
+                      QL_UNROLL
+                      for (u32 i = 0; i < 4; ++i) {
+                        const u32 factor = i / 2 % 2;
+                        const u32 t_6 = 2 * (thread_ % 4) + i % 2;
+                        const auto eight = t_4 + 4 * (i / 4 * 768);
+                        const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
+                        if (factor == 0) {
+                          const u32 t_7 = t_6 % 8;
+                          copy<1>(held, eight + 4 * ((t_6 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
+                        }
+                        const f32 d = load<f32>(factors, factor);
+                        const f32 da = load<f32>(held, 0);
+                        const f32 sum = to_f32(load<i32>(products, i));
+                        const f32 value = term(d, da, sum);
+                        store(t_5, i, load<f32>(t_5, i) + value);
+                      }
                     }
-                    const f32 d = load<f32>(factors, factor);
-                    const f32 da = load<f32>(held, 0);
-                    const f32 sum = to_f32(load<i32>(products, i));
-                    const f32 value = term(d, da, sum);
-                    store(t_5, i, load<f32>(t_5, i) + value);
                   }
                 }
               }

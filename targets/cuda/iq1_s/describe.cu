@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq1_s_matvec = {
     "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_tiles_16 = {
-    "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_tiles_128 = {
-    "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq1_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_s_tiles_8 = {
-    "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 79424, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_s_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq1_s = {
         { { &kernel_iq1_s_gather, },
           { 0x2c6c08133fa5b95f, 0x0c324398473421c7 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_8, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0x42965897be13d542, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_8, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0x42965897be13d542, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq1_xxxs_matvec = {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_16 = {
-    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_128 = {
-    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq1_xxxs_tiles_8 = {
-    "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 69184, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 65600, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_xxxs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq1_xxxs = {
         { { &kernel_iq1_xxxs_gather, },
           { 0x0e94e8612c0ce27c, 0xa11de12cb28ef1b5 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_8, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0xab3b07479cfe5438, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_8, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0xab3b07479cfe5438, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
     }};
 
 }  // namespace quantloom_launcher

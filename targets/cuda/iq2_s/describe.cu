@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq2_s_matvec = {
     "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_16 = {
-    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_128 = {
-    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_s_tiles_8 = {
-    "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 87616, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_s_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq2_s = {
         { { &kernel_iq2_s_gather, },
           { 0xe8a1fc5208743740, 0x6bf6ff5f95efded4 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_8, },
-          { 0xd9c3a26df78e2851, 0x5637c9bb6b53b20a, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
+          { 0xd9c3a26df78e2851, 0xf86df57ac595dd22, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_8, },
-          { 0xd9c3a26df78e2851, 0x5637c9bb6b53b20a, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
+          { 0xd9c3a26df78e2851, 0xf86df57ac595dd22, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
     }};
 
 }  // namespace quantloom_launcher

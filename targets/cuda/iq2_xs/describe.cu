@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq2_xs_matvec = {
     "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_16 = {
-    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_128 = {
-    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xs_tiles_8 = {
-    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 81472, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 77888, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq2_xs = {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x46d1555d4eb49c5c, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x46d1555d4eb49c5c, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

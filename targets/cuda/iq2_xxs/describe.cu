@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq2_xxs_matvec = {
     "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_16 = {
-    "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_128 = {
-    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq2_xxs_tiles_8 = {
-    "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 77376, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 73792, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xxs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq2_xxs = {
         { { &kernel_iq2_xxs_gather, },
           { 0x938bfc567e4f6f57, 0xe84e3995be23aefc } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_8, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0x462411faebd8220e, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_8, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0x462411faebd8220e, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -648,7 +648,8 @@ QL_FUNCTION void matvec(
           u32 totals_words[1];
           const Registers totals = {totals_words, 0};
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          add_terms(terms_2, min(across, spans - first_span_2), totals);
+          const u32 spans_3 = min(across, spans - first_span_2);
+          add_terms(terms_2, spans_3, totals);
           if (first_span_2 + across < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
@@ -704,13 +705,15 @@ QL_FUNCTION void matvec(
               }
               commit_copies();
               if (summed < count_2) {
-                const auto terms_3 = terms_2 + 4 * (summed * across + min(summed, 32u));
-                const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
+                const u32 summed_2 = 255 - reread_thread_index(place);
+                const auto terms_3 = terms_2 + 4 * (summed_2 * across + min(summed_2, 32u));
+                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms(terms_3, min(across, spans - first_span), totals);
+                const u32 spans_4 = min(across, spans - first_span);
+                add_terms(terms_3, spans_4, totals);
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
@@ -721,7 +724,7 @@ QL_FUNCTION void matvec(
                     store(gate, 0, product);
                   } else {
                     const f32 result = gated_2 ? swiglu(load<f32>(gate, 0), product, limit) : product;
-                    store_element(output, first_result + usize(row_2 + summed), output_element, result);
+                    store_element(output, first_result + usize(row_2 + summed_2), output_element, result);
                   }
                 }
               }

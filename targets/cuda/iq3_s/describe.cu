@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq3_s_matvec = {
     "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_16 = {
-    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_128 = {
-    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_s_tiles_8 = {
-    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 88640, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_s_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq3_s = {
         { { &kernel_iq3_s_gather, },
           { 0x39e01baea1bf86f6, 0x0aa8cb81805f437d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0xa6acea07582990f8, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0xa6acea07582990f8, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq3_xxs_matvec = {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_16 = {
-    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_128 = {
-    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq3_xxs_tiles_8 = {
-    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80960, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_xxs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq3_xxs = {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, },
-          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
+          { 0x870aa0d77e449cc3, 0xf2563f7d33ef9367, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, },
-          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
+          { 0x870aa0d77e449cc3, 0xf2563f7d33ef9367, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq4_nl_matvec = {
     "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_16 = {
-    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_128 = {
-    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq4_nl_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_nl_tiles_8 = {
-    "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 98112, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_nl_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_iq4_nl = {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_8, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0x4b528b9bbb577b4d, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_8, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0x4b528b9bbb577b4d, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_iq4_xs_matvec = {
     "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_16 = {
-    "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_128 = {
-    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::iq4_xs_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_iq4_xs_tiles_8 = {
-    "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 96576, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_xs_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_iq4_xs = {
         { { &kernel_iq4_xs_gather, },
           { 0x9bf941eabb487cd8, 0x2ee7bb99797964e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_8, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd7361c3ec5ec21e9, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_8, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd7361c3ec5ec21e9, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
     }};
 
 }  // namespace quantloom_launcher

@@ -346,6 +346,20 @@ QL_FUNCTION void interleave(RecordPtr record, u32 group) {
 }
 
 template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_whole_pass(TermsPtr terms, TotalsPtr totals) {
+  QL_UNROLL
+  for (u32 first = 0; first < 128; first += 4) {
+    u32 four_words[4];
+    const Registers four = {four_words, 0};
+    copy<4>(four, terms + 4 * first);
+    QL_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
+    }
+  }
+}
+
+template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 8) {
@@ -685,7 +699,12 @@ QL_FUNCTION void matvec(
           u32 totals_words[1];
           const Registers totals = {totals_words, 0};
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          add_terms(terms_2, min(across, spans - first_span_2), totals);
+          const u32 spans_3 = min(across, spans - first_span_2);
+          if (spans_3 == 16) {
+            add_whole_pass(terms_2, totals);
+          } else {
+            add_terms(terms_2, spans_3, totals);
+          }
           if (first_span_2 + across < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
@@ -746,13 +765,19 @@ QL_FUNCTION void matvec(
               }
               commit_copies();
               if (summed < count_2) {
-                const auto terms_3 = terms_2 + 4 * (summed * across * 8 + min(summed, 32u) * 4);
-                const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
+                const u32 summed_2 = 255 - reread_thread_index(place);
+                const auto terms_3 = terms_2 + 4 * (summed_2 * across * 8 + min(summed_2, 32u) * 4);
+                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms(terms_3, min(across, spans - first_span), totals);
+                const u32 spans_4 = min(across, spans - first_span);
+                if (spans_4 == 16) {
+                  add_whole_pass(terms_3, totals);
+                } else {
+                  add_terms(terms_3, spans_4, totals);
+                }
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
@@ -763,7 +788,7 @@ QL_FUNCTION void matvec(
                     store(gate, 0, product);
                   } else {
                     const f32 result = gated_2 ? swiglu(load<f32>(gate, 0), product, limit) : product;
-                    store_element(output, first_result + usize(row_2 + summed), output_element, result);
+                    store_element(output, first_result + usize(row_2 + summed_2), output_element, result);
                   }
                 }
               }

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_mxfp4_matvec = {
     "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_16 = {
-    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_128 = {
-    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::mxfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_mxfp4_tiles_8 = {
-    "mxfp4_tiles_8", "mxfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 96576, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "mxfp4_tiles_8", "mxfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::mxfp4_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_mxfp4 = {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_8, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x79ac20b7385af600, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_8, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x79ac20b7385af600, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_nvfp4_matvec = {
     "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_16 = {
-    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_128 = {
-    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_nvfp4_tiles_8 = {
-    "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 54848, 4, 0, 0, 0, {16, 8, 3, 64, 32},
+    "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::nvfp4_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_nvfp4 = {
         { { &kernel_nvfp4_gather, },
           { 0x9fdfee7cef30c2cc, 0x844a99bf93d48064 } },
         { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, },
-          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
+          { 0x7e93e1c0e0a544d6, 0xa2d84cb546fe988e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
         { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, },
-          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
+          { 0x7e93e1c0e0a544d6, 0xa2d84cb546fe988e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q1_0_matvec = {
     "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_16 = {
-    "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_128 = {
-    "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q1_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q1_0_tiles_8 = {
-    "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 53568, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 67648, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_q1_0 = {
         { { &kernel_q1_0_gather, },
           { 0x26e05936bdac07ab, 0x62fb056cb44a1ecc } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_8, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x2d2ef232cbec3201, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_8, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x2d2ef232cbec3201, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
     }};
 
 }  // namespace quantloom_launcher

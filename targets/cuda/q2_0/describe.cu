@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q2_0_matvec = {
     "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 55040, 2, 0, 32768, 262144, {},
     (const void*)::q2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_tiles_16 = {
-    "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_tiles_128 = {
-    "q2_0_tiles_128", "q2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q2_0_tiles_128", "q2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q2_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_0_tiles_8 = {
-    "q2_0_tiles_8", "q2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 67904, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q2_0_tiles_8", "q2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_q2_0 = {
         { { &kernel_q2_0_gather, },
           { 0x33c52e23ca0c522b, 0xce2fbfa310af77ad } },
         { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_8, },
-          { 0x18ae83a206dff226, 0x50e581464195b968, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
+          { 0x18ae83a206dff226, 0x20dfe6f56ecae479, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
         { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_8, },
-          { 0x18ae83a206dff226, 0x50e581464195b968, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
+          { 0x18ae83a206dff226, 0x20dfe6f56ecae479, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q2_k_matvec = {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_16 = {
-    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_128 = {
-    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q2_k_tiles_8 = {
-    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 79424, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_q2_k = {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0xf2655a762bb47927, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0xf2655a762bb47927, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

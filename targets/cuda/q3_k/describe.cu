@@ -19,13 +19,13 @@ extern const quantloom_kernel kernel_q3_k_matvec = {
     "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_16 = {
-    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_128 = {
-    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_tiles_8 = {
-    "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 86592, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 83008, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q3_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q3_k_matvec_ggml = {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
@@ -40,9 +40,9 @@ extern const Format format_q3_k = {
         { { &kernel_q3_k_gather, },
           { 0x7fab472410ffb0f5, 0x04f3db8cb8bb3f4d } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, &kernel_q3_k_tiles_16, &kernel_q3_k_tiles_128, &kernel_q3_k_tiles_8, },
-          { 0x168d15d378ab5a14, 0x76b35a669ed603e6, 0x201fd0b4b18e521d, 0xd18c2e2425eea27d, 0xaf5a722985bba635, 0xc001b119c9d9404b } },
+          { 0x168d15d378ab5a14, 0x646ceddb0fd145b6, 0x201fd0b4b18e521d, 0xd18c2e2425eea27d, 0xaf5a722985bba635, 0xc001b119c9d9404b } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, },
-          { 0x56556786ba7e7774, 0x5c10912a8a5da8c5, 0x201fd0b4b18e521d, 0x28bd75accef03546, 0xb3862140677ec564, 0xe662211b8476d369 } },
+          { 0x56556786ba7e7774, 0xb94a41c38d943eaa, 0x201fd0b4b18e521d, 0x28bd75accef03546, 0xb3862140677ec564, 0xe662211b8476d369 } },
     }};
 
 }  // namespace quantloom_launcher

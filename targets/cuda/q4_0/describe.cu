@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q4_0_matvec = {
     "q4_0_matvec", "q4_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_16 = {
-    "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_128 = {
-    "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q4_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_0_tiles_8 = {
-    "q4_0_tiles_8", "q4_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 98112, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q4_0_tiles_8", "q4_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_q4_0 = {
         { { &kernel_q4_0_gather, },
           { 0xedce8bfe3a57e442, 0xd3390e3cb5194974 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0xa7290bbe9b074b29, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_8, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0xa7290bbe9b074b29, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
     }};
 
 }  // namespace quantloom_launcher

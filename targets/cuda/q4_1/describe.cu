@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q4_1_matvec = {
     "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_16 = {
-    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_128 = {
-    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q4_1_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_1_tiles_8 = {
-    "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 101184, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_1_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;
@@ -36,9 +36,9 @@ extern const Format format_q4_1 = {
         { { &kernel_q4_1_gather, },
           { 0x0e78b7b52ae70eec, 0x29267b9b675e83ac } },
         { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_8, },
-          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
+          { 0x68266dc8c080b9ec, 0x3afc828472a7af1a, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
         { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_8, },
-          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
+          { 0x68266dc8c080b9ec, 0x3afc828472a7af1a, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
     }};
 
 }  // namespace quantloom_launcher

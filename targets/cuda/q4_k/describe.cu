@@ -19,13 +19,13 @@ extern const quantloom_kernel kernel_q4_k_matvec = {
     "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_16 = {
-    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_128 = {
-    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q4_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_tiles_8 = {
-    "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 94784, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 91200, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q4_k_matvec_ggml = {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
@@ -40,9 +40,9 @@ extern const Format format_q4_k = {
         { { &kernel_q4_k_gather, },
           { 0x368402612238f79c, 0x75f3699acd6bc43e } },
         { { &kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, &kernel_q4_k_tiles_16, &kernel_q4_k_tiles_128, &kernel_q4_k_tiles_8, },
-          { 0xa52bc59986aa4669, 0x61fd4cb5c0ef1622, 0x8fec7cbee6b3704c, 0x6efab83df7f2ac55, 0x881115318e251e7d, 0x82b7db1bc07611c8 } },
+          { 0xa52bc59986aa4669, 0x4d28b6416b986d4e, 0x8fec7cbee6b3704c, 0x6efab83df7f2ac55, 0x881115318e251e7d, 0x82b7db1bc07611c8 } },
         { { &kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, },
-          { 0xa4f4425b56b86e0d, 0x340ddaa9d081d9ef, 0x8fec7cbee6b3704c, 0xe77768dfa5c78de6, 0xbb2b760343d3a7fe, 0xf63f73e58c2d581e } },
+          { 0xa4f4425b56b86e0d, 0x368d53f642d66563, 0x8fec7cbee6b3704c, 0xe77768dfa5c78de6, 0xbb2b760343d3a7fe, 0xf63f73e58c2d581e } },
     }};
 
 }  // namespace quantloom_launcher

@@ -72,6 +72,46 @@ QL_FUNCTION void request_rows(
   stage_batch(to_2 + 9344, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 1152, t_2, 16);
 }
 
+template <class RecordsPtr, class InputPtr>
+QL_FUNCTION void request_records(u32 member, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
+  const u32 t = step * 8 + member / 64;
+  const u32 t_2 = member % 64;
+  const u32 t_3 = t_2 / 8;
+  const u32 t_4 = 4 * (t_2 % 8);
+  const u32 t_5 = t_4 / 4;
+  const u32 t_6 = t_3 % 8;
+  const auto to = records + 4 * (step % 2 * 8 * 768) + 4 * (member / 64 * 768 + ((t_3 / 8 * 3 + t_5 / 8) * 256 + (t_6 * 32 + ((t_5 % 8) ^ t_6) * 4) + t_4 % 4));
+  const u32 mine = 4 * (member % 8);
+  const auto from = input + 4 * (t * 96 + mine);
+  QL_UNROLL
+  for (u32 span = 0; span < 8; span += 2) {
+    QL_UNROLL
+    for (u32 line = 0; line < 80; line += 32) {
+      if (t + span < spans && (line + 32 <= 80 || line + mine < 80)) {
+        const u32 t_7 = line / 4;
+        const u32 place_ = span * 8 * 96 + (t_7 / 8 * 256 + t_7 % 8 * 4 + line % 4);
+        copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
+      }
+    }
+  }
+}
+
+template <class TermsPtr, class SumsPtr>
+QL_FUNCTION void add_step(u32 member, u32 tokens, TermsPtr terms, SumsPtr sums) {
+  QL_ROLLED
+  for (u32 slot = member; slot < (tokens > 4 ? 128u : 64u); slot += 128) {
+    f32 sum = load<f32>(sums, slot);
+    QL_UNROLL
+    for (u32 term = 0; term < 8; ++term) {
+      u32 values_words[1];
+      const Registers values = {values_words, 0};
+      copy<1>(values, terms + 4 * slot + 4 * (term * 128));
+      sum += load<f32>(values, 0);
+    }
+    store(sums, slot, sum);
+  }
+}
+
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
@@ -111,17 +151,6 @@ QL_FUNCTION void decode_row(
 QL_FUNCTION f32 term(f32 d, f32 dmin, f32 da, f32 sum, f32 mins) {
   const f32 scaled = d * da * sum;
   return scaled - dmin * da * mins;
-}
-
-template <class HandedPtr, class TotalsPtr>
-QL_FUNCTION void add_handed(HandedPtr handed, TotalsPtr totals) {
-  u32 values_words[4];
-  const Registers values = {values_words, 0};
-  copy<4>(values, handed);
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    store(totals, i, load<f32>(totals, i) + load<f32>(values, i));
-  }
 }
 
 QL_FUNCTION f32 exp(f32 x) {
@@ -203,9 +232,9 @@ QL_FUNCTION void tiles(
     u32 gated,
     f32 limit) {
   release_next_launch();
-  const u32 thread_ = place.thread_index % 128;
-  const auto batch_jobs = place.shared + 94720;
-  const auto batch_inputs = place.shared + 94752;
+  const u32 thread_ = place.thread_index % 256;
+  const auto batch_jobs = place.shared + 91136;
+  const auto batch_inputs = place.shared + 91168;
   const u32 row_bytes = width / 256 * 144;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
@@ -246,167 +275,192 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const auto encoded = place.shared + 57344;
+        const u32 t = count;
+        const auto encoded = place.shared + 53248;
         const auto records = place.shared + 0;
-        const u32 t = thread_ % 32;
         const auto terms = place.shared + 49152;
+        const auto sums = place.shared + 90624;
         const u32 spans = (width + 255) / 256;
         const u32 steps = (spans + 7) / 8;
-        const bool multiplies = reread_thread_index(place) < 128;
-        QL_ROLLED
-        for (u32 step = 0; step < steps + 1 + 1; ++step) {
-          await_copies<0>();
-          barrier();
-          const u32 due = step - 1;
-          const u32 t_2 = due * 8;
-          const u32 t_3 = due % 2;
-          if (due < steps) {
-            if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 != 0) {
-              const u32 t_4 = reread_thread_index(place) / 16;
-              const u32 t_5 = reread_thread_index(place) % 16;
-              const u32 t_6 = t_4 / 8;
-              const u32 row = (t_6 == 0 ? upper : lower) + t_4 % 8;
-              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_2 * 144);
-              const u32 skew = t_6 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto t_7 = encoded + 4 * (t_3 * 2 * 2336) + 4 * (t_4 * 292);
-              const u32 t_8 = (skew + 1152 + 15) / 16 * 4;
-              u32 moved_words[20];
-              const Registers moved = {moved_words, 0};
-              QL_UNROLL
-              for (u32 round = 0; round < 5; ++round) {
-                const auto t_9 = moved + 4 * (4 * round);
-                const u32 t_10 = min(4 * (round * 16 + t_5), t_8 - 4);
-                copy<4>(t_9, t_7 + 4 * t_10);
-                QL_UNROLL
-                for (u32 i = 0; i < 4; ++i) {
-                  const u32 next = i < 3 ? load<u32>(t_9, i + 1) : load<u32>(t_7, min(t_10 + 4, t_8 - 1));
-                  store(t_9, i, funnel(load<u32>(t_9, i), next, skew % 4 * 8));
-                }
-              }
-              barrier();
-              QL_UNROLL
-              for (u32 round = 0; round < 5; ++round) {
-                if (4 * (round * 16 + t_5) < t_8) {
-                  copy<4>(t_7 + 4 * (4 * (round * 16 + t_5)), moved + 4 * (4 * round));
-                }
-              }
-              barrier();
-            }
-          }
-          if (step < steps && !multiplies) {
-            const u32 t_4 = (width + 255) / 256;
-            const u32 t_5 = step * 8;
-            const u32 asked = step == 0 ? 0 : max(step, 2u);
-            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (t_4 + 7) / 8); ++step_2) {
-              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 2336), weights, up, size, start, row_bytes, upper, lower, last, step_2);
-            }
-            await_previous_launch();
-            QL_ROLLED
-            for (u32 span = thread_ / 64; span < min(8u, t_4 - t_5); span += 2) {
-              const auto to = records + 4 * ((step % 2 * 8 + span) * 768);
-              const u32 t_6 = thread_ % 64;
-              const auto from = input + 4 * ((t_5 + span) * 96);
-              const u32 t_7 = t_6 / 8;
-              const u32 t_8 = 4 * (t_6 % 8);
-              const u32 t_9 = t_8 / 4;
-              const u32 t_10 = t_7 % 8;
-              const usize stride = usize(t_4 * 384 / 4);
-              u32 starts_words[1];
-              const Registers starts = {starts_words, 0};
-              store(starts, 0, load<u32>(batch_inputs + 4 * t_7, 0));
-              QL_UNROLL
-              for (u32 line = 0; line < 80; line += 32) {
-                if (line + 32 <= 80 || line + t_8 < 80) {
-                  const auto record = from + 4 * t_8 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                  const u32 t_11 = line / 4;
-                  copy_deferred(to + 4 * ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4) + 4 * (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4), record + 4 * line);
-                }
-              }
-            }
+        const u32 thread_2 = reread_thread_index(place);
+        const u32 t_2 = thread_2 % 32;
+        const u32 t_3 = thread_2 / 32;
+        const bool t_4 = thread_2 < 128;
+        const u32 t_5 = thread_2 % 128;
+        for (u32 step = 0; step < 2; ++step) {
+          commit_copies();
+          if (t_4 && step < steps) {
+            request_rows(t_5, encoded + 4 * (step * 2 * 2336), weights, up, size, start, row_bytes, upper, lower, last, step);
           }
           commit_copies();
-          if (multiplies && due < steps) {
-            const u32 present = min(8u, spans - t_2);
-            QL_ROLLED
-            for (u32 span = thread_ / 32; span < present; span += 4) {
-              u32 quants_words[32];
-              const Registers quants = {quants_words, 0};
-              u32 factors_words[2];
-              const Registers factors = {factors_words, 0};
-              u32 min_factors_words[2];
-              const Registers min_factors = {min_factors_words, 0};
-              u32 scales_words[16];
-              const Registers scales = {scales_words, 0};
-              u32 minimums_words[2];
-              const Registers minimums = {minimums_words, 0};
-              QL_UNROLL
-              for (u32 half_ = 0; half_ < 2; ++half_) {
-                const auto row = encoded + 4 * (t_3 * 2 * 2336) + 4 * (half_ * 2336 + t / 4 * 292);
-                const u32 row_2 = (half_ == 0 ? upper : lower) + t / 4;
-                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 144);
-                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
-                const auto bytes = anchor(row, lead + span * 144);
-                decode_row(bytes, t % 4, half_, quants, factors, min_factors, scales, minimums);
-              }
-              u32 made_words[4];
-              const Registers made = {made_words, 0};
+        }
+        const u32 column = t_5 % 64 / 8;
+        const bool has_token = column / 2 + column % 2 * 4 < t;
+        const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
+        if (!has_token) {
+          const u32 t_6 = thread_2 % 64;
+          const u32 t_7 = t_6 / 8;
+          const u32 t_8 = 4 * (t_6 % 8);
+          const u32 t_9 = t_8 / 4;
+          const u32 t_10 = t_7 % 8;
+          const auto to = records + 4 * (thread_2 / 64 * 768 + ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4));
+          QL_UNROLL
+          for (u32 span = 0; span < 16; span += 4) {
+            QL_UNROLL
+            for (u32 line = 0; line < 96; line += 32) {
+              const u32 t_11 = line / 4;
+              u32 t_12_words[4];
+              const Registers t_12 = {t_12_words, 0};
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
-                store(made, i, 0u);
+                store(t_12, i, 0u);
               }
-              const auto records_2 = records + 4 * ((t_3 * 8 + span) * 768);
-              u32 products_words[4];
-              const Registers products = {products_words, 0};
-              u32 high_mins_words[4];
-              const Registers high_mins = {high_mins_words, 0};
-              u32 low_mins_words[4];
-              const Registers low_mins = {low_mins_words, 0};
-              u32 scales_2_words[8];
-              const Registers scales_2 = {scales_2_words, 0};
-              u32 products_2_words[4];
-              const Registers products_2 = {products_2_words, 0};
-              QL_UNROLL
-              for (u32 offset = 0; offset < 256; offset += 32) {
-                matrix_tiles<32, 3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
-                QL_UNROLL
-                for (u32 i = 0; i < 4; ++i) {
-                  const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
-                  const i32 t_4 = scale * load<i32>(products_2, i);
-                  store(products, i, t_4 + (offset > 0 ? load<i32>(products, i) : 0));
-                }
-              }
-              matrix_tiles<32, 3, 1, 1, 16>(high_mins, minimums, records_2, 18);
-              matrix_tiles<32, 3, 1, 1, 16>(low_mins, minimums, records_2, 19);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
-                const u32 factor = i / 2 % 2;
-                const u32 t_4 = 2 * (t % 4) + i % 2;
-                const auto eight = records_2 + 4 * (i / 4 * 768);
-                const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
-                if (factor == 0) {
-                  const u32 t_5 = t_4 % 8;
-                  copy<1>(held, eight + 4 * ((t_4 / 8 * 3 + 2) * 256 + (t_5 * 32 + t_5 * 4)));
-                }
-                const f32 d = load<f32>(factors, factor);
-                const f32 dmin = load<f32>(min_factors, factor);
-                const f32 da = load<f32>(held, 0);
-                const f32 sum = to_f32(load<i32>(products, i));
-                const f32 mins = to_f32(64 * load<i32>(high_mins, i) + load<i32>(low_mins, i));
-                const f32 value = term(d, dmin, da, sum, mins);
-                store(made, i, value);
-              }
-              const auto handed = terms + 4 * ((due % 2 * 8 + span) * 128 + t * 4);
-              copy<4>(handed, made);
-            }
-          } else if (!multiplies && thread_ < 32 && step > 1) {
-            const auto handed = terms + 4 * ((due - 1) % 2 * 8 * 128 + t * 4);
-            for (u32 span = 0; span < min(8u, spans + 8 - t_2); ++span) {
-              add_handed(handed + 4 * (span * 128), totals);
+              copy<4>(to + 4 * (span * 8 * 96 + (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4)), t_12);
             }
           }
         }
+        if (thread_2 < 128) {
+          store(sums, thread_2, f32(0.0f));
+        }
+        await_previous_launch();
+        if (!t_4 && has_token) {
+          request_records(t_5, records, input_2, spans, 0);
+        }
+        commit_copies();
+        commit_copies();
+        QL_ROLLED
+        for (u32 step = 0; step < steps; ++step) {
+          const u32 first = step * 8;
+          const u32 present = min(8u, spans - first);
+          if (t_4) {
+            await_copies<2>();
+          }
+          barrier();
+          if (!t_4 && has_token) {
+            request_records(t_5, records, input_2, spans, step + 1);
+          }
+          commit_copies();
+          if (t_4 && step > 0) {
+            add_step(t_5, t, terms, sums);
+          }
+          const auto rows_2 = encoded + 4 * (step % 2 * 2 * 2336);
+          u32 quants_words[32];
+          const Registers quants = {quants_words, 0};
+          u32 factors_words[2];
+          const Registers factors = {factors_words, 0};
+          u32 min_factors_words[2];
+          const Registers min_factors = {min_factors_words, 0};
+          u32 scales_words[16];
+          const Registers scales = {scales_words, 0};
+          u32 minimums_words[2];
+          const Registers minimums = {minimums_words, 0};
+          const u32 t_6 = min(t_3, present - 1);
+          if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 == 0) {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = rows_2 + 4 * (half_ * 2336 + t_2 / 4 * 292);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 144);
+              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+              const auto bytes = anchor(row, lead + t_6 * 144);
+              decode_row(bytes, t_2 % 4, half_, quants, factors, min_factors, scales, minimums);
+            }
+          } else {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = rows_2 + 4 * (half_ * 2336 + t_2 / 4 * 292);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 144);
+              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, lead + t_6 * 144);
+              decode_row(bytes, t_2 % 4, half_, quants, factors, min_factors, scales, minimums);
+            }
+          }
+          if (!t_4) {
+            await_copies<2>();
+          }
+          barrier();
+          if (t_4 && step + 2 < steps) {
+            request_rows(t_5, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
+          }
+          commit_copies();
+          const auto handed = terms + 4 * (t_3 * 128);
+          if (t_3 < present) {
+            u32 made_words[4];
+            const Registers made = {made_words, 0};
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              store(made, i, 0u);
+            }
+            const auto records_2 = records + 4 * ((step % 2 * 8 + t_3) * 768);
+            u32 products_words[4];
+            const Registers products = {products_words, 0};
+            u32 high_mins_words[4];
+            const Registers high_mins = {high_mins_words, 0};
+            u32 low_mins_words[4];
+            const Registers low_mins = {low_mins_words, 0};
+            u32 scales_2_words[8];
+            const Registers scales_2 = {scales_2_words, 0};
+            u32 products_2_words[4];
+            const Registers products_2 = {products_2_words, 0};
+            QL_UNROLL
+            for (u32 offset = 0; offset < 256; offset += 32) {
+              matrix_tiles<32, 3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
+                const i32 t_7 = scale * load<i32>(products_2, i);
+                store(products, i, t_7 + (offset > 0 ? load<i32>(products, i) : 0));
+              }
+            }
+            matrix_tiles<32, 3, 1, 1, 16>(high_mins, minimums, records_2, 18);
+            matrix_tiles<32, 3, 1, 1, 16>(low_mins, minimums, records_2, 19);
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              const u32 factor = i / 2 % 2;
+              const u32 t_7 = 2 * (t_2 % 4) + i % 2;
+              const auto eight = records_2 + 4 * (i / 4 * 768);
+              const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
+              if (factor == 0) {
+                const u32 t_8 = t_7 % 8;
+                copy<1>(held, eight + 4 * ((t_7 / 8 * 3 + 2) * 256 + (t_8 * 32 + t_8 * 4)));
+              }
+              const f32 d = load<f32>(factors, factor);
+              const f32 dmin = load<f32>(min_factors, factor);
+              const f32 da = load<f32>(held, 0);
+              const f32 sum = to_f32(load<i32>(products, i));
+              const f32 mins = to_f32(64 * load<i32>(high_mins, i) + load<i32>(low_mins, i));
+              const f32 value = term(d, dmin, da, sum, mins);
+              store(made, i, value);
+            }
+            QL_UNROLL
+            for (u32 result = 0; result < 4; ++result) {
+              if (result % 2 == 0 || t > 4) {
+                copy<1>(handed + 4 * ((result % 2 * 2 + result / 2) * 32 + t_2), made + 4 * result);
+              }
+            }
+          }
+          if (step + 1 == steps) {
+            QL_ROLLED
+            for (u32 term_2 = (width - min((first + t_3) * 256, width)) / 256; term_2 < 1; ++term_2) {
+              QL_UNROLL
+              for (u32 result = 0; result < 4; ++result) {
+                store(handed, term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + t_2), f32(0.0f));
+              }
+            }
+          }
+        }
+        barrier();
+        if (t_4) {
+          add_step(t_5, t, terms, sums);
+        }
+        barrier();
+        QL_UNROLL
+        for (u32 result = 0; result < 4; ++result) {
+          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + t_2));
+        }
       }
-      if (reread_thread_index(place) - 128 < 32) {
+      if (reread_thread_index(place) < 32) {
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q5_0_matvec = {
     "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_16 = {
-    "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_128 = {
-    "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q5_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_0_tiles_8 = {
-    "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80448, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80704, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_q5_0 = {
         { { &kernel_q5_0_gather, },
           { 0xfa2a2ffd907ae3f3, 0xc01df5e40728fdf2 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_8, },
-          { 0xc7b18b5309d5963e, 0x0b1a3f14b009023f, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
+          { 0xc7b18b5309d5963e, 0x62848df700c62b58, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_8, },
-          { 0xc7b18b5309d5963e, 0x0b1a3f14b009023f, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
+          { 0xc7b18b5309d5963e, 0x62848df700c62b58, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q5_1_matvec = {
     "q5_1_matvec", "q5_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_16 = {
-    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_128 = {
-    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q5_1_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_1_tiles_8 = {
-    "q5_1_tiles_8", "q5_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 82496, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q5_1_tiles_8", "q5_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 82752, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_1_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_1;
@@ -36,9 +36,9 @@ extern const Format format_q5_1 = {
         { { &kernel_q5_1_gather, },
           { 0x351d91bd07fdc7f7, 0x8df1343a64dd8f33 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, &kernel_q5_1_tiles_16, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_8, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x5b824c1e4c167ee6, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, &kernel_q5_1_tiles_16, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_8, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x5b824c1e4c167ee6, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
     }};
 
 }  // namespace quantloom_launcher

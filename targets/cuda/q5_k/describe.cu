@@ -19,13 +19,13 @@ extern const quantloom_kernel kernel_q5_k_matvec = {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_16 = {
-    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_128 = {
-    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_tiles_8 = {
-    "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75584, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q5_k_matvec_ggml = {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
@@ -40,9 +40,9 @@ extern const Format format_q5_k = {
         { { &kernel_q5_k_gather, },
           { 0xdfd4017d962ebaae, 0x173df7837bc0865e } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, &kernel_q5_k_tiles_16, &kernel_q5_k_tiles_128, &kernel_q5_k_tiles_8, },
-          { 0xee8b1df09de35ffb, 0xc0ff356c515dcb2a, 0x0d850bf9db5234ac, 0x93acb21633404562, 0x35f0ae4540ab0ce9, 0xfdfe58ab515ac31a } },
+          { 0xee8b1df09de35ffb, 0x27a7d3997c03b9b3, 0x0d850bf9db5234ac, 0x93acb21633404562, 0x35f0ae4540ab0ce9, 0xfdfe58ab515ac31a } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, },
-          { 0xe33113940db5188b, 0x9fb6accb0ca488d7, 0x0d850bf9db5234ac, 0x55d15052bcf145f5, 0x5ea3470509341f01, 0xb9c759412b68a8a9 } },
+          { 0xe33113940db5188b, 0x61f52ffe8cd0c911, 0x0d850bf9db5234ac, 0x55d15052bcf145f5, 0x5ea3470509341f01, 0xb9c759412b68a8a9 } },
     }};
 
 }  // namespace quantloom_launcher

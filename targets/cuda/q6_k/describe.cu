@@ -19,13 +19,13 @@ extern const quantloom_kernel kernel_q6_k_matvec = {
     "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_16 = {
-    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_128 = {
-    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_tiles_8 = {
-    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 83264, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q6_k_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q6_k_matvec_ggml = {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
@@ -40,9 +40,9 @@ extern const Format format_q6_k = {
         { { &kernel_q6_k_gather, },
           { 0x5597d31339cc502c, 0x1b02b4a908a508b4 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_8, },
-          { 0xc6ddeb4ed3d6ee5c, 0xe606db920412359d, 0x39f80eeadb48044b, 0x499dbadfa42b3ebf, 0x11d3804b8de6f43b, 0x10ea09fdebe4a980 } },
+          { 0xc6ddeb4ed3d6ee5c, 0x0e618a35c47e3cbd, 0x39f80eeadb48044b, 0x499dbadfa42b3ebf, 0x11d3804b8de6f43b, 0x10ea09fdebe4a980 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, },
-          { 0x54a2db32f672bbf6, 0x9b91f6fffc2f2f13, 0x39f80eeadb48044b, 0x8ab60a9269e42604, 0xb1d559be4d3a47e2, 0xad5a21aa27698707 } },
+          { 0x54a2db32f672bbf6, 0xc1827312ecac5864, 0x39f80eeadb48044b, 0x8ab60a9269e42604, 0xb1d559be4d3a47e2, 0xad5a21aa27698707 } },
     }};
 
 }  // namespace quantloom_launcher

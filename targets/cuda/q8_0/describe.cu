@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_q8_0_matvec = {
     "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_16 = {
-    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_128 = {
-    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17, 0, 0},
+    "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_q8_0_tiles_8 = {
-    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q8_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_0;
@@ -36,9 +36,9 @@ extern const Format format_q8_0 = {
         { { &kernel_q8_0_gather, },
           { 0xfef8ca100b1b165b, 0x1dcf7140449af670 } },
         { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, },
-          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
+          { 0xe52b92df591c929b, 0x4ff7ef848752f17b, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
         { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, },
-          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
+          { 0xe52b92df591c929b, 0x4ff7ef848752f17b, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
     }};
 
 }  // namespace quantloom_launcher

@@ -19,7 +19,7 @@ QL_FUNCTION void stage_batch(
     const auto source = from + first;
     const u32 t = 4 * team;
     QL_UNROLL
-    for (u32 i = 0; i < 5; ++i) {
+    for (u32 i = 0; i < 9; ++i) {
       if (4 * member + i * t < words) {
         copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
       }
@@ -65,21 +65,58 @@ QL_FUNCTION void request_rows(
     u32 last,
     u32 step) {
   const usize t = usize(step * 1088);
-  const u32 t_2 = thread_ % 16;
-  const u32 row = thread_ / 16;
+  const u32 t_2 = thread_ % 8;
+  const u32 row = thread_ / 8;
   const auto to_2 = to + 4 * (row * 276);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 1088, t_2, 16);
-  stage_batch(to_2 + 8832, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 1088, t_2, 16);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 1088, t_2, 8);
+  stage_batch(to_2 + 8832, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 1088, t_2, 8);
+}
+
+template <class RecordsPtr, class InputPtr>
+QL_FUNCTION void request_records(u32 member, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
+  const u32 t = step * 4 + member / 64;
+  const u32 t_2 = member % 64;
+  const u32 t_3 = t_2 / 8;
+  const u32 t_4 = 4 * (t_2 % 8);
+  const u32 t_5 = t_4 / 4;
+  const u32 t_6 = t_3 % 8;
+  const auto to = records + 4 * (step % 2 * 4 * 768) + 4 * (member / 64 * 768 + ((t_3 / 8 * 3 + t_5 / 8) * 256 + (t_6 * 32 + ((t_5 % 8) ^ t_6) * 4) + t_4 % 4));
+  const u32 mine = 4 * (member % 8);
+  const auto from = input + 4 * (t * 96 + mine);
+  QL_UNROLL
+  for (u32 span = 0; span < 4; ++span) {
+    QL_UNROLL
+    for (u32 line = 0; line < 72; line += 32) {
+      if (t + span < spans && (line + 32 <= 72 || line + mine < 72)) {
+        const u32 t_7 = line / 4;
+        const u32 place_ = span * 8 * 96 + (t_7 / 8 * 256 + t_7 % 8 * 4 + line % 4);
+        copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
+      }
+    }
+  }
+}
+
+template <class TermsPtr, class SumsPtr>
+QL_FUNCTION void add_step(u32 member, u32 tokens, TermsPtr terms, SumsPtr sums) {
+  QL_ROLLED
+  for (u32 slot = member; slot < (tokens > 4 ? 128u : 64u); slot += 64) {
+    f32 sum = load<f32>(sums, slot);
+    QL_UNROLL
+    for (u32 term = 0; term < 32; term += 4) {
+      u32 values_words[4];
+      const Registers values = {values_words, 0};
+      copy<4>(values, terms + 4 * (slot * 4) + 4 * (term * 128));
+      QL_UNROLL
+      for (u32 i = 0; i < 4; ++i) {
+        sum += load<f32>(values, i);
+      }
+    }
+    store(sums, slot, sum);
+  }
 }
 
 template <class SpanPtr, class Quants2Ptr, class FactorsPtr>
-QL_FUNCTION void decode_row(
-    SpanPtr span,
-    u32 present,
-    u32 member,
-    u32 row,
-    Quants2Ptr quants_2,
-    FactorsPtr factors) {
+QL_FUNCTION void decode_row(SpanPtr span, u32 member, u32 row, Quants2Ptr quants_2, FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 34;
@@ -87,9 +124,8 @@ QL_FUNCTION void decode_row(
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, quants_3);
     if (first % 32 == 0) {
-      const bool is_present = first < present;
       const f32 d = factor(block);
-      store(factors, first / 32 * 2 + row, is_present ? d : 0.0f);
+      store(factors, first / 32 * 2 + row, d);
     }
   }
 }
@@ -97,20 +133,6 @@ QL_FUNCTION void decode_row(
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   const f32 scaled = d * da * sum;
   return scaled;
-}
-
-template <class HandedPtr, class TotalsPtr>
-QL_FUNCTION void add_handed(HandedPtr handed, TotalsPtr totals) {
-  QL_UNROLL
-  for (u32 term = 0; term < 8; ++term) {
-    u32 values_words[4];
-    const Registers values = {values_words, 0};
-    copy<4>(values, handed + 4 * (term * 32 * 4));
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      store(totals, i, load<f32>(totals, i) + load<f32>(values, i));
-    }
-  }
 }
 
 QL_FUNCTION f32 exp(f32 x) {
@@ -193,8 +215,8 @@ QL_FUNCTION void tiles(
     f32 limit) {
   release_next_launch();
   const u32 thread_ = place.thread_index % 128;
-  const auto batch_jobs = place.shared + 92672;
-  const auto batch_inputs = place.shared + 92704;
+  const auto batch_jobs = place.shared + 76800;
+  const auto batch_inputs = place.shared + 76832;
   const u32 row_bytes = width / 32 * 34;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
@@ -215,7 +237,7 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       barrier();
-      for (u32 token = reread_thread_index(place); token < 8; token += 256) {
+      for (u32 token = reread_thread_index(place); token < 8; token += 128) {
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 8 + place_;
         store(batch_jobs, token, job);
@@ -235,168 +257,191 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const auto encoded = place.shared + 57344;
+        const u32 t = count;
+        const auto encoded = place.shared + 40960;
         const auto records = place.shared + 0;
-        const u32 t = thread_ % 32;
         const auto terms = place.shared + 24576;
+        const auto sums = place.shared + 76288;
         const u32 spans = (width + 255) / 256;
         const u32 steps = (spans + 3) / 4;
-        const bool multiplies = reread_thread_index(place) < 128;
-        const u32 t_2 = count;
-        QL_ROLLED
-        for (u32 step = 0; step < steps + 1 + 1; ++step) {
-          await_copies<0>();
-          barrier();
-          const u32 due = step - 1;
-          const u32 t_3 = due * 4;
-          const u32 t_4 = due % 2;
-          if (due < steps) {
-            if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 != 0) {
-              const u32 t_5 = reread_thread_index(place) / 16;
-              const u32 t_6 = reread_thread_index(place) % 16;
-              const u32 t_7 = t_5 / 8;
-              const u32 row = (t_7 == 0 ? upper : lower) + t_5 % 8;
-              const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(t_3 * 272);
-              const u32 skew = t_7 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto t_8 = encoded + 4 * (t_4 * 2 * 2208) + 4 * (t_5 * 276);
-              const u32 t_9 = (skew + 1088 + 15) / 16 * 4;
-              u32 moved_words[20];
-              const Registers moved = {moved_words, 0};
-              QL_UNROLL
-              for (u32 round = 0; round < 5; ++round) {
-                const auto t_10 = moved + 4 * (4 * round);
-                const u32 t_11 = min(4 * (round * 16 + t_6), t_9 - 4);
-                copy<4>(t_10, t_8 + 4 * t_11);
-                QL_UNROLL
-                for (u32 i = 0; i < 4; ++i) {
-                  const u32 next = i < 3 ? load<u32>(t_10, i + 1) : load<u32>(t_8, min(t_11 + 4, t_9 - 1));
-                  store(t_10, i, funnel(load<u32>(t_10, i), next, skew % 4 * 8));
-                }
-              }
-              barrier();
-              QL_UNROLL
-              for (u32 round = 0; round < 5; ++round) {
-                if (4 * (round * 16 + t_6) < t_9) {
-                  copy<4>(t_8 + 4 * (4 * (round * 16 + t_6)), moved + 4 * (4 * round));
-                }
-              }
-              barrier();
-            }
-          }
-          if (step < steps && !multiplies) {
-            const u32 t_5 = (width + 255) / 256;
-            const u32 t_6 = step * 4;
-            const u32 asked = step == 0 ? 0 : max(step, 2u);
-            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (t_5 + 3) / 4); ++step_2) {
-              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 2208), weights, up, size, start, row_bytes, upper, lower, last, step_2);
-            }
-            await_previous_launch();
-            QL_ROLLED
-            for (u32 span = thread_ / 64; span < min(4u, t_5 - t_6); span += 2) {
-              const auto to = records + 4 * ((step % 2 * 4 + span) * 768);
-              const u32 t_7 = thread_ % 64;
-              const auto from = input + 4 * ((t_6 + span) * 96);
-              const u32 t_8 = t_7 / 8;
-              const u32 t_9 = 4 * (t_7 % 8);
-              const u32 t_10 = t_9 / 4;
-              const u32 t_11 = t_8 % 8;
-              const usize stride = usize(t_5 * 384 / 4);
-              u32 starts_words[1];
-              const Registers starts = {starts_words, 0};
-              store(starts, 0, load<u32>(batch_inputs + 4 * t_8, 0));
-              QL_UNROLL
-              for (u32 line = 0; line < 72; line += 32) {
-                if (line + 32 <= 72 || line + t_9 < 72) {
-                  const auto record = from + 4 * t_9 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                  const u32 t_12 = line / 4;
-                  copy_deferred(to + 4 * ((t_8 / 8 * 3 + t_10 / 8) * 256 + (t_11 * 32 + ((t_10 % 8) ^ t_11) * 4) + t_9 % 4) + 4 * (t_12 / 8 * 256 + t_12 % 8 * 4 + line % 4), record + 4 * line);
-                }
-              }
-            }
+        const u32 thread_2 = reread_thread_index(place);
+        const u32 t_2 = thread_2 % 32;
+        const u32 t_3 = thread_2 / 32;
+        const bool t_4 = thread_2 < 64;
+        const u32 t_5 = thread_2 % 64;
+        for (u32 step = 0; step < 2; ++step) {
+          commit_copies();
+          if (t_4 && step < steps) {
+            request_rows(t_5, encoded + 4 * (step * 2 * 2208), weights, up, size, start, row_bytes, upper, lower, last, step);
           }
           commit_copies();
-          if (multiplies && due < steps) {
-            const u32 present = min(4u, spans - t_3);
-            QL_ROLLED
-            for (u32 span = thread_ / 32; span < present; span += 4) {
-              const u32 present_2 = width - (t_3 + span) * 256;
-              u32 quants_words[32];
-              const Registers quants = {quants_words, 0};
-              u32 factors_words[16];
-              const Registers factors = {factors_words, 0};
+        }
+        const u32 column = t_5 % 64 / 8;
+        const bool has_token = column / 2 + column % 2 * 4 < t;
+        const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
+        if (!has_token) {
+          const u32 t_6 = thread_2 % 64;
+          const u32 t_7 = t_6 / 8;
+          const u32 t_8 = 4 * (t_6 % 8);
+          const u32 t_9 = t_8 / 4;
+          const u32 t_10 = t_7 % 8;
+          const auto to = records + 4 * (thread_2 / 64 * 768 + ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4));
+          QL_UNROLL
+          for (u32 span = 0; span < 8; span += 2) {
+            QL_UNROLL
+            for (u32 line = 0; line < 96; line += 32) {
+              const u32 t_11 = line / 4;
+              u32 t_12_words[4];
+              const Registers t_12 = {t_12_words, 0};
               QL_UNROLL
-              for (u32 half_ = 0; half_ < 2; ++half_) {
-                const auto row = encoded + 4 * (t_4 * 2 * 2208) + 4 * (half_ * 2208 + t / 4 * 276);
-                const u32 row_2 = (half_ == 0 ? upper : lower) + t / 4;
-                const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_3 * 272);
-                const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
-                const auto bytes = anchor(row, lead + span * 272);
-                decode_row(bytes, present_2, t % 4, half_, quants, factors);
+              for (u32 i = 0; i < 4; ++i) {
+                store(t_12, i, 0u);
               }
-              u32 made_words[32];
-              const Registers made = {made_words, 0};
-              QL_UNROLL
-              for (u32 i = 0; i < 32; ++i) {
-                store(made, i, 0u);
-              }
-              const auto records_2 = records + 4 * ((t_4 * 4 + span) * 768);
-              u32 products_words[32];
-              const Registers products = {products_words, 0};
-              u32 scales_words[8];
-              const Registers scales = {scales_words, 0};
-              QL_UNROLL
-              for (u32 turn = 0; turn < 2; ++turn) {
-                if (turn == 0 || t_2 > 4) {
-                  QL_UNROLL
-                  for (u32 first = 0; first < 256; first += 32) {
-                    const auto products_2 = products + 4 * (first / 32 * 4);
-                    if (turn == 0) {
-                      u32 products_3_words[4];
-                      const Registers products_3 = {products_3_words, 0};
-                      matrix_tiles<32, 3, 1, 1, 32>(products_3, quants + 4 * (first / 8), records_2, first / 16);
-                      QL_UNROLL
-                      for (u32 i = 0; i < 4; ++i) {
-                        store(products_2, i, load<i32>(products_3, i));
-                      }
-                    }
-                    QL_UNROLL
-                    for (u32 i = turn; i < 4; i += 2) {
-                      const u32 t_5 = i / 2 % 2;
-                      const u32 t_6 = 2 * (t % 4) + i % 2;
-                      const auto eight = records_2 + 4 * (i / 4 * 768);
-                      const u32 t_7 = first / 32;
-                      const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                      if (t_5 == 0 && first % 128 == 0) {
-                        const u32 t_8 = 64 + t_7;
-                        const u32 t_9 = t_8 / 4;
-                        const u32 t_10 = t_6 % 8;
-                        copy<4>(held, eight + 4 * ((t_6 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4));
-                      }
-                      const u32 factor = first / 32 * 2 + t_5;
-                      const f32 d = load<f32>(factors, factor);
-                      const f32 da = load<f32>(held, t_7 % 4);
-                      const f32 sum = to_f32(load<i32>(products_2, i));
-                      const f32 value = term(d, da, sum);
-                      store(made, first / 32 * 4 + i, value);
-                    }
-                  }
-                }
-              }
-              const auto handed = terms + 4 * ((due % 2 * 4 + span) * 1024 + t * 4);
-              QL_UNROLL
-              for (u32 term_2 = 0; term_2 < 8; ++term_2) {
-                copy<4>(handed + 4 * (term_2 * 32 * 4), made + 4 * (term_2 * 4));
-              }
-            }
-          } else if (!multiplies && thread_ < 32 && step > 1) {
-            const auto handed = terms + 4 * ((due - 1) % 2 * 4 * 1024 + t * 4);
-            for (u32 span = 0; span < min(4u, spans + 4 - t_3); ++span) {
-              add_handed(handed + 4 * (span * 1024), totals);
+              copy<4>(to + 4 * (span * 8 * 96 + (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4)), t_12);
             }
           }
         }
+        if (thread_2 < 128) {
+          store(sums, thread_2, f32(0.0f));
+        }
+        await_previous_launch();
+        if (!t_4 && has_token) {
+          request_records(t_5, records, input_2, spans, 0);
+        }
+        commit_copies();
+        commit_copies();
+        QL_ROLLED
+        for (u32 step = 0; step < steps; ++step) {
+          const u32 first = step * 4;
+          const u32 present = min(4u, spans - first);
+          if (t_4) {
+            await_copies<2>();
+          }
+          barrier();
+          if (!t_4 && has_token) {
+            request_records(t_5, records, input_2, spans, step + 1);
+          }
+          commit_copies();
+          if (t_4 && step > 0) {
+            add_step(t_5, t, terms, sums);
+          }
+          const auto rows_2 = encoded + 4 * (step % 2 * 2 * 2208);
+          u32 quants_words[32];
+          const Registers quants = {quants_words, 0};
+          u32 factors_words[16];
+          const Registers factors = {factors_words, 0};
+          const u32 t_6 = min(t_3, present - 1);
+          if ((skew_of(weights) | skew_of(up) | row_bytes) % 4 == 0) {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = rows_2 + 4 * (half_ * 2208 + t_2 / 4 * 276);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 272);
+              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+              const auto bytes = anchor(row, lead + t_6 * 272);
+              decode_row(bytes, t_2 % 4, half_, quants, factors);
+            }
+          } else {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = rows_2 + 4 * (half_ * 2208 + t_2 / 4 * 276);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 272);
+              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, lead + t_6 * 272);
+              decode_row(bytes, t_2 % 4, half_, quants, factors);
+            }
+          }
+          if (!t_4) {
+            await_copies<2>();
+          }
+          barrier();
+          if (t_4 && step + 2 < steps) {
+            request_rows(t_5, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
+          }
+          commit_copies();
+          const auto handed = terms + 4 * (t_3 * 1024);
+          if (t_3 < present) {
+            u32 made_words[32];
+            const Registers made = {made_words, 0};
+            QL_UNROLL
+            for (u32 i = 0; i < 32; ++i) {
+              store(made, i, 0u);
+            }
+            const auto records_2 = records + 4 * ((step % 2 * 4 + t_3) * 768);
+            u32 products_words[32];
+            const Registers products = {products_words, 0};
+            u32 scales_words[8];
+            const Registers scales = {scales_words, 0};
+            QL_UNROLL
+            for (u32 turn = 0; turn < 2; ++turn) {
+              if (turn == 0 || t > 4) {
+                QL_UNROLL
+                for (u32 first_2 = 0; first_2 < 256; first_2 += 32) {
+                  const auto products_2 = products + 4 * (first_2 / 32 * 4);
+                  if (turn == 0) {
+                    u32 products_3_words[4];
+                    const Registers products_3 = {products_3_words, 0};
+                    matrix_tiles<32, 3, 1, 1, 32>(products_3, quants + 4 * (first_2 / 8), records_2, first_2 / 16);
+                    QL_UNROLL
+                    for (u32 i = 0; i < 4; ++i) {
+                      store(products_2, i, load<i32>(products_3, i));
+                    }
+                  }
+                  QL_UNROLL
+                  for (u32 i = turn; i < 4; i += 2) {
+                    const u32 t_7 = i / 2 % 2;
+                    const u32 t_8 = 2 * (t_2 % 4) + i % 2;
+                    const auto eight = records_2 + 4 * (i / 4 * 768);
+                    const u32 t_9 = first_2 / 32;
+                    const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                    if (t_7 == 0 && first_2 % 128 == 0) {
+                      const u32 t_10 = 64 + t_9;
+                      const u32 t_11 = t_10 / 4;
+                      const u32 t_12 = t_8 % 8;
+                      copy<4>(held, eight + 4 * ((t_8 / 8 * 3 + t_11 / 8) * 256 + (t_12 * 32 + ((t_11 % 8) ^ t_12) * 4) + t_10 % 4));
+                    }
+                    const u32 factor = first_2 / 32 * 2 + t_7;
+                    const f32 d = load<f32>(factors, factor);
+                    const f32 da = load<f32>(held, t_9 % 4);
+                    const f32 sum = to_f32(load<i32>(products_2, i));
+                    const f32 value = term(d, da, sum);
+                    store(made, i * 8 + first_2 / 32, value);
+                  }
+                }
+              }
+            }
+            QL_UNROLL
+            for (u32 result = 0; result < 4; ++result) {
+              if (result % 2 == 0 || t > 4) {
+                QL_UNROLL
+                for (u32 term_2 = 0; term_2 < 8; term_2 += 4) {
+                  copy<4>(handed + 4 * (term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + t_2) * 4), made + 4 * (result * 8 + term_2));
+                }
+              }
+            }
+          }
+          if (step + 1 == steps) {
+            QL_ROLLED
+            for (u32 term_2 = (width - min((first + t_3) * 256, width)) / 32; term_2 < 8; ++term_2) {
+              QL_UNROLL
+              for (u32 result = 0; result < 4; ++result) {
+                store(handed, term_2 / 4 * 4 * 128 + ((result % 2 * 2 + result / 2) * 32 + t_2) * 4 + term_2 % 4, f32(0.0f));
+              }
+            }
+          }
+        }
+        barrier();
+        if (t_4) {
+          add_step(t_5, t, terms, sums);
+        }
+        barrier();
+        QL_UNROLL
+        for (u32 result = 0; result < 4; ++result) {
+          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + t_2));
+        }
       }
-      if (reread_thread_index(place) - 128 < 32) {
+      if (reread_thread_index(place) < 32) {
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;
@@ -432,7 +477,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::q8_0::tiles_8_kernel
 
-extern "C" __global__ void __launch_bounds__(256, 2) q8_0_tiles_8(
+extern "C" __global__ void __launch_bounds__(128, 2) q8_0_tiles_8(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_tq1_0_matvec = {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_16 = {
-    "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_128 = {
-    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq1_0_tiles_8 = {
-    "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 72256, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_tq1_0 = {
         { { &kernel_tq1_0_gather, },
           { 0xb45a6efe994bb2bf, 0x112bbc90c11be3e7 } },
         { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_8, },
-          { 0x0f33add7565b7ddd, 0xbed529bb205637c6, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
+          { 0x0f33add7565b7ddd, 0x21e2a7c2185ec878, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
         { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_8, },
-          { 0x0f33add7565b7ddd, 0xbed529bb205637c6, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
+          { 0x0f33add7565b7ddd, 0x21e2a7c2185ec878, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -300,49 +300,30 @@ QL_FUNCTION void tiles(
             }
           }
           commit_copies();
-          if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 != 0) {
-            const u32 t_2 = reread_thread_index(place) / 2;
-            const u32 t_3 = reread_thread_index(place) % 2;
-            const u32 t_4 = t_2 / 32;
-            const u32 row = (t_4 == 0 ? upper : lower) + t_2 % 32;
-            const usize start_2 = start + usize(min(row, last)) * usize(row_bytes) + usize(span * 54);
-            const u32 skew = t_4 == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-            const auto t_5 = encoded + 4 * (t_2 * 20);
-            const u32 t_6 = (skew + 54 + 15) / 16 * 4;
-            u32 moved_words[12];
-            const Registers moved = {moved_words, 0};
-            QL_UNROLL
-            for (u32 round = 0; round < 3; ++round) {
-              const auto t_7 = moved + 4 * (4 * round);
-              const u32 t_8 = min(4 * (round * 2 + t_3), t_6 - 4);
-              copy<4>(t_7, t_5 + 4 * t_8);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
-                const u32 next = i < 3 ? load<u32>(t_7, i + 1) : load<u32>(t_5, min(t_8 + 4, t_6 - 1));
-                store(t_7, i, funnel(load<u32>(t_7, i), next, skew % 2 * 8));
-              }
-            }
-            tile_barrier();
-            QL_UNROLL
-            for (u32 round = 0; round < 3; ++round) {
-              if (4 * (round * 2 + t_3) < t_6) {
-                copy<4>(t_5 + 4 * (4 * (round * 2 + t_3)), moved + 4 * (4 * round));
-              }
-            }
-            tile_barrier();
-          }
           u32 quants_words[32];
           const Registers quants = {quants_words, 0};
           u32 factors_words[2];
           const Registers factors = {factors_words, 0};
-          QL_UNROLL
-          for (u32 half_ = 0; half_ < 2; ++half_) {
-            const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
-            const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-            const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 54);
-            const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
-            const auto bytes = anchor(row, lead);
-            decode_row(bytes, thread_ % 4, half_, quants, factors);
+          if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 == 0) {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 54);
+              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
+              const auto bytes = anchor(row, lead);
+              decode_row(bytes, thread_ % 4, half_, quants, factors);
+            }
+          } else {
+            QL_UNROLL
+            for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 54);
+              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, lead);
+              decode_row(bytes, thread_ % 4, half_, quants, factors);
+            }
           }
           await_copies<0>();
           tile_barrier();

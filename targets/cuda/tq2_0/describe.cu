@@ -18,13 +18,13 @@ extern const quantloom_kernel kernel_tq2_0_matvec = {
     "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 524288, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_16 = {
-    "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0},
+    "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq2_0_tiles_16, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_128 = {
-    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0},
+    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 17, 0, 0, 0},
     (const void*)::tq2_0_tiles_128, 0, nullptr, 0};
 extern const quantloom_kernel kernel_tq2_0_tiles_8 = {
-    "tq2_0_tiles_8", "tq2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75328, 2, 0, 0, 0, {16, 8, 3, 64, 32},
+    "tq2_0_tiles_8", "tq2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 71744, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq2_0_tiles_8, 0, nullptr, 0};
 extern const quantloom_kernel kernel_experts_sort;
 extern const quantloom_kernel kernel_quantise_q8_k;
@@ -36,9 +36,9 @@ extern const Format format_tq2_0 = {
         { { &kernel_tq2_0_gather, },
           { 0x49d453a1deee2f09, 0x5650b94c0f7a65b2 } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0x815a45bd401a6b42, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0x815a45bd401a6b42, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -23,9 +23,9 @@ extern const Format format_iq3_s = {
         { { &kernel_iq3_s_gather, },
           { 0x39e01baea1bf86f6, 0x0aa8cb81805f437d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0xa6acea07582990f8, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_s_matvec, },
-          { 0x30ceea20d0641401, 0x389e3bdb41d3fc58, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
+          { 0x30ceea20d0641401, 0xa6acea07582990f8, 0x49cfea57838cb89e, 0x367dde208bf8e450, 0x0db7721976a7d181, 0xcef4aa90890869c2 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -75,10 +75,11 @@ uint64_t count_batches(uint64_t jobs, uint64_t experts, uint64_t tokens) {
   return experts ? jobs / tokens + experts + 1 : div_ceil(jobs, tokens);
 }
 
-bool suits(const quantloom_kernel& kernel, uint64_t tokens, uint64_t rows) {
+bool suits(const quantloom_kernel& kernel, uint64_t tokens, uint64_t rows, uint64_t width) {
   const auto tile = kernel.tile;
   const bool is_too_tall = tile.most_rows && times(rows, div_ceil(tokens, tile.tokens)) > tile.most_rows;
-  return tokens >= tile.least_tokens && times(rows, tokens) >= tile.least_results && !is_too_tall;
+  const bool is_large = times(rows, tokens) >= tile.least_results && times(width, tokens) >= tile.least_activations;
+  return tokens >= tile.least_tokens && is_large && !is_too_tall;
 }
 
 quantloom_error choose(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
@@ -102,7 +103,7 @@ quantloom_error choose(const Limits& device, const quantloom_matmul_args& args, 
   // For each multiprocessor. The caller's crossover takes every matrix for a tall one.
   const uint64_t rows = args.fuse_up_to ? UINT64_MAX : matrices * weights.rows / std::max(device.processors, 1u);
   for (auto tiled = tensor.kernels + 3; *tiled; ++tiled) {
-    if (suits(**tiled, tokens, rows) && !device.does_without(**tiled)) info.kernel = *tiled;
+    if (suits(**tiled, tokens, rows, weights.width) && !device.does_without(**tiled)) info.kernel = *tiled;
   }
   if (info.kernel == matvec && activations <= fuse_up_to) info = {QUANTLOOM_FUSED, 0, matvec};
   // The sorted batches follow the records.

@@ -27,9 +27,9 @@ extern const Format format_q4_k = {
         { { &kernel_q4_k_gather, },
           { 0x368402612238f79c, 0x75f3699acd6bc43e } },
         { { &kernel_quantise_q8_k, &kernel_q4_k_matvec, },
-          { 0xa52bc59986aa4669, 0x61fd4cb5c0ef1622, 0x8fec7cbee6b3704c, 0x6efab83df7f2ac55, 0x881115318e251e7d, 0x82b7db1bc07611c8 } },
+          { 0xa52bc59986aa4669, 0x4d28b6416b986d4e, 0x8fec7cbee6b3704c, 0x6efab83df7f2ac55, 0x881115318e251e7d, 0x82b7db1bc07611c8 } },
         { { &kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, },
-          { 0xa4f4425b56b86e0d, 0x340ddaa9d081d9ef, 0x8fec7cbee6b3704c, 0xe77768dfa5c78de6, 0xbb2b760343d3a7fe, 0xf63f73e58c2d581e } },
+          { 0xa4f4425b56b86e0d, 0x368d53f642d66563, 0x8fec7cbee6b3704c, 0xe77768dfa5c78de6, 0xbb2b760343d3a7fe, 0xf63f73e58c2d581e } },
     }};
 
 }  // namespace quantloom_launcher

@@ -27,9 +27,9 @@ extern const Format format_q5_k = {
         { { &kernel_q5_k_gather, },
           { 0xdfd4017d962ebaae, 0x173df7837bc0865e } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec, },
-          { 0xee8b1df09de35ffb, 0xc0ff356c515dcb2a, 0x0d850bf9db5234ac, 0x93acb21633404562, 0x35f0ae4540ab0ce9, 0xfdfe58ab515ac31a } },
+          { 0xee8b1df09de35ffb, 0x27a7d3997c03b9b3, 0x0d850bf9db5234ac, 0x93acb21633404562, 0x35f0ae4540ab0ce9, 0xfdfe58ab515ac31a } },
         { { &kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, },
-          { 0xe33113940db5188b, 0x9fb6accb0ca488d7, 0x0d850bf9db5234ac, 0x55d15052bcf145f5, 0x5ea3470509341f01, 0xb9c759412b68a8a9 } },
+          { 0xe33113940db5188b, 0x61f52ffe8cd0c911, 0x0d850bf9db5234ac, 0x55d15052bcf145f5, 0x5ea3470509341f01, 0xb9c759412b68a8a9 } },
     }};
 
 }  // namespace quantloom_launcher

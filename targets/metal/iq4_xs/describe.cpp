@@ -21,9 +21,9 @@ extern const Format format_iq4_xs = {
         { { &kernel_iq4_xs_gather, },
           { 0x9bf941eabb487cd8, 0x2ee7bb99797964e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd7361c3ec5ec21e9, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
         { { &kernel_quantise_q8_k, &kernel_iq4_xs_matvec, },
-          { 0xa2df1df9d1ed0cda, 0xd436eb7edb264bfc, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
+          { 0xa2df1df9d1ed0cda, 0xd7361c3ec5ec21e9, 0xb37c419366eafa46, 0x8a937fa1ac321c3f, 0x290f653bdea4b582, 0xf3e264b118d0cd7a } },
     }};
 
 }  // namespace quantloom_launcher

@@ -24,9 +24,9 @@ extern const Format format_q3_k = {
         { { &kernel_q3_k_gather, },
           { 0x7fab472410ffb0f5, 0x04f3db8cb8bb3f4d } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec, },
-          { 0x168d15d378ab5a14, 0x76b35a669ed603e6, 0x201fd0b4b18e521d, 0xd18c2e2425eea27d, 0xaf5a722985bba635, 0xc001b119c9d9404b } },
+          { 0x168d15d378ab5a14, 0x646ceddb0fd145b6, 0x201fd0b4b18e521d, 0xd18c2e2425eea27d, 0xaf5a722985bba635, 0xc001b119c9d9404b } },
         { { &kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, },
-          { 0x56556786ba7e7774, 0x5c10912a8a5da8c5, 0x201fd0b4b18e521d, 0x28bd75accef03546, 0xb3862140677ec564, 0xe662211b8476d369 } },
+          { 0x56556786ba7e7774, 0xb94a41c38d943eaa, 0x201fd0b4b18e521d, 0x28bd75accef03546, 0xb3862140677ec564, 0xe662211b8476d369 } },
     }};
 
 }  // namespace quantloom_launcher

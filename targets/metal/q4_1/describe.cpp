@@ -21,9 +21,9 @@ extern const Format format_q4_1 = {
         { { &kernel_q4_1_gather, },
           { 0x0e78b7b52ae70eec, 0x29267b9b675e83ac } },
         { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, },
-          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
+          { 0x68266dc8c080b9ec, 0x3afc828472a7af1a, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
         { { &kernel_quantise_q8_1, &kernel_q4_1_matvec, },
-          { 0x68266dc8c080b9ec, 0x0e9293203130ba30, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
+          { 0x68266dc8c080b9ec, 0x3afc828472a7af1a, 0x3795c5c5de442f8a, 0xe0875a745e8f7d2d, 0xcd568a8e7a4c66c2, 0xb7a275dfb08c6121 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,9 +21,9 @@ extern const Format format_q5_0 = {
         { { &kernel_q5_0_gather, },
           { 0xfa2a2ffd907ae3f3, 0xc01df5e40728fdf2 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, },
-          { 0xc7b18b5309d5963e, 0x0b1a3f14b009023f, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
+          { 0xc7b18b5309d5963e, 0x62848df700c62b58, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
         { { &kernel_quantise_q8_0, &kernel_q5_0_matvec, },
-          { 0xc7b18b5309d5963e, 0x0b1a3f14b009023f, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
+          { 0xc7b18b5309d5963e, 0x62848df700c62b58, 0xafc56c85247f7f91, 0x7f1381f4c013a52e, 0x1705ab0dd630f17a, 0x16468e581a34ae54 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,9 +21,9 @@ extern const Format format_tq2_0 = {
         { { &kernel_tq2_0_gather, },
           { 0x49d453a1deee2f09, 0x5650b94c0f7a65b2 } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0x815a45bd401a6b42, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
         { { &kernel_quantise_q8_k, &kernel_tq2_0_matvec, },
-          { 0xb85e962495d2424c, 0xf1b95744e622782d, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
+          { 0xb85e962495d2424c, 0x815a45bd401a6b42, 0x1389cb2ac772a82f, 0x519e721f79d6dbcb, 0xf56f1f7a94997eae, 0x945c1a0e72ca616d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -26,9 +26,9 @@ extern const Format format_iq1_m = {
         { { &kernel_iq1_m_gather, },
           { 0x1db77e15b73b160a, 0x2665746f50bef08b } },
         { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, },
-          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
+          { 0x680c520d6449d7f7, 0x2a536fbb5e4e6fcf, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_m_matvec, },
-          { 0x680c520d6449d7f7, 0x5dd78ac8a7486128, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
+          { 0x680c520d6449d7f7, 0x2a536fbb5e4e6fcf, 0xc5d84533fafc6367, 0xddb0d0259b93a95b, 0x40db228fbe4f1883, 0x6fb139424ce6a4e1 } },
     }};
 
 }  // namespace quantloom_launcher

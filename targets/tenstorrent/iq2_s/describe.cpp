@@ -26,9 +26,9 @@ extern const Format format_iq2_s = {
         { { &kernel_iq2_s_gather, },
           { 0xe8a1fc5208743740, 0x6bf6ff5f95efded4 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, },
-          { 0xd9c3a26df78e2851, 0x5637c9bb6b53b20a, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
+          { 0xd9c3a26df78e2851, 0xf86df57ac595dd22, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
         { { &kernel_quantise_q8_k, &kernel_iq2_s_matvec, },
-          { 0xd9c3a26df78e2851, 0x5637c9bb6b53b20a, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
+          { 0xd9c3a26df78e2851, 0xf86df57ac595dd22, 0x4a362a138260acd2, 0x5fad816496c9e34c, 0x9877d205f4da7b43, 0x095a697fa745d8bd } },
     }};
 
 }  // namespace quantloom_launcher

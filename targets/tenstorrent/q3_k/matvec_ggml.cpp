@@ -636,7 +636,8 @@ QL_FUNCTION void matvec(
           for (u32 lane = 0; lane < 9; ++lane) {
             store(totals, lane, first_span_2 == 0 ? 0.0f : load<f32>(kept, lane));
           }
-          add_terms(terms, min(across, spans - first_span_2), totals);
+          const u32 spans_3 = min(across, spans - first_span_2);
+          add_terms(terms, spans_3, totals);
           if (first_span_2 + across < spans) {
             QL_UNROLL
             for (u32 lane = 0; lane < 9; ++lane) {
@@ -702,7 +703,8 @@ QL_FUNCTION void matvec(
                 for (u32 lane = 0; lane < 9; ++lane) {
                   store(totals, lane, first_span == 0 ? 0.0f : load<f32>(kept, lane));
                 }
-                add_terms_2(terms_2, min(across, spans - first_span), totals);
+                const u32 spans_4 = min(across, spans - first_span);
+                add_terms_2(terms_2, spans_4, totals);
                 if (first_span + across < spans) {
                   QL_UNROLL
                   for (u32 lane = 0; lane < 9; ++lane) {

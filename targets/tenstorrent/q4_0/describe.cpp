@@ -21,9 +21,9 @@ extern const Format format_q4_0 = {
         { { &kernel_q4_0_gather, },
           { 0xedce8bfe3a57e442, 0xd3390e3cb5194974 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0xa7290bbe9b074b29, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
         { { &kernel_quantise_q8_0, &kernel_q4_0_matvec, },
-          { 0x09781b03a3a3b6b3, 0x9f36fd7f6b466a89, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
+          { 0x09781b03a3a3b6b3, 0xa7290bbe9b074b29, 0x1f7c8db60551afb2, 0xe4f1eec93ba86c60, 0x9c25862c106b978d, 0x4caf5a9c3c524dc1 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -658,7 +658,8 @@ QL_FUNCTION void matvec(
           const auto kept = carried + 4 * place_;
           const auto totals = L1::at(4096);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          add_terms(terms, min(across, spans - first_span_2), totals);
+          const u32 spans_3 = min(across, spans - first_span_2);
+          add_terms(terms, spans_3, totals);
           if (first_span_2 + across < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
@@ -722,7 +723,8 @@ QL_FUNCTION void matvec(
                 const auto kept = carried + 4 * place_;
                 const auto totals = L1::at(4624);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms_2(terms_2, min(across, spans - first_span), totals);
+                const u32 spans_4 = min(across, spans - first_span);
+                add_terms_2(terms_2, spans_4, totals);
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }

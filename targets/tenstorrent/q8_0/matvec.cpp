@@ -394,15 +394,20 @@ QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
       }
     }
     QL_UNROLL
-    for (u32 step = 1; step < 3; ++step) {
-      QL_UNROLL
-      for (u32 word = 0; word < 73 - 2 * step; ++word) {
-        store(raw, word, (t & (4 * step)) != 0 ? load<u32>(raw, word + step) : load<u32>(raw, word));
-      }
+    for (u32 word = 0; word < 70; ++word) {
+      store(raw, word, (t & 8) != 0 ? load<u32>(raw, word + 2) : load<u32>(raw, word));
+    }
+    QL_UNROLL
+    for (u32 word = 0; word < 69; ++word) {
+      store(raw, word, (t & 4) != 0 ? load<u32>(raw, word + 1) : load<u32>(raw, word));
     }
     QL_UNROLL
     for (u32 word = 0; word < 68; ++word) {
-      store(to, word, shift_pair(load<u32>(raw, word), load<u32>(raw, word + 1), t % 4 * 8));
+      store(raw, word, shift_pair(load<u32>(raw, word), load<u32>(raw, word + 1), t % 4 * 8));
+    }
+    QL_UNROLL
+    for (u32 word = 0; word < 68; ++word) {
+      store(to, word, load<u32>(raw, word));
     }
   }
 }
@@ -659,7 +664,8 @@ QL_FUNCTION void matvec(
           const auto kept = carried + 4 * place_;
           const auto totals = L1::at(4512);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          add_terms(terms, min(across, spans - first_span_2), totals);
+          const u32 spans_3 = min(across, spans - first_span_2);
+          add_terms(terms, spans_3, totals);
           if (first_span_2 + across < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
@@ -723,7 +729,8 @@ QL_FUNCTION void matvec(
                 const auto kept = carried + 4 * place_;
                 const auto totals = L1::at(5152);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                add_terms_2(terms_2, min(across, spans - first_span), totals);
+                const u32 spans_4 = min(across, spans - first_span);
+                add_terms_2(terms_2, spans_4, totals);
                 if (first_span + across < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }

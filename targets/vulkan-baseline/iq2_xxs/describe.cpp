@@ -32,9 +32,9 @@ extern const Format format_iq2_xxs = {
         { { &kernel_iq2_xxs_gather, },
           { 0x938bfc567e4f6f57, 0xe84e3995be23aefc } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0x462411faebd8220e, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, },
-          { 0xbaac1e35e2c9cad5, 0xedd4d5f36e2ac12b, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
+          { 0xbaac1e35e2c9cad5, 0x462411faebd8220e, 0x2392e49da5ee4e7c, 0x0bd8f9168ce1b185, 0xad4ed6bff453e5c7, 0x9a41f18df607c727 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -32,9 +32,9 @@ extern const Format format_iq3_xxs = {
         { { &kernel_iq3_xxs_gather, },
           { 0xd2219401cf6b8063, 0x1cb634564cd2fc11 } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
+          { 0x870aa0d77e449cc3, 0xf2563f7d33ef9367, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
         { { &kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, },
-          { 0x870aa0d77e449cc3, 0x8dc462cbe80f0bab, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
+          { 0x870aa0d77e449cc3, 0xf2563f7d33ef9367, 0x208194556ac19728, 0xc64f459222a70106, 0x0e4e2c0806619ed8, 0x7bd3fedf4939b55d } },
     }};
 
 }  // namespace quantloom_launcher

@@ -33,9 +33,9 @@ extern const Format format_q6_k = {
         { { &kernel_q6_k_gather, },
           { 0x5597d31339cc502c, 0x1b02b4a908a508b4 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec, },
-          { 0xc6ddeb4ed3d6ee5c, 0xe606db920412359d, 0x39f80eeadb48044b, 0x499dbadfa42b3ebf, 0x11d3804b8de6f43b, 0x10ea09fdebe4a980 } },
+          { 0xc6ddeb4ed3d6ee5c, 0x0e618a35c47e3cbd, 0x39f80eeadb48044b, 0x499dbadfa42b3ebf, 0x11d3804b8de6f43b, 0x10ea09fdebe4a980 } },
         { { &kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, },
-          { 0x54a2db32f672bbf6, 0x9b91f6fffc2f2f13, 0x39f80eeadb48044b, 0x8ab60a9269e42604, 0xb1d559be4d3a47e2, 0xad5a21aa27698707 } },
+          { 0x54a2db32f672bbf6, 0xc1827312ecac5864, 0x39f80eeadb48044b, 0x8ab60a9269e42604, 0xb1d559be4d3a47e2, 0xad5a21aa27698707 } },
     }};
 
 }  // namespace quantloom_launcher

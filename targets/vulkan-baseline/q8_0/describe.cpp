@@ -27,9 +27,9 @@ extern const Format format_q8_0 = {
         { { &kernel_q8_0_gather, },
           { 0xfef8ca100b1b165b, 0x1dcf7140449af670 } },
         { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, },
-          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
+          { 0xe52b92df591c929b, 0x4ff7ef848752f17b, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
         { { &kernel_quantise_q8_0, &kernel_q8_0_matvec, },
-          { 0xe52b92df591c929b, 0xc4629d8b94585acf, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
+          { 0xe52b92df591c929b, 0x4ff7ef848752f17b, 0x8ed9baca046864b5, 0xc0a333d31a24e81a, 0x2472f0b92edacdf1, 0x49c82c660d9dd3fe } },
     }};
 
 }  // namespace quantloom_launcher

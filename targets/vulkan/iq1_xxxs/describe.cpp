@@ -32,9 +32,9 @@ extern const Format format_iq1_xxxs = {
         { { &kernel_iq1_xxxs_gather, },
           { 0x0e94e8612c0ce27c, 0xa11de12cb28ef1b5 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0xab3b07479cfe5438, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
         { { &kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, },
-          { 0xfd23902f6903e1a8, 0x615db9b145308fcb, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
+          { 0xfd23902f6903e1a8, 0xab3b07479cfe5438, 0x0c2a294c150a9ed2, 0xea13d6301da52368, 0x248d4c593e38abd6, 0xc8f456367dd8faca } },
     }};
 
 }  // namespace quantloom_launcher

@@ -32,9 +32,9 @@ extern const Format format_iq2_xs = {
         { { &kernel_iq2_xs_gather, },
           { 0x5b21e85be09dcdec, 0x3ecba68ff6431c9e } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x46d1555d4eb49c5c, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
         { { &kernel_quantise_q8_k, &kernel_iq2_xs_matvec, },
-          { 0x2216480541953f64, 0x2de8f949a9ebc951, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
+          { 0x2216480541953f64, 0x46d1555d4eb49c5c, 0xf527da0c89ba60c8, 0x6c3030387533dfd4, 0xc8941268c0f1da76, 0xf34eb72c6a4fec3c } },
     }};
 
 }  // namespace quantloom_launcher

@@ -27,9 +27,9 @@ extern const Format format_iq4_nl = {
         { { &kernel_iq4_nl_gather, },
           { 0xd32ea534c36e6f02, 0x701125174833b487 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0x4b528b9bbb577b4d, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
         { { &kernel_quantise_q8_0, &kernel_iq4_nl_matvec, },
-          { 0x298a5396073bdcc3, 0xee216475c327e62a, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
+          { 0x298a5396073bdcc3, 0x4b528b9bbb577b4d, 0xa54c47d5ced70bb9, 0x7ca2d0954f0d32df, 0xb21d0bdfbb6ef0fe, 0x734d5e8adc875237 } },
     }};
 
 }  // namespace quantloom_launcher

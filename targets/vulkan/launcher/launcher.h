@@ -32,7 +32,7 @@ constexpr Trial TRIALS[] = {
     { true, true, false, 1, 10, 512, 7, 0, 1, quantloom_ids(1), quantloom_element(0), quantloom_element(0) },
     { true, false, false, 1, 10, 512, 3, 0, 1, quantloom_ids(2), quantloom_element(0), quantloom_element(1) },
     { false, false, false, 4294967295, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, false, 0, 10, 512, 7, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+    { false, false, false, 0, 10, 1792, 7, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
     { false, false, true, 1, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
     { false, false, true, 1, 10, 512, 9, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
     { false, false, false, 1, 10, 256, 6, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },

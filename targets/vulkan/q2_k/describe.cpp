@@ -27,9 +27,9 @@ extern const Format format_q2_k = {
         { { &kernel_q2_k_gather, },
           { 0xc47d5f22de7a12bc, 0xdc9cd7ea4ed2ae11 } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0xf2655a762bb47927, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
         { { &kernel_quantise_q8_k, &kernel_q2_k_matvec, },
-          { 0xbb199862ef7751fa, 0x08284b9de8c56a97, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
+          { 0xbb199862ef7751fa, 0xf2655a762bb47927, 0xf5ac006b9efe0792, 0x1f84cef6bfae6baf, 0xf06f968965511136, 0x21a4f195f7370b4c } },
     }};
 
 }  // namespace quantloom_launcher

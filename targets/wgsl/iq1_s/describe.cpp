@@ -26,9 +26,9 @@ extern const Format format_iq1_s = {
         { { &kernel_iq1_s_gather, },
           { 0x2c6c08133fa5b95f, 0x0c324398473421c7 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0x42965897be13d542, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
         { { &kernel_quantise_q8_k, &kernel_iq1_s_matvec, },
-          { 0xf405318c55078cc8, 0xcc40639f3136437c, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
+          { 0xf405318c55078cc8, 0x42965897be13d542, 0x2b98cfd050ccae8e, 0x41e7b0b6f0d15e52, 0x9f6796db91dfaae1, 0xb11b466462a1f122 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -930,55 +930,39 @@ fn span_terms(part: u32, span_1: u32, codebook_2: u32, quants_3: u32, scales_3: 
   (*made_words)[((terms >> 2u) + part)] = value_7;
 }
 
-fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_pass(terms_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
   var next_first: u32;
   var four: array<u32, 4>;
   var next_i_17: u32;
-  var next_span: u32;
 
-  if (spans == 8u) {
-    next_first = 0u;
+  next_first = 0u;
+  loop {
+    let first_6 = next_first;
+    if (first_6 >= 8u) {
+      break;
+    }
+    let _e14 = ((terms_1 + (4u * first_6)) >> 2u);
+    let _e30 = terms_2[_e14];
+    let _e31 = terms_2[(_e14 + 1u)];
+    let _e32 = terms_2[(_e14 + 2u)];
+    let _e33 = terms_2[(_e14 + 3u)];
+    four[0u] = _e30;
+    four[1u] = _e31;
+    four[2u] = _e32;
+    four[3u] = _e33;
+    next_i_17 = 0u;
     loop {
-      let first_6 = next_first;
-      if (first_6 >= 8u) {
+      let i_8 = next_i_17;
+      if (i_8 >= 4u) {
         break;
       }
-      let _e17 = ((terms_1 + (4u * first_6)) >> 2u);
-      let _e33 = terms_2[_e17];
-      let _e34 = terms_2[(_e17 + 1u)];
-      let _e35 = terms_2[(_e17 + 2u)];
-      let _e36 = terms_2[(_e17 + 3u)];
-      four[0u] = _e33;
-      four[1u] = _e34;
-      four[2u] = _e35;
-      four[3u] = _e36;
-      next_i_17 = 0u;
-      loop {
-        let i_8 = next_i_17;
-        if (i_8 >= 4u) {
-          break;
-        }
-        let _e59 = (*totals_words)[(totals_1 >> 2u)];
-        let _e62 = four[i_8];
-        let _e63 = add(_e59, _e62);
-        (*totals_words)[(totals_1 >> 2u)] = _e63;
-        next_i_17 = (i_8 + 1u);
-      }
-      next_first = (first_6 + 4u);
+      let _e56 = (*totals_words)[(totals_1 >> 2u)];
+      let _e59 = four[i_8];
+      let _e60 = add(_e56, _e59);
+      (*totals_words)[(totals_1 >> 2u)] = _e60;
+      next_i_17 = (i_8 + 1u);
     }
-  } else {
-    next_span = 0u;
-    loop {
-      let span_2 = next_span;
-      if (span_2 >= spans) {
-        break;
-      }
-      let _e80 = (*totals_words)[(totals_1 >> 2u)];
-      let _e86 = terms_2[((terms_1 >> 2u) + span_2)];
-      let _e87 = add(_e80, _e86);
-      (*totals_words)[(totals_1 >> 2u)] = _e87;
-      next_span = (span_2 + 1u);
-    }
+    next_first = (first_6 + 4u);
   }
 }
 
@@ -1081,6 +1065,7 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   var made: array<u32, 1>;
   var totals: array<u32, 1>;
   var chosen_1: u32;
+  var next_span: u32;
   var total: u32;
   var chosen_2: u32;
 
@@ -1146,15 +1131,15 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
         let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
-        let spans_1 = ((width_1 + 255u) / 256u);
-        let shift_7 = (32u - countLeadingZeros((min(spans_1, 8u) - 1u)));
+        let spans = ((width_1 + 255u) / 256u);
+        let shift_7 = (32u - countLeadingZeros((min(spans, 8u) - 1u)));
         let across = (1u << shift_7);
         let layer_rows = (64u >> shift_7);
         let my_row_1 = (thread_index.x >> shift_7);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min(layer_rows, 64u);
         let matrices = (1u + u32(gated_1));
-        let is_split = (spans_1 > across);
+        let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (63u - thread_index.x);
         if is_split {
@@ -1173,7 +1158,7 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
-            if (first_span >= spans_1) {
+            if (first_span >= spans) {
               break;
             }
             next_i = 0u;
@@ -1194,8 +1179,8 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
               values[i_10] = 0u;
               next_i_1 = (i_10 + 1u);
             }
-            let spans_2 = min(across, (spans_1 - first_span));
-            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
+            let spans_1 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_1)));
             if quantises {
               load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
             }
@@ -1291,7 +1276,7 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
               next_word_1 = (4u * thread_index.x);
               loop {
                 let word_22 = next_word_1;
-                if (word_22 >= (spans_2 * 96u)) {
+                if (word_22 >= (spans_1 * 96u)) {
                   break;
                 }
                 fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_22))), (&piece));
@@ -1308,7 +1293,7 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
               }
               workgroupBarrier();
             }
-            hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+            hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
             row = 0u;
             next_top = first_row_1;
             loop {
@@ -1333,7 +1318,7 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     break;
                   }
                   let row_6 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_6 < end) & (_e464 < spans_1));
+                  let is_present = ((row_6 < end) & (_e464 < spans));
                   let skipped = ((row_6 * row_bytes) + (_e464 * 82u));
                   let _e483 = (start_3 + select(0u, skipped, is_present));
                   if (matrix > 0u) {
@@ -1394,24 +1379,39 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   }
                   let _e601 = chosen_1;
                   totals[0u] = _e601;
-                  add_padded_terms(terms_3, across, 0u, (&totals));
-                  if ((first_span + across) < spans_1) {
-                    let _e612 = totals[0u];
-                    carried[(kept_1 >> 2u)] = _e612;
+                  if (across == 8u) {
+                    add_whole_pass(terms_3, 0u, (&totals));
+                  } else {
+                    next_span = 0u;
+                    loop {
+                      let span_2 = next_span;
+                      if (span_2 >= across) {
+                        break;
+                      }
+                      let _e616 = totals[0u];
+                      let _e622 = terms_2[((terms_3 >> 2u) + span_2)];
+                      let _e623 = add(_e616, _e622);
+                      totals[0u] = _e623;
+                      next_span = (span_2 + 1u);
+                    }
                   }
-                  if ((first_span + across) >= spans_1) {
-                    let _e624 = totals[0u];
-                    total = _e624;
-                    let _e626 = total;
-                    let _e627 = finish(_e626);
-                    let product = u32(_e627);
+                  if ((first_span + across) < spans) {
+                    let _e636 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e636;
+                  }
+                  if ((first_span + across) >= spans) {
+                    let _e648 = totals[0u];
+                    total = _e648;
+                    let _e650 = total;
+                    let _e651 = finish(_e650);
+                    let product = u32(_e651);
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e641 = gate[0u];
-                        let _e642 = swiglu(_e641, product, limit_1);
-                        chosen_2 = _e642;
+                        let _e665 = gate[0u];
+                        let _e666 = swiglu(_e665, product, limit_1);
+                        chosen_2 = _e666;
                       } else {
                         chosen_2 = product;
                       }
@@ -1422,8 +1422,8 @@ fn iq2_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e647 = row;
-              row = (_e647 + tile_rows);
+              let _e671 = row;
+              row = (_e671 + tile_rows);
               next_top = (top_1 + (tile_rows * apart));
             }
             next_first_span = (first_span + across);

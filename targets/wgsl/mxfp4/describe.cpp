@@ -21,9 +21,9 @@ extern const Format format_mxfp4 = {
         { { &kernel_mxfp4_gather, },
           { 0x12dc235e9a137842, 0x758ee3f4f55c016c } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x79ac20b7385af600, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
         { { &kernel_quantise_q8_0, &kernel_mxfp4_matvec, },
-          { 0xd4f949318cb29b9f, 0x3fddaa8a1d23eddf, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
+          { 0xd4f949318cb29b9f, 0x79ac20b7385af600, 0xc218b0dd8ef4d89e, 0x80dd3a5c042d5140, 0x954e1e7ffacecc0f, 0x2163d627421b4b3b } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,9 +21,9 @@ extern const Format format_nvfp4 = {
         { { &kernel_nvfp4_gather, },
           { 0x9fdfee7cef30c2cc, 0x844a99bf93d48064 } },
         { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, },
-          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
+          { 0x7e93e1c0e0a544d6, 0xa2d84cb546fe988e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
         { { &kernel_quantise_q8_0, &kernel_nvfp4_matvec, },
-          { 0x7e93e1c0e0a544d6, 0xe27f87b2719b995e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
+          { 0x7e93e1c0e0a544d6, 0xa2d84cb546fe988e, 0x94fe8c8bddfe4829, 0x54fbc4bbe9f16b8a, 0x6da1059d522227eb, 0x8a2f0a4b4e3d5bc7 } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,9 +21,9 @@ extern const Format format_q1_0 = {
         { { &kernel_q1_0_gather, },
           { 0x26e05936bdac07ab, 0x62fb056cb44a1ecc } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x2d2ef232cbec3201, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
         { { &kernel_quantise_q8_0, &kernel_q1_0_matvec, },
-          { 0xf399221d24b026b4, 0x61c923c77a067811, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
+          { 0xf399221d24b026b4, 0x2d2ef232cbec3201, 0x6d2c74fc8d61b6bc, 0x4b53a23a4a5f0895, 0x395141fa961f5fe2, 0x495a1bb284b61dab } },
     }};
 
 }  // namespace quantloom_launcher

@@ -21,9 +21,9 @@ extern const Format format_q2_0 = {
         { { &kernel_q2_0_gather, },
           { 0x33c52e23ca0c522b, 0xce2fbfa310af77ad } },
         { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, },
-          { 0x18ae83a206dff226, 0x50e581464195b968, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
+          { 0x18ae83a206dff226, 0x20dfe6f56ecae479, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
         { { &kernel_quantise_q8_0, &kernel_q2_0_matvec, },
-          { 0x18ae83a206dff226, 0x50e581464195b968, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
+          { 0x18ae83a206dff226, 0x20dfe6f56ecae479, 0xe28d0d29fa1600aa, 0xdc4ee9f1b1f8fb51, 0x0b0665c735eb7f14, 0x9fbf8d33b650267c } },
     }};
 
 }  // namespace quantloom_launcher

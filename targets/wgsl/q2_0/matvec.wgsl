@@ -228,15 +228,15 @@ fn widen_f16_(bits_1: u32) -> u32 {
 
 fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
-  var next_i_8: u32;
+  var next_i_9: u32;
 
   if (element_2 == 0u) {
     fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
     fetch_1(0u, (row_1 + (2u * first)), (&pairs));
-    next_i_8 = 0u;
+    next_i_9 = 0u;
     loop {
-      let i = next_i_8;
+      let i = next_i_9;
       if (i >= 16u) {
         break;
       }
@@ -244,7 +244,7 @@ fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_wo
       let bits_2 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_2);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-      next_i_8 = (i + 1u);
+      next_i_9 = (i + 1u);
     }
   }
 }
@@ -294,15 +294,15 @@ fn less(a_2: u32, b_2: u32) -> bool {
 fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 16>>) {
   var unsigned_1: u32;
   var signed_1: i32;
-  var next_i_9: u32;
-  var peak_1: u32;
   var next_i_10: u32;
+  var peak_1: u32;
+  var next_i_11: u32;
 
   unsigned_1 = 0x80000000u;
   signed_1 = 0i;
-  next_i_9 = 0u;
+  next_i_10 = 0u;
   loop {
-    let i_1 = next_i_9;
+    let i_1 = next_i_10;
     if (i_1 >= 16u) {
       break;
     }
@@ -312,7 +312,7 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
     let _e20 = signed_1;
     let _e25 = (*values_words_3)[((values_3 >> 2u) + i_1)];
     signed_1 = max(_e20, i32(_e25));
-    next_i_9 = (i_1 + 1u);
+    next_i_10 = (i_1 + 1u);
   }
   let _e30 = unsigned_1;
   let _e32 = (_e30 - 0x80000000u);
@@ -321,9 +321,9 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
   peak_1 = select(_e34, (0x80000000u | _e32), (_e32 > _e34));
   if (((_e32 == _e34) & (_e34 > 0u)) | (max(_e32, _e34) >= 0x7f800000u)) {
     peak_1 = 0u;
-    next_i_10 = 0u;
+    next_i_11 = 0u;
     loop {
-      let i_2 = next_i_10;
+      let i_2 = next_i_11;
       if (i_2 >= 16u) {
         break;
       }
@@ -335,7 +335,7 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
       let _e63 = peak_1;
       peak_1 = select(_e63, value_6, _e62);
       (*values_words_3)[((values_3 >> 2u) + i_2)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
-      next_i_10 = (i_2 + 1u);
+      next_i_11 = (i_2 + 1u);
     }
   }
   let _e77 = peak_1;
@@ -345,7 +345,7 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
 fn divide(a_3: u32, b_3: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_11: u32;
+  var next_i_12: u32;
 
   let top = (a_3 & 0x7fffffffu);
   let bottom = (b_3 & 0x7fffffffu);
@@ -357,9 +357,9 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_11 = 0u;
+  next_i_12 = 0u;
   loop {
-    let _i = next_i_11;
+    let _i = next_i_12;
     if (_i >= 3u) {
       break;
     }
@@ -369,7 +369,7 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_11 = (_i + 1u);
+    next_i_12 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -394,12 +394,12 @@ fn equal(a_4: u32, b_4: u32) -> bool {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_12: u32;
+  var next_i_13: u32;
 
   word = 0x80808080u;
-  next_i_12 = 0u;
+  next_i_13 = 0u;
   loop {
-    let i_3 = next_i_12;
+    let i_3 = next_i_13;
     if (i_3 >= 4u) {
       break;
     }
@@ -410,7 +410,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
     let _e31 = word;
     word = (_e31 + (whole << (8u * i_3)));
-    next_i_12 = (i_3 + 1u);
+    next_i_13 = (i_3 + 1u);
   }
   let _e38 = word;
   return (_e38 ^ 0x80808080u);
@@ -419,7 +419,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
 fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 16>>) {
   var chosen_8: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_13: u32;
+  var next_i_14: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
@@ -438,16 +438,16 @@ fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_
   }
   let _e17 = chosen_8;
   let factor_1 = select(0u, _e17, ((_e17 & 0x7f800000u) != 0x7f800000u));
-  next_i_13 = 0u;
+  next_i_14 = 0u;
   loop {
-    let i_4 = next_i_13;
+    let i_4 = next_i_14;
     if (i_4 >= 16u) {
       break;
     }
     let _e35 = (*values_words_4)[((values_4 >> 2u) + i_4)];
     let _e36 = multiply(_e35, factor_1);
     scaled_1[i_4] = _e36;
-    next_i_13 = (i_4 + 1u);
+    next_i_14 = (i_4 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -818,7 +818,7 @@ fn term(da: u32, sum_1: u32) -> u32 {
 fn dot_term(block_1: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_2: u32, span_words_4: ptr<function, array<u32, 18>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 8>>) -> u32 {
   var sum_2: i32;
   var products: i32;
-  var next_i_14: u32;
+  var next_i_15: u32;
 
   sum_2 = 0i;
   let group_1 = ((first_2 % 64u) / 32u);
@@ -826,9 +826,9 @@ fn dot_term(block_1: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_2: u3
   let total_1 = i32(_e21);
   let activations_1 = (quants_2 + (4u * (first_2 / 4u)));
   products = (-1i * total_1);
-  next_i_14 = 0u;
+  next_i_15 = 0u;
   loop {
-    let i_5 = next_i_14;
+    let i_5 = next_i_15;
     if (i_5 >= 8u) {
       break;
     }
@@ -836,7 +836,7 @@ fn dot_term(block_1: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_2: u3
     let _e44 = (*activations_words_1)[((activations_1 >> 2u) + i_5)];
     let _e45 = products;
     products = (dot4I8Packed(_e39, _e44) + _e45);
-    next_i_14 = (i_5 + 1u);
+    next_i_15 = (i_5 + 1u);
   }
   let products_1 = products;
   let _e51 = sum_2;
@@ -899,61 +899,35 @@ fn span_terms(part: u32, span_1: u32, present: u32, quants_3: u32, scales_3: u32
   }
 }
 
-fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_pass(terms_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
   var next_first: u32;
   var four: array<u32, 4>;
-  var next_i_15: u32;
-  var next_span: u32;
   var next_i_16: u32;
 
-  if (spans == 16u) {
-    next_first = 0u;
+  next_first = 0u;
+  loop {
+    let first_6 = next_first;
+    if (first_6 >= 64u) {
+      break;
+    }
+    let _e17 = terms_2[((terms_1 + (4u * first_6)) >> 4u)];
+    four[0u] = _e17.x;
+    four[1u] = _e17.y;
+    four[2u] = _e17.z;
+    four[3u] = _e17.w;
+    next_i_16 = 0u;
     loop {
-      let first_6 = next_first;
-      if (first_6 >= 64u) {
+      let i_7 = next_i_16;
+      if (i_7 >= 4u) {
         break;
       }
-      let _e20 = terms_2[((terms_1 + (4u * first_6)) >> 4u)];
-      four[0u] = _e20.x;
-      four[1u] = _e20.y;
-      four[2u] = _e20.z;
-      four[3u] = _e20.w;
-      next_i_15 = 0u;
-      loop {
-        let i_7 = next_i_15;
-        if (i_7 >= 4u) {
-          break;
-        }
-        let _e47 = (*totals_words)[(totals_1 >> 2u)];
-        let _e50 = four[i_7];
-        let _e51 = add(_e47, _e50);
-        (*totals_words)[(totals_1 >> 2u)] = _e51;
-        next_i_15 = (i_7 + 1u);
-      }
-      next_first = (first_6 + 4u);
+      let _e44 = (*totals_words)[(totals_1 >> 2u)];
+      let _e47 = four[i_7];
+      let _e48 = add(_e44, _e47);
+      (*totals_words)[(totals_1 >> 2u)] = _e48;
+      next_i_16 = (i_7 + 1u);
     }
-  } else {
-    next_span = 0u;
-    loop {
-      let span_2 = next_span;
-      if (span_2 >= spans) {
-        break;
-      }
-      next_i_16 = 0u;
-      loop {
-        let i_8 = next_i_16;
-        if (i_8 >= 4u) {
-          break;
-        }
-        let _e73 = (*totals_words)[(totals_1 >> 2u)];
-        let _e79 = ((terms_1 >> 2u) + ((span_2 * 4u) + i_8));
-        let _e87 = terms_2[(_e79 >> 2u)][(_e79 & 3u)];
-        let _e88 = add(_e73, _e87);
-        (*totals_words)[(totals_1 >> 2u)] = _e88;
-        next_i_16 = (i_8 + 1u);
-      }
-      next_span = (span_2 + 1u);
-    }
+    next_first = (first_6 + 4u);
   }
 }
 
@@ -1050,6 +1024,8 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
   var next_i_7: u32;
   var totals: array<u32, 1>;
   var chosen_1: u32;
+  var next_span: u32;
+  var next_i_8: u32;
   var total: u32;
   var chosen_2: u32;
 
@@ -1115,15 +1091,15 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
         let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
-        let spans_1 = ((width_1 + 255u) / 256u);
-        let shift_7 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let spans = ((width_1 + 255u) / 256u);
+        let shift_7 = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
         let across = (1u << shift_7);
         let layer_rows = (256u >> shift_7);
         let my_row_1 = (thread_index.x >> shift_7);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min(layer_rows, 256u);
         let matrices = (1u + u32(gated_1));
-        let is_split = (spans_1 > across);
+        let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (255u - thread_index.x);
         if is_split {
@@ -1142,30 +1118,30 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
-            if (first_span >= spans_1) {
+            if (first_span >= spans) {
               break;
             }
             next_i = 0u;
             loop {
-              let i_9 = next_i;
-              if (i_9 >= 3u) {
+              let i_8 = next_i;
+              if (i_8 >= 3u) {
                 break;
               }
-              touched[i_9] = 0u;
-              next_i = (i_9 + 1u);
+              touched[i_8] = 0u;
+              next_i = (i_8 + 1u);
             }
             let piece_4 = thread_index.x;
             next_i_1 = 0u;
             loop {
-              let i_10 = next_i_1;
-              if (i_10 >= 16u) {
+              let i_9 = next_i_1;
+              if (i_9 >= 16u) {
                 break;
               }
-              values[i_10] = 0u;
-              next_i_1 = (i_10 + 1u);
+              values[i_9] = 0u;
+              next_i_1 = (i_9 + 1u);
             }
-            let spans_2 = min(across, (spans_1 - first_span));
-            let quantises = ((input_element != 3u) & (piece_4 < (16u * spans_2)));
+            let spans_1 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & (piece_4 < (16u * spans_1)));
             if quantises {
               load_round(piece_4, row_3, input_element, width_1, first_span, 0u, (&values));
             }
@@ -1175,12 +1151,12 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
             if (piece_4 >= 0u) {
               next_i_2 = 0u;
               loop {
-                let i_11 = next_i_2;
-                if (i_11 >= 3u) {
+                let i_10 = next_i_2;
+                if (i_10 >= 3u) {
                   break;
                 }
-                touched[i_11] = 0u;
-                next_i_2 = (i_11 + 1u);
+                touched[i_10] = 0u;
+                next_i_2 = (i_10 + 1u);
               }
             }
             if (input_element != 3u) {
@@ -1191,17 +1167,17 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 signed = 0i;
                 next_i_3 = 0u;
                 loop {
-                  let i_12 = next_i_3;
-                  if (i_12 >= 2u) {
+                  let i_11 = next_i_3;
+                  if (i_11 >= 2u) {
                     break;
                   }
                   let _e252 = unsigned;
-                  let _e258 = peaks_1[((block_4 >> 2u) + i_12)];
+                  let _e258 = peaks_1[((block_4 >> 2u) + i_11)];
                   unsigned = max(_e252, _e258);
                   let _e260 = signed;
-                  let _e266 = peaks_1[((block_4 >> 2u) + i_12)];
+                  let _e266 = peaks_1[((block_4 >> 2u) + i_11)];
                   signed = max(_e260, i32(_e266));
-                  next_i_3 = (i_12 + 1u);
+                  next_i_3 = (i_11 + 1u);
                 }
                 let _e271 = unsigned;
                 let _e273 = (_e271 - 0x80000000u);
@@ -1212,18 +1188,18 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   peak = 0u;
                   next_i_4 = 0u;
                   loop {
-                    let i_13 = next_i_4;
-                    if (i_13 >= 2u) {
+                    let i_12 = next_i_4;
+                    if (i_12 >= 2u) {
                       break;
                     }
-                    let value_8 = peaks_1[((block_4 >> 2u) + i_13)];
+                    let value_8 = peaks_1[((block_4 >> 2u) + i_12)];
                     let _e301 = magnitude(value_8);
                     let _e302 = peak;
                     let _e303 = magnitude(_e302);
                     let _e304 = less(_e303, _e301);
                     let _e305 = peak;
                     peak = select(_e305, value_8, _e304);
-                    next_i_4 = (i_13 + 1u);
+                    next_i_4 = (i_12 + 1u);
                   }
                 }
                 let _e309 = peak;
@@ -1237,7 +1213,7 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
               next_word = (4u * piece_4);
               loop {
                 let word_21 = next_word;
-                if (word_21 >= (spans_2 * 96u)) {
+                if (word_21 >= (spans_1 * 96u)) {
                   break;
                 }
                 fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_21))), (&piece));
@@ -1278,7 +1254,7 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                     break;
                   }
                   let row_6 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_6 < end) & (_e396 < spans_1));
+                  let is_present = ((row_6 < end) & (_e396 < spans));
                   let skipped = ((row_6 * row_bytes) + (_e396 * 72u));
                   let _e415 = (start_3 + select(0u, skipped, is_present));
                   if (matrix > 0u) {
@@ -1290,37 +1266,37 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   seen = _e424;
                   next_i_5 = 0u;
                   loop {
-                    let i_14 = next_i_5;
-                    if (i_14 >= 3u) {
+                    let i_13 = next_i_5;
+                    if (i_13 >= 3u) {
                       break;
                     }
                     let _e431 = seen;
-                    let _e434 = touched[i_14];
+                    let _e434 = touched[i_13];
                     seen = (_e431 | _e434);
-                    next_i_5 = (i_14 + 1u);
+                    next_i_5 = (i_13 + 1u);
                   }
                   let _e438 = seen;
                   let zero_3 = (_e438 & 0u);
                   next_i_6 = 0u;
                   loop {
-                    let i_15 = next_i_6;
-                    if (i_15 >= 3u) {
+                    let i_14 = next_i_6;
+                    if (i_14 >= 3u) {
                       break;
                     }
-                    touched[i_15] = 0u;
-                    next_i_6 = (i_15 + 1u);
+                    touched[i_14] = 0u;
+                    next_i_6 = (i_14 + 1u);
                   }
                   next_i_7 = 0u;
                   loop {
-                    let i_16 = next_i_7;
-                    if (i_16 >= 4u) {
+                    let i_15 = next_i_7;
+                    if (i_15 >= 4u) {
                       break;
                     }
-                    made[i_16] = 0u;
-                    next_i_7 = (i_16 + 1u);
+                    made[i_15] = 0u;
+                    next_i_7 = (i_15 + 1u);
                   }
                   if is_present {
-                    hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     span_terms(0u, 0u, (width_1 - (_e396 * 256u)), 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
                   }
                   let _e479 = made[0u];
@@ -1351,22 +1327,46 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   }
                   let _e567 = chosen_1;
                   totals[0u] = _e567;
-                  add_padded_terms(terms_3, across, 0u, (&totals));
-                  if ((first_span + across) < spans_1) {
-                    let _e578 = totals[0u];
-                    carried[(kept_1 >> 2u)] = _e578;
+                  if (across == 16u) {
+                    add_whole_pass(terms_3, 0u, (&totals));
+                  } else {
+                    next_span = 0u;
+                    loop {
+                      let span_2 = next_span;
+                      if (span_2 >= across) {
+                        break;
+                      }
+                      next_i_8 = 0u;
+                      loop {
+                        let i_16 = next_i_8;
+                        if (i_16 >= 4u) {
+                          break;
+                        }
+                        let _e587 = totals[0u];
+                        let _e593 = ((terms_3 >> 2u) + ((span_2 * 4u) + i_16));
+                        let _e601 = terms_2[(_e593 >> 2u)][(_e593 & 3u)];
+                        let _e602 = add(_e587, _e601);
+                        totals[0u] = _e602;
+                        next_i_8 = (i_16 + 1u);
+                      }
+                      next_span = (span_2 + 1u);
+                    }
                   }
-                  if ((first_span + across) >= spans_1) {
-                    let _e590 = totals[0u];
-                    total = _e590;
+                  if ((first_span + across) < spans) {
+                    let _e617 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e617;
+                  }
+                  if ((first_span + across) >= spans) {
+                    let _e629 = totals[0u];
+                    total = _e629;
                     let product = total;
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e605 = gate[0u];
-                        let _e606 = swiglu(_e605, product, limit_1);
-                        chosen_2 = _e606;
+                        let _e644 = gate[0u];
+                        let _e645 = swiglu(_e644, product, limit_1);
+                        chosen_2 = _e645;
                       } else {
                         chosen_2 = product;
                       }
@@ -1377,8 +1377,8 @@ fn q2_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e611 = row;
-              row = (_e611 + tile_rows);
+              let _e650 = row;
+              row = (_e650 + tile_rows);
               next_top = (top_1 + (tile_rows * apart));
             }
             next_first_span = (first_span + across);

@@ -228,15 +228,15 @@ fn widen_f16_(bits_1: u32) -> u32 {
 
 fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i_10: u32;
+  var next_i_11: u32;
 
   if (element_2 == 0u) {
     fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
     fetch_1(0u, (row_1 + (2u * first)), (&pairs));
-    next_i_10 = 0u;
+    next_i_11 = 0u;
     loop {
-      let i = next_i_10;
+      let i = next_i_11;
       if (i >= 16u) {
         break;
       }
@@ -244,18 +244,18 @@ fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_wo
       let bits_2 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_2);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-      next_i_10 = (i + 1u);
+      next_i_11 = (i + 1u);
     }
   }
 }
 
 fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-  var next_i_11: u32;
+  var next_i_12: u32;
   var next_j: u32;
 
-  next_i_11 = 0u;
+  next_i_12 = 0u;
   loop {
-    let i_1 = next_i_11;
+    let i_1 = next_i_12;
     if (i_1 >= 2u) {
       break;
     }
@@ -274,7 +274,7 @@ fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u3
         next_j = (j + 1u);
       }
     }
-    next_i_11 = (i_1 + 1u);
+    next_i_12 = (i_1 + 1u);
   }
 }
 
@@ -302,25 +302,25 @@ fn less(a_2: u32, b_2: u32) -> bool {
 }
 
 fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 32>>) {
-  var next_i_12: u32;
+  var next_i_13: u32;
   var unsigned_1: u32;
   var signed_1: i32;
-  var next_i_13: u32;
-  var peak_1: u32;
   var next_i_14: u32;
+  var peak_1: u32;
+  var next_i_15: u32;
 
-  next_i_12 = 0u;
+  next_i_13 = 0u;
   loop {
-    let i_2 = next_i_12;
+    let i_2 = next_i_13;
     if (i_2 >= 2u) {
       break;
     }
     let _e16 = (values_3 + (4u * (16u * i_2)));
     unsigned_1 = 0x80000000u;
     signed_1 = 0i;
-    next_i_13 = 0u;
+    next_i_14 = 0u;
     loop {
-      let i_3 = next_i_13;
+      let i_3 = next_i_14;
       if (i_3 >= 16u) {
         break;
       }
@@ -330,7 +330,7 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
       let _e33 = signed_1;
       let _e38 = (*values_words_3)[((_e16 >> 2u) + i_3)];
       signed_1 = max(_e33, i32(_e38));
-      next_i_13 = (i_3 + 1u);
+      next_i_14 = (i_3 + 1u);
     }
     let _e43 = unsigned_1;
     let _e45 = (_e43 - 0x80000000u);
@@ -339,9 +339,9 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
     peak_1 = select(_e47, (0x80000000u | _e45), (_e45 > _e47));
     if (((_e45 == _e47) & (_e47 > 0u)) | (max(_e45, _e47) >= 0x7f800000u)) {
       peak_1 = 0u;
-      next_i_14 = 0u;
+      next_i_15 = 0u;
       loop {
-        let i_4 = next_i_14;
+        let i_4 = next_i_15;
         if (i_4 >= 16u) {
           break;
         }
@@ -353,12 +353,12 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
         let _e76 = peak_1;
         peak_1 = select(_e76, value_6, _e75);
         (*values_words_3)[((_e16 >> 2u) + i_4)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
-        next_i_14 = (i_4 + 1u);
+        next_i_15 = (i_4 + 1u);
       }
     }
     let _e90 = peak_1;
     peaks_1[((peaks >> 2u) + ((thread_2 * 2u) + i_2))] = _e90;
-    next_i_12 = (i_2 + 1u);
+    next_i_13 = (i_2 + 1u);
   }
 }
 
@@ -371,7 +371,7 @@ fn equal(a_3: u32, b_3: u32) -> bool {
 fn divide(a_4: u32, b_4: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_15: u32;
+  var next_i_16: u32;
 
   let top = (a_4 & 0x7fffffffu);
   let bottom = (b_4 & 0x7fffffffu);
@@ -383,9 +383,9 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_15 = 0u;
+  next_i_16 = 0u;
   loop {
-    let _i = next_i_15;
+    let _i = next_i_16;
     if (_i >= 3u) {
       break;
     }
@@ -395,7 +395,7 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_15 = (_i + 1u);
+    next_i_16 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -414,12 +414,12 @@ fn divide(a_4: u32, b_4: u32) -> u32 {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_16: u32;
+  var next_i_17: u32;
 
   word = 0x80808080u;
-  next_i_16 = 0u;
+  next_i_17 = 0u;
   loop {
-    let i_5 = next_i_16;
+    let i_5 = next_i_17;
     if (i_5 >= 4u) {
       break;
     }
@@ -428,7 +428,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     let whole = (_e15 - 0x4b400000u);
     let _e18 = word;
     word = (_e18 + (whole << (8u * i_5)));
-    next_i_16 = (i_5 + 1u);
+    next_i_17 = (i_5 + 1u);
   }
   let _e25 = word;
   return (_e25 ^ 0x80808080u);
@@ -438,7 +438,7 @@ fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_
   var chosen_8: u32;
   var chosen_9: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_17: u32;
+  var next_i_18: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
@@ -460,16 +460,16 @@ fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_
   }
   let _e18 = chosen_9;
   let factor_1 = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
-  next_i_17 = 0u;
+  next_i_18 = 0u;
   loop {
-    let i_6 = next_i_17;
+    let i_6 = next_i_18;
     if (i_6 >= 16u) {
       break;
     }
     let _e36 = (*values_words_4)[((values_4 >> 2u) + i_6)];
     let _e37 = multiply(_e36, factor_1);
     scaled_1[i_6] = _e37;
-    next_i_17 = (i_6 + 1u);
+    next_i_18 = (i_6 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -890,7 +890,7 @@ fn lane_terms(block_5: u32, quants_2: u32, scales_3: u32, sums_2: u32, terms: u3
   var mins: i32;
   var next_lane_3: u32;
   var next_group_1: u32;
-  var next_i_18: u32;
+  var next_i_19: u32;
   var next_byte: u32;
   var next_lane_4: u32;
 
@@ -916,9 +916,9 @@ fn lane_terms(block_5: u32, quants_2: u32, scales_3: u32, sums_2: u32, terms: u3
     let _e33 = minimum(block_5, group_4, span_words_11);
     let _e38 = (*sums_words_1)[((sums_2 >> 2u) + group_4)];
     mins = (_e32 + (_e33 * i32(_e38)));
-    next_i_18 = 0u;
+    next_i_19 = 0u;
     loop {
-      let i_7 = next_i_18;
+      let i_7 = next_i_19;
       if (i_7 >= 8u) {
         break;
       }
@@ -936,7 +936,7 @@ fn lane_terms(block_5: u32, quants_2: u32, scales_3: u32, sums_2: u32, terms: u3
         sums_3[(((i_7 % 2u) * 4u) + byte)] = u32((i32(_e69) + (sc * (dot4I8Packed((quants_4 & (255u << (8u * byte))), _e80) + 0i))));
         next_byte = (byte + 1u);
       }
-      next_i_18 = (i_7 + 1u);
+      next_i_19 = (i_7 + 1u);
     }
     next_group_1 = (group_4 + 1u);
   }
@@ -969,64 +969,39 @@ fn span_terms(span_1: u32, quants_3: u32, scales_4: u32, sums_4: u32, terms_1: u
   lane_terms(span_1, quants_3, scales_4, sums_4, terms_1, span_words_12, activations_words_2, scales_words_2, sums_words_2, made_words_1);
 }
 
-fn add_padded_terms(terms_2: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 9>>) {
+fn add_whole_pass(terms_2: u32, totals_1: u32, totals_words: ptr<function, array<u32, 9>>) {
   var next_first: u32;
   var four: array<u32, 4>;
-  var next_i_19: u32;
-  var next_span: u32;
   var next_i_20: u32;
 
-  if (spans == 16u) {
-    next_first = 0u;
+  next_first = 0u;
+  loop {
+    let first_4 = next_first;
+    if (first_4 >= 144u) {
+      break;
+    }
+    let _e14 = ((terms_2 + (4u * first_4)) >> 2u);
+    let _e30 = terms_3[_e14];
+    let _e31 = terms_3[(_e14 + 1u)];
+    let _e32 = terms_3[(_e14 + 2u)];
+    let _e33 = terms_3[(_e14 + 3u)];
+    four[0u] = _e30;
+    four[1u] = _e31;
+    four[2u] = _e32;
+    four[3u] = _e33;
+    next_i_20 = 0u;
     loop {
-      let first_4 = next_first;
-      if (first_4 >= 144u) {
+      let i_8 = next_i_20;
+      if (i_8 >= 4u) {
         break;
       }
-      let _e17 = ((terms_2 + (4u * first_4)) >> 2u);
-      let _e33 = terms_3[_e17];
-      let _e34 = terms_3[(_e17 + 1u)];
-      let _e35 = terms_3[(_e17 + 2u)];
-      let _e36 = terms_3[(_e17 + 3u)];
-      four[0u] = _e33;
-      four[1u] = _e34;
-      four[2u] = _e35;
-      four[3u] = _e36;
-      next_i_19 = 0u;
-      loop {
-        let i_8 = next_i_19;
-        if (i_8 >= 4u) {
-          break;
-        }
-        let _e65 = (*totals_words)[((totals_1 >> 2u) + ((first_4 + i_8) % 9u))];
-        let _e68 = four[i_8];
-        let _e69 = add(_e65, _e68);
-        (*totals_words)[((totals_1 >> 2u) + ((first_4 + i_8) % 9u))] = _e69;
-        next_i_19 = (i_8 + 1u);
-      }
-      next_first = (first_4 + 4u);
+      let _e62 = (*totals_words)[((totals_1 >> 2u) + ((first_4 + i_8) % 9u))];
+      let _e65 = four[i_8];
+      let _e66 = add(_e62, _e65);
+      (*totals_words)[((totals_1 >> 2u) + ((first_4 + i_8) % 9u))] = _e66;
+      next_i_20 = (i_8 + 1u);
     }
-  } else {
-    next_span = 0u;
-    loop {
-      let span_2 = next_span;
-      if (span_2 >= spans) {
-        break;
-      }
-      next_i_20 = 0u;
-      loop {
-        let i_9 = next_i_20;
-        if (i_9 >= 9u) {
-          break;
-        }
-        let _e95 = (*totals_words)[((totals_1 >> 2u) + (i_9 % 9u))];
-        let _e104 = terms_3[((terms_2 >> 2u) + ((span_2 * 9u) + i_9))];
-        let _e105 = add(_e95, _e104);
-        (*totals_words)[((totals_1 >> 2u) + (i_9 % 9u))] = _e105;
-        next_i_20 = (i_9 + 1u);
-      }
-      next_span = (span_2 + 1u);
-    }
+    next_first = (first_4 + 4u);
   }
 }
 
@@ -1126,6 +1101,8 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
   var totals: array<u32, 9>;
   var next_lane: u32;
   var chosen_1: u32;
+  var next_span: u32;
+  var next_i_10: u32;
   var next_lane_1: u32;
   var total: u32;
   var next_lane_2: u32;
@@ -1193,15 +1170,15 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
         let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
-        let spans_1 = ((width_1 + 255u) / 256u);
-        let shift_8 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let spans = ((width_1 + 255u) / 256u);
+        let shift_8 = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
         let across = (1u << shift_8);
         let layer_rows = (128u >> shift_8);
         let my_row_1 = (thread_index.x >> shift_8);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min(layer_rows, 128u);
         let matrices = (1u + u32(gated_1));
-        let is_split = (spans_1 > across);
+        let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (127u - thread_index.x);
         if is_split {
@@ -1220,29 +1197,29 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
-            if (first_span >= spans_1) {
+            if (first_span >= spans) {
               break;
             }
             next_i = 0u;
             loop {
-              let i_10 = next_i;
-              if (i_10 >= 5u) {
+              let i_9 = next_i;
+              if (i_9 >= 5u) {
                 break;
               }
-              touched[i_10] = 0u;
-              next_i = (i_10 + 1u);
+              touched[i_9] = 0u;
+              next_i = (i_9 + 1u);
             }
             next_i_1 = 0u;
             loop {
-              let i_11 = next_i_1;
-              if (i_11 >= 32u) {
+              let i_10 = next_i_1;
+              if (i_10 >= 32u) {
                 break;
               }
-              values[i_11] = 0u;
-              next_i_1 = (i_11 + 1u);
+              values[i_10] = 0u;
+              next_i_1 = (i_10 + 1u);
             }
-            let spans_2 = min(across, (spans_1 - first_span));
-            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
+            let spans_1 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_1)));
             if quantises {
               load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
             }
@@ -1252,12 +1229,12 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
             if (thread_index.x >= 0u) {
               next_i_2 = 0u;
               loop {
-                let i_12 = next_i_2;
-                if (i_12 >= 5u) {
+                let i_11 = next_i_2;
+                if (i_11 >= 5u) {
                   break;
                 }
-                touched[i_12] = 0u;
-                next_i_2 = (i_12 + 1u);
+                touched[i_11] = 0u;
+                next_i_2 = (i_11 + 1u);
               }
             }
             if (input_element != 3u) {
@@ -1265,27 +1242,27 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
               if quantises {
                 next_i_3 = 0u;
                 loop {
-                  let i_13 = next_i_3;
-                  if (i_13 >= 2u) {
+                  let i_12 = next_i_3;
+                  if (i_12 >= 2u) {
                     break;
                   }
-                  let piece_5 = ((thread_index.x * 2u) + i_13);
+                  let piece_5 = ((thread_index.x * 2u) + i_12);
                   let block_6 = (4u * ((piece_5 / 16u) * 16u));
                   unsigned = 0x80000000u;
                   signed = 0i;
                   next_i_4 = 0u;
                   loop {
-                    let i_14 = next_i_4;
-                    if (i_14 >= 16u) {
+                    let i_13 = next_i_4;
+                    if (i_13 >= 16u) {
                       break;
                     }
                     let _e262 = unsigned;
-                    let _e268 = peaks_1[((block_6 >> 2u) + i_14)];
+                    let _e268 = peaks_1[((block_6 >> 2u) + i_13)];
                     unsigned = max(_e262, _e268);
                     let _e270 = signed;
-                    let _e276 = peaks_1[((block_6 >> 2u) + i_14)];
+                    let _e276 = peaks_1[((block_6 >> 2u) + i_13)];
                     signed = max(_e270, i32(_e276));
-                    next_i_4 = (i_14 + 1u);
+                    next_i_4 = (i_13 + 1u);
                   }
                   let _e281 = unsigned;
                   let _e283 = (_e281 - 0x80000000u);
@@ -1296,26 +1273,26 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                     peak = 0u;
                     next_i_5 = 0u;
                     loop {
-                      let i_15 = next_i_5;
-                      if (i_15 >= 16u) {
+                      let i_14 = next_i_5;
+                      if (i_14 >= 16u) {
                         break;
                       }
-                      let value_7 = peaks_1[((block_6 >> 2u) + i_15)];
+                      let value_7 = peaks_1[((block_6 >> 2u) + i_14)];
                       let _e311 = magnitude(value_7);
                       let _e312 = peak;
                       let _e313 = magnitude(_e312);
                       let _e314 = less(_e313, _e311);
                       let _e315 = peak;
                       peak = select(_e315, value_7, _e314);
-                      next_i_5 = (i_15 + 1u);
+                      next_i_5 = (i_14 + 1u);
                     }
                   }
                   let _e319 = peak;
-                  block_peaks[i_13] = _e319;
+                  block_peaks[i_12] = _e319;
                   let record_2 = (4u * ((piece_5 / 16u) * 100u));
-                  let _e334 = block_peaks[i_13];
-                  quantise_piece((4u * (16u * i_13)), _e334, record_2, (piece_5 % 16u), (&values));
-                  next_i_3 = (i_13 + 1u);
+                  let _e334 = block_peaks[i_12];
+                  quantise_piece((4u * (16u * i_12)), _e334, record_2, (piece_5 % 16u), (&values));
+                  next_i_3 = (i_12 + 1u);
                 }
               }
               workgroupBarrier();
@@ -1323,7 +1300,7 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
               next_word = (4u * thread_index.x);
               loop {
                 let word_22 = next_word;
-                if (word_22 >= (spans_2 * 96u)) {
+                if (word_22 >= (spans_1 * 96u)) {
                   break;
                 }
                 fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_22))), (&piece));
@@ -1364,7 +1341,7 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                     break;
                   }
                   let row_6 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_6 < end) & (_e408 < spans_1));
+                  let is_present = ((row_6 < end) & (_e408 < spans));
                   let skipped = ((row_6 * row_bytes) + (_e408 * 144u));
                   let _e427 = (start_3 + select(0u, skipped, is_present));
                   if (matrix > 0u) {
@@ -1376,37 +1353,37 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                   seen = _e436;
                   next_i_6 = 0u;
                   loop {
-                    let i_16 = next_i_6;
-                    if (i_16 >= 5u) {
+                    let i_15 = next_i_6;
+                    if (i_15 >= 5u) {
                       break;
                     }
                     let _e443 = seen;
-                    let _e446 = touched[i_16];
+                    let _e446 = touched[i_15];
                     seen = (_e443 | _e446);
-                    next_i_6 = (i_16 + 1u);
+                    next_i_6 = (i_15 + 1u);
                   }
                   let _e450 = seen;
                   let zero_3 = (_e450 & 0u);
                   next_i_7 = 0u;
                   loop {
-                    let i_17 = next_i_7;
-                    if (i_17 >= 5u) {
+                    let i_16 = next_i_7;
+                    if (i_16 >= 5u) {
                       break;
                     }
-                    touched[i_17] = 0u;
-                    next_i_7 = (i_17 + 1u);
+                    touched[i_16] = 0u;
+                    next_i_7 = (i_16 + 1u);
                   }
                   next_i_8 = 0u;
                   loop {
-                    let i_18 = next_i_8;
-                    if (i_18 >= 9u) {
+                    let i_17 = next_i_8;
+                    if (i_17 >= 9u) {
                       break;
                     }
-                    made[i_18] = 0u;
-                    next_i_8 = (i_18 + 1u);
+                    made[i_17] = 0u;
+                    next_i_8 = (i_17 + 1u);
                   }
                   if is_present {
-                    hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     span_terms(0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
                   }
                   let _e487 = made[0u];
@@ -1417,13 +1394,13 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                   let _e498 = my_row;
                   next_i_9 = 0u;
                   loop {
-                    let i_19 = next_i_9;
-                    if (i_19 >= 9u) {
+                    let i_18 = next_i_9;
+                    if (i_18 >= 9u) {
                       break;
                     }
-                    let _e528 = made[((4u * i_19) >> 2u)];
-                    terms_3[((((4u * (((_e498 * across) * 9u) + (min(_e498, 32u) * 4u))) + (4u * (my_span * 9u))) + (4u * i_19)) >> 2u)] = _e528;
-                    next_i_9 = (i_19 + 1u);
+                    let _e528 = made[((4u * i_18) >> 2u)];
+                    terms_3[((((4u * (((_e498 * across) * 9u) + (min(_e498, 32u) * 4u))) + (4u * (my_span * 9u))) + (4u * i_18)) >> 2u)] = _e528;
+                    next_i_9 = (i_18 + 1u);
                   }
                   let _e536 = my_row;
                   my_row = (_e536 + layer_rows);
@@ -1450,32 +1427,55 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                     totals[lane_2] = _e582;
                     next_lane = (lane_2 + 1u);
                   }
-                  add_padded_terms(terms_4, across, 0u, (&totals));
-                  if ((first_span + across) < spans_1) {
+                  if (across == 16u) {
+                    add_whole_pass(terms_4, 0u, (&totals));
+                  } else {
+                    next_span = 0u;
+                    loop {
+                      let span_2 = next_span;
+                      if (span_2 >= across) {
+                        break;
+                      }
+                      next_i_10 = 0u;
+                      loop {
+                        let i_19 = next_i_10;
+                        if (i_19 >= 9u) {
+                          break;
+                        }
+                        let _e604 = totals[(i_19 % 9u)];
+                        let _e613 = terms_3[((terms_4 >> 2u) + ((span_2 * 9u) + i_19))];
+                        let _e614 = add(_e604, _e613);
+                        totals[(i_19 % 9u)] = _e614;
+                        next_i_10 = (i_19 + 1u);
+                      }
+                      next_span = (span_2 + 1u);
+                    }
+                  }
+                  if ((first_span + across) < spans) {
                     next_lane_1 = 0u;
                     loop {
                       let lane_3 = next_lane_1;
                       if (lane_3 >= 9u) {
                         break;
                       }
-                      let _e596 = totals[lane_3];
-                      carried[((kept_1 >> 2u) + lane_3)] = _e596;
+                      let _e630 = totals[lane_3];
+                      carried[((kept_1 >> 2u) + lane_3)] = _e630;
                       next_lane_1 = (lane_3 + 1u);
                     }
                   }
-                  if ((first_span + across) >= spans_1) {
-                    let _e610 = totals[0u];
-                    total = _e610;
+                  if ((first_span + across) >= spans) {
+                    let _e644 = totals[0u];
+                    total = _e644;
                     next_lane_2 = 1u;
                     loop {
                       let lane_4 = next_lane_2;
                       if (lane_4 >= 9u) {
                         break;
                       }
-                      let _e617 = total;
-                      let _e620 = totals[lane_4];
-                      let _e621 = add(_e617, _e620);
-                      total = _e621;
+                      let _e651 = total;
+                      let _e654 = totals[lane_4];
+                      let _e655 = add(_e651, _e654);
+                      total = _e655;
                       next_lane_2 = (lane_4 + 1u);
                     }
                     let product = total;
@@ -1483,9 +1483,9 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e637 = gate[0u];
-                        let _e638 = swiglu(_e637, product, limit_1);
-                        chosen_2 = _e638;
+                        let _e671 = gate[0u];
+                        let _e672 = swiglu(_e671, product, limit_1);
+                        chosen_2 = _e672;
                       } else {
                         chosen_2 = product;
                       }
@@ -1496,8 +1496,8 @@ fn q4_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e643 = row;
-              row = (_e643 + tile_rows);
+              let _e677 = row;
+              row = (_e677 + tile_rows);
               next_top = (top_1 + (tile_rows * apart));
             }
             next_first_span = (first_span + across);

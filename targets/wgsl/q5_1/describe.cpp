@@ -21,9 +21,9 @@ extern const Format format_q5_1 = {
         { { &kernel_q5_1_gather, },
           { 0x351d91bd07fdc7f7, 0x8df1343a64dd8f33 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x5b824c1e4c167ee6, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
         { { &kernel_quantise_q8_1, &kernel_q5_1_matvec, },
-          { 0xf864b8722620248a, 0x1073501ecb5e6d5a, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
+          { 0xf864b8722620248a, 0x5b824c1e4c167ee6, 0x7bc2f7abc70ec411, 0x87867624ff904ec7, 0xf365f48f3212e54a, 0xcaabc985938d2aa9 } },
     }};
 
 }  // namespace quantloom_launcher

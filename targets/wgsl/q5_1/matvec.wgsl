@@ -228,15 +228,15 @@ fn widen_f16_(bits_1: u32) -> u32 {
 
 fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i_11: u32;
+  var next_i_12: u32;
 
   if (element_2 == 0u) {
     fetch(values_1, (row_1 + (4u * first)), values_words_1);
   } else {
     fetch_1(0u, (row_1 + (2u * first)), (&pairs));
-    next_i_11 = 0u;
+    next_i_12 = 0u;
     loop {
-      let i = next_i_11;
+      let i = next_i_12;
       if (i >= 16u) {
         break;
       }
@@ -244,18 +244,18 @@ fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_wo
       let bits_3 = (_e24 >> ((i % 2u) * 16u));
       let _e32 = widen_f16_(bits_3);
       (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_3 << 16u), _e32, (element_2 == 1u));
-      next_i_11 = (i + 1u);
+      next_i_12 = (i + 1u);
     }
   }
 }
 
 fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-  var next_i_12: u32;
+  var next_i_13: u32;
   var next_j: u32;
 
-  next_i_12 = 0u;
+  next_i_13 = 0u;
   loop {
-    let i_1 = next_i_12;
+    let i_1 = next_i_13;
     if (i_1 >= 2u) {
       break;
     }
@@ -274,7 +274,7 @@ fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u3
         next_j = (j + 1u);
       }
     }
-    next_i_12 = (i_1 + 1u);
+    next_i_13 = (i_1 + 1u);
   }
 }
 
@@ -302,25 +302,25 @@ fn less(a_2: u32, b_2: u32) -> bool {
 }
 
 fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 32>>) {
-  var next_i_13: u32;
+  var next_i_14: u32;
   var unsigned_1: u32;
   var signed_1: i32;
-  var next_i_14: u32;
-  var peak_1: u32;
   var next_i_15: u32;
+  var peak_1: u32;
+  var next_i_16: u32;
 
-  next_i_13 = 0u;
+  next_i_14 = 0u;
   loop {
-    let i_2 = next_i_13;
+    let i_2 = next_i_14;
     if (i_2 >= 2u) {
       break;
     }
     let _e16 = (values_3 + (4u * (16u * i_2)));
     unsigned_1 = 0x80000000u;
     signed_1 = 0i;
-    next_i_14 = 0u;
+    next_i_15 = 0u;
     loop {
-      let i_3 = next_i_14;
+      let i_3 = next_i_15;
       if (i_3 >= 16u) {
         break;
       }
@@ -330,7 +330,7 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
       let _e33 = signed_1;
       let _e38 = (*values_words_3)[((_e16 >> 2u) + i_3)];
       signed_1 = max(_e33, i32(_e38));
-      next_i_14 = (i_3 + 1u);
+      next_i_15 = (i_3 + 1u);
     }
     let _e43 = unsigned_1;
     let _e45 = (_e43 - 0x80000000u);
@@ -339,9 +339,9 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
     peak_1 = select(_e47, (0x80000000u | _e45), (_e45 > _e47));
     if (((_e45 == _e47) & (_e47 > 0u)) | (max(_e45, _e47) >= 0x7f800000u)) {
       peak_1 = 0u;
-      next_i_15 = 0u;
+      next_i_16 = 0u;
       loop {
-        let i_4 = next_i_15;
+        let i_4 = next_i_16;
         if (i_4 >= 16u) {
           break;
         }
@@ -353,19 +353,19 @@ fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<func
         let _e76 = peak_1;
         peak_1 = select(_e76, value_6, _e75);
         (*values_words_3)[((_e16 >> 2u) + i_4)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
-        next_i_15 = (i_4 + 1u);
+        next_i_16 = (i_4 + 1u);
       }
     }
     let _e90 = peak_1;
     peaks_1[((peaks >> 2u) + ((thread_2 * 2u) + i_2))] = _e90;
-    next_i_13 = (i_2 + 1u);
+    next_i_14 = (i_2 + 1u);
   }
 }
 
 fn divide(a_3: u32, b_3: u32) -> u32 {
   var quotient_1: u32;
   var remainder: u32;
-  var next_i_16: u32;
+  var next_i_17: u32;
 
   let top = (a_3 & 0x7fffffffu);
   let bottom = (b_3 & 0x7fffffffu);
@@ -377,9 +377,9 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
   quotient_1 = 1u;
   remainder = ((significand << doubled) - significand_1);
-  next_i_16 = 0u;
+  next_i_17 = 0u;
   loop {
-    let _i = next_i_16;
+    let _i = next_i_17;
     if (_i >= 3u) {
       break;
     }
@@ -389,7 +389,7 @@ fn divide(a_3: u32, b_3: u32) -> u32 {
     quotient_1 = ((_e61 << 8u) | digit);
     let _e65 = remainder;
     remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_16 = (_i + 1u);
+    next_i_17 = (_i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let _e79 = quotient_1;
@@ -414,12 +414,12 @@ fn equal(a_4: u32, b_4: u32) -> bool {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_17: u32;
+  var next_i_18: u32;
 
   word = 0x80808080u;
-  next_i_17 = 0u;
+  next_i_18 = 0u;
   loop {
-    let i_5 = next_i_17;
+    let i_5 = next_i_18;
     if (i_5 >= 4u) {
       break;
     }
@@ -430,7 +430,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
     let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
     let _e31 = word;
     word = (_e31 + (whole << (8u * i_5)));
-    next_i_17 = (i_5 + 1u);
+    next_i_18 = (i_5 + 1u);
   }
   let _e38 = word;
   return (_e38 ^ 0x80808080u);
@@ -439,7 +439,7 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
 fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
   var chosen_8: u32;
   var scaled_1: array<u32, 16>;
-  var next_i_18: u32;
+  var next_i_19: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
@@ -458,16 +458,16 @@ fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_
   }
   let _e17 = chosen_8;
   let factor_1 = select(0u, _e17, ((_e17 & 0x7f800000u) != 0x7f800000u));
-  next_i_18 = 0u;
+  next_i_19 = 0u;
   loop {
-    let i_6 = next_i_18;
+    let i_6 = next_i_19;
     if (i_6 >= 16u) {
       break;
     }
     let _e35 = (*values_words_4)[((values_4 >> 2u) + i_6)];
     let _e36 = multiply(_e35, factor_1);
     scaled_1[i_6] = _e36;
-    next_i_18 = (i_6 + 1u);
+    next_i_19 = (i_6 + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -892,15 +892,15 @@ fn term(d: u32, dmin: u32, da: u32, sa: u32, sum_1: u32) -> u32 {
 fn dot_term(block_3: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_3: u32, span_words_7: ptr<function, array<u32, 48>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 8>>) -> u32 {
   var sum_2: i32;
   var products: i32;
-  var next_i_19: u32;
+  var next_i_20: u32;
 
   sum_2 = 0i;
   let group_1 = ((first_2 % 32u) / 32u);
   let activations_1 = (quants_2 + (4u * (first_2 / 4u)));
   products = 0i;
-  next_i_19 = 0u;
+  next_i_20 = 0u;
   loop {
-    let i_7 = next_i_19;
+    let i_7 = next_i_20;
     if (i_7 >= 8u) {
       break;
     }
@@ -908,7 +908,7 @@ fn dot_term(block_3: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_3: u3
     let _e35 = (*activations_words_1)[((activations_1 >> 2u) + i_7)];
     let _e36 = products;
     products = (dot4I8Packed(_e30, _e35) + _e36);
-    next_i_19 = (i_7 + 1u);
+    next_i_20 = (i_7 + 1u);
   }
   let products_1 = products;
   let _e42 = sum_2;
@@ -942,61 +942,35 @@ fn span_terms(part: u32, span_1: u32, present: u32, quants_3: u32, scales_3: u32
   }
 }
 
-fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_pass(terms_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
   var next_first: u32;
   var four: array<u32, 4>;
-  var next_i_20: u32;
-  var next_span: u32;
   var next_i_21: u32;
 
-  if (spans == 16u) {
-    next_first = 0u;
+  next_first = 0u;
+  loop {
+    let first_6 = next_first;
+    if (first_6 >= 128u) {
+      break;
+    }
+    let _e17 = terms_2[((terms_1 + (4u * first_6)) >> 4u)];
+    four[0u] = _e17.x;
+    four[1u] = _e17.y;
+    four[2u] = _e17.z;
+    four[3u] = _e17.w;
+    next_i_21 = 0u;
     loop {
-      let first_6 = next_first;
-      if (first_6 >= 128u) {
+      let i_9 = next_i_21;
+      if (i_9 >= 4u) {
         break;
       }
-      let _e20 = terms_2[((terms_1 + (4u * first_6)) >> 4u)];
-      four[0u] = _e20.x;
-      four[1u] = _e20.y;
-      four[2u] = _e20.z;
-      four[3u] = _e20.w;
-      next_i_20 = 0u;
-      loop {
-        let i_9 = next_i_20;
-        if (i_9 >= 4u) {
-          break;
-        }
-        let _e47 = (*totals_words)[(totals_1 >> 2u)];
-        let _e50 = four[i_9];
-        let _e51 = add(_e47, _e50);
-        (*totals_words)[(totals_1 >> 2u)] = _e51;
-        next_i_20 = (i_9 + 1u);
-      }
-      next_first = (first_6 + 4u);
+      let _e44 = (*totals_words)[(totals_1 >> 2u)];
+      let _e47 = four[i_9];
+      let _e48 = add(_e44, _e47);
+      (*totals_words)[(totals_1 >> 2u)] = _e48;
+      next_i_21 = (i_9 + 1u);
     }
-  } else {
-    next_span = 0u;
-    loop {
-      let span_2 = next_span;
-      if (span_2 >= spans) {
-        break;
-      }
-      next_i_21 = 0u;
-      loop {
-        let i_10 = next_i_21;
-        if (i_10 >= 8u) {
-          break;
-        }
-        let _e73 = (*totals_words)[(totals_1 >> 2u)];
-        let _e79 = ((terms_1 >> 2u) + ((span_2 * 8u) + i_10));
-        let _e87 = terms_2[(_e79 >> 2u)][(_e79 & 3u)];
-        let _e88 = add(_e73, _e87);
-        (*totals_words)[(totals_1 >> 2u)] = _e88;
-        next_i_21 = (i_10 + 1u);
-      }
-      next_span = (span_2 + 1u);
-    }
+    next_first = (first_6 + 4u);
   }
 }
 
@@ -1096,6 +1070,8 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
   var next_i_10: u32;
   var totals: array<u32, 1>;
   var chosen_1: u32;
+  var next_span: u32;
+  var next_i_11: u32;
   var total: u32;
   var chosen_2: u32;
 
@@ -1161,15 +1137,15 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
         let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
-        let spans_1 = ((width_1 + 255u) / 256u);
-        let shift_7 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let spans = ((width_1 + 255u) / 256u);
+        let shift_7 = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
         let across = (1u << shift_7);
         let layer_rows = (128u >> shift_7);
         let my_row_1 = (thread_index.x >> shift_7);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min(layer_rows, 128u);
         let matrices = (1u + u32(gated_1));
-        let is_split = (spans_1 > across);
+        let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (127u - thread_index.x);
         if is_split {
@@ -1188,29 +1164,29 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
-            if (first_span >= spans_1) {
+            if (first_span >= spans) {
               break;
             }
             next_i = 0u;
             loop {
-              let i_11 = next_i;
-              if (i_11 >= 6u) {
+              let i_10 = next_i;
+              if (i_10 >= 6u) {
                 break;
               }
-              touched[i_11] = 0u;
-              next_i = (i_11 + 1u);
+              touched[i_10] = 0u;
+              next_i = (i_10 + 1u);
             }
             next_i_1 = 0u;
             loop {
-              let i_12 = next_i_1;
-              if (i_12 >= 32u) {
+              let i_11 = next_i_1;
+              if (i_11 >= 32u) {
                 break;
               }
-              values[i_12] = 0u;
-              next_i_1 = (i_12 + 1u);
+              values[i_11] = 0u;
+              next_i_1 = (i_11 + 1u);
             }
-            let spans_2 = min(across, (spans_1 - first_span));
-            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
+            let spans_1 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_1)));
             if quantises {
               load_round(thread_index.x, row_3, input_element, width_1, first_span, 0u, (&values));
             }
@@ -1220,12 +1196,12 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
             if (thread_index.x >= 0u) {
               next_i_2 = 0u;
               loop {
-                let i_13 = next_i_2;
-                if (i_13 >= 6u) {
+                let i_12 = next_i_2;
+                if (i_12 >= 6u) {
                   break;
                 }
-                touched[i_13] = 0u;
-                next_i_2 = (i_13 + 1u);
+                touched[i_12] = 0u;
+                next_i_2 = (i_12 + 1u);
               }
             }
             if (input_element != 3u) {
@@ -1233,27 +1209,27 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
               if quantises {
                 next_i_3 = 0u;
                 loop {
-                  let i_14 = next_i_3;
-                  if (i_14 >= 2u) {
+                  let i_13 = next_i_3;
+                  if (i_13 >= 2u) {
                     break;
                   }
-                  let piece_5 = ((thread_index.x * 2u) + i_14);
+                  let piece_5 = ((thread_index.x * 2u) + i_13);
                   let block_5 = (4u * ((piece_5 / 2u) * 2u));
                   unsigned = 0x80000000u;
                   signed = 0i;
                   next_i_4 = 0u;
                   loop {
-                    let i_15 = next_i_4;
-                    if (i_15 >= 2u) {
+                    let i_14 = next_i_4;
+                    if (i_14 >= 2u) {
                       break;
                     }
                     let _e262 = unsigned;
-                    let _e268 = peaks_1[((block_5 >> 2u) + i_15)];
+                    let _e268 = peaks_1[((block_5 >> 2u) + i_14)];
                     unsigned = max(_e262, _e268);
                     let _e270 = signed;
-                    let _e276 = peaks_1[((block_5 >> 2u) + i_15)];
+                    let _e276 = peaks_1[((block_5 >> 2u) + i_14)];
                     signed = max(_e270, i32(_e276));
-                    next_i_4 = (i_15 + 1u);
+                    next_i_4 = (i_14 + 1u);
                   }
                   let _e281 = unsigned;
                   let _e283 = (_e281 - 0x80000000u);
@@ -1264,50 +1240,50 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                     peak = 0u;
                     next_i_5 = 0u;
                     loop {
-                      let i_16 = next_i_5;
-                      if (i_16 >= 2u) {
+                      let i_15 = next_i_5;
+                      if (i_15 >= 2u) {
                         break;
                       }
-                      let value_8 = peaks_1[((block_5 >> 2u) + i_16)];
+                      let value_8 = peaks_1[((block_5 >> 2u) + i_15)];
                       let _e311 = magnitude(value_8);
                       let _e312 = peak;
                       let _e313 = magnitude(_e312);
                       let _e314 = less(_e313, _e311);
                       let _e315 = peak;
                       peak = select(_e315, value_8, _e314);
-                      next_i_5 = (i_16 + 1u);
+                      next_i_5 = (i_15 + 1u);
                     }
                   }
                   let _e319 = peak;
-                  block_peaks[i_14] = _e319;
+                  block_peaks[i_13] = _e319;
                   let record_2 = (4u * ((piece_5 / 16u) * 100u));
-                  let _e334 = block_peaks[i_14];
-                  quantise_piece((4u * (16u * i_14)), _e334, record_2, (piece_5 % 16u), (&values));
-                  next_i_3 = (i_14 + 1u);
+                  let _e334 = block_peaks[i_13];
+                  quantise_piece((4u * (16u * i_13)), _e334, record_2, (piece_5 % 16u), (&values));
+                  next_i_3 = (i_13 + 1u);
                 }
               }
               workgroupBarrier();
               next_i_6 = 0u;
               loop {
-                let i_17 = next_i_6;
-                if (i_17 >= 2u) {
+                let i_16 = next_i_6;
+                if (i_16 >= 2u) {
                   break;
                 }
-                let piece_6 = ((thread_index.x * 2u) + i_17);
+                let piece_6 = ((thread_index.x * 2u) + i_16);
                 let sums_5 = (4u * ((((piece_6 / 16u) * 100u) + 80u) + (piece_6 % 16u)));
                 if (quantises & ((piece_6 % 2u) == 0u)) {
-                  let _e365 = block_peaks[i_17];
+                  let _e365 = block_peaks[i_16];
                   let _e366 = scaled_sum(sums_5, _e365);
                   records[(sums_5 >> 2u)] = _e366;
                 }
-                next_i_6 = (i_17 + 1u);
+                next_i_6 = (i_16 + 1u);
               }
               workgroupBarrier();
             } else {
               next_word = (4u * thread_index.x);
               loop {
                 let word_22 = next_word;
-                if (word_22 >= (spans_2 * 96u)) {
+                if (word_22 >= (spans_1 * 96u)) {
                   break;
                 }
                 fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_22))), (&piece));
@@ -1348,7 +1324,7 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                     break;
                   }
                   let row_6 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_6 < end) & (_e443 < spans_1));
+                  let is_present = ((row_6 < end) & (_e443 < spans));
                   let skipped = ((row_6 * row_bytes) + (_e443 * 192u));
                   let _e462 = (start_3 + select(0u, skipped, is_present));
                   if (matrix > 0u) {
@@ -1360,37 +1336,37 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   seen = _e471;
                   next_i_7 = 0u;
                   loop {
-                    let i_18 = next_i_7;
-                    if (i_18 >= 6u) {
+                    let i_17 = next_i_7;
+                    if (i_17 >= 6u) {
                       break;
                     }
                     let _e478 = seen;
-                    let _e481 = touched[i_18];
+                    let _e481 = touched[i_17];
                     seen = (_e478 | _e481);
-                    next_i_7 = (i_18 + 1u);
+                    next_i_7 = (i_17 + 1u);
                   }
                   let _e485 = seen;
                   let zero_3 = (_e485 & 0u);
                   next_i_8 = 0u;
                   loop {
-                    let i_19 = next_i_8;
-                    if (i_19 >= 6u) {
+                    let i_18 = next_i_8;
+                    if (i_18 >= 6u) {
                       break;
                     }
-                    touched[i_19] = 0u;
-                    next_i_8 = (i_19 + 1u);
+                    touched[i_18] = 0u;
+                    next_i_8 = (i_18 + 1u);
                   }
                   next_i_9 = 0u;
                   loop {
-                    let i_20 = next_i_9;
-                    if (i_20 >= 8u) {
+                    let i_19 = next_i_9;
+                    if (i_19 >= 8u) {
                       break;
                     }
-                    made[i_20] = 0u;
-                    next_i_9 = (i_20 + 1u);
+                    made[i_19] = 0u;
+                    next_i_9 = (i_19 + 1u);
                   }
                   if is_present {
-                    hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     span_terms(0u, 0u, (width_1 - (_e443 * 256u)), 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
                   }
                   let _e526 = made[0u];
@@ -1401,17 +1377,17 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   let _e537 = my_row;
                   next_i_10 = 0u;
                   loop {
-                    let i_21 = next_i_10;
-                    if (i_21 >= 8u) {
+                    let i_20 = next_i_10;
+                    if (i_20 >= 8u) {
                       break;
                     }
-                    let _e564 = ((4u * i_21) >> 2u);
+                    let _e564 = ((4u * i_20) >> 2u);
                     let _e576 = made[_e564];
                     let _e577 = made[(_e564 + 1u)];
                     let _e578 = made[(_e564 + 2u)];
                     let _e579 = made[(_e564 + 3u)];
-                    terms_2[((((4u * (((_e537 * across) * 8u) + (min(_e537, 32u) * 4u))) + (4u * (my_span * 8u))) + (4u * i_21)) >> 4u)] = vec4<u32>(_e576, _e577, _e578, _e579);
-                    next_i_10 = (i_21 + 4u);
+                    terms_2[((((4u * (((_e537 * across) * 8u) + (min(_e537, 32u) * 4u))) + (4u * (my_span * 8u))) + (4u * i_20)) >> 4u)] = vec4<u32>(_e576, _e577, _e578, _e579);
+                    next_i_10 = (i_20 + 4u);
                   }
                   let _e587 = my_row;
                   my_row = (_e587 + layer_rows);
@@ -1430,22 +1406,46 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   }
                   let _e626 = chosen_1;
                   totals[0u] = _e626;
-                  add_padded_terms(terms_3, across, 0u, (&totals));
-                  if ((first_span + across) < spans_1) {
-                    let _e637 = totals[0u];
-                    carried[(kept_1 >> 2u)] = _e637;
+                  if (across == 16u) {
+                    add_whole_pass(terms_3, 0u, (&totals));
+                  } else {
+                    next_span = 0u;
+                    loop {
+                      let span_2 = next_span;
+                      if (span_2 >= across) {
+                        break;
+                      }
+                      next_i_11 = 0u;
+                      loop {
+                        let i_21 = next_i_11;
+                        if (i_21 >= 8u) {
+                          break;
+                        }
+                        let _e646 = totals[0u];
+                        let _e652 = ((terms_3 >> 2u) + ((span_2 * 8u) + i_21));
+                        let _e660 = terms_2[(_e652 >> 2u)][(_e652 & 3u)];
+                        let _e661 = add(_e646, _e660);
+                        totals[0u] = _e661;
+                        next_i_11 = (i_21 + 1u);
+                      }
+                      next_span = (span_2 + 1u);
+                    }
                   }
-                  if ((first_span + across) >= spans_1) {
-                    let _e649 = totals[0u];
-                    total = _e649;
+                  if ((first_span + across) < spans) {
+                    let _e676 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e676;
+                  }
+                  if ((first_span + across) >= spans) {
+                    let _e688 = totals[0u];
+                    total = _e688;
                     let product = total;
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e664 = gate[0u];
-                        let _e665 = swiglu(_e664, product, limit_1);
-                        chosen_2 = _e665;
+                        let _e703 = gate[0u];
+                        let _e704 = swiglu(_e703, product, limit_1);
+                        chosen_2 = _e704;
                       } else {
                         chosen_2 = product;
                       }
@@ -1456,8 +1456,8 @@ fn q5_1_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e670 = row;
-              row = (_e670 + tile_rows);
+              let _e709 = row;
+              row = (_e709 + tile_rows);
               next_top = (top_1 + (tile_rows * apart));
             }
             next_first_span = (first_span + across);

@@ -949,55 +949,39 @@ fn span_terms(part: u32, span_1: u32, quants_3: u32, scales_4: u32, sums_3: u32,
   (*made_words)[((terms >> 2u) + part)] = value_7;
 }
 
-fn add_padded_terms(terms_1: u32, spans: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_pass(terms_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
   var next_first: u32;
   var four: array<u32, 4>;
   var next_i_14: u32;
-  var next_span: u32;
 
-  if (spans == 16u) {
-    next_first = 0u;
+  next_first = 0u;
+  loop {
+    let first_6 = next_first;
+    if (first_6 >= 16u) {
+      break;
+    }
+    let _e14 = ((terms_1 + (4u * first_6)) >> 2u);
+    let _e30 = terms_2[_e14];
+    let _e31 = terms_2[(_e14 + 1u)];
+    let _e32 = terms_2[(_e14 + 2u)];
+    let _e33 = terms_2[(_e14 + 3u)];
+    four[0u] = _e30;
+    four[1u] = _e31;
+    four[2u] = _e32;
+    four[3u] = _e33;
+    next_i_14 = 0u;
     loop {
-      let first_6 = next_first;
-      if (first_6 >= 16u) {
+      let i_6 = next_i_14;
+      if (i_6 >= 4u) {
         break;
       }
-      let _e17 = ((terms_1 + (4u * first_6)) >> 2u);
-      let _e33 = terms_2[_e17];
-      let _e34 = terms_2[(_e17 + 1u)];
-      let _e35 = terms_2[(_e17 + 2u)];
-      let _e36 = terms_2[(_e17 + 3u)];
-      four[0u] = _e33;
-      four[1u] = _e34;
-      four[2u] = _e35;
-      four[3u] = _e36;
-      next_i_14 = 0u;
-      loop {
-        let i_6 = next_i_14;
-        if (i_6 >= 4u) {
-          break;
-        }
-        let _e59 = (*totals_words)[(totals_1 >> 2u)];
-        let _e62 = four[i_6];
-        let _e63 = add(_e59, _e62);
-        (*totals_words)[(totals_1 >> 2u)] = _e63;
-        next_i_14 = (i_6 + 1u);
-      }
-      next_first = (first_6 + 4u);
+      let _e56 = (*totals_words)[(totals_1 >> 2u)];
+      let _e59 = four[i_6];
+      let _e60 = add(_e56, _e59);
+      (*totals_words)[(totals_1 >> 2u)] = _e60;
+      next_i_14 = (i_6 + 1u);
     }
-  } else {
-    next_span = 0u;
-    loop {
-      let span_2 = next_span;
-      if (span_2 >= spans) {
-        break;
-      }
-      let _e80 = (*totals_words)[(totals_1 >> 2u)];
-      let _e86 = terms_2[((terms_1 >> 2u) + span_2)];
-      let _e87 = add(_e80, _e86);
-      (*totals_words)[(totals_1 >> 2u)] = _e87;
-      next_span = (span_2 + 1u);
-    }
+    next_first = (first_6 + 4u);
   }
 }
 
@@ -1088,6 +1072,7 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
   var made: array<u32, 1>;
   var totals: array<u32, 1>;
   var chosen_1: u32;
+  var next_span: u32;
   var total: u32;
   var chosen_2: u32;
 
@@ -1153,15 +1138,15 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
       if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
         let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
         let gated_1 = (gated != 0u);
-        let spans_1 = ((width_1 + 255u) / 256u);
-        let shift_8 = (32u - countLeadingZeros((min(spans_1, 16u) - 1u)));
+        let spans = ((width_1 + 255u) / 256u);
+        let shift_8 = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
         let across = (1u << shift_8);
         let layer_rows = (256u >> shift_8);
         let my_row_1 = (thread_index.x >> shift_8);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min((7u * layer_rows), 256u);
         let matrices = (1u + u32(gated_1));
-        let is_split = (spans_1 > across);
+        let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (255u - thread_index.x);
         if is_split {
@@ -1180,7 +1165,7 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
-            if (first_span >= spans_1) {
+            if (first_span >= spans) {
               break;
             }
             next_i = 0u;
@@ -1202,8 +1187,8 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
               values[i_8] = 0u;
               next_i_1 = (i_8 + 1u);
             }
-            let spans_2 = min(across, (spans_1 - first_span));
-            let quantises = ((input_element != 3u) & (piece_4 < (16u * spans_2)));
+            let spans_1 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & (piece_4 < (16u * spans_1)));
             if quantises {
               load_round(piece_4, row_3, input_element, width_1, first_span, 0u, (&values));
             }
@@ -1275,7 +1260,7 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
               next_word = (4u * piece_4);
               loop {
                 let word_22 = next_word;
-                if (word_22 >= (spans_2 * 96u)) {
+                if (word_22 >= (spans_1 * 96u)) {
                   break;
                 }
                 fetch_2(0u, (row_3 + (4u * ((first_span * 96u) + word_22))), (&piece));
@@ -1316,7 +1301,7 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                     break;
                   }
                   let row_6 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_6 < end) & (_e398 < spans_1));
+                  let is_present = ((row_6 < end) & (_e398 < spans));
                   let skipped = ((row_6 * row_bytes) + (_e398 * 176u));
                   let _e418 = (start_3 + select(0u, skipped, is_present));
                   if (matrix > 0u) {
@@ -1350,7 +1335,7 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   }
                   made[0u] = 0u;
                   if is_present {
-                    hold((4u * (min(my_span, ((spans_1 - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+                    hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
                     span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
                   }
                   let _e474 = made[0u];
@@ -1378,22 +1363,37 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                   }
                   let _e544 = chosen_1;
                   totals[0u] = _e544;
-                  add_padded_terms(terms_3, across, 0u, (&totals));
-                  if ((first_span + across) < spans_1) {
-                    let _e555 = totals[0u];
-                    carried[(kept_1 >> 2u)] = _e555;
+                  if (across == 16u) {
+                    add_whole_pass(terms_3, 0u, (&totals));
+                  } else {
+                    next_span = 0u;
+                    loop {
+                      let span_2 = next_span;
+                      if (span_2 >= across) {
+                        break;
+                      }
+                      let _e559 = totals[0u];
+                      let _e565 = terms_2[((terms_3 >> 2u) + span_2)];
+                      let _e566 = add(_e559, _e565);
+                      totals[0u] = _e566;
+                      next_span = (span_2 + 1u);
+                    }
                   }
-                  if ((first_span + across) >= spans_1) {
-                    let _e567 = totals[0u];
-                    total = _e567;
+                  if ((first_span + across) < spans) {
+                    let _e579 = totals[0u];
+                    carried[(kept_1 >> 2u)] = _e579;
+                  }
+                  if ((first_span + across) >= spans) {
+                    let _e591 = totals[0u];
+                    total = _e591;
                     let product = total;
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       if gated_1 {
-                        let _e582 = gate[0u];
-                        let _e583 = swiglu(_e582, product, limit_1);
-                        chosen_2 = _e583;
+                        let _e606 = gate[0u];
+                        let _e607 = swiglu(_e606, product, limit_1);
+                        chosen_2 = _e607;
                       } else {
                         chosen_2 = product;
                       }
@@ -1404,8 +1404,8 @@ fn q5_k_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(n
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e588 = row;
-              row = (_e588 + tile_rows);
+              let _e612 = row;
+              row = (_e612 + tile_rows);
               next_top = (top_1 + (tile_rows * apart));
             }
             next_first_span = (first_span + across);

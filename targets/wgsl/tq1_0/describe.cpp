@@ -21,9 +21,9 @@ extern const Format format_tq1_0 = {
         { { &kernel_tq1_0_gather, },
           { 0xb45a6efe994bb2bf, 0x112bbc90c11be3e7 } },
         { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, },
-          { 0x0f33add7565b7ddd, 0xbed529bb205637c6, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
+          { 0x0f33add7565b7ddd, 0x21e2a7c2185ec878, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
         { { &kernel_quantise_q8_k, &kernel_tq1_0_matvec, },
-          { 0x0f33add7565b7ddd, 0xbed529bb205637c6, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
+          { 0x0f33add7565b7ddd, 0x21e2a7c2185ec878, 0x4b253c56deae9aec, 0xeb91840e92c38e16, 0x77230a1f1a423bc1, 0x0987bf748eba0fc5 } },
     }};
 
 }  // namespace quantloom_launcher

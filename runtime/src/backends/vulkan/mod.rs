@@ -20,8 +20,9 @@ use crate::backend::{Allocation, Backend};
 use crate::{Error, Info, Launch, Options, Result};
 
 const NAME: &str = "vulkan";
-/// An idle GPU lowers its clocks, and a Vulkan context does not hold them up.
-const WARM_UP: Duration = Duration::from_millis(250);
+/// An idle GPU lowers its clocks, and a Vulkan context does not hold them up. NVIDIA's driver looks at the load
+/// five times a second, and may have to look twice.
+const WARM_UP: Duration = Duration::from_millis(600);
 
 impl From<vk::Result> for Error {
     fn from(error: vk::Result) -> Self {
