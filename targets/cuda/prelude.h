@@ -305,7 +305,12 @@ template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
   const u32 at = from.offset + index, skew = (from.skew + at % 4) % 4;
   const u8* const bytes = from.start + at;
   if (N == 1) return bytes[0];
-  if (N == 2) return skew % 2 == 0 ? *reinterpret_cast<const u16*>(bytes) : bytes[0] | bytes[1] << 8;
+  if (N == 2) {
+    // Loads behind a test of the skew would not merge with their equals.
+    const u32 pair = *reinterpret_cast<const u16*>(from.start - skew % 2 + at);
+    const u32 straddling = permute(pair, bytes[1], 0x3241);
+    return skew % 2 == 0 ? pair : straddling;
+  }
   const u32* const words = reinterpret_cast<const u32*>(from.start - skew + at);
   return funnel(words[0], words[1], 8 * skew);
 }
