@@ -98,8 +98,10 @@ fn tiles_take_rows_at_any_address() {
 #[test]
 fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
     let device = Device::interpret(Target::Cuda, Options::default());
-    for (name, spans, tokens) in [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2)]
-    {
+    // IQ1_S's codebook is so large that every thread copies some of it.
+    let cases =
+        [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2), ("IQ1_S", 9, 7)];
+    for (name, spans, tokens) in cases {
         let rows = Batch::Short.least_results().div_ceil(tokens).max(13);
         let case = Case::new(codec(name), rows * device.info().processors as usize, spans, tokens);
         let tiles = Routine::tiles(case.codec, &Target::Cuda.machine());

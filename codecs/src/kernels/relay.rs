@@ -47,6 +47,10 @@ pub fn relay(tiling: &Tiling, from: Sources, tokens: Tokens, stages: Stages, tot
     if thread < SLOTS {
         sums[thread] = 0.0;
     }
+    // Their share of the codebook: they next wait only after the first rows are decoded.
+    if !copies_rows {
+        await_copies(0);
+    }
     await_previous_launch();
     let ahead = tiling.record_stages - 1;
     for step in 0..ahead {

@@ -314,6 +314,9 @@ QL_FUNCTION void tiles(
         if (thread_2 < 128) {
           store(sums, thread_2, f32(0.0f));
         }
+        if (!t_4) {
+          await_copies<0>();
+        }
         await_previous_launch();
         QL_ROLLED
         for (u32 step = 0; step < steps; ++step) {

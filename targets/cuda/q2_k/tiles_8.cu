@@ -322,6 +322,9 @@ QL_FUNCTION void tiles(
         if (thread_2 < 128) {
           store(sums, thread_2, f32(0.0f));
         }
+        if (!t_4) {
+          await_copies<0>();
+        }
         await_previous_launch();
         if (!t_4 && has_token) {
           request_records(t_5, records, input_2, spans, 0);
