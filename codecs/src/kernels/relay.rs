@@ -29,8 +29,10 @@ pub fn relay(tiling: &Tiling, from: Sources, tokens: Tokens, stages: Stages, tot
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, tiling.step_spans);
     let thread = thread_index();
-    let (lane, my_span) = (thread % TILE_LANES, thread / TILE_LANES);
-    let (copies_rows, member) = (thread < tiling.row_copiers, thread % tiling.row_copiers);
+    let lane = thread % TILE_LANES;
+    let my_span = thread / TILE_LANES;
+    let copies_rows = thread < tiling.row_copiers;
+    let member = thread % tiling.row_copiers;
     for step in 0..tiling.row_stages {
         commit_copies();
         if copies_rows && step < steps {

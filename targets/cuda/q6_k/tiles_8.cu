@@ -272,46 +272,46 @@ QL_FUNCTION void tiles(
         const u32 spans = (width + 255) / 256;
         const u32 steps = (spans + 7) / 8;
         const u32 thread_2 = reread_thread_index(place);
-        const u32 t_2 = thread_2 % 32;
-        const u32 t_3 = thread_2 / 32;
-        const bool t_4 = thread_2 < 128;
-        const u32 t_5 = thread_2 % 128;
+        const u32 lane = thread_2 % 32;
+        const u32 my_span = thread_2 / 32;
+        const bool copies_rows = thread_2 < 128;
+        const u32 member = thread_2 % 128;
         for (u32 step = 0; step < 2; ++step) {
           commit_copies();
-          if (t_4 && step < steps) {
-            request_rows(t_5, encoded + 4 * (step * 2 * 3424), weights, up, size, start, row_bytes, upper, lower, last, step);
+          if (copies_rows && step < steps) {
+            request_rows(member, encoded + 4 * (step * 2 * 3424), weights, up, size, start, row_bytes, upper, lower, last, step);
           }
           commit_copies();
         }
-        const u32 column = t_5 % 64 / 8;
+        const u32 column = member % 64 / 8;
         const bool has_token = column / 2 + column % 2 * 4 < t;
         const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
         if (!has_token) {
-          const u32 t_6 = thread_2 % 64;
-          const u32 t_7 = t_6 / 8;
-          const u32 t_8 = 4 * (t_6 % 8);
-          const u32 t_9 = t_8 / 4;
-          const u32 t_10 = t_7 % 8;
-          const auto to = records + 4 * (thread_2 / 64 * 768 + ((t_7 / 8 * 3 + t_9 / 8) * 256 + (t_10 * 32 + ((t_9 % 8) ^ t_10) * 4) + t_8 % 4));
+          const u32 t_2 = thread_2 % 64;
+          const u32 t_3 = t_2 / 8;
+          const u32 t_4 = 4 * (t_2 % 8);
+          const u32 t_5 = t_4 / 4;
+          const u32 t_6 = t_3 % 8;
+          const auto to = records + 4 * (thread_2 / 64 * 768 + ((t_3 / 8 * 3 + t_5 / 8) * 256 + (t_6 * 32 + ((t_5 % 8) ^ t_6) * 4) + t_4 % 4));
           QL_UNROLL
           for (u32 span = 0; span < 8; span += 4) {
             QL_UNROLL
             for (u32 line = 0; line < 96; line += 32) {
-              const u32 t_11 = line / 4;
-              u32 t_12_words[4];
-              const Registers t_12 = {t_12_words, 0};
+              const u32 t_7 = line / 4;
+              u32 t_8_words[4];
+              const Registers t_8 = {t_8_words, 0};
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
-                store(t_12, i, 0u);
+                store(t_8, i, 0u);
               }
-              copy<4>(to + 4 * (span * 8 * 96 + (t_11 / 8 * 256 + t_11 % 8 * 4 + line % 4)), t_12);
+              copy<4>(to + 4 * (span * 8 * 96 + (t_7 / 8 * 256 + t_7 % 8 * 4 + line % 4)), t_8);
             }
           }
         }
         if (thread_2 < 128) {
           store(sums, thread_2, f32(0.0f));
         }
-        if (!t_4) {
+        if (!copies_rows) {
           await_copies<0>();
         }
         await_previous_launch();
@@ -319,16 +319,16 @@ QL_FUNCTION void tiles(
         for (u32 step = 0; step < steps; ++step) {
           const u32 first = step * 8;
           const u32 present = min(8u, spans - first);
-          if (t_4) {
+          if (copies_rows) {
             await_copies<2>();
           }
           barrier();
-          if (!t_4 && has_token) {
-            request_records(t_5, records, input_2, spans, step);
+          if (!copies_rows && has_token) {
+            request_records(member, records, input_2, spans, step);
           }
           commit_copies();
-          if (t_4 && step > 0) {
-            add_step(t_5, t, terms, sums);
+          if (copies_rows && step > 0) {
+            add_step(member, t, terms, sums);
           }
           const auto rows_2 = encoded + 4 * (step % 2 * 2 * 3424);
           u32 quants_words[32];
@@ -337,45 +337,45 @@ QL_FUNCTION void tiles(
           const Registers factors = {factors_words, 0};
           u32 scales_words[32];
           const Registers scales = {scales_words, 0};
-          const u32 t_6 = min(t_3, present - 1);
+          const u32 t_2 = min(my_span, present - 1);
           if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 == 0) {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_2 + 4 * (half_ * 3424 + t_2 / 4 * 428);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const auto row = rows_2 + 4 * (half_ * 3424 + lane / 4 * 428);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 210);
               const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
-              const auto bytes = anchor(row, lead + t_6 * 210);
-              decode_row(bytes, t_2 % 4, half_, quants, factors, scales);
+              const auto bytes = anchor(row, lead + t_2 * 210);
+              decode_row(bytes, lane % 4, half_, quants, factors, scales);
             }
           } else {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_2 + 4 * (half_ * 3424 + t_2 / 4 * 428);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + t_2 / 4;
+              const auto row = rows_2 + 4 * (half_ * 3424 + lane / 4 * 428);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 210);
               const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto bytes = anchor(row, lead + t_6 * 210);
-              decode_row(bytes, t_2 % 4, half_, quants, factors, scales);
+              const auto bytes = anchor(row, lead + t_2 * 210);
+              decode_row(bytes, lane % 4, half_, quants, factors, scales);
             }
           }
-          if (!t_4) {
+          if (!copies_rows) {
             await_copies<0>();
           }
           barrier();
-          if (t_4 && step + 2 < steps) {
-            request_rows(t_5, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
+          if (copies_rows && step + 2 < steps) {
+            request_rows(member, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
           }
           commit_copies();
-          const auto handed = terms + 4 * (t_3 * 128);
-          if (t_3 < present) {
+          const auto handed = terms + 4 * (my_span * 128);
+          if (my_span < present) {
             u32 made_words[4];
             const Registers made = {made_words, 0};
             QL_UNROLL
             for (u32 i = 0; i < 4; ++i) {
               store(made, i, 0u);
             }
-            const auto records_2 = records + 4 * (t_3 * 768);
+            const auto records_2 = records + 4 * (my_span * 768);
             u32 products_words[4];
             const Registers products = {products_words, 0};
             u32 scales_2_words[8];
@@ -388,19 +388,19 @@ QL_FUNCTION void tiles(
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
                 const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
-                const i32 t_7 = scale * load<i32>(products_2, i);
-                store(products, i, t_7 + (offset > 0 ? load<i32>(products, i) : 0));
+                const i32 t_3 = scale * load<i32>(products_2, i);
+                store(products, i, t_3 + (offset > 0 ? load<i32>(products, i) : 0));
               }
             }
             QL_UNROLL
             for (u32 i = 0; i < 4; ++i) {
               const u32 factor = i / 2 % 2;
-              const u32 t_7 = 2 * (t_2 % 4) + i % 2;
+              const u32 t_3 = 2 * (lane % 4) + i % 2;
               const auto eight = records_2 + 4 * (i / 4 * 768);
               const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
               if (factor == 0) {
-                const u32 t_8 = t_7 % 8;
-                copy<1>(held, eight + 4 * ((t_7 / 8 * 3 + 2) * 256 + (t_8 * 32 + t_8 * 4)));
+                const u32 t_4 = t_3 % 8;
+                copy<1>(held, eight + 4 * ((t_3 / 8 * 3 + 2) * 256 + (t_4 * 32 + t_4 * 4)));
               }
               const f32 d = load<f32>(factors, factor);
               const f32 da = load<f32>(held, 0);
@@ -411,28 +411,28 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 result = 0; result < 4; ++result) {
               if (result % 2 == 0 || t > 4) {
-                copy<1>(handed + 4 * ((result % 2 * 2 + result / 2) * 32 + t_2), made + 4 * result);
+                copy<1>(handed + 4 * ((result % 2 * 2 + result / 2) * 32 + lane), made + 4 * result);
               }
             }
           }
           if (step + 1 == steps) {
             QL_ROLLED
-            for (u32 term_2 = (width - min((first + t_3) * 256, width)) / 256; term_2 < 1; ++term_2) {
+            for (u32 term_2 = (width - min((first + my_span) * 256, width)) / 256; term_2 < 1; ++term_2) {
               QL_UNROLL
               for (u32 result = 0; result < 4; ++result) {
-                store(handed, term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + t_2), f32(0.0f));
+                store(handed, term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + lane), f32(0.0f));
               }
             }
           }
         }
         barrier();
-        if (t_4) {
-          add_step(t_5, t, terms, sums);
+        if (copies_rows) {
+          add_step(member, t, terms, sums);
         }
         barrier();
         QL_UNROLL
         for (u32 result = 0; result < 4; ++result) {
-          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + t_2));
+          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + lane));
         }
       }
       if (reread_thread_index(place) < 32) {
