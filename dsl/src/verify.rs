@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use crate::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{Binary, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, ValueId, Width};
+use crate::ir::{Binary, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, ValueId, Width, converts};
 
 /// The most threads in a workgroup.
 pub const MAX_THREADS: u32 = 1024;
@@ -110,7 +110,7 @@ impl Scope<'_> {
     }
 
     fn index(&self, index: Operand) -> Checked {
-        require(matches!(self.ty(index)?, Type::U32 | Type::Size), "an index is a u32 or a usize")
+        require(self.ty(index)?.is_unsigned(), "an index is a u32 or a usize")
     }
 
     fn space(&self, pointer: Operand) -> Checked<&Space> {
@@ -170,10 +170,7 @@ impl Scope<'_> {
                 op.result_type(a, b, c).ok_or_else(|| undefined(&op, &[a, b, c]))
             }
             Op::Convert(a) => match (self.ty(a)?, declared) {
-                (Type::U32 | Type::Bool, Type::I32 | Type::Size)
-                | (Type::I32 | Type::Size | Type::Bool, Type::U32)
-                | (Type::U32 | Type::I32, Type::F32)
-                | (Type::F32, Type::I32) => Ok(declared),
+                (from, to) if converts(from, to) => Ok(to),
                 (from, to) => Err(format!("there is no conversion from {from:?} to {to:?}")),
             },
             Op::Reinterpret(a) => {
@@ -279,7 +276,8 @@ impl Scope<'_> {
             }
             StatementKind::For { counter, start, end, step, .. } => {
                 let ty = self.declared(counter);
-                require(matches!(ty, Type::U32 | Type::Size), "a loop counts in u32 or usize")?;
+                require(ty.is_unsigned(), "a loop counts in u32 or usize")?;
+                require(step.constant() != Some(0), "a loop's step is not zero")?;
                 [start, end, step].into_iter().try_for_each(|bound| self.expect(bound, ty))
             }
         }

@@ -1,9 +1,10 @@
-//! Mistakes in DSL code are reported at the author's own line, by the verifier or by a trap.
-//! Those that do not compile at all are in `dsl/tests`.
+//! DSL code means what it would in Rust, and its mistakes are reported at the author's own line, by the
+//! verifier or by a trap. Those that do not compile at all are in `dsl/tests`.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod formats;
+mod rust;
 mod tiles;
 mod traps;
 mod verifier;

@@ -13,6 +13,12 @@ enum Mistake {
     AsksForItsPlaceInAFunction,
     SizesAnArrayAtRunTime,
     DefersACopyToAnOutput,
+    CountsFromBelowZero,
+    StepsByZero,
+    TakesTheLesserKnownFloat,
+    WidensAKnownI32,
+    CallsItself,
+    ExpandsItself,
 }
 
 #[dsl]
@@ -27,6 +33,16 @@ fn neighbour(distance: u32) -> u32 {
     thread_index() + distance // learns its place in the grid from a parameter
 }
 
+#[dsl]
+fn fibonacci(n: u32) -> u32 {
+    if n < 2 { n } else { fibonacci(n - 1) + fibonacci(n - 2) } // nest 128 deep at most
+}
+
+#[dsl(inline)]
+fn is_even(n: u32) -> bool {
+    n == 0 || !is_even(n - 1) // does a function call itself?
+}
+
 #[kernel]
 fn faulty(mistake: &Mistake, input: Array<u32>, mut output: Array<u32>, count: u32) {
     workgroup(2, 1);
@@ -39,6 +55,14 @@ fn faulty(mistake: &Mistake, input: Array<u32>, mut output: Array<u32>, count: u
         Mistake::AsksForItsPlaceInAFunction => output.store(0, neighbour(count)),
         Mistake::SizesAnArrayAtRunTime => output.copy(local(count), 1), // known when the kernel is built
         Mistake::DefersACopyToAnOutput => output.copy_deferred(input),  // a deferred copy goes from an input
+        #[rustfmt::skip]
+        Mistake::CountsFromBelowZero => for i in -2..3 { output[0] = i as u32 }, // a loop counts in u32 or usize
+        #[rustfmt::skip]
+        Mistake::StepsByZero => for i in (0..count).step_by(0) { output[0] = i }, // a loop's step is not zero
+        Mistake::TakesTheLesserKnownFloat => output.store(0, min(2.0, 1.0).to_bits()), // Min is not defined on [F32
+        Mistake::WidensAKnownI32 => output.store(0, (-1 as usize >> 1) as u32), // no conversion from I32 to Size
+        Mistake::CallsItself => output.store(0, fibonacci(count)),
+        Mistake::ExpandsItself => output.store(0, is_even(count) as u32),
     }
 }
 
@@ -53,6 +77,12 @@ fn each_mistake_is_named_at_its_line() {
         (Mistake::AsksForItsPlaceInAFunction, "learns its place in the grid from a parameter"),
         (Mistake::SizesAnArrayAtRunTime, "known when the kernel is built"),
         (Mistake::DefersACopyToAnOutput, "a deferred copy goes from an input"),
+        (Mistake::CountsFromBelowZero, "a loop counts in u32 or usize"),
+        (Mistake::StepsByZero, "a loop's step is not zero"),
+        (Mistake::TakesTheLesserKnownFloat, "Min is not defined on [F32"),
+        (Mistake::WidensAKnownI32, "no conversion from I32 to Size"),
+        (Mistake::CallsItself, "nest 128 deep at most"),
+        (Mistake::ExpandsItself, "does a function call itself?"),
     ];
     for (mistake, rule) in cases {
         let error = faulty(&mistake).expect_err(rule);

@@ -39,6 +39,33 @@ impl VisitMut for Scope {
     }
 }
 
+/// The names that a pattern binds with `mut`.
+#[derive(Default)]
+struct Variables(Vec<Ident>);
+
+/// Visiting a pattern takes its `mut`s off, since it is the kernel that assigns those names and not Rust.
+impl VisitMut for Variables {
+    fn visit_pat_ident_mut(&mut self, pattern: &mut syn::PatIdent) {
+        self.0.extend(pattern.mutability.take().map(|_| pattern.ident.clone()));
+    }
+}
+
+/// Whether an expression only reads and calculates, so that it can be evaluated twice.
+fn is_arithmetic(expression: &Expr) -> bool {
+    match expression {
+        Expr::Path(_) | Expr::Lit(_) => true,
+        Expr::Field(field) => is_arithmetic(&field.base),
+        Expr::Paren(inner) => is_arithmetic(&inner.expr),
+        Expr::Index(index) => is_arithmetic(&index.expr) && is_arithmetic(&index.index),
+        Expr::Binary(binary) => is_arithmetic(&binary.left) && is_arithmetic(&binary.right),
+        _ => false,
+    }
+}
+
+fn declare(name: &Ident, first: impl ToTokens) -> TokenStream {
+    quote_spanned!(name.span()=> let #name = __quantloom::Variable::new(stringify!(#name), #first);)
+}
+
 impl Scope {
     fn binding(&self, pattern: &Pat) -> Self {
         let mut scope = self.clone();
@@ -87,11 +114,17 @@ impl Scope {
         };
         let name = match pattern {
             Pat::Ident(binding) if !matches!(*init.expr, Expr::Reference(_)) => binding,
-            _ => return Ok(quote!(let #pattern = #value;)),
+            _ => {
+                let mut pattern = pattern.clone();
+                let mut variables = Variables::default();
+                variables.visit_pat_mut(&mut pattern);
+                let declarations = variables.0.iter().map(|name| declare(name, name));
+                return Ok(quote!(let #pattern = #value; #(#declarations)*));
+            }
         };
         let (mutable, name) = (name.mutability.is_some(), &name.ident);
         Ok(if mutable {
-            quote_spanned!(name.span()=> let #name = __quantloom::Variable::new(stringify!(#name), #value);)
+            declare(name, value)
         } else {
             quote_spanned!(name.span()=> let #name = __quantloom::named(stringify!(#name), __quantloom::lift(#value));)
         })
@@ -149,7 +182,8 @@ impl Scope {
             Expr::MethodCall(call) => {
                 let (receiver, arguments) = (self.expression(&call.receiver)?, self.list(&call.args)?);
                 let (method, generics) = (&call.method, &call.turbofish);
-                quote_spanned!(span=> #receiver.#method #generics(#(#arguments),*))
+                // Without the parentheses, a literal's minus sign would apply to the call's result.
+                quote_spanned!(span=> (#receiver).#method #generics(#(#arguments),*))
             }
             Expr::Tuple(tuple) => {
                 let elements = self.list(&tuple.elems)?;
@@ -201,8 +235,20 @@ impl Scope {
         let Some(name) = name.map(|name| Ident::new(name, span)) else {
             return unsupported(binary.op, "this operator is not part of the DSL");
         };
-        let value = quote_spanned!(span=> __quantloom::#name(#left, #right));
-        if assigns { self.assign(&binary.left, &value) } else { Ok(value) }
+        let apply = |left| quote_spanned!(span=> __quantloom::#name(#left, #right));
+        match &*binary.left {
+            _ if !assigns => Ok(apply(left)),
+            // As in Rust, an effect of finding the place happens once.
+            Expr::Index(index) if !is_arithmetic(&binary.left) => {
+                let (base, position) = (self.expression(&index.expr)?, self.expression(&index.index)?);
+                let [array, place] = ["array", "place"].map(|name| Ident::new(name, Span::mixed_site()));
+                let value = apply(quote_spanned!(index.span()=> #array.load(#place)));
+                Ok(
+                    quote_spanned!(index.span()=> { let (#array, #place) = (#base, #position); #array.store(#place, #value) }),
+                )
+            }
+            place => self.assign(place, &apply(left)),
+        }
     }
 
     fn assign(&self, place: &Expr, value: &TokenStream) -> Result<TokenStream> {

@@ -13,7 +13,10 @@ pub use rewrite::{Rewrite, rewrite, space_of, type_of};
 
 use crate::ir::{Block, Function, FunctionId, Kernel, Memory, MemoryId, Op, Operand, Site};
 use crate::ir::{Statement, StatementKind, Type, Value, ValueId};
-use crate::{Error, verify};
+use crate::{Error, MAX_NESTING, verify};
+
+/// The deepest nesting over all the functions that are being built.
+const MAX_OPEN_BLOCKS: usize = 2 * MAX_NESTING;
 
 /// An operand, tagged with the function that may use it.
 #[derive(Clone, Copy, Debug)]
@@ -157,8 +160,16 @@ pub fn emit(ty: Type, op: Op) -> Handle {
     Handle::new(Operand::Value(value))
 }
 
-/// Collects the statements that `body` emits into a block of their own.
+/// Collects the statements that `body` emits into a block of their own. After a mistake it runs nothing,
+/// which is what ends a recursion.
+#[track_caller]
 pub(crate) fn nest(body: impl FnOnce() -> Option<Operand>) -> Block {
+    if with(|builder| builder.frames.iter().map(|frame| frame.blocks.len()).sum::<usize>()) > MAX_OPEN_BLOCKS {
+        fail(&format!("calls, `if` and `for` nest {MAX_OPEN_BLOCKS} deep at most: does a function call itself?"));
+    }
+    if with(|builder| builder.error.is_some()) {
+        return Block::default();
+    }
     with(|builder| builder.frame().blocks.push(Vec::new()));
     let result = body();
     let statements = with(|builder| builder.frame().blocks.pop()).expect("it was opened above");

@@ -12,7 +12,7 @@ mod tiles;
 
 use std::cmp::Reverse;
 
-pub use operator::{Binary, Ternary, Unary, convert, look_up};
+pub use operator::{Binary, Ternary, Unary, convert, converts, look_up};
 pub use statement::{Access, Block, Builtin, Op, Signal, Stage, Statement, StatementKind, Width};
 pub use tiles::{MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, TileShape};
 
@@ -44,6 +44,11 @@ impl Type {
     /// Whether this is `U32`, `I32` or `Size`.
     pub fn is_integer(self) -> bool {
         matches!(self, Self::U32 | Self::I32 | Self::Size)
+    }
+
+    /// Whether this is `U32` or `Size`.
+    pub fn is_unsigned(self) -> bool {
+        matches!(self, Self::U32 | Self::Size)
     }
 
     /// Whether memory can hold this type, as one word.

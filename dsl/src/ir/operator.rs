@@ -166,17 +166,16 @@ impl Binary {
     /// The result's type, if the operator takes operands of types `a` and `b`.
     pub fn result_type(self, a: Type, b: Type) -> Option<Type> {
         use Binary::*;
-        let unsigned = |ty| matches!(ty, Type::U32 | Type::Size);
         let pointer = matches!(a, Type::Pointer(_));
         let number = a.is_integer() || a == Type::F32;
         let allowed = match self {
-            Advance => pointer && unsigned(b),
+            Advance => pointer && b.is_unsigned(),
             Retreat | Anchor => pointer && b == Type::U32,
-            ShiftLeft => unsigned(a) && b == Type::U32,
+            ShiftLeft => a.is_unsigned() && b == Type::U32,
             ShiftRight => a.is_integer() && b == Type::U32,
             _ if a != b => false,
-            Divide => unsigned(a) || a == Type::F32,
-            Remainder => unsigned(a),
+            Divide => a.is_unsigned() || a == Type::F32,
+            Remainder => a.is_unsigned(),
             And | Or => a.is_integer() || a == Type::Bool,
             Xor | Min | Max => a.is_integer(),
             _ => number,
@@ -269,7 +268,13 @@ impl Ternary {
     }
 }
 
-/// Converts between `U32`, `I32` and `Size` by truncating or zero-extending the bits, from `Bool`
+/// Whether [`convert`] takes `from` to `to`.
+pub fn converts(from: Type, to: Type) -> bool {
+    use Type::*;
+    matches!((from, to), (U32 | Bool, I32 | Size) | (I32 | Size | Bool, U32) | (U32 | I32, F32) | (F32, I32))
+}
+
+/// Converts between `U32` and `I32` or `Size` by truncating or zero-extending the bits, from `Bool`
 /// to an integer as 0 or 1, from `I32` or `U32` to `F32` by rounding to nearest even, and from `F32`
 /// to `I32` by rounding toward zero. That last traps on NaN and on a value out of range.
 #[inline(always)]

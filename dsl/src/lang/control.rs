@@ -30,7 +30,8 @@ impl<T: Scalar> Outcome for Val<T> {
     }
 
     fn from_handle(handle: Option<Handle>) -> Self {
-        handle.expect("the block gave a scalar").into()
+        // There is none only after a mistake, when blocks are no longer built.
+        handle.unwrap_or(Handle::new(Operand::Constant(T::TYPE, 0))).into()
     }
 }
 
@@ -127,6 +128,7 @@ pub fn repeat<T: Scalar>(
 ) {
     let (start, end, step) = (operand(start), operand(end), operand(step));
     if let (Some(first), Some(bound), Some(stride)) = (start.constant(), end.constant(), step.constant())
+        && T::TYPE.is_unsigned()
         && bound.saturating_sub(first) <= stride
     {
         if first < bound {

@@ -19,7 +19,7 @@ pub trait Index {
 
 impl Index for u32 {
     fn scaled(self, scale: u32) -> Operand {
-        operand(self * scale)
+        self.lift().scaled(scale)
     }
 }
 
@@ -115,7 +115,7 @@ impl<T: Scalar> Array<T> {
         Self { pointer, element: PhantomData }
     }
 
-    /// The elements from `index` on.
+    /// The elements from `index` on. The offset in bytes has `index`'s type, so from 4 GiB on it takes a `usize`.
     #[track_caller]
     pub fn at(self, index: impl Index) -> Self {
         Self::new(advance(self.pointer, index.scaled(4)))
