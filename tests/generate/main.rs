@@ -9,6 +9,7 @@ mod folder;
 mod interfaces;
 mod review;
 mod selection;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::path::Path;
