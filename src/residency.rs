@@ -1,11 +1,14 @@
 //! Which of a model's tensors stay quantised on a device, from the model's header alone.
 
+use std::fmt;
+
 use quantloom_codecs::{Codec, Order};
 use quantloom_files::gguf::{Model, TensorInfo, plain_type_name};
 use quantloom_runtime::{Device, MAX_DIMENSION, MAX_WIDTH, Operation};
 
 /// How a device holds a tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Holding {
     /// In its file layout: the device offers every kernel that its format has.
     Quantised,
@@ -13,6 +16,16 @@ pub enum Holding {
     Plain,
     /// Only as bf16, for this reason.
     Widened(String),
+}
+
+impl fmt::Display for Holding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Quantised => formatter.write_str("quantised"),
+            Self::Plain => formatter.write_str("as in the file"),
+            Self::Widened(reason) => write!(formatter, "as bf16: {reason}"),
+        }
+    }
 }
 
 /// One tensor's line in a residency report.

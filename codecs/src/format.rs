@@ -4,6 +4,7 @@ use quantloom_dsl::prelude::*;
 
 /// The format to which activations are quantised before a dot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Partner {
     /// An f16 scale for 32 values.
     Q8_0,

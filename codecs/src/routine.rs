@@ -13,6 +13,7 @@ const LEAST_RELAY_THREADS: u32 = 128;
 
 /// The order in which a dot adds its floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Order {
     /// One term after another.
     #[default]

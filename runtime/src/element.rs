@@ -18,6 +18,7 @@ pub enum Element {
 /// The first element at which a result departs from the oracle's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("element {index} has the bits {got:#x} where the oracle has {want:#x}")]
+#[non_exhaustive]
 pub struct Difference {
     /// Its position.
     pub index: usize,

@@ -1,5 +1,7 @@
 //! Mat-mul: dense or over experts, with or without SwiGLU.
 
+use std::fmt;
+
 use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes, sorted_size};
 use quantloom_codecs::{Demand, Order, Partner, Routine};
 
@@ -34,11 +36,21 @@ pub struct Routing<'a, Ids: ?Sized = [i32]> {
 
 /// Where activations are quantised. Both routes give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Route {
     /// In the prologue of the product, by every workgroup for itself.
     Fused,
     /// Once, by a launch of its own.
     Separate,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Fused => "fused",
+            Self::Separate => "separate",
+        })
+    }
 }
 
 /// What to multiply by, and how. Fields may be added, so build it with `..Matmul::new(weights)`.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 use quantloom::Order;
-use quantloom::runtime::{Activations, Element, Matmul, Route, Routing, Shape};
+use quantloom::runtime::{Activations, Element, Matmul, Routing, Shape};
 use quantloom_files::npy;
 
 use crate::DeviceArguments;
@@ -208,13 +208,7 @@ pub fn matmul(arguments: &MatmulArguments) -> anyhow::Result<()> {
     let routing = places.as_deref().map(|ids| Routing { ids, slots_per_input });
     let product = device.matmul(&matmul, &activations, routing.as_ref())?;
     if arguments.verbose {
-        eprintln!(
-            "route: {}",
-            match product.route {
-                Route::Fused => "fused",
-                Route::Separate => "separate",
-            }
-        );
+        eprintln!("route: {}", product.route);
     }
     common.write(&[&outer[..], &[rows]].concat(), &product.result)
 }

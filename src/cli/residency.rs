@@ -29,9 +29,7 @@ fn describe(line: &Residency) -> String {
     let has_no_dot = Codec::with_gguf_type(line.tensor.type_id).is_some_and(|codec| codec.partner().is_none());
     match &line.holding {
         Holding::Quantised if has_no_dot => "quantised, gather only".into(),
-        Holding::Quantised => "quantised".into(),
-        Holding::Plain => "as in the file".into(),
-        Holding::Widened(reason) => format!("as bf16: {reason}"),
+        holding => holding.to_string(),
     }
 }
 

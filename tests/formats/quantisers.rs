@@ -53,6 +53,7 @@ fn expected(partner: Partner, span: &[f32], group: usize) -> Group {
             let sums = block[260 + 4 * group..][..4].as_chunks().0.iter().map(|&sum| i16::from_le_bytes(sum).into());
             (block[4 + 32 * group..][..32].to_vec(), f32::from_le_bytes(block.as_chunks().0[0]), sums.collect())
         }
+        other => panic!("{other:?} has no answer key"),
     };
     Group { quants, scale_bits: scale.to_bits(), sums }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 /// A [`Cause`], and the file it was found in.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
+#[non_exhaustive]
 pub struct Error {
     /// The file at fault. In a split model it may not be the one that was opened.
     pub path: PathBuf,
