@@ -173,6 +173,7 @@ impl Codec {
                 plain_partner || (self.bias == 0 && !self.has_minimums()),
                 "Q8_1 allows no BIAS or `minimum`: use `Term::sa`",
             ),
+            (self.summation != Summation::Nested || !self.has_minimums(), "a nested sum has no `minimum`"),
             (self.summation != Summation::Laned || self.term == SPAN, "a laned sum has a TERM of 256"),
             (
                 self.codebook.is_none_or(|table| table.words.len().is_multiple_of(4)),

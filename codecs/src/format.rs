@@ -43,7 +43,7 @@ impl Partner {
 pub enum Summation {
     /// One after another, from +0.
     Flat,
-    /// A block's terms are summed first. That sum, times the block's factor, joins the row's.
+    /// A block's terms are summed first. That sum, times the factor of group 0, joins the row's.
     Nested,
     /// `Flat` in the order `serial`. The order `ggml` keeps eight sums, by position modulo 8.
     Laned,
@@ -75,7 +75,7 @@ pub struct Term {
     pub sc: f32,
     /// The activations' scale.
     pub da: f32,
-    /// The activations' scaled sum, from Q8_1 alone.
+    /// The scaled sum of 32 activations, from Q8_1 alone.
     pub sa: f32,
     /// `Σ q·a`, or over several groups `Σ sc·Σ q·a`.
     pub sum: f32,
@@ -103,6 +103,7 @@ pub trait Format: Layout + Sized {
     /// Weights that are summed as integers, for one float term.
     const TERM: u32 = Self::WEIGHTS;
     /// What [`Format::quants`] adds to each weight. A dot takes it off once for the whole group.
+    /// With a bias, the bytes are from 0 to 127.
     const BIAS: i32 = 0;
     /// How its terms add up.
     const SUMMATION: Summation = Summation::Flat;
@@ -153,11 +154,16 @@ pub trait Format: Layout + Sized {
         if defines::<Self>("minimum") { scaled - w.dmin * w.m } else { scaled }
     }
 
-    /// One term: `((d·da)·sc)·sum − (dmin·da)·mins`.
+    /// One term: `((d·da)·sc)·sum − (dmin·da)·mins`, but without `d` in a nested sum. It must be zero
+    /// where all its parts are, since rows are padded with such terms.
     fn term(t: Term) -> f32 {
         let one_group = defines::<Self>("scale") && Self::TERM == Self::GROUP;
-        let scaled = if one_group { t.d * t.da * t.sc * t.sum } else { t.d * t.da * t.sum };
-        if defines::<Self>("minimum") { scaled - t.dmin * t.da * t.mins } else { scaled }
+        if let Summation::Nested = Self::SUMMATION {
+            if one_group { t.da * t.sc * t.sum } else { t.da * t.sum }
+        } else {
+            let scaled = if one_group { t.d * t.da * t.sc * t.sum } else { t.d * t.da * t.sum };
+            if defines::<Self>("minimum") { scaled - t.dmin * t.da * t.mins } else { scaled }
+        }
     }
 
     /// A dot, from the sum of its terms.

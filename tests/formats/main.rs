@@ -8,6 +8,7 @@ mod codes;
 mod differential;
 mod floats;
 mod invariance;
+mod own;
 mod quantisers;
 
 use quantloom::runtime::{Activations, Device, DeviceKind, Element, Matmul, Product};

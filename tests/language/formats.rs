@@ -33,6 +33,17 @@ format_with!(OnlyIndices {
         block.qs.u32(4 * word)
     }
 });
+format_with!(NestedMinimum {
+    const SUMMATION: Summation = Summation::Nested;
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        block.qs[quad]
+    }
+
+    fn minimum(block: Block<Self>, group: u32) -> i32 {
+        block.qs.i8(group)
+    }
+});
 
 #[test]
 fn a_format_defines_its_quants_in_one_whole_way() {
@@ -40,4 +51,10 @@ fn a_format_defines_its_quants_in_one_whole_way() {
         let message = codec.validate().unwrap_err().to_string();
         assert!(message.contains(codec.name()) && message.contains("`quants`, or else LEVELS"), "{message}");
     }
+}
+
+#[test]
+fn a_nested_sum_has_no_minimum_for_its_factor_to_scale() {
+    let message = Codec::of::<NestedMinimum>().validate().unwrap_err().to_string();
+    assert!(message.contains("NestedMinimum") && message.contains("a nested sum has no `minimum`"), "{message}");
 }

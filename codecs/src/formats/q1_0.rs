@@ -27,8 +27,4 @@ impl Format for Q1_0 {
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         spread_bits(block.qs[quad / 2] >> (quad % 2 * 4)) << 1
     }
-
-    fn term(t: Term) -> f32 {
-        t.da * t.sum
-    }
 }

@@ -29,8 +29,4 @@ impl Format for Q2_0 {
         let halves = (byte * 0x1001) & 0x000f_000f;
         (halves * 0x41) & 0x0303_0303
     }
-
-    fn term(t: Term) -> f32 {
-        t.da * t.sum
-    }
 }
