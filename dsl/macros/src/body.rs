@@ -243,9 +243,10 @@ impl Scope {
                 let (base, position) = (self.expression(&index.expr)?, self.expression(&index.index)?);
                 let [array, place] = ["array", "place"].map(|name| Ident::new(name, Span::mixed_site()));
                 let value = apply(quote_spanned!(index.span()=> #array.load(#place)));
-                Ok(
-                    quote_spanned!(index.span()=> { let (#array, #place) = (#base, #position); #array.store(#place, #value) }),
-                )
+                Ok(quote_spanned!(index.span()=> {
+                    let (#array, #place) = (#base, #position);
+                    #array.store(#place, #value)
+                }))
             }
             place => self.assign(place, &apply(left)),
         }
