@@ -14,10 +14,11 @@ struct Case {
 
 /// Compiles each function twice: as it stands, and under `#[dsl]`.
 macro_rules! cases {
-    ($(fn $name:ident $parameters:tt -> u32 $body:block)*) => {
+    ($($(#[$lint:meta])? fn $name:ident $parameters:tt -> u32 $body:block)*) => {
         const CASES: &[Case] = &[$(Case {
             name: stringify!($name),
             rust: {
+                $(#[$lint])?
                 fn $name $parameters -> u32 $body
                 $name
             },
@@ -61,6 +62,7 @@ cases! {
         (a ^ b ^ (-3i32).pow(2) as u32) + (-1.5f32).to_bits() % 2
     }
 
+    #[expect(clippy::mut_range_bound, reason = "the bounds are read once, which is what this shows")]
     fn reads_before_it_assigns(a: u32, b: u32) -> u32 {
         let mut total = a % 16;
         for i in total..total + b % 4 {
