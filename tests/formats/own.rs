@@ -2,12 +2,12 @@
 //!
 //! The gate cannot show this: both of its sides run the same kernels.
 
-use ggml_reference as ggml;
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, Element, Matmul, Options, Samples, Shape};
 use quantloom::{Isa, Operation, Order, Target};
 
 use crate::answer_key::assert_bits;
+use crate::quantisers::{Group, expected};
 use crate::{interpreter, multiply};
 
 const LEVELS: [i8; 16] = [-128, -101, -64, -33, -9, -2, -1, 0, 1, 3, 17, 40, 63, 90, 126, 127];
@@ -146,18 +146,13 @@ impl Design {
     }
 }
 
-/// Each activation's scale and integer, by ggml. Q8_1's are Q8_0's.
+/// Each activation's scale and integer, by ggml.
 fn quantise(partner: Partner, x: &[f32]) -> Vec<(f32, i32)> {
-    let is_long = partner == Partner::Q8K;
-    let split = |values| {
-        let block = ggml::quantise_activations(if is_long { ggml::Q8_K } else { ggml::Q8_0 }, values);
-        let (scale, quants) = match block[..] {
-            [a, b, c, d, ref rest @ ..] if is_long => (f32::from_le_bytes([a, b, c, d]), &rest[..256]),
-            _ => (half::f16::from_le_bytes([block[0], block[1]]).to_f32(), &block[2..]),
-        };
-        quants.iter().map(|a| (scale, a.cast_signed().into())).collect::<Vec<_>>()
+    let groups = x.chunks(256).flat_map(|span| (0..span.len() / 32).map(move |group| expected(partner, span, group)));
+    let pairs = |Group { quants, scale_bits, .. }| {
+        quants.into_iter().map(move |a| (f32::from_bits(scale_bits), a.cast_signed().into()))
     };
-    x.chunks(partner.values() as usize).flat_map(split).collect()
+    groups.flat_map(pairs).collect()
 }
 
 /// The format of `DESIGNS[N]`.

@@ -10,9 +10,9 @@ use crate::interpreter;
 
 /// What a record and a block both say about 32 values.
 #[derive(Debug, PartialEq)]
-struct Group {
-    quants: Vec<u8>,
-    scale_bits: u32,
+pub struct Group {
+    pub quants: Vec<u8>,
+    pub scale_bits: u32,
     /// The sums of each 16, or for Q8_1 the bits of the scaled sum.
     sums: Vec<i32>,
 }
@@ -32,7 +32,7 @@ fn sum(quants: &[u8]) -> i32 {
 }
 
 /// Group `group` of a span of 256 values, as ggml quantises it.
-fn expected(partner: Partner, span: &[f32], group: usize) -> Group {
+pub fn expected(partner: Partner, span: &[f32], group: usize) -> Group {
     let half = |bytes: &[u8]| f16::from_le_bytes([bytes[0], bytes[1]]).to_f32();
     let values = &span[32 * group..][..32];
     let (quants, scale, sums) = match partner {

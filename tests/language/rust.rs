@@ -59,7 +59,7 @@ cases! {
     }
 
     fn keeps_a_receiver_whole(a: u32, b: u32) -> u32 {
-        (a ^ b ^ (-3i32).pow(2) as u32) + (-1.5f32).to_bits() % 2
+        a ^ b ^ (-3i32).pow(2) as u32 ^ (-1.5f32).to_bits()
     }
 
     #[expect(clippy::mut_range_bound, reason = "the bounds are read once, which is what this shows")]

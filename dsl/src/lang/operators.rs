@@ -52,7 +52,7 @@ pub fn not<T: Scalar>(a: impl Lift<Val<T>>) -> Val<T> {
 pub fn cast<From: Scalar, To: Scalar>(a: impl Lift<Val<From>>) -> Val<To> {
     match (From::TYPE, To::TYPE) {
         (from, to) if from == to => operand(a).into(),
-        (Type::Size, Type::I32) => compute(Op::Convert(operand(compute::<u32>(Op::Convert(operand(a)))))),
+        (Type::Size, Type::I32) => cast::<u32, To>(cast::<From, u32>(a)),
         _ => compute(Op::Convert(operand(a))),
     }
 }
