@@ -5,8 +5,10 @@
 
 mod c;
 mod interface;
+mod isa;
 #[cfg(feature = "llvm")]
 mod llvm;
+mod native;
 mod passes;
 mod program;
 mod spirv;
@@ -15,11 +17,12 @@ mod target;
 mod wgsl;
 
 pub use c::L1Layout;
+pub use isa::Isa;
 #[cfg(feature = "llvm")]
 pub use llvm::assembler;
 pub use passes::{Loads, lower};
 pub use program::{File, Program, compile};
-pub use target::{Isa, Target};
+pub use target::{Facts, Flavour, Language, Launcher, Target};
 
 /// Why a kernel could not be compiled.
 #[derive(Clone, Debug, thiserror::Error)]

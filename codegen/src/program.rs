@@ -4,7 +4,7 @@ use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::{Unit, is_identifier};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Loads, Target, c, lower, spirv};
+use crate::{Error, Language, Loads, Target, c, lower, spirv};
 
 /// A generated file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,20 +44,24 @@ pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Err
         return Err(unfit(format!("it shares {shared} bytes, and the limit is {}", machine.shared_bytes)));
     }
     let file = |extension, contents| File { path: format!("{}/{}.{extension}", unit.folder, unit.stem), contents };
-    let files = match (target, c::dialect(target)) {
-        (_, Some(dialect)) => {
+    let files = match target.facts().language {
+        Language::C(flavour) => {
             let decoder = unit.decoder.clone().map(|decoder| lower(decoder, target, loads)).transpose()?;
             let (folder, stem) = (unit.folder.clone(), unit.stem.clone());
-            c::write(dialect, &Unit { kernel: kernel.clone(), decoder, folder, stem })
+            c::write(c::dialect(flavour), &Unit { kernel: kernel.clone(), decoder, folder, stem })
         }
-        #[cfg(feature = "wgsl")]
-        (Target::Wgsl, _) => vec![file("wgsl", crate::wgsl::write(&kernel).map_err(unfit)?.into_bytes())],
-        #[cfg(feature = "llvm")]
-        (Target::Cpu(isa), _) => vec![file("ll", crate::llvm::write(&kernel, isa).map_err(unfit)?.into_bytes())],
-        _ => {
-            let words = spirv::write(&kernel, target).map_err(unfit)?;
+        Language::SpirV { float_controls } => {
+            let words = spirv::write(&kernel, float_controls).map_err(unfit)?;
             vec![file("spv", words.into_iter().flat_map(u32::to_le_bytes).collect())]
         }
+        #[cfg(feature = "wgsl")]
+        Language::Wgsl => vec![file("wgsl", crate::wgsl::write(&kernel).map_err(unfit)?.into_bytes())],
+        #[cfg(not(feature = "wgsl"))]
+        Language::Wgsl => unreachable!("the feature was checked"),
+        #[cfg(feature = "llvm")]
+        Language::Llvm(isa) => vec![file("ll", crate::llvm::write(&kernel, isa).map_err(unfit)?.into_bytes())],
+        #[cfg(not(feature = "llvm"))]
+        Language::Llvm(_) => unreachable!("the feature was checked"),
     };
     Ok(Program { target, kernel, files })
 }
@@ -89,6 +93,14 @@ impl Program {
             .filter(|line| !is_own_include(line))
             .flat_map(|line| [line, "\n"])
             .collect()
+    }
+
+    /// The shared memory that its launch has to provide. On Tenstorrent that is the whole circular buffer.
+    pub fn shared_bytes(&self) -> u32 {
+        match self.target.facts().language {
+            Language::C(flavour) => c::dialect(flavour).shared_bytes(&self.kernel),
+            Language::SpirV { .. } | Language::Wgsl | Language::Llvm(_) => self.kernel.shared_layout().1,
+        }
     }
 
     /// A SPIR-V program's words.

@@ -1,9 +1,10 @@
-//! The targets, and what each has built in.
+//! The targets, and every fact about each. A new one is a variant, a line of `ALL` and an arm of `facts`.
 
 use quantloom_dsl::Machine;
 
 use crate::Error;
-use crate::passes::exchange_words;
+use crate::isa::Isa;
+use crate::native::{Native, Tiles};
 
 /// A language that kernels are generated in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,103 +30,95 @@ pub enum Target {
     Cpu(Isa),
 }
 
-/// A CPU's instructions, named by those that it computes integer dots with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Isa {
-    /// x86-64-v3.
-    Avx2,
-    /// x86-64-v3 and AVX-VNNI.
-    AvxVnni,
-    /// x86-64-v4 and AVX-512 VNNI.
-    Avx512Vnni,
-    /// AArch64 with NEON's dot product.
-    Neon,
-}
-
-impl Isa {
-    /// Whether this machine has it.
-    pub fn is_available(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        {
-            macro_rules! has {
-                ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
-            }
-            has!("avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe")
-                && match self {
-                    Self::Avx2 => true,
-                    Self::AvxVnni => has!("avxvnni"),
-                    Self::Avx512Vnni => has!("avx512vnni" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
-                    Self::Neon => false,
-                }
-        }
-        #[cfg(target_arch = "aarch64")]
-        return self == Self::Neon && std::arch::is_aarch64_feature_detected!("dotprod");
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        false
-    }
-
-    /// The best that this machine has.
-    pub fn best() -> Option<Self> {
-        [Self::Avx512Vnni, Self::AvxVnni, Self::Avx2, Self::Neon].into_iter().find(|isa| isa.is_available())
-    }
-}
-
-/// The operations that a target has exactly. Passes supply the rest.
+/// What the compiler, the generator and the planner know of a target.
 #[derive(Clone, Copy)]
-pub(crate) struct Native {
-    pub dot4: bool,
-    /// Byte permute and funnel shift.
-    pub permute: bool,
-    /// A permute whose picks can also ask for a byte's sign.
-    pub permute_or_sign: bool,
-    /// The 16-entry lookup.
-    pub lookup: bool,
-    pub widen_f16: bool,
-    /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
-    pub rounding: bool,
-    /// Whether a division that starts from a float estimate is known to be faster than one in integers.
-    pub estimates_quotients: bool,
-    /// Loads of single bytes. Without them, buffers are whole words.
-    pub byte_loads: bool,
-    /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
-    pub deferred_copies: bool,
-    pub prefetch: bool,
-    /// Wide loads at any alignment.
-    pub fetch: bool,
-    pub tiles: Tiles,
-    /// Pointers that remember their alignment.
-    pub anchors: bool,
-    /// A way to hide a word from its optimiser.
-    pub opaque: bool,
+pub struct Facts {
+    /// See [`Target::name`].
+    pub name: &'static str,
+    /// What its kernels are written in.
+    pub language: Language,
+    /// How its C library launches them.
+    pub launcher: Launcher,
+    /// The most workgroups in one launch, on any of its devices.
+    pub max_groups: u32,
+    /// Whether a launch has to bind a kernel's tables, because its source cannot hold them.
+    pub binds_tables: bool,
+    /// Whether it is generated when no target is chosen.
+    pub is_default: bool,
+    /// Whether its generated folder has a listing of each binary, for review.
+    pub has_listings: bool,
+    /// The most threads in a workgroup.
+    threads: u32,
+    /// The most shared memory in a workgroup.
+    shared_kib: u32,
+    /// The most tokens in a matrix tile: zero where a workgroup has too few threads to share one out.
+    tile_tokens: u32,
+    pub(crate) native: Native,
 }
 
-/// What becomes of matrix tiles.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tiles {
-    Native,
-    /// Products within shared memory.
-    Shared,
-    Dots,
+/// What kernels are written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// A dialect of C++.
+    C(Flavour),
+    /// SPIR-V.
+    SpirV {
+        /// Whether it declares its rounding, and that zeros keep their signs.
+        float_controls: bool,
+    },
+    /// WGSL.
+    Wgsl,
+    /// LLVM IR, which ships as an object file.
+    Llvm(Isa),
 }
 
-impl Native {
-    const NOTHING: Self = Self {
-        dot4: false,
-        permute: false,
-        permute_or_sign: false,
-        lookup: false,
-        widen_f16: false,
-        rounding: false,
-        estimates_quotients: false,
-        byte_loads: false,
-        deferred_copies: false,
-        prefetch: false,
-        fetch: false,
-        tiles: Tiles::Dots,
-        anchors: false,
-        opaque: false,
-    };
+/// A member of the C family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    /// CUDA C++.
+    Cuda,
+    /// HIP.
+    Hip,
+    /// The Metal Shading Language.
+    Metal,
+    /// C++ for tt-metal.
+    Tenstorrent,
+}
+
+/// How a generated C library launches its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    /// Through the runtime API of CUDA or HIP.
+    Runtime {
+        /// That of the sources which its compiler takes.
+        extension: &'static str,
+    },
+    /// By recording into a Vulkan command buffer.
+    Vulkan,
+    /// By calling them.
+    Cpu,
+    /// Through the engine's callbacks.
+    Engine,
+}
+
+impl Language {
+    /// Whether what ships is not text.
+    pub fn is_binary(self) -> bool {
+        match self {
+            Self::SpirV { .. } | Self::Llvm(_) => true,
+            Self::C(_) | Self::Wgsl => false,
+        }
+    }
+}
+
+impl Facts {
+    /// Whether matrix tiles run on a matrix unit, rather than on packed dots.
+    pub fn has_matrix_unit(&self) -> bool {
+        match self.native.tiles {
+            Tiles::Native | Tiles::Shared => true,
+            Tiles::Dots => false,
+        }
+    }
 }
 
 impl Target {
@@ -148,82 +141,174 @@ impl Target {
     /// The targets that are generated if none is chosen: all that this build has, but for CPUs, and
     /// for `VulkanMatrix`, most of which repeats `Vulkan`.
     pub fn defaults() -> Vec<Self> {
-        let is_default =
-            |target: &Self| !matches!(target, Self::Cpu(_) | Self::VulkanMatrix) && target.missing_feature().is_none();
+        let is_default = |target: &Self| target.facts().is_default && target.missing_feature().is_none();
         Self::ALL.iter().copied().filter(is_default).collect()
     }
 
     /// The Cargo feature that it needs, if this build lacks it.
     pub(crate) fn missing_feature(self) -> Option<&'static str> {
-        match self {
-            Self::Wgsl if !cfg!(feature = "wgsl") => Some("wgsl"),
-            Self::Cpu(_) if !cfg!(feature = "llvm") => Some("llvm"),
-            _ => None,
+        match self.facts().language {
+            Language::C(_) | Language::SpirV { .. } => None,
+            Language::Wgsl => (!cfg!(feature = "wgsl")).then_some("wgsl"),
+            Language::Llvm(_) => (!cfg!(feature = "llvm")).then_some("llvm"),
         }
     }
 
     /// Its name on the command line, and its folder in a generated tree.
     pub fn name(self) -> &'static str {
-        self.machine().name
+        self.facts().name
     }
 
     /// The limits that its schedules keep to.
     pub fn machine(self) -> Machine {
-        let (name, threads, shared_kib) = match self {
-            // What sm_86 and sm_89 allow.
-            Self::Cuda => ("cuda", 1024, 99),
-            Self::Hip => ("hip", 1024, 64),
-            Self::Metal => ("metal", 256, 32),
-            Self::Vulkan => ("vulkan", 512, 32),
-            Self::VulkanMatrix => ("vulkan-matrix", 512, 32),
-            // What every Vulkan device allows.
-            Self::VulkanBaseline => ("vulkan-baseline", 128, 16),
-            Self::Tenstorrent => ("tenstorrent", 1, 256),
-            // WebGPU's default limits.
-            Self::Wgsl => ("wgsl", 256, 16),
-            // A workgroup is one vector, and its shared memory is on the stack.
-            Self::Cpu(Isa::Avx2) => ("cpu-avx2", 8, 64),
-            Self::Cpu(Isa::AvxVnni) => ("cpu-avx-vnni", 8, 64),
-            Self::Cpu(Isa::Avx512Vnni) => ("cpu-avx512-vnni", 8, 64),
-            Self::Cpu(Isa::Neon) => ("cpu-neon", 8, 64),
-        };
+        /// The smallest workgroup of a tiled product, whose threads each need the most.
+        const FEWEST: u32 = 64;
+        let Facts { name, language, threads, shared_kib, tile_tokens, native, .. } = self.facts();
         let mut machine = Machine::new(name, threads, shared_kib * 1024);
-        machine.is_cpu = matches!(self, Self::Cpu(_));
-        machine.tile_tokens = match self {
-            Self::Cuda => 128,
-            // Their workgroups have too few threads to share out a tile.
-            Self::Tenstorrent | Self::Cpu(_) => 0,
-            _ => 16,
-        };
-        // The most is in the smallest workgroup that a tiled product has.
-        machine.exchange_bytes = 4 * exchange_words(self.native().tiles, 64) / 64;
+        machine.is_cpu = matches!(language, Language::Llvm(_));
+        machine.tile_tokens = tile_tokens;
+        machine.exchange_bytes = 4 * native.tiles.exchange_words(FEWEST) / FEWEST;
+        // A lone thread has nothing else to do while its copy is under way.
+        machine.has_async_copies = native.deferred_copies && threads > 1;
+        machine.has_subgroup_tiles = native.tiles == Tiles::Native;
+        machine.is_word_addressed = !native.byte_loads;
         machine
     }
 
-    pub(crate) fn native(self) -> Native {
+    /// Everything that is known of it.
+    #[doc(hidden)]
+    pub fn facts(self) -> Facts {
         let bytes = Native { byte_loads: true, ..Native::NOTHING };
         let packed = Native { dot4: true, permute: true, widen_f16: true, ..bytes };
         match self {
-            Self::Cuda => Native {
-                permute_or_sign: true,
-                rounding: true,
-                prefetch: true,
-                tiles: Tiles::Native,
-                anchors: true,
-                opaque: true,
-                deferred_copies: true,
-                ..packed
+            Self::Cuda => Facts {
+                name: "cuda",
+                language: Language::C(Flavour::Cuda),
+                launcher: Launcher::Runtime { extension: "cu" },
+                max_groups: i32::MAX as u32,
+                binds_tables: false,
+                is_default: true,
+                has_listings: false,
+                threads: 1024,
+                // What sm_86 and sm_89 allow.
+                shared_kib: 99,
+                tile_tokens: 128,
+                native: Native {
+                    permute_or_sign: true,
+                    rounding: true,
+                    prefetch: true,
+                    tiles: Tiles::Native,
+                    anchors: true,
+                    opaque: true,
+                    deferred_copies: true,
+                    ..packed
+                },
             },
-            Self::Hip => Native { anchors: true, ..packed },
-            Self::Metal => bytes,
-            Self::Vulkan => Native { dot4: true, ..Self::VulkanBaseline.native() },
-            Self::Wgsl => Native { dot4: true, ..Native::NOTHING },
-            Self::VulkanMatrix => Native { tiles: Tiles::Shared, ..Self::Vulkan.native() },
-            Self::VulkanBaseline => Native { estimates_quotients: true, opaque: true, ..Native::NOTHING },
-            Self::Tenstorrent => Native { widen_f16: true, deferred_copies: true, ..bytes },
-            Self::Cpu(_) => {
-                Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed }
+            Self::Hip => Facts {
+                name: "hip",
+                language: Language::C(Flavour::Hip),
+                launcher: Launcher::Runtime { extension: "hip" },
+                // A grid has fewer than 2^32 threads.
+                max_groups: u32::MAX / 1024,
+                binds_tables: false,
+                is_default: true,
+                has_listings: false,
+                threads: 1024,
+                shared_kib: 64,
+                tile_tokens: 16,
+                native: Native { anchors: true, ..packed },
+            },
+            Self::Metal => Facts {
+                name: "metal",
+                language: Language::C(Flavour::Metal),
+                launcher: Launcher::Engine,
+                max_groups: 65_535,
+                binds_tables: false,
+                is_default: true,
+                has_listings: false,
+                threads: 256,
+                shared_kib: 32,
+                tile_tokens: 16,
+                native: bytes,
+            },
+            // Its limits are those that every Vulkan device has.
+            Self::VulkanBaseline => Facts {
+                name: "vulkan-baseline",
+                language: Language::SpirV { float_controls: false },
+                launcher: Launcher::Vulkan,
+                max_groups: 65_535,
+                binds_tables: true,
+                is_default: true,
+                // It differs from `vulkan` only in how it lowers.
+                has_listings: false,
+                threads: 128,
+                shared_kib: 16,
+                tile_tokens: 16,
+                native: Native { estimates_quotients: true, opaque: true, ..Native::NOTHING },
+            },
+            Self::Vulkan => {
+                let baseline = Self::VulkanBaseline.facts();
+                Facts {
+                    name: "vulkan",
+                    language: Language::SpirV { float_controls: true },
+                    has_listings: true,
+                    threads: 512,
+                    shared_kib: 32,
+                    native: Native { dot4: true, ..baseline.native },
+                    ..baseline
+                }
             }
+            Self::VulkanMatrix => {
+                let plain = Self::Vulkan.facts();
+                let native = Native { tiles: Tiles::Shared, ..plain.native };
+                Facts { name: "vulkan-matrix", is_default: false, native, ..plain }
+            }
+            Self::Tenstorrent => Facts {
+                name: "tenstorrent",
+                language: Language::C(Flavour::Tenstorrent),
+                launcher: Launcher::Engine,
+                max_groups: 65_535,
+                binds_tables: true,
+                is_default: true,
+                has_listings: false,
+                threads: 1,
+                shared_kib: 256,
+                tile_tokens: 0,
+                native: Native { widen_f16: true, deferred_copies: true, ..bytes },
+            },
+            // Its limits are WebGPU's defaults.
+            Self::Wgsl => Facts {
+                name: "wgsl",
+                language: Language::Wgsl,
+                launcher: Launcher::Engine,
+                max_groups: 65_535,
+                binds_tables: true,
+                is_default: true,
+                has_listings: false,
+                threads: 256,
+                shared_kib: 16,
+                tile_tokens: 16,
+                native: Native { dot4: true, ..Native::NOTHING },
+            },
+            // A workgroup is one vector, and its shared memory is on the stack.
+            Self::Cpu(isa) => Facts {
+                name: match isa {
+                    Isa::Avx2 => "cpu-avx2",
+                    Isa::AvxVnni => "cpu-avx-vnni",
+                    Isa::Avx512Vnni => "cpu-avx512-vnni",
+                    Isa::Neon => "cpu-neon",
+                },
+                language: Language::Llvm(isa),
+                launcher: Launcher::Cpu,
+                max_groups: 65_535,
+                binds_tables: false,
+                is_default: false,
+                has_listings: false,
+                threads: 8,
+                shared_kib: 64,
+                tile_tokens: 0,
+                native: Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed },
+            },
         }
     }
 }

@@ -18,6 +18,15 @@ pub struct Machine {
     /// The shared bytes that a kernel with matrix tiles has to leave free for each thread.
     #[doc(hidden)]
     pub exchange_bytes: u32,
+    /// Whether a copy to shared memory goes on while its thread does other work.
+    #[doc(hidden)]
+    pub has_async_copies: bool,
+    /// Whether some of a workgroup's subgroups can multiply matrix tiles while the others do not.
+    #[doc(hidden)]
+    pub has_subgroup_tiles: bool,
+    /// Whether buffers are arrays of words, rather than bytes behind a pointer.
+    #[doc(hidden)]
+    pub is_word_addressed: bool,
     /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
     pub is_cpu: bool,
 }
@@ -26,7 +35,17 @@ impl Machine {
     /// A GPU with these limits, and no use for matrix tiles.
     #[doc(hidden)]
     pub const fn new(name: &'static str, threads: u32, shared_bytes: u32) -> Self {
-        Self { name, threads, shared_bytes, tile_tokens: 0, exchange_bytes: 0, is_cpu: false }
+        Self {
+            name,
+            threads,
+            shared_bytes,
+            tile_tokens: 0,
+            exchange_bytes: 0,
+            has_async_copies: false,
+            has_subgroup_tiles: false,
+            is_word_addressed: false,
+            is_cpu: false,
+        }
     }
 }
 

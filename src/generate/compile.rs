@@ -76,7 +76,7 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
 
 fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Error> {
     let asked = chosen(&generator.operations, &OPERATIONS);
-    let is_tiled = generator.tiles_everywhere || matches!(target, Target::Cuda | Target::VulkanMatrix);
+    let is_tiled = generator.tiles_everywhere || target.facts().has_matrix_unit();
     let empty = |name: &str, codec| Contents {
         target,
         is_tiled,
@@ -171,12 +171,8 @@ pub fn routines_of(
     Ok(routines)
 }
 
-pub fn is_spirv(target: Target) -> bool {
-    matches!(target, Target::Vulkan | Target::VulkanMatrix | Target::VulkanBaseline)
-}
-
 pub fn is_binary(target: Target) -> bool {
-    is_spirv(target) || matches!(target, Target::Cpu(_))
+    target.facts().language.is_binary()
 }
 
 /// Constant words that the launch has to provide, because the source cannot hold them.
@@ -195,8 +191,7 @@ impl Compiled {
 
     pub fn tables(&self) -> Vec<BoundTable<'_>> {
         let Program { target, kernel, .. } = &self.program;
-        let are_bound = is_spirv(*target) || matches!(target, Target::Tenstorrent | Target::Wgsl);
-        let tables = kernel.tables().into_iter().filter(|_| are_bound).map(|(id, words)| {
+        let tables = kernel.tables().into_iter().filter(|_| target.facts().binds_tables).map(|(id, words)| {
             let name = kernel.memories[id.0].name;
             // A table's name is any text of the user's.
             let stem = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_lowercase();
@@ -214,8 +209,7 @@ impl Folder {
 
     pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {
         for kernel in &self.kernels {
-            // The baseline differs from `vulkan` only in how it lowers, so one listing serves review.
-            let listing = (self.target != Target::VulkanBaseline).then(|| kernel.program.listing()).flatten();
+            let listing = self.target.facts().has_listings.then(|| kernel.program.listing()).flatten();
             let listing = listing.map(|File { path, contents }| File {
                 path,
                 contents: condense(&String::from_utf8_lossy(&contents)).into_bytes(),

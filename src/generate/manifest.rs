@@ -1,13 +1,11 @@
 //! What a host needs to launch a folder's kernels, as JSON.
 
 use quantloom_codecs::{Routine, Schedule};
-use quantloom_codegen::L1Layout;
 use quantloom_dsl::Machine;
 use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Folder};
-use crate::Target;
 
 /// The manifest's name in each folder.
 pub const NAME: &str = "manifest.json";
@@ -140,10 +138,7 @@ impl Kernel {
             sha256: compiled.program.hash(),
             hardware_dot,
             threads: kernel.threads,
-            shared_bytes: match compiled.program.target {
-                Target::Tenstorrent => L1Layout::of(kernel).bytes,
-                _ => kernel.shared_layout().1,
-            },
+            shared_bytes: compiled.program.shared_bytes(),
             resident: kernel.resident,
             grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
             fuse_up_to: matvec.map(|schedule| schedule.fuse_up_to()),

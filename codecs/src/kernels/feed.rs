@@ -56,7 +56,7 @@ pub fn cut_rows(stream: &Stream, width: u32, row_bytes: u32, skews: u32, gated: 
     let whole_rows = min(stream.layers * layer_rows, stream.threads);
     let pitch = if is_split { split_pitch } else { row_bytes };
     let tile_rows = if is_split { split_rows } else { whole_rows };
-    let thread = thread_index();
+    let thread = fresh_thread_index();
     let my_row = thread / across;
     let my_span = thread - my_row * across;
     Cut { spans, across, is_split, layer_rows, tile_rows, pitch, matrices: 1 + gated as u32, my_row, my_span }
@@ -66,7 +66,7 @@ pub fn cut_rows(stream: &Stream, width: u32, row_bytes: u32, skews: u32, gated: 
 /// the `rows` to L2, before it works out where to put it. A short launch starts early, and has time enough.
 #[dsl(inline)]
 pub fn prefetch_first_tile(stream: &Stream, weights: Bytes, rows: u32, width: u32, share: u32) {
-    let (codec, spans, thread) = (&stream.dot.codec, stream.quantiser.spans, thread_index());
+    let (codec, spans, thread) = (&stream.dot.codec, stream.quantiser.spans, fresh_thread_index());
     let is_long = is_split(stream, width) || share > stream.depth * stream.layers * stream.threads / spans;
     let (row, row_bytes) = (group_index() * share + thread, width / codec.weights * codec.bytes);
     if is_long && thread < stream.threads / spans && row < rows {
@@ -104,7 +104,7 @@ pub fn request_tile(stream: &Stream, cut: Cut, rows: Rows, feed: Feed) {
     let Feed { stages, next } = feed;
     let tile = Tile { first_span: next[0], row: next[1], matrix: next[2], stage: next[3] };
     if tile.first_span < cut.spans {
-        stage_tile(stream, thread_index(), cut, rows, tile, stages.at(tile.stage * stream.tile_words));
+        stage_tile(stream, fresh_thread_index(), cut, rows, tile, stages.at(tile.stage * stream.tile_words));
         next[3] = stream.stage_after(tile.stage);
         next[2] = cut.matrices - 1 - tile.matrix;
         if tile.matrix + 1 == cut.matrices {

@@ -51,7 +51,7 @@ pub fn matvec(
     let dot = &stream.dot;
     let codec = &dot.codec;
     let thread = thread_index();
-    let codebook = stage_codebook(codec, schedule, schedule.threads);
+    let codebook = stage_codebook(codec, schedule, fresh_thread_index(), schedule.threads);
     let row_bytes = width / codec.weights * codec.bytes;
     let matrix_bytes = rows as usize * row_bytes as usize;
     let size = held_experts as usize * matrix_bytes;
@@ -164,7 +164,7 @@ fn choose_expert(expert_ids: Array<u32>, thread: u32, job: u32, jobs: u32, exper
 /// The format's codebook, which all `threads` start on its way to shared memory with the first tile. A direct
 /// mat-vec has only its place, which its first pass fills.
 #[dsl(inline)]
-pub fn stage_codebook(codec: &Codec, schedule: &Schedule, threads: u32) -> Option<Array<u32>> {
+pub fn stage_codebook(codec: &Codec, schedule: &Schedule, thread: u32, threads: u32) -> Option<Array<u32>> {
     match (&codec.codebook, schedule.is_in_place()) {
         (None, _) => None,
         (Some(table), true) => Some(table.array()),
@@ -172,7 +172,7 @@ pub fn stage_codebook(codec: &Codec, schedule: &Schedule, threads: u32) -> Optio
             let words = table.length();
             let codebook = shared::<u32>(words);
             if !schedule.is_direct() {
-                for word in (4 * thread_index()..words).step_by(4 * threads) {
+                for word in (4 * thread..words).step_by(4 * threads) {
                     codebook.at(word).copy_deferred(table.array().at(word));
                 }
             }

@@ -47,14 +47,22 @@ pub fn request_pass(
         if request == early {
             await_previous_launch();
             // The index is read here, so that no address of the other route is worked out before the loop.
-            if !is_quantised && has_values(quantiser, thread_index(), cut.across) {
-                load_round(quantiser, thread_index(), source.row, source.element, source.width, first_span, values);
+            if !is_quantised && has_values(quantiser, fresh_thread_index(), cut.across) {
+                load_round(
+                    quantiser,
+                    fresh_thread_index(),
+                    source.row,
+                    source.element,
+                    source.width,
+                    first_span,
+                    values,
+                );
             }
             if first_span > 0 {
                 barrier();
             }
             if is_quantised {
-                request_records(stream, thread_index(), source.row, cut.spans, first_span, records);
+                request_records(stream, fresh_thread_index(), source.row, cut.spans, first_span, records);
             }
         }
         if request < requests {
@@ -67,7 +75,7 @@ pub fn request_pass(
 /// Leaves a pass's `records` and its first tile ready for all threads.
 #[dsl(inline)]
 pub fn open_pass(stream: &Stream, cut: Cut, source: Source, first_span: u32, opening: Opening, records: Array<u32>) {
-    let (quantiser, thread) = (&stream.quantiser, thread_index());
+    let (quantiser, thread) = (&stream.quantiser, fresh_thread_index());
     let peaks = shared::<f32>(16 * quantiser.spans);
     let is_quantised = source.element == QUANTISED;
     let spans = min(cut.across, cut.spans - first_span);

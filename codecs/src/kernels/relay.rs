@@ -28,7 +28,7 @@ pub fn relay(tiling: &Tiling, from: Sources, tokens: Tokens, stages: Stages, tot
     let sums = shared::<f32>(SLOTS);
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, tiling.step_spans);
-    let thread = thread_index();
+    let thread = fresh_thread_index();
     let lane = thread % TILE_LANES;
     let my_span = thread / TILE_LANES;
     let copies_rows = thread < tiling.row_copiers;

@@ -90,7 +90,7 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
     let sums = open_sums();
     let records = shared::<u32>(RECORD_PITCH * stream.quantiser.spans);
     // The last threads add, since they stage the least, and may have no span.
-    let summed = stream.threads - 1 - thread_index();
+    let summed = stream.threads - 1 - fresh_thread_index();
 
     let mut stage = 0;
     let mut last_row = 0;
@@ -146,7 +146,7 @@ pub fn stream_rows(stream: &Stream, cut: Cut, rows: Rows, source: Source, result
                     request_tile(stream, cut, rows, feed);
                     if summed < count {
                         // Read again, or every thread would work out its result's address for every tile.
-                        let summed = stream.threads - 1 - thread_index();
+                        let summed = stream.threads - 1 - fresh_thread_index();
                         let terms = row_terms(stream, terms, summed, cut.across);
                         add_row(stream, cut, tile, summed, terms, sums, results, row + summed);
                     }

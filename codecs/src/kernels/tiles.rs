@@ -42,9 +42,9 @@ pub fn tiles(
     workgroup(tiling.all_threads, schedule.resident);
     release_next_launch();
     let codec = &tiling.multiplier.dot.codec;
-    let codebook = stage_codebook(codec, schedule, tiling.all_threads);
+    let codebook = stage_codebook(codec, schedule, thread_index(), tiling.all_threads);
     // Among those that multiply, or those that copy.
-    let thread = thread_index() % schedule.threads;
+    let thread = if codec.codebook.is_some() { fresh_thread_index() } else { thread_index() } % schedule.threads;
     let batch_jobs = shared::<u32>(tiling.tokens);
     let batch_inputs = shared::<u32>(tiling.tokens);
     let row_bytes = width / codec.weights * codec.bytes;
@@ -68,7 +68,7 @@ pub fn tiles(
         let is_bad = expert == max(experts, 1);
         if count > 0 && (is_bad || expert - first_expert < held_experts) {
             barrier();
-            for token in (thread_index()..tiling.tokens).step_by(tiling.all_threads) {
+            for token in (fresh_thread_index()..tiling.tokens).step_by(tiling.all_threads) {
                 let place = token % count;
                 let job = if experts > 0 { header[HEADER_WORDS + place] } else { batch * tiling.tokens + place };
                 batch_jobs[token] = job;
@@ -92,7 +92,7 @@ pub fn tiles(
                 let sources = Sources { weights, up, size, start, row_bytes, upper, lower, last, width, codebook };
                 walk(tiling, schedule, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
             }
-            if thread_index() < 2 * tiling.rows {
+            if fresh_thread_index() < 2 * tiling.rows {
                 let (stride, element) = (output_stride, output_element);
                 let (upper, lower) = (upper + thread / 4, lower + thread / 4);
                 let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };

@@ -128,7 +128,7 @@ fn run_ring(
     let spans = div_ceil(from.width, SPAN);
     let steps = div_ceil(spans, schedule.lead);
     let ahead = schedule.depth - 1;
-    let multiplies = thread_index() < tiling.threads;
+    let multiplies = fresh_thread_index() < tiling.threads;
     for step in 0..steps + ahead {
         await_copies(ahead - 1);
         barrier();

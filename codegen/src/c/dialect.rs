@@ -4,7 +4,7 @@ use quantloom_dsl::ir::{Kernel, MemoryId, Space, Type};
 
 use super::tenstorrent::Tenstorrent;
 use super::{names, parenthesised};
-use crate::Target;
+use crate::target::Flavour;
 
 pub trait Dialect {
     /// The extension of a kernel's file.
@@ -22,19 +22,23 @@ pub trait Dialect {
         offsets.iter().find(|(id, _)| *id == memory).map(|(_, offset)| format!("place.shared + {offset}"))
     }
 
+    /// The shared memory that the launch provides.
+    fn shared_bytes(&self, kernel: &Kernel) -> u32 {
+        kernel.shared_layout().1
+    }
+
     /// The address of a table, which the printer has defined as `symbol`.
     fn table(&self, _kernel: &Kernel, _memory: MemoryId, symbol: &str) -> String {
         format!("bytes_of({symbol})")
     }
 }
 
-pub fn dialect(target: Target) -> Option<&'static dyn Dialect> {
-    match target {
-        Target::Cuda => Some(&Cuda),
-        Target::Hip => Some(&Hip),
-        Target::Metal => Some(&Metal),
-        Target::Tenstorrent => Some(&Tenstorrent),
-        _ => None,
+pub fn dialect(flavour: Flavour) -> &'static dyn Dialect {
+    match flavour {
+        Flavour::Cuda => &Cuda,
+        Flavour::Hip => &Hip,
+        Flavour::Metal => &Metal,
+        Flavour::Tenstorrent => &Tenstorrent,
     }
 }
 

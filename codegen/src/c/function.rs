@@ -22,7 +22,6 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         names: vec![String::new(); function.values.len()],
         taken: symbols_used(function, symbols),
         waiting: BTreeMap::new(),
-        has_read_thread: false,
         text: String::new(),
         depth: 1,
     };
@@ -111,7 +110,6 @@ struct Printer<'a> {
     taken: Vec<String>,
     /// Values that will be printed where they are used.
     waiting: BTreeMap<usize, Expression>,
-    has_read_thread: bool,
     text: String,
     depth: usize,
 }
@@ -336,9 +334,7 @@ impl Printer<'_> {
     fn op(&mut self, op: &Op, ty: Type) -> Expression {
         let type_of = |operand| self.function.type_of(operand);
         match *op {
-            Op::Builtin(Builtin::Thread) if std::mem::replace(&mut self.has_read_thread, true) => {
-                Expression::call("reread_thread_index", &[Expression::name("place")])
-            }
+            Op::Builtin(Builtin::FreshThread) => Expression::call("reread_thread_index", &[Expression::name("place")]),
             Op::Builtin(Builtin::Thread) => Expression::name("place.thread_index"),
             Op::Builtin(Builtin::Group) => Expression::name("place.group_index"),
             Op::Builtin(Builtin::Groups) => Expression::name("place.group_count"),

@@ -81,6 +81,10 @@ impl Dialect for Tenstorrent {
         (!is_table).then(|| format!("L1::at({})", L1Layout::of(kernel).range(memory).start))
     }
 
+    fn shared_bytes(&self, kernel: &Kernel) -> u32 {
+        L1Layout::of(kernel).bytes
+    }
+
     fn table(&self, kernel: &Kernel, memory: MemoryId, symbol: &str) -> String {
         format!("L1::table({symbol}, {})", L1Layout::of(kernel).range(memory).start)
     }

@@ -228,7 +228,9 @@ impl<'c, 'k> Emitter<'c, 'k> {
                 }
                 return Ok(Bound::Pointer(self.advance(frame.pointer(pointer), bytes)));
             }
-            Op::Builtin(Builtin::Thread) => Value::known(ty, std::array::from_fn(|lane| lane as u64)),
+            Op::Builtin(Builtin::Thread | Builtin::FreshThread) => {
+                Value::known(ty, std::array::from_fn(|lane| lane as u64))
+            }
             Op::Builtin(Builtin::Group) => Value::new(ty, self.parameter(1)),
             Op::Builtin(Builtin::Groups) => Value::new(ty, self.parameter(2)),
             Op::Read(id) => self.read(frame.variable(id)),

@@ -6,7 +6,7 @@ use quantloom_dsl::prelude::*;
 
 use super::Loads;
 use super::words::covering_word;
-use crate::target::Native;
+use crate::native::Native;
 
 /// The bytes from which misaligned pieces repay the work of moving their words into place.
 const LONG: u32 = 256;

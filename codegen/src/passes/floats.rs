@@ -6,7 +6,7 @@ use quantloom_dsl::build::{Rewrite, type_of};
 use quantloom_dsl::ir::{Binary, Op, StatementKind, Type, Unary};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Native;
+use crate::native::Native;
 
 const SIGN: u32 = 0x8000_0000;
 const INFINITY: u32 = 0x7f80_0000;

@@ -4,7 +4,7 @@ use quantloom_dsl::build::{Handle, Rewrite, emit};
 use quantloom_dsl::ir::{Op, Operand, StatementKind, Ternary, Type};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Native;
+use crate::native::Native;
 
 const ONES: u32 = 0x0101_0101;
 

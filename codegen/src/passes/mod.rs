@@ -13,9 +13,7 @@ use quantloom_dsl::build::rewrite;
 use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::ir::StatementKind::MatrixTiles;
 
-pub(crate) use tiles::exchange_words;
-
-use crate::target::Tiles;
+use crate::native::Tiles;
 use crate::{Error, Target};
 
 /// How the compiler may read block memory.
@@ -37,7 +35,7 @@ impl Loads {
 
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
 pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {
-    let native = target.native();
+    let native = target.facts().native;
     let takes_part = |kind: &_| matches!(kind, MatrixTiles(tiles) if tiles.shape.threads < kernel.threads);
     if native.tiles != Tiles::Native && kernel.has(takes_part) {
         let reason = "its matrix tiles take only part of the workgroup, which only CUDA allows".into();

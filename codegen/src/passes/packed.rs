@@ -4,7 +4,7 @@ use quantloom_dsl::build::Rewrite;
 use quantloom_dsl::ir::{Op, StatementKind, Ternary, Unary};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Native;
+use crate::native::Native;
 
 pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     let StatementKind::Let(_, op) = statement else { return Rewrite::Keep };

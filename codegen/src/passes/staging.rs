@@ -7,7 +7,7 @@ use quantloom_dsl::prelude::*;
 use super::Loads;
 use super::fetches::{self, aligned};
 use super::within::{Within, fetch_within};
-use crate::target::Native;
+use crate::native::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
 const BATCH: u32 = 10;

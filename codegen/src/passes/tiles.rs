@@ -4,25 +4,13 @@ use quantloom_dsl::build::{Handle, Rewrite, emit, push, type_of};
 use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileShape, Type};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Tiles;
-
-/// The shared words that packed dots take for each thread.
-const HANDED_WORDS: u32 = 4;
-
-/// The shared words that the lowering takes in a workgroup.
-pub fn exchange_words(tiles: Tiles, threads: u32) -> u32 {
-    match tiles {
-        Tiles::Native => 0,
-        Tiles::Shared => SharedTiles::words(threads),
-        Tiles::Dots => HANDED_WORDS * threads,
-    }
-}
+use crate::native::Tiles;
 
 /// `exchange` is the shared memory that all of a kernel's matrix tiles take turns with, once it has one.
 pub fn lower(statement: &StatementKind, tiles: Tiles, threads: u32, exchange: &mut Option<MemoryId>) -> Rewrite {
     match *statement {
         StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, ref shape }) if tiles != Tiles::Native => {
-            let id = *exchange.get_or_insert_with(|| new_exchange(exchange_words(tiles, threads)));
+            let id = *exchange.get_or_insert_with(|| new_exchange(tiles.exchange_words(threads)));
             let exchange = emit(Type::Pointer(id), Op::Address(id)).operand().into();
             let operands = Operands { sums: sums.into(), a: a.into(), b: b.into(), first: first.into(), exchange };
             if tiles == Tiles::Shared {
@@ -97,12 +85,12 @@ fn dot_tiles(shape: &TileShape, thread: u32, operands: Operands) {
     #[unroll]
     for round in 0..shape.down * rounds {
         barrier();
-        exchange.at(HANDED_WORDS * thread).copy(a.at(2 * pieces * round), 2 * pieces);
+        exchange.at(Tiles::HANDED_WORDS * thread).copy(a.at(2 * pieces * round), 2 * pieces);
         barrier();
         let rows = local::<u32>(8 * pieces);
         #[unroll]
         for member in 0..4 {
-            rows.at(2 * pieces * member).copy(exchange.at(HANDED_WORDS * (thread / 4 * 4 + member)), 2 * pieces);
+            rows.at(2 * pieces * member).copy(exchange.at(Tiles::HANDED_WORDS * (thread / 4 * 4 + member)), 2 * pieces);
         }
         #[unroll]
         for i in 0..2 * shape.across {

@@ -4,7 +4,7 @@ use quantloom_dsl::build::{Handle, Rewrite, emit, type_of};
 use quantloom_dsl::ir::{Access, Op, Operand, StatementKind, Type};
 use quantloom_dsl::prelude::*;
 
-use crate::target::Native;
+use crate::native::Native;
 
 pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
     match *statement {

@@ -17,19 +17,17 @@ use rspirv::binary::{Assemble, Disassemble};
 use rspirv::dr::{Builder, Operand as Literal};
 use rspirv::spirv::{self, BuiltIn, Capability, Decoration, ExecutionMode, StorageClass, Word};
 
-use crate::Target;
-
 /// The push constants that every Vulkan device has.
 const MAX_PARAMETERS: usize = 32;
 
 type Built<T = Word> = Result<T, rspirv::dr::Error>;
 
-pub fn write(kernel: &Kernel, target: Target) -> Result<Vec<u32>, String> {
+pub fn write(kernel: &Kernel, float_controls: bool) -> Result<Vec<u32>, String> {
     if kernel.parameters().count() > MAX_PARAMETERS {
         return Err(format!("it has more than {MAX_PARAMETERS} parameters"));
     }
     let mut module = Module::new(kernel);
-    module.write(target != Target::VulkanBaseline).map_err(|error| error.to_string())?;
+    module.write(float_controls).map_err(|error| error.to_string())?;
     Ok(module.builder.module().assemble())
 }
 
@@ -157,7 +155,7 @@ impl<'a> Module<'a> {
 
     fn builtin(&mut self, builtin: Builtin) -> Built {
         let meaning = match builtin {
-            Builtin::Thread => BuiltIn::LocalInvocationId,
+            Builtin::Thread | Builtin::FreshThread => BuiltIn::LocalInvocationId,
             Builtin::Group => BuiltIn::WorkgroupId,
             Builtin::Groups => BuiltIn::NumWorkgroups,
         };

@@ -183,10 +183,11 @@ impl Writer<'_, '_> {
     }
 
     fn builtin(&mut self, builtin: Builtin) -> Value {
+        let builtin = if builtin == Builtin::FreshThread { Builtin::Thread } else { builtin };
         let known = self.builtins.iter().find(|(known, _)| *known == builtin).map(|&(_, argument)| argument);
         let base = known.unwrap_or_else(|| {
             let (name, meaning) = match builtin {
-                Builtin::Thread => ("thread_index", BuiltIn::LocalInvocationId),
+                Builtin::Thread | Builtin::FreshThread => ("thread_index", BuiltIn::LocalInvocationId),
                 Builtin::Group => ("group_index", BuiltIn::WorkGroupId),
                 Builtin::Groups => ("group_count", BuiltIn::NumWorkGroups),
             };

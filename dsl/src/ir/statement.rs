@@ -37,6 +37,9 @@ pub struct Statement {
 pub enum Builtin {
     /// Its index in the workgroup.
     Thread,
+    /// The same, as a fence for the target's optimiser: what derives from it is worked out where it stands,
+    /// not hoisted out of loops or merged with other reads. That keeps registers free for an inner loop.
+    FreshThread,
     /// Its workgroup's index.
     Group,
     /// The number of workgroups.

@@ -14,8 +14,19 @@ pub fn workgroup(threads: impl Lift<Val<u32>>, resident: impl Lift<Val<u32>>) {
 /// This thread's index in its workgroup.
 #[track_caller]
 pub fn thread_index() -> Val<u32> {
+    read_thread(Builtin::Thread)
+}
+
+/// [`thread_index`], as a fence for the optimiser. See [`Builtin::FreshThread`].
+#[track_caller]
+pub fn fresh_thread_index() -> Val<u32> {
+    read_thread(Builtin::FreshThread)
+}
+
+#[track_caller]
+fn read_thread(builtin: Builtin) -> Val<u32> {
     let alone = with(|builder| matches!(builder.workgroup, Some((1, _))));
-    if alone { 0.lift() } else { compute(Op::Builtin(Builtin::Thread)) }
+    if alone { 0.lift() } else { compute(Op::Builtin(builtin)) }
 }
 
 /// This workgroup's index.

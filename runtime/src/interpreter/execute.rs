@@ -213,7 +213,9 @@ impl<'a> Workgroup<'a> {
                 self.memories.declare(*memory);
                 column.set_uniform(0);
             }
-            Op::Builtin(Builtin::Thread) => column.fill(active, |thread| Ok::<_, String>(thread.into()))?,
+            Op::Builtin(Builtin::Thread | Builtin::FreshThread) => {
+                column.fill(active, |thread| Ok::<_, String>(thread.into()))?
+            }
             Op::Builtin(Builtin::Group) => column.set_uniform(self.group.into()),
             Op::Builtin(Builtin::Groups) => column.set_uniform(self.groups.into()),
             Op::Read(variable) => column.replace(frame.columns[variable.0].view()),

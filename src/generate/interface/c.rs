@@ -1,14 +1,15 @@
 //! The C header, launcher and CMake target of each target.
 
+use quantloom_codegen::Launcher;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::answers::{Answers, TAME_BLOCKS, TRIALS};
 use super::{BANNER, render, view};
+use crate::BUILT_IN;
 use crate::generate::compile::Folder;
 use crate::generate::symbols::Symbols;
 use crate::generate::{Error, Tree};
-use crate::{BUILT_IN, Target};
 
 /// The enumerator of the first format that is not built in.
 const FIRST_OWN_ID: usize = 256;
@@ -31,13 +32,12 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
 /// One target's files, before the prefix.
 fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String)> {
     let target = folders[0].target;
-    // Who launches: a GPU runtime, Vulkan, the CPU, or the engine itself.
-    let (family, extension) = match target {
-        Target::Cuda => ("runtime", "cu"),
-        Target::Hip => ("runtime", "hip"),
-        Target::Vulkan | Target::VulkanMatrix | Target::VulkanBaseline => ("vulkan", "cpp"),
-        Target::Cpu(_) => ("cpu", "cpp"),
-        _ => ("engine", "cpp"),
+    let launcher = target.facts().launcher;
+    let (family, extension) = match launcher {
+        Launcher::Runtime { extension } => ("runtime", extension),
+        Launcher::Vulkan => ("vulkan", "cpp"),
+        Launcher::Cpu => ("cpu", "cpp"),
+        Launcher::Engine => ("engine", "cpp"),
     };
     let built_in =
         |folder: &Folder| view::folder(folder, folder.kernels.iter().filter(|kernel| kernel.built_in.is_some()));
@@ -57,11 +57,11 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
             "name": view["name"], "format": view["format"], "embedded": view["embedded"], "objects": view["objects"]
         })).collect::<Vec<_>>(),
     });
-    let device = match family {
-        "runtime" => render("device_runtime.cpp", &values),
-        "cpu" => render("device_cpu.cpp", &values),
-        "vulkan" => include_str!("../templates/device_vulkan.cpp").into(),
-        _ => include_str!("../templates/device_engine.cpp").into(),
+    let device = match launcher {
+        Launcher::Runtime { .. } => render("device_runtime.cpp", &values),
+        Launcher::Cpu => render("device_cpu.cpp", &values),
+        Launcher::Vulkan => include_str!("../templates/device_vulkan.cpp").into(),
+        Launcher::Engine => include_str!("../templates/device_engine.cpp").into(),
     };
     let shared = [
         ("CMakeLists.txt", render("CMakeLists.txt", &values)),

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use quantloom_codecs::{Routine, kernels};
+use quantloom_codegen::Launcher;
 use serde_json::{Value, json};
 
-use crate::generate::compile::{Compiled, Folder, is_binary, is_spirv, routines_of};
+use crate::generate::compile::{Compiled, Folder, is_binary, routines_of};
 use crate::generate::{OPERATIONS, manifest};
 
 /// The constants of the kernels' interface.
@@ -30,7 +31,8 @@ pub fn whole_file(kernel: &Compiled) -> String {
 
 /// A folder with some of its kernels.
 pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> + Clone) -> Value {
-    let code = kernels.clone().filter(|_| is_spirv(folder.target)).map(|kernel| kernel.file().to_owned());
+    let embeds_code = folder.target.facts().launcher == Launcher::Vulkan;
+    let code = kernels.clone().filter(|_| embeds_code).map(|kernel| kernel.file().to_owned());
     let objects: Vec<_> = kernels.clone().map(Compiled::file).filter(|file| file.ends_with(".o")).collect();
     let tables = kernels.clone().flat_map(|kernel| kernel.tables().into_iter().map(|table| table.file));
     let format = folder.codec.map(|codec| {

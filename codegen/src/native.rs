@@ -1,0 +1,74 @@
+//! What a target has built in.
+
+use quantloom_dsl::ir::SharedTiles;
+
+/// The operations that a target has exactly. Passes supply the rest.
+#[derive(Clone, Copy)]
+pub struct Native {
+    pub dot4: bool,
+    /// Byte permute and funnel shift.
+    pub permute: bool,
+    /// A permute whose picks can also ask for a byte's sign.
+    pub permute_or_sign: bool,
+    /// The 16-entry lookup.
+    pub lookup: bool,
+    pub widen_f16: bool,
+    /// Narrowing to f16 and dividing, correctly rounded whatever the compiler's flags.
+    pub rounding: bool,
+    /// Whether a division that starts from a float estimate is known to be faster than one in integers.
+    pub estimates_quotients: bool,
+    /// Loads of single bytes. Without them, buffers are whole words.
+    pub byte_loads: bool,
+    /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
+    pub deferred_copies: bool,
+    pub prefetch: bool,
+    /// Wide loads at any alignment.
+    pub fetch: bool,
+    pub tiles: Tiles,
+    /// Pointers that remember their alignment.
+    pub anchors: bool,
+    /// A way to hide a word from its optimiser.
+    pub opaque: bool,
+}
+
+/// What becomes of matrix tiles.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tiles {
+    Native,
+    /// Products within shared memory.
+    Shared,
+    Dots,
+}
+
+impl Tiles {
+    /// The words that each thread hands to its neighbours, where packed dots do the work.
+    pub const HANDED_WORDS: u32 = 4;
+
+    /// The shared words that their lowering takes in a workgroup of `threads`.
+    pub fn exchange_words(self, threads: u32) -> u32 {
+        match self {
+            Self::Native => 0,
+            Self::Shared => SharedTiles::words(threads),
+            Self::Dots => Self::HANDED_WORDS * threads,
+        }
+    }
+}
+
+impl Native {
+    pub const NOTHING: Self = Self {
+        dot4: false,
+        permute: false,
+        permute_or_sign: false,
+        lookup: false,
+        widen_f16: false,
+        rounding: false,
+        estimates_quotients: false,
+        byte_loads: false,
+        deferred_copies: false,
+        prefetch: false,
+        fetch: false,
+        tiles: Tiles::Dots,
+        anchors: false,
+        opaque: false,
+    };
+}
