@@ -4,16 +4,11 @@ use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::{Unit, is_identifier};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Language, Loads, Target, c, lower, spirv};
-
-/// A generated file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct File {
-    /// Its path in the target's folder, with forward slashes.
-    pub path: String,
-    /// Its contents.
-    pub contents: Vec<u8>,
-}
+use crate::error::Error;
+use crate::file::File;
+use crate::passes::{Loads, lower};
+use crate::target::{Language, Target};
+use crate::{c, spirv};
 
 /// One kernel, compiled for one target.
 #[derive(Clone, Debug)]

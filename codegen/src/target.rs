@@ -2,7 +2,6 @@
 
 use quantloom_dsl::Machine;
 
-use crate::Error;
 use crate::isa::Isa;
 use crate::native::{Native, Tiles};
 
@@ -316,16 +315,5 @@ impl Target {
 impl std::fmt::Display for Target {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(self.name())
-    }
-}
-
-/// A name in any case, or `cpu` for the best that this machine has.
-impl std::str::FromStr for Target {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let this_cpu = || Isa::best().filter(|_| name.eq_ignore_ascii_case("cpu")).map(Self::Cpu);
-        let known = Self::ALL.iter().copied().find(|target| target.name().eq_ignore_ascii_case(name));
-        known.or_else(this_cpu).ok_or_else(|| Error::UnknownTarget(name.to_owned()))
     }
 }

@@ -9,23 +9,15 @@
 //! - [`verify`] states what makes that IR well formed.
 
 pub mod build;
+mod error;
 pub mod ir;
 mod lang;
 mod unit;
 mod verify;
 
+pub use error::Error;
 pub use unit::{Machine, Unit};
 pub use verify::{MAX_NESTING, MAX_THREADS, is_identifier, verify};
-
-/// A mistake in a DSL program, with the source line that holds it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{site}: {message}")]
-pub struct Error {
-    /// What is wrong.
-    pub message: String,
-    /// Where it is.
-    pub site: ir::Site,
-}
 
 /// Everything that DSL code needs in scope.
 pub mod prelude {

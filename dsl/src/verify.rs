@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use crate::Error;
+use crate::error::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
 use crate::ir::{Binary, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, ValueId, Width, converts};
 

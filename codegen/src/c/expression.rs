@@ -191,3 +191,12 @@ impl Expression {
         }
     }
 }
+
+/// `items` in parentheses: on one line if they are short, else one to a line.
+pub fn parenthesised(items: &[String], indent: &str) -> String {
+    let line = items.join(", ");
+    if line.len() <= 80 {
+        return format!("({line})");
+    }
+    format!("(\n{indent}    {})", items.join(&format!(",\n{indent}    ")))
+}

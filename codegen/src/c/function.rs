@@ -5,10 +5,18 @@ use std::collections::BTreeMap;
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
 use quantloom_dsl::ir::{MatrixTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width};
 
-use super::expression::{Expression, type_name};
-use super::{Dialect, Symbols, names, parenthesised};
+use super::dialect::Dialect;
+use super::expression::{Expression, parenthesised, type_name};
+use super::names;
 
 const INDENT: &str = "  ";
+
+/// What a kernel's functions and tables are called in the source.
+#[derive(Default)]
+pub struct Symbols {
+    pub functions: Vec<(FunctionId, String)>,
+    pub tables: Vec<(MemoryId, String)>,
+}
 
 /// The function's text before its name, and after.
 pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &Symbols) -> (String, String) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space, Type};
 
 use super::dialect::{COMMON, Dialect, OPAQUE_FLOAT, Parameter, parameters};
-use super::parenthesised;
+use super::expression::parenthesised;
 
 /// A DRAM read's source and destination must agree modulo this, on the strictest chip.
 const NOC_ALIGNMENT: u32 = 64;

@@ -3,22 +3,13 @@
 use inkwell::IntPredicate;
 use quantloom_dsl::ir::{Binary, Block, Op, StatementKind, Type, Unary, ValueId};
 
-use super::emitter::{Bound, Emitted, Emitter, Frame, Holder, Mask, Recent};
+use super::emitter::{Bound, Emitted, Emitter, Frame, Holder, Variable};
 use super::instructions::Raw;
-use super::operator::Operator;
-use super::value::{LANES, Value};
+use super::recent::{Operator, Recent};
+use super::value::{LANES, Mask, Value};
 
 /// The most turns of a loop that is unrolled.
 const MAX_UNROLLED: u64 = 1024;
-
-#[derive(Clone, Copy)]
-pub struct Variable<'c> {
-    holder: Holder,
-    ty: Type,
-    slot: Raw<'c>,
-    /// The lanes that can see it.
-    mask: Mask<'c>,
-}
 
 fn only_prefetches(block: &Block) -> bool {
     block.statements.iter().all(|statement| match statement.kind {

@@ -6,7 +6,7 @@ use quantloom_dsl::ir::{Type, Width};
 
 use super::emitter::Emitter;
 use super::instructions::{Raw, length, shaped};
-use super::memory::Pointer;
+use super::pointer::Pointer;
 use super::range::Range;
 use super::value::{LANES, Value};
 

@@ -3,30 +3,9 @@
 use quantloom_dsl::ir::{Binary, PIECE, Space, Type, Width};
 
 use super::emitter::Emitter;
-use super::memory::Pointer;
+use super::pointer::Pointer;
+use super::recent::Mirror;
 use super::value::{LANES, Value};
-
-/// Local memory that a fetch has filled from an input. Reading the input again, in pieces that
-/// start where the words are wanted, saves shifting them out of two.
-#[derive(Clone)]
-pub struct Mirror<'c> {
-    source: Pointer<'c>,
-    bytes: u32,
-    /// Where the pieces that have been read start.
-    pieces: Vec<u32>,
-}
-
-impl Mirror<'_> {
-    /// The start of a piece that has `count` bytes from `at` in one of its words.
-    fn piece_for(&mut self, at: u32, count: u32) -> Option<u32> {
-        let holds = |&start: &u32| (start..start + PIECE).contains(&at) && (at - start) % 4 + count <= 4;
-        self.pieces.iter().copied().find(holds).or_else(|| {
-            let start = (at.saturating_sub(PIECE)..=at.min(self.bytes.checked_sub(PIECE)?)).rfind(holds)?;
-            self.pieces.push(start);
-            Some(start)
-        })
-    }
-}
 
 impl<'c> Emitter<'c, '_> {
     /// Where a word of local memory really is.

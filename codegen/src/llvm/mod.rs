@@ -15,7 +15,10 @@ mod memory;
 mod object;
 mod operator;
 mod packed;
+mod pointer;
 mod range;
+mod recent;
+mod statement;
 mod value;
 
 use std::collections::HashSet;

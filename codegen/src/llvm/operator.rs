@@ -7,17 +7,8 @@ use quantloom_dsl::ir::{Binary, Ternary, Type, Unary, convert, look_up};
 use super::emitter::Emitter;
 use super::instructions::Raw;
 use super::range::Range;
+use super::recent::Operator;
 use super::value::{Form, LANES, Value};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Operator {
-    Unary(Unary),
-    Binary(Binary),
-    Ternary(Ternary),
-    Convert,
-    Reinterpret,
-    Lookup([i8; 16]),
-}
 
 impl Operator {
     fn apply(self, from: Type, to: Type, bits: &[u64]) -> Option<u64> {

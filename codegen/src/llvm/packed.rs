@@ -5,21 +5,12 @@ use quantloom_dsl::ir::{Binary, Type};
 
 use super::emitter::Emitter;
 use super::instructions::Raw;
+use super::recent::PartialDot;
 use super::value::{Form, LANES, Value};
 use crate::Isa;
 
 /// The bytes in a vector.
 pub const BYTES: u32 = 4 * LANES as u32;
-
-/// A dot on AVX2, as `rest` plus the sums of neighbouring 16-bit `pairs`. A dot that goes on from
-/// it adds to those for as long as they cannot overflow.
-#[derive(Clone, Copy)]
-pub struct PartialDot<'c> {
-    rest: Raw<'c>,
-    pairs: Raw<'c>,
-    /// The largest size of a pair.
-    bound: i32,
-}
 
 impl<'c> Emitter<'c, '_> {
     pub fn bytes(&self, value: Value<'c>) -> Raw<'c> {

@@ -94,3 +94,6 @@ impl<'c> Instructions<'c> {
         }
     }
 }
+
+/// The lanes that run, of which there is always one. None stands for all.
+pub type Mask<'c> = Option<Value<'c>>;

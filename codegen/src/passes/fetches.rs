@@ -4,7 +4,7 @@ use quantloom_dsl::build::{Handle, emit, space_of, type_of};
 use quantloom_dsl::ir::{Binary, Op, Operand, PIECE, Space};
 use quantloom_dsl::prelude::*;
 
-use super::Loads;
+use super::loads::Loads;
 use super::words::covering_word;
 use crate::native::Native;
 

@@ -2,6 +2,7 @@
 
 mod fetches;
 mod floats;
+mod loads;
 mod lookups;
 mod packed;
 mod staging;
@@ -9,29 +10,14 @@ mod tiles;
 mod within;
 mod words;
 
+pub use loads::Loads;
 use quantloom_dsl::build::rewrite;
 use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::ir::StatementKind::MatrixTiles;
 
+use crate::error::Error;
 use crate::native::Tiles;
-use crate::{Error, Target};
-
-/// How the compiler may read block memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Loads {
-    /// In aligned pieces of up to 16 bytes, wherever it has checked the alignment.
-    #[default]
-    Widened,
-    /// A byte at a time.
-    Bytewise,
-}
-
-impl Loads {
-    fn are_widened(self) -> bool {
-        self == Self::Widened
-    }
-}
+use crate::target::Target;
 
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
 pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {

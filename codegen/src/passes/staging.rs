@@ -4,9 +4,9 @@ use quantloom_dsl::build::Rewrite;
 use quantloom_dsl::ir::{Binary, Op, Stage, StatementKind};
 use quantloom_dsl::prelude::*;
 
-use super::Loads;
 use super::fetches::{self, aligned};
-use super::within::{Within, fetch_within};
+use super::loads::Loads;
+use super::within::{Within, bounded_word, fetch_within};
 use crate::native::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
@@ -166,17 +166,4 @@ fn copy_in_batches(plan: &Staging, to: Array<u32>, from: Array<u32>, first: u32,
             }
         }
     }
-}
-
-/// The four bytes at `at`, with zeros for those outside the buffer.
-#[dsl(inline)]
-pub fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
-    let mut word = 0;
-    #[unroll]
-    for i in 0..4 {
-        if at + (i as usize) < size {
-            word |= buffer[at + i as usize] << (8 * i);
-        }
-    }
-    word
 }

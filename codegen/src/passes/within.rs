@@ -4,7 +4,6 @@ use quantloom_dsl::ir::PIECE;
 use quantloom_dsl::prelude::*;
 
 use super::fetches::{aligned, move_down, retreat, widest_access};
-use super::staging::bounded_word;
 use super::words::covering_word;
 
 pub struct Within {
@@ -59,4 +58,17 @@ pub fn fetch_within(plan: &Within, to: Array<u32>, from: Bytes, start: usize, si
     for word in 0..words {
         to[word] = raw[word];
     }
+}
+
+/// The four bytes at `at`, with zeros for those outside the buffer.
+#[dsl(inline)]
+pub fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {
+    let mut word = 0;
+    #[unroll]
+    for i in 0..4 {
+        if at + (i as usize) < size {
+            word |= buffer[at + i as usize] << (8 * i);
+        }
+    }
+    word
 }

@@ -6,7 +6,7 @@ use quantloom_dsl::ir::{
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
 use super::memory::Pointer;
-use super::{Built, Module};
+use super::module::{Built, Module};
 use crate::interface::local_parameters;
 
 pub fn write(module: &mut Module, id: FunctionId) -> Built {

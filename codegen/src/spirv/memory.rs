@@ -1,34 +1,16 @@
 //! Memories as arrays of words, or of four-word pieces.
 
-use std::collections::HashMap;
-
-use quantloom_dsl::ir::{Kernel, MemoryId, PIECE, Space};
+use quantloom_dsl::ir::{MemoryId, PIECE, Space};
 use rspirv::dr::Operand::LiteralBit32;
 use rspirv::spirv::{Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
 
-use super::{Built, Module};
-use crate::interface::bindings;
+use super::module::{Built, Module};
 
 /// A byte offset in a memory.
 #[derive(Clone, Copy)]
 pub struct Pointer {
     pub memory: MemoryId,
     pub offset: Word,
-}
-
-/// The variables through which memories are seen, made as they are needed.
-pub struct Views {
-    /// By memory, and whether the elements are pieces.
-    variables: HashMap<(MemoryId, bool), Word>,
-    /// The block type around an array of words, and around one of pieces.
-    blocks: [Option<Word>; 2],
-    bindings: Vec<MemoryId>,
-}
-
-impl Views {
-    pub fn new(kernel: &Kernel) -> Self {
-        Self { variables: HashMap::new(), blocks: [None; 2], bindings: bindings(kernel) }
-    }
 }
 
 impl Module<'_> {

@@ -4,7 +4,7 @@ use quantloom_dsl::ir::{Binary, Ternary, Type, Unary};
 use rspirv::dr::{InsertPoint, Instruction, Operand::IdRef};
 use rspirv::spirv::{BuiltIn, Decoration, GlslStd450Op as Glsl, Op, PackedVectorFormat, Word};
 
-use super::{Built, Module};
+use super::module::{Built, Module};
 
 impl Module<'_> {
     pub(super) fn instruction(&mut self, op: Op, ty: Word, operands: &[Word]) -> Built {

@@ -10,19 +10,10 @@ use rspirv::spirv::{CooperativeMatrixUse as Use, Decoration, MemoryAccess, Op, S
 
 use super::function::Writer;
 use super::memory::Pointer;
-use super::{Built, Module};
+use super::module::{Built, Matrices, Module};
 
 /// NVIDIA's shape, which holds unless the pipeline says otherwise.
 const USUAL_SHAPE: [u32; 3] = [16, 16, 32];
-
-/// A module's matrix types, and their shape.
-#[derive(Clone, Copy)]
-pub struct Matrices {
-    shape: [Word; 3],
-    a: Word,
-    b: Word,
-    pub sums: Word,
-}
 
 impl Matrices {
     pub fn declare(module: &mut Module) -> Self {

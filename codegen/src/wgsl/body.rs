@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use naga::{BinaryOperator, Expression, Handle, Literal, Range, Scalar, Span, Statement, TypeInner};
 use quantloom_dsl::ir::{MemoryId, Type};
 
-use super::{Module, intern, scalar};
+use super::module::{Module, intern, scalar};
 
 pub type Value = Handle<Expression>;
 

@@ -11,8 +11,8 @@ use quantloom_dsl::build::{Rewrite, rewrite, type_of};
 use quantloom_dsl::ir::{Binary, Kernel, Op, StatementKind, Type};
 use quantloom_dsl::prelude::*;
 
-use super::Module;
 use super::body::{Body, Value};
+use super::module::Module;
 
 const SIGN: u32 = 0x8000_0000;
 const INFINITY: u32 = 0x7f80_0000;

@@ -7,8 +7,8 @@ use quantloom_dsl::ir::{Access, Block, Builtin, Function, FunctionId, Op, Operan
 use quantloom_dsl::ir::{Type, ValueId, Width};
 
 use super::body::{Body, Value};
-use super::memory::{Element, Pointer};
-use super::{Module, intern, scalar};
+use super::memory::Pointer;
+use super::module::{Element, Module, intern, scalar};
 use crate::interface::local_parameters;
 
 pub fn write(module: &mut Module, id: FunctionId) -> naga::Function {

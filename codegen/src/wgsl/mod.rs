@@ -8,14 +8,15 @@ mod body;
 mod floats;
 mod function;
 mod memory;
+mod module;
 mod operator;
 
-use std::collections::HashMap;
 use std::error::Error;
 
+use module::Module;
+use naga::Span;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use naga::{Handle, Scalar, Span, TypeInner};
-use quantloom_dsl::ir::{FunctionId, Kernel, Type};
+use quantloom_dsl::ir::Kernel;
 
 use crate::interface::bindings;
 
@@ -32,7 +33,7 @@ pub fn write(kernel: &Kernel) -> Result<String, String> {
         return Err(format!("it has {bound} buffers and tables, and the limit is {MAX_BUFFERS}"));
     }
     let kernel = floats::lower(kernel.clone()).map_err(|error| error.to_string())?;
-    let module = Module::build(&kernel);
+    let module = build(&kernel);
     let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module);
     let info = info.map_err(|error| with_causes(error.as_inner()))?;
     let text = naga::back::wgsl::write_string(&module, &info, naga::back::wgsl::WriterFlags::empty());
@@ -65,56 +66,25 @@ fn with_hexadecimal_masks(text: &str) -> String {
     result
 }
 
-/// How a type is held.
-fn scalar(ty: Type) -> Scalar {
-    match ty {
-        Type::Bool => Scalar::BOOL,
-        Type::I32 => Scalar::I32,
-        _ => Scalar::U32,
-    }
-}
-
-struct Module<'a> {
-    kernel: &'a Kernel,
-    naga: naga::Module,
-    /// The uniform.
-    parameters: Handle<naga::GlobalVariable>,
-    /// Every memory but the local ones.
-    globals: memory::Globals,
-    functions: HashMap<FunctionId, Handle<naga::Function>>,
-    /// The functions that hold a float operation, by name.
-    float_operations: HashMap<&'static str, Handle<naga::Function>>,
-}
-
-impl<'a> Module<'a> {
-    fn build(kernel: &'a Kernel) -> naga::Module {
-        let mut naga = naga::Module::default();
-        let globals = memory::declare_globals(&mut naga, kernel);
-        let parameters = memory::declare_parameters(&mut naga, kernel);
-        let (functions, float_operations) = Default::default();
-        let mut module = Self { kernel, naga, parameters, globals, functions, float_operations };
-        for id in kernel.call_order() {
-            let function = function::write(&mut module, id);
-            if id != kernel.entry {
-                module.functions.insert(id, module.naga.functions.append(function, Span::UNDEFINED));
-                continue;
-            }
-            module.naga.entry_points.push(naga::EntryPoint {
-                name: kernel.name.clone(),
-                stage: naga::ShaderStage::Compute,
-                workgroup_size: [kernel.threads, 1, 1],
-                function,
-                early_depth_test: None,
-                workgroup_size_overrides: None,
-                mesh_info: None,
-                task_payload: None,
-                incoming_ray_payload: None,
-            });
+fn build(kernel: &Kernel) -> naga::Module {
+    let mut module = Module::new(kernel);
+    for id in kernel.call_order() {
+        let function = function::write(&mut module, id);
+        if id != kernel.entry {
+            module.functions.insert(id, module.naga.functions.append(function, Span::UNDEFINED));
+            continue;
         }
-        module.naga
+        module.naga.entry_points.push(naga::EntryPoint {
+            name: kernel.name.clone(),
+            stage: naga::ShaderStage::Compute,
+            workgroup_size: [kernel.threads, 1, 1],
+            function,
+            early_depth_test: None,
+            workgroup_size_overrides: None,
+            mesh_info: None,
+            task_payload: None,
+            incoming_ray_payload: None,
+        });
     }
-}
-
-fn intern(module: &mut naga::Module, inner: TypeInner) -> Handle<naga::Type> {
-    module.types.insert(naga::Type { name: None, inner }, Span::UNDEFINED)
+    module.naga
 }

@@ -4,7 +4,7 @@ use naga::{BinaryOperator, Expression, MathFunction, UnaryOperator};
 use quantloom_dsl::ir::{Binary, PIECE, Ternary, Type, Unary};
 
 use super::body::{Body, Value};
-use super::scalar;
+use super::module::scalar;
 
 impl Body<'_, '_> {
     fn math(&mut self, fun: MathFunction, arg: Value, arg1: Option<Value>) -> Value {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use super::{Builder, Handle, nest, session, with};
+use super::builder::{Builder, Handle, nest, session, with};
+use crate::error::Error;
 use crate::ir::{Block, Kernel, Operand, Space, Statement, StatementKind, Type, ValueId};
-use crate::{Error, verify};
+use crate::verify::verify;
 
 /// What a rule did with a statement.
 pub enum Rewrite {
@@ -35,13 +36,7 @@ pub fn space_of(operand: Operand) -> Option<Space> {
 /// What the rule emits is not offered again.
 pub fn rewrite(mut kernel: Kernel, mut rule: impl FnMut(&StatementKind) -> Rewrite) -> Result<Kernel, Error> {
     let order = kernel.call_order();
-    let builder = Builder {
-        memories: take(&mut kernel.memories),
-        functions: take(&mut kernel.functions),
-        workgroup: Some((kernel.threads, kernel.resident)),
-        ..Builder::default()
-    };
-    let (builder, ()) = session(builder, || {
+    let (builder, ()) = session(Builder::resume(&mut kernel), || {
         for id in order {
             let mut function = with(|builder| take(&mut builder.functions[id.0]));
             let body = take(&mut function.body);

@@ -4,7 +4,7 @@
 
 use half::f16;
 
-use super::{PIECE, Type};
+use super::value::{PIECE, Type};
 
 #[inline(always)]
 fn float(bits: u64) -> f32 {

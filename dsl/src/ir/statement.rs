@@ -1,6 +1,8 @@
 //! Statements, and the operations that give a value.
 
-use super::{Binary, FunctionId, MatrixTiles, MemoryId, Operand, SharedTiles, Site, Ternary, Unary, ValueId};
+use super::operator::{Binary, Ternary, Unary};
+use super::tiles::{MatrixTiles, SharedTiles};
+use super::value::{FunctionId, MemoryId, Operand, Site, ValueId};
 
 /// Statements in order. Their values are visible to the end of the block.
 #[derive(Clone, Debug, Default, PartialEq)]

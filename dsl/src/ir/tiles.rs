@@ -1,6 +1,6 @@
 //! The int8 matrix-tile operation.
 
-use super::Operand;
+use super::value::Operand;
 
 /// The threads that hold 16 rows of matrix tiles between them.
 pub const TILE_LANES: u32 = 32;

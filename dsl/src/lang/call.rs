@@ -2,44 +2,9 @@
 
 use super::control::Outcome;
 use super::memory::{Array, Bytes};
-use super::value::{Scalar, Val};
+use super::value::{Argument, Scalar, Val};
 use crate::build::{Handle, push, type_of, with};
 use crate::ir::{Function, Memory, Operand, Space, StatementKind, Type};
-
-/// Given an IR value and its name, says what takes its place.
-pub type Replace<'a> = dyn FnMut(&'static str, Handle) -> Handle + 'a;
-
-/// What DSL code can pass to a function. A reference is passed while the kernel is built.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a DSL value",
-    note = "pass a value that is known when the kernel is built by reference"
-)]
-pub trait Argument: Sized {
-    /// Replaces each IR value inside, given its name.
-    fn map(self, name: &'static str, replace: &mut Replace) -> Self;
-}
-
-impl<T: Scalar> Argument for Val<T> {
-    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
-        replace(name, self.handle).into()
-    }
-}
-
-impl<T: ?Sized> Argument for &T {
-    fn map(self, _: &'static str, _: &mut Replace) -> Self {
-        self
-    }
-}
-
-impl<T: Argument> Argument for Option<T> {
-    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
-        self.map(|inner| inner.map(name, replace))
-    }
-}
-
-impl Argument for () {
-    fn map(self, _: &'static str, _: &mut Replace) {}
-}
 
 /// Gives `value` the name of its `let`, unless it has one.
 #[track_caller]

@@ -2,11 +2,11 @@
 
 use std::ops::Deref;
 
-use super::call::{Argument, Replace, named};
+use super::call::named;
 use super::intrinsics::{f16_to_f32, f32_from_bits};
 use super::memory::{Array, Bytes};
 use super::operators::multiply;
-use super::value::Val;
+use super::value::{Argument, Replace, Val};
 use crate::build::fail;
 
 /// An IEEE 754 binary16 field of a block. It reads as an `f32`.

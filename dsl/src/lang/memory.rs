@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::call::{Argument, Replace};
 use super::operators::{add, bit_xor, cast, divide, multiply, remainder, shift_left, shift_right};
-use super::value::{Lift, Scalar, Val, compute, known, operand};
+use super::value::{Argument, Lift, Replace, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
 use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
 use crate::ir::{MatrixTiles, PANEL_WORDS, TileShape};

@@ -1,8 +1,7 @@
-//! Scalar values.
+//! Scalar values, and what else DSL code can pass around.
 
 use std::marker::PhantomData;
 
-use super::call::Argument;
 use crate::build::{Handle, emit, fail};
 use crate::ir::{Op, Operand, Type, Unary};
 
@@ -18,6 +17,41 @@ pub trait Scalar: Copy + 'static {
 pub struct Val<T> {
     pub(crate) handle: Handle,
     scalar: PhantomData<T>,
+}
+
+/// Given an IR value and its name, says what takes its place.
+pub type Replace<'a> = dyn FnMut(&'static str, Handle) -> Handle + 'a;
+
+/// What DSL code can pass to a function. A reference is passed while the kernel is built.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a DSL value",
+    note = "pass a value that is known when the kernel is built by reference"
+)]
+pub trait Argument: Sized {
+    /// Replaces each IR value inside, given its name.
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self;
+}
+
+impl<T: Scalar> Argument for Val<T> {
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
+        replace(name, self.handle).into()
+    }
+}
+
+impl<T: ?Sized> Argument for &T {
+    fn map(self, _: &'static str, _: &mut Replace) -> Self {
+        self
+    }
+}
+
+impl<T: Argument> Argument for Option<T> {
+    fn map(self, name: &'static str, replace: &mut Replace) -> Self {
+        self.map(|inner| inner.map(name, replace))
+    }
+}
+
+impl Argument for () {
+    fn map(self, _: &'static str, _: &mut Replace) {}
 }
 
 /// Turns a Rust value into the DSL value `To`. Numbers become constants.
