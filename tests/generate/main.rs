@@ -7,6 +7,7 @@ mod command;
 mod docs;
 mod folder;
 mod interfaces;
+mod interrupted;
 mod review;
 mod selection;
 mod stored;
