@@ -3,7 +3,7 @@
 use std::fmt;
 
 use quantloom_codecs::{Codec, Order};
-use quantloom_files::gguf::{Model, TensorInfo, plain_type_name};
+use quantloom_files::gguf::{Cause, Model, TensorInfo};
 use quantloom_runtime::{Device, MAX_DIMENSION, MAX_WIDTH, Operation};
 
 /// How a device holds a tensor.
@@ -16,6 +16,8 @@ pub enum Holding {
     Plain,
     /// Only as bf16, for this reason.
     Widened(String),
+    /// Not at all, because it cannot be read from the file, for this reason.
+    Unreadable(String),
 }
 
 impl fmt::Display for Holding {
@@ -24,6 +26,7 @@ impl fmt::Display for Holding {
             Self::Quantised => formatter.write_str("quantised"),
             Self::Plain => formatter.write_str("as in the file"),
             Self::Widened(reason) => write!(formatter, "as bf16: {reason}"),
+            Self::Unreadable(reason) => write!(formatter, "unreadable: {reason}"),
         }
     }
 }
@@ -42,10 +45,11 @@ impl<'a> Residency<'a> {
     /// The report for each tensor of `model`, in file order. It reads no weights, so the model may
     /// come from [`Model::open_header`]. Kernels that have no recorded pass go through the gate.
     pub fn of(model: &'a Model, device: &Device) -> Vec<Self> {
-        let holding = |tensor: &TensorInfo| match Codec::with_gguf_type(tensor.type_id) {
-            Some(codec) => obstacle(tensor, codec, device).map_or(Holding::Quantised, Holding::Widened),
-            None if plain_type_name(tensor.type_id).is_some() => Holding::Plain,
-            None => Holding::Widened("no format has this type".into()),
+        let holding = |tensor: &TensorInfo| match (tensor.check(), Codec::with_gguf_type(tensor.type_id)) {
+            (Ok(()), Some(codec)) => obstacle(tensor, codec, device).map_or(Holding::Quantised, Holding::Widened),
+            (Ok(()) | Err(Cause::Dimensions { .. }), None) => Holding::Plain,
+            (Err(Cause::UnknownType { .. }), _) => Holding::Widened("no format has this type".into()),
+            (Err(cause), _) => Holding::Unreadable(cause.to_string()),
         };
         model.tensors().iter().map(|tensor| Self { tensor, holding: holding(tensor) }).collect()
     }
@@ -54,6 +58,7 @@ impl<'a> Residency<'a> {
     pub fn bytes(&self) -> u128 {
         match (&self.holding, self.tensor.bytes) {
             (Holding::Quantised | Holding::Plain, Some(bytes)) => bytes.into(),
+            (Holding::Unreadable(_), _) => 0,
             _ => self.bytes_as_bf16(),
         }
     }

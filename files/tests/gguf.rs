@@ -90,6 +90,57 @@ fn an_unknown_type_spoils_only_its_own_tensor() {
 }
 
 #[test]
+fn an_odd_shape_spoils_only_its_own_tensor() {
+    for (type_id, shape, bytes, words) in [
+        (F32, &[2, 1, 1, 2, 2][..], 32, "\"odd\" has 5 dimensions"),
+        (Q4_0, &[8, 4, 3, 3], 9 * 18, "\"odd\" has rows of 3 weights"),
+    ] {
+        let (model, _folder) =
+            open(&table("a").tensor("odd", type_id, shape, &vec![0; bytes]).tensor("b", Q4_0, &[3, 64], ROWS));
+        let model = model.unwrap();
+        assert_eq!(["a", "b"].map(|name| model.data(model.tensor(name).unwrap()).unwrap()), [ROWS; 2]);
+        assert_eq!(model.tensor("odd").unwrap().shape, shape);
+        assert_refused(model.data(model.tensor("odd").unwrap()), words);
+    }
+}
+
+#[test]
+fn a_tensor_that_runs_into_the_next_is_refused_by_name() {
+    // 64 bytes for eight blocks, which need 144. Such a tensor at the end runs past it.
+    let forked = |writer: Writer, name| writer.tensor(name, Q4_0, &[4, 64], &[1; 64]);
+    let writer = forked(Writer::new(), "forked").tensor("empty", F32, &[0], &[]).tensor("norm", F32, &[8], &[9; 32]);
+    let (model, _folder) = open(&forked(writer, "last"));
+    let model = model.unwrap();
+    let data = |name| model.data(model.tensor(name).unwrap());
+    assert_refused(data("forked"), "\"forked\" overlaps \"norm\": its type and shape need 144 bytes, and it has 64");
+    assert_refused(model.reader(model.tensor("forked").unwrap()), "overlaps");
+    assert_refused(data("last"), "past the end");
+    assert_eq!(data("norm").unwrap(), [9; 32]);
+}
+
+#[test]
+fn offsets_decide_which_tensor_is_the_next() {
+    let writer = table("a").tensor("b", Q4_0, &[3, 64], ROWS).tensor("c", Q4_0, &[1, 32], &ROWS[..18]);
+    // The three are written at 0, 128 and 256.
+    for (offset_of_c, wanted) in [
+        (96, [Some("overlaps \"c\""), None, None]),
+        (128, [None, Some("overlaps \"c\""), Some("overlaps \"b\"")]),
+        (238, [None, None, Some("multiple of the alignment")]),
+    ] {
+        let (_, folder) = open(&writer);
+        let path = folder.path().join("m.gguf");
+        fs::write(&path, patched(fs::read(&path).unwrap(), writer.header().len() - 8, offset_of_c)).unwrap();
+        let model = Model::open(&path, layout_of).unwrap();
+        for (tensor, refusal) in model.tensors().iter().zip(wanted) {
+            match refusal {
+                Some(words) => assert_refused(model.data(tensor), words),
+                None => assert_eq!(model.data(tensor).unwrap().len() as u64, tensor.bytes.unwrap()),
+            }
+        }
+    }
+}
+
+#[test]
 fn suggests_the_nearest_name_with_control_characters_escaped() {
     let writer =
         ["output.weight", "\x1b[2Jw"].iter().fold(table("first"), |writer, name| writer.tensor(name, F32, &[0], &[]));
@@ -171,15 +222,13 @@ fn names_what_is_wrong_with_a_header() {
         (table("w").metadata("k", 1).metadata("k", 2), "duplicate metadata"),
         (table("w").shard(1, 2, 2), "-00001-of-00002.gguf"),
         (table(&"w".repeat(1025)), "1025 bytes in a name"),
-        (Writer::new().tensor("w", Q4_0, &[8, 300], &[]), "rows of 300"),
-        (Writer::new().tensor("w", F32, &[1; 5], &[]), "5 tensor dimensions"),
+        (Writer::new().tensor("w", F32, &[1; 65], &[]), "65 tensor dimensions"),
         (Writer::new().tensor("w", F32, &[1 << 40, 0, 1 << 40], &[]), "overflows"),
     ] {
         assert_bytes_refused(&writer.header(), words);
     }
     let header = table("w").header();
     let offset_at = header.len() - 8;
-    assert_bytes_refused(&patched(header.clone(), offset_at, 18), "multiple of the alignment");
     assert_bytes_refused(&patched(header.clone(), offset_at, u64::MAX - 31), "overflows");
     assert_bytes_refused(&patched(header.clone(), 8, 1 << 60), "tensors, more than");
     assert_bytes_refused(&patched(header, 16, 1 << 60), "metadata keys, more than");

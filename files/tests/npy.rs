@@ -64,10 +64,45 @@ fn ids_of_any_integer_type_are_widened() {
 }
 
 #[test]
-fn ids_parse_from_text() {
-    assert_eq!(npy::parse_ids("3, -1,4").unwrap(), Ids { shape: vec![3], values: vec![3, -1, 4] });
-    for (list, item) in [("", ""), ("1,,2", ""), ("1, 2.5", "2.5")] {
-        assert_eq!(npy::parse_ids(list).unwrap_err().item, item);
+fn ids_parse_as_they_are_typed_or_printed() {
+    let cases: [(&[usize], &[i64], &[&str]); 6] = [
+        (&[3], &[3, -1, 4], &["3, -1,4", "3 -1 4", "[ 3 -1  4]", "(3, -1, 4)", "\u{feff}3,-1,4,\r\n", "3\n-1\n4"]),
+        (&[1], &[3], &["3", "[3]", "(3,)", "np.int64(3)", "tensor([3], device='cuda:0', dtype=torch.int32)"]),
+        (&[2], &[3, 1], &["array([3, 1])", "array([3, 1], dtype=uint8)", "[np.int64(3), np.uint32(1)]"]),
+        (&[1, 2], &[3, 1], &["[[3, 1]]", "tensor([[3, 1]])", "array([[3, 1]], shape=(1, 2))", "[array([3, 1])]"]),
+        (&[2, 2], &[3, 1, 4, 1], &["[[3 1]\n [4 1]]", "[(3, 1), (4, 1)]", "[3,1],[4,1]"]),
+        (&[0], &[], &["[]", "array([], dtype=int64)"]),
+    ];
+    for (shape, values, texts) in cases {
+        for text in texts {
+            assert_eq!(npy::parse_ids(text), Ok(Ids { shape: shape.into(), values: values.into() }), "{text}");
+        }
+    }
+}
+
+#[test]
+fn names_what_is_wrong_with_a_list_of_ids() {
+    for (text, words) in [
+        (" ", "blank"),
+        ("1,,2", "no id before it"),
+        ("1, 2.5", "\"2.5\" is not an id"),
+        ("[3. 1.]", "\"3.\" is not an id"),
+        ("range(3)", "\"range\" is not an id"),
+        ("array(3, 1)", "\"1\" is not an id"),
+        ("9223372036854775808", "64-bit"),
+        ("[   0    1    2 ... 1997 1998 1999]", "in place of some ids"),
+        ("1 000, 2 000", "use one or the other"),
+        ("[3, 1", "brackets"),
+        ("[3, 1)", "brackets"),
+        ("3]", "brackets"),
+        ("array([3], dtype=int32", "brackets"),
+        ("[[3, 1], [4]]", "differ in length"),
+        ("[3, [1]]", "differ in length"),
+        (&"[".repeat(100_000), "limit of 64"),
+        (&"array(".repeat(100_000), "limit of 64"),
+    ] {
+        let message = npy::parse_ids(text).unwrap_err().to_string();
+        assert!(message.contains(words), "{text:.40}: {message}");
     }
 }
 
@@ -102,7 +137,6 @@ fn a_failed_write_changes_nothing() {
     fs::write(&path, "old").unwrap();
     assert_refused(npy::write(&path, &[2], Element::F32, &[0; 4]), "4 bytes");
     assert_refused(npy::write(&folder, &[0], Element::F32, &[]), "directory");
-    // Only the final rename can refuse this name, so the draft has to be cleaned up.
     assert!(npy::write(folder.path().join("n".repeat(300)), &[0], Element::F32, &[]).is_err());
     assert_eq!(fs::read(&path).unwrap(), b"old");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);

@@ -47,7 +47,9 @@ impl Buffer {
 
     /// Copies it to the host.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.len];
+        let mut bytes = Vec::new();
+        ensure!(bytes.try_reserve_exact(self.len).is_ok(), "the host has no memory for {} bytes", self.len);
+        bytes.resize(self.len, 0);
         self.allocation.read(self.start, &mut bytes).map(|()| bytes)
     }
 

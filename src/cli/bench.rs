@@ -46,7 +46,7 @@ fn named(text: &str) -> Result<(String, Workload), quantloom::runtime::Error> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let device = arguments.device.open()?;
-    eprintln!("{} ({})", device.info(), device.info().evidence);
+    crate::note(format_args!("{} ({})", device.info(), device.info().evidence));
     let workloads = match (&arguments.workloads[..], device.info().evidence) {
         ([], Evidence::Hardware) => Workload::NAMED.iter().map(|(name, _)| named(name)).collect::<Result<_, _>>()?,
         ([], _) => SMALL_WORKLOADS.into_iter().map(named).collect::<Result<_, _>>()?,
@@ -113,7 +113,7 @@ fn sweep(
     for (schedule, unit) in candidates(arguments, routine, &machine) {
         device.install(routine, schedule, device.compile(&unit)?)?;
         let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
-        eprintln!("{} {schedule} {times:.2?}", routine.name());
+        crate::note(format_args!("{} {schedule} {times:.2?}", routine.name()));
         results.push((times[0], times.iter().product::<f64>(), schedule));
     }
     let fastest = results.iter().map(|&(first, ..)| first).fold(f64::INFINITY, f64::min);

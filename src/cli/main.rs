@@ -1,9 +1,14 @@
 //! The `quantloom` command.
 
+#![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic if the stream cannot be written")]
+
+mod batches;
 mod bench;
 mod compute;
+mod gather;
 mod generate;
 mod list;
+mod matmul;
 mod model;
 mod residency;
 mod verify;
@@ -33,9 +38,9 @@ enum Command {
     /// Say, from a model's header, which tensors stay quantised on a device
     Residency(residency::Arguments),
     /// Decode rows of a tensor to a NumPy file
-    Gather(compute::GatherArguments),
+    Gather(gather::Arguments),
     /// Multiply a NumPy array by a tensor
-    Matmul(compute::MatmulArguments),
+    Matmul(matmul::Arguments),
     /// Time kernels on a device
     Bench(bench::Arguments),
     /// List the block formats
@@ -92,18 +97,23 @@ fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
     }
 }
 
+/// Prints a line on stderr. If that cannot be written, there is nowhere left to say so.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Gen(arguments) => generate::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Residency(arguments) => residency::run(&arguments),
-        Command::Gather(arguments) => compute::gather(&arguments),
-        Command::Matmul(arguments) => compute::matmul(&arguments),
+        Command::Gather(arguments) => gather::run(&arguments),
+        Command::Matmul(arguments) => matmul::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Codecs => list::codecs(),
         Command::Devices => list::devices(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
+    note(format_args!("error: {error:#}"));
     ExitCode::FAILURE
 }

@@ -4,8 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use quantloom::Codec;
-use quantloom::gguf::{self, BlockLayout, Model, TensorInfo};
+use quantloom::gguf::{self, BlockLayout, Model, TensorInfo, TensorReader};
 use quantloom::runtime::{Device, Shape, Weights};
+
+use crate::batches::batches;
+
+/// The most bytes of weights on their way to a device.
+const UPLOADED_BYTES: usize = 16 << 20;
 
 pub fn layout(gguf_type: u32) -> Option<BlockLayout> {
     Codec::with_gguf_type(gguf_type)
@@ -22,13 +27,14 @@ pub fn type_name(gguf_type: u32) -> String {
     known.map_or_else(|| format!("unknown type {gguf_type}"), str::to_owned)
 }
 
-/// A quantised tensor in a mapped file.
+/// A quantised tensor of a model.
 pub struct Tensor<'a> {
     pub codec: Codec,
     /// In NumPy order.
     pub dimensions: Vec<usize>,
     pub width: usize,
-    pub bytes: &'a [u8],
+    model: &'a Model,
+    info: &'a TensorInfo,
 }
 
 impl<'a> Tensor<'a> {
@@ -36,14 +42,23 @@ impl<'a> Tensor<'a> {
         Self::new(model, model.tensor(name)?)
     }
 
-    pub fn new(model: &'a Model, info: &TensorInfo) -> anyhow::Result<Self> {
+    pub fn new(model: &'a Model, info: &'a TensorInfo) -> anyhow::Result<Self> {
         let (name, bytes) = (&info.name, model.data(info)?);
         let codec = Codec::with_gguf_type(info.type_id).with_context(|| {
             format!("tensor {name:?} is {}, which is not a quantised format", type_name(info.type_id))
         })?;
+        if info.gap() > 0 {
+            crate::note(format_args!(
+                "warning: {} unused bytes follow tensor {name:?}. If the file is from a fork of ggml in which \
+                 type {} is not {}, the result is meaningless",
+                info.gap(),
+                info.type_id,
+                codec.name()
+            ));
+        }
         let dimensions: Vec<usize> = info.shape.iter().map(|&size| size.try_into()).collect::<Result<_, _>>()?;
         match dimensions.last() {
-            Some(&width) if !bytes.is_empty() => Ok(Self { codec, dimensions, width, bytes }),
+            Some(&width) if !bytes.is_empty() => Ok(Self { codec, dimensions, width, model, info }),
             _ => bail!("tensor {name:?} has the shape {dimensions:?}, so it holds no weights"),
         }
     }
@@ -53,15 +68,33 @@ impl<'a> Tensor<'a> {
         self.dimensions.iter().rev().skip(1).product()
     }
 
-    pub fn as_matrix(&self) -> Shape {
-        Shape::matrix(self.rows(), self.width)
+    /// Uploads all of it, as one matrix.
+    pub fn upload(&self, device: &Device) -> anyhow::Result<Weights> {
+        self.upload_parts(device, Shape::matrix(self.rows(), self.width), 0..self.rows())
     }
 
-    /// Uploads only some of its rows or experts, as a tensor of `shape`, so that the rest of the
-    /// file is never read.
-    pub fn upload_parts(&self, device: &Device, shape: Shape, parts: &[usize]) -> anyhow::Result<Weights> {
+    pub fn reader(&self) -> anyhow::Result<TensorReader<'a>> {
+        Ok(self.model.reader(self.info)?)
+    }
+
+    /// Uploads these of its rows or experts, as a tensor of `shape`. The rest of the file is never
+    /// read, and the host holds only a piece at a time.
+    pub fn upload_parts(
+        &self,
+        device: &Device,
+        shape: Shape,
+        parts: impl IntoIterator<Item = usize>,
+    ) -> anyhow::Result<Weights> {
         let size = shape.row_bytes(self.codec) * shape.experts.map_or(1, |_| shape.rows);
-        let bytes: Vec<_> = parts.iter().map(|part| &self.bytes[part * size..][..size]).collect();
-        Ok(device.upload(self.codec, shape, &bytes.concat())?)
+        let (reader, mut parts) = (self.reader()?, parts.into_iter());
+        let weights = device.reserve(self.codec, shape).with_context(|| format!("tensor {:?}", self.info.name))?;
+        for (places, pieces) in batches(shape.experts.unwrap_or(shape.rows), size, UPLOADED_BYTES) {
+            let parts: Vec<_> = parts.by_ref().take(places.len()).collect();
+            for piece in pieces {
+                let bytes = reader.read(parts.iter().map(|part| part * size + piece.start..part * size + piece.end))?;
+                weights.write(places.start * size + piece.start, &bytes)?;
+            }
+        }
+        Ok(weights)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Context;
+use quantloom::gguf::Cause;
 use quantloom::runtime::{
     Activations, Device, DeviceKind, Element, Evidence, Matmul, Options, Samples, Shape, Weights,
 };
@@ -29,14 +30,18 @@ pub fn run(arguments: &Arguments, path: &Path, codecs: &[Codec]) -> anyhow::Resu
     let (mut tensors, mut left_out) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for info in model.tensors() {
         let name = info.name.escape_debug().to_string();
-        let reason = match Codec::with_gguf_type(info.type_id) {
+        let reason = match (info.check(), Codec::with_gguf_type(info.type_id)) {
             _ if info.weights() == 0 => "empty",
-            Some(codec) if codecs.contains(&codec) => {
-                tensors.push((name, Tensor::new(&model, info)?));
+            (Err(Cause::UnknownType { .. }), _) => "no format has this type",
+            (Ok(()) | Err(Cause::Dimensions { .. }), None) => "not a quantised format",
+            (Err(Cause::Dimensions { .. }), _) => "too many dimensions",
+            (Err(Cause::RaggedRow { .. }), _) => "its rows are not whole blocks",
+            (Ok(()), Some(codec)) if !codecs.contains(&codec) => "not chosen",
+            // Any other flaw is damage to the file, which fails whichever formats are chosen.
+            _ => {
+                tensors.push((name, Tensor::new(&model, info)));
                 continue;
             }
-            Some(_) => "not chosen",
-            None => "not a quantised format",
         };
         left_out.entry((model::type_name(info.type_id), reason)).or_default().push(name);
     }
@@ -44,7 +49,11 @@ pub fn run(arguments: &Arguments, path: &Path, codecs: &[Codec]) -> anyhow::Resu
     let native = native_reference(arguments, &device);
     let mut tally = Tally::new(tensors.len())?;
     let mut samples = Samples::new(&device, arguments.seed);
-    for (name, tensor) in &tensors {
+    for (name, tensor) in tensors {
+        let Ok(tensor) = &tensor else {
+            tally.add(&name, tensor.map(drop))?;
+            continue;
+        };
         let native = native.as_ref().filter(|native| passes_the_gate(native, tensor.codec));
         let (reference, usual) = native.map_or((device.oracle(), SAMPLED_ROWS), |native| (native, usize::MAX));
         let rows = spread(tensor.rows(), arguments.rows.map_or(usual, |rows| rows as usize));
@@ -98,11 +107,11 @@ fn verify_tensor(
 ) -> anyhow::Result<()> {
     let part = Shape::matrix(rows.len(), tensor.width);
     let numbered: Vec<_> = (0..rows.len()).collect();
-    let trusted = tensor.upload_parts(reference, part, rows)?;
+    let trusted = tensor.upload_parts(reference, part, rows.iter().copied())?;
     let (weights, places) = if device.info().evidence == Evidence::Hardware {
-        (device.upload(tensor.codec, tensor.as_matrix(), tensor.bytes)?, rows)
+        (tensor.upload(device)?, rows)
     } else {
-        (tensor.upload_parts(device, part, rows)?, &numbered[..])
+        (tensor.upload_parts(device, part, rows.iter().copied())?, &numbered[..])
     };
 
     let gather = |device: &Device, table: &Weights, ids: &[usize]| {

@@ -12,7 +12,9 @@ mod arithmetic;
 mod batches;
 mod command_line;
 mod memory;
+mod output;
 mod sizes;
+mod streaming;
 
 use quantloom::runtime::{Activations, Device, Element, Evidence, Matmul, Samples, Shape, Weights};
 use quantloom::{Codec, Order};

@@ -72,6 +72,13 @@ pub enum Cause {
     RaggedRow { tensor: String, width: u64, block: u32 },
     #[error("tensor {tensor:?} is at offset {offset}, not a multiple of the alignment {alignment}")]
     Misaligned { tensor: String, offset: u64, alignment: u32 },
+    #[error("tensor {tensor:?} has {count} dimensions, and at most {} can be read", super::limits::DIMENSIONS)]
+    Dimensions { tensor: String, count: usize },
+    #[error(
+        "tensor {tensor:?} overlaps {next:?}: its type and shape need {bytes} bytes, and it has {room}; \
+         the file is corrupt, or is from a fork of ggml in which type {type_id} is another format"
+    )]
+    Overlap { tensor: String, next: String, type_id: u32, bytes: u64, room: u64 },
     #[error("tensor {tensor:?} has the unknown type {type_id}")]
     UnknownType { tensor: String, type_id: u32 },
     #[error("no tensor is named {name:?}; {}", suggestion(nearest))]

@@ -13,6 +13,8 @@
 mod cursor;
 mod error;
 mod model;
+mod placement;
+mod reader;
 mod shard;
 mod split;
 mod tensor;
@@ -21,9 +23,10 @@ mod writer;
 
 pub use error::{Cause, Error};
 pub use model::Model;
+#[doc(hidden)]
+pub use reader::TensorReader;
 pub use tensor::{BlockLayout, TensorInfo, plain_type_name};
 pub use value::{Array, Value};
-#[doc(hidden)]
 #[doc(hidden)]
 pub use writer::{Metadata, Writer};
 
@@ -37,12 +40,14 @@ pub mod limits {
     pub const NAME_BYTES: u64 = 1024;
     /// Levels of arrays within arrays. A flat array has one.
     pub const ARRAY_DEPTH: u64 = 8;
-    /// Dimensions of a tensor, as in ggml.
+    /// Dimensions of a tensor that can be read, as in ggml.
     pub const DIMENSIONS: u64 = 4;
+    /// Dimensions of a tensor that is only listed, as in NumPy.
+    pub const LISTED_DIMENSIONS: u64 = 64;
     /// Weights in a tensor, so that no size or stride derived from a shape overflows.
     pub const TENSOR_WEIGHTS: u64 = 1 << 48;
 }
 
-const MAGIC: &[u8; 4] = b"GGUF";
+pub(crate) const MAGIC: &[u8; 4] = b"GGUF";
 const ALIGNMENT_KEY: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u32 = 32;

@@ -1,13 +1,14 @@
 //! A whole model: the tensors of all its shards, and the metadata of the first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::path::{Path, PathBuf};
 
 use super::error::{Cause, Error};
+use super::reader::TensorReader;
 use super::shard::Shard;
 use super::split::open_shards;
-use super::tensor::{BlockLayout, TensorInfo};
+use super::tensor::{BlockLayout, Flaw, TensorInfo};
 use super::value::{Array, Value};
 
 /// An open GGUF model.
@@ -25,11 +26,16 @@ pub struct Model {
 impl Model {
     /// Opens a model, or a split model by any of its shards. Only headers are read.
     ///
-    /// `layout_of` describes the quantised types that the caller knows. A tensor of another type
-    /// is listed, and is an error only when its data is asked for.
+    /// `layout_of` describes the quantised types that the caller knows. A tensor of another type,
+    /// or one that fails [`TensorInfo::check`] for any reason, is listed, and is an error only when its
+    /// data is asked for.
     pub fn open(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<BlockLayout>) -> Result<Self, Error> {
         let model = Self::open_header(path, layout_of)?;
-        for tensor in model.tensors.iter().filter(|tensor| tensor.bytes.is_some()) {
+        // A fork's type that overlaps other tensors also runs past the end of a file that is whole.
+        let overlapping = model.tensors.iter().filter(|tensor| matches!(tensor.flaw, Some(Flaw::Overlap { .. })));
+        let doubtful: HashSet<_> = overlapping.map(|tensor| tensor.type_id).collect();
+        for tensor in model.tensors.iter().filter(|tensor| tensor.flaw.is_none() && !doubtful.contains(&tensor.type_id))
+        {
             model.data(tensor)?;
         }
         Ok(model)
@@ -76,11 +82,16 @@ impl Model {
     pub fn data(&self, tensor: &TensorInfo) -> Result<&[u8], Error> {
         let tensor = self.tensor(&tensor.name)?;
         let shard = &self.shards[tensor.shard];
-        let data = match tensor.bytes {
-            Some(_) => shard.data(tensor),
-            None => Err(Cause::UnknownType { tensor: tensor.name.clone(), type_id: tensor.type_id }),
-        };
-        data.map_err(|cause| cause.in_file(&shard.path))
+        tensor.check().and_then(|()| shard.data(tensor)).map_err(|cause| cause.in_file(&shard.path))
+    }
+
+    /// Like [`data`](Self::data), for a pass over a tensor that must not stay in memory.
+    #[doc(hidden)]
+    pub fn reader(&self, tensor: &TensorInfo) -> Result<TensorReader<'_>, Error> {
+        let tensor = self.tensor(&tensor.name)?;
+        self.data(tensor)?;
+        let shard = &self.shards[tensor.shard];
+        shard.reader(tensor).map_err(|cause| cause.in_file(&shard.path))
     }
 
     /// The metadata keys, sorted.

@@ -9,9 +9,10 @@ use memmap2::Mmap;
 
 use super::cursor::Cursor;
 use super::error::{Cause, Error, at_most};
+use super::reader::TensorReader;
 use super::tensor::{LayoutOf, TensorInfo};
 use super::value::Value;
-use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, limits};
+use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, limits, placement};
 use crate::LFS_POINTER;
 
 /// An empty key, a type code and a value of one byte.
@@ -59,13 +60,8 @@ impl Shard {
             return Err(Cause::Alignment(alignment));
         }
         self.data_start = self.data_start.next_multiple_of(alignment.into());
-        for tensor in &self.tensors {
-            self.extent(tensor)?;
-            if !tensor.offset.is_multiple_of(alignment.into()) {
-                let (tensor, offset) = (tensor.name.clone(), tensor.offset);
-                return Err(Cause::Misaligned { tensor, offset, alignment });
-            }
-        }
+        self.tensors.iter().try_for_each(|tensor| self.extent(tensor).map(drop))?;
+        placement::check(&mut self.tensors, alignment);
         Ok(())
     }
 
@@ -91,7 +87,7 @@ impl Shard {
         convert(value).map(Some).ok_or_else(wrong)
     }
 
-    /// Where `tensor` lies in the file. The range is empty if its type is unknown.
+    /// Where `tensor` lies in the file. The range is empty if its size is unknown.
     fn extent(&self, tensor: &TensorInfo) -> Result<Range<u64>, Cause> {
         let range = self.data_start.checked_add(tensor.offset).and_then(|start| {
             let end = start.checked_add(tensor.bytes.unwrap_or(0))?;
@@ -112,6 +108,10 @@ impl Shard {
             return Err(Cause::TruncatedData { tensor: tensor.name.clone(), end, file_bytes });
         }
         Ok(&self.map[start as usize..end as usize])
+    }
+
+    pub fn reader(&self, tensor: &TensorInfo) -> Result<TensorReader<'_>, Cause> {
+        Ok(TensorReader { path: &self.path, file: File::open(&self.path)?, start: self.extent(tensor)?.start })
     }
 }
 

@@ -46,12 +46,25 @@ pub struct TensorInfo {
     pub type_id: u32,
     /// The dimensions in NumPy order: the last is the length of a row.
     pub shape: Vec<u64>,
-    /// The size of the data, or `None` if the type is unknown.
+    /// The size of the data, or `None` if the type is unknown or the rows are not whole blocks.
     pub bytes: Option<u64>,
     /// Which file of the model holds the data.
     pub(super) shard: usize,
     /// Where the data starts, from the end of that file's padded header.
     pub(super) offset: u64,
+    /// The bytes between its padding and the next tensor.
+    pub(super) gap: u64,
+    pub(super) flaw: Option<Flaw>,
+}
+
+/// Why one tensor cannot be read, though the others in its file can.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    UnknownType,
+    Dimensions,
+    RaggedRow { width: u64, block: u32 },
+    Misaligned { alignment: u32 },
+    Overlap { next: String, bytes: u64, room: u64 },
 }
 
 impl TensorInfo {
@@ -60,14 +73,33 @@ impl TensorInfo {
         self.shape.iter().product()
     }
 
+    /// Says why this tensor cannot be read, if the header shows a reason.
+    pub fn check(&self) -> Result<(), Cause> {
+        let Some(flaw) = self.flaw.clone() else { return Ok(()) };
+        let (tensor, type_id) = (self.name.clone(), self.type_id);
+        Err(match flaw {
+            Flaw::UnknownType => Cause::UnknownType { tensor, type_id },
+            Flaw::Dimensions => Cause::Dimensions { tensor, count: self.shape.len() },
+            Flaw::RaggedRow { width, block } => Cause::RaggedRow { tensor, width, block },
+            Flaw::Misaligned { alignment } => Cause::Misaligned { tensor, offset: self.offset, alignment },
+            Flaw::Overlap { next, bytes, room } => Cause::Overlap { tensor, next, type_id, bytes, room },
+        })
+    }
+
+    /// The unused bytes between it and the next tensor, padding aside. GGUF allows them, but ggml leaves none.
+    #[doc(hidden)]
+    pub fn gap(&self) -> u64 {
+        self.gap
+    }
+
     pub(super) fn read(cursor: &mut Cursor, layout_of: LayoutOf) -> Result<Self, Cause> {
         let name = cursor.name()?;
         let rank = cursor.u32()?;
-        at_most(limits::DIMENSIONS, rank.into(), "tensor dimensions")?;
+        at_most(limits::LISTED_DIMENSIONS, rank.into(), "tensor dimensions")?;
         let mut shape = (0..rank).map(|_| cursor.u64()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
         let (type_id, offset) = (cursor.u32()?, cursor.u64()?);
-        let mut tensor = Self { name, type_id, shape, bytes: None, shard: 0, offset };
+        let mut tensor = Self { name, type_id, shape, bytes: None, shard: 0, offset, gap: 0, flaw: None };
 
         // An empty dimension must not excuse the others: callers multiply any of them.
         let extent = tensor.shape.iter().fold(1, |n: u64, &dim| n.saturating_mul(dim.max(1)));
@@ -75,20 +107,19 @@ impl TensorInfo {
             return Err(tensor.overflow());
         }
         let plain = plain_type(type_id).map(|(_, layout)| layout);
-        if let Some(layout) = plain.or_else(|| layout_of(type_id)) {
-            tensor.bytes = Some(tensor.size_in(layout)?);
+        let width = tensor.shape.last().copied().unwrap_or(1);
+        match plain.or_else(|| layout_of(type_id)) {
+            None => tensor.flaw = Some(Flaw::UnknownType),
+            Some(BlockLayout { weights: block, .. }) if width.checked_rem(block.into()) != Some(0) => {
+                tensor.flaw = Some(Flaw::RaggedRow { width, block });
+            }
+            Some(layout) => {
+                let blocks = tensor.weights() / u64::from(layout.weights);
+                tensor.bytes = Some(blocks.checked_mul(layout.bytes.into()).ok_or_else(|| tensor.overflow())?);
+                tensor.flaw = (u64::from(rank) > limits::DIMENSIONS).then_some(Flaw::Dimensions);
+            }
         }
         Ok(tensor)
-    }
-
-    fn size_in(&self, layout: BlockLayout) -> Result<u64, Cause> {
-        let width = self.shape.last().copied().unwrap_or(1);
-        if width.checked_rem(layout.weights.into()) != Some(0) {
-            let tensor = self.name.clone();
-            return Err(Cause::RaggedRow { tensor, width, block: layout.weights });
-        }
-        let blocks = self.weights() / u64::from(layout.weights);
-        blocks.checked_mul(layout.bytes.into()).ok_or_else(|| self.overflow())
     }
 
     pub(super) fn overflow(&self) -> Cause {

@@ -22,6 +22,8 @@ pub struct Error {
 pub enum Cause {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Destination(#[from] crate::destination::Error),
     #[error("this is a directory, not a .npy file")]
     Directory,
     #[error("the file is empty")]
@@ -62,10 +64,25 @@ impl Cause {
     }
 }
 
-/// An item in a list of ids that is not a 64-bit integer.
-#[derive(Debug, thiserror::Error)]
-#[error("{item:?} is not an id: expected 64-bit integers between commas, such as 3,1,4")]
-pub struct IdListError {
-    /// The offending item.
-    pub item: String,
+/// Why some text is not a list of ids.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum IdListError {
+    #[error("{0:?} is not an id: expected 64-bit integers, such as 3,1,4 or [3 1 4], or a .npy file")]
+    NotAnId(String),
+    #[error("the list of ids is blank; write [] for no ids")]
+    Empty,
+    #[error("the list of ids has a comma with no id before it")]
+    MissingId,
+    #[error("the list has \"...\" in place of some ids; print it with .tolist(), or save it with numpy.save")]
+    Abbreviated,
+    #[error("the list has commas between some ids and only spaces between others; use one or the other")]
+    MixedSeparators,
+    #[error("the brackets of the list of ids do not match; in a shell, put the list in quotes")]
+    Brackets,
+    #[error("the lists of ids differ in length, so they are not an array")]
+    Ragged,
+    #[error("the lists of ids nest deeper than the limit of {MAX_DIMENSIONS}")]
+    TooDeep,
 }

@@ -3,12 +3,14 @@
 mod array;
 mod error;
 mod header;
+mod list;
 mod read;
 mod write;
 
 pub use error::{Cause, Error, IdListError};
-pub use read::{parse_ids, read_floats, read_ids};
-pub use write::write;
+pub use list::parse_ids;
+pub use read::{FloatReader, read_floats, read_ids};
+pub use write::{Writer, write};
 
 /// The most dimensions an array may have, as in NumPy.
 pub const MAX_DIMENSIONS: usize = 64;

@@ -45,7 +45,8 @@ impl Backend for Interpreter {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(RefCell::new(Store::new(bytes))))
+        let none = || crate::Error::Device { device: "cpu", cause: format!("there is no memory for {bytes} bytes") };
+        Ok(Rc::new(RefCell::new(Store::new(bytes).ok_or_else(none)?)))
     }
 
     fn load(&self, _: &Program) -> Result<Box<dyn Any>> {

@@ -26,8 +26,13 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(size: usize) -> Self {
-        Self { bytes: vec![BEYOND; size], states: vec![State::Unwritten; size], fresh: 0..0 }
+    /// None if there is no memory for it.
+    pub fn new(size: usize) -> Option<Self> {
+        let (mut bytes, mut states) = (Vec::new(), Vec::new());
+        bytes.try_reserve_exact(size).and_then(|()| states.try_reserve_exact(size)).ok()?;
+        bytes.resize(size, BEYOND);
+        states.resize(size, State::Unwritten);
+        Some(Self { bytes, states, fresh: 0..0 })
     }
 
     pub fn bytes(&self) -> &[u8] {
