@@ -78,7 +78,7 @@ example_cuda() {
 # The host's side alone. tests/targets compiles the kernels with hipRTC.
 example_hip() {
   run quantloom gen --target hip --codec iq4_nl --prefix acme --out generated
-  local flags=(-std=c++17 -Wall -Werror -Wno-unused -D__HIP_PLATFORM_AMD__ -isystem "$QUANTLOOM_HIP_HEADERS" -fsyntax-only)
+  local flags=(-std=c++17 -Wall -Wextra -Werror -D__HIP_PLATFORM_AMD__ -isystem "$QUANTLOOM_HIP_HEADERS" -fsyntax-only)
   clang++-22 "${flags[@]}" generated/hip/launcher/device.cpp
   clang++-22 "${flags[@]}" -x hip --cuda-host-only --offload-arch=gfx1100 -nogpuinc -nogpulib -D__AMDGCN_WAVEFRONT_SIZE=32 \
     generated/hip/*/describe.hip

@@ -4,6 +4,7 @@
 //! Nothing here knows a block format. [`compile`] takes any kernel to any [`Target`].
 
 mod c;
+mod dot;
 mod error;
 mod file;
 mod interface;
@@ -19,6 +20,7 @@ mod target;
 mod wgsl;
 
 pub use c::L1Layout;
+pub use dot::Dot;
 pub use error::Error;
 pub use file::File;
 pub use isa::Isa;

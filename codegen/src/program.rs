@@ -1,13 +1,14 @@
 //! A compiled kernel: its lowered IR and its files.
 
-use quantloom_dsl::ir::Kernel;
+use quantloom_dsl::ir::{Kernel, Op, StatementKind, Ternary};
 use quantloom_dsl::{Unit, is_identifier};
 use sha2::{Digest, Sha256};
 
+use crate::dot::{Architecture, Dot};
 use crate::error::Error;
 use crate::file::File;
 use crate::passes::{Loads, lower};
-use crate::target::{Language, Target};
+use crate::target::{Facts, Language, Target};
 use crate::{c, spirv};
 
 /// One kernel, compiled for one target.
@@ -105,8 +106,36 @@ impl Program {
 
     /// A SPIR-V program as text, for review. None for other targets, whose source is text already.
     pub fn listing(&self) -> Option<File> {
-        let path = self.main_file().path.strip_suffix(".spv")?;
-        Some(File { path: format!("{path}.spvasm"), contents: spirv::disassemble(&self.words())?.into_bytes() })
+        let Language::SpirV { float_controls } = self.target.facts().language else { return None };
+        let contents = spirv::disassemble(&self.kernel, float_controls)?.into_bytes();
+        Some(File { path: format!("{}asm", self.main_file().path), contents })
+    }
+
+    /// The best hardware dot that its code reaches, on each of the target's architectures.
+    ///
+    /// It is read from what was emitted, prelude and all, since a mistake there leaves the IR as it was.
+    pub fn dots(&self) -> Vec<(&'static str, Option<Dot>)> {
+        let Facts { language, architectures, dots, .. } = self.target.facts();
+        let code = match language {
+            Language::SpirV { .. } => spirv::opcodes(&self.words()),
+            // An object file has no text, but its IR names each instruction for a dot.
+            #[cfg(feature = "llvm")]
+            Language::Llvm(isa) if self.main_file().path.ends_with(".o") => {
+                crate::llvm::write(&self.kernel, isa).expect("it was written before")
+            }
+            Language::C(_) | Language::Wgsl | Language::Llvm(_) => self.source(),
+        };
+        let multiplies = self.kernel.has(|kind| match *kind {
+            StatementKind::Let(_, Op::Ternary(Ternary::Dot4, a, b, _)) => a.constant().or(b.constant()).is_none(),
+            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => true,
+            _ => false,
+        });
+        let best = |&Architecture { name, macros }| {
+            let reached = matches!(language, Language::C(_)).then(|| c::reached(&code, macros));
+            let found = dots.iter().filter(|(_, spelling)| reached.as_ref().unwrap_or(&code).contains(spelling));
+            (name, found.map(|&(dot, _)| if multiplies { dot } else { Dot::ByteSums }).max())
+        };
+        architectures.iter().map(best).collect()
     }
 
     /// The SHA-256 of its files and tables, in hexadecimal.

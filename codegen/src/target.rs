@@ -2,6 +2,7 @@
 
 use quantloom_dsl::Machine;
 
+use crate::dot::{Architecture, Dot};
 use crate::isa::Isa;
 use crate::native::{Native, Tiles};
 
@@ -53,6 +54,10 @@ pub struct Facts {
     /// The most tokens in a matrix tile: zero where a workgroup has too few threads to share one out.
     tile_tokens: u32,
     pub(crate) native: Native,
+    /// The families of devices that its prelude tells apart.
+    pub(crate) architectures: &'static [Architecture],
+    /// How its emitted code spells each kind of hardware dot.
+    pub(crate) dots: &'static [(Dot, &'static str)],
 }
 
 /// What kernels are written in.
@@ -192,6 +197,20 @@ impl Target {
                 // What sm_86 and sm_89 allow.
                 shared_kib: 99,
                 tile_tokens: 128,
+                architectures: &[
+                    Architecture { name: "sm_75", macros: &[("__CUDACC__", 1), ("__CUDA_ARCH__", 750)] },
+                    Architecture { name: "sm_80", macros: &[("__CUDACC__", 1), ("__CUDA_ARCH__", 800)] },
+                    Architecture {
+                        name: "sm_90a",
+                        macros: &[("__CUDACC__", 1), ("__CUDA_ARCH__", 900), ("__CUDA_ARCH_FEAT_SM90_ALL", 1)],
+                    },
+                    Architecture { name: "sm_120", macros: &[("__CUDACC__", 1), ("__CUDA_ARCH__", 1200)] },
+                ],
+                dots: &[
+                    (Dot::Packed, "\"dp4a."),
+                    (Dot::Matrix, "\"mma.sync"),
+                    (Dot::WarpgroupMatrix, "wgmma.mma_async"),
+                ],
                 native: Native {
                     permute_or_sign: true,
                     rounding: true,
@@ -215,6 +234,12 @@ impl Target {
                 threads: 1024,
                 shared_kib: 64,
                 tile_tokens: 16,
+                architectures: &[
+                    Architecture { name: "gfx9", macros: &[("__AMDGCN__", 1), ("__GFX9__", 1)] },
+                    Architecture { name: "gfx11", macros: &[("__AMDGCN__", 1), ("__GFX11__", 1)] },
+                    Architecture { name: "gfx12", macros: &[("__AMDGCN__", 1), ("__GFX12__", 1)] },
+                ],
+                dots: &[(Dot::Packed, "__builtin_amdgcn_sdot4("), (Dot::Packed, "__builtin_amdgcn_sudot4(")],
                 native: Native { anchors: true, ..packed },
             },
             Self::Metal => Facts {
@@ -228,6 +253,8 @@ impl Target {
                 threads: 256,
                 shared_kib: 32,
                 tile_tokens: 16,
+                architectures: Architecture::ANY,
+                dots: &[],
                 native: bytes,
             },
             // Its limits are those that every Vulkan device has.
@@ -243,6 +270,8 @@ impl Target {
                 threads: 128,
                 shared_kib: 16,
                 tile_tokens: 16,
+                architectures: Architecture::ANY,
+                dots: &[(Dot::Packed, "SDot"), (Dot::Matrix, "CooperativeMatrixMulAdd")],
                 native: Native { estimates_quotients: true, opaque: true, ..Native::NOTHING },
             },
             Self::Vulkan => {
@@ -273,6 +302,8 @@ impl Target {
                 threads: 1,
                 shared_kib: 256,
                 tile_tokens: 0,
+                architectures: Architecture::ANY,
+                dots: &[],
                 native: Native { widen_f16: true, deferred_copies: true, ..bytes },
             },
             // Its limits are WebGPU's defaults.
@@ -287,6 +318,8 @@ impl Target {
                 threads: 256,
                 shared_kib: 16,
                 tile_tokens: 16,
+                architectures: Architecture::ANY,
+                dots: &[(Dot::Packed, "dot4I8Packed(")],
                 native: Native { dot4: true, ..Native::NOTHING },
             },
             // A workgroup is one vector, and its shared memory is on the stack.
@@ -306,6 +339,12 @@ impl Target {
                 threads: 8,
                 shared_kib: 64,
                 tile_tokens: 0,
+                architectures: Architecture::ANY,
+                dots: match isa {
+                    Isa::Avx2 => &[(Dot::Packed, "@llvm.x86.avx2.pmadd.ub.sw")],
+                    Isa::AvxVnni | Isa::Avx512Vnni => &[(Dot::Packed, "@llvm.x86.avx512.vpdpbusd")],
+                    Isa::Neon => &[(Dot::Packed, "@llvm.aarch64.neon.sdot")],
+                },
                 native: Native { permute: false, lookup: true, rounding: true, prefetch: true, fetch: true, ..packed },
             },
         }

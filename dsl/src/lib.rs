@@ -5,13 +5,15 @@
 //! known at that time (a schedule, a format's constants) is folded away.
 //!
 //! - [`prelude`] is what a kernel's author imports.
-//! - [`ir`] is the result, and its doc comments are the language's specification.
+//! - [`ir`] is the result, and its doc comments are the language's specification. A kernel displays as text.
 //! - [`verify`] states what makes that IR well formed.
 
 pub mod build;
 mod error;
 pub mod ir;
 mod lang;
+pub mod naming;
+mod text;
 mod unit;
 mod verify;
 

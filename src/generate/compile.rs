@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::listing::condense;
 use super::symbols::{Symbols, is_plain};
+use super::tables::TableFiles;
 use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
 use crate::{Codec, Operation, Order, Target};
 
@@ -25,6 +26,7 @@ pub struct Compiled {
     /// What it is and how it is laid out, unless it is a user's own.
     pub built_in: Option<(Routine, Schedule)>,
     pub program: Program,
+    table_files: Vec<String>,
 }
 
 /// One target's kernels for one format, or for none.
@@ -136,6 +138,7 @@ impl Contents {
                 units.push((self.own_unit(stem, build(&machine))?, None));
             }
         }
+        let mut table_files = TableFiles::default();
         let finish = |(mut unit, built_in): (Unit, _)| {
             let name = std::mem::take(&mut unit.kernel.name);
             unit.kernel.name = symbols.symbol(&name);
@@ -143,7 +146,7 @@ impl Contents {
             for file in program.files.iter_mut().filter(|_| !is_binary(target)) {
                 file.contents = symbols.rename(&String::from_utf8_lossy(&file.contents)).into_bytes();
             }
-            Ok(Compiled { name, built_in, program })
+            Ok(Compiled { name, built_in, table_files: table_files.of(&program), program })
         };
         let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
         Ok(Folder { target, name: self.name.clone(), codec, operations: self.operations.clone(), is_tiled, kernels })
@@ -190,14 +193,9 @@ impl Compiled {
     }
 
     pub fn tables(&self) -> Vec<BoundTable<'_>> {
-        let Program { target, kernel, .. } = &self.program;
-        let tables = kernel.tables().into_iter().filter(|_| target.facts().binds_tables).map(|(id, words)| {
-            let name = kernel.memories[id.0].name;
-            // A table's name is any text of the user's.
-            let stem = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_lowercase();
-            BoundTable { name, file: format!("{stem}.bin"), words }
-        });
-        tables.collect()
+        let kernel = &self.program.kernel;
+        let tables = kernel.tables().into_iter().zip(self.table_files.iter().cloned());
+        tables.map(|((id, words), file)| BoundTable { name: kernel.memories[id.0].name, file, words }).collect()
     }
 }
 

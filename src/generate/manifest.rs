@@ -1,8 +1,11 @@
 //! What a host needs to launch a folder's kernels, as JSON.
 
+use std::collections::BTreeMap;
+
 use quantloom_codecs::{Routine, Schedule};
+use quantloom_codegen::Dot;
 use quantloom_dsl::Machine;
-use quantloom_dsl::ir::{Op, Space, StatementKind, Ternary, Type};
+use quantloom_dsl::ir::{Space, Type};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Folder};
@@ -33,7 +36,10 @@ pub struct Kernel {
     pub file: String,
     /// Of its source, with its headers and tables.
     pub sha256: String,
-    pub hardware_dot: bool,
+    hardware_dot: bool,
+    /// The kind of hardware dot on each architecture that has one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    dots: BTreeMap<String, Dot>,
     threads: u32,
     /// On Tenstorrent, the whole circular buffer.
     shared_bytes: u32,
@@ -104,6 +110,11 @@ impl Manifest {
 }
 
 impl Kernel {
+    /// Whether some architecture has a lesser dot than it had. A manifest from before `dots` says only if all had one.
+    pub fn has_lost_dot_since(&self, old: &Self) -> bool {
+        (old.hardware_dot && !self.hardware_dot) || old.dots.iter().any(|(name, dot)| self.dots.get(name) < Some(dot))
+    }
+
     pub fn new(compiled: &Compiled) -> Self {
         let kernel = &compiled.program.kernel;
         let mut bindings = 0..;
@@ -126,17 +137,14 @@ impl Kernel {
             binding,
             bytes: 4 * table.words.len(),
         });
-        // The passes have replaced packed dots and matrix tiles wherever the target has none.
-        let hardware_dot = kernel.has(|kind| {
-            use StatementKind::{Let, MatrixTiles, SharedTiles};
-            matches!(kind, Let(_, Op::Ternary(Ternary::Dot4, ..)) | MatrixTiles(_) | SharedTiles(_))
-        });
+        let dots = compiled.program.dots();
         let matvec = compiled.built_in.filter(|(routine, _)| matches!(routine, Routine::Matvec(..))).map(|pair| pair.1);
         Self {
             entry: kernel.name.clone(),
             file: compiled.file().into(),
             sha256: compiled.program.hash(),
-            hardware_dot,
+            hardware_dot: dots.iter().all(|(_, dot)| dot.is_some()),
+            dots: dots.into_iter().filter_map(|(architecture, dot)| Some((architecture.into(), dot?))).collect(),
             threads: kernel.threads,
             shared_bytes: compiled.program.shared_bytes(),
             resident: kernel.resident,

@@ -1,12 +1,14 @@
 //! From a selection of targets, formats and operations to a tree of files.
 
 mod compile;
+mod diff;
 mod error;
 mod interface;
 mod listing;
 mod manifest;
 mod review;
 mod symbols;
+mod tables;
 mod tree;
 
 use std::path::PathBuf;

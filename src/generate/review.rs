@@ -2,21 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::Duration;
 
 use super::Tree;
+pub use super::diff::Change;
+use super::diff::{self, WIDTH, fill};
 use super::manifest::{self, Kernel, Manifest};
 
-/// How long one file's diff may search before it settles for a longer one.
-const DIFF_PATIENCE: Duration = Duration::from_millis(100);
-
-/// One file that differs. None stands for its absence.
-#[derive(Debug)]
-pub struct Change {
-    pub path: String,
-    pub old: Option<Vec<u8>>,
-    pub new: Option<Vec<u8>>,
-}
+/// The most changed kernels that have a line each in the summary.
+const MANY_KERNELS: usize = 40;
 
 /// What happened to a kernel, gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,10 +20,23 @@ enum Event {
     Changed,
 }
 
+impl Event {
+    fn label(self) -> &'static str {
+        match self {
+            Self::LostDot => "LOST DOT",
+            Self::Removed => "removed",
+            Self::Added => "added",
+            Self::Changed => "changed",
+        }
+    }
+}
+
 /// How the generated files in a folder differ from a [`Tree`].
 #[derive(Debug)]
 pub struct Changes {
     pub(super) files: Vec<Change>,
+    /// The path of every file in the tree.
+    tree: Vec<String>,
     /// The targets on which something happened to an entry point.
     kernels: BTreeMap<(Event, String), Vec<String>>,
 }
@@ -60,14 +66,14 @@ impl Changes {
                 if before.sha256 != kernel.sha256 || changed.contains_key(&*format!("{folder}{}", kernel.file)) {
                     note(Event::Changed, kernel);
                 }
-                if before.hardware_dot && !kernel.hardware_dot {
+                if kernel.has_lost_dot_since(before) {
                     note(Event::LostDot, kernel);
                 }
             }
             let gone = old.iter().filter(|before| new.iter().all(|kernel| kernel.entry != before.entry));
             gone.for_each(|kernel| note(Event::Removed, kernel));
         }
-        Self { files, kernels }
+        Self { files, tree: tree.files().map(|(path, _)| path.to_owned()).collect(), kernels }
     }
 
     /// Whether the folder is up to date.
@@ -91,35 +97,30 @@ impl Changes {
         )
     }
 
-    /// The headline, then a line for each kernel that was added, changed or removed, or lost its hardware dot.
+    /// The headline, then a line for each kernel that was added, changed or removed, or lost its hardware dot. Where
+    /// many changed, those with the same targets share lines.
     pub fn summary(&self) -> String {
         let mut text = self.headline() + "\n";
+        let are_many = self.kernels.keys().filter(|(event, _)| *event == Event::Changed).count() > MANY_KERNELS;
+        let mut line = |event: Event, entries: &str, targets: &[String]| {
+            let _ = writeln!(text, "  {:<8}  {} ({})", event.label(), entries.escape_debug(), targets.join(", "));
+        };
+        let mut changed = BTreeMap::<_, Vec<_>>::new();
         for ((event, entry), targets) in &self.kernels {
-            let event = match event {
-                Event::LostDot => "LOST DOT",
-                Event::Removed => "removed",
-                Event::Added => "added",
-                Event::Changed => "changed",
-            };
-            let _ = writeln!(text, "  {event:<8}  {} ({})", entry.escape_debug(), targets.join(", "));
+            match event {
+                Event::Changed if are_many => changed.entry(targets).or_default().push(entry.as_str()),
+                _ => line(*event, entry, targets),
+            }
+        }
+        for (targets, entries) in changed {
+            fill(entries, ", ", WIDTH).iter().for_each(|entries| line(Event::Changed, entries, targets));
         }
         text
     }
 
-    /// A unified diff of each file that changes, and a line for each that is added, removed or binary.
+    /// Each distinct change once, as a unified diff of the first file that has it, after the names of all that do.
+    /// Files that are added, removed or binary are only named.
     pub fn diff(&self) -> String {
-        let describe = |Change { path, old, new }: &Change| {
-            let (Some(old), Some(new)) = (old, new) else {
-                return format!("{} {path}\n", if new.is_some() { "Added" } else { "Removed" });
-            };
-            match [old, new].map(|bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))) {
-                [Some(old), Some(new)] => {
-                    let diff = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
-                    diff.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string()
-                }
-                _ => format!("Binary file {path} differs\n"),
-            }
-        };
-        self.files.iter().map(describe).collect()
+        diff::write(&self.files, &self.tree)
     }
 }

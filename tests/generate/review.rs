@@ -2,7 +2,7 @@
 
 use pretty_assertions::assert_eq;
 use quantloom::prelude::*;
-use quantloom::{Generator, Machine, Target};
+use quantloom::{BUILT_IN, Generator, Machine, Target};
 use tempfile::tempdir;
 
 use crate::gathers;
@@ -107,4 +107,66 @@ fn the_listing_shows_the_dot_and_that_floats_are_not_fused() {
     let listing = str::from_utf8(tree.file("vulkan/q8_0/matvec.spvasm").unwrap()).unwrap();
     assert!(listing.contains("SDot") && listing.contains("FMul[NoContraction]"));
     assert!(!listing.contains("FMul "));
+}
+
+#[test]
+fn the_same_edit_in_every_kernel_reads_in_under_300_lines() {
+    let (tree, out) = (Generator::new().generate().unwrap(), tempdir().unwrap());
+    tree.write(&out).unwrap();
+    // The folder is as if each kernel had ended in another statement, and so had another binary and hash.
+    let mut edited = 0;
+    for (index, (path, contents)) in tree.files().enumerate() {
+        let text = String::from_utf8_lossy(contents);
+        let before = match path.rsplit_once('.').unwrap() {
+            (stem, _) if stem.ends_with("describe") || stem.contains("launcher") => continue,
+            (_, "spv") => [contents, &[0; 4]].concat(),
+            (_, "json") => {
+                let rehash = |line: &str| match line.split_once("\"sha256\": ") {
+                    Some((indent, _)) => format!("{indent}\"sha256\": \"{index:064}\",\n"),
+                    None => format!("{line}\n"),
+                };
+                text.lines().map(rehash).collect::<String>().into_bytes()
+            }
+            (_, "cu" | "hip" | "metal" | "cpp" | "wgsl" | "spvasm") => {
+                edited += 1;
+                let (body, last) = text.trim_end().rsplit_once('\n').unwrap();
+                format!("{body}\n  barrier();\n{last}\n").into_bytes()
+            }
+            _ => continue,
+        };
+        std::fs::write(out.path().join(path), before).unwrap();
+    }
+    let changes = tree.compare(&out).unwrap();
+    let (summary, diff) = (changes.summary(), changes.diff());
+    assert!(edited > 400 && summary.lines().count() + diff.lines().count() < 100, "{summary}\n{diff}");
+    assert_eq!(diff.matches("barrier();").count(), 1, "{diff}");
+    assert!(diff.contains(&format!("In {edited} files: ")) && diff.contains("*/matvec"), "{diff}");
+    for codec in BUILT_IN {
+        assert!(summary.contains(&format!(" {}_gather", codec.name().to_lowercase())), "{summary}");
+    }
+}
+
+/// Spreads out each block's last byte, in a line that also holds the format's own numbers.
+#[kernel]
+fn last_byte(codec: &Codec, times: &(u32,), blocks: Bytes, mut output: Array<u32>, count: u32) {
+    workgroup(1, 1);
+    for block in 0..count {
+        output[block * codec.block_weights() * times.0] = blocks[(block + 1) * codec.block_bytes() - 1];
+    }
+}
+
+#[test]
+fn a_change_is_shown_once_for_all_formats_and_two_changes_are_both_shown() {
+    let tree = |times: fn(&Codec) -> u32| {
+        let mut generator = gathers(&["Q4_0", "Q4_K", "Q6_K", "Q8_0"]);
+        generator.target(Target::Hip).format_kernel("last", move |codec, _| last_byte(codec, &(times(codec),)));
+        generator.generate().unwrap()
+    };
+    let out = tempdir().unwrap();
+    tree(|_| 3).write(&out).unwrap();
+    let diff = tree(|codec| if codec.name() == "Q8_0" { 7 } else { 5 }).compare(&out).unwrap().diff();
+    let added: Vec<_> = diff.lines().filter(|line| line.starts_with("+ ") && line.contains("store(")).collect();
+    assert!(added.len() == 2 && added[0].contains("* 32 * 5") && added[1].contains("* 32 * 7"), "{diff}");
+    assert!(diff.starts_with("In 6 files: {q4_0, q4_k, q6_k}/last (cuda, hip)\n--- a/cuda/q4_0/last.cu\n"), "{diff}");
+    assert!(diff.contains("In 2 files: q8_0/last (cuda, hip)\n"), "{diff}");
 }

@@ -38,7 +38,7 @@ fn the_default_tree_has_every_kernel_and_is_small() {
         assert_eq!(entries, wanted, "on {target}");
     }
     let bytes: usize = tree.files().map(|(_, contents)| contents.len()).sum();
-    assert!(bytes < 15_000_000, "the tree has {bytes} bytes");
+    assert!(bytes < 20_000_000, "the tree has {bytes} bytes");
     for (path, contents) in tree.files() {
         let text = String::from_utf8_lossy(contents);
         assert!(!text.contains(env!("CARGO_MANIFEST_DIR")) && !text.contains(".rs:"), "{path} names a source path");

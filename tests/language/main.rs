@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod formats;
+mod names;
 mod rust;
 mod tiles;
 mod traps;

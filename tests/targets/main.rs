@@ -10,6 +10,7 @@ mod hip;
 mod shims;
 mod spirv;
 mod vulkan;
+mod warnings;
 #[cfg(feature = "webgpu")]
 mod webgpu;
 #[cfg(feature = "wgsl")]

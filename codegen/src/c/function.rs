@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
 use quantloom_dsl::ir::{MatrixTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width};
+use quantloom_dsl::naming::Labels;
 
 use super::dialect::Dialect;
 use super::expression::{Expression, parenthesised, type_name};
 use super::names;
+use super::reach::words;
 
 const INDENT: &str = "  ";
 
@@ -26,7 +28,8 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         kernel,
         function,
         symbols,
-        uses: count_uses(function),
+        labels: Labels::new(kernel, function),
+        uses: function.use_counts(),
         names: vec![String::new(); function.values.len()],
         taken: symbols_used(function, symbols),
         waiting: BTreeMap::new(),
@@ -34,12 +37,19 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         depth: 1,
     };
 
+    let bound: Vec<_> = function.parameters.iter().map(|&parameter| printer.bind(parameter)).collect();
+    if let Some(result) = printer.statements(&function.body) {
+        printer.line(&format!("return {};", result.bare().text));
+    }
+
+    // Compilers warn of a parameter that has a name and no use.
+    let declared =
+        |ty: &str, name: &str, is_used| if is_used { format!("{ty} {name}") } else { format!("{ty} /* {name} */") };
     let (mut templates, mut parameters) = (Vec::new(), Vec::new());
     if id == kernel.entry {
-        parameters.push("Place place".to_owned());
+        parameters.push(declared("Place", "place", words(&printer.text).any(|word| word == "place")));
     }
-    for &parameter in &function.parameters {
-        let name = printer.bind(parameter);
+    for (parameter, name) in function.parameters.iter().zip(bound) {
         let ty = match function.values[parameter.0].ty {
             Type::Pointer(_) => names::pointer_type(&name),
             scalar => type_name(scalar).to_owned(),
@@ -47,30 +57,11 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         if ty.ends_with("Ptr") {
             templates.push(format!("class {ty}"));
         }
-        parameters.push(format!("{ty} {name}"));
+        parameters.push(declared(&ty, &name, printer.uses[parameter.0] > 0));
     }
-    if let Some(result) = printer.statements(&function.body) {
-        printer.line(&format!("return {};", result.bare().text));
-    }
-
     let template = if templates.is_empty() { String::new() } else { format!("template <{}>\n", templates.join(", ")) };
     let before = format!("{template}QL_FUNCTION {} ", function.result_type().map_or("void", type_name));
     (before, format!("{} {{\n{}}}\n", parenthesised(&parameters, ""), printer.text))
-}
-
-fn count_uses(function: &Function) -> Vec<usize> {
-    let mut operands: Vec<_> = function.body.result.into_iter().collect();
-    function.body.walk(&mut |statement| {
-        operands.extend(statement.kind.operands());
-        operands.extend(statement.kind.blocks().into_iter().filter_map(|block| block.result));
-    });
-    let mut uses = vec![0; function.values.len()];
-    for operand in operands {
-        if let Operand::Value(value) = operand {
-            uses[value.0] += 1;
-        }
-    }
-    uses
 }
 
 /// A loop with such a body is as unrolled as its author wanted, and more would cost registers.
@@ -112,6 +103,7 @@ struct Printer<'a> {
     kernel: &'a Kernel,
     function: &'a Function,
     symbols: &'a Symbols,
+    labels: Labels,
     uses: Vec<usize>,
     names: Vec<String>,
     /// The names in scope.
@@ -134,7 +126,7 @@ impl Printer<'_> {
     }
 
     fn bind(&mut self, value: ValueId) -> String {
-        self.names[value.0] = self.fresh(self.function.values[value.0].name.unwrap_or("t"));
+        self.names[value.0] = self.fresh(&self.labels.of(value));
         self.names[value.0].clone()
     }
 
@@ -264,7 +256,11 @@ impl Printer<'_> {
             }
             StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, shape }) => {
                 let TileShape { threads, panels, down, across, depth } = shape;
-                let function = format!("matrix_tiles<{threads}, {panels}, {down}, {across}, {depth}>");
+                let function = if threads % 128 == 0 && may_take_warpgroups(kind) && depth > 16 {
+                    format!("warpgroup_matrix_tiles<{panels}, {down}, {depth}>")
+                } else {
+                    format!("matrix_tiles<{panels}, {down}, {across}, {depth}>")
+                };
                 let call = Expression::call(&function, &self.take_bare(&[sums, a, b, first]));
                 self.effect(&call.text);
             }

@@ -9,6 +9,7 @@ mod expression;
 mod function;
 mod metal;
 mod names;
+mod reach;
 mod tenstorrent;
 
 use std::fmt::Write;
@@ -18,6 +19,7 @@ use quantloom_dsl::ir::{FunctionId, Kernel};
 
 use dialect::Dialect;
 use function::Symbols;
+pub use reach::reached;
 pub use tenstorrent::L1Layout;
 
 use crate::file::File;
@@ -119,5 +121,5 @@ impl Printer<'_> {
 
 fn table(words: &[u32]) -> String {
     let row = |row: &[u32]| format!(" {}\n", row.iter().map(|word| format!(" {word:#010x},")).collect::<String>());
-    format!("[{}] QL_ALIGNED = {{\n{}}};\n", words.len(), words.chunks(8).map(row).collect::<String>())
+    format!("[{}] = {{\n{}}};\n", words.len(), words.chunks(8).map(row).collect::<String>())
 }

@@ -1,8 +1,10 @@
 //! Turns the DSL's names into identifiers that are free in every dialect.
 
+use quantloom_dsl::naming::{numbered, plain};
+
 /// Keywords of C++, CUDA and Metal, common macros, and what the preludes define.
 const RESERVED: &str = "\
-    alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class compl concept const \
+    alignas alignof and and_eq asm assert auto bitand bitor bool break buffer case catch char class compl concept const \
     const_cast constant consteval constexpr constinit continue decltype default delete device do double dynamic_cast \
     else enum errno explicit export extern false float for fragment friend goto half if inline int kernel linux long \
     main metal mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register \
@@ -12,31 +14,25 @@ const RESERVED: &str = "\
     anchor in_register as_bits await_copies await_previous_launch barrier bytes_of commit_copies copy copy_deferred count_ones dot4 \
     f16_to_f32 f32 f32_to_f16 from_bits funnel i32 leading_zeros load load_u16 load_u32 load_u8 matrix_tiles max min \
     panel_byte permute permute_or_sign place prefetch quantloom release_next_launch reread_thread_index skew_of store \
-    store_half tile_barrier to_f32 to_i32 u16 u32 u8 usize";
+    store_half tile_barrier to_f32 to_i32 u16 u32 u8 usize warpgroup_matrix_tiles";
 
 /// `name` in plain ASCII, clear of reserved words.
 pub fn sanitise(name: &str) -> String {
-    let plain: String = name.trim_start_matches("r#").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    // C++ reserves leading and doubled underscores.
-    let plain = plain.split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase();
-    if !plain.starts_with(|c: char| c.is_ascii_alphabetic()) {
-        format!("t{plain}")
-    } else if RESERVED.split_ascii_whitespace().any(|word| word == plain) {
-        plain + "_"
-    } else {
-        plain
-    }
+    let plain = plain(name);
+    if RESERVED.split_ascii_whitespace().any(|word| word == plain) { plain + "_" } else { plain }
 }
 
 /// `name`, sanitised, and numbered if that is taken.
 pub fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let plain = sanitise(name);
-    let numbered = (2..).map(|number| format!("{}_{number}", plain.trim_end_matches('_')));
-    std::iter::once(plain.clone()).chain(numbered).find(|name| !is_taken(name)).expect("the numbers never end")
+    numbered(&sanitise(name), is_taken)
 }
 
-/// The template parameter for the type of the pointer `name`.
+/// The template parameter for the type of the pointer `name`. It keeps an underscore before a digit, so that no two
+/// names have the same.
 pub fn pointer_type(name: &str) -> String {
-    let capitalised = |part: &str| part[..1].to_ascii_uppercase() + &part[1..];
-    name.split('_').filter(|part| !part.is_empty()).map(capitalised).collect::<String>() + "Ptr"
+    let capitalised = |part: &str| match part.split_at(1) {
+        (first, _) if first.starts_with(|c: char| c.is_ascii_digit()) => format!("_{part}"),
+        (first, rest) => first.to_ascii_uppercase() + rest,
+    };
+    name.split_terminator('_').map(capitalised).collect::<String>() + "Ptr"
 }

@@ -55,7 +55,11 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
     for (parameter, argument) in function.parameters.iter().zip(arguments) {
         writer.values[parameter.0] = argument;
     }
-    match writer.block(&function.body)? {
+    let result = writer.block(&function.body)?;
+    let names = writer.values.into_iter().zip(&function.values).filter_map(|(id, value)| Some((id, value.name?)));
+    // A value that a pass has replaced has no id.
+    module.names.extend(names.filter(|&(id, _)| id != 0));
+    match result {
         Some(result) => module.builder.ret_value(result)?,
         None => module.builder.ret()?,
     }

@@ -63,6 +63,7 @@ impl Module<'_> {
     /// Says how the function being written reaches a local memory.
     pub(super) fn bind_local(&mut self, memory: MemoryId, variable: Word) {
         self.views.variables.insert((memory, false), variable);
+        self.names.push((variable, self.kernel.memories[memory.0].name));
     }
 
     pub(super) fn view(&mut self, id: MemoryId, pieces: bool) -> Word {

@@ -11,8 +11,11 @@ mod module;
 mod operator;
 mod tiles;
 
+use std::collections::BTreeSet;
+
 use module::{Built, Matrices, Module};
 use quantloom_dsl::ir::{Kernel, StatementKind};
+use quantloom_dsl::naming::plain;
 use rspirv::binary::{Assemble, Disassemble};
 use rspirv::spirv::{self, Capability, ExecutionMode};
 
@@ -28,8 +31,21 @@ pub fn write(kernel: &Kernel, float_controls: bool) -> Result<Vec<u32>, String> 
     Ok(module.builder.module().assemble())
 }
 
-pub fn disassemble(words: &[u32]) -> Option<String> {
-    Some(rspirv::dr::load_words(words).ok()?.disassemble() + "\n")
+/// The disassembly of what [`write()`] gives, with the names of the DSL's values added.
+pub fn disassemble(kernel: &Kernel, float_controls: bool) -> Option<String> {
+    let mut module = Module::new(kernel);
+    write_module(&mut module, float_controls).ok()?;
+    module.names.into_iter().for_each(|(id, name)| module.builder.name(id, plain(name)));
+    Some(module.builder.module().disassemble() + "\n")
+}
+
+/// The names of the opcodes in a module, a line each.
+pub fn opcodes(words: &[u32]) -> String {
+    /// The words before the first instruction.
+    const HEADER: usize = 5;
+    let starts = std::iter::successors(Some(HEADER), |&at| Some(at + (words.get(at)? >> 16).max(1) as usize));
+    let numbers: BTreeSet<_> = starts.filter_map(|at| Some(words.get(at)? & 0xffff)).collect();
+    numbers.into_iter().filter_map(spirv::Op::from_u32).map(|opcode| format!("{opcode:?}\n")).collect()
 }
 
 fn write_module(module: &mut Module, float_controls: bool) -> Built<()> {

@@ -27,6 +27,8 @@ pub struct Module<'a> {
     /// The variables that the entry point has to list.
     pub interface: Vec<Word>,
     pub matrices: Option<Matrices>,
+    /// What the DSL calls the values within functions. The binary leaves these out, so that a rename does not change it.
+    pub names: Vec<(Word, &'static str)>,
 }
 
 /// The variables through which memories are seen, made as they are needed.
@@ -67,6 +69,7 @@ impl<'a> Module<'a> {
             inputs: HashMap::new(),
             interface: Vec::new(),
             matrices: None,
+            names: Vec::new(),
         }
     }
 

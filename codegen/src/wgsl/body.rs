@@ -50,12 +50,8 @@ impl<'a, 'kernel> Body<'a, 'kernel> {
         value
     }
 
-    /// Has `value`, of type `ty`, printed under `name`, unless it is a literal or has a name.
-    pub fn named(&mut self, name: &str, ty: Type, mut value: Value) -> Value {
-        // naga numbers the results of calls, whatever their names.
-        if matches!(self.function.expressions[value], Expression::CallResult(_)) {
-            value = self.add(Expression::As { expr: value, target: scalar(ty) });
-        }
+    /// Has `value` printed under `name`, unless it is a literal or has a name.
+    pub fn named(&mut self, name: &str, value: Value) -> Value {
         if !self.function.expressions[value].needs_pre_emit() {
             self.function.named_expressions.entry(value).or_insert_with(|| name.into());
         }

@@ -79,7 +79,7 @@ fn less_or_equal(a: f32, b: f32) -> bool {
 fn write_operation(module: &mut Module, name: &str, op: BinaryOperator) -> Handle<naga::Function> {
     let mut body = Body::new(module, name);
     let (word, zero) = (body.ty(Scalar::U32), body.zero());
-    let zero = body.named("zero", Type::U32, zero);
+    let zero = body.named("zero", zero);
     let [a, b] = ["a", "b"].map(|name| {
         let bits = body.argument(name, word, None);
         let hidden = body.apply(BinaryOperator::InclusiveOr, bits, zero);

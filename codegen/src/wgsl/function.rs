@@ -5,6 +5,7 @@ use std::mem::{replace, take};
 use naga::{AddressSpace, BinaryOperator, Binding, BuiltIn, Expression, Scalar, Span, Statement, TypeInner};
 use quantloom_dsl::ir::{Access, Block, Builtin, Function, FunctionId, Op, Operand, Signal, Space, StatementKind};
 use quantloom_dsl::ir::{Type, ValueId, Width};
+use quantloom_dsl::naming::Labels;
 
 use super::body::{Body, Value};
 use super::memory::Pointer;
@@ -15,14 +16,16 @@ pub fn write(module: &mut Module, id: FunctionId) -> naga::Function {
     let kernel = module.kernel;
     let function = &kernel.functions[id.0];
     let body = Body::new(module, function.name);
-    let mut writer = Writer { body, function, values: vec![None; function.values.len()], builtins: Vec::new() };
+    let (labels, values) = (Labels::new(kernel, function), vec![None; function.values.len()]);
+    let mut writer =
+        Writer { body, function, labels, values, builtins: Vec::new(), variables: Vec::new(), held: Vec::new() };
     for (index, &parameter) in function.parameters.iter().enumerate() {
         if id == kernel.entry {
             let word = writer.body.parameter(index);
             writer.define(parameter, word);
         } else {
             let ty = writer.body.ty(scalar(function.values[parameter.0].ty));
-            writer.values[parameter.0] = Some(writer.body.argument(writer.name(parameter), ty, None));
+            writer.values[parameter.0] = Some(writer.body.argument(&writer.labels.of(parameter), ty, None));
         }
     }
     for id in local_parameters(kernel, id) {
@@ -39,26 +42,37 @@ pub fn write(module: &mut Module, id: FunctionId) -> naga::Function {
 struct Writer<'a, 'kernel> {
     body: Body<'a, 'kernel>,
     function: &'a Function,
+    labels: Labels,
     /// For a variable, the pointer to it.
     values: Vec<Option<Value>>,
     /// The entry point's arguments.
     builtins: Vec<(Builtin, Value)>,
+    /// Each scalar variable's name and type, and the pointer to it.
+    variables: Vec<(String, Scalar, Value)>,
+    /// Those that are in scope, innermost last.
+    held: Vec<Value>,
 }
 
 impl Writer<'_, '_> {
-    fn name(&self, value: ValueId) -> &'static str {
-        self.function.values[value.0].name.unwrap_or("t")
-    }
-
     fn define(&mut self, id: ValueId, value: Value) {
         let known = &self.function.values[id.0];
-        self.values[id.0] = Some(known.name.map_or(value, |name| self.body.named(name, known.ty, value)));
+        self.values[id.0] = Some(known.name.map_or(value, |name| self.body.named(name, value)));
     }
 
-    /// A pointer to a new variable, of the type of `like`.
+    /// A pointer to a variable of the type of `like`. naga declares them all at the top of a function, so one that is
+    /// out of scope serves again: otherwise each loop over `i` would have a number, which an earlier one would change.
     fn variable(&mut self, name: &str, like: ValueId) -> Value {
-        let ty = self.body.ty(scalar(self.function.values[like.0].ty));
-        self.body.variable(name, ty)
+        let scalar = scalar(self.function.values[like.0].ty);
+        let mut free = self.variables.iter().filter(|(.., pointer)| !self.held.contains(pointer));
+        let known = free.find(|(known, ty, _)| known == name && *ty == scalar).map(|&(.., pointer)| pointer);
+        let pointer = known.unwrap_or_else(|| {
+            let ty = self.body.ty(scalar);
+            let pointer = self.body.variable(name, ty);
+            self.variables.push((name.to_owned(), scalar, pointer));
+            pointer
+        });
+        self.held.push(pointer);
+        pointer
     }
 
     fn get(&mut self, operand: Operand) -> Value {
@@ -85,8 +99,9 @@ impl Writer<'_, '_> {
 
     /// Collects what `write` pushes into a block of its own.
     fn nest(&mut self, write: impl FnOnce(&mut Self)) -> naga::Block {
-        let outer = take(&mut self.body.function.body);
+        let (outer, held) = (take(&mut self.body.function.body), self.held.len());
         write(self);
+        self.held.truncate(held);
         replace(&mut self.body.function.body, outer)
     }
 
@@ -97,7 +112,7 @@ impl Writer<'_, '_> {
                 self.define(id, value);
             }
             StatementKind::Declare(variable, value) => {
-                let pointer = self.variable(self.name(variable), variable);
+                let pointer = self.variable(&self.labels.of(variable), variable);
                 self.values[variable.0] = Some(pointer);
                 self.assign(pointer, value);
             }
@@ -149,7 +164,8 @@ impl Writer<'_, '_> {
     }
 
     fn branch(&mut self, result: Option<ValueId>, condition: Operand, arms: [&Block; 2]) {
-        let (condition, chosen) = (self.get(condition), result.map(|result| self.variable("chosen", result)));
+        let condition = self.get(condition);
+        let chosen = result.map(|result| self.variable(&format!("chosen_{}", self.labels.of(result)), result));
         let [accept, reject] = arms.map(|arm| {
             self.nest(|writer| {
                 if let Some((value, pointer)) = writer.block(arm).zip(chosen) {
@@ -161,11 +177,12 @@ impl Writer<'_, '_> {
         if let Some((result, pointer)) = result.zip(chosen) {
             let value = self.body.load(pointer);
             self.define(result, value);
+            self.held.pop();
         }
     }
 
     fn repeat(&mut self, counter: ValueId, [start, end, step]: [Operand; 3], repeated: &Block) {
-        let pointer = self.variable(&format!("next_{}", self.name(counter)), counter);
+        let pointer = self.variable(&format!("next_{}", self.labels.of(counter)), counter);
         self.assign(pointer, start);
         let body = self.nest(|writer| {
             let (count, end) = (writer.body.load(pointer), writer.get(end));
@@ -180,6 +197,7 @@ impl Writer<'_, '_> {
             writer.body.push(Statement::Store { pointer, value });
         });
         self.body.push(Statement::Loop { body, continuing: naga::Block::new(), break_if: None });
+        self.held.pop();
     }
 
     fn builtin(&mut self, builtin: Builtin) -> Value {

@@ -10,6 +10,7 @@ mod function;
 mod memory;
 mod module;
 mod operator;
+mod text;
 
 use std::error::Error;
 
@@ -37,33 +38,12 @@ pub fn write(kernel: &Kernel) -> Result<String, String> {
     let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module);
     let info = info.map_err(|error| with_causes(error.as_inner()))?;
     let text = naga::back::wgsl::write_string(&module, &info, naga::back::wgsl::WriterFlags::empty());
-    let mut text = text.map_err(|error| with_causes(&error))?;
-    // naga ends a name in an underscore if it ends in a digit, but manifests have the name as it is.
-    if kernel.name.contains('_') && kernel.name.ends_with(|last: char| last.is_ascii_digit()) {
-        text = text.replace(&format!("fn {}_(", kernel.name), &format!("fn {}(", kernel.name));
-    }
-    Ok(format!("{HEADING}\n{}", with_half_indents(&with_hexadecimal_masks(&text))))
-}
-
-/// naga indents by four spaces, and the other targets by two.
-fn with_half_indents(text: &str) -> String {
-    text.split_inclusive('\n').map(|line| &line[(line.len() - line.trim_start_matches(' ').len()) / 2..]).collect()
+    let text = text.map_err(|error| with_causes(&error))?;
+    Ok(format!("{HEADING}\n{}", text::tidy(&text, &module)))
 }
 
 fn with_causes(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {}", with_causes(cause)))
-}
-
-/// naga prints in decimal. A literal above 16 bits is a mask or a float, which reads better as bits.
-fn with_hexadecimal_masks(text: &str) -> String {
-    let mut result = String::with_capacity(text.len());
-    for token in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
-        match token.split_once('u').and_then(|(digits, rest)| Some((digits.parse::<u32>().ok()?, rest))) {
-            Some((number @ 0xffff.., rest)) => result += &format!("{number:#x}u{rest}"),
-            _ => result += token,
-        }
-    }
-    result
 }
 
 fn build(kernel: &Kernel) -> naga::Module {

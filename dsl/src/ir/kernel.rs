@@ -65,6 +65,22 @@ impl Function {
         found
     }
 
+    /// How many operands and results name each of its values.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut operands: Vec<_> = self.body.result.into_iter().collect();
+        self.body.walk(&mut |statement| {
+            operands.extend(statement.kind.operands());
+            operands.extend(statement.kind.blocks().into_iter().filter_map(|block| block.result));
+        });
+        let mut uses = vec![0; self.values.len()];
+        for operand in operands {
+            if let Operand::Value(value) = operand {
+                uses[value.0] += 1;
+            }
+        }
+        uses
+    }
+
     /// The type that it returns.
     pub fn result_type(&self) -> Option<Type> {
         self.body.result.map(|result| self.type_of(result))

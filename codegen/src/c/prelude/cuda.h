@@ -3,10 +3,9 @@
 // Float arithmetic is inline PTX, so that --use_fast_math can neither fuse, flush nor approximate it.
 // A host compiler sees plain C++ in its place.
 
-#define QL_FUNCTION static __device__ __forceinline__
+#define QL_FUNCTION [[maybe_unused]] static __device__ __forceinline__
 #define QL_METHOD __device__ __forceinline__
-#define QL_TABLE static __device__ const
-#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_TABLE static __device__ __align__(16) const
 #define QL_UNROLL _Pragma("unroll")
 #define QL_ROLLED _Pragma("unroll 1")
 #define QL_THREAD
@@ -33,7 +32,7 @@ struct Place {
 };
 
 QL_FUNCTION Place here() {
-  extern __shared__ __attribute__((aligned(1024))) unsigned char quantloom_shared[];
+  extern __shared__ __align__(1024) unsigned char quantloom_shared[];
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 

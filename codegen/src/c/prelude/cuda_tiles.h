@@ -104,14 +104,19 @@ QL_FUNCTION void warpgroup_tiles(u32* sums, const u32* a, const u8* b, u32 first
 #endif
 #undef QL_FOUR
 
-template <int Threads, int Panels, int Down, int Across, int Depth, class Local>
+template <int Panels, int Down, int Across, int Depth, class Local>
 QL_FUNCTION void matrix_tiles(Local sums, Local a, const u8* b, u32 first) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if (Threads % 128 == 0 && Across == 4 && Depth > 16) {
-    return warpgroup_tiles<Panels, Down, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
-  }
-#endif
   warp_tiles<Panels, Down, Across, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
+}
+
+// Tiles 4 across, which four warps reach together.
+template <int Panels, int Down, int Depth, class Local>
+QL_FUNCTION void warpgroup_matrix_tiles(Local sums, Local a, const u8* b, u32 first) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  warpgroup_tiles<Panels, Down, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
+#else
+  matrix_tiles<Panels, Down, 4, Depth>(sums, a, b, first);
+#endif
 }
 
 // wgmma reads shared memory by another route than the one that wrote it, so a kernel that may use it

@@ -27,7 +27,7 @@ const WAVE_VARIABLE: &str = "QUANTLOOM_HIP_WAVE";
 const KERNEL_FLAGS: &str =
     "-shared -fPIC -Wl,-Bsymbolic -nostdinc -nostdlib -lgcc -fsanitize=alignment -fsanitize-trap=alignment";
 /// Metal is C++14, less what the shim poisons.
-const METAL_FLAGS: &str = "-std=c++14 -pedantic-errors -Wno-unknown-attributes -Wno-duplicate-decl-specifier";
+const METAL_FLAGS: &str = "-std=c++14 -pedantic-errors";
 /// A fortified `longjmp` refuses to change stacks.
 const RUNNER_FLAGS: &str = "-O1 -U_FORTIFY_SOURCE -fno-exceptions -nostdlib++ -rdynamic -ldl";
 

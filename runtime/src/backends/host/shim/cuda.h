@@ -2,6 +2,7 @@
 
 #include "grid.h"
 
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __forceinline__ inline
 
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
