@@ -7,10 +7,9 @@
 // Float arithmetic is inline PTX, so that --use_fast_math can neither fuse, flush nor approximate it.
 // A host compiler sees plain C++ in its place.
 
-#define QL_FUNCTION static __device__ __forceinline__
+#define QL_FUNCTION [[maybe_unused]] static __device__ __forceinline__
 #define QL_METHOD __device__ __forceinline__
-#define QL_TABLE static __device__ const
-#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_TABLE static __device__ __align__(16) const
 #define QL_UNROLL _Pragma("unroll")
 #define QL_ROLLED _Pragma("unroll 1")
 #define QL_THREAD
@@ -37,7 +36,7 @@ struct Place {
 };
 
 QL_FUNCTION Place here() {
-  extern __shared__ __attribute__((aligned(1024))) unsigned char quantloom_shared[];
+  extern __shared__ __align__(1024) unsigned char quantloom_shared[];
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 
@@ -269,14 +268,19 @@ QL_FUNCTION void warpgroup_tiles(u32* sums, const u32* a, const u8* b, u32 first
 #endif
 #undef QL_FOUR
 
-template <int Threads, int Panels, int Down, int Across, int Depth, class Local>
+template <int Panels, int Down, int Across, int Depth, class Local>
 QL_FUNCTION void matrix_tiles(Local sums, Local a, const u8* b, u32 first) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if (Threads % 128 == 0 && Across == 4 && Depth > 16) {
-    return warpgroup_tiles<Panels, Down, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
-  }
-#endif
   warp_tiles<Panels, Down, Across, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
+}
+
+// Tiles 4 across, which four warps reach together.
+template <int Panels, int Down, int Depth, class Local>
+QL_FUNCTION void warpgroup_matrix_tiles(Local sums, Local a, const u8* b, u32 first) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  warpgroup_tiles<Panels, Down, Depth>(sums.words + sums.offset / 4, a.words + a.offset / 4, b, first);
+#else
+  matrix_tiles<Panels, Down, 4, Depth>(sums, a, b, first);
+#endif
 }
 
 // wgmma reads shared memory by another route than the one that wrote it, so a kernel that may use it

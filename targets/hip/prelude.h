@@ -11,10 +11,9 @@
 #include <hip/hip_runtime.h>
 #endif
 
-#define QL_FUNCTION static __device__ inline __attribute__((always_inline))
+#define QL_FUNCTION static __device__ inline __attribute__((always_inline, unused))
 #define QL_METHOD __device__ inline __attribute__((always_inline))
-#define QL_TABLE static __device__ const
-#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_TABLE static __attribute__((aligned(16))) __device__ const
 #define QL_UNROLL _Pragma("unroll")
 #define QL_ROLLED
 #define QL_THREAD
@@ -34,7 +33,7 @@ struct Place {
 };
 
 QL_FUNCTION Place here() {
-  extern __shared__ QL_ALIGNED unsigned char quantloom_shared[];
+  extern __shared__ __attribute__((aligned(16))) unsigned char quantloom_shared[];
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 

@@ -10,9 +10,8 @@
 #pragma METAL fp math_mode(safe)
 #pragma METAL fp contract(off)
 
-#define QL_FUNCTION static inline __attribute__((always_inline))
-#define QL_TABLE static constant
-#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_FUNCTION static inline __attribute__((always_inline, unused))
+#define QL_TABLE static __attribute__((aligned(16))) constant
 #define QL_UNROLL _Pragma("clang loop unroll(full)")
 #define QL_ROLLED
 #define QL_THREAD thread

@@ -10,10 +10,9 @@
 #define QL_DATAFLOW
 #endif
 
-#define QL_FUNCTION static inline
+#define QL_FUNCTION static inline __attribute__((unused))
 #define QL_METHOD
-#define QL_TABLE static const
-#define QL_ALIGNED __attribute__((aligned(16)))
+#define QL_TABLE static __attribute__((aligned(16))) const
 // A core's arrays are in L1 rather than in registers, so unrolling would only add code.
 #define QL_UNROLL
 #define QL_ROLLED

@@ -31,14 +31,14 @@ QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32
       count += load<u32>(tallies, 2 * other + 1);
     }
     const auto mine = batches + 4 * (usize(below / tokens + expert) * batch_words);
-    const u32 t = (below + count) / tokens - below / tokens + 1;
-    for (u32 batch = thread_; batch < t; batch += 128) {
+    const u32 below_count_sum = (below + count) / tokens - below / tokens + 1;
+    for (u32 batch = thread_; batch < below_count_sum; batch += 128) {
       const auto header = mine + 4 * (usize(batch) * batch_words);
       store(header, 0, expert);
       store(header, 1, min(count - min(batch * tokens, count), tokens));
     }
-    const u32 t_2 = equal > 0 ? jobs : 0;
-    for (u32 job = thread_; job < t_2; job += 128) {
+    const u32 equal_jobs_choice = equal > 0 ? jobs : 0;
+    for (u32 job = thread_; job < equal_jobs_choice; job += 128) {
       if (min(load<u32>(ids, job), experts) == expert) {
         store(mine + 4 * (usize(place_ / tokens) * batch_words), 2 + place_ % tokens, job);
         place_ += 1;

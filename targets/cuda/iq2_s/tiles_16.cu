@@ -17,11 +17,11 @@ QL_FUNCTION void stage_batch(
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
     const auto source = from + first;
-    const u32 t = 4 * team;
+    const u32 team_product = 4 * team;
     QL_UNROLL
     for (u32 i = 0; i < 3; ++i) {
-      if (4 * member + i * t < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
+      if (4 * member + i * team_product < words) {
+        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
       }
     }
   } else {
@@ -35,12 +35,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -64,24 +64,24 @@ QL_FUNCTION void request_rows(
     u32 lower,
     u32 last,
     u32 step) {
-  const usize t = usize(step * 246);
-  const u32 t_2 = thread_ % 8;
+  const usize step_converted = usize(step * 246);
+  const u32 thread_remainder = thread_ % 8;
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
     const u32 row = thread_ / 8 * 2 + i;
     const auto to_2 = to + 4 * (row * 68);
-    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 246, t_2, 8);
-    stage_batch(to_2 + 8704, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 246, t_2, 8);
+    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + step_converted, 246, thread_remainder, 8);
+    stage_batch(to_2 + 8704, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + step_converted, 246, thread_remainder, 8);
   }
 }
 
-template <class SpanPtr, class CodebookPtr, class Quants2Ptr, class FactorsPtr, class ScalesPtr>
+template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr, class ScalesPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     CodebookPtr codebook,
     u32 member,
     u32 row,
-    Quants2Ptr quants_2,
+    Quants_2Ptr quants_2,
     FactorsPtr factors,
     ScalesPtr scales) {
   QL_UNROLL
@@ -236,7 +236,7 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const u32 t = count;
+        const u32 count_value = count;
         const auto encoded = place.shared + 8192;
         const auto records = place.shared + 43008;
         const u32 spans = (width + 255) / 256;
@@ -246,54 +246,54 @@ QL_FUNCTION void tiles(
         for (u32 step = 0; step < steps + 1; ++step) {
           await_copies<0>();
           barrier();
-          const u32 t_2 = (step - 1) * 3;
-          const u32 t_3 = (step - 1) % 2;
+          const u32 step_product = (step - 1) * 3;
+          const u32 step_remainder = (step - 1) % 2;
           if (step < steps && !multiplies) {
-            const u32 t_4 = (width + 255) / 256;
-            const u32 t_5 = step * 3;
+            const u32 width_quotient = (width + 255) / 256;
+            const u32 step_product_2 = step * 3;
             const u32 asked = step == 0 ? 0 : max(step, 2u);
-            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (t_4 + 2) / 3); ++step_2) {
+            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (width_quotient + 2) / 3); ++step_2) {
               request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 2176), weights, up, size, start, row_bytes, upper, lower, last, step_2);
             }
             await_previous_launch();
             QL_ROLLED
-            for (u32 span = 0; span < min(3u, t_4 - t_5); ++span) {
+            for (u32 span = 0; span < min(3u, width_quotient - step_product_2); ++span) {
               const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
-              const auto from = input + 4 * ((t_5 + span) * 96);
-              if (t <= 8) {
-                const u32 t_6 = thread_ / 8;
-                const u32 t_7 = 4 * (thread_ % 8);
-                const u32 t_8 = t_7 / 4;
-                const u32 t_9 = t_6 % 8;
-                const usize stride = usize(t_4 * 384 / 4);
-                if (t_6 < 8) {
+              const auto from = input + 4 * ((step_product_2 + span) * 96);
+              if (count_value <= 8) {
+                const u32 thread_quotient = thread_ / 8;
+                const u32 thread_product = 4 * (thread_ % 8);
+                const u32 thread_quotient_2 = thread_product / 4;
+                const u32 thread_remainder = thread_quotient % 8;
+                const usize stride = usize(width_quotient * 384 / 4);
+                if (thread_quotient < 8) {
                   u32 starts_words[1];
                   const Registers starts = {starts_words, 0};
-                  store(starts, 0, load<u32>(batch_inputs + 4 * t_6, 0));
+                  store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 72; line += 32) {
-                    if (line + 32 <= 72 || line + t_7 < 72) {
-                      const auto record = from + 4 * t_7 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 t_10 = line / 4;
-                      copy_deferred(to + 4 * ((t_6 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4) + 4 * (t_10 / 8 * 256 + t_10 % 8 * 4 + line % 4), record + 4 * line);
+                    if (line + 32 <= 72 || line + thread_product < 72) {
+                      const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
+                      const u32 line_quotient = line / 4;
+                      copy_deferred(to + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
                     }
                   }
                 }
               } else {
-                const u32 t_6 = thread_ / 8;
-                const u32 t_7 = 4 * (thread_ % 8);
-                const u32 t_8 = t_7 / 4;
-                const u32 t_9 = t_6 % 8;
-                const usize stride = usize(t_4 * 384 / 4);
+                const u32 thread_quotient = thread_ / 8;
+                const u32 thread_product = 4 * (thread_ % 8);
+                const u32 thread_quotient_2 = thread_product / 4;
+                const u32 thread_remainder = thread_quotient % 8;
+                const usize stride = usize(width_quotient * 384 / 4);
                 u32 starts_words[1];
                 const Registers starts = {starts_words, 0};
-                store(starts, 0, load<u32>(batch_inputs + 4 * t_6, 0));
+                store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 72; line += 32) {
-                  if (line + 32 <= 72 || line + t_7 < 72) {
-                    const auto record = from + 4 * t_7 + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 t_10 = line / 4;
-                    copy_deferred(to + 4 * ((t_6 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4) + 4 * (t_10 / 8 * 256 + t_10 % 8 * 4 + line % 4), record + 4 * line);
+                  if (line + 32 <= 72 || line + thread_product < 72) {
+                    const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
+                    const u32 line_quotient = line / 4;
+                    copy_deferred(to + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
                   }
                 }
               }
@@ -307,7 +307,7 @@ QL_FUNCTION void tiles(
               const u32 alignment = decoder == 0 ? 2u : 1u;
               if (decoder == chosen) {
                 QL_ROLLED
-                for (u32 span = 0; span < min(3u, spans - t_2); ++span) {
+                for (u32 span = 0; span < min(3u, spans - step_product); ++span) {
                   u32 quants_words[32];
                   const Registers quants = {quants_words, 0};
                   u32 factors_words[2];
@@ -316,19 +316,19 @@ QL_FUNCTION void tiles(
                   const Registers scales = {scales_words, 0};
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
-                    const auto row = encoded + 4 * (t_3 * 2 * 2176) + 4 * (half_ * 2176 + thread_ / 4 * 68);
+                    const auto row = encoded + 4 * (step_remainder * 2 * 2176) + 4 * (half_ * 2176 + thread_ / 4 * 68);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(t_2 * 82);
+                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 82);
                     const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
                     const auto bytes = anchor(row, lead + span * 82);
                     decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
                   }
-                  const auto records_2 = records + 4 * ((t_3 * 3 + span) * 1536);
+                  const auto records_2 = records + 4 * ((step_remainder * 3 + span) * 1536);
                   QL_UNROLL
                   for (u32 token = 0; token < 16; token += 8) {
-                    if (token == 0 || token < t) {
-                      const auto t_4 = records_2 + 4 * (token * 96);
-                      const auto t_5 = totals + 4 * (token / 2);
+                    if (token == 0 || token < count_value) {
+                      const auto records_token_address = records_2 + 4 * (token * 96);
+                      const auto totals_token_address = totals + 4 * (token / 2);
                       u32 products_words[4];
                       const Registers products = {products_words, 0};
                       u32 scales_2_words[8];
@@ -337,29 +337,29 @@ QL_FUNCTION void tiles(
                       const Registers products_2 = {products_2_words, 0};
                       QL_UNROLL
                       for (u32 offset = 0; offset < 256; offset += 16) {
-                        matrix_tiles<128, 3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), t_4, offset / 16);
+                        matrix_tiles<3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), records_token_address, offset / 16);
                         QL_UNROLL
                         for (u32 i = 0; i < 4; ++i) {
                           const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
-                          const i32 t_6 = scale * load<i32>(products_2, i);
-                          store(products, i, t_6 + (offset > 0 ? load<i32>(products, i) : 0));
+                          const i32 scale_products_product = scale * load<i32>(products_2, i);
+                          store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
                         }
                       }
                       QL_UNROLL
                       for (u32 i = 0; i < 4; ++i) {
                         const u32 factor = i / 2 % 2;
-                        const u32 t_6 = 2 * (thread_ % 4) + i % 2;
-                        const auto eight = t_4 + 4 * (i / 4 * 768);
+                        const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
+                        const auto eight = records_token_address + 4 * (i / 4 * 768);
                         const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
                         if (factor == 0) {
-                          const u32 t_7 = t_6 % 8;
-                          copy<1>(held, eight + 4 * ((t_6 / 8 * 3 + 2) * 256 + (t_7 * 32 + t_7 * 4)));
+                          const u32 thread_i_remainder = thread_i_sum % 8;
+                          copy<1>(held, eight + 4 * ((thread_i_sum / 8 * 3 + 2) * 256 + (thread_i_remainder * 32 + thread_i_remainder * 4)));
                         }
                         const f32 d = load<f32>(factors, factor);
                         const f32 da = load<f32>(held, 0);
                         const f32 sum = to_f32(load<i32>(products, i));
                         const f32 value = term(d, da, sum);
-                        store(t_5, i, load<f32>(t_5, i) + value);
+                        store(totals_token_address, i, load<f32>(totals_token_address, i) + value);
                       }
                     }
                   }
@@ -373,23 +373,23 @@ QL_FUNCTION void tiles(
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;
-        const u32 t = thread_ % 4;
-        const u32 t_2 = count;
+        const u32 thread_remainder = thread_ % 4;
+        const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
           for (u32 i = 0; i < 4; ++i) {
-            const u32 t_3 = t + 4 * i;
-            const u32 t_4 = i / 2 * 4 + i % 2;
-            if (t_3 < t_2) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-              store(upper_3, 0, as_bits(finish(load<f32>(totals, t_4))));
-              store(upper_3, 32, as_bits(finish(load<f32>(totals, t_4 + 2))));
+            const u32 thread_i_sum = thread_remainder + 4 * i;
+            const u32 i_sum = i / 2 * 4 + i % 2;
+            if (thread_i_sum < count_value) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
+              store(upper_3, 0, as_bits(finish(load<f32>(totals, i_sum))));
+              store(upper_3, 32, as_bits(finish(load<f32>(totals, i_sum + 2))));
             }
           }
         } else {
           QL_ROLLED
-          for (u32 pair = t; pair < t_2; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
               store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), finish(load<f32>(totals, 0)), finish(load<f32>(totals, 2)));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

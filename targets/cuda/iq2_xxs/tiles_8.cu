@@ -17,11 +17,11 @@ QL_FUNCTION void stage_batch(
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
     const auto source = from + first;
-    const u32 t = 4 * team;
+    const u32 team_product = 4 * team;
     QL_UNROLL
     for (u32 i = 0; i < 3; ++i) {
-      if (4 * member + i * t < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
+      if (4 * member + i * team_product < words) {
+        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
       }
     }
   } else {
@@ -35,12 +35,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -64,32 +64,32 @@ QL_FUNCTION void request_rows(
     u32 lower,
     u32 last,
     u32 step) {
-  const usize t = usize(step * 528);
-  const u32 t_2 = thread_ % 16;
+  const usize step_converted = usize(step * 528);
+  const u32 thread_remainder = thread_ % 16;
   const u32 row = thread_ / 16;
   const auto to_2 = to + 4 * (row * 140);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 528, t_2, 16);
-  stage_batch(to_2 + 4480, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 528, t_2, 16);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + step_converted, 528, thread_remainder, 16);
+  stage_batch(to_2 + 4480, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + step_converted, 528, thread_remainder, 16);
 }
 
 template <class RecordsPtr, class InputPtr>
 QL_FUNCTION void request_records(u32 member, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
-  const u32 t = step * 8 + member / 64;
-  const u32 t_2 = member % 64;
-  const u32 t_3 = t_2 / 8;
-  const u32 t_4 = 4 * (t_2 % 8);
-  const u32 t_5 = t_4 / 4;
-  const u32 t_6 = t_3 % 8;
-  const auto to = records + 4 * (step % 2 * 8 * 768) + 4 * (member / 64 * 768 + ((t_3 / 8 * 3 + t_5 / 8) * 256 + (t_6 * 32 + ((t_5 % 8) ^ t_6) * 4) + t_4 % 4));
+  const u32 step_member_sum = step * 8 + member / 64;
+  const u32 member_remainder = member % 64;
+  const u32 member_quotient = member_remainder / 8;
+  const u32 member_product = 4 * (member_remainder % 8);
+  const u32 member_quotient_2 = member_product / 4;
+  const u32 member_remainder_2 = member_quotient % 8;
+  const auto to = records + 4 * (step % 2 * 8 * 768) + 4 * (member / 64 * 768 + ((member_quotient / 8 * 3 + member_quotient_2 / 8) * 256 + (member_remainder_2 * 32 + ((member_quotient_2 % 8) ^ member_remainder_2) * 4) + member_product % 4));
   const u32 mine = 4 * (member % 8);
-  const auto from = input + 4 * (t * 96 + mine);
+  const auto from = input + 4 * (step_member_sum * 96 + mine);
   QL_UNROLL
   for (u32 span = 0; span < 8; span += 2) {
     QL_UNROLL
     for (u32 line = 0; line < 72; line += 32) {
-      if (t + span < spans && (line + 32 <= 72 || line + mine < 72)) {
-        const u32 t_7 = line / 4;
-        const u32 place_ = span * 8 * 96 + (t_7 / 8 * 256 + t_7 % 8 * 4 + line % 4);
+      if (step_member_sum + span < spans && (line + 32 <= 72 || line + mine < 72)) {
+        const u32 line_quotient = line / 4;
+        const u32 place_ = span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4);
         copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
       }
     }
@@ -112,13 +112,13 @@ QL_FUNCTION void add_step(u32 member, u32 tokens, TermsPtr terms, SumsPtr sums) 
   }
 }
 
-template <class SpanPtr, class CodebookPtr, class Quants2Ptr, class FactorsPtr, class ScalesPtr>
+template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr, class ScalesPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     CodebookPtr codebook,
     u32 member,
     u32 row,
-    Quants2Ptr quants_2,
+    Quants_2Ptr quants_2,
     FactorsPtr factors,
     ScalesPtr scales) {
   QL_UNROLL
@@ -273,7 +273,7 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const u32 t = count;
+        const u32 count_value = count;
         const auto encoded = place.shared + 55296;
         const auto records = place.shared + 2048;
         const auto terms = place.shared + 51200;
@@ -293,27 +293,27 @@ QL_FUNCTION void tiles(
           commit_copies();
         }
         const u32 column = member % 64 / 8;
-        const bool has_token = column / 2 + column % 2 * 4 < t;
+        const bool has_token = column / 2 + column % 2 * 4 < count_value;
         const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
         if (!has_token) {
-          const u32 t_2 = thread_2 % 64;
-          const u32 t_3 = t_2 / 8;
-          const u32 t_4 = 4 * (t_2 % 8);
-          const u32 t_5 = t_4 / 4;
-          const u32 t_6 = t_3 % 8;
-          const auto to = records + 4 * (thread_2 / 64 * 768 + ((t_3 / 8 * 3 + t_5 / 8) * 256 + (t_6 * 32 + ((t_5 % 8) ^ t_6) * 4) + t_4 % 4));
+          const u32 thread_remainder = thread_2 % 64;
+          const u32 thread_quotient = thread_remainder / 8;
+          const u32 thread_product = 4 * (thread_remainder % 8);
+          const u32 thread_quotient_2 = thread_product / 4;
+          const u32 thread_remainder_2 = thread_quotient % 8;
+          const auto to = records + 4 * (thread_2 / 64 * 768 + ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4));
           QL_UNROLL
           for (u32 span = 0; span < 16; span += 4) {
             QL_UNROLL
             for (u32 line = 0; line < 96; line += 32) {
-              const u32 t_7 = line / 4;
-              u32 t_8_words[4];
-              const Registers t_8 = {t_8_words, 0};
+              const u32 line_quotient = line / 4;
+              u32 start_2_words[4];
+              const Registers start_2 = {start_2_words, 0};
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
-                store(t_8, i, 0u);
+                store(start_2, i, 0u);
               }
-              copy<4>(to + 4 * (span * 8 * 96 + (t_7 / 8 * 256 + t_7 % 8 * 4 + line % 4)), t_8);
+              copy<4>(to + 4 * (span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start_2);
             }
           }
         }
@@ -342,7 +342,7 @@ QL_FUNCTION void tiles(
           }
           commit_copies();
           if (copies_rows && step > 0) {
-            add_step(member, t, terms, sums);
+            add_step(member, count_value, terms, sums);
           }
           const auto rows_2 = encoded + 4 * (step % 2 * 2 * 1120);
           u32 quants_words[32];
@@ -351,7 +351,7 @@ QL_FUNCTION void tiles(
           const Registers factors = {factors_words, 0};
           u32 scales_words[16];
           const Registers scales = {scales_words, 0};
-          const u32 t_2 = min(my_span, present - 1);
+          const u32 my_span_present_min = min(my_span, present - 1);
           if ((skew_of(weights) | skew_of(up) | row_bytes) % 2 == 0) {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
@@ -359,7 +359,7 @@ QL_FUNCTION void tiles(
               const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 66);
               const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
-              const auto bytes = anchor(row, lead + t_2 * 66);
+              const auto bytes = anchor(row, lead + my_span_present_min * 66);
               decode_row(bytes, codebook, lane % 4, half_, quants, factors, scales);
             }
           } else {
@@ -369,7 +369,7 @@ QL_FUNCTION void tiles(
               const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 66);
               const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto bytes = anchor(row, lead + t_2 * 66);
+              const auto bytes = anchor(row, lead + my_span_present_min * 66);
               decode_row(bytes, codebook, lane % 4, half_, quants, factors, scales);
             }
           }
@@ -398,23 +398,23 @@ QL_FUNCTION void tiles(
             const Registers products_2 = {products_2_words, 0};
             QL_UNROLL
             for (u32 offset = 0; offset < 256; offset += 32) {
-              matrix_tiles<32, 3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
+              matrix_tiles<3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
                 const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
-                const i32 t_3 = scale * load<i32>(products_2, i);
-                store(products, i, t_3 + (offset > 0 ? load<i32>(products, i) : 0));
+                const i32 scale_products_product = scale * load<i32>(products_2, i);
+                store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
               }
             }
             QL_UNROLL
             for (u32 i = 0; i < 4; ++i) {
               const u32 factor = i / 2 % 2;
-              const u32 t_3 = 2 * (lane % 4) + i % 2;
+              const u32 lane_i_sum = 2 * (lane % 4) + i % 2;
               const auto eight = records_2 + 4 * (i / 4 * 768);
               const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
               if (factor == 0) {
-                const u32 t_4 = t_3 % 8;
-                copy<1>(held, eight + 4 * ((t_3 / 8 * 3 + 2) * 256 + (t_4 * 32 + t_4 * 4)));
+                const u32 lane_i_remainder = lane_i_sum % 8;
+                copy<1>(held, eight + 4 * ((lane_i_sum / 8 * 3 + 2) * 256 + (lane_i_remainder * 32 + lane_i_remainder * 4)));
               }
               const f32 d = load<f32>(factors, factor);
               const f32 da = load<f32>(held, 0);
@@ -424,7 +424,7 @@ QL_FUNCTION void tiles(
             }
             QL_UNROLL
             for (u32 result = 0; result < 4; ++result) {
-              if (result % 2 == 0 || t > 4) {
+              if (result % 2 == 0 || count_value > 4) {
                 copy<1>(handed + 4 * ((result % 2 * 2 + result / 2) * 32 + lane), made + 4 * result);
               }
             }
@@ -441,7 +441,7 @@ QL_FUNCTION void tiles(
         }
         barrier();
         if (copies_rows) {
-          add_step(member, t, terms, sums);
+          add_step(member, count_value, terms, sums);
         }
         barrier();
         QL_UNROLL
@@ -453,22 +453,22 @@ QL_FUNCTION void tiles(
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;
-        const u32 t = thread_ % 4;
-        const u32 t_2 = count;
+        const u32 thread_remainder = thread_ % 4;
+        const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
           for (u32 i = 0; i < 2; ++i) {
-            const u32 t_3 = t + 4 * i;
-            const u32 t_4 = i / 2 * 4 + i % 2;
-            if (t_3 < t_2) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-              store(upper_3, 0, as_bits(finish(load<f32>(totals, t_4))));
-              store(upper_3, 8, as_bits(finish(load<f32>(totals, t_4 + 2))));
+            const u32 thread_i_sum = thread_remainder + 4 * i;
+            const u32 i_sum = i / 2 * 4 + i % 2;
+            if (thread_i_sum < count_value) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
+              store(upper_3, 0, as_bits(finish(load<f32>(totals, i_sum))));
+              store(upper_3, 8, as_bits(finish(load<f32>(totals, i_sum + 2))));
             }
           }
         } else {
-          for (u32 pair = t; pair < t_2; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
               store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), finish(load<f32>(totals, 0)), finish(load<f32>(totals, 2)));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

@@ -9,18 +9,18 @@ QL_FUNCTION u32 quotient(u32 count, u32 size) {
 
 template <class ExpertIdsPtr>
 QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 thread_, u32 job, u32 jobs, u32 experts) {
-  u32 t;
+  u32 experts_choice;
   if (experts > 0) {
     if (thread_ == 0 && job == 0) {
       prefetch(expert_ids, 4 * min(jobs, 16384u));
     }
     await_previous_launch();
     release_next_launch();
-    t = load<u32>(expert_ids, job);
+    experts_choice = load<u32>(expert_ids, job);
   } else {
-    t = 0;
+    experts_choice = 0;
   }
-  return t;
+  return experts_choice;
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -115,11 +115,11 @@ QL_FUNCTION void stage_batch(
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
     const auto source = from + first;
-    const u32 t = 4 * team;
+    const u32 team_product = 4 * team;
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * t < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
+      if (4 * member + i * team_product < words) {
+        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
       }
     }
   } else {
@@ -133,12 +133,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -191,19 +191,19 @@ QL_FUNCTION void stage(
     tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
     copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
   }
-  const u32 t = head + words - tail;
+  const u32 head_words_difference = head + words - tail;
   QL_ROLLED
-  for (u32 edge = 0; edge < t; edge += 4) {
+  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
     const u32 word = edge < head ? edge : tail + edge - head;
     if (word / 4 % team == member) {
       QL_ROLLED
       for (u32 i = 0; i < 4; ++i) {
-        const usize t_2 = first + usize(4 * (word + i));
+        const usize first_word_sum = first + usize(4 * (word + i));
         u32 word_2 = 0;
         QL_UNROLL
         for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (t_2 + usize(i_2) < size) {
-            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
+          if (first_word_sum + usize(i_2) < size) {
+            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
           }
         }
         store(to, word + i, word_2);
@@ -212,7 +212,7 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class WeightsPtr, class UpPtr, class Stage2Ptr>
+template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
@@ -229,33 +229,33 @@ QL_FUNCTION void stage_tile(
     u32 first_span,
     u32 row,
     u32 matrix,
-    Stage2Ptr stage_2) {
+    Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(across, spans - first_span) * 98;
   const u32 skipped = first_span * 98;
-  const usize t = start + usize(row) * usize(row_bytes) + usize(skipped);
+  const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
   const u32 skipped_2 = first_span * 98;
   const usize start_2 = start + usize(row) * usize(row_bytes) + usize(skipped_2);
-  const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
+  const u32 start_matrix_sum = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 16) {
-      const auto to = stage_2 + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
-      const usize start_3 = t + usize(row_2) * usize(row_bytes);
-      const u32 t_3 = (thread_ - u32(start_3) / 16) % 16;
+      const auto to = stage_2 + 4 * ((start_matrix_sum + row_2 * pitch) / 16 * 4);
+      const usize start_3 = start_row_sum + usize(row_2) * usize(row_bytes);
+      const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
       if (matrix > 0) {
-        stage(to, up, size, start_3, bytes, t_3, 16);
+        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
       } else {
-        stage(to, weights, size, start_3, bytes, t_3, 16);
+        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
       }
     }
   } else if (thread_ < 64) {
-    const u32 before = t_2 / 16 * 16;
+    const u32 before = start_matrix_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_bytes + bytes;
-    const usize t_3 = t - usize(before);
+    const usize start_row_difference = start_row_sum - usize(before);
     if (matrix > 0) {
-      stage(stage_2, up, size, t_3, length, thread_, 64);
+      stage(stage_2, up, size, start_row_difference, length, thread_, 64);
     } else {
-      stage(stage_2, weights, size, t_3, length, thread_, 64);
+      stage(stage_2, weights, size, start_row_difference, length, thread_, 64);
     }
   }
 }
@@ -273,10 +273,10 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
     unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -371,13 +371,13 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
 
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
-  const u32 t = skew_of(from) % 4;
-  const auto source = from - t;
+  const u32 from_remainder = skew_of(from) % 4;
+  const auto source = from - from_remainder;
   QL_UNROLL
   for (u32 word = 0; word < 24; ++word) {
-    store(to, word, funnel(load<u32>(source, word), load<u32>(source, word + 1), 8 * t));
+    store(to, word, funnel(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
   }
-  store(to, 24, funnel(load<u32>(source, 24), load<u32>(source, (t + 97) / 4), 8 * t));
+  store(to, 24, funnel(load<u32>(source, 24), load<u32>(source, (from_remainder + 97) / 4), 8 * from_remainder));
 }
 
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
@@ -385,12 +385,12 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return scaled;
 }
 
-template <class BlockPtr, class CodebookPtr, class Quants2Ptr, class ScalesPtr>
+template <class BlockPtr, class CodebookPtr, class Quants_2Ptr, class ScalesPtr>
 QL_FUNCTION f32 dot_term(
     BlockPtr block,
     CodebookPtr codebook,
     u32 first,
-    Quants2Ptr quants_2,
+    Quants_2Ptr quants_2,
     ScalesPtr scales) {
   i32 sum = 0;
   QL_UNROLL
@@ -479,30 +479,30 @@ QL_FUNCTION void matvec(
   u32 team = max(quotient(place.group_count, jobs), 1u);
   const u32 most = 256u >> u32(gated != 0);
   if (width > 4096 && (rows + 3) / 4 > team * (most / 4)) {
-    const u32 t = team;
-    team *= ((rows + (most - 1)) / most + (t - 1)) / t;
+    const u32 team_value = team;
+    team *= ((rows + (most - 1)) / most + (team_value - 1)) / team_value;
   }
-  const u32 t = team;
-  const u32 even = (rows + (t - 1)) / t;
+  const u32 team_value = team;
+  const u32 even = (rows + (team_value - 1)) / team_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   if (jobs == 1 && experts == 0) {
-    const u32 t_2 = reread_thread_index(place);
+    const u32 thread_index = reread_thread_index(place);
     const bool is_long = width > 4096 || share > 32;
-    const u32 t_3 = place.group_index * share + t_2;
-    const u32 t_4 = width / 256 * 98;
-    if (is_long && t_2 < 16 && t_3 < rows) {
-      prefetch(weights + usize(t_3) * usize(t_4), min(t_4, 1568u));
+    const u32 group_share_sum = place.group_index * share + thread_index;
+    const u32 width_product = width / 256 * 98;
+    if (is_long && thread_index < 16 && group_share_sum < rows) {
+      prefetch(weights + usize(group_share_sum) * usize(width_product), min(width_product, 1568u));
     }
   }
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
-  const u32 t_2 = (spans + 15) / 16;
-  const u32 across = (spans + (t_2 - 1)) / t_2;
+  const u32 spans_quotient = (spans + 15) / 16;
+  const u32 across = (spans + (spans_quotient - 1)) / spans_quotient;
   const u32 layer_rows = 256 / across;
   const u32 bytes = across * 98;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t_3 = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t_3 * 16 <= 25216 ? t_3 : least + (row_bytes - least) % 16;
+  const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
+  const u32 split_pitch = least_row_bytes_sum * 16 <= 25216 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 25216 / split_pitch);
   const u32 whole_rows = min(layer_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -511,9 +511,9 @@ QL_FUNCTION void matvec(
   const u32 my_row = thread_2 / across;
   const u32 my_span = thread_2 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_4 = jobs * team;
+  const u32 jobs_team_product = jobs * team;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < t_4; seat += place.group_count) {
+  for (u32 seat = place.group_index; seat < jobs_team_product; seat += place.group_count) {
     const u32 job = quotient(seat, team);
     const u32 member = seat - job * team;
     const u32 first_row = min(member * share, rows);
@@ -614,10 +614,10 @@ QL_FUNCTION void matvec(
               unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
               signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
             }
-            const u32 t_5 = unsigned_ - 0x80000000;
-            const u32 t_6 = u32(signed_);
-            f32 peak = from_bits<f32>(t_5 > t_6 ? 0x80000000 | t_5 : t_6);
-            if ((t_5 == t_6 && t_6 > 0) || max(t_5, t_6) >= 0x7f800000) {
+            const u32 unsigned_difference = unsigned_ - 0x80000000;
+            const u32 signed_converted = u32(signed_);
+            f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+            if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
               peak = 0.0f;
               QL_UNROLL
               for (u32 i = 0; i < 16; ++i) {

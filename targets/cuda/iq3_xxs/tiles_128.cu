@@ -17,11 +17,11 @@ QL_FUNCTION void stage_batch(
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
     const auto source = from + first;
-    const u32 t = 4 * team;
+    const u32 team_product = 4 * team;
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * t < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
+      if (4 * member + i * team_product < words) {
+        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
       }
     }
   } else {
@@ -35,12 +35,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -64,12 +64,12 @@ QL_FUNCTION void request_rows(
     u32 lower,
     u32 last,
     u32 step) {
-  const usize t = usize(step * 98);
-  const u32 t_2 = thread_ % 4;
+  const usize step_converted = usize(step * 98);
+  const u32 thread_remainder = thread_ % 4;
   const u32 row = thread_ / 4;
   const auto to_2 = to + 4 * (row * 36);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 98, t_2, 4);
-  stage_batch(to_2 + 4608, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 98, t_2, 4);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + step_converted, 98, thread_remainder, 4);
+  stage_batch(to_2 + 4608, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + step_converted, 98, thread_remainder, 4);
 }
 
 template <class DigitsPtr>
@@ -82,13 +82,13 @@ QL_FUNCTION void split_products(u32 quants, i32 sc, DigitsPtr digits) {
   store(digits, 32, permute(even, odd, 29521) ^ 0x80808080);
 }
 
-template <class SpanPtr, class CodebookPtr, class Quants2Ptr, class FactorsPtr>
+template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     CodebookPtr codebook,
     u32 member,
     u32 row,
-    Quants2Ptr quants_2,
+    Quants_2Ptr quants_2,
     FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
@@ -239,7 +239,7 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const u32 t = count;
+        const u32 count_value = count;
         const auto encoded = place.shared + 1024;
         const auto records = place.shared + 10240;
         const u32 spans = (width + 255) / 256;
@@ -251,75 +251,75 @@ QL_FUNCTION void tiles(
           await_copies<0>();
           tile_barrier();
           const auto from = input + 4 * (span * 96);
-          if (t <= 32) {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+          if (count_value <= 32) {
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[2];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 32; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 32; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
-          } else if (t <= 64) {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+          } else if (count_value <= 64) {
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[4];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 64; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 64; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
           } else {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[8];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 128; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 128; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
@@ -358,16 +358,16 @@ QL_FUNCTION void tiles(
           commit_copies();
           QL_UNROLL
           for (u32 token = 0; token < 128; token += 32) {
-            if (token == 0 || token < t) {
-              const auto t_2 = records + 4 * (token * 96);
-              const auto t_3 = totals + 4 * (token / 2);
+            if (token == 0 || token < count_value) {
+              const auto records_token_address = records + 4 * (token * 96);
+              const auto totals_token_address = totals + 4 * (token / 2);
               u32 products_words[16];
               const Registers products = {products_words, 0};
               u32 scales_words[32];
               const Registers scales = {scales_words, 0};
               u32 digits_words[32];
               const Registers digits = {digits_words, 0};
-              matrix_tiles<128, 3, 2, 4, 256>(digits, quants, t_2, 0);
+              warpgroup_matrix_tiles<3, 2, 256>(digits, quants, records_token_address, 0);
               QL_UNROLL
               for (u32 i = 0; i < 16; ++i) {
                 store(products, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
@@ -375,18 +375,18 @@ QL_FUNCTION void tiles(
               QL_UNROLL
               for (u32 i = 0; i < 16; ++i) {
                 const u32 factor = i / 2 % 2;
-                const u32 t_4 = 2 * (thread_ % 4) + i % 2;
-                const auto eight = t_2 + 4 * (i / 4 * 768);
+                const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
+                const auto eight = records_token_address + 4 * (i / 4 * 768);
                 const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
                 if (factor == 0) {
-                  const u32 t_5 = t_4 % 8;
-                  copy<1>(held, eight + 4 * ((t_4 / 8 * 3 + 2) * 256 + (t_5 * 32 + t_5 * 4)));
+                  const u32 thread_i_remainder = thread_i_sum % 8;
+                  copy<1>(held, eight + 4 * ((thread_i_sum / 8 * 3 + 2) * 256 + (thread_i_remainder * 32 + thread_i_remainder * 4)));
                 }
                 const f32 d = load<f32>(factors, factor);
                 const f32 da = load<f32>(held, 0);
                 const f32 sum = to_f32(load<i32>(products, i));
                 const f32 value = term(d, da, sum);
-                store(t_3, i, load<f32>(t_3, i) + value);
+                store(totals_token_address, i, load<f32>(totals_token_address, i) + value);
               }
             }
           }
@@ -396,23 +396,23 @@ QL_FUNCTION void tiles(
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;
-        const u32 t = thread_ % 4;
-        const u32 t_2 = count;
+        const u32 thread_remainder = thread_ % 4;
+        const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
           for (u32 i = 0; i < 32; ++i) {
-            const u32 t_3 = t + 4 * i;
-            const u32 t_4 = i / 2 * 4 + i % 2;
-            if (t_3 < t_2) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-              store(upper_3, 0, as_bits(finish(load<f32>(totals, t_4))));
-              store(upper_3, 32, as_bits(finish(load<f32>(totals, t_4 + 2))));
+            const u32 thread_i_sum = thread_remainder + 4 * i;
+            const u32 i_sum = i / 2 * 4 + i % 2;
+            if (thread_i_sum < count_value) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
+              store(upper_3, 0, as_bits(finish(load<f32>(totals, i_sum))));
+              store(upper_3, 32, as_bits(finish(load<f32>(totals, i_sum + 2))));
             }
           }
         } else {
           QL_ROLLED
-          for (u32 pair = t; pair < t_2; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
               store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), finish(load<f32>(totals, 0)), finish(load<f32>(totals, 2)));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

@@ -22,8 +22,8 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
   const u32 first_2 = permute_or_sign(permute_or_sign(first, 0xf6eaddcf, within), permute_or_sign(third, 0x71594535, within), halves);
-  const u32 t = within >> 16;
-  const u32 second = permute_or_sign(permute_or_sign(first, 0xf6eaddcf, t), permute_or_sign(third, 0x71594535, t), halves >> 16);
+  const u32 within_shifted = within >> 16;
+  const u32 second = permute_or_sign(permute_or_sign(first, 0xf6eaddcf, within_shifted), permute_or_sign(third, 0x71594535, within_shifted), halves >> 16);
   return permute_or_sign(first_2, second, high ? 30001u : 25632u);
 }
 

@@ -22,8 +22,8 @@ QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, 
   const u32 within = nibbles & 0x77777777;
   const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
   const u32 first_2 = permute_or_sign(permute_or_sign(first, 0x0c080604, within), permute_or_sign(third, 0xf4f8fafc, within), halves);
-  const u32 t = within >> 16;
-  const u32 second = permute_or_sign(permute_or_sign(first, 0x0c080604, t), permute_or_sign(third, 0xf4f8fafc, t), halves >> 16);
+  const u32 within_shifted = within >> 16;
+  const u32 second = permute_or_sign(permute_or_sign(first, 0x0c080604, within_shifted), permute_or_sign(third, 0xf4f8fafc, within_shifted), halves >> 16);
   return permute_or_sign(first_2, second, high ? 30001u : 25632u);
 }
 
@@ -35,15 +35,15 @@ QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
 
 QL_FUNCTION f32 times_integer(f32 d, f32 q) {
   const u32 bits = as_bits(d);
-  f32 t;
+  f32 bits_choice;
   if ((bits & 0x7f800000) != 0) {
-    t = d * q;
+    bits_choice = d * q;
   } else {
     const u32 units = (bits & 0x7fffff) * u32(to_i32(from_bits<f32>(as_bits(q) & 0x7fffffff)));
     const u32 magnitude = units < 0x01000000 ? units : as_bits(to_f32(units)) - 0x4a800000;
-    t = from_bits<f32>(magnitude | ((bits ^ as_bits(q)) & 0x80000000));
+    bits_choice = from_bits<f32>(magnitude | ((bits ^ as_bits(q)) & 0x80000000));
   }
-  return t;
+  return bits_choice;
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

@@ -17,11 +17,11 @@ QL_FUNCTION void stage_batch(
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
     const auto source = from + first;
-    const u32 t = 4 * team;
+    const u32 team_product = 4 * team;
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * t < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * t), source + 4 * (4 * member) + 4 * (i * t));
+      if (4 * member + i * team_product < words) {
+        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
       }
     }
   } else {
@@ -35,12 +35,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -64,21 +64,21 @@ QL_FUNCTION void request_rows(
     u32 lower,
     u32 last,
     u32 step) {
-  const usize t = usize(step * 72);
-  const u32 t_2 = thread_ % 4;
+  const usize step_converted = usize(step * 72);
+  const u32 thread_remainder = thread_ % 4;
   const u32 row = thread_ / 4;
   const auto to_2 = to + 4 * (row * 28);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + t, 72, t_2, 4);
-  stage_batch(to_2 + 3584, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + t, 72, t_2, 4);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + step_converted, 72, thread_remainder, 4);
+  stage_batch(to_2 + 3584, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + step_converted, 72, thread_remainder, 4);
 }
 
-template <class SpanPtr, class Quants2Ptr, class FactorsPtr>
+template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     u32 present,
     u32 member,
     u32 row,
-    Quants2Ptr quants_2,
+    Quants_2Ptr quants_2,
     FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
@@ -220,7 +220,7 @@ QL_FUNCTION void tiles(
       } else {
         const usize start = usize(expert - first_expert) * matrix_bytes;
         const u32 last = rows - 1;
-        const u32 t = count;
+        const u32 count_value = count;
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 7168;
         const u32 spans = (width + 255) / 256;
@@ -232,75 +232,75 @@ QL_FUNCTION void tiles(
           await_copies<0>();
           tile_barrier();
           const auto from = input + 4 * (span * 96);
-          if (t <= 32) {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+          if (count_value <= 32) {
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[2];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 32; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 32; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
-          } else if (t <= 64) {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+          } else if (count_value <= 64) {
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[4];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 64; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 64; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
           } else {
-            const u32 t_2 = thread_ / 8;
-            const u32 t_3 = 4 * (thread_ % 8);
-            const u32 t_4 = t_3 / 4;
-            const u32 t_5 = t_2 % 8;
+            const u32 thread_quotient = thread_ / 8;
+            const u32 thread_product = 4 * (thread_ % 8);
+            const u32 thread_quotient_2 = thread_product / 4;
+            const u32 thread_remainder = thread_quotient % 8;
             const usize stride = usize(spans * 384 / 4);
             u32 starts_words[8];
             const Registers starts = {starts_words, 0};
             QL_UNROLL
             for (u32 token = 0; token < 128; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * t_2, token));
+              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
             }
             QL_UNROLL
             for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + t_3 < 72) {
+              if (line + 32 <= 72 || line + thread_product < 72) {
                 QL_UNROLL
                 for (u32 token = 0; token < 128; token += 16) {
-                  const auto record = from + 4 * t_3 + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 t_6 = line / 4;
-                  const u32 t_7 = token % 8;
-                  copy_deferred(records + 4 * ((t_2 / 8 * 3 + t_4 / 8) * 256 + (t_5 * 32 + ((t_4 % 8) ^ t_5) * 4) + t_3 % 4) + 4 * ((token / 8 * 3 + t_6 / 8) * 256 + (t_7 * 32 + ((t_6 % 8) ^ t_7) * 4) + line % 4), record + 4 * line);
+                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
+                  const u32 line_quotient = line / 4;
+                  const u32 token_remainder = token % 8;
+                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
                 }
               }
             }
@@ -339,7 +339,7 @@ QL_FUNCTION void tiles(
             request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
-          const u32 parts = (t + 63) / 64;
+          const u32 parts = (count_value + 63) / 64;
           QL_ROLLED
           for (u32 turn = 0; turn < parts; ++turn) {
             if (turn > 0) {
@@ -354,9 +354,9 @@ QL_FUNCTION void tiles(
             const auto records_2 = records + 4 * (first * 96);
             QL_UNROLL
             for (u32 token = 0; token < 64; token += 32) {
-              if (token == 0 || first + token < t) {
-                const auto t_2 = records_2 + 4 * (token * 96);
-                const auto t_3 = totals + 4 * (token / 2);
+              if (token == 0 || first + token < count_value) {
+                const auto records_token_address = records_2 + 4 * (token * 96);
+                const auto totals_token_address = totals + 4 * (token / 2);
                 u32 products_words[128];
                 const Registers products = {products_words, 0};
                 u32 inner_words[16];
@@ -368,32 +368,32 @@ QL_FUNCTION void tiles(
                   const auto products_2 = products + 4 * (first_2 / 32 * 16);
                   u32 products_3_words[16];
                   const Registers products_3 = {products_3_words, 0};
-                  matrix_tiles<128, 3, 1, 4, 32>(products_3, quants + 4 * (first_2 / 8), t_2, first_2 / 16);
+                  warpgroup_matrix_tiles<3, 1, 32>(products_3, quants + 4 * (first_2 / 8), records_token_address, first_2 / 16);
                   QL_UNROLL
                   for (u32 i = 0; i < 16; ++i) {
                     store(products_2, i, load<i32>(products_3, i));
                   }
                   QL_UNROLL
                   for (u32 i = 0; i < 16; ++i) {
-                    const u32 t_4 = i / 2 % 2;
-                    const u32 t_5 = 2 * (thread_ % 4) + i % 2;
-                    const auto eight = t_2 + 4 * (i / 4 * 768);
-                    const u32 t_6 = first_2 / 32;
+                    const u32 i_remainder = i / 2 % 2;
+                    const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
+                    const auto eight = records_token_address + 4 * (i / 4 * 768);
+                    const u32 first_quotient = first_2 / 32;
                     const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                    if (t_4 == 0 && first_2 % 128 == 0) {
-                      const u32 t_7 = 64 + t_6;
-                      const u32 t_8 = t_7 / 4;
-                      const u32 t_9 = t_5 % 8;
-                      copy<4>(held, eight + 4 * ((t_5 / 8 * 3 + t_8 / 8) * 256 + (t_9 * 32 + ((t_8 % 8) ^ t_9) * 4) + t_7 % 4));
+                    if (i_remainder == 0 && first_2 % 128 == 0) {
+                      const u32 first_sum = 64 + first_quotient;
+                      const u32 first_quotient_2 = first_sum / 4;
+                      const u32 thread_i_remainder = thread_i_sum % 8;
+                      copy<4>(held, eight + 4 * ((thread_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (thread_i_remainder * 32 + ((first_quotient_2 % 8) ^ thread_i_remainder) * 4) + first_sum % 4));
                     }
-                    const u32 factor = first_2 / 32 * 2 + t_4;
+                    const u32 factor = first_2 / 32 * 2 + i_remainder;
                     const f32 d = load<f32>(factors, factor);
-                    const f32 da = load<f32>(held, t_6 % 4);
+                    const f32 da = load<f32>(held, first_quotient % 4);
                     const f32 sum = to_f32(load<i32>(products_2, i));
                     const f32 value = term(da, sum);
                     store(inner, i, (first_2 % 64 > 0 ? load<f32>(inner, i) : 0.0f) + value);
                     if ((first_2 + 32) % 64 == 0) {
-                      store(t_3, i, load<f32>(t_3, i) + d * load<f32>(inner, i));
+                      store(totals_token_address, i, load<f32>(totals_token_address, i) + d * load<f32>(inner, i));
                     }
                   }
                 }
@@ -401,7 +401,7 @@ QL_FUNCTION void tiles(
             }
           }
         }
-        if (t > 64 && (width + 255) / 256 % 2 == 1) {
+        if (count_value > 64 && (width + 255) / 256 % 2 == 1) {
           QL_UNROLL
           for (u32 i = 0; i < 32; ++i) {
             const f32 first = load<f32>(totals, i);
@@ -414,23 +414,23 @@ QL_FUNCTION void tiles(
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const bool gated_2 = gated != 0;
-        const u32 t = thread_ % 4;
-        const u32 t_2 = count;
+        const u32 thread_remainder = thread_ % 4;
+        const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
           for (u32 i = 0; i < 32; ++i) {
-            const u32 t_3 = t + 4 * i;
-            const u32 t_4 = i / 2 * 4 + i % 2;
-            if (t_3 < t_2) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, t_3)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, t_4)));
-              store(upper_3, 32, as_bits(load<f32>(totals, t_4 + 2)));
+            const u32 thread_i_sum = thread_remainder + 4 * i;
+            const u32 i_sum = i / 2 * 4 + i % 2;
+            if (thread_i_sum < count_value) {
+              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
+              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
+              store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
             }
           }
         } else {
           QL_ROLLED
-          for (u32 pair = t; pair < t_2; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, t_2); token += 4) {
+          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
+            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
               store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

@@ -75,10 +75,10 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
     unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -104,8 +104,8 @@ QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
 template <class ValuesPtr, class RecordPtr>
 QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 scale = magnitude(peak) / 127.0f;
-  const f32 t = scale == 0.0f ? 0.0f : 1.0f / scale;
-  const f32 factor = (as_bits(t) & 0x7f800000) != 0x7f800000 ? t : 0.0f;
+  const f32 scale_choice = scale == 0.0f ? 0.0f : 1.0f / scale;
+  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
   u32 scaled_words[16];
   const Registers scaled = {scaled_words, 0};
   QL_UNROLL
@@ -151,10 +151,10 @@ QL_FUNCTION void quantise_round(
     unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {

@@ -75,10 +75,10 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
     unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -150,10 +150,10 @@ QL_FUNCTION void quantise_round(
     unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
     signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
   }
-  const u32 t = unsigned_ - 0x80000000;
-  const u32 t_2 = u32(signed_);
-  f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-  if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
     peak = 0.0f;
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {

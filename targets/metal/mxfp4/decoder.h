@@ -6,7 +6,7 @@
 
 namespace quantloom { namespace mxfp4 {
 
-QL_TABLE u32 levels[16] QL_ALIGNED = {
+QL_TABLE u32 levels[16] = {
   0x00000000, 0x00000001, 0x00000002, 0x00000003, 0x00000004, 0x00000006, 0x00000008, 0x0000000c,
   0x00000000, 0x000000ff, 0x000000fe, 0x000000fd, 0x000000fc, 0x000000fa, 0x000000f8, 0x000000f4,
 };
@@ -41,15 +41,15 @@ QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
 
 QL_FUNCTION f32 times_integer(f32 d, f32 q) {
   const u32 bits = as_bits(d);
-  f32 t;
+  f32 bits_choice;
   if ((bits & 0x7f800000) != 0) {
-    t = d * q;
+    bits_choice = d * q;
   } else {
     const u32 units = (bits & 0x7fffff) * u32(to_i32(from_bits<f32>(as_bits(q) & 0x7fffffff)));
     const u32 magnitude = units < 0x01000000 ? units : as_bits(to_f32(units)) - 0x4a800000;
-    t = from_bits<f32>(magnitude | ((bits ^ as_bits(q)) & 0x80000000));
+    bits_choice = from_bits<f32>(magnitude | ((bits ^ as_bits(q)) & 0x80000000));
   }
-  return t;
+  return bits_choice;
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

@@ -8,16 +8,16 @@ QL_FUNCTION u32 quotient(u32 count, u32 size) {
 }
 
 template <class ExpertIdsPtr>
-QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 thread_, u32 job, u32 jobs, u32 experts) {
-  u32 t;
+QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 /* thread_ */, u32 job, u32 /* jobs */, u32 experts) {
+  u32 experts_choice;
   if (experts > 0) {
     await_previous_launch();
     release_next_launch();
-    t = load<u32>(expert_ids, job);
+    experts_choice = load<u32>(expert_ids, job);
   } else {
-    t = 0;
+    experts_choice = 0;
   }
-  return t;
+  return experts_choice;
 }
 
 QL_FUNCTION u32 narrow_f16(f32 value) {
@@ -155,12 +155,12 @@ QL_FUNCTION void stage_batch(
         const Registers piece = {piece_words, 0};
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
-          const usize t = at + usize(4 * i);
+          const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
           QL_UNROLL
           for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (t + usize(i_2) < size) {
-              word_2 |= load_u8(from, t + usize(i_2)) << (8 * i_2);
+            if (at_i_sum + usize(i_2) < size) {
+              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
           store(piece, i, word_2);
@@ -219,19 +219,19 @@ QL_FUNCTION void stage(
     tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
     copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
   }
-  const u32 t = head + words - tail;
+  const u32 head_words_difference = head + words - tail;
   QL_ROLLED
-  for (u32 edge = 0; edge < t; edge += 4) {
+  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
     const u32 word = edge < head ? edge : tail + edge - head;
     if (word / 4 % team == member) {
       QL_ROLLED
       for (u32 i = 0; i < 4; ++i) {
-        const usize t_2 = first + usize(4 * (word + i));
+        const usize first_word_sum = first + usize(4 * (word + i));
         u32 word_2 = 0;
         QL_UNROLL
         for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (t_2 + usize(i_2) < size) {
-            word_2 |= load_u8(from, t_2 + usize(i_2)) << (8 * i_2);
+          if (first_word_sum + usize(i_2) < size) {
+            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
           }
         }
         store(to, word + i, word_2);
@@ -240,7 +240,7 @@ QL_FUNCTION void stage(
   }
 }
 
-template <class WeightsPtr, class UpPtr, class Stage2Ptr>
+template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
@@ -257,33 +257,33 @@ QL_FUNCTION void stage_tile(
     u32 first_span,
     u32 row,
     u32 matrix,
-    Stage2Ptr stage_2) {
+    Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(across, spans - first_span) * 54;
   const u32 skipped = first_span * 54;
-  const usize t = start + usize(row) * usize(row_bytes) + usize(skipped);
+  const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
   const u32 skipped_2 = first_span * 54;
   const usize start_2 = start + usize(row) * usize(row_bytes) + usize(skipped_2);
-  const u32 t_2 = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
+  const u32 start_matrix_sum = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 8) {
-      const auto to = stage_2 + 4 * ((t_2 + row_2 * pitch) / 16 * 4);
-      const usize start_3 = t + usize(row_2) * usize(row_bytes);
-      const u32 t_3 = (thread_ - u32(start_3) / 16) % 16;
+      const auto to = stage_2 + 4 * ((start_matrix_sum + row_2 * pitch) / 16 * 4);
+      const usize start_3 = start_row_sum + usize(row_2) * usize(row_bytes);
+      const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
       if (matrix > 0) {
-        stage(to, up, size, start_3, bytes, t_3, 16);
+        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
       } else {
-        stage(to, weights, size, start_3, bytes, t_3, 16);
+        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
       }
     }
   } else if (thread_ < 128) {
-    const u32 before = t_2 / 16 * 16;
+    const u32 before = start_matrix_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_bytes + bytes;
-    const usize t_3 = t - usize(before);
+    const usize start_row_difference = start_row_sum - usize(before);
     if (matrix > 0) {
-      stage(stage_2, up, size, t_3, length, thread_, 128);
+      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
     } else {
-      stage(stage_2, weights, size, t_3, length, thread_, 128);
+      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
     }
   }
 }
@@ -296,24 +296,24 @@ template <class ValuesPtr, class PeaksPtr>
 QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
   QL_UNROLL
   for (u32 i = 0; i < 2; ++i) {
-    const auto t = values + 4 * (16 * i);
+    const auto values_i_address = values + 4 * (16 * i);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
     QL_UNROLL
     for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+    const u32 unsigned_difference = unsigned_ - 0x80000000;
+    const u32 signed_converted = u32(signed_);
+    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(values_i_address, i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
       }
     }
     store(peaks, thread_ * 2 + i, peak);
@@ -445,13 +445,13 @@ QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
 
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
-  const u32 t = skew_of(from) % 4;
-  const auto source = from - t;
+  const u32 from_remainder = skew_of(from) % 4;
+  const auto source = from - from_remainder;
   QL_UNROLL
   for (u32 word = 0; word < 13; ++word) {
-    store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * t));
+    store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
   }
-  store(to, 13, shift_pair(load<u32>(source, 13), load<u32>(source, (t + 53) / 4), 8 * t));
+  store(to, 13, shift_pair(load<u32>(source, 13), load<u32>(source, (from_remainder + 53) / 4), 8 * from_remainder));
 }
 
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
@@ -459,8 +459,8 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return scaled;
 }
 
-template <class BlockPtr, class Quants2Ptr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants2Ptr quants_2, ScalesPtr scales, SumsPtr sums) {
+template <class BlockPtr, class Quants_2Ptr, class ScalesPtr, class SumsPtr>
+QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, ScalesPtr scales, SumsPtr sums) {
   i32 sum = 0;
   QL_UNROLL
   for (u32 offset = 0; offset < 256; offset += 32) {
@@ -541,21 +541,21 @@ QL_FUNCTION void matvec(
   u32 team = max(quotient(place.group_count, jobs), 1u);
   const u32 most = 256u >> u32(gated != 0);
   if (width > 4096 && (rows + 3) / 4 > team * (most / 4)) {
-    const u32 t = team;
-    team *= ((rows + (most - 1)) / most + (t - 1)) / t;
+    const u32 team_value = team;
+    team *= ((rows + (most - 1)) / most + (team_value - 1)) / team_value;
   }
-  const u32 t = team;
-  const u32 even = (rows + (t - 1)) / t;
+  const u32 team_value = team;
+  const u32 even = (rows + (team_value - 1)) / team_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
-  const u32 t_2 = (spans + 15) / 16;
-  const u32 across = (spans + (t_2 - 1)) / t_2;
+  const u32 spans_quotient = (spans + 15) / 16;
+  const u32 across = (spans + (spans_quotient - 1)) / spans_quotient;
   const u32 layer_rows = 128 / across;
   const u32 bytes = across * 54;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 t_3 = least + (row_bytes - least) % 128;
-  const u32 split_pitch = t_3 * 8 <= 7040 ? t_3 : least + (row_bytes - least) % 16;
+  const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
+  const u32 split_pitch = least_row_bytes_sum * 8 <= 7040 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
   const u32 split_rows = min(layer_rows, 7040 / split_pitch);
   const u32 whole_rows = min(layer_rows, 128u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
@@ -564,9 +564,9 @@ QL_FUNCTION void matvec(
   const u32 my_row = thread_2 / across;
   const u32 my_span = thread_2 - my_row * across;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 t_4 = jobs * team;
+  const u32 jobs_team_product = jobs * team;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < t_4; seat += place.group_count) {
+  for (u32 seat = place.group_index; seat < jobs_team_product; seat += place.group_count) {
     const u32 job = quotient(seat, team);
     const u32 member = seat - job * team;
     const u32 first_row = min(member * share, rows);
@@ -640,14 +640,14 @@ QL_FUNCTION void matvec(
             commit_copies();
           }
         }
-        const u32 t_5 = reread_thread_index(place);
+        const u32 thread_index = reread_thread_index(place);
         const auto peaks = place.shared + 8192;
         const bool is_quantised_2 = input_element == 3;
         const u32 spans_2 = min(across, spans - first_span);
         if (!is_quantised_2) {
-          const bool has_values = t_5 * 2 < 16 * spans_2;
+          const bool has_values = thread_index * 2 < 16 * spans_2;
           if (has_values) {
-            find_peaks(t_5, values, peaks);
+            find_peaks(thread_index, values, peaks);
           }
           barrier();
           u32 block_peaks_words[2];
@@ -655,7 +655,7 @@ QL_FUNCTION void matvec(
           if (has_values) {
             QL_UNROLL
             for (u32 i = 0; i < 2; ++i) {
-              const u32 piece = t_5 * 2 + i;
+              const u32 piece = thread_index * 2 + i;
               const auto block = peaks + 4 * (piece / 16 * 16);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
@@ -664,10 +664,10 @@ QL_FUNCTION void matvec(
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
               }
-              const u32 t_6 = unsigned_ - 0x80000000;
-              const u32 t_7 = u32(signed_);
-              f32 peak = from_bits<f32>(t_6 > t_7 ? 0x80000000 | t_6 : t_7);
-              if ((t_6 == t_7 && t_7 > 0) || max(t_6, t_7) >= 0x7f800000) {
+              const u32 unsigned_difference = unsigned_ - 0x80000000;
+              const u32 signed_converted = u32(signed_);
+              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
                 peak = 0.0f;
                 QL_UNROLL
                 for (u32 i_2 = 0; i_2 < 16; ++i_2) {

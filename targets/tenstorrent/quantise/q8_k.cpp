@@ -73,24 +73,24 @@ template <class ValuesPtr, class PeaksPtr>
 QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
-    const auto t = values + 4 * (16 * i);
+    const auto values_i_address = values + 4 * (16 * i);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
     QL_UNROLL
     for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(t, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(t, i_2))));
+      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
     }
-    const u32 t_2 = unsigned_ - 0x80000000;
-    const u32 t_3 = u32(signed_);
-    f32 peak = from_bits<f32>(t_2 > t_3 ? 0x80000000 | t_2 : t_3);
-    if ((t_2 == t_3 && t_3 > 0) || max(t_2, t_3) >= 0x7f800000) {
+    const u32 unsigned_difference = unsigned_ - 0x80000000;
+    const u32 signed_converted = u32(signed_);
+    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(t, i_2);
+        const f32 value = load<f32>(values_i_address, i_2);
         peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(t, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
       }
     }
     store(peaks, thread_ * 16 + i, peak);
@@ -194,10 +194,10 @@ QL_FUNCTION void quantise_round(
       unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
       signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
     }
-    const u32 t = unsigned_ - 0x80000000;
-    const u32 t_2 = u32(signed_);
-    f32 peak = from_bits<f32>(t > t_2 ? 0x80000000 | t : t_2);
-    if ((t == t_2 && t_2 > 0) || max(t, t_2) >= 0x7f800000) {
+    const u32 unsigned_difference = unsigned_ - 0x80000000;
+    const u32 signed_converted = u32(signed_);
+    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
       peak = 0.0f;
       QL_UNROLL
       for (u32 i_2 = 0; i_2 < 16; ++i_2) {

@@ -27,55 +27,52 @@ struct Parameters {
 @group(0) @binding(0)
 var<storage> weights: array<u32>;
 @group(0) @binding(1)
-var<storage> up_1: array<u32>;
+var<storage> up: array<u32>;
 @group(0) @binding(2)
 var<storage> input: array<u32>;
 @group(0) @binding(3)
-var<storage> expert_ids_1: array<u32>;
+var<storage> expert_ids: array<u32>;
 @group(0) @binding(4)
-var<storage, read_write> output_1: array<atomic<u32>>;
+var<storage, read_write> output: array<atomic<u32>>;
 @group(0) @binding(5)
 var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(6)
 var<storage> iq1_grid: array<u32>;
-var<workgroup> codebook_3: array<vec4<u32>, 512>;
+var<workgroup> codebook: array<vec4<u32>, 512>;
 var<workgroup> carried: array<u32, 256>;
-var<workgroup> peaks_1: array<u32, 128>;
-var<workgroup> terms_2: array<u32, 192>;
+var<workgroup> peaks: array<u32, 128>;
+var<workgroup> terms: array<u32, 192>;
 var<workgroup> records: array<u32, 800>;
 @group(0) @binding(7)
 var<uniform> parameters: Parameters;
 
 fn quotient(count: u32, size: u32) -> u32 {
-  var chosen_3: u32;
-  var chosen_4: u32;
+  var chosen_count_size_choice: u32;
+  var chosen_size_choice: u32;
 
   if (count < size) {
-    chosen_3 = 0u;
+    chosen_count_size_choice = 0u;
   } else {
     if (size == 1u) {
-      chosen_4 = count;
+      chosen_size_choice = count;
     } else {
-      chosen_4 = (count / size);
+      chosen_size_choice = (count / size);
     }
-    let _e9 = chosen_4;
-    chosen_3 = _e9;
+    chosen_count_size_choice = chosen_size_choice;
   }
-  let _e10 = chosen_3;
-  return _e10;
+  return chosen_count_size_choice;
 }
 
-fn choose_expert(expert_ids: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
-  var chosen_5: u32;
+fn choose_expert(expert_ids_2: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
+  var chosen_experts_choice: u32;
 
   if (experts > 0u) {
-    let _e13 = expert_ids_1[((expert_ids >> 2u) + job)];
-    chosen_5 = _e13;
+    let expert_ids_job_value = expert_ids[((expert_ids_2 >> 2u) + job)];
+    chosen_experts_choice = expert_ids_job_value;
   } else {
-    chosen_5 = 0u;
+    chosen_experts_choice = 0u;
   }
-  let _e15 = chosen_5;
-  return _e15;
+  return chosen_experts_choice;
 }
 
 fn add(a: u32, b: u32) -> u32 {
@@ -83,43 +80,42 @@ fn add(a: u32, b: u32) -> u32 {
   return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn narrow_f16_(value: u32) -> u32 {
-  let size_3 = (value & 0x7fffffffu);
-  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_3, 0x3f000000u);
-  let subnormal = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
+fn narrow_f16(value: u32) -> u32 {
+  let size = (value & 0x7fffffffu);
+  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let size_add = add(size, 0x3f000000u);
+  let subnormal = (size_add - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_1: u32) -> u32 {
-  let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
-  return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
+fn f32_to_bf16(value: u32) -> u32 {
+  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
+  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_2: u32, element: u32) -> u32 {
-  var chosen_6: u32;
+fn narrow(value: u32, element: u32) -> u32 {
+  var chosen_element_choice: u32;
 
   if (element == 1u) {
-    let _e5 = narrow_f16_(value_2);
-    chosen_6 = _e5;
+    let value_narrow_f16 = narrow_f16(value);
+    chosen_element_choice = value_narrow_f16;
   } else {
-    let _e6 = f32_to_bf16_(value_2);
-    chosen_6 = _e6;
+    let value_f32_to_bf16 = f32_to_bf16(value);
+    chosen_element_choice = value_f32_to_bf16;
   }
-  let _e7 = chosen_6;
-  return _e7;
+  return chosen_element_choice;
 }
 
-fn store_element(output: u32, index: u32, element_1: u32, value_3: u32) {
-  if (element_1 == 0u) {
-    atomicStore((&output_1[((output >> 2u) + index)]), value_3);
+fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
+  if (element == 0u) {
+    atomicStore((&output[((output_2 >> 2u) + index)]), value);
   } else {
-    let _e11 = narrow(value_3, element_1);
-    let _e14 = (output + (index * 2u));
-    let _e23 = ((_e14 & 2u) * 8u);
-    let _e29 = atomicAnd((&output_1[(_e14 >> 2u)]), (0xffff0000u >> _e23));
-    let _e30 = atomicOr((&output_1[(_e14 >> 2u)]), ((_e11 & 0xffffu) << _e23));
+    let value_element_narrow = narrow(value, element);
+    let output_index_add = (output_2 + (index * 2u));
+    let output_index_multiply = ((output_index_add & 2u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
 
@@ -128,144 +124,139 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_word_2: u32;
-  var low_1: u32;
-  var next_word_3: u32;
+  var next_word: u32;
+  var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word_2 = 0u;
+    next_word = 0u;
     loop {
-      let word_1 = next_word_2;
-      if (word_1 >= 16u) {
+      let word = next_word;
+      if (word >= 16u) {
         break;
       }
-      let _e21 = ((from_ + (4u * word_1)) >> 2u);
-      let _e37 = input[_e21];
-      let _e38 = input[(_e21 + 1u)];
-      let _e39 = input[(_e21 + 2u)];
-      let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to + (4u * word_1)) >> 2u);
-      (*values_words)[_e42] = _e37;
-      (*values_words)[(_e42 + 1u)] = _e38;
-      (*values_words)[(_e42 + 2u)] = _e39;
-      (*values_words)[(_e42 + 3u)] = _e40;
-      next_word_2 = (word_1 + 4u);
+      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
+      let input_from_value = input[from_word_shiftright];
+      let input_from_value_2 = input[(from_word_shiftright + 1u)];
+      let input_from_value_3 = input[(from_word_shiftright + 2u)];
+      let input_from_value_4 = input[(from_word_shiftright + 3u)];
+      let to_word_shiftright = ((to + (4u * word)) >> 2u);
+      (*values_words)[to_word_shiftright] = input_from_value;
+      (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
+      (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
+      (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
-    let _e68 = input[(from_ >> 2u)];
-    low_1 = _e68;
-    next_word_3 = 0u;
+    let input_from_value = input[(from_ >> 2u)];
+    low = input_from_value;
+    next_word = 0u;
     loop {
-      let word_2 = next_word_3;
-      if (word_2 >= 16u) {
+      let word = next_word;
+      if (word >= 16u) {
         break;
       }
-      let high_1 = input[((from_ + min(((4u * word_2) + 4u), 63u)) >> 2u)];
-      let _e89 = low_1;
-      let _e90 = shift_pair(_e89, high_1, shift);
-      (*values_words)[((to >> 2u) + word_2)] = _e90;
-      low_1 = high_1;
-      next_word_3 = (word_2 + 1u);
+      let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
+      let low_high_shift_pair = shift_pair(low, high, shift);
+      (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      low = high;
+      next_word = (word + 1u);
     }
   }
 }
 
-fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word_4: u32;
-  var low_2: u32;
-  var next_word_5: u32;
+fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
+  var next_word: u32;
+  var low: u32;
 
-  if (((from_1 & 15u) % 16u) == 0u) {
-    next_word_4 = 0u;
+  if (((from_ & 15u) % 16u) == 0u) {
+    next_word = 0u;
     loop {
-      let word_3 = next_word_4;
-      if (word_3 >= 8u) {
+      let word = next_word;
+      if (word >= 8u) {
         break;
       }
-      let _e21 = ((from_1 + (4u * word_3)) >> 2u);
-      let _e37 = input[_e21];
-      let _e38 = input[(_e21 + 1u)];
-      let _e39 = input[(_e21 + 2u)];
-      let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to_1 + (4u * word_3)) >> 2u);
-      (*pairs_words)[_e42] = _e37;
-      (*pairs_words)[(_e42 + 1u)] = _e38;
-      (*pairs_words)[(_e42 + 2u)] = _e39;
-      (*pairs_words)[(_e42 + 3u)] = _e40;
-      next_word_4 = (word_3 + 4u);
+      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
+      let input_from_value = input[from_word_shiftright];
+      let input_from_value_2 = input[(from_word_shiftright + 1u)];
+      let input_from_value_3 = input[(from_word_shiftright + 2u)];
+      let input_from_value_4 = input[(from_word_shiftright + 3u)];
+      let to_word_shiftright = ((to + (4u * word)) >> 2u);
+      (*pairs_words)[to_word_shiftright] = input_from_value;
+      (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
+      (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
+      (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      next_word = (word + 4u);
     }
   } else {
-    let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-    let _e68 = input[(from_1 >> 2u)];
-    low_2 = _e68;
-    next_word_5 = 0u;
+    let shift = (((from_ & 15u) % 4u) * 8u);
+    let input_from_value = input[(from_ >> 2u)];
+    low = input_from_value;
+    next_word = 0u;
     loop {
-      let word_4 = next_word_5;
-      if (word_4 >= 8u) {
+      let word = next_word;
+      if (word >= 8u) {
         break;
       }
-      let high_2 = input[((from_1 + min(((4u * word_4) + 4u), 31u)) >> 2u)];
-      let _e89 = low_2;
-      let _e90 = shift_pair(_e89, high_2, shift_1);
-      (*pairs_words)[((to_1 >> 2u) + word_4)] = _e90;
-      low_2 = high_2;
-      next_word_5 = (word_4 + 1u);
+      let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
+      let low_high_shift_pair = shift_pair(low, high, shift);
+      (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      low = high;
+      next_word = (word + 1u);
     }
   }
 }
 
-fn multiply(a_1: u32, b_1: u32) -> u32 {
-  let zero_1 = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+fn multiply(a: u32, b: u32) -> u32 {
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
 }
 
-fn widen_f16_(bits_1: u32) -> u32 {
-  let size_4 = (bits_1 & 32767u);
-  let rebias = select(0x38000000u, 0x70000000u, (size_4 >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size_4 & 0xffffff00u))), bitcast<u32>(f32((size_4 & 255u))));
-  let _e18 = multiply(_e16, 0x33800000u);
-  let subnormal_1 = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size_4 << 13u) + rebias), subnormal_1, (size_4 < 1024u)));
+fn widen_f16(bits: u32) -> u32 {
+  let size = (bits & 32767u);
+  let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
+  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+  let subnormal = multiply(size_add, 0x33800000u);
+  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
-fn load_sixteen(values_1: u32, row_1: u32, first: u32, element_2: u32, values_words_1: ptr<function, array<u32, 32>>) {
+fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i_8: u32;
+  var next_i: u32;
 
-  if (element_2 == 0u) {
-    fetch(values_1, (row_1 + (4u * first)), values_words_1);
+  if (element == 0u) {
+    fetch(values, (row + (4u * first)), values_words);
   } else {
-    fetch_1(0u, (row_1 + (2u * first)), (&pairs));
-    next_i_8 = 0u;
+    fetch_2(0u, (row + (2u * first)), (&pairs));
+    next_i = 0u;
     loop {
-      let i = next_i_8;
+      let i = next_i;
       if (i >= 16u) {
         break;
       }
-      let _e24 = pairs[(i / 2u)];
-      let bits_2 = (_e24 >> ((i % 2u) * 16u));
-      let _e32 = widen_f16_(bits_2);
-      (*values_words_1)[((values_1 >> 2u) + i)] = select((bits_2 << 16u), _e32, (element_2 == 1u));
-      next_i_8 = (i + 1u);
+      let pairs_i_value = pairs[(i / 2u)];
+      let bits = (pairs_i_value >> ((i % 2u) * 16u));
+      let bits_widen_f16 = widen_f16(bits);
+      (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
+      next_i = (i + 1u);
     }
   }
 }
 
-fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u32, values_2: u32, values_words_2: ptr<function, array<u32, 32>>) {
-  var next_i_9: u32;
+fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
+  var next_i: u32;
   var next_j: u32;
 
-  next_i_9 = 0u;
+  next_i = 0u;
   loop {
-    let i_1 = next_i_9;
-    if (i_1 >= 2u) {
+    let i = next_i;
+    if (i >= 2u) {
       break;
     }
-    let piece_2 = ((thread_1 * 2u) + i_1);
-    let start_2 = ((first_1 * 256u) + (16u * piece_2));
-    if (start_2 < width) {
-      load_sixteen((values_2 + (4u * (16u * i_1))), row_2, start_2, element_3, values_words_2);
+    let piece = ((thread * 2u) + i);
+    let start = ((first * 256u) + (16u * piece));
+    if (start < width) {
+      load_sixteen((values + (4u * (16u * i))), row, start, element, values_words);
     } else {
       next_j = 0u;
       loop {
@@ -273,751 +264,712 @@ fn load_round(thread_1: u32, row_2: u32, element_3: u32, width: u32, first_1: u3
         if (j >= 16u) {
           break;
         }
-        (*values_words_2)[((values_2 >> 2u) + ((16u * i_1) + j))] = 0u;
+        (*values_words)[((values >> 2u) + ((16u * i) + j))] = 0u;
         next_j = (j + 1u);
       }
     }
-    next_i_9 = (i_1 + 1u);
+    next_i = (i + 1u);
   }
 }
 
-fn magnitude(value_4: u32) -> u32 {
-  return (value_4 & 0x7fffffffu);
+fn magnitude(value: u32) -> u32 {
+  return (value & 0x7fffffffu);
 }
 
-fn rank(value_5: u32) -> i32 {
-  var chosen_7: i32;
+fn rank(value: u32) -> i32 {
+  var chosen_value_choice: i32;
 
-  let size_5 = i32((value_5 & 0x7fffffffu));
-  if (value_5 >= 0x80000000u) {
-    chosen_7 = -(size_5);
+  let size = i32((value & 0x7fffffffu));
+  if (value >= 0x80000000u) {
+    chosen_value_choice = -(size);
   } else {
-    chosen_7 = size_5;
+    chosen_value_choice = size;
   }
-  let _e8 = chosen_7;
-  return _e8;
+  return chosen_value_choice;
 }
 
-fn less(a_2: u32, b_2: u32) -> bool {
-  let _e2 = rank(a_2);
-  let _e3 = rank(b_2);
-  return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
+fn less(a: u32, b: u32) -> bool {
+  let a_rank = rank(a);
+  let b_rank = rank(b);
+  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
 }
 
-fn find_peaks(thread_2: u32, values_3: u32, peaks: u32, values_words_3: ptr<function, array<u32, 32>>) {
-  var next_i_10: u32;
-  var unsigned_1: u32;
-  var signed_1: i32;
-  var next_i_11: u32;
-  var peak_1: u32;
-  var next_i_12: u32;
+fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 32>>) {
+  var next_i: u32;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i_2: u32;
+  var peak: u32;
 
-  next_i_10 = 0u;
+  next_i = 0u;
   loop {
-    let i_2 = next_i_10;
-    if (i_2 >= 2u) {
+    let i = next_i;
+    if (i >= 2u) {
       break;
     }
-    let _e16 = (values_3 + (4u * (16u * i_2)));
-    unsigned_1 = 0x80000000u;
-    signed_1 = 0i;
-    next_i_11 = 0u;
+    let values_i_add = (values + (4u * (16u * i)));
+    unsigned = 0x80000000u;
+    signed = 0i;
+    next_i_2 = 0u;
     loop {
-      let i_3 = next_i_11;
-      if (i_3 >= 16u) {
+      let i_2 = next_i_2;
+      if (i_2 >= 16u) {
         break;
       }
-      let _e26 = unsigned_1;
-      let _e31 = (*values_words_3)[((_e16 >> 2u) + i_3)];
-      unsigned_1 = max(_e26, _e31);
-      let _e33 = signed_1;
-      let _e38 = (*values_words_3)[((_e16 >> 2u) + i_3)];
-      signed_1 = max(_e33, i32(_e38));
-      next_i_11 = (i_3 + 1u);
+      let values_words_values_value = (*values_words)[((values_i_add >> 2u) + i_2)];
+      unsigned = max(unsigned, values_words_values_value);
+      let values_words_values_value_2 = (*values_words)[((values_i_add >> 2u) + i_2)];
+      signed = max(signed, i32(values_words_values_value_2));
+      next_i_2 = (i_2 + 1u);
     }
-    let _e43 = unsigned_1;
-    let _e45 = (_e43 - 0x80000000u);
-    let _e46 = signed_1;
-    let _e47 = u32(_e46);
-    peak_1 = select(_e47, (0x80000000u | _e45), (_e45 > _e47));
-    if (((_e45 == _e47) & (_e47 > 0u)) | (max(_e45, _e47) >= 0x7f800000u)) {
-      peak_1 = 0u;
-      next_i_12 = 0u;
+    let unsigned_subtract = (unsigned - 0x80000000u);
+    let signed_value = u32(signed);
+    peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
+    if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+      peak = 0u;
+      next_i_2 = 0u;
       loop {
-        let i_4 = next_i_12;
-        if (i_4 >= 16u) {
+        let i_2 = next_i_2;
+        if (i_2 >= 16u) {
           break;
         }
-        let value_6 = (*values_words_3)[((_e16 >> 2u) + i_4)];
-        let _e72 = magnitude(value_6);
-        let _e73 = peak_1;
-        let _e74 = magnitude(_e73);
-        let _e75 = less(_e74, _e72);
-        let _e76 = peak_1;
-        peak_1 = select(_e76, value_6, _e75);
-        (*values_words_3)[((_e16 >> 2u) + i_4)] = select(0u, value_6, ((value_6 & 0x7f800000u) != 0x7f800000u));
-        next_i_12 = (i_4 + 1u);
+        let value = (*values_words)[((values_i_add >> 2u) + i_2)];
+        let value_magnitude = magnitude(value);
+        let peak_magnitude = magnitude(peak);
+        let peak_value_less = less(peak_magnitude, value_magnitude);
+        peak = select(peak, value, peak_value_less);
+        (*values_words)[((values_i_add >> 2u) + i_2)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
+        next_i_2 = (i_2 + 1u);
       }
     }
-    let _e90 = peak_1;
-    peaks_1[((peaks >> 2u) + ((thread_2 * 2u) + i_2))] = _e90;
-    next_i_10 = (i_2 + 1u);
+    peaks[((peaks_2 >> 2u) + ((thread * 2u) + i))] = peak;
+    next_i = (i + 1u);
   }
 }
 
-fn equal(a_3: u32, b_3: u32) -> bool {
-  let _e2 = rank(a_3);
-  let _e3 = rank(b_3);
-  return ((_e2 == _e3) & (max((a_3 & 0x7fffffffu), (b_3 & 0x7fffffffu)) <= 0x7f800000u));
+fn equal(a: u32, b: u32) -> bool {
+  let a_rank = rank(a);
+  let b_rank = rank(b);
+  return ((a_rank == b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
 }
 
-fn divide(a_4: u32, b_4: u32) -> u32 {
-  var quotient_1: u32;
+fn divide(a: u32, b: u32) -> u32 {
+  var quotient_2: u32;
   var remainder: u32;
-  var next_i_13: u32;
+  var next_i: u32;
 
-  let top = (a_4 & 0x7fffffffu);
-  let bottom = (b_4 & 0x7fffffffu);
-  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
-  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_1));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
-  quotient_1 = 1u;
-  remainder = ((significand << doubled) - significand_1);
-  next_i_13 = 0u;
+  let top = (a & 0x7fffffffu);
+  let bottom = (b & 0x7fffffffu);
+  let shift = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
+  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
+  let doubled = u32((significand < significand_2));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+  quotient_2 = 1u;
+  remainder = ((significand << doubled) - significand_2);
+  next_i = 0u;
   loop {
-    let _i = next_i_13;
-    if (_i >= 3u) {
+    let i = next_i;
+    if (i >= 3u) {
       break;
     }
-    let _e57 = remainder;
-    let digit = ((_e57 << 8u) / significand_1);
-    let _e61 = quotient_1;
-    quotient_1 = ((_e61 << 8u) | digit);
-    let _e65 = remainder;
-    remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_13 = (_i + 1u);
+    let digit = ((remainder << 8u) / significand_2);
+    quotient_2 = ((quotient_2 << 8u) | digit);
+    remainder = ((remainder << 8u) - (digit * significand_2));
+    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let _e79 = quotient_1;
-  let kept = (_e79 >> excess);
-  let _e81 = quotient_1;
-  let _e86 = remainder;
-  let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
+  let kept = (quotient_2 >> excess);
+  let dropped = (((quotient_2 - (kept << excess)) << 1u) | u32((remainder != 0u)));
   let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
   let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
   let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
   let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-  let size_6 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size_6 | ((a_4 ^ b_4) & 0x80000000u));
+  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size | ((a ^ b) & 0x80000000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_14: u32;
+  var next_i: u32;
 
   word = 0x80808080u;
-  next_i_14 = 0u;
+  next_i = 0u;
   loop {
-    let i_5 = next_i_14;
-    if (i_5 >= 4u) {
+    let i = next_i;
+    if (i >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_5)];
-    let _e15 = add(_e13, 0x4b400000u);
-    let whole = (_e15 - 0x4b400000u);
-    let _e18 = word;
-    word = (_e18 + (whole << (8u * i_5)));
-    next_i_14 = (i_5 + 1u);
+    let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
+    let scaled_words_scaled_add = add(scaled_words_scaled_value, 0x4b400000u);
+    let whole = (scaled_words_scaled_add - 0x4b400000u);
+    word = (word + (whole << (8u * i)));
+    next_i = (i + 1u);
   }
-  let _e25 = word;
-  return (_e25 ^ 0x80808080u);
+  return (word ^ 0x80808080u);
 }
 
-fn quantise_piece(values_4: u32, peak_2: u32, record: u32, piece_1: u32, values_words_4: ptr<function, array<u32, 32>>) {
-  var chosen_8: u32;
-  var chosen_9: u32;
-  var scaled_1: array<u32, 16>;
-  var next_i_15: u32;
+fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words: ptr<function, array<u32, 32>>) {
+  var chosen_inverse: u32;
+  var chosen_peak_choice: u32;
+  var scaled: array<u32, 16>;
+  var next_i: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e6 = equal(peak_2, 0u);
-  if _e6 {
-    chosen_8 = 0u;
+  let peak_equal = equal(peak, 0u);
+  if peak_equal {
+    chosen_inverse = 0u;
   } else {
-    let _e10 = divide(0xc2fe0000u, peak_2);
-    chosen_8 = _e10;
+    let peak_divide = divide(0xc2fe0000u, peak);
+    chosen_inverse = peak_divide;
   }
-  let inverse = chosen_8;
-  let _e13 = equal(peak_2, 0u);
-  if _e13 {
-    chosen_9 = 0u;
+  let inverse = chosen_inverse;
+  let peak_equal_2 = equal(peak, 0u);
+  if peak_equal_2 {
+    chosen_peak_choice = 0u;
   } else {
-    let _e17 = divide(0x3f800000u, inverse);
-    chosen_9 = _e17;
+    let inverse_divide = divide(0x3f800000u, inverse);
+    chosen_peak_choice = inverse_divide;
   }
-  let _e18 = chosen_9;
-  let factor_1 = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
-  next_i_15 = 0u;
+  let chosen_peak_choice_value = chosen_peak_choice;
+  let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  next_i = 0u;
   loop {
-    let i_6 = next_i_15;
-    if (i_6 >= 16u) {
+    let i = next_i;
+    if (i >= 16u) {
       break;
     }
-    let _e36 = (*values_words_4)[((values_4 >> 2u) + i_6)];
-    let _e37 = multiply(_e36, factor_1);
-    scaled_1[i_6] = _e37;
-    next_i_15 = (i_6 + 1u);
+    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
+    let values_words_values_multiply = multiply(values_words_values_value, factor);
+    scaled[i] = values_words_values_multiply;
+    next_i = (i + 1u);
   }
   sum = 0i;
   next_quad = 0u;
   loop {
-    let quad_1 = next_quad;
-    if (quad_1 >= 4u) {
+    let quad = next_quad;
+    if (quad >= 4u) {
       break;
     }
-    let _e55 = round_to_bytes((4u * (4u * quad_1)), (&scaled_1));
-    packed[quad_1] = _e55;
-    let _e60 = packed[quad_1];
-    let _e61 = sum;
-    sum = (dot4I8Packed(_e60, 0x1010101u) + _e61);
-    next_quad = (quad_1 + 1u);
+    let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
+    packed[quad] = quad_scaled_round_to_bytes;
+    let packed_quad_value = packed[quad];
+    sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
+    next_quad = (quad + 1u);
   }
-  let _e85 = packed[0u];
-  let _e86 = packed[1u];
-  let _e87 = packed[2u];
-  let _e88 = packed[3u];
-  let _e90 = ((record + (4u * (4u * piece_1))) >> 2u);
-  records[_e90] = _e85;
-  records[(_e90 + 1u)] = _e86;
-  records[(_e90 + 2u)] = _e87;
-  records[(_e90 + 3u)] = _e88;
-  let _e108 = sum;
-  records[((record >> 2u) + (80u + piece_1))] = u32(_e108);
-  if ((piece_1 % 2u) == 0u) {
-    records[((record >> 2u) + (64u + (piece_1 / 2u)))] = _e18;
+  let packed_value = packed[0u];
+  let packed_value_2 = packed[1u];
+  let packed_value_3 = packed[2u];
+  let packed_value_4 = packed[3u];
+  let record_piece_shiftright = ((record + (4u * (4u * piece))) >> 2u);
+  records[record_piece_shiftright] = packed_value;
+  records[(record_piece_shiftright + 1u)] = packed_value_2;
+  records[(record_piece_shiftright + 2u)] = packed_value_3;
+  records[(record_piece_shiftright + 3u)] = packed_value_4;
+  records[((record >> 2u) + (80u + piece))] = u32(sum);
+  if ((piece % 2u) == 0u) {
+    records[((record >> 2u) + (64u + (piece / 2u)))] = chosen_peak_choice_value;
   }
 }
 
-fn fetch_2(to_2: u32, from_2: u32, piece_words: ptr<function, array<u32, 4>>) {
-  var low_3: u32;
-  var next_word_6: u32;
+fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
+  var low: u32;
+  var next_word: u32;
 
-  if (((from_2 & 15u) % 16u) == 0u) {
-    let _e10 = (from_2 >> 2u);
-    let _e26 = input[_e10];
-    let _e27 = input[(_e10 + 1u)];
-    let _e28 = input[(_e10 + 2u)];
-    let _e29 = input[(_e10 + 3u)];
-    let _e31 = (to_2 >> 2u);
-    (*piece_words)[_e31] = _e26;
-    (*piece_words)[(_e31 + 1u)] = _e27;
-    (*piece_words)[(_e31 + 2u)] = _e28;
-    (*piece_words)[(_e31 + 3u)] = _e29;
+  if (((from_ & 15u) % 16u) == 0u) {
+    let from_shiftright = (from_ >> 2u);
+    let input_from_value = input[from_shiftright];
+    let input_from_value_2 = input[(from_shiftright + 1u)];
+    let input_from_value_3 = input[(from_shiftright + 2u)];
+    let input_from_value_4 = input[(from_shiftright + 3u)];
+    let to_shiftright = (to >> 2u);
+    (*piece_words)[to_shiftright] = input_from_value;
+    (*piece_words)[(to_shiftright + 1u)] = input_from_value_2;
+    (*piece_words)[(to_shiftright + 2u)] = input_from_value_3;
+    (*piece_words)[(to_shiftright + 3u)] = input_from_value_4;
   } else {
-    let shift_4 = (((from_2 & 15u) % 4u) * 8u);
-    let _e55 = input[(from_2 >> 2u)];
-    low_3 = _e55;
-    next_word_6 = 0u;
+    let shift = (((from_ & 15u) % 4u) * 8u);
+    let input_from_value = input[(from_ >> 2u)];
+    low = input_from_value;
+    next_word = 0u;
     loop {
-      let word_5 = next_word_6;
-      if (word_5 >= 4u) {
+      let word = next_word;
+      if (word >= 4u) {
         break;
       }
-      let high_3 = input[((from_2 + min(((4u * word_5) + 4u), 15u)) >> 2u)];
-      let _e76 = low_3;
-      let _e77 = shift_pair(_e76, high_3, shift_4);
-      (*piece_words)[((to_2 >> 2u) + word_5)] = _e77;
-      low_3 = high_3;
-      next_word_6 = (word_5 + 1u);
+      let high = input[((from_ + min(((4u * word) + 4u), 15u)) >> 2u)];
+      let low_high_shift_pair = shift_pair(low, high, shift);
+      (*piece_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      low = high;
+      next_word = (word + 1u);
     }
   }
 }
 
-fn hold(record_1: u32, quants: u32, scales_1: u32, sums_1: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>) {
+fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>) {
   var sixteens: array<u32, 16>;
-  var next_word_7: u32;
-  var next_word_8: u32;
-  var next_word_9: u32;
+  var next_word: u32;
   var next_group: u32;
 
-  next_word_7 = 0u;
+  next_word = 0u;
   loop {
-    let word_6 = next_word_7;
-    if (word_6 >= 64u) {
+    let word = next_word;
+    if (word >= 64u) {
       break;
     }
-    let _e21 = ((record_1 + (4u * word_6)) >> 2u);
-    let _e37 = records[_e21];
-    let _e38 = records[(_e21 + 1u)];
-    let _e39 = records[(_e21 + 2u)];
-    let _e40 = records[(_e21 + 3u)];
-    let _e42 = ((quants + (4u * word_6)) >> 2u);
-    (*activations_words)[_e42] = _e37;
-    (*activations_words)[(_e42 + 1u)] = _e38;
-    (*activations_words)[(_e42 + 2u)] = _e39;
-    (*activations_words)[(_e42 + 3u)] = _e40;
-    next_word_7 = (word_6 + 4u);
+    let record_word_shiftright = ((record + (4u * word)) >> 2u);
+    let records_record_value = records[record_word_shiftright];
+    let records_record_value_2 = records[(record_word_shiftright + 1u)];
+    let records_record_value_3 = records[(record_word_shiftright + 2u)];
+    let records_record_value_4 = records[(record_word_shiftright + 3u)];
+    let quants_word_shiftright = ((quants + (4u * word)) >> 2u);
+    (*activations_words)[quants_word_shiftright] = records_record_value;
+    (*activations_words)[(quants_word_shiftright + 1u)] = records_record_value_2;
+    (*activations_words)[(quants_word_shiftright + 2u)] = records_record_value_3;
+    (*activations_words)[(quants_word_shiftright + 3u)] = records_record_value_4;
+    next_word = (word + 4u);
   }
-  next_word_8 = 0u;
+  next_word = 0u;
   loop {
-    let word_7 = next_word_8;
-    if (word_7 >= 8u) {
+    let word = next_word;
+    if (word >= 8u) {
       break;
     }
-    let _e70 = ((record_1 + (4u * (64u + word_7))) >> 2u);
-    let _e86 = records[_e70];
-    let _e87 = records[(_e70 + 1u)];
-    let _e88 = records[(_e70 + 2u)];
-    let _e89 = records[(_e70 + 3u)];
-    let _e91 = ((scales_1 + (4u * word_7)) >> 2u);
-    (*scales_words)[_e91] = _e86;
-    (*scales_words)[(_e91 + 1u)] = _e87;
-    (*scales_words)[(_e91 + 2u)] = _e88;
-    (*scales_words)[(_e91 + 3u)] = _e89;
-    next_word_8 = (word_7 + 4u);
+    let record_word_shiftright = ((record + (4u * (64u + word))) >> 2u);
+    let records_record_value = records[record_word_shiftright];
+    let records_record_value_2 = records[(record_word_shiftright + 1u)];
+    let records_record_value_3 = records[(record_word_shiftright + 2u)];
+    let records_record_value_4 = records[(record_word_shiftright + 3u)];
+    let scales_word_shiftright = ((scales + (4u * word)) >> 2u);
+    (*scales_words)[scales_word_shiftright] = records_record_value;
+    (*scales_words)[(scales_word_shiftright + 1u)] = records_record_value_2;
+    (*scales_words)[(scales_word_shiftright + 2u)] = records_record_value_3;
+    (*scales_words)[(scales_word_shiftright + 3u)] = records_record_value_4;
+    next_word = (word + 4u);
   }
-  next_word_9 = 0u;
+  next_word = 0u;
   loop {
-    let word_8 = next_word_9;
-    if (word_8 >= 16u) {
+    let word = next_word;
+    if (word >= 16u) {
       break;
     }
-    let _e118 = ((record_1 + (4u * (80u + word_8))) >> 2u);
-    let _e134 = records[_e118];
-    let _e135 = records[(_e118 + 1u)];
-    let _e136 = records[(_e118 + 2u)];
-    let _e137 = records[(_e118 + 3u)];
-    let _e139 = ((4u * word_8) >> 2u);
-    sixteens[_e139] = _e134;
-    sixteens[(_e139 + 1u)] = _e135;
-    sixteens[(_e139 + 2u)] = _e136;
-    sixteens[(_e139 + 3u)] = _e137;
-    next_word_9 = (word_8 + 4u);
+    let record_word_shiftright = ((record + (4u * (80u + word))) >> 2u);
+    let records_record_value = records[record_word_shiftright];
+    let records_record_value_2 = records[(record_word_shiftright + 1u)];
+    let records_record_value_3 = records[(record_word_shiftright + 2u)];
+    let records_record_value_4 = records[(record_word_shiftright + 3u)];
+    let word_shiftright = ((4u * word) >> 2u);
+    sixteens[word_shiftright] = records_record_value;
+    sixteens[(word_shiftright + 1u)] = records_record_value_2;
+    sixteens[(word_shiftright + 2u)] = records_record_value_3;
+    sixteens[(word_shiftright + 3u)] = records_record_value_4;
+    next_word = (word + 4u);
   }
   next_group = 0u;
   loop {
-    let group_1 = next_group;
-    if (group_1 >= 16u) {
+    let group = next_group;
+    if (group >= 16u) {
       break;
     }
-    let _e160 = sixteens[group_1];
-    (*sums_words)[((sums_1 >> 2u) + group_1)] = u32(i32(_e160));
-    next_group = (group_1 + 1u);
+    let sixteens_group_value = sixteens[group];
+    (*sums_words)[((sums >> 2u) + group)] = u32(i32(sixteens_group_value));
+    next_group = (group + 1u);
   }
 }
 
-fn fetch_within(to_3: u32, from_3: u32, start: u32, size_1: u32, span_words: ptr<function, array<u32, 14>>) {
+fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 14>>) {
   var raw: array<u32, 24>;
-  var next_word_10: u32;
+  var next_word: u32;
   var next_piece: u32;
-  var next_word_11: u32;
-  var next_word_12: u32;
-  var next_word_13: u32;
-  var next_word_14: u32;
-  var next_word_15: u32;
 
-  let _e7 = ((from_3 + start) & 15u);
-  next_word_10 = 16u;
+  let from_start_and = ((from_ + start) & 15u);
+  next_word = 16u;
   loop {
-    let word_9 = next_word_10;
-    if (word_9 >= 24u) {
+    let word = next_word;
+    if (word >= 24u) {
       break;
     }
-    raw[word_9] = 0u;
-    next_word_10 = (word_9 + 1u);
+    raw[word] = 0u;
+    next_word = (word + 1u);
   }
-  let first_3 = (start - _e7);
-  let reaches_last = ((_e7 + 56u) > 64u);
-  if ((first_3 < size_1) & (((4u + u32(reaches_last)) * 16u) <= (size_1 - first_3))) {
-    let source = ((from_3 + start) - _e7);
+  let first = (start - from_start_and);
+  let reaches_last = ((from_start_and + 56u) > 64u);
+  if ((first < size) & (((4u + u32(reaches_last)) * 16u) <= (size - first))) {
+    let source = ((from_ + start) - from_start_and);
     next_piece = 0u;
     loop {
-      let piece_3 = next_piece;
-      if (piece_3 >= 5u) {
+      let piece = next_piece;
+      if (piece >= 5u) {
         break;
       }
-      if ((piece_3 < 4u) | reaches_last) {
-        let _e54 = ((source + (4u * (4u * piece_3))) >> 2u);
-        let _e70 = up_1[_e54];
-        let _e71 = up_1[(_e54 + 1u)];
-        let _e72 = up_1[(_e54 + 2u)];
-        let _e73 = up_1[(_e54 + 3u)];
-        let _e75 = ((4u * (4u * piece_3)) >> 2u);
-        raw[_e75] = _e70;
-        raw[(_e75 + 1u)] = _e71;
-        raw[(_e75 + 2u)] = _e72;
-        raw[(_e75 + 3u)] = _e73;
+      if ((piece < 4u) | reaches_last) {
+        let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
+        let up_source_value = up[source_piece_shiftright];
+        let up_source_value_2 = up[(source_piece_shiftright + 1u)];
+        let up_source_value_3 = up[(source_piece_shiftright + 2u)];
+        let up_source_value_4 = up[(source_piece_shiftright + 3u)];
+        let piece_shiftright = ((4u * (4u * piece)) >> 2u);
+        raw[piece_shiftright] = up_source_value;
+        raw[(piece_shiftright + 1u)] = up_source_value_2;
+        raw[(piece_shiftright + 2u)] = up_source_value_3;
+        raw[(piece_shiftright + 3u)] = up_source_value_4;
       }
-      next_piece = (piece_3 + 1u);
+      next_piece = (piece + 1u);
     }
   } else {
-    next_word_11 = 0u;
+    next_word = 0u;
     loop {
-      let word_10 = next_word_11;
-      if (word_10 >= 20u) {
+      let word = next_word;
+      if (word >= 20u) {
         break;
       }
-      let _e109 = up_1[((from_3 + min((start + (max((4u * word_10), _e7) - _e7)), (size_1 - 1u))) >> 2u)];
-      raw[word_10] = _e109;
-      next_word_11 = (word_10 + 1u);
+      let up_from_value = up[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
+      raw[word] = up_from_value;
+      next_word = (word + 1u);
     }
   }
-  next_word_12 = 0u;
+  next_word = 0u;
   loop {
-    let word_11 = next_word_12;
-    if (word_11 >= 16u) {
+    let word = next_word;
+    if (word >= 16u) {
       break;
     }
-    let _e121 = raw[word_11];
-    let _e126 = raw[(word_11 + 2u)];
-    raw[word_11] = select(_e121, _e126, ((_e7 & 8u) != 0u));
-    next_word_12 = (word_11 + 1u);
+    let raw_word_value = raw[word];
+    let raw_word_value_2 = raw[(word + 2u)];
+    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
+    next_word = (word + 1u);
   }
-  if ((_e7 % 8u) != 0u) {
-    next_word_13 = 0u;
+  if ((from_start_and % 8u) != 0u) {
+    next_word = 0u;
     loop {
-      let word_12 = next_word_13;
-      if (word_12 >= 15u) {
+      let word = next_word;
+      if (word >= 15u) {
         break;
       }
-      let _e147 = raw[word_12];
-      let _e152 = raw[(word_12 + 1u)];
-      raw[word_12] = select(_e147, _e152, ((_e7 & 4u) != 0u));
-      next_word_13 = (word_12 + 1u);
+      let raw_word_value = raw[word];
+      let raw_word_value_2 = raw[(word + 1u)];
+      raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
+      next_word = (word + 1u);
     }
-    next_word_14 = 0u;
+    next_word = 0u;
     loop {
-      let word_13 = next_word_14;
-      if (word_13 >= 14u) {
+      let word = next_word;
+      if (word >= 14u) {
         break;
       }
-      let _e169 = raw[word_13];
-      let _e174 = raw[(word_13 + 1u)];
-      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
-      raw[word_13] = _e179;
-      next_word_14 = (word_13 + 1u);
+      let raw_word_value = raw[word];
+      let raw_word_value_2 = raw[(word + 1u)];
+      let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
+      raw[word] = raw_word_shift_pair;
+      next_word = (word + 1u);
     }
   }
-  next_word_15 = 0u;
+  next_word = 0u;
   loop {
-    let word_14 = next_word_15;
-    if (word_14 >= 14u) {
+    let word = next_word;
+    if (word >= 14u) {
       break;
     }
-    let _e191 = raw[word_14];
-    (*span_words)[((to_3 >> 2u) + word_14)] = _e191;
-    next_word_15 = (word_14 + 1u);
+    let raw_word_value = raw[word];
+    (*span_words)[((to >> 2u) + word)] = raw_word_value;
+    next_word = (word + 1u);
   }
 }
 
-fn fetch_within_1(to_4: u32, from_4: u32, start_1: u32, size_2: u32, span_words_1: ptr<function, array<u32, 14>>) {
-  var raw_1: array<u32, 24>;
-  var next_word_16: u32;
-  var next_piece_1: u32;
-  var next_word_17: u32;
-  var next_word_18: u32;
-  var next_word_19: u32;
-  var next_word_20: u32;
-  var next_word_21: u32;
+fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 14>>) {
+  var raw: array<u32, 24>;
+  var next_word: u32;
+  var next_piece: u32;
 
-  let _e7 = ((from_4 + start_1) & 15u);
-  next_word_16 = 16u;
+  let from_start_and = ((from_ + start) & 15u);
+  next_word = 16u;
   loop {
-    let word_15 = next_word_16;
-    if (word_15 >= 24u) {
+    let word = next_word;
+    if (word >= 24u) {
       break;
     }
-    raw_1[word_15] = 0u;
-    next_word_16 = (word_15 + 1u);
+    raw[word] = 0u;
+    next_word = (word + 1u);
   }
-  let first_4 = (start_1 - _e7);
-  let reaches_last_1 = ((_e7 + 56u) > 64u);
-  if ((first_4 < size_2) & (((4u + u32(reaches_last_1)) * 16u) <= (size_2 - first_4))) {
-    let source_1 = ((from_4 + start_1) - _e7);
-    next_piece_1 = 0u;
+  let first = (start - from_start_and);
+  let reaches_last = ((from_start_and + 56u) > 64u);
+  if ((first < size) & (((4u + u32(reaches_last)) * 16u) <= (size - first))) {
+    let source = ((from_ + start) - from_start_and);
+    next_piece = 0u;
     loop {
-      let piece_4 = next_piece_1;
-      if (piece_4 >= 5u) {
+      let piece = next_piece;
+      if (piece >= 5u) {
         break;
       }
-      if ((piece_4 < 4u) | reaches_last_1) {
-        let _e54 = ((source_1 + (4u * (4u * piece_4))) >> 2u);
-        let _e70 = weights[_e54];
-        let _e71 = weights[(_e54 + 1u)];
-        let _e72 = weights[(_e54 + 2u)];
-        let _e73 = weights[(_e54 + 3u)];
-        let _e75 = ((4u * (4u * piece_4)) >> 2u);
-        raw_1[_e75] = _e70;
-        raw_1[(_e75 + 1u)] = _e71;
-        raw_1[(_e75 + 2u)] = _e72;
-        raw_1[(_e75 + 3u)] = _e73;
+      if ((piece < 4u) | reaches_last) {
+        let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
+        let weights_source_value = weights[source_piece_shiftright];
+        let weights_source_value_2 = weights[(source_piece_shiftright + 1u)];
+        let weights_source_value_3 = weights[(source_piece_shiftright + 2u)];
+        let weights_source_value_4 = weights[(source_piece_shiftright + 3u)];
+        let piece_shiftright = ((4u * (4u * piece)) >> 2u);
+        raw[piece_shiftright] = weights_source_value;
+        raw[(piece_shiftright + 1u)] = weights_source_value_2;
+        raw[(piece_shiftright + 2u)] = weights_source_value_3;
+        raw[(piece_shiftright + 3u)] = weights_source_value_4;
       }
-      next_piece_1 = (piece_4 + 1u);
+      next_piece = (piece + 1u);
     }
   } else {
-    next_word_17 = 0u;
+    next_word = 0u;
     loop {
-      let word_16 = next_word_17;
-      if (word_16 >= 20u) {
+      let word = next_word;
+      if (word >= 20u) {
         break;
       }
-      let _e109 = weights[((from_4 + min((start_1 + (max((4u * word_16), _e7) - _e7)), (size_2 - 1u))) >> 2u)];
-      raw_1[word_16] = _e109;
-      next_word_17 = (word_16 + 1u);
+      let weights_from_value = weights[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
+      raw[word] = weights_from_value;
+      next_word = (word + 1u);
     }
   }
-  next_word_18 = 0u;
+  next_word = 0u;
   loop {
-    let word_17 = next_word_18;
-    if (word_17 >= 16u) {
+    let word = next_word;
+    if (word >= 16u) {
       break;
     }
-    let _e121 = raw_1[word_17];
-    let _e126 = raw_1[(word_17 + 2u)];
-    raw_1[word_17] = select(_e121, _e126, ((_e7 & 8u) != 0u));
-    next_word_18 = (word_17 + 1u);
+    let raw_word_value = raw[word];
+    let raw_word_value_2 = raw[(word + 2u)];
+    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
+    next_word = (word + 1u);
   }
-  if ((_e7 % 8u) != 0u) {
-    next_word_19 = 0u;
+  if ((from_start_and % 8u) != 0u) {
+    next_word = 0u;
     loop {
-      let word_18 = next_word_19;
-      if (word_18 >= 15u) {
+      let word = next_word;
+      if (word >= 15u) {
         break;
       }
-      let _e147 = raw_1[word_18];
-      let _e152 = raw_1[(word_18 + 1u)];
-      raw_1[word_18] = select(_e147, _e152, ((_e7 & 4u) != 0u));
-      next_word_19 = (word_18 + 1u);
+      let raw_word_value = raw[word];
+      let raw_word_value_2 = raw[(word + 1u)];
+      raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
+      next_word = (word + 1u);
     }
-    next_word_20 = 0u;
+    next_word = 0u;
     loop {
-      let word_19 = next_word_20;
-      if (word_19 >= 14u) {
+      let word = next_word;
+      if (word >= 14u) {
         break;
       }
-      let _e169 = raw_1[word_19];
-      let _e174 = raw_1[(word_19 + 1u)];
-      let _e179 = shift_pair(_e169, _e174, ((_e7 % 4u) * 8u));
-      raw_1[word_19] = _e179;
-      next_word_20 = (word_19 + 1u);
+      let raw_word_value = raw[word];
+      let raw_word_value_2 = raw[(word + 1u)];
+      let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
+      raw[word] = raw_word_shift_pair;
+      next_word = (word + 1u);
     }
   }
-  next_word_21 = 0u;
+  next_word = 0u;
   loop {
-    let word_20 = next_word_21;
-    if (word_20 >= 14u) {
+    let word = next_word;
+    if (word >= 14u) {
       break;
     }
-    let _e191 = raw_1[word_20];
-    (*span_words_1)[((to_4 >> 2u) + word_20)] = _e191;
-    next_word_21 = (word_20 + 1u);
+    let raw_word_value = raw[word];
+    (*span_words)[((to >> 2u) + word)] = raw_word_value;
+    next_word = (word + 1u);
   }
 }
 
-fn load_bytes(from_5: u32, span_words_2: ptr<function, array<u32, 14>>) -> u32 {
-  let shift_5 = (((from_5 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_2)[(from_5 >> 2u)];
-  return ((_e13 >> shift_5) & 255u);
+fn load_bytes(from_: u32, span_words: ptr<function, array<u32, 14>>) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let span_words_from_value = (*span_words)[(from_ >> 2u)];
+  return ((span_words_from_value >> shift) & 255u);
 }
 
-fn shifted_trits(row_3: u32, half: u32, downward: bool) -> u32 {
-  return (((row_3 << (3u * half)) & 0x18181818u) | select(0x2020202u, 0u, downward));
+fn shifted_trits(row: u32, half: u32, downward: bool) -> u32 {
+  return (((row << (3u * half)) & 0x18181818u) | select(0x2020202u, 0u, downward));
 }
 
-fn quants_1(block: u32, codebook: u32, quad: u32, span_words_3: ptr<function, array<u32, 14>>) -> u32 {
+fn quants(block: u32, codebook_2: u32, quad: u32, span_words: ptr<function, array<u32, 14>>) -> u32 {
   let qh = (block + 32u);
   let run = (quad / 2u);
-  let _e11 = load_bytes((qh + (run / 2u)), span_words_3);
-  let high_4 = (_e11 >> ((run % 2u) * 4u));
-  let _e18 = load_bytes((block + run), span_words_3);
-  let index_1 = (_e18 | ((high_4 & 7u) << 8u));
-  let _e26 = ((codebook >> 2u) + index_1);
-  let _e34 = codebook_3[(_e26 >> 2u)][(_e26 & 3u)];
-  let _e41 = shifted_trits(_e34, (quad % 2u), ((high_4 & 8u) != 0u));
-  return _e41;
+  let qh_run_load_bytes = load_bytes((qh + (run / 2u)), span_words);
+  let high = (qh_run_load_bytes >> ((run % 2u) * 4u));
+  let block_run_load_bytes = load_bytes((block + run), span_words);
+  let index = (block_run_load_bytes | ((high & 7u) << 8u));
+  let codebook_index_add = ((codebook_2 >> 2u) + index);
+  let codebook_index_value = codebook[(codebook_index_add >> 2u)][(codebook_index_add & 3u)];
+  let codebook_index_shifted_trits = shifted_trits(codebook_index_value, (quad % 2u), ((high & 8u) != 0u));
+  return codebook_index_shifted_trits;
 }
 
-fn load_bytes_1(from_6: u32, span_words_4: ptr<function, array<u32, 14>>) -> u32 {
-  let shift_6 = (((from_6 & 15u) % 4u) * 8u);
-  let _e13 = (*span_words_4)[(from_6 >> 2u)];
-  let _e20 = (*span_words_4)[((from_6 + 1u) >> 2u)];
-  let _e21 = shift_pair(_e13, _e20, shift_6);
-  return (_e21 & 0xffffu);
+fn load_bytes_2(from_: u32, span_words: ptr<function, array<u32, 14>>) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let span_words_from_value = (*span_words)[(from_ >> 2u)];
+  let span_words_from_value_2 = (*span_words)[((from_ + 1u) >> 2u)];
+  let span_words_from_shift_pair = shift_pair(span_words_from_value, span_words_from_value_2, shift);
+  return (span_words_from_shift_pair & 0xffffu);
 }
 
-fn scale(block_1: u32, group: u32, span_words_5: ptr<function, array<u32, 14>>) -> i32 {
-  let scales_4 = (block_1 + 48u);
-  let _e10 = load_bytes_1((scales_4 + ((group / 4u) * 2u)), span_words_5);
-  return i32(((2u * ((_e10 >> ((group % 4u) * 3u)) & 7u)) + 1u));
+fn scale(block: u32, group: u32, span_words: ptr<function, array<u32, 14>>) -> i32 {
+  let scales = (block + 48u);
+  let scales_group_load_bytes = load_bytes_2((scales + ((group / 4u) * 2u)), span_words);
+  return i32(((2u * ((scales_group_load_bytes >> ((group % 4u) * 3u)) & 7u)) + 1u));
 }
 
-fn factor(block_2: u32, span_words_6: ptr<function, array<u32, 14>>) -> u32 {
-  let scales_5 = (block_2 + 48u);
-  let _e6 = load_bytes((scales_5 + 1u), span_words_6);
-  let _e11 = load_bytes((scales_5 + 3u), span_words_6);
-  let low_4 = ((_e6 >> 4u) | (_e11 & 240u));
-  let _e17 = load_bytes((scales_5 + 5u), span_words_6);
-  let _e22 = load_bytes((scales_5 + 7u), span_words_6);
-  let high_5 = ((_e17 >> 4u) | (_e22 & 240u));
-  let _e29 = widen_f16_((low_4 | (high_5 << 8u)));
-  return _e29;
+fn factor(block: u32, span_words: ptr<function, array<u32, 14>>) -> u32 {
+  let scales = (block + 48u);
+  let scales_span_words_load_bytes = load_bytes((scales + 1u), span_words);
+  let scales_span_words_load_bytes_2 = load_bytes((scales + 3u), span_words);
+  let low = ((scales_span_words_load_bytes >> 4u) | (scales_span_words_load_bytes_2 & 240u));
+  let scales_span_words_load_bytes_3 = load_bytes((scales + 5u), span_words);
+  let scales_span_words_load_bytes_4 = load_bytes((scales + 7u), span_words);
+  let high = ((scales_span_words_load_bytes_3 >> 4u) | (scales_span_words_load_bytes_4 & 240u));
+  let low_high_widen_f16 = widen_f16((low | (high << 8u)));
+  return low_high_widen_f16;
 }
 
-fn term(d: u32, da: u32, sum_1: u32) -> u32 {
-  let _e3 = multiply(d, da);
-  let _e5 = multiply(sum_1, 0x3e000000u);
-  let _e6 = multiply(_e3, _e5);
-  return _e6;
+fn term(d: u32, da: u32, sum: u32) -> u32 {
+  let d_da_multiply = multiply(d, da);
+  let sum_multiply = multiply(sum, 0x3e000000u);
+  let d_da_multiply_2 = multiply(d_da_multiply, sum_multiply);
+  return d_da_multiply_2;
 }
 
-fn dot_term(block_3: u32, codebook_1: u32, first_2: u32, quants_2: u32, scales_2: u32, sums_2: u32, span_words_7: ptr<function, array<u32, 14>>, activations_words_1: ptr<function, array<u32, 64>>, scales_words_1: ptr<function, array<u32, 8>>, sums_words_1: ptr<function, array<u32, 16>>) -> u32 {
-  var sum_2: i32;
+fn dot_term(block: u32, codebook_2: u32, first: u32, quants_2: u32, scales: u32, sums: u32, span_words: ptr<function, array<u32, 14>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>) -> u32 {
+  var sum: i32;
   var next_offset: u32;
   var products: i32;
-  var next_i_16: u32;
+  var next_i: u32;
 
-  sum_2 = 0i;
+  sum = 0i;
   next_offset = 0u;
   loop {
     let offset = next_offset;
     if (offset >= 256u) {
       break;
     }
-    let position = (first_2 + offset);
-    let group_2 = ((position % 256u) / 16u);
-    let _e28 = (*sums_words_1)[((sums_2 >> 2u) + (position / 16u))];
-    let total_1 = i32(_e28);
-    let activations_1 = (quants_2 + (4u * (position / 4u)));
-    products = (-9i * total_1);
-    next_i_16 = 0u;
+    let position = (first + offset);
+    let group = ((position % 256u) / 16u);
+    let sums_words_sums_value = (*sums_words)[((sums >> 2u) + (position / 16u))];
+    let total = i32(sums_words_sums_value);
+    let activations = (quants_2 + (4u * (position / 4u)));
+    products = (-9i * total);
+    next_i = 0u;
     loop {
-      let i_7 = next_i_16;
-      if (i_7 >= 4u) {
+      let i = next_i;
+      if (i >= 4u) {
         break;
       }
-      let _e46 = quants_1(block_3, codebook_1, ((group_2 * 4u) + i_7), span_words_7);
-      let _e51 = (*activations_words_1)[((activations_1 >> 2u) + i_7)];
-      let _e52 = products;
-      products = (dot4I8Packed(_e46, _e51) + _e52);
-      next_i_16 = (i_7 + 1u);
+      let block_codebook_quants = quants(block, codebook_2, ((group * 4u) + i), span_words);
+      let activations_words_activations_value = (*activations_words)[((activations >> 2u) + i)];
+      products = (dot4I8Packed(block_codebook_quants, activations_words_activations_value) + products);
+      next_i = (i + 1u);
     }
-    let products_1 = products;
-    let _e58 = sum_2;
-    let _e59 = scale(block_3, group_2, span_words_7);
-    sum_2 = (_e58 + (_e59 * products_1));
+    let products_2 = products;
+    let block_group_scale = scale(block, group, span_words);
+    sum = (sum + (block_group_scale * products_2));
     next_offset = (offset + 16u);
   }
-  let _e64 = factor(block_3, span_words_7);
-  let _e73 = (*scales_words_1)[((scales_2 >> 2u) + ((first_2 / 256u) * 8u))];
-  let _e74 = sum_2;
-  let _e83 = add(bitcast<u32>(f32((_e74 & -256i))), bitcast<u32>(f32((_e74 & 255i))));
-  let _e84 = term(_e64, _e73, _e83);
-  return _e84;
+  let block_span_words_factor = factor(block, span_words);
+  let scales_words_scales_value = (*scales_words)[((scales >> 2u) + ((first / 256u) * 8u))];
+  let sum_add = add(bitcast<u32>(f32((sum & -256i))), bitcast<u32>(f32((sum & 255i))));
+  let block_span_words_term = term(block_span_words_factor, scales_words_scales_value, sum_add);
+  return block_span_words_term;
 }
 
-fn span_terms(part: u32, span_1: u32, codebook_2: u32, quants_3: u32, scales_3: u32, sums_3: u32, terms: u32, span_words_8: ptr<function, array<u32, 14>>, activations_words_2: ptr<function, array<u32, 64>>, scales_words_2: ptr<function, array<u32, 8>>, sums_words_2: ptr<function, array<u32, 16>>, made_words: ptr<function, array<u32, 1>>) {
-  let first_5 = (part * 256u);
-  let block_4 = (span_1 + ((first_5 / 256u) * 56u));
-  let _e19 = dot_term(block_4, codebook_2, first_5, quants_3, scales_3, sums_3, span_words_8, activations_words_2, scales_words_2, sums_words_2);
-  let value_7 = u32(_e19);
-  (*made_words)[((terms >> 2u) + part)] = value_7;
+fn span_terms(part: u32, span: u32, codebook_2: u32, quants_2: u32, scales: u32, sums: u32, terms_2: u32, span_words: ptr<function, array<u32, 14>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>, made_words: ptr<function, array<u32, 1>>) {
+  let first = (part * 256u);
+  let block = (span + ((first / 256u) * 56u));
+  let value = dot_term(block, codebook_2, first, quants_2, scales, sums, span_words, activations_words, scales_words, sums_words);
+  (*made_words)[((terms_2 >> 2u) + part)] = value;
 }
 
-fn add_whole_pass(terms_1: u32, totals_1: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var next_first: u32;
   var four: array<u32, 4>;
-  var next_i_17: u32;
+  var next_i: u32;
 
   next_first = 0u;
   loop {
-    let first_6 = next_first;
-    if (first_6 >= 8u) {
+    let first = next_first;
+    if (first >= 8u) {
       break;
     }
-    let _e14 = ((terms_1 + (4u * first_6)) >> 2u);
-    let _e30 = terms_2[_e14];
-    let _e31 = terms_2[(_e14 + 1u)];
-    let _e32 = terms_2[(_e14 + 2u)];
-    let _e33 = terms_2[(_e14 + 3u)];
-    four[0u] = _e30;
-    four[1u] = _e31;
-    four[2u] = _e32;
-    four[3u] = _e33;
-    next_i_17 = 0u;
+    let terms_first_shiftright = ((terms_2 + (4u * first)) >> 2u);
+    let terms_first_value = terms[terms_first_shiftright];
+    let terms_first_value_2 = terms[(terms_first_shiftright + 1u)];
+    let terms_first_value_3 = terms[(terms_first_shiftright + 2u)];
+    let terms_first_value_4 = terms[(terms_first_shiftright + 3u)];
+    four[0u] = terms_first_value;
+    four[1u] = terms_first_value_2;
+    four[2u] = terms_first_value_3;
+    four[3u] = terms_first_value_4;
+    next_i = 0u;
     loop {
-      let i_8 = next_i_17;
-      if (i_8 >= 4u) {
+      let i = next_i;
+      if (i >= 4u) {
         break;
       }
-      let _e56 = (*totals_words)[(totals_1 >> 2u)];
-      let _e59 = four[i_8];
-      let _e60 = add(_e56, _e59);
-      (*totals_words)[(totals_1 >> 2u)] = _e60;
-      next_i_17 = (i_8 + 1u);
+      let totals_words_totals_value = (*totals_words)[(totals >> 2u)];
+      let four_i_value = four[i];
+      let totals_words_totals_add = add(totals_words_totals_value, four_i_value);
+      (*totals_words)[(totals >> 2u)] = totals_words_totals_add;
+      next_i = (i + 1u);
     }
-    next_first = (first_6 + 4u);
+    next_first = (first + 4u);
   }
 }
 
-fn subtract(a_5: u32, b_5: u32) -> u32 {
-  let _e4 = add(a_5, (b_5 ^ 0x80000000u));
-  return _e4;
+fn subtract(a: u32, b: u32) -> u32 {
+  let a_b_add = add(a, (b ^ 0x80000000u));
+  return a_b_add;
 }
 
 fn exp_(x: u32) -> u32 {
-  let _e2 = less(x, 0xc2d00000u);
-  let _e4 = less(0x42b20000u, x);
-  let x_1 = select(select(x, 0x42b20000u, _e4), 0xc2d00000u, _e2);
-  let _e10 = multiply(x_1, 0x3fb8aa3bu);
-  let _e12 = add(_e10, 0x4b400000u);
-  let power = i32((_e12 - 0x4b400000u));
-  let _e24 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let _e26 = multiply(_e24, 0x3f318000u);
-  let _e27 = subtract(x_1, _e26);
-  let _e36 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let _e38 = multiply(_e36, 0xb95e8083u);
-  let _e39 = subtract(_e27, _e38);
-  let r = u32(_e39);
-  let _e42 = multiply(r, 0x39500d01u);
-  let _e44 = add(0x3ab60b61u, _e42);
-  let _e45 = multiply(r, _e44);
-  let _e47 = add(0x3c088889u, _e45);
-  let _e48 = multiply(r, _e47);
-  let _e50 = add(0x3d2aaaabu, _e48);
-  let tail = u32(_e50);
-  let _e52 = multiply(r, r);
-  let _e53 = multiply(r, tail);
-  let _e55 = add(0x3e2aaaabu, _e53);
-  let _e56 = multiply(r, _e55);
-  let _e58 = add(0x3f000000u, _e56);
-  let _e59 = multiply(_e52, _e58);
-  let _e60 = add(r, _e59);
-  let _e62 = add(0x3f800000u, _e60);
-  let series = u32(_e62);
-  let half_1 = u32((power >> 1u));
-  let _e71 = multiply(series, ((half_1 + 127u) << 23u));
-  let _e78 = multiply(_e71, (((u32(power) - half_1) + 127u) << 23u));
-  return _e78;
+  let x_less = less(x, 0xc2d00000u);
+  let x_less_2 = less(0x42b20000u, x);
+  let x_2 = select(select(x, 0x42b20000u, x_less_2), 0xc2d00000u, x_less);
+  let x_multiply = multiply(x_2, 0x3fb8aa3bu);
+  let x_add = add(x_multiply, 0x4b400000u);
+  let power = i32((x_add - 0x4b400000u));
+  let power_add = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+  let power_multiply = multiply(power_add, 0x3f318000u);
+  let x_power_subtract = subtract(x_2, power_multiply);
+  let power_add_2 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
+  let power_multiply_2 = multiply(power_add_2, 0xb95e8083u);
+  let r = subtract(x_power_subtract, power_multiply_2);
+  let r_multiply = multiply(r, 0x39500d01u);
+  let r_add = add(0x3ab60b61u, r_multiply);
+  let r_multiply_2 = multiply(r, r_add);
+  let r_add_2 = add(0x3c088889u, r_multiply_2);
+  let r_multiply_3 = multiply(r, r_add_2);
+  let tail = add(0x3d2aaaabu, r_multiply_3);
+  let r_multiply_4 = multiply(r, r);
+  let r_tail_multiply = multiply(r, tail);
+  let r_tail_add = add(0x3e2aaaabu, r_tail_multiply);
+  let r_tail_multiply_2 = multiply(r, r_tail_add);
+  let r_tail_add_2 = add(0x3f000000u, r_tail_multiply_2);
+  let r_tail_multiply_3 = multiply(r_multiply_4, r_tail_add_2);
+  let r_tail_add_3 = add(r, r_tail_multiply_3);
+  let series = add(0x3f800000u, r_tail_add_3);
+  let half = u32((power >> 1u));
+  let series_half_multiply = multiply(series, ((half + 127u) << 23u));
+  let series_half_multiply_2 = multiply(series_half_multiply, (((u32(power) - half) + 127u) << 23u));
+  return series_half_multiply_2;
 }
 
-fn swiglu(gate_1: u32, up: u32, limit: u32) -> u32 {
-  let _e3 = less(limit, gate_1);
-  let g = select(gate_1, limit, _e3);
-  let _e5 = less(limit, up);
-  let _e8 = less(up, (limit ^ 0x80000000u));
-  let u = select(select(up, (limit ^ 0x80000000u), _e8), limit, _e5);
-  let _e15 = exp_((g ^ 0x80000000u));
-  let _e17 = add(0x3f800000u, _e15);
-  let _e19 = divide(0x3f800000u, _e17);
-  let _e20 = multiply(g, _e19);
-  let _e21 = multiply(_e20, u);
-  return _e21;
+fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
+  let limit_gate_less = less(limit, gate);
+  let g = select(gate, limit, limit_gate_less);
+  let limit_up_less = less(limit, up_2);
+  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
+  let u = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let g_exp = exp_((g ^ 0x80000000u));
+  let g_add = add(0x3f800000u, g_exp);
+  let g_divide = divide(0x3f800000u, g_add);
+  let g_multiply = multiply(g, g_divide);
+  let g_u_multiply = multiply(g_multiply, u);
+  return g_u_multiply;
 }
 
 @compute @workgroup_size(64, 1, 1)
@@ -1026,7 +978,7 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   var next_seat: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
-  var chosen: u32;
+  var chosen_most: u32;
   var next_first_row: u32;
   var next_first_span: u32;
   var activations: array<u32, 64>;
@@ -1035,17 +987,12 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   var touched: array<u32, 2>;
   var next_i: u32;
   var values: array<u32, 32>;
-  var next_i_1: u32;
   var next_word: u32;
-  var next_i_2: u32;
   var block_peaks: array<u32, 2>;
-  var next_i_3: u32;
   var unsigned: u32;
   var signed: i32;
-  var next_i_4: u32;
+  var next_i_2: u32;
   var peak: u32;
-  var next_i_5: u32;
-  var next_word_1: u32;
   var piece: array<u32, 4>;
   var row: u32;
   var next_top: u32;
@@ -1054,101 +1001,95 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   var next_layer_top: u32;
   var span: array<u32, 14>;
   var seen: u32;
-  var next_i_6: u32;
-  var next_i_7: u32;
   var made: array<u32, 1>;
   var totals: array<u32, 1>;
-  var chosen_1: u32;
+  var chosen_first_span_choice: u32;
   var next_span: u32;
   var total: u32;
-  var chosen_2: u32;
+  var chosen_result: u32;
 
-  let weights_1 = parameters.weights;
+  let weights_2 = parameters.weights;
   let up_2 = parameters.up;
-  let input_1 = parameters.input;
+  let input_2 = parameters.input;
   let expert_ids_2 = parameters.expert_ids;
   let output_2 = parameters.output;
-  let status_1 = parameters.status;
+  let status_2 = parameters.status;
   let input_stride = parameters.input_stride;
   let output_stride = parameters.output_stride;
   let rows = parameters.rows;
-  let width_1 = parameters.width;
-  let jobs_1 = parameters.jobs;
+  let width = parameters.width;
+  let jobs = parameters.jobs;
   let jobs_per_input = parameters.jobs_per_input;
-  let experts_1 = parameters.experts;
+  let experts = parameters.experts;
   let first_expert = parameters.first_expert;
   let held_experts = parameters.held_experts;
   let input_element = parameters.input_element;
   let output_element = parameters.output_element;
   let gated = parameters.gated;
-  let limit_1 = parameters.limit;
-  if (experts_1 == 0u) {
+  let limit = parameters.limit;
+  if (experts == 0u) {
   }
-  let thread_3 = thread_index.x;
-  let row_bytes = ((width_1 / 256u) * 56u);
+  let thread = thread_index.x;
+  let row_bytes = ((width / 256u) * 56u);
   let matrix_bytes = (rows * row_bytes);
-  let size_7 = (held_experts * matrix_bytes);
-  let _e70 = quotient(group_count.x, jobs_1);
-  team = max(_e70, 1u);
+  let size = (held_experts * matrix_bytes);
+  let group_count_x_quotient = quotient(group_count.x, jobs);
+  team = max(group_count_x_quotient, 1u);
   let apart = team;
-  let _e77 = team;
+  let team_value = team;
   next_seat = group_index.x;
   loop {
     let seat = next_seat;
-    if (seat >= (jobs_1 * _e77)) {
+    if (seat >= (jobs * team_value)) {
       break;
     }
-    let _e83 = team;
-    let _e84 = quotient(seat, _e83);
-    let job_1 = u32(_e84);
-    let _e86 = team;
-    let member = (seat - (job_1 * _e86));
+    let job = quotient(seat, team);
+    let member = (seat - (job * team));
     let first_row = min(member, rows);
-    let count_1 = (rows - first_row);
-    let first_result = ((job_1 * output_stride) + first_row);
-    let _e93 = quotient(job_1, jobs_per_input);
-    let row_4 = (input_1 + (_e93 * input_stride));
-    let _e96 = choose_expert(expert_ids_2, thread_3, job_1, jobs_1, experts_1);
-    let expert = u32(_e96);
-    if (expert >= max(experts_1, 1u)) {
-      atomicStore((&status[(status_1 >> 2u)]), 2u);
-      next_row = (thread_3 * apart);
+    let count = (rows - first_row);
+    let first_result = ((job * output_stride) + first_row);
+    let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
+    let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
+    let expert = choose_expert(expert_ids_2, thread, job, jobs, experts);
+    if (expert >= max(experts, 1u)) {
+      atomicStore((&status[(status_2 >> 2u)]), 2u);
+      next_row = (thread * apart);
       loop {
-        let row_5 = next_row;
-        if (row_5 >= count_1) {
+        let row_3 = next_row;
+        if (row_3 >= count) {
           break;
         }
-        store_element(output_2, (first_result + row_5), output_element, 0u);
-        next_row = (row_5 + (64u * apart));
+        store_element(output_2, (first_result + row_3), output_element, 0u);
+        next_row = (row_3 + (64u * apart));
       }
     } else {
-      if (((expert - first_expert) < held_experts) & (count_1 > 0u)) {
-        let start_3 = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-        let gated_1 = (gated != 0u);
-        let spans = ((width_1 + 255u) / 256u);
-        let shift_7 = (32u - countLeadingZeros((min(spans, 8u) - 1u)));
-        let across = (1u << shift_7);
-        let layer_rows = (64u >> shift_7);
-        let my_row_1 = (thread_index.x >> shift_7);
+      if (((expert - first_expert) < held_experts) & (count > 0u)) {
+        let start = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
+        let gated_2 = (gated != 0u);
+        let spans = ((width + 255u) / 256u);
+        let shift = (32u - countLeadingZeros((min(spans, 8u) - 1u)));
+        let across = (1u << shift);
+        let layer_rows = (64u >> shift);
+        let my_row_2 = (thread_index.x >> shift);
         let my_span = (thread_index.x & (across - 1u));
         let tile_rows = min(layer_rows, 64u);
-        let matrices = (1u + u32(gated_1));
+        let matrices = (1u + u32(gated_2));
         let is_split = (spans > across);
         gate[0u] = 0u;
         let summed = (63u - thread_index.x);
         if is_split {
-          chosen = ((256u >> u32(gated_1)) * apart);
+          chosen_most = ((256u >> u32(gated_2)) * apart);
         } else {
-          chosen = count_1;
+          chosen_most = count;
         }
-        let most = chosen;
+        let most = chosen_most;
         next_first_row = 0u;
         loop {
-          let first_row_1 = next_first_row;
-          if (first_row_1 >= count_1) {
+          let first_row_2 = next_first_row;
+          if (first_row_2 >= count) {
             break;
           }
-          let end = min((first_row_1 + most), count_1);
+          let end = min((first_row_2 + most), count);
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
@@ -1157,142 +1098,135 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             }
             next_i = 0u;
             loop {
-              let i_9 = next_i;
-              if (i_9 >= 2u) {
+              let i = next_i;
+              if (i >= 2u) {
                 break;
               }
-              touched[i_9] = 0u;
-              next_i = (i_9 + 1u);
+              touched[i] = 0u;
+              next_i = (i + 1u);
             }
-            next_i_1 = 0u;
+            next_i = 0u;
             loop {
-              let i_10 = next_i_1;
-              if (i_10 >= 32u) {
+              let i = next_i;
+              if (i >= 32u) {
                 break;
               }
-              values[i_10] = 0u;
-              next_i_1 = (i_10 + 1u);
+              values[i] = 0u;
+              next_i = (i + 1u);
             }
-            let spans_1 = min(across, (spans - first_span));
-            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_1)));
+            let spans_2 = min(across, (spans - first_span));
+            let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
             if quantises {
-              load_round(thread_index.x, row_4, input_element, width_1, first_span, 0u, (&values));
+              load_round(thread_index.x, row_2, input_element, width, first_span, 0u, (&values));
             }
-            let words = select(0u, 2048u, ((thread_index.x < 64u) & ((first_row_1 + first_span) == 0u)));
+            let words = select(0u, 2048u, ((thread_index.x < 64u) & ((first_row_2 + first_span) == 0u)));
             next_word = (4u * thread_index.x);
             loop {
-              let word_21 = next_word;
-              if (word_21 >= words) {
+              let word = next_word;
+              if (word >= words) {
                 break;
               }
-              let _e244 = ((4u * word_21) >> 2u);
-              let _e260 = iq1_grid[_e244];
-              let _e261 = iq1_grid[(_e244 + 1u)];
-              let _e262 = iq1_grid[(_e244 + 2u)];
-              let _e263 = iq1_grid[(_e244 + 3u)];
-              codebook_3[((4u * word_21) >> 4u)] = vec4<u32>(_e260, _e261, _e262, _e263);
-              next_word = (word_21 + 256u);
+              let word_shiftright = ((4u * word) >> 2u);
+              let iq1_grid_word_value = iq1_grid[word_shiftright];
+              let iq1_grid_word_value_2 = iq1_grid[(word_shiftright + 1u)];
+              let iq1_grid_word_value_3 = iq1_grid[(word_shiftright + 2u)];
+              let iq1_grid_word_value_4 = iq1_grid[(word_shiftright + 3u)];
+              codebook[((4u * word) >> 4u)] = vec4<u32>(iq1_grid_word_value, iq1_grid_word_value_2, iq1_grid_word_value_3, iq1_grid_word_value_4);
+              next_word = (word + 256u);
             }
             if quantises {
               find_peaks(thread_index.x, 0u, 0u, (&values));
             }
             if (thread_index.x >= 0u) {
-              next_i_2 = 0u;
+              next_i = 0u;
               loop {
-                let i_11 = next_i_2;
-                if (i_11 >= 2u) {
+                let i = next_i;
+                if (i >= 2u) {
                   break;
                 }
-                touched[i_11] = 0u;
-                next_i_2 = (i_11 + 1u);
+                touched[i] = 0u;
+                next_i = (i + 1u);
               }
             }
             if (input_element != 3u) {
               workgroupBarrier();
               if quantises {
-                next_i_3 = 0u;
+                next_i = 0u;
                 loop {
-                  let i_12 = next_i_3;
-                  if (i_12 >= 2u) {
+                  let i = next_i;
+                  if (i >= 2u) {
                     break;
                   }
-                  let piece_5 = ((thread_index.x * 2u) + i_12);
-                  let block_5 = (4u * ((piece_5 / 16u) * 16u));
+                  let piece_2 = ((thread_index.x * 2u) + i);
+                  let block = (4u * ((piece_2 / 16u) * 16u));
                   unsigned = 0x80000000u;
                   signed = 0i;
-                  next_i_4 = 0u;
+                  next_i_2 = 0u;
                   loop {
-                    let i_13 = next_i_4;
-                    if (i_13 >= 16u) {
+                    let i_2 = next_i_2;
+                    if (i_2 >= 16u) {
                       break;
                     }
-                    let _e310 = unsigned;
-                    let _e316 = peaks_1[((block_5 >> 2u) + i_13)];
-                    unsigned = max(_e310, _e316);
-                    let _e318 = signed;
-                    let _e324 = peaks_1[((block_5 >> 2u) + i_13)];
-                    signed = max(_e318, i32(_e324));
-                    next_i_4 = (i_13 + 1u);
+                    let peaks_block_value = peaks[((block >> 2u) + i_2)];
+                    unsigned = max(unsigned, peaks_block_value);
+                    let peaks_block_value_2 = peaks[((block >> 2u) + i_2)];
+                    signed = max(signed, i32(peaks_block_value_2));
+                    next_i_2 = (i_2 + 1u);
                   }
-                  let _e329 = unsigned;
-                  let _e331 = (_e329 - 0x80000000u);
-                  let _e332 = signed;
-                  let _e333 = u32(_e332);
-                  peak = select(_e333, (0x80000000u | _e331), (_e331 > _e333));
-                  if (((_e331 == _e333) & (_e333 > 0u)) | (max(_e331, _e333) >= 0x7f800000u)) {
+                  let unsigned_subtract = (unsigned - 0x80000000u);
+                  let signed_value = u32(signed);
+                  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
+                  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
                     peak = 0u;
-                    next_i_5 = 0u;
+                    next_i_2 = 0u;
                     loop {
-                      let i_14 = next_i_5;
-                      if (i_14 >= 16u) {
+                      let i_2 = next_i_2;
+                      if (i_2 >= 16u) {
                         break;
                       }
-                      let value_8 = peaks_1[((block_5 >> 2u) + i_14)];
-                      let _e359 = magnitude(value_8);
-                      let _e360 = peak;
-                      let _e361 = magnitude(_e360);
-                      let _e362 = less(_e361, _e359);
-                      let _e363 = peak;
-                      peak = select(_e363, value_8, _e362);
-                      next_i_5 = (i_14 + 1u);
+                      let value = peaks[((block >> 2u) + i_2)];
+                      let value_magnitude = magnitude(value);
+                      let peak_magnitude = magnitude(peak);
+                      let peak_value_less = less(peak_magnitude, value_magnitude);
+                      peak = select(peak, value, peak_value_less);
+                      next_i_2 = (i_2 + 1u);
                     }
                   }
-                  let _e367 = peak;
-                  block_peaks[i_12] = _e367;
-                  let record_2 = (4u * ((piece_5 / 16u) * 100u));
-                  let _e382 = block_peaks[i_12];
-                  quantise_piece((4u * (16u * i_12)), _e382, record_2, (piece_5 % 16u), (&values));
-                  next_i_3 = (i_12 + 1u);
+                  block_peaks[i] = peak;
+                  let record = (4u * ((piece_2 / 16u) * 100u));
+                  let block_peaks_i_value = block_peaks[i];
+                  quantise_piece((4u * (16u * i)), block_peaks_i_value, record, (piece_2 % 16u), (&values));
+                  next_i = (i + 1u);
                 }
               }
               workgroupBarrier();
             } else {
-              next_word_1 = (4u * thread_index.x);
+              next_word = (4u * thread_index.x);
               loop {
-                let word_22 = next_word_1;
-                if (word_22 >= (spans_1 * 96u)) {
+                let word = next_word;
+                if (word >= (spans_2 * 96u)) {
                   break;
                 }
-                fetch_2(0u, (row_4 + (4u * ((first_span * 96u) + word_22))), (&piece));
-                let _e422 = piece[0u];
-                let _e423 = piece[1u];
-                let _e424 = piece[2u];
-                let _e425 = piece[3u];
-                let _e427 = ((4u * (word_22 + ((word_22 / 96u) * 4u))) >> 2u);
-                records[_e427] = _e422;
-                records[(_e427 + 1u)] = _e423;
-                records[(_e427 + 2u)] = _e424;
-                records[(_e427 + 3u)] = _e425;
-                next_word_1 = (word_22 + 256u);
+                fetch_3(0u, (row_2 + (4u * ((first_span * 96u) + word))), (&piece));
+                let piece_value = piece[0u];
+                let piece_value_2 = piece[1u];
+                let piece_value_3 = piece[2u];
+                let piece_value_4 = piece[3u];
+                let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
+                records[word_shiftright] = piece_value;
+                records[(word_shiftright + 1u)] = piece_value_2;
+                records[(word_shiftright + 2u)] = piece_value_3;
+                records[(word_shiftright + 3u)] = piece_value_4;
+                next_word = (word + 256u);
               }
               workgroupBarrier();
             }
             hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
             row = 0u;
-            next_top = first_row_1;
+            next_top = first_row_2;
             loop {
-              let top_1 = next_top;
-              if (top_1 >= end) {
+              let top = next_top;
+              if (top >= end) {
                 break;
               }
               next_matrix = 0u;
@@ -1301,80 +1235,75 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 if (matrix >= matrices) {
                   break;
                 }
-                let row_6 = row;
-                let _e464 = (first_span + my_span);
-                let bottom_1 = (top_1 + 1u);
-                my_row = my_row_1;
-                next_layer_top = top_1;
+                let row_3 = row;
+                let first_span_my_span_add = (first_span + my_span);
+                let bottom = (top + 1u);
+                my_row = my_row_2;
+                next_layer_top = top;
                 loop {
                   let layer_top = next_layer_top;
-                  if (layer_top >= bottom_1) {
+                  if (layer_top >= bottom) {
                     break;
                   }
-                  let row_7 = (layer_top + (my_row_1 * apart));
-                  let is_present = ((row_7 < end) & (_e464 < spans));
-                  let skipped = ((row_7 * row_bytes) + (_e464 * 56u));
-                  let _e483 = (start_3 + select(0u, skipped, is_present));
+                  let row_4 = (layer_top + (my_row_2 * apart));
+                  let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
+                  let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 56u));
+                  let start_skipped_add = (start + select(0u, skipped, is_present));
                   if (matrix > 0u) {
-                    fetch_within(0u, up_2, _e483, size_7, (&span));
+                    fetch_within(0u, up_2, start_skipped_add, size, (&span));
                   } else {
-                    fetch_within_1(0u, weights_1, _e483, size_7, (&span));
+                    fetch_within_2(0u, weights_2, start_skipped_add, size, (&span));
                   }
-                  let _e492 = span[0u];
-                  seen = _e492;
-                  next_i_6 = 0u;
+                  let span_value = span[0u];
+                  seen = span_value;
+                  next_i = 0u;
                   loop {
-                    let i_15 = next_i_6;
-                    if (i_15 >= 2u) {
+                    let i = next_i;
+                    if (i >= 2u) {
                       break;
                     }
-                    let _e499 = seen;
-                    let _e502 = touched[i_15];
-                    seen = (_e499 | _e502);
-                    next_i_6 = (i_15 + 1u);
+                    let touched_i_value = touched[i];
+                    seen = (seen | touched_i_value);
+                    next_i = (i + 1u);
                   }
-                  let _e506 = seen;
-                  let zero_3 = (_e506 & 0u);
-                  next_i_7 = 0u;
+                  let zero = (seen & 0u);
+                  next_i = 0u;
                   loop {
-                    let i_16 = next_i_7;
-                    if (i_16 >= 2u) {
+                    let i = next_i;
+                    if (i >= 2u) {
                       break;
                     }
-                    touched[i_16] = 0u;
-                    next_i_7 = (i_16 + 1u);
+                    touched[i] = 0u;
+                    next_i = (i + 1u);
                   }
                   made[0u] = 0u;
                   if is_present {
                     span_terms(0u, 0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&sums), (&made));
                   }
-                  let _e531 = made[0u];
-                  made[0u] = (_e531 | zero_3);
-                  if ((layer_top == top_1) & ((row_6 + matrix) > 0u)) {
+                  let made_value = made[0u];
+                  made[0u] = (made_value | zero);
+                  if ((layer_top == top) & ((row_3 + matrix) > 0u)) {
                     workgroupBarrier();
                   }
-                  let _e542 = my_row;
-                  let _e558 = made[0u];
-                  terms_2[(((4u * ((_e542 * across) + (min(_e542, 32u) * 4u))) + (4u * my_span)) >> 2u)] = _e558;
-                  let _e564 = my_row;
-                  my_row = (_e564 + layer_rows);
+                  let made_value_2 = made[0u];
+                  terms[(((4u * ((my_row * across) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
+                  my_row = (my_row + layer_rows);
                   next_layer_top = (layer_top + (layer_rows * apart));
                 }
                 workgroupBarrier();
-                if ((summed < tile_rows) & ((top_1 + (summed * apart)) < end)) {
-                  let terms_3 = (4u * ((summed * across) + (min(summed, 32u) * 4u)));
-                  let place = select(0u, (((row_6 + summed) * matrices) + matrix), is_split);
-                  let kept_1 = (4u * place);
+                if ((summed < tile_rows) & ((top + (summed * apart)) < end)) {
+                  let terms_2 = (4u * ((summed * across) + (min(summed, 32u) * 4u)));
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
+                  let kept = (4u * place);
                   if (first_span == 0u) {
-                    chosen_1 = 0u;
+                    chosen_first_span_choice = 0u;
                   } else {
-                    let _e600 = carried[(kept_1 >> 2u)];
-                    chosen_1 = _e600;
+                    let carried_kept_value = carried[(kept >> 2u)];
+                    chosen_first_span_choice = carried_kept_value;
                   }
-                  let _e601 = chosen_1;
-                  totals[0u] = _e601;
+                  totals[0u] = chosen_first_span_choice;
                   if (across == 8u) {
-                    add_whole_pass(terms_3, 0u, (&totals));
+                    add_whole_pass(terms_2, 0u, (&totals));
                   } else {
                     next_span = 0u;
                     loop {
@@ -1382,45 +1311,44 @@ fn iq1_m_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                       if (span_2 >= across) {
                         break;
                       }
-                      let _e616 = totals[0u];
-                      let _e622 = terms_2[((terms_3 >> 2u) + span_2)];
-                      let _e623 = add(_e616, _e622);
-                      totals[0u] = _e623;
+                      let totals_value = totals[0u];
+                      let terms_span_value = terms[((terms_2 >> 2u) + span_2)];
+                      let totals_terms_add = add(totals_value, terms_span_value);
+                      totals[0u] = totals_terms_add;
                       next_span = (span_2 + 1u);
                     }
                   }
                   if ((first_span + across) < spans) {
-                    let _e636 = totals[0u];
-                    carried[(kept_1 >> 2u)] = _e636;
+                    let totals_value = totals[0u];
+                    carried[(kept >> 2u)] = totals_value;
                   }
                   if ((first_span + across) >= spans) {
-                    let _e648 = totals[0u];
-                    total = _e648;
+                    let totals_value = totals[0u];
+                    total = totals_value;
                     let product = total;
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
-                      if gated_1 {
-                        let _e663 = gate[0u];
-                        let _e664 = swiglu(_e663, product, limit_1);
-                        chosen_2 = _e664;
+                      if gated_2 {
+                        let gate_value = gate[0u];
+                        let gate_product_swiglu = swiglu(gate_value, product, limit);
+                        chosen_result = gate_product_swiglu;
                       } else {
-                        chosen_2 = product;
+                        chosen_result = product;
                       }
-                      let result = chosen_2;
-                      store_element(output_2, (first_result + (top_1 + (summed * apart))), output_element, result);
+                      let result = chosen_result;
+                      store_element(output_2, (first_result + (top + (summed * apart))), output_element, result);
                     }
                   }
                 }
                 next_matrix = (matrix + 1u);
               }
-              let _e669 = row;
-              row = (_e669 + tile_rows);
-              next_top = (top_1 + (tile_rows * apart));
+              row = (row + tile_rows);
+              next_top = (top + (tile_rows * apart));
             }
             next_first_span = (first_span + across);
           }
-          next_first_row = (first_row_1 + most);
+          next_first_row = (first_row_2 + most);
         }
       }
     }

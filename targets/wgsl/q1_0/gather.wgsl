@@ -19,19 +19,19 @@ struct Parameters {
 @group(0) @binding(0)
 var<storage> table: array<u32>;
 @group(0) @binding(1)
-var<storage> ids_1: array<u32>;
+var<storage> ids: array<u32>;
 @group(0) @binding(2)
-var<storage, read_write> output_1: array<u32>;
+var<storage, read_write> output: array<u32>;
 @group(0) @binding(3)
 var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(4)
 var<uniform> parameters: Parameters;
 
-fn read_id(ids: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids + (4u * (slot * id_words)));
-  let low_1 = ids_1[(id >> 2u)];
-  let high_1 = ids_1[((id >> 2u) + (id_words - 1u))];
-  return select(low_1, 0xffffffffu, ((id_words == 2u) & (high_1 != 0u)));
+fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
+  let id = (ids_2 + (4u * (slot * id_words)));
+  let low = ids[(id >> 2u)];
+  let high = ids[((id >> 2u) + (id_words - 1u))];
+  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
@@ -40,10 +40,10 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 
 fn load_bytes(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
-  let _e13 = table[(from_ >> 2u)];
-  let _e21 = table[((from_ + 1u) >> 2u)];
-  let _e22 = shift_pair(_e13, _e21, shift);
-  return (_e22 & 0xffffu);
+  let table_from_value = table[(from_ >> 2u)];
+  let table_from_value_2 = table[((from_ + 1u) >> 2u)];
+  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
+  return (table_from_shift_pair & 0xffffu);
 }
 
 fn add(a: u32, b: u32) -> u32 {
@@ -51,153 +51,145 @@ fn add(a: u32, b: u32) -> u32 {
   return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn multiply(a_1: u32, b_1: u32) -> u32 {
-  let zero_1 = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+fn multiply(a: u32, b: u32) -> u32 {
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
 }
 
-fn widen_f16_(bits_1: u32) -> u32 {
-  let size = (bits_1 & 32767u);
+fn widen_f16(bits: u32) -> u32 {
+  let size = (bits & 32767u);
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let _e18 = multiply(_e16, 0x33800000u);
-  let subnormal = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+  let subnormal = multiply(size_add, 0x33800000u);
+  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
 fn factor(block: u32) -> u32 {
-  let _e1 = load_bytes(block);
-  let _e2 = widen_f16_(_e1);
-  let d_1 = u32(_e2);
-  return d_1;
+  let block_load_bytes = load_bytes(block);
+  let d = widen_f16(block_load_bytes);
+  return d;
 }
 
-fn load_bytes_1(from_1: u32) -> u32 {
-  let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-  let _e13 = table[(from_1 >> 2u)];
-  return ((_e13 >> shift_1) & 255u);
+fn load_bytes_2(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let table_from_value = table[(from_ >> 2u)];
+  return ((table_from_value >> shift) & 255u);
 }
 
-fn spread_bits(bits_2: u32) -> u32 {
-  return (((bits_2 & 15u) * 0x204081u) & 0x1010101u);
+fn spread_bits(bits: u32) -> u32 {
+  return (((bits & 15u) * 0x204081u) & 0x1010101u);
 }
 
-fn quants(block_1: u32, quad: u32) -> u32 {
-  let qs = (block_1 + 2u);
-  let _e7 = load_bytes_1((qs + (quad / 2u)));
-  let _e13 = spread_bits((_e7 >> ((quad % 2u) * 4u)));
-  return (_e13 << 1u);
+fn quants(block: u32, quad: u32) -> u32 {
+  let qs = (block + 2u);
+  let qs_quad_load_bytes = load_bytes_2((qs + (quad / 2u)));
+  let qs_quad_spread_bits = spread_bits((qs_quad_load_bytes >> ((quad % 2u) * 4u)));
+  return (qs_quad_spread_bits << 1u);
 }
 
 fn weight(d: u32, q: u32) -> u32 {
-  let _e2 = multiply(d, q);
-  let scaled = u32(_e2);
+  let scaled = multiply(d, q);
   return scaled;
 }
 
-fn decode(block_2: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 16>>) {
+fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
   var next_i: u32;
 
-  let _e4 = factor(block_2);
-  let d_2 = u32(_e4);
-  let _e6 = quants(block_2, quad_1);
-  let quants_1 = u32(_e6);
-  let packed = ((quants_1 + 0x7f7f7f7fu) ^ 0x80808080u);
+  let d = factor(block);
+  let quants_2 = quants(block, quad);
+  let packed = ((quants_2 + 0x7f7f7f7fu) ^ 0x80808080u);
   next_i = 0u;
   loop {
     let i = next_i;
     if (i >= 4u) {
       break;
     }
-    let _e24 = (i32((packed << (24u - (8u * i)))) >> 24u);
-    let _e33 = add(bitcast<u32>(f32((_e24 & -256i))), bitcast<u32>(f32((_e24 & 255i))));
-    let q_1 = u32(_e33);
-    let _e35 = weight(d_2, q_1);
-    (*values_words)[((values_1 >> 2u) + i)] = _e35;
+    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
+    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
+    let d_q_weight = weight(d, q);
+    (*values_words)[((values >> 2u) + i)] = d_q_weight;
     next_i = (i + 1u);
   }
 }
 
-fn narrow_f16_(value: u32) -> u32 {
-  let size_1 = (value & 0x7fffffffu);
-  let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_1, 0x3f000000u);
-  let subnormal_1 = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
+fn narrow_f16(value: u32) -> u32 {
+  let size = (value & 0x7fffffffu);
+  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let size_add = add(size, 0x3f000000u);
+  let subnormal = (size_add - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_1: u32) -> u32 {
-  let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
-  return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
+fn f32_to_bf16(value: u32) -> u32 {
+  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
+  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_2: u32, element: u32) -> u32 {
-  var chosen: u32;
+fn narrow(value: u32, element: u32) -> u32 {
+  var chosen_element_choice: u32;
 
   if (element == 1u) {
-    let _e5 = narrow_f16_(value_2);
-    chosen = _e5;
+    let value_narrow_f16 = narrow_f16(value);
+    chosen_element_choice = value_narrow_f16;
   } else {
-    let _e6 = f32_to_bf16_(value_2);
-    chosen = _e6;
+    let value_f32_to_bf16 = f32_to_bf16(value);
+    chosen_element_choice = value_f32_to_bf16;
   }
-  let _e7 = chosen;
-  return _e7;
+  return chosen_element_choice;
 }
 
-fn store_quads(output: u32, quad_2: u32, element_1: u32, values_2: u32, values_words_1: ptr<function, array<u32, 16>>) {
-  var next_line_1: u32;
-  var next_line_2: u32;
+fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
+  var next_line: u32;
   var pairs: array<u32, 2>;
-  var next_i_1: u32;
+  var next_i: u32;
 
-  if (element_1 == 0u) {
-    next_line_1 = 0u;
+  if (element == 0u) {
+    next_line = 0u;
     loop {
-      let line = next_line_1;
+      let line = next_line;
       if (line >= 4u) {
         break;
       }
-      let _e28 = ((values_2 + (4u * (4u * line))) >> 2u);
-      let _e40 = (*values_words_1)[_e28];
-      let _e41 = (*values_words_1)[(_e28 + 1u)];
-      let _e42 = (*values_words_1)[(_e28 + 2u)];
-      let _e43 = (*values_words_1)[(_e28 + 3u)];
-      let _e45 = (((output + (4u * (4u * quad_2))) + (4u * (32u * line))) >> 2u);
-      output_1[_e45] = _e40;
-      output_1[(_e45 + 1u)] = _e41;
-      output_1[(_e45 + 2u)] = _e42;
-      output_1[(_e45 + 3u)] = _e43;
-      next_line_1 = (line + 1u);
+      let values_line_shiftright = ((values + (4u * (4u * line))) >> 2u);
+      let values_words_values_value = (*values_words)[values_line_shiftright];
+      let values_words_values_value_2 = (*values_words)[(values_line_shiftright + 1u)];
+      let values_words_values_value_3 = (*values_words)[(values_line_shiftright + 2u)];
+      let values_words_values_value_4 = (*values_words)[(values_line_shiftright + 3u)];
+      let output_quad_shiftright = (((output_2 + (4u * (4u * quad))) + (4u * (32u * line))) >> 2u);
+      output[output_quad_shiftright] = values_words_values_value;
+      output[(output_quad_shiftright + 1u)] = values_words_values_value_2;
+      output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
+      output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
+      next_line = (line + 1u);
     }
   } else {
-    next_line_2 = 0u;
+    next_line = 0u;
     loop {
-      let line_1 = next_line_2;
-      if (line_1 >= 4u) {
+      let line = next_line;
+      if (line >= 4u) {
         break;
       }
-      next_i_1 = 0u;
+      next_i = 0u;
       loop {
-        let i_1 = next_i_1;
-        if (i_1 >= 2u) {
+        let i = next_i;
+        if (i >= 2u) {
           break;
         }
-        let pair = (values_2 + (4u * ((4u * line_1) + (2u * i_1))));
-        let _e87 = (*values_words_1)[(pair >> 2u)];
-        let _e88 = narrow(_e87, element_1);
-        let _e94 = (*values_words_1)[((pair >> 2u) + 1u)];
-        let _e95 = narrow(_e94, element_1);
-        pairs[i_1] = (_e88 | (_e95 << 16u));
-        next_i_1 = (i_1 + 1u);
+        let pair = (values + (4u * ((4u * line) + (2u * i))));
+        let values_words_pair_value = (*values_words)[(pair >> 2u)];
+        let values_words_pair_narrow = narrow(values_words_pair_value, element);
+        let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
+        let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
+        pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
+        next_i = (i + 1u);
       }
-      let _e120 = pairs[0u];
-      let _e121 = pairs[1u];
-      let _e123 = (((output + (4u * (2u * quad_2))) + (4u * (16u * line_1))) >> 2u);
-      output_1[_e123] = _e120;
-      output_1[(_e123 + 1u)] = _e121;
-      next_line_2 = (line_1 + 1u);
+      let pairs_value = pairs[0u];
+      let pairs_value_2 = pairs[1u];
+      let output_quad_shiftright = (((output_2 + (4u * (2u * quad))) + (4u * (16u * line))) >> 2u);
+      output[output_quad_shiftright] = pairs_value;
+      output[(output_quad_shiftright + 1u)] = pairs_value_2;
+      next_line = (line + 1u);
     }
   }
 }
@@ -211,16 +203,16 @@ fn q1_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
   var next_line: u32;
   var next_word: u32;
 
-  let table_1 = parameters.table;
+  let table_2 = parameters.table;
   let ids_2 = parameters.ids;
   let output_2 = parameters.output;
-  let status_1 = parameters.status;
+  let status_2 = parameters.status;
   let count = parameters.count;
   let width = parameters.width;
   let rows = parameters.rows;
   let first_row = parameters.first_row;
   let held_rows = parameters.held_rows;
-  let id_words_1 = parameters.id_words;
+  let id_words = parameters.id_words;
   let output_element = parameters.output_element;
   let thread = thread_index.x;
   let lane = (thread % 8u);
@@ -237,33 +229,33 @@ fn q1_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
     let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
     wanted[0u] = min((first_slot + (start / row_blocks)), (count - 1u));
     blocks[0u] = (start % row_blocks);
-    if (id_words_1 > 0u) {
-      let _e83 = wanted[0u];
-      let _e84 = read_id(ids_2, _e83, id_words_1);
-      wanted[0u] = (_e84 - first_row);
+    if (id_words > 0u) {
+      let wanted_value = wanted[0u];
+      let ids_wanted_read_id = read_id(ids_2, wanted_value, id_words);
+      wanted[0u] = (ids_wanted_read_id - first_row);
     }
-    let _e96 = wanted[0u];
-    let _e106 = blocks[0u];
-    let block_3 = ((table_1 + (min(_e96, (held_rows - 1u)) * row_bytes)) + (_e106 * 18u));
+    let wanted_value = wanted[0u];
+    let blocks_value = blocks[0u];
+    let block = ((table_2 + (min(wanted_value, (held_rows - 1u)) * row_bytes)) + (blocks_value * 18u));
     next_line = 0u;
     loop {
-      let line_2 = next_line;
-      if (line_2 >= 4u) {
+      let line = next_line;
+      if (line >= 4u) {
         break;
       }
-      decode(block_3, ((line_2 * 8u) + lane), (4u * (4u * line_2)), (&values));
-      next_line = (line_2 + 1u);
+      decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
+      next_line = (line + 1u);
     }
-    let block_4 = (first + (thread / 8u));
-    let quad_3 = ((block_4 * 32u) + lane);
-    if (block_4 < all_blocks) {
-      let _e135 = wanted[0u];
-      if (_e135 < held_rows) {
-        store_quads(output_2, quad_3, output_element, 0u, (&values));
+    let block_2 = (first + (thread / 8u));
+    let quad = ((block_2 * 32u) + lane);
+    if (block_2 < all_blocks) {
+      let wanted_value_2 = wanted[0u];
+      if (wanted_value_2 < held_rows) {
+        store_quads(output_2, quad, output_element, 0u, (&values));
       } else {
-        let _e141 = wanted[0u];
-        if ((_e141 + first_row) >= rows) {
-          atomicStore((&status[(status_1 >> 2u)]), 1u);
+        let wanted_value_3 = wanted[0u];
+        if ((wanted_value_3 + first_row) >= rows) {
+          atomicStore((&status[(status_2 >> 2u)]), 1u);
           let words = select(2u, 4u, (output_element == 0u));
           next_word = 0u;
           loop {
@@ -271,7 +263,7 @@ fn q1_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
             if (word >= (4u * words)) {
               break;
             }
-            output_1[((output_2 >> 2u) + (((quad_3 + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
+            output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
             next_word = (word + 1u);
           }
         }

@@ -19,19 +19,19 @@ struct Parameters {
 @group(0) @binding(0)
 var<storage> table: array<u32>;
 @group(0) @binding(1)
-var<storage> ids_1: array<u32>;
+var<storage> ids: array<u32>;
 @group(0) @binding(2)
-var<storage, read_write> output_1: array<u32>;
+var<storage, read_write> output: array<u32>;
 @group(0) @binding(3)
 var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(4)
 var<uniform> parameters: Parameters;
 
-fn read_id(ids: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids + (4u * (slot * id_words)));
-  let low_1 = ids_1[(id >> 2u)];
-  let high_1 = ids_1[((id >> 2u) + (id_words - 1u))];
-  return select(low_1, 0xffffffffu, ((id_words == 2u) & (high_1 != 0u)));
+fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
+  let id = (ids_2 + (4u * (slot * id_words)));
+  let low = ids[(id >> 2u)];
+  let high = ids[((id >> 2u) + (id_words - 1u))];
+  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
@@ -40,10 +40,10 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 
 fn load_bytes(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
-  let _e13 = table[(from_ >> 2u)];
-  let _e21 = table[((from_ + 1u) >> 2u)];
-  let _e22 = shift_pair(_e13, _e21, shift);
-  return (_e22 & 0xffffu);
+  let table_from_value = table[(from_ >> 2u)];
+  let table_from_value_2 = table[((from_ + 1u) >> 2u)];
+  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
+  return (table_from_shift_pair & 0xffffu);
 }
 
 fn add(a: u32, b: u32) -> u32 {
@@ -51,146 +51,138 @@ fn add(a: u32, b: u32) -> u32 {
   return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn multiply(a_1: u32, b_1: u32) -> u32 {
-  let zero_1 = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+fn multiply(a: u32, b: u32) -> u32 {
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
 }
 
-fn widen_f16_(bits_1: u32) -> u32 {
-  let size = (bits_1 & 32767u);
+fn widen_f16(bits: u32) -> u32 {
+  let size = (bits & 32767u);
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let _e18 = multiply(_e16, 0x33800000u);
-  let subnormal = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+  let subnormal = multiply(size_add, 0x33800000u);
+  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
 fn factor(block: u32) -> u32 {
-  let _e1 = load_bytes(block);
-  let _e2 = widen_f16_(_e1);
-  let d_1 = u32(_e2);
-  return d_1;
+  let block_load_bytes = load_bytes(block);
+  let d = widen_f16(block_load_bytes);
+  return d;
 }
 
-fn min_factor(block_1: u32) -> u32 {
-  let _e3 = load_bytes((block_1 + 2u));
-  let _e4 = widen_f16_(_e3);
-  let m = u32(_e4);
+fn min_factor(block: u32) -> u32 {
+  let block_load_bytes = load_bytes((block + 2u));
+  let m = widen_f16(block_load_bytes);
   return m;
 }
 
-fn load_bytes_1(from_1: u32) -> u32 {
-  let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-  let _e13 = table[(from_1 >> 2u)];
-  let _e21 = table[((from_1 + 3u) >> 2u)];
-  let _e22 = shift_pair(_e13, _e21, shift_1);
-  return _e22;
+fn load_bytes_2(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let table_from_value = table[(from_ >> 2u)];
+  let table_from_value_2 = table[((from_ + 3u) >> 2u)];
+  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
+  return table_from_shift_pair;
 }
 
 fn nibbles(word: u32, half: u32) -> u32 {
   return ((word >> (4u * half)) & 0xf0f0f0fu);
 }
 
-fn quants(block_2: u32, quad: u32) -> u32 {
-  let qs = (block_2 + 4u);
-  let _e9 = load_bytes_1((qs + ((quad % 4u) * 4u)));
-  let _e12 = nibbles(_e9, (quad / 4u));
-  return _e12;
+fn quants(block: u32, quad: u32) -> u32 {
+  let qs = (block + 4u);
+  let qs_quad_load_bytes = load_bytes_2((qs + ((quad % 4u) * 4u)));
+  let qs_quad_nibbles = nibbles(qs_quad_load_bytes, (quad / 4u));
+  return qs_quad_nibbles;
 }
 
 fn weight(d: u32, dmin: u32, q: u32) -> u32 {
-  let _e3 = multiply(q, d);
-  let _e4 = add(_e3, dmin);
-  return _e4;
+  let q_d_multiply = multiply(q, d);
+  let q_d_add = add(q_d_multiply, dmin);
+  return q_d_add;
 }
 
-fn decode(block_3: u32, quad_1: u32, values_1: u32, values_words: ptr<function, array<u32, 8>>) {
-  var next_i_4: u32;
+fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
+  var next_i: u32;
 
-  let _e4 = factor(block_3);
-  let d_2 = u32(_e4);
-  let _e6 = min_factor(block_3);
-  let dmin_1 = u32(_e6);
-  let _e8 = quants(block_3, quad_1);
-  let quants_1 = u32(_e8);
-  next_i_4 = 0u;
+  let d = factor(block);
+  let dmin = min_factor(block);
+  let quants_2 = quants(block, quad);
+  next_i = 0u;
   loop {
-    let i = next_i_4;
+    let i = next_i;
     if (i >= 4u) {
       break;
     }
-    let _e22 = (i32((quants_1 << (24u - (8u * i)))) >> 24u);
-    let _e31 = add(bitcast<u32>(f32((_e22 & -256i))), bitcast<u32>(f32((_e22 & 255i))));
-    let q_1 = u32(_e31);
-    let _e33 = weight(d_2, dmin_1, q_1);
-    (*values_words)[((values_1 >> 2u) + i)] = _e33;
-    next_i_4 = (i + 1u);
+    let quants_i_shiftright = (i32((quants_2 << (24u - (8u * i)))) >> 24u);
+    let q = add(bitcast<u32>(f32((quants_i_shiftright & -256i))), bitcast<u32>(f32((quants_i_shiftright & 255i))));
+    let d_dmin_weight = weight(d, dmin, q);
+    (*values_words)[((values >> 2u) + i)] = d_dmin_weight;
+    next_i = (i + 1u);
   }
 }
 
-fn narrow_f16_(value: u32) -> u32 {
-  let size_1 = (value & 0x7fffffffu);
-  let normal = min(((((size_1 - 0x38000000u) + 4095u) + ((size_1 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_1, 0x3f000000u);
-  let subnormal_1 = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal_1, (size_1 < 0x38800000u)), 32256u, (size_1 > 0x7f800000u));
+fn narrow_f16(value: u32) -> u32 {
+  let size = (value & 0x7fffffffu);
+  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let size_add = add(size, 0x3f000000u);
+  let subnormal = (size_add - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
   return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn f32_to_bf16_(value_1: u32) -> u32 {
-  let is_nan = ((value_1 & 0x7fffffffu) > 0x7f800000u);
-  return select((((value_1 + 32767u) + ((value_1 >> 16u) & 1u)) >> 16u), ((value_1 >> 16u) | 64u), is_nan);
+fn f32_to_bf16(value: u32) -> u32 {
+  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
+  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
 }
 
-fn narrow(value_2: u32, element: u32) -> u32 {
-  var chosen: u32;
+fn narrow(value: u32, element: u32) -> u32 {
+  var chosen_element_choice: u32;
 
   if (element == 1u) {
-    let _e5 = narrow_f16_(value_2);
-    chosen = _e5;
+    let value_narrow_f16 = narrow_f16(value);
+    chosen_element_choice = value_narrow_f16;
   } else {
-    let _e6 = f32_to_bf16_(value_2);
-    chosen = _e6;
+    let value_f32_to_bf16 = f32_to_bf16(value);
+    chosen_element_choice = value_f32_to_bf16;
   }
-  let _e7 = chosen;
-  return _e7;
+  return chosen_element_choice;
 }
 
-fn store_quads(output: u32, quad_2: u32, element_1: u32, values_2: u32, values_words_1: ptr<function, array<u32, 8>>) {
+fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   var pairs: array<u32, 2>;
-  var next_i_5: u32;
+  var next_i: u32;
 
-  if (element_1 == 0u) {
-    let _e13 = (values_2 >> 2u);
-    let _e25 = (*values_words_1)[_e13];
-    let _e26 = (*values_words_1)[(_e13 + 1u)];
-    let _e27 = (*values_words_1)[(_e13 + 2u)];
-    let _e28 = (*values_words_1)[(_e13 + 3u)];
-    let _e30 = ((output + (4u * (4u * quad_2))) >> 2u);
-    output_1[_e30] = _e25;
-    output_1[(_e30 + 1u)] = _e26;
-    output_1[(_e30 + 2u)] = _e27;
-    output_1[(_e30 + 3u)] = _e28;
+  if (element == 0u) {
+    let values_shiftright = (values >> 2u);
+    let values_words_values_value = (*values_words)[values_shiftright];
+    let values_words_values_value_2 = (*values_words)[(values_shiftright + 1u)];
+    let values_words_values_value_3 = (*values_words)[(values_shiftright + 2u)];
+    let values_words_values_value_4 = (*values_words)[(values_shiftright + 3u)];
+    let output_quad_shiftright = ((output_2 + (4u * (4u * quad))) >> 2u);
+    output[output_quad_shiftright] = values_words_values_value;
+    output[(output_quad_shiftright + 1u)] = values_words_values_value_2;
+    output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
+    output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
   } else {
-    next_i_5 = 0u;
+    next_i = 0u;
     loop {
-      let i_1 = next_i_5;
-      if (i_1 >= 2u) {
+      let i = next_i;
+      if (i >= 2u) {
         break;
       }
-      let pair = (values_2 + (4u * (2u * i_1)));
-      let _e62 = (*values_words_1)[(pair >> 2u)];
-      let _e63 = narrow(_e62, element_1);
-      let _e69 = (*values_words_1)[((pair >> 2u) + 1u)];
-      let _e70 = narrow(_e69, element_1);
-      pairs[i_1] = (_e63 | (_e70 << 16u));
-      next_i_5 = (i_1 + 1u);
+      let pair = (values + (4u * (2u * i)));
+      let values_words_pair_value = (*values_words)[(pair >> 2u)];
+      let values_words_pair_narrow = narrow(values_words_pair_value, element);
+      let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
+      let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
+      pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
+      next_i = (i + 1u);
     }
-    let _e90 = pairs[0u];
-    let _e91 = pairs[1u];
-    let _e93 = ((output + (4u * (2u * quad_2))) >> 2u);
-    output_1[_e93] = _e90;
-    output_1[(_e93 + 1u)] = _e91;
+    let pairs_value = pairs[0u];
+    let pairs_value_2 = pairs[1u];
+    let output_quad_shiftright = ((output_2 + (4u * (2u * quad))) >> 2u);
+    output[output_quad_shiftright] = pairs_value;
+    output[(output_quad_shiftright + 1u)] = pairs_value_2;
   }
 }
 
@@ -200,22 +192,19 @@ fn q4_1_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
   var wanted: array<u32, 2>;
   var blocks: array<u32, 2>;
   var next_i: u32;
-  var next_i_1: u32;
   var values: array<u32, 8>;
-  var next_i_2: u32;
-  var next_i_3: u32;
   var next_word: u32;
 
-  let table_1 = parameters.table;
+  let table_2 = parameters.table;
   let ids_2 = parameters.ids;
   let output_2 = parameters.output;
-  let status_1 = parameters.status;
+  let status_2 = parameters.status;
   let count = parameters.count;
   let width = parameters.width;
   let rows = parameters.rows;
   let first_row = parameters.first_row;
   let held_rows = parameters.held_rows;
-  let id_words_1 = parameters.id_words;
+  let id_words = parameters.id_words;
   let output_element = parameters.output_element;
   let thread = thread_index.x;
   let lane = (thread % 8u);
@@ -232,70 +221,70 @@ fn q4_1_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
     let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
     next_i = 0u;
     loop {
-      let i_2 = next_i;
-      if (i_2 >= 2u) {
+      let i = next_i;
+      if (i >= 2u) {
         break;
       }
-      let position = (start + (i_2 * 32u));
-      wanted[i_2] = min((first_slot + (position / row_blocks)), (count - 1u));
-      blocks[i_2] = (position % row_blocks);
-      next_i = (i_2 + 1u);
+      let position = (start + (i * 32u));
+      wanted[i] = min((first_slot + (position / row_blocks)), (count - 1u));
+      blocks[i] = (position % row_blocks);
+      next_i = (i + 1u);
     }
-    if (id_words_1 > 0u) {
-      next_i_1 = 0u;
+    if (id_words > 0u) {
+      next_i = 0u;
       loop {
-        let i_3 = next_i_1;
-        if (i_3 >= 2u) {
+        let i = next_i;
+        if (i >= 2u) {
           break;
         }
-        let _e92 = wanted[i_3];
-        let _e93 = read_id(ids_2, _e92, id_words_1);
-        wanted[i_3] = (_e93 - first_row);
-        next_i_1 = (i_3 + 1u);
+        let wanted_i_value = wanted[i];
+        let ids_wanted_read_id = read_id(ids_2, wanted_i_value, id_words);
+        wanted[i] = (ids_wanted_read_id - first_row);
+        next_i = (i + 1u);
       }
     }
-    next_i_2 = 0u;
+    next_i = 0u;
     loop {
-      let i_4 = next_i_2;
-      if (i_4 >= 2u) {
+      let i = next_i;
+      if (i >= 2u) {
         break;
       }
-      let _e108 = wanted[i_4];
-      let _e116 = blocks[i_4];
-      let block_4 = ((table_1 + (min(_e108, (held_rows - 1u)) * row_bytes)) + (_e116 * 20u));
-      decode(block_4, lane, (4u * (4u * i_4)), (&values));
-      next_i_2 = (i_4 + 1u);
+      let wanted_i_value = wanted[i];
+      let blocks_i_value = blocks[i];
+      let block = ((table_2 + (min(wanted_i_value, (held_rows - 1u)) * row_bytes)) + (blocks_i_value * 20u));
+      decode(block, lane, (4u * (4u * i)), (&values));
+      next_i = (i + 1u);
     }
-    next_i_3 = 0u;
+    next_i = 0u;
     loop {
-      let i_5 = next_i_3;
-      if (i_5 >= 2u) {
+      let i = next_i;
+      if (i >= 2u) {
         break;
       }
-      let block_5 = (first + ((i_5 * 32u) + (thread / 8u)));
-      let quad_3 = ((block_5 * 8u) + lane);
-      if (block_5 < all_blocks) {
-        let _e143 = wanted[i_5];
-        if (_e143 < held_rows) {
-          store_quads(output_2, quad_3, output_element, (4u * (4u * i_5)), (&values));
+      let block = (first + ((i * 32u) + (thread / 8u)));
+      let quad = ((block * 8u) + lane);
+      if (block < all_blocks) {
+        let wanted_i_value = wanted[i];
+        if (wanted_i_value < held_rows) {
+          store_quads(output_2, quad, output_element, (4u * (4u * i)), (&values));
         } else {
-          let _e151 = wanted[i_5];
-          if ((_e151 + first_row) >= rows) {
-            atomicStore((&status[(status_1 >> 2u)]), 1u);
+          let wanted_i_value_2 = wanted[i];
+          if ((wanted_i_value_2 + first_row) >= rows) {
+            atomicStore((&status[(status_2 >> 2u)]), 1u);
             let words = select(2u, 4u, (output_element == 0u));
             next_word = 0u;
             loop {
-              let word_1 = next_word;
-              if (word_1 >= words) {
+              let word = next_word;
+              if (word >= words) {
                 break;
               }
-              output_1[((output_2 >> 2u) + (((quad_3 + ((word_1 / words) * 8u)) * words) + (word_1 % words)))] = 0u;
-              next_word = (word_1 + 1u);
+              output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
+              next_word = (word + 1u);
             }
           }
         }
       }
-      next_i_3 = (i_5 + 1u);
+      next_i = (i + 1u);
     }
     next_first = (first + (group_count.x * 64u));
   }

@@ -16,8 +16,8 @@ struct Parameters {
 var<storage> input: array<u32>;
 @group(0) @binding(1)
 var<storage, read_write> output: array<u32>;
-var<workgroup> peaks_2: array<u32, 128>;
-var<workgroup> records_1: array<u32, 800>;
+var<workgroup> peaks: array<u32, 128>;
+var<workgroup> records: array<u32, 800>;
 @group(0) @binding(2)
 var<uniform> parameters: Parameters;
 
@@ -26,89 +26,85 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_word_2: u32;
-  var low_1: u32;
-  var next_word_3: u32;
+  var next_word: u32;
+  var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word_2 = 0u;
+    next_word = 0u;
     loop {
-      let word_2 = next_word_2;
-      if (word_2 >= 16u) {
+      let word = next_word;
+      if (word >= 16u) {
         break;
       }
-      let _e21 = ((from_ + (4u * word_2)) >> 2u);
-      let _e37 = input[_e21];
-      let _e38 = input[(_e21 + 1u)];
-      let _e39 = input[(_e21 + 2u)];
-      let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to + (4u * word_2)) >> 2u);
-      (*values_words)[_e42] = _e37;
-      (*values_words)[(_e42 + 1u)] = _e38;
-      (*values_words)[(_e42 + 2u)] = _e39;
-      (*values_words)[(_e42 + 3u)] = _e40;
-      next_word_2 = (word_2 + 4u);
+      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
+      let input_from_value = input[from_word_shiftright];
+      let input_from_value_2 = input[(from_word_shiftright + 1u)];
+      let input_from_value_3 = input[(from_word_shiftright + 2u)];
+      let input_from_value_4 = input[(from_word_shiftright + 3u)];
+      let to_word_shiftright = ((to + (4u * word)) >> 2u);
+      (*values_words)[to_word_shiftright] = input_from_value;
+      (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
+      (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
+      (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
-    let _e68 = input[(from_ >> 2u)];
-    low_1 = _e68;
-    next_word_3 = 0u;
+    let input_from_value = input[(from_ >> 2u)];
+    low = input_from_value;
+    next_word = 0u;
     loop {
-      let word_3 = next_word_3;
-      if (word_3 >= 16u) {
+      let word = next_word;
+      if (word >= 16u) {
         break;
       }
-      let high_1 = input[((from_ + min(((4u * word_3) + 4u), 63u)) >> 2u)];
-      let _e89 = low_1;
-      let _e90 = shift_pair(_e89, high_1, shift);
-      (*values_words)[((to >> 2u) + word_3)] = _e90;
-      low_1 = high_1;
-      next_word_3 = (word_3 + 1u);
+      let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
+      let low_high_shift_pair = shift_pair(low, high, shift);
+      (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      low = high;
+      next_word = (word + 1u);
     }
   }
 }
 
-fn fetch_1(to_1: u32, from_1: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word_4: u32;
-  var low_2: u32;
-  var next_word_5: u32;
+fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
+  var next_word: u32;
+  var low: u32;
 
-  if (((from_1 & 15u) % 16u) == 0u) {
-    next_word_4 = 0u;
+  if (((from_ & 15u) % 16u) == 0u) {
+    next_word = 0u;
     loop {
-      let word_4 = next_word_4;
-      if (word_4 >= 8u) {
+      let word = next_word;
+      if (word >= 8u) {
         break;
       }
-      let _e21 = ((from_1 + (4u * word_4)) >> 2u);
-      let _e37 = input[_e21];
-      let _e38 = input[(_e21 + 1u)];
-      let _e39 = input[(_e21 + 2u)];
-      let _e40 = input[(_e21 + 3u)];
-      let _e42 = ((to_1 + (4u * word_4)) >> 2u);
-      (*pairs_words)[_e42] = _e37;
-      (*pairs_words)[(_e42 + 1u)] = _e38;
-      (*pairs_words)[(_e42 + 2u)] = _e39;
-      (*pairs_words)[(_e42 + 3u)] = _e40;
-      next_word_4 = (word_4 + 4u);
+      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
+      let input_from_value = input[from_word_shiftright];
+      let input_from_value_2 = input[(from_word_shiftright + 1u)];
+      let input_from_value_3 = input[(from_word_shiftright + 2u)];
+      let input_from_value_4 = input[(from_word_shiftright + 3u)];
+      let to_word_shiftright = ((to + (4u * word)) >> 2u);
+      (*pairs_words)[to_word_shiftright] = input_from_value;
+      (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
+      (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
+      (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      next_word = (word + 4u);
     }
   } else {
-    let shift_1 = (((from_1 & 15u) % 4u) * 8u);
-    let _e68 = input[(from_1 >> 2u)];
-    low_2 = _e68;
-    next_word_5 = 0u;
+    let shift = (((from_ & 15u) % 4u) * 8u);
+    let input_from_value = input[(from_ >> 2u)];
+    low = input_from_value;
+    next_word = 0u;
     loop {
-      let word_5 = next_word_5;
-      if (word_5 >= 8u) {
+      let word = next_word;
+      if (word >= 8u) {
         break;
       }
-      let high_2 = input[((from_1 + min(((4u * word_5) + 4u), 31u)) >> 2u)];
-      let _e89 = low_2;
-      let _e90 = shift_pair(_e89, high_2, shift_1);
-      (*pairs_words)[((to_1 >> 2u) + word_5)] = _e90;
-      low_2 = high_2;
-      next_word_5 = (word_5 + 1u);
+      let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
+      let low_high_shift_pair = shift_pair(low, high, shift);
+      (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      low = high;
+      next_word = (word + 1u);
     }
   }
 }
@@ -118,49 +114,48 @@ fn add(a: u32, b: u32) -> u32 {
   return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
 }
 
-fn multiply(a_1: u32, b_1: u32) -> u32 {
-  let zero_1 = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a_1 | zero_1)) * bitcast<f32>((b_1 | zero_1)))) | zero_1);
+fn multiply(a: u32, b: u32) -> u32 {
+  let zero = parameters.zero;
+  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
 }
 
-fn widen_f16_(bits_1: u32) -> u32 {
-  let size = (bits_1 & 32767u);
+fn widen_f16(bits: u32) -> u32 {
+  let size = (bits & 32767u);
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let _e16 = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let _e18 = multiply(_e16, 0x33800000u);
-  let subnormal = u32(_e18);
-  return (((bits_1 << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
+  let subnormal = multiply(size_add, 0x33800000u);
+  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
 }
 
-fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words_1: ptr<function, array<u32, 16>>) {
+fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
   var next_i: u32;
 
   if (element == 0u) {
-    fetch(values, (row + (4u * first)), values_words_1);
+    fetch(values, (row + (4u * first)), values_words);
   } else {
-    fetch_1(0u, (row + (2u * first)), (&pairs));
+    fetch_2(0u, (row + (2u * first)), (&pairs));
     next_i = 0u;
     loop {
       let i = next_i;
       if (i >= 16u) {
         break;
       }
-      let _e24 = pairs[(i / 2u)];
-      let bits_2 = (_e24 >> ((i % 2u) * 16u));
-      let _e32 = widen_f16_(bits_2);
-      (*values_words_1)[((values >> 2u) + i)] = select((bits_2 << 16u), _e32, (element == 1u));
+      let pairs_i_value = pairs[(i / 2u)];
+      let bits = (pairs_i_value >> ((i % 2u) * 16u));
+      let bits_widen_f16 = widen_f16(bits);
+      (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
       next_i = (i + 1u);
     }
   }
 }
 
-fn load_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32, values_1: u32, values_words_2: ptr<function, array<u32, 16>>) {
+fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
   var next_j: u32;
 
-  let start = ((first_1 * 256u) + (16u * thread));
+  let start = ((first * 256u) + (16u * thread));
   if (start < width) {
-    load_sixteen(values_1, row_1, start, element_1, values_words_2);
+    load_sixteen(values, row, start, element, values_words);
   } else {
     next_j = 0u;
     loop {
@@ -168,7 +163,7 @@ fn load_round(thread: u32, row_1: u32, element_1: u32, width: u32, first_1: u32,
       if (j >= 16u) {
         break;
       }
-      (*values_words_2)[((values_1 >> 2u) + j)] = 0u;
+      (*values_words)[((values >> 2u) + j)] = 0u;
       next_j = (j + 1u);
     }
   }
@@ -178,191 +173,171 @@ fn magnitude(value: u32) -> u32 {
   return (value & 0x7fffffffu);
 }
 
-fn rank(value_1: u32) -> i32 {
-  var chosen: i32;
+fn rank(value: u32) -> i32 {
+  var chosen_value_choice: i32;
 
-  let size_1 = i32((value_1 & 0x7fffffffu));
-  if (value_1 >= 0x80000000u) {
-    chosen = -(size_1);
+  let size = i32((value & 0x7fffffffu));
+  if (value >= 0x80000000u) {
+    chosen_value_choice = -(size);
   } else {
-    chosen = size_1;
+    chosen_value_choice = size;
   }
-  let _e8 = chosen;
-  return _e8;
+  return chosen_value_choice;
 }
 
-fn less(a_2: u32, b_2: u32) -> bool {
-  let _e2 = rank(a_2);
-  let _e3 = rank(b_2);
-  return ((_e2 < _e3) & (max((a_2 & 0x7fffffffu), (b_2 & 0x7fffffffu)) <= 0x7f800000u));
+fn less(a: u32, b: u32) -> bool {
+  let a_rank = rank(a);
+  let b_rank = rank(b);
+  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
 }
 
-fn find_peaks(thread_1: u32, values_2: u32, peaks: u32, values_words_3: ptr<function, array<u32, 16>>) {
+fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 16>>) {
   var unsigned: u32;
   var signed: i32;
-  var next_i_1: u32;
+  var next_i: u32;
   var peak: u32;
-  var next_i_2: u32;
 
   unsigned = 0x80000000u;
   signed = 0i;
-  next_i_1 = 0u;
+  next_i = 0u;
   loop {
-    let i_1 = next_i_1;
-    if (i_1 >= 16u) {
+    let i = next_i;
+    if (i >= 16u) {
       break;
     }
-    let _e13 = unsigned;
-    let _e18 = (*values_words_3)[((values_2 >> 2u) + i_1)];
-    unsigned = max(_e13, _e18);
-    let _e20 = signed;
-    let _e25 = (*values_words_3)[((values_2 >> 2u) + i_1)];
-    signed = max(_e20, i32(_e25));
-    next_i_1 = (i_1 + 1u);
+    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
+    unsigned = max(unsigned, values_words_values_value);
+    let values_words_values_value_2 = (*values_words)[((values >> 2u) + i)];
+    signed = max(signed, i32(values_words_values_value_2));
+    next_i = (i + 1u);
   }
-  let _e30 = unsigned;
-  let _e32 = (_e30 - 0x80000000u);
-  let _e33 = signed;
-  let _e34 = u32(_e33);
-  peak = select(_e34, (0x80000000u | _e32), (_e32 > _e34));
-  if (((_e32 == _e34) & (_e34 > 0u)) | (max(_e32, _e34) >= 0x7f800000u)) {
+  let unsigned_subtract = (unsigned - 0x80000000u);
+  let signed_value = u32(signed);
+  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
+  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
     peak = 0u;
-    next_i_2 = 0u;
+    next_i = 0u;
     loop {
-      let i_2 = next_i_2;
-      if (i_2 >= 16u) {
+      let i = next_i;
+      if (i >= 16u) {
         break;
       }
-      let value_3 = (*values_words_3)[((values_2 >> 2u) + i_2)];
-      let _e59 = magnitude(value_3);
-      let _e60 = peak;
-      let _e61 = magnitude(_e60);
-      let _e62 = less(_e61, _e59);
-      let _e63 = peak;
-      peak = select(_e63, value_3, _e62);
-      (*values_words_3)[((values_2 >> 2u) + i_2)] = select(0u, value_3, ((value_3 & 0x7f800000u) != 0x7f800000u));
-      next_i_2 = (i_2 + 1u);
+      let value = (*values_words)[((values >> 2u) + i)];
+      let value_magnitude = magnitude(value);
+      let peak_magnitude = magnitude(peak);
+      let peak_value_less = less(peak_magnitude, value_magnitude);
+      peak = select(peak, value, peak_value_less);
+      (*values_words)[((values >> 2u) + i)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
+      next_i = (i + 1u);
     }
   }
-  let _e77 = peak;
-  peaks_2[((peaks >> 2u) + thread_1)] = _e77;
+  peaks[((peaks_2 >> 2u) + thread)] = peak;
 }
 
-fn divide(a_3: u32, b_3: u32) -> u32 {
+fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
-  var next_i_3: u32;
+  var next_i: u32;
 
-  let top = (a_3 & 0x7fffffffu);
-  let bottom = (b_3 & 0x7fffffffu);
-  let shift_2 = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift_2) & 0x7fffffu) | 0x800000u);
-  let shift_3 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_1 = (((bottom << shift_3) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_1));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift_2)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_3))) + 127i) - i32(doubled));
+  let top = (a & 0x7fffffffu);
+  let bottom = (b & 0x7fffffffu);
+  let shift = (max(countLeadingZeros(top), 8u) - 8u);
+  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
+  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
+  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
+  let doubled = u32((significand < significand_2));
+  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
   quotient = 1u;
-  remainder = ((significand << doubled) - significand_1);
-  next_i_3 = 0u;
+  remainder = ((significand << doubled) - significand_2);
+  next_i = 0u;
   loop {
-    let _i = next_i_3;
-    if (_i >= 3u) {
+    let i = next_i;
+    if (i >= 3u) {
       break;
     }
-    let _e57 = remainder;
-    let digit = ((_e57 << 8u) / significand_1);
-    let _e61 = quotient;
-    quotient = ((_e61 << 8u) | digit);
-    let _e65 = remainder;
-    remainder = ((_e65 << 8u) - (digit * significand_1));
-    next_i_3 = (_i + 1u);
+    let digit = ((remainder << 8u) / significand_2);
+    quotient = ((quotient << 8u) | digit);
+    remainder = ((remainder << 8u) - (digit * significand_2));
+    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let _e79 = quotient;
-  let kept = (_e79 >> excess);
-  let _e81 = quotient;
-  let _e86 = remainder;
-  let dropped = (((_e81 - (kept << excess)) << 1u) | u32((_e86 != 0u)));
+  let kept = (quotient >> excess);
+  let dropped = (((quotient - (kept << excess)) << 1u) | u32((remainder != 0u)));
   let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
   let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
   let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
   let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero_2 = ((top == 0u) | (bottom == 0x7f800000u));
-  let size_2 = select(select(select(finite, 0u, zero_2), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size_2 | ((a_3 ^ b_3) & 0x80000000u));
+  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
+  return (size | ((a ^ b) & 0x80000000u));
 }
 
-fn narrow_f16_(value_2: u32) -> u32 {
-  let size_3 = (value_2 & 0x7fffffffu);
-  let normal = min(((((size_3 - 0x38000000u) + 4095u) + ((size_3 >> 13u) & 1u)) >> 13u), 31744u);
-  let _e17 = add(size_3, 0x3f000000u);
-  let subnormal_1 = (_e17 - 0x3f000000u);
-  let narrowed = select(select(normal, subnormal_1, (size_3 < 0x38800000u)), 32256u, (size_3 > 0x7f800000u));
-  return (((value_2 & 0x80000000u) >> 16u) | narrowed);
+fn narrow_f16(value: u32) -> u32 {
+  let size = (value & 0x7fffffffu);
+  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let size_add = add(size, 0x3f000000u);
+  let subnormal = (size_add - 0x3f000000u);
+  let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
+  return (((value & 0x80000000u) >> 16u) | narrowed);
 }
 
-fn equal(a_4: u32, b_4: u32) -> bool {
-  let _e2 = rank(a_4);
-  let _e3 = rank(b_4);
-  return ((_e2 == _e3) & (max((a_4 & 0x7fffffffu), (b_4 & 0x7fffffffu)) <= 0x7f800000u));
+fn equal(a: u32, b: u32) -> bool {
+  let a_rank = rank(a);
+  let b_rank = rank(b);
+  return ((a_rank == b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i_4: u32;
+  var next_i: u32;
 
   word = 0x80808080u;
-  next_i_4 = 0u;
+  next_i = 0u;
   loop {
-    let i_3 = next_i_4;
-    if (i_3 >= 4u) {
+    let i = next_i;
+    if (i >= 4u) {
       break;
     }
-    let _e13 = (*scaled_words)[((scaled >> 2u) + i_3)];
-    let _e18 = (*scaled_words)[((scaled >> 2u) + i_3)];
-    let _e23 = add(_e13, (0x3effffffu | (_e18 & 0x80000000u)));
-    let _e26 = parameters.zero;
-    let whole = u32(i32(bitcast<f32>((_e23 | _e26))));
-    let _e31 = word;
-    word = (_e31 + (whole << (8u * i_3)));
-    next_i_4 = (i_3 + 1u);
+    let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
+    let scaled_words_scaled_value_2 = (*scaled_words)[((scaled >> 2u) + i)];
+    let scaled_words_scaled_add = add(scaled_words_scaled_value, (0x3effffffu | (scaled_words_scaled_value_2 & 0x80000000u)));
+    let whole = u32(i32(bitcast<f32>((scaled_words_scaled_add | parameters.zero))));
+    word = (word + (whole << (8u * i)));
+    next_i = (i + 1u);
   }
-  let _e38 = word;
-  return (_e38 ^ 0x80808080u);
+  return (word ^ 0x80808080u);
 }
 
-fn quantise_piece(values_3: u32, peak_1: u32, record: u32, piece: u32, values_words_4: ptr<function, array<u32, 16>>) {
-  var chosen_1: u32;
-  var scaled_1: array<u32, 16>;
-  var next_i_5: u32;
+fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words: ptr<function, array<u32, 16>>) {
+  var chosen_scale_choice: u32;
+  var scaled: array<u32, 16>;
+  var next_i: u32;
   var packed: array<u32, 4>;
   var sum: i32;
   var next_quad: u32;
 
-  let _e5 = magnitude(peak_1);
-  let _e7 = divide(_e5, 0x42fe0000u);
-  let scale = u32(_e7);
-  let _e9 = narrow_f16_(scale);
-  let _e10 = widen_f16_(_e9);
-  let _e12 = equal(scale, 0u);
-  if _e12 {
-    chosen_1 = 0u;
+  let peak_magnitude = magnitude(peak);
+  let scale = divide(peak_magnitude, 0x42fe0000u);
+  let scale_narrow_f16 = narrow_f16(scale);
+  let scale_widen_f16 = widen_f16(scale_narrow_f16);
+  let scale_equal = equal(scale, 0u);
+  if scale_equal {
+    chosen_scale_choice = 0u;
   } else {
-    let _e16 = divide(0x3f800000u, scale);
-    chosen_1 = _e16;
+    let scale_divide = divide(0x3f800000u, scale);
+    chosen_scale_choice = scale_divide;
   }
-  let _e17 = chosen_1;
-  let factor = select(0u, _e17, ((_e17 & 0x7f800000u) != 0x7f800000u));
-  next_i_5 = 0u;
+  let factor = select(0u, chosen_scale_choice, ((chosen_scale_choice & 0x7f800000u) != 0x7f800000u));
+  next_i = 0u;
   loop {
-    let i_4 = next_i_5;
-    if (i_4 >= 16u) {
+    let i = next_i;
+    if (i >= 16u) {
       break;
     }
-    let _e35 = (*values_words_4)[((values_3 >> 2u) + i_4)];
-    let _e36 = multiply(_e35, factor);
-    scaled_1[i_4] = _e36;
-    next_i_5 = (i_4 + 1u);
+    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
+    let values_words_values_multiply = multiply(values_words_values_value, factor);
+    scaled[i] = values_words_values_multiply;
+    next_i = (i + 1u);
   }
   sum = 0i;
   next_quad = 0u;
@@ -371,149 +346,135 @@ fn quantise_piece(values_3: u32, peak_1: u32, record: u32, piece: u32, values_wo
     if (quad >= 4u) {
       break;
     }
-    let _e54 = round_to_bytes((4u * (4u * quad)), (&scaled_1));
-    packed[quad] = _e54;
-    let _e59 = packed[quad];
-    let _e60 = sum;
-    sum = (dot4I8Packed(_e59, 0x1010101u) + _e60);
+    let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
+    packed[quad] = quad_scaled_round_to_bytes;
+    let packed_quad_value = packed[quad];
+    sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
     next_quad = (quad + 1u);
   }
-  let _e84 = packed[0u];
-  let _e85 = packed[1u];
-  let _e86 = packed[2u];
-  let _e87 = packed[3u];
-  let _e89 = ((record + (4u * (4u * piece))) >> 2u);
-  records_1[_e89] = _e84;
-  records_1[(_e89 + 1u)] = _e85;
-  records_1[(_e89 + 2u)] = _e86;
-  records_1[(_e89 + 3u)] = _e87;
-  let _e107 = sum;
-  records_1[((record >> 2u) + (80u + piece))] = u32(_e107);
+  let packed_value = packed[0u];
+  let packed_value_2 = packed[1u];
+  let packed_value_3 = packed[2u];
+  let packed_value_4 = packed[3u];
+  let record_piece_shiftright = ((record + (4u * (4u * piece))) >> 2u);
+  records[record_piece_shiftright] = packed_value;
+  records[(record_piece_shiftright + 1u)] = packed_value_2;
+  records[(record_piece_shiftright + 2u)] = packed_value_3;
+  records[(record_piece_shiftright + 3u)] = packed_value_4;
+  records[((record >> 2u) + (80u + piece))] = u32(sum);
   if ((piece % 2u) == 0u) {
-    records_1[((record >> 2u) + (64u + (piece / 2u)))] = _e10;
+    records[((record >> 2u) + (64u + (piece / 2u)))] = scale_widen_f16;
   }
 }
 
-fn scaled_sum(sums: u32, peak_2: u32) -> u32 {
-  let _e7 = records_1[(sums >> 2u)];
-  let _e15 = records_1[((sums >> 2u) + 1u)];
-  let _e17 = (i32(_e7) + i32(_e15));
-  let _e26 = add(bitcast<u32>(f32((_e17 & -256i))), bitcast<u32>(f32((_e17 & 255i))));
-  let _e27 = magnitude(peak_2);
-  let _e29 = divide(_e27, 0x42fe0000u);
-  let _e30 = multiply(_e26, _e29);
-  let exact = u32(_e30);
-  let _e32 = magnitude(exact);
-  let _e34 = less(_e32, 0x477ff000u);
-  let _e35 = narrow_f16_(exact);
-  let _e36 = widen_f16_(_e35);
-  return select(exact, _e36, _e34);
+fn scaled_sum(sums: u32, peak: u32) -> u32 {
+  let records_sums_value = records[(sums >> 2u)];
+  let records_sums_value_2 = records[((sums >> 2u) + 1u)];
+  let records_sums_add = (i32(records_sums_value) + i32(records_sums_value_2));
+  let records_sums_add_2 = add(bitcast<u32>(f32((records_sums_add & -256i))), bitcast<u32>(f32((records_sums_add & 255i))));
+  let peak_magnitude = magnitude(peak);
+  let peak_divide = divide(peak_magnitude, 0x42fe0000u);
+  let exact = multiply(records_sums_add_2, peak_divide);
+  let exact_magnitude = magnitude(exact);
+  let exact_less = less(exact_magnitude, 0x477ff000u);
+  let exact_narrow_f16 = narrow_f16(exact);
+  let exact_widen_f16 = widen_f16(exact_narrow_f16);
+  return select(exact, exact_widen_f16, exact_less);
 }
 
-fn quantise_round(thread_2: u32, row_2: u32, element_2: u32, width_1: u32, first_2: u32, peaks_1: u32, records: u32) {
-  var values_4: array<u32, 16>;
+fn quantise_round(thread: u32, row: u32, element: u32, width: u32, first: u32, peaks_2: u32, records_2: u32) {
+  var values: array<u32, 16>;
   var block_peaks: array<u32, 1>;
-  var unsigned_1: u32;
-  var signed_1: i32;
-  var next_i_6: u32;
-  var peak_3: u32;
-  var next_i_7: u32;
+  var unsigned: u32;
+  var signed: i32;
+  var next_i: u32;
+  var peak: u32;
 
-  load_round(thread_2, row_2, element_2, width_1, first_2, 0u, (&values_4));
-  find_peaks(thread_2, 0u, peaks_1, (&values_4));
+  load_round(thread, row, element, width, first, 0u, (&values));
+  find_peaks(thread, 0u, peaks_2, (&values));
   workgroupBarrier();
-  let block = (peaks_1 + (4u * ((thread_2 / 2u) * 2u)));
-  unsigned_1 = 0x80000000u;
-  signed_1 = 0i;
-  next_i_6 = 0u;
+  let block = (peaks_2 + (4u * ((thread / 2u) * 2u)));
+  unsigned = 0x80000000u;
+  signed = 0i;
+  next_i = 0u;
   loop {
-    let i_5 = next_i_6;
-    if (i_5 >= 2u) {
+    let i = next_i;
+    if (i >= 2u) {
       break;
     }
-    let _e27 = unsigned_1;
-    let _e33 = peaks_2[((block >> 2u) + i_5)];
-    unsigned_1 = max(_e27, _e33);
-    let _e35 = signed_1;
-    let _e41 = peaks_2[((block >> 2u) + i_5)];
-    signed_1 = max(_e35, i32(_e41));
-    next_i_6 = (i_5 + 1u);
+    let peaks_block_value = peaks[((block >> 2u) + i)];
+    unsigned = max(unsigned, peaks_block_value);
+    let peaks_block_value_2 = peaks[((block >> 2u) + i)];
+    signed = max(signed, i32(peaks_block_value_2));
+    next_i = (i + 1u);
   }
-  let _e46 = unsigned_1;
-  let _e48 = (_e46 - 0x80000000u);
-  let _e49 = signed_1;
-  let _e50 = u32(_e49);
-  peak_3 = select(_e50, (0x80000000u | _e48), (_e48 > _e50));
-  if (((_e48 == _e50) & (_e50 > 0u)) | (max(_e48, _e50) >= 0x7f800000u)) {
-    peak_3 = 0u;
-    next_i_7 = 0u;
+  let unsigned_subtract = (unsigned - 0x80000000u);
+  let signed_value = u32(signed);
+  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
+  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+    peak = 0u;
+    next_i = 0u;
     loop {
-      let i_6 = next_i_7;
-      if (i_6 >= 2u) {
+      let i = next_i;
+      if (i >= 2u) {
         break;
       }
-      let value_4 = peaks_2[((block >> 2u) + i_6)];
-      let _e76 = magnitude(value_4);
-      let _e77 = peak_3;
-      let _e78 = magnitude(_e77);
-      let _e79 = less(_e78, _e76);
-      let _e80 = peak_3;
-      peak_3 = select(_e80, value_4, _e79);
-      next_i_7 = (i_6 + 1u);
+      let value = peaks[((block >> 2u) + i)];
+      let value_magnitude = magnitude(value);
+      let peak_magnitude = magnitude(peak);
+      let peak_value_less = less(peak_magnitude, value_magnitude);
+      peak = select(peak, value, peak_value_less);
+      next_i = (i + 1u);
     }
   }
-  let _e84 = peak_3;
-  block_peaks[0u] = _e84;
-  let record_1 = (records + (4u * ((thread_2 / 16u) * 100u)));
-  let _e100 = block_peaks[0u];
-  quantise_piece(0u, _e100, record_1, (thread_2 % 16u), (&values_4));
+  block_peaks[0u] = peak;
+  let record = (records_2 + (4u * ((thread / 16u) * 100u)));
+  let block_peaks_value = block_peaks[0u];
+  quantise_piece(0u, block_peaks_value, record, (thread % 16u), (&values));
   workgroupBarrier();
-  let sums_2 = (records + (4u * ((((thread_2 / 16u) * 100u) + 80u) + (thread_2 % 16u))));
-  if ((thread_2 % 2u) == 0u) {
-    let _e123 = block_peaks[0u];
-    let _e124 = scaled_sum(sums_2, _e123);
-    records_1[(sums_2 >> 2u)] = _e124;
+  let sums = (records_2 + (4u * ((((thread / 16u) * 100u) + 80u) + (thread % 16u))));
+  if ((thread % 2u) == 0u) {
+    let block_peaks_value_2 = block_peaks[0u];
+    let sums_block_peaks_scaled_sum = scaled_sum(sums, block_peaks_value_2);
+    records[(sums >> 2u)] = sums_block_peaks_scaled_sum;
   }
   workgroupBarrier();
 }
 
-fn digits(sums_1: u32, index: u32) -> u32 {
-  var word_1: u32;
-  var next_i_8: u32;
+fn digits(sums: u32, index: u32) -> u32 {
+  var word: u32;
+  var next_i: u32;
 
-  word_1 = 0u;
-  next_i_8 = 0u;
+  word = 0u;
+  next_i = 0u;
   loop {
-    let i_7 = next_i_8;
-    if (i_7 >= 4u) {
+    let i = next_i;
+    if (i >= 4u) {
       break;
     }
-    let sum_1 = records_1[((sums_1 >> 2u) + (((index % 4u) * 4u) + i_7))];
-    let _e20 = word_1;
-    word_1 = (_e20 | (select((sum_1 & 63u), ((sum_1 >> 6u) & 255u), (index < 4u)) << (8u * i_7)));
-    next_i_8 = (i_7 + 1u);
+    let sum = records[((sums >> 2u) + (((index % 4u) * 4u) + i))];
+    word = (word | (select((sum & 63u), ((sum >> 6u) & 255u), (index < 4u)) << (8u * i)));
+    next_i = (i + 1u);
   }
-  let _e36 = word_1;
-  return _e36;
+  return word;
 }
 
 @compute @workgroup_size(128, 1, 1)
 fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
   var next_round: u32;
   var next_word: u32;
-  var next_word_1: u32;
 
-  let input_1 = parameters.input;
-  let output_1 = parameters.output;
+  let input_2 = parameters.input;
+  let output_2 = parameters.output;
   let input_stride = parameters.input_stride;
   let rows = parameters.rows;
-  let width_2 = parameters.width;
+  let width = parameters.width;
   let input_element = parameters.input_element;
   let early = parameters.early;
-  let thread_3 = thread_index.x;
+  let thread = thread_index.x;
   if ((rows <= 16u) & (early != 0u)) {
   }
-  let spans = ((width_2 + 255u) / 256u);
+  let spans = ((width + 255u) / 256u);
   let rounds = ((spans + 7u) / 8u);
   next_round = group_index.x;
   loop {
@@ -521,42 +482,42 @@ fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     if (round_ >= (rows * rounds)) {
       break;
     }
-    let row_3 = (round_ / rounds);
-    let first_3 = ((round_ % rounds) * 8u);
+    let row = (round_ / rounds);
+    let first = ((round_ % rounds) * 8u);
     if (rows <= 16u) {
     }
-    quantise_round(thread_3, (input_1 + (row_3 * input_stride)), input_element, width_2, first_3, 0u, 0u);
-    next_word = thread_3;
+    quantise_round(thread, (input_2 + (row * input_stride)), input_element, width, first, 0u, 0u);
+    next_word = thread;
     loop {
-      let word_6 = next_word;
-      if (word_6 >= 64u) {
+      let word = next_word;
+      if (word >= 64u) {
         break;
       }
-      let record_2 = (4u * ((word_6 / 8u) * 100u));
-      let _e72 = digits((record_2 + 320u), (word_6 % 8u));
-      records_1[((record_2 >> 2u) + (72u + (word_6 % 8u)))] = _e72;
-      next_word = (word_6 + 128u);
+      let record = (4u * ((word / 8u) * 100u));
+      let record_word_digits = digits((record + 320u), (word % 8u));
+      records[((record >> 2u) + (72u + (word % 8u)))] = record_word_digits;
+      next_word = (word + 128u);
     }
     workgroupBarrier();
-    let target_ = (output_1 + (4u * (((row_3 * spans) + first_3) * 96u)));
-    let words = (min(8u, (spans - first_3)) * 96u);
-    next_word_1 = (4u * thread_3);
+    let target_ = (output_2 + (4u * (((row * spans) + first) * 96u)));
+    let words = (min(8u, (spans - first)) * 96u);
+    next_word = (4u * thread);
     loop {
-      let word_7 = next_word_1;
-      if (word_7 >= words) {
+      let word = next_word;
+      if (word >= words) {
         break;
       }
-      let _e108 = ((4u * (word_7 + ((word_7 / 96u) * 4u))) >> 2u);
-      let _e124 = records_1[_e108];
-      let _e125 = records_1[(_e108 + 1u)];
-      let _e126 = records_1[(_e108 + 2u)];
-      let _e127 = records_1[(_e108 + 3u)];
-      let _e129 = ((target_ + (4u * word_7)) >> 2u);
-      output[_e129] = _e124;
-      output[(_e129 + 1u)] = _e125;
-      output[(_e129 + 2u)] = _e126;
-      output[(_e129 + 3u)] = _e127;
-      next_word_1 = (word_7 + 512u);
+      let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
+      let records_word_value = records[word_shiftright];
+      let records_word_value_2 = records[(word_shiftright + 1u)];
+      let records_word_value_3 = records[(word_shiftright + 2u)];
+      let records_word_value_4 = records[(word_shiftright + 3u)];
+      let target_word_shiftright = ((target_ + (4u * word)) >> 2u);
+      output[target_word_shiftright] = records_word_value;
+      output[(target_word_shiftright + 1u)] = records_word_value_2;
+      output[(target_word_shiftright + 2u)] = records_word_value_3;
+      output[(target_word_shiftright + 3u)] = records_word_value_4;
+      next_word = (word + 512u);
     }
     next_round = (round_ + group_count.x);
   }
