@@ -7,7 +7,8 @@ conda_install hip hip-runtime-amd=6.3.3
 conda_install lavapipe mesa-lavapipe=26.2
 # Debian's predate cooperative matrices.
 conda_install khronos spirv-tools libvulkan-headers=1.4 vulkan-validation-layers=1.4
-conda_install rust-apple rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
+# The library for Windows asks for a Windows host, which a type check does not need.
+CONDA_OVERRIDE_WIN=10 conda_install rust-cross rust=1.96.0 rust-std-{aarch64-apple-darwin,x86_64-pc-windows-msvc}=1.96.0
 
 # Links to only what is needed, so that the prefix's other programs and libraries hide none of the system's.
 mkdir -p "$TOOLS"/{links,layers}
@@ -21,4 +22,4 @@ export LD_LIBRARY_PATH="$TOOLS/links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export ROCM_PATH="$TOOLS/hip"
 export QUANTLOOM_SECOND_LAVAPIPE="$TOOLS/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
 export QUANTLOOM_VULKAN_LAYERS="$TOOLS/layers"
-export QUANTLOOM_APPLE_RUST="$TOOLS/rust-apple"
+export QUANTLOOM_CROSS_RUST="$TOOLS/rust-cross"

@@ -6,6 +6,7 @@ use quantloom::gguf::Writer;
 
 use crate::command_line::Folder;
 
+#[cfg(unix)]
 const GATHER: &str = "gather model.gguf token_embd.weight";
 
 #[test]
