@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf, is_separator};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use atomic_write_file::AtomicWriteFile;
 use same_file::Handle;
@@ -18,9 +19,16 @@ pub struct Destination {
 enum Sink {
     /// It takes the file's place when complete. On Linux it has no name until then, so that no
     /// signal can leave it behind.
-    Draft(AtomicWriteFile),
+    Draft(Draft),
     /// A pipe, a device, or a file that the shell has opened: written to, and never replaced.
     Stream(File),
+}
+
+/// None once it is committed or discarded.
+type Draft = Arc<Mutex<Option<AtomicWriteFile>>>;
+
+fn lock(draft: &Draft) -> MutexGuard<'_, Option<AtomicWriteFile>> {
+    draft.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Why a result cannot go to a path.
@@ -59,18 +67,28 @@ impl Destination {
     /// Adds `bytes` to the result.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.sink {
-            Sink::Draft(draft) => draft.write_all(bytes),
+            Sink::Draft(draft) => lock(draft).as_mut().ok_or_else(discarded)?.write_all(bytes),
             Sink::Stream(stream) => stream.write_all(bytes),
         }
+    }
+
+    /// A function that removes the unfinished file from any thread, since an interrupt runs no destructor.
+    pub fn discarder(&self) -> impl Fn() + Send + use<> {
+        let draft = if let Sink::Draft(draft) = &self.sink { Arc::downgrade(draft) } else { Default::default() };
+        move || draft.upgrade().iter().for_each(|draft| *lock(draft) = None)
     }
 
     /// Makes the file appear, all at once.
     pub fn commit(self) -> io::Result<()> {
         match self.sink {
-            Sink::Draft(draft) => draft.commit(),
+            Sink::Draft(draft) => lock(&draft).take().ok_or_else(discarded)?.commit(),
             Sink::Stream(_) => Ok(()),
         }
     }
+}
+
+fn discarded() -> io::Error {
+    io::Error::other("the command was interrupted")
 }
 
 fn existing_file(path: &Path, inputs: &[&Path]) -> Result<Sink, Error> {
@@ -101,7 +119,7 @@ fn draft(path: &Path) -> Result<Sink, Error> {
     if target.to_string_lossy().ends_with(is_separator) {
         return Err(Error::Directory);
     }
-    Ok(Sink::Draft(AtomicWriteFile::open(target)?))
+    Ok(Sink::Draft(Arc::new(Mutex::new(Some(AtomicWriteFile::open(target)?)))))
 }
 
 /// `path`, and each path that it leads to by symbolic links. Unlike `canonicalize`, it reaches a

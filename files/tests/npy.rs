@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use quantloom_files::destination::Destination;
 use quantloom_files::npy::{self, Element, Error, Floats, Ids};
 use tempfile::{NamedTempFile, tempdir};
 
@@ -140,6 +141,19 @@ fn a_failed_write_changes_nothing() {
     assert!(npy::write(folder.path().join("n".repeat(300)), &[0], Element::F32, &[]).is_err());
     assert_eq!(fs::read(&path).unwrap(), b"old");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_result_that_another_thread_discards_never_appears() {
+    let folder = tempdir().unwrap();
+    let destination = Destination::open(&folder.path().join("a.npy"), &[]).unwrap();
+    let discard = destination.discarder();
+    let mut writer = npy::Writer::new(destination, &[1], Element::F32).unwrap();
+    writer.write(&[0; 4]).unwrap();
+    std::thread::spawn(discard).join().unwrap();
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    assert_refused(writer.finish(), "interrupted");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
 #[test]

@@ -55,7 +55,19 @@ impl Common {
     /// Opens `--out`, which must be neither a model nor one of `inputs`.
     pub fn destination<'a>(&self, inputs: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<Destination> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        Destination::open(&self.out, &inputs).with_context(|| format!("--out {}", self.out.display()))
+        let destination =
+            Destination::open(&self.out, &inputs).with_context(|| format!("--out {}", self.out.display()))?;
+        // On Linux the unfinished file has no name, so it needs no handler.
+        #[cfg(not(target_os = "linux"))]
+        {
+            let discard = destination.discarder();
+            // This fails only if a signal is being ignored, as under nohup, and then it should stay so.
+            let _ = ctrlc::try_set_handler(move || {
+                discard();
+                std::process::exit(130)
+            });
+        }
+        Ok(destination)
     }
 
     pub fn writer(&self, destination: Destination, shape: &[usize]) -> anyhow::Result<npy::Writer> {

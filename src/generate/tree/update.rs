@@ -157,7 +157,8 @@ impl Drop for Update<'_> {
 /// file keeps nobody out.
 fn lock(path: &Path) -> io::Result<Option<Handle>> {
     let file = File::options().append(true).read(true).create(true).open(path)?;
-    file.lock()?;
+    // A file system that has no locks can still be written by one run at a time.
+    file.lock().or_else(|error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) })?;
     let held = Handle::from_file(file)?;
     match Handle::from_path(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
