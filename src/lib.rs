@@ -13,14 +13,13 @@ mod generate;
 mod residency;
 
 pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
-pub use quantloom_codecs::{BUILT_IN, Codec, Order, Partner, prelude};
+pub use quantloom_codecs::{BUILT_IN, Codec, Operation, Order, Partner, prelude};
 pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;
 #[cfg(feature = "runtime")]
 pub use quantloom_files::gguf;
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;
-pub use quantloom_runtime::Operation;
 #[cfg(feature = "runtime")]
 pub use residency::{Holding, Residency};
 

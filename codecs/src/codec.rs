@@ -1,14 +1,14 @@
 //! A format as a value, so that a kernel is compiled once however many formats it serves.
 
+use std::any::TypeId;
 use std::hash::{Hash, Hasher};
 
 use quantloom_dsl::is_identifier;
 use quantloom_dsl::prelude::*;
 
-use crate::{BUILT_IN, Error, Format, Partner, Summation, Term, Weight};
-
-/// The weights that one thread of a dot takes at a time: a whole number of blocks of any format.
-pub const SPAN: u32 = 256;
+use crate::error::Error;
+use crate::format::{Format, Partner, Summation, Term, Weight};
+use crate::plan::{Blocks, Order, SPAN};
 
 /// Where a block and its format's codebook are.
 #[derive(Clone, Copy)]
@@ -45,6 +45,8 @@ impl Encoded {
 #[derive(Clone, Copy)]
 pub struct Codec {
     pub(crate) name: &'static str,
+    /// The Rust type that defines it.
+    identity: fn() -> TypeId,
     gguf_type: u32,
     pub(crate) weights: u32,
     pub(crate) bytes: u32,
@@ -77,6 +79,7 @@ impl Codec {
     pub const fn of<F: Format>() -> Self {
         Self {
             name: F::NAME,
+            identity: typeid::of::<F>,
             gguf_type: F::GGUF_TYPE,
             weights: F::WEIGHTS,
             bytes: F::BYTES,
@@ -100,21 +103,6 @@ impl Codec {
                 finish: |total| F::finish(total),
             },
         }
-    }
-
-    /// The built-in format of that name, in any case.
-    pub fn named(name: &str) -> Result<Self, Error> {
-        BUILT_IN.iter().find(|codec| codec.name.eq_ignore_ascii_case(name)).copied().ok_or_else(|| {
-            let wanted: String = name.to_ascii_uppercase().chars().take(64).collect();
-            let names = BUILT_IN.iter().map(Self::name);
-            let nearest = names.min_by_key(|known| strsim::levenshtein(known, &wanted)).unwrap_or_default();
-            Error::UnknownFormat { name: name.to_owned(), nearest }
-        })
-    }
-
-    /// The built-in format with that type in a GGUF file.
-    pub fn with_gguf_type(gguf_type: u32) -> Option<Self> {
-        BUILT_IN.iter().find(|codec| codec.gguf_type == gguf_type).copied()
     }
 
     /// [`Format::NAME`].
@@ -209,6 +197,23 @@ impl Codec {
         SPAN / self.weights * self.bytes
     }
 
+    /// The sums that a dot keeps side by side: one, or in ggml's lanes the minimums' and eight more.
+    pub(crate) fn running_sums(&self, order: Order) -> u32 {
+        if (self.summation, order) == (Summation::Laned, Order::Ggml) { 9 } else { 1 }
+    }
+
+    /// The floats that a span adds to those sums.
+    pub(crate) fn span_terms(&self, order: Order) -> u32 {
+        let weights = if self.summation == Summation::Nested { self.weights } else { self.term };
+        self.running_sums(order) * SPAN / weights
+    }
+
+    /// Its blocks, as the planner takes them.
+    #[doc(hidden)]
+    pub fn blocks(&self) -> Blocks {
+        Blocks { name: self.name, weights: self.weights.into(), bytes: self.bytes.into() }
+    }
+
     /// In DSL code, the block at `bytes`, with the codebook read from where it ships.
     #[track_caller]
     pub fn block(&self, bytes: Bytes) -> Encoded {
@@ -222,6 +227,11 @@ impl Codec {
     /// [`Format::factor`].
     pub fn factor(&self, block: Encoded, group: u32) -> f32 {
         (self.functions.factor)(block, if self.defines("scale") { 0 } else { group })
+    }
+
+    /// What the format's own function gives, even where kernels ask it only for group 0.
+    pub(crate) fn own_factor(&self, block: Encoded, group: u32) -> f32 {
+        (self.functions.factor)(block, group)
     }
 
     /// [`Format::min_factor`].
@@ -272,10 +282,10 @@ impl Codec {
     }
 }
 
-/// Codecs are told apart by name.
+/// Two formats may have one name, so codecs are told apart by the types that define them.
 impl PartialEq for Codec {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        (self.identity)() == (other.identity)()
     }
 }
 

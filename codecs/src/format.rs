@@ -2,6 +2,8 @@
 
 use quantloom_dsl::prelude::*;
 
+use crate::plan::Blocks;
+
 /// The format to which activations are quantised before a dot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -26,6 +28,12 @@ impl Partner {
             Self::Q8_1 => "Q8_1",
             Self::Q8K => "Q8_K",
         }
+    }
+
+    /// Its blocks, as the planner takes them. They are written as records, so they have no size of their own.
+    #[doc(hidden)]
+    pub const fn blocks(self) -> Blocks {
+        Blocks { name: self.name(), weights: self.values() as u64, bytes: 0 }
     }
 
     /// How many values share a scale.

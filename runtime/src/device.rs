@@ -6,16 +6,18 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use quantloom_codecs::{Codec, Demand, Order, Routine, Schedule};
+use quantloom_codecs::plan::Geometry;
+use quantloom_codecs::{Codec, Operation, Routine, Schedule};
 use quantloom_codegen::{Loads, Program, Target, compile, lower};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
+use quantloom_oracle::Built;
 
 use crate::backend::Backend;
 use crate::backends::Interpreter;
 use crate::error::ensure;
 use crate::launch::DeviceId;
-use crate::{Buffer, DeviceKind, Info, Launch, Loaded, Result};
+use crate::{Buffer, DeviceKind, Error, Info, Launch, Loaded, Result};
 
 /// How to open a device. Fields may be added, so build it with `..Options::default()`.
 #[derive(Clone, Debug)]
@@ -46,27 +48,6 @@ impl Default for Options {
     }
 }
 
-/// Something that an engine asks of a format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation {
-    /// Gathering rows, or dequantising a whole tensor.
-    Gather,
-    /// Mat-mul in that order: dense or grouped, with or without SwiGLU.
-    Matmul(Order),
-}
-
-impl Operation {
-    /// The kernels that it may launch.
-    #[doc(hidden)]
-    pub fn routines(self, codec: Codec) -> Result<Vec<Routine>> {
-        Ok(match self {
-            Self::Gather => vec![Routine::Gather(codec)],
-            Self::Matmul(order) => Routine::for_matmul(codec, order)?,
-        })
-    }
-}
-
 /// A built-in kernel on a device.
 #[derive(Clone)]
 pub(crate) struct Entry {
@@ -84,7 +65,12 @@ pub struct Device {
     id: DeviceId,
     info: Info,
     entries: RefCell<HashMap<Routine, Entry>>,
-    tiles: RefCell<HashMap<Codec, Vec<Routine>>>,
+    /// Known for every kernel that the planner has weighed, whether or not it was then compiled.
+    geometries: RefCell<HashMap<Routine, Geometry>>,
+    /// The kernels that only make an operation faster, once its format has been found consistent.
+    pub(crate) optional: RefCell<HashMap<(Operation, Codec), Result<Vec<Routine>>>>,
+    /// The kernels that failed the gate and are done without, with the reasons.
+    pub(crate) passed_over: RefCell<Vec<(Routine, Error)>>,
     status: OnceCell<Buffer>,
     oracle: OnceCell<Box<Device>>,
 }
@@ -117,7 +103,9 @@ impl Device {
             id,
             info,
             entries: RefCell::default(),
-            tiles: RefCell::default(),
+            geometries: RefCell::default(),
+            optional: RefCell::default(),
+            passed_over: RefCell::default(),
             status: OnceCell::new(),
             oracle: OnceCell::new(),
         }
@@ -212,16 +200,20 @@ impl Device {
     /// the gate like any other.
     #[doc(hidden)]
     pub fn install(&self, routine: Routine, schedule: Schedule, program: Program) -> Result<()> {
+        let geometry = schedule.geometry(routine, &self.info.machine, program.kernel.shared_layout().1);
         let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Rc::default() };
         self.entries.borrow_mut().insert(routine, entry);
+        self.geometries.borrow_mut().insert(routine, geometry);
+        self.passed_over.borrow_mut().retain(|(known, _)| *known != routine);
         Ok(())
     }
 
-    /// [`Routine::for_product`], among this device's kernels.
-    pub(crate) fn product_for(&self, codec: Codec, order: Order, demand: Demand) -> Routine {
-        let mut known = self.tiles.borrow_mut();
-        let tiles = known.entry(codec).or_insert_with(|| Routine::tiles(codec, &self.info.machine));
-        Routine::for_product(codec, order, demand, &self.info.machine, tiles)
+    /// How a built-in kernel shares out its work here.
+    pub(crate) fn geometry(&self, routine: Routine) -> Result<Geometry> {
+        if !self.geometries.borrow().contains_key(&routine) {
+            self.geometries.borrow_mut().insert(routine, Built::new(routine, &self.info.machine)?.geometry);
+        }
+        Ok(self.geometries.borrow()[&routine])
     }
 
     /// A built-in kernel, whether or not it has passed.

@@ -1,6 +1,6 @@
 //! Float types, and what it means for two results to be the same.
 
-use quantloom_codecs::kernels;
+use quantloom_codecs::plan;
 
 /// The type of activations or results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,15 +35,15 @@ impl Element {
 
     /// Its size.
     pub fn bytes(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
+        self.planned().bytes() as usize
     }
 
-    /// How a kernel's parameter names it.
-    pub(crate) fn code(self) -> u32 {
+    /// How the planner names it.
+    pub(crate) fn planned(self) -> plan::Element {
         match self {
-            Self::F32 => kernels::F32,
-            Self::F16 => kernels::F16,
-            Self::Bf16 => kernels::BF16,
+            Self::F32 => plan::Element::F32,
+            Self::F16 => plan::Element::F16,
+            Self::Bf16 => plan::Element::Bf16,
         }
     }
 
@@ -62,9 +62,7 @@ impl Element {
     }
 
     fn bits(self, bytes: &[u8]) -> impl Iterator<Item = u32> {
-        bytes
-            .chunks_exact(self.bytes())
-            .map(|element| element.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)))
+        bytes.chunks_exact(self.bytes()).map(bits_of)
     }
 
     fn value(self, bits: u32) -> f32 {
@@ -85,9 +83,22 @@ impl Element {
             return Ok(());
         }
         let differs = |&(_, (got, want)): &_| got != want && !(self.value(got).is_nan() && self.value(want).is_nan());
-        match self.bits(got).zip(self.bits(want)).enumerate().find(differs) {
-            Some((index, (got, want))) => Err(Difference { index, got, want }),
-            None => Ok(()),
+        if let Some((index, (got, want))) = self.bits(got).zip(self.bits(want)).enumerate().find(differs) {
+            return Err(Difference { index, got, want });
         }
+        // Bytes after the last whole element are no NaN.
+        let whole = got.len() / self.bytes();
+        let rest = compare_words(&got[whole * self.bytes()..], &want[whole * self.bytes()..]);
+        rest.map_err(|difference| Difference { index: whole, ..difference })
     }
+}
+
+/// Compares two results of one length byte for byte. An element is four bytes, or those that are left.
+pub(crate) fn compare_words(got: &[u8], want: &[u8]) -> Result<(), Difference> {
+    let differing = got.chunks(4).zip(want.chunks(4)).enumerate().find(|(_, (got, want))| got != want);
+    differing.map_or(Ok(()), |(index, (got, want))| Err(Difference { index, got: bits_of(got), want: bits_of(want) }))
+}
+
+fn bits_of(bytes: &[u8]) -> u32 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte))
 }

@@ -43,7 +43,7 @@ pub enum Error {
         cause: String,
     },
     /// A kernel did not match the oracle, so the device does not offer it.
-    #[error("{device} refuses {operation} for {format}: in the check \"{check}\", {fault}")]
+    #[error("{device} refuses {operation} for {format}: in the trial \"{check}\", {fault}")]
     Refused {
         /// The device and its hardware.
         device: String,
@@ -51,7 +51,7 @@ pub enum Error {
         operation: String,
         /// The format.
         format: &'static str,
-        /// The check that failed.
+        /// The trial that failed.
         check: &'static str,
         /// How it failed.
         fault: Box<Error>,
@@ -71,6 +71,22 @@ pub enum Error {
     /// A kernel could not be lowered.
     #[error(transparent)]
     Lower(#[from] quantloom_codegen::Error),
+}
+
+impl From<quantloom_codecs::plan::Error> for Error {
+    fn from(error: quantloom_codecs::plan::Error) -> Self {
+        Self::Invalid(error.message)
+    }
+}
+
+impl From<quantloom_oracle::Error> for Error {
+    fn from(error: quantloom_oracle::Error) -> Self {
+        match error {
+            quantloom_oracle::Error::Build(error) => error.into(),
+            quantloom_oracle::Error::Plan(error) => error.into(),
+            quantloom_oracle::Error::Trap(trap) => trap.into(),
+        }
+    }
 }
 
 /// Returns [`Error::Invalid`] unless a condition holds.

@@ -1,8 +1,7 @@
 //! Gather and dequantise.
 
-use quantloom_codecs::Routine;
+use quantloom_codecs::{Routine, plan};
 
-use crate::error::ensure;
 use crate::{Buffer, Device, Element, Launch, MAX_DIMENSION, Operation, Result, Weights};
 
 /// The rows that a gather takes.
@@ -55,11 +54,10 @@ impl Device {
         let batch = (self.info().max_buffer / decoded).clamp(1, MAX_DIMENSION);
         let mut result = Vec::new();
         for shard in &table.shards {
-            let rows = shard.buffer.len() / encoded;
+            let rows = shard.len() / encoded;
             for first in (0..rows).step_by(batch) {
                 let shape = crate::Shape::matrix(batch.min(rows - first), width);
-                let part =
-                    Weights::in_buffer(codec, shape, &shard.buffer.slice(first * encoded, shape.rows * encoded)?)?;
+                let part = Weights::in_buffer(codec, shape, &shard.slice(first * encoded, shape.rows * encoded)?)?;
                 let output = self.allocate(shape.rows * decoded)?;
                 self.run(&self.plan_gather(&Gather { table: &part, ids: Ids::All, output: &output, element })?)?;
                 result.append(&mut output.read()?);
@@ -69,38 +67,17 @@ impl Device {
     }
 
     /// The launches of a gather: one for each buffer of the table.
-    pub fn plan_gather(&self, gather: &Gather) -> Result<Vec<Launch>> {
-        self.admit(Operation::Gather, gather.table.codec)?;
-        self.plan_unchecked_gather(gather)
-    }
-
-    pub(crate) fn plan_unchecked_gather(
-        &self,
-        &Gather { table, ids, output, element }: &Gather,
-    ) -> Result<Vec<Launch>> {
-        ensure!(table.shape.experts.is_none(), "gather takes a matrix, not a stack of experts");
-        let (entry, status) = (self.entry(Routine::Gather(table.codec))?, self.status()?);
-        let (width, row_bytes) = (table.shape.width, table.shape.width * element.bytes());
-        let (list, id_words) = match ids {
-            Ids::I32(list) => (list, 1),
-            Ids::I64(list) => (list, 2),
-            Ids::All => (status, 0),
+    pub fn plan_gather(&self, &Gather { table, ids, output, element }: &Gather) -> Result<Vec<Launch>> {
+        self.admit(Operation::Gather, table.codec)?;
+        let (list, ids) = match ids {
+            Ids::I32(list) => (Some(list), plan::Ids::I32(list.len() as u64 / 4)),
+            Ids::I64(list) => (Some(list), plan::Ids::I64(list.len() as u64 / 8)),
+            Ids::All => (None, plan::Ids::All),
         };
-        let count = list.len().checked_div(4 * id_words).unwrap_or(table.shape.rows);
-        ensure!(count <= MAX_DIMENSION, "a gather takes {MAX_DIMENSION} ids at most, not {count}");
-        list.require("the list of ids", 0, 4)?;
-        output.require("a gather's output", count * row_bytes, 16)?;
-
-        let launch = |shard: &crate::weights::Shard| {
-            let (first, count) = if id_words == 0 { (shard.first, shard.count) } else { (0, count) };
-            let groups = entry.schedule.gather_groups(table.codec, count, width).min(self.info().max_groups as usize);
-            let buffers =
-                [&shard.buffer, list, &output.slice(first * row_bytes, count * row_bytes)?, status].map(Into::into);
-            let numbers =
-                [count, width, table.shape.rows, shard.first, shard.count, id_words].map(|number| number as u32);
-            let arguments = buffers.into_iter().chain(numbers.map(Into::into)).chain([element.code().into()]);
-            Ok(entry.kernel.launch(groups as u32, arguments.collect::<Vec<_>>())?.overlapping())
-        };
-        table.shards.iter().filter(|_| count > 0).map(launch).collect()
+        let call = plan::Gather { table: table.shape.planned(), ids, element: element.planned() };
+        let plan =
+            plan::gather(&self.limits(), &table.codec.blocks(), self.planned(Routine::Gather(table.codec))?, &call)?;
+        let others = list.map(|list| (plan::Buffer::Ids, list)).into_iter().chain([(plan::Buffer::Output, output)]);
+        self.bind(&plan, &table.parts(plan::Buffer::Weights).chain(others).collect::<Vec<_>>())
     }
 }

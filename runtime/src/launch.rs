@@ -53,13 +53,6 @@ impl Buffer {
         self.allocation.read(self.start, &mut bytes).map(|()| bytes)
     }
 
-    /// Checks that it holds `len` bytes at an address that is a multiple of `alignment`.
-    pub(crate) fn require(&self, what: &str, len: usize, alignment: usize) -> Result<()> {
-        ensure!(self.len >= len, "{what} needs {len} bytes, and its buffer has {}", self.len);
-        ensure!(self.start.is_multiple_of(alignment), "{what} must be aligned to {alignment} bytes");
-        Ok(())
-    }
-
     /// The back end's own allocation.
     pub(crate) fn allocation<T: Allocation>(&self) -> &T {
         (&*self.allocation as &dyn Any).downcast_ref().expect("a launch holds its own device's buffers")

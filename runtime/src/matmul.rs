@@ -2,17 +2,12 @@
 
 use std::fmt;
 
-use quantloom_codecs::kernels::{QUANTISED, SPAN, quantised_row_bytes, sorted_size};
-use quantloom_codecs::{Demand, Order, Partner, Routine};
+use quantloom_codecs::plan::{self, Choice, Products, Rows, quantised_row_bytes};
+use quantloom_codecs::{Operation, Order, Partner, Routine};
 
 use crate::error::ensure;
-use crate::{Argument, Buffer, Device, Element, Error, Evidence, Launch, MAX_DIMENSION, MAX_WIDTH, Result, Weights};
-
-/// The most passes over tiles for one workgroup on lavapipe, which ends a thread's loops after 65,535
-/// iterations in all.
-const LAVAPIPE_PASSES: usize = 64;
-/// The widest rows, and the most results, that stay within that limit in a tiled product.
-const LAVAPIPE_TILES: (usize, usize) = (8192, 1 << 22);
+use crate::planned::Planned;
+use crate::{Buffer, Device, Element, Error, Launch, Result, Weights};
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -86,15 +81,9 @@ impl<'a> Matmul<'a> {
         Self { weights, up: None, limit: f32::INFINITY, order: Order::Serial, element: Element::F32, fuse_up_to: None }
     }
 
-    fn check(&self, routed: bool) -> Result<()> {
+    /// The product with `input`, as the planner takes it. There are `slots` if it is routed.
+    fn planned<Data: ?Sized>(&self, input: &Activations<Data>, slots: Option<usize>) -> Result<plan::Matmul> {
         let Weights { codec, shape, .. } = self.weights;
-        ensure!(shape.experts.is_some() || !routed, "expert ids were given, but the weights are one matrix");
-        ensure!(shape.experts.is_none() || routed, "the weights are a stack of experts, so they need expert ids");
-        ensure!(
-            (0.0..=f32::INFINITY).contains(&self.limit),
-            "SwiGLU's limit is {}, and must not be negative or NaN",
-            self.limit
-        );
         if let Some(up) = self.up {
             ensure!(
                 up.codec == *codec,
@@ -102,26 +91,28 @@ impl<'a> Matmul<'a> {
                 codec.name(),
                 up.codec.name()
             );
-            let alike = up.shape == *shape && up.shards[0].count == self.weights.shards[0].count;
-            ensure!(alike, "the gate is {shape:?} and up is {:?}: SwiGLU needs one shape", up.shape);
+            ensure!(up.shape == *shape, "the gate is {shape:?} and up is {:?}: SwiGLU needs one shape", up.shape);
         }
-        Ok(())
+        let call = plan::Matmul {
+            weights: shape.planned(),
+            tokens: input.rows as u64,
+            input: input.planned(shape.width)?,
+            output: Rows { element: self.element.planned(), stride: 0 },
+            slots: slots.map(|slots| slots as u64),
+            swiglu: self.up.map(|_| self.limit),
+            fuse_up_to: self.fuse_up_to.map(|most| most as u64),
+        };
+        // A bad limit is refused even where there is no `up` for it.
+        plan::Matmul { swiglu: Some(self.limit), ..call }.check(&codec.blocks())?;
+        Ok(call)
     }
 }
 
 impl<Data: ?Sized> Activations<'_, Data> {
-    /// The bytes from the first row's start to the last row's end.
-    fn extent(&self, width: usize) -> Result<usize> {
-        ensure!((1..=MAX_WIDTH).contains(&width), "a row has {width} activations, and must have 1 to {MAX_WIDTH}");
-        ensure!(self.stride >= width, "rows of {width} activations cannot be {} apart", self.stride);
-        ensure!(
-            self.rows <= MAX_DIMENSION,
-            "there are {} rows of activations, and the limit is {MAX_DIMENSION}",
-            self.rows
-        );
-        let elements =
-            self.rows.checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(self.stride).saturating_add(width));
-        Ok(elements.saturating_mul(self.element.bytes()))
+    fn planned(&self, width: usize) -> Result<Rows> {
+        // To the planner, a stride of 0 means that rows follow each other.
+        ensure!(self.stride > 0 || width == 0, "rows of {width} activations cannot be 0 apart");
+        Ok(Rows { element: self.element.planned(), stride: self.stride as u64 })
     }
 
     fn stride_bytes(&self) -> usize {
@@ -133,9 +124,10 @@ impl Device {
     /// Multiplies rows of activations on the host. Large batches are split to fit the device's buffers.
     pub fn matmul(&self, matmul: &Matmul, input: &Activations, routing: Option<&Routing>) -> Result<Product> {
         let shape = matmul.weights.shape;
-        matmul.check(routing.is_some())?;
-        let extent = input.extent(shape.width)?;
-        ensure!(input.data.len() >= extent, "the activations need {extent} bytes, and have {}", input.data.len());
+        let call = matmul.planned(input, routing.map(|routing| routing.slots_per_input))?;
+        let extent = |rows: usize| call.input.extent(rows as u64, shape.width as u64) as usize;
+        let (needed, given) = (extent(input.rows), input.data.len());
+        ensure!(given >= needed, "the activations need {needed} bytes, and have {given}");
         let slots = routing.map_or(1, |routing| routing.slots_per_input);
         if let (Some(Routing { ids, .. }), Some(experts)) = (routing, shape.experts) {
             let wanted = input.rows.saturating_mul(slots);
@@ -147,11 +139,12 @@ impl Device {
 
         let result_bytes = slots * shape.rows * matmul.element.bytes();
         let largest = result_bytes.max(input.stride_bytes()).max(quantised_row_bytes(shape.width));
-        let batch = (self.info().max_buffer / largest).max(1);
+        // Over experts, the workspace also has the sorted jobs, for which half of a buffer is left.
+        let batch = (self.info().max_buffer / if routing.is_some() { 2 } else { 1 } / largest).max(1);
         let mut product = Product { result: Vec::new(), route: Route::Fused };
         for first in (0..input.rows).step_by(batch).filter(|_| slots > 0) {
             let part = Activations { rows: batch.min(input.rows - first), ..*input };
-            let data = self.buffer(&input.data[first * input.stride_bytes()..][..part.extent(shape.width)?])?;
+            let data = self.buffer(&input.data[first * input.stride_bytes()..][..extent(part.rows)])?;
             let ids = routing.map(|routing| &routing.ids[first * slots..][..part.rows * slots]);
             let ids = ids
                 .map(|ids| self.buffer(&ids.iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<_>>()))
@@ -176,144 +169,59 @@ impl Device {
         routing: Option<&Routing<Buffer>>,
         output: &Buffer,
     ) -> Result<Product<Vec<Launch>>> {
-        let Weights { codec, shape, .. } = *matmul.weights;
-        let jobs = input.rows.saturating_mul(routing.map_or(1, |routing| routing.slots_per_input));
-        let is_fused = matmul.fuse_up_to.is_some_and(|most| input.rows.saturating_mul(shape.width) <= most);
-        let would_stop = self.info().evidence == Evidence::DriverOnCpu
-            && (shape.width > LAVAPIPE_TILES.0 || jobs.saturating_mul(shape.rows) > LAVAPIPE_TILES.1);
-        let matrices = shape.experts.unwrap_or(1);
-        let tokens = if is_fused || would_stop { 1 } else { jobs / matrices };
-        let rows = matmul.fuse_up_to.map_or(matrices * shape.rows / self.info().processors as usize, |_| usize::MAX);
-        let routine = self.product_for(codec, matmul.order, Demand { tokens, rows, width: shape.width });
-        let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
-        let sort = (routing.is_some() && matches!(routine, Routine::Tiles(..))).then_some(Routine::Sort);
-        sort.into_iter()
-            .chain([Routine::Quantise(partner), routine])
-            .try_for_each(|routine| self.admit_routine(routine))?;
-        self.plan_unchecked_matmul(routine, matmul, input, routing, output)
+        let call = matmul.planned(input, routing.map(|routing| routing.slots_per_input))?;
+        let choice = self.choose(matmul, &call)?;
+        let plan = plan::matmul_as(&self.limits(), &matmul.weights.codec.blocks(), choice, &call)?;
+        let mut buffers = vec![(plan::Buffer::Input, input.data), (plan::Buffer::Output, output)];
+        buffers.extend(routing.map(|routing| (plan::Buffer::Ids, routing.ids)));
+        buffers.extend(matmul.weights.parts(plan::Buffer::Weights));
+        buffers.extend(matmul.up.into_iter().flat_map(|up| up.parts(plan::Buffer::Up)));
+        let route = if choice.quantise.is_some() { Route::Separate } else { Route::Fused };
+        Ok(Product { result: self.bind(&plan, &buffers)?, route })
     }
 
-    pub(crate) fn plan_unchecked_matmul(
-        &self,
-        routine: Routine,
-        matmul: &Matmul,
-        input: &Activations<Buffer>,
-        routing: Option<&Routing<Buffer>>,
-        output: &Buffer,
-    ) -> Result<Product<Vec<Launch>>> {
-        matmul.check(routing.is_some())?;
-        let Weights { codec, shape, shards } = matmul.weights;
-        let partner = codec.partner().ok_or(quantloom_codecs::Error::NoDot(codec.name()))?;
-        let slots = routing.map_or(1, |routing| routing.slots_per_input);
-        let (jobs, size) = (input.rows.saturating_mul(slots), matmul.element.bytes());
-        ensure!(jobs <= MAX_DIMENSION, "a product has {MAX_DIMENSION} rows of results at most, not {jobs}");
-        input.data.require("the input", input.extent(shape.width)?, 1)?;
-        output.require("the product", (jobs * shape.rows).saturating_mul(size), size)?;
-        routing.map_or(Ok(()), |routing| routing.ids.require("the expert ids", 4 * jobs, 4))?;
-        let mut ids = routing.map_or(self.status()?, |routing| routing.ids).clone();
-
-        let entry = self.entry(routine)?;
-        let fuse_up_to = matmul.fuse_up_to.unwrap_or(entry.schedule.fuse_up_to());
-        let route = if matches!(routine, Routine::Matvec(..)) && input.rows * shape.width <= fuse_up_to {
-            Route::Fused
-        } else {
-            Route::Separate
-        };
-        let mut launches = Vec::new();
-        if jobs == 0 {
-            return Ok(Product { result: launches, route });
-        }
-        let batch = if let Routine::Tiles(_, batch) = routine { Some(batch) } else { None };
-        let tokens = batch.map(|batch| batch.tokens() as usize);
-        let sorted = tokens.zip(shape.experts).map(|(tokens, experts)| sorted_size(jobs, experts, tokens));
-        let batches = sorted.map(|(count, _)| count).or(tokens.map(|tokens| jobs.div_ceil(tokens)));
-        let gated = matmul.up.is_some();
-        let tiles = |rows| Some(entry.schedule.tile_groups(batch?, batches?, rows, gated));
-        let (mut data, mut stride, mut element) = (input.data.clone(), input.stride_bytes(), input.element.code());
-        if route == Route::Separate {
-            (stride, element) = (quantised_row_bytes(shape.width), QUANTISED);
-            data = self.allocate(input.rows * stride)?;
-            let early = tiles(shape.rows).is_none_or(|tiles| tiles > self.info().processors as usize);
-            launches.push(self.plan_unchecked_quantise(partner, input, shape.width, &data, early)?);
-        }
-        if let (Some(tokens), Some(experts), Some((_, bytes))) = (tokens, shape.experts, sorted) {
-            let sorted = self.allocate(bytes)?;
-            launches.push(self.plan_unchecked_sort(&ids, &sorted, jobs, experts, tokens)?);
-            ids = sorted;
-        }
-
-        for (index, shard) in shards.iter().enumerate() {
-            // A buffer holds some of the experts, or else some of the rows.
-            let (rows, first_row, first_expert, held_experts) = if routing.is_some() {
-                (shape.rows, 0, shard.first, shard.count)
-            } else {
-                (shard.count, shard.first, 0, 1)
+    /// The fastest kernels for `call` that pass the gate. Only those that are chosen are compiled.
+    fn choose(&self, matmul: &Matmul, call: &plan::Matmul) -> Result<Choice<Planned>> {
+        let (operation, codec) = (Operation::Matmul(matmul.order), matmul.weights.codec);
+        let routines = [Routine::required(operation, codec)?, self.optional_routines(operation, codec)?].concat();
+        loop {
+            let offered = routines.iter().filter(|&&routine| !self.passes_over(routine));
+            let offered = offered.map(|&routine| self.planned(routine)).collect::<Result<Vec<_>>>()?;
+            let of_kind =
+                |is_kind: fn(&Routine) -> bool| offered.iter().copied().filter(move |kernel| is_kind(&kernel.routine));
+            let kernels = Products {
+                quantise: of_kind(|routine| matches!(routine, Routine::Quantise(_))).next(),
+                matvec: self.planned(Routine::matvec(codec, matmul.order))?,
+                sort: of_kind(|routine| *routine == Routine::Sort).next(),
+                tiles: &of_kind(|routine| matches!(routine, Routine::Tiles(..))).collect::<Vec<_>>(),
             };
-            let up = matmul.up.map_or(&shard.buffer, |up| &up.shards[index].buffer);
-            let results = output.slice(first_row * size, output.len() - first_row * size)?;
-            let mut arguments =
-                Vec::from([&shard.buffer, up, &data, &ids, &results, self.status()?].map(Argument::from));
-            // Tiles take only records, so they are told neither the input's stride nor its type.
-            arguments.extend(batches.is_none().then_some(stride.into()));
-            arguments.push(shape.rows.into());
-            let counts = [rows, shape.width, jobs, slots, shape.experts.unwrap_or(0), first_expert, held_experts];
-            arguments.extend(counts.map(|count| Argument::U32(count as u32)));
-            arguments.extend(batches.is_none().then_some(element.into()));
-            let groups = tiles(rows).unwrap_or_else(|| {
-                let groups = |processors| entry.schedule.matvec_groups(processors, jobs, rows, shape.width);
-                let on_cpu = self.info().evidence == Evidence::DriverOnCpu;
-                let passes = shape.width.div_ceil((SPAN * entry.schedule.threads) as usize);
-                let least = if on_cpu { groups(u32::MAX) / (LAVAPIPE_PASSES / passes).max(1) } else { 0 };
-                groups(self.info().processors).max(least)
-            });
-            arguments.extend([matmul.element.code().into(), u32::from(gated).into(), matmul.limit.into()]);
-            launches.push(
-                entry.kernel.launch(groups.min(self.info().max_groups as usize) as u32, arguments)?.overlapping(),
-            );
+            let choice = plan::choose(&self.limits(), &kernels, call);
+            let chosen = choice.quantise.into_iter().chain(choice.sort).chain([choice.kernel]);
+            if chosen
+                .map(|kernel| self.offers(kernel.routine))
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .all(|offered| offered)
+            {
+                return Ok(choice);
+            }
         }
-        Ok(Product { result: launches, route })
-    }
-
-    pub(crate) fn plan_unchecked_sort(
-        &self,
-        ids: &Buffer,
-        sorted: &Buffer,
-        jobs: usize,
-        experts: usize,
-        tokens: usize,
-    ) -> Result<Launch> {
-        let mut arguments = vec![ids.into(), sorted.into()];
-        arguments.extend([jobs, experts, tokens].map(|count| Argument::U32(count as u32)));
-        let groups = (experts + 1).min(self.info().max_groups as usize);
-        Ok(self.entry(Routine::Sort)?.kernel.launch(groups as u32, arguments)?.overlapping())
     }
 
     /// Quantises rows of `width` activations to the records that a product reads.
     #[doc(hidden)]
     pub fn quantise(&self, partner: Partner, input: &Activations<Buffer>, width: usize) -> Result<Buffer> {
-        self.admit_routine(Routine::Quantise(partner))?;
-        input.data.require("the input", input.extent(width)?, 1)?;
+        let routine = Routine::Quantise(partner);
+        self.admit_routine(routine)?;
+        let call = plan::Quantise {
+            tokens: input.rows as u64,
+            width: width as u64,
+            input: input.planned(width)?,
+            early: false,
+        };
+        let plan = plan::quantise(&self.limits(), &partner.blocks(), self.planned(routine)?, &call)?;
         let records = self.allocate(input.rows * quantised_row_bytes(width))?;
-        if input.rows > 0 {
-            self.run(&[self.plan_unchecked_quantise(partner, input, width, &records, false)?])?;
-        }
+        self.run(&self.bind(&plan, &[(plan::Buffer::Input, input.data), (plan::Buffer::Output, &records)])?)?;
         Ok(records)
-    }
-
-    pub(crate) fn plan_unchecked_quantise(
-        &self,
-        partner: Partner,
-        input: &Activations<Buffer>,
-        width: usize,
-        records: &Buffer,
-        early: bool,
-    ) -> Result<Launch> {
-        let block = partner.values() as usize;
-        ensure!(width.is_multiple_of(block), "{width} activations are not whole {} blocks of {block}", partner.name());
-        let entry = self.entry(Routine::Quantise(partner))?;
-        let groups = entry.schedule.quantise_groups(input.rows, width).min(self.info().max_groups as usize);
-        let mut arguments = vec![input.data.into(), records.into(), input.stride_bytes().into()];
-        arguments.extend([input.rows as u32, width as u32, input.element.code(), early.into()].map(Argument::U32));
-        Ok(entry.kernel.launch(groups as u32, arguments)?.overlapping())
     }
 }

@@ -1,14 +1,14 @@
 //! Quantised tensors on a device, in file layout, over as many buffers as they need.
 
-use quantloom_codecs::Codec;
+use quantloom_codecs::{Codec, plan};
 
 use crate::error::ensure;
 use crate::{Buffer, Device, Result};
 
 /// The most rows, experts, ids or jobs in one call.
-pub const MAX_DIMENSION: usize = i32::MAX as usize;
+pub const MAX_DIMENSION: usize = plan::MAX_COUNT as usize;
 /// The most weights in a row.
-pub const MAX_WIDTH: usize = 1 << 24;
+pub const MAX_WIDTH: usize = plan::MAX_WIDTH as usize;
 
 /// The shape of a matrix, or of a stack of experts' matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,30 +35,16 @@ impl Shape {
     /// The number and size of the units that stay together in a buffer: rows, or whole experts.
     fn units(&self, codec: Codec) -> Result<(usize, usize)> {
         codec.validate()?;
-        let (Self { rows, width, .. }, block) = (*self, codec.block_weights() as usize);
-        ensure!((1..=MAX_WIDTH).contains(&width), "a row has {width} weights, and must have 1 to {MAX_WIDTH}");
-        ensure!(
-            width.is_multiple_of(block),
-            "a row of {width} weights is not whole {} blocks of {block}",
-            codec.name()
-        );
-        for (count, what) in [(rows, "rows"), (self.experts.unwrap_or(1), "experts")] {
-            ensure!(
-                (1..=MAX_DIMENSION).contains(&count),
-                "a tensor has {count} {what}, and must have 1 to {MAX_DIMENSION}"
-            );
-        }
-        let row = self.row_bytes(codec);
-        Ok(self.experts.map_or((rows, row), |experts| (experts, rows.saturating_mul(row))))
+        ensure!(self.experts != Some(0), "a tensor has 0 experts, and must have 1 to {MAX_DIMENSION}");
+        let (count, size) = self.planned().units(&codec.blocks())?;
+        Ok((count as usize, size as usize))
     }
-}
 
-/// Consecutive rows, or experts, in one buffer.
-#[derive(Clone)]
-pub(crate) struct Shard {
-    pub buffer: Buffer,
-    pub first: usize,
-    pub count: usize,
+    /// How the planner takes it.
+    pub(crate) fn planned(&self) -> plan::Tensor {
+        let [rows, width, experts] = [self.rows, self.width, self.experts.unwrap_or(0)].map(|count| count as u64);
+        plan::Tensor { rows, width, experts, ..<_>::default() }
+    }
 }
 
 /// A quantised tensor on a device.
@@ -66,7 +52,8 @@ pub(crate) struct Shard {
 pub struct Weights {
     pub(crate) codec: Codec,
     pub(crate) shape: Shape,
-    pub(crate) shards: Vec<Shard>,
+    /// Each holds as many whole rows, or experts, as one launch can bind.
+    pub(crate) shards: Vec<Buffer>,
 }
 
 impl Weights {
@@ -74,7 +61,7 @@ impl Weights {
     pub fn in_buffer(codec: Codec, shape: Shape, buffer: &Buffer) -> Result<Self> {
         let (count, unit) = shape.units(codec)?;
         let buffer = buffer.slice(0, count.saturating_mul(unit))?;
-        Ok(Self { codec, shape, shards: vec![Shard { buffer, first: 0, count }] })
+        Ok(Self { codec, shape, shards: vec![buffer] })
     }
 
     /// Its format.
@@ -92,12 +79,17 @@ impl Weights {
         self.shards.len()
     }
 
+    /// Its buffers, as those of a call's `role`.
+    pub(crate) fn parts(&self, role: plan::Buffer) -> impl Iterator<Item = (plan::Buffer, &Buffer)> {
+        self.shards.iter().map(move |shard| (role, shard))
+    }
+
     /// Overwrites the tensor's bytes from `start` on.
     pub fn write(&self, mut start: usize, mut bytes: &[u8]) -> Result<()> {
-        let size: usize = self.shards.iter().map(|shard| shard.buffer.len()).sum();
+        let size: usize = self.shards.iter().map(Buffer::len).sum();
         let fits = start.checked_add(bytes.len()).is_some_and(|end| end <= size);
         ensure!(fits, "{} bytes from byte {start} do not fit a tensor of {size}", bytes.len());
-        for Shard { buffer, .. } in &self.shards {
+        for buffer in &self.shards {
             let skipped = start.min(buffer.len());
             let (here, rest) = bytes.split_at(bytes.len().min(buffer.len() - skipped));
             buffer.slice(skipped, here.len())?.write(here)?;
@@ -111,11 +103,8 @@ impl Device {
     /// Room for a tensor, to be filled by [`Weights::write`].
     pub fn reserve(&self, codec: Codec, shape: Shape) -> Result<Weights> {
         let (units, unit) = shape.units(codec)?;
-        let per_buffer = (self.info().max_buffer / unit).max(1);
-        let shard = |first| {
-            let count = per_buffer.min(units - first);
-            Ok(Shard { buffer: self.allocate(count * unit)?, first, count })
-        };
+        let per_buffer = self.limits().units_per_buffer(unit as u64) as usize;
+        let shard = |first: usize| self.allocate(per_buffer.min(units - first) * unit);
         Ok(Weights { codec, shape, shards: (0..units).step_by(per_buffer).map(shard).collect::<Result<_>>()? })
     }
 

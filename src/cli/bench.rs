@@ -1,6 +1,6 @@
 //! `quantloom bench`.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use quantloom::Codec;
 use quantloom::runtime::bench::{Bench, Workload};
 use quantloom::runtime::{Device, Evidence};
@@ -35,9 +35,9 @@ pub struct Arguments {
     /// Time this kernel (gather, matvec, tiles_8, tiles_16 or tiles_128) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
-    /// A schedule to sweep, as threads,resident,depth,lead. By default, a built-in list
+    /// A schedule to sweep, as a row of the tuned table has it: `256,2,staged,stages=2 spans_per_stage=1`. By default, a built-in list
     #[arg(long = "schedule", value_name = "SCHEDULE", requires = "sweep")]
-    schedules: Vec<Schedule>,
+    schedules: Vec<String>,
 }
 
 fn named(text: &str) -> Result<(String, Workload), quantloom::runtime::Error> {
@@ -58,8 +58,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (codecs, machine) = (arguments.codecs.chosen(), device.info().machine);
     let routines = Routine::on(&machine, &codecs);
     if arguments.sweep.is_some() {
-        let candidates = routines.iter().flat_map(|&routine| candidates(arguments, routine, &machine));
-        device.prepare(candidates.map(|(_, unit)| unit));
+        let candidates = routines.iter().map(|&routine| candidates(arguments, routine, &machine));
+        device.prepare(candidates.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().map(|(_, unit)| unit));
     } else {
         device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
     }
@@ -80,19 +80,26 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             })?;
         }
     }
+    crate::note_passed_over(&device);
     Ok(())
 }
 
 /// `routine` under each schedule to sweep that fits `machine`.
-fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> Vec<(Schedule, Unit)> {
+fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> anyhow::Result<Vec<(Schedule, Unit)>> {
     let schedules = match &arguments.schedules[..] {
         _ if arguments.sweep != Some(routine.path().1) => Vec::new(),
         [] => Schedule::candidates(routine, machine),
-        chosen => chosen.to_vec(),
+        chosen => {
+            let parse = |text: &String| Schedule::parse(text, routine).with_context(|| format!("--schedule {text:?}"));
+            chosen.iter().map(parse).collect::<anyhow::Result<_>>()?
+        }
     };
     let fits =
         |unit: &Unit| unit.kernel.threads <= machine.threads && unit.kernel.shared_layout().1 <= machine.shared_bytes;
-    schedules.into_iter().filter_map(|schedule| Some((schedule, routine.build(&schedule).ok().filter(fits)?))).collect()
+    Ok(schedules
+        .into_iter()
+        .filter_map(|schedule| Some((schedule, routine.build(&schedule).ok().filter(fits)?)))
+        .collect())
 }
 
 /// The winner is the fastest on the first workload. Among those that nearly tie, it has the least
@@ -110,8 +117,10 @@ fn sweep(
     let Some(routine) = routine.filter(|_| !workloads.is_empty()) else { return Ok(()) };
     let machine = device.info().machine;
     let mut results = Vec::new();
-    for (schedule, unit) in candidates(arguments, routine, &machine) {
+    for (schedule, unit) in candidates(arguments, routine, &machine)? {
         device.install(routine, schedule, device.compile(&unit)?)?;
+        // The device would otherwise time a slower kernel in place of one that fails.
+        device.check(routine, 0)?;
         let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
         crate::note(format_args!("{} {schedule} {times:.2?}", routine.name()));
         results.push((times[0], times.iter().product::<f64>(), schedule));

@@ -22,6 +22,9 @@ pub struct Arguments {
     /// Add the tile kernels for many tokens to GPU targets that have no matrix instructions
     #[arg(long)]
     tiles_everywhere: bool,
+    /// Keep every kernel within this much shared memory, for a GPU that has less than its target assumes. A T4 has 65536
+    #[arg(long, value_name = "BYTES")]
+    shared_bytes: Option<u32>,
     /// Put PREFIX_ before every symbol, so that two copies link together
     #[arg(long)]
     prefix: Option<String>,
@@ -91,6 +94,9 @@ impl Arguments {
         }
         if self.tiles_everywhere {
             generator.tiles_everywhere();
+        }
+        if let Some(limit) = self.shared_bytes {
+            generator.shared_bytes(limit);
         }
         if let Some(prefix) = &self.prefix {
             generator.prefix(prefix);

@@ -102,6 +102,11 @@ fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Says which kernels failed the gate, and had their work done by slower ones.
+fn note_passed_over(device: &Device) {
+    device.passed_over().iter().for_each(|error| note(format_args!("warning: a slower kernel stands in: {error}")));
+}
+
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Gen(arguments) => generate::run(&arguments),

@@ -123,6 +123,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         fuse_up_to: arguments.fuse_up_to,
     };
     let route = multiply(&device, &matmul, &mut input, experts.as_ref(), slots, &mut writer)?;
+    crate::note_passed_over(&device);
     if arguments.verbose {
         note(format_args!("route: {route}"));
     }

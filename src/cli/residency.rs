@@ -43,6 +43,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let model = Model::open_header(&arguments.model, model::layout)?;
     let device = arguments.device.open()?;
     let report = Residency::of(&model, &device);
+    crate::note_passed_over(&device);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for line in &report {
         groups.entry((model::type_name(line.tensor.type_id), describe(line))).or_default().push(line);

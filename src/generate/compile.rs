@@ -2,17 +2,19 @@
 
 use std::collections::HashSet;
 
+use quantloom_codecs::plan::Geometry;
 use quantloom_codecs::{Routine, Schedule, kernels};
 use quantloom_codegen::{File, Program, compile};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
+use quantloom_oracle::Oracle;
 use rayon::prelude::*;
 
 use super::listing::condense;
 use super::symbols::{Symbols, is_plain};
 use super::tables::TableFiles;
-use super::{Built, Error, Generator, OPERATIONS, Tree, chosen};
-use crate::{Codec, Operation, Order, Target};
+use super::{Built, Error, Generator, Tree, chosen};
+use crate::{Codec, Machine, Operation, Target};
 
 /// The folder of kernels that belong to no format.
 const CUSTOM: &str = "custom";
@@ -34,20 +36,18 @@ pub struct Folder {
     pub target: Target,
     pub name: String,
     pub codec: Option<Codec>,
-    /// What has been generated for its format.
-    pub operations: Vec<Operation>,
-    /// Whether its products come with tile kernels.
-    pub is_tiled: bool,
+    pub machine: Machine,
+    /// What has been generated for its format, with the kernels of each: the required ones, and then the optional.
+    pub operations: Vec<(Operation, Vec<Routine>)>,
     pub kernels: Vec<Compiled>,
 }
 
 /// A folder before it is compiled.
 struct Contents {
     target: Target,
-    is_tiled: bool,
     name: String,
     codec: Option<Codec>,
-    operations: Vec<Operation>,
+    operations: Vec<(Operation, Vec<Routine>)>,
     routines: Vec<Routine>,
 }
 
@@ -64,6 +64,14 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     for target in targets {
         work.extend(contents(generator, target)?);
     }
+    // Every target has the same formats and operations.
+    for folder in work.iter().take_while(|folder| folder.target == work[0].target) {
+        for (codec, (operation, _)) in
+            folder.codec.iter().flat_map(|&codec| folder.operations.iter().map(move |each| (codec, each)))
+        {
+            Oracle::default().admit(codec, *operation).map_err(Error::from_oracle)?;
+        }
+    }
     // Collected whole, so that the error reported is the first in order and not in time.
     let folders: Vec<_> = work.par_iter().map(|each| each.compile(generator, symbols)).collect();
     let folders: Vec<Folder> = folders.into_iter().collect::<Result<_, _>>()?;
@@ -77,26 +85,22 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
 }
 
 fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Error> {
-    let asked = chosen(&generator.operations, &OPERATIONS);
+    let asked = chosen(&generator.operations, &Operation::ALL);
     let is_tiled = generator.tiles_everywhere || target.facts().has_matrix_unit();
-    let empty = |name: &str, codec| Contents {
-        target,
-        is_tiled,
-        name: name.into(),
-        codec,
-        operations: Vec::new(),
-        routines: Vec::new(),
-    };
+    let machine = generator.machine(target);
+    let empty =
+        |name: &str, codec| Contents { target, name: name.into(), codec, operations: Vec::new(), routines: Vec::new() };
     let mut folders = Vec::new();
-    let mut routines = Vec::new();
+    let mut routines: Vec<Routine> = Vec::new();
     for codec in generator.codecs()? {
         let mut folder = empty(&codec.name().to_ascii_lowercase(), Some(codec));
         let mut refusal = None;
-        for operation in OPERATIONS.into_iter().filter(|operation| asked.contains(operation)) {
-            match routines_of(operation, codec, target, is_tiled) {
-                Ok(needed) => {
-                    routines.extend(needed);
-                    folder.operations.push(operation);
+        for operation in Operation::ALL.into_iter().filter(|operation| asked.contains(operation)) {
+            match Routine::required(operation, codec) {
+                Ok(mut needed) => {
+                    needed.extend(if is_tiled { Routine::optional(operation, codec, &machine) } else { Vec::new() });
+                    routines.extend(&needed);
+                    folder.operations.push((operation, needed));
                 }
                 Err(error) => refusal = Some(error),
             }
@@ -122,8 +126,8 @@ fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Erro
 
 impl Contents {
     fn compile(&self, generator: &Generator, symbols: &Symbols) -> Result<Folder, Error> {
-        let Self { target, is_tiled, codec, .. } = *self;
-        let machine = target.machine();
+        let Self { target, codec, .. } = *self;
+        let machine = generator.machine(target);
         let mut units = Vec::new();
         for &routine in &self.routines {
             let (unit, schedule) = routine.build_for(&machine)?;
@@ -149,7 +153,7 @@ impl Contents {
             Ok(Compiled { name, built_in, table_files: table_files.of(&program), program })
         };
         let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
-        Ok(Folder { target, name: self.name.clone(), codec, operations: self.operations.clone(), is_tiled, kernels })
+        Ok(Folder { target, name: self.name.clone(), codec, machine, operations: self.operations.clone(), kernels })
     }
 
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
@@ -157,21 +161,6 @@ impl Contents {
         let decoder = self.codec.as_ref().map(kernels::decoder).transpose()?;
         Ok(Unit { kernel, folder: self.name.clone(), stem: stem.to_owned(), decoder })
     }
-}
-
-/// The kernels of an operation.
-pub fn routines_of(
-    operation: Operation,
-    codec: Codec,
-    target: Target,
-    is_tiled: bool,
-) -> quantloom_runtime::Result<Vec<Routine>> {
-    let mut routines = operation.routines(codec)?;
-    // Tiles stand in for the serial mat-vec.
-    if is_tiled && routines.contains(&Routine::matvec(codec, Order::Serial)) {
-        routines.extend(Routine::for_prefill(codec, &target.machine()));
-    }
-    Ok(routines)
 }
 
 pub fn is_binary(target: Target) -> bool {
@@ -192,6 +181,13 @@ impl Compiled {
         self.program.main_file().path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// How it shares out its work on `machine`. Of a user's own kernel, only the workgroup is known.
+    pub fn geometry(&self, machine: &Machine) -> Geometry {
+        let (Kernel { threads, resident, .. }, shared_bytes) = (&self.program.kernel, self.program.shared_bytes());
+        let own = Geometry { threads: *threads, resident: *resident, shared_bytes, ..Geometry::default() };
+        self.built_in.map_or(own, |(routine, schedule)| schedule.geometry(routine, machine, shared_bytes))
+    }
+
     pub fn tables(&self) -> Vec<BoundTable<'_>> {
         let kernel = &self.program.kernel;
         let tables = kernel.tables().into_iter().zip(self.table_files.iter().cloned());
@@ -203,6 +199,11 @@ impl Folder {
     /// The path in the tree of one of its files.
     pub fn path(&self, file: &str) -> String {
         format!("{}/{}/{file}", self.target, self.name)
+    }
+
+    /// The kernels of an operation: none if it was not generated.
+    pub fn routines(&self, wanted: Operation) -> &[Routine] {
+        self.operations.iter().find(|(operation, _)| *operation == wanted).map_or(&[], |(_, routines)| routines)
     }
 
     pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {

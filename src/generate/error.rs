@@ -51,10 +51,23 @@ pub enum Error {
     Lower(#[from] quantloom_codegen::Error),
     /// The interpreter could not give the self-test's answers.
     #[error(transparent)]
-    Oracle(#[from] quantloom_runtime::Error),
+    Oracle(#[from] OracleError),
 }
 
+#[cfg(feature = "runtime")]
+type OracleError = quantloom_runtime::Error;
+#[cfg(not(feature = "runtime"))]
+type OracleError = quantloom_oracle::Error;
+
 impl Error {
+    /// A format's own fault is the same error whoever finds it.
+    pub(super) fn from_oracle(error: quantloom_oracle::Error) -> Self {
+        match error {
+            quantloom_oracle::Error::Build(error) => error.into(),
+            other => Self::from(OracleError::from(other)),
+        }
+    }
+
     /// Names `path` as the subject of an I/O error.
     pub(super) fn at(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { path: path.to_owned(), cause }

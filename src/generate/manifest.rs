@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quantloom_codecs::{Routine, Schedule};
+use quantloom_codecs::Routine;
+use quantloom_codecs::plan::TileGeometry;
 use quantloom_codegen::Dot;
 use quantloom_dsl::Machine;
 use quantloom_dsl::ir::{Space, Type};
@@ -46,13 +47,13 @@ pub struct Kernel {
     resident: u32,
     /// The weights of a gather, or the activations of a quantiser, that suit one workgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
-    grain: Option<usize>,
+    grain: Option<u32>,
     /// The most activations that a product should quantise in its prologue.
     #[serde(skip_serializing_if = "Option::is_none")]
-    fuse_up_to: Option<usize>,
+    fuse_up_to: Option<u32>,
     /// The most weights for each multiprocessor at which a mat-vec takes half its `resident` workgroups.
     #[serde(skip_serializing_if = "Option::is_none")]
-    short_up_to: Option<usize>,
+    short_up_to: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tile: Option<Tile>,
     pub parameters: Vec<Parameter>,
@@ -62,17 +63,17 @@ pub struct Kernel {
 /// What one workgroup of a tiled product takes. Under SwiGLU it takes half the rows.
 #[derive(Serialize, Deserialize)]
 struct Tile {
-    rows: usize,
+    rows: u32,
     tokens: u32,
     /// The fewest tokens for which the kernel is chosen.
-    least_tokens: usize,
+    least_tokens: u32,
     /// The fewest results for each multiprocessor at which it is chosen.
-    least_results: usize,
+    least_results: u32,
     /// The fewest activations, over all the tokens that a matrix meets, at which it is chosen.
-    least_activations: usize,
+    least_activations: u32,
     /// The most rows for each multiprocessor at which it is chosen, counted again for each tile of tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
-    most_rows: Option<usize>,
+    most_rows: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,7 +100,7 @@ impl Manifest {
             block_weights: codec.block_weights(),
             block_bytes: codec.block_bytes(),
         });
-        let kernels = folder.kernels.iter().map(Kernel::new).collect();
+        let kernels = folder.kernels.iter().map(|kernel| Kernel::new(kernel, &folder.machine)).collect();
         Self { version: VERSION, target: folder.target.name().into(), format, kernels }
     }
 
@@ -115,7 +116,7 @@ impl Kernel {
         (old.hardware_dot && !self.hardware_dot) || old.dots.iter().any(|(name, dot)| self.dots.get(name) < Some(dot))
     }
 
-    pub fn new(compiled: &Compiled) -> Self {
+    pub fn new(compiled: &Compiled, machine: &Machine) -> Self {
         let kernel = &compiled.program.kernel;
         let mut bindings = 0..;
         let parameters = kernel.parameters().map(|value| {
@@ -138,51 +139,34 @@ impl Kernel {
             bytes: 4 * table.words.len(),
         });
         let dots = compiled.program.dots();
-        let matvec = compiled.built_in.filter(|(routine, _)| matches!(routine, Routine::Matvec(..))).map(|pair| pair.1);
+        let geometry = compiled.geometry(machine);
+        let is_matvec = matches!(compiled.built_in, Some((Routine::Matvec(..), _)));
         Self {
             entry: kernel.name.clone(),
             file: compiled.file().into(),
             sha256: compiled.program.hash(),
             hardware_dot: dots.iter().all(|(_, dot)| dot.is_some()),
             dots: dots.into_iter().filter_map(|(architecture, dot)| Some((architecture.into(), dot?))).collect(),
-            threads: kernel.threads,
-            shared_bytes: compiled.program.shared_bytes(),
-            resident: kernel.resident,
-            grain: compiled.built_in.and_then(|(routine, schedule)| grain(routine, &schedule)),
-            fuse_up_to: matvec.map(|schedule| schedule.fuse_up_to()),
-            short_up_to: matvec.map(|schedule| schedule.short_up_to()),
-            tile: compiled
-                .built_in
-                .and_then(|(routine, schedule)| tile(routine, &schedule, &compiled.program.target.machine())),
+            threads: geometry.threads,
+            shared_bytes: geometry.shared_bytes,
+            resident: geometry.resident,
+            grain: (geometry.grain > 0).then_some(geometry.grain),
+            fuse_up_to: is_matvec.then_some(geometry.fuse_up_to),
+            short_up_to: is_matvec.then_some(geometry.short_up_to),
+            tile: geometry.tile.map(
+                |TileGeometry { rows, tokens, least_tokens, least_results, least_activations, most_rows }| Tile {
+                    rows,
+                    tokens,
+                    least_tokens,
+                    least_results,
+                    least_activations,
+                    most_rows,
+                },
+            ),
             parameters,
             tables: tables.collect(),
         }
     }
-}
-
-/// The size of the product about which a schedule is asked, so that launchers need not know how a
-/// kernel shares out work.
-const HUGE: usize = 1 << 31;
-
-fn tile(routine: Routine, schedule: &Schedule, machine: &Machine) -> Option<Tile> {
-    let Routine::Tiles(_, batch) = routine else { return None };
-    Some(Tile {
-        rows: batch.rows(schedule) as usize,
-        tokens: batch.tokens(),
-        least_tokens: batch.least_tokens(machine),
-        least_results: batch.least_results(),
-        least_activations: batch.least_activations(),
-        most_rows: batch.most_rows(),
-    })
-}
-
-fn grain(routine: Routine, schedule: &Schedule) -> Option<usize> {
-    let groups = match routine {
-        Routine::Gather(codec) => schedule.gather_groups(codec, 1, HUGE),
-        Routine::Quantise(_) => schedule.quantise_groups(1, HUGE),
-        _ => return None,
-    };
-    Some(HUGE.div_ceil(groups))
 }
 
 /// The folder's manifest, with a line for each parameter and table.

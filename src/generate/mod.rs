@@ -19,11 +19,7 @@ use quantloom_dsl::ir::Kernel;
 pub use review::Changes;
 pub use tree::Tree;
 
-use crate::{BUILT_IN, Codec, Loads, Machine, Operation, Order, Target};
-
-/// Everything that can be asked of a format, and so the default selection.
-const OPERATIONS: [Operation; 3] =
-    [Operation::Gather, Operation::Matmul(Order::Serial), Operation::Matmul(Order::Ggml)];
+use crate::{BUILT_IN, Codec, Loads, Machine, Operation, Target};
 
 /// What `#[kernel]` functions return.
 type Built = Result<Kernel, quantloom_dsl::Error>;
@@ -59,6 +55,7 @@ pub struct Generator {
     interfaces: Vec<Interface>,
     loads: Loads,
     tiles_everywhere: bool,
+    shared_bytes: Option<u32>,
     prefix: Option<String>,
     kernels: Vec<(String, PlainKernel)>,
     format_kernels: Vec<(String, FormatKernel)>,
@@ -140,6 +137,13 @@ impl Generator {
         self
     }
 
+    /// Keeps every kernel within that much shared memory, for a GPU that has less than its target assumes. A T4
+    /// has 65,536 bytes.
+    pub fn shared_bytes(&mut self, limit: u32) -> &mut Self {
+        self.shared_bytes = Some(limit);
+        self
+    }
+
     /// Puts `prefix` and an underscore before every symbol, so that two copies link together.
     pub fn prefix(&mut self, prefix: &str) -> &mut Self {
         self.prefix = Some(prefix.to_owned());
@@ -201,6 +205,13 @@ impl Generator {
         Ok(tree)
     }
 
+    /// The limits that schedules keep to on `target`.
+    fn machine(&self, target: Target) -> Machine {
+        let mut machine = target.machine();
+        machine.shared_bytes = machine.shared_bytes.min(self.shared_bytes.unwrap_or(u32::MAX));
+        machine
+    }
+
     fn symbols(&self) -> Result<symbols::Symbols, Error> {
         symbols::Symbols::new(self.prefix.as_deref())
     }
@@ -208,11 +219,9 @@ impl Generator {
     /// The chosen formats, in an order that does not depend on how they were listed.
     fn codecs(&self) -> Result<Vec<Codec>, Error> {
         let listed: Vec<Codec> = self.formats.iter().cloned().collect::<Result<_, _>>()?;
-        let identity = |codec: &Codec| (codec.name(), codec.gguf_type(), codec.block_weights(), codec.block_bytes());
         for codec in &listed {
             codec.validate()?;
-            let clashes =
-                |other: &Codec| other.name().eq_ignore_ascii_case(codec.name()) && identity(other) != identity(codec);
+            let clashes = |other: &Codec| other.name().eq_ignore_ascii_case(codec.name()) && other != codec;
             let is_reserved = compile::RESERVED_FOLDERS.iter().any(|name| name.eq_ignore_ascii_case(codec.name()));
             if is_reserved || listed.iter().any(clashes) {
                 return Err(Error::NameTaken(codec.name().to_owned()));

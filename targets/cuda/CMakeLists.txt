@@ -41,3 +41,17 @@ target_include_directories(quantloom_cuda PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRI
 target_compile_features(quantloom_cuda PRIVATE cxx_std_17 cuda_std_17)
 set_target_properties(quantloom_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(quantloom_cuda PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+# Code for an architecture below 80 multiplies on packed dots, even when a newer GPU runs it. CMake's default is one.
+set(QUANTLOOM_NEWEST_ARCHITECTURE 0)
+foreach(architecture IN LISTS CMAKE_CUDA_ARCHITECTURES)
+  if(NOT architecture MATCHES "^([0-9]+)")
+    set(QUANTLOOM_NEWEST_ARCHITECTURE 1000)  # native, all and the like
+  elseif(CMAKE_MATCH_1 GREATER QUANTLOOM_NEWEST_ARCHITECTURE)
+    set(QUANTLOOM_NEWEST_ARCHITECTURE ${CMAKE_MATCH_1})
+  endif()
+endforeach()
+if(QUANTLOOM_NEWEST_ARCHITECTURE LESS 80)
+  message(WARNING "CMAKE_CUDA_ARCHITECTURES is \"${CMAKE_CUDA_ARCHITECTURES}\", so these kernels will use no tensor cores, and prompts "
+                  "will be several times slower than they need be. Unless the GPU is that old, set it to 80 or later: 90a for Hopper.")
+endif()

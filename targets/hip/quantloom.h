@@ -162,6 +162,9 @@ void quantloom_close(quantloom_context* context);
 // Loads an operation's kernels, and checks them against answers that the interpreter gave when they
 // were generated. It allocates and waits. Until it has passed, the operation does not launch.
 quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format format, quantloom_operation operation);
+// A line for each kernel that a self-test has refused, with the trial or the cause. A self-test still passes if a
+// slower kernel can do that one's work, so log this in either case. It is valid until the next self-test.
+const char* quantloom_report(const quantloom_context* context);
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args);
 

@@ -2,7 +2,7 @@
 
 use quantloom::Target;
 use quantloom::runtime::{Activations, Device, Element, Evidence, Matmul, Routing, Samples, Shape, Weights};
-use quantloom_codecs::kernels::BAD_EXPERT;
+use quantloom_codecs::plan::BAD_EXPERT;
 
 use crate::answer_key::{assert_bits, row_bytes};
 use crate::{Case, common, formats};

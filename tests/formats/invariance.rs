@@ -2,7 +2,9 @@
 
 use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
 use quantloom::{Codec, Loads, Order, Target};
-use quantloom_codecs::{Batch, Demand, Routine, Schedule};
+use quantloom_codecs::plan::{self, Limits, Products, Tensor, TileGeometry};
+use quantloom_codecs::{Routine, Schedule, Tile};
+use quantloom_oracle::Built;
 
 use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
 use crate::{interpreter, multiply};
@@ -94,6 +96,27 @@ fn tiles_take_rows_at_any_address() {
     }
 }
 
+fn tile(tile: Tile, target: Target) -> TileGeometry {
+    Built::new(Routine::Tiles(codec("Q4_0"), tile), &target.machine()).unwrap().geometry.tile.unwrap()
+}
+
+/// The kernel that multiplies that many `rows` on one multiprocessor.
+fn chosen_on_cuda(codec: Codec, rows: usize, width: usize, tokens: usize) -> String {
+    let machine = Target::Cuda.machine();
+    let build = |routine| Built::new(routine, &machine).unwrap();
+    let (matvec, tiles) = (build(Routine::matvec(codec, Order::Serial)), Routine::tiles(codec, &machine));
+    let (quantise, tiles) =
+        (build(Routine::Quantise(codec.partner().unwrap())), tiles.into_iter().map(build).collect::<Vec<_>>());
+    let kernels =
+        Products { quantise: Some(&quantise), matvec: &matvec, sort: None, tiles: &tiles.iter().collect::<Vec<_>>() };
+    let weights = Tensor { rows: rows as u64, width: width as u64, ..Tensor::default() };
+    plan::choose(&Limits::NONE, &kernels, &plan::Matmul { weights, tokens: tokens as u64, ..<_>::default() })
+        .kernel
+        .kernel
+        .name
+        .clone()
+}
+
 /// The spans of a row are multiplied apart, and must still be added in order.
 #[test]
 fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
@@ -102,17 +125,12 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
     let cases =
         [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2), ("IQ1_S", 9, 7)];
     for (name, spans, tokens) in cases {
-        let rows = Batch::Short.least_results().div_ceil(tokens).max(13);
+        let rows = (tile(Tile::Tokens8, Target::Cuda).least_results as usize).div_ceil(tokens).max(13);
         let case = Case::new(codec(name), rows * device.info().processors as usize, spans, tokens);
-        let tiles = Routine::tiles(case.codec, &Target::Cuda.machine());
-        let chosen = Routine::for_product(
-            case.codec,
-            Order::Serial,
-            Demand { tokens, rows, width: case.shape.width },
-            &Target::Cuda.machine(),
-            &tiles,
+        assert_eq!(
+            chosen_on_cuda(case.codec, rows, case.shape.width, tokens),
+            Routine::Tiles(case.codec, Tile::Tokens8).name()
         );
-        assert_eq!(chosen, Routine::Tiles(case.codec, Batch::Short));
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
         assert_eq!(got.route, Route::Separate, "{name}");
         assert_bits(&got.result, &case.product(Order::Serial), Element::F32, name);
@@ -121,12 +139,13 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
 
 #[test]
 fn no_schedule_changes_the_result_of_a_short_tile() {
-    for (threads, depth) in [(128, 1), (128, 4), (256, 1), (256, 2), (256, 5)] {
+    for (threads, rows, records) in [(128, 1, 1), (128, 3, 2), (256, 1, 1), (256, 2, 1), (256, 3, 3), (128, 1, 2)] {
         let device = Device::interpret(Target::Cuda, Options::default());
         let case = Case::new(codec("Q4_0"), 13 * device.info().processors as usize, 25, 4);
-        install(&device, Routine::Tiles(case.codec, Batch::Short), Schedule { threads, resident: 1, depth, lead: 1 });
+        let schedule = format!("{threads},1,split-k,row_stages={rows} record_stages={records}");
+        install(&device, Routine::Tiles(case.codec, Tile::Tokens8), &schedule);
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
-        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, format_args!("{threads}, {depth}"));
+        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, schedule);
     }
 }
 
@@ -134,7 +153,7 @@ fn no_schedule_changes_the_result_of_a_short_tile() {
 #[test]
 fn without_tiles_of_its_own_a_short_matrix_keeps_the_mat_vec_for_a_few_tokens() {
     let device = Device::interpret(Target::Hip, Options::default());
-    let enough = Batch::Narrow.least_results() * device.info().processors as usize / 4;
+    let enough = tile(Tile::Tokens16, Target::Hip).least_results as usize * device.info().processors as usize / 4;
     for (rows, route) in [(enough - 1, Route::Fused), (enough, Route::Separate)] {
         let case = Case::new(codec("Q4_0"), rows, 0, 4);
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
@@ -143,7 +162,8 @@ fn without_tiles_of_its_own_a_short_matrix_keeps_the_mat_vec_for_a_few_tokens() 
     }
 }
 
-fn install(device: &Device, routine: Routine, schedule: Schedule) {
+fn install(device: &Device, routine: Routine, schedule: &str) {
+    let schedule = Schedule::parse(schedule, routine).unwrap();
     device.install(routine, schedule, device.compile(&routine.build(&schedule).unwrap()).unwrap()).unwrap();
 }
 
@@ -151,13 +171,17 @@ fn install(device: &Device, routine: Routine, schedule: Schedule) {
 fn no_schedule_changes_a_result() {
     for codec in VARIED.map(codec) {
         let case = Case::new(codec, 37, 4, 2);
-        for (threads, depth, lead) in
+        for (threads, stages, spans) in
             [(1, 0, 3), (1, 1, 1), (2, 2, 2), (32, 0, 1), (32, 1, 1), (64, 0, 2), (64, 2, 2), (256, 2, 1), (512, 0, 1)]
         {
-            let (device, schedule) = (interpreter(), Schedule { threads, resident: 1, depth, lead });
-            install(&device, Routine::Gather(codec), Schedule { depth: depth + 1, ..schedule });
-            install(&device, Routine::Quantise(codec.partner().unwrap()), schedule);
-            install(&device, Routine::matvec(codec, Order::Serial), schedule);
+            let strategy = match stages {
+                0 => format!("direct,spans_per_tile={spans}"),
+                _ => format!("staged,stages={stages} spans_per_stage={spans}"),
+            };
+            let (device, schedule) = (interpreter(), format!("{threads},1,{strategy}"));
+            install(&device, Routine::Gather(codec), &format!("{threads},1,coalesced,blocks_in_flight={}", stages + 1));
+            install(&device, Routine::Quantise(codec.partner().unwrap()), &format!("{threads},1,plain"));
+            install(&device, Routine::matvec(codec, Order::Serial), &schedule);
             case.check(&device, schedule);
         }
     }
@@ -167,10 +191,12 @@ fn no_schedule_changes_a_result() {
 #[test]
 fn a_workgroup_takes_any_number_of_long_rows() {
     let cases = [("Q4_0", Order::Serial, 261), ("Q4_K", Order::Ggml, 53)];
-    for ((name, order, each), depth) in cases.into_iter().flat_map(|case| [(case, 0), (case, 2)]) {
+    let schedules = ["32,1,direct,spans_per_tile=1", "32,1,staged,stages=2 spans_per_stage=1"];
+    for ((name, order, each), schedule) in cases.into_iter().flat_map(|case| schedules.map(|schedule| (case, schedule)))
+    {
         let device = interpreter();
         let case = Case::new(codec(name), each * device.info().processors as usize, 4, 1);
-        install(&device, Routine::matvec(case.codec, order), Schedule { threads: 32, resident: 1, depth, lead: 1 });
+        install(&device, Routine::matvec(case.codec, order), schedule);
         let got = multiply(&device, &Matmul { order, ..Matmul::new(&case.upload(&device)) }, &case.x, Element::F32);
         assert_bits(&got.result, &case.product(order), Element::F32, name);
     }
@@ -180,16 +206,39 @@ fn a_workgroup_takes_any_number_of_long_rows() {
 fn a_schedule_that_a_kernel_cannot_take_is_refused() {
     let q4_0 = codec("Q4_0");
     let cases = [
-        (Routine::matvec(q4_0, Order::Serial), (128, 3, 1), "2 at most"),
-        (Routine::Gather(q4_0), (128, 0, 1), "1 or more"),
-        (Routine::Tiles(q4_0, Batch::Narrow), (128, 0, 1), "1 or more"),
-        (Routine::Tiles(q4_0, Batch::Short), (128, 0, 1), "1 or more"),
-        (Routine::Tiles(q4_0, Batch::Short), (64, 2, 1), "128 or 256 threads"),
-        (Routine::Tiles(q4_0, Batch::Short), (128, 2, 2), "a lead of 1"),
+        (Routine::matvec(q4_0, Order::Serial), "128,1,staged,stages=3 spans_per_stage=1", "1 or 2 stages"),
+        (Routine::matvec(q4_0, Order::Serial), "128,1,staged,stages=2", "it is written"),
+        (Routine::matvec(q4_0, Order::Serial), "128,1,alternating", "another kernel's"),
+        (Routine::matvec(q4_0, Order::Serial), "128,1,cpu-matvec", "8 threads"),
+        (Routine::Gather(q4_0), "128,1,coalesced,blocks_in_flight=0", "1 to 16 blocks"),
+        (Routine::Gather(q4_0), "96,1,coalesced,blocks_in_flight=1", "a power of two"),
+        (Routine::Tiles(q4_0, Tile::Tokens16), "128,1,ring,stages=1 spans_per_stage=1", "2 to 16 stages"),
+        (Routine::Tiles(q4_0, Tile::Tokens8), "128,1,alternating", "the mainloop of tiles_8"),
+        (Routine::Tiles(q4_0, Tile::Tokens8), "128,1,split-k,row_stages=0 record_stages=1", "1 to 16 stages"),
+        (Routine::Tiles(q4_0, Tile::Tokens8), "64,1,split-k,row_stages=2 record_stages=1", "128 or 256 threads"),
     ];
-    for (routine, (threads, depth, lead), rule) in cases {
-        let message = routine.build(&Schedule { threads, resident: 1, depth, lead }).err().unwrap().to_string();
+    for (routine, text, rule) in cases {
+        let message =
+            Schedule::parse(text, routine).and_then(|schedule| routine.build(&schedule)).err().unwrap().to_string();
         assert!(message.contains(rule), "{}: {message}", routine.name());
+    }
+}
+
+#[test]
+fn a_schedule_is_read_as_it_prints_and_as_four_numbers() {
+    let q4_0 = codec("Q4_0");
+    let cases = [
+        (Routine::Gather(q4_0), "256,4,2,1", "256,4,coalesced,blocks_in_flight=2"),
+        (Routine::matvec(q4_0, Order::Serial), "256,2,2,3", "256,2,staged,stages=2 spans_per_stage=3"),
+        (Routine::matvec(q4_0, Order::Serial), "512,1,0,2", "512,1,direct,spans_per_tile=2"),
+        (Routine::matvec(q4_0, Order::Serial), "8,8,0,0", "8,8,cpu-matvec,"),
+        (Routine::Tiles(q4_0, Tile::Tokens8), "256,2,4,1", "256,2,split-k,row_stages=3 record_stages=2"),
+        (Routine::Tiles(q4_0, Tile::Tokens16), "128,2,3,2", "128,2,ring,stages=3 spans_per_stage=2"),
+        (Routine::Tiles(q4_0, Tile::Tokens128), "128,2,1,1", "128,2,alternating,"),
+    ];
+    for (routine, numbers, named) in cases {
+        let schedule = Schedule::parse(numbers, routine).unwrap();
+        assert_eq!((&*schedule.to_string(), Schedule::parse(named, routine).unwrap()), (named, schedule));
     }
 }
 
@@ -210,11 +259,7 @@ fn threads_that_load_their_own_spans_stay_within_a_tensor_at_any_address() {
         for name in ["Q4_0", "MXFP4", "Q2_K", "Q6_K"] {
             let device = Device::interpret(target, Options { loads, ..Options::default() });
             let case = Case::new(codec(name), 3, 1, 1);
-            install(
-                &device,
-                Routine::matvec(case.codec, Order::Serial),
-                Schedule { threads: 8, resident: 1, depth: 0, lead: 1 },
-            );
+            install(&device, Routine::matvec(case.codec, Order::Serial), "8,1,direct,spans_per_tile=1");
             for skew in 0..16 {
                 let buffer = device.buffer(&[&[0; 16][..skew], &case.blocks].concat()).unwrap();
                 let weights =

@@ -37,8 +37,14 @@ fn refusal(device: &Device, routine: Routine) -> Error {
     let codec = routine.codec().unwrap();
     let operation =
         if routine == Routine::Gather(codec) { Operation::Gather } else { Operation::Matmul(Order::Serial) };
-    assert!(!device.supports(operation, codec), "{} offers a mutant of {}", device.kind(), routine.name());
-    let error = device.admit(operation, codec).unwrap_err();
+    let error = if let Routine::Tiles(..) = routine {
+        device.admit(operation, codec).unwrap();
+        let [error] = device.passed_over().try_into().unwrap();
+        error
+    } else {
+        assert!(!device.supports(operation, codec), "{} offers a mutant of {}", device.kind(), routine.name());
+        device.admit(operation, codec).unwrap_err()
+    };
     let message = error.to_string();
     for name in [codec.name(), &routine.path().1, device.kind().name(), &device.info().description] {
         assert!(message.contains(name), "{name} is not named in: {message}");

@@ -5,18 +5,17 @@ use std::path::Path;
 use std::process::Command;
 
 use pretty_assertions::assert_eq;
-use quantloom::{Codec, Generator, Interface, Order, Partner, Target};
-use quantloom_codecs::kernels::sorted_size;
-use quantloom_codecs::{Demand, Routine};
+use quantloom::{Codec, Generator, Interface, Operation, Order, Target, Tree};
+use quantloom_codecs::Routine;
+use quantloom_codecs::plan::{self, Limits, Products, Tensor};
+use quantloom_oracle::Built;
+use serde_json::Value;
 use tempfile::tempdir;
 
 use crate::common::not_run;
 
-const PROCESSORS: u32 = 132;
-/// What the callers route to.
-const EXPERTS: usize = 128;
 /// Tokens, slots (none for a dense product), rows and width.
-const SHAPES: [[usize; 4]; 19] = [
+const SHAPES: [[u64; 4]; 19] = [
     [1, 0, 1, 32],
     [1, 0, 1024, 4096],
     [1, 0, 14336, 4096],
@@ -38,58 +37,30 @@ const SHAPES: [[usize; 4]; 19] = [
     [512, 8, 768, 2048],
 ];
 
-/// Each launch that the runtime would make for each shape: a gather, then the product.
+/// Each launch of each shape on an H100, from the kernels as they are built and not as they are described.
 fn launches_of_the_runtime() -> String {
-    let codec = Codec::named("Q8_0").unwrap();
-    let schedule = |routine: Routine| routine.build_for(&Target::Cuda.machine()).unwrap().1;
-    let (quantise, matvec) = (Routine::Quantise(Partner::Q8_0), Routine::matvec(codec, Order::Serial));
-    let tiles = Routine::tiles(codec, &Target::Cuda.machine());
-    let mut text = String::new();
-    for [tokens, slots, rows, width] in SHAPES {
-        let mut launch = |routine: Routine, groups: usize| text += &format!("{} {groups}\n", routine.name());
-        launch(Routine::Gather(codec), schedule(Routine::Gather(codec)).gather_groups(codec, tokens, width));
-        let matrices = if slots == 0 { 1 } else { EXPERTS };
-        let demand =
-            Demand { tokens: tokens * slots.max(1) / matrices, rows: matrices * rows / PROCESSORS as usize, width };
-        let product = Routine::for_product(codec, Order::Serial, demand, &Target::Cuda.machine(), &tiles);
-        let is_separate = product != matvec || tokens * width > schedule(matvec).fuse_up_to();
-        if is_separate {
-            launch(quantise, schedule(quantise).quantise_groups(tokens, width));
-        }
-        let mut sorted = String::new();
-        let groups = match product {
-            Routine::Tiles(_, batch) if slots > 0 => {
-                launch(Routine::Sort, EXPERTS + 1);
-                let (batches, bytes) = sorted_size(tokens * slots, EXPERTS, batch.tokens() as usize);
-                sorted = format!("{bytes} bytes of batches\n");
-                schedule(product).tile_groups(batch, batches, rows, false)
-            }
-            Routine::Tiles(_, batch) => {
-                schedule(product).tile_groups(batch, tokens.div_ceil(batch.tokens() as usize), rows, false)
-            }
-            _ => schedule(matvec).matvec_groups(PROCESSORS, tokens * slots.max(1), rows, width),
-        };
-        launch(product, groups);
-        if is_separate && (product == matvec || groups > PROCESSORS as usize) {
-            text += "early\n";
-        }
-        text += &sorted;
-    }
-    text
+    let (codec, machine, operation) =
+        (Codec::named("Q8_0").unwrap(), Target::Cuda.machine(), Operation::Matmul(Order::Serial));
+    let routines =
+        [Routine::required(operation, codec).unwrap(), Routine::optional(operation, codec, &machine)].concat();
+    let built: Vec<_> = routines.into_iter().map(|routine| Built::new(routine, &machine).unwrap()).collect();
+    let tiles: Vec<_> = built[3..].iter().collect();
+    let kernels = Products { quantise: built.first(), matvec: &built[1], sort: built.get(2), tiles: &tiles };
+    let launches = SHAPES.into_iter().flat_map(|[tokens, slots, rows, width]| {
+        let weights = Tensor { rows, width, experts: if slots > 0 { 128 } else { 0 }, ..Tensor::default() };
+        let call = plan::Matmul { weights, tokens, slots: (slots > 0).then_some(slots), ..<_>::default() };
+        plan::matmul(&Limits { processors: 132, ..Limits::NONE }, &codec.blocks(), &kernels, &call).unwrap().launches
+    });
+    launches.map(|launch| format!("{} {}\n", launch.kernel.kernel.name, launch.groups)).collect()
 }
 
-fn output_of(command: &mut Command) -> String {
+pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn run_on_shapes(program: &Path) -> String {
-    let numbers = SHAPES.as_flattened().iter().map(usize::to_string);
-    output_of(Command::new(program).arg(PROCESSORS.to_string()).args(numbers))
-}
-
-fn fixture(name: &str) -> String {
+pub fn fixture(name: &str) -> String {
     format!("{}/tests/generate/callers/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -97,30 +68,26 @@ fn q8_0(target: Target) -> Generator {
     Generator::new().target(target).format("Q8_0").clone()
 }
 
-/// Gives the launcher in `folder` CUDA's descriptions, without their code. Only CUDA has every kind of kernel.
-fn describe_cuda_kernels(folder: &Path) {
-    let tree = q8_0(Target::Cuda).generate().unwrap();
-    for (path, contents) in tree.files() {
-        let Some(name) = path.strip_prefix("cuda/").and_then(|path| path.strip_suffix("/describe.cu")) else {
-            continue;
-        };
-        let lines = str::from_utf8(contents).unwrap().lines().filter(|line| !line.ends_with(".cu\""));
-        let without_code = |line: &str| match line.split_once("(const void*)::") {
-            Some((_, rest)) => format!("nullptr{}\n", &rest[rest.find(',').unwrap()..]),
-            None => format!("{line}\n"),
-        };
-        std::fs::write(folder.join(name).join("describe.cpp"), lines.map(without_code).collect::<String>()).unwrap();
+/// The system's C++ compiler, as strict as an engine's build.
+pub fn compiler() -> Option<Command> {
+    if Command::new("c++").arg("--version").output().is_err() {
+        not_run("the C launcher", "there is no c++");
+        return None;
     }
+    let mut compiler = Command::new("c++");
+    compiler.args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-I."]);
+    Some(compiler)
+}
+
+/// The C++ files of a tree that has been written to `folder`.
+pub fn sources(tree: &Tree, folder: &str) -> Vec<String> {
+    tree.files().filter(|(path, _)| path.ends_with(".cpp")).map(|(path, _)| format!("{folder}/{path}")).collect()
 }
 
 #[test]
-fn the_c_launcher_checks_arguments_and_launches_as_the_runtime_does() {
-    if Command::new("c++").arg("--version").output().is_err() {
-        return not_run("the C launcher", "there is no c++");
-    }
+fn the_c_launcher_checks_arguments() {
+    let Some(mut compiler) = compiler() else { return };
     let out = tempdir().unwrap();
-    let mut compiler = Command::new("c++");
-    compiler.current_dir(&out).args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-I.", "-o", "caller"]);
     // Two copies, which link only if the prefix covers every symbol.
     for (name, tree) in [
         ("plain", q8_0(Target::Metal).tiles_everywhere().generate()),
@@ -128,34 +95,70 @@ fn the_c_launcher_checks_arguments_and_launches_as_the_runtime_does() {
     ] {
         let tree = tree.unwrap();
         tree.write(out.path().join(name)).unwrap();
-        let sources = tree.files().filter(|(path, _)| path.ends_with(".cpp"));
-        compiler.args(sources.map(|(path, _)| format!("{name}/{path}")));
+        compiler.args(sources(&tree, name));
     }
-    describe_cuda_kernels(&out.path().join("plain/metal"));
-    output_of(compiler.arg(fixture("caller.cpp")));
-    output_of(
-        Command::new("c++")
-            .current_dir(&out)
-            .args(["-xc", "-std=c99", "-pedantic-errors", "-fsyntax-only"])
-            .arg("plain/metal/quantloom.h"),
-    );
-    assert_eq!(run_on_shapes(&out.path().join("caller")), launches_of_the_runtime(), "see templates/plan.cpp");
+    output_of(compiler.current_dir(&out).args(["-o", "caller", &fixture("caller.cpp")]));
+    let as_c = ["-xc", "-std=c99", "-pedantic-errors", "-fsyntax-only", "plain/metal/quantloom.h"];
+    output_of(Command::new("c++").current_dir(&out).args(as_c));
+    output_of(&mut Command::new(out.path().join("caller")));
+}
+
+/// The C++ planner reads a kernel's numbers by position.
+#[test]
+fn the_c_launcher_has_each_kernel_as_its_manifest_does() {
+    let tree = q8_0(Target::Cuda).generate().unwrap();
+    let manifest: Value = serde_json::from_slice(tree.file("cuda/q8_0/manifest.json").unwrap()).unwrap();
+    let header = str::from_utf8(tree.file("cuda/quantloom.h").unwrap()).unwrap();
+    let description = str::from_utf8(tree.file("cuda/q8_0/describe.cu").unwrap()).unwrap();
+    let fields = |start: &str| header[header.find(start).unwrap()..].split(';').next().unwrap().split(", ");
+    for kernel in manifest["kernels"].as_array().unwrap() {
+        let list = |of: &Value, start| {
+            fields(start).map(|field| of[field].as_u64().unwrap_or(0).to_string()).collect::<Vec<_>>().join(", ")
+        };
+        let tile = if kernel["tile"].is_null() { String::new() } else { list(&kernel["tile"], "rows, tokens") };
+        let numbers = format!("\", {}, {{{tile}}},", list(kernel, "threads, shared_bytes"));
+        let line =
+            description.lines().find(|line| line.trim_start().starts_with(&kernel["entry"].to_string())).unwrap();
+        assert!(line.ends_with(&numbers), "{numbers} in {line}");
+    }
+}
+
+/// Engines compile these numbers in.
+#[test]
+fn the_formats_keep_their_enumerators() {
+    let released = "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ1_S IQ1_M IQ1_XXXS IQ2_XXS IQ2_XS \
+                    IQ2_S IQ3_XXS IQ3_S IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4";
+    let tree = q8_0(Target::Metal).operation(Operation::Gather).generate().unwrap();
+    let header = str::from_utf8(tree.file("metal/quantloom.h").unwrap()).unwrap();
+    for (name, number) in released.split(' ').zip(1..) {
+        assert!(header.contains(&format!("QUANTLOOM_FORMAT_{name} = {number},")), "{name}");
+    }
+    let numbers: std::collections::HashSet<_> = quantloom_codecs::ENUMERATORS.iter().collect();
+    assert_eq!(numbers.len(), quantloom::BUILT_IN.len());
 }
 
 #[test]
 fn the_rust_module_launches_as_the_runtime_does() {
     let out = tempdir().unwrap();
     let mut generator = q8_0(Target::Cuda);
-    generator
-        .format("IQ4_NL")
-        .target(Target::Vulkan)
-        .interface(Interface::Rust)
-        .generate()
-        .unwrap()
-        .write(&out)
-        .unwrap();
+    generator.format("Q4_0").target(Target::Vulkan).interface(Interface::Rust).generate().unwrap().write(&out).unwrap();
     let mut compiler = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
     compiler.env("OUT_DIR", out.path()).args(["--edition=2021", "-Dwarnings", &fixture("caller.rs"), "--out-dir"]);
     output_of(compiler.arg(out.path()));
-    assert_eq!(run_on_shapes(&out.path().join("caller")), launches_of_the_runtime(), "see templates/kernels.rs.tera");
+    let shapes = SHAPES.as_flattened().iter().map(u64::to_string);
+    assert_eq!(output_of(Command::new(out.path().join("caller")).args(shapes)), launches_of_the_runtime());
+}
+
+#[test]
+fn every_cuda_kernel_can_be_made_to_fit_a_t4() {
+    let tree =
+        Generator::new().target(Target::Cuda).shared_bytes(65_536).interface(Interface::Rust).generate().unwrap();
+    let manifests = tree.files().filter(|(path, _)| path.ends_with("manifest.json"));
+    let kernels: Vec<Value> = manifests
+        .flat_map(|(_, json)| serde_json::from_slice::<Value>(json).unwrap()["kernels"].as_array().unwrap().clone())
+        .collect();
+    assert!(kernels.iter().all(|kernel| kernel["shared_bytes"].as_u64().unwrap() <= 65_536));
+    assert_eq!(kernels.iter().filter(|kernel| kernel["file"] == "matvec.cu").count(), 26);
+    let error = q8_0(Target::Cuda).shared_bytes(100).generate().unwrap_err().to_string();
+    assert!(error.contains("shared memory") && error.contains("100"), "{error}");
 }

@@ -8,6 +8,7 @@ mod docs;
 mod folder;
 mod interfaces;
 mod interrupted;
+mod planner;
 mod review;
 mod selection;
 mod stored;

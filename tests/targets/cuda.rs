@@ -2,7 +2,7 @@
 
 use cudarc::nvrtc::{self, CompileOptions};
 use quantloom::{Codec, Order, Target};
-use quantloom_codecs::{Batch, Routine};
+use quantloom_codecs::{Routine, Tile};
 use quantloom_codegen::Program;
 
 use crate::{
@@ -68,7 +68,7 @@ fn check_dot(
 ) -> Result<(), String> {
     // A quantiser's sums take a few dots, so those do not count.
     let (wanted, least) = match routine {
-        Routine::Tiles(codec, Batch::Wide) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
+        Routine::Tiles(codec, Tile::Tokens128) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
         Routine::Tiles(..) if architecture != "sm_75" => (matrix, 1),
         _ => (dot, if multiplies(routine) { 5 } else { 0 }),
     };

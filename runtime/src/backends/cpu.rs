@@ -5,10 +5,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use quantloom_codegen::{Program, Target};
-use quantloom_dsl::Machine;
+use quantloom_oracle::interpreter::{self, Bound, Store};
 
 use crate::backend::{Allocation, Backend};
-use crate::interpreter::{self, Bound, Store};
 use crate::{Argument, Evidence, Info, Launch, Result};
 
 /// Runs the IR that the passes make for a target, or with none the IR as it was written.
@@ -28,7 +27,6 @@ impl Allocation for RefCell<Store> {
 
 impl Backend for Interpreter {
     fn info(&self) -> Info {
-        let oracle = Machine::new("oracle", 1024, u32::MAX);
         Info {
             description: self
                 .0
@@ -36,7 +34,7 @@ impl Backend for Interpreter {
             toolchain: String::new(),
             evidence: Evidence::Interpreter,
             target: self.0,
-            machine: self.0.map_or(oracle, Target::machine),
+            machine: self.0.map_or(quantloom_oracle::MACHINE, Target::machine),
             processors: rayon::current_num_threads() as u32,
             max_groups: u32::MAX,
             // A store keeps a state beside each byte, so larger ones would waste memory.
@@ -69,7 +67,7 @@ impl Backend for Interpreter {
             }
             let mut borrowed: Vec<_> = cells.into_iter().map(RefCell::borrow_mut).collect();
             let mut stores: Vec<_> = borrowed.iter_mut().map(|store| &mut **store).collect();
-            interpreter::run(&launch.kernel.program.kernel, launch.groups, &arguments, &mut stores)?;
+            interpreter::run(&launch.kernel.program.kernel, launch.groups, &arguments, &mut stores, None)?;
         }
         Ok(())
     }

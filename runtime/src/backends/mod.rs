@@ -1,31 +1,23 @@
 //! The devices by name. Each loads its driver at run time, so none is needed to build.
 
 mod cpu;
-#[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod cuda;
-#[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod hip;
-#[cfg(feature = "devices")]
 mod host;
 #[cfg(feature = "llvm")]
 #[allow(unsafe_code, reason = "it calls machine code")]
 mod jit;
-#[cfg(feature = "devices")]
 mod metal;
-#[cfg(feature = "devices")]
 mod tenstorrent;
-#[cfg(feature = "devices")]
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod vulkan;
 #[cfg(feature = "webgpu")]
 mod webgpu;
 
 pub(crate) use cpu::Interpreter;
-#[cfg(feature = "devices")]
 pub use hip::HipCompiler;
-#[cfg(feature = "devices")]
 use quantloom_codegen::Target;
 
 use crate::backend::Backend;
@@ -98,43 +90,34 @@ impl DeviceKind {
     }
 
     pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
-        match self {
-            Self::Cpu => Ok(Box::new(Interpreter(None))),
-            #[cfg(feature = "llvm")]
-            Self::CpuJit => Ok(Box::new(jit::Jit::open(options)?)),
-            #[cfg(feature = "webgpu")]
-            Self::WebGpu => webgpu::open(options),
-            _ => self.open_driver(options),
-        }
-    }
-
-    #[cfg(not(feature = "devices"))]
-    fn open_driver(self, _: &Options) -> Result<Box<dyn Backend>> {
-        Err(self.left_out())
-    }
-
-    #[cfg(feature = "devices")]
-    fn open_driver(self, options: &Options) -> Result<Box<dyn Backend>> {
         Ok(match self {
+            Self::Cpu => Box::new(Interpreter(None)),
+            #[cfg(feature = "llvm")]
+            Self::CpuJit => Box::new(jit::Jit::open(options)?),
+            #[cfg(not(feature = "llvm"))]
+            Self::CpuJit => {
+                return Err(
+                    self.left_out("Install LLVM 22 with its headers, and build quantloom with `--features llvm`.")
+                );
+            }
             Self::Cuda => Box::new(cuda::Cuda::open(options)?),
             Self::Vulkan => Box::new(vulkan::Vulkan::open(options)?),
             Self::Hip => Box::new(hip::Hip::open(options)?),
             Self::Metal => metal::open(options)?,
             Self::Tenstorrent => tenstorrent::open(options)?,
-            Self::TenstorrentQemu => tenstorrent::open_qemu(options)?,
+            #[cfg(feature = "webgpu")]
+            Self::WebGpu => webgpu::open(options)?,
+            #[cfg(not(feature = "webgpu"))]
+            Self::WebGpu => return Err(self.left_out("Turn on quantloom's feature `webgpu`.")),
             Self::CudaHost => Box::new(host::Host::open(self, Target::Cuda, options)?),
             Self::HipHost => Box::new(host::Host::open(self, Target::Hip, options)?),
             Self::MetalHost => Box::new(host::Host::open(self, Target::Metal, options)?),
-            _ => return Err(self.left_out()),
+            Self::TenstorrentQemu => tenstorrent::open_qemu(options)?,
         })
     }
 
-    fn left_out(self) -> Error {
-        let remedy = match self {
-            Self::CpuJit => "Install LLVM 22 with its headers, and build quantloom with `--features llvm`.",
-            Self::WebGpu => "Turn on quantloom's feature `webgpu`.",
-            _ => "Turn on quantloom's feature `runtime`.",
-        };
+    #[cfg(not(all(feature = "llvm", feature = "webgpu")))]
+    fn left_out(self, remedy: &'static str) -> Error {
         Error::Unavailable { device: self.name(), reason: "this build leaves it out".into(), remedy }
     }
 }

@@ -196,8 +196,7 @@ impl<'a> Bench<'a> {
 
     fn reads(&self, tensors: &[Weights]) -> Result<Vec<Vec<Launch>>> {
         let reader = Reader::new(self.device)?;
-        let read =
-            |weights: &Weights| weights.shards.iter().map(|shard| reader.plan(&shard.buffer, RARE_WORD)).collect();
+        let read = |weights: &Weights| weights.shards.iter().map(|shard| reader.plan(shard, RARE_WORD)).collect();
         tensors.iter().map(read).collect()
     }
 

@@ -1,17 +1,18 @@
 //! The gate: a device offers a kernel only after it has matched the oracle there.
 
-mod brief;
-mod checks;
+mod own;
 mod record;
 mod samples;
+mod trial;
 
-use quantloom_codecs::{Codec, Order, Routine};
-use quantloom_dsl::ir::Kernel;
+use quantloom_codecs::{Codec, Routine};
+use quantloom_oracle::Oracle;
+use quantloom_oracle::trials::{self, Answers};
 pub use samples::Samples;
 
-use crate::{Buffer, Device, DeviceKind, Element, Error, Evidence, Launch, Loaded, Operation, Result};
+use crate::{Device, DeviceKind, Error, Evidence, Operation, Result};
 
-/// The seed of the inputs that open a kernel.
+/// The seed of the inputs that open a kernel. It is the self-test's too.
 const SEED: u64 = 0;
 
 impl Device {
@@ -21,13 +22,46 @@ impl Device {
     }
 
     /// Loads the kernels for `operation` on `codec`, and checks those with no recorded pass.
-    /// The error of one that fails is [`Error::Refused`].
+    ///
+    /// A kernel that fails is [passed over](Self::passed_over) if a slower one can do its work. Otherwise the
+    /// error is [`Error::Refused`].
     pub fn admit(&self, operation: Operation, codec: Codec) -> Result<()> {
-        let mut routines = operation.routines(codec)?;
-        if routines.contains(&Routine::Matvec(codec, Order::Serial)) {
-            routines.extend(Routine::for_prefill(codec, &self.info().machine));
+        let routines = [Routine::required(operation, codec)?, self.optional_routines(operation, codec)?].concat();
+        routines.into_iter().try_for_each(|routine| self.offers(routine).map(drop))
+    }
+
+    /// Why each kernel that this device does without has failed. Results are right, but they come more slowly.
+    pub fn passed_over(&self) -> Vec<Error> {
+        self.passed_over.borrow().iter().map(|(_, error)| error.clone()).collect()
+    }
+
+    pub(crate) fn passes_over(&self, routine: Routine) -> bool {
+        self.passed_over.borrow().iter().any(|(known, _)| *known == routine)
+    }
+
+    /// The kernels that only make `operation` faster. It is an error if the format contradicts itself.
+    pub(crate) fn optional_routines(&self, operation: Operation, codec: Codec) -> Result<Vec<Routine>> {
+        let find = || {
+            Oracle::default().admit(codec, operation)?;
+            Ok(Routine::optional(operation, codec, &self.info().machine))
+        };
+        self.optional.borrow_mut().entry((operation, codec)).or_insert_with(find).clone()
+    }
+
+    /// Whether `routine` has passed. The mat-vec can do the work of any other kernel of a product, so for those
+    /// a failure is no error.
+    pub(crate) fn offers(&self, routine: Routine) -> Result<bool> {
+        let is_needed = matches!(routine, Routine::Gather(_) | Routine::Matvec(..));
+        if self.passes_over(routine) {
+            return Ok(false);
         }
-        routines.into_iter().try_for_each(|routine| self.admit_routine(routine))
+        match self.admit_routine(routine) {
+            Err(error @ (Error::Refused { .. } | Error::Compile { .. } | Error::Device { .. })) if !is_needed => {
+                self.passed_over.borrow_mut().push((routine, error));
+                Ok(false)
+            }
+            verdict => verdict.map(|()| true),
+        }
     }
 
     pub(crate) fn admit_routine(&self, routine: Routine) -> Result<()> {
@@ -46,38 +80,31 @@ impl Device {
         let entry = self.entry(routine)?;
         let record = self.record(&entry.kernel.program);
         let is_slow = self.kind == DeviceKind::Tenstorrent && self.info().evidence == Evidence::Simulated;
-        let checks = if is_slow { brief::for_routine } else { checks::for_routine };
-        for check in checks(routine, entry.schedule, &mut Samples::new(self.oracle(), seed))? {
-            let want = (check.run)(self.oracle())?;
-            let compare = |got: checks::Outcome| Ok(got.compare(&want)?);
-            match (check.run)(self).and_then(compare) {
+        let trials = if is_slow { vec![trials::brief(routine)] } else { trials::list(routine, &entry.schedule) };
+        let (mut answers, mut is_whole) = (Answers::new((seed ^ seed >> 32) as u32), true);
+        for mut trial in trials {
+            let (inputs, wants) = answers.set(routine, &entry.schedule, &trial)?;
+            let try_out = |trial: &_| self.try_out(routine, trial, &inputs, &wants);
+            let mut verdict = try_out(&trial);
+            // The fault may be the quantiser's. The device then does without that, and the mat-vec quantises for itself.
+            let is_refused = |helper| matches!(self.offers(helper), Ok(false));
+            if verdict.is_err()
+                && matches!(routine, Routine::Matvec(..))
+                && trial.helpers(routine).into_iter().any(is_refused)
+            {
+                (trial.is_fused, is_whole) = (true, false);
+                verdict = try_out(&trial);
+            }
+            match verdict {
                 Err(fault @ (Error::Differs(_) | Error::Trap(_) | Error::Device { .. })) => {
                     record.inspect(record::Record::forget);
-                    return Err(self.refusal(routine, check.name, fault));
+                    return Err(self.refusal(routine, trial.name, fault));
                 }
                 other => other?,
             }
         }
-        record.inspect(record::Record::save);
+        record.filter(|_| is_whole).inspect(record::Record::save);
         Ok(())
-    }
-
-    /// Checks a kernel of the caller's own against the oracle.
-    ///
-    /// `prepare` is called for this device and then for the oracle. It uploads the same inputs to
-    /// each, and returns the launch and the buffer of `element`s to compare.
-    pub fn check_kernel(
-        &self,
-        kernel: &Kernel,
-        element: Element,
-        prepare: impl Fn(&Self, &Loaded) -> Result<(Launch, Buffer)>,
-    ) -> Result<()> {
-        let run = |device: &Self| {
-            let (launch, output) = prepare(device, &device.load(kernel)?)?;
-            device.run(&[launch])?;
-            output.read()
-        };
-        Ok(element.compare(&run(self)?, &run(self.oracle())?)?)
     }
 
     fn refusal(&self, routine: Routine, check: &'static str, fault: Error) -> Error {

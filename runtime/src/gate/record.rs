@@ -1,6 +1,8 @@
 //! Passes, remembered between processes: one small JSON file each, named by its own hash.
 
+use quantloom_codecs::PLANNER_SOURCE;
 use quantloom_codegen::Program;
+use quantloom_oracle::trials;
 use serde::Serialize;
 
 use crate::cache::{Entry, digest};
@@ -10,15 +12,7 @@ use crate::{Device, Evidence};
 const VERSION: u32 = 1;
 
 /// What decides a verdict on the host's side. A build in which it differs inherits no pass.
-const CHECKER: &[&str] = &[
-    env!("CARGO_PKG_VERSION"),
-    include_str!("brief.rs"),
-    include_str!("checks.rs"),
-    include_str!("samples.rs"),
-    include_str!("../gather.rs"),
-    include_str!("../matmul.rs"),
-    include_str!("../element.rs"),
-];
+const CHECKER: &[&str] = &[env!("CARGO_PKG_VERSION"), include_str!("trial.rs"), include_str!("../planned.rs")];
 
 /// Everything that a pass is tied to.
 #[derive(Serialize)]
@@ -45,7 +39,9 @@ impl Device {
             version: VERSION,
             kernel: &program.kernel.name,
             source: program.hash(),
-            checker: digest(CHECKER),
+            checker: digest(
+                &[CHECKER, &trials::SOURCE, &PLANNER_SOURCE.iter().map(|(_, text)| *text).collect::<Vec<_>>()].concat(),
+            ),
             device: self.kind.name(),
             hardware: &self.info().description,
             toolchain: &self.info().toolchain,

@@ -59,15 +59,6 @@ impl<'a> Samples<'a> {
         (0..count).map(|_| self.random.random_range(-1.0..1.0) + self.random.random_range(-1.0..1.0)).collect()
     }
 
-    /// An activation for each weight of `blocks`, of its sign and of nearly one size, so that each
-    /// block's integer sum is as large as it can be.
-    pub(super) fn matching_activations(&mut self, codec: Codec, blocks: &[u8]) -> Result<Vec<f32>> {
-        let shape = Shape::matrix(blocks.len() / codec.block_bytes() as usize, codec.block_weights() as usize);
-        let weights = self.oracle.dequantise(&self.oracle.upload(codec, shape, blocks)?, Element::F32)?;
-        let matching = |weight| self.random.random_range(1.8f32..2.0).copysign(weight);
-        Ok(Element::F32.decode(&weights).into_iter().map(matching).collect())
-    }
-
     /// Activations in which each 256 are awkward in another way.
     #[doc(hidden)]
     pub fn awkward_activations(&mut self, count: usize) -> Vec<f32> {

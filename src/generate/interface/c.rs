@@ -1,23 +1,22 @@
 //! The C header, launcher and CMake target of each target.
 
+use std::collections::HashMap;
+
+use quantloom_codecs::ENUMERATORS;
 use quantloom_codegen::Launcher;
-use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::answers::{Answers, TAME_BLOCKS, TRIALS};
-use super::{BANNER, render, view};
-use crate::BUILT_IN;
+use super::{BANNER, answers, render, view};
 use crate::generate::compile::Folder;
 use crate::generate::symbols::Symbols;
 use crate::generate::{Error, Tree};
+use crate::{BUILT_IN, Target};
 
 /// The enumerator of the first format that is not built in.
-const FIRST_OWN_ID: usize = 256;
+const FIRST_OWN_ID: u32 = 256;
 
 pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<(), Error> {
-    // Every target has the same formats in its first folders, and the same answers.
-    let Some(first) = targets.first() else { return Ok(()) };
-    let answers: Vec<_> = first.par_iter().map(Answers::new).collect::<Result<_, _>>()?;
+    let answers = answers::of(targets.iter().copied().flatten())?;
     for folders in targets {
         let target = folders[0].target;
         for (path, text) in files(folders, &answers) {
@@ -30,7 +29,7 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
 }
 
 /// One target's files, before the prefix.
-fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String)> {
+fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(String, String)> {
     let target = folders[0].target;
     let launcher = target.facts().launcher;
     let (family, extension) = match launcher {
@@ -50,8 +49,8 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
         "library": format!("quantloom_{}", target.name().replace('-', "_")),
         "codes": view::codes(),
         "names": format_names(folders),
-        "trials": TRIALS,
-        "tame_blocks": TAME_BLOCKS,
+        "max_groups": target.facts().max_groups,
+        "self_test": answers::constants(),
         "embeds": views.iter().any(|view| view["embedded"] != json!([])),
         "folders": views.iter().map(|view| json!({
             "name": view["name"], "format": view["format"], "embedded": view["embedded"], "objects": view["objects"]
@@ -70,16 +69,17 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
         ("launcher/device.cpp", device),
         ("launcher/formats.cpp", render("formats.cpp", &values)),
         ("launcher/launcher.h", render("launcher.h", &values)),
+        ("launcher/plan.h", include_str!("../templates/plan.h").into()),
         ("launcher/plan.cpp", include_str!("../templates/plan.cpp").into()),
         ("launcher/self_test.cpp", include_str!("../templates/self_test.cpp").into()),
     ];
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));
-    let describe = |(index, (folder, view)): (usize, (&Folder, Value))| {
-        let values = json!({ "family": family, "folder": view, "answers": answers.get(index) });
+    let describe = |(folder, view): (&Folder, Value)| {
+        let values = json!({ "family": family, "folder": view, "answers": answers[&(target, &*folder.name)] });
         (format!("{}/describe.{extension}", folder.name), render("describe.cpp", &values))
     };
-    let descriptions = folders.iter().zip(views).enumerate().map(describe);
+    let descriptions = folders.iter().zip(views).map(describe);
     shared.into_iter().chain(embed).map(|(path, text)| (path.to_owned(), text)).chain(descriptions).collect()
 }
 
@@ -87,6 +87,7 @@ fn files(folders: &[Folder], answers: &[Option<Answers>]) -> Vec<(String, String
 fn format_names(folders: &[Folder]) -> Vec<Value> {
     let is_own = |name: &&str| BUILT_IN.iter().all(|codec| !codec.name().eq_ignore_ascii_case(name));
     let own = folders.iter().filter_map(|folder| Some(folder.codec?.name())).filter(is_own);
-    let numbered = (1..).zip(BUILT_IN.iter().map(|codec| codec.name())).chain((FIRST_OWN_ID..).zip(own));
+    let numbered =
+        ENUMERATORS.iter().copied().zip(BUILT_IN.iter().map(|codec| codec.name())).chain((FIRST_OWN_ID..).zip(own));
     numbered.map(|(id, name)| json!({ "id": id, "name": name })).collect()
 }

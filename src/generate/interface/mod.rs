@@ -6,6 +6,7 @@ mod view;
 
 use std::sync::LazyLock;
 
+use quantloom_codecs::PLANNER_SOURCE;
 use serde_json::{Value, json};
 use tera::{Context, Tera};
 
@@ -52,8 +53,18 @@ fn add_rust(targets: &[&[Folder]], tree: &mut Tree) -> Result<(), Error> {
     }
     let describe = |folders: &&[Folder]| {
         let views: Vec<_> = folders.iter().map(|folder| view::folder(folder, folder.kernels.iter())).collect();
-        json!({ "target": folders[0].target.name(), "folders": views })
+        let target = folders[0].target;
+        json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views })
     };
-    let values = json!({ "codes": view::codes(), "targets": targets.iter().map(describe).collect::<Vec<_>>() });
+    let values = json!({ "planner": planner(), "targets": targets.iter().map(describe).collect::<Vec<_>>() });
     tree.add("kernels.rs", format!("// {BANNER}\n{}", render("kernels.rs", &values)).into_bytes())
+}
+
+/// The planner's own source, with each of its modules in place of its declaration.
+fn planner() -> String {
+    let (root, modules) = PLANNER_SOURCE.split_first().expect("the planner has a root");
+    let inline = |text: String, (name, body): &(&str, &str)| {
+        text.replace(&format!("mod {name};"), &format!("mod {name} {{\n{body}}}"))
+    };
+    modules.iter().fold(root.1.to_owned(), inline)
 }

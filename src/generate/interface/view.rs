@@ -2,25 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use quantloom_codecs::{Routine, kernels};
+use quantloom_codecs::{Routine, plan};
 use quantloom_codegen::Launcher;
 use serde_json::{Value, json};
 
-use crate::generate::compile::{Compiled, Folder, is_binary, routines_of};
-use crate::generate::{OPERATIONS, manifest};
+use crate::generate::compile::{Compiled, Folder, is_binary};
+use crate::generate::manifest;
+use crate::{Machine, Operation, Order};
 
 /// The constants of the kernels' interface.
 pub fn codes() -> Value {
     json!({
-        "f32": kernels::F32,
-        "f16": kernels::F16,
-        "bf16": kernels::BF16,
-        "quantised": kernels::QUANTISED,
-        "bad_row": kernels::BAD_ROW,
-        "bad_expert": kernels::BAD_EXPERT,
-        "span": kernels::SPAN,
-        "record_bytes": kernels::quantised_row_bytes(1),
-        "header_words": kernels::HEADER_WORDS,
+        "f32": plan::element::F32,
+        "f16": plan::element::F16,
+        "bf16": plan::element::BF16,
+        "quantised": plan::element::QUANTISED,
+        "bad_row": plan::BAD_ROW,
+        "bad_expert": plan::BAD_EXPERT,
+        "span": plan::SPAN,
+        "record_bytes": plan::RECORD_BYTES,
+        "header_words": plan::HEADER_WORDS,
+        "max_count": plan::MAX_COUNT,
+        "max_width": plan::MAX_WIDTH,
     })
 }
 
@@ -36,36 +39,41 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
     let objects: Vec<_> = kernels.clone().map(Compiled::file).filter(|file| file.ends_with(".o")).collect();
     let tables = kernels.clone().flat_map(|kernel| kernel.tables().into_iter().map(|table| table.file));
     let format = folder.codec.map(|codec| {
-        let needs = |operation| operation_routines(folder, operation);
-        let operations = OPERATIONS.map(|operation| needs(operation).iter().map(Routine::name).collect::<Vec<_>>());
-        let borrowed = OPERATIONS.into_iter().flat_map(needs).filter(|routine| routine.codec().is_none());
+        let all = folder.operations.iter().flat_map(|(_, routines)| routines);
+        let borrowed = all.filter(|routine| routine.codec().is_none());
         json!({
             "name": codec.name(),
             "gguf_type": codec.gguf_type(),
             "block_weights": codec.block_weights(),
             "block_bytes": codec.block_bytes(),
-            "operations": operations,
+            "gather": folder.routines(Operation::Gather).first().map(Routine::name),
+            "products": ([Order::Serial, Order::Ggml].map(|order| products(folder.routines(Operation::Matmul(order))))),
             "borrowed": borrowed.map(|routine| routine.name()).collect::<BTreeSet<_>>(),
         })
     });
     json!({
         "name": folder.name,
         "format": format,
-        "kernels": kernels.map(kernel).collect::<Vec<_>>(),
+        "kernels": kernels.map(|each| kernel(each, &folder.machine)).collect::<Vec<_>>(),
         "objects": objects,
         "embedded": code.chain(tables).collect::<BTreeSet<_>>(),
     })
 }
 
-/// The kernels of an operation: none if it was not generated.
-pub fn operation_routines(folder: &Folder, operation: crate::Operation) -> Vec<Routine> {
-    let Some(codec) = folder.codec.filter(|_| folder.operations.contains(&operation)) else { return Vec::new() };
-    routines_of(operation, codec, folder.target, folder.is_tiled).unwrap_or_default()
+/// The kernels of one order's products, by their roles. Null if they were not generated.
+fn products(routines: &[Routine]) -> Value {
+    let names: Vec<_> = routines.iter().map(Routine::name).collect();
+    match &names[..] {
+        [quantise, matvec, optional @ ..] => {
+            json!({ "quantise": quantise, "matvec": matvec, "sort": optional.first(), "tiles": optional.get(1..).unwrap_or_default() })
+        }
+        _ => Value::Null,
+    }
 }
 
 /// Its manifest entry, and what follows from that.
-fn kernel(compiled: &Compiled) -> Value {
-    let described = manifest::Kernel::new(compiled);
+fn kernel(compiled: &Compiled, machine: &Machine) -> Value {
+    let described = manifest::Kernel::new(compiled, machine);
     let letters: String = described.parameters.iter().filter_map(|parameter| parameter.kind.chars().next()).collect();
     let mut view = json!(described);
     view["name"] = json!(compiled.name);

@@ -116,8 +116,7 @@ struct Vulkan final : Device {
   quantloom_error load(const quantloom_kernel& kernel) override {
     const uint32_t count = uint32_t(std::strspn(kernel.parameters, "io")) + kernel.table_count;
     const uint32_t threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
-    if (kernel.threads > threads || kernel.shared_bytes > limits.maxComputeSharedMemorySize ||
-        count > std::min(MAX_BINDINGS, limits.maxPerStageDescriptorStorageBuffers)) {
+    if (kernel.threads > threads || count > std::min(MAX_BINDINGS, limits.maxPerStageDescriptorStorageBuffers)) {
       return QUANTLOOM_ERROR_TOO_LARGE;
     }
     pipelines.erase(&kernel);
@@ -148,10 +147,12 @@ struct Vulkan final : Device {
     return checked(vkCreateComputePipelines(given.handle, VK_NULL_HANDLE, 1, &wanted, nullptr, &made.pipeline.handle));
   }
 
+  uint64_t binding_alignment() const { return std::max<uint64_t>(limits.minStorageBufferOffsetAlignment, 16); }
+
   // A binding starts on an aligned byte. The push constant of a buffer says how far in it starts.
   quantloom_error bind(const quantloom_launch& launch, VkDescriptorPool pool, VkDescriptorSet& set, uint32_t* constants) const {
     const Pipeline& pipeline = pipelines.at(launch.kernel);
-    const uint64_t alignment = std::max<uint64_t>(limits.minStorageBufferOffsetAlignment, 16);
+    const uint64_t alignment = binding_alignment();
     VkDescriptorBufferInfo ranges[MAX_BINDINGS];
     uint32_t count = 0;
     for (; count < launch.buffer_count; ++count) {
@@ -230,6 +231,10 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
   auto vulkan = std::make_unique<Vulkan>();
   vulkan->given = given;
   vulkan->limits = properties.limits;
+  vulkan->shared_bytes = properties.limits.maxComputeSharedMemorySize;
+  vulkan->max_buffer = properties.limits.maxStorageBufferRange;
+  vulkan->binding_slack = vulkan->binding_alignment() + 4;
+  vulkan->ends_long_loops = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   vulkan->processors = given.processors ? given.processors : USUAL_PROCESSORS;
   device = std::move(vulkan);
   return QUANTLOOM_OK;

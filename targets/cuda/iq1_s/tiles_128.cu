@@ -85,7 +85,7 @@ template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     CodebookPtr codebook,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors) {
@@ -93,7 +93,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 50;
     const u32 group = first % 256 / 32;
-    const u32 quad = first % 256 / 4 + member;
+    const u32 quad = first % 256 / 4 + quarter;
     const i32 sc = scale(block, group);
     split_products(quants(block, codebook, quad), sc, quants_2 + 4 * (first / 8 + row));
     if (first % 256 == 0) {
@@ -329,8 +329,8 @@ QL_FUNCTION void tiles(
               const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 50);
-              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
-              const auto bytes = anchor(row, lead);
+              const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 2 * 2;
+              const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);
             }
           } else {
@@ -339,8 +339,8 @@ QL_FUNCTION void tiles(
               const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 50);
-              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto bytes = anchor(row, lead);
+              const u32 offset = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);
             }
           }

@@ -79,7 +79,7 @@ template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr,
 QL_FUNCTION void decode_row(
     SpanPtr span,
     CodebookPtr codebook,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors,
@@ -88,7 +88,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 74;
     const u32 group = first % 256 / 16;
-    const u32 quad = first % 256 / 4 + member;
+    const u32 quad = first % 256 / 4 + quarter;
     const i32 sc = scale(block, group);
     const u32 quants_3 = quants(block, codebook, quad);
     store(quants_2, first / 8 + row, quants_3);
@@ -319,8 +319,8 @@ QL_FUNCTION void tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 74);
-                    const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
-                    const auto bytes = anchor(row, lead + span * 74);
+                    const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, offset + span * 74);
                     decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
                   }
                   const auto records_2 = records + 4 * ((step_remainder * 3 + span) * 1536);

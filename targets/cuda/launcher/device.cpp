@@ -65,7 +65,6 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
   int shared_bytes = 0;
   QL_TRY(checked(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current)));
   gpu->shared_bytes = uint32_t(shared_bytes);
-  gpu->max_groups = INT32_MAX;
   gpu->overlaps = given.overlap_launches;
   device = std::move(gpu);
   return QUANTLOOM_OK;

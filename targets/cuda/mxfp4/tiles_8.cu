@@ -73,21 +73,21 @@ QL_FUNCTION void request_rows(
 }
 
 template <class RecordsPtr, class InputPtr>
-QL_FUNCTION void request_records(u32 member, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
-  const u32 step_member_sum = step * 8 + member / 64;
-  const u32 member_remainder = member % 64;
-  const u32 member_quotient = member_remainder / 8;
-  const u32 member_product = 4 * (member_remainder % 8);
-  const u32 member_quotient_2 = member_product / 4;
-  const u32 member_remainder_2 = member_quotient % 8;
-  const auto to = records + 4 * (member / 64 * 768 + ((member_quotient / 8 * 3 + member_quotient_2 / 8) * 256 + (member_remainder_2 * 32 + ((member_quotient_2 % 8) ^ member_remainder_2) * 4) + member_product % 4));
-  const u32 mine = 4 * (member % 8);
-  const auto from = input + 4 * (step_member_sum * 96 + mine);
+QL_FUNCTION void request_records(u32 copier, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
+  const u32 step_copier_sum = step * 8 + copier / 64;
+  const u32 copier_remainder = copier % 64;
+  const u32 copier_quotient = copier_remainder / 8;
+  const u32 copier_product = 4 * (copier_remainder % 8);
+  const u32 copier_quotient_2 = copier_product / 4;
+  const u32 copier_remainder_2 = copier_quotient % 8;
+  const auto to = records + 4 * (copier / 64 * 768 + ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder_2 * 32 + ((copier_quotient_2 % 8) ^ copier_remainder_2) * 4) + copier_product % 4));
+  const u32 mine = 4 * (copier % 8);
+  const auto from = input + 4 * (step_copier_sum * 96 + mine);
   QL_UNROLL
   for (u32 span = 0; span < 8; span += 2) {
     QL_UNROLL
     for (u32 line = 0; line < 72; line += 32) {
-      if (step_member_sum + span < spans && (line + 32 <= 72 || line + mine < 72)) {
+      if (step_copier_sum + span < spans && (line + 32 <= 72 || line + mine < 72)) {
         const u32 line_quotient = line / 4;
         const u32 place_ = span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4);
         copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
@@ -97,9 +97,9 @@ QL_FUNCTION void request_records(u32 member, RecordsPtr records, InputPtr input,
 }
 
 template <class TermsPtr, class SumsPtr>
-QL_FUNCTION void add_step(u32 member, u32 tokens, TermsPtr terms, SumsPtr sums) {
+QL_FUNCTION void add_step(u32 copier, u32 tokens, TermsPtr terms, SumsPtr sums) {
   QL_ROLLED
-  for (u32 slot = member; slot < (tokens > 4 ? 128u : 64u); slot += 128) {
+  for (u32 slot = copier; slot < (tokens > 4 ? 128u : 64u); slot += 128) {
     f32 sum = load<f32>(sums, slot);
     QL_UNROLL
     for (u32 term = 0; term < 64; term += 4) {
@@ -116,11 +116,11 @@ QL_FUNCTION void add_step(u32 member, u32 tokens, TermsPtr terms, SumsPtr sums) 
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
-QL_FUNCTION void decode_row(SpanPtr span, u32 member, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
+QL_FUNCTION void decode_row(SpanPtr span, u32 quarter, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 17;
-    const u32 quad = first % 32 / 4 + member;
+    const u32 quad = first % 32 / 4 + quarter;
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, quants_3);
     if (first % 32 == 0) {
@@ -268,15 +268,15 @@ QL_FUNCTION void tiles(
         const u32 lane = thread_2 % 32;
         const u32 my_span = thread_2 / 32;
         const bool copies_rows = thread_2 < 128;
-        const u32 member = thread_2 % 128;
+        const u32 copier = thread_2 % 128;
         for (u32 step = 0; step < 2; ++step) {
           commit_copies();
           if (copies_rows && step < steps) {
-            request_rows(member, encoded + 4 * (step * 2 * 2208), weights, up, size, start, row_bytes, upper, lower, last, step);
+            request_rows(copier, encoded + 4 * (step * 2 * 2208), weights, up, size, start, row_bytes, upper, lower, last, step);
           }
           commit_copies();
         }
-        const u32 column = member % 64 / 8;
+        const u32 column = copier % 64 / 8;
         const bool has_token = column / 2 + column % 2 * 4 < count_value;
         const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
         if (!has_token) {
@@ -317,11 +317,11 @@ QL_FUNCTION void tiles(
           }
           barrier();
           if (!copies_rows && has_token) {
-            request_records(member, records, input_2, spans, step);
+            request_records(copier, records, input_2, spans, step);
           }
           commit_copies();
           if (copies_rows && step > 0) {
-            add_step(member, count_value, terms, sums);
+            add_step(copier, count_value, terms, sums);
           }
           const auto rows_2 = encoded + 4 * (step % 2 * 2 * 2208);
           u32 quants_words[32];
@@ -335,8 +335,8 @@ QL_FUNCTION void tiles(
               const auto row = rows_2 + 4 * (half_ * 2208 + lane / 4 * 276);
               const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 136);
-              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
-              const auto bytes = anchor(row, lead + my_span_present_min * 136);
+              const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+              const auto bytes = anchor(row, offset + my_span_present_min * 136);
               decode_row(bytes, lane % 4, half_, quants, factors);
             }
           } else {
@@ -345,8 +345,8 @@ QL_FUNCTION void tiles(
               const auto row = rows_2 + 4 * (half_ * 2208 + lane / 4 * 276);
               const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 136);
-              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto bytes = anchor(row, lead + my_span_present_min * 136);
+              const u32 offset = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, offset + my_span_present_min * 136);
               decode_row(bytes, lane % 4, half_, quants, factors);
             }
           }
@@ -355,7 +355,7 @@ QL_FUNCTION void tiles(
           }
           barrier();
           if (copies_rows && step + 2 < steps) {
-            request_rows(member, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
+            request_rows(copier, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
           }
           commit_copies();
           const auto handed = terms + 4 * (my_span * 1024);
@@ -431,7 +431,7 @@ QL_FUNCTION void tiles(
         }
         barrier();
         if (copies_rows) {
-          add_step(member, count_value, terms, sums);
+          add_step(copier, count_value, terms, sums);
         }
         barrier();
         QL_UNROLL

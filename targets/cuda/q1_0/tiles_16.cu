@@ -76,14 +76,14 @@ template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     u32 present,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 128 * 18;
-    const u32 quad = first % 128 / 4 + member;
+    const u32 quad = first % 128 / 4 + quarter;
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, (quants_3 + 0x7f7f7f7f) ^ 0x80808080);
     if (first % 32 == 0) {
@@ -302,8 +302,8 @@ QL_FUNCTION void tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 1152) + 4 * (half_ * 1152 + thread_ / 4 * 36);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 36);
-                    const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
-                    const auto bytes = anchor(row, lead + span * 36);
+                    const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, offset + span * 36);
                     decode_row(bytes, present, thread_ % 4, half_, quants, factors);
                   }
                   const auto records_2 = records + 4 * ((step_remainder * 3 + span) * 1536);

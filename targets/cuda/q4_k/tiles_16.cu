@@ -78,7 +78,7 @@ QL_FUNCTION void request_rows(
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors,
@@ -89,7 +89,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 144;
     const u32 group = first % 256 / 32;
-    const u32 quad = first % 256 / 4 + member;
+    const u32 quad = first % 256 / 4 + quarter;
     const i32 sc = scale(block, group);
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, quants_3);
@@ -105,7 +105,7 @@ QL_FUNCTION void decode_row(
   u32 bytes = 0;
   QL_UNROLL
   for (u32 i = 0; i < 4; i += 2) {
-    const u32 m = u32(minimum(span, member * 2 + i * 16 / 32)) & 0xff;
+    const u32 m = u32(minimum(span, quarter * 2 + i * 16 / 32)) & 0xff;
     bytes |= (m * 257) << (8 * i);
   }
   store(minimums, row, bytes);
@@ -325,8 +325,8 @@ QL_FUNCTION void tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 2432) + 4 * (half_ * 2432 + thread_ / 4 * 76);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 144);
-                    const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
-                    const auto bytes = anchor(row, lead + span * 144);
+                    const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, offset + span * 144);
                     decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
                   }
                   const auto records_2 = records + 4 * ((step_remainder * 2 + span) * 1536);

@@ -79,14 +79,14 @@ template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     u32 present,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 22;
-    const u32 quad = first % 32 / 4 + member;
+    const u32 quad = first % 32 / 4 + quarter;
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, (quants_3 + 0x70707070) ^ 0x80808080);
     if (first % 32 == 0) {
@@ -306,8 +306,8 @@ QL_FUNCTION void tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 2944) + 4 * (half_ * 2944 + thread_ / 4 * 92);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 176);
-                    const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
-                    const auto bytes = anchor(row, lead + span * 176);
+                    const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, offset + span * 176);
                     decode_row(bytes, present, thread_ % 4, half_, quants, factors);
                   }
                   const auto records_2 = records + 4 * ((step_remainder * 2 + span) * 1536);

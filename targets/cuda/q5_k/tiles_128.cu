@@ -85,7 +85,7 @@ QL_FUNCTION void split_products(u32 quants, i32 sc, DigitsPtr digits) {
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
-    u32 member,
+    u32 quarter,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors,
@@ -95,7 +95,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 176;
     const u32 group = first % 256 / 32;
-    const u32 quad = first % 256 / 4 + member;
+    const u32 quad = first % 256 / 4 + quarter;
     const i32 sc = scale(block, group);
     split_products(quants(block, quad), sc, quants_2 + 4 * (first / 8 + row));
     if (first % 256 == 0) {
@@ -108,7 +108,7 @@ QL_FUNCTION void decode_row(
   u32 bytes = 0;
   QL_UNROLL
   for (u32 i = 0; i < 4; i += 2) {
-    const u32 m = u32(minimum(span, member * 2 + i * 16 / 32)) & 0xff;
+    const u32 m = u32(minimum(span, quarter * 2 + i * 16 / 32)) & 0xff;
     bytes |= (m * 257) << (8 * i);
   }
   store(minimums, row, bytes);
@@ -341,8 +341,8 @@ QL_FUNCTION void tiles(
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 176);
-              const u32 lead = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
-              const auto bytes = anchor(row, lead);
+              const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / 4 * 4;
+              const auto bytes = anchor(row, offset);
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, minimums);
             }
           } else {
@@ -351,8 +351,8 @@ QL_FUNCTION void tiles(
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 176);
-              const u32 lead = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
-              const auto bytes = anchor(row, lead);
+              const u32 offset = half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2);
+              const auto bytes = anchor(row, offset);
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, minimums);
             }
           }

@@ -216,7 +216,7 @@ template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
-    u32 across,
+    u32 pass_spans,
     bool is_split,
     u32 tile_rows,
     u32 pitch,
@@ -231,7 +231,7 @@ QL_FUNCTION void stage_tile(
     u32 matrix,
     Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
-  const u32 bytes = min(across, spans - first_span) * 66;
+  const u32 bytes = min(pass_spans, spans - first_span) * 66;
   const u32 skipped = first_span * 66;
   const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
   const u32 skipped_2 = first_span * 66;
@@ -464,14 +464,14 @@ QL_FUNCTION void matvec(
   const u32 row_bytes = width / 256 * 66;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  u32 team = max(quotient(place.group_count, jobs), 1u);
+  u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
   const u32 most = 256u >> u32(gated != 0);
-  if (width > 4096 && (rows + 3) / 4 > team * (most / 4)) {
-    const u32 team_value = team;
-    team *= ((rows + (most - 1)) / most + (team_value - 1)) / team_value;
+  if (width > 4096 && (rows + 3) / 4 > items_per_job * (most / 4)) {
+    const u32 items_per_job_value = items_per_job;
+    items_per_job *= ((rows + (most - 1)) / most + (items_per_job_value - 1)) / items_per_job_value;
   }
-  const u32 team_value = team;
-  const u32 even = (rows + (team_value - 1)) / team_value;
+  const u32 items_per_job_value = items_per_job;
+  const u32 even = (rows + (items_per_job_value - 1)) / items_per_job_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   if (jobs == 1 && experts == 0) {
     const u32 thread_index = reread_thread_index(place);
@@ -485,30 +485,30 @@ QL_FUNCTION void matvec(
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
   const u32 spans_quotient = (spans + 15) / 16;
-  const u32 across = (spans + (spans_quotient - 1)) / spans_quotient;
-  const u32 layer_rows = 256 / across;
-  const u32 bytes = across * 66;
+  const u32 pass_spans = (spans + (spans_quotient - 1)) / spans_quotient;
+  const u32 slice_rows = 256 / pass_spans;
+  const u32 bytes = pass_spans * 66;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum * 16 <= 33920 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
-  const u32 split_rows = min(layer_rows, 33920 / split_pitch);
-  const u32 whole_rows = min(2 * layer_rows, 256u);
+  const u32 split_rows = min(slice_rows, 33920 / split_pitch);
+  const u32 whole_rows = min(2 * slice_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
   const u32 tile_rows = is_split ? split_rows : whole_rows;
   const u32 thread_2 = reread_thread_index(place);
-  const u32 my_row = thread_2 / across;
-  const u32 my_span = thread_2 - my_row * across;
+  const u32 my_row = thread_2 / pass_spans;
+  const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 jobs_team_product = jobs * team;
+  const u32 jobs_items_per_job_product = jobs * items_per_job;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < jobs_team_product; seat += place.group_count) {
-    const u32 job = quotient(seat, team);
-    const u32 member = seat - job * team;
-    const u32 first_row = min(member * share, rows);
+  for (u32 item = place.group_index; item < jobs_items_per_job_product; item += place.group_count) {
+    const u32 job = quotient(item, items_per_job);
+    const u32 index = item - job * items_per_job;
+    const u32 first_row = min(index * share, rows);
     const u32 count = min(share, rows - first_row);
     const usize first_result = usize(job) * output_stride + usize(first_row);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    if (thread_ == 0 && member == 0 && input_element != 3) {
+    if (thread_ == 0 && index == 0 && input_element != 3) {
       prefetch(row, min(width * (input_element == 0 ? 4u : 2u), 0x10000u));
     }
     const u32 expert = choose_expert(expert_ids, thread_, job, jobs, experts);
@@ -538,7 +538,7 @@ QL_FUNCTION void matvec(
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += across) {
+      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         u32 values_words[16];
         const Registers values = {values_words, 0};
         QL_UNROLL
@@ -552,7 +552,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < requests + 1; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) < 16 * across : false) {
+            if (!is_quantised ? reread_thread_index(place) < 16 * pass_spans : false) {
               load_round(reread_thread_index(place), row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -568,13 +568,13 @@ QL_FUNCTION void matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 8512));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 8512));
               store(next, 3, 1 - stage_2);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
-                store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
               }
             }
             commit_copies();
@@ -584,7 +584,7 @@ QL_FUNCTION void matvec(
         const u32 piece = reread_thread_index(place);
         const auto peaks = place.shared + 1024;
         const bool is_quantised_2 = input_element == 3;
-        const u32 spans_2 = min(across, spans - first_span);
+        const u32 spans_2 = min(pass_spans, spans - first_span);
         if (!is_quantised_2) {
           const bool has_values = piece < 16 * spans_2;
           if (has_values) {
@@ -628,21 +628,21 @@ QL_FUNCTION void matvec(
         if (first_span > 0 && last_row + summed < count) {
           const u32 matrix = matrices - 1;
           const u32 stage_2 = 1 - stage;
-          const u32 first_span_2 = first_span - across;
+          const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
-          const auto terms_2 = terms + 4 * (stage_2 * 544) + 4 * (summed * across + min(summed, 32u));
+          const auto terms_2 = terms + 4 * (stage_2 * 544) + 4 * (summed * pass_spans + min(summed, 32u));
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           u32 totals_words[1];
           const Registers totals = {totals_words, 0};
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          const u32 spans_3 = min(across, spans - first_span_2);
+          const u32 spans_3 = min(pass_spans, spans - first_span_2);
           add_terms(terms_2, spans_3, totals);
-          if (first_span_2 + across < spans) {
+          if (first_span_2 + pass_spans < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
         }
-        const u32 spans_3 = min(across, spans - first_span);
+        const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
@@ -650,14 +650,14 @@ QL_FUNCTION void matvec(
         const Registers scales = {scales_words, 0};
         u32 sums_words[8];
         const Registers sums = {sums_words, 0};
-        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 544);
-            for (u32 layer = 0; layer < 2; ++layer) {
-              const u32 my_row_3 = my_row_2 + layer * layer_rows;
+            for (u32 slice = 0; slice < 2; ++slice) {
+              const u32 my_row_3 = my_row_2 + slice * slice_rows;
               if (my_row_3 < count_2) {
                 u32 made_words[1];
                 const Registers made = {made_words, 0};
@@ -670,7 +670,7 @@ QL_FUNCTION void matvec(
                 fetch_3(span, staged + (my_row_3 * pitch + skipped));
                 hold(record, activations, scales, sums);
                 span_terms(0, span, activations, scales, sums, made);
-                const auto place_ = terms_2 + 4 * (my_row_3 * across + min(my_row_3, 32u)) + 4 * my_span;
+                const auto place_ = terms_2 + 4 * (my_row_3 * pass_spans + min(my_row_3, 32u)) + 4 * my_span;
                 copy<1>(place_, made);
               }
             }
@@ -682,30 +682,30 @@ QL_FUNCTION void matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 8512));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 8512));
                 store(next, 3, 1 - stage_3);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
-                  store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                  store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
                 }
               }
               commit_copies();
               if (summed < count_2) {
                 const u32 summed_2 = 255 - reread_thread_index(place);
-                const auto terms_3 = terms_2 + 4 * (summed_2 * across + min(summed_2, 32u));
+                const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans + min(summed_2, 32u));
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                const u32 spans_4 = min(across, spans - first_span);
+                const u32 spans_4 = min(pass_spans, spans - first_span);
                 add_terms(terms_3, spans_4, totals);
-                if (first_span + across < spans) {
+                if (first_span + pass_spans < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
-                if (first_span + across >= spans) {
+                if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
                   if (matrix + 1 < matrices) {

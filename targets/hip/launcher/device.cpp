@@ -53,8 +53,6 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
   QL_TRY(checked(hipDeviceGetAttribute(&processors, hipDeviceAttributeMultiprocessorCount, current)));
   auto gpu = std::make_unique<Gpu>();
   gpu->processors = uint32_t(processors);
-  // A grid has fewer than 2^32 threads.
-  gpu->max_groups = UINT32_MAX / 1024;
   gpu->overlaps = given.overlap_launches;
   device = std::move(gpu);
   return QUANTLOOM_OK;

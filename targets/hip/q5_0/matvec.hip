@@ -244,7 +244,7 @@ template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
-    u32 across,
+    u32 pass_spans,
     bool is_split,
     u32 tile_rows,
     u32 pitch,
@@ -259,7 +259,7 @@ QL_FUNCTION void stage_tile(
     u32 matrix,
     Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
-  const u32 bytes = min(across, spans - first_span) * 176;
+  const u32 bytes = min(pass_spans, spans - first_span) * 176;
   const u32 skipped = first_span * 176;
   const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
   const u32 skipped_2 = first_span * 176;
@@ -537,38 +537,38 @@ QL_FUNCTION void matvec(
   const u32 row_bytes = width / 32 * 22;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  u32 team = max(quotient(place.group_count, jobs), 1u);
+  u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
   const u32 most = 256u >> u32(gated != 0);
-  if (width > 4096 && (rows + 3) / 4 > team * (most / 4)) {
-    const u32 team_value = team;
-    team *= ((rows + (most - 1)) / most + (team_value - 1)) / team_value;
+  if (width > 4096 && (rows + 3) / 4 > items_per_job * (most / 4)) {
+    const u32 items_per_job_value = items_per_job;
+    items_per_job *= ((rows + (most - 1)) / most + (items_per_job_value - 1)) / items_per_job_value;
   }
-  const u32 team_value = team;
-  const u32 even = (rows + (team_value - 1)) / team_value;
+  const u32 items_per_job_value = items_per_job;
+  const u32 even = (rows + (items_per_job_value - 1)) / items_per_job_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
   const u32 spans_quotient = (spans + 15) / 16;
-  const u32 across = (spans + (spans_quotient - 1)) / spans_quotient;
-  const u32 layer_rows = 128 / across;
-  const u32 bytes = across * 176;
+  const u32 pass_spans = (spans + (spans_quotient - 1)) / spans_quotient;
+  const u32 slice_rows = 128 / pass_spans;
+  const u32 bytes = pass_spans * 176;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum * 8 <= 22656 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
-  const u32 split_rows = min(layer_rows, 22656 / split_pitch);
-  const u32 whole_rows = min(layer_rows, 128u);
+  const u32 split_rows = min(slice_rows, 22656 / split_pitch);
+  const u32 whole_rows = min(slice_rows, 128u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
   const u32 tile_rows = is_split ? split_rows : whole_rows;
   const u32 thread_2 = reread_thread_index(place);
-  const u32 my_row = thread_2 / across;
-  const u32 my_span = thread_2 - my_row * across;
+  const u32 my_row = thread_2 / pass_spans;
+  const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 jobs_team_product = jobs * team;
+  const u32 jobs_items_per_job_product = jobs * items_per_job;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < jobs_team_product; seat += place.group_count) {
-    const u32 job = quotient(seat, team);
-    const u32 member = seat - job * team;
-    const u32 first_row = min(member * share, rows);
+  for (u32 item = place.group_index; item < jobs_items_per_job_product; item += place.group_count) {
+    const u32 job = quotient(item, items_per_job);
+    const u32 index = item - job * items_per_job;
+    const u32 first_row = min(index * share, rows);
     const u32 count = min(share, rows - first_row);
     const usize first_result = usize(job) * output_stride + usize(first_row);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
@@ -599,7 +599,7 @@ QL_FUNCTION void matvec(
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += across) {
+      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         u32 values_words[32];
         const Registers values = {values_words, 0};
         QL_UNROLL
@@ -611,7 +611,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * across : false) {
+            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * pass_spans : false) {
               load_round(reread_thread_index(place), row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -627,13 +627,13 @@ QL_FUNCTION void matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 5696));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 5696));
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
-                store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
               }
             }
             commit_copies();
@@ -642,7 +642,7 @@ QL_FUNCTION void matvec(
         const u32 thread_index = reread_thread_index(place);
         const auto peaks = place.shared + 1024;
         const bool is_quantised_2 = input_element == 3;
-        const u32 spans_2 = min(across, spans - first_span);
+        const u32 spans_2 = min(pass_spans, spans - first_span);
         if (!is_quantised_2) {
           const bool has_values = thread_index * 2 < 16 * spans_2;
           if (has_values) {
@@ -685,24 +685,24 @@ QL_FUNCTION void matvec(
         barrier();
         if (first_span > 0 && last_row + summed < count) {
           const u32 matrix = matrices - 1;
-          const u32 first_span_2 = first_span - across;
+          const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
-          const auto terms_2 = terms + 4 * (summed * across * 8 + min(summed, 32u) * 4);
+          const auto terms_2 = terms + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           u32 totals_words[1];
           const Registers totals = {totals_words, 0};
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          const u32 spans_3 = min(across, spans - first_span_2);
+          const u32 spans_3 = min(pass_spans, spans - first_span_2);
           add_terms(terms_2, spans_3, totals);
-          if (first_span_2 + across < spans) {
+          if (first_span_2 + pass_spans < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
         }
         if (first_span > 0) {
           barrier();
         }
-        const u32 spans_3 = min(across, spans - first_span);
+        const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
         u32 activations_words[64];
         const Registers activations = {activations_words, 0};
@@ -712,7 +712,7 @@ QL_FUNCTION void matvec(
         const Registers sums = {sums_words, 0};
         hold(record, activations, scales, sums);
         const u32 present = width - (first_span + my_span) * 256;
-        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         QL_ROLLED
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
@@ -734,7 +734,7 @@ QL_FUNCTION void matvec(
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
                 span_terms(part, span, present, activations, scales, sums, made);
               }
-              const auto place_ = terms_2 + 4 * (my_row_2 * across * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
               QL_UNROLL
               for (u32 i = 0; i < 8; i += 4) {
                 copy<4>(place_ + 4 * i, made + 4 * i);
@@ -748,30 +748,30 @@ QL_FUNCTION void matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 5696));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 5696));
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
-                  store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                  store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
                 }
               }
               commit_copies();
               if (summed < count_2) {
                 const u32 summed_2 = 127 - reread_thread_index(place);
-                const auto terms_3 = terms_2 + 4 * (summed_2 * across * 8 + min(summed_2, 32u) * 4);
+                const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 8 + min(summed_2, 32u) * 4);
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
                 const Registers totals = {totals_words, 0};
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                const u32 spans_4 = min(across, spans - first_span);
+                const u32 spans_4 = min(pass_spans, spans - first_span);
                 add_terms(terms_3, spans_4, totals);
-                if (first_span + across < spans) {
+                if (first_span + pass_spans < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
-                if (first_span + across >= spans) {
+                if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
                   if (matrix + 1 < matrices) {

@@ -17,50 +17,72 @@ namespace quantloom_launcher {
 constexpr uint64_t SPAN = 256, RECORD_BYTES = 384, QUANTISED = 3;
 // The words of a sorted batch before its jobs.
 constexpr uint64_t HEADER_WORDS = 2;
+// The most rows, experts, ids or jobs in a call, and the most weights in a row.
+constexpr uint64_t MAX_COUNT = 2147483647, MAX_WIDTH = 16777216;
 // A quantiser, a sort and a product.
 constexpr uint32_t MAX_LAUNCHES = 3;
 
-// One call of the self-test.
+// Every name that a kernel's parameter has.
+enum class Parameter : uint8_t {
+  table, weights, up, input, ids, expert_ids, batches, output, status, input_stride, output_stride, count, rows, width,
+  first_row, held_rows, id_words, jobs, jobs_per_input, tokens, experts, first_expert, held_experts, input_element,
+  output_element, gated, limit, early, COUNT
+};
+
+// One call of the self-test, and the hash of the interpreter's result.
 struct Trial {
-  bool gathers, wild, gated;
-  uint32_t fuse_up_to, rows, width, count, experts, slots;
-  quantloom_ids id_type;
-  quantloom_element input, output;
+  const char* name;
+  uint32_t rows, width, experts, first, held, count, slots, id_words, has_bad_ids, input, output, gap;
+  uint32_t weights_skew, up_skew, input_skew, is_gated, limit_bits, is_fused, processors, max_groups;
+  uint32_t fill, first_pattern, patterns, pool_rows, pool_tokens;
+  uint64_t answer;
 };
 
-constexpr Trial TRIALS[] = {
-    { true, true, false, 1, 10, 512, 7, 0, 1, quantloom_ids(1), quantloom_element(0), quantloom_element(0) },
-    { true, false, false, 1, 10, 512, 3, 0, 1, quantloom_ids(2), quantloom_element(0), quantloom_element(1) },
-    { false, false, false, 4294967295, 10, 512, 1, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, false, 0, 10, 1792, 7, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, true, 1, 10, 256, 2, 3, 2, quantloom_ids(0), quantloom_element(1), quantloom_element(2) },
-    { false, false, true, 1, 10, 512, 9, 0, 1, quantloom_ids(0), quantloom_element(2), quantloom_element(0) },
-    { false, false, false, 1, 10, 256, 6, 2, 3, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
-    { false, false, false, 1, 2, 256, 70, 0, 1, quantloom_ids(0), quantloom_element(0), quantloom_element(0) },
+// A kind of span of activations: the bits that are set, those that are random, and a value for one place in 32.
+struct Pattern { uint32_t fixed, free, planted; };
+constexpr Pattern PATTERNS[] = {
+    {0x3d000000, 0x80ffffff, 0x00000000},
+    {0x3fe00000, 0x001fffff, 0x00000000},
+    {0x40000000, 0x80ffffff, 0x00000000},
+    {0x42020000, 0x807c0000, 0x42fe0000},
+    {0x40400000, 0x80000000, 0x00000000},
+    {0x00000000, 0x80000000, 0x00000000},
+    {0x45000000, 0x00003fff, 0x00000000},
+    {0x39000000, 0x80ffffff, 0x00000000},
+    {0x3f000000, 0x80ffffff, 0x42fe5f40},
+    {0x3f000000, 0x80ffffff, 0x7fc00000},
+    {0x3f000000, 0x80ffffff, 0x7f800000},
+};
+// The bytes on each side of a trial's output, and what they and it hold beforehand.
+constexpr uint32_t GUARD = 32, FILLER = 90;
+
+struct Kernel : quantloom_kernel {
+  const Parameter* signature;
+  const Trial* trials;
+  uint32_t trial_count;
 };
 
-struct Operation {
-  // A gather; or a quantiser, the mat-vec, and if there are tiles, the sort and the tiled products,
-  // of which the last that suits is the fastest. Then nulls.
-  const quantloom_kernel* kernels[8];
-  // The hash of the interpreter's result for each trial of its kind.
-  uint64_t answers[sizeof TRIALS / sizeof(Trial)];
+// The kernels that multiply by one format in one order. The mat-vec can do without any of the others.
+struct Products {
+  const Kernel *quantise, *matvec, *sort;
+  // The last that suits a product is the fastest. Any may be null.
+  const Kernel* tiles[6];
 };
 
 struct Format {
   quantloom_format id;
   const char* name;
   uint32_t block_weights, block_bytes;
-  // The seeds of blocks whose weights are finite and near 1.
+  // The seeds of blocks whose weights are finite and near 1, and an x for each byte of them that may be anything.
   uint32_t tame_seeds[8];
-  Operation operations[3];
+  const char* free_bytes;
+  // Null, where they were not generated.
+  const Kernel* gather;
+  Products products[2];
 };
 
 // Ends with a null.
 extern const Format* const FORMATS[];
-const Format* find_format(quantloom_format id);
-// Null if it was not generated.
-const Operation* find_operation(const Format* format, quantloom_operation operation);
 
 inline uint64_t offset_of(quantloom_buffer buffer) { return buffer.offset; }
 inline bool is_null(quantloom_buffer buffer) { return !buffer.handle && !buffer.offset; }
@@ -71,12 +93,13 @@ struct Plan {
   uint32_t count = 0;
 };
 
-// What a plan depends on.
+// What a device allows.
 struct Limits {
   uint32_t processors = 1, max_groups = 65535, shared_bytes = UINT32_MAX;
-
-  // Tiles are only faster than the mat-vec, so a device that they do not fit loses no operation.
-  bool does_without(const quantloom_kernel& kernel) const { return kernel.tile.rows && kernel.shared_bytes > shared_bytes; }
+  // The most that a launch can bind of one buffer, and what a binding may add around weights.
+  uint64_t max_buffer = UINT64_MAX, binding_slack = 0;
+  // Whether it is lavapipe, which ends a thread's loops after 65,535 iterations in all.
+  bool ends_long_loops = false;
 };
 
 // All that differs between targets.
@@ -90,17 +113,12 @@ struct Device : Limits {
 
 quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device);
 
-struct Swiglu {
-  quantloom_buffer up;
-  float limit;
-};
+// What a kernel does.
+enum class Role { GATHER, QUANTISE, SORT, MULTIPLY };
 
-quantloom_error plan_gather(const Limits& device, const quantloom_gather_args& args, Plan& plan);
-quantloom_error query(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
-                      quantloom_matmul_info& info);
-quantloom_error plan_matmul(const Limits& device, const quantloom_matmul_args& args, const quantloom_routing* routing,
-                            const Swiglu* swiglu, Plan& plan);
-quantloom_error self_test(Device& device, const Format& format, quantloom_operation operation);
+// Runs one trial of `kernel`. A product takes the quantiser and the sort of `helpers`.
+quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
+                          const Trial& trial);
 
 }  // namespace quantloom_launcher
 

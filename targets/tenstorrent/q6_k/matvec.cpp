@@ -176,7 +176,7 @@ template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
     u32 thread_,
     u32 spans,
-    u32 across,
+    u32 pass_spans,
     bool is_split,
     u32 tile_rows,
     u32 pitch,
@@ -191,7 +191,7 @@ QL_FUNCTION void stage_tile(
     u32 matrix,
     Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
-  const u32 bytes = min(across, spans - first_span) * 210;
+  const u32 bytes = min(pass_spans, spans - first_span) * 210;
   const u32 skipped = first_span * 210;
   const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
   const u32 skipped_2 = first_span * 210;
@@ -486,36 +486,36 @@ QL_FUNCTION void matvec(
   const u32 row_bytes = width / 256 * 210;
   const usize matrix_bytes = usize(rows) * usize(row_bytes);
   const usize size = usize(held_experts) * matrix_bytes;
-  u32 team = max(quotient(place.group_count, jobs), 1u);
+  u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
   const u32 most = 256u >> u32(gated != 0);
-  if (width > 256 && (rows + 3) / 4 > team * (most / 4)) {
-    const u32 team_value = team;
-    team *= ((rows + (most - 1)) / most + (team_value - 1)) / team_value;
+  if (width > 256 && (rows + 3) / 4 > items_per_job * (most / 4)) {
+    const u32 items_per_job_value = items_per_job;
+    items_per_job *= ((rows + (most - 1)) / most + (items_per_job_value - 1)) / items_per_job_value;
   }
-  const u32 team_value = team;
-  const u32 even = (rows + (team_value - 1)) / team_value;
+  const u32 items_per_job_value = items_per_job;
+  const u32 even = (rows + (items_per_job_value - 1)) / items_per_job_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 256;
-  const u32 across = (spans + (spans - 1)) / spans;
-  const u32 layer_rows = 1 / across;
-  const u32 bytes = across * 210;
+  const u32 pass_spans = (spans + (spans - 1)) / spans;
+  const u32 slice_rows = 1 / pass_spans;
+  const u32 bytes = pass_spans * 210;
   const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum <= 384 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
-  const u32 split_rows = min(layer_rows, 384 / split_pitch);
-  const u32 whole_rows = min(layer_rows, 1u);
+  const u32 split_rows = min(slice_rows, 384 / split_pitch);
+  const u32 whole_rows = min(slice_rows, 1u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
   const u32 tile_rows = is_split ? split_rows : whole_rows;
-  const u32 my_row = 0 / across;
-  const u32 my_span = 0 - my_row * across;
+  const u32 my_row = 0 / pass_spans;
+  const u32 my_span = 0 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated != 0);
-  const u32 jobs_team_product = jobs * team;
+  const u32 jobs_items_per_job_product = jobs * items_per_job;
   QL_ROLLED
-  for (u32 seat = place.group_index; seat < jobs_team_product; seat += place.group_count) {
-    const u32 job = quotient(seat, team);
-    const u32 member = seat - job * team;
-    const u32 first_row = min(member * share, rows);
+  for (u32 item = place.group_index; item < jobs_items_per_job_product; item += place.group_count) {
+    const u32 job = quotient(item, items_per_job);
+    const u32 index = item - job * items_per_job;
+    const u32 first_row = min(index * share, rows);
     const u32 count = min(share, rows - first_row);
     const usize first_result = usize(job) * output_stride + usize(first_row);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
@@ -543,7 +543,7 @@ QL_FUNCTION void matvec(
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += across) {
+      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         const auto values = L1::at(2352);
         QL_UNROLL
         for (u32 i = 0; i < 256; ++i) {
@@ -554,7 +554,7 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised && 0 < 16 * across) {
+            if (!is_quantised && 0 < 16 * pass_spans) {
               load_round(0, row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
@@ -570,13 +570,13 @@ QL_FUNCTION void matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(0, spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 128));
+              stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 128));
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
-                store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
               }
             }
             commit_copies();
@@ -584,7 +584,7 @@ QL_FUNCTION void matvec(
         }
         const auto peaks = L1::at(3376);
         const bool is_quantised_2 = input_element == 3;
-        const u32 spans_2 = min(across, spans - first_span);
+        const u32 spans_2 = min(pass_spans, spans - first_span);
         if (!is_quantised_2) {
           const bool has_values = 0 < 16 * spans_2;
           if (has_values) {
@@ -625,28 +625,28 @@ QL_FUNCTION void matvec(
         barrier();
         if (first_span > 0 && last_row < count) {
           const u32 matrix = matrices - 1;
-          const u32 first_span_2 = first_span - across;
+          const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
           const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           const auto totals = L1::at(3504);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          const u32 spans_3 = min(across, spans - first_span_2);
+          const u32 spans_3 = min(pass_spans, spans - first_span_2);
           add_terms(terms, spans_3, totals);
-          if (first_span_2 + across < spans) {
+          if (first_span_2 + pass_spans < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
         }
         if (first_span > 0) {
           barrier();
         }
-        const u32 spans_3 = min(across, spans - first_span);
+        const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
         const auto activations = L1::at(3520);
         const auto scales = L1::at(3776);
         const auto sums = L1::at(3808);
         hold(record, activations, scales, sums);
-        const u32 my_row_2 = my_span < spans_3 && my_row < layer_rows ? my_row : tile_rows;
+        const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
@@ -661,7 +661,7 @@ QL_FUNCTION void matvec(
               const auto staged = stages + 4 * (stage_2 * 128) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
               fetch_3(span, staged + (my_row_2 * pitch + skipped));
               span_terms(0, span, activations, scales, sums, made);
-              const auto place_ = terms_2 + 4 * (my_row_2 * across + min(my_row_2, 32u)) + 4 * my_span;
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u)) + 4 * my_span;
               copy<1>(place_, made);
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
@@ -672,13 +672,13 @@ QL_FUNCTION void matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(0, spans, across, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 128));
+                stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 128));
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
-                  store(next, 0, first_span_2 + (ends_pass ? across : 0));
+                  store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
                 }
               }
               commit_copies();
@@ -687,12 +687,12 @@ QL_FUNCTION void matvec(
                 const auto kept = carried + 4 * place_;
                 const auto totals = L1::at(4112);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                const u32 spans_4 = min(across, spans - first_span);
+                const u32 spans_4 = min(pass_spans, spans - first_span);
                 add_terms_2(terms_2, spans_4, totals);
-                if (first_span + across < spans) {
+                if (first_span + pass_spans < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
-                if (first_span + across >= spans) {
+                if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
                   if (matrix + 1 < matrices) {

@@ -4,33 +4,49 @@
 #include <cctype>
 #include <cstring>
 #include <new>
+#include <string>
+#include <unordered_map>
 
-#include "launcher.h"
+#include "plan.h"
 
 using namespace quantloom_launcher;
 
 struct quantloom_context {
   std::unique_ptr<Device> device;
-  std::vector<const quantloom_kernel*> loaded;
-  std::vector<const Operation*> passed;
+  // How the self-test of each kernel ended.
+  std::unordered_map<const Kernel*, quantloom_error> verdicts;
+  // The gathers and the products that may launch.
+  std::vector<const void*> passed;
+  std::string report;
 };
 
-const Format* quantloom_launcher::find_format(quantloom_format id) {
+namespace {
+
+const Format* find_format(quantloom_format id) {
   const Format* const* format = FORMATS;
   while (*format && (*format)->id != id) ++format;
   return *format;
 }
 
-const Operation* quantloom_launcher::find_operation(const Format* format, quantloom_operation operation) {
-  if (!format || uint32_t(operation) > QUANTLOOM_MATMUL_GGML_ORDER) return nullptr;
-  return format->operations[operation].kernels[0] ? &format->operations[operation] : nullptr;
+// Null if they were not generated.
+const Products* find_products(const Format* format, bool ggml_order) {
+  return format && format->products[ggml_order].matvec ? &format->products[ggml_order] : nullptr;
 }
 
-namespace {
+bool has_passed(const quantloom_context& context, const void* operation) {
+  return std::find(context.passed.begin(), context.passed.end(), operation) != context.passed.end();
+}
 
-template <class T>
-bool contains(const std::vector<T>& list, T item) {
-  return std::find(list.begin(), list.end(), item) != list.end();
+// `products`, without the kernels that have failed here.
+Products offered(const quantloom_context& context, Products products) {
+  const auto drop_if_failed = [&](const Kernel*& kernel) {
+    const auto verdict = context.verdicts.find(kernel);
+    if (verdict != context.verdicts.end() && verdict->second) kernel = nullptr;
+  };
+  drop_if_failed(products.quantise);
+  drop_if_failed(products.sort);
+  for (const Kernel*& tile : products.tiles) drop_if_failed(tile);
+  return products;
 }
 
 // No exception may reach a C caller.
@@ -43,18 +59,90 @@ quantloom_error allocating(Body body) {
   }
 }
 
-quantloom_error launch(const quantloom_context& context, quantloom_stream stream, quantloom_format format,
-                       quantloom_operation operation, const Plan& plan) {
-  if (!contains(context.passed, find_operation(find_format(format), operation))) return QUANTLOOM_ERROR_UNTESTED;
-  return plan.count ? context.device->enqueue(stream, plan) : QUANTLOOM_OK;
+// Loads a kernel and runs its trials, once. A failure adds a line to the report.
+quantloom_error test(quantloom_context& context, const Format& format, Role role, const Kernel& kernel, const Products& helpers) {
+  if (const auto known = context.verdicts.find(&kernel); known != context.verdicts.end()) return known->second;
+  Device& device = *context.device;
+  const auto fail = [&](quantloom_error error, const std::string& cause) {
+    context.report += kernel.entry + cause + "\n";
+    // The driver may have been short of memory, so the next self-test tries a needed kernel again.
+    const bool is_needed = role == Role::GATHER || &kernel == helpers.matvec;
+    return is_needed && error == QUANTLOOM_ERROR_DEVICE ? error : context.verdicts[&kernel] = error;
+  };
+  if (kernel.shared_bytes > device.shared_bytes) {
+    const std::string limit = std::to_string(device.shared_bytes);
+    return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
+                                               limit + ": generate it with `--shared-bytes " + limit + "`");
+  }
+  if (const quantloom_error error = device.load(kernel)) return fail(error, std::string(" did not load: ") + quantloom_error_text(error));
+  for (const Trial* trial = kernel.trials; trial < kernel.trials + kernel.trial_count; ++trial) {
+    if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, *trial)) {
+      return fail(error, std::string(" failed the trial \"") + trial->name + "\": " + quantloom_error_text(error));
+    }
+  }
+  return context.verdicts[&kernel] = QUANTLOOM_OK;
+}
+
+// Only the mat-vec has to pass, as it can do the work of the others.
+quantloom_error test_products(quantloom_context& context, const Format& format, const Products& all) {
+  test(context, format, Role::QUANTISE, *all.quantise, all);
+  if (all.sort) test(context, format, Role::SORT, *all.sort, all);
+  const Products helpers = offered(context, all);
+  QL_TRY(test(context, format, Role::MULTIPLY, *all.matvec, helpers));
+  for (const Kernel* tile : all.tiles) {
+    if (tile && helpers.quantise && helpers.sort) test(context, format, Role::MULTIPLY, *tile, helpers);
+    // Untested, it may not launch.
+    if (tile) context.verdicts.emplace(tile, QUANTLOOM_ERROR_UNTESTED);
+  }
+  return QUANTLOOM_OK;
+}
+
+// Plans each part of a call in turn, and launches it. The first part meets every check that a later one would.
+template <class PlanPart>
+quantloom_error launch(const quantloom_context& context, quantloom_stream stream, const void* operation, PlanPart plan_part) {
+  for (Part part; part.index < part.count; ++part.index) {
+    Plan plan;
+    QL_TRY(plan_part(part, plan));
+    if (!has_passed(context, operation)) return QUANTLOOM_ERROR_UNTESTED;
+    if (plan.count) {
+      QL_TRY(context.device->enqueue(stream, plan));
+    }
+  }
+  return QUANTLOOM_OK;
+}
+
+// A product that has been checked, and its kernels.
+struct Product {
+  const Format* format;
+  const Products* kernels;
+  Matmul call;
+  Choice choice;
+};
+
+quantloom_error prepare(const quantloom_context* context, const quantloom_matmul_args* args, const quantloom_routing* routing,
+                        const float* limit, Product& product) {
+  if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
+  product.format = find_format(args->weights.format);
+  product.kernels = find_products(product.format, args->ggml_order);
+  if (!product.kernels) return QUANTLOOM_ERROR_UNSUPPORTED;
+  product.call = {args->weights, args->input_rows, {args->input_element, args->input_stride}, {args->output_element, args->output_stride},
+                  routing != nullptr, routing ? routing->slots_per_input : 1, limit != nullptr, 0, args->fuse_up_to};
+  if (limit) std::memcpy(&product.call.limit_bits, limit, sizeof *limit);
+  QL_TRY(check(*product.format, product.call));
+  product.choice = choose(*context->device, offered(*context, *product.kernels), product.call);
+  return QUANTLOOM_OK;
 }
 
 quantloom_error multiply(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args,
-                         const quantloom_routing* routing, const Swiglu* swiglu) {
-  if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
-  Plan plan;
-  QL_TRY(plan_matmul(*context->device, *args, routing, swiglu, plan));
-  return launch(*context, stream, args->weights.format, args->ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL, plan);
+                         const quantloom_routing* routing, quantloom_buffer up, const float* limit) {
+  Product product;
+  QL_TRY(prepare(context, args, routing, limit, product));
+  if (args->workspace_bytes < workspace_bytes(product.choice, product.call)) return QUANTLOOM_ERROR_WORKSPACE;
+  const quantloom_routing route = routing ? *routing : quantloom_routing{};
+  const Buffers buffers = {args->weights.data, up, args->input, route.ids, args->output, route.status, args->workspace};
+  return launch(*context, stream, product.kernels, [&](Part& part, Plan& plan) {
+    return plan_matmul(*context->device, *product.format, product.choice, product.call, &buffers, part, plan);
+  });
 }
 
 }  // namespace
@@ -75,46 +163,54 @@ void quantloom_close(quantloom_context* context) { delete context; }
 quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format id, quantloom_operation wanted) {
   if (!context) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(id);
-  const Operation* operation = find_operation(format, wanted);
+  if (!format || uint32_t(wanted) > QUANTLOOM_MATMUL_GGML_ORDER) return QUANTLOOM_ERROR_UNSUPPORTED;
+  const Products* products = wanted == QUANTLOOM_GATHER ? nullptr : find_products(format, wanted == QUANTLOOM_MATMUL_GGML_ORDER);
+  const void* operation = wanted == QUANTLOOM_GATHER ? static_cast<const void*>(format->gather) : products;
   if (!operation) return QUANTLOOM_ERROR_UNSUPPORTED;
-  if (contains(context->passed, operation)) return QUANTLOOM_OK;
+  if (has_passed(*context, operation)) return QUANTLOOM_OK;
   return allocating([&] {
-    for (const quantloom_kernel* kernel : operation->kernels) {
-      if (!kernel || context->device->does_without(*kernel) || contains(context->loaded, kernel)) continue;
-      QL_TRY(context->device->load(*kernel));
-      context->loaded.push_back(kernel);
-    }
-    QL_TRY(self_test(*context->device, *format, wanted));
+    QL_TRY(products ? test_products(*context, *format, *products) : test(*context, *format, Role::GATHER, *format->gather, {}));
     context->passed.push_back(operation);
     return QUANTLOOM_OK;
   });
 }
 
+const char* quantloom_report(const quantloom_context* context) { return context ? context->report.c_str() : ""; }
+
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args) {
   if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
-  Plan plan;
-  QL_TRY(plan_gather(*context->device, *args, plan));
-  return launch(*context, stream, args->table.format, QUANTLOOM_GATHER, plan);
+  const Format* format = find_format(args->table.format);
+  if (!format || !format->gather) return QUANTLOOM_ERROR_UNSUPPORTED;
+  const Buffers buffers = {args->table.data, {}, {}, args->ids, args->output, args->status, {}};
+  return launch(*context, stream, format->gather, [&](Part& part, Plan& plan) {
+    return plan_gather(*context->device, *format, *format->gather, args->table, args->id_type, args->count, args->output_element,
+                       &buffers, part, plan);
+  });
 }
 
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
                                 const quantloom_routing* routing, quantloom_matmul_info* info) {
-  return context && args && info ? query(*context->device, *args, routing, *info) : QUANTLOOM_ERROR_ARGUMENT;
+  if (!info) return QUANTLOOM_ERROR_ARGUMENT;
+  Product product;
+  QL_TRY(prepare(context, args, routing, nullptr, product));
+  *info = {product.choice.quantise ? QUANTLOOM_SEPARATE : QUANTLOOM_FUSED, workspace_bytes(product.choice, product.call), product.choice.kernel};
+  Part part;
+  Plan plan;
+  return plan_matmul(*context->device, *product.format, product.choice, product.call, nullptr, part, plan);
 }
 
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args) {
-  return multiply(context, stream, args, nullptr, nullptr);
+  return multiply(context, stream, args, nullptr, {}, nullptr);
 }
 
 quantloom_error quantloom_grouped_matmul(const quantloom_context* context, quantloom_stream stream,
                                          const quantloom_matmul_args* args, const quantloom_routing* routing) {
-  return routing ? multiply(context, stream, args, routing, nullptr) : QUANTLOOM_ERROR_ARGUMENT;
+  return routing ? multiply(context, stream, args, routing, {}, nullptr) : QUANTLOOM_ERROR_ARGUMENT;
 }
 
 quantloom_error quantloom_swiglu(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args,
                                  const quantloom_routing* routing, quantloom_buffer up, float limit) {
-  const Swiglu swiglu = {up, limit};
-  return multiply(context, stream, args, routing, &swiglu);
+  return multiply(context, stream, args, routing, up, &limit);
 }
 
 quantloom_format quantloom_format_named(const char* name) {

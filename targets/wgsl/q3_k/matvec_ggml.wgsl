@@ -986,8 +986,8 @@ fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(128, 1, 1)
 fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-  var team: u32;
-  var next_seat: u32;
+  var items_per_job: u32;
+  var next_item: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
@@ -1010,7 +1010,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
   var next_top: u32;
   var next_matrix: u32;
   var my_row: u32;
-  var next_layer_top: u32;
+  var next_slice_top: u32;
   var span: array<u32, 28>;
   var seen: u32;
   var made: array<u32, 9>;
@@ -1047,18 +1047,18 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
   let matrix_bytes = (rows * row_bytes);
   let size = (held_experts * matrix_bytes);
   let group_count_x_quotient = quotient(group_count.x, jobs);
-  team = max(group_count_x_quotient, 1u);
-  let apart = team;
-  let team_value = team;
-  next_seat = group_index.x;
+  items_per_job = max(group_count_x_quotient, 1u);
+  let row_step = items_per_job;
+  let items_per_job_value = items_per_job;
+  next_item = group_index.x;
   loop {
-    let seat = next_seat;
-    if (seat >= (jobs * team_value)) {
+    let item = next_item;
+    if (item >= (jobs * items_per_job_value)) {
       break;
     }
-    let job = quotient(seat, team);
-    let member = (seat - (job * team));
-    let first_row = min(member, rows);
+    let job = quotient(item, items_per_job);
+    let index = (item - (job * items_per_job));
+    let first_row = min(index, rows);
     let count = (rows - first_row);
     let first_result = ((job * output_stride) + first_row);
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
@@ -1066,14 +1066,14 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
     let expert = choose_expert(expert_ids_2, thread, job, jobs, experts);
     if (expert >= max(experts, 1u)) {
       atomicStore((&status[(status_2 >> 2u)]), 2u);
-      next_row = (thread * apart);
+      next_row = (thread * row_step);
       loop {
         let row_3 = next_row;
         if (row_3 >= count) {
           break;
         }
         store_element(output_2, (first_result + row_3), output_element, 0u);
-        next_row = (row_3 + (128u * apart));
+        next_row = (row_3 + (128u * row_step));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count > 0u)) {
@@ -1081,17 +1081,17 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
         let gated_2 = (gated != 0u);
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
-        let across = (1u << shift);
-        let layer_rows = (128u >> shift);
+        let pass_spans = (1u << shift);
+        let slice_rows = (128u >> shift);
         let my_row_2 = (thread_index.x >> shift);
-        let my_span = (thread_index.x & (across - 1u));
-        let tile_rows = min(layer_rows, 128u);
+        let my_span = (thread_index.x & (pass_spans - 1u));
+        let tile_rows = min(slice_rows, 128u);
         let matrices = (1u + u32(gated_2));
-        let is_split = (spans > across);
+        let is_split = (spans > pass_spans);
         gate[0u] = 0u;
         let summed = (127u - thread_index.x);
         if is_split {
-          chosen_most = ((24u >> u32(gated_2)) * apart);
+          chosen_most = ((24u >> u32(gated_2)) * row_step);
         } else {
           chosen_most = count;
         }
@@ -1127,7 +1127,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
               values[i] = 0u;
               next_i = (i + 1u);
             }
-            let spans_2 = min(across, (spans - first_span));
+            let spans_2 = min(pass_spans, (spans - first_span));
             let quantises = ((input_element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
             if quantises {
               load_round(thread_index.x, row_2, input_element, width, first_span, 0u, (&values));
@@ -1236,13 +1236,13 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
                 my_row = my_row_2;
-                next_layer_top = top;
+                next_slice_top = top;
                 loop {
-                  let layer_top = next_layer_top;
-                  if (layer_top >= bottom) {
+                  let slice_top = next_slice_top;
+                  if (slice_top >= bottom) {
                     break;
                   }
-                  let row_4 = (layer_top + (my_row_2 * apart));
+                  let row_4 = (slice_top + (my_row_2 * row_step));
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 110u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
@@ -1288,7 +1288,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((layer_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
@@ -1299,15 +1299,15 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                       break;
                     }
                     let made_i_value = made[((4u * i) >> 2u)];
-                    terms[((((4u * (((my_row_value * across) * 9u) + (min(my_row_value, 32u) * 4u))) + (4u * (my_span * 9u))) + (4u * i)) >> 2u)] = made_i_value;
+                    terms[((((4u * (((my_row_value * pass_spans) * 9u) + (min(my_row_value, 32u) * 4u))) + (4u * (my_span * 9u))) + (4u * i)) >> 2u)] = made_i_value;
                     next_i = (i + 1u);
                   }
-                  my_row = (my_row + layer_rows);
-                  next_layer_top = (layer_top + (layer_rows * apart));
+                  my_row = (my_row + slice_rows);
+                  next_slice_top = (slice_top + (slice_rows * row_step));
                 }
                 workgroupBarrier();
-                if ((summed < tile_rows) & ((top + (summed * apart)) < end)) {
-                  let terms_2 = (4u * (((summed * across) * 9u) + (min(summed, 32u) * 4u)));
+                if ((summed < tile_rows) & ((top + (summed * row_step)) < end)) {
+                  let terms_2 = (4u * (((summed * pass_spans) * 9u) + (min(summed, 32u) * 4u)));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * (place * 9u));
                   next_lane = 0u;
@@ -1325,13 +1325,13 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                     totals[lane] = chosen_first_span_choice;
                     next_lane = (lane + 1u);
                   }
-                  if (across == 16u) {
+                  if (pass_spans == 16u) {
                     add_whole_pass(terms_2, 0u, (&totals));
                   } else {
                     next_span = 0u;
                     loop {
                       let span_2 = next_span;
-                      if (span_2 >= across) {
+                      if (span_2 >= pass_spans) {
                         break;
                       }
                       next_i = 0u;
@@ -1349,7 +1349,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                       next_span = (span_2 + 1u);
                     }
                   }
-                  if ((first_span + across) < spans) {
+                  if ((first_span + pass_spans) < spans) {
                     next_lane = 0u;
                     loop {
                       let lane = next_lane;
@@ -1361,7 +1361,7 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                       next_lane = (lane + 1u);
                     }
                   }
-                  if ((first_span + across) >= spans) {
+                  if ((first_span + pass_spans) >= spans) {
                     let totals_value = totals[0u];
                     total = totals_value;
                     next_lane = 1u;
@@ -1387,21 +1387,21 @@ fn q3_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                         chosen_result = product;
                       }
                       let result = chosen_result;
-                      store_element(output_2, (first_result + (top + (summed * apart))), output_element, result);
+                      store_element(output_2, (first_result + (top + (summed * row_step))), output_element, result);
                     }
                   }
                 }
                 next_matrix = (matrix + 1u);
               }
               row = (row + tile_rows);
-              next_top = (top + (tile_rows * apart));
+              next_top = (top + (tile_rows * row_step));
             }
-            next_first_span = (first_span + across);
+            next_first_span = (first_span + pass_spans);
           }
           next_first_row = (first_row_2 + most);
         }
       }
     }
-    next_seat = (seat + group_count.x);
+    next_item = (item + group_count.x);
   }
 }

@@ -940,8 +940,8 @@ fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(256, 1, 1)
 fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
-  var team: u32;
-  var next_seat: u32;
+  var items_per_job: u32;
+  var next_item: u32;
   var next_row: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
@@ -963,7 +963,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   var next_top: u32;
   var next_matrix: u32;
   var my_row: u32;
-  var next_layer_top: u32;
+  var next_slice_top: u32;
   var span: array<u32, 14>;
   var seen: u32;
   var made: array<u32, 1>;
@@ -999,18 +999,18 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let matrix_bytes = (rows * row_bytes);
   let size = (held_experts * matrix_bytes);
   let group_count_x_quotient = quotient(group_count.x, jobs);
-  team = max(group_count_x_quotient, 1u);
-  let apart = team;
-  let team_value = team;
-  next_seat = group_index.x;
+  items_per_job = max(group_count_x_quotient, 1u);
+  let row_step = items_per_job;
+  let items_per_job_value = items_per_job;
+  next_item = group_index.x;
   loop {
-    let seat = next_seat;
-    if (seat >= (jobs * team_value)) {
+    let item = next_item;
+    if (item >= (jobs * items_per_job_value)) {
       break;
     }
-    let job = quotient(seat, team);
-    let member = (seat - (job * team));
-    let first_row = min(member, rows);
+    let job = quotient(item, items_per_job);
+    let index = (item - (job * items_per_job));
+    let first_row = min(index, rows);
     let count = (rows - first_row);
     let first_result = ((job * output_stride) + first_row);
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
@@ -1018,14 +1018,14 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     let expert = choose_expert(expert_ids_2, thread, job, jobs, experts);
     if (expert >= max(experts, 1u)) {
       atomicStore((&status[(status_2 >> 2u)]), 2u);
-      next_row = (thread * apart);
+      next_row = (thread * row_step);
       loop {
         let row_3 = next_row;
         if (row_3 >= count) {
           break;
         }
         store_element(output_2, (first_result + row_3), output_element, 0u);
-        next_row = (row_3 + (256u * apart));
+        next_row = (row_3 + (256u * row_step));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count > 0u)) {
@@ -1033,17 +1033,17 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
         let gated_2 = (gated != 0u);
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
-        let across = (1u << shift);
-        let layer_rows = (256u >> shift);
+        let pass_spans = (1u << shift);
+        let slice_rows = (256u >> shift);
         let my_row_2 = (thread_index.x >> shift);
-        let my_span = (thread_index.x & (across - 1u));
-        let tile_rows = min((7u * layer_rows), 256u);
+        let my_span = (thread_index.x & (pass_spans - 1u));
+        let tile_rows = min((7u * slice_rows), 256u);
         let matrices = (1u + u32(gated_2));
-        let is_split = (spans > across);
+        let is_split = (spans > pass_spans);
         gate[0u] = 0u;
         let summed = (255u - thread_index.x);
         if is_split {
-          chosen_most = ((256u >> u32(gated_2)) * apart);
+          chosen_most = ((256u >> u32(gated_2)) * row_step);
         } else {
           chosen_most = count;
         }
@@ -1080,7 +1080,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
               values[i] = 0u;
               next_i = (i + 1u);
             }
-            let spans_2 = min(across, (spans - first_span));
+            let spans_2 = min(pass_spans, (spans - first_span));
             let quantises = ((input_element != 3u) & (piece_2 < (16u * spans_2)));
             if quantises {
               load_round(piece_2, row_2, input_element, width, first_span, 0u, (&values));
@@ -1178,15 +1178,15 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 }
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
-                let bottom = min((top + (tile_rows * apart)), end);
+                let bottom = min((top + (tile_rows * row_step)), end);
                 my_row = my_row_2;
-                next_layer_top = top;
+                next_slice_top = top;
                 loop {
-                  let layer_top = next_layer_top;
-                  if (layer_top >= bottom) {
+                  let slice_top = next_slice_top;
+                  if (slice_top >= bottom) {
                     break;
                   }
-                  let row_4 = (layer_top + (my_row_2 * apart));
+                  let row_4 = (slice_top + (my_row_2 * row_step));
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 54u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
@@ -1224,17 +1224,17 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((layer_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
                     workgroupBarrier();
                   }
                   let made_value_2 = made[0u];
-                  terms[(((4u * ((my_row * across) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
-                  my_row = (my_row + layer_rows);
-                  next_layer_top = (layer_top + (layer_rows * apart));
+                  terms[(((4u * ((my_row * pass_spans) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
+                  my_row = (my_row + slice_rows);
+                  next_slice_top = (slice_top + (slice_rows * row_step));
                 }
                 workgroupBarrier();
-                if ((summed < tile_rows) & ((top + (summed * apart)) < end)) {
-                  let terms_2 = (4u * ((summed * across) + (min(summed, 32u) * 4u)));
+                if ((summed < tile_rows) & ((top + (summed * row_step)) < end)) {
+                  let terms_2 = (4u * ((summed * pass_spans) + (min(summed, 32u) * 4u)));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
@@ -1244,13 +1244,13 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     chosen_first_span_choice = carried_kept_value;
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (across == 16u) {
+                  if (pass_spans == 16u) {
                     add_whole_pass(terms_2, 0u, (&totals));
                   } else {
                     next_span = 0u;
                     loop {
                       let span_2 = next_span;
-                      if (span_2 >= across) {
+                      if (span_2 >= pass_spans) {
                         break;
                       }
                       let totals_value = totals[0u];
@@ -1260,11 +1260,11 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                       next_span = (span_2 + 1u);
                     }
                   }
-                  if ((first_span + across) < spans) {
+                  if ((first_span + pass_spans) < spans) {
                     let totals_value = totals[0u];
                     carried[(kept >> 2u)] = totals_value;
                   }
-                  if ((first_span + across) >= spans) {
+                  if ((first_span + pass_spans) >= spans) {
                     let totals_value = totals[0u];
                     total = totals_value;
                     let product = total;
@@ -1279,21 +1279,21 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                         chosen_result = product;
                       }
                       let result = chosen_result;
-                      store_element(output_2, (first_result + (top + (summed * apart))), output_element, result);
+                      store_element(output_2, (first_result + (top + (summed * row_step))), output_element, result);
                     }
                   }
                 }
                 next_matrix = (matrix + 1u);
               }
               row = (row + tile_rows);
-              next_top = (top + (tile_rows * apart));
+              next_top = (top + (tile_rows * row_step));
             }
-            next_first_span = (first_span + across);
+            next_first_span = (first_span + pass_spans);
           }
           next_first_row = (first_row_2 + most);
         }
       }
     }
-    next_seat = (seat + group_count.x);
+    next_item = (item + group_count.x);
   }
 }

@@ -1,0 +1,90 @@
+//! Building a routine, and finding those that a machine has room for.
+
+use quantloom_dsl::ir::Kernel;
+use quantloom_dsl::{Machine, Unit};
+
+use crate::codec::Codec;
+use crate::error::Error;
+use crate::kernels::{self, Dot, Pipeline, Tiling};
+use crate::plan::{Operation, Order, SPAN};
+use crate::routine::{Routine, Tile};
+use crate::schedule::{Schedule, Strategy};
+
+impl Routine {
+    /// Builds it under a given schedule.
+    pub fn build(&self, schedule: &Schedule) -> Result<Unit, Error> {
+        schedule.validate(*self)?;
+        self.codec().as_ref().map_or(Ok(()), Codec::validate)?;
+        let kernel = match (*self, schedule.strategy) {
+            (Self::Gather(codec), Strategy::Gather(strategy)) => kernels::gather(&codec, schedule, &strategy),
+            (Self::Quantise(partner), Strategy::Plain) => kernels::quantise(&partner, schedule),
+            (Self::Matvec(codec, order), Strategy::Matvec(strategy)) => {
+                kernels::matvec(&Pipeline::new(Dot::new(codec, order)?, schedule, strategy), schedule)
+            }
+            (Self::Tiles(codec, tile), Strategy::Matmul(mainloop)) => {
+                kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, tile, schedule, mainloop), schedule)
+            }
+            (Self::Sort, Strategy::Plain) => kernels::sort(schedule),
+            _ => return Err(Error::InvalidSchedule("its strategy is another kernel's")),
+        }?;
+        let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
+        let (folder, stem) = self.path();
+        Ok(Unit { kernel: Kernel { name: self.name(), ..kernel }, folder, stem, decoder })
+    }
+
+    /// Builds it under the best schedule that fits `machine`.
+    pub fn build_for(&self, machine: &Machine) -> Result<(Unit, Schedule), Error> {
+        let mut schedule = Schedule::preferred(*self, machine);
+        loop {
+            let unit = self.build(&schedule)?;
+            let exchange = if let Self::Tiles(..) = self { machine.exchange_bytes * schedule.threads } else { 0 };
+            let needed = unit.kernel.shared_layout().1 + exchange;
+            if needed <= machine.shared_bytes {
+                return Ok((unit, schedule));
+            }
+            let too_large = || Error::SharedMemory { kernel: self.name(), needed, limit: machine.shared_bytes };
+            schedule = schedule.smaller().filter(|smaller| smaller.validate(*self).is_ok()).ok_or_else(too_large)?;
+        }
+    }
+
+    /// The tile kernels for `codec` that fit `machine`, as in [`Tile::ALL`]. They are only faster:
+    /// the mat-vec gives the same bits.
+    pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
+        // A tile takes the minimums of a whole span at once.
+        let suits = codec.partner().is_some() && (!codec.has_minimums() || codec.term == SPAN);
+        let runs = |tile: &Tile| {
+            tile.tokens() <= machine.tile_tokens && (*tile != Tile::Tokens8 || machine.has_subgroup_tiles)
+        };
+        let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
+        Tile::ALL
+            .into_iter()
+            .filter(|tile| suits && runs(tile))
+            .map(|tile| Self::Tiles(codec, tile))
+            .filter(fits)
+            .collect()
+    }
+
+    /// The kernels that only make `operation` faster on `machine`: the sort, and then the tiles that it feeds.
+    pub fn optional(operation: Operation, codec: Codec, machine: &Machine) -> Vec<Self> {
+        // Tiles stand in for the serial mat-vec.
+        let tiles = match operation {
+            Operation::Matmul(order) if Self::matvec(codec, order) == Self::Matvec(codec, Order::Serial) => {
+                Self::tiles(codec, machine)
+            }
+            Operation::Matmul(_) | Operation::Gather => Vec::new(),
+        };
+        tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
+    }
+
+    /// Every kernel that `machine` has for `codecs`.
+    pub fn on(machine: &Machine, codecs: &[Codec]) -> Vec<Self> {
+        let mut routines = Self::all(codecs);
+        for routine in codecs.iter().flat_map(|&codec| Self::optional(Operation::Matmul(Order::Serial), codec, machine))
+        {
+            if !routines.contains(&routine) {
+                routines.push(routine);
+            }
+        }
+        routines
+    }
+}

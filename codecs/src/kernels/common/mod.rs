@@ -1,0 +1,10 @@
+//! What several kernels are made of.
+
+pub mod basics;
+pub mod codebook;
+pub mod dot;
+pub mod element;
+pub mod epilogue;
+pub mod planes;
+pub mod quantiser;
+pub mod record;

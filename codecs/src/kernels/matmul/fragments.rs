@@ -1,0 +1,241 @@
+//! The terms that one span of weights adds to many tokens' dots, from matrix tiles.
+//!
+//! Four threads share two rows. Each decodes a quarter of both, every fourth quad, straight into its registers.
+//! That is a matrix tile's fragment layout, and they serve all the tokens.
+
+use quantloom_dsl::ir::PANEL_WORDS;
+
+use super::geometry::Multiplier;
+use crate::codec::Encoded;
+use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SCALES_AT, SUMS_AT};
+use crate::plan::SPAN;
+use crate::prelude::*;
+
+/// The panels that eight tokens' records take in shared memory.
+const PANELS: u32 = 8 * RECORD_WORDS / PANEL_WORDS;
+
+/// Where word `word` of a token's record is among the panels.
+#[dsl(inline)]
+pub fn record_word(token: u32, word: u32) -> u32 {
+    panel_place(PANELS, token, word / 4) + word % 4
+}
+
+/// A thread's part of a decoded span. In each array, the upper row's entries alternate with the lower's.
+#[dsl]
+pub struct Fragments {
+    /// The weights, or their low digits and then their high ones.
+    quants: Array<u32>,
+    factors: Array<f32>,
+    min_factors: Array<f32>,
+    /// For each group: an i32 where it joins a sum, and otherwise the bits of an f32.
+    scales: Array<u32>,
+    /// A byte for each 16 weights, laid out as a matrix tile.
+    minimums: Array<u32>,
+}
+
+#[dsl(inline)]
+pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
+    let codec = &multiplier.dot.codec;
+    let quants = local((1 + multiplier.has_digits as u32) * SPAN / 8);
+    let factors = local(2 * SPAN / codec.factor_weights());
+    let min_factors = local(2 * SPAN / codec.factor_weights());
+    let scales = local(2 * SPAN / codec.group);
+    let minimums = local(2);
+    Fragments { quants, factors, min_factors, scales, minimums }
+}
+
+/// Decodes a thread's `quarter` of one `row` of its two. Past the `present` weights the factors
+/// are zero, like the activations, and so are the terms. Split-K clears its terms later instead.
+#[dsl]
+pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, quarter: u32, row: u32, w: Fragments) {
+    let codec = &multiplier.dot.codec;
+    #[unroll]
+    for first in (0..SPAN).step_by(16) {
+        let block = span.at(first / codec.weights * codec.bytes);
+        let group = first % codec.weights / codec.group;
+        let quad = first % codec.weights / 4 + quarter;
+        let sc = codec.scale(block, group);
+        if multiplier.has_digits {
+            split_products(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
+        } else {
+            w.quants[first / 8 + row] = codec.signed_quants(block, quad);
+            if codec.defines("scale") {
+                let bits = if codec.sums_scales() { sc as u32 } else { (sc as f32).to_bits() };
+                w.scales[first / codec.group * 2 + row] = bits;
+            }
+        }
+        if first % codec.factor_weights() == 0 {
+            let is_present = codec.weights == SPAN || multiplier.is_split_k || first < present;
+            let d = codec.factor(block, group);
+            w.factors[first / codec.factor_weights() * 2 + row] = if is_present { d } else { 0.0 };
+            if codec.defines("min_factor") {
+                let dmin = codec.min_factor(block);
+                w.min_factors[first / codec.factor_weights() * 2 + row] = if is_present { dmin } else { 0.0 };
+            }
+        }
+    }
+    if codec.has_minimums() {
+        let mut bytes = 0;
+        #[unroll]
+        for i in (0..4).step_by(codec.group / 16) {
+            let m = codec.minimum(span, quarter * (64 / codec.group) + i * 16 / codec.group) as u32 & 255;
+            bytes |= (m * if codec.group == 16 { 1 } else { 0x0101 }) << (8 * i);
+        }
+        w.minimums[row] = bytes;
+    }
+}
+
+/// Writes `sc·q` for four weights as signed digits in base 256. Two at a time are multiplied in
+/// 16-bit halves, which 0x8080 keeps from borrowing and leaves with 128 too much in each digit.
+#[dsl]
+fn split_products(codec: &Codec, quants: u32, sc: i32, digits: Array<u32>) {
+    let unsigned = if codec.bias == 0 { quants ^ 0x8080_8080 } else { quants };
+    let bias = if codec.bias == 0 { 128 } else { codec.bias as u32 };
+    let offset = 0x8080_8080 - sc as u32 * (bias * 0x0001_0001);
+    let even = (unsigned & 0x00ff_00ff) * sc as u32 + offset;
+    let odd = permute(unsigned, 0, 0x4341) * sc as u32 + offset;
+    digits[0] = permute(even, odd, 0x6240) ^ 0x8080_8080;
+    digits[SPAN / 8] = permute(even, odd, 0x7351) ^ 0x8080_8080;
+}
+
+/// The integer sums of one term, each laid out as a matrix tile's are.
+#[dsl]
+struct Sums {
+    products: Array<i32>,
+    /// Those of the minimums with each digit of the activations' sums.
+    high_mins: Array<i32>,
+    low_mins: Array<i32>,
+}
+
+/// Fills `sums` with the dots of `depth` bytes: `down` pairs of rows in `a`, with the records from `piece` on.
+#[dsl(inline)]
+fn dots(
+    multiplier: &Multiplier,
+    sums: Array<i32>,
+    a: Array<u32>,
+    records: Array<u32>,
+    piece: u32,
+    down: u32,
+    depth: u32,
+) {
+    sums.matrix_tiles((a, multiplier.threads), (records, PANELS, piece), (down, multiplier.across, depth));
+}
+
+/// Works out the sums of the term that starts at weight `first`.
+#[dsl(inline)]
+fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Sums) {
+    let codec = &multiplier.dot.codec;
+    let count = 4 * multiplier.across;
+    if multiplier.has_digits {
+        let digits = local::<i32>(2 * count);
+        dots(multiplier, digits, w.quants, records, 0, 2, SPAN);
+        #[unroll]
+        for i in 0..count {
+            sums.products[i] = digits[i] + 256 * digits[count + i];
+        }
+    } else {
+        let products = local::<i32>(count);
+        #[unroll]
+        for offset in (0..codec.term).step_by(codec.group) {
+            let at = first + offset;
+            dots(multiplier, products, w.quants.at(at / 8), records, at / 16, 1, codec.group);
+            #[unroll]
+            for i in 0..count {
+                let scale = if codec.sums_scales() { w.scales[at / codec.group * 2 + i / 2 % 2] as i32 } else { 1 };
+                sums.products[i] = scale * products[i] + if offset > 0 { sums.products[i] } else { 0 };
+            }
+        }
+    }
+    if codec.has_minimums() {
+        dots(multiplier, sums.high_mins, w.minimums, records, DIGITS_AT / 4, 1, 16);
+        dots(multiplier, sums.low_mins, w.minimums, records, DIGITS_AT / 4 + 1, 1, 16);
+    }
+}
+
+/// Adds a span's terms for the `tokens` of `records` to `totals`, which lie as a matrix tile's sums do.
+/// Under split-K nothing is added, and each term has a place of its own.
+#[dsl(inline)]
+pub fn add_terms(
+    multiplier: &Multiplier,
+    quarter: u32,
+    w: Fragments,
+    records: Array<u32>,
+    tokens: u32,
+    totals: Array<f32>,
+) {
+    let codec = &multiplier.dot.codec;
+    let count = 4 * multiplier.across;
+    let products = local::<i32>(SPAN / codec.term * count);
+    let high_mins = local::<i32>(count);
+    let low_mins = local::<i32>(count);
+    let inner = local::<f32>(count);
+    let scales = local::<f32>(2 * count);
+    #[unroll]
+    for turn in 0..multiplier.turns {
+        if turn == 0 || tokens > 4 {
+            #[unroll]
+            for first in (0..SPAN).step_by(codec.term) {
+                let sums = Sums { products: products.at(first / codec.term * count), high_mins, low_mins };
+                if turn == 0 {
+                    sum_term(multiplier, w, records, first, sums);
+                }
+                #[unroll]
+                for i in (turn..count).step_by(multiplier.turns) {
+                    let term = term_parts(multiplier, quarter, w, records, first, i, sums, scales);
+                    let value = codec.term(term);
+                    if let Summation::Nested = codec.summation {
+                        inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
+                        if (first + codec.term) % codec.weights == 0 {
+                            add_term(multiplier, totals, first, i, term.d * inner[i]);
+                        }
+                    } else {
+                        add_term(multiplier, totals, first, i, value);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[dsl(inline)]
+fn add_term(multiplier: &Multiplier, totals: Array<f32>, first: u32, i: u32, value: f32) {
+    if multiplier.is_split_k {
+        totals[i * multiplier.dot.terms + first / (SPAN / multiplier.dot.terms)] = value;
+    } else {
+        totals[i] += value;
+    }
+}
+
+/// The parts of the term at weight `first`, for a thread's sum `i`. `scales` keeps up to four of each token's.
+#[dsl(inline)]
+fn term_parts(
+    multiplier: &Multiplier,
+    quarter: u32,
+    w: Fragments,
+    records: Array<u32>,
+    first: u32,
+    i: u32,
+    sums: Sums,
+    scales: Array<f32>,
+) -> Term {
+    let dot = &multiplier.dot;
+    let codec = &dot.codec;
+    let (row, column) = (i / 2 % 2, 2 * quarter + i % 2);
+    let eight = records.at(i / 4 * (8 * RECORD_WORDS));
+    let (block, together) = (first / dot.partner.values(), min(SPAN / dot.partner.values(), 4));
+    let held = scales.at((i / 4 * 2 + i % 2) * 4);
+    if row == 0 && first % (together * dot.partner.values()) == 0 {
+        held.copy(eight.at(record_word(column, SCALES_AT + block)).view(), together);
+    }
+    let factor = first / codec.factor_weights() * 2 + row;
+    let has_scale = codec.defines("scale") && !codec.sums_scales();
+    Term {
+        d: w.factors[factor],
+        dmin: if codec.defines("min_factor") { w.min_factors[factor] } else { 0.0 },
+        sc: if has_scale { f32_from_bits(w.scales[first / codec.group * 2 + row]) } else { 1.0 },
+        da: held[block % together],
+        sa: if dot.scales_sums() { f32_from_bits(eight[record_word(column, SUMS_AT + 2 * block)]) } else { 0.0 },
+        sum: sums.products[i] as f32,
+        mins: if codec.has_minimums() { (64 * sums.high_mins[i] + sums.low_mins[i]) as f32 } else { 0.0 },
+    }
+}

@@ -1,0 +1,122 @@
+//! The shape of a workgroup's tile, and of a stage in shared memory. All is known when the kernel is built.
+//!
+//! A mainloop goes along K in steps. A step is the spans of each row that one stage holds.
+
+use quantloom_dsl::ir::TILE_LANES;
+
+use crate::kernels::common::dot::Dot;
+use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SUMS_AT};
+use crate::plan::SPAN;
+use crate::prelude::*;
+use crate::routine::Tile;
+use crate::schedule::{Mainloop, Schedule};
+
+/// The threads that copy a whole cache line at a time: a piece each.
+pub const LINE_COPIERS: u32 = 8;
+/// The bytes from which a step of a row is worth [`LINE_COPIERS`] threads.
+const LONG_ROW: u32 = 192;
+
+/// How a span is multiplied.
+pub struct Multiplier {
+    pub dot: Dot,
+    /// The threads that multiply one span together.
+    pub threads: u32,
+    /// Whether terms are kept apart, for another thread to add.
+    pub is_split_k: bool,
+    /// Matrix tiles of 8 tokens at a time.
+    pub across: u32,
+    /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
+    /// term is then one chain of matrix tiles, which repays that work where there are many tokens.
+    pub has_digits: bool,
+    /// The words at the start of a record that are read.
+    pub record_words: u32,
+    /// With two, the first four tokens' terms come first, and the others' only if there are any.
+    pub turns: u32,
+}
+
+impl Multiplier {
+    fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
+        let has_digits = tile == Tile::Tokens128 && dot.codec.sums_scales() && dot.codec.term == SPAN;
+        let across = match (tile, mainloop) {
+            (Tile::Tokens128, _) => 4,
+            // Targets without a matrix unit take this mainloop, and pay for each matrix tile with barriers.
+            (Tile::Tokens16, Mainloop::Alternating) => 2,
+            (Tile::Tokens16 | Tile::Tokens8, _) => 1,
+        };
+        let record_words = match dot.partner {
+            Partner::Q8_1 => RECORD_WORDS,
+            _ if dot.codec.has_minimums() => SUMS_AT,
+            _ => DIGITS_AT,
+        };
+        let turns = if across == 1 && dot.codec.term < SPAN { 2 } else { 1 };
+        let is_split_k = matches!(mainloop, Mainloop::SplitK { .. });
+        let threads = if is_split_k { TILE_LANES } else { schedule.threads };
+        Self { dot, threads, is_split_k, across, has_digits, record_words, turns }
+    }
+}
+
+/// The shape of a workgroup's tile, and how its threads and shared memory are shared out.
+pub struct Tiling {
+    pub multiplier: Multiplier,
+    pub mainloop: Mainloop,
+    pub rows: u32,
+    pub tokens: u32,
+    /// The tokens that are multiplied in one stretch of code: all, or half.
+    pub part: u32,
+    /// The threads that multiply.
+    pub threads: u32,
+    /// The threads in the workgroup.
+    pub all_threads: u32,
+    /// The threads that copy rows.
+    pub row_copiers: u32,
+    /// The threads that copy one row.
+    pub copiers_per_row: u32,
+    /// A row's spans in a step.
+    pub step_spans: u32,
+    /// A row's bytes in a step.
+    pub step_bytes: u32,
+    /// Words from one staged row to the next.
+    pub row_words: u32,
+    /// Words from a thread's upper row to its lower.
+    pub half_words: u32,
+    /// The bytes to which a span is aligned in most matrices: 4, unless its size rules that out. They have a
+    /// decoder of their own, since any other takes two loads and a shift for every word.
+    pub alignment: u32,
+    pub row_stages: u32,
+    pub record_stages: u32,
+}
+
+impl Tiling {
+    pub fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
+        let (tokens, threads, span_bytes) = (tile.tokens(), schedule.threads, dot.codec.span_bytes());
+        let multiplier = Multiplier::new(dot, tile, schedule, mainloop);
+        let (rows, step_spans) = (mainloop.rows(threads), mainloop.step_spans(threads));
+        let (row_copiers, row_stages, record_stages) = match mainloop {
+            Mainloop::Alternating | Mainloop::Ring { .. } => (threads, mainloop.stages(), mainloop.stages()),
+            Mainloop::SplitK { row_stages, record_stages } => (threads / 2, row_stages, record_stages),
+        };
+        let step_bytes = step_spans * span_bytes;
+        let copies_lines = row_stages > 1 && step_bytes >= LONG_ROW;
+        // The bytes may start anywhere in their first piece, and a word may be read past their end.
+        // An odd number of pieces puts eight rows on different banks.
+        let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
+        Self {
+            mainloop,
+            rows,
+            tokens,
+            part: if tile == Tile::Tokens128 && !multiplier.has_digits { tokens / 2 } else { tokens },
+            threads,
+            all_threads: mainloop.all_threads(threads),
+            row_copiers,
+            copiers_per_row: (2 * row_copiers / rows).max(if copies_lines { LINE_COPIERS } else { 1 }),
+            step_spans,
+            step_bytes,
+            row_words,
+            half_words: rows / 2 * row_words,
+            alignment: 1 << span_bytes.trailing_zeros().min(2),
+            row_stages,
+            record_stages,
+            multiplier,
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Mat-mul for many tokens, on matrix tiles.
+//!
+//! A workgroup owns a tile of rows by a batch of jobs, and goes along K. One thread adds all the terms
+//! of a result, in order, so the bits are the mat-vec's.
+
+mod epilogue;
+mod fragments;
+mod geometry;
+mod kernel;
+mod loader;
+mod mainloop;
+
+pub use geometry::Tiling;
+pub use kernel::tiles;

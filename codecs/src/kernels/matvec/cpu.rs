@@ -1,0 +1,111 @@
+//! The mat-vec on CPUs, where a workgroup is one vector and a cache does the staging.
+//!
+//! Each lane has a row, so the serial sums of eight rows are one vector addition, and no lane waits for another.
+
+use super::arguments::{Results, Rows, Source};
+use crate::codec::Encoded;
+use crate::kernels::common::basics::div_ceil;
+use crate::kernels::common::dot::{Dot, add_block, finish_lanes};
+use crate::kernels::common::element::store_element;
+use crate::kernels::common::epilogue::swiglu;
+use crate::kernels::common::quantiser::{Quantiser, quantise_round};
+use crate::kernels::common::record::RECORD_WORDS;
+use crate::plan::SPAN;
+use crate::plan::element::QUANTISED;
+use crate::prelude::*;
+use crate::schedule::{HELD_SPANS, LANES};
+
+/// Multiplies a work item's rows, as many at a time as it has threads.
+#[dsl(inline)]
+pub fn multiply(dot: &Dot, thread: u32, rows: Rows, source: Source, results: Results) {
+    await_previous_launch();
+    let records = shared::<u32>(RECORD_WORDS * HELD_SPANS);
+    let spans = div_ceil(source.width, SPAN);
+    for first in (0..rows.count).step_by(LANES) {
+        let start = rows.start + first as usize * rows.row_bytes as usize;
+        // Threads past the last row repeat it.
+        let mine = min(thread, rows.count - 1 - first) * rows.row_bytes;
+        let mut gate = 0.0;
+        let mut product = 0.0;
+        for part in 0..if results.gated { 2 } else { 1 } {
+            let totals = local::<f32>(dot.lanes);
+            #[unroll]
+            for lane in 0..dot.lanes {
+                totals[lane] = 0.0;
+            }
+            for first_span in (0..spans).step_by(HELD_SPANS) {
+                if first + part == 0 || spans > HELD_SPANS {
+                    hold_records(dot, thread, source, first_span, min(HELD_SPANS, spans - first_span), records);
+                }
+                let pass = Pass {
+                    start: start + (first_span * dot.codec.span_bytes()) as usize,
+                    mine,
+                    blocks: min(source.width - first_span * SPAN, HELD_SPANS * SPAN) / dot.codec.weights,
+                    records,
+                };
+                if part == 0 {
+                    add_blocks(dot, rows.weights, rows, pass, totals);
+                } else {
+                    add_blocks(dot, rows.up, rows, pass, totals);
+                }
+            }
+            gate = product;
+            product = finish_lanes(dot, totals);
+        }
+        let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
+        if first + thread < rows.count {
+            store_element(results.output, results.first + (first + thread) as usize, results.element, result);
+        }
+    }
+}
+
+/// Brings the records of `count` spans from `first` into shared memory, quantising them if no launch has yet.
+#[dsl(inline)]
+fn hold_records(dot: &Dot, thread: u32, source: Source, first: u32, count: u32, records: Array<u32>) {
+    let quantiser = &Quantiser::new(&dot.partner, LANES);
+    let peaks = shared::<f32>(16);
+    barrier();
+    for span in 0..count {
+        let record = records.at(span * RECORD_WORDS);
+        if source.element == QUANTISED {
+            let from = source.row.at(4 * (first + span) * RECORD_WORDS);
+            #[unroll]
+            for word in (0..RECORD_WORDS).step_by(LANES) {
+                if word + thread < RECORD_WORDS {
+                    record[word + thread] = from.u32(4 * (word + thread));
+                }
+            }
+        } else {
+            quantise_round(quantiser, thread, source.row, source.element, source.width, first + span, peaks, record);
+        }
+    }
+    barrier();
+}
+
+/// The first `blocks` from byte `start` of a matrix, of which this thread's are `mine` bytes on.
+#[dsl]
+struct Pass {
+    start: usize,
+    mine: u32,
+    blocks: u32,
+    records: Array<u32>,
+}
+
+#[dsl]
+fn add_blocks(dot: &Dot, matrix: Bytes, rows: Rows, pass: Pass, totals: Array<f32>) {
+    let codec = &dot.codec;
+    // Eight short rows at once defeat the hardware's prefetcher, but the next eight are one range.
+    let next = pass.start + (LANES * rows.row_bytes) as usize;
+    let step = LANES * codec.bytes;
+    let has_next = next + (pass.blocks * step) as usize <= rows.size;
+    for index in 0..pass.blocks {
+        if has_next {
+            matrix.at(next).at(index * step).prefetch(step);
+        }
+        let block = local::<u32>(div_ceil(codec.bytes, 4));
+        block.fetch(matrix.at(pass.start).at(pass.mine).at(index * codec.bytes), codec.bytes);
+        let record = pass.records.at(index / (SPAN / codec.weights) * RECORD_WORDS);
+        let position = index % (SPAN / codec.weights) * codec.weights;
+        add_block(dot, Encoded::new(block.bytes(), rows.codebook), record, position, totals);
+    }
+}

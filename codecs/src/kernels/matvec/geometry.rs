@@ -1,0 +1,195 @@
+//! The sizes of a mat-vec's pipeline on GPUs, and how it cuts rows into tiles.
+//!
+//! A tile is some rows by a pass, and a pass is as many spans of a row as the workgroup holds records for. Each
+//! thread has one span in each of a tile's slices. A row that is longer than a pass is split.
+
+use crate::kernels::common::basics::div_ceil;
+use crate::kernels::common::dot::Dot;
+use crate::kernels::common::quantiser::Quantiser;
+use crate::plan::SPAN;
+use crate::prelude::*;
+use crate::schedule::{MatvecStrategy, Schedule};
+
+/// A copy is several times faster where its source and destination lie alike within cache lines of this many bytes.
+pub const LINE: u32 = 128;
+/// Rows of terms that are padded apart, so that a subgroup's sums read different banks.
+pub const PADDED_ROWS: u32 = 32;
+/// Bytes that a stage has to spare, for the alignment of its ranges.
+const SLACK: u32 = 256;
+/// The largest workgroup whose threads have registers for both their activations and any format's span.
+const ROOMY_THREADS: u32 = 128;
+
+/// A dot, and the sizes that a schedule gives its pipeline. All are known when the kernel is built.
+pub struct Pipeline {
+    pub dot: Dot,
+    pub strategy: MatvecStrategy,
+    /// Its round is the mat-vec's pass.
+    pub quantiser: Quantiser,
+    pub threads: u32,
+    /// The tiles of weights that shared memory holds.
+    pub stages: u32,
+    /// The spans that each thread has in a tile: one in each slice.
+    pub slices: u32,
+    /// The threads that copy a tile of whole rows.
+    pub copiers: u32,
+    /// The words in a stage.
+    pub tile_words: u32,
+    /// The words that a tile's terms take.
+    pub term_words: u32,
+    /// The terms that one access moves.
+    pub term_unit: u32,
+    /// The words between two rows of terms.
+    pub row_padding: u32,
+    /// The most terms that a row's sum reads into registers at a time.
+    pub batch_terms: u32,
+    /// A staged span of several terms is read in two parts, so that the first is in use while the second loads.
+    pub parts: u32,
+    /// Whether a thread keeps its activations in registers for a whole pass, or reads them for each span.
+    pub holds: bool,
+}
+
+impl Pipeline {
+    pub fn new(dot: Dot, schedule: &Schedule, strategy: MatvecStrategy) -> Self {
+        let threads = schedule.threads;
+        let (stages, slices, is_staged) = match strategy {
+            MatvecStrategy::Staged { stages, spans_per_stage } => (stages, spans_per_stage, true),
+            MatvecStrategy::Direct { spans_per_tile } => (0, spans_per_tile, false),
+            MatvecStrategy::Cpu => (0, 0, false),
+        };
+        let is_double_buffered = stages == 2;
+        let term_unit = if dot.terms.is_multiple_of(4) { 4 } else { 1 };
+        // A codebook's lookups need all of shared memory's bandwidth, and its formats have small spans.
+        let has_codebook = dot.codec.codebook.is_some();
+        let row_padding = if is_staged { term_unit } else { 4 };
+        Self {
+            strategy,
+            quantiser: Quantiser::new(&dot.partner, threads).with_spans(strategy.pass_spans(threads)),
+            threads,
+            stages,
+            slices,
+            // An asynchronous copy costs little but its address, so a few threads can ask for them all.
+            copiers: if is_double_buffered { threads.min(if has_codebook { 64 } else { 128 }) } else { threads },
+            tile_words: (slices * threads * dot.codec.span_bytes() + SLACK).div_ceil(LINE) * (LINE / 4),
+            term_words: slices * threads * dot.terms + PADDED_ROWS * row_padding,
+            term_unit,
+            row_padding,
+            batch_terms: if is_double_buffered { 64 } else { 32 },
+            parts: if dot.terms.is_multiple_of(2) { 2 } else { 1 },
+            holds: has_codebook || (is_staged && threads <= ROOMY_THREADS),
+            dot: Dot {
+                is_interleaved: is_staged && dot.codec.levels.is_some() && dot.lanes == 1,
+                takes_planes: matches!(strategy, MatvecStrategy::Direct { .. }),
+                ..dot
+            },
+        }
+    }
+
+    /// Whether weights pass through shared memory.
+    pub fn is_staged(&self) -> bool {
+        matches!(self.strategy, MatvecStrategy::Staged { .. })
+    }
+
+    /// Whether rows are dealt to work items in turn, rather than in consecutive runs.
+    pub fn deals_rows(&self) -> bool {
+        matches!(self.strategy, MatvecStrategy::Direct { .. })
+    }
+
+    /// Whether one tile arrives while another is in use.
+    pub fn is_double_buffered(&self) -> bool {
+        self.stages == 2
+    }
+}
+
+#[dsl(inline)]
+impl Pipeline {
+    /// The stage that holds the next tile.
+    pub fn stage_after(&self, stage: u32) -> u32 {
+        if self.is_double_buffered() { 1 - stage } else { 0 }
+    }
+}
+
+/// The shape of a tile for rows of a given width, and this thread's place in it.
+#[dsl]
+pub struct Geometry {
+    /// Spans in a row.
+    pub spans: u32,
+    /// Spans in a pass.
+    pub pass_spans: u32,
+    /// Whether a row takes several passes.
+    pub is_split: bool,
+    /// Rows in a slice, which gives each thread one span.
+    pub slice_rows: u32,
+    /// Rows in a tile.
+    pub tile_rows: u32,
+    /// Bytes from one staged row to the next.
+    pub pitch: u32,
+    /// Two for a gate and `up`, whose tiles alternate.
+    pub matrices: u32,
+    /// This thread's row in a slice.
+    pub my_row: u32,
+    /// This thread's span in a pass.
+    pub my_span: u32,
+}
+
+/// A tile: where it starts in the work item's rows, its matrix, and the stage that holds it.
+#[dsl]
+pub struct Tile {
+    pub first_span: u32,
+    pub row: u32,
+    pub matrix: u32,
+    pub stage: u32,
+}
+
+/// Whether rows of `width` weights take several passes.
+#[dsl(inline)]
+pub fn is_split(pipeline: &Pipeline, width: u32) -> bool {
+    width > pipeline.quantiser.spans * SPAN
+}
+
+/// The geometry of staged rows of `width` weights. `skews` is the OR of the matrices' addresses modulo 16.
+#[dsl(inline)]
+pub fn staged_geometry(pipeline: &Pipeline, width: u32, row_bytes: u32, skews: u32, gated: bool) -> Geometry {
+    let spans = div_ceil(width, SPAN);
+    let is_split = is_split(pipeline, width);
+    // With no branch here, the divisions overlap.
+    let pass_spans = div_ceil(spans, div_ceil(spans, pipeline.quantiser.spans));
+    let slice_rows = pipeline.threads / pass_spans;
+    // A split row keeps its offset within a 16-byte piece, and within a cache line if the stage has room for that.
+    let bytes = pass_spans * pipeline.dot.codec.span_bytes();
+    let least = bytes + if (skews | row_bytes | bytes) % 16 == 0 { 0 } else { 15 };
+    let room = 4 * pipeline.tile_words - LINE;
+    let (by_lines, by_pieces) = (least + (row_bytes - least) % LINE, least + (row_bytes - least) % 16);
+    let split_pitch =
+        if by_lines * (pipeline.threads / pipeline.quantiser.spans) <= room { by_lines } else { by_pieces };
+    let split_rows = min(slice_rows, room / split_pitch);
+    // Each row needs a thread for its sum.
+    let whole_rows = min(pipeline.slices * slice_rows, pipeline.threads);
+    let pitch = if is_split { split_pitch } else { row_bytes };
+    let tile_rows = if is_split { split_rows } else { whole_rows };
+    let thread = fresh_thread_index();
+    let my_row = thread / pass_spans;
+    let my_span = thread - my_row * pass_spans;
+    Geometry { spans, pass_spans, is_split, slice_rows, tile_rows, pitch, matrices: 1 + gated as u32, my_row, my_span }
+}
+
+/// The geometry of rows of `width` weights that are loaded directly. A pass is a power of two of spans, so
+/// shifts do for divisions.
+#[dsl(inline)]
+pub fn direct_geometry(pipeline: &Pipeline, width: u32, gated: bool) -> Geometry {
+    let spans = div_ceil(width, SPAN);
+    let shift = 32 - (min(spans, pipeline.quantiser.spans) - 1).leading_zeros();
+    let (pass_spans, slice_rows, thread) = (1 << shift, pipeline.threads >> shift, thread_index());
+    let (my_row, my_span) = (thread >> shift, thread & (pass_spans - 1));
+    let (tile_rows, matrices) = (min(pipeline.slices * slice_rows, pipeline.threads), 1 + gated as u32);
+    Geometry {
+        spans,
+        pass_spans,
+        is_split: spans > pass_spans,
+        slice_rows,
+        tile_rows,
+        pitch: 0,
+        matrices,
+        my_row,
+        my_span,
+    }
+}

@@ -1,0 +1,14 @@
+//! Mat-vec: streams rows of weights past one token's activations.
+
+mod arguments;
+mod cpu;
+mod direct;
+mod geometry;
+mod kernel;
+mod loader;
+mod prologue;
+mod reduce;
+mod staged;
+
+pub use geometry::Pipeline;
+pub use kernel::matvec;

@@ -1,0 +1,165 @@
+//! The reduction of a mat-vec on GPUs: one thread adds a row's terms in order, and stores its result.
+
+use super::arguments::Results;
+use super::geometry::{Geometry, PADDED_ROWS, Pipeline, Tile};
+use crate::kernels::common::basics::zeros;
+use crate::kernels::common::dot::finish_lanes;
+use crate::kernels::common::element::store_element;
+use crate::kernels::common::epilogue::swiglu;
+use crate::prelude::*;
+
+/// The partial sums of split rows that shared memory holds between passes.
+const CARRIED: u32 = 256;
+
+/// What waits for a later tile: the running sums of split rows, and this thread's product with SwiGLU's gate.
+#[dsl]
+pub struct Sums {
+    carried: Array<f32>,
+    gate: Array<f32>,
+}
+
+#[dsl(inline)]
+pub fn new_sums() -> Sums {
+    let carried = shared(CARRIED);
+    let gate = zeros(1).view();
+    Sums { carried, gate }
+}
+
+/// The most split rows whose partial sums fit shared memory: a multiple of four.
+#[dsl(inline)]
+pub fn most_split_rows(pipeline: &Pipeline, gated: bool) -> u32 {
+    (CARRIED / pipeline.dot.lanes / 8 * 8) >> gated as u32
+}
+
+/// Where a row's terms are among a tile's.
+#[dsl(inline)]
+pub fn row_terms(pipeline: &Pipeline, terms: Array<f32>, row: u32, pass_spans: u32) -> Array<f32> {
+    terms.at(row * pass_spans * pipeline.dot.terms + min(row, PADDED_ROWS) * pipeline.row_padding)
+}
+
+/// Copies one span's terms.
+#[dsl(inline)]
+pub fn copy_terms(pipeline: &Pipeline, to: Array<f32>, from: Array<f32>) {
+    #[unroll]
+    for i in (0..pipeline.dot.terms).step_by(pipeline.term_unit) {
+        to.at(i).copy(from.at(i), pipeline.term_unit);
+    }
+}
+
+/// Adds the `terms` of a tile's `row`, and if they are its last, stores its result as `result_row`.
+#[dsl(inline)]
+pub fn add_row(
+    pipeline: &Pipeline,
+    geometry: Geometry,
+    tile: Tile,
+    row: u32,
+    terms: Array<f32>,
+    sums: Sums,
+    results: Results,
+    result_row: u32,
+) {
+    let dot = &pipeline.dot;
+    let totals = advance_row(pipeline, geometry, tile, row, terms, sums);
+    if tile.first_span + geometry.pass_spans >= geometry.spans {
+        let product = finish_lanes(dot, totals);
+        if tile.matrix + 1 < geometry.matrices {
+            sums.gate[0] = product;
+        } else {
+            let result = if results.gated { swiglu(sums.gate[0], product, results.limit) } else { product };
+            store_element(results.output, results.first + result_row as usize, results.element, result);
+        }
+    }
+}
+
+/// The running sums of a tile's `row`, after its `terms`. They are kept for any later pass.
+#[dsl(inline)]
+pub fn advance_row(
+    pipeline: &Pipeline,
+    geometry: Geometry,
+    tile: Tile,
+    row: u32,
+    terms: Array<f32>,
+    sums: Sums,
+) -> Array<f32> {
+    let dot = &pipeline.dot;
+    let place = if geometry.is_split { (tile.row + row) * geometry.matrices + tile.matrix } else { 0 };
+    let kept = sums.carried.at(place * dot.lanes);
+    let totals = local::<f32>(dot.lanes);
+    #[unroll]
+    for lane in 0..dot.lanes {
+        totals[lane] = if tile.first_span == 0 { 0.0 } else { kept[lane] };
+    }
+    // A direct mat-vec has terms of +0 for the spans that are not there.
+    let spans = if !pipeline.is_staged() {
+        geometry.pass_spans
+    } else {
+        min(geometry.pass_spans, geometry.spans - tile.first_span)
+    };
+    let is_aligned = if !pipeline.is_staged() {
+        pipeline.quantiser.spans % 4 == 0
+    } else {
+        pipeline.is_double_buffered() && pipeline.term_unit == 4
+    };
+    if is_aligned && spans == pipeline.quantiser.spans {
+        add_whole_pass(pipeline, terms, totals);
+    } else if !pipeline.is_staged() {
+        add_singly(pipeline, terms, spans, totals);
+    } else {
+        add_terms(pipeline, terms, spans, totals);
+    }
+    if tile.first_span + geometry.pass_spans < geometry.spans {
+        #[unroll]
+        for lane in 0..dot.lanes {
+            kept[lane] = totals[lane];
+        }
+    }
+    totals
+}
+
+/// Adds the terms of a row's `spans` to its running sums, in order.
+#[dsl]
+fn add_terms(pipeline: &Pipeline, terms: Array<f32>, spans: u32, totals: Array<f32>) {
+    let dot = &pipeline.dot;
+    // One wait for shared memory serves a whole batch. Adding +0 changes no sum that began at +0.
+    let together = max(min(pipeline.batch_terms / dot.terms, 8), 1);
+    for first in (0..spans).step_by(together) {
+        let batch = zeros(together * dot.terms).view::<f32>();
+        #[unroll]
+        for span in 0..together {
+            if first + span < spans {
+                copy_terms(pipeline, batch.at(span * dot.terms), terms.at((first + span) * dot.terms));
+            }
+        }
+        #[unroll]
+        for i in 0..together * dot.terms {
+            totals[i % dot.terms % dot.lanes] += batch[i];
+        }
+    }
+}
+
+/// The same for a whole pass, with no test for each span.
+#[dsl]
+fn add_whole_pass(pipeline: &Pipeline, terms: Array<f32>, totals: Array<f32>) {
+    let dot = &pipeline.dot;
+    #[unroll]
+    for first in (0..pipeline.quantiser.spans * dot.terms).step_by(4) {
+        let four = local::<f32>(4);
+        four.copy(terms.at(first), 4);
+        #[unroll]
+        for i in 0..4 {
+            totals[(first + i) % dot.lanes] += four[i];
+        }
+    }
+}
+
+/// The same in the least code and registers.
+#[dsl(inline)]
+fn add_singly(pipeline: &Pipeline, terms: Array<f32>, spans: u32, totals: Array<f32>) {
+    let dot = &pipeline.dot;
+    for span in 0..spans {
+        #[unroll]
+        for i in 0..dot.terms {
+            totals[i % dot.lanes] += terms[span * dot.terms + i];
+        }
+    }
+}

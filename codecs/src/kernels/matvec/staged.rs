@@ -1,0 +1,102 @@
+//! The mat-vec whose weights stream through stages of shared memory.
+//!
+//! A pass starts by quantising its activations, and gives each thread one span of the row. For each tile,
+//! threads turn their spans into terms, and then one thread for each row adds them in order.
+
+use super::arguments::{Results, Rows, Source};
+use super::geometry::{Geometry, Pipeline, Tile};
+use super::loader::{new_loader, request_tile, take_span};
+use super::prologue::{finish_prologue, start_prologue};
+use super::reduce::{add_row, advance_row, copy_terms, new_sums, row_terms};
+use crate::codec::Encoded;
+use crate::kernels::common::dot::{empty_activations, hold, span_terms};
+use crate::kernels::common::record::RECORD_PITCH;
+use crate::plan::SPAN;
+use crate::prelude::*;
+
+/// Multiplies a work item's rows.
+#[dsl(inline)]
+pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Source, results: Results) {
+    let dot = &pipeline.dot;
+    let loader = new_loader(pipeline);
+    let terms = shared::<f32>(pipeline.stages * pipeline.term_words);
+    let sums = new_sums();
+    let records = shared::<u32>(RECORD_PITCH * pipeline.quantiser.spans);
+    // The row that this thread sums. The last threads take the first rows, since they copy the least.
+    let summed = pipeline.threads - 1 - fresh_thread_index();
+
+    let mut stage = 0;
+    let mut last_row = 0;
+    for first_span in (0..geometry.spans).step_by(geometry.pass_spans) {
+        let prologue = start_prologue(pipeline, geometry, rows, loader, source, first_span, records);
+        finish_prologue(pipeline, geometry, source, first_span, prologue, records);
+        // The previous pass put off its last tile's sums until now, so that this prologue did not wait for them.
+        if first_span > 0 && last_row + summed < rows.count {
+            let (matrix, stage) = (geometry.matrices - 1, pipeline.stage_after(stage));
+            let tile = Tile { first_span: first_span - geometry.pass_spans, row: last_row, matrix, stage };
+            let terms = row_terms(pipeline, terms.at(stage * pipeline.term_words), summed, geometry.pass_spans);
+            advance_row(pipeline, geometry, tile, summed, terms, sums);
+        }
+        if !pipeline.is_double_buffered() && first_span > 0 {
+            barrier();
+        }
+        let spans = min(geometry.pass_spans, geometry.spans - first_span);
+        let record = records.at(min(geometry.my_span, spans - 1) * RECORD_PITCH);
+        let a = empty_activations(dot);
+        if pipeline.holds {
+            hold(dot, record, a);
+        }
+        let present = source.width - (first_span + geometry.my_span) * SPAN;
+        let my_row = if geometry.my_span < spans && geometry.my_row < geometry.slice_rows {
+            geometry.my_row
+        } else {
+            geometry.tile_rows
+        };
+
+        for row in (0..rows.count).step_by(geometry.tile_rows) {
+            let count = min(geometry.tile_rows, rows.count - row);
+            for matrix in 0..geometry.matrices {
+                let tile = Tile { first_span, row, matrix, stage };
+                let terms = terms.at(stage * pipeline.term_words);
+                for slice in 0..pipeline.slices {
+                    let my_row = my_row + slice * geometry.slice_rows;
+                    if my_row < count {
+                        let made = local::<f32>(dot.terms);
+                        #[unroll]
+                        for part in 0..pipeline.parts {
+                            // Each part takes the whole span, and the target's compiler drops the loads that it does not use.
+                            let span =
+                                Encoded::new(take_span(pipeline, geometry, rows, loader, tile, my_row), rows.codebook);
+                            if !pipeline.holds {
+                                hold(dot, record, a);
+                            }
+                            span_terms(dot, &pipeline.parts, part, span, present, a, made);
+                        }
+                        let place =
+                            row_terms(pipeline, terms, my_row, geometry.pass_spans).at(geometry.my_span * dot.terms);
+                        copy_terms(pipeline, place, made);
+                    }
+                }
+
+                if matrix + 1 < geometry.matrices || row + count < rows.count || first_span + spans == geometry.spans {
+                    // This barrier publishes the terms. With two stages, it also publishes the next tile.
+                    await_copies(0);
+                    barrier();
+                    request_tile(pipeline, geometry, rows, loader);
+                    if summed < count {
+                        // A fresh index keeps the result's address inside this branch, which few threads take.
+                        let summed = pipeline.threads - 1 - fresh_thread_index();
+                        let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
+                        add_row(pipeline, geometry, tile, summed, terms, sums, results, row + summed);
+                    }
+                    if !pipeline.is_double_buffered() {
+                        await_copies(0);
+                        barrier();
+                    }
+                }
+                last_row = row;
+                stage = pipeline.stage_after(stage);
+            }
+        }
+    }
+}

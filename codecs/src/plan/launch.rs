@@ -1,0 +1,109 @@
+//! What the planner answers.
+
+use super::call::{Error, Fault, Limits};
+
+/// A size that no buffer has, and below which no arithmetic here overflows.
+const TOO_MANY_BYTES: u64 = 1 << 60;
+
+/// One of a call's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    /// The table, the matrix or the experts.
+    Weights,
+    /// SwiGLU's second tensor.
+    Up,
+    /// The activations.
+    Input,
+    /// The ids of rows or of experts.
+    Ids,
+    /// The results.
+    Output,
+    /// A word that is written only if an id is out of range.
+    Status,
+    /// Scratch memory of [`Plan::workspace_bytes`].
+    Workspace,
+}
+
+/// The part of a buffer that a launch may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    /// The buffer.
+    pub buffer: Buffer,
+    /// Its first byte there.
+    pub start: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// What its address has to be a multiple of.
+    pub alignment: u64,
+}
+
+/// The value of a kernel's parameter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Argument {
+    /// For an input or an output.
+    Buffer(Range),
+    /// 64 bits, unsigned; on Vulkan and WebGPU, 32.
+    Size(u64),
+    /// 32 bits, unsigned.
+    U32(u32),
+    /// A float.
+    F32(f32),
+}
+
+impl Buffer {
+    /// The first `bytes` of it.
+    pub(super) fn first(self, bytes: u64, alignment: u64) -> Range {
+        Range { buffer: self, start: 0, bytes, alignment }
+    }
+}
+
+/// A count, which has been checked to fit.
+pub(super) fn word(count: u64) -> Argument {
+    Argument::U32(count as u32)
+}
+
+/// One kernel, its grid and its arguments. Any number of workgroups gives the same result.
+#[derive(Clone, Debug)]
+pub struct Launch<K> {
+    /// The kernel.
+    pub kernel: K,
+    /// Its workgroups, in one dimension.
+    pub groups: u32,
+    named: Vec<(&'static str, Argument)>,
+}
+
+impl<K> Launch<K> {
+    pub(super) fn new(
+        limits: &Limits,
+        kernel: K,
+        groups: u64,
+        named: Vec<(&'static str, Argument)>,
+    ) -> Result<Self, Error> {
+        let limit = limits.max_buffer.min(TOO_MANY_BYTES - 1);
+        for (name, argument) in &named {
+            if let Argument::Buffer(Range { bytes, .. }) = *argument {
+                let above = || format!("`{name}` takes {bytes} bytes, and the limit of one buffer is {limit}");
+                Fault::TooLarge.unless(bytes <= limit, above)?;
+            }
+        }
+        Ok(Self { kernel, groups: groups as u32, named })
+    }
+
+    /// The argument for the kernel's parameter of that name.
+    ///
+    /// # Panics
+    /// If the kernel has no such parameter.
+    pub fn argument(&self, parameter: &str) -> Argument {
+        let found = self.named.iter().find(|(name, _)| *name == parameter);
+        found.unwrap_or_else(|| panic!("the planner has no argument for `{parameter}`")).1
+    }
+}
+
+/// How to run one call.
+#[derive(Clone, Debug)]
+pub struct Plan<K> {
+    /// The launches, each after the one before. A call with no results has none.
+    pub launches: Vec<Launch<K>>,
+    /// The scratch memory that they need.
+    pub workspace_bytes: u64,
+}

@@ -1,0 +1,129 @@
+//! Choosing a schedule by what a machine can do.
+
+use quantloom_dsl::Machine;
+
+use super::strategy::{GatherStrategy, LANES, Mainloop, MatvecStrategy, Schedule, Strategy};
+use crate::codec::Codec;
+use crate::plan::{Order, SPAN};
+use crate::routine::{Routine, Tile};
+
+/// The winners of `quantloom bench --sweep`.
+const TUNED: &str = include_str!("tuned.csv");
+
+const ALTERNATING: Strategy = Strategy::Matmul(Mainloop::Alternating);
+
+fn coalesced(blocks_in_flight: u32) -> Strategy {
+    Strategy::Gather(GatherStrategy::Coalesced { blocks_in_flight })
+}
+
+fn staged(stages: u32, spans_per_stage: u32) -> Strategy {
+    Strategy::Matvec(MatvecStrategy::Staged { stages, spans_per_stage })
+}
+
+fn direct(spans_per_tile: u32) -> Strategy {
+    Strategy::Matvec(MatvecStrategy::Direct { spans_per_tile })
+}
+
+fn ring(stages: u32, spans_per_stage: u32) -> Strategy {
+    Strategy::Matmul(Mainloop::Ring { stages, spans_per_stage })
+}
+
+fn split_k(row_stages: u32, record_stages: u32) -> Strategy {
+    Strategy::Matmul(Mainloop::SplitK { row_stages, record_stages })
+}
+
+impl Schedule {
+    /// The schedule to try first: the tuned one if there is one.
+    pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
+        let (threads, resident, strategy) = match routine {
+            Routine::Gather(_) if machine.is_cpu => (LANES, 1, Strategy::Gather(GatherStrategy::Cpu)),
+            Routine::Gather(codec) => (256, 4, coalesced((64 / codec.weights).max(1))),
+            Routine::Quantise(_) | Routine::Sort => (128, 8, Strategy::Plain),
+            Routine::Matvec(..) if machine.is_cpu => (LANES, 8, Strategy::Matvec(MatvecStrategy::Cpu)),
+            Routine::Matvec(..) if machine.has_async_copies => (256, 2, staged(2, 1)),
+            // Staging would cost it a checked load and a store for each word.
+            Routine::Matvec(codec, order) if machine.is_word_addressed => widest_direct(codec, order, machine),
+            // A copy waits for its load, so other workgroups hide it, not deeper stages.
+            Routine::Matvec(..) => (128, 4, staged(1, 1)),
+            // The shortest terms take more registers for their factors than the larger workgroup has.
+            Routine::Tiles(codec, Tile::Tokens8) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
+            Routine::Tiles(_, Tile::Tokens16) if machine.has_async_copies => (128, 2, ring(2, 3)),
+            Routine::Tiles(_, Tile::Tokens16) => (128, 4, ALTERNATING),
+            // Long terms take registers for two digits of each weight.
+            Routine::Tiles(codec, Tile::Tokens128) => (128, if codec.term == SPAN { 2 } else { 3 }, ALTERNATING),
+        };
+        let key = format!("{},{},", machine.name, routine.name());
+        let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key));
+        let tuned = tuned.map(|text| Self::parse(text, routine).expect("the tuned table is well formed"));
+        let schedule = tuned.unwrap_or(Self { threads, resident, strategy });
+        Self { threads: schedule.threads.min(machine.threads), ..schedule }
+    }
+
+    /// The schedules that a sweep of `routine` tries on `machine`.
+    pub fn candidates(routine: Routine, machine: &Machine) -> Vec<Self> {
+        if machine.is_cpu {
+            return [2, 4, 8, 16].map(|resident| Self { resident, ..Self::preferred(routine, machine) }).into();
+        }
+        let list = match routine {
+            Routine::Gather(codec) if codec.weights < SPAN => {
+                vec![(256, 4, coalesced(2)), (256, 6, coalesced(2)), (256, 4, coalesced(4))]
+            }
+            Routine::Gather(_) => (3..=5).map(|resident| (256, resident, coalesced(1))).collect(),
+            Routine::Quantise(_) | Routine::Sort => {
+                vec![(32, 16, Strategy::Plain), (128, 8, Strategy::Plain), (256, 4, Strategy::Plain)]
+            }
+            Routine::Matvec(..) => {
+                let with_spans = |spans| {
+                    let (staged, direct) = (staged(2, spans), direct(spans));
+                    [(128, 2, staged), (256, 2, staged), (256, 1, direct), (256, 2, direct), (512, 1, direct)]
+                };
+                (1..=2).flat_map(with_spans).chain([(256, 2, staged(1, 1))]).collect()
+            }
+            Routine::Tiles(_, Tile::Tokens8) => {
+                let larger = [(1, 1), (2, 1), (2, 2), (3, 2)].map(|(rows, records)| (256, 2, split_k(rows, records)));
+                larger.into_iter().chain([(128, 2, split_k(2, 2))]).collect()
+            }
+            Routine::Tiles(_, Tile::Tokens16) if machine.has_async_copies => {
+                (2..=4).flat_map(|stages| (1..=3).map(move |spans| (128, 2, ring(stages, spans)))).collect()
+            }
+            Routine::Tiles(..) => {
+                vec![(64, 4, ALTERNATING), (128, 2, ALTERNATING), (128, 3, ALTERNATING), (256, 1, ALTERNATING)]
+            }
+        };
+        list.into_iter().map(|(threads, resident, strategy)| Self { threads, resident, strategy }).collect()
+    }
+
+    /// The next schedule that takes less shared memory: smaller stages, then fewer, then fewer threads.
+    pub(crate) fn smaller(self) -> Option<Self> {
+        use Mainloop::{Ring, SplitK};
+        use MatvecStrategy::{Direct, Staged};
+        use Strategy::{Matmul, Matvec};
+        let strategy = match self.strategy {
+            Matvec(Staged { stages, spans_per_stage: spans @ 2.. }) => staged(stages, spans - 1),
+            Matvec(Staged { stages: 2, .. }) => staged(1, 1),
+            Matvec(Direct { spans_per_tile: spans @ 2.. }) => direct(spans - 1),
+            Matmul(Ring { stages, spans_per_stage: spans @ 2.. }) => ring(stages, spans - 1),
+            Matmul(Ring { stages: stages @ 3.., .. }) => ring(stages - 1, 1),
+            Matmul(Ring { .. }) => ALTERNATING,
+            Matmul(SplitK { row_stages: rows, record_stages: records }) if rows > records => split_k(rows - 1, records),
+            Matmul(SplitK { row_stages, record_stages: records @ 2.. }) => split_k(row_stages, records - 1),
+            _ => {
+                return (self.threads > 1).then_some(Self {
+                    threads: self.threads / 2,
+                    resident: 2 * self.resident,
+                    ..self
+                });
+            }
+        };
+        Some(Self { strategy, ..self })
+    }
+}
+
+/// One workgroup on each multiprocessor, so that it quantises once, with as tall a tile as there is room for.
+fn widest_direct(codec: Codec, order: Order, machine: &Machine) -> (u32, u32, Strategy) {
+    // A thread of the larger workgroup has too few registers for a span of more than a byte to a weight.
+    let wanted = if codec.span_bytes() > SPAN { 256 } else { 512 };
+    let threads = machine.threads.min(wanted);
+    let room = (machine.shared_bytes / 2).saturating_sub(4 * codec.codebook_words() as u32);
+    (threads, wanted / threads, direct((room / (4 * threads * codec.span_terms(order))).max(1)))
+}

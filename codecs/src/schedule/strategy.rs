@@ -1,0 +1,178 @@
+//! The strategies, each with its own numbers.
+
+use quantloom_dsl::MAX_THREADS;
+use quantloom_dsl::ir::TILE_LANES;
+
+use crate::error::Error;
+use crate::routine::{Routine, Tile};
+
+/// The lanes of a CPU's vector, and the threads that share a block in a gather.
+pub const LANES: u32 = 8;
+/// The spans of quantised activations that a CPU's mat-vec holds. A longer row takes several passes.
+pub const HELD_SPANS: u32 = 128;
+
+/// The tunable choices of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// Threads in a workgroup: a power of two. [`Mainloop::Ring`] has as many again, as producers.
+    pub threads: u32,
+    /// Workgroups that share a multiprocessor.
+    pub resident: u32,
+    /// The algorithm.
+    pub strategy: Strategy,
+}
+
+/// An algorithm for one kind of kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Strategy {
+    /// That of a quantiser or the sort, which have only one.
+    Plain,
+    /// A gather's.
+    Gather(GatherStrategy),
+    /// A mat-vec's.
+    Matvec(MatvecStrategy),
+    /// A mat-mul's.
+    Matmul(Mainloop),
+}
+
+/// How a gather decodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GatherStrategy {
+    /// Eight threads share a block, and store whole cache lines.
+    Coalesced {
+        /// The blocks whose loads a thread overlaps.
+        blocks_in_flight: u32,
+    },
+    /// A vector lies across a block.
+    Cpu,
+}
+
+/// How weights reach a mat-vec's threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatvecStrategy {
+    /// Through shared memory.
+    Staged {
+        /// Two, if one should arrive while the other is in use. Otherwise one.
+        stages: u32,
+        /// For each thread.
+        spans_per_stage: u32,
+    },
+    /// Straight into registers.
+    Direct {
+        /// For each thread, from one reduction to the next.
+        spans_per_tile: u32,
+    },
+    /// Each lane of a vector reads its own row, through the cache.
+    Cpu,
+}
+
+/// How a mat-mul's tile goes along K.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mainloop {
+    /// With one stage, in which rows and records arrive in turn.
+    Alternating,
+    /// With a ring of stages, which producer threads fill.
+    Ring {
+        /// Two or more.
+        stages: u32,
+        /// Of each row.
+        spans_per_stage: u32,
+    },
+    /// With subgroups that share their rows, and take different spans of them.
+    SplitK {
+        /// The stages of rows.
+        row_stages: u32,
+        /// The stages of records.
+        record_stages: u32,
+    },
+}
+
+impl MatvecStrategy {
+    /// The spans of a row that a workgroup of `threads` takes in one pass. On a GPU that is 4,096 weights, if it
+    /// leaves a thread at most 32 activations to quantise.
+    pub fn pass_spans(self, threads: u32) -> u32 {
+        let spans = (threads / 8).clamp(1, 16);
+        match self {
+            Self::Staged { .. } => spans.max(threads / 16),
+            Self::Direct { .. } => spans,
+            Self::Cpu => HELD_SPANS,
+        }
+    }
+}
+
+impl Mainloop {
+    /// The rows in a tile: two for each four threads that share a span.
+    pub fn rows(self, threads: u32) -> u32 {
+        match self {
+            Self::Alternating | Self::Ring { .. } => threads / 2,
+            Self::SplitK { .. } => TILE_LANES / 2,
+        }
+    }
+
+    /// The threads in a workgroup, of which `threads` multiply. A ring has producers too, as asking for copies would
+    /// take a third of a multiplying warp's time.
+    pub fn all_threads(self, threads: u32) -> u32 {
+        match self {
+            Self::Ring { .. } => 2 * threads,
+            Self::Alternating | Self::SplitK { .. } => threads,
+        }
+    }
+
+    /// The most stages that it has of rows or of records.
+    pub fn stages(self) -> u32 {
+        match self {
+            Self::Alternating => 1,
+            Self::Ring { stages, .. } => stages,
+            Self::SplitK { row_stages, record_stages } => row_stages.max(record_stages),
+        }
+    }
+
+    /// A row's spans in one stage.
+    pub fn step_spans(self, threads: u32) -> u32 {
+        match self {
+            Self::Alternating => 1,
+            Self::Ring { spans_per_stage, .. } => spans_per_stage,
+            Self::SplitK { .. } => threads / TILE_LANES,
+        }
+    }
+}
+
+impl Schedule {
+    /// Checks that `routine` can take these numbers.
+    pub(crate) fn validate(&self, routine: Routine) -> Result<(), Error> {
+        use {GatherStrategy as Gather, MatvecStrategy as Matvec};
+        let threads = self.threads;
+        let is_count = |number| (1..=16).contains(&number);
+        let is_split_k = matches!(self.strategy, Strategy::Matmul(Mainloop::SplitK { .. }));
+        let own_rule = match self.strategy {
+            Strategy::Plain => (true, ""),
+            Strategy::Gather(Gather::Cpu) | Strategy::Matvec(Matvec::Cpu) => (threads == LANES, "a CPU has 8 threads"),
+            Strategy::Gather(Gather::Coalesced { blocks_in_flight }) => {
+                (is_count(blocks_in_flight), "a gather has 1 to 16 blocks in flight")
+            }
+            Strategy::Matvec(Matvec::Staged { stages, spans_per_stage }) => {
+                (matches!(stages, 1 | 2) && is_count(spans_per_stage), "a mat-vec has 1 or 2 stages, of 1 to 16 spans")
+            }
+            Strategy::Matvec(Matvec::Direct { spans_per_tile }) => {
+                (is_count(spans_per_tile), "a tile has 1 to 16 spans")
+            }
+            // That is a whole subgroup on any device.
+            Strategy::Matmul(Mainloop::Alternating) => (threads >= 64, "tiles need at least 64 threads"),
+            Strategy::Matmul(Mainloop::Ring { stages, spans_per_stage }) => (
+                threads >= 64 && stages > 1 && is_count(stages) && is_count(spans_per_stage),
+                "a ring has at least 64 threads, and 2 to 16 stages of 1 to 16 spans",
+            ),
+            // Half of them copy a piece each of eight tokens' records.
+            Strategy::Matmul(Mainloop::SplitK { row_stages, record_stages }) => (
+                matches!(threads, 128 | 256) && is_count(row_stages) && is_count(record_stages),
+                "split-k has 128 or 256 threads, and 1 to 16 stages of each kind",
+            ),
+        };
+        let rules = [
+            (threads.is_power_of_two() && threads <= MAX_THREADS, "threads is a power of two up to 1,024"),
+            (is_split_k == matches!(routine, Routine::Tiles(_, Tile::Tokens8)), "split-k is the mainloop of tiles_8"),
+            own_rule,
+        ];
+        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::InvalidSchedule(rule)))
+    }
+}

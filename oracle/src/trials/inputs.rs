@@ -1,0 +1,220 @@
+//! A trial's inputs, from seeds. The generated `launcher/self_test.cpp` draws the same.
+
+use quantloom_codecs::Codec;
+use quantloom_codecs::plan::{Buffer, Element, SPAN};
+
+use super::trial::{Fill, Trial};
+use crate::error::Error;
+use crate::host::Oracle;
+
+/// Bytes on each side of an output, which must come back unchanged.
+pub const GUARD: usize = 32;
+/// What an output holds beforehand: a finite float in every type, so that a stray NaN differs from it.
+pub const FILLER: u8 = 0x5a;
+/// What lies around inputs and between their rows: NaN in every type.
+const POISON: u8 = 0xff;
+/// The random blocks from which the tame ones are chosen.
+const CANDIDATES: u32 = 256;
+
+/// A generator that is two lines in any language.
+pub struct Random(u32);
+
+impl Random {
+    /// The stream of `seed`.
+    pub fn new(seed: u32) -> Self {
+        Self(seed.wrapping_mul(2_654_435_761))
+    }
+
+    /// Its next word.
+    pub fn word(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        self.0 ^ self.0 >> 16
+    }
+
+    /// Its next `count` bytes.
+    pub fn bytes(&mut self, count: usize) -> Vec<u8> {
+        (0..count).map(|_| self.word() as u8).collect()
+    }
+}
+
+/// Which of a `pool` stands at a `position`. The first positions have each once.
+pub fn pick(position: u64, pool: u64) -> usize {
+    (if position < pool { position } else { u64::from(Random::new(position as u32).word()) % pool }) as usize
+}
+
+/// How to draw a format's tame blocks without its decoder.
+#[derive(Clone, Debug)]
+pub struct Tame {
+    /// The seeds of the random blocks whose largest weight is nearest to 1.
+    pub seeds: [u32; 8],
+    /// For each byte of a block, whether it may take any value. The others hold exponents, and come from a seed.
+    pub free: Vec<bool>,
+}
+
+impl Tame {
+    /// Finds them by decoding.
+    pub fn new(oracle: &Oracle, codec: Codec) -> Result<Self, Error> {
+        let size = codec.block_bytes() as usize;
+        // Each block's largest magnitude, as bits. NaN is above infinity.
+        let peaks = |blocks: &[u8]| -> Result<Vec<u32>, Error> {
+            let peak = |block: &[f32]| block.iter().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
+            Ok(oracle.weights(codec, blocks)?.chunks(codec.block_weights() as usize).map(peak).collect())
+        };
+        let drawn = peaks(&(0..CANDIDATES).flat_map(|seed| Random::new(seed).bytes(size)).collect::<Vec<_>>())?;
+        let mut ranked: Vec<u32> = (0..CANDIDATES).collect();
+        ranked.sort_by_key(|&seed| drawn[seed as usize].abs_diff(1f32.to_bits()));
+
+        // Between them, these two flips move any exponent far.
+        let flipped = |(at, flip): (usize, u8)| {
+            let mut block = Random::new(ranked[0]).bytes(size);
+            block[at] ^= flip;
+            block
+        };
+        let probes: Vec<u8> = (0..size).flat_map(|at| [(at, 0xff), (at, 0x55)]).flat_map(flipped).collect();
+        let is_near = |peak: &u32| peak.abs_diff(drawn[ranked[0] as usize]) < 5 << 23;
+        let free = peaks(&probes)?.chunks(2).map(|pair| pair.iter().all(is_near)).collect();
+        Ok(Self { seeds: std::array::from_fn(|rank| ranked[rank]), free })
+    }
+
+    /// Draws `count` blocks.
+    pub fn blocks(&self, fill: Fill, count: u64, random: &mut Random) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for _ in 0..count {
+            let drawn = random.word();
+            let mut model = Random::new(self.seeds[(drawn >> 8) as usize % self.seeds.len()]);
+            bytes.extend(self.free.iter().map(|&is_free| match (fill, is_free, model.word(), random.word()) {
+                (Fill::Wild, _, _, any) | (Fill::Tame, true, _, any) => any as u8,
+                (Fill::Flat, true, ..) => drawn as u8,
+                (_, false, fixed, _) => fixed as u8,
+            }));
+        }
+        bytes
+    }
+}
+
+/// A kind of span of activations, as the bits of f32s.
+#[derive(Clone, Copy, Debug)]
+pub struct Pattern {
+    /// The bits that are set in every value.
+    pub fixed: u32,
+    /// The bits that are random.
+    pub free: u32,
+    /// What stands at one place of every 32 instead, unless it is zero.
+    pub planted: u32,
+}
+
+const fn pattern(fixed: f32, free: u32, planted: f32) -> Pattern {
+    Pattern { fixed: fixed.to_bits(), free, planted: planted.to_bits() }
+}
+
+/// Every kind. Trials name them by position.
+pub const PATTERNS: [Pattern; 11] = [
+    // Of either sign, from 1/32 to 1/8, which keeps SwiGLU off its flat tails.
+    pattern(0.03125, 0x80ff_ffff, 0.0),
+    // Positive, and of nearly one size.
+    pattern(1.75, 0x001f_ffff, 0.0),
+    // From 2 to 8, which takes SwiGLU far into its tails.
+    pattern(2.0, 0x80ff_ffff, 0.0),
+    // Halfway between two integers, under a scale of 1.
+    pattern(32.5, 0x807c_0000, 127.0),
+    // The peak comes twice, with either sign first.
+    pattern(3.0, 0x8000_0000, 0.0),
+    pattern(0.0, 0x8000_0000, 0.0),
+    // Q8_1's sum overflows f16.
+    pattern(2048.0, 0x0000_3fff, 0.0),
+    // The scale is a subnormal f16.
+    pattern(1.0 / 8192.0, 0x80ff_ffff, 0.0),
+    // The scale lies halfway between two f16s.
+    pattern(0.5, 0x80ff_ffff, 127.186_035),
+    pattern(0.5, 0x80ff_ffff, f32::NAN),
+    // A dot is then NaN, so only products take it.
+    pattern(0.5, 0x80ff_ffff, f32::INFINITY),
+];
+
+/// An f32's `bits` in another type, cut short rather than rounded.
+fn truncate(bits: u32, element: Element) -> u32 {
+    let (sign, exponent, fraction) = (bits >> 16 & 0x8000, bits >> 23 & 255, bits >> 13 & 0x3ff);
+    match element {
+        Element::F32 => bits,
+        Element::Bf16 => bits >> 16,
+        Element::F16 if exponent <= 112 => sign,
+        Element::F16 => sign | (exponent - 112).min(31) << 10 | fraction,
+    }
+}
+
+/// The different rows of a trial, one after another.
+pub struct Pools {
+    pub weights: Vec<u8>,
+    pub up: Vec<u8>,
+    pub tokens: Vec<u8>,
+}
+
+impl Pools {
+    /// Draws them. A kernel with no format has no `blocks`.
+    pub fn new(trial: &Trial, blocks: Option<(Codec, &Tame)>, seed: u32) -> Self {
+        let (width, mut random) = (trial.tensor.width, Random::new(seed));
+        let mut matrix = |rows: u64| {
+            blocks.map_or(Vec::new(), |(codec, tame)| {
+                tame.blocks(trial.fill, rows * width / codec.blocks().weights, &mut random)
+            })
+        };
+        let (weights, up) = (matrix(trial.pool_rows), matrix(trial.swiglu.map_or(0, |_| trial.pool_rows)));
+        let mut tokens = Vec::new();
+        for (token, at) in (0..trial.pool_tokens).flat_map(|token| (0..width).map(move |at| (token, at))) {
+            let pattern =
+                PATTERNS[(trial.first_pattern + (token + at / u64::from(SPAN)) as u32 % trial.patterns) as usize];
+            let drawn = pattern.fixed | random.word() & pattern.free;
+            let bits = if pattern.planted != 0 && at % 32 == 5 { pattern.planted } else { drawn };
+            tokens.extend(&truncate(bits, trial.input).to_le_bytes()[..trial.input.bytes() as usize]);
+        }
+        Self { weights, up, tokens }
+    }
+}
+
+/// The id at a `position`, of `bound` rows or experts.
+pub fn id(trial: &Trial, position: u64, bound: u64, seed: u32) -> i64 {
+    match position {
+        1 if trial.has_bad_ids => -1,
+        3 if trial.has_bad_ids => bound as i64,
+        4 if trial.has_bad_ids && trial.id_words == 2 => 1 << 32,
+        _ => (u64::from(Random::new(seed.wrapping_add(position as u32)).word()) % bound) as i64,
+    }
+}
+
+/// The buffers of a trial before it runs: each one's bytes, and how far into them it starts.
+pub struct Inputs(pub Vec<(Buffer, usize, Vec<u8>)>);
+
+impl Inputs {
+    /// Lays out `pools` as `trial` says, with an output of `output_bytes` that starts `lead` bytes in.
+    pub(super) fn new(trial: &Trial, pools: &Pools, ids: &[i64], (lead, output_bytes): (usize, usize)) -> Self {
+        let rows = |buffer, pool: &[u8], (count, distinct): (u64, u64), skew: u64, gap: u64| {
+            let mut bytes = vec![POISON; skew as usize];
+            for row in (0..count).filter(|_| !pool.is_empty()) {
+                let size = pool.len() / distinct as usize;
+                bytes.resize(bytes.len() + if row > 0 { gap as usize } else { 0 }, POISON);
+                bytes.extend(&pool[pick(row, distinct) * size..][..size]);
+            }
+            (buffer, skew as usize, bytes)
+        };
+        let (matrix, id_bytes) = ((trial.held_rows(), trial.pool_rows), 4 * trial.id_words.max(1) as usize);
+        Self(vec![
+            rows(Buffer::Weights, &pools.weights, matrix, trial.weights_skew, 0),
+            rows(Buffer::Up, &pools.up, matrix, trial.up_skew, 0),
+            rows(
+                Buffer::Input,
+                &pools.tokens,
+                (trial.count, trial.pool_tokens),
+                trial.input_skew,
+                trial.gap * trial.input.bytes(),
+            ),
+            (Buffer::Ids, 0, ids.iter().flat_map(|id| id.to_le_bytes().into_iter().take(id_bytes)).collect()),
+            (Buffer::Output, lead, vec![FILLER; lead + output_bytes + GUARD]),
+            (Buffer::Status, 0, vec![0; 4]),
+        ])
+    }
+
+    /// The bytes of one of them.
+    pub fn bytes(&self, wanted: Buffer) -> &[u8] {
+        self.0.iter().find(|(buffer, ..)| *buffer == wanted).map_or(&[], |(.., bytes)| bytes)
+    }
+}
