@@ -1,5 +1,7 @@
 //! `quantloom bench`.
 
+use std::fmt::Display;
+
 use anyhow::{Context, ensure};
 use quantloom::Codec;
 use quantloom::runtime::bench::{Bench, Workload};
@@ -59,18 +61,29 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let routines = Routine::on(&machine, &codecs);
     if arguments.sweep.is_some() {
         let candidates = routines.iter().map(|&routine| candidates(arguments, routine, &machine));
-        device.prepare(candidates.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().map(|(_, unit)| unit));
+        device.prepare(
+            candidates.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().filter_map(|(_, unit)| unit.ok()),
+        );
     } else {
         device.prepare(routines.iter().filter_map(|routine| Some(routine.build_for(&machine).ok()?.0)));
     }
+    let mut measured = 0;
     for codec in codecs {
-        let mut bench = Bench::new(&device, codec)?;
-        bench.fuse_up_to = arguments.fuse_up_to;
-        let suitable: Vec<_> = workloads.iter().filter(|(_, workload)| workload.suits(codec)).collect();
-        if let Some(kernel) = &arguments.sweep {
-            sweep(arguments, &device, &bench, codec, kernel, &suitable)?;
+        let (suitable, unsuitable): (Vec<_>, Vec<_>) =
+            workloads.iter().partition(|(_, workload)| workload.suits(codec));
+        for (name, workload) in unsuitable {
+            left_out(format_args!("{} on {name}", codec.name()), misfit(workload, codec));
+        }
+        if suitable.is_empty() {
             continue;
         }
+        let mut bench = Bench::new(&device, codec)?;
+        bench.fuse_up_to = arguments.fuse_up_to;
+        if let Some(kernel) = &arguments.sweep {
+            measured += sweep(arguments, &device, &bench, codec, kernel, &suitable)?;
+            continue;
+        }
+        measured += suitable.len();
         for (name, workload) in suitable {
             let (codec, time) = (codec.name(), bench.measure(workload)?);
             print(if arguments.csv {
@@ -81,11 +94,29 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         }
     }
     crate::note_passed_over(&device);
+    ensure!(measured > 0, "nothing was measured, for the reasons above");
     Ok(())
 }
 
-/// `routine` under each schedule to sweep that fits `machine`.
-fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> anyhow::Result<Vec<(Schedule, Unit)>> {
+fn left_out(subject: impl Display, reason: impl Display) {
+    crate::note(format_args!("left out {subject}: {reason}"));
+}
+
+/// Why `workload` does not suit `codec`.
+fn misfit(workload: &Workload, codec: Codec) -> String {
+    let (width, block) = (workload.shape.width, codec.block_weights() as usize);
+    if width.is_multiple_of(block) {
+        "the format has no dot product".into()
+    } else {
+        format!("rows of {width} weights are not whole blocks of {block}")
+    }
+}
+
+/// A schedule, with its kernel or the reason that the device can have none.
+type Candidate = (Schedule, anyhow::Result<Unit>);
+
+/// `routine` under each schedule to sweep.
+fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> anyhow::Result<Vec<Candidate>> {
     let schedules = match &arguments.schedules[..] {
         _ if arguments.sweep != Some(routine.path().1) => Vec::new(),
         [] => Schedule::candidates(routine, machine),
@@ -94,16 +125,19 @@ fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> any
             chosen.iter().map(parse).collect::<anyhow::Result<_>>()?
         }
     };
-    let fits =
-        |unit: &Unit| unit.kernel.threads <= machine.threads && unit.kernel.shared_layout().1 <= machine.shared_bytes;
-    Ok(schedules
-        .into_iter()
-        .filter_map(|schedule| Some((schedule, routine.build(&schedule).ok().filter(fits)?)))
-        .collect())
+    let build = |schedule: &Schedule| {
+        let unit = routine.build(schedule)?;
+        let (threads, shared) = (unit.kernel.threads, unit.kernel.shared_layout().1);
+        ensure!(threads <= machine.threads, "it takes {threads} threads, and the device has {}", machine.threads);
+        let room = machine.shared_bytes;
+        ensure!(shared <= room, "it takes {shared} bytes of shared memory, and the device has {room}");
+        Ok(unit)
+    };
+    Ok(schedules.into_iter().map(|schedule| (schedule, build(&schedule))).collect())
 }
 
 /// The winner is the fastest on the first workload. Among those that nearly tie, it has the least
-/// product of all its times. Each schedule passes the gate first.
+/// product of all its times. Each schedule passes the gate first. Returns how many were timed.
 fn sweep(
     arguments: &Arguments,
     device: &Device,
@@ -111,13 +145,20 @@ fn sweep(
     codec: Codec,
     kernel: &str,
     workloads: &[&(String, Workload)],
-) -> anyhow::Result<()> {
+) -> anyhow::Result<usize> {
     let routine = Routine::on(&device.info().machine, &[codec]).into_iter().find(|routine| routine.path().1 == kernel);
     ensure!(routine.is_some() || codec.partner().is_none(), "{} has no kernel {kernel:?}", codec.name());
-    let Some(routine) = routine.filter(|_| !workloads.is_empty()) else { return Ok(()) };
+    let Some(routine) = routine else {
+        left_out(codec.name(), format_args!("it has no kernel {kernel:?}"));
+        return Ok(0);
+    };
     let machine = device.info().machine;
     let mut results = Vec::new();
     for (schedule, unit) in candidates(arguments, routine, &machine)? {
+        let Ok(unit) = unit.inspect_err(|reason| left_out(format_args!("{} {schedule}", routine.name()), reason))
+        else {
+            continue;
+        };
         device.install(routine, schedule, device.compile(&unit)?)?;
         // The device would otherwise time a slower kernel in place of one that fails.
         device.check(routine, 0)?;
@@ -126,6 +167,7 @@ fn sweep(
         results.push((times[0], times.iter().product::<f64>(), schedule));
     }
     let fastest = results.iter().map(|&(first, ..)| first).fold(f64::INFINITY, f64::min);
-    let best = results.into_iter().filter(|&(first, ..)| first <= TIE * fastest).min_by(|a, b| a.1.total_cmp(&b.1));
-    best.map_or(Ok(()), |(.., schedule)| print(format!("{},{},{schedule}", machine.name, routine.name())))
+    let best = results.iter().filter(|(first, ..)| *first <= TIE * fastest).min_by(|a, b| a.1.total_cmp(&b.1));
+    best.map_or(Ok(()), |(.., schedule)| print(format!("{},{},{schedule}", machine.name, routine.name())))?;
+    Ok(results.len())
 }

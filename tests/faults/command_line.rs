@@ -214,6 +214,21 @@ fn bench_reports_each_workload_that_suits_a_format_and_refuses_a_misspelt_one() 
 }
 
 #[test]
+fn bench_says_why_it_measured_nothing() {
+    let folder = Folder::new();
+    for (line, cause) in [
+        (
+            "--codec q4_k --workload gather:8x64x2",
+            "Q4_K on gather:8x64x2: rows of 64 weights are not whole blocks of 256",
+        ),
+        ("--codec q8_k --workload matmul:8x256x1", "Q8_K on matmul:8x256x1: the format has no dot product"),
+        ("--codec q8_k --workload gather:8x256x1 --sweep matvec", "Q8_K: it has no kernel \"matvec\""),
+    ] {
+        folder.assert_refuses(&format!("bench {line}"), 1, cause);
+    }
+}
+
+#[test]
 fn the_reader_neither_divides_by_zero_nor_wraps() {
     let folder = Folder::new();
     Writer::new().alignment(0).tensor("t", 2, &[1, 32], &[0; 18]).write(folder.path("zero.gguf")).unwrap();
