@@ -107,7 +107,7 @@ impl Program {
     /// A SPIR-V program as text, for review. None for other targets, whose source is text already.
     pub fn listing(&self) -> Option<File> {
         let Language::SpirV { float_controls } = self.target.facts().language else { return None };
-        let contents = spirv::disassemble(&self.kernel, float_controls)?.into_bytes();
+        let contents = spirv::listing(&self.kernel, float_controls)?.into_bytes();
         Some(File { path: format!("{}asm", self.main_file().path), contents })
     }
 

@@ -1,16 +1,16 @@
 //! Compiles the selection, a folder at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use quantloom_codecs::plan::Geometry;
 use quantloom_codecs::{Routine, Schedule, kernels};
-use quantloom_codegen::{File, Program, compile};
+use quantloom_codegen::{Program, compile};
 use quantloom_dsl::Unit;
 use quantloom_dsl::ir::Kernel;
 use quantloom_oracle::Oracle;
 use rayon::prelude::*;
 
-use super::listing::condense;
+use super::fingerprint::{self, Answers};
 use super::symbols::{Symbols, is_plain};
 use super::tables::TableFiles;
 use super::{Built, Error, Generator, Tree, chosen};
@@ -39,6 +39,7 @@ pub struct Folder {
     pub machine: Machine,
     /// What has been generated for its format, with the kernels of each: the required ones, and then the optional.
     pub operations: Vec<(Operation, Vec<Routine>)>,
+    pub answers: Answers,
     pub kernels: Vec<Compiled>,
 }
 
@@ -64,16 +65,12 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     for target in targets {
         work.extend(contents(generator, target)?);
     }
-    // Every target has the same formats and operations.
-    for folder in work.iter().take_while(|folder| folder.target == work[0].target) {
-        for (codec, (operation, _)) in
-            folder.codec.iter().flat_map(|&codec| folder.operations.iter().map(move |each| (codec, each)))
-        {
-            Oracle::default().admit(codec, *operation).map_err(Error::from_oracle)?;
-        }
-    }
-    // Collected whole, so that the error reported is the first in order and not in time.
-    let folders: Vec<_> = work.par_iter().map(|each| each.compile(generator, symbols)).collect();
+    // Both are collected whole, so that the error reported is the first in order and not in time. Every target has
+    // the same formats and operations.
+    let formats = work.par_iter().filter(|folder| folder.target == work[0].target);
+    let answers: Vec<_> = formats.filter_map(|folder| Some(folder.admit(folder.codec?))).collect();
+    let answers: HashMap<_, _> = answers.into_iter().collect::<Result<_, _>>().map_err(Error::from_oracle)?;
+    let folders: Vec<_> = work.par_iter().map(|each| each.compile(generator, symbols, &answers)).collect();
     let folders: Vec<Folder> = folders.into_iter().collect::<Result<_, _>>()?;
 
     let mut names = HashSet::new();
@@ -125,7 +122,19 @@ fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Erro
 }
 
 impl Contents {
-    fn compile(&self, generator: &Generator, symbols: &Symbols) -> Result<Folder, Error> {
+    /// Checks its format against itself, and takes the fingerprints of its results.
+    fn admit(&self, codec: Codec) -> Result<(Codec, Answers), quantloom_oracle::Error> {
+        let (oracle, operations) = (Oracle::default(), self.operations.iter().map(|&(operation, _)| operation));
+        operations.clone().try_for_each(|operation| oracle.admit(codec, operation))?;
+        Ok((codec, fingerprint::answers(&oracle, codec, operations)?))
+    }
+
+    fn compile(
+        &self,
+        generator: &Generator,
+        symbols: &Symbols,
+        answers: &HashMap<Codec, Answers>,
+    ) -> Result<Folder, Error> {
         let Self { target, codec, .. } = *self;
         let machine = generator.machine(target);
         let mut units = Vec::new();
@@ -153,7 +162,9 @@ impl Contents {
             Ok(Compiled { name, built_in, table_files: table_files.of(&program), program })
         };
         let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
-        Ok(Folder { target, name: self.name.clone(), codec, machine, operations: self.operations.clone(), kernels })
+        let (name, operations) = (self.name.clone(), self.operations.clone());
+        let answers = codec.map(|codec| answers[&codec].clone()).unwrap_or_default();
+        Ok(Folder { target, name, codec, machine, operations, answers, kernels })
     }
 
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
@@ -209,10 +220,6 @@ impl Folder {
     pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {
         for kernel in &self.kernels {
             let listing = self.target.facts().has_listings.then(|| kernel.program.listing()).flatten();
-            let listing = listing.map(|File { path, contents }| File {
-                path,
-                contents: condense(&String::from_utf8_lossy(&contents)).into_bytes(),
-            });
             for file in kernel.program.files.iter().cloned().chain(listing) {
                 tree.add(&format!("{}/{}", self.target, file.path), file.contents)?;
             }

@@ -10,6 +10,7 @@ use quantloom_dsl::ir::{Space, Type};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Folder};
+use super::fingerprint::Answers;
 
 /// The manifest's name in each folder.
 pub const NAME: &str = "manifest.json";
@@ -25,10 +26,21 @@ pub struct Manifest {
 
 #[derive(Serialize, Deserialize)]
 pub struct Format {
-    name: String,
+    pub name: String,
     gguf_type: u32,
     block_weights: u32,
     block_bytes: u32,
+    /// The fingerprints of its results. Early manifests of this version have none.
+    #[serde(default)]
+    answers: Answers,
+}
+
+impl Format {
+    /// The results that both have a fingerprint of, and that differ.
+    pub fn changed_answers(&self, old: &Self) -> impl Iterator<Item = &str> {
+        let differs = |(result, hash): &(&String, _)| old.answers.get(*result).is_some_and(|old| old != *hash);
+        self.answers.iter().filter(differs).map(|(result, _)| result.as_str())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,6 +111,7 @@ impl Manifest {
             gguf_type: codec.gguf_type(),
             block_weights: codec.block_weights(),
             block_bytes: codec.block_bytes(),
+            answers: folder.answers.clone(),
         });
         let kernels = folder.kernels.iter().map(|kernel| Kernel::new(kernel, &folder.machine)).collect();
         Self { version: VERSION, target: folder.target.name().into(), format, kernels }

@@ -3,8 +3,8 @@
 mod compile;
 mod diff;
 mod error;
+mod fingerprint;
 mod interface;
-mod listing;
 mod manifest;
 mod review;
 mod symbols;

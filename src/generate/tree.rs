@@ -21,7 +21,8 @@ pub struct Tree {
 
 impl Tree {
     /// Adds a file. Kernels may share one, if they agree on its contents.
-    pub(super) fn add(&mut self, path: &str, contents: Vec<u8>) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn add(&mut self, path: &str, contents: Vec<u8>) -> Result<(), Error> {
         if self.files.get(path).is_some_and(|known| *known != contents) {
             return Err(Error::NameTaken(path.to_owned()));
         }

@@ -2,7 +2,7 @@
 
 use pretty_assertions::assert_eq;
 use quantloom::prelude::*;
-use quantloom::{BUILT_IN, Generator, Machine, Target};
+use quantloom::{BUILT_IN, Generator, Interface, Machine, Target};
 use tempfile::tempdir;
 
 use crate::gathers;
@@ -169,4 +169,108 @@ fn a_change_is_shown_once_for_all_formats_and_two_changes_are_both_shown() {
     assert!(added.len() == 2 && added[0].contains("* 32 * 5") && added[1].contains("* 32 * 7"), "{diff}");
     assert!(diff.starts_with("In 6 files: {q4_0, q4_k, q6_k}/last (cuda, hip)\n--- a/cuda/q4_0/last.cu\n"), "{diff}");
     assert!(diff.contains("In 2 files: q8_0/last (cuda, hip)\n"), "{diff}");
+}
+
+/// Q4_K, with `$low_bits` of a byte `$own` for the scales and minimums of its first four groups.
+macro_rules! q4_k {
+    ($module:ident, |$own:ident| $($low_bits:tt)*) => {
+        mod $module {
+            use quantloom::prelude::*;
+
+            #[derive(Layout)]
+            #[layout(bytes = 144)]
+            pub struct Q4K {
+                d: f16,
+                dmin: f16,
+                scales: [u8; 12],
+                qs: [u8; 128],
+            }
+
+            #[block_format]
+            impl Format for Q4K {
+                const NAME: &str = "Q4_K";
+                const GGUF_TYPE: u32 = 12;
+                const WEIGHTS: u32 = 256;
+                const PARTNER: Option<Partner> = Some(Partner::Q8K);
+                const SUMMATION: Summation = Summation::Laned;
+
+                fn factor(block: Block<Self>, _group: u32) -> f32 {
+                    block.d
+                }
+
+                fn min_factor(block: Block<Self>) -> f32 {
+                    block.dmin
+                }
+
+                fn scale(block: Block<Self>, group: u32) -> i32 {
+                    six_bits(block.scales, group, 0)
+                }
+
+                fn minimum(block: Block<Self>, group: u32) -> i32 {
+                    six_bits(block.scales, group, 1)
+                }
+
+                fn quants(block: Block<Self>, quad: u32) -> u32 {
+                    nibbles(block.qs.u32(quad / 16 * 32 + quad % 8 * 4), quad / 8 % 2)
+                }
+            }
+
+            #[dsl]
+            fn six_bits(scales: Bytes, group: u32, which: u32) -> i32 {
+                let $own = scales[4 * which + group % 4];
+                let nibble = (scales[8 + group % 4] >> (4 * which)) & 15;
+                (if group < 4 { $($low_bits)* } else { nibble | (($own >> 6) << 4) }) as i32
+            }
+        }
+    };
+}
+
+q4_k!(reworded, |own| own % 64);
+q4_k!(broken, |own| own & 31);
+
+#[test]
+fn the_summary_says_when_answers_change_and_only_then() {
+    for interface in [Interface::C, Interface::Rust] {
+        let tree =
+            |codec| Generator::new().target(Target::Hip).interface(interface).format("Q8_0").format(codec).generate();
+        let out = tempdir().unwrap();
+        tree(Codec::named("Q4_K").unwrap()).unwrap().write(&out).unwrap();
+        let [reworded, broken] = [Codec::of::<reworded::Q4K>(), Codec::of::<broken::Q4K>()]
+            .map(|codec| tree(codec).unwrap().compare(&out).unwrap().summary());
+        assert!(reworded.contains("changed   q4_k_matvec (hip)") && !reworded.contains("ANSWERS"), "{reworded}");
+        let wanted = ". ANSWERS CHANGED in 1 format.\n  ANSWERS CHANGED  Q4_K (decode, dot, dot_ggml)\n  changed";
+        assert!(broken.contains(wanted), "{broken}");
+    }
+}
+
+/// Were their inputs to change, every stored folder would report changed answers.
+#[test]
+fn fingerprints_keep_their_values_and_tell_the_orders_apart() {
+    let tree = Generator::new().target(Target::Metal).interface(Interface::Rust).format("Q4_K").generate().unwrap();
+    let manifest: serde_json::Value = serde_json::from_slice(tree.file("metal/q4_k/manifest.json").unwrap()).unwrap();
+    let wanted =
+        serde_json::json!({"decode": "5213bdfea6a62e24", "dot": "2c59914afa7f1d5d", "dot_ggml": "db64163fab62d932"});
+    assert_eq!(manifest["format"]["answers"], wanted);
+}
+
+#[kernel]
+fn sums(_machine: &Machine, input: Array<u32>, mut output: Array<i32>) {
+    workgroup(1, 1);
+    output[0] = dot4(input[0], 0x0101_0101, 0) * input[1] as i32;
+}
+
+/// A mat-vec that lost its own dots would still have those of its quantiser.
+#[test]
+fn adding_up_bytes_does_not_pass_for_a_product() {
+    let is_available = |target: &&Target| cfg!(feature = "llvm") || !matches!(target, Target::Cpu(_));
+    for &target in
+        Target::ALL.iter().filter(is_available).filter(|&&target| cfg!(feature = "wgsl") || target != Target::Wgsl)
+    {
+        let (mut generator, out) = (Generator::new(), tempdir().unwrap());
+        generator.target(target).interface(Interface::Rust).format("Q8_K");
+        generator.clone().kernel("sum", packed).generate().unwrap().write(&out).unwrap();
+        let summary = generator.kernel("sum", sums).generate().unwrap().compare(&out).unwrap().summary();
+        let has_dot = !matches!(target, Target::Metal | Target::VulkanBaseline | Target::Tenstorrent);
+        assert_eq!(summary.contains("LOST DOT  custom_sum"), has_dot, "{target}: {summary}");
+    }
 }

@@ -29,6 +29,8 @@ fn a_folder_of_version_1_is_reviewed_and_keeps_its_entry_points() {
     let tree = Generator::new().target(Target::Cuda).formats(["Q4_K", "Q4_0", "Q4_1"]).generate().unwrap();
     let summary = tree.write(&out).unwrap().summary();
 
+    assert!(!summary.contains("ANSWERS") && !summary.contains("LOST DOT"), "{summary}");
+
     let manifests: Vec<_> = stored.iter().filter(|(path, _)| path.ends_with("manifest.json")).collect();
     assert_eq!(manifests.len(), 3);
     for (path, contents) in manifests {

@@ -6,6 +6,7 @@
 //! itself starts on a multiple of 16. A pointer is such a byte offset.
 
 mod function;
+mod listing;
 mod memory;
 mod module;
 mod operator;
@@ -31,12 +32,12 @@ pub fn write(kernel: &Kernel, float_controls: bool) -> Result<Vec<u32>, String> 
     Ok(module.builder.module().assemble())
 }
 
-/// The disassembly of what [`write()`] gives, with the names of the DSL's values added.
-pub fn disassemble(kernel: &Kernel, float_controls: bool) -> Option<String> {
+/// The condensed disassembly of what [`write()`] gives, with the names of the DSL's values added.
+pub fn listing(kernel: &Kernel, float_controls: bool) -> Option<String> {
     let mut module = Module::new(kernel);
     write_module(&mut module, float_controls).ok()?;
     module.names.into_iter().for_each(|(id, name)| module.builder.name(id, plain(name)));
-    Some(module.builder.module().disassemble() + "\n")
+    Some(listing::condense(&module.builder.module().disassemble()))
 }
 
 /// The names of the opcodes in a module, a line each.
