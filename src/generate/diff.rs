@@ -1,7 +1,7 @@
 //! The diff of many generated files, with each distinct change once.
 //!
 //! An edit to a skeleton recurs in every format's kernels, at other depths and among other numbers. So changes are
-//! compared without their indentation, their context, and the numbers that they leave as they were.
+//! compared without their indentation, their context, and the numbers that they leave as they were. Hashes are left out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
@@ -15,6 +15,10 @@ use similar::{Algorithm, DiffOp, DiffTag};
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The unchanged lines on each side of a change.
 const CONTEXT: usize = 2;
+/// The most variants of a change that are each shown, where they differ only in their numbers.
+const FEW_VARIANTS: usize = 3;
+/// The files with hashes of kernels or of their results, which say nothing that the summary does not.
+const WITH_HASHES: [&str; 3] = ["answers", "describe", "manifest"];
 /// The width to which lists of names are wrapped.
 pub const WIDTH: usize = 110;
 /// The most folders that are named, if they are all that have a file.
@@ -28,86 +32,106 @@ pub struct Change {
     pub new: Option<Vec<u8>>,
 }
 
-/// What makes two changes the same.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    /// What happened to a file whose lines are not shown.
-    Whole(&'static str),
-    /// The lines that go, and those that come.
-    Lines([String; 2]),
+/// The lines that go, and those that come.
+type Sides = [String; 2];
+
+/// One run of changed lines.
+struct Hunk {
+    /// What makes it the same change as another.
+    key: Sides,
+    /// The same without any number.
+    shape: Sides,
+    heading: String,
+    lines: String,
 }
 
-/// A change, as it first occurs.
-struct Distinct {
-    key: Key,
-    /// Its `@@` line and the rest.
-    hunk: [String; 2],
+/// A change as it first occurs, and the others that it stands for.
+struct Distinct<'a> {
+    first: &'a Hunk,
+    keys: HashSet<&'a Sides>,
     /// The index of the file, for each time that it occurs.
     places: Vec<usize>,
 }
 
 /// The diff of `changes`. `paths` are those of all the files, by which it knows when a change is in every folder.
 pub fn write(changes: &[Change], paths: &[String]) -> String {
-    let mut distinct: Vec<Distinct> = Vec::new();
-    let mut known = HashMap::new();
-    for (file, hunks) in changes.par_iter().map(hunks).collect::<Vec<_>>().into_iter().enumerate() {
-        for (key, hunk) in hunks {
-            let at = *known.entry(key.clone()).or_insert(distinct.len());
-            distinct.extend((at == distinct.len()).then(|| Distinct { key, hunk, places: Vec::new() }));
-            distinct[at].places.push(file);
-        }
-    }
+    let (hunks, remarks): (Vec<_>, Vec<_>) = changes.par_iter().map(compare).unzip();
+    let list = |verb, files: &[&str]| wrap(&format!("{verb} {} files: {}", files.len(), abbreviate(files, paths)));
+
     // Changes that the same files share go under one heading.
-    let mut sections = BTreeMap::<BTreeSet<usize>, Vec<&Distinct>>::new();
-    for change in &distinct {
+    let mut sections = BTreeMap::<BTreeSet<usize>, Vec<_>>::new();
+    for change in distinct(&hunks) {
         sections.entry(change.places.iter().copied().collect()).or_default().push(change);
     }
-    let section = |(files, distinct): (BTreeSet<usize>, Vec<&Distinct>)| {
+    let section = |(files, distinct): (BTreeSet<usize>, Vec<Distinct>)| {
         let files: Vec<_> = files.into_iter().map(|file| changes[file].path.as_str()).collect();
-        let (first, count) = (files[0], files.len());
-        let list = |verb| wrap(&format!("{verb} {count} files: {}", abbreviate(&files, paths)));
-        if let Key::Whole(verb) = distinct[0].key {
-            return if count == 1 { format!("{verb} {first}\n") } else { list(verb) };
-        }
-        let mut text = if count == 1 { String::new() } else { list("In") };
-        let _ = writeln!(text, "--- a/{first}\n+++ b/{first}");
-        for Distinct { hunk: [heading, lines], places, .. } in distinct {
-            let repeats = if places.len() > count { format!(" ({} places)", places.len()) } else { String::new() };
-            let _ = write!(text, "{heading}{repeats}\n{lines}");
+        let mut text = if files.len() == 1 { String::new() } else { list("In", &files) };
+        let _ = writeln!(text, "--- a/{0}\n+++ b/{0}", files[0]);
+        for Distinct { first, keys, places } in distinct {
+            let repeats = (places.len() > files.len()).then(|| format!(" ({} places)", places.len()));
+            let variants = (keys.len() > 1).then(|| format!(" (one of {} that differ in their numbers)", keys.len()));
+            let notes: String = repeats.into_iter().chain(variants).collect();
+            let _ = write!(text, "{}{notes}\n{}", first.heading, first.lines);
         }
         text
     };
-    sections.into_iter().map(section).collect::<Vec<_>>().join("\n")
+
+    let mut remarked = BTreeMap::<_, Vec<_>>::new();
+    for (remark, change) in remarks.into_iter().zip(changes).filter_map(|(remark, change)| Some((remark?, change))) {
+        remarked.entry(remark).or_default().push(change.path.as_str());
+    }
+    let remark = |(verb, files): (_, Vec<_>)| {
+        if let [file] = files[..] { format!("{verb} {file}\n") } else { list(verb, &files) }
+    };
+    sections.into_iter().map(section).chain(remarked.into_iter().map(remark)).collect::<Vec<_>>().join("\n")
 }
 
-fn hunks(Change { old, new, .. }: &Change) -> Vec<(Key, [String; 2])> {
-    let whole = |verb| vec![(Key::Whole(verb), Default::default())];
-    let (Some(old), Some(new)) = (old, new) else { return whole(if new.is_some() { "Added" } else { "Removed" }) };
+/// The distinct changes among each file's hunks, in order.
+fn distinct(files: &[Vec<Hunk>]) -> Vec<Distinct<'_>> {
+    let hunks = || files.iter().enumerate().flat_map(|(file, hunks)| hunks.iter().map(move |hunk| (file, hunk)));
+    // For each shape, the files in which it first has other numbers.
+    let (mut seen, mut variants) = (HashSet::new(), HashMap::<_, HashSet<_>>::new());
+    for (file, hunk) in hunks().filter(|(_, hunk)| seen.insert(&hunk.key)) {
+        variants.entry(&hunk.shape).or_default().insert(file);
+    }
+    let (mut distinct, mut known) = (Vec::new(), HashMap::new());
+    for (file, hunk) in hunks() {
+        let has_many = variants.get(&hunk.shape).is_some_and(|files| files.len() > FEW_VARIANTS);
+        let at = *known.entry((&hunk.shape, (!has_many).then_some(&hunk.key))).or_insert_with(|| {
+            distinct.push(Distinct { first: hunk, keys: HashSet::new(), places: Vec::new() });
+            distinct.len() - 1
+        });
+        distinct[at].keys.insert(&hunk.key);
+        distinct[at].places.push(file);
+    }
+    distinct
+}
+
+/// A file's hunks, and what else happened to it.
+fn compare(Change { path, old, new }: &Change) -> (Vec<Hunk>, Option<&'static str>) {
+    let (Some(old), Some(new)) = (old, new) else {
+        return (Vec::new(), Some(if new.is_some() { "Added" } else { "Removed" }));
+    };
     let [Some(old), Some(new)] = [old, new].map(|bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
     else {
-        return whole("Changed binary");
+        return (Vec::new(), Some("Changed bytes in"));
     };
+    let has_hashes = parts(path).is_some_and(|[.., stem]| WITH_HASHES.contains(&stem));
+    let bare =
+        |line: &&str| tokens(line.trim()).map(|token| if has_hashes && is_hash(token) { "#" } else { token }).collect();
     let [old, new] = [old, new].map(|text| Vec::from_iter(text.lines()));
-    let [bare_old, bare_new] = [&old, &new].map(|lines| Vec::from_iter(lines.iter().map(|line| line.trim())));
-    let deadline = Some(Instant::now() + PATIENCE);
-    let ops = similar::capture_diff_slices_deadline(Algorithm::Myers, &bare_old, &bare_new, deadline);
-    let is_equal = |op: &DiffOp| op.tag() == DiffTag::Equal;
-    // The lines of each run, changed or not, in the old text and in the new.
-    let span = |run: &[DiffOp]| {
-        let length = |range: fn(&DiffOp) -> Range<usize>| run.iter().map(|op| range(op).len()).sum::<usize>();
-        (is_equal(&run[0]), length(DiffOp::old_range), length(DiffOp::new_range))
-    };
-    let runs: Vec<_> = ops.chunk_by(|a, b| is_equal(a) == is_equal(b)).map(span).collect();
+    let [bare_old, bare_new]: [Vec<String>; 2] = [&old, &new].map(|lines| lines.iter().map(bare).collect());
+    let runs = runs(&bare_old, &bare_new);
 
-    let (mut hunks, mut old_at, mut new_at) = (Vec::new(), 0, 0);
-    for (index, &(is_equal, old_length, new_length)) in runs.iter().enumerate() {
-        let (gone, come) = (old_at..old_at + old_length, new_at..new_at + new_length);
-        (old_at, new_at) = (gone.end, come.end);
+    let (mut hunks, mut remark) = (Vec::new(), None);
+    for (index, (is_equal, gone, come)) in runs.iter().cloned().enumerate() {
         if is_equal {
+            let differs = old[gone].iter().zip(&new[come]).any(|(old, new)| old.trim() != new.trim());
+            remark = remark.or(differs.then_some("Changed hashes in"));
             continue;
         }
         let context =
-            |index: Option<usize>| index.and_then(|index| runs.get(index)).map_or(0, |run| run.1.min(CONTEXT));
+            |index: Option<usize>| index.and_then(|index| runs.get(index)).map_or(0, |run| run.1.len().min(CONTEXT));
         let (before, after) = (context(index.checked_sub(1)), context(Some(index + 1)));
         let range = |lines: &Range<usize>| format!("{},{}", lines.start - before + 1, before + lines.len() + after);
         let heading = format!("@@ -{} +{} @@ {}", range(&gone), range(&come), enclosing(&new[..come.start]));
@@ -118,9 +142,23 @@ fn hunks(Change { old, new, .. }: &Change) -> Vec<(Key, [String; 2])> {
             (" ", &new[come.end..come.end + after]),
         ];
         let lines = parts.iter().flat_map(|&(mark, lines)| lines.iter().flat_map(move |&line| [mark, line, "\n"]));
-        hunks.push((key([&bare_old[gone], &bare_new[come]]), [heading.trim_end().to_owned(), lines.collect()]));
+        let (key, shape) = identify([&bare_old[gone], &bare_new[come]]);
+        hunks.push(Hunk { key, shape, heading: heading.trim_end().to_owned(), lines: lines.collect() });
     }
-    if hunks.is_empty() { whole("Changed white space in") } else { hunks }
+    let remark = remark.or(hunks.is_empty().then_some("Changed white space in"));
+    (hunks, remark)
+}
+
+/// The runs of lines that stay and that change, in turn: whether it stays, and its lines in each text.
+fn runs(old: &[String], new: &[String]) -> Vec<(bool, Range<usize>, Range<usize>)> {
+    let ops = similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + PATIENCE));
+    let (is_equal, mut ends) = (|op: &DiffOp| op.tag() == DiffTag::Equal, (0, 0));
+    let run = |ops: &[DiffOp]| {
+        let starts = ends;
+        ends = ops.iter().fold(ends, |(old, new), op| (old + op.old_range().len(), new + op.new_range().len()));
+        (is_equal(&ops[0]), starts.0..ends.0, starts.1..ends.1)
+    };
+    ops.chunk_by(|a, b| is_equal(a) == is_equal(b)).map(run).collect()
 }
 
 /// The start of the function that `lines` end in.
@@ -129,21 +167,21 @@ fn enclosing<'a>(lines: &[&'a str]) -> &'a str {
     heading.filter(|line| !line.starts_with('}')).and_then(|line| line.split(['(', '=']).next()).unwrap_or_default()
 }
 
-fn key(sides: [&[&str]; 2]) -> Key {
-    let texts = sides.map(|lines| lines.iter().flat_map(|&line| [line, "\n"]).collect::<String>());
-    let tokens =
-        texts.each_ref().map(|text| Vec::from_iter(tokens(text).map(|token| if is_hash(token) { "#" } else { token })));
-    let [old, new] = tokens.each_ref().map(HashSet::<&&str>::from_iter);
-    let masked = tokens.each_ref().map(|tokens| {
+/// The key and the shape of a change.
+fn identify(sides: [&[String]; 2]) -> (Sides, Sides) {
+    let texts = sides.map(|lines| lines.iter().flat_map(|line| [line, "\n"]).collect::<String>());
+    let [old, new] = texts.each_ref().map(|text| HashSet::<_>::from_iter(tokens(text)));
+    let masked = |hides: &dyn Fn(&str) -> bool| {
         let mask = |token| match without_number(token) {
-            "" if old.contains(&token) && new.contains(&token) => "#",
+            "" if hides(token) => "#",
             "" => token,
             stem => stem,
         };
-        tokens.iter().copied().map(mask).collect::<String>()
-    });
+        texts.each_ref().map(|text| tokens(text).map(mask).collect::<String>())
+    };
+    let (key, shape) = (masked(&|number| old.contains(number) && new.contains(number)), masked(&|_| true));
     // If that hides the whole change, the numbers are what changed.
-    Key::Lines(if masked[0] == masked[1] { tokens.map(|tokens| tokens.concat()) } else { masked })
+    (if key[0] == key[1] { texts.clone() } else { key }, shape)
 }
 
 /// The words of `text`, and the runs between them.
@@ -153,9 +191,9 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
     runs.map(|run| str::from_utf8(run).expect("a run ends at an ASCII character"))
 }
 
-/// Whether it is a SHA-256, which says nothing that the rest of the diff does not.
 fn is_hash(token: &str) -> bool {
-    token.len() == 64 && token.bytes().all(|c| c.is_ascii_hexdigit())
+    let digits = token.trim_start_matches("0x");
+    digits.len() >= 16 && digits.bytes().all(|c| c.is_ascii_hexdigit())
 }
 
 /// Nothing for a number, and a name without the number that tells it from its namesakes.

@@ -169,6 +169,9 @@ fn a_change_is_shown_once_for_all_formats_and_two_changes_are_both_shown() {
     assert!(added.len() == 2 && added[0].contains("* 32 * 5") && added[1].contains("* 32 * 7"), "{diff}");
     assert!(diff.starts_with("In 6 files: {q4_0, q4_k, q6_k}/last (cuda, hip)\n--- a/cuda/q4_0/last.cu\n"), "{diff}");
     assert!(diff.contains("In 2 files: q8_0/last (cuda, hip)\n"), "{diff}");
+
+    let diff = tree(|codec| codec.block_bytes()).compare(&out).unwrap().diff();
+    assert!(diff.matches("\n@@ ").count() == 1 && diff.contains("(one of 4 that differ in their numbers)"), "{diff}");
 }
 
 /// Q4_K, with `$low_bits` of a byte `$own` for the scales and minimums of its first four groups.
@@ -236,7 +239,10 @@ fn the_summary_says_when_answers_change_and_only_then() {
         let out = tempdir().unwrap();
         tree(Codec::named("Q4_K").unwrap()).unwrap().write(&out).unwrap();
         let [reworded, broken] = [Codec::of::<reworded::Q4K>(), Codec::of::<broken::Q4K>()]
-            .map(|codec| tree(codec).unwrap().compare(&out).unwrap().summary());
+            .map(|codec| tree(codec).unwrap().compare(&out).unwrap());
+        // The self-test's answers all change too, but are only named.
+        assert!(broken.diff().lines().count() < 40 && broken.diff().contains("own & 31"), "{}", broken.diff());
+        let [reworded, broken] = [reworded.summary(), broken.summary()];
         assert!(reworded.contains("changed   q4_k_matvec (hip)") && !reworded.contains("ANSWERS"), "{reworded}");
         let wanted = ". ANSWERS CHANGED in 1 format.\n  ANSWERS CHANGED  Q4_K (decode, dot, dot_ggml)\n  changed";
         assert!(broken.contains(wanted), "{broken}");

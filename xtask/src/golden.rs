@@ -67,19 +67,20 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A row for each kernel on each target.
+/// A row for each kernel on each target. Those of one skeleton, which change together, are neighbours.
 fn kernels(manifests: &[Value]) -> String {
     let mut rows = Vec::new();
     for manifest in manifests {
         for kernel in manifest["kernels"].as_array().into_iter().flatten() {
             let cells = [&kernel["entry"], &manifest["target"], &kernel["threads"], &kernel["shared_bytes"]];
-            rows.push((cells.map(text), dots(kernel)));
+            rows.push(([&manifest["target"], &kernel["file"]].map(text), (cells.map(text), dots(kernel))));
         }
     }
     rows.sort();
     let heading = (["kernel", "target", "threads", "shared"].map(String::from), "hardware dot".into());
     let mut table = String::new();
-    for ([entry, target, threads, shared], dots) in std::iter::once(heading).chain(rows) {
+    for ([entry, target, threads, shared], dots) in std::iter::once(heading).chain(rows.into_iter().map(|(_, row)| row))
+    {
         let _ = writeln!(table, "{entry:<20} {target:<16} {threads:>7} {shared:>7}  {dots}");
     }
     table
