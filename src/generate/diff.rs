@@ -1,7 +1,8 @@
 //! The diff of many generated files, with each distinct change once.
 //!
 //! An edit to a skeleton recurs in every format's kernels, at other depths and among other numbers. So changes are
-//! compared without their indentation, their context, and the numbers that they leave as they were. Hashes are left out.
+//! compared without their indentation, their context, and the numbers that they leave as they were.
+//! Hashes are left out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;

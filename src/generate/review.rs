@@ -116,7 +116,8 @@ impl Changes {
             formats => format!(" ANSWERS CHANGED in {formats} formats."),
         };
         format!(
-            "Kernels: {added} added, {changed} changed, {removed} removed; {lost} lost the hardware dot. Files: {files}.{answers}"
+            "Kernels: {added} added, {changed} changed, {removed} removed; {lost} lost the hardware dot. \
+             Files: {files}.{answers}"
         )
     }
 

@@ -27,7 +27,7 @@ pub struct Module<'a> {
     /// The variables that the entry point has to list.
     pub interface: Vec<Word>,
     pub matrices: Option<Matrices>,
-    /// What the DSL calls the values within functions. The binary leaves these out, so that a rename does not change it.
+    /// What the DSL calls its values. The binary leaves these out, so that a rename does not change it.
     pub names: Vec<(Word, &'static str)>,
 }
 
