@@ -170,7 +170,7 @@ fn a_change_is_shown_once_for_all_formats_and_two_changes_are_both_shown() {
     assert!(diff.starts_with("In 6 files: {q4_0, q4_k, q6_k}/last (cuda, hip)\n--- a/cuda/q4_0/last.cu\n"), "{diff}");
     assert!(diff.contains("In 2 files: q8_0/last (cuda, hip)\n"), "{diff}");
 
-    let diff = tree(|codec| codec.block_bytes()).compare(&out).unwrap().diff();
+    let diff = tree(|codec| 1000 + codec.block_bytes()).compare(&out).unwrap().diff();
     assert!(diff.matches("\n@@ ").count() == 1 && diff.contains("(one of 4 that differ in their numbers)"), "{diff}");
 }
 
