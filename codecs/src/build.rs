@@ -7,7 +7,7 @@ use crate::codec::Codec;
 use crate::error::Error;
 use crate::kernels::{self, Dot, Pipeline, Tiling};
 use crate::plan::{Operation, Order, SPAN};
-use crate::routine::{Routine, Tile};
+use crate::routine::{Form, Routine, Tile};
 use crate::schedule::{Schedule, Strategy};
 
 impl Routine {
@@ -18,13 +18,22 @@ impl Routine {
         let kernel = match (*self, schedule.strategy) {
             (Self::Gather(codec), Strategy::Gather(strategy)) => kernels::gather(&codec, schedule, &strategy),
             (Self::Quantise(partner), Strategy::Plain) => kernels::quantise(&partner, schedule),
-            (Self::Matvec(codec, order), Strategy::Matvec(strategy)) => {
-                kernels::matvec(&Pipeline::new(Dot::new(codec, order)?, schedule, strategy), schedule)
+            (Self::Matvec(codec, order, form), Strategy::Matvec(strategy)) => {
+                let pipeline = &Pipeline::new(Dot::new(codec, order)?, schedule, strategy);
+                match form {
+                    Form::Bare => kernels::matvec(pipeline, schedule),
+                    Form::Layer => kernels::layer_matvec(pipeline, schedule),
+                }
             }
-            (Self::Tiles(codec, tile), Strategy::Matmul(mainloop)) => {
-                kernels::tiles(&Tiling::new(Dot::new(codec, Order::Serial)?, tile, schedule, mainloop), schedule)
+            (Self::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => {
+                let tiling = &Tiling::new(Dot::new(codec, Order::Serial)?, tile, schedule, mainloop);
+                match form {
+                    Form::Bare => kernels::tiles(tiling, schedule),
+                    Form::Layer => kernels::layer_tiles(tiling, schedule),
+                }
             }
-            (Self::Sort, Strategy::Plain) => kernels::sort(schedule),
+            (Self::Sort(Form::Bare), Strategy::Plain) => kernels::sort(schedule),
+            (Self::Sort(Form::Layer), Strategy::Plain) => kernels::layer_sort(schedule),
             _ => return Err(Error::InvalidSchedule("its strategy is another kernel's")),
         }?;
         let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
@@ -59,7 +68,7 @@ impl Routine {
         Tile::ALL
             .into_iter()
             .filter(|tile| suits && runs(tile))
-            .map(|tile| Self::Tiles(codec, tile))
+            .map(|tile| Self::Tiles(codec, tile, Form::Bare))
             .filter(fits)
             .collect()
     }
@@ -67,20 +76,20 @@ impl Routine {
     /// The kernels that only make `operation` faster on `machine`: the sort, and then the tiles that it feeds.
     pub fn optional(operation: Operation, codec: Codec, machine: &Machine) -> Vec<Self> {
         // Tiles stand in for the serial mat-vec.
-        let tiles = match operation {
-            Operation::Matmul(order) if Self::matvec(codec, order) == Self::Matvec(codec, Order::Serial) => {
-                Self::tiles(codec, machine)
-            }
-            Operation::Matmul(_) | Operation::Gather => Vec::new(),
+        let Ok(&[_, Self::Matvec(_, Order::Serial, form)]) = Self::required(operation, codec).as_deref() else {
+            return Vec::new();
         };
-        tiles.first().map(|_| Self::Sort).into_iter().chain(tiles).collect()
+        let tiles = Self::tiles(codec, machine);
+        tiles.first().map(|_| Self::Sort(form)).into_iter().chain(tiles).map(|routine| routine.in_form(form)).collect()
     }
 
     /// Every kernel that `machine` has for `codecs`.
     pub fn on(machine: &Machine, codecs: &[Codec]) -> Vec<Self> {
         let mut routines = Self::all(codecs);
-        for routine in codecs.iter().flat_map(|&codec| Self::optional(Operation::Matmul(Order::Serial), codec, machine))
-        {
+        let operations = [Operation::Matmul(Order::Serial), Operation::Layer(Order::Serial)];
+        let optional =
+            |&codec| operations.into_iter().flat_map(move |operation| Self::optional(operation, codec, machine));
+        for routine in codecs.iter().flat_map(optional) {
             if !routines.contains(&routine) {
                 routines.push(routine);
             }

@@ -8,7 +8,7 @@ use quantloom_dsl::prelude::*;
 
 use crate::error::Error;
 use crate::format::{Format, Partner, Summation, Term, Weight};
-use crate::plan::{Blocks, Order, SPAN};
+use crate::plan::{Blocks, Order, Products, SPAN};
 
 /// Where a block and its format's codebook are.
 #[derive(Clone, Copy)]
@@ -212,6 +212,25 @@ impl Codec {
     #[doc(hidden)]
     pub fn blocks(&self) -> Blocks {
         Blocks { name: self.name, weights: self.weights.into(), bytes: self.bytes.into() }
+    }
+
+    /// Its products, as the planner takes them.
+    #[doc(hidden)]
+    pub fn products<'a, K: Copy>(
+        &self,
+        quantise: Option<K>,
+        matvec: K,
+        sort: Option<K>,
+        tiles: &'a [K],
+    ) -> Products<'a, K> {
+        Products {
+            blocks: self.blocks(),
+            records: self.partner.map_or("", Partner::name),
+            quantise,
+            matvec,
+            sort,
+            tiles,
+        }
     }
 
     /// In DSL code, the block at `bytes`, with the codebook read from where it ships.

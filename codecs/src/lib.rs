@@ -22,7 +22,7 @@ pub use error::Error;
 pub use format::{Format, Partner, Summation, Term, Weight};
 pub use formats::{BUILT_IN, ENUMERATORS};
 pub use plan::{Operation, Order};
-pub use routine::{Routine, Tile};
+pub use routine::{Form, Routine, Tile};
 pub use schedule::Schedule;
 
 macro_rules! sources {
@@ -31,4 +31,4 @@ macro_rules! sources {
 
 /// The planner's files by name, for a generated Rust module to carry.
 pub const PLANNER_SOURCE: &[(&str, &str)] =
-    sources!["mod", "call", "gather", "interface", "kernel", "launch", "matmul"];
+    sources!["mod", "call", "gather", "interface", "kernel", "launch", "layer", "choice", "records", "error"];

@@ -30,6 +30,15 @@ impl Tile {
     }
 }
 
+/// Which of a product's two entry points a kernel is. They share their body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    /// A product, perhaps with SwiGLU.
+    Bare,
+    /// A whole layer.
+    Layer,
+}
+
 /// One built-in kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
@@ -38,27 +47,48 @@ pub enum Routine {
     /// Quantises activations.
     Quantise(Partner),
     /// Multiplies a token at a time: dense or over experts, with or without SwiGLU.
-    Matvec(Codec, Order),
+    Matvec(Codec, Order, Form),
     /// Multiplies many tokens in the serial order: dense or over experts, with or without SwiGLU.
-    Tiles(Codec, Tile),
+    Tiles(Codec, Tile, Form),
     /// Sorts jobs by expert, for tiles.
-    Sort,
+    Sort(Form),
 }
 
 impl Routine {
     /// The mat-vec that sums in `order`. Where the two orders agree, they share a kernel.
     pub fn matvec(codec: Codec, order: Order) -> Self {
-        Self::Matvec(codec, if codec.summation == Summation::Laned { order } else { Order::Serial })
+        Self::Matvec(codec, if codec.summation == Summation::Laned { order } else { Order::Serial }, Form::Bare)
+    }
+
+    /// Its form, if it has two.
+    pub fn form(self) -> Option<Form> {
+        match self {
+            Self::Matvec(.., form) | Self::Tiles(.., form) | Self::Sort(form) => Some(form),
+            Self::Gather(_) | Self::Quantise(_) => None,
+        }
+    }
+
+    /// The same kernel in another form.
+    pub fn in_form(self, form: Form) -> Self {
+        match self {
+            Self::Matvec(codec, order, _) => Self::Matvec(codec, order, form),
+            Self::Tiles(codec, tile, _) => Self::Tiles(codec, tile, form),
+            Self::Sort(_) => Self::Sort(form),
+            Self::Gather(_) | Self::Quantise(_) => self,
+        }
     }
 
     /// The kernels that `operation` needs on any machine: a gather, or a quantiser and a mat-vec.
     pub fn required(operation: Operation, codec: Codec) -> Result<Vec<Self>, Error> {
-        Ok(match operation {
-            Operation::Gather => vec![Self::Gather(codec)],
-            Operation::Matmul(order) => {
-                vec![Self::Quantise(codec.partner().ok_or(Error::NoDot(codec.name))?), Self::matvec(codec, order)]
-            }
-        })
+        let (order, form) = match operation {
+            Operation::Gather => return Ok(vec![Self::Gather(codec)]),
+            Operation::Matmul(order) => (order, Form::Bare),
+            Operation::Layer(order) => (order, Form::Layer),
+        };
+        Ok(vec![
+            Self::Quantise(codec.partner().ok_or(Error::NoDot(codec.name))?),
+            Self::matvec(codec, order).in_form(form),
+        ])
     }
 
     /// The kernels that every machine has for `codecs`, once each.
@@ -77,24 +107,24 @@ impl Routine {
     /// The format that it reads.
     pub fn codec(&self) -> Option<Codec> {
         match *self {
-            Self::Gather(codec) | Self::Matvec(codec, _) | Self::Tiles(codec, _) => Some(codec),
-            Self::Quantise(_) | Self::Sort => None,
+            Self::Gather(codec) | Self::Matvec(codec, ..) | Self::Tiles(codec, ..) => Some(codec),
+            Self::Quantise(_) | Self::Sort(_) => None,
         }
     }
 
     /// The folder of its files, and their stem.
     pub fn path(&self) -> (String, String) {
-        let common = if *self == Self::Sort { "experts" } else { "quantise" };
+        let common = if matches!(self, Self::Sort(_)) { "experts" } else { "quantise" };
         let folder = self.codec().map_or(common, |codec| codec.name).to_ascii_lowercase();
         let stem = match self {
             Self::Gather(_) => "gather".into(),
             Self::Quantise(partner) => partner.name().to_ascii_lowercase(),
-            Self::Matvec(_, Order::Serial) => "matvec".into(),
-            Self::Matvec(_, Order::Ggml) => "matvec_ggml".into(),
-            Self::Tiles(_, tile) => format!("tiles_{}", tile.tokens()),
-            Self::Sort => "sort".into(),
+            Self::Matvec(_, Order::Serial, _) => "matvec".into(),
+            Self::Matvec(_, Order::Ggml, _) => "matvec_ggml".into(),
+            Self::Tiles(_, tile, _) => format!("tiles_{}", tile.tokens()),
+            Self::Sort(_) => "sort".into(),
         };
-        (folder, stem)
+        (folder, if self.form() == Some(Form::Layer) { format!("layer_{stem}") } else { stem })
     }
 
     /// Its entry point.

@@ -28,8 +28,8 @@ impl Oracle {
         let contradiction = |cause| quantloom_codecs::Error::Contradiction { name: codec.name(), cause };
         let blocks = Tame::new(self, codec)?.blocks(Fill::Tame, BLOCKS, &mut Random::new(0));
         let broken_rule = read_parts(codec, &blocks)?.iter().find_map(|parts| parts.broken_rule(operation));
-        let cause = match (broken_rule, operation) {
-            (None, Operation::Matmul(order)) => self.disagreement(codec, order, &blocks)?,
+        let cause = match (broken_rule, operation.order()) {
+            (None, Some(order)) => self.disagreement(codec, order, &blocks)?,
             (rule, _) => rule,
         };
         cause.map_or(Ok(()), |cause| Err(contradiction(cause).into()))

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use quantloom_codecs::plan::{self, Argument, Buffer, Element, Geometry, Limits, Plan, Products, Rows, Tensor};
+use quantloom_codecs::plan::{self, Argument, Buffer, Element, Geometry, Glu, Limits, Plan, Rows, Tensor};
 use quantloom_codecs::{Codec, Operation, Order, Partner, Routine};
 use quantloom_dsl::Machine;
 use quantloom_dsl::ir::Kernel;
@@ -32,36 +32,67 @@ impl Built {
 }
 
 impl plan::Kernel for &Built {
+    fn is(self, other: Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+
     fn geometry(self) -> Geometry {
         self.geometry
     }
 }
 
-/// Runs `plan` on `buffers`, each of which starts some way into its bytes. The workspace is added.
-pub fn execute(
-    plan: &Plan<&Built>,
-    buffers: &mut [(Buffer, usize, &mut Vec<u8>)],
-    taken: Option<&Branches>,
-) -> Result<(), Trap> {
-    let mut stores: Vec<_> = buffers.iter().map(|(.., bytes)| Store::holding(bytes)).collect();
-    stores.push(Store::new(plan.workspace_bytes as usize).expect("a trial's workspace is small"));
-    for launch in &plan.launches {
-        let bind = |name| match launch.argument(name) {
-            Argument::Buffer(range) => {
-                let store = buffers.iter().position(|(buffer, ..)| *buffer == range.buffer).unwrap_or(buffers.len());
-                let start = buffers.get(store).map_or(0, |(_, start, _)| *start) + range.start as usize;
-                Bound::Buffer { store, range: start..start + range.bytes as usize }
-            }
-            Argument::Size(size) => Bound::Scalar(size),
-            Argument::U32(word) => Bound::Scalar(word.into()),
-            Argument::F32(value) => Bound::Scalar(value.to_bits().into()),
-        };
-        let kernel = &launch.kernel.kernel;
-        let arguments: Vec<_> = kernel.parameters().map(|parameter| bind(parameter.name.unwrap_or_default())).collect();
-        interpreter::run(kernel, launch.groups, &arguments, &mut stores.iter_mut().collect::<Vec<_>>(), taken)?;
+/// A call's buffers, on the host.
+#[derive(Default)]
+pub struct Memory {
+    /// The bytes. Several buffers may lie in one allocation.
+    pub allocations: Vec<Vec<u8>>,
+    /// Each buffer's allocation, and how far into that it starts.
+    pub buffers: Vec<(Buffer, usize, usize)>,
+}
+
+impl Memory {
+    /// Adds an allocation, and the buffers that start at given places in it.
+    pub fn add(&mut self, bytes: Vec<u8>, starts: impl IntoIterator<Item = (Buffer, usize)>) {
+        self.buffers.extend(starts.into_iter().map(|(buffer, start)| (buffer, self.allocations.len(), start)));
+        self.allocations.push(bytes);
     }
-    buffers.iter_mut().zip(stores).for_each(|((.., bytes), store)| bytes.copy_from_slice(store.bytes()));
-    Ok(())
+
+    /// The allocation of a buffer, and its start there.
+    pub fn find(&self, wanted: Buffer) -> Option<(usize, usize)> {
+        self.buffers.iter().find(|(buffer, ..)| *buffer == wanted).map(|&(_, allocation, start)| (allocation, start))
+    }
+
+    /// All of the allocation in which a buffer lies.
+    pub fn bytes(&self, buffer: Buffer) -> &[u8] {
+        self.find(buffer).map_or(&[], |(allocation, _)| &self.allocations[allocation])
+    }
+
+    /// Runs `plan`, with a workspace of its own, and notes the branches that are `taken`.
+    pub fn execute(&mut self, plan: &Plan<&Built>, taken: Option<&Branches>) -> Result<(), Trap> {
+        let mut stores: Vec<_> = self.allocations.iter().map(|bytes| Store::holding(bytes)).collect();
+        stores.push(Store::new(plan.workspace_bytes() as usize).expect("a trial's workspace is small"));
+        for launch in &plan.launches {
+            let bind = |name| match launch.argument(name) {
+                Argument::Buffer(range) => {
+                    let (store, start) = self.find(range.buffer).unwrap_or((self.allocations.len(), 0));
+                    let start = start + range.start as usize;
+                    Bound::Buffer {
+                        store,
+                        range: start..start + if range.is_stand_in { 0 } else { range.bytes as usize },
+                    }
+                }
+                Argument::Size(size) => Bound::Scalar(size),
+                Argument::U32(word) => Bound::Scalar(word.into()),
+                Argument::F32(value) => Bound::Scalar(value.to_bits().into()),
+            };
+            let kernel = &launch.kernel.kernel;
+            let arguments: Vec<_> =
+                kernel.parameters().map(|parameter| bind(parameter.name.unwrap_or_default())).collect();
+            interpreter::run(kernel, launch.groups, &arguments, &mut stores.iter_mut().collect::<Vec<_>>(), taken)?;
+        }
+        self.allocations.iter_mut().zip(stores).for_each(|(bytes, store)| bytes.copy_from_slice(store.bytes()));
+        Ok(())
+    }
 }
 
 /// Answers calls on whole, dense buffers. It builds each kernel once.
@@ -81,7 +112,7 @@ impl Oracle {
         let (kernel, format) = (self.built(Routine::Gather(codec))?, codec.blocks());
         let table = Tensor { rows: blocks.len() as u64 / format.bytes, width: format.weights, ..Tensor::default() };
         let plan = plan::gather(&Limits::NONE, &format, &*kernel, &plan::Gather { table, element, ..<_>::default() })?;
-        answer(&plan, &[(Buffer::Weights, blocks)], table.rows * table.width * element.bytes())
+        answer(&plan, &[(Buffer::Weights(0), blocks)], table.rows * table.width * element.bytes())
     }
 
     /// The same, as numbers.
@@ -107,22 +138,31 @@ impl Oracle {
     ) -> Result<Vec<u8>, Error> {
         let required = Routine::required(Operation::Matmul(order), codec)?;
         let (quantise, matvec) = (self.built(required[0])?, self.built(required[1])?);
-        let kernels = Products { quantise: Some(&*quantise), matvec: &*matvec, sort: None, tiles: &[] };
-        let plan =
-            plan::matmul(&Limits::NONE, &codec.blocks(), &kernels, &plan::Matmul { fuse_up_to: Some(0), ..*call })?;
-        let inputs = [(Buffer::Weights, weights), (Buffer::Up, up), (Buffer::Input, input)];
+        let kernels = codec.products(Some(&*quantise), &*matvec, None, &[]);
+        let plan = plan::matmul(&Limits::NONE, &kernels, &plan::Matmul { fuse_up_to: Some(0), ..*call })?;
+        let inputs = [(Buffer::Weights(0), weights), (Buffer::Weights(1), up), (Buffer::Input, input)];
         answer(&plan, &inputs, call.tokens * call.weights.rows * call.output.element.bytes())
     }
 }
 
 /// The output of `plan`.
 fn answer(plan: &Plan<&Built>, inputs: &[(Buffer, &[u8])], output_bytes: u64) -> Result<Vec<u8>, Error> {
-    let mut output = vec![0; output_bytes as usize];
-    let mut copies: Vec<_> = inputs.iter().map(|&(buffer, bytes)| (buffer, bytes.to_vec())).collect();
-    let mut buffers: Vec<_> = copies.iter_mut().map(|(buffer, bytes)| (*buffer, 0, bytes)).collect();
-    buffers.push((Buffer::Output, 0, &mut output));
-    execute(plan, &mut buffers, None)?;
-    Ok(output)
+    let mut memory = Memory::default();
+    inputs.iter().for_each(|&(buffer, bytes)| memory.add(bytes.to_vec(), [(buffer, 0)]));
+    memory.add(vec![0; output_bytes as usize], [(Buffer::Output(0), 0)]);
+    memory.execute(plan, None)?;
+    Ok(memory.bytes(Buffer::Output(0)).to_vec())
+}
+
+/// Each of the `gates` through `glu`, with its own of the `ups`.
+pub fn activate(glu: Glu, limit: f32, gates: &[f32], ups: &[f32]) -> Result<Vec<f32>, Error> {
+    let kernel = quantloom_codecs::kernels::activations().map_err(quantloom_codecs::Error::from)?;
+    let mut stores = [gates, ups, gates]
+        .map(|values| Store::holding(&values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()));
+    let buffers = (0..3).map(|store| Bound::Buffer { store, range: 0..4 * gates.len() });
+    let scalars = [gates.len() as u32, glu as u32, limit.to_bits()].map(|bits| Bound::Scalar(bits.into()));
+    interpreter::run(&kernel, 1, &buffers.chain(scalars).collect::<Vec<_>>(), &mut stores.each_mut(), None)?;
+    Ok(floats(stores[2].bytes()))
 }
 
 /// Little-endian f32s.

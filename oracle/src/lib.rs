@@ -11,5 +11,5 @@ pub mod interpreter;
 pub mod trials;
 
 pub use error::Error;
-pub use host::{Built, MACHINE, Oracle, execute};
+pub use host::{Built, MACHINE, Memory, Oracle, activate};
 pub use interpreter::Trap;

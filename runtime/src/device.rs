@@ -57,6 +57,9 @@ pub(crate) struct Entry {
     pub verdict: Rc<OnceCell<Result<()>>>,
 }
 
+/// An operation's optional kernels, or how its format contradicts itself.
+type Optional = Result<Vec<Routine>>;
+
 /// Somewhere that kernels run.
 pub struct Device {
     pub(crate) kind: DeviceKind,
@@ -68,10 +71,11 @@ pub struct Device {
     /// Known for every kernel that the planner has weighed, whether or not it was then compiled.
     geometries: RefCell<HashMap<Routine, Geometry>>,
     /// The kernels that only make an operation faster, once its format has been found consistent.
-    pub(crate) optional: RefCell<HashMap<(Operation, Codec), Result<Vec<Routine>>>>,
+    pub(crate) optional: RefCell<HashMap<(Operation, Codec), Optional>>,
     /// The kernels that failed the gate and are done without, with the reasons.
     pub(crate) passed_over: RefCell<Vec<(Routine, Error)>>,
     status: OnceCell<Buffer>,
+    spare_words: RefCell<Vec<Buffer>>,
     oracle: OnceCell<Box<Device>>,
 }
 
@@ -107,6 +111,7 @@ impl Device {
             optional: RefCell::default(),
             passed_over: RefCell::default(),
             status: OnceCell::new(),
+            spare_words: RefCell::default(),
             oracle: OnceCell::new(),
         }
     }
@@ -159,7 +164,17 @@ impl Device {
         Ok(self.status.get_or_init(|| status))
     }
 
-    /// Reads and clears the status word: zero, or what kind of id has been out of range.
+    /// What to bind to the parameter at that `place`, if the kernel will not touch it.
+    pub(crate) fn spare_word(&self, place: usize) -> Result<Buffer> {
+        let mut words = self.spare_words.borrow_mut();
+        while words.len() <= place {
+            words.push(self.buffer(&[0; 4])?);
+        }
+        Ok(words[place].clone())
+    }
+
+    /// Reads and clears the status word: zero, or what kind of id has been out of range. After a layer, the bits above
+    /// the lowest two are the position of its first bad id.
     pub fn take_status(&self) -> Result<u32> {
         let status = self.status()?;
         let word = status.read()?.try_into().expect("it has four bytes");

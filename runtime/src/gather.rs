@@ -49,6 +49,7 @@ impl Device {
 
     /// Every row of `table`, decoded.
     pub fn dequantise(&self, table: &Weights, element: Element) -> Result<Vec<u8>> {
+        table.require_dense()?;
         let (codec, width) = (table.codec, table.shape.width);
         let (encoded, decoded) = (table.shape.row_bytes(codec), width * element.bytes());
         let batch = (self.info().max_buffer / decoded).clamp(1, MAX_DIMENSION);
@@ -68,6 +69,7 @@ impl Device {
 
     /// The launches of a gather: one for each buffer of the table.
     pub fn plan_gather(&self, &Gather { table, ids, output, element }: &Gather) -> Result<Vec<Launch>> {
+        table.require_dense()?;
         self.admit(Operation::Gather, table.codec)?;
         let (list, ids) = match ids {
             Ids::I32(list) => (Some(list), plan::Ids::I32(list.len() as u64 / 4)),
@@ -77,7 +79,7 @@ impl Device {
         let call = plan::Gather { table: table.shape.planned(), ids, element: element.planned() };
         let plan =
             plan::gather(&self.limits(), &table.codec.blocks(), self.planned(Routine::Gather(table.codec))?, &call)?;
-        let others = list.map(|list| (plan::Buffer::Ids, list)).into_iter().chain([(plan::Buffer::Output, output)]);
-        self.bind(&plan, &table.parts(plan::Buffer::Weights).chain(others).collect::<Vec<_>>())
+        let others = list.map(|list| (plan::Buffer::Ids, list)).into_iter().chain([(plan::Buffer::Output(0), output)]);
+        self.bind(&plan, &table.parts(plan::Buffer::Weights(0)).chain(others).collect::<Vec<_>>())
     }
 }

@@ -13,6 +13,7 @@ mod error;
 mod gate;
 mod gather;
 mod launch;
+mod layer;
 mod matmul;
 mod planned;
 mod weights;
@@ -27,8 +28,10 @@ pub use error::Error;
 pub use gate::Samples;
 pub use gather::{Gather, Ids};
 pub use launch::{Argument, Buffer, Launch, Loaded};
+pub use layer::{Experts, Gate, Input, Layer, Linear, Output};
 pub use matmul::{Activations, Matmul, Product, Route, Routing};
 pub use quantloom_codecs::Operation;
+pub use quantloom_codecs::plan::Glu;
 pub use quantloom_oracle::Trap;
 pub use weights::{MAX_DIMENSION, MAX_WIDTH, Shape, Weights};
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use quantloom_codecs::plan::{self, Choice, Products, Rows, quantised_row_bytes};
+use quantloom_codecs::plan::{self, Rows, quantised_row_bytes};
 use quantloom_codecs::{Operation, Order, Partner, Routine};
 
 use crate::error::ensure;
 use crate::planned::Planned;
-use crate::{Buffer, Device, Element, Error, Launch, Result, Weights};
+use crate::{Buffer, Device, Element, Error, Launch, MAX_WIDTH, Result, Weights};
 
 /// Rows of activations, in a [`Buffer`] or in host bytes.
 pub struct Activations<'a, Data: ?Sized = [u8]> {
@@ -37,6 +37,13 @@ pub enum Route {
     Fused,
     /// Once, by a launch of its own.
     Separate,
+}
+
+impl Route {
+    pub(crate) fn of(plan: &plan::Plan<Planned>) -> Self {
+        let quantises = plan.launches.iter().any(|launch| matches!(launch.kernel.routine, Routine::Quantise(_)));
+        if quantises { Self::Separate } else { Self::Fused }
+    }
 }
 
 impl fmt::Display for Route {
@@ -102,14 +109,15 @@ impl<'a> Matmul<'a> {
             swiglu: self.up.map(|_| self.limit),
             fuse_up_to: self.fuse_up_to.map(|most| most as u64),
         };
-        // A bad limit is refused even where there is no `up` for it.
-        plan::Matmul { swiglu: Some(self.limit), ..call }.check(&codec.blocks())?;
+        ensure!(self.limit >= 0.0, "SwiGLU's limit is {}, and must not be negative or NaN", self.limit);
+        ensure!(shape.experts.is_some() || slots.is_none(), "expert ids were given, but the weights are one matrix");
+        self.up.into_iter().chain([self.weights]).try_for_each(Weights::require_dense)?;
         Ok(call)
     }
 }
 
 impl<Data: ?Sized> Activations<'_, Data> {
-    fn planned(&self, width: usize) -> Result<Rows> {
+    pub(crate) fn planned(&self, width: usize) -> Result<Rows> {
         // To the planner, a stride of 0 means that rows follow each other.
         ensure!(self.stride > 0 || width == 0, "rows of {width} activations cannot be 0 apart");
         Ok(Rows { element: self.element.planned(), stride: self.stride as u64 })
@@ -139,8 +147,7 @@ impl Device {
 
         let result_bytes = slots * shape.rows * matmul.element.bytes();
         let largest = result_bytes.max(input.stride_bytes()).max(quantised_row_bytes(shape.width));
-        // Over experts, the workspace also has the sorted jobs, for which half of a buffer is left.
-        let batch = (self.info().max_buffer / if routing.is_some() { 2 } else { 1 } / largest).max(1);
+        let batch = (self.info().max_buffer / largest).max(1);
         let mut product = Product { result: Vec::new(), route: Route::Fused };
         for first in (0..input.rows).step_by(batch).filter(|_| slots > 0) {
             let part = Activations { rows: batch.min(input.rows - first), ..*input };
@@ -170,47 +177,32 @@ impl Device {
         output: &Buffer,
     ) -> Result<Product<Vec<Launch>>> {
         let call = matmul.planned(input, routing.map(|routing| routing.slots_per_input))?;
-        let choice = self.choose(matmul, &call)?;
-        let plan = plan::matmul_as(&self.limits(), &matmul.weights.codec.blocks(), choice, &call)?;
-        let mut buffers = vec![(plan::Buffer::Input, input.data), (plan::Buffer::Output, output)];
+        let operation = Operation::Matmul(matmul.order);
+        let plan = self.plan_admitted(operation, &[matmul.weights.codec], |kernels| {
+            plan::matmul(&self.limits(), &kernels[0], &call)
+        })?;
+        let mut buffers = vec![(plan::Buffer::Input, input.data), (plan::Buffer::Output(0), output)];
         buffers.extend(routing.map(|routing| (plan::Buffer::Ids, routing.ids)));
-        buffers.extend(matmul.weights.parts(plan::Buffer::Weights));
-        buffers.extend(matmul.up.into_iter().flat_map(|up| up.parts(plan::Buffer::Up)));
-        let route = if choice.quantise.is_some() { Route::Separate } else { Route::Fused };
-        Ok(Product { result: self.bind(&plan, &buffers)?, route })
+        buffers.extend(matmul.weights.parts(plan::Buffer::Weights(0)));
+        buffers.extend(matmul.up.into_iter().flat_map(|up| up.parts(plan::Buffer::Weights(1))));
+        Ok(Product { result: self.bind(&plan, &buffers)?, route: Route::of(&plan) })
     }
 
-    /// The fastest kernels for `call` that pass the gate. Only those that are chosen are compiled.
-    fn choose(&self, matmul: &Matmul, call: &plan::Matmul) -> Result<Choice<Planned>> {
-        let (operation, codec) = (Operation::Matmul(matmul.order), matmul.weights.codec);
-        let routines = [Routine::required(operation, codec)?, self.optional_routines(operation, codec)?].concat();
-        loop {
-            let offered = routines.iter().filter(|&&routine| !self.passes_over(routine));
-            let offered = offered.map(|&routine| self.planned(routine)).collect::<Result<Vec<_>>>()?;
-            let of_kind =
-                |is_kind: fn(&Routine) -> bool| offered.iter().copied().filter(move |kernel| is_kind(&kernel.routine));
-            let kernels = Products {
-                quantise: of_kind(|routine| matches!(routine, Routine::Quantise(_))).next(),
-                matvec: self.planned(Routine::matvec(codec, matmul.order))?,
-                sort: of_kind(|routine| *routine == Routine::Sort).next(),
-                tiles: &of_kind(|routine| matches!(routine, Routine::Tiles(..))).collect::<Vec<_>>(),
-            };
-            let choice = plan::choose(&self.limits(), &kernels, call);
-            let chosen = choice.quantise.into_iter().chain(choice.sort).chain([choice.kernel]);
-            if chosen
-                .map(|kernel| self.offers(kernel.routine))
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .all(|offered| offered)
-            {
-                return Ok(choice);
-            }
-        }
-    }
-
-    /// Quantises rows of `width` activations to the records that a product reads.
-    #[doc(hidden)]
+    /// Quantises rows of `width` activations to records, which any number of [layers](crate::Input::Records) can then
+    /// take. A format's partner says which kind it needs.
     pub fn quantise(&self, partner: Partner, input: &Activations<Buffer>, width: usize) -> Result<Buffer> {
+        let records = self.allocate(input.rows.saturating_mul(quantised_row_bytes(width.min(MAX_WIDTH))))?;
+        self.run(&self.plan_quantise(partner, input, width, &records)?).map(|()| records)
+    }
+
+    /// The launch that does the same, into `records`, which are aligned to 16 bytes.
+    pub fn plan_quantise(
+        &self,
+        partner: Partner,
+        input: &Activations<Buffer>,
+        width: usize,
+        records: &Buffer,
+    ) -> Result<Vec<Launch>> {
         let routine = Routine::Quantise(partner);
         self.admit_routine(routine)?;
         let call = plan::Quantise {
@@ -220,8 +212,6 @@ impl Device {
             early: false,
         };
         let plan = plan::quantise(&self.limits(), &partner.blocks(), self.planned(routine)?, &call)?;
-        let records = self.allocate(input.rows * quantised_row_bytes(width))?;
-        self.run(&self.bind(&plan, &[(plan::Buffer::Input, input.data), (plan::Buffer::Output, &records)])?)?;
-        Ok(records)
+        self.bind(&plan, &[(plan::Buffer::Input, input.data), (plan::Buffer::Output(0), records)])
     }
 }

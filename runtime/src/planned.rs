@@ -1,7 +1,7 @@
 //! From the planner's launches to a device's: which kernel each is, and which buffer each range lies in.
 
-use quantloom_codecs::Routine;
-use quantloom_codecs::plan::{self, Geometry, Limits, Plan, Range};
+use quantloom_codecs::plan::{self, Geometry, Limits, Plan, Products, Range};
+use quantloom_codecs::{Codec, Operation, Routine};
 
 use crate::error::ensure;
 use crate::{Argument, Buffer, Device, Evidence, Launch, Result};
@@ -14,8 +14,27 @@ pub(crate) struct Planned {
 }
 
 impl plan::Kernel for Planned {
+    fn is(self, other: Self) -> bool {
+        self.routine == other.routine
+    }
+
     fn geometry(self) -> Geometry {
         self.geometry
+    }
+}
+
+/// One format's kernels for a product.
+pub(crate) struct Offered {
+    codec: Codec,
+    quantise: Option<Planned>,
+    matvec: Planned,
+    sort: Option<Planned>,
+    tiles: Vec<Planned>,
+}
+
+impl Offered {
+    pub fn products(&self) -> Products<'_, Planned> {
+        self.codec.products(self.quantise, self.matvec, self.sort, &self.tiles)
     }
 }
 
@@ -39,39 +58,73 @@ impl Device {
         }
     }
 
-    /// The launches of `plan` on `buffers`, with a workspace of their own.
+    /// Plans a call on the fastest kernels of `operation` for each of `codecs` that pass the gate. Only those that
+    /// the plan takes are compiled.
+    pub(crate) fn plan_admitted(
+        &self,
+        operation: Operation,
+        codecs: &[Codec],
+        plan: impl Fn(&[Products<Planned>]) -> Result<Plan<Planned>, plan::Error>,
+    ) -> Result<Plan<Planned>> {
+        loop {
+            let offered = codecs.iter().map(|&codec| self.offered(operation, codec)).collect::<Result<Vec<_>>>()?;
+            let plan = plan(&offered.iter().map(Offered::products).collect::<Vec<_>>())?;
+            let verdicts = plan.launches.iter().map(|launch| self.offers(launch.kernel.routine));
+            if verdicts.collect::<Result<Vec<_>>>()?.into_iter().all(|is_offered| is_offered) {
+                return Ok(plan);
+            }
+        }
+    }
+
+    /// The kernels of a product that have not failed the gate so far.
+    pub(crate) fn offered(&self, operation: Operation, codec: Codec) -> Result<Offered> {
+        let (required, optional) = (Routine::required(operation, codec)?, self.optional_routines(operation, codec)?);
+        let unless_failed = |&routine: &Routine| (!self.passes_over(routine)).then(|| self.planned(routine));
+        Ok(Offered {
+            codec,
+            quantise: unless_failed(&required[0]).transpose()?,
+            matvec: self.planned(required[1])?,
+            sort: optional.first().and_then(unless_failed).transpose()?,
+            tiles: optional.iter().skip(1).filter_map(unless_failed).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The launches of `plan` on `buffers`, with a workspace of their own. Each piece of that is a buffer, so that only the
+    /// pieces have to be within the device's limit.
     pub(crate) fn bind(&self, plan: &Plan<Planned>, buffers: &Buffers) -> Result<Vec<Launch>> {
-        let workspace = (plan.workspace_bytes > 0).then(|| self.allocate(plan.workspace_bytes as usize)).transpose()?;
-        let mut buffers = buffers.to_vec();
-        buffers.extend(workspace.as_ref().map(|workspace| (plan::Buffer::Workspace, workspace)));
+        let pieces = plan.workspace.iter().map(|&bytes| self.allocate(bytes as usize));
+        let (workspace, mut buffers) = (pieces.collect::<Result<Vec<_>>>()?, buffers.to_vec());
+        buffers.extend(workspace.iter().map(|piece| (plan::Buffer::Workspace, piece)));
         buffers.push((plan::Buffer::Status, self.status()?));
         let bind = |launch: &plan::Launch<Planned>| {
             let kernel = self.entry(launch.kernel.routine)?.kernel;
-            let argument = |name| match launch.argument(name) {
-                // Where it is not used, the planner lends it the output. WebGPU cannot write through two such bindings.
-                plan::Argument::Buffer(_) if name == "status" => {
-                    find(&buffers, Range { buffer: plan::Buffer::Status, start: 0, bytes: 4, alignment: 4 })
-                }
+            let argument = |(place, name)| match launch.argument(name) {
+                // WebGPU cannot write through two bindings of one range, so each has a word of its own.
+                plan::Argument::Buffer(range) if range.is_stand_in => self.spare_word(place).map(Argument::Buffer),
                 plan::Argument::Buffer(range) => find(&buffers, range),
                 plan::Argument::Size(size) => Ok(Argument::Size(size as usize)),
                 plan::Argument::U32(word) => Ok(Argument::U32(word)),
                 plan::Argument::F32(value) => Ok(Argument::F32(value)),
             };
             let names = kernel.program.kernel.parameters().map(|parameter| parameter.name.unwrap_or_default());
-            Ok(kernel.launch(launch.groups, names.map(argument).collect::<Result<Vec<_>>>()?)?.overlapping())
+            Ok(kernel
+                .launch(launch.groups, names.enumerate().map(argument).collect::<Result<Vec<_>>>()?)?
+                .overlapping())
         };
         plan.launches.iter().map(bind).collect()
     }
 }
 
 /// The bytes of `range`, once their size and alignment have been checked.
-fn find(buffers: &Buffers, Range { buffer: wanted, start, bytes, alignment }: Range) -> Result<Argument> {
+fn find(buffers: &Buffers, Range { buffer: wanted, start, bytes, alignment, .. }: Range) -> Result<Argument> {
     let what = match wanted {
-        plan::Buffer::Weights => "the weights",
-        plan::Buffer::Up => "up",
+        plan::Buffer::Weights(_) => "the weights",
+        plan::Buffer::Scale(_) => "the scale",
+        plan::Buffer::Bias(_) => "the bias",
         plan::Buffer::Input => "the input",
         plan::Buffer::Ids => "the list of ids",
-        plan::Buffer::Output => "the output",
+        plan::Buffer::Residual => "the residual",
+        plan::Buffer::Output(_) => "the output",
         plan::Buffer::Status => "the status word",
         plan::Buffer::Workspace => "the workspace",
     };

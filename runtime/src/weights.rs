@@ -32,12 +32,11 @@ impl Shape {
         self.width / codec.block_weights() as usize * codec.block_bytes() as usize
     }
 
-    /// The number and size of the units that stay together in a buffer: rows, or whole experts.
-    fn units(&self, codec: Codec) -> Result<(usize, usize)> {
+    /// Its rows, or its whole experts, with those bytes from one row to the next and from one matrix to the next.
+    fn units(&self, codec: Codec, [row_stride, matrix_stride]: [usize; 2]) -> Result<plan::Units> {
         codec.validate()?;
         ensure!(self.experts != Some(0), "a tensor has 0 experts, and must have 1 to {MAX_DIMENSION}");
-        let (count, size) = self.planned().units(&codec.blocks())?;
-        Ok((count as usize, size as usize))
+        Ok(self.planned().strided_units(&codec.blocks(), row_stride as u64, matrix_stride as u64)?)
     }
 
     /// How the planner takes it.
@@ -54,14 +53,34 @@ pub struct Weights {
     pub(crate) shape: Shape,
     /// Each holds as many whole rows, or experts, as one launch can bind.
     pub(crate) shards: Vec<Buffer>,
+    /// The bytes from one row to the next, and from one matrix to the next. Zero if they follow each other.
+    pub(crate) strides: [usize; 2],
 }
 
 impl Weights {
     /// The tensor that `buffer` holds. It may start at any byte.
     pub fn in_buffer(codec: Codec, shape: Shape, buffer: &Buffer) -> Result<Self> {
-        let (count, unit) = shape.units(codec)?;
-        let buffer = buffer.slice(0, count.saturating_mul(unit))?;
-        Ok(Self { codec, shape, shards: vec![buffer] })
+        Self::strided(codec, shape, buffer, 0, 0)
+    }
+
+    /// A view of `buffer` with that many bytes from one row to the next, and from one matrix of a stack to the next.
+    /// Zero means that they follow each other. Only a [`Layer`](crate::Layer) takes a view with gaps.
+    pub fn strided(
+        codec: Codec,
+        shape: Shape,
+        buffer: &Buffer,
+        row_stride: usize,
+        matrix_stride: usize,
+    ) -> Result<Self> {
+        let units = shape.units(codec, [row_stride, matrix_stride])?;
+        let strides = if units == shape.units(codec, [0; 2])? { [0; 2] } else { [row_stride, matrix_stride] };
+        Ok(Self { codec, shape, shards: vec![buffer.slice(0, units.extent(units.count) as usize)?], strides })
+    }
+
+    /// Checks that it has no gaps.
+    pub(crate) fn require_dense(&self) -> Result<()> {
+        ensure!(self.strides == [0; 2], "these weights are a view with gaps, which only a layer takes");
+        Ok(())
     }
 
     /// Its format.
@@ -102,16 +121,17 @@ impl Weights {
 impl Device {
     /// Room for a tensor, to be filled by [`Weights::write`].
     pub fn reserve(&self, codec: Codec, shape: Shape) -> Result<Weights> {
-        let (units, unit) = shape.units(codec)?;
-        let per_buffer = self.limits().units_per_buffer(unit as u64) as usize;
-        let shard = |first: usize| self.allocate(per_buffer.min(units - first) * unit);
-        Ok(Weights { codec, shape, shards: (0..units).step_by(per_buffer).map(shard).collect::<Result<_>>()? })
+        let units = shape.units(codec, [0; 2])?;
+        let each = units.per_buffer(&self.limits());
+        let shard = |first: u64| self.allocate(units.extent(each.min(units.count - first)) as usize);
+        let shards = (0..units.count).step_by(each as usize).map(shard).collect::<Result<_>>()?;
+        Ok(Weights { codec, shape, shards, strides: [0; 2] })
     }
 
     /// Copies a tensor to the device, as the file has it.
     pub fn upload(&self, codec: Codec, shape: Shape, bytes: &[u8]) -> Result<Weights> {
-        let (units, unit) = shape.units(codec)?;
-        let size = units.saturating_mul(unit);
+        let units = shape.units(codec, [0; 2])?;
+        let size = units.extent(units.count) as usize;
         ensure!(bytes.len() == size, "{} of this shape has {size} bytes, not {}", codec.name(), bytes.len());
         let weights = self.reserve(codec, shape)?;
         weights.write(0, bytes).map(|()| weights)

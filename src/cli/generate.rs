@@ -55,6 +55,10 @@ enum OperationName {
     Matmul,
     /// The same, summed in ggml's order
     MatmulGgml,
+    /// A whole linear layer: strides, batches, siblings, and an epilogue
+    Layer,
+    /// The same, summed in ggml's order
+    LayerGgml,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -81,6 +85,8 @@ impl Arguments {
             OperationName::Gather => Operation::Gather,
             OperationName::Matmul => Operation::Matmul(Order::Serial),
             OperationName::MatmulGgml => Operation::Matmul(Order::Ggml),
+            OperationName::Layer => Operation::Layer(Order::Serial),
+            OperationName::LayerGgml => Operation::Layer(Order::Ggml),
         }));
         generator.loads(match self.loads {
             LoadsName::Widened => Loads::Widened,

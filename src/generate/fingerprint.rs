@@ -34,7 +34,7 @@ pub fn answers(oracle: &Oracle, codec: Codec, operations: impl Iterator<Item = O
     let products = [(width, &blocks[..ROWS * size]), (LONG, &tame)];
 
     for operation in operations {
-        let Operation::Matmul(order) = operation else { continue };
+        let Some(order) = operation.order() else { continue };
         let mut dots = Vec::new();
         for (width, blocks) in products {
             // Of either sign, from 1/2 to 2.

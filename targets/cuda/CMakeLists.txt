@@ -33,7 +33,8 @@ set(QUANTLOOM_SOURCES
   tq2_0/describe.cu
   quantise/describe.cu
   experts/describe.cu
-  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/plan.cpp launcher/self_test.cpp)
+  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
+  launcher/self_test.cpp)
 
 add_library(quantloom_cuda STATIC ${QUANTLOOM_SOURCES})
 add_library(quantloom::kernels ALIAS quantloom_cuda)

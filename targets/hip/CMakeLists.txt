@@ -32,7 +32,8 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.hip
   tq2_0/describe.hip
   quantise/describe.hip
-  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/plan.cpp launcher/self_test.cpp)
+  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
+  launcher/self_test.cpp)
 
 add_library(quantloom_hip STATIC ${QUANTLOOM_SOURCES})
 add_library(quantloom::kernels ALIAS quantloom_hip)

@@ -61,13 +61,28 @@ typedef enum {
   QUANTLOOM_ERROR_DEVICE,       // The driver refused, or the CPU lacks an instruction.
 } quantloom_error;
 
-typedef enum { QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER } quantloom_operation;
+typedef enum {
+  QUANTLOOM_GATHER,
+  QUANTLOOM_MATMUL,
+  QUANTLOOM_MATMUL_GGML_ORDER,
+  QUANTLOOM_LAYER,
+  QUANTLOOM_LAYER_GGML_ORDER,
+} quantloom_operation;
 typedef enum { QUANTLOOM_F32 = 0, QUANTLOOM_F16 = 1, QUANTLOOM_BF16 = 2 } quantloom_element;
 typedef enum { QUANTLOOM_ALL_ROWS, QUANTLOOM_IDS_I32, QUANTLOOM_IDS_I64 } quantloom_ids;
 // Where activations are quantised: in the product's prologue, or by a launch before it. The bits are the same.
 typedef enum { QUANTLOOM_FUSED, QUANTLOOM_SEPARATE } quantloom_route;
 // What a kernel writes to the status word when an id is out of range. That row of results is zero.
 enum { QUANTLOOM_BAD_ROW = 1, QUANTLOOM_BAD_EXPERT = 2 };
+// A layer's status word also has the position of the first bad id: token * slots + slot.
+#define QUANTLOOM_STATUS_KIND(word) ((word) & ((1u << 2) - 1))
+#define QUANTLOOM_STATUS_POSITION(word) ((word) >> 2)
+// How a gate meets `up`. quantloom_activations.h has the same functions for a CPU.
+typedef enum { QUANTLOOM_SWIGLU, QUANTLOOM_SWIGLU_OAI, QUANTLOOM_GEGLU } quantloom_glu;
+// The kinds of quantised activations. A format multiplies with one of them.
+typedef enum { QUANTLOOM_NO_RECORDS, QUANTLOOM_RECORDS_Q8_0, QUANTLOOM_RECORDS_Q8_1, QUANTLOOM_RECORDS_Q8_K } quantloom_records;
+// The version of their layout, which the manual describes.
+#define QUANTLOOM_RECORD_VERSION 1
 
 // Any handle of the engine's, and a byte in that buffer.
 typedef struct { void* handle; uint64_t offset; } quantloom_buffer;
@@ -108,6 +123,29 @@ typedef struct {
   // that buffer's, waits, and copies it back.
   quantloom_error (*trial)(void* engine, void* memory, uint64_t bytes, const quantloom_launch* launches, uint32_t count);
 } quantloom_device;
+
+// A launch of any number of buffers. A layer's kernels have more than quantloom_launch has room for.
+typedef struct { quantloom_buffer start; uint64_t bytes; } quantloom_range;
+typedef struct {
+  uint64_t size;
+  const quantloom_kernel* kernel;
+  uint32_t groups, buffer_count, scalar_count;
+  const quantloom_range* buffers;  // One of 0 bytes is not touched, so any buffer may be bound in its place.
+  const uint64_t* scalars;
+} quantloom_dispatch;
+
+// The same calls for an engine that runs layers. Zero it, and set `size` to its sizeof.
+typedef struct {
+  uint64_t size;
+  void* engine;
+  uint32_t processors;
+  // The most bytes that one binding may have, and the most shared memory in a workgroup. 0: no limit.
+  uint64_t max_buffer;
+  uint32_t shared_bytes;
+  quantloom_error (*load)(void* engine, const quantloom_kernel* kernel);
+  quantloom_error (*enqueue)(void* engine, quantloom_stream stream, const quantloom_dispatch* const* launches, uint32_t count);
+  quantloom_error (*trial)(void* engine, void* memory, uint64_t bytes, const quantloom_dispatch* const* launches, uint32_t count);
+} quantloom_engine;
 
 // Weights in file layout, from any byte.
 typedef struct {
@@ -158,9 +196,81 @@ typedef struct {
   const quantloom_kernel* kernel;  // The one that multiplies.
 } quantloom_matmul_info;
 
+// The structs below start with their size, so that they can grow. Zero one, set `size` to its sizeof, and then set
+// what you need: zero means "none" for every option.
+
+// One of a layer's weight tensors, in file layout from any byte, with all that belongs to it alone.
+typedef struct {
+  uint64_t size;
+  quantloom_format format;
+  quantloom_buffer data;
+  uint64_t rows;
+  // The bytes from one row to the next, and from one matrix of a stack to the next. 0: they follow each other.
+  uint64_t row_stride, matrix_stride;
+  quantloom_buffer scale;  // One float, or one for each matrix of the stack.
+  quantloom_buffer bias;   // [rows] floats, or [matrices, rows].
+  int scale_per_matrix, bias_per_matrix;
+  quantloom_buffer output;  // [tokens, rows], or [tokens, slots, rows]. `up` has none.
+  uint64_t output_stride;   // In elements. 0: rows follow each other.
+} quantloom_weights;
+
+// A linear layer. Each step is one rounded f32 operation, and an absent part is left out:
+//   y = dot * scale + bias, likewise for `up`;  y = glu(y, up);  y = y + residual;  then y is narrowed.
+typedef struct {
+  uint64_t size;
+  const quantloom_weights* weights;
+  // Up to 3 dense tensors may share the input, as Q, K and V do, with no `up` or residual. Those of one format take
+  // one launch. 0 means 1.
+  uint32_t weights_count;
+  uint64_t width;
+  // The matrices in each tensor, if it is a stack. With `slots` they are experts. Otherwise they are a batch, and each
+  // takes an equal run of consecutive tokens.
+  uint64_t matrices;
+  uint64_t first, held;  // As in quantloom_tensor, for experts.
+
+  quantloom_buffer input;  // [tokens, width], from any byte.
+  quantloom_element input_element;
+  uint64_t tokens, input_stride;    // The stride counts elements. 0: rows follow each other.
+  quantloom_records input_records;  // If set, `input` is what quantloom_quantise wrote.
+
+  quantloom_buffer ids;         // [tokens, slots] of int32_t. They may repeat.
+  uint64_t slots, ids_stride;   // The stride counts ids, from one token to the next. 0: they follow each other.
+  int input_per_slot;           // The input is [tokens, slots, width].
+  int has_padding;              // A slot whose id is `padding` gives +0, whatever else is given, and is no error.
+  int32_t padding;
+  quantloom_buffer status;      // A word that is written only if an id is out of range.
+
+  const quantloom_weights* up;  // With it, the weights are a gate. It has their rows, in any format.
+  quantloom_glu glu;
+  float limit;  // The gate is at most this, and `up` within plus or minus this. 0: no limit.
+
+  quantloom_buffer residual;  // With the output's shape and stride. It may be the output itself.
+  quantloom_element residual_element, output_element;
+  quantloom_buffer workspace;  // Aligned to 16 bytes.
+  uint64_t workspace_bytes;
+  int ggml_order;
+} quantloom_layer_args;
+
+typedef struct {
+  uint64_t size;
+  uint64_t workspace_bytes;  // Enough for any number of tokens up to the one that was asked about.
+  uint64_t launches;         // The most that one call makes.
+} quantloom_layer_info;
+
+typedef struct {
+  uint64_t size;
+  quantloom_records records;
+  quantloom_buffer input;  // [tokens, width], from any byte.
+  quantloom_element input_element;
+  uint64_t tokens, width, input_stride;
+  quantloom_buffer output;  // quantloom_record_bytes(width) for each token, aligned to 16 bytes.
+} quantloom_quantise_args;
+
 typedef struct quantloom_context quantloom_context;
 
 quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context);
+// Only a context that is opened so offers layers.
+quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context);
 // Its launches must have finished.
 void quantloom_close(quantloom_context* context);
 
@@ -182,6 +292,19 @@ quantloom_error quantloom_grouped_matmul(const quantloom_context* context, quant
 // The weights are the gate, and `up` has their format and shape. `limit` is INFINITY for none.
 quantloom_error quantloom_swiglu(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args,
                                  const quantloom_routing* routing, quantloom_buffer up, float limit);
+
+// The question at load time: will this layer launch here, with every number of tokens up to `args->tokens`? It looks at
+// no buffer, so they may all be null, and it runs any self-test that the layer still needs. QUANTLOOM_OK is binding: with
+// aligned buffers and that much workspace, quantloom_layer then fails only if the driver does.
+quantloom_error quantloom_layer_query(quantloom_context* context, const quantloom_layer_args* args, quantloom_layer_info* info);
+quantloom_error quantloom_layer(const quantloom_context* context, quantloom_stream stream, const quantloom_layer_args* args);
+
+// Quantises activations once, for several layers. The self-test of any format that takes those records covers it.
+quantloom_error quantloom_quantise(const quantloom_context* context, quantloom_stream stream, const quantloom_quantise_args* args);
+// The records that a format multiplies with, or QUANTLOOM_NO_RECORDS if no product of it was generated.
+quantloom_records quantloom_records_of(quantloom_format format);
+// The size of the records of one row of `width` activations.
+uint64_t quantloom_record_bytes(uint64_t width);
 
 // The generated format of that name, in any case, or QUANTLOOM_NO_FORMAT.
 quantloom_format quantloom_format_named(const char* name);

@@ -32,7 +32,8 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.cpp
   tq2_0/describe.cpp
   quantise/describe.cpp
-  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/plan.cpp launcher/self_test.cpp)
+  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
+  launcher/self_test.cpp)
 
 # Binary files become lists of words, for the folders' descriptions to include.
 foreach(binary IN ITEMS

@@ -32,37 +32,38 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.cpp
   tq2_0/describe.cpp
   quantise/describe.cpp
-  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/plan.cpp launcher/self_test.cpp)
+  launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
+  launcher/self_test.cpp)
 
 # Binary files become lists of words, for the folders' descriptions to include.
 foreach(binary IN ITEMS
-    iq1_m/gather.spv iq1_m/iq1_grid.bin iq1_m/matvec.spv
-    iq1_s/gather.spv iq1_s/iq1_grid.bin iq1_s/matvec.spv
-    iq1_xxxs/gather.spv iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/matvec.spv
-    iq2_s/gather.spv iq2_s/iq2_s_grid.bin iq2_s/matvec.spv
-    iq2_xs/gather.spv iq2_xs/iq2_xs_grid.bin iq2_xs/matvec.spv
-    iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/matvec.spv
-    iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/matvec.spv
-    iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/matvec.spv
-    iq4_nl/gather.spv iq4_nl/matvec.spv
-    iq4_xs/gather.spv iq4_xs/matvec.spv
-    mxfp4/gather.spv mxfp4/matvec.spv
-    nvfp4/gather.spv nvfp4/matvec.spv
-    q1_0/gather.spv q1_0/matvec.spv
-    q2_0/gather.spv q2_0/matvec.spv
-    q2_k/gather.spv q2_k/matvec.spv
-    q3_k/gather.spv q3_k/matvec.spv q3_k/matvec_ggml.spv
-    q4_0/gather.spv q4_0/matvec.spv
-    q4_1/gather.spv q4_1/matvec.spv
-    q4_k/gather.spv q4_k/matvec.spv q4_k/matvec_ggml.spv
-    q5_0/gather.spv q5_0/matvec.spv
-    q5_1/gather.spv q5_1/matvec.spv
-    q5_k/gather.spv q5_k/matvec.spv q5_k/matvec_ggml.spv
-    q6_k/gather.spv q6_k/matvec.spv q6_k/matvec_ggml.spv
-    q8_0/gather.spv q8_0/matvec.spv
+    iq1_m/gather.spv iq1_m/iq1_grid.bin iq1_m/layer_matvec.spv iq1_m/matvec.spv
+    iq1_s/gather.spv iq1_s/iq1_grid.bin iq1_s/layer_matvec.spv iq1_s/matvec.spv
+    iq1_xxxs/gather.spv iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/layer_matvec.spv iq1_xxxs/matvec.spv
+    iq2_s/gather.spv iq2_s/iq2_s_grid.bin iq2_s/layer_matvec.spv iq2_s/matvec.spv
+    iq2_xs/gather.spv iq2_xs/iq2_xs_grid.bin iq2_xs/layer_matvec.spv iq2_xs/matvec.spv
+    iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/layer_matvec.spv iq2_xxs/matvec.spv
+    iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/layer_matvec.spv iq3_s/matvec.spv
+    iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/layer_matvec.spv iq3_xxs/matvec.spv
+    iq4_nl/gather.spv iq4_nl/layer_matvec.spv iq4_nl/matvec.spv
+    iq4_xs/gather.spv iq4_xs/layer_matvec.spv iq4_xs/matvec.spv
+    mxfp4/gather.spv mxfp4/layer_matvec.spv mxfp4/matvec.spv
+    nvfp4/gather.spv nvfp4/layer_matvec.spv nvfp4/matvec.spv
+    q1_0/gather.spv q1_0/layer_matvec.spv q1_0/matvec.spv
+    q2_0/gather.spv q2_0/layer_matvec.spv q2_0/matvec.spv
+    q2_k/gather.spv q2_k/layer_matvec.spv q2_k/matvec.spv
+    q3_k/gather.spv q3_k/layer_matvec.spv q3_k/layer_matvec_ggml.spv q3_k/matvec.spv q3_k/matvec_ggml.spv
+    q4_0/gather.spv q4_0/layer_matvec.spv q4_0/matvec.spv
+    q4_1/gather.spv q4_1/layer_matvec.spv q4_1/matvec.spv
+    q4_k/gather.spv q4_k/layer_matvec.spv q4_k/layer_matvec_ggml.spv q4_k/matvec.spv q4_k/matvec_ggml.spv
+    q5_0/gather.spv q5_0/layer_matvec.spv q5_0/matvec.spv
+    q5_1/gather.spv q5_1/layer_matvec.spv q5_1/matvec.spv
+    q5_k/gather.spv q5_k/layer_matvec.spv q5_k/layer_matvec_ggml.spv q5_k/matvec.spv q5_k/matvec_ggml.spv
+    q6_k/gather.spv q6_k/layer_matvec.spv q6_k/layer_matvec_ggml.spv q6_k/matvec.spv q6_k/matvec_ggml.spv
+    q8_0/gather.spv q8_0/layer_matvec.spv q8_0/matvec.spv
     q8_k/gather.spv
-    tq1_0/gather.spv tq1_0/matvec.spv
-    tq2_0/gather.spv tq2_0/matvec.spv
+    tq1_0/gather.spv tq1_0/layer_matvec.spv tq1_0/matvec.spv
+    tq2_0/gather.spv tq2_0/layer_matvec.spv tq2_0/matvec.spv
     quantise/q8_0.spv quantise/q8_1.spv quantise/q8_k.spv)
   add_custom_command(
     OUTPUT ${binary}.inc

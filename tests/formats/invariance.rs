@@ -2,8 +2,8 @@
 
 use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
 use quantloom::{Codec, Loads, Order, Target};
-use quantloom_codecs::plan::{self, Limits, Products, Tensor, TileGeometry};
-use quantloom_codecs::{Routine, Schedule, Tile};
+use quantloom_codecs::plan::{self, Limits, TileGeometry};
+use quantloom_codecs::{Form, Routine, Schedule, Tile};
 use quantloom_oracle::Built;
 
 use crate::answer_key::{self, assert_bits, codec, every_format, formats_with_a_dot};
@@ -97,7 +97,7 @@ fn tiles_take_rows_at_any_address() {
 }
 
 fn tile(tile: Tile, target: Target) -> TileGeometry {
-    Built::new(Routine::Tiles(codec("Q4_0"), tile), &target.machine()).unwrap().geometry.tile.unwrap()
+    Built::new(Routine::Tiles(codec("Q4_0"), tile, Form::Bare), &target.machine()).unwrap().geometry.tile.unwrap()
 }
 
 /// The kernel that multiplies that many `rows` on one multiprocessor.
@@ -107,14 +107,10 @@ fn chosen_on_cuda(codec: Codec, rows: usize, width: usize, tokens: usize) -> Str
     let (matvec, tiles) = (build(Routine::matvec(codec, Order::Serial)), Routine::tiles(codec, &machine));
     let (quantise, tiles) =
         (build(Routine::Quantise(codec.partner().unwrap())), tiles.into_iter().map(build).collect::<Vec<_>>());
-    let kernels =
-        Products { quantise: Some(&quantise), matvec: &matvec, sort: None, tiles: &tiles.iter().collect::<Vec<_>>() };
-    let weights = Tensor { rows: rows as u64, width: width as u64, ..Tensor::default() };
-    plan::choose(&Limits::NONE, &kernels, &plan::Matmul { weights, tokens: tokens as u64, ..<_>::default() })
-        .kernel
-        .kernel
-        .name
-        .clone()
+    let tiles: Vec<_> = tiles.iter().collect();
+    let kernels = codec.products(Some(&quantise), &matvec, None, &tiles);
+    let call = plan::Layer { width: width as u64, tokens: tokens as u64, ..<_>::default() };
+    plan::choose(&Limits::NONE, &kernels, &call, rows as u64).kernel.kernel.name.clone()
 }
 
 /// The spans of a row are multiplied apart, and must still be added in order.
@@ -129,7 +125,7 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
         let case = Case::new(codec(name), rows * device.info().processors as usize, spans, tokens);
         assert_eq!(
             chosen_on_cuda(case.codec, rows, case.shape.width, tokens),
-            Routine::Tiles(case.codec, Tile::Tokens8).name()
+            Routine::Tiles(case.codec, Tile::Tokens8, Form::Bare).name()
         );
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
         assert_eq!(got.route, Route::Separate, "{name}");
@@ -143,7 +139,7 @@ fn no_schedule_changes_the_result_of_a_short_tile() {
         let device = Device::interpret(Target::Cuda, Options::default());
         let case = Case::new(codec("Q4_0"), 13 * device.info().processors as usize, 25, 4);
         let schedule = format!("{threads},1,split-k,row_stages={rows} record_stages={records}");
-        install(&device, Routine::Tiles(case.codec, Tile::Tokens8), &schedule);
+        install(&device, Routine::Tiles(case.codec, Tile::Tokens8, Form::Bare), &schedule);
         let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
         assert_bits(&got.result, &case.product(Order::Serial), Element::F32, schedule);
     }
@@ -212,10 +208,18 @@ fn a_schedule_that_a_kernel_cannot_take_is_refused() {
         (Routine::matvec(q4_0, Order::Serial), "128,1,cpu-matvec", "8 threads"),
         (Routine::Gather(q4_0), "128,1,coalesced,blocks_in_flight=0", "1 to 16 blocks"),
         (Routine::Gather(q4_0), "96,1,coalesced,blocks_in_flight=1", "a power of two"),
-        (Routine::Tiles(q4_0, Tile::Tokens16), "128,1,ring,stages=1 spans_per_stage=1", "2 to 16 stages"),
-        (Routine::Tiles(q4_0, Tile::Tokens8), "128,1,alternating", "the mainloop of tiles_8"),
-        (Routine::Tiles(q4_0, Tile::Tokens8), "128,1,split-k,row_stages=0 record_stages=1", "1 to 16 stages"),
-        (Routine::Tiles(q4_0, Tile::Tokens8), "64,1,split-k,row_stages=2 record_stages=1", "128 or 256 threads"),
+        (Routine::Tiles(q4_0, Tile::Tokens16, Form::Bare), "128,1,ring,stages=1 spans_per_stage=1", "2 to 16 stages"),
+        (Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare), "128,1,alternating", "the mainloop of tiles_8"),
+        (
+            Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare),
+            "128,1,split-k,row_stages=0 record_stages=1",
+            "1 to 16 stages",
+        ),
+        (
+            Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare),
+            "64,1,split-k,row_stages=2 record_stages=1",
+            "128 or 256 threads",
+        ),
     ];
     for (routine, text, rule) in cases {
         let message =
@@ -232,9 +236,9 @@ fn a_schedule_is_read_as_it_prints_and_as_four_numbers() {
         (Routine::matvec(q4_0, Order::Serial), "256,2,2,3", "256,2,staged,stages=2 spans_per_stage=3"),
         (Routine::matvec(q4_0, Order::Serial), "512,1,0,2", "512,1,direct,spans_per_tile=2"),
         (Routine::matvec(q4_0, Order::Serial), "8,8,0,0", "8,8,cpu-matvec,"),
-        (Routine::Tiles(q4_0, Tile::Tokens8), "256,2,4,1", "256,2,split-k,row_stages=3 record_stages=2"),
-        (Routine::Tiles(q4_0, Tile::Tokens16), "128,2,3,2", "128,2,ring,stages=3 spans_per_stage=2"),
-        (Routine::Tiles(q4_0, Tile::Tokens128), "128,2,1,1", "128,2,alternating,"),
+        (Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare), "256,2,4,1", "256,2,split-k,row_stages=3 record_stages=2"),
+        (Routine::Tiles(q4_0, Tile::Tokens16, Form::Bare), "128,2,3,2", "128,2,ring,stages=3 spans_per_stage=2"),
+        (Routine::Tiles(q4_0, Tile::Tokens128, Form::Bare), "128,2,1,1", "128,2,alternating,"),
     ];
     for (routine, numbers, named) in cases {
         let schedule = Schedule::parse(numbers, routine).unwrap();

@@ -2,7 +2,7 @@
 
 use quantloom::runtime::{Activations, Device, Element, Error, Matmul, Route, Routing, Samples, Shape};
 use quantloom::{Partner, Target};
-use quantloom_codecs::{Routine, Tile};
+use quantloom_codecs::{Form, Routine, Tile};
 use quantloom_dsl::ir::{Block, Kernel};
 
 use crate::{codec, common, install_mutant};
@@ -26,10 +26,10 @@ fn multiply(device: &Device) -> (Vec<u8>, Route) {
 
 #[test]
 fn any_kernel_but_the_mat_vec_can_be_done_without() {
-    let wide = Routine::Tiles(codec("Q4_0"), Tile::Tokens128);
+    let wide = Routine::Tiles(codec("Q4_0"), Tile::Tokens128, Form::Bare);
     let cases = [
         (wide, "tiles_128", Route::Separate),
-        (Routine::Sort, "sort", Route::Separate),
+        (Routine::Sort(Form::Bare), "sort", Route::Separate),
         (Routine::Quantise(Partner::Q8_0), "quantise", Route::Fused),
     ];
     for (routine, name, route) in cases {

@@ -7,7 +7,7 @@ use std::process::Command;
 use pretty_assertions::assert_eq;
 use quantloom::{Codec, Generator, Interface, Operation, Order, Target, Tree};
 use quantloom_codecs::Routine;
-use quantloom_codecs::plan::{self, Limits, Products, Tensor};
+use quantloom_codecs::plan::{self, Limits, Tensor};
 use quantloom_oracle::Built;
 use serde_json::Value;
 use tempfile::tempdir;
@@ -45,11 +45,11 @@ fn launches_of_the_runtime() -> String {
         [Routine::required(operation, codec).unwrap(), Routine::optional(operation, codec, &machine)].concat();
     let built: Vec<_> = routines.into_iter().map(|routine| Built::new(routine, &machine).unwrap()).collect();
     let tiles: Vec<_> = built[3..].iter().collect();
-    let kernels = Products { quantise: built.first(), matvec: &built[1], sort: built.get(2), tiles: &tiles };
+    let kernels = codec.products(built.first(), &built[1], built.get(2), &tiles);
     let launches = SHAPES.into_iter().flat_map(|[tokens, slots, rows, width]| {
         let weights = Tensor { rows, width, experts: if slots > 0 { 128 } else { 0 }, ..Tensor::default() };
         let call = plan::Matmul { weights, tokens, slots: (slots > 0).then_some(slots), ..<_>::default() };
-        plan::matmul(&Limits { processors: 132, ..Limits::NONE }, &codec.blocks(), &kernels, &call).unwrap().launches
+        plan::matmul(&Limits { processors: 132, ..Limits::NONE }, &kernels, &call).unwrap().launches
     });
     launches.map(|launch| format!("{} {}\n", launch.kernel.kernel.name, launch.groups)).collect()
 }

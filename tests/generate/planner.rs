@@ -4,9 +4,11 @@ use std::fmt::Write;
 use std::process::Command;
 
 use pretty_assertions::assert_eq;
-use quantloom::{Codec, Generator, Operation, Order, Target};
+use quantloom::{Codec, Generator, Operation, Order, Partner, Target};
 use quantloom_codecs::Routine;
-use quantloom_codecs::plan::{self, Argument, Element, Fault, Geometry, Ids, Limits, Plan, Products, Rows, Tensor};
+use quantloom_codecs::plan::{
+    self, Argument, Element, Fault, Geometry, Glu, Ids, Limits, Operand, Plan, Products, Rows, Tensor, Vector,
+};
 use quantloom_oracle::Built;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -15,7 +17,7 @@ use tempfile::tempdir;
 
 use crate::interfaces::{compiler, fixture, output_of, sources};
 
-const CALLS: usize = 1500;
+const CALLS: usize = 2000;
 
 /// Draws numbers: mostly such as models have, sometimes any, and now and then one at a limit.
 struct Draw(SmallRng);
@@ -34,9 +36,9 @@ impl Draw {
     }
 
     fn size(&mut self, usual: &[u64], most: u64) -> u64 {
-        match self.0.random_range(0..40) {
+        match self.0.random_range(0..80) {
             0 => self.among(&[0, (1 << 24) + 256, (1 << 31) - 1, 1 << 31, 1 << 40, u64::MAX]),
-            1..20 => self.among(usual),
+            1..40 => self.among(usual),
             _ => self.up_to(most),
         }
     }
@@ -53,9 +55,9 @@ impl Draw {
         }
     }
 
-    fn tensor(&mut self, codec: Codec, has_experts: bool) -> Tensor {
+    fn tensor(&mut self, has_experts: bool) -> Tensor {
         let rows = self.size(&[768, 1024, 4096, 14_336, 151_936], 200_000);
-        let block = if self.one_in(40) { 1 } else { codec.blocks().weights };
+        let block = if self.one_in(40) { self.among(&[1, 32]) } else { 256 };
         let width = self.size(&[2048, 4096, 14_336], 40_000).checked_next_multiple_of(block).unwrap_or(0);
         let experts = if has_experts { self.size(&[8, 128], 256) } else { 0 };
         let units = if has_experts { experts } else { rows };
@@ -73,91 +75,305 @@ impl Draw {
     }
 }
 
-fn describe(kernel: Option<&Built>) -> String {
-    let Some(Built { kernel, geometry }) = kernel else { return "none".into() };
+/// One format's kernels on a target: its gather, and those of a bare product and of a layer.
+struct Kernels {
+    codec: Codec,
+    gather: Built,
+    products: [Vec<Built>; 2],
+    /// The position of one that fails to load: the quantiser's, or the sort's.
+    failed: Option<usize>,
+}
+
+impl Kernels {
+    fn new(target: Target, name: &str, order: Order) -> Self {
+        let (codec, machine) = (Codec::named(name).unwrap(), target.machine());
+        let build = |routine| Built::new(routine, &machine).unwrap();
+        let products = [Operation::Matmul(order), Operation::Layer(order)].map(|operation| {
+            let routines =
+                [Routine::required(operation, codec).unwrap(), Routine::optional(operation, codec, &machine)];
+            routines.concat().into_iter().map(build).collect()
+        });
+        Self { codec, gather: build(Routine::Gather(codec)), products, failed: None }
+    }
+
+    fn records(&self) -> usize {
+        1 + Partner::ALL.iter().position(|&partner| Some(partner) == self.codec.partner()).unwrap()
+    }
+
+    /// As `planner.cpp` reads them.
+    fn describe(&self) -> String {
+        let mut text = format!(
+            "{} {} {} {}",
+            self.codec.block_weights(),
+            self.codec.block_bytes(),
+            self.records(),
+            describe(&self.gather)
+        );
+        for kernels in &self.products {
+            for place in 0..kernels.len().max(3) {
+                let mark = if self.failed == Some(place) { "!" } else { "" };
+                text += &kernels.get(place).map_or(" none".into(), |kernel| format!(" {mark}{}", describe(kernel)));
+                text += &if place == 2 { format!(" {}", kernels.len().saturating_sub(3)) } else { String::new() };
+            }
+        }
+        text
+    }
+
+    /// The tiles of a bare product, and of a layer. None is tested after a helper of theirs has failed.
+    fn tiles(&self) -> [Vec<&Built>; 2] {
+        self.products.each_ref().map(|kernels| kernels.iter().skip(3).filter(|_| self.failed.is_none()).collect())
+    }
+
+    fn products<'a>(&'a self, form: usize, tiles: &'a [Vec<&'a Built>; 2]) -> Products<'a, &'a Built> {
+        let get = |place| self.products[form].get(place).filter(|_| self.failed != Some(place));
+        self.codec.products(get(0), &self.products[form][1], get(2), &tiles[form])
+    }
+}
+
+fn describe(Built { kernel, geometry }: &Built) -> String {
     let Geometry { threads, shared_bytes, resident, grain, fuse_up_to, short_up_to, tile } = *geometry;
     let plan::TileGeometry { rows, tokens, least_tokens, least_results, least_activations, most_rows } =
         tile.unwrap_or_default();
-    format!(
-        "{} {threads} {shared_bytes} {resident} {grain} {fuse_up_to} {short_up_to} {rows} {tokens} {least_tokens} \
-         {least_results} {least_activations} {}",
-        kernel.name,
-        most_rows.unwrap_or(0)
-    )
+    let numbers = [
+        threads,
+        shared_bytes,
+        resident,
+        grain,
+        fuse_up_to,
+        short_up_to,
+        rows,
+        tokens,
+        least_tokens,
+        least_results,
+        least_activations,
+        most_rows.unwrap_or(0),
+    ];
+    format!("{} {}", kernel.name, line(&numbers.map(u64::from)))
+}
+
+fn line(numbers: &[u64]) -> String {
+    numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// Its number in `quantloom_error`.
+fn code(error: &plan::Error) -> u32 {
+    match error.fault {
+        Fault::Unsupported => 1,
+        Fault::Argument => 4,
+        Fault::Shape => 5,
+        Fault::TooLarge => 8,
+    }
 }
 
 /// A plan as `planner.cpp` prints one.
-fn printed(plan: Result<Plan<&Built>, plan::Error>, has_workspace: bool) -> String {
-    let plan = match plan.map_err(|error| error.fault) {
-        Ok(plan) => plan,
-        Err(Fault::Unsupported) => return "error 1".into(),
-        Err(Fault::Argument) => return "error 4".into(),
-        Err(Fault::Shape) => return "error 5".into(),
-        Err(Fault::TooLarge) => return "error 8".into(),
-    };
-    let mut text = if has_workspace { format!("workspace {}; ", plan.workspace_bytes) } else { String::new() };
-    for launch in &plan.launches {
+fn printed(plan: &Result<Plan<&Built>, plan::Error>) -> String {
+    let mut text = plan.as_ref().err().map_or(String::new(), |error| format!("error {}", code(error)));
+    for launch in plan.iter().flat_map(|plan| &plan.launches) {
         write!(text, "{} {}", launch.kernel.kernel.name, launch.groups).unwrap();
         for parameter in launch.kernel.kernel.parameters() {
-            match launch.argument(parameter.name.unwrap()) {
-                Argument::Buffer(range) => write!(text, " {:?}+{}:{}", range.buffer, range.start, range.bytes),
-                Argument::Size(size) => write!(text, " {size}"),
-                Argument::U32(word) => write!(text, " {word}"),
-                Argument::F32(value) => write!(text, " {}", value.to_bits()),
-            }
-            .unwrap();
+            text += &match launch.argument(parameter.name.unwrap()) {
+                Argument::Buffer(plan::Range { buffer, start, bytes, is_stand_in, .. }) => {
+                    format!(" {}{buffer:?}+{start}:{bytes}", if is_stand_in { "?" } else { "" })
+                }
+                Argument::Size(size) => format!(" {size}"),
+                Argument::U32(word) => format!(" {word}"),
+                Argument::F32(value) => format!(" {}", value.to_bits()),
+            };
         }
         text += "; ";
     }
     text
 }
 
-/// The line that asks for a random call, and what the real planner answers. None if it has too many parts to print.
-fn call(
+const TOKENS: [u64; 11] = [1, 1, 2, 3, 8, 9, 16, 17, 32, 64, 512];
+const LIMITS: [f32; 12] = [7.0, 7.0, 7.0, 7.0, 7.0, 0.5, 0.0, -0.0, f32::INFINITY, f32::INFINITY, -1.0, f32::NAN];
+
+/// Each of these draws a call, and gives the numbers that ask for it and what the real planner answers.
+impl Draw {
+    fn gather(&mut self, limits: &Limits, table: Tensor, kernels: &Kernels) -> (Vec<u64>, String) {
+        let (count, words, element) = (self.size(&TOKENS, 5000), self.among(&[0, 1, 2]), self.element());
+        let call = plan::Gather { table, ids: [Ids::All, Ids::I32(count), Ids::I64(count)][words], element };
+        let Tensor { rows, width, experts, first, held } = table;
+        let plan = plan::gather(limits, &kernels.codec.blocks(), &kernels.gather, &call);
+        (vec![rows, width, experts, first, held, words as u64, count, element as u64], printed(&plan))
+    }
+
+    fn matmul(&mut self, limits: &Limits, weights: Tensor, kernels: &Products<&Built>) -> (Vec<u64>, String) {
+        let Tensor { rows, width, experts, first, held } = weights;
+        let (tokens, input, output) = (self.size(&TOKENS, 5000), self.rows(width), self.rows(rows));
+        let slots = ((experts > 0) != self.one_in(40)).then(|| self.size(&[1, 8], 16));
+        let swiglu = self.one_in(3).then(|| self.among(&LIMITS));
+        let fuse_up_to = self.one_in(4).then(|| self.up_to(1 << 24));
+        let plan =
+            plan::matmul(limits, kernels, &plan::Matmul { weights, tokens, input, output, slots, swiglu, fuse_up_to });
+        let numbers = vec![
+            rows,
+            width,
+            experts,
+            first,
+            held,
+            input.element as u64,
+            tokens,
+            input.stride,
+            output.element as u64,
+            output.stride,
+            fuse_up_to.unwrap_or(0),
+            slots.is_some().into(),
+            swiglu.is_some().into(),
+            slots.unwrap_or(1),
+            swiglu.unwrap_or(0.0).to_bits().into(),
+        ];
+        let queried = plan.as_ref().ok().filter(|_| swiglu.is_none());
+        (
+            numbers,
+            queried.map_or(String::new(), |plan| format!("workspace {}; ", plan.workspace_bytes())) + &printed(&plan),
+        )
+    }
+
+    fn layer(
+        &mut self,
+        limits: &Limits,
+        tensor: Tensor,
+        formats: [(usize, Products<&Built>); 2],
+    ) -> (Vec<u64>, String) {
+        let Tensor { width, experts: matrices, first, held, .. } = tensor;
+        let is_gated = self.one_in(3);
+        let count = if is_gated {
+            2
+        } else if matrices == 0 || self.one_in(40) {
+            self.among(&[1, 2, 3, 3])
+        } else {
+            1
+        };
+        let (mut numbers, mut operands, shared_stride) = (vec![count], Vec::new(), self.among(&[0, 0, 1 << 18]));
+        for place in 0..count {
+            let format = usize::from(self.one_in(4));
+            let (kernels, is_like_first) = (formats[format].1, place == 0 || (is_gated && !self.one_in(40)));
+            let rows = if is_like_first { tensor.rows } else { self.size(&[1024], 5000).min(5000) };
+            let row_bytes = (width / kernels.blocks.weights).saturating_mul(kernels.blocks.bytes);
+            let row_stride = if self.one_in(5) { self.rows(row_bytes).stride } else { 0 };
+            let matrix_stride = if self.one_in(6) { self.size(&[1 << 22], 1 << 24) } else { 0 };
+            let [scale, bias] =
+                [(); 2].map(|()| self.among(&[Vector::Absent, Vector::Absent, Vector::Shared, Vector::PerMatrix]));
+            let output_stride = if self.one_in(6) { self.rows(rows).stride } else { shared_stride };
+            numbers.extend([format as u64, rows, row_stride, matrix_stride, output_stride, scale as u64, bias as u64]);
+            operands.push(Operand {
+                weights: plan::Weights { rows, row_stride, matrix_stride, scale, bias, output_stride },
+                kernels,
+            });
+        }
+        let slots = if (matrices > 0 && !self.one_in(4)) || self.one_in(40) { self.size(&[1, 8], 16) } else { 0 };
+        let tokens =
+            self.size(&TOKENS, 5000).saturating_mul(if slots == 0 && !self.one_in(10) { matrices.max(1) } else { 1 });
+        let (ids_stride, input_per_slot, padding) =
+            (self.rows(slots).stride, self.one_in(2), self.one_in(3).then_some(-1));
+        let (glu, limit) = (self.among(&[Glu::Swiglu, Glu::SwigluOai, Glu::Geglu]), self.among(&LIMITS));
+        let (input, element, residual_element) = (self.rows(width), self.element(), self.element());
+        let has_residual = self.one_in(if is_gated || count == 1 { 2 } else { 40 });
+        let records = self.one_in(6).then(|| self.among(&formats));
+        let call = plan::Layer {
+            width,
+            matrices,
+            first,
+            held,
+            tokens,
+            input,
+            element,
+            records: records.map(|(_, kernels)| kernels.records),
+            routing: (slots > 0).then_some(plan::Routing { slots, ids_stride, input_per_slot, padding }),
+            gate: is_gated.then_some(plan::Gate { glu, limit: Some(limit).filter(|&limit| limit != 0.0) }),
+            residual: has_residual.then_some(residual_element),
+            fuse_up_to: None,
+        };
+        numbers.extend([
+            is_gated.into(),
+            has_residual.into(),
+            width,
+            matrices,
+            first,
+            held,
+            input.element as u64,
+            tokens,
+            input.stride,
+            records.map_or(0, |(kind, _)| kind as u64),
+            slots,
+            ids_stride,
+            input_per_slot.into(),
+            padding.is_some().into(),
+            u32::MAX.into(),
+            glu as u64,
+            limit.to_bits().into(),
+            residual_element as u64,
+            element as u64,
+        ]);
+
+        // The C query sees no buffers, so it allows for a residual wherever there can be one.
+        let asked =
+            plan::Layer { residual: (has_residual || is_gated || count == 1).then_some(residual_element), ..call };
+        let (needs, plan) = (plan::layer_needs(limits, &asked, &operands), plan::layer(limits, &call, &operands));
+        if let Ok(needs) = needs {
+            for _ in 0..4 {
+                let step = if slots == 0 { matrices.max(1) } else { 1 };
+                let fewer = plan::Layer { tokens: self.up_to(tokens + 1).min(tokens) / step * step, ..call };
+                let plan = plan::layer(limits, &fewer, &operands)
+                    .unwrap_or_else(|error| panic!("a yes was not binding for {fewer:?}: {error}"));
+                assert!(
+                    plan.workspace_bytes() <= needs.workspace_bytes && plan.launches.len() as u64 <= needs.launches,
+                    "{fewer:?}"
+                );
+            }
+        }
+        let answer = needs.map_or_else(
+            |error| format!("no {}; ", code(&error)),
+            |needs| format!("needs {} {}; ", needs.workspace_bytes, needs.launches),
+        );
+        (numbers, answer + &printed(&plan))
+    }
+}
+
+/// Adds that many `calls` to a `script`, and gives what each should print.
+fn write_calls(
+    script: &mut String,
     draw: &mut Draw,
     target: Target,
-    codec: Codec,
-    gather: &Built,
-    products: &Products<&Built>,
-) -> Option<(String, String)> {
-    let (limits, gathers) = (draw.limits(target), draw.one_in(4));
-    let has_experts = draw.one_in(if gathers { 40 } else { 3 });
-    let tensor = draw.tensor(codec, has_experts);
-    if tensor.units(&codec.blocks()).is_ok_and(|(count, size)| count / limits.units_per_buffer(size) > 100) {
-        return None;
+    formats: &[Kernels; 2],
+    calls: usize,
+) -> Vec<(String, String)> {
+    writeln!(script, "formats {} {}", formats[0].describe(), formats[1].describe()).unwrap();
+    let (tiles, mut wanted) = (formats.each_ref().map(Kernels::tiles), Vec::new());
+    for _ in 0..calls {
+        let (limits, word) =
+            (draw.limits(target), draw.among(&["gather", "matmul", "matmul", "layer", "layer", "layer"]));
+        let has_experts = draw.one_in(if word == "gather" { 40 } else { 3 });
+        let tensor = draw.tensor(has_experts);
+        // It would take too many launches to print.
+        let bytes = [tensor.rows, tensor.experts.max(1)].into_iter().fold(tensor.width.max(8192), u64::saturating_mul);
+        if bytes / limits.max_buffer > 50 {
+            continue;
+        }
+        let (numbers, answer) = match word {
+            "gather" => draw.gather(&limits, tensor, &formats[0]),
+            "matmul" => draw.matmul(&limits, tensor, &formats[0].products(0, &tiles[0])),
+            _ => draw.layer(
+                &limits,
+                tensor,
+                [0, 1].map(|which| (formats[which].records(), formats[which].products(1, &tiles[which]))),
+            ),
+        };
+        let Limits { processors, max_groups, shared_bytes, max_buffer, binding_slack, ends_long_loops } = limits;
+        let device = [
+            processors.into(),
+            max_groups.into(),
+            shared_bytes.into(),
+            max_buffer,
+            binding_slack,
+            ends_long_loops.into(),
+        ];
+        let call = format!("{word} {} {}", line(&device), line(&numbers));
+        writeln!(script, "{call}").unwrap();
+        wanted.push((format!("{:?} on {target}: {call}", formats.each_ref().map(|kernels| kernels.codec)), answer));
     }
-    let Limits { processors, max_groups, shared_bytes, max_buffer, binding_slack, ends_long_loops } = limits;
-    let Tensor { rows, width, experts, first, held } = tensor;
-    let common = format!(
-        "{processors} {max_groups} {shared_bytes} {max_buffer} {binding_slack} {} {rows} {width} {experts} {first} {held}",
-        u8::from(ends_long_loops)
-    );
-    let count = draw.size(&[1, 1, 2, 3, 8, 9, 16, 17, 32, 64, 512], 5000);
-    if gathers {
-        let (words, element) = (draw.among(&[0, 1, 2]), draw.element());
-        let call = plan::Gather { table: tensor, ids: [Ids::All, Ids::I32(count), Ids::I64(count)][words], element };
-        let answer = printed(plan::gather(&limits, &codec.blocks(), gather, &call), false);
-        return Some((format!("gather {common} {words} {count} {}", element as u32), answer));
-    }
-    let (input, output) = (draw.rows(width), draw.rows(rows));
-    let slots = (has_experts != draw.one_in(40)).then(|| draw.size(&[1, 8], 16));
-    let swiglu =
-        draw.one_in(3).then(|| draw.among(&[7.0, 7.0, 0.0, -0.0, f32::INFINITY, f32::INFINITY, -1.0, f32::NAN]));
-    let fuse_up_to = draw.one_in(4).then(|| draw.up_to(1 << 24));
-    let call = plan::Matmul { weights: tensor, tokens: count, input, output, slots, swiglu, fuse_up_to };
-    let line = format!(
-        "matmul {common} {count} {} {} {} {} {} {} {} {} {}",
-        input.element as u32,
-        input.stride,
-        output.element as u32,
-        output.stride,
-        u8::from(slots.is_some()),
-        slots.unwrap_or(1),
-        u8::from(swiglu.is_some()),
-        swiglu.unwrap_or(0.0).to_bits(),
-        fuse_up_to.unwrap_or(0),
-    );
-    Some((line, printed(plan::matmul(&limits, &codec.blocks(), products, &call), true)))
+    wanted
 }
 
 #[test]
@@ -166,33 +382,18 @@ fn the_c_launcher_plans_as_the_runtime_does() {
     let out = tempdir().unwrap();
     let tree = Generator::new().target(Target::Metal).format("Q8_0").tiles_everywhere().generate().unwrap();
     tree.write(&out).unwrap();
+    let kept =
+        sources(&tree, ".").into_iter().filter(|path| !path.ends_with("device.cpp") && !path.ends_with("formats.cpp"));
     compiler.current_dir(&out).args(["-fsanitize=undefined", "-fno-sanitize-recover", "-o", "planner"]);
-    output_of(compiler.args(sources(&tree, ".")).arg(fixture("planner.cpp")));
+    output_of(compiler.args(kept).arg(fixture("planner.cpp")));
 
     let (mut draw, mut script, mut wanted) = (Draw(SmallRng::seed_from_u64(0)), String::new(), Vec::new());
-    let formats = [("Q8_0", Order::Serial), ("Q4_K", Order::Serial), ("Q6_K", Order::Ggml), ("IQ4_NL", Order::Serial)];
-    for (&target, (name, order)) in Target::ALL.iter().flat_map(|target| formats.map(|format| (target, format))) {
-        let (codec, machine, operation) = (Codec::named(name).unwrap(), target.machine(), Operation::Matmul(order));
-        let routines = [
-            vec![Routine::Gather(codec)],
-            Routine::required(operation, codec).unwrap(),
-            Routine::optional(operation, codec, &machine),
-        ];
-        let built: Vec<_> =
-            routines.concat().into_iter().map(|routine| Built::new(routine, &machine).unwrap()).collect();
-        let tiles: Vec<_> = built.iter().skip(4).collect();
-        // As generated, and as left by a failed quantiser or sort.
-        for (quantise, sort, calls) in
-            [(built.get(1), built.get(3), CALLS), (None, built.get(3), CALLS / 10), (built.get(1), None, CALLS / 10)]
-        {
-            let kernels = [built.first(), quantise, built.get(2), sort].map(describe).join(" ");
-            let described: Vec<_> = tiles.iter().map(|&tile| describe(Some(tile))).collect();
-            let (weights, bytes) = (codec.block_weights(), codec.block_bytes());
-            writeln!(script, "format {weights} {bytes} {kernels} {} {}", tiles.len(), described.join(" ")).unwrap();
-            let products = Products { quantise, matvec: &built[2], sort, tiles: &tiles };
-            for (line, answer) in (0..calls).filter_map(|_| call(&mut draw, target, codec, &built[0], &products)) {
-                writeln!(script, "{line}").unwrap();
-                wanted.push((format!("{name} on {target}: {line}"), answer));
+    for &target in Target::ALL {
+        for (first, second, order) in [("Q4_K", "Q6_K", Order::Serial), ("IQ4_NL", "Q4_K", Order::Ggml)] {
+            let mut formats = [first, second].map(|name| Kernels::new(target, name, order));
+            for (failed, calls) in [(None, CALLS), (Some(0), CALLS / 10), (Some(2), CALLS / 10)] {
+                formats.iter_mut().for_each(|kernels| kernels.failed = failed);
+                wanted.extend(write_calls(&mut script, &mut draw, target, &formats, calls));
             }
         }
     }
@@ -200,24 +401,22 @@ fn the_c_launcher_plans_as_the_runtime_does() {
     let got = output_of(
         Command::new(out.path().join("planner")).stdin(std::fs::File::open(out.path().join("script")).unwrap()),
     );
-    assert_eq!(got.lines().count(), wanted.len());
     for (got, (call, wanted)) in got.lines().zip(&wanted) {
         assert_eq!(got, wanted, "{call}");
     }
-    let met = [
+    assert_eq!(got.lines().count(), wanted.len());
+    let kernels = [
         "gather",
-        "matvec_ggml",
+        "k_layer_matvec_ggml",
         "tiles_8",
-        "tiles_16",
-        "tiles_128",
+        "layer_tiles_16",
+        "layer_tiles_128",
         "experts_sort",
+        "layer_sort",
         "quantise",
-        "error 4",
-        "error 5",
-        "error 8",
     ];
-    for word in met {
+    for word in kernels.into_iter().chain([" Output(2)", " Residual", "error 4", "error 5", "error 8", "no 8"]) {
         assert!(got.matches(word).count() >= 10, "few calls gave {word}");
     }
-    assert!(got.lines().any(|line| line.matches("_matvec ").count() > 1), "no tensor was larger than a binding");
+    assert!(got.lines().any(|line| line.matches("_matvec ").count() > 6), "no tensor was far larger than a binding");
 }

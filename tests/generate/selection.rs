@@ -29,7 +29,7 @@ fn the_default_tree_has_every_kernel_and_is_small() {
                 let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan | Target::Wgsl);
                 assert_eq!(
                     kernel["hardware_dot"],
-                    has_dot && !entry.ends_with("_gather") && entry != "experts_sort",
+                    has_dot && !entry.ends_with("_gather") && !entry.ends_with("_sort"),
                     "{entry} on {target}"
                 );
                 entries.insert(entry.to_owned());
@@ -38,7 +38,7 @@ fn the_default_tree_has_every_kernel_and_is_small() {
         assert_eq!(entries, wanted, "on {target}");
     }
     let bytes: usize = tree.files().map(|(_, contents)| contents.len()).sum();
-    assert!(bytes < 20_000_000, "the tree has {bytes} bytes");
+    assert!(bytes < 40_000_000, "the tree has {bytes} bytes");
     for (path, contents) in tree.files() {
         let text = String::from_utf8_lossy(contents);
         assert!(!text.contains(env!("CARGO_MANIFEST_DIR")) && !text.contains(".rs:"), "{path} names a source path");

@@ -68,7 +68,7 @@ fn check_dot(
 ) -> Result<(), String> {
     // A quantiser's sums take a few dots, so those do not count.
     let (wanted, least) = match routine {
-        Routine::Tiles(codec, Tile::Tokens128) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
+        Routine::Tiles(codec, Tile::Tokens128, _) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
         Routine::Tiles(..) if architecture != "sm_75" => (matrix, 1),
         _ => (dot, if multiplies(routine) { 5 } else { 0 }),
     };
@@ -82,7 +82,7 @@ fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: b
         return Ok(());
     }
     // The schedules are tuned for this architecture, and ggml's order is the slow path.
-    if architecture == "sm_90a" && matches!(routine, Routine::Matvec(_, Order::Serial)) {
+    if architecture == "sm_90a" && matches!(routine, Routine::Matvec(_, Order::Serial, _)) {
         check_registers(&ptx, architecture)?;
     }
     // An exact division expands to FFMA. With those out of the way, any other would be a fusion.

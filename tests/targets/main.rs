@@ -37,7 +37,7 @@ fn every_kernel(target: Target) -> Vec<Routine> {
 
 /// These checks know a listing by its float arithmetic. The sort has none, and the gate covers it.
 fn with_floats(routines: Vec<Routine>) -> Vec<Routine> {
-    routines.into_iter().filter(|&routine| routine != Routine::Sort).collect()
+    routines.into_iter().filter(|&routine| !matches!(routine, Routine::Sort(_))).collect()
 }
 
 fn program(routine: Routine, target: Target) -> Program {

@@ -144,16 +144,3 @@ fn amds_driver_fuses_only_if_it_is_told_the_zero() {
         assert_eq!(amdgpu::check_floats(&listing), Ok(()), "{}", routine.name());
     }
 }
-
-#[kernel]
-fn nine_buffers(a: Bytes, b: Bytes, c: Bytes, d: Bytes, e: Bytes, f: Bytes, g: Bytes, h: Bytes, mut sum: Array<u32>) {
-    workgroup(1, 1);
-    sum[0] = a[0] + b[0] + c[0] + d[0] + e[0] + f[0] + g[0] + h[0];
-}
-
-#[test]
-fn a_kernel_with_too_many_buffers_is_refused() {
-    let unit = Unit { kernel: nine_buffers().unwrap(), folder: "own".into(), stem: "sum".into(), decoder: None };
-    let error = compile(&unit, Target::Wgsl, Loads::Widened).unwrap_err();
-    assert_eq!(error.to_string(), "nine_buffers does not fit wgsl: it has 9 buffers and tables, and the limit is 8");
-}

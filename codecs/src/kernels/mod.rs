@@ -10,14 +10,14 @@ mod matvec;
 mod parts;
 mod quantise;
 
+pub use common::activation::{activations, exp, glu, multiply_gradually, swiglu};
 pub(crate) use common::dot::Dot;
-pub use common::epilogue::{exp, swiglu};
 pub use common::record::{RECORD_WORDS, SCALES_AT, SUMS_AT};
-pub(crate) use experts::sort;
+pub(crate) use experts::{layer_sort, sort};
 pub(crate) use gather::gather;
 pub use gather::{decode, decoder};
-pub(crate) use matmul::{Tiling, tiles};
-pub(crate) use matvec::{Pipeline, matvec};
+pub(crate) use matmul::{Tiling, layer_tiles, tiles};
+pub(crate) use matvec::{Pipeline, layer_matvec, matvec};
 pub use parts::{Parts, format_parts};
 pub(crate) use quantise::quantise;
 

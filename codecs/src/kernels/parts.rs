@@ -40,7 +40,7 @@ impl Parts {
     /// The first rule that these parts break, among those that `operation` relies on.
     pub fn broken_rule(&self, operation: Operation) -> Option<String> {
         let Codec { weights, group, term, bias, summation, .. } = self.codec;
-        let (multiplies, has_scale) = (operation != Operation::Gather, self.codec.defines("scale"));
+        let (multiplies, has_scale) = (operation.order().is_some(), self.codec.defines("scale"));
         let sharing = if has_scale || summation == Summation::Nested { weights } else { term };
         (0..).zip(&self.quads).find_map(|(quad, &[quants, factor, scale, minimum])| {
             let (own_group, first) = (4 * quad / group, 4 * quad / sharing * sharing);

@@ -1,6 +1,7 @@
-//! What a caller asks for, and why it may be refused. Fields may be added, so fill the rest with `..`.
+//! What a caller asks for. Fields may be added, so fill the rest with `..`.
 
-use super::interface::{Element, MAX_COUNT, MAX_WIDTH};
+use super::error::{Error, Fault, check_count};
+use super::interface::{Element, Glu, MAX_COUNT, MAX_ROW_STRIDE, MAX_WIDTH, TOO_MANY_BYTES};
 
 /// The order in which a dot adds its floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,12 +22,29 @@ pub enum Operation {
     Gather,
     /// Mat-mul in that order: dense or grouped, with or without SwiGLU.
     Matmul(Order),
+    /// A whole linear layer in that order: strided, batched or grouped, with its epilogue.
+    Layer(Order),
 }
 
 impl Operation {
     /// Every one, as `quantloom.h` numbers them.
     #[doc(hidden)]
-    pub const ALL: [Self; 3] = [Self::Gather, Self::Matmul(Order::Serial), Self::Matmul(Order::Ggml)];
+    pub const ALL: [Self; 5] = [
+        Self::Gather,
+        Self::Matmul(Order::Serial),
+        Self::Matmul(Order::Ggml),
+        Self::Layer(Order::Serial),
+        Self::Layer(Order::Ggml),
+    ];
+
+    /// The order of its sums, if it multiplies.
+    #[doc(hidden)]
+    pub fn order(self) -> Option<Order> {
+        match self {
+            Self::Gather => None,
+            Self::Matmul(order) | Self::Layer(order) => Some(order),
+        }
+    }
 }
 
 /// What a device allows.
@@ -129,7 +147,7 @@ pub struct Quantise {
     pub early: bool,
 }
 
-/// A call that multiplies.
+/// A call of a bare product.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Matmul {
     /// The matrix or the experts.
@@ -149,46 +167,189 @@ pub struct Matmul {
     pub fuse_up_to: Option<u64>,
 }
 
-/// The kind of thing that is wrong with a call.
+/// A layer's scale, or its bias.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Vector {
+    /// It has none.
+    #[default]
+    Absent,
+    /// One f32 scale, or an f32 bias for each row.
+    Shared,
+    /// The same for each matrix of a stack.
+    PerMatrix,
+}
+
+/// One of a layer's weight tensors, with all that belongs to it alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weights {
+    /// Rows in a matrix.
+    pub rows: u64,
+    /// Bytes from one row to the next, or 0 if they follow each other.
+    pub row_stride: u64,
+    /// Bytes from one matrix of a stack to the next, or 0 if they follow each other.
+    pub matrix_stride: u64,
+    /// What multiplies its dots.
+    pub scale: Vector,
+    /// What is then added to them.
+    pub bias: Vector,
+    /// Elements from one row of its output to the next, or 0 if they follow each other.
+    pub output_stride: u64,
+}
+
+/// How tokens choose their experts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Routing {
+    /// The i32 ids for each token.
+    pub slots: u64,
+    /// Ids from one token's to the next's, or 0 if they follow each other.
+    pub ids_stride: u64,
+    /// Whether each slot has a row of input, rather than each token.
+    pub input_per_slot: bool,
+    /// An id that marks an unused slot, whose results are +0.
+    pub padding: Option<i32>,
+}
+
+/// How a layer's first tensor, the gate, meets its second, `up`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gate {
+    /// The function.
+    pub glu: Glu,
+    /// The gate is at most this, and `up` within plus or minus this.
+    pub limit: Option<f32>,
+}
+
+/// A call of a linear layer. Its tensors are given beside it: a gate and `up`, or up to three dense ones that
+/// share the input.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layer {
+    /// Weights in a row.
+    pub width: u64,
+    /// The matrices in each tensor, or 0 if it is no stack. With `routing` they are experts. Otherwise they are a
+    /// batch, and each takes an equal run of tokens.
+    pub matrices: u64,
+    /// As in [`Tensor`].
+    pub first: u64,
+    /// As in [`Tensor`].
+    pub held: u64,
+    /// Tokens.
+    pub tokens: u64,
+    /// How their activations lie.
+    pub input: Rows,
+    /// The format of their records, if a quantiser has already written those, and they are the input.
+    pub records: Option<&'static str>,
+    /// How they choose experts.
+    pub routing: Option<Routing>,
+    /// The gate.
+    pub gate: Option<Gate>,
+    /// The type of the residual, which has the output's layout and may be the output itself.
+    pub residual: Option<Element>,
+    /// The type of the results.
+    pub element: Element,
+    /// As in [`Matmul`].
+    pub fuse_up_to: Option<u64>,
+}
+
+impl Layer {
+    /// Its rows of results.
+    pub fn jobs(&self) -> u64 {
+        self.tokens.saturating_mul(self.routing.map_or(1, |routing| routing.slots))
+    }
+
+    /// Its rows of input.
+    pub fn inputs(&self) -> u64 {
+        if self.routing.is_some_and(|routing| routing.input_per_slot) { self.jobs() } else { self.tokens }
+    }
+}
+
+impl Matmul {
+    /// The layer that it amounts to, and how each of that layer's tensors lies.
+    pub fn as_layer(&self) -> (Layer, Weights) {
+        let (Self { tokens, input, output, fuse_up_to, .. }, Tensor { rows, width, experts, first, held }) =
+            (*self, self.weights);
+        let routing = self.slots.map(|slots| Routing { slots, ..Routing::default() });
+        let gate = self.swiglu.map(|limit| Gate { glu: Glu::Swiglu, limit: Some(limit) });
+        let layer = Layer {
+            width,
+            matrices: experts,
+            first,
+            held,
+            tokens,
+            input,
+            routing,
+            gate,
+            element: output.element,
+            fuse_up_to,
+            ..Layer::default()
+        };
+        (layer, Weights { rows, output_stride: output.stride, ..Weights::default() })
+    }
+}
+
+/// What a buffer holds of a tensor, in the units that no launch splits: rows, or whole matrices of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// The operation was not generated for the format.
-    Unsupported,
-    /// A value is not one that the call takes.
-    Argument,
-    /// The sizes or strides do not fit together.
-    Shape,
-    /// A count, a width or a buffer is above its limit.
-    TooLarge,
+pub struct Units {
+    /// Their number.
+    pub count: u64,
+    /// The size of one.
+    pub bytes: u64,
+    /// The bytes from one to the next.
+    pub stride: u64,
+    /// The bytes from one row to the next.
+    pub row_stride: u64,
 }
 
-/// Why a call was refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
-    /// Its kind.
-    pub fault: Fault,
-    /// Its cause, in words.
-    pub message: String,
-}
+impl Tensor {
+    /// Its units, with no gap between rows or matrices.
+    pub fn units(&self, blocks: &Blocks) -> Result<Units, Error> {
+        self.strided_units(blocks, 0, 0)
+    }
 
-impl std::fmt::Display for Error {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&self.message)
+    /// Its units, with the strides of a [`Weights`].
+    pub fn strided_units(&self, blocks: &Blocks, row_stride: u64, matrix_stride: u64) -> Result<Units, Error> {
+        let Self { rows, width, experts, first, held } = *self;
+        check_count(rows, "rows")?;
+        check_count(experts, "experts")?;
+        let row_bytes = blocks.row_bytes(width)?;
+        Fault::Shape.unless(rows > 0, || format!("a tensor has 0 rows, and must have 1 to {MAX_COUNT}"))?;
+        let row_stride = if row_stride > 0 { row_stride } else { row_bytes };
+        Fault::Shape
+            .unless(row_stride >= row_bytes, || format!("rows of {row_bytes} bytes cannot be {row_stride} apart"))?;
+        Fault::TooLarge.unless(row_stride <= MAX_ROW_STRIDE, || {
+            format!("rows are {row_stride} bytes apart, and the limit is {MAX_ROW_STRIDE}")
+        })?;
+        let all = if experts > 0 { experts } else { rows };
+        let count = if held > 0 { held } else { all };
+        let outside = || format!("a buffer holds {count} from number {first} on, and the tensor has {all}");
+        Fault::Shape.unless(count <= all && first <= all - count, outside)?;
+        let units = match (experts, matrix_stride) {
+            (0, _) => Units { count, bytes: row_bytes, stride: row_stride, row_stride },
+            (_, given) => {
+                let stride = if given > 0 { given } else { rows * row_stride };
+                Units { count, bytes: (rows - 1) * row_stride + row_bytes, stride, row_stride }
+            }
+        };
+        let size = units.extent(count);
+        Fault::TooLarge.unless(size < TOO_MANY_BYTES, || format!("a tensor cannot span {size} bytes")).map(|()| units)
     }
 }
 
-impl std::error::Error for Error {}
-
-impl Fault {
-    /// This fault, unless a condition `holds`.
-    pub(super) fn unless(self, holds: bool, message: impl FnOnce() -> String) -> Result<(), Error> {
-        if holds { Ok(()) } else { Err(Error { fault: self, message: message() }) }
+impl Units {
+    /// The bytes from the start of the first of `count` to the end of the last.
+    pub fn extent(&self, count: u64) -> u64 {
+        (count - 1).saturating_mul(self.stride).saturating_add(self.bytes)
     }
-}
 
-/// Checks that there are at most [`MAX_COUNT`] of `what`.
-pub(super) fn check_count(count: u64, what: &str) -> Result<(), Error> {
-    Fault::TooLarge.unless(count <= MAX_COUNT, || format!("there are {count} {what}, and the limit is {MAX_COUNT}"))
+    /// How many of them one launch can bind.
+    pub fn per_buffer(&self, limits: &Limits) -> u64 {
+        let room = limits.max_buffer.saturating_sub(limits.binding_slack);
+        (room.saturating_sub(self.bytes) / self.stride + 1).min(self.count)
+    }
+
+    /// Cuts them into runs that each fit a binding: the first of each, and their number.
+    pub(super) fn parts(&self, limits: &Limits) -> impl Iterator<Item = (u64, u64)> {
+        let (each, count) = (self.per_buffer(limits), self.count);
+        (0..count.div_ceil(each)).map(move |part| (part * each, each.min(count - part * each)))
+    }
 }
 
 impl Blocks {
@@ -204,38 +365,15 @@ impl Blocks {
     }
 }
 
-impl Tensor {
-    /// The number and size of the units that this buffer holds, and that no launch splits: rows, or whole experts.
-    pub fn units(&self, blocks: &Blocks) -> Result<(u64, u64), Error> {
-        let Self { rows, width, experts, first, held } = *self;
-        check_count(rows, "rows")?;
-        check_count(experts, "experts")?;
-        let row_bytes = blocks.row_bytes(width)?;
-        Fault::Shape.unless(rows > 0, || format!("a tensor has 0 rows, and must have 1 to {MAX_COUNT}"))?;
-        let (all, size) = if experts > 0 { (experts, rows * row_bytes) } else { (rows, row_bytes) };
-        let held = if held > 0 { held } else { all };
-        let outside = || format!("a buffer holds {held} from number {first} on, and the tensor has {all}");
-        Fault::Shape.unless(held <= all && first <= all - held, outside).map(|()| (held, size))
-    }
-}
-
-impl Limits {
-    /// The units of that `size` that one launch can bind.
-    pub fn units_per_buffer(&self, size: u64) -> u64 {
-        (self.max_buffer.saturating_sub(self.binding_slack) / size).max(1)
-    }
-
-    /// Cuts `count` units of that `size` into runs that each fit a binding: the first of each, and their number.
-    pub(super) fn parts(&self, count: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
-        let each = self.units_per_buffer(size).min(count);
-        (0..count.div_ceil(each)).map(move |part| (part * each, each.min(count - part * each)))
-    }
-}
-
 impl Rows {
     /// Elements from one row of `width` to the next.
     pub(super) fn pitch(&self, width: u64) -> u64 {
         if self.stride > 0 { self.stride } else { width }
+    }
+
+    /// The same in bytes, for `count` rows. One row has none, which keeps it within any target's sizes.
+    pub(super) fn stride_bytes(&self, count: u64, width: u64) -> u64 {
+        if count > 1 { self.pitch(width).saturating_mul(self.element.bytes()) } else { 0 }
     }
 
     pub(super) fn check(&self, width: u64, what: &str) -> Result<(), Error> {

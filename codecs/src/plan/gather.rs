@@ -1,8 +1,9 @@
 //! The launches of a gather.
 
-use super::call::{Blocks, Error, Fault, Gather, Ids, Limits, check_count};
+use super::call::{Blocks, Gather, Ids, Limits};
+use super::error::{Error, Fault, check_count};
 use super::kernel::{Geometry, Kernel};
-use super::launch::{Argument, Buffer, Launch, Plan, Range, word};
+use super::launch::{Argument, Buffer, Launch, Plan, word};
 
 /// The workgroups that suit a gather of `count` rows.
 pub fn gather_groups(limits: &Limits, kernel: &Geometry, count: u64, width: u64) -> u64 {
@@ -12,10 +13,10 @@ pub fn gather_groups(limits: &Limits, kernel: &Geometry, count: u64, width: u64)
 /// Plans a gather: a launch for each part of the table that fits a binding.
 pub fn gather<K: Kernel>(limits: &Limits, blocks: &Blocks, kernel: K, call: &Gather) -> Result<Plan<K>, Error> {
     let Gather { table, ids, element } = *call;
-    let (held, row_bytes) = table.units(blocks)?;
+    let units = table.units(blocks)?;
     Fault::Shape.unless(table.experts == 0, || "gather takes a matrix, not a stack of experts".into())?;
     let (id_words, count) = match ids {
-        Ids::All => (0, held),
+        Ids::All => (0, units.count),
         Ids::I32(count) => (1, count),
         Ids::I64(count) => (2, count),
     };
@@ -23,12 +24,11 @@ pub fn gather<K: Kernel>(limits: &Limits, blocks: &Blocks, kernel: K, call: &Gat
     let decoded_bytes = table.width * element.bytes();
 
     let launch = |(first, rows): (u64, u64)| {
-        let data = Range { start: first * row_bytes, ..Buffer::Weights.first(rows * row_bytes, 1) };
+        let data = Buffer::Weights(0).first(units.extent(rows), 1).at(first * units.stride);
         let (skipped, count) = if ids == Ids::All { (first, rows) } else { (0, count) };
-        let output = Range { start: skipped * decoded_bytes, ..Buffer::Output.first(count * decoded_bytes, 16) };
-        // A buffer that the kernel will not touch still has to be bound.
+        let output = Buffer::Output(0).first(count * decoded_bytes, 16).at(skipped * decoded_bytes);
         let (list, status, first_row) = if ids == Ids::All {
-            (data, output, 0)
+            (data.stand_in(), output.stand_in(), 0)
         } else {
             (Buffer::Ids.first(4 * id_words * count, 4), Buffer::Status.first(4, 4), table.first + first)
         };
@@ -47,6 +47,6 @@ pub fn gather<K: Kernel>(limits: &Limits, blocks: &Blocks, kernel: K, call: &Gat
         ];
         Launch::new(limits, kernel, gather_groups(limits, &kernel.geometry(), count, table.width), arguments)
     };
-    let launches = limits.parts(held, row_bytes).filter(|_| count > 0).map(launch).collect::<Result<_, _>>()?;
-    Ok(Plan { launches, workspace_bytes: 0 })
+    let launches = units.parts(limits).filter(|_| count > 0).map(launch).collect::<Result<_, _>>()?;
+    Ok(Plan { launches, workspace: Vec::new() })
 }

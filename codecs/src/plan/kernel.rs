@@ -1,7 +1,12 @@
 //! What the planner knows of a kernel.
 
+use super::call::Blocks;
+
 /// A kernel, as the planner's caller names one.
 pub trait Kernel: Copy {
+    /// Whether it is the `other`.
+    fn is(self, other: Self) -> bool;
+
     /// How it shares out its work.
     fn geometry(self) -> Geometry;
 }
@@ -56,6 +61,10 @@ impl TileGeometry {
 /// The kernels that multiply by one format, in one order.
 #[derive(Clone, Copy, Debug)]
 pub struct Products<'a, K> {
+    /// The format's blocks.
+    pub blocks: Blocks,
+    /// The format of the records that it multiplies with.
+    pub records: &'static str,
     /// The quantiser, without which the mat-vec quantises everything for itself.
     pub quantise: Option<K>,
     /// The mat-vec, which can take any product.

@@ -1,23 +1,26 @@
 //! What the planner answers.
 
-use super::call::{Error, Fault, Limits};
-
-/// A size that no buffer has, and below which no arithmetic here overflows.
-const TOO_MANY_BYTES: u64 = 1 << 60;
+use super::call::Limits;
+use super::error::{Error, Fault};
+use super::interface::TOO_MANY_BYTES;
 
 /// One of a call's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Buffer {
-    /// The table, the matrix or the experts.
-    Weights,
-    /// SwiGLU's second tensor.
-    Up,
+    /// A table, a matrix or a stack, by its position among the call's tensors. After a gate, `up` is number 1.
+    Weights(usize),
+    /// That tensor's scale.
+    Scale(usize),
+    /// Its bias.
+    Bias(usize),
     /// The activations.
     Input,
     /// The ids of rows or of experts.
     Ids,
-    /// The results.
-    Output,
+    /// The residual.
+    Residual,
+    /// That tensor's results, or the only ones.
+    Output(usize),
     /// A word that is written only if an id is out of range.
     Status,
     /// Scratch memory of [`Plan::workspace_bytes`].
@@ -35,6 +38,20 @@ pub struct Range {
     pub bytes: u64,
     /// What its address has to be a multiple of.
     pub alignment: u64,
+    /// Whether the kernel will not touch it. It still has to be bound, but any other buffer would do as well.
+    pub is_stand_in: bool,
+}
+
+impl Range {
+    /// The same, from `start` on.
+    pub(super) fn at(self, start: u64) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The same, for a parameter that is not used.
+    pub(super) fn stand_in(self) -> Self {
+        Self { is_stand_in: true, ..self }
+    }
 }
 
 /// The value of a kernel's parameter.
@@ -53,7 +70,7 @@ pub enum Argument {
 impl Buffer {
     /// The first `bytes` of it.
     pub(super) fn first(self, bytes: u64, alignment: u64) -> Range {
-        Range { buffer: self, start: 0, bytes, alignment }
+        Range { buffer: self, start: 0, bytes, alignment, is_stand_in: false }
     }
 }
 
@@ -104,6 +121,13 @@ impl<K> Launch<K> {
 pub struct Plan<K> {
     /// The launches, each after the one before. A call with no results has none.
     pub launches: Vec<Launch<K>>,
-    /// The scratch memory that they need.
-    pub workspace_bytes: u64,
+    /// The sizes of the pieces of scratch memory that they need, which lie one after another. No range spans two.
+    pub workspace: Vec<u64>,
+}
+
+impl<K> Plan<K> {
+    /// The size of the workspace.
+    pub fn workspace_bytes(&self) -> u64 {
+        self.workspace.iter().fold(0, |total, &bytes| total.saturating_add(bytes))
+    }
 }

@@ -3,15 +3,21 @@
 //! It sees sizes and no buffers. It needs only `std`, so that a generated Rust module can carry this very code.
 
 mod call;
+mod choice;
+mod error;
 mod gather;
 mod interface;
 mod kernel;
 mod launch;
-mod matmul;
+mod layer;
+mod records;
 
-pub use self::call::{Blocks, Error, Fault, Gather, Ids, Limits, Matmul, Operation, Order, Quantise, Rows, Tensor};
+pub use self::call::*;
+pub use self::choice::{Choice, choose, sorted_bytes};
+pub use self::error::{Error, Fault};
 pub use self::gather::{gather, gather_groups};
 pub use self::interface::*;
 pub use self::kernel::{Geometry, Kernel, Products, TileGeometry};
 pub use self::launch::{Argument, Buffer, Launch, Plan, Range};
-pub use self::matmul::{Choice, choose, matmul, matmul_as, quantise, quantise_groups, sort, sort_groups, sorted_bytes};
+pub use self::layer::{Needs, Operand, layer, layer_needs, matmul};
+pub use self::records::{quantise, quantise_groups, sort, sort_groups};

@@ -5,7 +5,7 @@ use quantloom_dsl::Machine;
 use super::strategy::{GatherStrategy, LANES, Mainloop, MatvecStrategy, Schedule, Strategy};
 use crate::codec::Codec;
 use crate::plan::{Order, SPAN};
-use crate::routine::{Routine, Tile};
+use crate::routine::{Form, Routine, Tile};
 
 /// The winners of `quantloom bench --sweep`.
 const TUNED: &str = include_str!("tuned.csv");
@@ -38,22 +38,26 @@ impl Schedule {
         let (threads, resident, strategy) = match routine {
             Routine::Gather(_) if machine.is_cpu => (LANES, 1, Strategy::Gather(GatherStrategy::Cpu)),
             Routine::Gather(codec) => (256, 4, coalesced((64 / codec.weights).max(1))),
-            Routine::Quantise(_) | Routine::Sort => (128, 8, Strategy::Plain),
+            Routine::Quantise(_) | Routine::Sort(_) => (128, 8, Strategy::Plain),
             Routine::Matvec(..) if machine.is_cpu => (LANES, 8, Strategy::Matvec(MatvecStrategy::Cpu)),
             Routine::Matvec(..) if machine.has_async_copies => (256, 2, staged(2, 1)),
             // Staging would cost it a checked load and a store for each word.
-            Routine::Matvec(codec, order) if machine.is_word_addressed => widest_direct(codec, order, machine),
+            Routine::Matvec(codec, order, _) if machine.is_word_addressed => widest_direct(codec, order, machine),
             // A copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => (128, 4, staged(1, 1)),
             // The shortest terms take more registers for their factors than the larger workgroup has.
-            Routine::Tiles(codec, Tile::Tokens8) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
-            Routine::Tiles(_, Tile::Tokens16) if machine.has_async_copies => (128, 2, ring(2, 3)),
-            Routine::Tiles(_, Tile::Tokens16) => (128, 4, ALTERNATING),
+            Routine::Tiles(codec, Tile::Tokens8, _) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
+            Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => (128, 2, ring(2, 3)),
+            Routine::Tiles(_, Tile::Tokens16, _) => (128, 4, ALTERNATING),
             // Long terms take registers for two digits of each weight.
-            Routine::Tiles(codec, Tile::Tokens128) => (128, if codec.term == SPAN { 2 } else { 3 }, ALTERNATING),
+            Routine::Tiles(codec, Tile::Tokens128, _) => (128, if codec.term == SPAN { 2 } else { 3 }, ALTERNATING),
         };
-        let key = format!("{},{},", machine.name, routine.name());
-        let tuned = TUNED.lines().find_map(|line| line.strip_prefix(&key));
+        // A layer's kernel takes its bare twin's, unless it has a row of its own.
+        let row = |routine: Routine| {
+            let key = format!("{},{},", machine.name, routine.name());
+            TUNED.lines().find_map(|line| line.strip_prefix(&key))
+        };
+        let tuned = row(routine).or_else(|| row(routine.in_form(Form::Bare)));
         let tuned = tuned.map(|text| Self::parse(text, routine).expect("the tuned table is well formed"));
         let schedule = tuned.unwrap_or(Self { threads, resident, strategy });
         Self { threads: schedule.threads.min(machine.threads), ..schedule }
@@ -69,7 +73,7 @@ impl Schedule {
                 vec![(256, 4, coalesced(2)), (256, 6, coalesced(2)), (256, 4, coalesced(4))]
             }
             Routine::Gather(_) => (3..=5).map(|resident| (256, resident, coalesced(1))).collect(),
-            Routine::Quantise(_) | Routine::Sort => {
+            Routine::Quantise(_) | Routine::Sort(_) => {
                 vec![(32, 16, Strategy::Plain), (128, 8, Strategy::Plain), (256, 4, Strategy::Plain)]
             }
             Routine::Matvec(..) => {
@@ -79,11 +83,11 @@ impl Schedule {
                 };
                 (1..=2).flat_map(with_spans).chain([(256, 2, staged(1, 1))]).collect()
             }
-            Routine::Tiles(_, Tile::Tokens8) => {
+            Routine::Tiles(_, Tile::Tokens8, _) => {
                 let larger = [(1, 1), (2, 1), (2, 2), (3, 2)].map(|(rows, records)| (256, 2, split_k(rows, records)));
                 larger.into_iter().chain([(128, 2, split_k(2, 2))]).collect()
             }
-            Routine::Tiles(_, Tile::Tokens16) if machine.has_async_copies => {
+            Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => {
                 (2..=4).flat_map(|stages| (1..=3).map(move |spans| (128, 2, ring(stages, spans)))).collect()
             }
             Routine::Tiles(..) => {

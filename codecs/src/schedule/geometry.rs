@@ -30,7 +30,7 @@ impl Schedule {
                 };
                 Geometry { fuse_up_to: 128 * threads, short_up_to, ..plain }
             }
-            (Routine::Tiles(_, tile), Strategy::Matmul(mainloop)) => Geometry {
+            (Routine::Tiles(_, tile, _), Strategy::Matmul(mainloop)) => Geometry {
                 threads: mainloop.all_threads(threads),
                 tile: Some(tile_geometry(tile, mainloop.rows(threads), machine)),
                 ..plain

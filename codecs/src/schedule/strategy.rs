@@ -170,7 +170,10 @@ impl Schedule {
         };
         let rules = [
             (threads.is_power_of_two() && threads <= MAX_THREADS, "threads is a power of two up to 1,024"),
-            (is_split_k == matches!(routine, Routine::Tiles(_, Tile::Tokens8)), "split-k is the mainloop of tiles_8"),
+            (
+                is_split_k == matches!(routine, Routine::Tiles(_, Tile::Tokens8, _)),
+                "split-k is the mainloop of tiles_8",
+            ),
             own_rule,
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::InvalidSchedule(rule)))

@@ -60,13 +60,13 @@ impl Strategy {
     /// of a stage. With no depth a mat-vec is direct, and with no spans a kernel is a CPU's.
     fn numbered(routine: Routine, depth: u32, spans: u32) -> Self {
         match (routine, depth, spans) {
-            (Routine::Quantise(_) | Routine::Sort, ..) => Self::Plain,
+            (Routine::Quantise(_) | Routine::Sort(_), ..) => Self::Plain,
             (Routine::Gather(_), _, 0) => Self::Gather(GatherStrategy::Cpu),
             (Routine::Gather(_), ..) => Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: depth }),
             (Routine::Matvec(..), _, 0) => Self::Matvec(MatvecStrategy::Cpu),
             (Routine::Matvec(..), 0, _) => Self::Matvec(MatvecStrategy::Direct { spans_per_tile: spans }),
             (Routine::Matvec(..), ..) => Self::Matvec(MatvecStrategy::Staged { stages: depth, spans_per_stage: spans }),
-            (Routine::Tiles(_, Tile::Tokens8), ..) => {
+            (Routine::Tiles(_, Tile::Tokens8, _), ..) => {
                 Self::Matmul(Mainloop::SplitK { row_stages: depth / 2 + 1, record_stages: depth.div_ceil(2) })
             }
             (Routine::Tiles(..), 1, 1) => Self::Matmul(Mainloop::Alternating),

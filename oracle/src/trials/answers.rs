@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 
-use quantloom_codecs::plan::{self, BAD_EXPERT, BAD_ROW, Buffer, Element, Limits, Rows, Tensor};
-use quantloom_codecs::{Codec, Order, Routine, Schedule};
+use half::{bf16, f16};
+use quantloom_codecs::plan::{
+    self, BAD_EXPERT, BAD_ROW, Buffer, Element, Limits, POSITION_SHIFT, Rows, Tensor, Vector,
+};
+use quantloom_codecs::{Codec, Form, Order, Routine, Schedule};
 
-use super::inputs::{GUARD, Inputs, Pools, Tame, id, pick};
+use super::inputs::{GUARD, Pools, Tame, id, pick};
 use super::trial::Trial;
 use crate::error::Error;
-use crate::host::{Built, MACHINE, Oracle, execute};
+use crate::host::{Built, MACHINE, Memory, Oracle, activate, floats};
 
 /// An output with its guards, and the status word.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +27,13 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// What `memory` holds now, where the results are `element`s.
+    pub fn of(memory: &Memory, element: Option<Element>) -> Self {
+        let (_, lead) = memory.find(Buffer::Output(0)).expect("a trial has an output");
+        let status = u32::from_le_bytes(memory.bytes(Buffer::Status).try_into().expect("it has four bytes"));
+        Self { output: memory.bytes(Buffer::Output(0)).to_vec(), lead, element, status }
+    }
+
     /// Each element's bits, with one NaN for all, and then the status.
     pub fn words(&self) -> impl Iterator<Item = u32> {
         let (size, magnitude, infinity) = match self.element {
@@ -70,114 +80,194 @@ impl Answers {
     }
 
     /// The inputs of a `trial` of `routine` under `schedule`, and its outcome.
-    pub fn set(&mut self, routine: Routine, schedule: &Schedule, trial: &Trial) -> Result<(Inputs, Outcome), Error> {
-        let (Tensor { rows, width, experts, first, .. }, seed) = (trial.tensor, self.seed);
+    pub fn set(&mut self, routine: Routine, schedule: &Schedule, trial: &Trial) -> Result<(Memory, Outcome), Error> {
+        let seed = self.seed;
         let blocks = routine.codec().map(|codec| self.tame(codec).map(|tame| (codec, tame))).transpose()?;
         let pools = Pools::new(trial, blocks, seed);
-        let draw = |count, bound| (0..count).map(|position| id(trial, position, bound, seed)).collect::<Vec<_>>();
-        let (size, held_rows) = (trial.output.bytes() as usize, trial.held_rows());
-        let (first, pooled) = (first as i64, |row: i64| pick(row as u64, trial.pool_rows));
+        let ids = |count, bound| (0..count).map(|position| id(trial, position, bound, seed)).collect::<Vec<_>>();
+        let (call, experts) = (trial.layer(), trial.tensor.experts);
+        let expert_ids = match call.routing {
+            Some(_) => ids(call.jobs(), experts),
+            None => (0..call.tokens).map(|token| (token * experts / call.tokens) as i64).collect(),
+        };
         match routine {
-            Routine::Gather(_) => {
-                let ids = if trial.id_words > 0 {
-                    draw(trial.count, rows)
-                } else {
-                    (first..first + held_rows as i64).collect()
-                };
-                let (decoded, row_bytes) = (self.pool_results(routine, trial, &pools)?, width as usize * size);
-                let inputs = Inputs::new(trial, &pools, &ids, (GUARD, ids.len() * row_bytes));
-                let mut outcome = blank(&inputs, Some(trial.output));
-                for (to, &id) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(&ids) {
-                    if !(0..rows as i64).contains(&id) {
-                        to.fill(0);
-                        outcome.status = BAD_ROW;
-                    } else if (0..held_rows as i64).contains(&(id - first)) {
-                        to.copy_from_slice(&decoded[pooled(id - first) * row_bytes..][..row_bytes]);
-                    }
-                }
-                Ok((inputs, outcome))
-            }
-            Routine::Quantise(_) => {
-                let (records, row_bytes) =
-                    (self.pool_results(routine, trial, &pools)?, plan::quantised_row_bytes(width as usize));
-                let inputs = Inputs::new(trial, &pools, &[], (GUARD, trial.count as usize * row_bytes));
-                let mut outcome = blank(&inputs, None);
+            Routine::Gather(codec) => self.gather(codec, trial, &pools, ids(trial.count, trial.tensor.rows)),
+            Routine::Quantise(partner) => {
+                let records = self.oracle.quantise(partner, &pools.tokens, trial.input, call.width)?;
+                let row_bytes = plan::quantised_row_bytes(call.width as usize);
+                let memory = pools.lay_out(trial, &[], &[GUARD], trial.count as usize * row_bytes + 2 * GUARD);
+                let mut outcome = Outcome::of(&memory, None);
                 for (to, token) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(0..trial.count) {
                     to.copy_from_slice(&records[pick(token, trial.pool_tokens) * row_bytes..][..row_bytes]);
                 }
-                Ok((inputs, outcome))
+                Ok((memory, outcome))
             }
-            Routine::Sort => sort(schedule, trial, &pools, &draw(trial.count, experts)),
-            Routine::Matvec(..) | Routine::Tiles(..) => {
-                let (slots, pitch) = (if experts > 0 { trial.slots } else { 1 }, (rows + trial.gap) as usize * size);
-                let ids = if experts > 0 { draw(trial.count * slots, experts) } else { vec![0; trial.count as usize] };
-                // A result needs only its own alignment.
-                let lead = GUARD + trial.gap as usize * size;
-                let inputs = Inputs::new(trial, &pools, &ids, (lead, ids.len() * pitch - trial.gap as usize * size));
-                let (products, mut outcome) =
-                    (self.pool_results(routine, trial, &pools)?, blank(&inputs, Some(trial.output)));
-                for ((to, &id), job) in outcome.output[lead..].chunks_mut(pitch).zip(&ids).zip(0..) {
-                    let token = pick(job / slots, trial.pool_tokens) * trial.pool_rows as usize;
-                    for (to, row) in to.chunks_mut(size).zip(0..rows as i64) {
-                        let row = (id - first) * rows as i64 + row;
-                        if !(0..experts.max(1) as i64).contains(&id) {
-                            to.fill(0);
-                            outcome.status = BAD_EXPERT;
-                        } else if (0..held_rows as i64).contains(&row) {
-                            to.copy_from_slice(&products[(token + pooled(row)) * size..][..size]);
-                        }
-                    }
-                }
-                Ok((inputs, outcome))
-            }
+            Routine::Sort(_) => sort(routine, schedule, trial, &pools, &expert_ids),
+            Routine::Matvec(codec, order, form) => self.product(codec, order, form, trial, &pools, &expert_ids),
+            Routine::Tiles(codec, _, form) => self.product(codec, Order::Serial, form, trial, &pools, &expert_ids),
         }
     }
 
-    /// What the oracle makes of the pools. A tile's products are the mat-vec's.
-    fn pool_results(&mut self, routine: Routine, trial: &Trial, pools: &Pools) -> Result<&[u8], Error> {
-        let Trial { input, output, swiglu, fill, first_pattern, patterns, pool_rows, pool_tokens, .. } = *trial;
-        let width = trial.tensor.width;
-        let routine =
-            if let Routine::Tiles(codec, _) = routine { Routine::Matvec(codec, Order::Serial) } else { routine };
-        let key = (
-            routine,
-            format!("{:?}", (width, input, output, swiglu, fill, first_pattern, patterns, pool_rows, pool_tokens)),
-        );
+    /// What the oracle makes of a trial's pools, worked out once for all trials that have the same.
+    fn remember(
+        &mut self,
+        routine: Routine,
+        key: impl std::fmt::Debug,
+        ask: impl FnOnce(&Oracle) -> Result<Vec<u8>, Error>,
+    ) -> Result<&[u8], Error> {
+        let key = (routine, format!("{key:?}"));
         if !self.results.contains_key(&key) {
-            let results = match routine {
-                Routine::Gather(codec) => self.oracle.decode(codec, &pools.weights, output),
-                Routine::Quantise(partner) => self.oracle.quantise(partner, &pools.tokens, input, width),
-                Routine::Matvec(codec, order) => {
-                    let [input, output] = [input, output].map(|element| Rows { element, stride: 0 });
-                    let weights = Tensor { rows: pool_rows, width, ..Tensor::default() };
-                    let call = plan::Matmul { weights, tokens: pool_tokens, input, output, swiglu, ..<_>::default() };
-                    self.oracle.multiply(codec, order, &call, [&pools.weights, &pools.up, &pools.tokens])
-                }
-                Routine::Tiles(..) | Routine::Sort => unreachable!("neither has pools of its own"),
-            }?;
-            self.results.insert(key.clone(), results);
+            self.results.insert(key.clone(), ask(&self.oracle)?);
         }
         Ok(&self.results[&key])
     }
+
+    fn gather(
+        &mut self,
+        codec: Codec,
+        trial: &Trial,
+        pools: &Pools,
+        ids: Vec<i64>,
+    ) -> Result<(Memory, Outcome), Error> {
+        let (Tensor { rows, width, first, .. }, held) = (trial.tensor, trial.held().1 as i64);
+        let (first, row_bytes) = (first as i64, (width * trial.output.bytes()) as usize);
+        let ids = if trial.id_words > 0 { ids } else { (first..first + held).collect() };
+        let key = (width, trial.output, trial.fill, trial.pool_rows);
+        let decoded =
+            self.remember(Routine::Gather(codec), key, |oracle| oracle.decode(codec, &pools.weights, trial.output))?;
+        let memory = pools.lay_out(trial, &ids, &[GUARD], ids.len() * row_bytes + 2 * GUARD);
+        let mut outcome = Outcome::of(&memory, Some(trial.output));
+        for (to, &id) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(&ids) {
+            if !(0..rows as i64).contains(&id) {
+                to.fill(0);
+                outcome.status = BAD_ROW;
+            } else if (0..held).contains(&(id - first)) {
+                to.copy_from_slice(&decoded[pick((id - first) as u64, trial.pool_rows) * row_bytes..][..row_bytes]);
+            }
+        }
+        Ok((memory, outcome))
+    }
+
+    /// The dots of each token of the pool with each of its rows: the weights', and then `up`'s.
+    fn dots(&mut self, codec: Codec, order: Order, trial: &Trial, pools: &Pools) -> Result<Vec<f32>, Error> {
+        let Trial {
+            tensor: Tensor { width, .. },
+            input,
+            gate,
+            fill,
+            first_pattern,
+            patterns,
+            pool_rows,
+            pool_tokens,
+            ..
+        } = *trial;
+        let weights =
+            Tensor { rows: if gate.is_some() { 2 * pool_rows } else { pool_rows }, width, ..Tensor::default() };
+        let call =
+            plan::Matmul { weights, tokens: pool_tokens, input: Rows { element: input, stride: 0 }, ..<_>::default() };
+        let key = (width, input, fill, first_pattern, patterns, weights.rows, pool_tokens);
+        let ask = |oracle: &Oracle| {
+            oracle.multiply(codec, order, &call, [&[&pools.weights[..], &pools.up].concat(), &[], &pools.tokens])
+        };
+        self.remember(Routine::matvec(codec, order), key, ask).map(floats)
+    }
+
+    fn product(
+        &mut self,
+        codec: Codec,
+        order: Order,
+        form: Form,
+        trial: &Trial,
+        pools: &Pools,
+        ids: &[i64],
+    ) -> Result<(Memory, Outcome), Error> {
+        let (call, tensors, outputs) = (trial.layer(), trial.weights(codec), trial.outputs());
+        let (dots, size, jobs) = (self.dots(codec, order, trial, pools)?, trial.output.bytes(), call.jobs());
+        let (held, held_rows) = trial.held();
+        // An output needs only the alignment of its elements.
+        let before = |tensor: usize| outputs[..tensor].iter().sum::<u64>();
+        let start =
+            |tensor| GUARD + (size * (trial.gap + before(tensor) * if trial.gap > 0 { 1 } else { jobs })) as usize;
+        let starts: Vec<_> = (0..outputs.len()).map(start).collect();
+        let memory =
+            pools.lay_out(trial, ids, &starts, (jobs * (trial.all_rows() + trial.gap) * size) as usize + 2 * GUARD);
+        let mut outcome = Outcome::of(&memory, Some(trial.output));
+
+        // Each result's place in the output, its index there, and its first and second tensor's values.
+        let mut results = Vec::new();
+        for (job, &id) in (0..).zip(ids) {
+            let token = pick(job * call.inputs() / jobs, trial.pool_tokens) * (dots.len() / trial.pool_tokens as usize);
+            let (has_expert, matrix) =
+                ((0..call.matrices.max(1) as i64).contains(&id), (id as u64).wrapping_sub(call.first));
+            if !has_expert && outcome.status == 0 && !(trial.extras.is_padded && id == -1) {
+                outcome.status = BAD_EXPERT | if form == Form::Layer { (job as u32) << POSITION_SHIFT } else { 0 };
+            }
+            for (tensor, row) in
+                outputs.iter().enumerate().flat_map(|(tensor, &rows)| (0..rows).map(move |row| (tensor, row)))
+            {
+                let index = job * tensors[tensor].output_stride + row;
+                let place = starts[tensor] + (index * size) as usize;
+                if !has_expert {
+                    outcome.output[place..][..size as usize].fill(0);
+                } else if matrix < held {
+                    let dot = token + pick(matrix * held_rows + before(tensor) + row, trial.pool_rows);
+                    let value =
+                        |tensor: usize, dot: f32| affine(pools, tensor, &tensors[tensor], (id as u64, row), dot);
+                    let up = trial.gate.map_or(0.0, |_| value(1, dots[dot + trial.pool_rows as usize]));
+                    results.push((place, index, value(tensor, dots[dot]), up));
+                }
+            }
+        }
+        let (firsts, ups): (Vec<_>, Vec<_>) = results.iter().map(|&(.., first, up)| (first, up)).unzip();
+        let values =
+            if let Some(limit) = trial.gate { activate(trial.extras.glu, limit, &firsts, &ups)? } else { firsts };
+        for (&(place, index, ..), value) in results.iter().zip(values) {
+            let residual = call.residual.map(|element| widen(pools.value(Buffer::Residual, index, element), element));
+            let bits = narrow(residual.map_or(value, |residual| value + residual), trial.output);
+            outcome.output[place..][..size as usize].copy_from_slice(&bits.to_le_bytes()[..size as usize]);
+        }
+        Ok((memory, outcome))
+    }
 }
 
-/// The outcome of doing nothing.
-fn blank(inputs: &Inputs, element: Option<Element>) -> Outcome {
-    let (_, lead, output) =
-        inputs.0.iter().find(|(buffer, ..)| *buffer == Buffer::Output).expect("a trial has an output");
-    Outcome { output: output.clone(), lead: *lead, element, status: 0 }
+/// `dot·scale + bias`, for one row of one of a `tensor`'s matrices.
+fn affine(pools: &Pools, tensor: usize, weights: &plan::Weights, (matrix, row): (u64, u64), dot: f32) -> f32 {
+    let value = |buffer, vector, rows: u64, row| {
+        let index = if vector == Vector::PerMatrix { matrix * rows + row } else { row };
+        (vector != Vector::Absent).then(|| f32::from_bits(pools.value(buffer, index, Element::F32)))
+    };
+    let scaled = value(Buffer::Scale(tensor), weights.scale, 1, 0).map_or(dot, |scale| dot * scale);
+    value(Buffer::Bias(tensor), weights.bias, weights.rows, row).map_or(scaled, |bias| scaled + bias)
+}
+
+fn widen(bits: u32, element: Element) -> f32 {
+    match element {
+        Element::F32 => f32::from_bits(bits),
+        Element::F16 => f16::from_bits(bits as u16).to_f32(),
+        Element::Bf16 => bf16::from_bits(bits as u16).to_f32(),
+    }
+}
+
+fn narrow(value: f32, element: Element) -> u32 {
+    match element {
+        Element::F32 => value.to_bits(),
+        Element::F16 => f16::from_f32(value).to_bits().into(),
+        Element::Bf16 => bf16::from_f32(value).to_bits().into(),
+    }
 }
 
 /// The order of a batch's jobs depends on the threads that sort them, so the oracle runs the same schedule.
-fn sort(schedule: &Schedule, trial: &Trial, pools: &Pools, ids: &[i64]) -> Result<(Inputs, Outcome), Error> {
-    let built = Built {
-        kernel: Routine::Sort.build(schedule)?.kernel,
-        geometry: schedule.geometry(Routine::Sort, &MACHINE, 0),
-    };
-    let plan = trial.plan(Routine::Sort, &Limits::NONE, |_| &built)?;
-    let bytes = plan::sorted_bytes(trial.count, trial.tensor.experts, trial.slots) as usize;
-    let inputs = Inputs::new(trial, pools, ids, (GUARD, bytes));
-    let (mut outcome, mut ids) = (blank(&inputs, None), inputs.bytes(Buffer::Ids).to_vec());
-    execute(&plan, &mut [(Buffer::Ids, 0, &mut ids), (Buffer::Output, GUARD, &mut outcome.output)], None)?;
-    Ok((inputs, outcome))
+fn sort(
+    routine: Routine,
+    schedule: &Schedule,
+    trial: &Trial,
+    pools: &Pools,
+    ids: &[i64],
+) -> Result<(Memory, Outcome), Error> {
+    let built = Built { kernel: routine.build(schedule)?.kernel, geometry: schedule.geometry(routine, &MACHINE, 0) };
+    let bytes = plan::sorted_bytes(trial.layer().jobs(), trial.tensor.experts, trial.tensor.rows) as usize;
+    let lay_out = || pools.lay_out(trial, ids, &[GUARD], bytes + 2 * GUARD);
+    let mut sorted = lay_out();
+    sorted.execute(&trial.plan(routine, &Limits::NONE, |_| &built)?, None)?;
+    Ok((lay_out(), Outcome::of(&sorted, None)))
 }

@@ -5,7 +5,7 @@ use quantloom_codecs::plan::{Buffer, Element, SPAN};
 
 use super::trial::{Fill, Trial};
 use crate::error::Error;
-use crate::host::Oracle;
+use crate::host::{Memory, Oracle};
 
 /// Bytes on each side of an output, which must come back unchanged.
 pub const GUARD: usize = 32;
@@ -15,6 +15,9 @@ pub const FILLER: u8 = 0x5a;
 const POISON: u8 = 0xff;
 /// The random blocks from which the tame ones are chosen.
 const CANDIDATES: u32 = 256;
+
+/// The different scales, biases and residuals: a prime number.
+pub const VALUES: usize = 61;
 
 /// A generator that is two lines in any language.
 pub struct Random(u32);
@@ -147,6 +150,8 @@ pub struct Pools {
     pub weights: Vec<u8>,
     pub up: Vec<u8>,
     pub tokens: Vec<u8>,
+    /// The bits of the f32s from which scales, biases and the residual are taken. They lie between 0.5 and 2 in size.
+    pub values: Vec<u32>,
 }
 
 impl Pools {
@@ -158,7 +163,7 @@ impl Pools {
                 tame.blocks(trial.fill, rows * width / codec.blocks().weights, &mut random)
             })
         };
-        let (weights, up) = (matrix(trial.pool_rows), matrix(trial.swiglu.map_or(0, |_| trial.pool_rows)));
+        let (weights, up) = (matrix(trial.pool_rows), matrix(trial.gate.map_or(0, |_| trial.pool_rows)));
         let mut tokens = Vec::new();
         for (token, at) in (0..trial.pool_tokens).flat_map(|token| (0..width).map(move |at| (token, at))) {
             let pattern =
@@ -167,7 +172,7 @@ impl Pools {
             let bits = if pattern.planted != 0 && at % 32 == 5 { pattern.planted } else { drawn };
             tokens.extend(&truncate(bits, trial.input).to_le_bytes()[..trial.input.bytes() as usize]);
         }
-        Self { weights, up, tokens }
+        Self { weights, up, tokens, values: (0..VALUES).map(|_| 0x3f00_0000 | random.word() & 0x80ff_ffff).collect() }
     }
 }
 
@@ -181,40 +186,86 @@ pub fn id(trial: &Trial, position: u64, bound: u64, seed: u32) -> i64 {
     }
 }
 
-/// The buffers of a trial before it runs: each one's bytes, and how far into them it starts.
-pub struct Inputs(pub Vec<(Buffer, usize, Vec<u8>)>);
+impl Pools {
+    /// Element `index` of a `buffer` of scales, biases or residuals, as the bits of that type.
+    pub fn value(&self, buffer: Buffer, index: u64, element: Element) -> u32 {
+        truncate(self.values[(index as usize + value_offset(buffer)) % VALUES], element)
+    }
 
-impl Inputs {
-    /// Lays out `pools` as `trial` says, with an output of `output_bytes` that starts `lead` bytes in.
-    pub(super) fn new(trial: &Trial, pools: &Pools, ids: &[i64], (lead, output_bytes): (usize, usize)) -> Self {
-        let rows = |buffer, pool: &[u8], (count, distinct): (u64, u64), skew: u64, gap: u64| {
+    /// The buffers of `trial` before it runs. Its outputs start at `starts`, in an allocation of `output_bytes`.
+    pub fn lay_out(&self, trial: &Trial, ids: &[i64], starts: &[usize], output_bytes: usize) -> Memory {
+        let (call, extras, (matrices, held_rows)) = (trial.layer(), trial.extras, trial.held());
+        // Runs of rows from a pool, with a gap after each row and another after each run, but for the last.
+        let rows = |pool: &[u8], distinct: u64, (runs, count): (u64, u64), skew: u64, gaps: [u64; 2]| {
             let mut bytes = vec![POISON; skew as usize];
-            for row in (0..count).filter(|_| !pool.is_empty()) {
-                let size = pool.len() / distinct as usize;
+            for row in (0..runs * count).filter(|_| !pool.is_empty()) {
+                let (size, gap) =
+                    (pool.len() / distinct as usize, gaps[0] + if row % count == 0 { gaps[1] } else { 0 });
                 bytes.resize(bytes.len() + if row > 0 { gap as usize } else { 0 }, POISON);
                 bytes.extend(&pool[pick(row, distinct) * size..][..size]);
             }
-            (buffer, skew as usize, bytes)
+            bytes
         };
-        let (matrix, id_bytes) = ((trial.held_rows(), trial.pool_rows), 4 * trial.id_words.max(1) as usize);
-        Self(vec![
-            rows(Buffer::Weights, &pools.weights, matrix, trial.weights_skew, 0),
-            rows(Buffer::Up, &pools.up, matrix, trial.up_skew, 0),
+        let mut memory = Memory::default();
+        let row_stride = self.weights.len() / trial.pool_rows as usize + extras.row_gap as usize;
+        let before = |tensor: usize| trial.outputs()[..tensor].iter().sum::<u64>() as usize;
+        let siblings = (0..trial.outputs().len())
+            .map(|tensor| (Buffer::Weights(tensor), trial.weights_skew as usize + before(tensor) * row_stride));
+        memory.add(
             rows(
-                Buffer::Input,
-                &pools.tokens,
-                (trial.count, trial.pool_tokens),
-                trial.input_skew,
-                trial.gap * trial.input.bytes(),
+                &self.weights,
+                trial.pool_rows,
+                (matrices, held_rows),
+                trial.weights_skew,
+                [extras.row_gap, extras.matrix_gap],
             ),
-            (Buffer::Ids, 0, ids.iter().flat_map(|id| id.to_le_bytes().into_iter().take(id_bytes)).collect()),
-            (Buffer::Output, lead, vec![FILLER; lead + output_bytes + GUARD]),
-            (Buffer::Status, 0, vec![0; 4]),
-        ])
-    }
+            siblings,
+        );
+        let up = rows(
+            &self.up,
+            trial.pool_rows,
+            (matrices, held_rows),
+            trial.up_skew,
+            [extras.up_row_gap, extras.matrix_gap],
+        );
+        memory.add(up, trial.gate.map(|_| (Buffer::Weights(1), trial.up_skew as usize)));
+        let input = rows(
+            &self.tokens,
+            trial.pool_tokens,
+            (1, call.inputs()),
+            trial.input_skew,
+            [trial.gap * trial.input.bytes(), 0],
+        );
+        memory.add(input, [(Buffer::Input, trial.input_skew as usize)]);
+        let id_bytes = 4 * trial.id_words.max(1) as usize;
+        let ids: Vec<u8> = ids.iter().flat_map(|id| id.to_le_bytes().into_iter().take(id_bytes)).collect();
+        let tokens: Vec<_> = ids.chunks(id_bytes * trial.slots as usize).collect();
+        memory.add(tokens.join(&vec![POISON; 4 * extras.ids_gap as usize][..]), [(Buffer::Ids, 0)]);
 
-    /// The bytes of one of them.
-    pub fn bytes(&self, wanted: Buffer) -> &[u8] {
-        self.0.iter().find(|(buffer, ..)| *buffer == wanted).map_or(&[], |(.., bytes)| bytes)
+        let values = |count: u64, element: Element| -> Vec<u8> {
+            let bits = (0..count).map(|index| self.value(Buffer::Residual, index, element));
+            bits.flat_map(|bits| bits.to_le_bytes().into_iter().take(element.bytes() as usize)).collect()
+        };
+        let vectors =
+            (0..3).flat_map(|tensor| [Buffer::Scale(tensor), Buffer::Bias(tensor)]).filter(|_| extras.vectors != 0);
+        let count = if extras.vectors != 0 { call.matrices.max(1) * trial.all_rows() + 6 } else { 0 };
+        memory.add(values(count, Element::F32), vectors.map(|buffer| (buffer, 4 * value_offset(buffer))));
+        let residual = extras.residual.map(|element| values(call.jobs() * (trial.all_rows() + trial.gap), element));
+        memory.add(residual.unwrap_or_default(), extras.residual.map(|_| (Buffer::Residual, 0)));
+        memory.add(
+            vec![FILLER; output_bytes],
+            starts.iter().enumerate().map(|(tensor, &start)| (Buffer::Output(tensor), start)),
+        );
+        memory.add(vec![0; 4], [(Buffer::Status, 0)]);
+        memory
+    }
+}
+
+/// Scales and biases are views of one array, each from a place of its own.
+fn value_offset(buffer: Buffer) -> usize {
+    match buffer {
+        Buffer::Scale(tensor) => 1 + tensor,
+        Buffer::Bias(tensor) => 4 + tensor,
+        _ => 0,
     }
 }

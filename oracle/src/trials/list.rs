@@ -1,11 +1,11 @@
 //! The trials of each kernel, sized to its schedule. Between them they take every branch that a launcher can
 //! reach, which a test measures, and read every entry of a codebook.
 
-use quantloom_codecs::plan::{Element, SPAN, Tensor};
+use quantloom_codecs::plan::{Element, Glu, SPAN, Tensor};
 use quantloom_codecs::schedule::{Mainloop, MatvecStrategy, Strategy};
-use quantloom_codecs::{Codec, Partner, Routine, Schedule, Tile};
+use quantloom_codecs::{Codec, Form, Partner, Routine, Schedule, Tile};
 
-use super::trial::{Fill, Trial};
+use super::trial::{Extras, Fill, Trial};
 
 const PLAIN: Trial = Trial {
     name: "",
@@ -20,7 +20,7 @@ const PLAIN: Trial = Trial {
     weights_skew: 0,
     up_skew: 0,
     input_skew: 0,
-    swiglu: None,
+    gate: None,
     is_fused: false,
     processors: 1,
     max_groups: 2,
@@ -29,6 +29,7 @@ const PLAIN: Trial = Trial {
     patterns: 1,
     pool_rows: 7,
     pool_tokens: 2,
+    extras: Extras::NONE,
 };
 
 const LONG: u64 = SPAN as u64;
@@ -40,16 +41,19 @@ const fn matrix(rows: u64, width: u64) -> Tensor {
 /// The trials of `routine` under `schedule`.
 pub fn list(routine: Routine, schedule: &Schedule) -> Vec<Trial> {
     let threads = schedule.threads;
+    let in_form = |form, lists: [Vec<Trial>; 3]| lists[..if form == Form::Layer { 3 } else { 2 }].concat();
     match (routine, schedule.strategy) {
         (Routine::Gather(codec), _) => gathers(codec),
         (Routine::Quantise(partner), _) => quantisers(partner),
-        (Routine::Matvec(codec, _), Strategy::Matvec(strategy)) => {
-            [products(codec), matvecs(codec, threads, strategy)].concat()
+        (Routine::Matvec(codec, _, form), Strategy::Matvec(strategy)) => {
+            let long = u64::from(strategy.pass_spans(threads) + 1) * LONG;
+            in_form(form, [products(codec), matvecs(codec, threads, strategy), layers(codec, 9, long)])
         }
-        (Routine::Tiles(codec, tile), Strategy::Matmul(mainloop)) => {
-            [products(codec), tiles(codec, tile, threads, mainloop)].concat()
+        (Routine::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => {
+            let layers = layers(codec, mainloop.rows(threads).into(), 2 * LONG);
+            in_form(form, [products(codec), tiles(codec, tile, threads, mainloop), layers])
         }
-        (Routine::Sort, _) => sorts(),
+        (Routine::Sort(form), _) => sorts(form),
         _ => unreachable!("the routine was built under this schedule"),
     }
 }
@@ -65,7 +69,7 @@ pub fn brief(routine: Routine) -> Trial {
             Trial { tensor: matrix(1, partner.values().into()), input: Element::F16, ..brief }
         }
         Routine::Matvec(..) | Routine::Tiles(..) => Trial { tensor: matrix(3, (2 * block).min(LONG)), ..brief },
-        Routine::Sort => Trial { tensor: Tensor { experts: 2, ..brief.tensor }, ..brief },
+        Routine::Sort(_) => Trial { tensor: Tensor { experts: 2, ..brief.tensor }, ..brief },
     }
 }
 
@@ -126,16 +130,21 @@ fn quantisers(partner: Partner) -> Vec<Trial> {
     ]
 }
 
-fn sorts() -> Vec<Trial> {
-    let sort = |name, count, experts, slots| Trial {
+fn sorts(form: Form) -> Vec<Trial> {
+    let sort = |name, count, experts, tokens| Trial {
         name,
-        tensor: Tensor { experts, ..PLAIN.tensor },
+        tensor: Tensor { experts, ..matrix(tokens, 1) },
         count,
-        slots,
         has_bad_ids: true,
         ..PLAIN
     };
-    vec![sort("many jobs", 700, 2, 2), sort("many experts", 20, 30, 16)]
+    let mut trials = vec![sort("many jobs", 700, 2, 2), sort("many experts", 20, 30, 16)];
+    if form == Form::Layer {
+        let padded = Extras { ids_gap: 2, is_padded: true, ..Extras::NONE };
+        trials.push(Trial { slots: 3, extras: padded, ..sort("strided ids, with padding", 9, 4, 8) });
+        trials.push(Trial { extras: Extras { is_batch: true, ..Extras::NONE }, ..sort("a batch", 30, 3, 8) });
+    }
+    trials
 }
 
 /// What any kernel that multiplies has to pass.
@@ -172,11 +181,30 @@ fn products(codec: Codec) -> Vec<Trial> {
             output: Element::F16,
             weights_skew: 18,
             up_skew: 4,
-            swiglu: Some(7.0),
+            gate: Some(7.0),
             is_fused: true,
             ..PLAIN
         },
     ];
+    let tails = Trial { tensor: matrix(64, 4 * LONG), gate: Some(f32::INFINITY), pool_rows: 64, ..PLAIN };
+    trials.push(Trial { name: "the tails of SwiGLU", count: 4, first_pattern: 2, pool_tokens: 4, ..tails });
+    trials.push(Trial {
+        name: "a subnormal gate on a small matrix, at odd addresses",
+        tensor: matrix(5, 9 * LONG),
+        gate: Some(1.5 * f32::MIN_POSITIVE),
+        weights_skew: 3,
+        up_skew: 9,
+        pool_rows: 5,
+        ..tails
+    });
+    trials.push(Trial {
+        name: "infinite activations",
+        tensor: matrix(3, LONG),
+        first_pattern: 10,
+        is_fused: true,
+        pool_rows: 3,
+        ..tails
+    });
     // A short block's sum against random activations is so small that a scale multiplies it exactly,
     // which would hide the order of a term's products.
     if block < LONG {
@@ -211,10 +239,16 @@ fn matvecs(codec: Codec, threads: u32, strategy: MatvecStrategy) -> Vec<Trial> {
         },
         Trial { name: "rows of 4,096 weights", tensor: matrix(threads / 2 + 3, 4096), ..fused },
         Trial {
+            name: "two whole passes and a shorter one",
+            tensor: matrix(3, (3 * pass - 1) * LONG),
+            pool_rows: 3,
+            ..fused
+        },
+        Trial {
             name: "SwiGLU on rows longer than a pass",
             tensor: matrix(3, long),
             weights_skew: 2,
-            swiglu: Some(f32::INFINITY),
+            gate: Some(f32::INFINITY),
             ..fused
         },
         Trial {
@@ -235,7 +269,7 @@ fn matvecs(codec: Codec, threads: u32, strategy: MatvecStrategy) -> Vec<Trial> {
         Trial {
             name: "more long rows than keep their sums",
             tensor: matrix(133, long),
-            swiglu: Some(7.0),
+            gate: Some(7.0),
             max_groups: 1,
             weights_skew: 1,
             ..fused
@@ -267,7 +301,7 @@ fn tiles(codec: Codec, tile: Tile, threads: u32, mainloop: Mainloop) -> Vec<Tria
             tensor: matrix(19, awkward_width(codec)),
             count: tokens + 1,
             up_skew: 1,
-            swiglu: Some(7.0),
+            gate: Some(7.0),
             ..PLAIN
         },
         Trial {
@@ -285,6 +319,79 @@ fn tiles(codec: Codec, tile: Tile, threads: u32, mainloop: Mainloop) -> Vec<Tria
             has_bad_ids: true,
             weights_skew: 2,
             ..PLAIN
+        },
+    ]
+}
+
+/// What only a layer's kernel has to pass, on matrices of at least that many `rows`, and on rows that are `long`.
+fn layers(codec: Codec, rows: u64, long: u64) -> Vec<Trial> {
+    let (short, none) = (awkward_width(codec), Extras::NONE);
+    let (experts, dense) =
+        (Tensor { experts: 3, ..matrix(5, short) }, Trial { tensor: matrix(rows + 1, short), count: 2, ..PLAIN });
+    let routed =
+        Trial { tensor: experts, count: 3, slots: 2, has_bad_ids: true, gate: Some(3.0), is_fused: true, ..PLAIN };
+    let strided = Extras { row_gap: 6, up_row_gap: 6, matrix_gap: 10, ids_gap: 1, ..none };
+    vec![
+        Trial {
+            name: "gpt-oss's gate over strided experts, with padding",
+            extras: Extras {
+                is_padded: true,
+                glu: Glu::SwigluOai,
+                vectors: 0xff,
+                residual: Some(Element::F32),
+                ..strided
+            },
+            ..routed
+        },
+        Trial {
+            name: "GeGLU with `up` apart, and an input for each slot",
+            output: Element::F16,
+            gap: 1,
+            is_fused: false,
+            extras: Extras {
+                up_row_gap: 16,
+                input_per_slot: true,
+                glu: Glu::Geglu,
+                vectors: 0x55,
+                residual: Some(Element::F16),
+                ..strided
+            },
+            ..routed
+        },
+        Trial {
+            name: "three siblings",
+            is_fused: true,
+            extras: Extras { siblings: [rows + 3, rows + 2], vectors: 0x455, ..none },
+            ..dense
+        },
+        Trial {
+            name: "three siblings of long rows with gaps, to one bf16 output",
+            tensor: matrix(5, long),
+            count: 1,
+            output: Element::Bf16,
+            gap: 2,
+            weights_skew: 1,
+            extras: Extras { siblings: [3, 11], row_gap: 3, ..none },
+            ..dense
+        },
+        Trial {
+            name: "three small siblings at odd addresses",
+            tensor: matrix(1, 9 * LONG),
+            weights_skew: 5,
+            extras: Extras { siblings: [1, 1], ..none },
+            ..dense
+        },
+        Trial {
+            name: "a bias and a residual",
+            extras: Extras { vectors: 0x4, residual: Some(Element::F32), ..none },
+            ..dense
+        },
+        Trial {
+            name: "a batch of column slices, with a bf16 residual",
+            tensor: Tensor { experts: 2, ..matrix(rows, LONG) },
+            count: 6,
+            extras: Extras { is_batch: true, row_gap: 16, vectors: 0xf, residual: Some(Element::Bf16), ..none },
+            ..dense
         },
     ]
 }

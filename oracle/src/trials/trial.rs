@@ -1,7 +1,9 @@
 //! One trial, as plain numbers that generated C++ can hold too.
 
-use quantloom_codecs::Routine;
-use quantloom_codecs::plan::{self, Choice, Element, Ids, Kernel, Limits, Plan, Rows, Tensor};
+use quantloom_codecs::plan::{
+    self, Element, Gate, Glu, Ids, Kernel, Layer, Limits, Operand, Plan, Routing, Rows, Tensor, Vector, Weights, flag,
+};
+use quantloom_codecs::{Codec, Routine};
 
 /// What a trial's blocks hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,11 +21,11 @@ pub enum Fill {
 pub struct Trial {
     /// What it tries, for a failure to name.
     pub name: &'static str,
-    /// The weights. A quantiser has only a width, and the sort only experts.
+    /// The weights. A quantiser has only a width. The sort has experts, and its rows are the tokens in a batch.
     pub tensor: Tensor,
     /// Ids to gather, or rows of input.
     pub count: u64,
-    /// Expert ids for each row of input. For the sort, the tokens in a batch.
+    /// Expert ids for each row of input.
     pub slots: u64,
     /// The words in a gather's id: none to take every row.
     pub id_words: u64,
@@ -41,8 +43,8 @@ pub struct Trial {
     pub up_skew: u64,
     /// The same for the input.
     pub input_skew: u64,
-    /// SwiGLU's limit.
-    pub swiglu: Option<f32>,
+    /// The limit of its gate, if it has one.
+    pub gate: Option<f32>,
     /// Whether a mat-vec quantises for itself.
     pub is_fused: bool,
     /// The multiprocessors that it is planned for, whatever the device has.
@@ -59,41 +61,142 @@ pub struct Trial {
     pub pool_rows: u64,
     /// The different rows of input.
     pub pool_tokens: u64,
+    /// What only a layer's kernels take.
+    pub extras: Extras,
+}
+
+/// A trial's part that only a layer has.
+#[derive(Clone, Copy, Debug)]
+pub struct Extras {
+    /// The rows of a second and a third tensor that share the input.
+    pub siblings: [u64; 2],
+    /// The bytes after each row of the weights.
+    pub row_gap: u64,
+    /// The same for `up`, which is not fused if they differ.
+    pub up_row_gap: u64,
+    /// The bytes after each matrix.
+    pub matrix_gap: u64,
+    /// The ids after each token's.
+    pub ids_gap: u64,
+    /// Whether the stack is a batch, with no ids.
+    pub is_batch: bool,
+    /// Whether each slot has a row of input.
+    pub input_per_slot: bool,
+    /// Whether the id -1 is padding.
+    pub is_padded: bool,
+    /// The gate's function.
+    pub glu: Glu,
+    /// Each tensor's scale and bias, four bits for each, as in a kernel's flags.
+    pub vectors: u32,
+    /// The residual's type.
+    pub residual: Option<Element>,
+}
+
+impl Extras {
+    /// Those of a bare product.
+    pub const NONE: Self = Self {
+        siblings: [0; 2],
+        row_gap: 0,
+        up_row_gap: 0,
+        matrix_gap: 0,
+        ids_gap: 0,
+        is_batch: false,
+        input_per_slot: false,
+        is_padded: false,
+        glu: Glu::Swiglu,
+        vectors: 0,
+        residual: None,
+    };
+
+    /// The scale and the bias of a `tensor`.
+    pub fn vectors(&self, tensor: usize) -> [Vector; 2] {
+        let has = |bit: u32| self.vectors >> (4 * tensor) & bit != 0;
+        [(flag::SCALE, flag::SCALE_PER_MATRIX), (flag::BIAS, flag::BIAS_PER_MATRIX)].map(|(present, each)| {
+            match (has(present), has(each)) {
+                (false, _) => Vector::Absent,
+                (true, false) => Vector::Shared,
+                (true, true) => Vector::PerMatrix,
+            }
+        })
+    }
 }
 
 impl Trial {
-    /// The rows of weights that its buffer holds.
-    pub fn held_rows(&self) -> u64 {
-        let Tensor { rows, experts, held, .. } = self.tensor;
-        match (experts, held) {
-            (0, 0) => rows,
-            (0, _) => held,
-            (_, 0) => experts * rows,
-            (_, _) => held * rows,
+    /// The rows of each tensor that has an output. Siblings lie one after another, as if they were one matrix.
+    pub fn outputs(&self) -> Vec<u64> {
+        [self.tensor.rows].into_iter().chain(self.extras.siblings).filter(|&rows| rows > 0).collect()
+    }
+
+    /// Those rows together.
+    pub fn all_rows(&self) -> u64 {
+        self.outputs().iter().sum()
+    }
+
+    /// The matrices that its buffer holds, and the rows that it holds of each.
+    pub fn held(&self) -> (u64, u64) {
+        match self.tensor {
+            Tensor { experts: 0, held: 0, .. } => (1, self.all_rows()),
+            Tensor { experts: 0, held, .. } => (1, held + self.all_rows() - self.tensor.rows),
+            Tensor { experts, held, rows, .. } => (if held > 0 { held } else { experts }, rows),
         }
     }
 
     /// Its product, as the planner takes it.
-    pub fn matmul(&self) -> plan::Matmul {
-        plan::Matmul {
-            weights: self.tensor,
+    pub fn layer(&self) -> Layer {
+        let (
+            Tensor { width, experts, first, held, .. },
+            Extras { ids_gap, input_per_slot, is_padded, glu, residual, .. },
+        ) = (self.tensor, self.extras);
+        let routing = Routing {
+            slots: self.slots,
+            ids_stride: self.slots + ids_gap,
+            input_per_slot,
+            padding: is_padded.then_some(-1),
+        };
+        Layer {
+            width,
+            matrices: experts,
+            first,
+            held,
             tokens: self.count,
-            input: Rows { element: self.input, stride: self.tensor.width + self.gap },
-            output: Rows { element: self.output, stride: self.tensor.rows + self.gap },
-            slots: (self.tensor.experts > 0).then_some(self.slots),
-            swiglu: self.swiglu,
-            fuse_up_to: None,
+            input: Rows { element: self.input, stride: width + self.gap },
+            records: None,
+            routing: (experts > 0 && !self.extras.is_batch).then_some(routing),
+            gate: self.gate.map(|limit| Gate { glu, limit: Some(limit) }),
+            residual,
+            element: self.output,
+            fuse_up_to: Some(if self.is_fused { u64::MAX } else { 0 }),
         }
+    }
+
+    /// How each of that product's tensors lies. With a gap, all outputs share their rows.
+    pub fn weights(&self, codec: Codec) -> Vec<Weights> {
+        let rows = if self.gate.is_some() { vec![self.tensor.rows; 2] } else { self.outputs() };
+        let weights = |(tensor, rows): (usize, u64)| {
+            let gap = if self.gate.is_some() && tensor == 1 { self.extras.up_row_gap } else { self.extras.row_gap };
+            let row_stride = self.tensor.width / codec.blocks().weights * codec.blocks().bytes + gap;
+            let ([scale, bias], output_stride) =
+                (self.extras.vectors(tensor), if self.gap > 0 { self.all_rows() + self.gap } else { rows });
+            Weights {
+                rows,
+                row_stride,
+                matrix_stride: rows * row_stride + self.extras.matrix_gap,
+                scale,
+                bias,
+                output_stride,
+            }
+        };
+        rows.into_iter().enumerate().map(weights).collect()
     }
 
     /// The other kernels that it launches before `routine`, which have trials of their own.
     pub fn helpers(&self, routine: Routine) -> Vec<Routine> {
         let quantise = routine.codec().and_then(|codec| codec.partner()).map(Routine::Quantise);
         match routine {
-            Routine::Gather(_) | Routine::Quantise(_) | Routine::Sort => Vec::new(),
+            Routine::Gather(_) | Routine::Quantise(_) | Routine::Sort(_) => Vec::new(),
             Routine::Matvec(..) => quantise.filter(|_| !self.is_fused).into_iter().collect(),
-            Routine::Tiles(..) => {
-                quantise.into_iter().chain((self.tensor.experts > 0).then_some(Routine::Sort)).collect()
+            Routine::Tiles(.., form) => {
+                quantise.into_iter().chain((self.tensor.experts > 0).then_some(Routine::Sort(form))).collect()
             }
         }
     }
@@ -105,10 +208,14 @@ impl Trial {
         device: &Limits,
         find: impl Fn(Routine) -> K,
     ) -> Result<Plan<K>, plan::Error> {
-        // A device that ends long loops has to be given enough workgroups.
-        let max_groups =
-            if device.ends_long_loops { device.max_groups } else { self.max_groups.min(device.max_groups) };
-        let (limits, kernel) = (&Limits { processors: self.processors, max_groups, ..*device }, find(routine));
+        // Where long loops are ended, a mat-vec has to be given enough workgroups.
+        let max_groups = if device.ends_long_loops && matches!(routine, Routine::Matvec(..)) {
+            device.max_groups
+        } else {
+            self.max_groups.min(device.max_groups)
+        };
+        let (limits, kernel, call) =
+            (&Limits { processors: self.processors, max_groups, ..*device }, find(routine), self.layer());
         match routine {
             Routine::Gather(codec) => {
                 let ids = [Ids::All, Ids::I32(self.count), Ids::I64(self.count)][self.id_words as usize];
@@ -122,17 +229,21 @@ impl Trial {
             Routine::Quantise(partner) => {
                 let call = plan::Quantise {
                     tokens: self.count,
-                    width: self.tensor.width,
-                    input: self.matmul().input,
+                    width: call.width,
+                    input: call.input,
                     early: self.count % 2 == 1,
                 };
                 plan::quantise(limits, &partner.blocks(), kernel, &call)
             }
-            Routine::Sort => plan::sort(limits, kernel, self.count, self.tensor.experts, self.slots),
-            Routine::Matvec(codec, _) | Routine::Tiles(codec, _) => {
+            Routine::Sort(_) => plan::sort(limits, kernel, &call, self.tensor.rows),
+            // In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
+            Routine::Matvec(codec, ..) | Routine::Tiles(codec, ..) => {
                 let helpers = self.helpers(routine);
                 let [quantise, sort] = [0, 1].map(|index| helpers.get(index).copied().map(&find));
-                plan::matmul_as(limits, &codec.blocks(), Choice { quantise, sort, kernel }, &self.matmul())
+                let kernels = codec.products(quantise, kernel, sort, &[]);
+                let operands: Vec<_> =
+                    self.weights(codec).into_iter().map(|weights| Operand { weights, kernels }).collect();
+                plan::layer(limits, &call, &operands)
             }
         }
     }

@@ -110,7 +110,7 @@ impl Device {
     fn refusal(&self, routine: Routine, check: &'static str, fault: Error) -> Error {
         let (format, operation) = match routine {
             Routine::Quantise(partner) => (partner.name(), "quantise".to_owned()),
-            Routine::Sort => ("experts", "sort".to_owned()),
+            Routine::Sort(_) => ("experts", routine.path().1),
             _ => (routine.codec().map_or("", |codec| codec.name()), routine.path().1),
         };
         let device = format!("{} ({})", self.kind, self.info().description);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use quantloom_codecs::plan::Tensor;
-use quantloom_oracle::trials::{self, Answers, FILLER, GUARD, PATTERNS, Pattern, Trial};
+use quantloom_oracle::trials::{self, Answers, FILLER, GUARD, PATTERNS, Pattern, Trial, VALUES};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -45,42 +45,56 @@ fn view(folder: &Folder, answers: &mut Answers) -> Result<Value, quantloom_oracl
 
 /// The launcher's `Trial`, whose fields are in this order.
 fn initialiser(trial: &Trial, answer: u64) -> String {
-    let Trial {
-        name,
-        tensor,
-        count,
-        slots,
-        id_words,
-        has_bad_ids,
-        input,
-        output,
-        gap,
-        weights_skew,
-        up_skew,
-        input_skew,
-        swiglu,
-        is_fused,
-        processors,
-        max_groups,
-        fill,
-        first_pattern,
-        patterns,
-        pool_rows,
-        pool_tokens,
-    } = *trial;
-    let Tensor { rows, width, experts, first, held } = tensor;
-    let (input, output, fill) = (input as u32, output as u32, fill as u32);
-    let (is_gated, limit) = (swiglu.is_some(), swiglu.unwrap_or(0.0).to_bits());
-    let [has_bad_ids, is_gated, is_fused] = [has_bad_ids, is_gated, is_fused].map(u8::from);
-    format!(
-        "{{{name:?}, {rows}, {width}, {experts}, {first}, {held}, {count}, {slots}, {id_words}, {has_bad_ids}, {input}, \
-         {output}, {gap}, {weights_skew}, {up_skew}, {input_skew}, {is_gated}, {limit:#x}, {is_fused}, {processors}, \
-         {max_groups}, {fill}, {first_pattern}, {patterns}, {pool_rows}, {pool_tokens}, {answer:#018x}}}"
-    )
+    let (Tensor { rows, width, experts, first, held }, extras) = (trial.tensor, trial.extras);
+    let call = [
+        rows,
+        width,
+        experts,
+        first,
+        held,
+        trial.count,
+        trial.slots,
+        trial.id_words,
+        trial.has_bad_ids.into(),
+        trial.input as u64,
+        trial.output as u64,
+        trial.gap,
+        trial.weights_skew,
+        trial.up_skew,
+        trial.input_skew,
+        trial.gate.is_some().into(),
+        trial.gate.unwrap_or(0.0).to_bits().into(),
+        trial.is_fused.into(),
+        trial.processors.into(),
+        trial.max_groups.into(),
+        trial.fill as u64,
+        trial.first_pattern.into(),
+        trial.patterns.into(),
+        trial.pool_rows,
+        trial.pool_tokens,
+    ];
+    let layer = [
+        extras.siblings[0],
+        extras.siblings[1],
+        extras.row_gap,
+        extras.up_row_gap,
+        extras.matrix_gap,
+        extras.ids_gap,
+        extras.is_batch.into(),
+        extras.input_per_slot.into(),
+        extras.is_padded.into(),
+        extras.glu as u64,
+        extras.vectors.into(),
+        extras.residual.is_some().into(),
+        extras.residual.unwrap_or_default() as u64,
+    ];
+    let list = |numbers: &[u64]| numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+    let layer = if layer.iter().any(|&number| number != 0) { list(&layer) } else { String::new() };
+    format!("{{{:?}, {}, {{{layer}}}, {answer:#018x}}}", trial.name, list(&call))
 }
 
 /// The constants from which the self-test draws its inputs.
 pub fn constants() -> Value {
     let pattern = |Pattern { fixed, free, planted }| format!("{{{fixed:#010x}, {free:#010x}, {planted:#010x}}}");
-    json!({ "guard": GUARD, "filler": FILLER, "patterns": PATTERNS.map(pattern) })
+    json!({ "guard": GUARD, "filler": FILLER, "values": VALUES, "patterns": PATTERNS.map(pattern) })
 }

@@ -69,6 +69,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         ("launcher/device.cpp", device),
         ("launcher/formats.cpp", render("formats.cpp", &values)),
         ("launcher/launcher.h", render("launcher.h", &values)),
+        ("launcher/layer.cpp", include_str!("../templates/layer.cpp").into()),
         ("launcher/plan.h", include_str!("../templates/plan.h").into()),
         ("launcher/plan.cpp", include_str!("../templates/plan.cpp").into()),
         ("launcher/self_test.cpp", include_str!("../templates/self_test.cpp").into()),

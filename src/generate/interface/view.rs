@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 
 use crate::generate::compile::{Compiled, Folder, is_binary};
 use crate::generate::manifest;
-use crate::{Machine, Operation, Order};
+use crate::{Machine, Operation, Partner};
+
+macro_rules! flags {
+    ($($name:ident)*) => { [$((stringify!($name), plan::flag::$name)),*] };
+}
 
 /// The constants of the kernels' interface.
 pub fn codes() -> Value {
@@ -24,6 +28,10 @@ pub fn codes() -> Value {
         "header_words": plan::HEADER_WORDS,
         "max_count": plan::MAX_COUNT,
         "max_width": plan::MAX_WIDTH,
+        "max_row_stride": plan::MAX_ROW_STRIDE,
+        "position_shift": plan::POSITION_SHIFT,
+        "record_version": plan::RECORD_VERSION,
+        "flags": flags!(INPUT_SHIFT OUTPUT_SHIFT RESIDUAL_SHIFT GLU_SHIFT GATED UP_IS_READY RESIDUAL ROUTED PADDED SHARED_INPUT TENSOR_SHIFT SCALE SCALE_PER_MATRIX BIAS BIAS_PER_MATRIX),
     })
 }
 
@@ -47,7 +55,8 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
             "block_weights": codec.block_weights(),
             "block_bytes": codec.block_bytes(),
             "gather": folder.routines(Operation::Gather).first().map(Routine::name),
-            "products": ([Order::Serial, Order::Ggml].map(|order| products(folder.routines(Operation::Matmul(order))))),
+            "records": codec.partner().map(Partner::name),
+            "products": Operation::ALL[1..].iter().map(|&operation| products(folder.routines(operation))).collect::<Vec<_>>(),
             "borrowed": borrowed.map(|routine| routine.name()).collect::<BTreeSet<_>>(),
         })
     });

@@ -150,13 +150,14 @@ struct Vulkan final : Device {
   uint64_t binding_alignment() const { return std::max<uint64_t>(limits.minStorageBufferOffsetAlignment, 16); }
 
   // A binding starts on an aligned byte. The push constant of a buffer says how far in it starts.
-  quantloom_error bind(const quantloom_launch& launch, VkDescriptorPool pool, VkDescriptorSet& set, uint32_t* constants) const {
+  quantloom_error bind(const Launch& launch, VkDescriptorPool pool, VkDescriptorSet& set, uint32_t* constants) const {
     const Pipeline& pipeline = pipelines.at(launch.kernel);
     const uint64_t alignment = binding_alignment();
     VkDescriptorBufferInfo ranges[MAX_BINDINGS];
     uint32_t count = 0;
     for (; count < launch.buffer_count; ++count) {
-      const auto& [start, bytes] = launch.buffers[count];
+      const quantloom_buffer start = launch.buffers[count].start;
+      const uint64_t bytes = launch.buffers[count].bytes;
       const uint64_t lead = start.offset % alignment;
       ranges[count] = {start.handle, start.offset - lead, (lead + bytes + 3) / 4 * 4};
       if (!start.handle) return QUANTLOOM_ERROR_ARGUMENT;
@@ -187,7 +188,7 @@ struct Vulkan final : Device {
     uint32_t constants[MAX_LAUNCHES][32];
     for (uint32_t i = 0; i < plan.count; ++i) QL_TRY(bind(plan.launches[i], stream.descriptors, sets[i], constants[i]));
     for (uint32_t i = 0; i < plan.count; ++i) {
-      const quantloom_launch& launch = plan.launches[i];
+      const Launch& launch = plan.launches[i];
       const Pipeline& pipeline = pipelines.at(launch.kernel);
       const VkPipelineLayout layout = pipeline.layout.handle;
       vkCmdBindPipeline(stream.commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.pipeline.handle);
@@ -199,7 +200,7 @@ struct Vulkan final : Device {
     return QUANTLOOM_OK;
   }
 
-  quantloom_error trial(std::vector<uint8_t>& memory, Plan plan) override {
+  quantloom_error trial(std::vector<uint8_t>& memory, Plan& plan) override {
     Memory arena(given.handle);
     QL_TRY(allocate(memory.size(), VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, arena));
     void* mapped;

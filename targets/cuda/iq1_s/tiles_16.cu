@@ -59,7 +59,7 @@ QL_FUNCTION void request_rows(
     UpPtr up,
     usize size,
     usize start,
-    u32 row_bytes,
+    u32 row_stride,
     u32 upper,
     u32 lower,
     u32 last,
@@ -68,8 +68,8 @@ QL_FUNCTION void request_rows(
   const u32 thread_remainder = thread_ % 4;
   const u32 row = thread_ / 4;
   const auto to_2 = to + 4 * (row * 44);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_bytes) + step_converted, 150, thread_remainder, 4);
-  stage_batch(to_2 + 5632, up, size, start + usize(min(lower + row, last)) * usize(row_bytes) + step_converted, 150, thread_remainder, 4);
+  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 150, thread_remainder, 4);
+  stage_batch(to_2 + 5632, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 150, thread_remainder, 4);
 }
 
 template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr, class ScalesPtr>
@@ -112,10 +112,34 @@ QL_FUNCTION f32 exp(f32 x) {
   return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
 }
 
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   const f32 g = gate > limit ? limit : gate;
-  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
-  return g * (1.0f / (1.0f + exp(-g))) * u;
+  return multiply_gradually(multiply_gradually(g, 1.0f / (1.0f + exp(-g))), up > limit ? limit : up < -limit ? -limit : up);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -140,23 +164,24 @@ QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 v
 template <class OutputPtr>
 QL_FUNCTION void store_pair(
     OutputPtr output,
+    u32 element,
+    bool gated,
+    f32 limit,
     usize stride,
     u32 rows,
     u32 upper,
     u32 lower,
-    u32 element,
-    bool gated,
-    f32 limit,
     u32 job,
     f32 first,
     f32 second) {
-  const usize start = usize(job) * stride;
-  if (upper < rows) {
-    const f32 value = gated ? swiglu(first, second, limit) : first;
-    store_element(output, start + usize(upper), element, value);
-  }
-  if (!gated && lower < rows) {
-    store_element(output, start + usize(lower), element, second);
+  for (u32 half_ = 0; half_ < 2 - u32(gated); ++half_) {
+    const u32 row = half_ == 0 ? upper : lower;
+    if (row < rows) {
+      const usize index = usize(job) * stride + usize(row);
+      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
+      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
+      store_element(output, index, element, result);
+    }
   }
 }
 
@@ -180,6 +205,7 @@ QL_FUNCTION void tiles(
     u32 output_element,
     u32 gated,
     f32 limit) {
+  const bool gated_2 = gated != 0;
   release_next_launch();
   const auto codebook = place.shared + 0;
   for (u32 word = 4 * place.thread_index; word < 2048; word += 1024) {
@@ -189,11 +215,11 @@ QL_FUNCTION void tiles(
   const auto batch_jobs = place.shared + 67584;
   const auto batch_inputs = place.shared + 67648;
   const u32 row_bytes = width / 256 * 50;
-  const usize matrix_bytes = usize(rows) * usize(row_bytes);
-  const usize size = usize(held_experts) * matrix_bytes;
-  const u32 tile_rows = 64 / (gated != 0 ? 2u : 1u);
+  const usize matrix_stride = usize(rows) * usize(row_bytes);
+  const u32 tile_rows = 64 / (gated_2 ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
-  const usize tile_count = usize((rows + (tile_rows - 1)) / tile_rows) * usize(batch_count);
+  const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
+  const usize tile_count = usize(first_tiles) * usize(batch_count);
   QL_ROLLED
   for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
@@ -215,8 +241,9 @@ QL_FUNCTION void tiles(
         store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
-      const u32 upper = u32(tile / usize(batch_count)) * tile_rows;
-      const u32 lower = gated != 0 ? upper : upper + tile_rows / 2;
+      const u32 down = u32(tile / usize(batch_count));
+      const u32 upper = down * tile_rows;
+      const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       u32 totals_words[8];
       const Registers totals = {totals_words, 0};
       QL_UNROLL
@@ -226,8 +253,10 @@ QL_FUNCTION void tiles(
       if (is_bad) {
         store(status, 0, 2u);
       } else {
-        const usize start = usize(expert - first_expert) * matrix_bytes;
+        const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
+        const u32 skews = skew_of(weights) | skew_of(up);
         const u32 count_value = count;
         const auto encoded = place.shared + 8192;
         const auto records = place.shared + 30720;
@@ -293,7 +322,7 @@ QL_FUNCTION void tiles(
           }
           commit_copies();
           if (step >= 1 && multiplies) {
-            const u32 chosen = (skew_of(weights) | skew_of(up) | row_bytes) % 2 == 0 ? 0u : 1u;
+            const u32 chosen = (skews | row_bytes) % 2 == 0 ? 0u : 1u;
             QL_UNROLL
             for (u32 decoder = 0; decoder < 2; ++decoder) {
               const u32 alignment = decoder == 0 ? 2u : 1u;
@@ -311,7 +340,7 @@ QL_FUNCTION void tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 1408) + 4 * (half_ * 1408 + thread_ / 4 * 44);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 50);
-                    const u32 offset = (half_ == 0 ? skew_of(weights + start_2) : skew_of(up + start_2)) / alignment * alignment;
+                    const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 50);
                     decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
                   }
@@ -364,7 +393,6 @@ QL_FUNCTION void tiles(
       if (reread_thread_index(place) < 128) {
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
-        const bool gated_2 = gated != 0;
         const u32 thread_remainder = thread_ % 4;
         const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
@@ -382,7 +410,7 @@ QL_FUNCTION void tiles(
           QL_ROLLED
           for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
             for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }

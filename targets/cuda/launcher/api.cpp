@@ -28,9 +28,11 @@ const Format* find_format(quantloom_format id) {
   return *format;
 }
 
-// Null if they were not generated.
-const Products* find_products(const Format* format, bool ggml_order) {
-  return format && format->products[ggml_order].matvec ? &format->products[ggml_order] : nullptr;
+// Null if they were not generated, or if the device cannot launch them.
+const Products* find_products(const Device& device, const Format* format, quantloom_operation operation) {
+  if (!format || operation == QUANTLOOM_GATHER || uint32_t(operation) > QUANTLOOM_LAYER_GGML_ORDER) return nullptr;
+  const Products* products = &format->products[operation - 1];
+  return products->matvec && (device.runs_layers || operation < QUANTLOOM_LAYER) ? products : nullptr;
 }
 
 bool has_passed(const quantloom_context& context, const void* operation) {
@@ -97,57 +99,115 @@ quantloom_error test_products(quantloom_context& context, const Format& format, 
   return QUANTLOOM_OK;
 }
 
-// Plans each part of a call in turn, and launches it. The first part meets every check that a later one would.
-template <class PlanPart>
-quantloom_error launch(const quantloom_context& context, quantloom_stream stream, const void* operation, PlanPart plan_part) {
-  for (Part part; part.index < part.count; ++part.index) {
-    Plan plan;
-    QL_TRY(plan_part(part, plan));
-    if (!has_passed(context, operation)) return QUANTLOOM_ERROR_UNTESTED;
-    if (plan.count) {
-      QL_TRY(context.device->enqueue(stream, plan));
-    }
+// Checks all of a call before it launches any of it. `plan` is given a sink.
+template <class MakePlan>
+quantloom_error launch(const quantloom_context& context, quantloom_stream stream, bool has_passed, uint64_t workspace_bytes, MakePlan plan) {
+  Sink sink;
+  const quantloom_error error = plan(sink);
+  if (workspace_bytes < sink.workspace_bytes) return QUANTLOOM_ERROR_WORKSPACE;
+  QL_TRY(error);
+  if (!has_passed) return QUANTLOOM_ERROR_UNTESTED;
+  if (sink.launches > sink.plan.count) {
+    sink.device = context.device.get();
+    sink.stream = stream;
+    sink.workspace_bytes = sink.plan.count = 0;
+    QL_TRY(plan(sink));
   }
-  return QUANTLOOM_OK;
+  return sink.plan.count ? context.device->enqueue(stream, sink.plan) : QUANTLOOM_OK;
 }
 
-// A product that has been checked, and its kernels.
-struct Product {
-  const Format* format;
-  const Products* kernels;
-  Matmul call;
-  Choice choice;
+// A call, and whether the self-tests of its formats have passed.
+struct Product : Layer {
+  bool has_passed = true;
+
+  Product() : Layer() {}
+
+  quantloom_error add(const quantloom_context& context, const quantloom_weights& given, quantloom_operation operation) {
+    const Format* format = find_format(given.format);
+    const Products* kernels = find_products(*context.device, format, operation);
+    if (!kernels) return QUANTLOOM_ERROR_UNSUPPORTED;
+    operands[count++] = {given, format, offered(context, *kernels)};
+    has_passed = has_passed && ::has_passed(context, kernels);
+    return QUANTLOOM_OK;
+  }
+
+  quantloom_error run(const quantloom_context& context, quantloom_stream stream) const {
+    return launch(context, stream, has_passed, args.workspace_bytes, [&](Sink& sink) { return plan_layer(*context.device, *this, sink); });
+  }
 };
 
-quantloom_error prepare(const quantloom_context* context, const quantloom_matmul_args* args, const quantloom_routing* routing,
-                        const float* limit, Product& product) {
-  if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
-  product.format = find_format(args->weights.format);
-  product.kernels = find_products(product.format, args->ggml_order);
-  if (!product.kernels) return QUANTLOOM_ERROR_UNSUPPORTED;
-  product.call = {args->weights, args->input_rows, {args->input_element, args->input_stride}, {args->output_element, args->output_stride},
-                  routing != nullptr, routing ? routing->slots_per_input : 1, limit != nullptr, 0, args->fuse_up_to};
-  if (limit) std::memcpy(&product.call.limit_bits, limit, sizeof *limit);
-  QL_TRY(check(*product.format, product.call));
-  product.choice = choose(*context->device, offered(*context, *product.kernels), product.call);
-  return QUANTLOOM_OK;
+// A bare product, as the layer that it amounts to. `limit` is null unless it is SwiGLU.
+quantloom_error read_product(const quantloom_context* context, const quantloom_matmul_args* bare, const quantloom_routing* routing,
+                             quantloom_buffer up, const float* limit, Product& product) {
+  if (!context || !bare) return QUANTLOOM_ERROR_ARGUMENT;
+  quantloom_weights weights = {};
+  weights.format = bare->weights.format;
+  weights.rows = bare->weights.rows;
+  weights.output = bare->output;
+  weights.output_stride = bare->output_stride;
+  for (uint32_t tensor = 0; tensor < (limit ? 2u : 1u); ++tensor) {
+    weights.data = tensor ? up : bare->weights.data;
+    QL_TRY(product.add(*context, weights, bare->ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL));
+  }
+  quantloom_layer_args& args = product.args;
+  args.width = bare->weights.width;
+  args.matrices = bare->weights.experts;
+  args.first = bare->weights.first;
+  args.held = bare->weights.held;
+  args.input = bare->input;
+  args.input_element = bare->input_element;
+  args.tokens = bare->input_rows;
+  args.input_stride = bare->input_stride;
+  args.output_element = bare->output_element;
+  args.workspace = bare->workspace;
+  args.workspace_bytes = bare->workspace_bytes;
+  if (routing) {
+    args.ids = routing->ids;
+    args.slots = routing->slots_per_input;
+    args.status = routing->status;
+  }
+  product.is_gated = limit;
+  product.is_routed = routing;
+  product.fuse_up_to = bare->fuse_up_to;
+  product.limit_bits = INFINITY_BITS;
+  if (limit) std::memcpy(&product.limit_bits, limit, sizeof *limit);
+  Units units;
+  QL_TRY(find_units(*product.operands[0].format, bare->weights, 0, 0, units));
+  return args.matrices && !routing ? QUANTLOOM_ERROR_SHAPE : QUANTLOOM_OK;
 }
 
 quantloom_error multiply(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args,
                          const quantloom_routing* routing, quantloom_buffer up, const float* limit) {
   Product product;
-  QL_TRY(prepare(context, args, routing, limit, product));
-  if (args->workspace_bytes < workspace_bytes(product.choice, product.call)) return QUANTLOOM_ERROR_WORKSPACE;
-  const quantloom_routing route = routing ? *routing : quantloom_routing{};
-  const Buffers buffers = {args->weights.data, up, args->input, route.ids, args->output, route.status, args->workspace};
-  return launch(*context, stream, product.kernels, [&](Part& part, Plan& plan) {
-    return plan_matmul(*context->device, *product.format, product.choice, product.call, &buffers, part, plan);
-  });
+  QL_TRY(read_product(context, args, routing, up, limit, product));
+  return product.run(*context, stream);
 }
 
-}  // namespace
+quantloom_operation operation_of(const quantloom_layer_args& args) { return args.ggml_order ? QUANTLOOM_LAYER_GGML_ORDER : QUANTLOOM_LAYER; }
 
-quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context) {
+quantloom_error read_layer(const quantloom_context* context, const quantloom_layer_args* sized, Product& product) {
+  quantloom_layer_args& args = product.args;
+  QL_TRY(context ? read_sized(sized, args) : QUANTLOOM_ERROR_ARGUMENT);
+  if (args.weights_count > (args.up ? 1u : 3u)) return QUANTLOOM_ERROR_SHAPE;
+  const auto add = [&](const quantloom_weights* tensor) {
+    quantloom_weights given;
+    QL_TRY(read_sized(tensor, given));
+    return product.add(*context, given, operation_of(args));
+  };
+  QL_TRY(add(args.weights));
+  for (uint32_t i = 1; i < args.weights_count; ++i) {
+    QL_TRY(add(reinterpret_cast<const quantloom_weights*>(reinterpret_cast<const char*>(args.weights) + i * args.weights->size)));
+  }
+  QL_TRY(args.up ? add(args.up) : QUANTLOOM_OK);
+  product.is_gated = args.up;
+  product.is_routed = args.slots;
+  std::memcpy(&product.limit_bits, &args.limit, sizeof args.limit);
+  if (!args.up || !(product.limit_bits << 1)) product.limit_bits = INFINITY_BITS;
+  return QUANTLOOM_OK;
+}
+
+template <class Given>
+quantloom_error open(const Given* device, quantloom_context** context) {
   if (!device || !context) return QUANTLOOM_ERROR_ARGUMENT;
   *context = nullptr;
   return allocating([&] {
@@ -158,14 +218,21 @@ quantloom_error quantloom_open(const quantloom_device* device, quantloom_context
   });
 }
 
+}  // namespace
+
+quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context) { return open(device, context); }
+
+#ifdef QL_HAS_ENGINE
+quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context) { return open(engine, context); }
+#endif
+
 void quantloom_close(quantloom_context* context) { delete context; }
 
 quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format id, quantloom_operation wanted) {
   if (!context) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(id);
-  if (!format || uint32_t(wanted) > QUANTLOOM_MATMUL_GGML_ORDER) return QUANTLOOM_ERROR_UNSUPPORTED;
-  const Products* products = wanted == QUANTLOOM_GATHER ? nullptr : find_products(format, wanted == QUANTLOOM_MATMUL_GGML_ORDER);
-  const void* operation = wanted == QUANTLOOM_GATHER ? static_cast<const void*>(format->gather) : products;
+  const Products* products = find_products(*context->device, format, wanted);
+  const void* operation = format && wanted == QUANTLOOM_GATHER ? static_cast<const void*>(format->gather) : products;
   if (!operation) return QUANTLOOM_ERROR_UNSUPPORTED;
   if (has_passed(*context, operation)) return QUANTLOOM_OK;
   return allocating([&] {
@@ -181,22 +248,20 @@ quantloom_error quantloom_gather(const quantloom_context* context, quantloom_str
   if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(args->table.format);
   if (!format || !format->gather) return QUANTLOOM_ERROR_UNSUPPORTED;
-  const Buffers buffers = {args->table.data, {}, {}, args->ids, args->output, args->status, {}};
-  return launch(*context, stream, format->gather, [&](Part& part, Plan& plan) {
-    return plan_gather(*context->device, *format, *format->gather, args->table, args->id_type, args->count, args->output_element,
-                       &buffers, part, plan);
-  });
+  const auto plan = [&](Sink& sink) { return plan_gather(*context->device, *format, *args, *format->gather, sink); };
+  return launch(*context, stream, has_passed(*context, format->gather), 0, plan);
 }
 
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
                                 const quantloom_routing* routing, quantloom_matmul_info* info) {
-  if (!info) return QUANTLOOM_ERROR_ARGUMENT;
   Product product;
-  QL_TRY(prepare(context, args, routing, nullptr, product));
-  *info = {product.choice.quantise ? QUANTLOOM_SEPARATE : QUANTLOOM_FUSED, workspace_bytes(product.choice, product.call), product.choice.kernel};
-  Part part;
-  Plan plan;
-  return plan_matmul(*context->device, *product.format, product.choice, product.call, nullptr, part, plan);
+  QL_TRY(info ? read_product(context, args, routing, {}, nullptr, product) : QUANTLOOM_ERROR_ARGUMENT);
+  Sink sink;
+  sink.has_buffers = false;
+  QL_TRY(plan_layer(*context->device, product, sink));
+  const Choice choice = choose(*context->device, product.operands[0].kernels, product, args->weights.rows);
+  *info = {choice.quantise ? QUANTLOOM_SEPARATE : QUANTLOOM_FUSED, sink.workspace_bytes, choice.kernel};
+  return QUANTLOOM_OK;
 }
 
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args) {
@@ -212,6 +277,54 @@ quantloom_error quantloom_swiglu(const quantloom_context* context, quantloom_str
                                  const quantloom_routing* routing, quantloom_buffer up, float limit) {
   return multiply(context, stream, args, routing, up, &limit);
 }
+
+quantloom_error quantloom_layer_query(quantloom_context* context, const quantloom_layer_args* args, quantloom_layer_info* info) {
+  if (!info || info->size < sizeof *info) return QUANTLOOM_ERROR_ARGUMENT;
+  // A self-test may take kernels off offer, so the layer is read again after them.
+  Product untested, product;
+  QL_TRY(read_layer(context, args, untested));
+  for (uint32_t tensor = 0; tensor < untested.count; ++tensor) {
+    QL_TRY(quantloom_self_test(context, untested.operands[tensor].format->id, operation_of(untested.args)));
+  }
+  QL_TRY(read_layer(context, args, product));
+  // The answer has to hold with a residual too.
+  if (product.is_gated || product.count == 1) product.args.residual = at(quantloom_buffer{}, 16);
+  return layer_needs(*context->device, product, *info);
+}
+
+quantloom_error quantloom_layer(const quantloom_context* context, quantloom_stream stream, const quantloom_layer_args* args) {
+  Product product;
+  QL_TRY(read_layer(context, args, product));
+  return product.run(*context, stream);
+}
+
+quantloom_error quantloom_quantise(const quantloom_context* context, quantloom_stream stream, const quantloom_quantise_args* sized) {
+  quantloom_quantise_args args;
+  QL_TRY(context ? read_sized(sized, args) : QUANTLOOM_ERROR_ARGUMENT);
+  const Kernel* kernel = nullptr;
+  for (const Format* const* format = FORMATS; *format; ++format) {
+    for (const Products& products : (*format)->products) kernel = (*format)->records == args.records && products.quantise ? products.quantise : kernel;
+  }
+  if (!kernel) return QUANTLOOM_ERROR_UNSUPPORTED;
+  if (!is_element(args.input_element)) return QUANTLOOM_ERROR_ARGUMENT;
+  if (args.width > MAX_WIDTH || args.tokens > MAX_COUNT) return QUANTLOOM_ERROR_TOO_LARGE;
+  const bool is_whole = args.width && args.width % (args.records == QUANTLOOM_RECORDS_Q8_K ? 256 : 32) == 0;
+  if (!is_whole || (args.input_stride && args.input_stride < args.width)) return QUANTLOOM_ERROR_SHAPE;
+  const auto verdict = context->verdicts.find(kernel);
+  return launch(*context, stream, verdict != context->verdicts.end() && !verdict->second, 0, [&](Sink& sink) {
+    const Range records = {args.output, args.tokens * record_row_bytes(args.width), 16};
+    const Rows rows = {args.input_element, args.input_stride};
+    return args.tokens ? plan_quantise(*context->device, *kernel, args.input, rows, args.tokens, args.width, false, records, sink) : QUANTLOOM_OK;
+  });
+}
+
+quantloom_records quantloom_records_of(quantloom_format id) {
+  const Format* format = find_format(id);
+  const auto is_generated = [](const Products& products) { return products.matvec; };
+  return format && std::any_of(format->products, format->products + 4, is_generated) ? format->records : QUANTLOOM_NO_RECORDS;
+}
+
+uint64_t quantloom_record_bytes(uint64_t width) { return record_row_bytes(width); }
 
 quantloom_format quantloom_format_named(const char* name) {
   const auto same = [](unsigned char a, unsigned char b) { return std::toupper(a) == std::toupper(b); };

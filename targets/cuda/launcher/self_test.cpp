@@ -78,24 +78,33 @@ struct Arena {
     return buffer;
   }
 
-  // `count` rows, `gap` bytes apart, from a pool of `distinct`. The first have each of those once.
-  quantloom_buffer rows(const Bytes& pool, uint32_t count, uint32_t distinct, uint64_t skew, uint64_t gap) {
+  // Runs of `count` rows from a pool of `distinct`, with a gap after each row and another after each run. The first
+  // rows have each of the pool once.
+  quantloom_buffer rows(const Bytes& pool, uint32_t distinct, uint64_t runs, uint64_t count, uint64_t skew, uint64_t row_gap, uint64_t run_gap) {
     const quantloom_buffer buffer = start(skew);
-    for (uint32_t row = 0; row < count && !pool.empty(); ++row) {
+    for (uint32_t row = 0; row < runs * count && !pool.empty(); ++row) {
       const size_t size = pool.size() / distinct, picked = row < distinct ? row : Random(row).word() % distinct;
-      memory.resize(memory.size() + (row ? gap : 0), POISON);
+      memory.resize(memory.size() + (row ? row_gap + (row % count ? 0 : run_gap) : 0), POISON);
       memory.insert(memory.end(), pool.begin() + picked * size, pool.begin() + (picked + 1) * size);
     }
     return buffer;
   }
 
-  quantloom_buffer ids(const Trial& trial, uint32_t count, uint32_t bound) {
+  quantloom_buffer ids(const Trial& trial, uint64_t count, uint32_t bound) {
     const quantloom_buffer buffer = start();
     for (uint32_t i = 0; i < count; ++i) {
       uint64_t id = Random(i).word() % bound;
       if (trial.has_bad_ids) id = i == 1 ? UINT64_MAX : i == 3 ? bound : i == 4 && trial.id_words == 2 ? 1ull << 32 : id;
+      if (i && i % trial.slots == 0) memory.resize(memory.size() + 4 * trial.layer.ids_gap, POISON);
       push(memory, id, 4 * std::max(trial.id_words, 1u));
     }
+    return buffer;
+  }
+
+  // `count` elements, which go round and round the `drawn`.
+  quantloom_buffer values(const uint32_t (&drawn)[VALUES], uint64_t count, quantloom_element element) {
+    const quantloom_buffer buffer = start();
+    for (uint64_t i = 0; i < count; ++i) push(memory, truncate(drawn[i % VALUES], element), size_of(element));
     return buffer;
   }
 
@@ -111,66 +120,112 @@ struct Arena {
   }
 };
 
+// The trial as a layer, with no buffers yet. Siblings lie one after another, as if they were one matrix.
+Layer describe(const Format& format, const Products& kernels, const Trial& trial) {
+  Layer call = {};
+  quantloom_layer_args& args = call.args;
+  args.width = trial.width;
+  args.matrices = trial.experts;
+  args.first = trial.first;
+  args.held = trial.held;
+  args.input_element = quantloom_element(trial.input);
+  args.tokens = trial.count;
+  args.input_stride = trial.width + trial.gap;
+  args.slots = trial.slots;
+  args.ids_stride = trial.slots + trial.layer.ids_gap;
+  args.input_per_slot = int(trial.layer.input_per_slot);
+  args.has_padding = int(trial.layer.is_padded);
+  args.padding = -1;
+  args.glu = quantloom_glu(trial.layer.glu);
+  args.residual_element = quantloom_element(trial.layer.residual);
+  args.output_element = quantloom_element(trial.output);
+  call.is_gated = trial.is_gated;
+  call.is_routed = trial.experts && !trial.layer.is_batch;
+  call.limit_bits = trial.is_gated ? trial.limit_bits : INFINITY_BITS;
+  call.fuse_up_to = trial.is_fused ? UINT64_MAX : 1;
+  const uint64_t all_rows = trial.rows + trial.layer.second_rows + trial.layer.third_rows;
+  for (const uint32_t rows : {trial.rows, trial.is_gated ? trial.rows : trial.layer.second_rows, trial.layer.third_rows}) {
+    if (!rows) continue;
+    const uint32_t has = trial.layer.vectors >> 4 * call.count, gap = trial.is_gated && call.count ? trial.layer.up_row_gap : trial.layer.row_gap;
+    Operand& operand = call.operands[call.count++] = {{}, &format, kernels};
+    operand.given.rows = rows;
+    operand.given.row_stride = trial.width / format.block_weights * format.block_bytes + gap;
+    operand.given.matrix_stride = rows * operand.given.row_stride + trial.layer.matrix_gap;
+    operand.given.scale_per_matrix = (has & flag::SCALE_PER_MATRIX) != 0;
+    operand.given.bias_per_matrix = (has & flag::BIAS_PER_MATRIX) != 0;
+    operand.given.output_stride = trial.gap ? all_rows + trial.gap : rows;
+  }
+  return call;
+}
+
 }  // namespace
 
 quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
                           const Trial& trial) {
-  const auto input = quantloom_element(trial.input), output = quantloom_element(trial.output);
+  // In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
+  Layer call = describe(format, {helpers.quantise, &kernel, helpers.sort, {}}, trial);
+  quantloom_layer_args& args = call.args;
+  const quantloom_element output = args.output_element;
   const bool has_weights = role == Role::GATHER || role == Role::MULTIPLY;
-  const uint32_t held_rows = trial.experts ? (trial.held ? trial.held : trial.experts) * trial.rows : trial.held ? trial.held : trial.rows;
-  const uint32_t jobs = trial.count * (role == Role::MULTIPLY && trial.experts ? trial.slots : 1);
-  uint64_t lead = GUARD, bytes = 0;
+  const uint64_t jobs = call.jobs(), siblings = trial.layer.second_rows + trial.layer.third_rows, all_rows = trial.rows + siblings;
+  const uint64_t matrices = !trial.experts ? 1 : trial.held ? trial.held : trial.experts;
+  const uint64_t held_rows = !trial.experts && trial.held ? trial.held + siblings : all_rows;
+  uint64_t bytes = 0;
   switch (role) {
     case Role::GATHER: bytes = (trial.id_words ? jobs : held_rows) * trial.width * size_of(output); break;
     case Role::QUANTISE: bytes = jobs * record_row_bytes(trial.width); break;
-    case Role::SORT: bytes = sorted_bytes(jobs, trial.experts, trial.slots); break;
-    case Role::MULTIPLY:
-      lead += trial.gap * size_of(output);
-      bytes = (jobs * (trial.rows + trial.gap) - trial.gap) * size_of(output);
-      break;
+    case Role::SORT: bytes = sorted_bytes(jobs, trial.experts, trial.rows); break;
+    case Role::MULTIPLY: bytes = jobs * (all_rows + trial.gap) * size_of(output); break;
   }
 
   Random random(0);
   Arena arena;
-  Buffers buffers = {};
-  if (has_weights) buffers.weights = arena.rows(draw_weights(format, trial, random), held_rows, trial.pool_rows, trial.weights_skew, 0);
-  if (trial.is_gated) buffers.up = arena.rows(draw_weights(format, trial, random), held_rows, trial.pool_rows, trial.up_skew, 0);
-  buffers.input = arena.rows(draw_tokens(trial, random), trial.count, trial.pool_tokens, trial.input_skew, trial.gap * size_of(input));
-  buffers.ids = arena.ids(trial, jobs, trial.experts ? trial.experts : trial.rows);
-  const quantloom_buffer guarded = arena.filled(lead + bytes + GUARD, FILLER);
-  buffers.output = at(guarded, lead);
-  buffers.status = arena.filled(4, 0);
+  const auto matrix = [&](bool is_there, uint64_t skew, uint64_t row_gap) {
+    const Bytes pool = is_there ? draw_weights(format, trial, random) : Bytes();
+    return arena.rows(pool, trial.pool_rows, matrices, held_rows, skew, row_gap, trial.layer.matrix_gap);
+  };
+  const quantloom_buffer weights = matrix(has_weights, trial.weights_skew, trial.layer.row_gap);
+  const quantloom_buffer up = matrix(trial.is_gated, trial.up_skew, trial.layer.up_row_gap);
+  args.input = arena.rows(draw_tokens(trial, random), trial.pool_tokens, 1, call.inputs(), trial.input_skew, trial.gap * size_of(args.input_element), 0);
+  args.ids = arena.ids(trial, jobs, trial.experts ? trial.experts : trial.rows);
+  uint32_t drawn[VALUES];
+  for (uint32_t& value : drawn) value = 0x3f000000 | (random.word() & 0x80ffffff);
+  const quantloom_buffer vectors = arena.values(drawn, trial.layer.vectors ? std::max(trial.experts, 1u) * all_rows + 6 : 0, QUANTLOOM_F32);
+  if (trial.layer.has_residual) args.residual = arena.values(drawn, jobs * (all_rows + trial.gap), args.residual_element);
+  const quantloom_buffer guarded = arena.filled(bytes + 2 * GUARD, FILLER), results = at(guarded, GUARD);
+  args.status = arena.filled(4, 0);
+  for (uint64_t tensor = 0, before = 0; tensor < call.count; before += call.operands[tensor++].given.rows) {
+    quantloom_weights& given = call.operands[tensor].given;
+    given.data = trial.is_gated && tensor ? up : at(weights, before * given.row_stride);
+    given.output = at(results, (trial.gap + before * (trial.gap ? 1 : jobs)) * size_of(output));
+    if (trial.layer.vectors >> 4 * tensor & flag::SCALE) given.scale = at(vectors, 4 * (1 + tensor));
+    if (trial.layer.vectors >> 4 * tensor & flag::BIAS) given.bias = at(vectors, 4 * (4 + tensor));
+  }
+  args.workspace = arena.start();
 
   Limits limits = device;
   limits.processors = trial.processors;
-  // A device that ends long loops has to be given enough workgroups.
-  if (!limits.ends_long_loops) limits.max_groups = std::min(limits.max_groups, trial.max_groups);
-  const quantloom_tensor tensor = {format.id, buffers.weights, trial.rows, trial.width, trial.experts, trial.first, trial.held};
-  const Rows tokens = {input, trial.width + trial.gap};
-  Part part;
-  Plan plan;
+  // Where long loops are ended, a mat-vec has to be given enough workgroups.
+  const bool is_matvec = role == Role::MULTIPLY && !kernel.tile.rows;
+  if (!limits.ends_long_loops || !is_matvec) limits.max_groups = std::min(limits.max_groups, trial.max_groups);
+  Sink sink;
   if (role == Role::GATHER) {
-    QL_TRY(plan_gather(limits, format, kernel, tensor, quantloom_ids(trial.id_words), jobs, output, &buffers, part, plan));
+    const quantloom_tensor table = {format.id, weights, trial.rows, trial.width, 0, trial.first, trial.held};
+    QL_TRY(plan_gather(limits, format, {table, quantloom_ids(trial.id_words), args.ids, jobs, results, output, args.status}, kernel, sink));
   } else if (role == Role::QUANTISE) {
-    QL_TRY(plan_quantise(limits, kernel, jobs, trial.width, tokens, jobs % 2, &buffers, plan));
-  } else if (role == Role::SORT) {
-    QL_TRY(plan_sort(limits, kernel, jobs, trial.experts, trial.slots, &buffers, plan));
+    QL_TRY(plan_quantise(limits, kernel, args.input, {args.input_element, args.input_stride}, jobs, trial.width, jobs % 2, {results, bytes, 16}, sink));
   } else {
-    const Matmul call = {tensor, trial.count, tokens, {output, trial.rows + trial.gap}, trial.experts != 0, trial.slots,
-                         trial.is_gated != 0, trial.limit_bits, 0};
-    const bool is_tiled = kernel.tile.rows;
-    const Choice choice = {is_tiled || !trial.is_fused ? helpers.quantise : nullptr, is_tiled && trial.experts ? helpers.sort : nullptr, &kernel};
-    buffers.workspace = arena.filled(workspace_bytes(choice, call), POISON);
-    QL_TRY(plan_matmul(limits, format, choice, call, &buffers, part, plan));
+    QL_TRY(role == Role::SORT ? plan_sort(limits, kernel, call, trial.rows, {results, bytes, 4}, sink) : plan_layer(limits, call, sink));
   }
+  arena.memory.resize(arena.memory.size() + sink.workspace_bytes, POISON);
   arena.start();
-  QL_TRY(device.trial(arena.memory, plan));
+  QL_TRY(device.trial(arena.memory, sink.plan));
 
   // Records and batches are words, in which no two are alike.
   const uint64_t size = has_weights ? size_of(output) : 4;
   const uint32_t magnitude = !has_weights ? 0 : size == 4 ? 0x7fffffff : 0x7fff;
-  const uint64_t hash = arena.hash(0xcbf29ce484222325, guarded, lead + bytes + GUARD, size, magnitude, truncate(0x7f800000, output));
-  return arena.hash(hash, buffers.status, 4, 4, 0, 0) == trial.answer ? QUANTLOOM_OK : QUANTLOOM_ERROR_SELF_TEST;
+  const uint64_t hash = arena.hash(0xcbf29ce484222325, guarded, bytes + 2 * GUARD, size, magnitude, truncate(INFINITY_BITS, output));
+  return arena.hash(hash, args.status, 4, 4, 0, 0) == trial.answer ? QUANTLOOM_OK : QUANTLOOM_ERROR_SELF_TEST;
 }
 
 }  // namespace quantloom_launcher

@@ -20,7 +20,7 @@ struct Gpu final : Device {
 
   quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const override {
     for (uint32_t index = 0; index < plan.count; ++index) {
-      quantloom_launch launch = plan.launches[index];
+      Launch launch = plan.launches[index];
       const quantloom_kernel& kernel = *launch.kernel;
       void* arguments[32];
       for (uint32_t i = 0; i < launch.buffer_count; ++i) arguments[i] = &launch.buffers[i].start;
@@ -31,12 +31,13 @@ struct Gpu final : Device {
     return QUANTLOOM_OK;
   }
 
-  quantloom_error trial(std::vector<uint8_t>& memory, Plan plan) override {
+  quantloom_error trial(std::vector<uint8_t>& memory, Plan& plan) override {
     void* base = nullptr;
     QL_TRY(checked(hipMalloc(&base, memory.size())));
     const std::unique_ptr<void, hipError_t (*)(void*)> owner(base, hipFree);
     for (uint32_t index = 0; index < plan.count; ++index) {
-      for (auto& buffer : plan.launches[index].buffers) buffer.start = at(base, offset_of(buffer.start));
+      Launch& launch = plan.launches[index];
+      for (uint32_t i = 0; i < launch.buffer_count; ++i) launch.buffers[i].start = at(base, offset_of(launch.buffers[i].start));
     }
     QL_TRY(checked(hipMemcpy(base, memory.data(), memory.size(), hipMemcpyHostToDevice)));
     QL_TRY(checked(hipStreamSynchronize(nullptr)));

@@ -7,13 +7,13 @@ QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
 
-template <class ExpertIdsPtr>
-QL_FUNCTION u32 choose_expert(ExpertIdsPtr expert_ids, u32 /* thread_ */, u32 job, u32 /* jobs */, u32 experts) {
+template <class IdsPtr>
+QL_FUNCTION u32 choose_expert(IdsPtr ids, u32 experts, u32 /* thread_ */, u32 job, u32 /* jobs */) {
   u32 experts_choice;
   if (experts > 0) {
     await_previous_launch();
     release_next_launch();
-    experts_choice = load<u32>(expert_ids, job);
+    experts_choice = load<u32>(ids, job);
   } else {
     experts_choice = 0;
   }
@@ -253,7 +253,7 @@ QL_FUNCTION void stage_tile(
     usize size,
     usize start,
     u32 count,
-    u32 row_bytes,
+    u32 row_stride,
     u32 first_span,
     u32 row,
     u32 matrix,
@@ -261,14 +261,14 @@ QL_FUNCTION void stage_tile(
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 160;
   const u32 skipped = first_span * 160;
-  const usize start_row_sum = start + usize(row) * usize(row_bytes) + usize(skipped);
+  const usize start_row_sum = start + usize(row) * usize(row_stride) + usize(skipped);
   const u32 skipped_2 = first_span * 160;
-  const usize start_2 = start + usize(row) * usize(row_bytes) + usize(skipped_2);
+  const usize start_2 = start + usize(row) * usize(row_stride) + usize(skipped_2);
   const u32 start_matrix_sum = u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 8) {
       const auto to = stage_2 + 4 * ((start_matrix_sum + row_2 * pitch) / 16 * 4);
-      const usize start_3 = start_row_sum + usize(row_2) * usize(row_bytes);
+      const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
       if (matrix > 0) {
         stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
@@ -278,7 +278,7 @@ QL_FUNCTION void stage_tile(
     }
   } else if (thread_ < 128) {
     const u32 before = start_matrix_sum / 16 * 16;
-    const u32 length = before + (count_2 - 1) * row_bytes + bytes;
+    const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
     if (matrix > 0) {
       stage(stage_2, up, size, start_row_difference, length, thread_, 128);
@@ -506,10 +506,34 @@ QL_FUNCTION f32 exp(f32 x) {
   return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
 }
 
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   const f32 g = gate > limit ? limit : gate;
-  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
-  return g * divide(1.0f, 1.0f + exp(-g)) * u;
+  return multiply_gradually(multiply_gradually(g, divide(1.0f, 1.0f + exp(-g))), up > limit ? limit : up < -limit ? -limit : up);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
@@ -534,15 +558,15 @@ QL_FUNCTION void matvec(
     u32 output_element,
     u32 gated,
     f32 limit) {
+  const bool gated_2 = gated != 0;
   if (experts == 0) {
     release_next_launch();
   }
   const u32 thread_ = place.thread_index;
   const u32 row_bytes = width / 32 * 20;
-  const usize matrix_bytes = usize(rows) * usize(row_bytes);
-  const usize size = usize(held_experts) * matrix_bytes;
+  const usize matrix_stride = usize(rows) * usize(row_bytes);
   u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
-  const u32 most = 256u >> u32(gated != 0);
+  const u32 most = 256u >> u32(gated_2);
   if (width > 4096 && (rows + 3) / 4 > items_per_job * (most / 4)) {
     const u32 items_per_job_value = items_per_job;
     items_per_job *= ((rows + (most - 1)) / most + (items_per_job_value - 1)) / items_per_job_value;
@@ -550,13 +574,15 @@ QL_FUNCTION void matvec(
   const u32 items_per_job_value = items_per_job;
   const u32 even = (rows + (items_per_job_value - 1)) / items_per_job_value;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
+  const u32 items_per_job_2 = items_per_job;
+  const u32 skews = skew_of(weights) | skew_of(up);
   const u32 spans = (width + 255) / 256;
   const bool is_split = width > 4096;
   const u32 spans_quotient = (spans + 15) / 16;
   const u32 pass_spans = (spans + (spans_quotient - 1)) / spans_quotient;
   const u32 slice_rows = 128 / pass_spans;
   const u32 bytes = pass_spans * 160;
-  const u32 least = bytes + ((skew_of(weights) | skew_of(up) | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
+  const u32 least = bytes + ((skews | row_bytes | bytes) % 16 == 0 ? 0u : 15u);
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum * 8 <= 20608 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
   const u32 split_rows = min(slice_rows, 20608 / split_pitch);
@@ -566,26 +592,25 @@ QL_FUNCTION void matvec(
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / pass_spans;
   const u32 my_span = thread_2 - my_row * pass_spans;
-  const u32 matrices = 1 + u32(gated != 0);
-  const u32 jobs_items_per_job_product = jobs * items_per_job;
+  const u32 matrices = 1 + u32(gated_2);
   QL_ROLLED
-  for (u32 item = place.group_index; item < jobs_items_per_job_product; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job);
-    const u32 index = item - job * items_per_job;
-    const u32 first_row = min(index * share, rows);
-    const u32 count = min(share, rows - first_row);
-    const usize first_result = usize(job) * output_stride + usize(first_row);
+  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 job = quotient(item, items_per_job_2);
+    const u32 index = item - job * items_per_job_2;
+    const u32 first = min(index * share, rows);
+    const u32 count = min(share, rows - first);
+    const usize first_result = usize(job) * output_stride + usize(first);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, thread_, job, jobs, experts);
+    const u32 expert = choose_expert(expert_ids, experts, thread_, job, jobs);
     if (expert >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = thread_; row_2 < count; row_2 += 128) {
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
     } else if (expert - first_expert < held_experts && count > 0) {
-      const usize start = usize(expert - first_expert) * matrix_bytes + usize(first_row) * usize(row_bytes);
+      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
+      const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
-      const bool gated_2 = gated != 0;
       const auto stages = place.shared + 6656;
       u32 next_words[4];
       const Registers next = {next_words, 0};
@@ -790,7 +815,8 @@ QL_FUNCTION void matvec(
                   if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
-                    const f32 result = gated_2 ? swiglu(load<f32>(gate, 0), product, limit) : product;
+                    const f32 gate_value = load<f32>(gate, 0);
+                    const f32 result = gated_2 ? swiglu(gate_value, product, limit) : product;
                     store_element(output, first_result + usize(row_2 + summed_2), output_element, result);
                   }
                 }

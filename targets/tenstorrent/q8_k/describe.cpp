@@ -10,11 +10,11 @@ using P = Parameter;
 
 static const P signature_q8_k_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
 static const Trial trials_q8_k_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 22, 0, 0x171738c51443a0af},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0x9ca39ea6b19214fb},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0xa607165e29e7ca1d},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0x1dfc5539a722975e},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 0, 0, 1, 13, 0, 0x963a482f2c9f9918},
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0x171738c51443a0af},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x9ca39ea6b19214fb},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xa607165e29e7ca1d},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x1dfc5539a722975e},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x963a482f2c9f9918},
 };
 extern const Kernel kernel_q8_k_gather = { {
     "q8_k_gather", "q8_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
@@ -23,10 +23,13 @@ extern const Kernel kernel_q8_k_gather = { {
 
 extern const Format format_q8_k = {
     QUANTLOOM_FORMAT_Q8_K, "Q8_K", 256, 292,
+    QUANTLOOM_NO_RECORDS,
     { 245, 18, 39, 196, 224, 67, 182, 32 },
     "xxx.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_q8_k_gather,
     {
+        {},
+        {},
         {},
         {},
     }};

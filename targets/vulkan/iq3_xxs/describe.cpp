@@ -13,6 +13,9 @@ static const uint32_t file_gather_spv[] = {
 static const uint32_t file_iq3_xxs_grid_bin[] = {
 #include "iq3_xxs/iq3_xxs_grid.bin.inc"
 };
+static const uint32_t file_layer_matvec_spv[] = {
+#include "iq3_xxs/layer_matvec.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "iq3_xxs/matvec.spv.inc"
 };
@@ -20,11 +23,11 @@ static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin,
 
 static const P signature_iq3_xxs_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
 static const Trial trials_iq3_xxs_gather[] = {
-    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 43, 0, 0xe1a75967c3719ef3},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0x4c5ad017d5ce052b},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0xae45a19a7faf3ece},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 2, 0, 1, 13, 0, 0x33b66fc0f5d85aa9},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 0, 0, 1, 13, 0, 0x7c132f7c3f4161b3},
+    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 43, 0, {}, 0xe1a75967c3719ef3},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x4c5ad017d5ce052b},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xae45a19a7faf3ece},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x33b66fc0f5d85aa9},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x7c132f7c3f4161b3},
 };
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
@@ -34,32 +37,70 @@ static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin,
 
 static const P signature_iq3_xxs_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
 static const Trial trials_iq3_xxs_matvec[] = {
-    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 0, 0, 1, 16, 1, 0xe22857de21ad6686},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0x0, 0, 1, 2, 0, 0, 1, 7, 2, 0x39175767e437c290},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 0x40e00000, 1, 1, 2, 0, 0, 1, 7, 2, 0xd9c094fd9bb4aa33},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 1, 8, 4294967295, 0, 0, 1, 7, 1, 0xbd67722183a187da},
-    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 1, 1, 2, 0, 0, 1, 7, 1, 0xc5c49d3afe721b37},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 0x7f800000, 1, 1, 2, 0, 0, 1, 7, 1, 0xc98dbb81f26f0f5a},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0x0, 1, 1, 2, 0, 0, 10, 3, 2, 0x535aa37ab0cc3e7a},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0x0, 1, 1, 2, 0, 0, 1, 3, 2, 0xd05f5ad00e917387},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0x40e00000, 1, 1, 1, 0, 0, 1, 7, 1, 0x510e9fda0922ed54},
-    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0x0, 1, 1, 2, 0, 0, 1, 7, 1, 0x0a6eb66f8a3370f4},
-    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0, 0, 1, 2, 0, 0, 1, 7, 2, 0x1ca1c1e8222c0b76},
+    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0xe22857de21ad6686},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x39175767e437c290},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9c094fd9bb4aa33},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb7d2e2684eb86d24},
+    {"a subnormal gate on a small matrix, at odd addresses", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 3, 9, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 5, 2, {}, 0x91e97ddab10f6aa2},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbd67722183a187da},
+    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc5c49d3afe721b37},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xb735096f4cbfcc57},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc98dbb81f26f0f5a},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x535aa37ab0cc3e7a},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xd05f5ad00e917387},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x510e9fda0922ed54},
+    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0a6eb66f8a3370f4},
+    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1ca1c1e8222c0b76},
 };
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 24320, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_xxs_matvec, 1},
-    signature_iq3_xxs_matvec, trials_iq3_xxs_matvec, 11};
+    signature_iq3_xxs_matvec, trials_iq3_xxs_matvec, 15};
+static const quantloom_table tables_iq3_xxs_layer_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
+
+static const P signature_iq3_xxs_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
+static const Trial trials_iq3_xxs_layer_matvec[] = {
+    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0xe22857de21ad6686},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x39175767e437c290},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9c098fd9bb4dd67},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb7d2e2684eb86d24},
+    {"a subnormal gate on a small matrix, at odd addresses", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 3, 9, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 5, 2, {}, 0x91e97ddab10f6aa2},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbd67722183a187da},
+    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc5c49d3afe721b37},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xb735096f4cbfcc57},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc98dbb81f26f0f5a},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x535aa37ab0cc3e7a},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xd05f5ad00e917387},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x510e9fda0922ed54},
+    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0a6eba6f8a337708},
+    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1ca1c1e8222c0b76},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x10d005d328417331},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x08a34a5b932fa436},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x463621075e782de4},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x9d1c757e707dfca9},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe25a08e3c0d8df8b},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x4dbef07d8d8a6309},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x5aad24168cf795d3},
+};
+extern const Kernel kernel_iq3_xxs_layer_matvec = { {
+    "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 24320, 1, 0, 65536, 0, {},
+    file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_xxs_layer_matvec, 1},
+    signature_iq3_xxs_layer_matvec, trials_iq3_xxs_layer_matvec, 22};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_xxs = {
     QUANTLOOM_FORMAT_IQ3_XXS, "IQ3_XXS", 256, 98,
+    QUANTLOOM_RECORDS_Q8_K,
     { 75, 88, 59, 251, 97, 136, 66, 50 },
     "x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_iq3_xxs_gather,
     {
         {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, nullptr, {}},
         {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, nullptr, {}},
     }};
 
 }  // namespace quantloom_launcher

@@ -63,12 +63,12 @@ fn quotient(count: u32, size: u32) -> u32 {
   return chosen_count_size_choice;
 }
 
-fn choose_expert(expert_ids_2: u32, thread: u32, job: u32, jobs: u32, experts: u32) -> u32 {
+fn choose_expert(ids: u32, experts: u32, thread: u32, job: u32, jobs: u32) -> u32 {
   var chosen_experts_choice: u32;
 
   if (experts > 0u) {
-    let expert_ids_job_value = expert_ids[((expert_ids_2 >> 2u) + job)];
-    chosen_experts_choice = expert_ids_job_value;
+    let expert_ids_ids_value = expert_ids[((ids >> 2u) + job)];
+    chosen_experts_choice = expert_ids_ids_value;
   } else {
     chosen_experts_choice = 0u;
   }
@@ -932,18 +932,43 @@ fn exp_(x: u32) -> u32 {
   return series_half_multiply_2;
 }
 
+fn multiply_gradually(a: u32, b: u32) -> u32 {
+  var chosen_a_b_choice: u32;
+
+  let product = multiply(a, b);
+  let a_b_value = min((a & 0x7fffffffu), (b & 0x7fffffffu));
+  let a_b_value_2 = max((a & 0x7fffffffu), (b & 0x7fffffffu));
+  if ((a_b_value != 0u) & (min(a_b_value, (product & 0x7fffffffu)) < 0x800000u)) {
+    let a_b_subtract = (max(countLeadingZeros(a_b_value), 8u) - 8u);
+    let a_b_subtract_2 = (max(countLeadingZeros(a_b_value_2), 8u) - 8u);
+    let a_b_inclusiveor = (((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u);
+    let a_b_inclusiveor_2 = (((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u);
+    let low = ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 % 4096u));
+    let middle = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u)) + ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 >> 12u))) + (low >> 12u));
+    let top = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u));
+    let exponent = (i32(((max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u)) + (top >> 27u))) - i32(((127u + a_b_subtract) + a_b_subtract_2)));
+    let excess = min(((3u + (top >> 27u)) + u32(max((1i - exponent), 0i))), 29u);
+    let kept = (top >> excess);
+    let dropped = (((top - (kept << excess)) << 1u) | u32((((middle % 256u) | (low % 4096u)) != 0u)));
+    let size = max((((u32((max(exponent, 1i) - 1i)) << 23u) + kept) + u32(((dropped + (kept & 1u)) > (1u << excess)))), (a_b_value_2 * u32((a_b_value_2 >= 0x7f800000u))));
+    chosen_a_b_choice = (size | ((a ^ b) & 0x80000000u));
+  } else {
+    chosen_a_b_choice = product;
+  }
+  return chosen_a_b_choice;
+}
+
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
   let limit_gate_less = less(limit, gate);
   let g = select(gate, limit, limit_gate_less);
   let limit_up_less = less(limit, up_2);
   let up_limit_less = less(up_2, (limit ^ 0x80000000u));
-  let u = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
   let g_exp = exp_((g ^ 0x80000000u));
   let g_add = add(0x3f800000u, g_exp);
   let g_divide = divide(0x3f800000u, g_add);
-  let g_multiply = multiply(g, g_divide);
-  let g_u_multiply = multiply(g_multiply, u);
-  return g_u_multiply;
+  let g_multiply_gradually = multiply_gradually(g, g_divide);
+  let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less));
+  return g_up_multiply_gradually;
 }
 
 @compute @workgroup_size(256, 1, 1)
@@ -1000,45 +1025,45 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let output_element = parameters.output_element;
   let gated = parameters.gated;
   let limit = parameters.limit;
+  let gated_2 = (gated != 0u);
   if (experts == 0u) {
   }
   let thread = thread_index.x;
   let row_bytes = ((width / 256u) * 110u);
-  let matrix_bytes = (rows * row_bytes);
-  let size = (held_experts * matrix_bytes);
+  let matrix_stride = (rows * row_bytes);
   let group_count_x_quotient = quotient(group_count.x, jobs);
   items_per_job = max(group_count_x_quotient, 1u);
-  let row_step = items_per_job;
-  let items_per_job_value = items_per_job;
+  let first_items = items_per_job;
+  let items_per_job_2 = items_per_job;
   next_item = group_index.x;
   loop {
     let item = next_item;
-    if (item >= (jobs * items_per_job_value)) {
+    if (item >= (jobs * items_per_job_2)) {
       break;
     }
-    let job = quotient(item, items_per_job);
-    let index = (item - (job * items_per_job));
-    let first_row = min(index, rows);
-    let count = (rows - first_row);
-    let first_result = ((job * output_stride) + first_row);
+    let job = quotient(item, items_per_job_2);
+    let index = (item - (job * items_per_job_2));
+    let first = min(index, rows);
+    let count = (rows - first);
+    let first_result = ((job * output_stride) + first);
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
     let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
-    let expert = choose_expert(expert_ids_2, thread, job, jobs, experts);
+    let expert = choose_expert(expert_ids_2, experts, thread, job, jobs);
     if (expert >= max(experts, 1u)) {
       atomicStore((&status[(status_2 >> 2u)]), 2u);
-      next_row = (thread * row_step);
+      next_row = (thread * first_items);
       loop {
         let row_3 = next_row;
         if (row_3 >= count) {
           break;
         }
         store_element(output_2, (first_result + row_3), output_element, 0u);
-        next_row = (row_3 + (256u * row_step));
+        next_row = (row_3 + (256u * first_items));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert - first_expert) * matrix_bytes) + (first_row * row_bytes));
-        let gated_2 = (gated != 0u);
+        let start = (((expert - first_expert) * matrix_stride) + (first * row_bytes));
+        let size = (held_experts * (rows * row_bytes));
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
         let pass_spans = (1u << shift);
@@ -1051,18 +1076,18 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
         gate[0u] = 0u;
         let summed = (255u - thread_index.x);
         if is_split {
-          chosen_most = ((256u >> u32(gated_2)) * row_step);
+          chosen_most = ((256u >> u32(gated_2)) * first_items);
         } else {
           chosen_most = count;
         }
         let most = chosen_most;
         next_first_row = 0u;
         loop {
-          let first_row_2 = next_first_row;
-          if (first_row_2 >= count) {
+          let first_row = next_first_row;
+          if (first_row >= count) {
             break;
           }
-          let end = min((first_row_2 + most), count);
+          let end = min((first_row + most), count);
           next_first_span = 0u;
           loop {
             let first_span = next_first_span;
@@ -1093,7 +1118,7 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             if quantises {
               load_round(piece_2, row_2, input_element, width, first_span, 0u, (&values));
             }
-            let words = select(0u, 512u, ((piece_2 < 256u) & ((first_row_2 + first_span) == 0u)));
+            let words = select(0u, 512u, ((piece_2 < 256u) & ((first_row + first_span) == 0u)));
             next_word = (4u * piece_2);
             loop {
               let word = next_word;
@@ -1188,7 +1213,7 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             }
             hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
             row = 0u;
-            next_top = first_row_2;
+            next_top = first_row;
             loop {
               let top = next_top;
               if (top >= end) {
@@ -1202,7 +1227,7 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 }
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
-                let bottom = min((top + (tile_rows * row_step)), end);
+                let bottom = min((top + (tile_rows * first_items)), end);
                 my_row = my_row_2;
                 next_slice_top = top;
                 loop {
@@ -1210,7 +1235,7 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   if (slice_top >= bottom) {
                     break;
                   }
-                  let row_4 = (slice_top + (my_row_2 * row_step));
+                  let row_4 = (slice_top + (my_row_2 * first_items));
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 110u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
@@ -1253,10 +1278,10 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   let made_value_2 = made[0u];
                   terms[(((4u * ((my_row * pass_spans) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
                   my_row = (my_row + slice_rows);
-                  next_slice_top = (slice_top + (slice_rows * row_step));
+                  next_slice_top = (slice_top + (slice_rows * first_items));
                 }
                 workgroupBarrier();
-                if ((summed < tile_rows) & ((top + (summed * row_step)) < end)) {
+                if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
                   let terms_2 = (4u * ((summed * pass_spans) + (min(summed, 32u) * 4u)));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * place);
@@ -1294,26 +1319,26 @@ fn iq3_s_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
+                      let gate_value = gate[0u];
                       if gated_2 {
-                        let gate_value = gate[0u];
                         let gate_product_swiglu = swiglu(gate_value, product, limit);
                         chosen_result = gate_product_swiglu;
                       } else {
                         chosen_result = product;
                       }
                       let result = chosen_result;
-                      store_element(output_2, (first_result + (top + (summed * row_step))), output_element, result);
+                      store_element(output_2, (first_result + (top + (summed * first_items))), output_element, result);
                     }
                   }
                 }
                 next_matrix = (matrix + 1u);
               }
               row = (row + tile_rows);
-              next_top = (top + (tile_rows * row_step));
+              next_top = (top + (tile_rows * first_items));
             }
             next_first_span = (first_span + pass_spans);
           }
-          next_first_row = (first_row_2 + most);
+          next_first_row = (first_row + most);
         }
       }
     }

@@ -3,6 +3,7 @@
 #ifndef QUANTLOOM_LAUNCHER_H
 #define QUANTLOOM_LAUNCHER_H
 
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -19,14 +20,34 @@ constexpr uint64_t SPAN = 256, RECORD_BYTES = 384, QUANTISED = 3;
 constexpr uint64_t HEADER_WORDS = 2;
 // The most rows, experts, ids or jobs in a call, and the most weights in a row.
 constexpr uint64_t MAX_COUNT = 2147483647, MAX_WIDTH = 16777216;
-// A quantiser, a sort and a product.
-constexpr uint32_t MAX_LAUNCHES = 3;
+constexpr uint64_t MAX_ROW_STRIDE = 268435456;
+// The bits of a layer kernel's flags.
+namespace flag {
+constexpr uint32_t INPUT_SHIFT = 0;
+constexpr uint32_t OUTPUT_SHIFT = 2;
+constexpr uint32_t RESIDUAL_SHIFT = 4;
+constexpr uint32_t GLU_SHIFT = 6;
+constexpr uint32_t GATED = 256;
+constexpr uint32_t UP_IS_READY = 512;
+constexpr uint32_t RESIDUAL = 1024;
+constexpr uint32_t ROUTED = 2048;
+constexpr uint32_t PADDED = 4096;
+constexpr uint32_t SHARED_INPUT = 8192;
+constexpr uint32_t TENSOR_SHIFT = 16;
+constexpr uint32_t SCALE = 1;
+constexpr uint32_t SCALE_PER_MATRIX = 2;
+constexpr uint32_t BIAS = 4;
+constexpr uint32_t BIAS_PER_MATRIX = 8;
+}  // namespace flag
+// The launches that a device is handed at a time: enough for any call whose weights fit one binding.
+constexpr uint32_t MAX_LAUNCHES = 6;
 
 // Every name that a kernel's parameter has.
 enum class Parameter : uint8_t {
-  table, weights, up, input, ids, expert_ids, batches, output, status, input_stride, output_stride, count, rows, width,
-  first_row, held_rows, id_words, jobs, jobs_per_input, tokens, experts, first_expert, held_experts, input_element,
-  output_element, gated, limit, early, COUNT
+  table, weights, up, third, input, ids, expert_ids, batches, scale, bias, up_scale, up_bias, third_bias, residual, output,
+  second_output, third_output, status, input_stride, output_stride, matrix_stride, row_stride, count, rows, second_rows,
+  third_rows, width, first_row, held_rows, id_words, jobs, jobs_per_input, tokens, slots, ids_stride, experts, first_expert,
+  held_experts, padding, flags, input_element, output_element, gated, limit, early, COUNT
 };
 
 // One call of the self-test, and the hash of the interpreter's result.
@@ -35,6 +56,10 @@ struct Trial {
   uint32_t rows, width, experts, first, held, count, slots, id_words, has_bad_ids, input, output, gap;
   uint32_t weights_skew, up_skew, input_skew, is_gated, limit_bits, is_fused, processors, max_groups;
   uint32_t fill, first_pattern, patterns, pool_rows, pool_tokens;
+  struct {
+    uint32_t second_rows, third_rows, row_gap, up_row_gap, matrix_gap, ids_gap, is_batch, input_per_slot, is_padded, glu;
+    uint32_t vectors, has_residual, residual;
+  } layer;
   uint64_t answer;
 };
 
@@ -55,6 +80,8 @@ constexpr Pattern PATTERNS[] = {
 };
 // The bytes on each side of a trial's output, and what they and it hold beforehand.
 constexpr uint32_t GUARD = 32, FILLER = 90;
+// The different scales, biases and residuals in a trial.
+constexpr uint32_t VALUES = 61;
 
 struct Kernel : quantloom_kernel {
   const Parameter* signature;
@@ -73,12 +100,13 @@ struct Format {
   quantloom_format id;
   const char* name;
   uint32_t block_weights, block_bytes;
+  quantloom_records records;
   // The seeds of blocks whose weights are finite and near 1, and an x for each byte of them that may be anything.
   uint32_t tame_seeds[8];
   const char* free_bytes;
   // Null, where they were not generated.
   const Kernel* gather;
-  Products products[2];
+  Products products[4];  // For each quantloom_operation after the first.
 };
 
 // Ends with a null.
@@ -88,8 +116,28 @@ inline uint64_t offset_of(quantloom_buffer buffer) { return buffer.offset; }
 inline bool is_null(quantloom_buffer buffer) { return !buffer.handle && !buffer.offset; }
 inline quantloom_buffer at(quantloom_buffer buffer, uint64_t bytes) { return {buffer.handle, buffer.offset + bytes}; }
 
+// Copies a struct that starts with its size. A newer caller's may be longer, if all that it adds is zero.
+template <class Struct>
+quantloom_error read_sized(const Struct* given, Struct& copy) {
+  if (!given || given->size < sizeof(Struct)) return QUANTLOOM_ERROR_ARGUMENT;
+  for (uint64_t i = sizeof(Struct); i < given->size; ++i) {
+    if (reinterpret_cast<const unsigned char*>(given)[i]) return QUANTLOOM_ERROR_UNSUPPORTED;
+  }
+  std::memcpy(&copy, given, sizeof(Struct));
+  return QUANTLOOM_OK;
+}
+
+// One kernel with its arguments: buffers with the bytes that it may touch, then the bits of scalars.
+struct Launch {
+  const quantloom_kernel* kernel;
+  uint32_t groups, buffer_count, scalar_count;
+  // A stand-in is bound, and not touched.
+  struct { quantloom_buffer start; uint64_t bytes; bool is_stand_in; } buffers[16];
+  uint64_t scalars[24];
+};
+
 struct Plan {
-  quantloom_launch launches[MAX_LAUNCHES];
+  Launch launches[MAX_LAUNCHES];
   uint32_t count = 0;
 };
 
@@ -104,14 +152,18 @@ struct Limits {
 
 // All that differs between targets.
 struct Device : Limits {
+  bool runs_layers = true;
+
   virtual ~Device() = default;
   virtual quantloom_error load(const quantloom_kernel& kernel) = 0;
   virtual quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const = 0;
   // Runs a plan whose buffers are offsets into `memory`, and waits for it.
-  virtual quantloom_error trial(std::vector<uint8_t>& memory, Plan plan) = 0;
+  virtual quantloom_error trial(std::vector<uint8_t>& memory, Plan& plan) = 0;
 };
 
 quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device);
+#define QL_HAS_ENGINE
+quantloom_error open_device(const quantloom_engine& given, std::unique_ptr<Device>& device);
 
 // What a kernel does.
 enum class Role { GATHER, QUANTISE, SORT, MULTIPLY };

@@ -23,14 +23,25 @@ fn main() {
 
     // A kernel keeps to its device's shared memory.
     let weights = Tensor { rows: 14_336, width: 4096, ..Default::default() };
-    let q4_0 = cuda::FORMATS.iter().find(|format| format.name == "Q4_0").unwrap();
-    let on_a_t4 = |tokens| q4_0.plan_matmul(&cuda::limits(40, 64 << 10), Order::Serial, &Matmul { weights, tokens, ..Default::default() });
-    assert!(on_a_t4(512).unwrap().launches.iter().all(|launch| launch.kernel.shared_bytes <= 64 << 10));
-    assert!(on_a_t4(1).unwrap_err().to_string().contains("--shared-bytes 65536"));
+    let plan_in = |shared_bytes, tokens| on_cuda.plan_matmul(&cuda::limits(40, shared_bytes), Order::Serial, &Matmul { weights, tokens, ..Default::default() });
+    let most_shared = |shared_bytes| plan_in(shared_bytes, 16).unwrap().launches.iter().map(|launch| launch.kernel.shared_bytes).max().unwrap();
+    assert!(most_shared(99 << 10) > 90 << 10 && most_shared(90 << 10) <= 90 << 10);
+    assert!(plan_in(64 << 10, 1).unwrap_err().to_string().contains("--shared-bytes 65536"));
 
     let limits = cuda::limits(132, 99 << 10);
     let broken = Matmul { weights: Tensor { width: 48, ..weights }, tokens: 1, ..Default::default() };
     assert_eq!(on_cuda.plan_matmul(&limits, Order::Serial, &broken).unwrap_err().fault, Fault::Shape);
+
+    // Q and K share a launch, and V is of another format.
+    let operand = |gguf_type, rows| {
+        let weights = kernels::plan::Weights { rows, ..Default::default() };
+        kernels::plan::Operand { weights, kernels: cuda::layers(gguf_type, Order::Serial).unwrap() }
+    };
+    let (layer, qkv) = (kernels::plan::Layer { width: 4096, tokens: 1, ..Default::default() }, [operand(2, 4096), operand(2, 1024), operand(8, 1024)]);
+    let plan = kernels::plan::layer(&limits, &layer, &qkv).unwrap();
+    assert_eq!(Vec::from_iter(plan.launches.iter().map(|launch| launch.kernel.entry)), ["q4_0_layer_matvec", "q8_0_layer_matvec"]);
+    assert_eq!(plan.launches[0].argument("second_rows"), Argument::U32(1024));
+    assert_eq!(plan.launches[0].arguments().count(), 32);
 
     // Prints each launch, once the two routes have agreed on it: caller [TOKENS SLOTS ROWS WIDTH]...
     let numbers: Vec<usize> = std::env::args().skip(1).map(|number| number.parse().unwrap()).collect();
@@ -49,7 +60,7 @@ fn main() {
         if brief.quantise.is_some() {
             assert_eq!(plan.launches[0].argument("early"), Argument::U32(brief.early.into()));
             let batches = brief.sort.map_or(0, |sort| sort.bytes);
-            assert_eq!(plan.workspace_bytes as usize, tokens * kernels::quantised_row_bytes(width) + batches);
+            assert_eq!(plan.workspace_bytes() as usize, tokens * kernels::quantised_row_bytes(width) + batches.next_multiple_of(16));
         }
         for launch in &plan.launches {
             for (argument, (name, kind)) in launch.arguments().zip(launch.kernel.parameters) {

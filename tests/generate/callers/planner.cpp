@@ -1,95 +1,167 @@
-// Reads kernels' geometries and calls, a line each, and prints what the C++ planner makes of each call.
+// Reads formats and calls, a line each, makes each call of quantloom.h, and prints the launches that come of it.
+// It stands in for the launcher's device, its list of formats and its trials.
 #include <cinttypes>
 #include <cstdio>
+#include <deque>
 #include <iostream>
 #include <string>
 
 #include "metal/launcher/plan.h"
 
-using namespace quantloom_launcher;
+namespace quantloom_launcher {
 
-static uint64_t number() {
-  uint64_t value = 0;
-  std::cin >> value;
-  return value;
-}
+extern const Format format_q8_0;
+static Format formats[2];
+const Format* const FORMATS[] = {&formats[0], &formats[1], nullptr};
+static Device* opened;
 
-// A kernel with the signature of `model`, and the geometry that is read.
-static const Kernel* read_kernel(const Kernel& model, Kernel& kernel) {
-  static std::string names[16];
-  static int next = 0;
-  std::string& name = names[next++ % 16];
-  std::cin >> name;
-  if (name == "none") return nullptr;
-  kernel = model;
-  kernel.entry = name.c_str();
-  auto& tile = kernel.tile;
-  for (uint32_t* field : {&kernel.threads, &kernel.shared_bytes, &kernel.resident, &kernel.grain, &kernel.fuse_up_to, &kernel.short_up_to,
-                          &tile.rows, &tile.tokens, &tile.least_tokens, &tile.least_results, &tile.least_activations, &tile.most_rows}) {
-    *field = uint32_t(number());
-  }
-  return &kernel;
-}
+struct Printer final : Device {
+  quantloom_error load(const quantloom_kernel& kernel) override { return kernel.file[0] == '!' ? QUANTLOOM_ERROR_DEVICE : QUANTLOOM_OK; }
+  quantloom_error trial(std::vector<uint8_t>&, Plan&) override { return QUANTLOOM_ERROR_DEVICE; }
 
-static quantloom_buffer named(const char* name) { return {const_cast<char*>(name), 0}; }
-
-template <class PlanPart>
-static void print(PlanPart plan_part) {
-  for (Part part; part.index < part.count; ++part.index) {
-    Plan plan;
-    if (const quantloom_error error = plan_part(part, plan)) {
-      std::printf("error %d", error);
-      return;
-    }
-    for (const quantloom_launch* launch = plan.launches; launch < plan.launches + plan.count; ++launch) {
+  quantloom_error enqueue(quantloom_stream, const Plan& plan) const override {
+    for (const Launch* launch = plan.launches; launch < plan.launches + plan.count; ++launch) {
       std::printf("%s %u", launch->kernel->entry, launch->groups);
       for (uint32_t i = 0; i < launch->buffer_count; ++i) {
-        const auto& [start, bytes] = launch->buffers[i];
-        std::printf(" %s+%" PRIu64 ":%" PRIu64, static_cast<const char*>(start.handle), start.offset, bytes);
+        const auto& [start, bytes, is_stand_in] = launch->buffers[i];
+        std::printf(" %s%s+%" PRIu64 ":%" PRIu64, is_stand_in ? "?" : "", static_cast<const char*>(start.handle), start.offset, bytes);
       }
       for (uint32_t i = 0; i < launch->scalar_count; ++i) std::printf(" %" PRIu64, launch->scalars[i]);
       std::printf("; ");
     }
+    return QUANTLOOM_OK;
+  }
+};
+
+quantloom_error open_device(const quantloom_device&, std::unique_ptr<Device>& device) {
+  device = std::make_unique<Printer>();
+  opened = device.get();
+  return QUANTLOOM_OK;
+}
+
+quantloom_error open_device(const quantloom_engine&, std::unique_ptr<Device>&) { return QUANTLOOM_ERROR_UNSUPPORTED; }
+
+}  // namespace quantloom_launcher
+
+using namespace quantloom_launcher;
+
+template <class T = uint64_t>
+static T number() {
+  uint64_t value = 0;
+  std::cin >> value;
+  return T(value);
+}
+
+static float real() {
+  const auto bits = number<uint32_t>();
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+static char* kept(std::string text) {
+  static std::deque<std::string> texts;
+  return texts.emplace_back(std::move(text)).data();
+}
+
+static quantloom_buffer named(const std::string& name) { return {kept(name), 0}; }
+static quantloom_buffer named(const std::string& name, uint32_t tensor) { return named(name + "(" + std::to_string(tensor) + ")"); }
+
+// A kernel with the signature of `model`, no trials, and the geometry that is read. One marked ! does not load.
+static const Kernel* read_kernel(const Kernel& model) {
+  static std::deque<Kernel> kernels;
+  std::string name;
+  std::cin >> name;
+  if (name == "none") return nullptr;
+  Kernel& kernel = kernels.emplace_back(model);
+  kernel.entry = kernel.file = kept(name);
+  kernel.trial_count = 0;
+  auto& tile = kernel.tile;
+  for (uint32_t* field : {&kernel.threads, &kernel.shared_bytes, &kernel.resident, &kernel.grain, &kernel.fuse_up_to, &kernel.short_up_to,
+                          &tile.rows, &tile.tokens, &tile.least_tokens, &tile.least_results, &tile.least_activations, &tile.most_rows}) {
+    *field = number<uint32_t>();
+  }
+  return &kernel;
+}
+
+static void read_format(Format& format, quantloom_format id) {
+  const Format& model = format_q8_0;
+  format = {id, "", number<uint32_t>(), number<uint32_t>(), number<quantloom_records>(), {}, "", read_kernel(*model.gather), {}};
+  for (const int operation : {QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) {
+    const Products& like = model.products[operation - 1];
+    Products& products = format.products[operation - 1] = {read_kernel(*like.quantise), read_kernel(*like.matvec), read_kernel(*like.sort), {}};
+    for (uint64_t tile = 0, count = number(); tile < count; ++tile) products.tiles[tile] = read_kernel(*like.tiles[0]);
   }
 }
 
+static quantloom_tensor read_tensor() { return {formats[0].id, named("Weights", 0), number(), number(), number(), number(), number()}; }
+
+static quantloom_error gather(quantloom_context* context) {
+  const quantloom_gather_args args = {read_tensor(), number<quantloom_ids>(), named("Ids"), number(), named("Output", 0), number<quantloom_element>(), named("Status")};
+  return quantloom_gather(context, nullptr, &args);
+}
+
+static quantloom_error matmul(quantloom_context* context) {
+  quantloom_matmul_args args = {read_tensor(), named("Input"), number<quantloom_element>(), number(), number(), named("Output", 0),
+                                number<quantloom_element>(), number(), named("Workspace"), UINT64_MAX, 0, number()};
+  const bool is_routed = number(), is_gated = number();
+  const quantloom_routing routing = {named("Ids"), number(), named("Status")};
+  const float limit = real();
+  if (is_gated) return quantloom_swiglu(context, nullptr, &args, is_routed ? &routing : nullptr, named("Weights", 1), limit);
+  quantloom_matmul_info info;
+  QL_TRY(quantloom_query(context, &args, is_routed ? &routing : nullptr, &info));
+  args.workspace_bytes = info.workspace_bytes;
+  std::printf("workspace %" PRIu64 "; ", info.workspace_bytes);
+  return is_routed ? quantloom_grouped_matmul(context, nullptr, &args, &routing) : quantloom_matmul(context, nullptr, &args);
+}
+
+static quantloom_error layer(quantloom_context* context) {
+  quantloom_weights tensors[3];
+  const auto count = number<uint32_t>();
+  for (uint32_t i = 0; i < count; ++i) {
+    tensors[i] = {sizeof *tensors, formats[number()].id, named("Weights", i), number(), number(), number(), {}, {}, 0, 0, named("Output", i), number()};
+    const uint64_t scale = number(), bias = number();
+    if (scale) tensors[i].scale = named("Scale", i);
+    if (bias) tensors[i].bias = named("Bias", i);
+    tensors[i].scale_per_matrix = scale == 2;
+    tensors[i].bias_per_matrix = bias == 2;
+  }
+  const bool is_gated = number(), has_residual = number();
+  quantloom_layer_args args = {
+      sizeof args, tensors, is_gated ? 1 : count, number(), number(), number(), number(),
+      named("Input"), number<quantloom_element>(), number(), number(), number<quantloom_records>(),
+      named("Ids"), number(), number(), number<int>(), number<int>(), number<int32_t>(), named("Status"),
+      is_gated ? &tensors[1] : nullptr, number<quantloom_glu>(), real(),
+      has_residual ? named("Residual") : quantloom_buffer{}, number<quantloom_element>(), number<quantloom_element>(),
+      named("Workspace"), UINT64_MAX, 0};
+  quantloom_layer_info info = {sizeof info, 0, 0};
+  if (const quantloom_error error = quantloom_layer_query(context, &args, &info)) {
+    std::printf("no %d; ", error);
+  } else {
+    std::printf("needs %" PRIu64 " %" PRIu64 "; ", info.workspace_bytes, info.launches);
+    args.workspace_bytes = info.workspace_bytes;
+  }
+  return quantloom_layer(context, nullptr, &args);
+}
+
 int main() {
-  const Buffers buffers = {named("Weights"), named("Up"), named("Input"), named("Ids"), named("Output"), named("Status"), named("Workspace")};
-  const Format& model = *FORMATS[0];
-  Format format = model;
-  Products& products = format.products[0];
-  Kernel kernels[4 + sizeof products.tiles / sizeof *products.tiles];
+  quantloom_context* context = nullptr;
   for (std::string word; std::cin >> word;) {
-    if (word == "format") {
-      format.block_weights = uint32_t(number());
-      format.block_bytes = uint32_t(number());
-      Kernel* next = kernels;
-      format.gather = read_kernel(*model.gather, *next++);
-      products.quantise = read_kernel(*model.products[0].quantise, *next++);
-      products.matvec = read_kernel(*model.products[0].matvec, *next++);
-      products.sort = read_kernel(*model.products[0].sort, *next++);
-      const uint64_t tiles = number();
-      for (const Kernel*& tile : products.tiles) tile = uint64_t(&tile - products.tiles) < tiles ? read_kernel(*model.products[0].tiles[0], *next++) : nullptr;
+    if (word == "formats") {
+      quantloom_close(context);
+      const quantloom_device none = {};
+      quantloom_open(&none, &context);
+      read_format(formats[0], QUANTLOOM_FORMAT_Q8_0);
+      read_format(formats[1], QUANTLOOM_FORMAT_Q4_0);
+      for (const Format& format : formats) {
+        for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) quantloom_self_test(context, format.id, operation);
+      }
       continue;
     }
-    const Limits limits = {uint32_t(number()), uint32_t(number()), uint32_t(number()), number(), number(), number() != 0};
-    const quantloom_tensor tensor = {format.id, {}, number(), number(), number(), number(), number()};
-    if (word == "gather") {
-      const auto ids = quantloom_ids(number());
-      const uint64_t count = number();
-      const auto element = quantloom_element(number());
-      print([&](Part& part, Plan& plan) { return plan_gather(limits, format, *format.gather, tensor, ids, count, element, &buffers, part, plan); });
-    } else {
-      const Matmul call = {tensor, number(), {quantloom_element(number()), number()}, {quantloom_element(number()), number()},
-                           number() != 0, number(), number() != 0, uint32_t(number()), number()};
-      print([&](Part& part, Plan& plan) {
-        QL_TRY(check(format, call));
-        const Choice choice = choose(limits, products, call);
-        QL_TRY(plan_matmul(limits, format, choice, call, &buffers, part, plan));
-        if (!part.index) std::printf("workspace %" PRIu64 "; ", workspace_bytes(choice, call));
-        return QUANTLOOM_OK;
-      });
-    }
+    static_cast<Limits&>(*opened) = {number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), number(), number(), number<bool>()};
+    const quantloom_error error = word == "gather" ? gather(context) : word == "matmul" ? matmul(context) : layer(context);
+    if (error) std::printf("error %d", error);
     std::puts("");
   }
+  quantloom_close(context);
 }

@@ -278,13 +278,13 @@ fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, membe
   }
 }
 
-fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, start: u32, row_bytes: u32, upper: u32, lower: u32, last: u32, step_: u32) {
+fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, start: u32, row_stride: u32, upper: u32, lower: u32, last: u32, step_: u32) {
   let step_multiply = (step_ * 144u);
   let thread_modulo = (thread % 4u);
   let row = (thread / 4u);
   let to_2 = (to + (4u * (row * 44u)));
-  stage_batch(to_2, weights_2, size, ((start + (min((upper + row), last) * row_bytes)) + step_multiply), 144u, thread_modulo, 4u);
-  stage_batch_2((to_2 + 2816u), up_2, size, ((start + (min((lower + row), last) * row_bytes)) + step_multiply), 144u, thread_modulo, 4u);
+  stage_batch(to_2, weights_2, size, ((start + (min((upper + row), last) * row_stride)) + step_multiply), 144u, thread_modulo, 4u);
+  stage_batch_2((to_2 + 2816u), up_2, size, ((start + (min((lower + row), last) * row_stride)) + step_multiply), 144u, thread_modulo, 4u);
 }
 
 fn load_bytes_3(from_: u32) -> u32 {
@@ -755,18 +755,43 @@ fn divide(a: u32, b: u32) -> u32 {
   return (size | ((a ^ b) & 0x80000000u));
 }
 
+fn multiply_gradually(a: u32, b: u32) -> u32 {
+  var chosen_a_b_choice: u32;
+
+  let product = multiply(a, b);
+  let a_b_value = min((a & 0x7fffffffu), (b & 0x7fffffffu));
+  let a_b_value_2 = max((a & 0x7fffffffu), (b & 0x7fffffffu));
+  if ((a_b_value != 0u) & (min(a_b_value, (product & 0x7fffffffu)) < 0x800000u)) {
+    let a_b_subtract = (max(countLeadingZeros(a_b_value), 8u) - 8u);
+    let a_b_subtract_2 = (max(countLeadingZeros(a_b_value_2), 8u) - 8u);
+    let a_b_inclusiveor = (((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u);
+    let a_b_inclusiveor_2 = (((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u);
+    let low = ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 % 4096u));
+    let middle = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u)) + ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 >> 12u))) + (low >> 12u));
+    let top = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u));
+    let exponent = (i32(((max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u)) + (top >> 27u))) - i32(((127u + a_b_subtract) + a_b_subtract_2)));
+    let excess = min(((3u + (top >> 27u)) + u32(max((1i - exponent), 0i))), 29u);
+    let kept = (top >> excess);
+    let dropped = (((top - (kept << excess)) << 1u) | u32((((middle % 256u) | (low % 4096u)) != 0u)));
+    let size = max((((u32((max(exponent, 1i) - 1i)) << 23u) + kept) + u32(((dropped + (kept & 1u)) > (1u << excess)))), (a_b_value_2 * u32((a_b_value_2 >= 0x7f800000u))));
+    chosen_a_b_choice = (size | ((a ^ b) & 0x80000000u));
+  } else {
+    chosen_a_b_choice = product;
+  }
+  return chosen_a_b_choice;
+}
+
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
   let limit_gate_less = less(limit, gate);
   let g = select(gate, limit, limit_gate_less);
   let limit_up_less = less(limit, up_2);
   let up_limit_less = less(up_2, (limit ^ 0x80000000u));
-  let u = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
   let g_exp = exp_((g ^ 0x80000000u));
   let g_add = add(0x3f800000u, g_exp);
   let g_divide = divide(0x3f800000u, g_add);
-  let g_multiply = multiply(g, g_divide);
-  let g_u_multiply = multiply(g_multiply, u);
-  return g_u_multiply;
+  let g_multiply_gradually = multiply_gradually(g, g_divide);
+  let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less));
+  return g_up_multiply_gradually;
 }
 
 fn narrow_f16(value: u32) -> u32 {
@@ -808,22 +833,30 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   }
 }
 
-fn store_pair(output_2: u32, stride: u32, rows: u32, upper: u32, lower: u32, element: u32, gated: bool, limit: u32, job: u32, first: u32, second: u32) {
-  var chosen_value: u32;
+fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32, rows: u32, upper: u32, lower: u32, job: u32, first: u32, second: u32) {
+  var next_half: u32;
+  var chosen_result: u32;
 
-  let start = (job * stride);
-  if (upper < rows) {
-    if gated {
-      let first_second_swiglu = swiglu(first, second, limit);
-      chosen_value = first_second_swiglu;
-    } else {
-      chosen_value = first;
+  next_half = 0u;
+  loop {
+    let half = next_half;
+    if (half >= (2u - u32(gated))) {
+      break;
     }
-    let value = chosen_value;
-    store_element(output_2, (start + upper), element, value);
-  }
-  if (!(gated) & (lower < rows)) {
-    store_element(output_2, (start + lower), element, second);
+    let row = select(lower, upper, (half == 0u));
+    if (row < rows) {
+      let index = ((job * stride) + row);
+      let first_second_choice = select(first, second, (gated | (half == 1u)));
+      if gated {
+        let first_second_swiglu = swiglu(first, first_second_choice, limit);
+        chosen_result = first_second_swiglu;
+      } else {
+        chosen_result = first_second_choice;
+      }
+      let result = chosen_result;
+      store_element(output_2, index, element, result);
+    }
+    next_half = (half + 1u);
   }
 }
 
@@ -871,13 +904,14 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   let output_element = parameters.output_element;
   let gated = parameters.gated;
   let limit = parameters.limit;
+  let gated_2 = (gated != 0u);
   let thread = (thread_index.x % 64u);
   let row_bytes = ((width / 256u) * 144u);
-  let matrix_bytes = (rows * row_bytes);
-  let size = (held_experts * matrix_bytes);
-  let tile_rows = (32u / select(1u, 2u, (gated != 0u)));
+  let matrix_stride = (rows * row_bytes);
+  let tile_rows = (32u / select(1u, 2u, gated_2));
   let batch_count = select(((jobs + 15u) / 16u), (((jobs / 16u) + experts) + 1u), (experts > 0u));
-  let tile_count = (((rows + (tile_rows - 1u)) / tile_rows) * batch_count);
+  let first_tiles = ((rows + (tile_rows - 1u)) / tile_rows);
+  let tile_count = (first_tiles * batch_count);
   next_tile = group_index.x;
   loop {
     let tile = next_tile;
@@ -916,8 +950,9 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         next_token = (token + 64u);
       }
       workgroupBarrier();
-      let upper = ((tile / batch_count) * tile_rows);
-      let lower = select((upper + (tile_rows / 2u)), upper, (gated != 0u));
+      let down = (tile / batch_count);
+      let upper = (down * tile_rows);
+      let lower = select((upper + (tile_rows / 2u)), upper, gated_2);
       next_i = 0u;
       loop {
         let i = next_i;
@@ -930,8 +965,10 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
       if is_bad {
         atomicStore((&status[(status_2 >> 2u)]), 2u);
       } else {
-        let start = ((expert - first_expert) * matrix_bytes);
+        let start = ((expert - first_expert) * matrix_stride);
         let last = (rows - 1u);
+        let size = (held_experts * (rows * row_bytes));
+        let skews = ((weights_2 & 15u) | (up_2 & 15u));
         let spans = ((width + 255u) / 256u);
         request_rows(thread, 0u, weights_2, up_2, size, start, row_bytes, upper, lower, last, 0u);
         next_span = 0u;
@@ -985,7 +1022,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             }
             next_line = (line + 32u);
           }
-          if (((((weights_2 & 15u) | (up_2 & 15u)) | row_bytes) % 4u) == 0u) {
+          if (((skews | row_bytes) % 4u) == 0u) {
             next_half = 0u;
             loop {
               let half = next_half;
@@ -995,7 +1032,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
               let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
               let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 144u));
-              let offset = ((select(((up_2 + start_2) & 15u), ((weights_2 + start_2) & 15u), (half == 0u)) / 4u) * 4u);
+              let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 4u) * 4u);
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, 0u, 0u, (&quants_2), (&factors), (&min_factors), (&scales), (&minimums));
               next_half = (half + 1u);
@@ -1010,7 +1047,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
               let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
               let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 144u));
-              let offset = select(((up_2 + start_2) & 15u), ((weights_2 + start_2) & 15u), (half == 0u));
+              let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, 0u, 0u, (&quants_2), (&factors), (&min_factors), (&scales), (&minimums));
               next_half = (half + 1u);
@@ -1087,7 +1124,6 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
       if (thread_index.x < 64u) {
         let upper_2 = (upper + (thread / 4u));
         let lower_2 = (lower + (thread / 4u));
-        let gated_2 = (gated != 0u);
         let thread_modulo = (thread % 4u);
         let count_value = count;
         if (((output_element == 0u) & !(gated_2)) & (lower_2 < rows)) {
@@ -1125,7 +1161,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               let batch_jobs_token_value = batch_jobs[token];
               let totals_value = totals[0u];
               let totals_value_2 = totals[2u];
-              store_pair(output_2, output_stride, rows, upper_2, lower_2, output_element, gated_2, limit, batch_jobs_token_value, totals_value, totals_value_2);
+              store_pair(output_2, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, batch_jobs_token_value, totals_value, totals_value_2);
               let totals_value_3 = totals[1u];
               totals[0u] = totals_value_3;
               let totals_value_4 = totals[3u];

@@ -28,3 +28,15 @@ fn cleared(words: Array<u32>, count: u32) -> Array<u32> {
 
 /// Adding this to a small float leaves the nearest integer, ties to even, in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
+
+/// `count / size`. A GPU divides slowly, and a product of one token takes only the short cuts.
+#[dsl]
+pub fn quotient(count: u32, size: u32) -> u32 {
+    if count < size {
+        0
+    } else if size == 1 {
+        count
+    } else {
+        count / size
+    }
+}

@@ -28,6 +28,18 @@ pub fn store_element(output: Array<u32>, index: usize, element: u32, value: f32)
     }
 }
 
+/// Reads one element of an array that is aligned to its size.
+#[dsl]
+pub fn load_element(input: Array<u32>, index: usize, element: u32) -> f32 {
+    if element == F32 { f32_from_bits(input[index]) } else { widen(input.bytes().at(2 * index).u16(0), element) }
+}
+
+/// The value of the low 16 `bits`, in a 16-bit `element` type.
+#[dsl(inline)]
+fn widen(bits: u32, element: u32) -> f32 {
+    if element == F16 { f16_to_f32(bits) } else { f32_from_bits(bits << 16) }
+}
+
 /// Reads elements `first` to `first + 15` of a row.
 #[dsl]
 pub fn load_sixteen(values: Array<f32>, row: Bytes, first: u32, element: u32) {
@@ -39,7 +51,7 @@ pub fn load_sixteen(values: Array<f32>, row: Bytes, first: u32, element: u32) {
         #[unroll]
         for i in 0..16 {
             let bits = pairs[i / 2] >> (i % 2 * 16);
-            values[i] = if element == F16 { f16_to_f32(bits) } else { f32_from_bits(bits << 16) };
+            values[i] = widen(bits, element);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What several kernels are made of.
 
+pub mod activation;
+pub mod arguments;
 pub mod basics;
 pub mod codebook;
 pub mod dot;

@@ -4,6 +4,7 @@
 //! lower experts number `below`, expert `e` starts at batch `below / tokens + e`. So each expert
 //! finds its place from the ids alone, and needs neither an atomic nor another workgroup.
 
+use super::routing::{Routing, Slots};
 use crate::plan::HEADER_WORDS;
 use crate::prelude::*;
 use crate::schedule::Schedule;
@@ -11,6 +12,41 @@ use crate::schedule::Schedule;
 /// Writes `jobs / tokens + experts + 1` batches. Ids that name no expert sort last, as `experts`.
 #[kernel]
 pub fn sort(schedule: &Schedule, ids: Array<u32>, mut batches: Array<u32>, jobs: u32, experts: u32, tokens: u32) {
+    sort_jobs(schedule, Routing { ids, experts, slots: None }, batches, jobs, tokens);
+}
+
+/// The same for a layer, whose jobs find their ids as its mat-vec's do. Padding sorts last too, and a bad id is
+/// recorded in `status`.
+#[kernel]
+pub fn layer_sort(
+    schedule: &Schedule,
+    ids: Array<u32>,
+    mut batches: Array<u32>,
+    mut status: Array<u32>,
+    jobs: u32,
+    experts: u32,
+    tokens: u32,
+    slots: u32,
+    ids_stride: u32,
+    padding: u32,
+    flags: u32,
+) {
+    let routing = Routing { ids, experts, slots: Some(Slots { count: slots, ids_stride, padding, flags }) };
+    sort_jobs(schedule, routing, batches, jobs, tokens);
+    if group_index() == experts % group_count() {
+        let mut first = jobs;
+        for job in (thread_index()..jobs).step_by(schedule.threads) {
+            first = min(first, if routing.is_bad(job) { job } else { jobs });
+        }
+        if first < jobs {
+            routing.report(status, first + 1);
+        }
+    }
+}
+
+#[dsl(inline)]
+fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u32, tokens: u32) {
+    let experts = routing.experts;
     workgroup(schedule.threads, schedule.resident);
     await_previous_launch();
     release_next_launch();
@@ -22,7 +58,7 @@ pub fn sort(schedule: &Schedule, ids: Array<u32>, mut batches: Array<u32>, jobs:
         let mut lower = 0;
         let mut equal = 0;
         for job in (thread..jobs).step_by(schedule.threads) {
-            let id = min(ids[job], experts);
+            let id = min(routing.expert(job), experts);
             lower += (id < expert) as u32;
             equal += (id == expert) as u32;
         }
@@ -47,7 +83,7 @@ pub fn sort(schedule: &Schedule, ids: Array<u32>, mut batches: Array<u32>, jobs:
             header[1] = min(count - min(batch * tokens, count), tokens);
         }
         for job in (thread..if equal > 0 { jobs } else { 0 }).step_by(schedule.threads) {
-            if min(ids[job], experts) == expert {
+            if min(routing.expert(job), experts) == expert {
                 mine.at((place / tokens) as usize * batch_words)[HEADER_WORDS + place % tokens] = job;
                 place += 1;
             }

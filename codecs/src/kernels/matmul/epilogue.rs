@@ -1,44 +1,54 @@
 //! Storing a tile's results.
 
 use super::geometry::Tiling;
-use crate::kernels::common::element::store_element;
-use crate::kernels::common::epilogue::swiglu;
+use crate::kernels::common::epilogue::{Affine, Epilogue, Extras};
 use crate::plan::element::F32;
 use crate::prelude::*;
 
 /// Where the results of a thread's two rows go.
 #[dsl]
 pub struct Results {
-    pub output: Array<u32>,
+    pub epilogue: Epilogue,
+    /// The elements from one job's results to the next's.
     pub stride: usize,
+    /// The matrix's rows.
     pub rows: u32,
     pub upper: u32,
     pub lower: u32,
-    pub element: u32,
-    pub gated: bool,
-    pub limit: f32,
 }
 
 /// Stores a thread's totals: those of every fourth token from `first` on.
 #[dsl(inline)]
 pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, totals: Array<f32>, results: Results) {
-    let codec = &tiling.multiplier.dot.codec;
+    let (codec, epilogue, last) = (&tiling.multiplier.dot.codec, results.epilogue, results.rows - 1);
+    let upper_affine = epilogue.affine(0, min(results.upper, last));
+    let lower_affine = epilogue.affine(epilogue.gated as u32, min(results.lower, last));
+    #[unroll]
+    for i in (0..tiling.tokens / 2).step_by(4) {
+        finish_pair(codec, epilogue, upper_affine, totals.at(i));
+        finish_pair(codec, epilogue, lower_affine, totals.at(i + 2));
+    }
     // Only the commonest case is worth unrolling.
-    if results.element == F32 && !results.gated && results.lower < results.rows {
-        #[unroll]
-        for i in 0..tiling.tokens / 4 {
-            let (token, at) = (first + 4 * i, i / 2 * 4 + i % 2);
-            if token < count {
-                let upper = results.output.at(results.upper).at(jobs[token] as usize * results.stride);
-                upper[0] = codec.finish(totals[at]).to_bits();
-                upper[tiling.rows / 2] = codec.finish(totals[at + 2]).to_bits();
+    if epilogue.element == F32 && !epilogue.has_gate() && results.lower < results.rows {
+        if epilogue.has_residual() {
+            add_residuals(tiling, first, jobs, totals, results);
+        }
+        if let Some(Extras { layer, tensor, .. }) = epilogue.extras {
+            if tensor == 0 {
+                store_floats(tiling, epilogue.output, first, jobs, count, totals, results);
+            } else if tensor == 1 {
+                store_floats(tiling, layer.second_output, first, jobs, count, totals, results);
+            } else {
+                store_floats(tiling, layer.third_output, first, jobs, count, totals, results);
             }
+        } else {
+            store_floats(tiling, epilogue.output, first, jobs, count, totals, results);
         }
     } else {
         // The totals move down as they are stored, so that they can stay in registers.
         for pair in (first..count).step_by(8) {
             for token in (pair..min(pair + 8, count)).step_by(4) {
-                store_pair(results, jobs[token], codec.finish(totals[0]), codec.finish(totals[2]));
+                store_pair(results, jobs[token], totals[0], totals[2]);
                 totals[0] = totals[1];
                 totals[2] = totals[3];
             }
@@ -50,15 +60,62 @@ pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, t
     }
 }
 
-/// Stores one job's products with the two rows, or their SwiGLU.
+/// Turns two of a row's totals into `dot·scale + bias`.
+#[dsl(inline)]
+fn finish_pair(codec: &Codec, epilogue: Epilogue, affine: Affine, totals: Array<f32>) {
+    if epilogue.extras.is_some() || codec.defines("finish") {
+        totals[0] = epilogue.apply(affine, codec.finish(totals[0]));
+        totals[1] = epilogue.apply(affine, codec.finish(totals[1]));
+    }
+}
+
+/// The residual may be the output, so no load of it could move above a store. All are made here, before any.
+#[dsl(inline)]
+fn add_residuals(tiling: &Tiling, first: u32, jobs: Array<u32>, totals: Array<f32>, results: Results) {
+    #[unroll]
+    for i in 0..tiling.tokens / 4 {
+        // Jobs repeat to fill the tile.
+        let (at, upper) = (i / 2 * 4 + i % 2, jobs[first + 4 * i] as usize * results.stride + results.upper as usize);
+        totals[at] += results.epilogue.residual(upper);
+        totals[at + 2] += results.epilogue.residual(upper + (tiling.rows / 2) as usize);
+    }
+}
+
+#[dsl(inline)]
+fn store_floats(
+    tiling: &Tiling,
+    output: Array<u32>,
+    first: u32,
+    jobs: Array<u32>,
+    count: u32,
+    totals: Array<f32>,
+    results: Results,
+) {
+    #[unroll]
+    for i in 0..tiling.tokens / 4 {
+        let (token, at) = (first + 4 * i, i / 2 * 4 + i % 2);
+        if token < count {
+            let upper = output.at(results.upper).at(jobs[token] as usize * results.stride);
+            upper[0] = totals[at].to_bits();
+            upper[tiling.rows / 2] = totals[at + 2].to_bits();
+        }
+    }
+}
+
+/// Stores one job's results from the two rows, or the one that they make under a gate.
 #[dsl]
 fn store_pair(results: Results, job: u32, first: f32, second: f32) {
-    let start = job as usize * results.stride;
-    if results.upper < results.rows {
-        let value = if results.gated { swiglu(first, second, results.limit) } else { first };
-        store_element(results.output, start + results.upper as usize, results.element, value);
-    }
-    if !results.gated && results.lower < results.rows {
-        store_element(results.output, start + results.lower as usize, results.element, second);
+    let (epilogue, start) = (results.epilogue, job as usize * results.stride);
+    for half in 0..2 - epilogue.gated as u32 {
+        let row = if half == 0 { results.upper } else { results.lower };
+        if row < results.rows {
+            let index = start + row as usize;
+            epilogue.finish(
+                index,
+                first,
+                if epilogue.gated || half == 1 { second } else { first },
+                epilogue.residual(index),
+            );
+        }
     }
 }

@@ -1,12 +1,9 @@
-//! The mat-mul's entry point, which finds each tile's rows and jobs.
+//! The mat-mul's entry points.
 
-use super::epilogue::{Results, store_totals};
 use super::geometry::Tiling;
-use super::loader::{Sources, Tokens};
-use super::mainloop;
-use crate::kernels::common::basics::div_ceil;
-use crate::kernels::common::codebook::stage_codebook;
-use crate::plan::{BAD_EXPERT, HEADER_WORDS};
+use super::work::multiply;
+use crate::kernels::common::arguments::{Layer, Product, field, jobs_per_input};
+use crate::plan::flag;
 use crate::prelude::*;
 use crate::schedule::Schedule;
 
@@ -37,69 +34,95 @@ pub fn tiles(
     limit: f32,
 ) {
     workgroup(tiling.all_threads, schedule.resident);
-    release_next_launch();
-    let codec = &tiling.multiplier.dot.codec;
-    let codebook = stage_codebook(codec, thread_index(), tiling.all_threads);
-    // Its index among the threads that multiply, or among those that copy. Only one read of it may be hoisted.
-    let thread = if codec.codebook.is_some() { fresh_thread_index() } else { thread_index() } % schedule.threads;
-    let batch_jobs = shared::<u32>(tiling.tokens);
-    let batch_inputs = shared::<u32>(tiling.tokens);
-    let row_bytes = width / codec.weights * codec.bytes;
-    let matrix_bytes = rows as usize * row_bytes as usize;
-    let size = held_experts as usize * matrix_bytes;
-    let tile_rows = tiling.rows / if gated != 0 { 2 } else { 1 };
-    let batch_count = if experts > 0 { jobs / tiling.tokens + experts + 1 } else { div_ceil(jobs, tiling.tokens) };
-    let tile_count = div_ceil(rows, tile_rows) as usize * batch_count as usize;
+    let product = Product {
+        weights,
+        up,
+        output,
+        output_stride,
+        rows,
+        width,
+        jobs,
+        jobs_per_input,
+        experts,
+        first_expert,
+        held_experts,
+        output_element,
+        gated: gated != 0,
+        limit,
+        layer: None,
+    };
+    multiply(tiling, product, input, batches, Some(status));
+}
 
-    // Neighbouring workgroups share their weights, which the cache then holds.
-    for tile in (group_index() as usize..tile_count).step_by(group_count() as usize) {
-        let batch = (tile % batch_count as usize) as u32;
-        let header = batches.at(if experts > 0 { batch as usize } else { 0 } * (HEADER_WORDS + tiling.tokens) as usize);
-        let mut expert = 0;
-        let mut count = min(jobs - batch * tiling.tokens, tiling.tokens);
-        if experts > 0 {
-            await_previous_launch();
-            expert = header[0];
-            count = header[1];
-        }
-        let is_bad = expert == max(experts, 1);
-        if count > 0 && (is_bad || expert - first_expert < held_experts) {
-            barrier();
-            for token in (fresh_thread_index()..tiling.tokens).step_by(tiling.all_threads) {
-                let place = token % count;
-                let job = if experts > 0 { header[HEADER_WORDS + place] } else { batch * tiling.tokens + place };
-                batch_jobs[token] = job;
-                // A thread holds two neighbouring columns of each eight. The first four tokens take the even
-                // columns, so that a batch of four leaves every thread only one to work on.
-                batch_inputs[token / 8 * 8 + token % 4 * 2 + token / 4 % 2] = job / jobs_per_input;
-            }
-            barrier();
-
-            // With a gate, a thread's two rows are the same row of the gate and of `up`.
-            let upper = (tile / batch_count as usize) as u32 * tile_rows;
-            let lower = if gated != 0 { upper } else { upper + tile_rows / 2 };
-            let totals = local::<f32>(tiling.tokens / 2);
-            #[unroll]
-            for i in 0..tiling.tokens / 2 {
-                totals[i] = 0.0;
-            }
-            if is_bad {
-                status[0] = BAD_EXPERT;
-            } else {
-                let (start, last) = ((expert - first_expert) as usize * matrix_bytes, rows - 1);
-                let sources = Sources { weights, up, size, start, row_bytes, upper, lower, last, width, codebook };
-                mainloop::run(tiling, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
-            }
-            if fresh_thread_index() < 2 * tiling.rows {
-                let (stride, element) = (output_stride, output_element);
-                let (upper, lower) = (upper + thread / 4, lower + thread / 4);
-                let results = Results { output, stride, rows, upper, lower, element, gated: gated != 0, limit };
-                store_totals(tiling, thread % 4, batch_jobs, count, totals, results);
-            }
-        }
-    }
-    // No workgroup may end with a copy in flight, or before the launch that it follows.
-    commit_copies();
-    await_copies(0);
-    await_previous_launch();
+/// The same for a whole layer, with the parameters of the layer's mat-vec. Its sort has recorded any bad id.
+#[kernel]
+pub fn layer_tiles(
+    tiling: &Tiling,
+    schedule: &Schedule,
+    weights: Bytes,
+    up: Bytes,
+    third: Bytes,
+    input: Array<u32>,
+    batches: Array<u32>,
+    scale: Array<f32>,
+    bias: Array<f32>,
+    up_scale: Array<f32>,
+    up_bias: Array<f32>,
+    third_bias: Array<f32>,
+    residual: Array<u32>,
+    mut output: Array<u32>,
+    mut second_output: Array<u32>,
+    mut third_output: Array<u32>,
+    output_stride: usize,
+    matrix_stride: usize,
+    row_stride: u32,
+    rows: u32,
+    second_rows: u32,
+    third_rows: u32,
+    width: u32,
+    jobs: u32,
+    slots: u32,
+    experts: u32,
+    first_expert: u32,
+    held_experts: u32,
+    flags: u32,
+    limit: f32,
+) {
+    workgroup(tiling.all_threads, schedule.resident);
+    let layer = Some(Layer {
+        third,
+        scale,
+        bias,
+        up_scale,
+        up_bias,
+        third_bias,
+        residual,
+        second_output,
+        third_output,
+        matrix_stride,
+        row_stride,
+        second_rows,
+        third_rows,
+        flags,
+    });
+    let (output_element, gated) = (field(flags, flag::OUTPUT_SHIFT), flags & flag::GATED != 0);
+    let jobs_per_input = jobs_per_input(flags, slots);
+    let product = Product {
+        weights,
+        up,
+        output,
+        output_stride,
+        rows,
+        width,
+        jobs,
+        jobs_per_input,
+        experts,
+        first_expert,
+        held_experts,
+        output_element,
+        gated,
+        limit,
+        layer,
+    };
+    multiply(tiling, product, input, batches, None);
 }

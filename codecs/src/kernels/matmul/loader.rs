@@ -2,20 +2,24 @@
 
 use super::fragments::record_word;
 use super::geometry::{LINE_COPIERS, Tiling};
+use crate::kernels::common::arguments::Tensors;
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::record::RECORD_WORDS;
 use crate::plan::SPAN;
 use crate::prelude::*;
 
-/// A tile's rows of `width` weights: its upper half in `weights`, and its lower in `up`.
+/// A tile's rows of `width` weights. Its upper half is in matrix 0.
 #[dsl]
 pub struct Sources {
-    pub weights: Bytes,
-    pub up: Bytes,
-    /// The bytes in each buffer, before the matrix, and in a row.
-    pub size: usize,
+    pub tensors: Tensors,
+    /// The matrix of its lower half, if that is not always 1.
+    pub lower_matrix: Option<Val<u32>>,
+    /// The bits that are set in any matrix's address modulo 16.
+    pub skews: u32,
+    /// The bytes before the matrix in its buffer.
     pub start: usize,
-    pub row_bytes: u32,
+    /// The bytes from one row to the next.
+    pub row_stride: u32,
     /// The first row of each half, and the matrix's last.
     pub upper: u32,
     pub lower: u32,
@@ -24,10 +28,15 @@ pub struct Sources {
     pub codebook: Option<Array<u32>>,
 }
 
+#[dsl(inline)]
+fn lower_matrix(from: Sources) -> u32 {
+    if let Some(matrix) = from.lower_matrix { matrix } else { 1.lift() }
+}
+
 /// Where a row starts in its buffer. Rows past the end repeat the last, and their results are dropped.
 #[dsl(inline)]
 fn row_start(from: Sources, row: u32) -> usize {
-    from.start + min(row, from.last) as usize * from.row_bytes as usize
+    from.start + min(row, from.last) as usize * from.row_stride as usize
 }
 
 /// The `rows` of `input` that a batch's `count` jobs read. They repeat to fill the tile.
@@ -76,22 +85,28 @@ pub fn request_step(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens,
 pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32) -> u32 {
     let row = if half == 0 { from.upper } else { from.lower } + row;
     let start = row_start(from, row) + (first * tiling.multiplier.dot.codec.span_bytes()) as usize;
-    if half == 0 { from.weights.at(start).skew() } else { from.up.at(start).skew() }
+    from.tensors.skew(half * lower_matrix(from), start)
 }
 
 /// Asks for this thread's pieces of a `step` of the tile's rows.
 #[dsl]
 pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
-    let (skipped, copier) =
-        ((step * tiling.step_bytes) as usize, (thread % tiling.copiers_per_row, tiling.copiers_per_row));
+    let (skipped, copier) = ((step * tiling.step_bytes) as usize, thread % tiling.copiers_per_row);
     let pairs = tiling.rows / 2 * tiling.copiers_per_row / tiling.row_copiers;
     #[unroll]
     for i in 0..pairs {
         let row = thread / tiling.copiers_per_row * pairs + i;
         let (upper, lower) = (row_start(from, from.upper + row) + skipped, row_start(from, from.lower + row) + skipped);
         let to = to.at(row * tiling.row_words);
-        to.stage((from.weights, from.size), (upper, tiling.step_bytes), copier);
-        to.at(tiling.half_words).stage((from.up, from.size), (lower, tiling.step_bytes), copier);
+        from.tensors.stage(0, to, upper, tiling.step_bytes, copier, tiling.copiers_per_row);
+        from.tensors.stage(
+            lower_matrix(from),
+            to.at(tiling.half_words),
+            lower,
+            tiling.step_bytes,
+            copier,
+            tiling.copiers_per_row,
+        );
     }
 }
 

@@ -9,6 +9,7 @@ mod geometry;
 mod kernel;
 mod loader;
 mod mainloop;
+mod work;
 
 pub use geometry::Tiling;
-pub use kernel::tiles;
+pub use kernel::{layer_tiles, tiles};

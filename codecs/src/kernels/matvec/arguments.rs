@@ -1,16 +1,26 @@
 //! One work item of a mat-vec, as its strategies take it.
 
+use crate::kernels::common::arguments::Tensors;
+use crate::kernels::common::epilogue::Epilogue;
 use crate::prelude::*;
 
-/// `count` rows from byte `start` of two buffers of `size` bytes.
+/// Every job's activations: `rows` that are `stride` bytes apart.
+#[dsl]
+pub struct Input {
+    pub rows: Bytes,
+    pub stride: usize,
+    pub element: u32,
+}
+
+/// `count` rows from byte `start` of each matrix.
 #[dsl]
 pub struct Rows {
-    pub weights: Bytes,
-    pub up: Bytes,
-    pub size: usize,
+    pub tensors: Tensors,
     pub start: usize,
     pub count: u32,
     pub row_bytes: u32,
+    /// The bytes from one row to the next.
+    pub row_stride: u32,
     pub codebook: Option<Array<u32>>,
     /// Whether they are an expert's, so that the previous launch has already ended.
     pub are_routed: bool,
@@ -27,9 +37,9 @@ pub struct Source {
 /// Where the results of those rows go.
 #[dsl]
 pub struct Results {
-    pub output: Array<u32>,
+    pub epilogue: Epilogue,
+    /// The first row's index in the output.
     pub first: usize,
-    pub element: u32,
-    pub gated: bool,
-    pub limit: f32,
+    /// Its index in the matrix.
+    pub first_row: u32,
 }

@@ -6,8 +6,6 @@ use super::arguments::{Results, Rows, Source};
 use crate::codec::Encoded;
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::dot::{Dot, add_block, finish_lanes};
-use crate::kernels::common::element::store_element;
-use crate::kernels::common::epilogue::swiglu;
 use crate::kernels::common::quantiser::{Quantiser, quantise_round};
 use crate::kernels::common::record::RECORD_WORDS;
 use crate::plan::SPAN;
@@ -20,14 +18,15 @@ use crate::schedule::{HELD_SPANS, LANES};
 pub fn multiply(dot: &Dot, thread: u32, rows: Rows, source: Source, results: Results) {
     await_previous_launch();
     let records = shared::<u32>(RECORD_WORDS * HELD_SPANS);
-    let spans = div_ceil(source.width, SPAN);
+    let (spans, epilogue, tensors) = (div_ceil(source.width, SPAN), results.epilogue, rows.tensors);
     for first in (0..rows.count).step_by(LANES) {
-        let start = rows.start + first as usize * rows.row_bytes as usize;
+        let start = rows.start + first as usize * rows.row_stride as usize;
         // Threads past the last row repeat it.
-        let mine = min(thread, rows.count - 1 - first) * rows.row_bytes;
+        let row = min(thread, rows.count - 1 - first);
+        let mine = row * rows.row_stride;
         let mut gate = 0.0;
         let mut product = 0.0;
-        for part in 0..if results.gated { 2 } else { 1 } {
+        for part in 0..if epilogue.gated { 2 } else { 1 } {
             let totals = local::<f32>(dot.lanes);
             #[unroll]
             for lane in 0..dot.lanes {
@@ -43,18 +42,20 @@ pub fn multiply(dot: &Dot, thread: u32, rows: Rows, source: Source, results: Res
                     blocks: min(source.width - first_span * SPAN, HELD_SPANS * SPAN) / dot.codec.weights,
                     records,
                 };
-                if part == 0 {
-                    add_blocks(dot, rows.weights, rows, pass, totals);
+                if tensors.is_third(part) {
+                    add_blocks(dot, tensors.third(), rows, pass, totals);
+                } else if tensors.index(part) == 0 {
+                    add_blocks(dot, tensors.weights, rows, pass, totals);
                 } else {
-                    add_blocks(dot, rows.up, rows, pass, totals);
+                    add_blocks(dot, tensors.up, rows, pass, totals);
                 }
             }
             gate = product;
-            product = finish_lanes(dot, totals);
+            product = epilogue.apply(epilogue.affine(part, results.first_row + first + row), finish_lanes(dot, totals));
         }
-        let result = if results.gated { swiglu(gate, product, results.limit) } else { product };
         if first + thread < rows.count {
-            store_element(results.output, results.first + (first + thread) as usize, results.element, result);
+            let index = results.first + (first + thread) as usize;
+            epilogue.finish(index, gate, product, epilogue.residual(index));
         }
     }
 }
@@ -95,9 +96,9 @@ struct Pass {
 fn add_blocks(dot: &Dot, matrix: Bytes, rows: Rows, pass: Pass, totals: Array<f32>) {
     let codec = &dot.codec;
     // Eight short rows at once defeat the hardware's prefetcher, but the next eight are one range.
-    let next = pass.start + (LANES * rows.row_bytes) as usize;
+    let next = pass.start + (LANES * rows.row_stride) as usize;
     let step = LANES * codec.bytes;
-    let has_next = next + (pass.blocks * step) as usize <= rows.size;
+    let has_next = next + (pass.blocks * step) as usize <= rows.tensors.size;
     for index in 0..pass.blocks {
         if has_next {
             matrix.at(next).at(index * step).prefetch(step);

@@ -37,14 +37,15 @@ struct Pass {
 /// Multiplies the first of `rows`, and every one that is a multiple of `row_step` after it.
 #[dsl(inline)]
 pub fn multiply(pipeline: &Pipeline, rows: Rows, row_step: u32, source: Source, results: Results) {
-    let geometry = direct_geometry(pipeline, source.width, results.gated);
+    let geometry = direct_geometry(pipeline, source.width, results.epilogue.gated);
     let terms = shared::<f32>(pipeline.term_words);
     let sums = new_sums();
     let records = shared::<u32>(RECORD_PITCH * pipeline.quantiser.spans);
     let summed = pipeline.threads - 1 - thread_index();
     await_previous_launch();
     // The sums of only so many rows can wait between passes.
-    let most = if geometry.is_split { most_split_rows(pipeline, results.gated) * row_step } else { rows.count };
+    let most =
+        if geometry.is_split { most_split_rows(pipeline, results.epilogue.gated) * row_step } else { rows.count };
     for first_row in (0..rows.count).step_by(most) {
         let end = min(first_row + most, rows.count);
         for first_span in (0..geometry.spans).step_by(geometry.pass_spans) {
@@ -138,7 +139,7 @@ fn make_terms(
         let row = slice_top + geometry.my_row * pass.row_step;
         let is_present = row < pass.end && span_index < geometry.spans;
         // A thread with no span loads the first, since a register that only some paths write stays reserved.
-        let skipped = row as usize * rows.row_bytes as usize + (span_index * dot.codec.span_bytes()) as usize;
+        let skipped = row as usize * rows.row_stride as usize + (span_index * dot.codec.span_bytes()) as usize;
         let span = take_span(&dot.codec, rows, tile.matrix, rows.start + if is_present { skipped } else { 0 });
         // NVIDIA's driver waits for all of a thread's loads at once, so the touches have to follow the wait
         // for this span. A zero that it cannot see through orders them, and keeps them from being dropped.
@@ -170,11 +171,7 @@ fn make_terms(
 #[dsl(inline)]
 fn take_span(codec: &Codec, rows: Rows, matrix: u32, start: usize) -> Array<u32> {
     let span = local::<u32>(div_ceil(codec.span_bytes(), 4));
-    if matrix > 0 {
-        span.fetch_within((rows.up, rows.size), (start, codec.span_bytes()));
-    } else {
-        span.fetch_within((rows.weights, rows.size), (start, codec.span_bytes()));
-    }
+    rows.tensors.fetch(matrix, span, start, codec.span_bytes());
     span
 }
 
@@ -184,17 +181,19 @@ fn sectors(pipeline: &Pipeline) -> u32 {
 }
 
 /// Touches this thread's share of the sectors that a `row` has in a pass. Neighbours take neighbours, so
-/// memory is asked for whole lines. SwiGLU's second matrix goes without, as a branch would force a wait.
+/// memory is asked for whole lines. Only the first tensor is touched, as a branch would force a wait.
 #[dsl(inline)]
 fn touch_row(pipeline: &Pipeline, geometry: Geometry, rows: Rows, pass: Pass, row: u32) {
     let skipped = pass.first_span * pipeline.dot.codec.span_bytes();
-    let start = rows.start + min(row, rows.count - 1) as usize * rows.row_bytes as usize + skipped as usize;
+    let start = rows.start + min(row, rows.count - 1) as usize * rows.row_stride as usize + skipped as usize;
     let bytes = min(geometry.pass_spans * pipeline.dot.codec.span_bytes(), rows.row_bytes - skipped);
-    let last = if row < rows.count { bytes - 1 } else { 0 };
+    let is_first = rows.tensors.index(0) == 0;
+    let start = if is_first { start } else { 0 };
+    let last = if row < rows.count && is_first { bytes - 1 } else { 0 };
     #[unroll]
     for i in 0..sectors(pipeline) {
         pass.touched[i] =
-            rows.weights.at(start).touch(min(SECTOR * (geometry.my_span + i * geometry.pass_spans), last));
+            rows.tensors.weights.at(start).touch(min(SECTOR * (geometry.my_span + i * geometry.pass_spans), last));
     }
 }
 

@@ -3,6 +3,7 @@
 //! A tile is some rows by a pass, and a pass is as many spans of a row as the workgroup holds records for. Each
 //! thread has one span in each of a tile's slices. A row that is longer than a pass is split.
 
+use crate::kernels::common::arguments::Product;
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::dot::Dot;
 use crate::kernels::common::quantiser::Quantiser;
@@ -115,7 +116,7 @@ pub struct Geometry {
     pub spans: u32,
     /// Spans in a pass.
     pub pass_spans: u32,
-    /// Whether a row takes several passes.
+    /// Whether a tile has only part of each row: because a row takes several passes, or has a gap after it.
     pub is_split: bool,
     /// Rows in a slice, which gives each thread one span.
     pub slice_rows: u32,
@@ -146,19 +147,22 @@ pub fn is_split(pipeline: &Pipeline, width: u32) -> bool {
     width > pipeline.quantiser.spans * SPAN
 }
 
-/// The geometry of staged rows of `width` weights. `skews` is the OR of the matrices' addresses modulo 16.
+/// The geometry of a `product`'s staged rows, which have `row_bytes` each.
 #[dsl(inline)]
-pub fn staged_geometry(pipeline: &Pipeline, width: u32, row_bytes: u32, skews: u32, gated: bool) -> Geometry {
+pub fn staged_geometry(pipeline: &Pipeline, product: Product, row_bytes: u32) -> Geometry {
+    let Product { width, gated, .. } = product;
+    let (skews, row_stride) = (product.skews(), product.row_stride(row_bytes));
     let spans = div_ceil(width, SPAN);
-    let is_split = is_split(pipeline, width);
+    let has_gaps = product.layer.is_some() && row_stride > row_bytes;
+    let is_split = is_split(pipeline, width) | has_gaps;
     // With no branch here, the divisions overlap.
     let pass_spans = div_ceil(spans, div_ceil(spans, pipeline.quantiser.spans));
     let slice_rows = pipeline.threads / pass_spans;
     // A split row keeps its offset within a 16-byte piece, and within a cache line if the stage has room for that.
     let bytes = pass_spans * pipeline.dot.codec.span_bytes();
-    let least = bytes + if (skews | row_bytes | bytes) % 16 == 0 { 0 } else { 15 };
+    let least = bytes + if (skews | row_stride | bytes) % 16 == 0 { 0 } else { 15 };
     let room = 4 * pipeline.tile_words - LINE;
-    let (by_lines, by_pieces) = (least + (row_bytes - least) % LINE, least + (row_bytes - least) % 16);
+    let (by_lines, by_pieces) = (least + (row_stride - least) % LINE, least + (row_stride - least) % 16);
     let split_pitch =
         if by_lines * (pipeline.threads / pipeline.quantiser.spans) <= room { by_lines } else { by_pieces };
     let split_rows = min(slice_rows, room / split_pitch);

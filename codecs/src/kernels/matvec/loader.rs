@@ -5,22 +5,26 @@
 
 use super::arguments::Rows;
 use super::geometry::{Geometry, LINE, Pipeline, Tile, is_split};
+use crate::kernels::common::arguments::Product;
 use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::prelude::*;
 
 /// The threads that copy one split row.
 const COPIERS_PER_ROW: u32 = 16;
 
-/// Prefetches the start of this workgroup's `share` of the `rows` to L2, before it has worked out its geometry.
+/// Prefetches the start of this workgroup's `share` of the rows to L2, before it has worked out its geometry.
 /// A launch ends with the workgroups that started last, so their first load matters. A short launch goes without,
 /// as it starts beside the previous one.
 #[dsl(inline)]
-pub fn prefetch_first_tile(pipeline: &Pipeline, weights: Bytes, rows: u32, width: u32, share: u32) {
+pub fn prefetch_first_tile(pipeline: &Pipeline, product: Product, share: u32) {
+    let Product { weights, rows, width, .. } = product;
     let (codec, spans, thread) = (&pipeline.dot.codec, pipeline.quantiser.spans, fresh_thread_index());
     let is_long = is_split(pipeline, width) || share > pipeline.stages * pipeline.slices * pipeline.threads / spans;
     let (row, row_bytes) = (group_index() * share + thread, width / codec.weights * codec.bytes);
     if is_long && thread < pipeline.threads / spans && row < rows {
-        weights.at(row as usize * row_bytes as usize).prefetch(min(row_bytes, spans * codec.span_bytes()));
+        weights
+            .at(row as usize * product.row_stride(row_bytes) as usize)
+            .prefetch(min(row_bytes, spans * codec.span_bytes()));
     }
 }
 
@@ -72,15 +76,14 @@ pub fn take_span(pipeline: &Pipeline, geometry: Geometry, rows: Rows, loader: Lo
 #[dsl(inline)]
 fn tile_start(pipeline: &Pipeline, rows: Rows, tile: Tile) -> usize {
     let skipped = tile.first_span * pipeline.dot.codec.span_bytes();
-    rows.start + tile.row as usize * rows.row_bytes as usize + skipped as usize
+    rows.start + tile.row as usize * rows.row_stride as usize + skipped as usize
 }
 
 /// Where a tile starts in its stage: at its place in a cache line, if its matrix starts on one.
 #[dsl(inline)]
 fn stage_offset(pipeline: &Pipeline, rows: Rows, tile: Tile) -> u32 {
     let start = tile_start(pipeline, rows, tile);
-    start as u32 % LINE / 16 * 16
-        + if tile.matrix > 0 { rows.up.at(start).skew() } else { rows.weights.at(start).skew() }
+    start as u32 % LINE / 16 * 16 + rows.tensors.skew(tile.matrix, start)
 }
 
 #[dsl]
@@ -92,23 +95,14 @@ fn stage_tile(pipeline: &Pipeline, thread: u32, geometry: Geometry, rows: Rows, 
         let copiers = min(COPIERS_PER_ROW, pipeline.threads);
         for row in (thread / copiers..count).step_by(pipeline.threads / copiers) {
             let to = stage.at((offset + row * geometry.pitch) / 16 * 4);
-            let start = start + row as usize * rows.row_bytes as usize;
+            let start = start + row as usize * rows.row_stride as usize;
             // Each thread copies the same piece of every cache line, so that a subgroup's copy touches fewer lines.
-            stage_range(to, rows, tile.matrix, start, bytes, (thread - start as u32 / 16) % copiers, copiers);
+            rows.tensors.stage(tile.matrix, to, start, bytes, (thread - start as u32 / 16) % copiers, copiers);
         }
     } else if thread < pipeline.copiers {
         // The copy starts with a cache line, so that no subgroup touches more lines than it must.
         let before = offset / 16 * 16;
-        let length = before + (count - 1) * rows.row_bytes + bytes;
-        stage_range(stage, rows, tile.matrix, start - before as usize, length, thread, pipeline.copiers);
-    }
-}
-
-#[dsl(inline)]
-fn stage_range(to: Array<u32>, rows: Rows, matrix: u32, start: usize, length: u32, copier: u32, copiers: u32) {
-    if matrix > 0 {
-        to.stage((rows.up, rows.size), (start, length), (copier, copiers));
-    } else {
-        to.stage((rows.weights, rows.size), (start, length), (copier, copiers));
+        let length = before + (count - 1) * rows.row_stride + bytes;
+        rows.tensors.stage(tile.matrix, stage, start - before as usize, length, thread, pipeline.copiers);
     }
 }

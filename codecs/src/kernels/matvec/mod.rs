@@ -9,6 +9,7 @@ mod loader;
 mod prologue;
 mod reduce;
 mod staged;
+mod work;
 
 pub use geometry::Pipeline;
-pub use kernel::matvec;
+pub use kernel::{layer_matvec, matvec};

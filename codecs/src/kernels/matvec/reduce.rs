@@ -4,8 +4,6 @@ use super::arguments::Results;
 use super::geometry::{Geometry, PADDED_ROWS, Pipeline, Tile};
 use crate::kernels::common::basics::zeros;
 use crate::kernels::common::dot::finish_lanes;
-use crate::kernels::common::element::store_element;
-use crate::kernels::common::epilogue::swiglu;
 use crate::prelude::*;
 
 /// The partial sums of split rows that shared memory holds between passes.
@@ -58,15 +56,17 @@ pub fn add_row(
     results: Results,
     result_row: u32,
 ) {
-    let dot = &pipeline.dot;
+    let (epilogue, index) = (results.epilogue, results.first + result_row as usize);
+    // These loads are under way while the terms are added.
+    let affine = epilogue.affine(tile.matrix, results.first_row + result_row);
+    let residual = epilogue.residual(index);
     let totals = advance_row(pipeline, geometry, tile, row, terms, sums);
     if tile.first_span + geometry.pass_spans >= geometry.spans {
-        let product = finish_lanes(dot, totals);
+        let product = epilogue.apply(affine, finish_lanes(&pipeline.dot, totals));
         if tile.matrix + 1 < geometry.matrices {
             sums.gate[0] = product;
         } else {
-            let result = if results.gated { swiglu(sums.gate[0], product, results.limit) } else { product };
-            store_element(results.output, results.first + result_row as usize, results.element, result);
+            epilogue.finish(index, sums.gate[0], product, residual);
         }
     }
 }

@@ -74,7 +74,10 @@ impl Context {
         let adapter = pollster::block_on(wgpu::Instance::new(wanted).request_adapter(&fastest))
             .map_err(|_| missing("no adapter was found".into()))?;
 
-        let (about, limits) = (adapter.get_info(), wgpu::Limits::defaults());
+        // A layer's kernels bind more buffers than the defaults allow. Where the adapter has too few, they do not load.
+        let max_storage_buffers_per_shader_stage = adapter.limits().max_storage_buffers_per_shader_stage;
+        let (about, limits) =
+            (adapter.get_info(), wgpu::Limits { max_storage_buffers_per_shader_stage, ..wgpu::Limits::defaults() });
         let info = describe(&about, &limits);
         let memory_hints = wgpu::MemoryHints::MemoryUsage;
         let wanted = wgpu::DeviceDescriptor { required_limits: limits, memory_hints, ..Default::default() };

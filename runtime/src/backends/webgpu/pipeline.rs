@@ -32,6 +32,12 @@ impl Pipeline {
     pub fn new(context: &Rc<Context>, program: &Program) -> Result<Self> {
         let (kernel, device) = (&program.kernel, &context.device);
         let tables = upload_tables(kernel, |bytes| Memory::new(context, bytes))?;
+        let (bound, limit) =
+            (outputs(kernel).count() + tables.len(), device.limits().max_storage_buffers_per_shader_stage);
+        if bound > limit as usize {
+            let log = format!("it has {bound} buffers and tables, and the limit is {limit}");
+            return Err(Error::Compile { kernel: kernel.name.clone(), device: NAME, log });
+        }
         let storage = outputs(kernel).chain(tables.iter().map(|_| false));
         let types = storage.map(|is_output| BufferBindingType::Storage { read_only: !is_output });
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {

@@ -12,7 +12,7 @@ use crate::prelude::*;
 /// Whether every row starts at a multiple of the tiling's alignment.
 #[dsl(inline)]
 pub fn is_aligned(tiling: &Tiling, from: Sources) -> bool {
-    (from.weights.skew() | from.up.skew() | from.row_bytes) % tiling.alignment == 0
+    (from.skews | from.row_stride) % tiling.alignment == 0
 }
 
 /// Decodes one span of a thread's two rows, which were staged from span `first` on.
