@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+foreach(tool random-model decode divergence)
+  add_executable(quantloom-${tool} ${tool}.cpp)
+  target_compile_features(quantloom-${tool} PRIVATE cxx_std_17)
+  target_link_libraries(quantloom-${tool} PRIVATE llama ggml-quantloom Threads::Threads)
+endforeach()
