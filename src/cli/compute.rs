@@ -91,13 +91,14 @@ pub fn ids_file(text: &str) -> Option<&Path> {
     is_file.then_some(Path::new(text))
 }
 
-/// Reads the ids of rows or experts, as `what` calls them, of which the tensor has `count`.
-pub fn read_ids(text: &str, count: usize, what: &str) -> anyhow::Result<npy::Ids> {
+/// Reads the ids of rows or experts, as `what` calls them, of which the tensor has `count`. Any may be `padding`.
+pub fn read_ids(text: &str, count: usize, what: &str, padding: Option<i64>) -> anyhow::Result<npy::Ids> {
     let ids = match ids_file(text) {
         Some(path) => npy::read_ids(path)?,
         None => npy::parse_ids(text)?,
     };
-    if let Some(id) = ids.values.iter().find(|&&id| !usize::try_from(id).is_ok_and(|id| id < count)) {
+    let is_bad = |id: i64| Some(id) != padding && !usize::try_from(id).is_ok_and(|id| id < count);
+    if let Some(id) = ids.values.iter().find(|&&id| is_bad(id)) {
         bail!("{what} id {id} is out of range: the tensor has {count} {what}s");
     }
     Ok(ids)

@@ -20,7 +20,7 @@ pub fn run(Arguments { common, ids }: &Arguments) -> anyhow::Result<()> {
     let destination = common.destination(ids.as_deref().and_then(ids_file))?;
     let model = model::open(&common.model)?;
     let tensor = Tensor::named(&model, &common.tensor)?;
-    let ids = ids.as_deref().map(|ids| read_ids(ids, tensor.rows(), "row")).transpose()?;
+    let ids = ids.as_deref().map(|ids| read_ids(ids, tensor.rows(), "row", None)).transpose()?;
     let (shape, count) = match &ids {
         Some(ids) => ([&ids.shape[..], &[tensor.width]].concat(), ids.values.len()),
         None => (tensor.dimensions.clone(), tensor.rows()),

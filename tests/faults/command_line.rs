@@ -180,7 +180,10 @@ fn a_limit_of_zero_gives_zeros_and_a_warning() {
     let product = |limit| {
         let line = "matmul model.gguf token_embd.weight --up token_embd.weight --input x.npy --limit";
         let (result, message) = folder.result(&format!("{line} {limit}"));
-        (Element::F32.decode(&result.bytes) == [0.0; 4], message.contains("--limit 0 makes every result zero"))
+        (
+            Element::F32.decode(&result.bytes) == [0.0; 4],
+            message.contains("--limit 0 makes every result of SwiGLU zero"),
+        )
     };
     assert_eq!([product("0"), product("0.0"), product("7")], [(true, true), (true, true), (false, false)]);
 }

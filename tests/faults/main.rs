@@ -11,6 +11,7 @@ mod common;
 mod arithmetic;
 mod batches;
 mod command_line;
+mod layers;
 mod memory;
 mod output;
 mod sizes;
