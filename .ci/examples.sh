@@ -30,7 +30,7 @@ run_engine() {
   VK_LAYER_PATH=$QUANTLOOM_VULKAN_LAYERS LD_LIBRARY_PATH=$QUANTLOOM_VULKAN_LAYERS \
     VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation "${@:2}" "$1/build/engine" 2>&1 | tee engine.log
   grep -qx "$ENGINE_HASH" engine.log
-  if grep -q "Validation" engine.log; then exit 1; fi
+  if grep -Eq "Validation|failed the trial" engine.log; then exit 1; fi
 }
 
 example_rust-engine() {
@@ -47,9 +47,9 @@ example_own() {
 
 example_vulkan() {
   # A format for each quantiser, and each kind of table.
-  build_engine vulkan --codec q4_k,iq4_nl,q5_1,iq1_s
+  build_engine vulkan --codec q4_k,iq4_nl,q5_1,iq1_s --op gather,matmul,matmul-ggml
   run_engine vulkan
-  build_engine vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul --loads bytewise
+  build_engine vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul,layer --loads bytewise
   run_engine vulkan-baseline
   CPLUS_INCLUDE_PATH=$QUANTLOOM_VULKAN_HEADERS build_engine vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul
   VK_ICD_FILENAMES=$QUANTLOOM_SECOND_LAVAPIPE run_engine vulkan-matrix

@@ -37,16 +37,17 @@ Bytes random_weights(quantloom_format format, uint64_t block_weights, int scales
 void self_test_everything() {
   int passed = 0;
   for (uint32_t index = 0; const char* name = quantloom_generated_format(index); ++index) {
-    for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER}) {
+    for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER, QUANTLOOM_LAYER}) {
       const quantloom_error error = quantloom_self_test(context, quantloom_format_named(name), operation);
       if (error == QUANTLOOM_ERROR_UNSUPPORTED) continue;
       // A real engine would leave the operation unregistered, and carry on.
-      if (error) std::fprintf(stderr, "%s, operation %d:\n", name, operation);
+      if (error) std::fprintf(stderr, "%s", quantloom_report(context));
       check(error);
       ++passed;
     }
   }
-  std::printf("%d self-tests passed\n", passed);
+  // It names any kernel that a slower one stands in for.
+  std::printf("%d self-tests passed\n%s", passed, quantloom_report(context));
 }
 
 // A product from f32 to f32, with the workspace that it asks for.

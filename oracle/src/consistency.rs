@@ -15,6 +15,8 @@ use crate::trials::{Fill, Random, Tame};
 const BLOCKS: u64 = 64;
 /// The weights that one probe multiplies: few, so that one wrong weight shows.
 const PROBE: usize = 16;
+/// The activations' scale. It is not 1, so that a term which leaves it out shows.
+const STEP: f32 = 0.25;
 
 impl Oracle {
     /// Refuses a format of the user's own that would contradict itself in `operation`. The built-in ones are
@@ -38,11 +40,11 @@ impl Oracle {
     /// Where a dot is further from the sum of the decoded weights' products than rounding explains.
     fn disagreement(&self, codec: Codec, order: Order, blocks: &[u8]) -> Result<Option<String>, Error> {
         let (width, mut random) = (codec.block_weights() as usize, Random::new(1));
-        // Whole numbers under a peak of 127, which every quantiser keeps exactly.
+        // Whole steps under a peak of 127, which every quantiser keeps exactly.
         let mut input = vec![0f32; width / PROBE * width];
         for (probe, token) in input.chunks_mut(width).enumerate() {
-            token[probe * PROBE..][..PROBE].fill_with(|| (random.word() % 253) as f32 - 126.0);
-            token[probe * PROBE + random.word() as usize % PROBE] = 127.0;
+            token[probe * PROBE..][..PROBE].fill_with(|| STEP * ((random.word() % 253) as f32 - 126.0));
+            token[probe * PROBE + random.word() as usize % PROBE] = STEP * 127.0;
         }
         let weights = Tensor { rows: BLOCKS, width: width as u64, ..Tensor::default() };
         let call = plan::Matmul { weights, tokens: (width / PROBE) as u64, ..<_>::default() };
@@ -54,9 +56,10 @@ impl Oracle {
             for (block, &dot) in decoded.chunks(width).zip(dots) {
                 let sum: f64 = block.iter().zip(token).map(|(&w, &a)| f64::from(w) * f64::from(a)).sum();
                 // The coarsest rounding in any dot is that of Q8_1's sum to f16: 2^-11 of this.
-                let largest = 127.0 * PROBE as f64 * f64::from(block.iter().fold(0f32, |peak, w| peak.max(w.abs())));
+                let peak = block.iter().fold(0f32, |peak, w| peak.max(w.abs()));
+                let largest = f64::from(STEP * 127.0) * PROBE as f64 * f64::from(peak);
                 let agrees = (f64::from(dot) - sum).abs() <= largest / 1024.0;
-                if largest.is_finite() && !agrees {
+                if sum.is_finite() && !agrees {
                     let (first, last) = (probe * PROBE, probe * PROBE + PROBE - 1);
                     return Ok(Some(format!(
                         "over weights {first} to {last} of a block, `term` and `finish` give a dot of {dot}, but \

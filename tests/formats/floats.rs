@@ -5,6 +5,7 @@ use quantloom::kernels::exp;
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, Element, Matmul, Options, Samples, Shape};
 use quantloom::{Order, Target};
+use quantloom_codecs::kernels::multiply_gradually;
 use quantloom_dsl::ir::{Binary, Op, StatementKind, Type, Unary};
 
 use crate::answer_key::{self, assert_bits, codec};
@@ -15,6 +16,7 @@ const THREADS: u32 = 128;
 enum Function {
     Exp,
     Divide,
+    MultiplyGradually,
     Widen,
     Narrow,
 }
@@ -26,6 +28,7 @@ fn map(function: &Function, a: Array<u32>, b: Array<f32>, mut results: Array<u32
         results[i] = match function {
             Function::Exp => exp(f32_from_bits(a[i])).to_bits(),
             Function::Divide => (f32_from_bits(a[i]) / b[i]).to_bits(),
+            Function::MultiplyGradually => multiply_gradually(f32_from_bits(a[i]), b[i]).to_bits(),
             Function::Widen => f16_to_f32(a[i]).to_bits(),
             Function::Narrow => f32_to_f16(f32_from_bits(a[i])),
         };
@@ -153,6 +156,17 @@ fn exp_is_within_two_ulp() {
             assert!(got == nearest || (got.is_nan() && x.is_nan()), "exp({x:e}) is {nearest}, not {got:e}");
         }
     }
+}
+
+/// Wherever a factor or the product is subnormal, it takes integers alone.
+#[test]
+fn a_gradual_product_is_ieee() {
+    let pairs = edges().into_iter().flat_map(|a| edges().into_iter().map(move |b| (a, b)));
+    let (a, b): (Vec<_>, Vec<_>) =
+        pairs.chain(random_floats(3, 1 << 18).into_iter().zip(random_floats(4, 1 << 18))).unzip();
+    let want: Vec<_> = a.iter().zip(&b).map(|(a, b)| a * b).collect();
+    assert!(want.iter().filter(|product| product.is_subnormal()).count() > 10_000);
+    assert_bits(&apply(&interpreter(), &Function::MultiplyGradually, &a, &b), &want, Element::F32, "a product");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! The interpreter shares any mistake in a format's definition, so only ggml can witness one.
 
+mod admission;
 #[path = "../common/answer_key.rs"]
 mod answer_key;
 mod codes;

@@ -67,15 +67,14 @@ impl Tame {
         let mut ranked: Vec<u32> = (0..CANDIDATES).collect();
         ranked.sort_by_key(|&seed| drawn[seed as usize].abs_diff(1f32.to_bits()));
 
-        // Between them, these two flips move any exponent far.
-        let flipped = |(at, flip): (usize, u8)| {
-            let mut block = Random::new(ranked[0]).bytes(size);
-            block[at] ^= flip;
-            block
+        // Between them, these changes move any exponent far. The last also shows one that is far below its neighbours.
+        let model = Random::new(ranked[0]).bytes(size);
+        let changed = |at: usize| {
+            [!model[at], model[at] ^ 0x55, 0x7b].map(|byte| [&model[..at], &[byte], &model[at + 1..]].concat()).concat()
         };
-        let probes: Vec<u8> = (0..size).flat_map(|at| [(at, 0xff), (at, 0x55)]).flat_map(flipped).collect();
+        let probes: Vec<u8> = (0..size).flat_map(changed).collect();
         let is_near = |peak: &u32| peak.abs_diff(drawn[ranked[0] as usize]) < 5 << 23;
-        let free = peaks(&probes)?.chunks(2).map(|pair| pair.iter().all(is_near)).collect();
+        let free = peaks(&probes)?.chunks(3).map(|peaks| peaks.iter().all(is_near)).collect();
         Ok(Self { seeds: std::array::from_fn(|rank| ranked[rank]), free })
     }
 

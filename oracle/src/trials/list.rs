@@ -187,14 +187,25 @@ fn products(codec: Codec) -> Vec<Trial> {
         },
     ];
     let tails = Trial { tensor: matrix(64, 4 * LONG), gate: Some(f32::INFINITY), pool_rows: 64, ..PLAIN };
-    trials.push(Trial { name: "the tails of SwiGLU", count: 4, first_pattern: 2, pool_tokens: 4, ..tails });
+    // A span touches the most pieces if it starts at a piece's last byte. These skews put a buffer's first span there,
+    // and its last.
+    let (first, last) = (15, (15 + LONG / block * codec.blocks().bytes) % 16);
+    trials.push(Trial {
+        name: "the tails of SwiGLU",
+        count: 4,
+        weights_skew: last,
+        up_skew: first,
+        first_pattern: 2,
+        pool_tokens: 4,
+        ..tails
+    });
     trials.push(Trial {
         name: "a subnormal gate on a small matrix, at odd addresses",
-        tensor: matrix(5, 9 * LONG),
+        tensor: matrix(3, 16 * LONG),
         gate: Some(1.5 * f32::MIN_POSITIVE),
-        weights_skew: 3,
-        up_skew: 9,
-        pool_rows: 5,
+        weights_skew: first,
+        up_skew: last,
+        pool_rows: 3,
         ..tails
     });
     trials.push(Trial {
@@ -357,6 +368,13 @@ fn layers(codec: Codec, rows: u64, long: u64) -> Vec<Trial> {
                 ..strided
             },
             ..routed
+        },
+        Trial {
+            name: "a subnormal gate with `up` apart",
+            tensor: matrix(5, short),
+            gate: Some(1.5 * f32::MIN_POSITIVE),
+            extras: Extras { up_row_gap: 2, ..none },
+            ..dense
         },
         Trial {
             name: "three siblings",
