@@ -25,7 +25,7 @@ pub use residency::{Holding, Residency};
 
 /// Parts of the built-in kernels, for kernels of your own.
 pub mod kernels {
-    pub use quantloom_codecs::kernels::{Encoded, decode, exp, swiglu};
+    pub use quantloom_codecs::kernels::{Encoded, decode, exp, glu, swiglu};
 }
 
 /// The samples in the manual are tests.

@@ -19,7 +19,7 @@ mod target;
 #[cfg(feature = "wgsl")]
 mod wgsl;
 
-pub use c::L1Layout;
+pub use c::{L1Layout, portable_functions};
 pub use dot::Dot;
 pub use error::Error;
 pub use file::File;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod activations;
 mod command;
 mod docs;
 mod folder;
@@ -11,6 +12,8 @@ mod interrupted;
 mod planner;
 mod review;
 mod selection;
+#[cfg(all(feature = "llvm", target_os = "linux", target_arch = "x86_64"))]
+mod self_test;
 mod stored;
 
 use std::collections::BTreeMap;

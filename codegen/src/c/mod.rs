@@ -9,6 +9,7 @@ mod expression;
 mod function;
 mod metal;
 mod names;
+mod portable;
 mod reach;
 mod tenstorrent;
 
@@ -19,6 +20,7 @@ use quantloom_dsl::ir::{FunctionId, Kernel};
 
 use dialect::Dialect;
 use function::Symbols;
+pub use portable::portable_functions;
 pub use reach::reached;
 pub use tenstorrent::L1Layout;
 

@@ -16,7 +16,7 @@ use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::ir::StatementKind::MatrixTiles;
 
 use crate::error::Error;
-use crate::native::Tiles;
+use crate::native::{Native, Tiles};
 use crate::target::Target;
 
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
@@ -35,4 +35,9 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let kernel = rewrite(kernel, |statement| lookups::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
     Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)
+}
+
+/// Leaves `kernel` no float operation but sums, products and comparisons.
+pub fn lower_floats(kernel: Kernel) -> Result<Kernel, Error> {
+    Ok(rewrite(kernel, |statement| floats::lower(statement, &Native::NOTHING))?)
 }

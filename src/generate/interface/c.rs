@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use quantloom_codecs::ENUMERATORS;
-use quantloom_codegen::Launcher;
+use quantloom_codecs::{ENUMERATORS, kernels};
+use quantloom_codegen::{Launcher, portable_functions};
 use serde_json::{Value, json};
 
 use super::{BANNER, answers, render, view};
@@ -14,14 +14,17 @@ use crate::{BUILT_IN, Target};
 
 /// The enumerator of the first format that is not built in.
 const FIRST_OWN_ID: u32 = 256;
+const ACTIVATIONS: &str = "quantloom_activations.h";
 
 pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<(), Error> {
     let answers = answers::of(targets.iter().copied().flatten())?;
+    let functions = portable_functions(kernels::activations().map_err(quantloom_codecs::Error::from)?)?;
+    let activations = (ACTIVATIONS.to_owned(), render(ACTIVATIONS, &json!({ "functions": functions })));
     for folders in targets {
         let target = folders[0].target;
-        for (path, text) in files(folders, &answers) {
+        for (path, text) in files(folders, &answers).into_iter().chain([activations.clone()]) {
             let comment = if path.ends_with(".txt") || path.ends_with(".cmake") { "#" } else { "//" };
-            let path = if path == "quantloom.h" { symbols.symbol(&path) } else { path };
+            let path = if path.starts_with("quantloom") { symbols.symbol(&path) } else { path };
             tree.add(&format!("{target}/{path}"), symbols.rename(&format!("{comment} {BANNER}\n{text}")).into_bytes())?;
         }
     }

@@ -27,6 +27,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
         ("kernels.rs", include_str!("../templates/kernels.rs.tera")),
         ("launcher.h", include_str!("../templates/launcher.h.tera")),
         ("quantloom.h", include_str!("../templates/quantloom.h.tera")),
+        ("quantloom_activations.h", include_str!("../templates/quantloom_activations.h.tera")),
     ]);
     added.map(|()| tera).unwrap_or_else(|error| panic!("a built-in template does not parse: {error}"))
 });
