@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,7 +39,11 @@ WORKLOADS = {
     "width-11008": "matmul:4096x11008x1",
     "width-14336": "matmul:4096x14336x1",
     "width-28672": "matmul:4096x28672x1",
-    **{f"down-{tokens}": f"matmul:4096x14336x{tokens}" for tokens in [2, 3, 4, 8]},
+    **{f"down-{tokens}": f"matmul:4096x14336x{tokens}" for tokens in [2, 3, 4, 8, 16, 32, 64]},
+    # The peer runs these as its plain product.
+    **{f"layer-{rows}": f"layer:{rows}x4096x1" for rows in [4096, 14336]},
+    **{f"ggml-order-{rows}": f"ggml:{rows}x4096x1" for rows in [4096, 14336]},
+    "ggml-order-batch-8": "ggml:14336x4096x8",
     # ggml's tensors are always aligned, so it runs these as matvec-14336 and batch-8.
     "odd-address": "matmul:14336x4096x1+1",
     "odd-batch-8": "matmul:14336x4096x8+1",
@@ -47,6 +52,8 @@ WORKLOADS = {
 }
 # One format of each kind.
 SAMPLE = {"Q4_K", "Q6_K", "IQ2_XXS", "IQ4_NL"}
+# The formats whose two orders differ.
+LANED = {"Q3_K", "Q4_K", "Q5_K", "Q6_K"}
 VULKAN_BATCHES = ["experts", "batch-8", "prefill-512"]
 
 
@@ -68,7 +75,7 @@ CONTESTS = {
     "cuda": Contest(
         FORMATS,
         [list(WORKLOADS)],
-        {"batch-32", "batch-64", "batch-128", "prefill-2048", "experts-512"},
+        {"batch-128", "prefill-2048", "experts-512"},
         "CUDA",
         "src/ggml-cuda/libggml-cuda.so",
         ["-DGGML_CUDA=ON", "-DGGML_CUDA_GRAPHS=ON", "-DGGML_CUDA_FA=OFF", "-DGGML_CUDA_NCCL=OFF", "-DGGML_CPU=OFF"],
@@ -132,7 +139,8 @@ def measure(
             continue
         report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
         rows = list(csv.DictReader(report.decode().splitlines()))
-        times = run(peer, "time", codec, *(row["workload"] for row in rows), stdin=blocks).decode().split()
+        plain = [re.sub("^(layer|ggml):", "matmul:", row["workload"]) for row in rows]
+        times = run(peer, "time", codec, *plain, stdin=blocks).decode().split()
         for row, time in zip(rows, times, strict=True):
             ours[row["workload"]].append(row["microseconds"])
             theirs[row["workload"]].append(time)
@@ -165,6 +173,7 @@ def main() -> None:
     writer.writerow(["codec", "workload", "quantloom_us", "ggml_us"])
     for codec, blocks in zip(codecs, samples, strict=True):
         skipped = set() if codec in SAMPLE or options.workload else contest.sampled
+        skipped = skipped | {name for name in WORKLOADS if name.startswith("ggml-order") and codec not in LANED}
         chosen = [[name for name in names if name not in skipped] for names in rounds]
         writer.writerows(measure(quantloom, peer, options.device, chosen, codec, blocks))
         sys.stdout.flush()

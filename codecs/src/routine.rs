@@ -12,19 +12,22 @@ pub enum Tile {
     Tokens8,
     /// 16 tokens.
     Tokens16,
+    /// 32 tokens.
+    Tokens32,
     /// 128 tokens.
     Tokens128,
 }
 
 impl Tile {
     /// Each is faster than those before it, where it suits.
-    pub const ALL: [Self; 3] = [Self::Tokens16, Self::Tokens128, Self::Tokens8];
+    pub const ALL: [Self; 4] = [Self::Tokens16, Self::Tokens32, Self::Tokens128, Self::Tokens8];
 
     /// Its tokens.
     pub fn tokens(self) -> u32 {
         match self {
             Self::Tokens8 => 8,
             Self::Tokens16 => 16,
+            Self::Tokens32 => 32,
             Self::Tokens128 => 128,
         }
     }

@@ -23,7 +23,8 @@ pub struct Arguments {
     device: DeviceArguments,
     #[command(flatten)]
     codecs: CodecArguments,
-    /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, matmul or experts.
+    /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, matmul, ggml (that order),
+    /// layer (with a residual), gated (half the rows are a gate) or experts.
     /// read:ROWSxWIDTHx1 only reads the weights.
     /// By default, every named workload on hardware and two small ones elsewhere
     #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',', value_parser = named)]
@@ -34,7 +35,7 @@ pub struct Arguments {
     /// Quantise up to this many activations in a product's prologue
     #[arg(long, value_name = "COUNT")]
     fuse_up_to: Option<usize>,
-    /// Time this kernel (gather, matvec, tiles_8, tiles_16 or tiles_128) under each schedule, and print the winners as rows for the tuned table
+    /// Time this kernel (such as gather, matvec, tiles_16 or layer_matvec) under each schedule, and print the winners as rows for the tuned table
     #[arg(long, value_name = "KERNEL", requires = "workloads")]
     sweep: Option<String>,
     /// A schedule to sweep, as a row of the tuned table has it: `256,2,staged,stages=2 spans_per_stage=1`. By default, a built-in list

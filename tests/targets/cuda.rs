@@ -68,7 +68,11 @@ fn check_dot(
 ) -> Result<(), String> {
     // A quantiser's sums take a few dots, so those do not count.
     let (wanted, least) = match routine {
-        Routine::Tiles(codec, Tile::Tokens128, _) if architecture == "sm_90a" && codec.name() != "NVFP4" => (group, 1),
+        Routine::Tiles(codec, Tile::Tokens32 | Tile::Tokens128, _)
+            if architecture == "sm_90a" && codec.name() != "NVFP4" =>
+        {
+            (group, 1)
+        }
         Routine::Tiles(..) if architecture != "sm_75" => (matrix, 1),
         _ => (dot, if multiplies(routine) { 5 } else { 0 }),
     };
@@ -105,8 +109,8 @@ fn inspect_all(routines: Vec<Routine>, architecture: &str, fast_math: bool, peri
 #[test]
 fn every_kernel_is_exact_under_fast_math_and_has_the_packed_dot() {
     if has_tools() {
-        // Most formats have five kernels, so a period of five would keep meeting the same kind.
-        inspect_all(every_kernel(Target::Cuda), "sm_90a", true, 6);
+        // The kinds of kernel recur at short periods, which this one must not share.
+        inspect_all(every_kernel(Target::Cuda), "sm_90a", true, 7);
     }
 }
 

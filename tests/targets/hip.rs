@@ -68,8 +68,8 @@ fn kernels_compile_to_exact_code_with_the_packed_dot_and_no_spills() {
     let mut cases = Vec::new();
     // hipRTC compiles one kernel at a time, and takes several seconds for a product.
     let sampled = sample(Target::Hip, &["Q4_0", "Q5_1", "Q2_K", "Q6_K", "IQ1_S", "IQ2_XS", "NVFP4"]);
-    let is_chosen = |routine: &Routine| !multiplies(*routine) || sampled.contains(routine);
-    for (index, routine) in every_kernel(Target::Hip).into_iter().filter(is_chosen).enumerate() {
+    let others = every_kernel(Target::Hip).into_iter().filter(|routine| !multiplies(*routine));
+    for (index, routine) in others.chain(sampled.into_iter().filter(|&routine| multiplies(routine))).enumerate() {
         // The kinds of kernel recur at a short period, which the rotation must not share.
         let turn = index + index / 4 + index / 16;
         let chosen = if exhaustive() { &ARCHITECTURES[..] } else { &ARCHITECTURES[turn % 4..][..1] };

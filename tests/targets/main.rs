@@ -21,23 +21,27 @@ use std::process::Command;
 
 use common::exhaustive;
 use quantloom::{BUILT_IN, Codec, Loads, Target};
-use quantloom_codecs::Routine;
+use quantloom_codecs::{Form, Routine};
 use quantloom_codegen::{Program, compile};
 use rayon::prelude::*;
 
 /// The kernels of the named formats, or with `QUANTLOOM_EXHAUSTIVE` of all.
 fn sample(target: Target, names: &[&str]) -> Vec<Routine> {
     let named: Vec<_> = names.iter().map(|name| Codec::named(name).unwrap()).collect();
-    with_floats(Routine::on(&target.machine(), if exhaustive() { BUILT_IN } else { &named }))
+    inspected(Routine::on(&target.machine(), if exhaustive() { BUILT_IN } else { &named }))
 }
 
 fn every_kernel(target: Target) -> Vec<Routine> {
-    with_floats(Routine::on(&target.machine(), BUILT_IN))
+    inspected(Routine::on(&target.machine(), BUILT_IN))
 }
 
-/// These checks know a listing by its float arithmetic. The sort has none, and the gate covers it.
-fn with_floats(routines: Vec<Routine>) -> Vec<Routine> {
-    routines.into_iter().filter(|&routine| !matches!(routine, Routine::Sort(_))).collect()
+/// These checks know a listing by its float arithmetic. The sort has none, and the gate covers it. A layer's kernel
+/// has its bare twin's body, so without `QUANTLOOM_EXHAUSTIVE` a third of them stand for all.
+fn inspected(mut routines: Vec<Routine>) -> Vec<Routine> {
+    let mut turns = [true, false, false].into_iter().cycle();
+    routines.retain(|routine| !matches!(routine, Routine::Sort(_)));
+    routines.retain(|routine| routine.form() != Some(Form::Layer) || exhaustive() || turns.next() == Some(true));
+    routines
 }
 
 fn program(routine: Routine, target: Target) -> Program {

@@ -2,11 +2,9 @@
 
 use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, BinaryOperator, Expression, Function, Handle, Module, ScalarKind};
-use quantloom::prelude::*;
-use quantloom::{Loads, Target};
+use quantloom::Target;
 use quantloom_codecs::Routine;
-use quantloom_codegen::{Program, compile};
-use quantloom_dsl::Unit;
+use quantloom_codegen::Program;
 
 use crate::vulkan::{compiled_by_amd, without_tables};
 use crate::{amdgpu, check_all, control, edited, every_kernel, multiplies, program};

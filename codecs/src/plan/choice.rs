@@ -8,6 +8,8 @@ use super::kernel::{Geometry, Kernel, Products};
 const SHORT_LOOP_PASSES: u64 = 64;
 /// The widest rows, and the most results, that a mat-mul can have there.
 const SHORT_LOOP_TILES: (u64, u64) = (8192, 1 << 22);
+/// The most tokens in a narrow tile.
+const FEW_TOKENS: u64 = 16;
 
 /// The kernels of one launch's product. Every choice gives the same bits.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +22,7 @@ pub struct Choice<K> {
     pub kernel: K,
 }
 
-/// The fastest kernels for matrices of that many `rows` in a `call`.
+/// The fastest kernels for matrices of that many `rows` in a `call`, where a fused gate's count with those of its `up`.
 pub fn choose<K: Kernel>(limits: &Limits, kernels: &Products<K>, call: &Layer, rows: u64) -> Choice<K> {
     let (jobs, matrices, width) = (call.jobs(), call.matrices.max(1), call.width);
     let activations = call.inputs().saturating_mul(width);
@@ -30,14 +32,15 @@ pub fn choose<K: Kernel>(limits: &Limits, kernels: &Products<K>, call: &Layer, r
     let must_fuse = matches!(call.fuse_up_to, Some(most) if activations <= most);
     let has_records = call.records.is_some() || (kernels.quantise.is_some() && !must_fuse);
     let may_tile = has_records && !loops_too_long && (call.matrices == 0 || kernels.sort.is_some());
-    // The rows for each multiprocessor. The caller's crossover takes every matrix for a tall one.
-    let share =
-        call.fuse_up_to.map_or(matrices.saturating_mul(rows) / u64::from(limits.processors.max(1)), |_| u64::MAX);
+    // The caller's crossover takes every matrix for a tall one.
+    let all_rows = call.fuse_up_to.map_or(matrices.saturating_mul(rows), |_| u64::MAX);
+    // Ids spread unevenly, so where they fill tiles, an expert has room for twice the average.
+    let tokens = (jobs / matrices) << u32::from(call.routing.is_some() && jobs / matrices > FEW_TOKENS);
     let suits = |kernel: &K| {
         let Geometry { shared_bytes, tile, .. } = kernel.geometry();
         may_tile
             && shared_bytes <= limits.shared_bytes
-            && tile.is_some_and(|tile| tile.suits(jobs / matrices, share, width))
+            && tile.is_some_and(|tile| tile.suits(tokens, all_rows, width, limits.processors.max(1).into()))
     };
     let kernel = kernels.tiles.iter().copied().rfind(suits).unwrap_or(kernels.matvec);
     let Geometry { tile, fuse_up_to, .. } = kernel.geometry();

@@ -48,11 +48,11 @@ pub struct TileGeometry {
 }
 
 impl TileGeometry {
-    /// Whether it suits the `tokens` that a matrix meets, and the `rows` of `width` that a multiprocessor has.
-    pub(super) fn suits(&self, tokens: u64, rows: u64, width: u64) -> bool {
-        let walked = rows.saturating_mul(tokens.div_ceil(self.tokens.into()));
+    /// Whether it suits the `tokens` that a matrix meets, with that many `rows` of `width` for all `processors`.
+    pub(super) fn suits(&self, tokens: u64, rows: u64, width: u64, processors: u64) -> bool {
+        let walked = (rows / processors).saturating_mul(tokens.div_ceil(self.tokens.into()));
         tokens >= self.least_tokens.into()
-            && rows.saturating_mul(tokens) >= self.least_results.into()
+            && rows.saturating_mul(tokens) / processors >= self.least_results.into()
             && width.saturating_mul(tokens) >= self.least_activations.into()
             && walked <= self.most_rows.map_or(u64::MAX, u64::from)
     }

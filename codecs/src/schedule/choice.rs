@@ -49,6 +49,7 @@ impl Schedule {
             Routine::Tiles(codec, Tile::Tokens8, _) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
             Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => (128, 2, ring(2, 3)),
             Routine::Tiles(_, Tile::Tokens16, _) => (128, 4, ALTERNATING),
+            Routine::Tiles(_, Tile::Tokens32, _) => (128, 2, ring(2, 2)),
             // Long terms take registers for two digits of each weight.
             Routine::Tiles(codec, Tile::Tokens128, _) => (128, if codec.term == SPAN { 2 } else { 3 }, ALTERNATING),
         };
@@ -87,7 +88,7 @@ impl Schedule {
                 let larger = [(1, 1), (2, 1), (2, 2), (3, 2)].map(|(rows, records)| (256, 2, split_k(rows, records)));
                 larger.into_iter().chain([(128, 2, split_k(2, 2))]).collect()
             }
-            Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => {
+            Routine::Tiles(_, Tile::Tokens16 | Tile::Tokens32, _) if machine.has_async_copies => {
                 (2..=4).flat_map(|stages| (1..=3).map(move |spans| (128, 2, ring(stages, spans)))).collect()
             }
             Routine::Tiles(..) => {
@@ -106,6 +107,7 @@ impl Schedule {
             Matvec(Staged { stages, spans_per_stage: spans @ 2.. }) => staged(stages, spans - 1),
             Matvec(Staged { stages: 2, .. }) => staged(1, 1),
             Matvec(Direct { spans_per_tile: spans @ 2.. }) => direct(spans - 1),
+            Matmul(Ring { stages: 2, spans_per_stage: 2 }) => ring(3, 1),
             Matmul(Ring { stages, spans_per_stage: spans @ 2.. }) => ring(stages, spans - 1),
             Matmul(Ring { stages: stages @ 3.., .. }) => ring(stages - 1, 1),
             Matmul(Ring { .. }) => ALTERNATING,

@@ -51,6 +51,9 @@ fn tile_geometry(tile: Tile, rows: u32, machine: &Machine) -> TileGeometry {
         Tile::Tokens16 => {
             TileGeometry { least_tokens: if machine.is_word_addressed { 9 } else { 3 }, least_results: 128, ..any }
         }
-        Tile::Tokens128 => TileGeometry { least_tokens: 17, ..any },
+        // Narrower tiles are more workgroups, and so are faster until a multiprocessor has all that it can run at once:
+        // one of 16 tokens, which keeps each scheduler busy, or two of 32.
+        Tile::Tokens32 => TileGeometry { least_tokens: 17, least_results: 16 * rows, ..any },
+        Tile::Tokens128 => TileGeometry { least_tokens: 33, least_results: 2 * 32 * rows, ..any },
     }
 }

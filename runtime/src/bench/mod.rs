@@ -8,13 +8,13 @@ mod read;
 use std::cell::RefCell;
 use std::str::FromStr;
 
-use quantloom_codecs::Codec;
+use quantloom_codecs::{Codec, Order};
 
 use self::read::Reader;
 use crate::error::ensure;
 use crate::{
-    Activations, Buffer, Device, Element, Error, Evidence, Gather, Ids, Launch, Matmul, Result, Routing, Samples,
-    Shape, Weights,
+    Activations, Buffer, Device, Element, Error, Evidence, Gate, Gather, Ids, Input, Launch, Layer, Linear, Matmul,
+    Output, Result, Routing, Samples, Shape, Weights,
 };
 
 /// The bytes of weights that a rotation exceeds.
@@ -36,6 +36,12 @@ pub enum Work {
     Gather,
     /// Multiplies them.
     Product,
+    /// Multiplies them in the order `ggml`.
+    GgmlOrder,
+    /// Multiplies them as a layer, with a residual.
+    Layer,
+    /// The same with no residual, where the first half of the rows is a gate and the second its `up`.
+    Gated,
     /// Only reads them, which is the least that a product can take.
     Read,
 }
@@ -72,13 +78,13 @@ impl Workload {
 
     /// Whether `codec` has this operation, and its blocks fit the rows.
     pub fn suits(&self, codec: Codec) -> bool {
-        let has_work = self.work != Work::Product || codec.partner().is_some();
+        let has_work = matches!(self.work, Work::Gather | Work::Read) || codec.partner().is_some();
         has_work && self.shape.width.is_multiple_of(codec.block_weights() as usize)
     }
 }
 
-/// A name, or `KIND:ROWSxWIDTHxCOUNT[+SKEW]` with a kind of `gather`, `matmul` or `experts` (8 of 128),
-/// or `read:ROWSxWIDTHx1`.
+/// A name, or `KIND:ROWSxWIDTHxCOUNT[+SKEW]` with a kind of `gather`, `matmul`, `ggml`, `layer`, `gated` or `experts`
+/// (8 of 128), or `read:ROWSxWIDTHx1`.
 impl FromStr for Workload {
     type Err = Error;
 
@@ -93,6 +99,9 @@ impl FromStr for Workload {
             let (work, experts, slots) = match kind {
                 "experts" => (Work::Product, Some(128), 8),
                 "matmul" => (Work::Product, None, 1),
+                "ggml" => (Work::GgmlOrder, None, 1),
+                "layer" => (Work::Layer, None, 1),
+                "gated" if rows % 2 == 0 => (Work::Gated, None, 1),
                 "gather" => (Work::Gather, None, 1),
                 "read" if count == 1 && skew == 0 => (Work::Read, None, 1),
                 _ => return None,
@@ -150,7 +159,9 @@ impl<'a> Bench<'a> {
             Work::Gather => (0..if thorough { 8 } else { 1 })
                 .map(|_| self.gather(workload, &tensors[0], &mut samples))
                 .collect::<Result<_>>()?,
-            Work::Product => self.products(workload, &tensors, &mut samples)?,
+            Work::Product | Work::GgmlOrder | Work::Layer | Work::Gated => {
+                self.products(workload, &tensors, &mut samples)?
+            }
             Work::Read => self.reads(&tensors)?,
         };
         let (warm_up, timed) = if thorough { (WARM_UP_RUNS, TIMED_RUNS) } else { (0, 1) };
@@ -203,8 +214,14 @@ impl<'a> Bench<'a> {
     /// Each product has an input and an output of its own. One token visits every expert in turn.
     fn products(&self, workload: &Workload, tensors: &[Weights], samples: &mut Samples) -> Result<Vec<Vec<Launch>>> {
         let Workload { shape, count: tokens, slots, .. } = *workload;
-        let values = Element::F32.encode(&samples.activations(tokens * shape.width));
+        // Dots are then near 1, as a model's are. Far down its tail, a gate takes a slower path.
+        let scale = (shape.width as f32).sqrt().recip();
+        let values: Vec<_> = samples.activations(tokens * shape.width).iter().map(|value| scale * value).collect();
+        let values = Element::F32.encode(&values);
         let experts = shape.experts.unwrap_or(1);
+        // As in a model, the residual is in the cache.
+        let residual =
+            self.device.buffer(&vec![0; if workload.work == Work::Layer { 4 * tokens * shape.rows } else { 0 }])?;
         let mut runs = Vec::new();
         for weights in tensors {
             let mut order = Vec::new();
@@ -222,10 +239,40 @@ impl<'a> Bench<'a> {
                     stride: shape.width,
                 };
                 let output = self.device.allocate(4 * tokens * slots * shape.rows)?;
-                let matmul = Matmul { fuse_up_to: self.fuse_up_to, ..Matmul::new(weights) };
-                runs.push(self.device.plan_matmul(&matmul, &input, routing.as_ref(), &output)?.result);
+                let summation = if workload.work == Work::GgmlOrder { Order::Ggml } else { Order::Serial };
+                let matmul = Matmul { order: summation, fuse_up_to: self.fuse_up_to, ..Matmul::new(weights) };
+                runs.push(match workload.work {
+                    Work::Layer => self.layer(weights, Some(&residual), input, &output)?,
+                    Work::Gated => self.layer(weights, None, input, &output)?,
+                    _ => self.device.plan_matmul(&matmul, &input, routing.as_ref(), &output)?.result,
+                });
             }
         }
         Ok(runs)
+    }
+
+    /// A layer with that `residual`, or else a gated one.
+    fn layer(
+        &self,
+        weights: &Weights,
+        residual: Option<&Buffer>,
+        input: Activations<Buffer>,
+        output: &Buffer,
+    ) -> Result<Vec<Launch>> {
+        let (shape, bytes) = (weights.shape, &weights.shards[0]);
+        let half = |index: usize| {
+            let half = bytes.slice(index * bytes.len() / 2, bytes.len() / 2)?;
+            Weights::in_buffer(self.codec, Shape { rows: shape.rows / 2, ..shape }, &half)
+        };
+        let (first, up) = if residual.is_none() { (half(0)?, Some(half(1)?)) } else { (weights.clone(), None) };
+        let tensors = [Linear::new(&first)];
+        let layer = Layer {
+            gate: up.as_ref().map(|up| Gate::new(Linear::new(up))),
+            residual: residual.map(|residual| (residual, Element::F32)),
+            fuse_up_to: self.fuse_up_to,
+            ..Layer::new(&tensors)
+        };
+        let outputs = [Output { data: output, stride: first.shape.rows }];
+        Ok(self.device.plan_layer(&layer, &Input::Activations(input), &outputs)?.result)
     }
 }

@@ -146,7 +146,10 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   const f32 g = gate > limit ? limit : gate;
-  return multiply_gradually(multiply_gradually(g, 1.0f / (1.0f + exp(-g))), up > limit ? limit : up < -limit ? -limit : up);
+  const f32 g_quotient = 1.0f / (1.0f + exp(-g));
+  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 result = g * g_quotient * up_limit_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_choice);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -178,10 +181,11 @@ QL_FUNCTION void store_pair(
     u32 rows,
     u32 upper,
     u32 lower,
+    bool are_one,
     u32 job,
     f32 first,
     f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(gated); ++half_) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
     const u32 row = half_ == 0 ? upper : lower;
     if (row < rows) {
       const usize index = usize(job) * stride + usize(row);
@@ -422,7 +426,53 @@ QL_FUNCTION void tiles(
         const u32 lower_2 = lower + thread_ / 4;
         const u32 thread_remainder = thread_ % 4;
         const u32 count_value = count;
-        if (output_element == 0 && !gated_2 && lower_2 < rows) {
+        if (gated_2) {
+          u32 start_words[4];
+          const Registers start = {start_words, 0};
+          u32 start_2_words[4];
+          const Registers start_2 = {start_2_words, 0};
+          QL_ROLLED
+          for (u32 first = 0; first < 128; first += 16) {
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              store(start, i, load<f32>(totals, i / 2 * 4 + i % 2));
+              store(start_2, i, load<f32>(totals, i / 2 * 4 + i % 2 + 2));
+            }
+            if (first < count_value) {
+              u32 sigmoids_words[4];
+              const Registers sigmoids = {sigmoids_words, 0};
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const f32 i_value = load<f32>(start, i);
+                store(start, i, i_value > limit ? limit : i_value);
+                const f32 swish = load<f32>(start, i);
+                store(sigmoids, i, 1.0f + exp(-swish));
+              }
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                store(sigmoids, i, 1.0f / load<f32>(sigmoids, i));
+              }
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const f32 i_value = load<f32>(start, i);
+                const f32 sigmoids_i_value = load<f32>(sigmoids, i);
+                const f32 i_value_2 = load<f32>(start_2, i);
+                const f32 u = i_value_2 > limit ? limit : i_value_2 < -limit ? -limit : i_value_2;
+                const f32 result = i_value * sigmoids_i_value * u;
+                store(start, i, (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(i_value, sigmoids_i_value), u));
+              }
+            }
+            QL_UNROLL
+            for (u32 i = 8; i < 64; ++i) {
+              store(totals, i - 8, load<f32>(totals, i));
+            }
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              store(totals, 56 + i / 2 * 4 + i % 2, load<f32>(start, i));
+            }
+          }
+        }
+        if (output_element == 0 && lower_2 < rows) {
           QL_UNROLL
           for (u32 i = 0; i < 32; ++i) {
             const u32 thread_i_sum = thread_remainder + 4 * i;
@@ -430,14 +480,16 @@ QL_FUNCTION void tiles(
             if (thread_i_sum < count_value) {
               const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
               store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+              if (!gated_2) {
+                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+              }
             }
           }
         } else {
           QL_ROLLED
           for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
             for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair(output, output_element, false, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }

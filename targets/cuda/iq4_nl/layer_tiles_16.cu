@@ -189,10 +189,14 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 }
 
 QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 gate_limit_choice = gate > limit ? limit : gate;
-  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
-  const f32 argument = kind == 2 ? 1.5957692f * gate_limit_choice * (1.0f + 0.044715f * (gate_limit_choice * gate_limit_choice)) : kind == 1 ? 1.702f * gate_limit_choice : gate_limit_choice;
-  return multiply_gradually(multiply_gradually(gate_limit_choice, 1.0f / (1.0f + exp(-argument))), kind == 1 ? up_limit_choice + 1.0f : up_limit_choice);
+  const f32 g = gate > limit ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_quotient * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_quotient), kind_raised_choice);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -230,10 +234,11 @@ QL_FUNCTION void store_pair(
     u32 rows,
     u32 upper,
     u32 lower,
+    bool are_one,
     u32 job,
     f32 first,
     f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(gated); ++half_) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
     const u32 row = half_ == 0 ? upper : lower;
     if (row < rows) {
       const usize index = usize(job) * stride + usize(row);
@@ -243,8 +248,7 @@ QL_FUNCTION void store_pair(
       const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
       if (gated || (flags & 0x200) != 0) {
         const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
-        const u32 kind = (flags >> 6) & 3;
-        result = glu(kind, gated ? first : gated_half_choice, up, limit);
+        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
       }
       const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
       if (tensor == 0) {
@@ -342,9 +346,10 @@ QL_FUNCTION void layer_tiles(
         const u32 last = rows_2 - 1;
         const u32 lower_matrix = u32(gated);
         const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_2 - 1) * usize(row_stride);
+        const u32 skews = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
         const usize size = last_row + usize(row_bytes);
-        const u32 skews = skew_of(weights) | skew_of(up);
-        const u32 skews_2 = skews | skew_of(third) | (u32(matrix_stride) % 16);
+        const u32 skews_2 = skew_of(weights) | skew_of(up);
+        const u32 skews_3 = skews_2 | skew_of(third) | (u32(matrix_stride) % 16);
         const u32 count_value = count;
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 58368;
@@ -410,7 +415,7 @@ QL_FUNCTION void layer_tiles(
           }
           commit_copies();
           if (step >= 2 && multiplies) {
-            const u32 chosen = (skews_2 | row_stride) % 4 == 0 ? 0u : 1u;
+            const u32 chosen = (skews_3 | row_stride) % 4 == 0 ? 0u : 1u;
             QL_UNROLL
             for (u32 decoder = 0; decoder < 2; ++decoder) {
               const u32 alignment = decoder == 0 ? 4u : 1u;
@@ -427,8 +432,7 @@ QL_FUNCTION void layer_tiles(
                     const auto row = encoded + 4 * (step_remainder * 2 * 2432) + 4 * (half_ * 2432 + thread_ / 4 * 76);
                     const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
                     const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(step_product * 144);
-                    const u32 half_lower_matrix_product = half_ * lower_matrix;
-                    const u32 offset = (tensor + half_lower_matrix_product == 2 ? skew_of(third + start_2) : tensor + half_lower_matrix_product > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
+                    const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 144);
                     decode_row(bytes, present, thread_ % 4, half_, quants, factors);
                   }
@@ -514,18 +518,14 @@ QL_FUNCTION void layer_tiles(
           store(totals_i_address_2, 0, load<f32>(totals_i_address_2, 0) * scale_3 + bias_3);
           store(totals_i_address_2, 1, load<f32>(totals_i_address_2, 1) * scale_3 + bias_3);
         }
-        if (output_element == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
+        if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
             QL_UNROLL
             for (u32 i = 0; i < 4; ++i) {
               const u32 i_sum = i / 2 * 4 + i % 2;
-              const usize batch_jobs_thread_sum = usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride + usize(upper_2);
-              const u32 element = (flags_2 >> 4) & 3;
-              const f32 totals_i_value = load<f32>(totals, i_sum);
-              store(totals, i_sum, totals_i_value + ((flags_2 & 0x400) != 0 ? load_element(residual, batch_jobs_thread_sum, element) : 0.0f));
-              const u32 element_2 = (flags_2 >> 4) & 3;
-              const f32 totals_i_value_2 = load<f32>(totals, i_sum + 2);
-              store(totals, i_sum + 2, totals_i_value_2 + ((flags_2 & 0x400) != 0 ? load_element(residual, batch_jobs_thread_sum + 32, element_2) : 0.0f));
+              const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride);
+              store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
+              store(totals, i_sum + 2, load<f32>(totals, i_sum + 2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
           if (tensor == 0) {
@@ -536,7 +536,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           } else if (tensor == 1) {
@@ -547,7 +549,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = second_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           } else {
@@ -558,7 +562,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = third_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           }
@@ -566,7 +572,7 @@ QL_FUNCTION void layer_tiles(
           QL_ROLLED
           for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
             for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }

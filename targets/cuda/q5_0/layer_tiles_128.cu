@@ -138,18 +138,6 @@ QL_FUNCTION f32 load_bias(
   return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
 }
 
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
 QL_FUNCTION f32 exp(f32 x) {
   const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
   const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
@@ -185,11 +173,27 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
   return a_b_choice;
 }
 
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
 QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 gate_limit_choice = gate > limit ? limit : gate;
-  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
-  const f32 argument = kind == 2 ? 1.5957692f * gate_limit_choice * (1.0f + 0.044715f * (gate_limit_choice * gate_limit_choice)) : kind == 1 ? 1.702f * gate_limit_choice : gate_limit_choice;
-  return multiply_gradually(multiply_gradually(gate_limit_choice, 1.0f / (1.0f + exp(-argument))), kind == 1 ? up_limit_choice + 1.0f : up_limit_choice);
+  const f32 g = gate > limit ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_quotient * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_quotient), kind_raised_choice);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -227,10 +231,11 @@ QL_FUNCTION void store_pair(
     u32 rows,
     u32 upper,
     u32 lower,
+    bool are_one,
     u32 job,
     f32 first,
     f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(gated); ++half_) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
     const u32 row = half_ == 0 ? upper : lower;
     if (row < rows) {
       const usize index = usize(job) * stride + usize(row);
@@ -240,8 +245,7 @@ QL_FUNCTION void store_pair(
       const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
       if (gated || (flags & 0x200) != 0) {
         const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
-        const u32 kind = (flags >> 6) & 3;
-        result = glu(kind, gated ? first : gated_half_choice, up, limit);
+        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
       }
       const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
       if (tensor == 0) {
@@ -339,9 +343,10 @@ QL_FUNCTION void layer_tiles(
         const u32 last = rows_2 - 1;
         const u32 lower_matrix = u32(gated);
         const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_2 - 1) * usize(row_stride);
+        const u32 skews = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
         const usize size = last_row + usize(row_bytes);
-        const u32 skews = skew_of(weights) | skew_of(up);
-        const u32 skews_2 = skews | skew_of(third) | (u32(matrix_stride) % 16);
+        const u32 skews_2 = skew_of(weights) | skew_of(up);
+        const u32 skews_3 = skews_2 | skew_of(third) | (u32(matrix_stride) % 16);
         const u32 count_value = count;
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 13312;
@@ -432,15 +437,14 @@ QL_FUNCTION void layer_tiles(
           const Registers quants = {quants_words, 0};
           u32 factors_words[16];
           const Registers factors = {factors_words, 0};
-          if ((skews_2 | row_stride) % 4 == 0) {
+          if ((skews_3 | row_stride) % 4 == 0) {
             const u32 present = width - span * 256;
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 176);
-              const u32 half_lower_matrix_product = half_ * lower_matrix;
-              const u32 offset = (tensor + half_lower_matrix_product == 2 ? skew_of(third + start_2) : tensor + half_lower_matrix_product > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
+              const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_ % 4, half_, quants, factors);
             }
@@ -451,8 +455,7 @@ QL_FUNCTION void layer_tiles(
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 176);
-              const u32 half_lower_matrix_product = half_ * lower_matrix;
-              const u32 offset = tensor + half_lower_matrix_product == 2 ? skew_of(third + start_2) : tensor + half_lower_matrix_product > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
+              const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_ % 4, half_, quants, factors);
             }
@@ -555,18 +558,64 @@ QL_FUNCTION void layer_tiles(
           store(totals_i_address_2, 0, load<f32>(totals_i_address_2, 0) * scale_3 + bias_3);
           store(totals_i_address_2, 1, load<f32>(totals_i_address_2, 1) * scale_3 + bias_3);
         }
-        if (output_element == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
+        if (gated) {
+          u32 start_words[4];
+          const Registers start = {start_words, 0};
+          u32 start_2_words[4];
+          const Registers start_2 = {start_2_words, 0};
+          QL_ROLLED
+          for (u32 first = 0; first < 128; first += 16) {
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              store(start, i, load<f32>(totals, i / 2 * 4 + i % 2));
+              store(start_2, i, load<f32>(totals, i / 2 * 4 + i % 2 + 2));
+            }
+            if (first < count_value) {
+              const u32 flags_and = (flags_2 >> 6) & 3;
+              u32 sigmoids_words[4];
+              const Registers sigmoids = {sigmoids_words, 0};
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const f32 i_value = load<f32>(start, i);
+                store(start, i, i_value > limit ? limit : i_value);
+                const f32 i_value_2 = load<f32>(start, i);
+                const f32 swish = flags_and == 1 ? 1.702f * i_value_2 : i_value_2;
+                store(sigmoids, i, 1.0f + exp(-(flags_and == 2 ? 1.5957692f * i_value_2 * (1.0f + 0.044715f * (i_value_2 * i_value_2)) : swish)));
+              }
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                store(sigmoids, i, 1.0f / load<f32>(sigmoids, i));
+              }
+              QL_UNROLL
+              for (u32 i = 0; i < 4; ++i) {
+                const f32 i_value = load<f32>(start, i);
+                const f32 sigmoids_i_value = load<f32>(sigmoids, i);
+                const f32 i_value_2 = load<f32>(start_2, i);
+                const f32 u = i_value_2 > limit ? limit : i_value_2 < -limit ? -limit : i_value_2;
+                const f32 raised = u + 1.0f;
+                const f32 flags_raised_choice = flags_and == 1 ? raised : u;
+                const f32 result = i_value * sigmoids_i_value * flags_raised_choice;
+                store(start, i, (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(i_value, sigmoids_i_value), flags_raised_choice));
+              }
+            }
+            QL_UNROLL
+            for (u32 i = 8; i < 64; ++i) {
+              store(totals, i - 8, load<f32>(totals, i));
+            }
+            QL_UNROLL
+            for (u32 i = 0; i < 4; ++i) {
+              store(totals, 56 + i / 2 * 4 + i % 2, load<f32>(start, i));
+            }
+          }
+        }
+        if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !((flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
             QL_UNROLL
             for (u32 i = 0; i < 32; ++i) {
               const u32 i_sum = i / 2 * 4 + i % 2;
-              const usize batch_jobs_thread_sum = usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride + usize(upper_2);
-              const u32 element = (flags_2 >> 4) & 3;
-              const f32 totals_i_value = load<f32>(totals, i_sum);
-              store(totals, i_sum, totals_i_value + ((flags_2 & 0x400) != 0 ? load_element(residual, batch_jobs_thread_sum, element) : 0.0f));
-              const u32 element_2 = (flags_2 >> 4) & 3;
-              const f32 totals_i_value_2 = load<f32>(totals, i_sum + 2);
-              store(totals, i_sum + 2, totals_i_value_2 + ((flags_2 & 0x400) != 0 ? load_element(residual, batch_jobs_thread_sum + 32, element_2) : 0.0f));
+              const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride);
+              store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
+              store(totals, i_sum + 2, load<f32>(totals, i_sum + 2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
           if (tensor == 0) {
@@ -577,7 +626,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           } else if (tensor == 1) {
@@ -588,7 +639,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = second_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           } else {
@@ -599,7 +652,9 @@ QL_FUNCTION void layer_tiles(
               if (thread_i_sum < count_value) {
                 const auto upper_3 = third_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
                 store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                if (!gated) {
+                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                }
               }
             }
           }
@@ -607,7 +662,7 @@ QL_FUNCTION void layer_tiles(
           QL_ROLLED
           for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
             for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair(output, output_element, false, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }

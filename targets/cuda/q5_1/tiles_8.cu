@@ -179,7 +179,10 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   const f32 g = gate > limit ? limit : gate;
-  return multiply_gradually(multiply_gradually(g, 1.0f / (1.0f + exp(-g))), up > limit ? limit : up < -limit ? -limit : up);
+  const f32 g_quotient = 1.0f / (1.0f + exp(-g));
+  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 result = g * g_quotient * up_limit_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_choice);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -211,10 +214,11 @@ QL_FUNCTION void store_pair(
     u32 rows,
     u32 upper,
     u32 lower,
+    bool are_one,
     u32 job,
     f32 first,
     f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(gated); ++half_) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
     const u32 row = half_ == 0 ? upper : lower;
     if (row < rows) {
       const usize index = usize(job) * stride + usize(row);
@@ -492,13 +496,15 @@ QL_FUNCTION void tiles(
             if (thread_i_sum < count_value) {
               const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
               store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
+              if (!gated_2) {
+                store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
+              }
             }
           }
         } else {
           for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
             for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }

@@ -269,6 +269,7 @@ QL_FUNCTION void stage_tile(
     usize size,
     ThirdPtr third,
     u32 first,
+    u32 skews,
     usize start,
     u32 count,
     u32 row_stride,
@@ -282,10 +283,10 @@ QL_FUNCTION void stage_tile(
   const usize start_row_sum = start + usize(row) * usize(row_stride) + usize(skipped);
   const u32 skipped_2 = first_span * 144;
   const usize start_2 = start + usize(row) * usize(row_stride) + usize(skipped_2);
-  const u32 start_first_sum = u32(start_2) % 128 / 16 * 16 + (first + matrix == 2 ? skew_of(third + start_2) : first + matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2));
+  const u32 start_skews_sum = u32(start_2) % 128 / 16 * 16 + ((skews >> (4 * matrix)) + u32(start_2)) % 16;
   if (is_split) {
     for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 4) {
-      const auto to = stage_2 + 4 * ((start_first_sum + row_2 * pitch) / 16 * 4);
+      const auto to = stage_2 + 4 * ((start_skews_sum + row_2 * pitch) / 16 * 4);
       const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
       if (first + matrix == 2) {
@@ -297,7 +298,7 @@ QL_FUNCTION void stage_tile(
       }
     }
   } else if (thread_ < 64) {
-    const u32 before = start_first_sum / 16 * 16;
+    const u32 before = start_skews_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
     if (first + matrix == 2) {
@@ -491,6 +492,18 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   }
 }
 
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
 QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
   return (low >> bits) + high * ((0xffffffffu >> bits) + 1);
 }
@@ -576,18 +589,6 @@ QL_FUNCTION f32 load_bias(
   return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
 }
 
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
 QL_FUNCTION f32 exp(f32 x) {
   const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
   const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
@@ -624,10 +625,14 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 }
 
 QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 gate_limit_choice = gate > limit ? limit : gate;
-  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
-  const f32 argument = kind == 2 ? 1.5957692f * gate_limit_choice * (1.0f + 0.044715f * (gate_limit_choice * gate_limit_choice)) : kind == 1 ? 1.702f * gate_limit_choice : gate_limit_choice;
-  return multiply_gradually(multiply_gradually(gate_limit_choice, divide(1.0f, 1.0f + exp(-argument))), kind == 1 ? up_limit_choice + 1.0f : up_limit_choice);
+  const f32 g = gate > limit ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_divide * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
@@ -752,6 +757,7 @@ QL_FUNCTION void layer_matvec(
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
+      const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 6144;
@@ -799,7 +805,7 @@ QL_FUNCTION void layer_matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 2368));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 2368));
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -895,6 +901,13 @@ QL_FUNCTION void layer_matvec(
         QL_ROLLED
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
+          f32 residual_2;
+          if ((flags & 0x400) != 0 && summed < count_2) {
+            const u32 element_2 = (flags >> 4) & 3;
+            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(row_2 + summed), element_2) : 0.0f;
+          } else {
+            residual_2 = 0.0f;
+          }
           QL_ROLLED
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
@@ -909,7 +922,7 @@ QL_FUNCTION void layer_matvec(
                 const u32 skipped = my_span * 144;
                 const u32 skipped_2 = first_span * 144;
                 const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 2368) + (u32(start_2) % 128 / 16 * 16 + (tensor + matrix == 2 ? skew_of(third + start_2) : tensor + matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                const auto staged = stages + 4 * (stage_2 * 2368) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
                 span_terms(part, span, present, activations, scales, made);
               }
@@ -927,7 +940,7 @@ QL_FUNCTION void layer_matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 2368));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 2368));
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -946,8 +959,6 @@ QL_FUNCTION void layer_matvec(
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
                 const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert);
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
-                const u32 element_2 = (flags >> 4) & 3;
-                const f32 residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result_row_sum, element_2) : 0.0f;
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 u32 totals_words[1];
@@ -968,8 +979,7 @@ QL_FUNCTION void layer_matvec(
                     const f32 gate_value = load<f32>(gate, 0);
                     if (gated || (flags & 0x200) != 0) {
                       const f32 up_2 = gated ? product : from_bits<f32>(load_u32(up + 4 * first_result_row_sum, 0));
-                      const u32 kind = (flags >> 6) & 3;
-                      result = glu(kind, gated ? gate_value : product, up_2, limit);
+                      result = glu((flags >> 6) & 3, gated ? gate_value : product, up_2, limit);
                     }
                     const f32 flags_result_choice = (flags & 0x400) != 0 ? result + residual_2 : result;
                     if (tensor == 0) {

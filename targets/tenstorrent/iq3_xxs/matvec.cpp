@@ -487,7 +487,10 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   const f32 g = gate > limit ? limit : gate;
-  return multiply_gradually(multiply_gradually(g, divide(1.0f, 1.0f + exp(-g))), up > limit ? limit : up < -limit ? -limit : up);
+  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
+  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 result = g * g_divide * up_limit_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_choice);
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>

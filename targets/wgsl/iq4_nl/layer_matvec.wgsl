@@ -1117,6 +1117,28 @@ fn span_terms(part: u32, span: u32, present: u32, quants: u32, scales: u32, term
   }
 }
 
+fn load_bytes_3(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let residual_from_value = residual[(from_ >> 2u)];
+  let residual_from_value_2 = residual[((from_ + 1u) >> 2u)];
+  let residual_from_shift_pair = shift_pair(residual_from_value, residual_from_value_2, shift);
+  return (residual_from_shift_pair & 0xffffu);
+}
+
+fn load_element(input_2: u32, index: u32, element: u32) -> u32 {
+  var chosen_element_choice: u32;
+
+  if (element == 0u) {
+    let residual_input_value = residual[((input_2 >> 2u) + index)];
+    chosen_element_choice = residual_input_value;
+  } else {
+    let input_index_load_bytes = load_bytes_3((input_2 + (2u * index)));
+    let input_index_widen_f16 = widen_f16(input_index_load_bytes);
+    chosen_element_choice = select((input_index_load_bytes << 16u), input_index_widen_f16, (element == 1u));
+  }
+  return chosen_element_choice;
+}
+
 fn load_scale(scale_2: u32, up_scale_2: u32, tensor: u32, has: u32, expert: u32) -> u32 {
   var chosen_has_choice: u32;
   var chosen_tensor_choice: u32;
@@ -1163,28 +1185,6 @@ fn load_bias(bias_2: u32, up_bias_2: u32, third_bias_2: u32, tensor: u32, has: u
     chosen_has_choice = chosen_tensor_choice;
   }
   return chosen_has_choice;
-}
-
-fn load_bytes_3(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let residual_from_value = residual[(from_ >> 2u)];
-  let residual_from_value_2 = residual[((from_ + 1u) >> 2u)];
-  let residual_from_shift_pair = shift_pair(residual_from_value, residual_from_value_2, shift);
-  return (residual_from_shift_pair & 0xffffu);
-}
-
-fn load_element(input_2: u32, index: u32, element: u32) -> u32 {
-  var chosen_element_choice: u32;
-
-  if (element == 0u) {
-    let residual_input_value = residual[((input_2 >> 2u) + index)];
-    chosen_element_choice = residual_input_value;
-  } else {
-    let input_index_load_bytes = load_bytes_3((input_2 + (2u * index)));
-    let input_index_widen_f16 = widen_f16(input_index_load_bytes);
-    chosen_element_choice = select((input_index_load_bytes << 16u), input_index_widen_f16, (element == 1u));
-  }
-  return chosen_element_choice;
 }
 
 fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
@@ -1292,25 +1292,35 @@ fn multiply_gradually(a: u32, b: u32) -> u32 {
 }
 
 fn glu(kind: u32, gate: u32, up_2: u32, limit: u32) -> u32 {
+  var chosen_result_choice: u32;
+
   let limit_gate_less = less(limit, gate);
-  let gate_limit_choice = select(gate, limit, limit_gate_less);
+  let g = select(gate, limit, limit_gate_less);
+  let g_multiply = multiply(0x3fcc422au, g);
+  let g_multiply_2 = multiply(g, g);
+  let g_multiply_3 = multiply(0x3d372713u, g_multiply_2);
+  let g_add = add(0x3f800000u, g_multiply_3);
+  let g_multiply_4 = multiply(g_multiply, g_add);
+  let g_multiply_5 = multiply(0x3fd9db23u, g);
+  let swish = select(g, g_multiply_5, (kind == 1u));
+  let swish_g_exp = exp_((select(swish, g_multiply_4, (kind == 2u)) ^ 0x80000000u));
+  let swish_g_add = add(0x3f800000u, swish_g_exp);
+  let swish_g_divide = divide(0x3f800000u, swish_g_add);
   let limit_up_less = less(limit, up_2);
   let up_limit_less = less(up_2, (limit ^ 0x80000000u));
-  let up_limit_choice = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
-  let gate_limit_multiply = multiply(0x3fcc422au, gate_limit_choice);
-  let gate_limit_multiply_2 = multiply(gate_limit_choice, gate_limit_choice);
-  let gate_limit_multiply_3 = multiply(0x3d372713u, gate_limit_multiply_2);
-  let gate_limit_add = add(0x3f800000u, gate_limit_multiply_3);
-  let gate_limit_multiply_4 = multiply(gate_limit_multiply, gate_limit_add);
-  let gate_limit_multiply_5 = multiply(0x3fd9db23u, gate_limit_choice);
-  let argument = select(select(gate_limit_choice, gate_limit_multiply_5, (kind == 1u)), gate_limit_multiply_4, (kind == 2u));
-  let up_limit_add = add(up_limit_choice, 0x3f800000u);
-  let argument_exp = exp_((argument ^ 0x80000000u));
-  let argument_add = add(0x3f800000u, argument_exp);
-  let argument_divide = divide(0x3f800000u, argument_add);
-  let gate_limit_multiply_gradually = multiply_gradually(gate_limit_choice, argument_divide);
-  let gate_limit_multiply_gradually_2 = multiply_gradually(gate_limit_multiply_gradually, select(up_limit_choice, up_limit_add, (kind == 1u)));
-  return gate_limit_multiply_gradually_2;
+  let u = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let raised = add(u, 0x3f800000u);
+  let u_raised_choice = select(u, raised, (kind == 1u));
+  let g_swish_multiply = multiply(g, swish_g_divide);
+  let result = multiply(g_swish_multiply, u_raised_choice);
+  if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
+    chosen_result_choice = result;
+  } else {
+    let g_swish_multiply_gradually = multiply_gradually(g, swish_g_divide);
+    let g_swish_multiply_gradually_2 = multiply_gradually(g_swish_multiply_gradually, u_raised_choice);
+    chosen_result_choice = g_swish_multiply_gradually_2;
+  }
+  return chosen_result_choice;
 }
 
 @compute @workgroup_size(128, 1, 1)
@@ -1720,20 +1730,20 @@ fn iq4_nl_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                 workgroupBarrier();
                 if ((summed < tile_rows) & ((top + (summed * items)) < end)) {
                   let terms_2 = (4u * (((summed * pass_spans) * 8u) + (min(summed, 32u) * 4u)));
-                  let top_summed_add = (top + (summed * items));
-                  let first_result_top_add = (first_result + top_summed_add);
-                  let tensor_matrix_add = (tensor + matrix);
-                  let has = (flags >> (16u + (4u * tensor_matrix_add)));
-                  let scale_3 = load_scale(scale_2, up_scale_2, tensor_matrix_add, has, expert);
-                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert, rows_4, (first_2 + top_summed_add));
+                  let result_row = (top + (summed * items));
                   let element_2 = ((flags >> 4u) & 3u);
                   if ((flags & 1024u) != 0u) {
-                    let residual_first_result_load_element = load_element(residual_2, first_result_top_add, element_2);
+                    let residual_first_result_load_element = load_element(residual_2, (first_result + result_row), element_2);
                     chosen_residual = residual_first_result_load_element;
                   } else {
                     chosen_residual = 0u;
                   }
                   let residual_3 = chosen_residual;
+                  let first_result_result_row_add = (first_result + result_row);
+                  let tensor_matrix_add = (tensor + matrix);
+                  let has = (flags >> (16u + (4u * tensor_matrix_add)));
+                  let scale_3 = load_scale(scale_2, up_scale_2, tensor_matrix_add, has, expert);
+                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert, rows_4, (first_2 + result_row));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
@@ -1786,23 +1796,22 @@ fn iq4_nl_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                         if gated {
                           chosen_up = product;
                         } else {
-                          let up_first_result_load_bytes = load_bytes_4((up_2 + (4u * first_result_top_add)));
+                          let up_first_result_load_bytes = load_bytes_4((up_2 + (4u * first_result_result_row_add)));
                           chosen_up = up_first_result_load_bytes;
                         }
                         let up_3 = chosen_up;
-                        let kind = ((flags >> 6u) & 3u);
-                        let kind_product_glu = glu(kind, select(product, gate_value, gated), up_3, limit);
-                        result = kind_product_glu;
+                        let flags_product_glu = glu(((flags >> 6u) & 3u), select(product, gate_value, gated), up_3, limit);
+                        result = flags_product_glu;
                       }
                       let result_residual_add = add(result, residual_3);
                       let result_residual_choice = select(result, result_residual_add, ((flags & 1024u) != 0u));
                       if (tensor == 0u) {
-                        store_element(output_2, first_result_top_add, output_element, result_residual_choice);
+                        store_element(output_2, first_result_result_row_add, output_element, result_residual_choice);
                       } else {
                         if (tensor == 1u) {
-                          store_element_2(second_output_2, first_result_top_add, output_element, result_residual_choice);
+                          store_element_2(second_output_2, first_result_result_row_add, output_element, result_residual_choice);
                         } else {
-                          store_element_3(third_output_2, first_result_top_add, output_element, result_residual_choice);
+                          store_element_3(third_output_2, first_result_result_row_add, output_element, result_residual_choice);
                         }
                       }
                     }

@@ -10,6 +10,8 @@ using P = Parameter;
 // On a device that ends long loops: the most passes over tiles for one workgroup, and a mat-mul's widest rows and
 // most results.
 constexpr uint64_t SHORT_LOOP_PASSES = 64, SHORT_LOOP_WIDTH = 8192, SHORT_LOOP_RESULTS = 1 << 22;
+// The most tokens in a narrow tile.
+constexpr uint64_t FEW_TOKENS = 16;
 
 // The batches of a mat-mul. The sort starts each expert on a new one, and leaves some empty.
 uint64_t count_batches(uint64_t jobs, uint64_t experts, uint64_t tokens) {
@@ -28,10 +30,10 @@ uint64_t matvec_groups(const Limits& device, const Kernel& kernel, uint64_t jobs
 }
 
 // Whether a tile suits the `tokens` that a matrix meets, and the `rows` of `width` that a multiprocessor has.
-bool suits(const Kernel& kernel, uint64_t tokens, uint64_t rows, uint64_t width) {
+bool suits(const Kernel& kernel, uint64_t tokens, uint64_t rows, uint64_t width, uint64_t processors) {
   const auto tile = kernel.tile;
-  const bool is_too_tall = tile.most_rows && times(rows, div_ceil(tokens, tile.tokens)) > tile.most_rows;
-  const bool is_large = times(rows, tokens) >= tile.least_results && times(width, tokens) >= tile.least_activations;
+  const bool is_too_tall = tile.most_rows && times(rows / processors, div_ceil(tokens, tile.tokens)) > tile.most_rows;
+  const bool is_large = times(rows, tokens) / processors >= tile.least_results && times(width, tokens) >= tile.least_activations;
   return tokens >= tile.least_tokens && is_large && !is_too_tall;
 }
 
@@ -161,11 +163,14 @@ Choice choose(const Limits& device, const Products& kernels, const Layer& call, 
   const bool must_fuse = call.fuse_up_to && activations <= call.fuse_up_to;
   const bool has_records = call.args.input_records || (kernels.quantise && !must_fuse);
   const bool may_tile = has_records && !loops_too_long && (!call.args.matrices || kernels.sort);
-  // The rows for each multiprocessor. The caller's crossover takes every matrix for a tall one.
-  const uint64_t share = call.fuse_up_to ? UINT64_MAX : matrices * rows / std::max(device.processors, 1u);
+  // The caller's crossover takes every matrix for a tall one.
+  const uint64_t all_rows = call.fuse_up_to ? UINT64_MAX : matrices * rows, processors = std::max(device.processors, 1u);
+  // Ids spread unevenly, so where they fill tiles, an expert has room for twice the average.
+  const uint64_t tokens = (jobs / matrices) << (call.is_routed && jobs / matrices > FEW_TOKENS);
   const Kernel* kernel = kernels.matvec;
   for (const Kernel* tile : kernels.tiles) {
-    if (tile && may_tile && tile->shared_bytes <= device.shared_bytes && suits(*tile, jobs / matrices, share, width)) kernel = tile;
+    const bool fits = tile && may_tile && tile->shared_bytes <= device.shared_bytes;
+    if (fits && suits(*tile, tokens, all_rows, width, processors)) kernel = tile;
   }
   const bool is_fused = !kernel->tile.rows && activations <= (call.fuse_up_to ? call.fuse_up_to : kernel->fuse_up_to);
   return {is_fused || call.args.input_records ? nullptr : kernels.quantise, kernel->tile.rows && call.args.matrices ? kernels.sort : nullptr, kernel};

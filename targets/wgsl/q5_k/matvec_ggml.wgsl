@@ -1027,16 +1027,26 @@ fn multiply_gradually(a: u32, b: u32) -> u32 {
 }
 
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
+  var chosen_result_choice: u32;
+
   let limit_gate_less = less(limit, gate);
   let g = select(gate, limit, limit_gate_less);
-  let limit_up_less = less(limit, up_2);
-  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
   let g_exp = exp_((g ^ 0x80000000u));
   let g_add = add(0x3f800000u, g_exp);
   let g_divide = divide(0x3f800000u, g_add);
-  let g_multiply_gradually = multiply_gradually(g, g_divide);
-  let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less));
-  return g_up_multiply_gradually;
+  let limit_up_less = less(limit, up_2);
+  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
+  let up_limit_choice = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let g_multiply = multiply(g, g_divide);
+  let result = multiply(g_multiply, up_limit_choice);
+  if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
+    chosen_result_choice = result;
+  } else {
+    let g_multiply_gradually = multiply_gradually(g, g_divide);
+    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_choice);
+    chosen_result_choice = g_up_multiply_gradually;
+  }
+  return chosen_result_choice;
 }
 
 @compute @workgroup_size(128, 1, 1)
@@ -1363,6 +1373,7 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                 workgroupBarrier();
                 if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
                   let terms_2 = (4u * (((summed * pass_spans) * 9u) + (min(summed, 32u) * 4u)));
+                  let result_row = (top + (summed * first_items));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * (place * 9u));
                   next_lane = 0u;
@@ -1442,7 +1453,7 @@ fn q5_k_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
                         chosen_result = product;
                       }
                       let result = chosen_result;
-                      store_element(output_2, (first_result + (top + (summed * first_items))), output_element, result);
+                      store_element(output_2, (first_result + result_row), output_element, result);
                     }
                   }
                 }

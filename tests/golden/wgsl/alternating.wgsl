@@ -782,16 +782,26 @@ fn multiply_gradually(a: u32, b: u32) -> u32 {
 }
 
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
+  var chosen_result_choice: u32;
+
   let limit_gate_less = less(limit, gate);
   let g = select(gate, limit, limit_gate_less);
-  let limit_up_less = less(limit, up_2);
-  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
   let g_exp = exp_((g ^ 0x80000000u));
   let g_add = add(0x3f800000u, g_exp);
   let g_divide = divide(0x3f800000u, g_add);
-  let g_multiply_gradually = multiply_gradually(g, g_divide);
-  let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less));
-  return g_up_multiply_gradually;
+  let limit_up_less = less(limit, up_2);
+  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
+  let up_limit_choice = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let g_multiply = multiply(g, g_divide);
+  let result = multiply(g_multiply, up_limit_choice);
+  if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
+    chosen_result_choice = result;
+  } else {
+    let g_multiply_gradually = multiply_gradually(g, g_divide);
+    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_choice);
+    chosen_result_choice = g_up_multiply_gradually;
+  }
+  return chosen_result_choice;
 }
 
 fn narrow_f16(value: u32) -> u32 {
@@ -833,14 +843,14 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   }
 }
 
-fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32, rows: u32, upper: u32, lower: u32, job: u32, first: u32, second: u32) {
+fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32, rows: u32, upper: u32, lower: u32, are_one: bool, job: u32, first: u32, second: u32) {
   var next_half: u32;
   var chosen_result: u32;
 
   next_half = 0u;
   loop {
     let half = next_half;
-    if (half >= (2u - u32(gated))) {
+    if (half >= (2u - u32(are_one))) {
       break;
     }
     let row = select(lower, upper, (half == 0u));
@@ -1140,8 +1150,10 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               let upper_3 = ((output_2 + (4u * upper_2)) + (4u * (batch_jobs_thread_value * output_stride)));
               let totals_i_value = totals[i_add];
               atomicStore((&output[(upper_3 >> 2u)]), totals_i_value);
-              let totals_i_value_2 = totals[(i_add + 2u)];
-              atomicStore((&output[((upper_3 >> 2u) + 16u)]), totals_i_value_2);
+              if !(gated_2) {
+                let totals_i_value_2 = totals[(i_add + 2u)];
+                atomicStore((&output[((upper_3 >> 2u) + 16u)]), totals_i_value_2);
+              }
             }
             next_i = (i + 1u);
           }
@@ -1161,7 +1173,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               let batch_jobs_token_value = batch_jobs[token];
               let totals_value = totals[0u];
               let totals_value_2 = totals[2u];
-              store_pair(output_2, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, batch_jobs_token_value, totals_value, totals_value_2);
+              store_pair(output_2, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, batch_jobs_token_value, totals_value, totals_value_2);
               let totals_value_3 = totals[1u];
               totals[0u] = totals_value_3;
               let totals_value_4 = totals[3u];

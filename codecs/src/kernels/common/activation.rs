@@ -16,6 +16,7 @@ const INFINITY: u32 = 0x7f80_0000;
 const LEAST_NORMAL: u32 = 0x0080_0000;
 /// `√(8/π)`.
 const GELU_SLOPE: f32 = 1.595_769_2;
+const SWIGLU: u32 = Glu::Swiglu as u32;
 const SWIGLU_OAI: u32 = Glu::SwigluOai as u32;
 const GEGLU: u32 = Glu::Geglu as u32;
 
@@ -43,21 +44,34 @@ pub fn exp(x: f32) -> f32 {
 #[dsl]
 pub fn swiglu(gate: f32, up: f32, limit: f32) -> f32 {
     let g = at_most(gate, limit);
-    gated(g, g, within(up, limit))
+    gated(g, 1.0 / denominator(SWIGLU, g), within(up, limit))
 }
 
 /// The same for any [`Glu`], by its number.
 #[dsl]
 pub fn glu(kind: u32, gate: f32, up: f32, limit: f32) -> f32 {
-    let (g, u) = (at_most(gate, limit), within(up, limit));
-    let argument = if kind == GEGLU {
-        GELU_SLOPE * g * (1.0 + 0.044_715 * (g * g))
-    } else if kind == SWIGLU_OAI {
-        1.702 * g
-    } else {
-        g
-    };
-    gated(g, argument, if kind == SWIGLU_OAI { u + 1.0 } else { u })
+    let g = at_most(gate, limit);
+    gated(g, 1.0 / denominator(kind, g), factor(kind, up, limit))
+}
+
+/// [`glu`] for `count` gates, in place. A division is a branch on some targets, and no work moves across it. So each
+/// step is taken for all before the next, and their latencies overlap.
+#[dsl(inline)]
+pub fn glu_each(kind: u32, count: u32, gates: Array<f32>, ups: Array<f32>, limit: f32) {
+    let sigmoids = local::<f32>(count);
+    #[unroll]
+    for i in 0..count {
+        gates[i] = at_most(gates[i], limit);
+        sigmoids[i] = denominator(kind, gates[i]);
+    }
+    #[unroll]
+    for i in 0..count {
+        sigmoids[i] = 1.0 / sigmoids[i];
+    }
+    #[unroll]
+    for i in 0..count {
+        gates[i] = gated(gates[i], sigmoids[i], factor(kind, ups[i], limit));
+    }
 }
 
 /// Applies [`glu`] to arrays, for the oracle. Its functions also make up the C header of activations.
@@ -85,10 +99,32 @@ fn within(value: f32, limit: f32) -> f32 {
     }
 }
 
-/// `(g·σ(argument))·u`. Far down the gate's tail, σ and the result are subnormal.
+/// The sigmoid's denominator, for a gate `g`.
 #[dsl(inline)]
-fn gated(g: f32, argument: f32, u: f32) -> f32 {
-    multiply_gradually(multiply_gradually(g, 1.0 / (1.0 + exp(-argument))), u)
+fn denominator(kind: u32, g: f32) -> f32 {
+    let (gelu, oai) = (GELU_SLOPE * g * (1.0 + 0.044_715 * (g * g)), 1.702 * g);
+    let swish = if kind == SWIGLU_OAI { oai } else { g };
+    1.0 + exp(-if kind == GEGLU { gelu } else { swish })
+}
+
+/// What `up` multiplies by.
+#[dsl(inline)]
+fn factor(kind: u32, up: f32, limit: f32) -> f32 {
+    let u = within(up, limit);
+    let raised = u + 1.0;
+    if kind == SWIGLU_OAI { raised } else { u }
+}
+
+/// `(g·sigmoid)·u`. Far down the gate's tail, the sigmoid and the result are subnormal.
+#[dsl(inline)]
+fn gated(g: f32, sigmoid: f32, u: f32) -> f32 {
+    let result = g * sigmoid * u;
+    // If anything on the way was flushed, that is zero or NaN.
+    if (result.to_bits() & !SIGN) - LEAST_NORMAL < INFINITY - LEAST_NORMAL {
+        result
+    } else {
+        multiply_gradually(multiply_gradually(g, sigmoid), u)
+    }
 }
 
 /// `a·b` as IEEE 754 has it, even on a device that flushes subnormals.

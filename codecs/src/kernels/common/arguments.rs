@@ -112,7 +112,8 @@ impl Product {
         if let Some(layer) = self.layer {
             let last_row =
                 (held_experts - 1) as usize * layer.matrix_stride + (rows - 1) as usize * layer.row_stride as usize;
-            let siblings = Some(Siblings { third: layer.third, first: tensor });
+            let skews = (weights.skew() | (up.skew() << 4) | (layer.third.skew() << 8)) >> (4 * tensor);
+            let siblings = Some(Siblings { third: layer.third, first: tensor, skews });
             Tensors { weights, up, size: last_row + row_bytes as usize, siblings }
         } else {
             Tensors { weights, up, size: held_experts as usize * self.matrix_stride(row_bytes), siblings: None }
@@ -137,6 +138,8 @@ pub struct Tensors {
 pub struct Siblings {
     pub third: Bytes,
     pub first: u32,
+    /// The addresses modulo 16 of that tensor and those after it, in four bits each.
+    pub skews: u32,
 }
 
 #[dsl(inline)]
@@ -158,9 +161,9 @@ impl Tensors {
 
     /// The address modulo 16 of byte `start` of a `matrix`.
     pub fn skew(self, matrix: u32, start: usize) -> u32 {
-        if self.is_third(matrix) {
-            self.third().at(start).skew()
-        } else if self.index(matrix) > 0 {
+        if let Some(siblings) = self.siblings {
+            ((siblings.skews >> (4 * matrix)) + start as u32) % 16
+        } else if matrix > 0 {
             self.up.at(start).skew()
         } else {
             self.weights.at(start).skew()

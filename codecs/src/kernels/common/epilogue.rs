@@ -6,6 +6,7 @@
 use super::activation::{glu, swiglu};
 use super::arguments::{Layer, Product, field};
 use super::element::{load_element, store_element};
+use crate::plan::element::F32;
 use crate::plan::flag;
 use crate::prelude::*;
 
@@ -88,6 +89,20 @@ impl Epilogue {
         if let Some(_) = self.extras { self.gated | self.has(flag::UP_IS_READY) } else { self.gated }
     }
 
+    /// Whether the results, and any residual, are f32.
+    pub fn has_only_floats(self) -> bool {
+        if let Some(Extras { layer, .. }) = self.extras {
+            (self.element == F32) & (field(layer.flags, flag::RESIDUAL_SHIFT) == F32)
+        } else {
+            self.element == F32
+        }
+    }
+
+    /// The gate's function.
+    pub fn kind(self) -> u32 {
+        if let Some(Extras { layer, .. }) = self.extras { field(layer.flags, flag::GLU_SHIFT) } else { 0.lift() }
+    }
+
     /// Whether a residual is added.
     pub fn has_residual(self) -> bool {
         self.has(flag::RESIDUAL)
@@ -109,8 +124,7 @@ impl Epilogue {
             let mut result = last;
             if self.has_gate() {
                 let up = if self.gated { last } else { f32_from_bits(extras.ready_up.at(4 * index).u32(0)) };
-                let kind = field(extras.layer.flags, flag::GLU_SHIFT);
-                result = glu(kind, if self.gated { gate } else { last }, up, self.limit);
+                result = glu(self.kind(), if self.gated { gate } else { last }, up, self.limit);
             }
             self.store(index, if self.has_residual() { result + residual } else { result });
         } else {

@@ -1,8 +1,8 @@
 //! Storing a tile's results.
 
 use super::geometry::Tiling;
+use crate::kernels::common::activation::glu_each;
 use crate::kernels::common::epilogue::{Affine, Epilogue, Extras};
-use crate::plan::element::F32;
 use crate::prelude::*;
 
 /// Where the results of a thread's two rows go.
@@ -15,7 +15,12 @@ pub struct Results {
     pub rows: u32,
     pub upper: u32,
     pub lower: u32,
+    /// Whether the two are the same row of a gate and of `up`.
+    pub are_one: bool,
 }
+
+/// The tokens that pass through a gate together, in a tile that has more.
+const GATED_TOKENS: u32 = 16;
 
 /// Stores a thread's totals: those of every fourth token from `first` on.
 #[dsl(inline)]
@@ -28,12 +33,18 @@ pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, t
         finish_pair(codec, epilogue, upper_affine, totals.at(i));
         finish_pair(codec, epilogue, lower_affine, totals.at(i + 2));
     }
+    let gates_early = tiling.tokens > GATED_TOKENS;
+    if gates_early && epilogue.gated {
+        apply_gates(tiling, epilogue, count, totals);
+    }
+    let epilogue = Epilogue { gated: !gates_early && epilogue.gated, ..epilogue };
+    let results = Results { epilogue, ..results };
     // Only the commonest case is worth unrolling.
-    if epilogue.element == F32 && !epilogue.has_gate() && results.lower < results.rows {
-        if epilogue.has_residual() {
-            add_residuals(tiling, first, jobs, totals, results);
-        }
+    if epilogue.has_only_floats() && !epilogue.has_gate() && results.lower < results.rows {
         if let Some(Extras { layer, tensor, .. }) = epilogue.extras {
+            if epilogue.has_residual() {
+                add_residuals(tiling, layer.residual.view(), first, jobs, totals, results);
+            }
             if tensor == 0 {
                 store_floats(tiling, epilogue.output, first, jobs, count, totals, results);
             } else if tensor == 1 {
@@ -69,15 +80,46 @@ fn finish_pair(codec: &Codec, epilogue: Epilogue, affine: Affine, totals: Array<
     }
 }
 
+/// Leaves each result of the gate in its upper row's total. The totals go round, so that they can stay in registers.
+#[dsl(inline)]
+fn apply_gates(tiling: &Tiling, epilogue: Epilogue, count: u32, totals: Array<f32>) {
+    let (gates, ups) = (local::<f32>(GATED_TOKENS / 4), local::<f32>(GATED_TOKENS / 4));
+    for first in (0..tiling.tokens).step_by(GATED_TOKENS) {
+        #[unroll]
+        for i in 0..GATED_TOKENS / 4 {
+            gates[i] = totals[i / 2 * 4 + i % 2];
+            ups[i] = totals[i / 2 * 4 + i % 2 + 2];
+        }
+        if first < count {
+            glu_each(epilogue.kind(), GATED_TOKENS / 4, gates, ups, epilogue.limit);
+        }
+        #[unroll]
+        for i in GATED_TOKENS / 2..tiling.tokens / 2 {
+            totals[i - GATED_TOKENS / 2] = totals[i];
+        }
+        #[unroll]
+        for i in 0..GATED_TOKENS / 4 {
+            totals[(tiling.tokens - GATED_TOKENS) / 2 + i / 2 * 4 + i % 2] = gates[i];
+        }
+    }
+}
+
 /// The residual may be the output, so no load of it could move above a store. All are made here, before any.
 #[dsl(inline)]
-fn add_residuals(tiling: &Tiling, first: u32, jobs: Array<u32>, totals: Array<f32>, results: Results) {
+fn add_residuals(
+    tiling: &Tiling,
+    residual: Array<f32>,
+    first: u32,
+    jobs: Array<u32>,
+    totals: Array<f32>,
+    results: Results,
+) {
     #[unroll]
     for i in 0..tiling.tokens / 4 {
         // Jobs repeat to fill the tile.
-        let (at, upper) = (i / 2 * 4 + i % 2, jobs[first + 4 * i] as usize * results.stride + results.upper as usize);
-        totals[at] += results.epilogue.residual(upper);
-        totals[at + 2] += results.epilogue.residual(upper + (tiling.rows / 2) as usize);
+        let (at, row) = (i / 2 * 4 + i % 2, residual.at(jobs[first + 4 * i] as usize * results.stride));
+        totals[at] += row[results.upper];
+        totals[at + 2] += row[results.lower];
     }
 }
 
@@ -97,7 +139,9 @@ fn store_floats(
         if token < count {
             let upper = output.at(results.upper).at(jobs[token] as usize * results.stride);
             upper[0] = totals[at].to_bits();
-            upper[tiling.rows / 2] = totals[at + 2].to_bits();
+            if !results.are_one {
+                upper[tiling.rows / 2] = totals[at + 2].to_bits();
+            }
         }
     }
 }
@@ -106,7 +150,7 @@ fn store_floats(
 #[dsl]
 fn store_pair(results: Results, job: u32, first: f32, second: f32) {
     let (epilogue, start) = (results.epilogue, job as usize * results.stride);
-    for half in 0..2 - epilogue.gated as u32 {
+    for half in 0..2 - results.are_one as u32 {
         let row = if half == 0 { results.upper } else { results.lower };
         if row < results.rows {
             let index = start + row as usize;

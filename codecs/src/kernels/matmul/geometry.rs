@@ -36,9 +36,11 @@ pub struct Multiplier {
 
 impl Multiplier {
     fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
-        let has_digits = tile == Tile::Tokens128 && dot.codec.sums_scales() && dot.codec.term == SPAN;
+        // Without digits, a group of 16 takes matrix tiles that are only half as deep.
+        let repays_digits = tile == Tile::Tokens128 || (tile == Tile::Tokens32 && dot.codec.group == 16);
+        let has_digits = repays_digits && dot.codec.sums_scales() && dot.codec.term == SPAN;
         let across = match (tile, mainloop) {
-            (Tile::Tokens128, _) => 4,
+            (Tile::Tokens32 | Tile::Tokens128, _) => 4,
             // Targets without a matrix unit take this mainloop, and pay for each matrix tile with barriers.
             (Tile::Tokens16, Mainloop::Alternating) => 2,
             (Tile::Tokens16 | Tile::Tokens8, _) => 1,

@@ -88,7 +88,8 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
             if fresh_thread_index() < 2 * tiling.rows {
                 let epilogue = epilogue_of(product, tensor, expert, rows).unless(is_bad);
                 let (upper, lower) = (upper + thread / 4, lower + thread / 4);
-                let results = Results { epilogue, stride: product.output_stride(rows), rows, upper, lower };
+                let results =
+                    Results { epilogue, stride: product.output_stride(rows), rows, upper, lower, are_one: gated };
                 store_totals(tiling, thread % 4, batch_jobs, count, totals, results);
             }
         }

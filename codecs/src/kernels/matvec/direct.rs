@@ -60,7 +60,10 @@ pub fn multiply(pipeline: &Pipeline, rows: Rows, row_step: u32, source: Source, 
                     barrier();
                     if summed < geometry.tile_rows && top + summed * row_step < end {
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
-                        add_row(pipeline, geometry, tile, summed, terms, sums, results, top + summed * row_step);
+                        let result_row = top + summed * row_step;
+                        // A thread waits for all its loads at once here, so an earlier one would gain nothing.
+                        let residual = results.epilogue.residual(results.first + result_row as usize);
+                        add_row(pipeline, geometry, tile, summed, terms, sums, results, result_row, residual);
                     }
                 }
                 row += geometry.tile_rows;

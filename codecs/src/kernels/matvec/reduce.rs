@@ -44,6 +44,13 @@ pub fn copy_terms(pipeline: &Pipeline, to: Array<f32>, from: Array<f32>) {
     }
 }
 
+/// The residual of `result_row`, if this thread `has_row`. Loaded before a tile's dots, it is there when they end.
+#[dsl(inline)]
+pub fn load_residual(results: Results, has_row: bool, result_row: u32) -> f32 {
+    let epilogue = results.epilogue;
+    if epilogue.has_residual() && has_row { epilogue.residual(results.first + result_row as usize) } else { 0.0 }
+}
+
 /// Adds the `terms` of a tile's `row`, and if they are its last, stores its result as `result_row`.
 #[dsl(inline)]
 pub fn add_row(
@@ -55,11 +62,11 @@ pub fn add_row(
     sums: Sums,
     results: Results,
     result_row: u32,
+    residual: f32,
 ) {
     let (epilogue, index) = (results.epilogue, results.first + result_row as usize);
     // These loads are under way while the terms are added.
     let affine = epilogue.affine(tile.matrix, results.first_row + result_row);
-    let residual = epilogue.residual(index);
     let totals = advance_row(pipeline, geometry, tile, row, terms, sums);
     if tile.first_span + geometry.pass_spans >= geometry.spans {
         let product = epilogue.apply(affine, finish_lanes(&pipeline.dot, totals));

@@ -7,7 +7,7 @@ use super::arguments::{Results, Rows, Source};
 use super::geometry::{Geometry, Pipeline, Tile};
 use super::loader::{new_loader, request_tile, take_span};
 use super::prologue::{finish_prologue, start_prologue};
-use super::reduce::{add_row, advance_row, copy_terms, new_sums, row_terms};
+use super::reduce::{add_row, advance_row, copy_terms, load_residual, new_sums, row_terms};
 use crate::codec::Encoded;
 use crate::kernels::common::dot::{empty_activations, hold, span_terms};
 use crate::kernels::common::record::RECORD_PITCH;
@@ -55,6 +55,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
 
         for row in (0..rows.count).step_by(geometry.tile_rows) {
             let count = min(geometry.tile_rows, rows.count - row);
+            let residual = load_residual(results, summed < count, row + summed);
             for matrix in 0..geometry.matrices {
                 let tile = Tile { first_span, row, matrix, stage };
                 let terms = terms.at(stage * pipeline.term_words);
@@ -87,7 +88,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
                         // A fresh index keeps the result's address inside this branch, which few threads take.
                         let summed = pipeline.threads - 1 - fresh_thread_index();
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
-                        add_row(pipeline, geometry, tile, summed, terms, sums, results, row + summed);
+                        add_row(pipeline, geometry, tile, summed, terms, sums, results, row + summed, residual);
                     }
                     if !pipeline.is_double_buffered() {
                         await_copies(0);
