@@ -2,7 +2,6 @@
 
 use quantloom::Target;
 use quantloom::runtime::{Error, HipCompiler};
-use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{
