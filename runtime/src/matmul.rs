@@ -109,7 +109,8 @@ impl<'a> Matmul<'a> {
             swiglu: self.up.map(|_| self.limit),
             fuse_up_to: self.fuse_up_to.map(|most| most as u64),
         };
-        ensure!(self.limit >= 0.0, "SwiGLU's limit is {}, and must not be negative or NaN", self.limit);
+        let is_valid = self.limit >= 0.0;
+        ensure!(is_valid, "SwiGLU's limit is {}, and must not be negative or NaN", self.limit);
         ensure!(shape.experts.is_some() || slots.is_none(), "expert ids were given, but the weights are one matrix");
         self.up.into_iter().chain([self.weights]).try_for_each(Weights::require_dense)?;
         Ok(call)
