@@ -290,7 +290,11 @@ static inline float quantloom_f32_multiply_gradually(float a, float b) {
 
 static inline float quantloom_f32_glu(uint32_t kind, float gate, float up, float limit) {
   volatile int gate_limit_test = gate > limit;
-  volatile float g = gate_limit_test ? limit : gate;
+  uint32_t gate_bits = quantloom_to_bits(gate);
+  uint32_t gate_and = gate_bits & 0x7fffffffu;
+  volatile int gate_test = gate_and <= 0x7f800000u;
+  volatile int gate_limit_and = gate_limit_test && gate_test;
+  volatile float g = gate_limit_and ? limit : gate;
   volatile float g_product = 1.5957692f * g;
   volatile float g_product_2 = g * g;
   volatile float g_product_3 = 0.044715f * g_product_2;
@@ -306,11 +310,19 @@ static inline float quantloom_f32_glu(uint32_t kind, float gate, float up, float
   volatile float kind_g_sum = 1.0f + kind_g_exp;
   volatile float kind_g_divide = quantloom_f32_divide(1.0f, kind_g_sum);
   volatile int up_limit_test = up > limit;
-  volatile float limit_negated = -limit;
-  volatile int up_limit_test_2 = up < limit_negated;
-  volatile float limit_negated_2 = -limit;
-  volatile float up_limit_choice = up_limit_test_2 ? limit_negated_2 : up;
-  volatile float u = up_limit_test ? limit : up_limit_choice;
+  uint32_t up_bits = quantloom_to_bits(up);
+  uint32_t up_and = up_bits & 0x7fffffffu;
+  volatile int up_test = up_and <= 0x7f800000u;
+  volatile int up_limit_and = up_limit_test && up_test;
+  volatile float up_limit_choice = up_limit_and ? limit : up;
+  volatile float up_limit_negated = -up_limit_choice;
+  volatile int up_limit_test_2 = up_limit_negated > limit;
+  uint32_t up_limit_bits = quantloom_to_bits(up_limit_negated);
+  uint32_t up_limit_and_2 = up_limit_bits & 0x7fffffffu;
+  volatile int up_limit_test_3 = up_limit_and_2 <= 0x7f800000u;
+  volatile int up_limit_and_3 = up_limit_test_2 && up_limit_test_3;
+  volatile float up_limit_choice_2 = up_limit_and_3 ? limit : up_limit_negated;
+  volatile float u = -up_limit_choice_2;
   volatile float raised = u + 1.0f;
   volatile int kind_test_3 = kind == 1u;
   volatile float kind_raised_choice = kind_test_3 ? raised : u;

@@ -185,10 +185,11 @@ QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
 }
 
 QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit ? limit : gate;
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
   const f32 swish = kind == 1 ? 1.702f * g : g;
   const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
   const f32 raised = u + 1.0f;
   const f32 kind_raised_choice = kind == 1 ? raised : u;
   const f32 result = g * kind_g_quotient * kind_raised_choice;
@@ -576,7 +577,7 @@ QL_FUNCTION void layer_tiles(
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
                 const f32 i_value = load<f32>(start, i);
-                store(start, i, i_value > limit ? limit : i_value);
+                store(start, i, i_value > limit && (as_bits(i_value) & 0x7fffffff) <= 0x7f800000 ? limit : i_value);
                 const f32 i_value_2 = load<f32>(start, i);
                 const f32 swish = flags_and == 1 ? 1.702f * i_value_2 : i_value_2;
                 store(sigmoids, i, 1.0f + exp(-(flags_and == 2 ? 1.5957692f * i_value_2 * (1.0f + 0.044715f * (i_value_2 * i_value_2)) : swish)));
@@ -590,7 +591,8 @@ QL_FUNCTION void layer_tiles(
                 const f32 i_value = load<f32>(start, i);
                 const f32 sigmoids_i_value = load<f32>(sigmoids, i);
                 const f32 i_value_2 = load<f32>(start_2, i);
-                const f32 u = i_value_2 > limit ? limit : i_value_2 < -limit ? -limit : i_value_2;
+                const f32 i_negated = -(i_value_2 > limit && (as_bits(i_value_2) & 0x7fffffff) <= 0x7f800000 ? limit : i_value_2);
+                const f32 u = -(i_negated > limit && (as_bits(i_negated) & 0x7fffffff) <= 0x7f800000 ? limit : i_negated);
                 const f32 raised = u + 1.0f;
                 const f32 flags_raised_choice = flags_and == 1 ? raised : u;
                 const f32 result = i_value * sigmoids_i_value * flags_raised_choice;

@@ -155,11 +155,12 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 }
 
 QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit ? limit : gate;
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
   const f32 g_quotient = 1.0f / (1.0f + exp(-g));
-  const f32 up_limit_choice = up > limit ? limit : up < -limit ? -limit : up;
-  const f32 result = g * g_quotient * up_limit_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_choice);
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 result = g * g_quotient * up_limit_negated_2;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_negated_2);
 }
 
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
@@ -462,7 +463,7 @@ QL_FUNCTION void tiles(
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
                 const f32 i_value = load<f32>(start, i);
-                store(start, i, i_value > limit ? limit : i_value);
+                store(start, i, i_value > limit && (as_bits(i_value) & 0x7fffffff) <= 0x7f800000 ? limit : i_value);
                 const f32 swish = load<f32>(start, i);
                 store(sigmoids, i, 1.0f + exp(-swish));
               }
@@ -475,7 +476,8 @@ QL_FUNCTION void tiles(
                 const f32 i_value = load<f32>(start, i);
                 const f32 sigmoids_i_value = load<f32>(sigmoids, i);
                 const f32 i_value_2 = load<f32>(start_2, i);
-                const f32 u = i_value_2 > limit ? limit : i_value_2 < -limit ? -limit : i_value_2;
+                const f32 i_negated = -(i_value_2 > limit && (as_bits(i_value_2) & 0x7fffffff) <= 0x7f800000 ? limit : i_value_2);
+                const f32 u = -(i_negated > limit && (as_bits(i_negated) & 0x7fffffff) <= 0x7f800000 ? limit : i_negated);
                 const f32 result = i_value * sigmoids_i_value * u;
                 store(start, i, (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(i_value, sigmoids_i_value), u));
               }

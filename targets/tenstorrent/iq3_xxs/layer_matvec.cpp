@@ -542,10 +542,11 @@ QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
 }
 
 QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit ? limit : gate;
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
   const f32 swish = kind == 1 ? 1.702f * g : g;
   const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 u = up > limit ? limit : up < -limit ? -limit : up;
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
   const f32 raised = u + 1.0f;
   const f32 kind_raised_choice = kind == 1 ? raised : u;
   const f32 result = g * kind_g_divide * kind_raised_choice;

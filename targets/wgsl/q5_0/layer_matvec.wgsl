@@ -1211,7 +1211,7 @@ fn glu(kind: u32, gate: u32, up_2: u32, limit: u32) -> u32 {
   var chosen_result_choice: u32;
 
   let limit_gate_less = less(limit, gate);
-  let g = select(gate, limit, limit_gate_less);
+  let g = select(gate, limit, (limit_gate_less & ((gate & 0x7fffffffu) <= 0x7f800000u)));
   let g_multiply = multiply(0x3fcc422au, g);
   let g_multiply_2 = multiply(g, g);
   let g_multiply_3 = multiply(0x3d372713u, g_multiply_2);
@@ -1223,8 +1223,9 @@ fn glu(kind: u32, gate: u32, up_2: u32, limit: u32) -> u32 {
   let swish_g_add = add(0x3f800000u, swish_g_exp);
   let swish_g_divide = divide(0x3f800000u, swish_g_add);
   let limit_up_less = less(limit, up_2);
-  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
-  let u = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let up_limit_exclusiveor = (select(up_2, limit, (limit_up_less & ((up_2 & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
+  let limit_up_less_2 = less(limit, up_limit_exclusiveor);
+  let u = (select(up_limit_exclusiveor, limit, (limit_up_less_2 & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
   let raised = add(u, 0x3f800000u);
   let u_raised_choice = select(u, raised, (kind == 1u));
   let g_swish_multiply = multiply(g, swish_g_divide);

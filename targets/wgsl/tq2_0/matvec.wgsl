@@ -943,20 +943,21 @@ fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
   var chosen_result_choice: u32;
 
   let limit_gate_less = less(limit, gate);
-  let g = select(gate, limit, limit_gate_less);
+  let g = select(gate, limit, (limit_gate_less & ((gate & 0x7fffffffu) <= 0x7f800000u)));
   let g_exp = exp_((g ^ 0x80000000u));
   let g_add = add(0x3f800000u, g_exp);
   let g_divide = divide(0x3f800000u, g_add);
   let limit_up_less = less(limit, up_2);
-  let up_limit_less = less(up_2, (limit ^ 0x80000000u));
-  let up_limit_choice = select(select(up_2, (limit ^ 0x80000000u), up_limit_less), limit, limit_up_less);
+  let up_limit_exclusiveor = (select(up_2, limit, (limit_up_less & ((up_2 & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
+  let limit_up_less_2 = less(limit, up_limit_exclusiveor);
+  let up_limit_exclusiveor_2 = (select(up_limit_exclusiveor, limit, (limit_up_less_2 & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
   let g_multiply = multiply(g, g_divide);
-  let result = multiply(g_multiply, up_limit_choice);
+  let result = multiply(g_multiply, up_limit_exclusiveor_2);
   if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
     chosen_result_choice = result;
   } else {
     let g_multiply_gradually = multiply_gradually(g, g_divide);
-    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_choice);
+    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_exclusiveor_2);
     chosen_result_choice = g_up_multiply_gradually;
   }
   return chosen_result_choice;

@@ -85,18 +85,18 @@ pub fn activations(gates: Array<f32>, ups: Array<f32>, mut results: Array<f32>, 
 
 #[dsl(inline)]
 fn at_most(value: f32, limit: f32) -> f32 {
-    if value > limit { limit } else { value }
+    if (value > limit) & is_number(value) { limit } else { value }
 }
 
 #[dsl(inline)]
 fn within(value: f32, limit: f32) -> f32 {
-    if value > limit {
-        limit
-    } else if value < -limit {
-        -limit
-    } else {
-        value
-    }
+    -at_most(-at_most(value, limit), limit)
+}
+
+/// A driver that may assume away NaN makes a minimum of a comparison of floats, and NaN would become the limit.
+#[dsl(inline)]
+fn is_number(value: f32) -> bool {
+    value.to_bits() & !SIGN <= INFINITY
 }
 
 /// The sigmoid's denominator, for a gate `g`.
