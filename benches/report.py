@@ -1,15 +1,18 @@
 #!/usr/bin/env python3
-"""Turns the CSVs of compare.py into the tables and the chart of docs/performance.md."""
+"""Turns the CSVs beside this script into the tables and the charts of docs/performance.md."""
 
 import argparse
 import csv
 import math
+import runpy
 import sys
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 ROOT = Path(__file__).resolve().parent.parent
+# The page's prose lies between these.
+PROSE = "<!-- The above is written by benches/report.py. -->\n"
 MARKER = "<!-- The rest is written by benches/report.py. -->\n"
 CHARTED = ["gather", "matvec-4096", "matvec-14336", "matvec-131072", "experts", "batch-8", "prefill-512"]
 MATVEC_ROWS = [4096, 14336, 131072]
@@ -85,24 +88,49 @@ def on_cpus() -> str:
     return f"{summaries}Microseconds, quantloom / ggml, and the speed-up.\n\n{table(['Format', *times], rows)}"
 
 
-def chart(times: Times) -> str:
-    """A dot for each format on each workload, on a logarithmic axis."""
+def in_llama_cpp() -> tuple[str, str]:
+    """The page's first section, and its chart."""
+    script = runpy.run_path(str(ROOT / "integrations/llama.cpp/compare.py"))
+    heading, *lines = csv.reader((ROOT / "benches/llama-h100.csv").read_text().splitlines())
+    results: dict[str, list[list[str]]] = {}
+    for model, *rates in lines:
+        results.setdefault(model, [heading[1:]]).append(rates)
+    by_model = script["speedups"](results)
+    ratios = {column: {model: each[column] for model, each in by_model.items()} for column in heading[2:]}
+    losses = [
+        f"{model} at {column} ({ratio:.2f})"
+        for column, models in ratios.items()
+        for model, ratio in models.items()
+        if ratio < 1
+    ]
+    section = (
+        "# Performance\n\n"
+        "Tokens a second [inside llama.cpp](../integrations/llama.cpp/README.md#speed), over its own CUDA kernels, on an H100.\n"
+        "The columns are a prompt of 512 tokens, and that many sequences decoding together.\n\n"
+        f"{script['summarise'](results)}\n\nEvery loss: {', '.join(losses) or 'none'}.\n\n"
+        "![Speed-up inside llama.cpp for each model and batch size](performance-models.svg)\n\n"
+    )
+    return section, chart(ratios, "Tokens a second over stock llama.cpp on an H100. Each dot is a model.")
+
+
+def chart(ratios: dict[str, dict[str, float]], caption: str) -> str:
+    """A line of dots for each workload, on a logarithmic axis."""
 
     def x(ratio: float) -> float:
         return round(260 + 160 * math.log2(ratio), 1)
 
-    bottom = 20 + 30 * len(CHARTED)
+    bottom = 20 + 30 * len(ratios)
     parts = ['<rect width="100%" height="100%" fill="white"/>']
     for tick in (0.75, 1, 1.5, 2, 3, 4):
         parts.append(f'<path d="M{x(tick)} 10V{bottom}" stroke="{"black" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick}x</text>')
-    for index, workload in enumerate(CHARTED):
+    for index, (workload, dots) in enumerate(ratios.items()):
         y = 30 + 30 * index
         parts.append(f'<text x="10" y="{y + 4}">{workload}</text>')
-        for codec, ratio in speedups(times[workload]).items():
+        for name, ratio in dots.items():
             style = f'r="5" opacity="0.6" fill="{"#2166ac" if ratio >= 1 else "#d6604d"}"'
-            parts.append(f'<circle cx="{x(ratio)}" cy="{y}" {style}><title>{codec} {ratio:.2f}</title></circle>')
-    parts.append(f'<text x="10" y="{bottom + 38}">Speed-up over ggml 0.26 on an H100. Each dot is a format.</text>')
+            parts.append(f'<circle cx="{x(ratio)}" cy="{y}" {style}><title>{name} {ratio:.2f}</title></circle>')
+    parts.append(f'<text x="10" y="{bottom + 38}">{caption}</text>')
     size = f'width="640" height="{bottom + 50}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
@@ -120,8 +148,15 @@ def main() -> None:
         f"\n## Vulkan on the H100\n\n{on_vulkan(times)}"
         f"\n## On the CPU\n\n{on_cpus()}"
     )
-    prose, _ = page.read_text().split(MARKER)
-    for path, text in [(page, prose + MARKER + results), (ROOT / "docs/performance.svg", chart(times))]:
+    lead, models = in_llama_cpp()
+    prose = page.read_text().split(PROSE)[1].split(MARKER)[0]
+    operations = {workload: speedups(times[workload]) for workload in CHARTED}
+    files = {
+        page: lead + PROSE + prose + MARKER + results,
+        ROOT / "docs/performance-models.svg": models,
+        ROOT / "docs/performance.svg": chart(operations, "Speed-up over ggml 0.26 on an H100. Each dot is a format."),
+    }
+    for path, text in files.items():
         if not options.check:
             path.write_text(text)
         elif path.read_text() != text:

@@ -38,13 +38,18 @@ def measure(programs: Path, model: str) -> Rows | None:
     return list(csv.reader(result.stdout.splitlines()))
 
 
+def speedups(results: dict[str, Rows]) -> dict[str, dict[str, float]]:
+    """Our rate over ggml's, by model and then by column."""
+    return {
+        model: {name: float(a) / float(b) for name, a, b in zip(heading[1:], ours[1:], theirs[1:], strict=True)}
+        for model, (heading, theirs, ours) in results.items()
+    }
+
+
 def summarise(results: dict[str, Rows]) -> str:
     """The speed-ups, in Markdown."""
     heading = next(iter(results.values()))[0][1:]
-    table = {
-        model: [float(a) / float(b) for a, b in zip(ours[1:], theirs[1:], strict=True)]
-        for model, (_, theirs, ours) in results.items()
-    }
+    table = {model: list(ratios.values()) for model, ratios in speedups(results).items()}
     if set(HEADLINE) <= set(table):
         columns = list(zip(*(table[model] for model in HEADLINE), strict=True))
         table[f"Mean of the first {len(HEADLINE)}"] = [geometric_mean(column) for column in columns]
