@@ -247,6 +247,9 @@ pub struct Layer {
     pub element: Element,
     /// As in [`Matmul`].
     pub fuse_up_to: Option<u64>,
+    /// Whether it stands for a bare product. Its gate then changes no choice of kernels, so that one
+    /// query gives the workspace with SwiGLU and without.
+    pub is_bare: bool,
 }
 
 impl Layer {
@@ -279,6 +282,7 @@ impl Matmul {
             gate,
             element: output.element,
             fuse_up_to,
+            is_bare: true,
             ..Layer::default()
         };
         (layer, Weights { rows, output_stride: output.stride, ..Weights::default() })

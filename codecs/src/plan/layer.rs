@@ -266,7 +266,7 @@ impl<K: Kernel> Planner<'_, K> {
         let (kernels, units) = (&operands[tensors[0]].kernels, self.units[tensors[0]]);
         let with_outputs = if is_gated { &tensors[..1] } else { &tensors[..] };
         let mut rows: Vec<_> = with_outputs.iter().map(|&tensor| operands[tensor].weights.rows).collect();
-        let choice = choose(limits, kernels, call, rows.iter().sum::<u64>() << u32::from(is_gated));
+        let choice = choose(limits, kernels, call, rows.iter().sum::<u64>() << u32::from(is_gated && !call.is_bare));
         let (input, input_stride, input_element) =
             self.input(kernels.records, &choice, choice.groups(limits, call, &rows, is_gated))?;
         let ids = self.batches(&choice)?.or(slots.ids).unwrap_or(input.stand_in());

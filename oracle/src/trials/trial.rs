@@ -166,6 +166,7 @@ impl Trial {
             residual,
             element: self.output,
             fuse_up_to: Some(if self.is_fused { u64::MAX } else { 0 }),
+            is_bare: false,
         }
     }
 
