@@ -11,8 +11,9 @@ use super::expression::parenthesised;
 /// A DRAM read's source and destination must agree modulo this, on the strictest chip.
 const NOC_ALIGNMENT: u32 = 64;
 /// The sizes of the prelude's `Reader` and `Writer`, which the generated code asserts.
-const READER_BYTES: u32 = 8 * L1Layout::PAGE_BYTES + NOC_ALIGNMENT;
-const WRITER_BYTES: u32 = L1Layout::PAGE_BYTES + NOC_ALIGNMENT;
+const READER_BYTES: u32 = 9 * LINE_BYTES + 3 * NOC_ALIGNMENT;
+const WRITER_BYTES: u32 = LINE_BYTES + NOC_ALIGNMENT;
+const LINE_BYTES: u32 = 1024;
 
 /// How a Tenstorrent kernel uses its one circular buffer: tables, arrays, then a channel to each
 /// buffer in DRAM. Tables come first, so that every kernel of a format shares one decoder.
@@ -26,7 +27,7 @@ pub struct L1Layout {
 }
 
 impl L1Layout {
-    /// The page size of every tensor that a kernel takes.
+    /// The page size of the tensor of tables, and of any other whose argument states none.
     pub const PAGE_BYTES: u32 = 1024;
 
     /// The layout for a kernel that has been lowered for Tenstorrent.

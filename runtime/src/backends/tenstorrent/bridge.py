@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any, TypedDict
 
-PAGE_WORDS = 256
+L1_PAGE_BYTES = 1024
 # Every simulated core slows the others, and two are enough to split the work.
 SIMULATED_CORES = 2
 
@@ -22,6 +22,7 @@ SIMULATED_CORES = 2
 class Binding(TypedDict):
     path: str
     pages: int
+    page_bytes: int
     changed: bool
     is_output: bool
 
@@ -88,10 +89,10 @@ class Chip:
     def tensor(self, binding: Binding) -> Any:
         ttnn, path = self.ttnn, binding["path"]
         if path not in self.resident:
-            words = self.numpy.fromfile(path, "<u4").reshape(binding["pages"], PAGE_WORDS)
+            rows = self.numpy.fromfile(path, "u1").reshape(binding["pages"], binding["page_bytes"])
             self.resident[path] = ttnn.Tensor(
-                tensor=words,
-                data_type=ttnn.uint32,
+                tensor=rows,
+                data_type=ttnn.uint8,
                 device=self.device,
                 layout=ttnn.ROW_MAJOR_LAYOUT,
                 mem_config=ttnn.DRAM_MEMORY_CONFIG,
@@ -111,13 +112,13 @@ class Chip:
             kernel_source=launch["source"],
             source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
             core_ranges=cores,
-            # All tensors are laid out alike, so they share one set of accessor arguments.
+            # All tensors are interleaved over DRAM, so they share one set of accessor arguments.
             compile_time_args=ttnn.TensorAccessorArgs(tensors[0]).get_compile_time_args(),
             runtime_args=own_arguments,
             common_runtime_args=arguments,
             config=ttnn.DataMovementConfigDescriptor(ttnn.DataMovementProcessor.RISCV_0, ttnn.NOC.RISCV_0_default),
         )
-        pages = ttnn.CBFormatDescriptor(buffer_index=0, data_format=ttnn.uint32, page_size=4 * PAGE_WORDS)
+        pages = ttnn.CBFormatDescriptor(buffer_index=0, data_format=ttnn.uint32, page_size=L1_PAGE_BYTES)
         l1 = ttnn.CBDescriptor(total_size=launch["l1_bytes"], core_ranges=cores, format_descriptors=[pages])
         return ttnn.ProgramDescriptor(kernels=[kernel], semaphores=[], cbs=[l1])
 
@@ -131,7 +132,7 @@ class Chip:
         self.ttnn.generic_op(tensors, self.program(launch, tensors))
         for binding, tensor in zip(bindings, tensors, strict=True):
             if binding["is_output"]:
-                self.ttnn.from_device(tensor).to_numpy().astype("<u4").tofile(binding["path"])
+                self.ttnn.from_device(tensor).to_numpy().astype("u1").tofile(binding["path"])
 
     def close(self) -> None:
         self.resident.clear()

@@ -19,7 +19,9 @@ use crate::backend::{Allocation, Backend};
 use crate::error::ensure;
 use crate::{Argument, Error, Launch, Options, Result};
 
-const PAGE_BYTES: usize = L1Layout::PAGE_BYTES as usize;
+const PAGE_VARIABLE: &str = "QUANTLOOM_TT_PAGE_BYTES";
+/// A buffer's argument has its tensor's page size from this bit up, and its offset below.
+const PAGE_SHIFT: u32 = 40;
 /// What is left of Wormhole's L1 beside the firmware and a kernel's code.
 const MAX_L1_BYTES: u32 = 1 << 20;
 
@@ -35,21 +37,30 @@ fn failure(device: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| Error::Device { device, cause: error.to_string() }
 }
 
+/// The page size of the tensors that a device allocates.
+fn page_bytes() -> Result<u32> {
+    let Some(text) = std::env::var_os(PAGE_VARIABLE) else { return Ok(L1Layout::PAGE_BYTES) };
+    let bytes = text.to_string_lossy().parse().ok().filter(|bytes| (1..1 << (64 - PAGE_SHIFT)).contains(bytes));
+    bytes.ok_or_else(|| Error::Invalid(format!("{PAGE_VARIABLE} is {text:?}, and must be from 1 to 2^24 - 1")))
+}
+
 /// A tensor of whole pages.
 struct Tensor {
     device: &'static str,
     path: TempPath,
     pages: u32,
+    page_bytes: u32,
     /// Whether the file has changed since a card last had a copy.
     changed: Cell<bool>,
 }
 
 impl Tensor {
-    fn new(device: &'static str, bytes: usize) -> Result<Self> {
-        let pages = bytes.div_ceil(PAGE_BYTES);
+    fn new(device: &'static str, bytes: usize, page_bytes: u32) -> Result<Self> {
+        let pages = u32::try_from(bytes.div_ceil(page_bytes as usize))
+            .map_err(|_| Error::Invalid(format!("{bytes} bytes are too many for pages of {page_bytes}")))?;
         let file = tempfile::NamedTempFile::with_prefix("quantloom-tensor-").map_err(failure(device))?;
-        file.as_file().set_len((pages * PAGE_BYTES) as u64).map_err(failure(device))?;
-        Ok(Self { device, path: file.into_temp_path(), pages: pages as u32, changed: Cell::new(true) })
+        file.as_file().set_len(u64::from(pages) * u64::from(page_bytes)).map_err(failure(device))?;
+        Ok(Self { device, path: file.into_temp_path(), pages, page_bytes, changed: Cell::new(true) })
     }
 
     fn at(&self, offset: usize) -> io::Result<File> {
@@ -84,7 +95,7 @@ impl Resources {
             layout.bytes
         );
         let words: Vec<_> = layout.tables.iter().flat_map(|word| word.to_le_bytes()).collect();
-        let tables = Tensor::new(device, words.len().max(1))?;
+        let tables = Tensor::new(device, words.len().max(1), L1Layout::PAGE_BYTES)?;
         tables.write(0, &words).map(|()| Self { l1_bytes: layout.bytes, tables })
     }
 }
@@ -106,6 +117,7 @@ struct Job<'a> {
 struct Binding<'a> {
     path: &'a Path,
     pages: u32,
+    page_bytes: u32,
     changed: bool,
     is_output: bool,
 }
@@ -125,12 +137,18 @@ impl<'a> Job<'a> {
         job.bind(&resources.tables, false);
         let kernel = &launch.kernel.program.kernel;
         for (parameter, argument) in kernel.parameters().zip(&launch.arguments) {
+            let mut bits = argument.bits();
             if let (Type::Pointer(memory), Argument::Buffer(buffer)) = (parameter.ty, argument) {
-                job.bind(buffer.allocation(), kernel.memories[memory.0].space == Space::Output);
+                let tensor: &Tensor = buffer.allocation();
+                job.bind(tensor, kernel.memories[memory.0].space == Space::Output);
+                // The usual size goes unstated, as in an engine that knows no other.
+                if tensor.page_bytes != L1Layout::PAGE_BYTES {
+                    bits |= u64::from(tensor.page_bytes) << PAGE_SHIFT;
+                }
             }
-            job.arguments.push(argument.bits() as u32);
+            job.arguments.push(bits as u32);
             if matches!(argument, Argument::Buffer(_) | Argument::Size(_)) {
-                job.arguments.push((argument.bits() >> 32) as u32);
+                job.arguments.push((bits >> 32) as u32);
             }
         }
         job
@@ -142,6 +160,7 @@ impl<'a> Job<'a> {
         self.tensors.push(Binding {
             path: &tensor.path,
             pages: tensor.pages,
+            page_bytes: tensor.page_bytes,
             changed: tensor.changed.take(),
             is_output,
         });

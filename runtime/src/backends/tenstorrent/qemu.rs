@@ -10,7 +10,7 @@ use std::rc::Rc;
 use quantloom_codegen::{Program, Target};
 use tempfile::TempDir;
 
-use super::{Job, Resources, Tensor, failure};
+use super::{Job, Resources, Tensor, failure, page_bytes};
 use crate::backend::{Allocation, Backend};
 use crate::cache::{Entry, digest};
 use crate::{Error, Evidence, Info, Launch, Options, Result};
@@ -32,6 +32,7 @@ const STAND_IN: [(&str, &str); 3] = [
 
 pub struct Qemu {
     toolchain: String,
+    page_bytes: u32,
     /// Where binaries are kept between processes.
     cache: Option<PathBuf>,
     /// The stand-in's files, and the binaries in use.
@@ -62,7 +63,7 @@ impl Qemu {
             STAND_IN.iter().try_for_each(|(path, text)| fs::write(scratch.path().join(path), text)).map(|()| scratch)
         };
         let cache = options.cache.as_ref().map(|cache| cache.join(DEVICE));
-        Ok(Self { toolchain, cache, scratch: unpack().map_err(failure(DEVICE))? })
+        Ok(Self { toolchain, page_bytes: page_bytes()?, cache, scratch: unpack().map_err(failure(DEVICE))? })
     }
 
     fn compile(&self, kernel: &str, arguments: &[&str]) -> Result<()> {
@@ -105,7 +106,7 @@ fn emulate(binary: &Path, job: &Job) -> io::Result<Output> {
     let mut words = vec![job.l1_bytes];
     words.extend([job.cores.len(), job.tensors.len(), job.arguments.len()].map(|count| count as u32));
     words.extend(job.cores.as_flattened());
-    words.extend(job.tensors.iter().flat_map(|tensor| [tensor.pages, tensor.is_output.into()]));
+    words.extend(job.tensors.iter().flat_map(|tensor| [tensor.pages, tensor.page_bytes, tensor.is_output.into()]));
     words.extend(&job.arguments);
 
     let mut command = Command::new(EMULATOR);
@@ -129,7 +130,7 @@ fn fault(Output { status, stderr, .. }: &Output) -> String {
 impl Backend for Qemu {
     fn info(&self) -> Info {
         Info {
-            description: format!("{CORES} emulated rv32im cores"),
+            description: format!("{CORES} emulated rv32im cores, pages of {} bytes", self.page_bytes),
             toolchain: self.toolchain.clone(),
             evidence: Evidence::Simulated,
             target: Some(Target::Tenstorrent),
@@ -142,7 +143,7 @@ impl Backend for Qemu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Tensor::new(DEVICE, bytes)?))
+        Ok(Rc::new(Tensor::new(DEVICE, bytes, self.page_bytes)?))
     }
 
     fn load(&self, program: &Program) -> Result<Box<dyn Any>> {

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::{Job, Resources, Tensor, failure};
+use super::{Job, Resources, Tensor, failure, page_bytes};
 use crate::backend::{Allocation, Backend};
 use crate::{Error, Evidence, Info, Launch, Result};
 
@@ -85,6 +85,7 @@ struct Connection {
     bridge: Mutex<Bridge>,
     chip: Chip,
     simulated: bool,
+    page_bytes: u32,
 }
 
 /// One process holds a card at a time, so all of this process's devices share a bridge.
@@ -108,6 +109,7 @@ impl TtMetal {
 impl Connection {
     fn open() -> Result<Self> {
         let unavailable = |reason| Error::Unavailable { device: DEVICE, reason, remedy: REMEDY };
+        let page_bytes = page_bytes()?;
         let simulated = std::env::var_os("TT_METAL_SIMULATOR").is_some();
         if !simulated && !Path::new("/dev/tenstorrent").exists() {
             return Err(unavailable("there is no /dev/tenstorrent".into()));
@@ -115,15 +117,18 @@ impl Connection {
         let python = std::env::var_os("QUANTLOOM_TT_PYTHON").map_or("python3".into(), PathBuf::from);
         let mut bridge = Bridge::start(&python)
             .map_err(|error| unavailable(format!("{} does not run ({error})", python.display())))?;
-        Ok(Self { chip: bridge.receive().map_err(unavailable)?, bridge: Mutex::new(bridge), simulated })
+        Ok(Self { chip: bridge.receive().map_err(unavailable)?, bridge: Mutex::new(bridge), simulated, page_bytes })
     }
 }
 
 impl Backend for TtMetal {
     fn info(&self) -> Info {
-        let Connection { chip: Chip { name, cores, toolchain }, simulated, .. } = &*self.0;
+        let Connection { chip: Chip { name, cores, toolchain }, simulated, page_bytes, .. } = &*self.0;
         Info {
-            description: format!("{cores} cores of {}{name}", if *simulated { "a simulated " } else { "" }),
+            description: format!(
+                "{cores} cores of {}{name}, pages of {page_bytes} bytes",
+                if *simulated { "a simulated " } else { "" }
+            ),
             toolchain: toolchain.clone(),
             evidence: if *simulated { Evidence::Simulated } else { Evidence::Hardware },
             target: Some(Target::Tenstorrent),
@@ -136,7 +141,7 @@ impl Backend for TtMetal {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Tensor::new(DEVICE, bytes)?))
+        Ok(Rc::new(Tensor::new(DEVICE, bytes, self.0.page_bytes)?))
     }
 
     /// The JIT compiles at the first launch, which is the gate's.

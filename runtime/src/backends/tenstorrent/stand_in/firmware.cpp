@@ -7,7 +7,6 @@
 
 namespace {
 
-constexpr uint32_t PAGE_BYTES = 1024;
 // Blackhole's rule for reads, which is stricter than Wormhole's 32.
 constexpr uint32_t READ_ALIGNMENT = 64, WRITE_ALIGNMENT = 16;
 // What Wormhole's firmware leaves of a core's 4 KiB, for static data and the stack together.
@@ -17,8 +16,12 @@ constexpr uint32_t MAX_CORES = 64, MAX_TENSORS = 64, MAX_ARGUMENTS = 256, MAX_IN
 
 struct Launch {
   uint32_t l1_bytes, cores, tensors, arguments;
-  // Each core's two arguments, each tensor's pages and whether it is an output, the common arguments.
-  uint32_t words[2 * MAX_CORES + 2 * MAX_TENSORS + MAX_ARGUMENTS];
+  // Each core's two arguments, each tensor's facts, and the common arguments.
+  uint32_t words[2 * MAX_CORES + 3 * MAX_TENSORS + MAX_ARGUMENTS];
+};
+
+struct Facts {
+  uint32_t pages, page_bytes, is_output;
 };
 
 struct Transfer {
@@ -54,20 +57,23 @@ void require(bool holds, const char* fault) {
   call(EXIT, 1);
 }
 
-const uint32_t* tensor_facts(uint32_t tensor) {
+Facts facts_of(uint32_t tensor) {
   require(tensor < state.launch.tensors, "no such tensor");
-  return state.launch.words + 2 * state.launch.cores + 2 * tensor;
+  const uint32_t* words = state.launch.words + 2 * state.launch.cores + 3 * tensor;
+  return {words[0], words[1], words[2]};
 }
 
-// A NoC address is a tensor in the top byte, and a byte of that tensor.
+// A NoC address is a tensor in the top byte, then a page of it, then 24 bits for a byte of that page.
 uint32_t tensor_of(uint64_t dram) { return dram >> 56; }
-uint64_t offset_of(uint64_t dram) { return dram << 8 >> 8; }
+uint32_t page_of(uint64_t dram) { return dram >> 24; }
+uint32_t byte_of(uint64_t dram) { return dram & 0xffffff; }
 
 // Bytes move only at the barrier, so a kernel that leaves one out computes with the wrong ones.
 void complete(Queue& queue, Call direction) {
   for (uint32_t i = 0; i < queue.count; ++i) {
     const auto [dram, l1, size] = queue.transfers[i];
-    const long moved = call(direction, state.files[tensor_of(dram)], l1, size, long(dram), long(offset_of(dram) >> 32));
+    const uint64_t offset = uint64_t(page_of(dram)) * facts_of(tensor_of(dram)).page_bytes + byte_of(dram);
+    const long moved = call(direction, state.files[tensor_of(dram)], l1, size, long(offset), long(offset >> 32));
     require(moved == long(size), "a tensor's file failed");
   }
   queue.count = 0;
@@ -79,8 +85,9 @@ void start(Queue& queue, Call direction, Transfer transfer, uint32_t alignment) 
   require(dram % alignment == l1 % alignment, "misaligned NoC transfer");
   require(at < state.launch.l1_bytes && size <= state.launch.l1_bytes - at, "NoC transfer outside L1");
   // The next page is in another bank.
-  require(size > 0 && size <= PAGE_BYTES - dram % PAGE_BYTES, "NoC transfer leaves its page");
-  require(offset_of(dram) / PAGE_BYTES < tensor_facts(tensor_of(dram))[0], "NoC transfer outside its tensor");
+  const Facts facts = facts_of(tensor_of(dram));
+  require(size > 0 && byte_of(dram) + size <= facts.page_bytes, "NoC transfer leaves its page");
+  require(page_of(dram) < facts.pages, "NoC transfer outside its tensor");
   if (queue.count == MAX_IN_FLIGHT) complete(queue, direction);
   queue.transfers[queue.count++] = transfer;
 }
@@ -108,12 +115,12 @@ uint32_t stand_in::own_argument(uint32_t index) {
 
 uint32_t stand_in::common_argument(uint32_t index) {
   require(index < state.launch.arguments, "no such argument");
-  return state.launch.words[2 * state.launch.cores + 2 * state.launch.tensors + index];
+  return state.launch.words[2 * state.launch.cores + 3 * state.launch.tensors + index];
 }
 
 uint64_t stand_in::page_address(uint32_t tensor, uint32_t page, uint32_t page_bytes) {
-  require(page_bytes == PAGE_BYTES, "wrong page size");
-  return uint64_t(tensor) << 56 | uint64_t(page) * PAGE_BYTES;
+  require(page_bytes == facts_of(tensor).page_bytes, "wrong page size");
+  return uint64_t(tensor) << 56 | uint64_t(page) << 24;
 }
 
 void noc_async_read(uint64_t from, uint32_t to, uint32_t size) {
@@ -121,7 +128,7 @@ void noc_async_read(uint64_t from, uint32_t to, uint32_t size) {
 }
 
 void noc_async_write(uint32_t from, uint64_t to, uint32_t size) {
-  require(tensor_facts(tensor_of(to))[1], "NoC write to an input");
+  require(facts_of(tensor_of(to)).is_output, "NoC write to an input");
   start(state.writes, WRITE_AT, {to, from, size}, WRITE_ALIGNMENT);
 }
 
