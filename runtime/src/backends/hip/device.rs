@@ -14,6 +14,12 @@ use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
 
 /// `hipDeviceAttributeMultiprocessorCount`.
 const MULTIPROCESSOR_COUNT: c_int = 63;
+/// The size of `hipDeviceProp_tR0600`, and where its `gcnArchName` lies. The name's suffix pins the layout.
+const PROPERTIES_BYTES: usize = 1472;
+const ARCHITECTURE_NAME: std::ops::Range<usize> = 1160..1160 + 256;
+
+#[repr(C, align(8))]
+struct Properties([u8; PROPERTIES_BYTES]);
 
 type Handle = *mut c_void;
 type Address = u64;
@@ -24,7 +30,7 @@ functions! {
         fn hipSetDevice(c_int) -> c_int;
         fn hipDeviceGetName(*mut u8, c_int, c_int) -> c_int;
         fn hipDeviceGetAttribute(*mut c_int, c_int, c_int) -> c_int;
-        fn hipDeviceComputeCapability(*mut c_int, *mut c_int, c_int) -> c_int;
+        fn hipGetDevicePropertiesR0600(*mut Properties, c_int) -> c_int;
         fn hipRuntimeGetVersion(*mut c_int) -> c_int;
         fn hipDeviceSynchronize() -> c_int;
         fn hipMalloc(*mut Address, usize) -> c_int;
@@ -74,7 +80,8 @@ struct Pipeline {
 impl Hip {
     pub fn open(options: &Options) -> Result<Self> {
         let api = Api::load()?;
-        let (mut name, [mut processors, mut version, mut major, mut minor]) = ([0; 256], [0; 4]);
+        let (mut name, mut processors, mut version) = ([0; 256], 0, 0);
+        let mut properties = Properties([0; PROPERTIES_BYTES]);
         // SAFETY: each call writes through pointers to live values, and `name` keeps its last zero.
         unsafe {
             let status = (api.hipSetDevice)(0);
@@ -83,18 +90,20 @@ impl Hip {
             }
             api.check((api.hipDeviceGetName)(name.as_mut_ptr(), 255, 0))?;
             api.check((api.hipDeviceGetAttribute)(&mut processors, MULTIPROCESSOR_COUNT, 0))?;
-            api.check((api.hipDeviceComputeCapability)(&mut major, &mut minor, 0))?;
+            api.check((api.hipGetDevicePropertiesR0600)(&mut properties, 0))?;
             api.check((api.hipRuntimeGetVersion)(&mut version))?;
         }
-        let compiler = HipCompiler::open(None, options.fast_math)?;
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy();
+        let (name, architecture) = (text(&name), text(&properties.0[ARCHITECTURE_NAME]));
+        // Left to find the GPU itself, ROCm 6's hipRTC opens the runtime by a name that only a development package has.
+        let compiler = HipCompiler::open(Some(&architecture), options.fast_math)?;
         // amdgpu has a version of its own only when it is built apart from Linux.
         let driver = ["/sys/module/amdgpu/version", "/proc/sys/kernel/osrelease"]
             .into_iter()
             .find_map(|path| std::fs::read_to_string(path).ok());
         let driver = driver.as_deref().map_or("unknown", str::trim);
         let info = Info {
-            description: format!("{name} (GFX {major}.{minor})"),
+            description: format!("{name} ({architecture})"),
             toolchain: format!("driver {driver}, HIP runtime {version}, {compiler}"),
             evidence: Evidence::Hardware,
             target: Some(Target::Hip),

@@ -9,8 +9,8 @@ use objc2::runtime::ProtocolObject;
 use objc2_foundation::{NSProcessInfo, NSString};
 use objc2_metal::{
     MTLBuffer, MTLCommandBuffer, MTLCommandBufferStatus, MTLCommandEncoder, MTLCommandQueue, MTLCompileOptions,
-    MTLComputeCommandEncoder, MTLComputePipelineState, MTLCreateSystemDefaultDevice, MTLDevice, MTLLibrary,
-    MTLMathMode, MTLResourceOptions, MTLSize,
+    MTLComputeCommandEncoder, MTLComputePipelineState, MTLCreateSystemDefaultDevice, MTLDevice, MTLLanguageVersion,
+    MTLLibrary, MTLMathMode, MTLResourceOptions, MTLSize,
 };
 use quantloom_codegen::{Program, Target};
 
@@ -116,6 +116,8 @@ impl Backend for Metal {
         let kernel = &program.kernel;
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), device: NAME, log };
         let options = MTLCompileOptions::new();
+        // The default follows the SDK that the program was linked with.
+        options.setLanguageVersion(MTLLanguageVersion::Version3_2);
         options.setMathMode(if self.fast_math { MTLMathMode::Fast } else { MTLMathMode::Safe });
         let library = self
             .device

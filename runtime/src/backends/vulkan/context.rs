@@ -2,16 +2,12 @@
 
 use std::ffi::CStr;
 
-use ash::{amd, khr, nv, vk};
+use ash::{khr, vk};
 use quantloom_codegen::Target;
 
 use super::NAME;
-use crate::{Error, Evidence, Info, Options, Result};
-
-/// The multiprocessors assumed of a GPU that does not say. The count affects only speed.
-const USUAL_PROCESSORS: u32 = 32;
-/// Room in a binding for the bytes before an unaligned start, and after an unaligned end.
-const BINDING_SLACK: u64 = 512;
+use super::offer::Offer;
+use crate::{Error, Info, Options, Result};
 
 /// Destroys the instance after everything made from it.
 struct Instance {
@@ -32,6 +28,8 @@ pub struct Context {
     pub memory_types: Vec<vk::MemoryType>,
     /// What the start of a binding must be a multiple of.
     pub binding_alignment: usize,
+    /// The most storage buffers that a kernel may have.
+    pub max_bindings: u32,
     /// The M, N and K of the cooperative matrices in use.
     pub matrix_shape: Option<[u32; 3]>,
     /// The nanoseconds in one unit of a timestamp, if the device has them.
@@ -44,7 +42,7 @@ pub struct Context {
 
 fn missing(reason: String) -> Error {
     let remedy = "Install the Vulkan loader and your GPU's driver, or Mesa's lavapipe to run on the CPU \
-                  (on Debian, libvulkan1 and mesa-vulkan-drivers).";
+                  (on Debian, libvulkan1 and mesa-vulkan-drivers). MoltenVK is not supported: on a Mac, use metal.";
     Error::Unavailable { device: NAME, reason, remedy }
 }
 
@@ -71,92 +69,6 @@ fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
     }
 }
 
-/// The largest shape of signed bytes that divides the kernels' products, on a device with the extension.
-fn matrix_shape(instance: &Instance, device: vk::PhysicalDevice) -> Result<Option<[u32; 3]>> {
-    let queries = khr::cooperative_matrix::Instance::new(&instance.library, &instance.handle);
-    // SAFETY: the device has the extension.
-    let offered = unsafe { queries.get_physical_device_cooperative_matrix_properties(device) }?;
-    let (byte, word) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
-    let usable = offered.iter().filter(|offer| {
-        [offer.a_type, offer.b_type, offer.c_type, offer.result_type] == [byte, byte, word, word]
-            && (offer.scope, offer.saturating_accumulation) == (vk::ScopeKHR::SUBGROUP, vk::FALSE)
-    });
-    let shapes = usable.map(|offer| [offer.m_size, offer.n_size, offer.k_size]);
-    Ok(shapes.filter(|shape| matches!(shape, [8 | 16, 8 | 16, 8 | 16 | 32])).max())
-}
-
-/// What a device is, the alignment of its bindings, and the shape of its matrices.
-fn describe(
-    loaded: &Instance,
-    device: vk::PhysicalDevice,
-    options: &Options,
-) -> Result<(Info, usize, Option<[u32; 3]>)> {
-    let instance = &loaded.handle;
-    // SAFETY: a query of the instance's own device.
-    let extensions = unsafe { instance.enumerate_device_extension_properties(device) }?;
-    let has = |name: &CStr| extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
-    let mut allocation = vk::PhysicalDeviceMaintenance3Properties::default();
-    let mut subgroup = vk::PhysicalDeviceSubgroupProperties::default();
-    let mut driver = vk::PhysicalDeviceDriverProperties::default();
-    let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
-    let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
-    let mut radeon = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
-    let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut allocation).push_next(&mut subgroup);
-    all = if has(khr::driver_properties::NAME) { all.push_next(&mut driver) } else { all };
-    all = if has(khr::shader_float_controls::NAME) { all.push_next(&mut floats) } else { all };
-    all = if has(nv::shader_sm_builtins::NAME) { all.push_next(&mut nvidia) } else { all };
-    all = if has(amd::shader_core_properties2::NAME) { all.push_next(&mut radeon) } else { all };
-    // SAFETY: the chain holds only structures that the device's extensions define.
-    unsafe { instance.get_physical_device_properties2(device, &mut all) };
-    let (properties, limits) = (all.properties, all.properties.limits);
-
-    let full = Target::Vulkan.machine();
-    let extended = !options.baseline
-        && has(khr::shader_integer_dot_product::NAME)
-        && floats.shader_rounding_mode_rte_float32 == vk::TRUE
-        && floats.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE
-        && limits.max_compute_shared_memory_size >= full.shared_bytes
-        && limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]) >= full.threads;
-    let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
-    // A tiled product may have as few as 64 threads, which have to be whole subgroups. Lavapipe offers
-    // matrices at any width, but crashes on them unless it has 8 lanes.
-    let has_matrices = extended
-        && has(khr::cooperative_matrix::NAME)
-        && properties.api_version >= vk::API_VERSION_1_3
-        && if on_cpu { subgroup.subgroup_size == 8 } else { subgroup.subgroup_size <= 64 };
-    let shape = if has_matrices { matrix_shape(loaded, device)? } else { None };
-    let target = match (extended, shape) {
-        (false, _) => Target::VulkanBaseline,
-        (true, None) => Target::Vulkan,
-        (true, Some(_)) => Target::VulkanMatrix,
-    };
-    let stated = nvidia.shader_sm_count.max(radeon.active_compute_unit_count);
-    let text = |text: std::result::Result<&CStr, _>| text.map(CStr::to_string_lossy).unwrap_or_default().into_owned();
-    let largest = allocation.max_memory_allocation_size.min(limits.max_storage_buffer_range.into());
-    let info = Info {
-        description: text(properties.device_name_as_c_str()),
-        toolchain: format!(
-            "{} {} (version {:#x}), subgroups of {}, {target}",
-            text(driver.driver_name_as_c_str()),
-            text(driver.driver_info_as_c_str()),
-            properties.driver_version,
-            subgroup.subgroup_size
-        ),
-        evidence: if on_cpu { Evidence::DriverOnCpu } else { Evidence::Hardware },
-        target: Some(target),
-        machine: target.machine(),
-        processors: match stated {
-            0 if on_cpu => rayon::current_num_threads() as u32,
-            0 => USUAL_PROCESSORS,
-            stated => stated,
-        },
-        // Few enough that a kernel's 32-bit stride over its work cannot wrap.
-        max_groups: limits.max_compute_work_group_count[0].min(65_535),
-        max_buffer: (largest - BINDING_SLACK) as usize,
-    };
-    Ok((info, (limits.min_storage_buffer_offset_alignment as usize).max(16), shape))
-}
-
 impl Context {
     pub fn open(options: &Options) -> Result<Self> {
         let application =
@@ -169,7 +81,10 @@ impl Context {
             Instance { handle: handle.map_err(|error| missing(format!("no driver answered ({error})")))?, library }
         };
         let (physical, family) = choose(&instance.handle)?;
-        let (info, binding_alignment, matrix_shape) = describe(&instance, physical, options)?;
+        let offer = Offer::of(&instance.library, &instance.handle, physical)?;
+        let target = offer.target(options.baseline).map_err(|reason| missing(reason.into()))?;
+        let (info, limits) = (offer.info(target), offer.properties.limits);
+        let matrix_shape = offer.matrix_shape.filter(|_| target == Target::VulkanMatrix);
 
         let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
         let mut extensions = Vec::new();
@@ -180,7 +95,7 @@ impl Context {
             .vulkan_memory_model_device_scope(true)
             .shader_int8(true);
         let mut wanted = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
-        if info.target != Some(Target::VulkanBaseline) {
+        if target != Target::VulkanBaseline {
             extensions
                 .extend([khr::shader_integer_dot_product::NAME, khr::shader_float_controls::NAME].map(CStr::as_ptr));
             wanted = wanted.push_next(&mut dot);
@@ -194,13 +109,15 @@ impl Context {
         unsafe {
             let device = instance.handle.create_device(physical, &wanted, None)?;
             let memory = instance.handle.get_physical_device_memory_properties(physical);
-            let limits = instance.handle.get_physical_device_properties(physical).limits;
             let mut context = Self {
                 queue: device.get_device_queue(family, 0),
                 device,
                 info,
                 memory_types: memory.memory_types_as_slice().to_vec(),
-                binding_alignment,
+                binding_alignment: (limits.min_storage_buffer_offset_alignment as usize).max(16),
+                max_bindings: limits
+                    .max_per_stage_descriptor_storage_buffers
+                    .min(limits.max_descriptor_set_storage_buffers),
                 matrix_shape,
                 tick: (limits.timestamp_compute_and_graphics == vk::TRUE).then_some(limits.timestamp_period),
                 pool: vk::CommandPool::null(),

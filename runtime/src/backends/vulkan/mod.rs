@@ -2,6 +2,7 @@
 
 mod context;
 mod memory;
+mod offer;
 mod pipeline;
 mod stopwatch;
 

@@ -35,6 +35,10 @@ impl Pipeline {
         let constants =
             [vk::PushConstantRange::default().stage_flags(COMPUTE).size(4 * kernel.parameters().count().max(1) as u32)];
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), device: NAME, log };
+        if bindings.len() > context.max_bindings as usize {
+            let (count, most) = (bindings.len(), context.max_bindings);
+            return Err(rejected(format!("it has {count} storage buffers, and the device allows {most}")));
+        }
         let name = CString::new(kernel.name.as_str()).map_err(|error| rejected(error.to_string()))?;
 
         // A module that has no use for these constants passes them over.
