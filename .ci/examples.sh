@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip]...
+# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip|metal]...
 # `cargo test --workspace` runs examples/llama, on a tiny model.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
@@ -15,14 +15,26 @@ ENGINE_HASH="hash cbe35fb37c7aa416"
 cargo build --quiet --manifest-path "$repository/Cargo.toml" --workspace --all-targets --features llvm
 run() { "${CARGO_TARGET_DIR:-$repository/target}/debug/$1" "${@:2}"; }
 
-# Copies the C++ engine, vendors a target's folder into it, and builds it in TARGET/build.
+STRICT="-Wall -Wextra -Werror"
+
+# Copies the C++ engine to the folder TARGET, and vendors that target's kernels into it.
+vendor() {
+  run quantloom gen --target "$1" --out generated "${@:2}"
+  cp -r "$repository/examples/cpp-engine" "$1"
+  cp -r "generated/$1" "$1/kernels"
+}
+
+quietly() { "$@" >build.log || { cat build.log; exit 1; }; }
+
+# build TARGET [CMAKE OPTION...]
+build() {
+  quietly cmake -G Ninja -S "$1" -B "$1/build" -DCMAKE_CXX_FLAGS="$STRICT ${CXXFLAGS:-}" "${@:2}"
+  quietly cmake --build "$1/build"
+}
+
 build_engine() {
-  local target=$1
-  run quantloom gen --target "$target" --out generated "${@:2}"
-  cp -r "$repository/examples/cpp-engine" "$target"
-  cp -r "generated/$target" "$target/kernels"
-  cmake -G Ninja -S "$target" -B "$target/build" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" -DCMAKE_CUDA_ARCHITECTURES=90a >/dev/null
-  cmake --build "$target/build" >build.log || { cat build.log; exit 1; }
+  vendor "$@"
+  build "$1"
 }
 
 # run_engine TARGET [EMULATOR...]
@@ -47,11 +59,14 @@ example_own() {
 
 example_vulkan() {
   # A format for each quantiser, and each kind of table.
-  build_engine vulkan --codec q4_k,iq4_nl,q5_1,iq1_s --op gather,matmul,matmul-ggml
+  build_engine vulkan --codec q4_k,iq4_nl,q5_1,iq1_s --op gather,matmul
   run_engine vulkan
-  build_engine vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul,layer --loads bytewise
+  if ldd vulkan/build/engine | grep libvulkan; then exit 1; fi
+  vendor vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul,matmul-ggml --loads bytewise
+  build vulkan-baseline -DQUANTLOOM_LINK_VULKAN=ON
   run_engine vulkan-baseline
-  CPLUS_INCLUDE_PATH=$QUANTLOOM_VULKAN_HEADERS build_engine vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul
+  vendor vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul,layer
+  build vulkan-matrix -DVulkan_INCLUDE_DIR="$QUANTLOOM_VULKAN_HEADERS"
   VK_ICD_FILENAMES=$QUANTLOOM_SECOND_LAVAPIPE run_engine vulkan-matrix
 }
 
@@ -71,21 +86,35 @@ example_cpu() {
 }
 
 example_cuda() {
-  build_engine cuda --codec q4_k,iq4_nl --op gather,matmul
+  vendor cuda --codec q4_k,iq4_nl --op gather,matmul
+  build cuda -DCMAKE_CUDA_ARCHITECTURES=90a
   if nvidia-smi >/dev/null 2>&1; then run_engine cuda; else echo "NOT RUN: the CUDA engine was built, but there is no GPU"; fi
 }
 
-# The host's side alone. tests/targets compiles the kernels with hipRTC.
 example_hip() {
-  run quantloom gen --target hip --codec iq4_nl --prefix acme --out generated
-  local flags=(-std=c++17 -Wall -Wextra -Werror -D__HIP_PLATFORM_AMD__ -isystem "$QUANTLOOM_HIP_HEADERS" -fsyntax-only)
-  clang++-22 "${flags[@]}" generated/hip/launcher/device.cpp
-  clang++-22 "${flags[@]}" -x hip --cuda-host-only --offload-arch=gfx1100 -nogpuinc -nogpulib -D__AMDGCN_WAVEFRONT_SIZE=32 \
-    generated/hip/*/describe.hip
-  echo "NOT RUN: the HIP launcher was compiled, but there is no GPU"
+  local root=$QUANTLOOM_HIP_ROOT
+  vendor hip --codec q4_k,iq4_nl --op gather,matmul
+  rm -rf "$root/tmp/hip"
+  mv hip "$root/tmp"
+  quietly chroot "$root" cmake -G Ninja -S /tmp/hip -B /tmp/hip/build -DCMAKE_HIP_COMPILER=/usr/lib/llvm-21/bin/clang++ \
+    -DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_HIP_COMPILER_ROCM_ROOT=/usr -DCMAKE_HIP_PLATFORM=amd \
+    -DCMAKE_CXX_FLAGS="$STRICT" -DCMAKE_HIP_FLAGS="$STRICT --rocm-path=/usr --rocm-device-lib-path=/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode"
+  quietly chroot "$root" cmake --build /tmp/hip/build
+  echo "NOT RUN: the HIP engine was built, but there is no GPU"
 }
 
-[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip
+# The launcher is the real one. Metal itself is a stand-in, which runs kernels as `metal-host` does.
+example_metal() {
+  local shim=$repository/runtime/src/backends/host/shim
+  local objc=(-fobjc-runtime=gcc -I"$repository/tests/metal" -idirafter "$(gcc -print-file-name=include)")
+  clang++-22 -O1 -U_FORTIFY_SOURCE -rdynamic "$shim/runner.cpp" -o runner
+  clang++-22 -std=c++17 "${objc[@]}" -DSHIM="\"$shim\"" -c "$repository/tests/metal/stand_in.mm"
+  vendor metal --codec q4_k,iq4_nl --op gather,matmul,layer
+  CXX=clang++-22 CXXFLAGS="${objc[*]}" build metal -DQUANTLOOM_METAL_LAUNCHER=ON -DCMAKE_CXX_STANDARD_LIBRARIES="$PWD/stand_in.o -lobjc"
+  run_engine metal
+}
+
+[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip metal
 for name; do
   echo "== example: $name"
   SECONDS=0

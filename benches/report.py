@@ -105,7 +105,8 @@ def in_llama_cpp() -> tuple[str, str]:
     ]
     section = (
         "# Performance\n\n"
-        "Tokens a second [inside llama.cpp](../integrations/llama.cpp/README.md#speed), over its own CUDA kernels, on an H100.\n"
+        "Tokens a second [inside llama.cpp](../integrations/llama.cpp/README.md#speed), "
+        "over its own CUDA kernels, on an H100.\n"
         "The columns are a prompt of 512 tokens, and that many sequences decoding together.\n\n"
         f"{script['summarise'](results)}\n\nEvery loss: {', '.join(losses) or 'none'}.\n\n"
         "![Speed-up inside llama.cpp for each model and batch size](performance-models.svg)\n\n"

@@ -46,3 +46,8 @@ jobs:
             xcrun --sdk macosx metal -std=metal3.2 -c "$kernel" -o "$RUNNER_TEMP/kernel.air"
           done
       - run: cargo run --locked --release --bin quantloom -- verify --device metal
+      - name: Run the C++ engine on the Metal launcher
+        run: |
+          cmake -S examples/cpp-engine -B build -DKERNELS="$PWD/targets/metal"
+          cmake --build build --parallel 3
+          build/engine

@@ -38,7 +38,13 @@ impl Routine {
         }?;
         let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
         let (folder, stem) = self.path();
-        Ok(Unit { kernel: Kernel { name: self.name(), ..kernel }, folder, stem, decoder })
+        Ok(Unit {
+            kernel: Kernel { name: self.name(), ..kernel },
+            folder,
+            stem,
+            decoder,
+            library: Some(kernels::library()?),
+        })
     }
 
     /// Builds it under the best schedule that fits `machine`.
@@ -48,6 +54,11 @@ impl Routine {
             let unit = self.build(&schedule)?;
             let exchange = if let Self::Tiles(..) = self { machine.exchange_bytes * schedule.threads } else { 0 };
             let needed = unit.kernel.shared_layout().1 + exchange;
+            let room = machine.processor_shared_bytes.and_then(|bytes| bytes.checked_div(needed)).unwrap_or(u32::MAX);
+            if (1..schedule.resident).contains(&room) && needed <= machine.shared_bytes {
+                schedule.resident = room;
+                continue;
+            }
             if needed <= machine.shared_bytes {
                 return Ok((unit, schedule));
             }

@@ -1,6 +1,6 @@
 //! What a target has built in.
 
-use quantloom_dsl::ir::SharedTiles;
+use quantloom_dsl::ir::{FragmentLayout, TileElement, TileShape};
 
 /// The operations that a target has exactly. Passes supply the rest.
 #[derive(Clone, Copy)]
@@ -10,6 +10,8 @@ pub struct Native {
     pub permute: bool,
     /// A permute whose picks can also ask for a byte's sign.
     pub permute_or_sign: bool,
+    /// A permute whose picks are whole bytes.
+    pub permute_by_bytes: bool,
     /// The 16-entry lookup.
     pub lookup: bool,
     pub widen_f16: bool,
@@ -24,6 +26,8 @@ pub struct Native {
     pub prefetch: bool,
     /// Wide loads at any alignment.
     pub fetch: bool,
+    /// The same, but only from a buffer.
+    pub misaligned_loads: bool,
     pub tiles: Tiles,
     /// Pointers that remember their alignment.
     pub anchors: bool,
@@ -34,9 +38,14 @@ pub struct Native {
 /// What becomes of matrix tiles.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tiles {
-    Native,
+    /// The prelude has them in one layout, for runs of whole subgroups. Any others take packed dots.
+    Native {
+        layout: FragmentLayout,
+        /// The widest on any of the target's devices.
+        subgroup: u32,
+    },
     /// Products within shared memory.
-    Shared,
+    Shared(TileElement),
     Dots,
 }
 
@@ -44,11 +53,21 @@ impl Tiles {
     /// The words that each thread hands to its neighbours, where packed dots do the work.
     pub const HANDED_WORDS: u32 = 4;
 
+    /// What becomes of those of one `shape`.
+    pub fn of(self, shape: &TileShape) -> Self {
+        match self {
+            Self::Native { layout, subgroup } if layout != shape.layout || !shape.threads.is_multiple_of(subgroup) => {
+                Self::Dots
+            }
+            Self::Native { .. } | Self::Shared(_) | Self::Dots => self,
+        }
+    }
+
     /// The shared words that their lowering takes in a workgroup of `threads`.
     pub fn exchange_words(self, threads: u32) -> u32 {
         match self {
-            Self::Native => 0,
-            Self::Shared => SharedTiles::words(threads),
+            Self::Native { .. } => 0,
+            Self::Shared(element) => element.words(threads),
             Self::Dots => Self::HANDED_WORDS * threads,
         }
     }
@@ -59,6 +78,7 @@ impl Native {
         dot4: false,
         permute: false,
         permute_or_sign: false,
+        permute_by_bytes: false,
         lookup: false,
         widen_f16: false,
         rounding: false,
@@ -67,6 +87,7 @@ impl Native {
         deferred_copies: false,
         prefetch: false,
         fetch: false,
+        misaligned_loads: false,
         tiles: Tiles::Dots,
         anchors: false,
         opaque: false,

@@ -42,9 +42,11 @@ pub fn compile(unit: &Unit, target: Target, loads: Loads) -> Result<Program, Err
     let file = |extension, contents| File { path: format!("{}/{}.{extension}", unit.folder, unit.stem), contents };
     let files = match target.facts().language {
         Language::C(flavour) => {
-            let decoder = unit.decoder.clone().map(|decoder| lower(decoder, target, loads)).transpose()?;
+            let lowered =
+                |shared: &Option<Kernel>| shared.clone().map(|shared| lower(shared, target, loads)).transpose();
+            let (decoder, library) = (lowered(&unit.decoder)?, lowered(&unit.library)?);
             let (folder, stem) = (unit.folder.clone(), unit.stem.clone());
-            c::write(c::dialect(flavour), &Unit { kernel: kernel.clone(), decoder, folder, stem })
+            c::write(c::dialect(flavour), &Unit { kernel: kernel.clone(), decoder, library, folder, stem })
         }
         Language::SpirV { float_controls } => {
             let words = spirv::write(&kernel, float_controls).map_err(unfit)?;

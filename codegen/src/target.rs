@@ -1,6 +1,7 @@
 //! The targets, and every fact about each. A new one is a variant, a line of `ALL` and an arm of `facts`.
 
-use quantloom_dsl::Machine;
+use quantloom_dsl::ir::{FragmentLayout, TILE_LANES, TileElement};
+use quantloom_dsl::{Instructions, Machine};
 
 use crate::dot::{Architecture, Dot};
 use crate::isa::Isa;
@@ -45,12 +46,12 @@ pub struct Facts {
     pub binds_tables: bool,
     /// Whether it is generated when no target is chosen.
     pub is_default: bool,
-    /// Whether its generated folder has a listing of each binary, for review.
-    pub has_listings: bool,
     /// The most threads in a workgroup.
     threads: u32,
     /// The most shared memory in a workgroup.
     shared_kib: u32,
+    /// That of a whole multiprocessor, on the device that has the least. None where schedules are tuned on a device.
+    processor_shared_kib: Option<u32>,
     /// The most tokens in a matrix tile: zero where a workgroup has too few threads to share one out.
     tile_tokens: u32,
     pub(crate) native: Native,
@@ -103,6 +104,8 @@ pub enum Launcher {
     Cpu,
     /// Through the engine's callbacks.
     Engine,
+    /// By encoding into a Metal encoder, or through the engine's callbacks.
+    Metal,
 }
 
 impl Language {
@@ -111,16 +114,6 @@ impl Language {
         match self {
             Self::SpirV { .. } | Self::Llvm(_) => true,
             Self::C(_) | Self::Wgsl => false,
-        }
-    }
-}
-
-impl Facts {
-    /// Whether matrix tiles run on a matrix unit, rather than on packed dots.
-    pub fn has_matrix_unit(&self) -> bool {
-        match self.native.tiles {
-            Tiles::Native | Tiles::Shared => true,
-            Tiles::Dots => false,
         }
     }
 }
@@ -167,14 +160,21 @@ impl Target {
     pub fn machine(self) -> Machine {
         /// The smallest workgroup of a tiled product, whose threads each need the most.
         const FEWEST: u32 = 64;
-        let Facts { name, language, threads, shared_kib, tile_tokens, native, .. } = self.facts();
+        let Facts { name, language, threads, shared_kib, processor_shared_kib, tile_tokens, native, .. } = self.facts();
         let mut machine = Machine::new(name, threads, shared_kib * 1024);
         machine.is_cpu = matches!(language, Language::Llvm(_));
         machine.tile_tokens = tile_tokens;
         machine.exchange_bytes = 4 * native.tiles.exchange_words(FEWEST) / FEWEST;
         // A lone thread has nothing else to do while its copy is under way.
         machine.has_async_copies = native.deferred_copies && threads > 1;
-        machine.has_subgroup_tiles = native.tiles == Tiles::Native;
+        machine.has_subgroup_tiles = matches!(native.tiles, Tiles::Native { subgroup: TILE_LANES, .. });
+        machine.has_misaligned_loads = native.misaligned_loads;
+        machine.processor_shared_bytes = processor_shared_kib.map(|kib| kib * 1024);
+        let fragments = match native.tiles {
+            Tiles::Native { layout, .. } => layout,
+            Tiles::Shared(_) | Tiles::Dots => FragmentLayout::NEIGHBOURS,
+        };
+        machine.instructions = Instructions { fragments, has_permute: native.permute };
         machine.is_word_addressed = !native.byte_loads;
         machine
     }
@@ -192,10 +192,10 @@ impl Target {
                 max_groups: i32::MAX as u32,
                 binds_tables: false,
                 is_default: true,
-                has_listings: false,
                 threads: 1024,
                 // What sm_86 and sm_89 allow.
                 shared_kib: 99,
+                processor_shared_kib: None,
                 tile_tokens: 128,
                 architectures: &[
                     Architecture { name: "sm_75", macros: &[("__CUDACC__", 1), ("__CUDA_ARCH__", 750)] },
@@ -215,7 +215,7 @@ impl Target {
                     permute_or_sign: true,
                     rounding: true,
                     prefetch: true,
-                    tiles: Tiles::Native,
+                    tiles: Tiles::Native { layout: FragmentLayout::NEIGHBOURS, subgroup: 32 },
                     anchors: true,
                     opaque: true,
                     deferred_copies: true,
@@ -230,32 +230,45 @@ impl Target {
                 max_groups: u32::MAX / 1024,
                 binds_tables: false,
                 is_default: true,
-                has_listings: false,
                 threads: 1024,
                 shared_kib: 64,
-                tile_tokens: 16,
+                // CDNA 3's.
+                processor_shared_kib: Some(64),
+                tile_tokens: 32,
                 architectures: &[
-                    Architecture { name: "gfx9", macros: &[("__AMDGCN__", 1), ("__GFX9__", 1)] },
+                    Architecture { name: "gfx9", macros: &[("__AMDGCN__", 1), ("__gfx942__", 1)] },
                     Architecture { name: "gfx11", macros: &[("__AMDGCN__", 1), ("__GFX11__", 1)] },
                     Architecture { name: "gfx12", macros: &[("__AMDGCN__", 1), ("__GFX12__", 1)] },
                 ],
-                dots: &[(Dot::Packed, "__builtin_amdgcn_sdot4("), (Dot::Packed, "__builtin_amdgcn_sudot4(")],
-                native: Native { anchors: true, ..packed },
+                dots: &[
+                    (Dot::Packed, "__builtin_amdgcn_sdot4("),
+                    (Dot::Packed, "__builtin_amdgcn_sudot4("),
+                    (Dot::Matrix, "__builtin_amdgcn_wmma_"),
+                    (Dot::Matrix, "__builtin_amdgcn_mfma_"),
+                ],
+                native: Native {
+                    permute_by_bytes: true,
+                    misaligned_loads: true,
+                    // Every family gives a column of its results to lanes that are 16 apart.
+                    tiles: Tiles::Native { layout: FragmentLayout { sharers: 2, stride: 16 }, subgroup: 64 },
+                    anchors: true,
+                    ..packed
+                },
             },
             Self::Metal => Facts {
                 name: "metal",
                 language: Language::C(Flavour::Metal),
-                launcher: Launcher::Engine,
+                launcher: Launcher::Metal,
                 max_groups: 65_535,
                 binds_tables: false,
                 is_default: true,
-                has_listings: false,
                 threads: 256,
                 shared_kib: 32,
+                processor_shared_kib: None,
                 tile_tokens: 16,
                 architectures: Architecture::ANY,
-                dots: &[],
-                native: bytes,
+                dots: &[(Dot::Matrix, "simdgroup_multiply")],
+                native: Native { tiles: Tiles::Shared(TileElement::Float), ..bytes },
             },
             // Its limits are those that every Vulkan device has.
             Self::VulkanBaseline => Facts {
@@ -265,10 +278,9 @@ impl Target {
                 max_groups: 65_535,
                 binds_tables: true,
                 is_default: true,
-                // It differs from `vulkan` only in how it lowers.
-                has_listings: false,
                 threads: 128,
                 shared_kib: 16,
+                processor_shared_kib: None,
                 tile_tokens: 16,
                 architectures: Architecture::ANY,
                 dots: &[(Dot::Packed, "SDot"), (Dot::Matrix, "CooperativeMatrixMulAdd")],
@@ -279,7 +291,6 @@ impl Target {
                 Facts {
                     name: "vulkan",
                     language: Language::SpirV { float_controls: true },
-                    has_listings: true,
                     threads: 512,
                     shared_kib: 32,
                     native: Native { dot4: true, ..baseline.native },
@@ -288,7 +299,7 @@ impl Target {
             }
             Self::VulkanMatrix => {
                 let plain = Self::Vulkan.facts();
-                let native = Native { tiles: Tiles::Shared, ..plain.native };
+                let native = Native { tiles: Tiles::Shared(TileElement::Byte), ..plain.native };
                 Facts { name: "vulkan-matrix", is_default: false, native, ..plain }
             }
             Self::Tenstorrent => Facts {
@@ -298,9 +309,9 @@ impl Target {
                 max_groups: 65_535,
                 binds_tables: true,
                 is_default: true,
-                has_listings: false,
                 threads: 1,
                 shared_kib: 256,
+                processor_shared_kib: None,
                 tile_tokens: 0,
                 architectures: Architecture::ANY,
                 dots: &[],
@@ -314,9 +325,9 @@ impl Target {
                 max_groups: 65_535,
                 binds_tables: true,
                 is_default: true,
-                has_listings: false,
                 threads: 256,
                 shared_kib: 16,
+                processor_shared_kib: None,
                 tile_tokens: 16,
                 architectures: Architecture::ANY,
                 dots: &[(Dot::Packed, "dot4I8Packed(")],
@@ -335,9 +346,9 @@ impl Target {
                 max_groups: 65_535,
                 binds_tables: false,
                 is_default: false,
-                has_listings: false,
                 threads: 8,
                 shared_kib: 64,
+                processor_shared_kib: None,
                 tile_tokens: 0,
                 architectures: Architecture::ANY,
                 dots: match isa {

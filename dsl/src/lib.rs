@@ -18,7 +18,7 @@ mod unit;
 mod verify;
 
 pub use error::Error;
-pub use unit::{Machine, Unit};
+pub use unit::{Instructions, Machine, Unit};
 pub use verify::{MAX_NESTING, MAX_THREADS, is_identifier, verify};
 
 /// Everything that DSL code needs in scope.

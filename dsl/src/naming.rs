@@ -111,7 +111,9 @@ fn role(op: &Op) -> &'static str {
         Op::Reinterpret(_) => "bits",
         Op::Ternary(Ternary::Select, ..) => "choice",
         Op::Ternary(Ternary::Dot4, ..) | Op::LookupDot { .. } => "dot",
-        Op::Ternary(Ternary::Permute | Ternary::PermuteOrSign, ..) | Op::Lookup { .. } => "picked",
+        Op::Ternary(Ternary::Permute | Ternary::PermuteOrSign | Ternary::PermuteByBytes, ..) | Op::Lookup { .. } => {
+            "picked"
+        }
         Op::Load { .. } | Op::Read(_) | Op::Address(_) | Op::Builtin(_) => "value",
     }
 }

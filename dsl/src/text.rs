@@ -223,11 +223,16 @@ impl<'a> Printer<'a> {
             StatementKind::Prefetch { .. } => self.call("prefetch", &operands),
             StatementKind::Stage(Stage { .. }) => self.call("stage", &operands),
             StatementKind::MatrixTiles(MatrixTiles { shape, .. }) => {
-                let TileShape { threads, panels, down, across, depth } = shape;
-                let shape = format!("threads {threads}, panels {panels}, down {down}, across {across}, depth {depth}");
+                let TileShape { threads, layout, panels, down, across, depth } = shape;
+                let layout = format!("{} sharers {} apart", layout.sharers, layout.stride);
+                let shape = format!(
+                    "threads {threads}, {layout}, panels {panels}, down {down}, across {across}, depth {depth}"
+                );
                 self.call(&format!("matrix_tiles<{shape}>"), &operands)
             }
-            StatementKind::SharedTiles(SharedTiles(_)) => self.call("shared_tiles", &operands),
+            StatementKind::SharedTiles(SharedTiles { element, .. }) => {
+                self.call(&format!("shared_tiles<{}>", mnemonic(element)), &operands)
+            }
             StatementKind::Signal(signal) => mnemonic(signal),
             StatementKind::Call { function, .. } => self.call(&self.globals.functions[&function.0], &operands),
         };

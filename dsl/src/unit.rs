@@ -1,6 +1,20 @@
 //! What the code that builds kernels and the code that compiles them tell each other.
 
-use crate::ir::Kernel;
+use crate::ir::{FragmentLayout, Kernel};
+
+/// The instructions of a machine that shape a kernel's code, whatever its strategy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Instructions {
+    /// The layout in which it multiplies matrix tiles.
+    pub fragments: FragmentLayout,
+    /// Whether it has a byte permute.
+    pub has_permute: bool,
+}
+
+impl Instructions {
+    /// Those that any machine can stand in for.
+    pub const PORTABLE: Self = Self { fragments: FragmentLayout::NEIGHBOURS, has_permute: false };
+}
 
 /// What a schedule is chosen for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +41,15 @@ pub struct Machine {
     /// Whether buffers are arrays of words, rather than bytes behind a pointer.
     #[doc(hidden)]
     pub is_word_addressed: bool,
+    /// Whether a thread can load whole pieces of a buffer from any byte.
+    #[doc(hidden)]
+    pub has_misaligned_loads: bool,
+    /// The shared memory that a multiprocessor has for all its workgroups, where its devices agree on a least.
+    #[doc(hidden)]
+    pub processor_shared_bytes: Option<u32>,
+    /// What else shapes its kernels.
+    #[doc(hidden)]
+    pub instructions: Instructions,
     /// Whether a workgroup is the lanes of one vector, which reads memory through a cache.
     pub is_cpu: bool,
 }
@@ -44,6 +67,9 @@ impl Machine {
             has_async_copies: false,
             has_subgroup_tiles: false,
             is_word_addressed: false,
+            has_misaligned_loads: false,
+            processor_shared_bytes: None,
+            instructions: Instructions::PORTABLE,
             is_cpu: false,
         }
     }
@@ -60,4 +86,6 @@ pub struct Unit {
     pub stem: String,
     /// A kernel whose functions go in a header that the whole folder shares.
     pub decoder: Option<Kernel>,
+    /// A kernel whose functions go in the header that the whole target shares.
+    pub library: Option<Kernel>,
 }

@@ -4,7 +4,8 @@ use std::panic::Location;
 
 use crate::error::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{Binary, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, Type, ValueId, Width, converts};
+use crate::ir::{Binary, Type, ValueId, Width, converts};
+use crate::ir::{FragmentLayout, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES};
 
 /// The most threads in a workgroup.
 pub const MAX_THREADS: u32 = 1024;
@@ -248,6 +249,9 @@ impl Scope<'_> {
                 require(self.is_entry, "matrix tiles stand in the kernel or a #[dsl(inline)] function")?;
                 let fits = self.kernel.threads.is_multiple_of(shape.threads) && shape.threads % TILE_LANES == 0;
                 require(fits, "matrix tiles need a multiple of 32 threads, which divides the workgroup")?;
+                let FragmentLayout { sharers, stride } = shape.layout;
+                let is_whole = matches!(sharers, 2 | 4) && TILE_LANES.is_multiple_of(stride.saturating_mul(sharers));
+                require(is_whole, "2 or 4 of every 32 threads share a pair of rows")?;
                 let sizes = (shape.panels, shape.down, shape.across, shape.depth);
                 require(
                     matches!(sizes, (1..=16, 1..=2, 1..=8, 16 | 32 | 64 | 128 | 256)),
@@ -255,8 +259,9 @@ impl Scope<'_> {
                 )?;
                 self.expect(first, Type::U32)
             }
-            StatementKind::SharedTiles(SharedTiles(memory)) => {
-                let fits = *self.space(memory)? == Space::Shared(SharedTiles::words(self.kernel.threads));
+            StatementKind::SharedTiles(SharedTiles { memory, thread, element }) => {
+                self.expect(thread, Type::U32)?;
+                let fits = *self.space(memory)? == Space::Shared(element.words(self.kernel.threads));
                 require(fits, "shared tiles take a shared memory of their own size")
             }
             StatementKind::Signal(_) => Ok(()),

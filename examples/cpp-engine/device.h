@@ -16,11 +16,13 @@ inline void require(bool holds, const char* what) {
   std::exit(1);
 }
 
-quantloom_device open_device();
+inline void check(quantloom_error error) { require(error == QUANTLOOM_OK, quantloom_error_text(error)); }
+
+quantloom_context* open_context();
 quantloom_buffer upload(const Bytes& bytes);
 Bytes download(quantloom_buffer buffer, size_t size);
 
-// Records launches once, as a CUDA graph or a command buffer, then replays them twice and waits.
+// Records launches once, as a graph or a command buffer, then replays them twice and waits.
 void record_and_replay(const std::function<void(quantloom_stream)>& record);
 
 // The engine's own kernel, which decodes `blocks` blocks of Q4_K with the generated decoder.

@@ -16,7 +16,12 @@ static void parallel_for(quantloom_stream helpers, uint32_t count, void (*task)(
   for (std::thread& thread : threads) thread.join();
 }
 
-quantloom_device open_device() { return {/*processors=*/2, parallel_for}; }
+quantloom_context* open_context() {
+  const quantloom_device device = {/*processors=*/2, parallel_for};
+  quantloom_context* context;
+  check(quantloom_open(&device, &context));
+  return context;
+}
 
 quantloom_buffer upload(const Bytes& bytes) {
   void* buffer = std::aligned_alloc(16, bytes.size() / 16 * 16 + 16);

@@ -13,8 +13,6 @@ constexpr uint64_t VOCABULARY = 64, WIDTH = 512, HIDDEN = 768, EXPERTS = 3, ROW_
 
 quantloom_context* context;
 
-void check(quantloom_error error) { require(error == QUANTLOOM_OK, quantloom_error_text(error)); }
-
 template <class T>
 Bytes bytes_of(const std::vector<T>& values) {
   const auto* start = reinterpret_cast<const uint8_t*>(values.data());
@@ -141,8 +139,7 @@ Bytes forward(const Layer& layer, uint64_t tokens, uint64_t fuse_up_to) {
 }  // namespace
 
 int main() {
-  const quantloom_device device = open_device();
-  check(quantloom_open(&device, &context));
+  context = open_context();
   self_test_everything();
 
   const Layer layer = random_layer();

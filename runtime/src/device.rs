@@ -204,7 +204,7 @@ impl Device {
     /// Loads a kernel of the caller's own. It passes no gate: see [`Device::check_kernel`].
     pub fn load(&self, kernel: &Kernel) -> Result<Loaded> {
         let (folder, stem) = ("custom".to_owned(), kernel.name.clone());
-        self.load_program(self.compile(&Unit { kernel: kernel.clone(), folder, stem, decoder: None })?)
+        self.load_program(self.compile(&Unit { kernel: kernel.clone(), folder, stem, decoder: None, library: None })?)
     }
 
     fn load_program(&self, program: Program) -> Result<Loaded> {

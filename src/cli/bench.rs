@@ -122,7 +122,10 @@ fn candidates(arguments: &Arguments, routine: Routine, machine: &Machine) -> any
         _ if arguments.sweep != Some(routine.path().1) => Vec::new(),
         [] => Schedule::candidates(routine, machine),
         chosen => {
-            let parse = |text: &String| Schedule::parse(text, routine).with_context(|| format!("--schedule {text:?}"));
+            let parse = |text: &String| {
+                let schedule = Schedule::parse(text, routine).with_context(|| format!("--schedule {text:?}"))?;
+                Ok(Schedule { instructions: machine.instructions, ..schedule })
+            };
             chosen.iter().map(parse).collect::<anyhow::Result<_>>()?
         }
     };

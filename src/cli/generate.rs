@@ -19,9 +19,12 @@ pub struct Arguments {
     /// How kernels may read block memory
     #[arg(long, default_value = "widened", ignore_case = true)]
     loads: LoadsName,
-    /// Add the tile kernels for many tokens to GPU targets that have no matrix instructions
-    #[arg(long)]
+    /// Changes nothing, as every GPU target has its tile kernels
+    #[arg(long, hide = true)]
     tiles_everywhere: bool,
+    /// Add each SPIR-V module as text, in a .spvasm file beside it
+    #[arg(long)]
+    listings: bool,
     /// Keep every kernel within this much shared memory, for a GPU that has less than its target assumes. A T4 has 65536
     #[arg(long, value_name = "BYTES")]
     shared_bytes: Option<u32>,
@@ -100,6 +103,9 @@ impl Arguments {
         }
         if self.tiles_everywhere {
             generator.tiles_everywhere();
+        }
+        if self.listings {
+            generator.listings();
         }
         if let Some(limit) = self.shared_bytes {
             generator.shared_bytes(limit);

@@ -83,7 +83,6 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
 
 fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Error> {
     let asked = chosen(&generator.operations, &Operation::ALL);
-    let is_tiled = generator.tiles_everywhere || target.facts().has_matrix_unit();
     let machine = generator.machine(target);
     let empty =
         |name: &str, codec| Contents { target, name: name.into(), codec, operations: Vec::new(), routines: Vec::new() };
@@ -95,7 +94,7 @@ fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Erro
         for operation in Operation::ALL.into_iter().filter(|operation| asked.contains(operation)) {
             match Routine::required(operation, codec) {
                 Ok(mut needed) => {
-                    needed.extend(if is_tiled { Routine::optional(operation, codec, &machine) } else { Vec::new() });
+                    needed.extend(Routine::optional(operation, codec, &machine));
                     routines.extend(&needed);
                     folder.operations.push((operation, needed));
                 }
@@ -170,7 +169,13 @@ impl Contents {
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
         let kernel = Kernel { name: format!("{}_{stem}", self.name), ..built? };
         let decoder = self.codec.as_ref().map(kernels::decoder).transpose()?;
-        Ok(Unit { kernel, folder: self.name.clone(), stem: stem.to_owned(), decoder })
+        Ok(Unit {
+            kernel,
+            folder: self.name.clone(),
+            stem: stem.to_owned(),
+            decoder,
+            library: Some(quantloom_codecs::kernels::library().map_err(quantloom_codecs::Error::from)?),
+        })
     }
 }
 
@@ -217,11 +222,11 @@ impl Folder {
         self.operations.iter().find(|(operation, _)| *operation == wanted).map_or(&[], |(_, routines)| routines)
     }
 
-    pub fn add_files(&self, tree: &mut Tree) -> Result<(), Error> {
+    pub fn add_files(&self, has_listings: bool, tree: &mut Tree) -> Result<(), Error> {
         for kernel in &self.kernels {
-            let listing = self.target.facts().has_listings.then(|| kernel.program.listing()).flatten();
-            for file in kernel.program.files.iter().cloned().chain(listing) {
-                tree.add(&format!("{}/{}", self.target, file.path), file.contents)?;
+            let listing = has_listings.then(|| kernel.program.listing()).flatten();
+            for file in kernel.program.files.iter().chain(&listing) {
+                tree.add(&format!("{}/{}", self.target, file.path), file.contents.clone())?;
             }
             for BoundTable { file, words, .. } in kernel.tables() {
                 tree.add(&self.path(&file), words.iter().flat_map(|word| word.to_le_bytes()).collect())?;

@@ -54,7 +54,7 @@ pub struct Generator {
     operations: Vec<Operation>,
     interfaces: Vec<Interface>,
     loads: Loads,
-    tiles_everywhere: bool,
+    listings: bool,
     shared_bytes: Option<u32>,
     prefix: Option<String>,
     kernels: Vec<(String, PlainKernel)>,
@@ -130,10 +130,14 @@ impl Generator {
         self
     }
 
-    /// Adds the tile kernels for many tokens to the GPU targets that have no matrix instructions, where
-    /// they run on packed dots. `Cuda` and `VulkanMatrix` always have them.
+    /// Changes nothing, as every GPU target has its tile kernels.
     pub fn tiles_everywhere(&mut self) -> &mut Self {
-        self.tiles_everywhere = true;
+        self
+    }
+
+    /// Adds each SPIR-V module as text, in a `.spvasm` file beside it.
+    pub fn listings(&mut self) -> &mut Self {
+        self.listings = true;
         self
     }
 
@@ -196,7 +200,7 @@ impl Generator {
         let folders = compile::folders(self, &symbols)?;
         let mut tree = Tree::default();
         for folder in &folders {
-            folder.add_files(&mut tree)?;
+            folder.add_files(self.listings, &mut tree)?;
             tree.add(&folder.path(manifest::NAME), manifest::write(folder))?;
         }
         for interface in chosen(&self.interfaces, &[default]) {

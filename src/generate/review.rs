@@ -175,7 +175,7 @@ mod tests {
                         count += 1;
                     }
                 }
-                folder.add_files(&mut tree).unwrap();
+                folder.add_files(false, &mut tree).unwrap();
                 tree.add(&folder.path(manifest::NAME), manifest::write(&folder)).unwrap();
             }
             assert!(count > 0, "{target} has no {}", from.escape_ascii());
@@ -229,8 +229,9 @@ mod tests {
     fn so_is_another_opcode_or_builtin() {
         // The first word of an instruction is its length and its opcode.
         let [dot, multiply] = [4450, 132].map(|opcode: u32| (6 << 16 | opcode).to_le_bytes());
-        assert_eq!(lost_after(Target::Vulkan, [(&dot, &multiply)]), [ALL]);
+        let with_tiles = [[ALL[0], "q4_0_tiles_16", ALL[1]]];
+        assert_eq!(lost_after(Target::Vulkan, [(&dot, &multiply)]), with_tiles);
         #[cfg(feature = "wgsl")]
-        assert_eq!(lost_after(Target::Wgsl, [(b"dot4I8Packed(", b"slowly(")]), [ALL]);
+        assert_eq!(lost_after(Target::Wgsl, [(b"dot4I8Packed(", b"slowly(")]), with_tiles);
     }
 }

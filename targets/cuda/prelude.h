@@ -162,14 +162,17 @@ QL_FUNCTION void await_previous_launch() { asm volatile("griddepcontrol.wait;" :
 
 }  // namespace quantloom
 
-// Matrix tiles, in the best instructions that the architecture has. All lay out their operands alike.
-
 namespace quantloom {
 
 // The byte at which a row has one of its pieces, among panels with the 128-byte swizzle.
 template <int Panels> QL_FUNCTION u32 panel_byte(u32 row, u32 piece) {
   return (row / 8 * Panels + piece / 8) * 1024 + row % 8 * 128 + (piece % 8 ^ row % 8) * 16;
 }
+
+}  // namespace quantloom
+// Matrix tiles, in the best instructions that the architecture has. All lay out their operands alike.
+
+namespace quantloom {
 
 #define QL_FOUR(constraint, at) constraint((at)[0]), constraint((at)[1]), constraint((at)[2]), constraint((at)[3])
 
@@ -397,6 +400,9 @@ struct Registers {
   u32 offset;
 };
 
+// No printed name has a capital, so none meets the array's.
+#define QL_REGISTERS(name, count) u32 name##Words[count]; const Registers name = {name##Words, 0}
+
 QL_FUNCTION Registers operator+(Registers at, u32 bytes) { return {at.words, at.offset + bytes}; }
 QL_FUNCTION u32 skew_of(Registers at) { return at.offset % 16; }
 
@@ -483,5 +489,96 @@ QL_FUNCTION void await_previous_launch() {}
 #endif
 
 }  // namespace quantloom
+
+namespace quantloom { namespace Library {
+
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+}
+
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
+QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 g_quotient = 1.0f / (1.0f + exp(-g));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 result = g * g_quotient * up_limit_negated_2;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_negated_2);
+}
+
+QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_quotient * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_quotient), kind_raised_choice);
+}
+
+QL_FUNCTION u32 f32_to_bf16(f32 value) {
+  const u32 bits = as_bits(value);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
+}
+
+QL_FUNCTION u32 narrow(f32 value, u32 element) {
+  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
+}
+
+template <class OutputPtr>
+QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
+  if (element == 0) {
+    store(output, index, as_bits(value));
+  } else {
+    store_half(output, index, narrow(value, element));
+  }
+}
+
+}}  // namespace quantloom::Library
 
 #endif

@@ -105,7 +105,7 @@ typedef struct {
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
   struct { uint32_t rows, tokens, least_tokens, least_results, least_activations, most_rows; } tile;  // Zeros, but for tiles.
-  const void* code;  // Its function or its SPIR-V, where the library holds them.
+  const void* code;  // Its function, its SPIR-V, or its whole source as a C string.
   uint64_t code_bytes;
   const quantloom_table* tables;  // Bound after its buffers.
   uint32_t table_count;
@@ -253,7 +253,7 @@ const char* quantloom_report(const quantloom_context* context);
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args);
 
-// What a product would do. It reads no buffer. `routing` is null for a dense one.
+// What a product would do, with SwiGLU or without. It reads no buffer. `routing` is null for a dense one.
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
                                 const quantloom_routing* routing, quantloom_matmul_info* info);
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args);

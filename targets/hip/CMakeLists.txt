@@ -32,6 +32,7 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.hip
   tq2_0/describe.hip
   quantise/describe.hip
+  experts/describe.hip
   launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
   launcher/self_test.cpp)
 
@@ -42,3 +43,5 @@ target_compile_features(quantloom_hip PRIVATE cxx_std_17 hip_std_17)
 set_target_properties(quantloom_hip PROPERTIES POSITION_INDEPENDENT_CODE ON)
 find_package(hip REQUIRED)
 target_link_libraries(quantloom_hip PUBLIC hip::host)
+# Unoptimised, a kernel keeps its arrays in tens of kilobytes of scratch memory for each thread.
+target_compile_options(quantloom_hip PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-O3>)

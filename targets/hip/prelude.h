@@ -15,7 +15,7 @@
 #define QL_METHOD __device__ inline __attribute__((always_inline))
 #define QL_TABLE static __attribute__((aligned(16))) __device__ const
 #define QL_UNROLL _Pragma("unroll")
-#define QL_ROLLED
+#define QL_ROLLED _Pragma("nounroll")
 #define QL_THREAD
 #define QL_SPACES(each) each()
 
@@ -37,6 +37,16 @@ QL_FUNCTION Place here() {
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 
+// What is computed from this stays where it is written, and takes no register outside its loop.
+#define QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+v"(place.thread_index));
+  __builtin_assume(place.thread_index < 1024);
+#endif
+  return place.thread_index;
+}
+
 namespace exact {
 
 QL_FUNCTION float opaque(float value) {
@@ -56,12 +66,21 @@ QL_FUNCTION float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); 
 QL_FUNCTION float f16_to_f32(u16 bits) { return opaque(float(__builtin_bit_cast(_Float16, bits))); }
 
 // Fast math may assume that no float is NaN, so comparisons are made on the bits.
-QL_FUNCTION i32 size_of(float a) { return i32(to_bits(opaque(a)) & 0x7fffffffu); }
-QL_FUNCTION i32 rank(float a) { return to_bits(opaque(a)) >> 31 ? -size_of(a) : size_of(a); }
-QL_FUNCTION bool ordered(float a, float b) { return size_of(a) <= 0x7f800000 && size_of(b) <= 0x7f800000; }
-QL_FUNCTION bool equal(float a, float b) { return ordered(a, b) && rank(a) == rank(b); }
-QL_FUNCTION bool less(float a, float b) { return ordered(a, b) && rank(a) < rank(b); }
-QL_FUNCTION bool less_or_equal(float a, float b) { return ordered(a, b) && rank(a) <= rank(b); }
+struct Ranked { i32 rank; bool is_number; };
+QL_FUNCTION Ranked ranked(float a) {
+  const i32 bits = i32(to_bits(opaque(a))), size = bits & 0x7fffffff;
+  return {bits < 0 ? -size : size, size <= 0x7f800000};
+}
+
+#define QL_COMPARISON(name, holds)                                 \
+  QL_FUNCTION bool name(float a, float b) {                        \
+    const Ranked x = ranked(a), y = ranked(b);                     \
+    return x.is_number & y.is_number & (x.rank holds y.rank);      \
+  }
+QL_COMPARISON(equal, ==)
+QL_COMPARISON(less, <)
+QL_COMPARISON(less_or_equal, <=)
+#undef QL_COMPARISON
 
 }  // namespace exact
 
@@ -73,9 +92,18 @@ QL_FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {
 #endif
 }
 
-// v_perm_b32 takes a byte for each pick, rather than a nibble.
+QL_FUNCTION u32 permute_by_bytes(u32 low, u32 high, u32 picks) { return __builtin_amdgcn_perm(high, low, picks); }
+
 QL_FUNCTION u32 permute(u32 low, u32 high, u32 picks) {
-  return __builtin_amdgcn_perm(high, low, __builtin_amdgcn_perm(picks >> 4, picks, 0x05010400) & 0x07070707);
+  return permute_by_bytes(low, high, permute_by_bytes(picks, picks >> 4, 0x05010400) & 0x07070707);
+}
+
+// A buffer can be read in pieces from any byte.
+template <int N, class Local> QL_FUNCTION void load_bytes(Local to, const u8* from) {
+  u32 words[(N + 3) / 4] = {};
+  __builtin_memcpy(words, from, N);
+  QL_UNROLL
+  for (int i = 0; i < (N + 3) / 4; ++i) to.words[to.offset / 4 + i] = words[i];
 }
 
 QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __builtin_amdgcn_alignbit(high, low, bits); }
@@ -85,6 +113,117 @@ QL_FUNCTION void barrier() { __syncthreads(); }
 
 }  // namespace quantloom
 
+namespace quantloom {
+
+// The byte at which a row has one of its pieces, among panels with the 128-byte swizzle.
+template <int Panels> QL_FUNCTION u32 panel_byte(u32 row, u32 piece) {
+  return (row / 8 * Panels + piece / 8) * 1024 + row % 8 * 128 + (piece % 8 ^ row % 8) * 16;
+}
+
+}  // namespace quantloom
+// Matrix tiles, in each family's own instruction. Lanes 16 apart share a row of `a`, eight bytes of a piece each.
+//
+// The instructions give a column of results to the lanes that supplied that column of B. So a row of `a` goes in
+// as a column of B, and the rows of `b` as those of A, in whichever order brings each lane its own four of eight.
+
+namespace quantloom {
+
+template <int N> using Vector = i32 __attribute__((ext_vector_type(N)));
+
+// One piece of some rows of `b`. Rows past the last repeat it.
+template <int Panels> struct PanelRows {
+  const u8* b;
+  u32 first, last, piece;
+
+  template <class T> QL_METHOD T read(u32 row, u32 byte) const {
+    return *reinterpret_cast<const T*>(b + panel_byte<Panels>(first + row < last ? first + row : last, piece) + byte);
+  }
+};
+
+#if defined(__GFX11__)
+
+// Both half-waves supply the whole piece. Sum r of half-wave h is that of A's row 2r + h.
+constexpr int TILES_AT_ONCE = 2;
+template <class Rows> QL_FUNCTION Vector<8> multiply_piece(Rows rows, i32 low, i32 high, Vector<8> sums) {
+#ifdef __AMDGCN__
+  // Otherwise the whole piece is kept for later tokens, in twice the registers.
+  asm volatile("" : "+v"(low), "+v"(high));
+#endif
+  const u32 i = threadIdx.x % 16;
+  const Vector<4> x = rows.template read<Vector<4>>(i / 8 * 8 + i % 2 * 4 + i / 2 % 4, 0);
+  const i32 other_low = __builtin_amdgcn_permlanex16(low, low, 0x76543210, 0xfedcba98, false, false);
+  const i32 other_high = __builtin_amdgcn_permlanex16(high, high, 0x76543210, 0xfedcba98, false, false);
+  const Vector<4> y = threadIdx.x / 16 % 2 ? Vector<4>{other_low, other_high, low, high} : Vector<4>{low, high, other_low, other_high};
+  return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, x, true, y, sums, false);
+}
+
+#elif defined(__GFX12__)
+
+// Sum r of half-wave h is that of A's row 8h + r.
+constexpr int TILES_AT_ONCE = 2;
+template <class Rows> QL_FUNCTION Vector<8> multiply_piece(Rows rows, i32 low, i32 high, Vector<8> sums) {
+  const u32 i = threadIdx.x % 16;
+  const Vector<2> x = rows.template read<Vector<2>>(i / 4 % 2 * 8 + i / 8 * 4 + i % 4, threadIdx.x / 16 % 2 * 8);
+  return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(true, x, true, Vector<2>{low, high}, sums, false);
+}
+
+#elif defined(__gfx942__) || defined(__gfx950__)
+
+// Sum r of quarter-wave q is that of A's row 4q + r. A column of B is two rows of `a`, one from each half-wave,
+// so A has the eight rows of `b` twice on its diagonal.
+constexpr int TILES_AT_ONCE = 1;
+template <class Rows> QL_FUNCTION Vector<4> multiply_piece(Rows rows, i32 low, i32 high, Vector<4> sums) {
+  const long long x = rows.template read<long long>(threadIdx.x % 8, threadIdx.x / 16 % 2 * 8);
+  const bool is_on_diagonal = threadIdx.x / 8 % 2 == threadIdx.x / 32 % 2;
+  const long long y = __builtin_bit_cast(long long, Vector<2>{low, high});
+  return __builtin_amdgcn_mfma_i32_16x16x32_i8(is_on_diagonal ? x : 0, y, sums, 0, 0, 0);
+}
+
+#else
+
+// Any other GPU has packed dots.
+constexpr int TILES_AT_ONCE = 1;
+template <class Rows> QL_FUNCTION Vector<4> multiply_piece(Rows rows, i32 low, i32 high, Vector<4> sums) {
+  constexpr int SWAP_16 = 0x401f;
+  const i32 other_low = __builtin_amdgcn_ds_swizzle(low, SWAP_16), other_high = __builtin_amdgcn_ds_swizzle(high, SWAP_16);
+  const u32 share = threadIdx.x / 16 % 2;
+  QL_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const Vector<2> own = rows.template read<Vector<2>>(4 * share + i, 8 * share);
+    const Vector<2> other = rows.template read<Vector<2>>(4 * share + i, 8 - 8 * share);
+    sums[i] = dot4(low, own.x, dot4(high, own.y, dot4(other_low, other.x, dot4(other_high, other.y, sums[i]))));
+  }
+  return sums;
+}
+
+#endif
+
+template <int Panels, int Down, int Across, int Depth, class Local>
+QL_FUNCTION void matrix_tiles(Local sums, Local a, const u8* b, u32 first) {
+  QL_UNROLL
+  for (int tile = 0; tile < Across; tile += TILES_AT_ONCE) {
+    QL_UNROLL
+    for (int row = 0; row < 2 * Down; ++row) {
+      Vector<4 * TILES_AT_ONCE> own = {};
+      QL_UNROLL
+      for (int piece = 0; piece < Depth / 16; ++piece) {
+        const u32* const words = a.words + a.offset / 4 + row / 2 * Depth / 4 + 4 * piece + row % 2;
+        own = multiply_piece(PanelRows<Panels>{b, 8u * tile, 8 * Across - 1, first + piece}, words[0], words[2], own);
+      }
+      QL_UNROLL
+      for (int i = 0; i < 4 * TILES_AT_ONCE; ++i) {
+        const int place = 8 * (row / 2 * Across + tile + i / 4) + 4 * (row % 2) + i % 4;
+        if (tile + i / 4 < Across) sums.words[sums.offset / 4 + place] = own[i];
+      }
+#ifdef __AMDGCN__
+      // The scheduler would start every tile's loads first, and run out of registers.
+      __builtin_amdgcn_sched_barrier(0);
+#endif
+    }
+  }
+}
+
+}  // namespace quantloom
 namespace quantloom {
 
 // A position in shared memory, and its distance from an aligned word. Loads at offsets that agree
@@ -189,6 +328,9 @@ struct Registers {
   u32 offset;
 };
 
+// No printed name has a capital, so none meets the array's.
+#define QL_REGISTERS(name, count) u32 name##Words[count]; const Registers name = {name##Words, 0}
+
 QL_FUNCTION Registers operator+(Registers at, u32 bytes) { return {at.words, at.offset + bytes}; }
 QL_FUNCTION u32 skew_of(Registers at) { return at.offset % 16; }
 
@@ -275,5 +417,133 @@ QL_FUNCTION void await_previous_launch() {}
 #endif
 
 }  // namespace quantloom
+
+namespace quantloom { namespace Library {
+
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+}
+
+QL_FUNCTION f32 divide(f32 a, f32 b) {
+  const u32 top = as_bits(a) & 0x7fffffff;
+  const u32 bottom = as_bits(b) & 0x7fffffff;
+  const u32 shift = max(leading_zeros(top), 8u) - 8;
+  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
+  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
+  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
+  const u32 doubled = u32(significand < significand_2);
+  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
+  u32 quotient = 1;
+  u32 remainder = (significand << doubled) - significand_2;
+  QL_UNROLL
+  for (u32 i = 0; i < 3; ++i) {
+    const u32 digit = (remainder << 8) / significand_2;
+    quotient = (quotient << 8) | digit;
+    remainder = (remainder << 8) - digit * significand_2;
+  }
+  const u32 excess = u32(min(max(2 - exponent, 1), 26));
+  const u32 kept = quotient >> excess;
+  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
+  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
+  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
+  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
+  const bool infinite = top == 0x7f800000 || bottom == 0;
+  const bool zero = top == 0 || bottom == 0x7f800000;
+  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
+  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+}
+
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
+QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 result = g * g_divide * up_limit_negated_2;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
+}
+
+QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_divide * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
+}
+
+QL_FUNCTION u32 narrow_f16(f32 value) {
+  const u32 size = as_bits(value) & 0x7fffffff;
+  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
+  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
+  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
+  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
+}
+
+QL_FUNCTION u32 f32_to_bf16(f32 value) {
+  const u32 bits = as_bits(value);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
+}
+
+QL_FUNCTION u32 narrow(f32 value, u32 element) {
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
+}
+
+template <class OutputPtr>
+QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
+  if (element == 0) {
+    store(output, index, as_bits(value));
+  } else {
+    store_half(output, index, narrow(value, element));
+  }
+}
+
+}}  // namespace quantloom::Library
 
 #endif

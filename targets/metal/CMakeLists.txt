@@ -32,11 +32,63 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.cpp
   tq2_0/describe.cpp
   quantise/describe.cpp
+  experts/describe.cpp
   launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
   launcher/self_test.cpp)
+
+# These files become arrays, for the folders' descriptions to include.
+file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
+foreach(file IN ITEMS
+    iq1_m/gather.metal iq1_m/matvec.metal iq1_m/tiles_16.metal iq1_m/layer_matvec.metal iq1_m/layer_tiles_16.metal
+    iq1_s/gather.metal iq1_s/matvec.metal iq1_s/tiles_16.metal iq1_s/layer_matvec.metal iq1_s/layer_tiles_16.metal
+    iq1_xxxs/gather.metal iq1_xxxs/matvec.metal iq1_xxxs/tiles_16.metal iq1_xxxs/layer_matvec.metal iq1_xxxs/layer_tiles_16.metal
+    iq2_s/gather.metal iq2_s/matvec.metal iq2_s/tiles_16.metal iq2_s/layer_matvec.metal iq2_s/layer_tiles_16.metal
+    iq2_xs/gather.metal iq2_xs/matvec.metal iq2_xs/tiles_16.metal iq2_xs/layer_matvec.metal iq2_xs/layer_tiles_16.metal
+    iq2_xxs/gather.metal iq2_xxs/matvec.metal iq2_xxs/tiles_16.metal iq2_xxs/layer_matvec.metal iq2_xxs/layer_tiles_16.metal
+    iq3_s/gather.metal iq3_s/matvec.metal iq3_s/tiles_16.metal iq3_s/layer_matvec.metal iq3_s/layer_tiles_16.metal
+    iq3_xxs/gather.metal iq3_xxs/matvec.metal iq3_xxs/tiles_16.metal iq3_xxs/layer_matvec.metal iq3_xxs/layer_tiles_16.metal
+    iq4_nl/gather.metal iq4_nl/matvec.metal iq4_nl/tiles_16.metal iq4_nl/layer_matvec.metal iq4_nl/layer_tiles_16.metal
+    iq4_xs/gather.metal iq4_xs/matvec.metal iq4_xs/tiles_16.metal iq4_xs/layer_matvec.metal iq4_xs/layer_tiles_16.metal
+    mxfp4/gather.metal mxfp4/matvec.metal mxfp4/tiles_16.metal mxfp4/layer_matvec.metal mxfp4/layer_tiles_16.metal
+    nvfp4/gather.metal nvfp4/matvec.metal nvfp4/tiles_16.metal nvfp4/layer_matvec.metal nvfp4/layer_tiles_16.metal
+    q1_0/gather.metal q1_0/matvec.metal q1_0/tiles_16.metal q1_0/layer_matvec.metal q1_0/layer_tiles_16.metal
+    q2_0/gather.metal q2_0/matvec.metal q2_0/tiles_16.metal q2_0/layer_matvec.metal q2_0/layer_tiles_16.metal
+    q2_k/gather.metal q2_k/matvec.metal q2_k/tiles_16.metal q2_k/layer_matvec.metal q2_k/layer_tiles_16.metal
+    q3_k/gather.metal q3_k/matvec.metal q3_k/tiles_16.metal q3_k/matvec_ggml.metal q3_k/layer_matvec.metal q3_k/layer_tiles_16.metal q3_k/layer_matvec_ggml.metal
+    q4_0/gather.metal q4_0/matvec.metal q4_0/tiles_16.metal q4_0/layer_matvec.metal q4_0/layer_tiles_16.metal
+    q4_1/gather.metal q4_1/matvec.metal q4_1/tiles_16.metal q4_1/layer_matvec.metal q4_1/layer_tiles_16.metal
+    q4_k/gather.metal q4_k/matvec.metal q4_k/tiles_16.metal q4_k/matvec_ggml.metal q4_k/layer_matvec.metal q4_k/layer_tiles_16.metal q4_k/layer_matvec_ggml.metal
+    q5_0/gather.metal q5_0/matvec.metal q5_0/tiles_16.metal q5_0/layer_matvec.metal q5_0/layer_tiles_16.metal
+    q5_1/gather.metal q5_1/matvec.metal q5_1/tiles_16.metal q5_1/layer_matvec.metal q5_1/layer_tiles_16.metal
+    q5_k/gather.metal q5_k/matvec.metal q5_k/tiles_16.metal q5_k/matvec_ggml.metal q5_k/layer_matvec.metal q5_k/layer_tiles_16.metal q5_k/layer_matvec_ggml.metal
+    q6_k/gather.metal q6_k/matvec.metal q6_k/tiles_16.metal q6_k/matvec_ggml.metal q6_k/layer_matvec.metal q6_k/layer_tiles_16.metal q6_k/layer_matvec_ggml.metal
+    q8_0/gather.metal q8_0/matvec.metal q8_0/tiles_16.metal q8_0/layer_matvec.metal q8_0/layer_tiles_16.metal
+    q8_k/gather.metal
+    tq1_0/gather.metal tq1_0/matvec.metal tq1_0/tiles_16.metal tq1_0/layer_matvec.metal tq1_0/layer_tiles_16.metal
+    tq2_0/gather.metal tq2_0/matvec.metal tq2_0/tiles_16.metal tq2_0/layer_matvec.metal tq2_0/layer_tiles_16.metal
+    quantise/q8_k.metal quantise/q8_0.metal quantise/q8_1.metal
+    experts/sort.metal experts/layer_sort.metal)
+  add_custom_command(
+    OUTPUT ${file}.inc
+    COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${file} -DTO=${file}.inc
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/launcher/embed.cmake
+    DEPENDS ${file} ${QUANTLOOM_INCLUDED} launcher/embed.cmake
+    VERBATIM)
+  list(APPEND QUANTLOOM_SOURCES ${file}.inc)
+endforeach()
 
 add_library(quantloom_metal STATIC ${QUANTLOOM_SOURCES})
 add_library(quantloom::kernels ALIAS quantloom_metal)
 target_include_directories(quantloom_metal PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_features(quantloom_metal PRIVATE cxx_std_17)
 set_target_properties(quantloom_metal PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(quantloom_metal PRIVATE QUANTLOOM_EMBEDS_SOURCES)
+
+option(QUANTLOOM_METAL_LAUNCHER "Build quantloom_open_metal" ${APPLE})
+if(QUANTLOOM_METAL_LAUNCHER)
+  target_sources(quantloom_metal PRIVATE launcher/metal.mm)
+  set_source_files_properties(launcher/metal.mm PROPERTIES COMPILE_OPTIONS -fno-objc-arc)
+  if(APPLE)
+    target_link_libraries(quantloom_metal PUBLIC "-framework Foundation" "-framework Metal")
+  endif()
+endif()

@@ -6,6 +6,11 @@
 
 #include <metal_stdlib>
 
+// An older compiler would pass over `math_mode` with a warning.
+#if __METAL_VERSION__ < 320
+#error "These kernels need Metal 3.2: set languageVersion to MTLLanguageVersion3_2, or pass -std=metal3.2."
+#endif
+
 // Fast math is Metal's default, and its safe mode still contracts.
 #pragma METAL fp math_mode(safe)
 #pragma METAL fp contract(off)
@@ -43,6 +48,24 @@ QL_FUNCTION i32 to_i32(f32 value) { return i32(value); }
 QL_FUNCTION u32 count_ones(u32 value) { return metal::popcount(value); }
 QL_FUNCTION u32 leading_zeros(u32 value) { return metal::clz(value); }
 QL_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+
+// Each SIMD-group multiplies 16 rows of `a` by the 16 of `b`, which start the memory. Every row has 16 floats.
+template <int AAt, int SumsAt> QL_FUNCTION void multiply_within(threadgroup u8* memory, u32 thread_index) {
+  threadgroup float* const b = reinterpret_cast<threadgroup float*>(memory);
+  threadgroup float* const mine = b + thread_index / 32 * 16 * 16;
+  metal::simdgroup_float8x8 x[4], y[4], sums;
+  QL_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    metal::simdgroup_load(x[i], mine + AAt + i / 2 * 8 * 16 + i % 2 * 8, 16);
+    metal::simdgroup_load(y[i], b + i / 2 * 8 * 16 + i % 2 * 8, 16, ulong2{0, 0}, true);
+  }
+  QL_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    metal::simdgroup_multiply(sums, x[i / 2 * 2], y[i % 2 * 2]);
+    metal::simdgroup_multiply_accumulate(sums, x[i / 2 * 2 + 1], y[i % 2 * 2 + 1], sums);
+    metal::simdgroup_store(sums, mine + SumsAt + i / 2 * 8 * 16 + i % 2 * 8, 16);
+  }
+}
 
 }  // namespace quantloom
 
@@ -83,6 +106,9 @@ struct Registers {
   QL_THREAD u32* words;
   u32 offset;
 };
+
+// No printed name has a capital, so none meets the array's.
+#define QL_REGISTERS(name, count) u32 name##Words[count]; const Registers name = {name##Words, 0}
 
 QL_FUNCTION Registers operator+(Registers at, u32 bytes) { return {at.words, at.offset + bytes}; }
 QL_FUNCTION u32 skew_of(Registers at) { return at.offset % 16; }
@@ -170,5 +196,140 @@ QL_FUNCTION void await_previous_launch() {}
 #endif
 
 }  // namespace quantloom
+
+namespace quantloom { namespace Library {
+
+QL_FUNCTION f32 widen_f16(u32 bits) {
+  const u32 size = bits & 0x7fff;
+  const u32 rebias = size >= 31744 ? 0x70000000u : 0x38000000u;
+  const u32 subnormal = as_bits(to_f32(size) * 5.9604645e-8f);
+  return from_bits<f32>(((bits << 16) & 0x80000000) | (size < 1024 ? subnormal : (size << 13) + rebias));
+}
+
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+}
+
+QL_FUNCTION f32 divide(f32 a, f32 b) {
+  const u32 top = as_bits(a) & 0x7fffffff;
+  const u32 bottom = as_bits(b) & 0x7fffffff;
+  const u32 shift = max(leading_zeros(top), 8u) - 8;
+  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
+  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
+  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
+  const u32 doubled = u32(significand < significand_2);
+  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
+  u32 quotient = 1;
+  u32 remainder = (significand << doubled) - significand_2;
+  QL_UNROLL
+  for (u32 i = 0; i < 3; ++i) {
+    const u32 digit = (remainder << 8) / significand_2;
+    quotient = (quotient << 8) | digit;
+    remainder = (remainder << 8) - digit * significand_2;
+  }
+  const u32 excess = u32(min(max(2 - exponent, 1), 26));
+  const u32 kept = quotient >> excess;
+  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
+  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
+  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
+  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
+  const bool infinite = top == 0x7f800000 || bottom == 0;
+  const bool zero = top == 0 || bottom == 0x7f800000;
+  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
+  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+}
+
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
+QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 result = g * g_divide * up_limit_negated_2;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
+}
+
+QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_divide * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
+}
+
+QL_FUNCTION u32 narrow_f16(f32 value) {
+  const u32 size = as_bits(value) & 0x7fffffff;
+  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
+  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
+  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
+  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
+}
+
+QL_FUNCTION u32 f32_to_bf16(f32 value) {
+  const u32 bits = as_bits(value);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
+}
+
+QL_FUNCTION u32 narrow(f32 value, u32 element) {
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
+}
+
+template <class OutputPtr>
+QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
+  if (element == 0) {
+    store(output, index, as_bits(value));
+  } else {
+    store_half(output, index, narrow(value, element));
+  }
+}
+
+}}  // namespace quantloom::Library
 
 #endif

@@ -88,6 +88,15 @@ typedef enum { QUANTLOOM_NO_RECORDS, QUANTLOOM_RECORDS_Q8_0, QUANTLOOM_RECORDS_Q
 typedef struct { void* handle; uint64_t offset; } quantloom_buffer;
 typedef void* quantloom_stream;
 
+// The engine's Metal device. A buffer's handle is then an id<MTLBuffer>, and a stream an id<MTLComputeCommandEncoder>,
+// whose pipeline and first 17 buffers a call changes. Zero it, and set `size` to its sizeof.
+typedef struct {
+  uint64_t size;
+  void* device;         // An id<MTLDevice>.
+  void* queue;          // An id<MTLCommandQueue>. Only the self-test uses it.
+  uint32_t processors;  // The GPU's cores, or 0 if unknown. This affects only speed.
+} quantloom_metal;
+
 typedef struct { const uint32_t* words; uint64_t bytes; } quantloom_table;
 
 // A kernel, as its manifest has it.
@@ -97,7 +106,7 @@ typedef struct {
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
   struct { uint32_t rows, tokens, least_tokens, least_results, least_activations, most_rows; } tile;  // Zeros, but for tiles.
-  const void* code;  // Its function or its SPIR-V, where the library holds them.
+  const void* code;  // Its function, its SPIR-V, or its whole source as a C string.
   uint64_t code_bytes;
   const quantloom_table* tables;  // Bound after its buffers.
   uint32_t table_count;
@@ -271,6 +280,8 @@ typedef struct quantloom_context quantloom_context;
 quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context);
 // Only a context that is opened so offers layers.
 quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context);
+// It needs no callbacks, and offers layers. It is in launcher/metal.mm.
+quantloom_error quantloom_open_metal(const quantloom_metal* metal, quantloom_context** context);
 // Its launches must have finished.
 void quantloom_close(quantloom_context* context);
 
@@ -283,7 +294,7 @@ const char* quantloom_report(const quantloom_context* context);
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args);
 
-// What a product would do. It reads no buffer. `routing` is null for a dense one.
+// What a product would do, with SwiGLU or without. It reads no buffer. `routing` is null for a dense one.
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
                                 const quantloom_routing* routing, quantloom_matmul_info* info);
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args);

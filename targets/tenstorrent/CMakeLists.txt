@@ -35,27 +35,44 @@ set(QUANTLOOM_SOURCES
   launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
   launcher/self_test.cpp)
 
-# Binary files become lists of words, for the folders' descriptions to include.
-foreach(binary IN ITEMS
-    iq1_m/iq1_grid.bin
-    iq1_s/iq1_grid.bin
-    iq1_xxxs/iq1_xxxs_grid.bin
-    iq2_s/iq2_s_grid.bin
-    iq2_xs/iq2_xs_grid.bin
-    iq2_xxs/iq2_xxs_grid.bin
-    iq3_s/iq3_s_grid.bin
-    iq3_xxs/iq3_xxs_grid.bin
-    iq4_nl/levels.bin
-    iq4_xs/levels.bin
-    mxfp4/levels.bin
-    nvfp4/levels.bin)
+# These files become arrays, for the folders' descriptions to include.
+file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
+foreach(file IN ITEMS
+    iq1_m/iq1_grid.bin iq1_m/gather.cpp iq1_m/matvec.cpp iq1_m/layer_matvec.cpp
+    iq1_s/iq1_grid.bin iq1_s/gather.cpp iq1_s/matvec.cpp iq1_s/layer_matvec.cpp
+    iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/gather.cpp iq1_xxxs/matvec.cpp iq1_xxxs/layer_matvec.cpp
+    iq2_s/iq2_s_grid.bin iq2_s/gather.cpp iq2_s/matvec.cpp iq2_s/layer_matvec.cpp
+    iq2_xs/iq2_xs_grid.bin iq2_xs/gather.cpp iq2_xs/matvec.cpp iq2_xs/layer_matvec.cpp
+    iq2_xxs/iq2_xxs_grid.bin iq2_xxs/gather.cpp iq2_xxs/matvec.cpp iq2_xxs/layer_matvec.cpp
+    iq3_s/iq3_s_grid.bin iq3_s/gather.cpp iq3_s/matvec.cpp iq3_s/layer_matvec.cpp
+    iq3_xxs/iq3_xxs_grid.bin iq3_xxs/gather.cpp iq3_xxs/matvec.cpp iq3_xxs/layer_matvec.cpp
+    iq4_nl/levels.bin iq4_nl/gather.cpp iq4_nl/matvec.cpp iq4_nl/layer_matvec.cpp
+    iq4_xs/levels.bin iq4_xs/gather.cpp iq4_xs/matvec.cpp iq4_xs/layer_matvec.cpp
+    mxfp4/levels.bin mxfp4/gather.cpp mxfp4/matvec.cpp mxfp4/layer_matvec.cpp
+    nvfp4/levels.bin nvfp4/gather.cpp nvfp4/matvec.cpp nvfp4/layer_matvec.cpp
+    q1_0/gather.cpp q1_0/matvec.cpp q1_0/layer_matvec.cpp
+    q2_0/gather.cpp q2_0/matvec.cpp q2_0/layer_matvec.cpp
+    q2_k/gather.cpp q2_k/matvec.cpp q2_k/layer_matvec.cpp
+    q3_k/gather.cpp q3_k/matvec.cpp q3_k/matvec_ggml.cpp q3_k/layer_matvec.cpp q3_k/layer_matvec_ggml.cpp
+    q4_0/gather.cpp q4_0/matvec.cpp q4_0/layer_matvec.cpp
+    q4_1/gather.cpp q4_1/matvec.cpp q4_1/layer_matvec.cpp
+    q4_k/gather.cpp q4_k/matvec.cpp q4_k/matvec_ggml.cpp q4_k/layer_matvec.cpp q4_k/layer_matvec_ggml.cpp
+    q5_0/gather.cpp q5_0/matvec.cpp q5_0/layer_matvec.cpp
+    q5_1/gather.cpp q5_1/matvec.cpp q5_1/layer_matvec.cpp
+    q5_k/gather.cpp q5_k/matvec.cpp q5_k/matvec_ggml.cpp q5_k/layer_matvec.cpp q5_k/layer_matvec_ggml.cpp
+    q6_k/gather.cpp q6_k/matvec.cpp q6_k/matvec_ggml.cpp q6_k/layer_matvec.cpp q6_k/layer_matvec_ggml.cpp
+    q8_0/gather.cpp q8_0/matvec.cpp q8_0/layer_matvec.cpp
+    q8_k/gather.cpp
+    tq1_0/gather.cpp tq1_0/matvec.cpp tq1_0/layer_matvec.cpp
+    tq2_0/gather.cpp tq2_0/matvec.cpp tq2_0/layer_matvec.cpp
+    quantise/q8_k.cpp quantise/q8_0.cpp quantise/q8_1.cpp)
   add_custom_command(
-    OUTPUT ${binary}.inc
-    COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${binary} -DTO=${binary}.inc
+    OUTPUT ${file}.inc
+    COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${file} -DTO=${file}.inc
             -P ${CMAKE_CURRENT_SOURCE_DIR}/launcher/embed.cmake
-    DEPENDS ${binary} launcher/embed.cmake
+    DEPENDS ${file} ${QUANTLOOM_INCLUDED} launcher/embed.cmake
     VERBATIM)
-  list(APPEND QUANTLOOM_SOURCES ${binary}.inc)
+  list(APPEND QUANTLOOM_SOURCES ${file}.inc)
 endforeach()
 
 add_library(quantloom_tenstorrent STATIC ${QUANTLOOM_SOURCES})
@@ -63,3 +80,4 @@ add_library(quantloom::kernels ALIAS quantloom_tenstorrent)
 target_include_directories(quantloom_tenstorrent PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_features(quantloom_tenstorrent PRIVATE cxx_std_17)
 set_target_properties(quantloom_tenstorrent PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(quantloom_tenstorrent PRIVATE QUANTLOOM_EMBEDS_SOURCES)

@@ -146,6 +146,9 @@ struct Registers {
   u32 offset;
 };
 
+// No printed name has a capital, so none meets the array's.
+#define QL_REGISTERS(name, count) u32 name##Words[count]; const Registers name = {name##Words, 0}
+
 QL_FUNCTION Registers operator+(Registers at, u32 bytes) { return {at.words, at.offset + bytes}; }
 QL_FUNCTION u32 skew_of(Registers at) { return at.offset % 16; }
 
@@ -244,9 +247,10 @@ struct L1 {
 
 #else
 
-// Every tensor is interleaved over DRAM in pages of this size, and moves a page at a time. Pages
-// start on multiples of 64 in DRAM and in L1, which meets the NoC's rules on every chip.
-constexpr u32 PAGE_BYTES = 1024;
+// A tensor is interleaved over DRAM in pages. Its channel holds it in lines, whatever their size.
+constexpr u32 LINE_BYTES = 1024, USUAL_PAGE_BYTES = 1024;
+// A transfer's two ends have to agree modulo these, on the strictest chip. A page starts on a multiple of the chip's own.
+constexpr u32 READ_ALIGNMENT = 64, WRITE_ALIGNMENT = 16;
 
 #define QL_INLINE inline __attribute__((always_inline))
 #define QL_OUTLINE __attribute__((noinline))
@@ -290,69 +294,117 @@ template <int N> QL_INLINE u32 read_bytes(L1 from, u32 index) {
   return word;
 }
 
-QL_INLINE usize noc_address(u32 tensor, u32 page) {
-  return TensorAccessor(TensorAccessorArgs<0>(), tensor, PAGE_BYTES).get_noc_addr(page);
-}
-
 // The compiler cannot see that the NoC reads and writes L1.
 QL_INLINE void compiler_fence() { asm volatile("" ::: "memory"); }
 
-static QL_OUTLINE void read_page(u32 tensor, u32 page, u8* to) {
+// Waits until this core's stores to L1 have landed, which starting a transfer does not, nor a `fence`. A load
+// waits for a store to the same address, and an instruction that uses its result waits for the load.
+QL_INLINE void settle(u32* scratch) {
+  u32 loaded;
+  asm volatile("sw zero, 0(%1)\n\tlw %0, 0(%1)\n\taddi zero, %0, 0" : "=&r"(loaded) : "r"(scratch) : "memory");
+}
+
+QL_INLINE void move_bytes(u8* to, const volatile u8* from, u32 size) {
+  for (u32 i = 0; i < size; ++i) to[i] = from[i];
+}
+
+static QL_OUTLINE void read_dram(usize from, u8* to, u32 size) {
   compiler_fence();
-  noc_async_read(noc_address(tensor, page), address_of(to), PAGE_BYTES);
+  noc_async_read(from, address_of(to), size);
   noc_async_read_barrier();
   compiler_fence();
 }
 
-// A direct-mapped cache of an input's pages.
-struct alignas(64) Reader {
-  static constexpr u32 LINES = 8;
-  u8 lines[LINES][PAGE_BYTES];
-  u32 pages[LINES];
-  u32 tensor;
+struct Tensor {
+  u32 address, page_bytes;
 
-  void open(u32 address) {
-    tensor = address;
-    for (u32& page : pages) page = ~0u;
+  QL_INLINE usize noc_address(u32 page) const {
+    return TensorAccessor(TensorAccessorArgs<0>(), address, page_bytes).get_noc_addr(page);
   }
 
-  // Where the byte at `offset` is, until the next call.
-  QL_OUTLINE L1 locate(usize offset) {
-    const u32 page = offset / PAGE_BYTES, line = page % LINES;
-    if (pages[line] != page) {
-      pages[line] = page;
-      read_page(tensor, page, lines[line]);
+  // The page that has the byte at `offset`, and its place there.
+  struct Byte { u32 page, at; };
+  QL_INLINE Byte find(usize offset) const {
+    const u32 page = offset >> 32 ? offset / page_bytes : u32(offset) / page_bytes;
+    return {page, u32(offset) - page * page_bytes};
+  }
+};
+
+// A direct-mapped cache of an input. A line holds only the pages that were asked for, as the next may not exist.
+struct alignas(READ_ALIGNMENT) Reader {
+  static constexpr u32 LINES = 8;
+  u8 lines[LINES][LINE_BYTES];
+  // Bytes arrive here when their place in a line disagrees with that in their page.
+  u8 landing[LINE_BYTES + READ_ALIGNMENT];
+  struct Held { u32 number, start, end; } held[LINES];
+  Tensor tensor;
+  u32 scratch;
+
+  void open(Tensor given) {
+    tensor = given;
+    for (Held& each : held) each.number = ~0u;
+  }
+
+  // Reads what a line has in common with the page of its byte `at`, and adds that to the bytes before it.
+  QL_OUTLINE void fetch(u32 number, u32 at) {
+    const Tensor::Byte byte = tensor.find(usize(number) * LINE_BYTES + at);
+    const u32 before = min(at, byte.at), start = at - before, end = min(LINE_BYTES, at + tensor.page_bytes - byte.at);
+    const u32 from = byte.at - before, lead = from % READ_ALIGNMENT;
+    u8* const to = lines[number % LINES] + start;
+    const bool is_direct = lead == 0 && start % READ_ALIGNMENT == 0;
+    read_dram(tensor.noc_address(byte.page) + (from - lead), is_direct ? to : landing, lead + end - start);
+    if (!is_direct) {
+      move_bytes(to, landing + lead, end - start);
+      settle(&scratch);
     }
-    return {lines[line] + offset % PAGE_BYTES};
+    Held& line = held[number % LINES];
+    line = {number, line.number == number && line.end == start ? line.start : start, end};
+  }
+
+  // Where the `size` bytes at `offset` are, until the next call. They lie in one line.
+  QL_OUTLINE L1 locate(usize offset, u32 size) {
+    const u32 number = offset / LINE_BYTES, at = offset % LINE_BYTES;
+    const Held& line = held[number % LINES];
+    if (line.number != number || at < line.start || at >= line.end) fetch(number, at);
+    while (line.end < at + size) fetch(number, line.end);
+    return {lines[number % LINES] + at};
   }
 };
 
 // Combines an output's consecutive writes. It sends those bytes alone, because their neighbours
 // may be another core's, or not the kernel's at all.
-struct alignas(64) Writer {
-  u8 line[PAGE_BYTES];
-  u32 tensor, page, start, end;
+struct alignas(READ_ALIGNMENT) Writer {
+  // Bytes move back into this room when their place in the line disagrees with that in their page.
+  u8 room[WRITE_ALIGNMENT];
+  u8 line[LINE_BYTES];
+  Tensor tensor;
+  u32 number, start, end, scratch;
 
-  void open(u32 address) {
-    tensor = address;
-    page = start = end = 0;
+  void open(Tensor given) {
+    tensor = given;
+    number = start = end = 0;
   }
 
   QL_OUTLINE void flush() {
-    if (start == end) return;
-    compiler_fence();
-    noc_async_write(address_of(line + start), noc_address(tensor, page) + start, end - start);
-    noc_async_write_barrier();
-    compiler_fence();
-    start = end;
+    while (start < end) {
+      const Tensor::Byte byte = tensor.find(usize(number) * LINE_BYTES + start);
+      const u32 size = min(end - start, tensor.page_bytes - byte.at), back = (start - byte.at) % WRITE_ALIGNMENT;
+      u8* const from = reinterpret_cast<u8*>(this) + (sizeof room + start - back);
+      if (back) move_bytes(from, line + start, size);
+      settle(&scratch);
+      noc_async_write(address_of(from), tensor.noc_address(byte.page) + byte.at, size);
+      noc_async_write_barrier();
+      compiler_fence();
+      start += size;
+    }
   }
 
-  // Where to put `size` bytes for `offset`. They are aligned, so they lie in one page.
+  // Where to put `size` bytes for `offset`. They are aligned, so they lie in one line.
   QL_OUTLINE L1 claim(usize offset, u32 size) {
-    const u32 wanted = offset / PAGE_BYTES, at = offset % PAGE_BYTES;
-    if (wanted != page || at < start || at > end) {
+    const u32 wanted = offset / LINE_BYTES, at = offset % LINE_BYTES;
+    if (wanted != number || at < start || at > end) {
       flush();
-      page = wanted;
+      number = wanted;
       start = end = at;
     }
     end = max(end, at + size);
@@ -371,18 +423,18 @@ template <class C> QL_INLINE Dram<C> operator-(Dram<C> at, usize bytes) { return
 template <class C> QL_INLINE u32 skew_of(Dram<C> at) { return at.offset % 16; }
 
 template <int N> QL_INLINE Words<N> read_words(Dram<Reader> from, usize index) {
-  return read_words<N>(from.channel->locate(from.offset + 4 * index), 0);
+  return read_words<N>(from.channel->locate(from.offset + 4 * index, 4 * N), 0);
 }
 
-template <int N> QL_OUTLINE u32 read_across_pages(Reader* reader, usize offset) {
-  if (offset % PAGE_BYTES <= PAGE_BYTES - N) return read_bytes<N>(reader->locate(offset), 0);
+template <int N> QL_OUTLINE u32 read_across_lines(Reader* reader, usize offset) {
+  if (offset % LINE_BYTES <= LINE_BYTES - N) return read_bytes<N>(reader->locate(offset, N), 0);
   u32 word = 0;
-  for (int i = 0; i < N; ++i) word |= read_bytes<1>(reader->locate(offset + i), 0) << 8 * i;
+  for (int i = 0; i < N; ++i) word |= read_bytes<1>(reader->locate(offset + i, 1), 0) << 8 * i;
   return word;
 }
 
 template <int N> QL_INLINE u32 read_bytes(Dram<Reader> from, usize index) {
-  return read_across_pages<N>(from.channel, from.offset + index);
+  return read_across_lines<N>(from.channel, from.offset + index);
 }
 
 template <int N> QL_INLINE void write_words(Dram<Writer> to, usize index, Words<N> words) {
@@ -409,21 +461,152 @@ struct Arguments {
 
   // Copies the tensor of tables to the start of L1.
   QL_INLINE void load_tables(u32 pages) {
-    const u32 tensor = word();
-    for (u32 page = 0; page < pages; ++page) read_page(tensor, page, L1::at(page * PAGE_BYTES).byte);
+    const Tensor tensor = {word(), USUAL_PAGE_BYTES};
+    for (u32 page = 0; page < pages; ++page) read_dram(tensor.noc_address(page), L1::at(page * USUAL_PAGE_BYTES).byte, USUAL_PAGE_BYTES);
   }
 
-  // A tensor and an offset into it, whose channel has the bytes of L1 from `Start` to `End`.
+  // A tensor's address, an offset of 40 bits into it, and above that its page size or 0. Its channel has the bytes
+  // of L1 from `Start` to `End`.
   template <class Channel, u32 Start, u32 End> QL_INLINE Dram<Channel> buffer() {
     static_assert(Start % alignof(Channel) == 0 && Start + sizeof(Channel) == End, "L1 is laid out for this channel");
     Channel* channel = reinterpret_cast<Channel*>(L1::at(Start).byte);
-    channel->open(word());
-    return {channel, size()};
+    const u32 address = word();
+    const usize place = size();
+    channel->open({address, place >> 40 ? u32(place >> 40) : USUAL_PAGE_BYTES});
+    return {channel, place << 24 >> 24};
   }
 };
 
 #endif
 
 }  // namespace quantloom
+
+namespace quantloom { namespace Library {
+
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+}
+
+QL_FUNCTION f32 divide(f32 a, f32 b) {
+  const u32 top = as_bits(a) & 0x7fffffff;
+  const u32 bottom = as_bits(b) & 0x7fffffff;
+  const u32 shift = max(leading_zeros(top), 8u) - 8;
+  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
+  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
+  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
+  const u32 doubled = u32(significand < significand_2);
+  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
+  u32 quotient = 1;
+  u32 remainder = (significand << doubled) - significand_2;
+  QL_UNROLL
+  for (u32 i = 0; i < 3; ++i) {
+    const u32 digit = (remainder << 8) / significand_2;
+    quotient = (quotient << 8) | digit;
+    remainder = (remainder << 8) - digit * significand_2;
+  }
+  const u32 excess = u32(min(max(2 - exponent, 1), 26));
+  const u32 kept = quotient >> excess;
+  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
+  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
+  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
+  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
+  const bool infinite = top == 0x7f800000 || bottom == 0;
+  const bool zero = top == 0 || bottom == 0x7f800000;
+  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
+  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+}
+
+QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
+  const f32 product = a * b;
+  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
+  f32 a_b_choice;
+  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
+    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
+    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
+    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
+    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
+    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
+    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
+    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
+    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
+    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
+    const u32 kept = top >> excess;
+    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
+    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
+    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  } else {
+    a_b_choice = product;
+  }
+  return a_b_choice;
+}
+
+QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 result = g * g_divide * up_limit_negated_2;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
+}
+
+QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_divide * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
+}
+
+QL_FUNCTION u32 narrow_f16(f32 value) {
+  const u32 size = as_bits(value) & 0x7fffffff;
+  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
+  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
+  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
+  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
+}
+
+QL_FUNCTION u32 f32_to_bf16(f32 value) {
+  const u32 bits = as_bits(value);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
+}
+
+QL_FUNCTION u32 narrow(f32 value, u32 element) {
+  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
+}
+
+template <class OutputPtr>
+QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
+  if (element == 0) {
+    store(output, index, as_bits(value));
+  } else {
+    store_half(output, index, narrow(value, element));
+  }
+}
+
+}}  // namespace quantloom::Library
 
 #endif

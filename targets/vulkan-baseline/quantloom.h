@@ -8,7 +8,13 @@
 #define QUANTLOOM_H
 
 #include <stdint.h>
+#include <vulkan/vulkan_core.h>
+// Nothing here needs the rest of Vulkan's headers, but a program may count on getting them from this one.
+#ifdef __has_include
+#if __has_include(<vulkan/vulkan.h>)
 #include <vulkan/vulkan.h>
+#endif
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -102,6 +108,14 @@ typedef struct {
   uint32_t processors;  // Its multiprocessors, or 0 if unknown. This affects only speed.
 } quantloom_device;
 
+// The same device, in an engine that loads Vulkan itself. Zero it, and set `size` to its sizeof.
+typedef struct {
+  uint64_t size;
+  VkInstance instance;  // Of version 1.1 or later.
+  PFN_vkGetInstanceProcAddr get_instance_proc_addr;
+  quantloom_device device;
+} quantloom_vulkan;
+
 typedef struct { const uint32_t* words; uint64_t bytes; } quantloom_table;
 
 // A kernel, as its manifest has it.
@@ -111,7 +125,7 @@ typedef struct {
   const char* parameters;  // A letter each: input, output, size, unsigned, float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
   struct { uint32_t rows, tokens, least_tokens, least_results, least_activations, most_rows; } tile;  // Zeros, but for tiles.
-  const void* code;  // Its function or its SPIR-V, where the library holds them.
+  const void* code;  // Its function, its SPIR-V, or its whole source as a C string.
   uint64_t code_bytes;
   const quantloom_table* tables;  // Bound after its buffers.
   uint32_t table_count;
@@ -247,6 +261,8 @@ typedef struct {
 typedef struct quantloom_context quantloom_context;
 
 quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context);
+// A library that is built with VK_NO_PROTOTYPES can only be opened so: quantloom_open gives QUANTLOOM_ERROR_UNSUPPORTED.
+quantloom_error quantloom_open_vulkan(const quantloom_vulkan* vulkan, quantloom_context** context);
 // Its launches must have finished.
 void quantloom_close(quantloom_context* context);
 
@@ -259,7 +275,7 @@ const char* quantloom_report(const quantloom_context* context);
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args);
 
-// What a product would do. It reads no buffer. `routing` is null for a dense one.
+// What a product would do, with SwiGLU or without. It reads no buffer. `routing` is null for a dense one.
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
                                 const quantloom_routing* routing, quantloom_matmul_info* info);
 quantloom_error quantloom_matmul(const quantloom_context* context, quantloom_stream stream, const quantloom_matmul_args* args);

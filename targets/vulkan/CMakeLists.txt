@@ -32,46 +32,49 @@ set(QUANTLOOM_SOURCES
   tq1_0/describe.cpp
   tq2_0/describe.cpp
   quantise/describe.cpp
+  experts/describe.cpp
   launcher/api.cpp launcher/device.cpp launcher/formats.cpp launcher/layer.cpp launcher/plan.cpp
   launcher/self_test.cpp)
 
-# Binary files become lists of words, for the folders' descriptions to include.
-foreach(binary IN ITEMS
-    iq1_m/gather.spv iq1_m/iq1_grid.bin iq1_m/layer_matvec.spv iq1_m/matvec.spv
-    iq1_s/gather.spv iq1_s/iq1_grid.bin iq1_s/layer_matvec.spv iq1_s/matvec.spv
-    iq1_xxxs/gather.spv iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/layer_matvec.spv iq1_xxxs/matvec.spv
-    iq2_s/gather.spv iq2_s/iq2_s_grid.bin iq2_s/layer_matvec.spv iq2_s/matvec.spv
-    iq2_xs/gather.spv iq2_xs/iq2_xs_grid.bin iq2_xs/layer_matvec.spv iq2_xs/matvec.spv
-    iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/layer_matvec.spv iq2_xxs/matvec.spv
-    iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/layer_matvec.spv iq3_s/matvec.spv
-    iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/layer_matvec.spv iq3_xxs/matvec.spv
-    iq4_nl/gather.spv iq4_nl/layer_matvec.spv iq4_nl/matvec.spv
-    iq4_xs/gather.spv iq4_xs/layer_matvec.spv iq4_xs/matvec.spv
-    mxfp4/gather.spv mxfp4/layer_matvec.spv mxfp4/matvec.spv
-    nvfp4/gather.spv nvfp4/layer_matvec.spv nvfp4/matvec.spv
-    q1_0/gather.spv q1_0/layer_matvec.spv q1_0/matvec.spv
-    q2_0/gather.spv q2_0/layer_matvec.spv q2_0/matvec.spv
-    q2_k/gather.spv q2_k/layer_matvec.spv q2_k/matvec.spv
-    q3_k/gather.spv q3_k/layer_matvec.spv q3_k/layer_matvec_ggml.spv q3_k/matvec.spv q3_k/matvec_ggml.spv
-    q4_0/gather.spv q4_0/layer_matvec.spv q4_0/matvec.spv
-    q4_1/gather.spv q4_1/layer_matvec.spv q4_1/matvec.spv
-    q4_k/gather.spv q4_k/layer_matvec.spv q4_k/layer_matvec_ggml.spv q4_k/matvec.spv q4_k/matvec_ggml.spv
-    q5_0/gather.spv q5_0/layer_matvec.spv q5_0/matvec.spv
-    q5_1/gather.spv q5_1/layer_matvec.spv q5_1/matvec.spv
-    q5_k/gather.spv q5_k/layer_matvec.spv q5_k/layer_matvec_ggml.spv q5_k/matvec.spv q5_k/matvec_ggml.spv
-    q6_k/gather.spv q6_k/layer_matvec.spv q6_k/layer_matvec_ggml.spv q6_k/matvec.spv q6_k/matvec_ggml.spv
-    q8_0/gather.spv q8_0/layer_matvec.spv q8_0/matvec.spv
+# These files become arrays, for the folders' descriptions to include.
+file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
+foreach(file IN ITEMS
+    iq1_m/gather.spv iq1_m/iq1_grid.bin iq1_m/layer_matvec.spv iq1_m/layer_tiles_16.spv iq1_m/matvec.spv iq1_m/tiles_16.spv
+    iq1_s/gather.spv iq1_s/iq1_grid.bin iq1_s/layer_matvec.spv iq1_s/layer_tiles_16.spv iq1_s/matvec.spv iq1_s/tiles_16.spv
+    iq1_xxxs/gather.spv iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/layer_matvec.spv iq1_xxxs/layer_tiles_16.spv iq1_xxxs/matvec.spv iq1_xxxs/tiles_16.spv
+    iq2_s/gather.spv iq2_s/iq2_s_grid.bin iq2_s/layer_matvec.spv iq2_s/layer_tiles_16.spv iq2_s/matvec.spv iq2_s/tiles_16.spv
+    iq2_xs/gather.spv iq2_xs/iq2_xs_grid.bin iq2_xs/layer_matvec.spv iq2_xs/layer_tiles_16.spv iq2_xs/matvec.spv iq2_xs/tiles_16.spv
+    iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/layer_matvec.spv iq2_xxs/layer_tiles_16.spv iq2_xxs/matvec.spv iq2_xxs/tiles_16.spv
+    iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/layer_matvec.spv iq3_s/layer_tiles_16.spv iq3_s/matvec.spv iq3_s/tiles_16.spv
+    iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/layer_matvec.spv iq3_xxs/layer_tiles_16.spv iq3_xxs/matvec.spv iq3_xxs/tiles_16.spv
+    iq4_nl/gather.spv iq4_nl/layer_matvec.spv iq4_nl/layer_tiles_16.spv iq4_nl/matvec.spv iq4_nl/tiles_16.spv
+    iq4_xs/gather.spv iq4_xs/layer_matvec.spv iq4_xs/layer_tiles_16.spv iq4_xs/matvec.spv iq4_xs/tiles_16.spv
+    mxfp4/gather.spv mxfp4/layer_matvec.spv mxfp4/layer_tiles_16.spv mxfp4/matvec.spv mxfp4/tiles_16.spv
+    nvfp4/gather.spv nvfp4/layer_matvec.spv nvfp4/layer_tiles_16.spv nvfp4/matvec.spv nvfp4/tiles_16.spv
+    q1_0/gather.spv q1_0/layer_matvec.spv q1_0/layer_tiles_16.spv q1_0/matvec.spv q1_0/tiles_16.spv
+    q2_0/gather.spv q2_0/layer_matvec.spv q2_0/layer_tiles_16.spv q2_0/matvec.spv q2_0/tiles_16.spv
+    q2_k/gather.spv q2_k/layer_matvec.spv q2_k/layer_tiles_16.spv q2_k/matvec.spv q2_k/tiles_16.spv
+    q3_k/gather.spv q3_k/layer_matvec.spv q3_k/layer_matvec_ggml.spv q3_k/layer_tiles_16.spv q3_k/matvec.spv q3_k/matvec_ggml.spv q3_k/tiles_16.spv
+    q4_0/gather.spv q4_0/layer_matvec.spv q4_0/layer_tiles_16.spv q4_0/matvec.spv q4_0/tiles_16.spv
+    q4_1/gather.spv q4_1/layer_matvec.spv q4_1/layer_tiles_16.spv q4_1/matvec.spv q4_1/tiles_16.spv
+    q4_k/gather.spv q4_k/layer_matvec.spv q4_k/layer_matvec_ggml.spv q4_k/layer_tiles_16.spv q4_k/matvec.spv q4_k/matvec_ggml.spv q4_k/tiles_16.spv
+    q5_0/gather.spv q5_0/layer_matvec.spv q5_0/layer_tiles_16.spv q5_0/matvec.spv q5_0/tiles_16.spv
+    q5_1/gather.spv q5_1/layer_matvec.spv q5_1/layer_tiles_16.spv q5_1/matvec.spv q5_1/tiles_16.spv
+    q5_k/gather.spv q5_k/layer_matvec.spv q5_k/layer_matvec_ggml.spv q5_k/layer_tiles_16.spv q5_k/matvec.spv q5_k/matvec_ggml.spv q5_k/tiles_16.spv
+    q6_k/gather.spv q6_k/layer_matvec.spv q6_k/layer_matvec_ggml.spv q6_k/layer_tiles_16.spv q6_k/matvec.spv q6_k/matvec_ggml.spv q6_k/tiles_16.spv
+    q8_0/gather.spv q8_0/layer_matvec.spv q8_0/layer_tiles_16.spv q8_0/matvec.spv q8_0/tiles_16.spv
     q8_k/gather.spv
-    tq1_0/gather.spv tq1_0/layer_matvec.spv tq1_0/matvec.spv
-    tq2_0/gather.spv tq2_0/layer_matvec.spv tq2_0/matvec.spv
-    quantise/q8_0.spv quantise/q8_1.spv quantise/q8_k.spv)
+    tq1_0/gather.spv tq1_0/layer_matvec.spv tq1_0/layer_tiles_16.spv tq1_0/matvec.spv tq1_0/tiles_16.spv
+    tq2_0/gather.spv tq2_0/layer_matvec.spv tq2_0/layer_tiles_16.spv tq2_0/matvec.spv tq2_0/tiles_16.spv
+    quantise/q8_0.spv quantise/q8_1.spv quantise/q8_k.spv
+    experts/layer_sort.spv experts/sort.spv)
   add_custom_command(
-    OUTPUT ${binary}.inc
-    COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${binary} -DTO=${binary}.inc
+    OUTPUT ${file}.inc
+    COMMAND ${CMAKE_COMMAND} -DFROM=${CMAKE_CURRENT_SOURCE_DIR}/${file} -DTO=${file}.inc
             -P ${CMAKE_CURRENT_SOURCE_DIR}/launcher/embed.cmake
-    DEPENDS ${binary} launcher/embed.cmake
+    DEPENDS ${file} ${QUANTLOOM_INCLUDED} launcher/embed.cmake
     VERBATIM)
-  list(APPEND QUANTLOOM_SOURCES ${binary}.inc)
+  list(APPEND QUANTLOOM_SOURCES ${file}.inc)
 endforeach()
 
 add_library(quantloom_vulkan STATIC ${QUANTLOOM_SOURCES})
@@ -79,5 +82,13 @@ add_library(quantloom::kernels ALIAS quantloom_vulkan)
 target_include_directories(quantloom_vulkan PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_features(quantloom_vulkan PRIVATE cxx_std_17)
 set_target_properties(quantloom_vulkan PROPERTIES POSITION_INDEPENDENT_CODE ON)
-find_package(Vulkan REQUIRED)
-target_link_libraries(quantloom_vulkan PUBLIC Vulkan::Vulkan)
+
+option(QUANTLOOM_LINK_VULKAN "Link Vulkan's loader. Without it, the engine has to call quantloom_open_vulkan" ON)
+if(QUANTLOOM_LINK_VULKAN)
+  find_package(Vulkan REQUIRED)
+  target_link_libraries(quantloom_vulkan PUBLIC Vulkan::Vulkan)
+else()
+  find_path(Vulkan_INCLUDE_DIR vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include REQUIRED)
+  target_include_directories(quantloom_vulkan SYSTEM PUBLIC ${Vulkan_INCLUDE_DIR})
+  target_compile_definitions(quantloom_vulkan PRIVATE VK_NO_PROTOTYPES)
+endif()

@@ -89,10 +89,9 @@ fn the_c_launcher_checks_arguments() {
     let Some(mut compiler) = compiler() else { return };
     let out = tempdir().unwrap();
     // Two copies, which link only if the prefix covers every symbol.
-    for (name, tree) in [
-        ("plain", q8_0(Target::Metal).tiles_everywhere().generate()),
-        ("acme", q8_0(Target::Metal).prefix("acme").generate()),
-    ] {
+    for (name, tree) in
+        [("plain", q8_0(Target::Metal).generate()), ("acme", q8_0(Target::Metal).prefix("acme").generate())]
+    {
         let tree = tree.unwrap();
         tree.write(out.path().join(name)).unwrap();
         compiler.args(sources(&tree, name));

@@ -15,6 +15,7 @@ mod selection;
 #[cfg(all(feature = "llvm", target_os = "linux", target_arch = "x86_64"))]
 mod self_test;
 mod stored;
+mod vulkan;
 
 use std::collections::BTreeMap;
 use std::path::Path;

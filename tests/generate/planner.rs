@@ -204,8 +204,8 @@ impl Draw {
         let slots = ((experts > 0) != self.one_in(40)).then(|| self.size(&[1, 8], 16));
         let swiglu = self.one_in(3).then(|| self.among(&LIMITS));
         let fuse_up_to = self.one_in(4).then(|| self.up_to(1 << 24));
-        let plan =
-            plan::matmul(limits, kernels, &plan::Matmul { weights, tokens, input, output, slots, swiglu, fuse_up_to });
+        let call = plan::Matmul { weights, tokens, input, output, slots, swiglu, fuse_up_to };
+        let plan = plan::matmul(limits, kernels, &call);
         let numbers = vec![
             rows,
             width,
@@ -223,7 +223,8 @@ impl Draw {
             slots.unwrap_or(1),
             swiglu.unwrap_or(0.0).to_bits().into(),
         ];
-        let queried = plan.as_ref().ok().filter(|_| swiglu.is_none());
+        // The query knows of no gate, and its workspace has to do for one.
+        let queried = plan::matmul(limits, kernels, &plan::Matmul { swiglu: None, ..call }).ok();
         (
             numbers,
             queried.map_or(String::new(), |plan| format!("workspace {}; ", plan.workspace_bytes())) + &printed(&plan),
@@ -284,6 +285,7 @@ impl Draw {
             gate: is_gated.then_some(plan::Gate { glu, limit: Some(limit).filter(|&limit| limit != 0.0) }),
             residual: has_residual.then_some(residual_element),
             fuse_up_to: None,
+            is_bare: false,
         };
         numbers.extend([
             is_gated.into(),
@@ -380,7 +382,7 @@ fn write_calls(
 fn the_c_launcher_plans_as_the_runtime_does() {
     let Some(mut compiler) = compiler() else { return };
     let out = tempdir().unwrap();
-    let tree = Generator::new().target(Target::Metal).format("Q8_0").tiles_everywhere().generate().unwrap();
+    let tree = Generator::new().target(Target::Metal).format("Q8_0").generate().unwrap();
     tree.write(&out).unwrap();
     let kept =
         sources(&tree, ".").into_iter().filter(|path| !path.ends_with("device.cpp") && !path.ends_with("formats.cpp"));

@@ -103,7 +103,7 @@ fn the_summary_names_each_kernel_and_a_lost_dot() {
 
 #[test]
 fn the_listing_shows_the_dot_and_that_floats_are_not_fused() {
-    let tree = Generator::new().target(Target::Vulkan).format("Q8_0").generate().unwrap();
+    let tree = Generator::new().target(Target::Vulkan).format("Q8_0").listings().generate().unwrap();
     let listing = str::from_utf8(tree.file("vulkan/q8_0/matvec.spvasm").unwrap()).unwrap();
     assert!(listing.contains("SDot") && listing.contains("FMul[NoContraction]"));
     assert!(!listing.contains("FMul "));

@@ -13,8 +13,7 @@ use crate::review::packed;
 fn the_default_tree_has_every_kernel_and_is_small() {
     let tree = Generator::new().generate().unwrap();
     for target in Target::defaults() {
-        let routines =
-            if target == Target::Cuda { Routine::on(&target.machine(), BUILT_IN) } else { Routine::all(BUILT_IN) };
+        let routines = Routine::on(&target.machine(), BUILT_IN);
         let wanted: BTreeSet<_> = routines.iter().map(Routine::name).collect();
         let mut entries = BTreeSet::new();
         for (path, json) in tree.files().filter(|(path, _)| path.starts_with(&format!("{target}/"))) {
@@ -26,7 +25,8 @@ fn the_default_tree_has_every_kernel_and_is_small() {
                 for part in kernel["tables"].as_array().unwrap().iter().chain([kernel]) {
                     assert!(tree.file(&format!("{folder}{}", part["file"].as_str().unwrap())).is_some(), "{entry}");
                 }
-                let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan | Target::Wgsl);
+                let has_dot = matches!(target, Target::Cuda | Target::Hip | Target::Vulkan | Target::Wgsl)
+                    || (target == Target::Metal && entry.contains("_tiles_"));
                 assert_eq!(
                     kernel["hardware_dot"],
                     has_dot && !entry.ends_with("_gather") && !entry.ends_with("_sort"),
@@ -63,7 +63,7 @@ fn an_operation_brings_its_own_kernels_alone() {
 }
 
 #[test]
-fn tiles_come_with_matrix_instructions_or_on_request() {
+fn every_gpu_target_has_tiles() {
     let mut generator = Generator::new();
     generator.targets([Target::Metal, Target::VulkanMatrix, Target::Tenstorrent]).format("Q8_0");
     let tiled = |generator: &Generator| {
@@ -72,14 +72,14 @@ fn tiles_come_with_matrix_instructions_or_on_request() {
         ["metal", "vulkan-matrix", "tenstorrent"]
             .map(|at| [has(format!("{at}/q8_0/tiles_16")), has(format!("{at}/experts/sort"))])
     };
-    assert_eq!(tiled(&generator), [[false; 2], [true; 2], [false; 2]]);
-    assert_eq!(tiled(generator.tiles_everywhere()), [[true; 2], [true; 2], [false; 2]]);
+    assert_eq!(tiled(&generator), [[true; 2], [true; 2], [false; 2]]);
+    assert!(generator.generate().unwrap() == generator.tiles_everywhere().generate().unwrap());
 }
 
 #[test]
 fn a_format_whose_tiles_do_not_fit_a_target_has_only_its_mat_vec() {
     let mut generator = Generator::new();
-    generator.target(Target::VulkanBaseline).formats(["Q4_0", "Q8_0"]).tiles_everywhere();
+    generator.target(Target::VulkanBaseline).formats(["Q4_0", "Q8_0"]);
     let tree = generator.generate().unwrap();
     let has = |path| tree.file(&format!("vulkan-baseline/{path}.spv")).is_some();
     assert_eq!(["q4_0/tiles_16", "q8_0/tiles_16", "q8_0/matvec"].map(has), [true, false, true]);

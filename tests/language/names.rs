@@ -53,15 +53,14 @@ fn an_edit_renames_nothing_after_it() {
     let texts = [false, true].map(|is_edited| {
         let build = move |_: &Machine| edited(&is_edited);
         let mut generator = Generator::new();
-        generator.format("Q8_K").operation(quantloom::Operation::Gather).kernel("edited", build);
+        generator.format("Q8_K").operation(quantloom::Operation::Gather).kernel("edited", build).listings();
         let tree = generator.generate().unwrap();
         let is_read = |path: &str| path.contains("/custom/edited.") && !path.ends_with(".spv");
         let files = tree.files().filter(|(path, _)| is_read(path));
         let files = files.map(|(path, text)| (path.to_owned(), String::from_utf8(text.to_vec()).unwrap()));
         files.chain([("the IR".to_owned(), edited(&is_edited).unwrap().to_string())]).collect::<Vec<_>>()
     });
-    // Each target has one text but `vulkan-baseline`, whose place the IR takes.
-    assert_eq!(texts[0].len(), Target::defaults().len());
+    assert_eq!(texts[0].len(), Target::defaults().len() + 1);
     for ((path, before), (_, after)) in texts[0].iter().zip(&texts[1]) {
         let diff = TextDiff::from_lines(before, after);
         let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();

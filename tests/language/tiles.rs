@@ -3,7 +3,7 @@
 use quantloom::Target;
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, DeviceKind, Error, Evidence, Options};
-use quantloom_dsl::ir::TileShape;
+use quantloom_dsl::ir::{FragmentLayout, TileShape};
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 
@@ -62,7 +62,9 @@ fn check(
         .flat_map(|a| b.chunks(4 * ROW_WORDS as usize).map(|b| dot(a, b)));
     let want: Vec<u8> = sums.flat_map(i32::to_le_bytes).collect();
 
-    let kernel = device.load(&product(&TileShape { threads, panels: 3, down, across, depth }).unwrap())?;
+    let kernel = device.load(
+        &product(&TileShape { threads, layout: FragmentLayout::NEIGHBOURS, panels: 3, down, across, depth }).unwrap(),
+    )?;
     let output = device.allocate(want.len())?;
     let buffers = [device.buffer(&a)?.into(), device.buffer(&b)?.into(), (&output).into()];
     device.run(&[kernel.launch(1, buffers.into_iter().chain([first.into(), takers.into()]).collect::<Vec<_>>())?])?;
@@ -116,8 +118,24 @@ fn missing_threads_and_a_wrong_start_trap() {
 
 #[test]
 fn a_shape_that_no_device_has_is_refused() {
-    let error = product(&TileShape { threads: THREADS, panels: 3, down: 1, across: 2, depth: 48 }).unwrap_err();
+    let error = product(&TileShape {
+        threads: THREADS,
+        layout: FragmentLayout::NEIGHBOURS,
+        panels: 3,
+        down: 1,
+        across: 2,
+        depth: 48,
+    })
+    .unwrap_err();
     assert!(error.message.contains("16, 32, 64, 128 or 256 deep"), "{error}");
-    let error = product(&TileShape { threads: 96, panels: 3, down: 1, across: 2, depth: 32 }).unwrap_err();
+    let error = product(&TileShape {
+        threads: 96,
+        layout: FragmentLayout::NEIGHBOURS,
+        panels: 3,
+        down: 1,
+        across: 2,
+        depth: 32,
+    })
+    .unwrap_err();
     assert!(error.message.contains("divides the workgroup"), "{error}");
 }

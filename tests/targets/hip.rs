@@ -1,15 +1,49 @@
 //! HIP through hipRTC, and the machine code that comes out.
 
-use quantloom::Target;
 use quantloom::runtime::{Error, HipCompiler};
+use quantloom::{BUILT_IN, Codec, Order, Target};
+use quantloom_codecs::Routine;
 use quantloom_codegen::Program;
 
 use crate::{
-    amdgpu, check_all, common, control, edited, every_kernel, exhaustive, forbid, multiplies, program, run_on, sample,
-    tool,
+    amdgpu, check_all, common, control, edited, every_kernel, exhaustive, multiplies, program, run_on, sample, tool,
 };
 
 const ARCHITECTURES: [&str; 4] = ["gfx1100", "gfx1151", "gfx1201", "gfx942"];
+/// A few of the largest tiles keep this much in scratch memory for each thread. No other kernel may have any.
+const TILE_SCRATCH_BYTES: u32 = 160;
+
+/// A number from a code object's notes.
+fn noted(notes: &str, field: &str) -> u32 {
+    let value = notes.lines().find_map(|line| line.split_once(field)).unwrap_or_else(|| panic!("no {field}")).1;
+    value.trim().parse().unwrap()
+}
+
+/// Fails unless a multiprocessor can hold the workgroups that a manifest asks for, and they give each SIMD a wave.
+fn check_occupancy(program: &Program, notes: &str, architecture: &str) -> Result<(), String> {
+    const SIMDS: u32 = 4;
+    // A SIMD's registers for each lane, their granule, its most waves, and the multiprocessor's shared memory.
+    let (registers, granule, most_waves, shared_bytes) =
+        if architecture == "gfx942" { (512, 8, 8, 64 << 10) } else { (1536, 24, 16, 128 << 10) };
+    let resident = program.kernel.resident;
+    let waves = resident * program.kernel.threads.div_ceil(noted(notes, ".wavefront_size:"));
+    let room = SIMDS * most_waves.min(registers / noted(notes, ".vgpr_count:").next_multiple_of(granule));
+    let needed = resident * (program.shared_bytes() + noted(notes, ".group_segment_fixed_size:"));
+    if (SIMDS..=room).contains(&waves) && needed <= shared_bytes {
+        return Ok(());
+    }
+    Err(format!("{resident} workgroups have {waves} waves where {room} fit, and {needed} bytes of shared memory"))
+}
+
+/// The vector instructions for 256 weights, in the basic block that has the most dots.
+fn vector_instructions(listing: &str) -> usize {
+    let lines: Vec<_> = listing.lines().map(str::trim).collect();
+    let count = |block: &[&str], start| block.iter().filter(|line| line.starts_with(start)).count();
+    let blocks =
+        lines.split(|line| line.ends_with(">:") || line.starts_with("s_cbranch") || line.starts_with("s_branch"));
+    let busiest = blocks.max_by_key(|block| count(block, "v_dot4")).unwrap();
+    count(busiest, "v_") * 64 / count(busiest, "v_dot4")
+}
 
 struct Tools {
     objdump: &'static str,
@@ -39,9 +73,15 @@ impl Tools {
         let code = compiler.compile(program).map_err(|error| error.to_string())?;
         let listing = run_on(self.objdump, &["--disassemble"], &code)?;
         amdgpu::check_floats(&listing)?;
-        // A quantiser's sums take a few dots, and a product takes one for every four weights.
-        if needs_dot && listing.matches("v_dot4").count() <= 4 {
-            return Err("the packed dot is missing".into());
+        let is_tile = program.kernel.name.contains("_tiles_");
+        let (dot, fewest) = match (is_tile, architecture) {
+            (true, "gfx942") => ("v_mfma_i32_16x16x32_i8", 1),
+            (true, _) => ("v_wmma_i32_16x16x16_iu8", 1),
+            // A quantiser's sums take a few dots, and a product takes one for every four weights.
+            (false, _) => ("v_dot4", 5),
+        };
+        if needs_dot && listing.matches(dot).count() < fewest {
+            return Err(format!("{dot} is missing"));
         }
 
         if !self.keeps_subnormals(&code)? {
@@ -53,16 +93,16 @@ impl Tools {
         }
         // Scalar registers may overflow into a vector register's lanes, which touches no memory.
         let notes = run_on(self.readelf, &["--notes"], &code)?;
-        for field in [".vgpr_spill_count:", ".private_segment_fixed_size:"] {
-            assert!(notes.contains(field));
-            forbid(&notes, "it spills", |line| line.split_once(field).is_some_and(|(_, size)| size.trim() != "0"))?;
+        let scratch = noted(&notes, ".private_segment_fixed_size:");
+        if scratch > if is_tile { TILE_SCRATCH_BYTES } else { 0 } {
+            return Err(format!("it spills {scratch} bytes"));
         }
-        Ok(())
+        if program.kernel.name.ends_with("_matvec") { check_occupancy(program, &notes, architecture) } else { Ok(()) }
     }
 }
 
 #[test]
-fn kernels_compile_to_exact_code_with_the_packed_dot_and_no_spills() {
+fn kernels_compile_to_exact_code_with_hardware_dots_that_fits_the_registers() {
     let Some(tools) = Tools::find() else { return };
     let mut cases = Vec::new();
     // hipRTC compiles one kernel at a time, and takes several seconds for a product.
@@ -79,6 +119,34 @@ fn kernels_compile_to_exact_code_with_the_packed_dot_and_no_spills() {
             .inspect(&program(routine, Target::Hip), architecture, fast_math, multiplies(routine))
             .map_err(|fault| format!("{} on {architecture}, fast math {fast_math}: {fault}", routine.name()))
     });
+}
+
+fn matvec(codec: Codec) -> Program {
+    program(Routine::matvec(codec, Order::Serial), Target::Hip)
+}
+
+/// CDNA 3 has the least room.
+#[test]
+fn every_formats_mat_vec_fits_cdna_3() {
+    let Some(tools) = Tools::find() else { return };
+    let codecs: Vec<_> = BUILT_IN.iter().copied().filter(|codec| codec.partner().is_some()).collect();
+    check_all(&codecs, |&codec| {
+        tools.inspect(&matvec(codec), "gfx942", false, true).map_err(|fault| format!("{}: {fault}", codec.name()))
+    });
+}
+
+#[test]
+fn mat_vecs_are_near_the_length_of_hand_written_ones() {
+    let Some(tools) = Tools::find() else { return };
+    for (format, estimate) in [("Q4_K", 230), ("Q6_K", 400), ("IQ4_NL", 550)] {
+        for architecture in ["gfx1100", "gfx942"] {
+            let compiler = HipCompiler::open(Some(architecture), false).unwrap();
+            let code = compiler.compile(&matvec(Codec::named(format).unwrap())).unwrap();
+            let count =
+                vector_instructions(&run_on(tools.objdump, &["--disassemble", "--symbolize-operands"], &code).unwrap());
+            assert!(4 * count <= 5 * estimate, "{format} has {count} on {architecture}");
+        }
+    }
 }
 
 #[test]

@@ -31,6 +31,11 @@ fn what_metal_forbids_does_not_compile() {
         ("<space u16*>", "<threadgroup u16*>", "is not allowed"),
         ("typedef float f32", "typedef double f32", "poisoned"),
         ("typedef float f32;", "typedef float f32; namespace a::b {}", "C++17"),
+        (
+            "#if __METAL_VERSION__",
+            "#undef __METAL_VERSION__\n#define __METAL_VERSION__ 310\n#if __METAL_VERSION__",
+            "need Metal 3.2",
+        ),
     ];
     for (from, to, complaint) in edits {
         let outcome = install(&device, Routine::Gather(BUILT_IN[0]), edited(control(Target::Metal), from, to));
@@ -39,13 +44,16 @@ fn what_metal_forbids_does_not_compile() {
 }
 
 #[test]
-fn hip_passes_at_both_wave_sizes() {
+fn hip_passes_with_each_familys_waves_and_matrices() {
     let Some(_) = common::open(DeviceKind::HipHost) else { return };
-    let at_wave = |wave| transcript(verify("hip-host", "Q6_K,IQ4_NL").env("QUANTLOOM_HIP_WAVE", wave));
-    for wave in ["32", "64"] {
-        assert!(at_wave(wave).unwrap().contains(&format!("waves of {wave}")));
+    let with = |variable, value, format| transcript(verify("hip-host", format).env(variable, value));
+    for (gfx, wave, format) in [("11", 32, "Q6_K"), ("12", 32, "Q5_1"), ("942", 64, "IQ4_NL"), ("906", 64, "Q4_0")] {
+        let said = with("QUANTLOOM_HIP_GFX", gfx, format).unwrap();
+        assert!(said.contains(&format!("waves of {wave}")) && said.contains("_tiles_16: ok"), "{said}");
     }
-    assert!(at_wave("48").unwrap_err().contains("must be 32 or 64"));
+    assert!(with("QUANTLOOM_HIP_WAVE", "64", "Q8_K").unwrap().contains("waves of 64"));
+    assert!(with("QUANTLOOM_HIP_WAVE", "48", "Q8_K").unwrap_err().contains("must be 32 or 64"));
+    assert!(with("QUANTLOOM_HIP_GFX", "10", "Q8_K").unwrap_err().contains("must be 11, 12, 942 or 906"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ const STRICT: &str = "-Wall -Wextra -Werror";
 /// Each target's extension, and what makes a host's compiler take its source.
 const DIALECTS: [(Target, &str, &str); 4] = [
     (Target::Cuda, "cu", "-std=c++17 -include cuda.h"),
-    (Target::Hip, "hip", "-std=c++17"),
+    (Target::Hip, "hip", "-std=c++17 -DSHIM_GFX=11"),
     (Target::Metal, "metal", "-std=c++14"),
     (Target::Tenstorrent, "cpp", "-std=c++17 --target=riscv32"),
 ];
@@ -68,7 +68,7 @@ fn everything(folder: &Path, extension: &str) -> String {
 fn kernels_decoders_and_preludes_draw_no_warning() {
     let Some(clang) = tool(&["clang++-22", "clang++"]) else { return };
     let (mut generator, unusual) = (Generator::new(), tempdir().unwrap());
-    generator.targets(DIALECTS.map(|dialect| dialect.0)).format("IQ4_NL").loads(Loads::Bytewise).tiles_everywhere();
+    generator.targets(DIALECTS.map(|dialect| dialect.0)).format("IQ4_NL").loads(Loads::Bytewise);
     generator.kernel("idle", idle).generate().unwrap().write(&unusual).unwrap();
     for (target, extension, flags) in DIALECTS {
         let trees = [Path::new(ROOT).join("targets"), unusual.path().to_owned()];

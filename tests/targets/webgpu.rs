@@ -22,7 +22,7 @@ fn with_device(test: impl FnOnce(&Device)) {
 fn the_lavapipe_that_flushes_passes_and_names_the_compiler_that_was_built() {
     let Some(driver) = second_lavapipe() else { return };
     let said = transcript(verify("webgpu", "MXFP4").env("VK_ICD_FILENAMES", driver)).unwrap();
-    assert!(said.contains("webgpu (driver on a CPU): 5 kernels match the oracle, 0 do not"), "{said}");
+    assert!(said.contains("webgpu (driver on a CPU): 8 kernels match the oracle, 0 do not"), "{said}");
     let version = said.split("wgpu and naga ").nth(1).and_then(|rest| rest.lines().next()).unwrap();
     let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.lock")).unwrap();
     for name in ["wgpu", "naga"] {

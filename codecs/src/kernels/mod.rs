@@ -5,6 +5,7 @@
 mod common;
 mod experts;
 mod gather;
+mod library;
 mod matmul;
 mod matvec;
 mod parts;
@@ -16,6 +17,7 @@ pub use common::record::{RECORD_WORDS, SCALES_AT, SUMS_AT};
 pub(crate) use experts::{layer_sort, sort};
 pub(crate) use gather::gather;
 pub use gather::{decode, decoder};
+pub use library::library;
 pub(crate) use matmul::{Tiling, layer_tiles, tiles};
 pub(crate) use matvec::{Pipeline, layer_matvec, matvec};
 pub use parts::{Parts, format_parts};

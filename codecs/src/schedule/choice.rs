@@ -43,11 +43,17 @@ impl Schedule {
             Routine::Matvec(..) if machine.has_async_copies => (256, 2, staged(2, 1)),
             // Staging would cost it a checked load and a store for each word.
             Routine::Matvec(codec, order, _) if machine.is_word_addressed => widest_direct(codec, order, machine),
+            // Stages would leave room for too few threads to fill a multiprocessor, and a load needs no alignment.
+            Routine::Matvec(codec, order, _) if machine.has_misaligned_loads => {
+                (256, 2, direct(4 / codec.span_terms(order).min(4)))
+            }
             // A copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => (128, 4, staged(1, 1)),
             // The shortest terms take more registers for their factors than the larger workgroup has.
             Routine::Tiles(codec, Tile::Tokens8, _) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
             Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => (128, 2, ring(2, 3)),
+            // A workgroup may be alone on its multiprocessor, and should then have a subgroup for every SIMD.
+            Routine::Tiles(..) if machine.processor_shared_bytes.is_some() => (256, 1, ALTERNATING),
             Routine::Tiles(_, Tile::Tokens16, _) => (128, 4, ALTERNATING),
             Routine::Tiles(_, Tile::Tokens32, _) => (128, 2, ring(2, 2)),
             // Long terms take registers for two digits of each weight.
@@ -60,8 +66,9 @@ impl Schedule {
         };
         let tuned = row(routine).or_else(|| row(routine.in_form(Form::Bare)));
         let tuned = tuned.map(|text| Self::parse(text, routine).expect("the tuned table is well formed"));
-        let schedule = tuned.unwrap_or(Self { threads, resident, strategy });
-        Self { threads: schedule.threads.min(machine.threads), ..schedule }
+        let instructions = machine.instructions;
+        let schedule = tuned.unwrap_or(Self { threads, resident, strategy, instructions });
+        Self { threads: schedule.threads.min(machine.threads), instructions, ..schedule }
     }
 
     /// The schedules that a sweep of `routine` tries on `machine`.
@@ -95,7 +102,10 @@ impl Schedule {
                 vec![(64, 4, ALTERNATING), (128, 2, ALTERNATING), (128, 3, ALTERNATING), (256, 1, ALTERNATING)]
             }
         };
-        list.into_iter().map(|(threads, resident, strategy)| Self { threads, resident, strategy }).collect()
+        let instructions = machine.instructions;
+        list.into_iter()
+            .map(|(threads, resident, strategy)| Self { threads, resident, strategy, instructions })
+            .collect()
     }
 
     /// The next schedule that takes less shared memory: smaller stages, then fewer, then fewer threads.

@@ -12,7 +12,7 @@ const CPU_GRAIN: u32 = 1 << 15;
 impl Schedule {
     /// The geometry of `routine` under this schedule, where it takes that many `shared_bytes`.
     pub fn geometry(&self, routine: Routine, machine: &Machine, shared_bytes: u32) -> Geometry {
-        let Self { threads, resident, strategy } = *self;
+        let Self { threads, resident, strategy, .. } = *self;
         let plain = Geometry { threads, resident, shared_bytes, ..Geometry::default() };
         match (routine, strategy) {
             (Routine::Gather(_), Strategy::Gather(GatherStrategy::Cpu)) => Geometry { grain: CPU_GRAIN, ..plain },
@@ -32,7 +32,7 @@ impl Schedule {
             }
             (Routine::Tiles(_, tile, _), Strategy::Matmul(mainloop)) => Geometry {
                 threads: mainloop.all_threads(threads),
-                tile: Some(tile_geometry(tile, mainloop.rows(threads), machine)),
+                tile: Some(tile_geometry(tile, mainloop.rows(self), machine)),
                 ..plain
             },
             _ => plain,

@@ -1,7 +1,7 @@
 //! The strategies, each with its own numbers.
 
-use quantloom_dsl::MAX_THREADS;
-use quantloom_dsl::ir::TILE_LANES;
+use quantloom_dsl::ir::{FragmentLayout, TILE_LANES};
+use quantloom_dsl::{Instructions, MAX_THREADS};
 
 use crate::error::Error;
 use crate::routine::{Routine, Tile};
@@ -20,6 +20,8 @@ pub struct Schedule {
     pub resident: u32,
     /// The algorithm.
     pub strategy: Strategy,
+    /// Those of the machine that it is for. They are not tuned.
+    pub instructions: Instructions,
 }
 
 /// An algorithm for one kind of kernel.
@@ -101,12 +103,13 @@ impl MatvecStrategy {
 }
 
 impl Mainloop {
-    /// The rows in a tile: two for each four threads that share a span.
-    pub fn rows(self, threads: u32) -> u32 {
-        match self {
-            Self::Alternating | Self::Ring { .. } => threads / 2,
-            Self::SplitK { .. } => TILE_LANES / 2,
-        }
+    /// The rows in a tile: two for the threads that share a span.
+    pub fn rows(self, schedule: &Schedule) -> u32 {
+        let threads = match self {
+            Self::Alternating | Self::Ring { .. } => schedule.threads,
+            Self::SplitK { .. } => TILE_LANES,
+        };
+        2 * threads / schedule.instructions.fragments.sharers
     }
 
     /// The threads in a workgroup, of which `threads` multiply. A ring has producers too, as asking for copies would
@@ -173,6 +176,10 @@ impl Schedule {
             (
                 is_split_k == matches!(routine, Routine::Tiles(_, Tile::Tokens8, _)),
                 "split-k is the mainloop of tiles_8",
+            ),
+            (
+                !is_split_k || self.instructions.fragments == FragmentLayout::NEIGHBOURS,
+                "split-k needs four neighbouring threads to share a row",
             ),
             own_rule,
         ];

@@ -1,5 +1,7 @@
 //! A schedule as a row of the tuned table: `256,2,staged,stages=2 spans_per_stage=1`.
 
+use quantloom_dsl::Instructions;
+
 use super::strategy::{GatherStrategy, Mainloop, MatvecStrategy, Schedule, Strategy};
 use crate::error::Error;
 use crate::routine::{Routine, Tile};
@@ -76,7 +78,8 @@ impl Strategy {
 }
 
 impl Schedule {
-    /// Reads a schedule for `routine`: as it prints, or as `threads,resident,depth,spans`.
+    /// Reads a schedule for `routine`: as it prints, or as `threads,resident,depth,spans`. Its instructions are
+    /// the portable ones.
     pub fn parse(text: &str, routine: Routine) -> Result<Self, Error> {
         let read = || {
             let mut fields = text.splitn(4, ',').map(str::trim);
@@ -86,7 +89,7 @@ impl Schedule {
                 Ok(depth) => Strategy::numbered(routine, depth, numbers.parse().ok()?),
                 Err(_) => Strategy::named(name, numbers)?,
             };
-            Some(Self { threads, resident, strategy })
+            Some(Self { threads, resident, strategy, instructions: Instructions::PORTABLE })
         };
         let form = "it is written threads,resident,strategy,numbers, as in `256,2,staged,stages=2 spans_per_stage=1`";
         let schedule = read().ok_or(Error::InvalidSchedule(form))?;

@@ -6,6 +6,7 @@ use super::dialect::{COMMON, Dialect, OPAQUE_FLOAT, Parameter, parameters};
 use super::expression::parenthesised;
 
 const ANCHORED: &str = include_str!("prelude/anchored.h");
+const PANELS: &str = include_str!("prelude/panels.h");
 
 /// A `__global__` function. No pointer is `__restrict__`, which would let a load move above the
 /// wait for the previous launch.
@@ -38,7 +39,14 @@ impl Dialect for Cuda {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/cuda.h"), include_str!("prelude/cuda_tiles.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
+        vec![
+            include_str!("prelude/cuda.h"),
+            PANELS,
+            include_str!("prelude/cuda_tiles.h"),
+            ANCHORED,
+            OPAQUE_FLOAT,
+            COMMON,
+        ]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {
@@ -54,7 +62,7 @@ impl Dialect for Hip {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/hip.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
+        vec![include_str!("prelude/hip.h"), PANELS, include_str!("prelude/hip_tiles.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {

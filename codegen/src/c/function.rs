@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
-use quantloom_dsl::ir::{MatrixTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width};
+use quantloom_dsl::ir::{
+    FragmentLayout, MatrixTiles, SharedTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width,
+};
 use quantloom_dsl::naming::Labels;
 
 use super::dialect::Dialect;
@@ -80,7 +82,7 @@ fn lone_if(lines: &str, margin: &str) -> Option<String> {
 
 /// Whether these are matrix tiles that Hopper reads behind the threads' backs, which a barrier has to order too.
 fn may_take_warpgroups(kind: &StatementKind) -> bool {
-    matches!(kind, StatementKind::MatrixTiles(tiles) if tiles.shape.across == 4)
+    matches!(kind, StatementKind::MatrixTiles(tiles) if tiles.shape.across == 4 && tiles.shape.layout == FragmentLayout::NEIGHBOURS)
 }
 
 fn symbol<K: PartialEq>(symbols: &[(K, String)], key: K) -> Option<&String> {
@@ -255,7 +257,7 @@ impl Printer<'_> {
                 self.effect(&call.text);
             }
             StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, shape }) => {
-                let TileShape { threads, panels, down, across, depth } = shape;
+                let TileShape { threads, panels, down, across, depth, .. } = shape;
                 let function = if threads % 128 == 0 && may_take_warpgroups(kind) && depth > 16 {
                     format!("warpgroup_matrix_tiles<{panels}, {down}, {depth}>")
                 } else {
@@ -264,8 +266,17 @@ impl Printer<'_> {
                 let call = Expression::call(&function, &self.take_bare(&[sums, a, b, first]));
                 self.effect(&call.text);
             }
-            StatementKind::SharedTiles(_) => unreachable!("only SPIR-V has these"),
-            StatementKind::Fetch { .. } | StatementKind::FetchWithin { .. } | StatementKind::Stage(_) => {
+            StatementKind::SharedTiles(SharedTiles { memory, thread, element }) => {
+                let (a_at, sums_at) = (element.a_at(), element.sums_at(self.kernel.threads));
+                let function = format!("multiply_within<{a_at}, {sums_at}>");
+                let call = Expression::call(&function, &self.take_bare(&[memory, thread]));
+                self.effect(&call.text);
+            }
+            StatementKind::Fetch { to, from, bytes } => {
+                let call = Expression::call(&format!("load_bytes<{bytes}>"), &self.take_bare(&[to, from]));
+                self.effect(&call.text);
+            }
+            StatementKind::FetchWithin { .. } | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }
             StatementKind::Signal(signal) => self.effect(&match signal {
@@ -323,9 +334,7 @@ impl Printer<'_> {
             (Some(place), _) => place,
             (None, Space::Local(words)) => {
                 let name = self.bind(value);
-                let storage = self.fresh(&format!("{name}_words"));
-                self.line(&format!("u32 {storage}[{words}];"));
-                return self.line(&format!("const Registers {name} = {{{storage}, 0}};"));
+                return self.line(&format!("QL_REGISTERS({name}, {words});"));
             }
             _ => {
                 let table = symbol(&self.symbols.tables, memory).expect("tables are printed first");
@@ -350,6 +359,9 @@ impl Printer<'_> {
             Op::Ternary(Ternary::Permute, a, b, c) => Expression::call("permute", &self.take_bare(&[a, b, c])),
             Op::Ternary(Ternary::PermuteOrSign, a, b, c) => {
                 Expression::call("permute_or_sign", &self.take_bare(&[a, b, c]))
+            }
+            Op::Ternary(Ternary::PermuteByBytes, a, b, c) => {
+                Expression::call("permute_by_bytes", &self.take_bare(&[a, b, c]))
             }
             Op::Ternary(Ternary::Funnel, a, b, c) => Expression::call("funnel", &self.take_bare(&[a, b, c])),
             Op::Convert(a) => {

@@ -47,20 +47,30 @@ pub fn dialect(flavour: Flavour) -> &'static dyn Dialect {
 pub fn write(dialect: &dyn Dialect, unit: &Unit) -> Vec<File> {
     let file = |path: String, text: String| File { path, contents: format!("{BANNER}\n{text}").into_bytes() };
     let folder = names::sanitise(&unit.folder);
-    let mut files = vec![file("prelude.h".into(), guarded("PRELUDE", &dialect.prelude().concat()))];
     let mut printer = Printer { dialect, definitions: Vec::new() };
+    let (mut prelude, mut using) = (dialect.prelude().concat(), "");
+    if let Some(library) = &unit.library {
+        // A namespace of its own, spelt as no folder's is, keeps names such as `exp` from an engine that uses quantloom's.
+        let _ = write!(prelude, "\n{}", in_namespaces(&["quantloom", "Library"], &printer.callees(library)));
+        using = "using namespace Library;\n\n";
+    }
+    let mut files = vec![file("prelude.h".into(), guarded("PRELUDE", &prelude))];
 
     let mut include = INCLUDE_PRELUDE;
     if let Some(decoder) = &unit.decoder {
-        let mut functions = decoder.call_order();
-        functions.pop();
-        let (text, _) = printer.definitions(decoder, &functions);
-        let body = format!("{include}\n\n{}", in_namespaces(&["quantloom", &folder], &text));
+        // A decoder stands alone. If one of its names hides the library's, the kernel does without the library.
+        let mut own = Printer { dialect, definitions: Vec::new() };
+        let body = format!("{include}\n\n{}", in_namespaces(&["quantloom", &folder], &own.callees(decoder)));
+        if printer.definitions.iter().any(|shared| own.definitions.iter().any(|hiding| hiding.name == shared.name)) {
+            printer.definitions.clear();
+        }
+        printer.definitions.extend(own.definitions);
         files.push(file(format!("{}/decoder.h", unit.folder), guarded(&format!("{folder}_DECODER"), &body)));
         include = INCLUDE_DECODER;
     }
 
     let (text, body) = printer.definitions(&unit.kernel, &unit.kernel.call_order());
+    let text = format!("{using}{text}");
     let scope = ["quantloom", &folder, &format!("{}_kernel", unit.stem)];
     let entry = dialect.entry(&unit.kernel, &format!("{}::{body}", scope.join("::")));
     let path = format!("{}/{}.{}", unit.folder, unit.stem, dialect.extension());
@@ -93,6 +103,13 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    /// Prints all of a kernel but its entry point.
+    fn callees(&mut self, kernel: &Kernel) -> String {
+        let mut functions = kernel.call_order();
+        functions.pop();
+        self.definitions(kernel, &functions).0
+    }
+
     /// Prints those of `functions` and their tables that are new, and names the last function.
     fn definitions(&mut self, kernel: &Kernel, functions: &[FunctionId]) -> (String, String) {
         let (mut text, mut symbols) = (String::new(), Symbols::default());

@@ -34,6 +34,8 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
 fn look_up(table: [i8; 16], native: &Native, nibbles: Val<u32>, high: Val<bool>) -> Val<u32> {
     if native.lookup {
         lookup(table, nibbles, high)
+    } else if native.permute_by_bytes {
+        lookup_by_bytes(&words(table), nibbles, high)
     } else if native.permute {
         lookup_by_permute(native, &words(table), held(&words(table)), nibbles, high)
     } else if !native.byte_loads {
@@ -66,8 +68,11 @@ fn held(table: &Words) -> Held {
 
 /// [`Ternary::PermuteOrSign`] where there is one, which spares the target a mask. Elsewhere no pick is above 7.
 fn pick(native: &bool, low: Val<u32>, high: impl Lift<Val<u32>>, picks: Val<u32>) -> Val<u32> {
-    let op = if *native { Ternary::PermuteOrSign } else { Ternary::Permute };
-    let [low, high, picks] = [low, high.lift(), picks].map(|word| Handle::from(word).operand());
+    permute_as(if *native { &Ternary::PermuteOrSign } else { &Ternary::Permute }, low, high, picks)
+}
+
+fn permute_as(&op: &Ternary, low: impl Lift<Val<u32>>, high: impl Lift<Val<u32>>, picks: Val<u32>) -> Val<u32> {
+    let [low, high, picks] = [low.lift(), high.lift(), picks].map(|word| Handle::from(word).operand());
     emit(Type::U32, Op::Ternary(op, low, high, picks)).into()
 }
 
@@ -109,6 +114,15 @@ fn lookup_by_permute(native: &Native, table: &Words, held: Held, nibbles: u32, h
     let (within, halves) = (within >> 16, halves >> 16);
     let second = pick(raw, pick(raw, held.first, table.1, within), pick(raw, held.third, table.3, within), halves);
     pick(raw, first, second, if high { 0x7531 } else { 0x6420 })
+}
+
+/// Looks a nibble of each byte up in both halves of the table, and picks between them by its top bit.
+#[dsl]
+fn lookup_by_bytes(table: &Words, nibbles: u32, high: bool) -> u32 {
+    let op = &Ternary::PermuteByBytes;
+    let within = if high { nibbles >> 4 } else { nibbles } & 0x0707_0707;
+    let halves = (if high { nibbles >> 5 } else { nibbles >> 1 } & 0x0404_0404) | 0x0302_0100;
+    permute_as(op, permute_as(op, table.0, table.1, within), permute_as(op, table.2, table.3, within), halves)
 }
 
 /// Eight entries as a polynomial in the three bits of their index: the coefficient of each product of bits.

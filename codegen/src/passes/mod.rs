@@ -7,13 +7,14 @@ mod lookups;
 mod packed;
 mod staging;
 mod tiles;
+mod twins;
 mod within;
 mod words;
 
 pub use loads::Loads;
 use quantloom_dsl::build::rewrite;
-use quantloom_dsl::ir::Kernel;
 use quantloom_dsl::ir::StatementKind::MatrixTiles;
+use quantloom_dsl::ir::{FragmentLayout, Kernel};
 
 use crate::error::Error;
 use crate::native::{Native, Tiles};
@@ -22,9 +23,14 @@ use crate::target::Target;
 /// Rewrites `kernel` to use only what `target` has. Its results do not change.
 pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Error> {
     let native = target.facts().native;
-    let takes_part = |kind: &_| matches!(kind, MatrixTiles(tiles) if tiles.shape.threads < kernel.threads);
-    if native.tiles != Tiles::Native && kernel.has(takes_part) {
-        let reason = "its matrix tiles take only part of the workgroup, which only CUDA allows".into();
+    let needs_unit = |kind: &_| match kind {
+        MatrixTiles(tiles) if !matches!(native.tiles.of(&tiles.shape), Tiles::Native { .. }) => {
+            tiles.shape.threads < kernel.threads || tiles.shape.layout != FragmentLayout::NEIGHBOURS
+        }
+        _ => false,
+    };
+    if kernel.has(needs_unit) {
+        let reason = "its matrix tiles take only part of the workgroup, or have another target's layout".into();
         return Err(Error::Unfit { kernel: kernel.name, target, reason });
     }
     // Each pass may emit what a later one lowers.
@@ -34,7 +40,7 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| lookups::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
-    Ok(rewrite(kernel, |statement| floats::lower(statement, &native))?)
+    Ok(twins::merge(rewrite(kernel, |statement| floats::lower(statement, &native))?))
 }
 
 /// Leaves `kernel` no float operation but sums, products and comparisons.

@@ -1,12 +1,12 @@
 //! Widens bulk reads of bytes into aligned pieces. Only this, `fetches` and `within` type block memory.
 
-use quantloom_dsl::build::Rewrite;
-use quantloom_dsl::ir::{Binary, Op, Stage, StatementKind};
+use quantloom_dsl::build::{Rewrite, space_of};
+use quantloom_dsl::ir::{Binary, Op, Space, Stage, StatementKind};
 use quantloom_dsl::prelude::*;
 
 use super::fetches::{self, aligned};
 use super::loads::Loads;
-use super::within::{Within, bounded_word, fetch_within};
+use super::within::{Within, bounded_word, fetch_misaligned, fetch_within};
 use crate::native::Native;
 
 /// Pieces that a thread loads before it stores any, where a store would wait for its load.
@@ -17,6 +17,7 @@ const RUN: u32 = 5;
 const FEW_ROUNDS: u64 = 20;
 
 pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewrite {
+    let loads_misaligned = native.misaligned_loads && loads.are_widened();
     match *statement {
         StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
             let range = Range { from: from.into(), size: size.into(), start: start.into(), length: length.into() };
@@ -28,12 +29,16 @@ pub fn lower(statement: &StatementKind, native: &Native, loads: &Loads) -> Rewri
             let stage = if rounds.is_some() { stage_batch } else { stage };
             stage(&plan, to.into(), range, Val::from(member), Val::from(team));
         }
+        StatementKind::Fetch { from, .. } if loads_misaligned && matches!(space_of(from), Some(Space::Input)) => {
+            return Rewrite::Keep;
+        }
         StatementKind::Fetch { to, from, bytes } if !(native.fetch && loads.are_widened()) => {
             fetches::lower(to, from, bytes, native, *loads);
         }
         StatementKind::FetchWithin { to, from, start, size, bytes } => {
             let plan = Within { bytes, widens: loads.are_widened(), byte_loads: native.byte_loads };
-            fetch_within(&plan, to.into(), from.into(), Val::from(start), Val::from(size));
+            let fetch = if loads_misaligned && bytes >= 4 { fetch_misaligned } else { fetch_within };
+            fetch(&plan, to.into(), from.into(), Val::from(start), Val::from(size));
         }
         StatementKind::Prefetch { .. } if !native.prefetch => {}
         StatementKind::Let(_, Op::Binary(Binary::Anchor, words, bytes)) if !(native.anchors && loads.are_widened()) => {
@@ -110,6 +115,10 @@ fn stage_batch(plan: &Staging, to: Array<u32>, range: Range, member: u32, team: 
             let at = first + (4 * word) as usize;
             if loads.are_widened() && at < range.size && range.size - at >= 16 {
                 to.at(word).copy_deferred(aligned(range.from.at(at)));
+            } else if !plan.deferred {
+                for i in 0..4 {
+                    to[word + i] = bounded_word(range.from, range.size, at + (4 * i) as usize);
+                }
             } else {
                 let piece = local::<u32>(4);
                 #[unroll]

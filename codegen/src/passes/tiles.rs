@@ -1,27 +1,34 @@
-//! Matrix tiles where threads have to hand their parts of a row to each other through shared memory.
+//! Matrix tiles where four neighbouring threads hand their parts of a row to each other through shared memory.
 
 use quantloom_dsl::build::{Handle, Rewrite, emit, push, type_of};
-use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileShape, Type};
+use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileElement, TileShape, Type};
 use quantloom_dsl::prelude::*;
 
 use crate::native::Tiles;
 
 /// `exchange` is the shared memory that all of a kernel's matrix tiles take turns with, once it has one.
 pub fn lower(statement: &StatementKind, tiles: Tiles, threads: u32, exchange: &mut Option<MemoryId>) -> Rewrite {
-    match *statement {
-        StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, ref shape }) if tiles != Tiles::Native => {
-            let id = *exchange.get_or_insert_with(|| new_exchange(tiles.exchange_words(threads)));
-            let exchange = emit(Type::Pointer(id), Op::Address(id)).operand().into();
-            let operands = Operands { sums: sums.into(), a: a.into(), b: b.into(), first: first.into(), exchange };
-            if tiles == Tiles::Shared {
-                shared_tiles(shape, thread_index(), operands);
-            } else {
-                dot_tiles(shape, thread_index(), operands);
-            }
-            Rewrite::Replaced
+    let StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first, ref shape }) = *statement else {
+        return Rewrite::Keep;
+    };
+    let tiles = tiles.of(shape);
+    let mut operands = || {
+        let id = *exchange.get_or_insert_with(|| new_exchange(tiles.exchange_words(threads)));
+        let exchange = emit(Type::Pointer(id), Op::Address(id)).operand().into();
+        (Operands { sums: sums.into(), a: a.into(), b: b.into(), first: first.into(), exchange }, thread_index())
+    };
+    match tiles {
+        Tiles::Native { .. } => return Rewrite::Keep,
+        Tiles::Shared(element) => {
+            let (operands, thread) = operands();
+            shared_tiles(shape, &element, thread, operands);
         }
-        _ => Rewrite::Keep,
+        Tiles::Dots => {
+            let (operands, thread) = operands();
+            dot_tiles(shape, thread, operands);
+        }
     }
+    Rewrite::Replaced
 }
 
 fn new_exchange(words: u32) -> MemoryId {
@@ -39,38 +46,59 @@ struct Operands {
     exchange: Array<u32>,
 }
 
-fn multiply_within(exchange: Array<u32>) {
-    push(StatementKind::SharedTiles(SharedTiles(Handle::from(exchange.bytes()).operand())));
+fn multiply_within(&element: &TileElement, exchange: Array<u32>, thread: Val<u32>) {
+    let [memory, thread] = [Handle::from(exchange.bytes()), thread.into()].map(Handle::operand);
+    push(StatementKind::SharedTiles(SharedTiles { memory, thread, element }));
 }
 
-/// Takes up to two pieces of a pair of rows, by two tiles, at a time. Zeros in `a` make up a lone piece.
+/// Stores a `word` of four signed bytes as the matrix unit takes them. `place` counts such words.
+#[dsl(inline)]
+fn put(element: &TileElement, to: Array<u32>, place: u32, word: u32) {
+    match element {
+        TileElement::Byte => to[place] = word,
+        TileElement::Float => put_floats(to.at(4 * place).view(), word),
+    }
+}
+
 #[dsl]
-fn shared_tiles(shape: &TileShape, thread: u32, operands: Operands) {
+fn put_floats(to: Array<f32>, word: u32) {
+    let values = local::<f32>(4);
+    #[unroll]
+    for i in 0..4 {
+        values[i] = ((word << (24 - 8 * i)) as i32 >> 24) as f32;
+    }
+    to.copy(values, 4);
+}
+
+/// Takes a row's worth of pieces of a pair of rows, by two tiles, at a time. Zeros in `a` make up a lone piece.
+#[dsl]
+fn shared_tiles(shape: &TileShape, element: &TileElement, thread: u32, operands: Operands) {
     let Operands { sums, a, b, first, exchange } = operands;
-    let pieces = min(shape.depth / 16, 2);
+    let (pieces, words) = (min(shape.depth / 16, element.pieces()), 4 * element.pieces());
     let rounds = shape.depth / 16 / pieces;
-    let rows = exchange.at(SharedTiles::A_AT + thread / 4 * SharedTiles::ROW_WORDS + thread % 4);
-    let results = exchange.at(SharedTiles::sums_at(shape.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
+    let rows = exchange.at(element.a_at() + thread / 4 * element.row_words() + thread % 4 * element.spread());
+    let results = exchange.at(element.sums_at(shape.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
     #[unroll]
     for turn in 0..shape.down * rounds * shape.across.div_ceil(2) {
         let (round, tile) = (turn % (shape.down * rounds), turn / (shape.down * rounds) * 2);
         #[unroll]
-        for i in 0..4 {
+        for i in 0..2 * element.pieces() {
             let word = if i < 2 * pieces { a[2 * pieces * round + i % (2 * pieces)] } else { 0 };
-            rows[i % 2 * (shape.threads / 4 * SharedTiles::ROW_WORDS) + i / 2 * 4] = word;
+            put(element, rows, i % 2 * (shape.threads / 4 * words) + i / 2 * 4, word);
         }
-        for word in (thread..SharedTiles::A_AT).step_by(shape.threads) {
-            let row = min(8 * tile + word / SharedTiles::ROW_WORDS, 8 * shape.across - 1);
-            exchange[word] =
-                b[panel_place(shape.panels, row, first + round % rounds * 2 + word / 4 % pieces) + word % 4];
+        for word in (thread..SharedTiles::COLUMNS * words).step_by(shape.threads) {
+            let row = min(8 * tile + word / words, 8 * shape.across - 1);
+            let piece = first + round % rounds * element.pieces() + word / 4 % pieces;
+            put(element, exchange, word, b[panel_place(shape.panels, row, piece) + word % 4]);
         }
         barrier();
-        multiply_within(exchange);
+        multiply_within(element, exchange, thread);
         barrier();
         #[unroll]
         for i in 0..4 * min(shape.across - tile, 2) {
             let index = 4 * (round / rounds * shape.across + tile) + i;
-            let sum = results[i / 2 % 2 * (shape.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2] as i32;
+            let bits = results[i / 2 % 2 * (shape.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2];
+            let sum = if let TileElement::Float = element { f32_from_bits(bits) as i32 } else { bits as i32 };
             sums[index] = sum + if round % rounds > 0 { sums[index] } else { 0 };
         }
     }

@@ -60,6 +60,30 @@ pub fn fetch_within(plan: &Within, to: Array<u32>, from: Bytes, start: usize, si
     }
 }
 
+/// Reads just the bytes, on a target that can from any address. At the buffer's end it reads them a word at a time.
+#[dsl]
+pub fn fetch_misaligned(plan: &Within, to: Array<u32>, from: Bytes, start: usize, size: usize) {
+    if start + plan.bytes as usize <= size {
+        to.fetch(from.at(start), plan.bytes);
+    } else {
+        // With no branch for each word, they can all stay in registers.
+        let (ahead, tail) =
+            ((size - min(start, size)) as u32, bounded_word(from, size, start + (size - start) / 4 * 4));
+        #[unroll]
+        for word in 0..plan.bytes.div_ceil(4) {
+            to[word] = tail;
+        }
+        if ahead >= 4 {
+            #[unroll]
+            for word in 0..plan.bytes / 4 {
+                let whole = local::<u32>(1);
+                whole.fetch(from.at(start).at(min(4 * word, ahead - 4)), 4);
+                to[word] = if 4 * word + 4 <= ahead { whole[0] } else { tail };
+            }
+        }
+    }
+}
+
 /// The four bytes at `at`, with zeros for those outside the buffer.
 #[dsl(inline)]
 pub fn bounded_word(buffer: Bytes, size: usize, at: usize) -> u32 {

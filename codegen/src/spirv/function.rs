@@ -1,5 +1,7 @@
 //! Writes one function's blocks.
 
+use std::collections::HashMap;
+
 use quantloom_dsl::ir::{
     Access, Block, Function, FunctionId, Op, Operand, SharedTiles, Signal, StatementKind, Type, ValueId, Width,
 };
@@ -28,6 +30,7 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
         module.bind_local(memory, variable);
     }
     let label = module.builder.begin_block(None)?;
+    module.computed = vec![HashMap::new()];
     let mut writer = Writer { module, function, values: vec![0; function.values.len()], label, sums: None };
     // Variables come first in a function's first block.
     function.body.walk(&mut |statement| match statement.kind {
@@ -108,6 +111,14 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
+    /// Writes blocks that do not dominate what follows, which therefore cannot use their values.
+    fn scoped<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        self.module.computed.push(HashMap::new());
+        let result = write(self);
+        self.module.computed.pop();
+        result
+    }
+
     fn block(&mut self, block: &Block) -> Built<Option<Word>> {
         block.statements.iter().try_for_each(|statement| self.statement(&statement.kind))?;
         Ok(block.result.map(|result| self.get(result)))
@@ -137,7 +148,7 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
                 self.module.copy(to, from, bytes)?;
             }
-            StatementKind::SharedTiles(SharedTiles(memory)) => {
+            StatementKind::SharedTiles(SharedTiles { memory, .. }) => {
                 let (matrices, sums) = self.module.matrices.zip(self.sums).expect("both were declared for this");
                 let memory = self.pointer(memory, None)?.memory;
                 self.shared_tiles(memory, matrices, sums)?;
@@ -193,7 +204,7 @@ impl Writer<'_, '_> {
         let mut incoming = Vec::new();
         for (arm, label) in arms.into_iter().zip([first, second]).filter(|&(_, label)| label != merge) {
             self.begin(label)?;
-            incoming.extend(self.block(arm)?.map(|value| (value, self.label)));
+            incoming.extend(self.scoped(|writer| writer.block(arm))?.map(|value| (value, self.label)));
             self.module.builder.branch(merge)?;
         }
         self.begin(merge)?;
@@ -219,7 +230,7 @@ impl Writer<'_, '_> {
         builder.loop_merge(merge, latch, if unroll { LoopControl::UNROLL } else { LoopControl::NONE }, [])?;
         builder.branch_conditional(more, inside, merge, [])?;
         self.begin(inside)?;
-        body(self, count)?;
+        self.scoped(|writer| body(writer, count))?;
         self.module.builder.branch(latch)?;
         self.begin(latch)?;
         self.module.builder.i_add(uint, Some(next), count, step)?;

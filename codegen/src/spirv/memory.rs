@@ -94,7 +94,8 @@ impl Module<'_> {
         let (class, variable) = (self.class(memory), self.view(memory, pieces));
         let member = (class == StorageClass::StorageBuffer).then(|| self.number(0));
         let pointer = self.builder.type_pointer(None, class, ty);
-        self.builder.access_chain(pointer, None, variable, member.into_iter().chain(indices.iter().copied()))
+        let operands: Vec<_> = [variable].into_iter().chain(member).chain(indices.iter().copied()).collect();
+        self.instruction(Op::AccessChain, pointer, &operands)
     }
 
     /// The word `after` words on from the one that holds `at`.

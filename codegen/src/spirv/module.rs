@@ -10,6 +10,9 @@ use crate::interface::bindings;
 
 pub type Built<T = Word> = Result<T, rspirv::dr::Error>;
 
+/// An instruction's opcode, type and operands.
+pub type Computation = (spirv::Op, Word, Vec<Word>);
+
 pub struct Module<'a> {
     pub kernel: &'a Kernel,
     pub builder: Builder,
@@ -21,6 +24,8 @@ pub struct Module<'a> {
     pub constants: HashMap<(Word, u32), Word>,
     /// The values of those that are integers.
     pub numbers: HashMap<Word, u32>,
+    /// What each open block has worked out, outermost first.
+    pub computed: Vec<HashMap<Computation, Word>>,
     pub functions: HashMap<FunctionId, Word>,
     pub views: Views,
     pub inputs: HashMap<BuiltIn, Word>,
@@ -64,6 +69,7 @@ impl<'a> Module<'a> {
             builder,
             constants: HashMap::new(),
             numbers: HashMap::new(),
+            computed: Vec::new(),
             functions: HashMap::new(),
             views: Views { variables: HashMap::new(), blocks: [None; 2], bindings: bindings(kernel) },
             inputs: HashMap::new(),

@@ -4,19 +4,31 @@ use quantloom_dsl::ir::{Binary, Ternary, Type, Unary};
 use rspirv::dr::{InsertPoint, Instruction, Operand::IdRef};
 use rspirv::spirv::{BuiltIn, Decoration, GlslStd450Op as Glsl, Op, PackedVectorFormat, Word};
 
-use super::module::{Built, Module};
+use super::module::{Built, Computation, Module};
 
 impl Module<'_> {
     pub(super) fn instruction(&mut self, op: Op, ty: Word, operands: &[Word]) -> Built {
         if let Some(known) = self.fold_address(op, operands) {
             return Ok(known);
         }
-        let id = self.builder.id();
-        let instruction = Instruction::new(op, Some(ty), Some(id), operands.iter().copied().map(IdRef).collect());
-        self.builder.insert_into_block(InsertPoint::End, instruction)?;
-        if matches!(op, Op::FAdd | Op::FSub | Op::FMul) {
-            self.builder.decorate(id, Decoration::NoContraction, []);
+        self.once((op, ty, operands.to_vec()), |Self { builder, .. }| {
+            let id = builder.id();
+            let instruction = Instruction::new(op, Some(ty), Some(id), operands.iter().copied().map(IdRef).collect());
+            builder.insert_into_block(InsertPoint::End, instruction)?;
+            if matches!(op, Op::FAdd | Op::FSub | Op::FMul) {
+                builder.decorate(id, Decoration::NoContraction, []);
+            }
+            Ok(id)
+        })
+    }
+
+    /// Writes an instruction that touches no memory, unless the open block or one around it has the same.
+    fn once(&mut self, key: Computation, write: impl FnOnce(&mut Self) -> Built) -> Built {
+        if let Some(&id) = self.computed.iter().find_map(|scope| scope.get(&key)) {
+            return Ok(id);
         }
+        let id = write(self)?;
+        self.computed.last_mut().expect("a function is open").insert(key, id);
         Ok(id)
     }
 
@@ -39,7 +51,9 @@ impl Module<'_> {
     }
 
     fn extended(&mut self, op: Glsl, operands: &[Word]) -> Built {
-        self.builder.ext_inst(self.uint, None, self.glsl, op as Word, operands.iter().copied().map(IdRef))
+        self.once((Op::ExtInst, self.uint, [&[op as Word], operands].concat()), |module| {
+            module.builder.ext_inst(module.uint, None, module.glsl, op as Word, operands.iter().copied().map(IdRef))
+        })
     }
 
     pub(super) fn unary(&mut self, op: Unary, ty: Type, a: Word) -> Built {
@@ -111,7 +125,9 @@ impl Module<'_> {
                     self.builder.s_dot(self.uint, None, a, b, Some(PackedVectorFormat::PackedVectorFormat4x8Bit))?;
                 self.instruction(Op::IAdd, self.uint, &[products, c])
             }
-            Ternary::Permute | Ternary::PermuteOrSign | Ternary::Funnel => unreachable!("the packed pass lowers these"),
+            Ternary::Permute | Ternary::PermuteOrSign | Ternary::PermuteByBytes | Ternary::Funnel => {
+                unreachable!("the packed pass lowers these")
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 //! Devices offer different shapes, so M, N and K are specialisation constants 0, 1 and 2. The
 //! subgroups share out the product by their ids, so their size does not matter.
 
-use quantloom_dsl::ir::{MemoryId, SharedTiles};
+use quantloom_dsl::ir::{MemoryId, SharedTiles, TileElement};
 use rspirv::dr::Operand::LiteralBit32;
 use rspirv::spirv::{BuiltIn, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs};
 use rspirv::spirv::{CooperativeMatrixUse as Use, Decoration, MemoryAccess, Op, Scope, Word};
@@ -12,6 +12,7 @@ use super::function::Writer;
 use super::memory::Pointer;
 use super::module::{Built, Matrices, Module};
 
+const BYTES: TileElement = TileElement::Byte;
 /// NVIDIA's shape, which holds unless the pipeline says otherwise.
 const USUAL_SHAPE: [u32; 3] = [16, 16, 32];
 
@@ -63,11 +64,11 @@ impl Writer<'_, '_> {
     pub(super) fn shared_tiles(&mut self, memory: MemoryId, matrices: Matrices, sums: Word) -> Built<()> {
         let (module, [m, n, k]) = (&mut *self.module, matrices.shape);
         let (uint, threads) = (module.uint, module.kernel.threads);
-        let b = Rows { memory, start: 0, words: SharedTiles::ROW_WORDS };
-        let a = Rows { start: SharedTiles::A_AT, ..b };
-        let results = Rows { memory, start: SharedTiles::sums_at(threads), words: SharedTiles::COLUMNS };
+        let b = Rows { memory, start: 0, words: BYTES.row_words() };
+        let a = Rows { start: BYTES.a_at(), ..b };
+        let results = Rows { memory, start: BYTES.sums_at(threads), words: SharedTiles::COLUMNS };
         let [zero, rows, columns, depth] =
-            [0, threads / 2, SharedTiles::COLUMNS, 4 * SharedTiles::ROW_WORDS].map(|size| module.number(size));
+            [0, threads / 2, SharedTiles::COLUMNS, 4 * BYTES.row_words()].map(|size| module.number(size));
         let [subgroup, subgroups] = [BuiltIn::SubgroupId, BuiltIn::NumSubgroups].map(|id| module.input(id, uint));
         let first = module.instruction(Op::IMul, uint, &[subgroup?, m])?;
         let step = module.instruction(Op::IMul, uint, &[subgroups?, m])?;

@@ -7,6 +7,7 @@
 mod body;
 mod floats;
 mod function;
+mod loops;
 mod memory;
 mod module;
 mod operator;
@@ -31,7 +32,7 @@ pub fn write(kernel: &Kernel) -> Result<String, String> {
     let info = info.map_err(|error| with_causes(error.as_inner()))?;
     let text = naga::back::wgsl::write_string(&module, &info, naga::back::wgsl::WriterFlags::empty());
     let text = text.map_err(|error| with_causes(&error))?;
-    Ok(format!("{HEADING}\n{}", text::tidy(&text, &module)))
+    Ok(format!("{HEADING}\n{}", loops::fold(&text::tidy(&text, &module))))
 }
 
 fn with_causes(error: &dyn Error) -> String {

@@ -79,7 +79,9 @@ impl Body<'_, '_> {
                 let products = self.math(MathFunction::Dot4I8Packed, a, Some(b));
                 self.apply(BinaryOperator::Add, products, c)
             }
-            Ternary::Permute | Ternary::PermuteOrSign | Ternary::Funnel => unreachable!("the packed pass lowers these"),
+            Ternary::Permute | Ternary::PermuteOrSign | Ternary::PermuteByBytes | Ternary::Funnel => {
+                unreachable!("the packed pass lowers these")
+            }
         }
     }
 

@@ -15,5 +15,5 @@ mod value;
 pub use kernel::{Function, Kernel, Memory, Space};
 pub use operator::{Binary, Ternary, Unary, convert, converts, look_up};
 pub use statement::{Access, Block, Builtin, Op, Signal, Stage, Statement, StatementKind, Width};
-pub use tiles::{MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, TileShape};
+pub use tiles::{FragmentLayout, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES, TileElement, TileShape};
 pub use value::{FunctionId, MemoryId, Operand, PIECE, Site, Type, Value, ValueId};

@@ -232,6 +232,8 @@ pub enum Ternary {
     /// `Permute`, but a nibble above 7 gives the sign of the byte that its low bits name: 0 or 255.
     /// Only a pass emits it, for a target that has it.
     PermuteOrSign,
+    /// `Permute`, with a whole byte of `c` for each pick. Only a pass emits it, for a target that has it.
+    PermuteByBytes,
     /// The word that starts `c` bits into the pair of `a` (low) and `b`. A count above 31 traps.
     Funnel,
 }
@@ -242,7 +244,7 @@ impl Ternary {
         let allowed = match self {
             Self::Select => a == Type::Bool && b == c && !matches!(b, Type::Pointer(_)),
             Self::Dot4 => [a, b, c] == [Type::U32, Type::U32, Type::I32],
-            Self::Permute | Self::PermuteOrSign | Self::Funnel => [a, b, c] == [Type::U32; 3],
+            Self::Permute | Self::PermuteOrSign | Self::PermuteByBytes | Self::Funnel => [a, b, c] == [Type::U32; 3],
         };
         allowed.then_some(c)
     }
@@ -263,6 +265,8 @@ impl Ternary {
                 let word = u32::from_le_bytes([0, 1, 2, 3].map(|i| pick(i).cast_unsigned()));
                 (self == Self::PermuteOrSign || c & 0x8888 == 0).then_some(word.into())
             }
+            Self::PermuteByBytes => (c & 0xf8f8_f8f8 == 0)
+                .then(|| u32::from_le_bytes((c as u32).to_le_bytes().map(|pick| (pair >> (8 * pick)) as u8)).into()),
             Self::Funnel => (c < 32).then(|| pair >> c & 0xffff_ffff),
         }
     }

@@ -291,7 +291,7 @@ macro_rules! operands {
             }
             Self::Prefetch { from, length } => vec![from, length],
             Self::MatrixTiles(MatrixTiles { sums, a, b, first, .. }) => vec![sums, a, b, first],
-            Self::SharedTiles(SharedTiles(memory)) => vec![memory],
+            Self::SharedTiles(SharedTiles { memory, thread, .. }) => vec![memory, thread],
             Self::Signal(_) => vec![],
             Self::Call { arguments, .. } => arguments.$iter().collect(),
             Self::If { condition, .. } => vec![condition],

@@ -7,12 +7,43 @@ pub const TILE_LANES: u32 = 32;
 /// The words in a panel of [`MatrixTiles::b`].
 pub const PANEL_WORDS: u32 = 256;
 
+/// Which threads of a subgroup share a pair of rows in [`MatrixTiles`]. A matrix unit is fastest with its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FragmentLayout {
+    /// The threads that share a pair: 2 or 4.
+    pub sharers: u32,
+    /// The distance from one of them to the next.
+    pub stride: u32,
+}
+
+impl FragmentLayout {
+    /// Four neighbouring threads. Every target takes this one, though perhaps not on a matrix unit.
+    pub const NEIGHBOURS: Self = Self { sharers: 4, stride: 1 };
+
+    /// The words that a thread holds of each 16-byte piece of a row.
+    pub const fn words(&self) -> u32 {
+        4 / self.sharers
+    }
+
+    /// The sums that a thread has of a row, for each 8 rows of `b`.
+    pub const fn columns(&self) -> u32 {
+        8 / self.sharers
+    }
+
+    /// The thread that has a `share` of a `pair`.
+    pub const fn thread(&self, pair: u32, share: u32) -> u32 {
+        (pair / self.stride * self.sharers + share) * self.stride + pair % self.stride
+    }
+}
+
 /// Dot products of signed bytes: each row of `a`, which the threads hold, with each of the
 /// `8·across` rows of `b`, which is in shared memory.
 ///
-/// Four neighbouring threads hold `down` pairs of rows. Of each pair, word `2·h + r` of thread `t` is
-/// word `4·h + t % 4` of row `r`. Its sum `4·j + 2·r + i` is the dot of that whole row with row
-/// `8·j + 2·(t % 4) + i` of `b`. One pair's words and sums follow the last's.
+/// The threads that share a pair of rows in the [`FragmentLayout`] hold `down` such pairs, one after another. With
+/// its `W` words and `C` columns, the thread with share `s` has these of each pair:
+///
+/// - its word `2·(W·h + w) + r` is word `4·h + W·s + w` of row `r`;
+/// - its sum `C·(2·j + r) + i` is the dot of that whole row with row `8·j + C·s + i` of `b`.
 ///
 /// `b` lies in panels of 8 rows by 8 pieces, as [`TileShape::place`] says, so that neither filling
 /// it nor reading it meets one bank twice.
@@ -21,9 +52,9 @@ pub const PANEL_WORDS: u32 = 256;
 /// reaches it together, with the same `b` and `first`, or not at all, and anything else traps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MatrixTiles {
-    /// Local memory for `4·down·across` sums, as `I32`.
+    /// Local memory for `2·C·down·across` sums, as `I32`.
     pub sums: Operand,
-    /// Local memory that holds `down·depth / 8` words, aligned to 8 bytes, or 16 unless `depth` is 16.
+    /// Local memory that holds `W·down·depth / 8` words, aligned to 8 bytes, or 16 unless `depth` is 16.
     pub a: Operand,
     /// The first panel, in a memory of whole panels.
     pub b: Operand,
@@ -36,12 +67,14 @@ pub struct MatrixTiles {
 /// What is known of [`MatrixTiles`] when the kernel is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileShape {
-    /// The threads that multiply together. Only on CUDA can they be fewer than the workgroup, since
-    /// elsewhere it takes barriers.
+    /// The threads that multiply together. They can be fewer than the workgroup only in a matrix unit's own layout,
+    /// since anything else takes barriers.
     pub threads: u32,
+    /// Which thread holds what.
+    pub layout: FragmentLayout,
     /// The panels that eight rows of `b` take.
     pub panels: u32,
-    /// Pairs of rows in four threads: 1 or 2.
+    /// Pairs of rows that a thread shares: 1 or 2.
     pub down: u32,
     /// Tiles of 8 rows along `b`: 1 to 8.
     pub across: u32,
@@ -59,25 +92,65 @@ impl TileShape {
 /// What [`MatrixTiles`] become where the hardware does not say which thread holds what. Only passes write it.
 ///
 /// The whole workgroup multiplies within one shared memory. That holds 16 rows of `b`, then
-/// `threads / 2` rows of `a`, each of 32 signed bytes, and then 16 sums for each row of `a`.
+/// `threads / 2` rows of `a`, and then 16 sums for each row of `a`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SharedTiles(pub Operand);
+pub struct SharedTiles {
+    /// The memory.
+    pub memory: Operand,
+    /// The thread's index, as a `U32`.
+    pub thread: Operand,
+    /// What the memory holds.
+    pub element: TileElement,
+}
 
 impl SharedTiles {
     /// The rows of `b`.
     pub const COLUMNS: u32 = 16;
+}
+
+/// What a matrix unit multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TileElement {
+    /// Signed bytes, 32 to a row. Sums are `I32`.
+    Byte,
+    /// The same values as `F32`, 16 to a row. Sums are `F32` too, and exact in any order, as each is below 2²⁴.
+    Float,
+}
+
+impl TileElement {
+    /// The words that four values take.
+    pub const fn spread(&self) -> u32 {
+        match self {
+            Self::Byte => 1,
+            Self::Float => 4,
+        }
+    }
+
+    /// The 16-byte pieces of [`MatrixTiles`] that a row of [`SharedTiles`] takes.
+    pub const fn pieces(&self) -> u32 {
+        match self {
+            Self::Byte => 2,
+            Self::Float => 1,
+        }
+    }
+
     /// The words in a row of `a` or `b`.
-    pub const ROW_WORDS: u32 = 8;
+    pub const fn row_words(&self) -> u32 {
+        4 * self.pieces() * self.spread()
+    }
+
     /// The word at which `a` starts.
-    pub const A_AT: u32 = Self::COLUMNS * Self::ROW_WORDS;
+    pub const fn a_at(&self) -> u32 {
+        SharedTiles::COLUMNS * self.row_words()
+    }
 
     /// The word at which the sums start.
-    pub const fn sums_at(threads: u32) -> u32 {
-        Self::A_AT + threads / 2 * Self::ROW_WORDS
+    pub const fn sums_at(&self, threads: u32) -> u32 {
+        self.a_at() + threads / 2 * self.row_words()
     }
 
     /// The words in the memory.
-    pub const fn words(threads: u32) -> u32 {
-        Self::sums_at(threads) + threads / 2 * Self::COLUMNS
+    pub const fn words(&self, threads: u32) -> u32 {
+        self.sums_at(threads) + threads / 2 * SharedTiles::COLUMNS
     }
 }

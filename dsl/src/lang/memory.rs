@@ -6,7 +6,7 @@ use super::operators::{add, bit_xor, cast, divide, multiply, remainder, shift_le
 use super::value::{Argument, Lift, Replace, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
 use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
-use crate::ir::{MatrixTiles, PANEL_WORDS, TileShape};
+use crate::ir::{FragmentLayout, MatrixTiles, PANEL_WORDS, TileShape};
 
 /// A `u32` or a `usize`, as a position in memory.
 #[diagnostic::on_unimplemented(message = "an index is a u32 or a usize, not `{Self}`")]
@@ -214,18 +214,46 @@ impl<T: Scalar> Array<T> {
 
 impl Array<i32> {
     /// Fills this local array with dots of the rows that a run of `threads` holds in `a`, and the rows of
-    /// `b` from piece `first` on. See [`MatrixTiles`].
+    /// `b` from piece `first` on. See [`MatrixTiles`], whose layout here is [`FragmentLayout::NEIGHBOURS`].
     #[track_caller]
     pub fn matrix_tiles(
         self,
+        a: (Array<u32>, impl Lift<Val<u32>>),
+        b: (Array<u32>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+        shape: (impl Lift<Val<u32>>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+    ) {
+        self.matrix_tiles_in(&FragmentLayout::NEIGHBOURS, a, b, shape);
+    }
+
+    /// The same in any `layout`.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn matrix_tiles_in(
+        self,
+        &layout: &FragmentLayout,
         (a, threads): (Array<u32>, impl Lift<Val<u32>>),
         (b, panels, first): (Array<u32>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
         (down, across, depth): (impl Lift<Val<u32>>, impl Lift<Val<u32>>, impl Lift<Val<u32>>),
     ) {
         let (threads, panels) = (known(threads), known(panels));
-        let shape = TileShape { threads, panels, down: known(down), across: known(across), depth: known(depth) };
+        let shape =
+            TileShape { threads, layout, panels, down: known(down), across: known(across), depth: known(depth) };
         let (sums, a, b) = (self.pointer.operand(), a.pointer.operand(), b.pointer.operand());
         push(StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first: operand(first), shape }));
+    }
+}
+
+impl FragmentLayout {
+    /// The pair of rows that a `thread` shares.
+    #[track_caller]
+    pub fn pair(&self, thread: Val<u32>) -> Val<u32> {
+        add(multiply(divide(thread, self.stride * self.sharers), self.stride), remainder(thread, self.stride))
+    }
+
+    /// Which of that pair's threads it is.
+    #[track_caller]
+    pub fn share(&self, thread: Val<u32>) -> Val<u32> {
+        remainder(divide(thread, self.stride), self.sharers)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What matrix tiles mean.
 
-use quantloom_dsl::ir::{self, MatrixTiles, PANEL_WORDS, PIECE, SharedTiles, Site};
+use quantloom_dsl::ir::{self, MatrixTiles, PANEL_WORDS, PIECE, SharedTiles, Site, TileElement};
 
 use super::column::Active;
 use super::execute::{Frame, Workgroup};
@@ -8,6 +8,10 @@ use super::execute::{Frame, Workgroup};
 fn dot(a: &[u32], b: &[u32]) -> u32 {
     let sum = a.iter().zip(b).try_fold(0, |sum, (&a, &b)| ir::Ternary::Dot4.apply(a.into(), b.into(), sum));
     sum.expect("256 products fit an i32") as u32
+}
+
+fn float_dot(a: &[u32], b: &[u32]) -> u32 {
+    a.iter().zip(b).map(|(&a, &b)| f32::from_bits(a) * f32::from_bits(b)).sum::<f32>().to_bits()
 }
 
 impl Workgroup<'_> {
@@ -38,27 +42,40 @@ impl Workgroup<'_> {
             return Err(format!("matrix tiles cannot start at piece {first}"));
         }
         memories.check_alignment(shared, start, 4 * PANEL_WORDS)?;
-        let (words, count) = (shape.depth / 4, 4 * shape.across as usize);
+        let (layout, words) = (shape.layout, shape.depth / 4);
+        let (own, count) = (layout.columns(), 2 * layout.columns() * shape.across);
         let places = (0..8 * shape.across)
             .flat_map(|row| (0..words).map(move |word| shape.place(row, first + word / 4) + word % 4));
         // Several threads read each word, which two of them stand for.
         let read =
             |at: u64| memories.read(shared, active[1], at, 4).and_then(|_| memories.read(shared, active[0], at, 4));
         let columns = places.map(|word| start + u64::from(4 * word)).map(read).collect::<Result<Vec<_>, _>>()?;
-        for (team, pair) in active.chunks(4).flat_map(|team| (0..shape.down).map(move |pair| (team, pair))) {
-            team.iter().try_for_each(|&thread| memories.check_alignment(held, a.get(thread), PIECE.min(2 * words)))?;
+        for (pair, down) in (0..shape.threads / layout.sharers).flat_map(|pair| (0..shape.down).map(move |i| (pair, i)))
+        {
+            let sharer = |share| active[layout.thread(pair, share) as usize];
+            let is_aligned = |thread| memories.check_alignment(held, a.get(thread), PIECE.min(2 * words));
+            (0..layout.sharers).map(sharer).try_for_each(is_aligned)?;
             let mut row = |row: u32| {
-                let mut read = |thread, word: u32| memories.read(held, thread, a.get(thread) + u64::from(4 * word), 4);
-                let word = |word: u32| read(team[word as usize % 4], pair * words / 2 + word / 4 * 2 + row);
+                let word = |word: u32| {
+                    let (thread, piece) = (sharer(word % 4 / layout.words()), (down * words + word) / 4);
+                    let index = 2 * (piece * layout.words() + word % layout.words()) + row;
+                    memories.read(held, thread, a.get(thread) + u64::from(4 * index), 4)
+                };
                 (0..words).map(word).collect::<Result<Vec<_>, _>>()
             };
             let rows = [row(0)?, row(1)?];
-            for (member, &thread) in team.iter().enumerate() {
-                for index in 0..count {
-                    let (row, column) = (&rows[index / 2 % 2], index / 4 * 8 + 2 * member + index % 2);
-                    let at = sums.get(thread) + 4 * (pair as usize * count + index) as u64;
-                    memories.write(site, target, thread, at, 4, dot(row, &columns[column * row.len()..]))?;
-                }
+            for (share, index) in (0..layout.sharers).flat_map(|share| (0..count).map(move |index| (share, index))) {
+                let (row, column) =
+                    (&rows[(index / own % 2) as usize], index / own / 2 * 8 + own * share + index % own);
+                let (thread, sum) = (sharer(share), dot(row, &columns[column as usize * row.len()..]));
+                memories.write(
+                    site,
+                    target,
+                    thread,
+                    sums.get(thread) + u64::from(4 * (down * count + index)),
+                    4,
+                    sum,
+                )?;
             }
         }
         Ok(())
@@ -72,16 +89,20 @@ impl Workgroup<'_> {
         site: Site,
         tiles: &SharedTiles,
     ) -> Result<(), String> {
-        let ((memory, _), threads, memories) = (frame.pointer(&tiles.0), self.kernel.threads, &mut self.memories);
+        let ((memory, _), threads, memories) = (frame.pointer(&tiles.memory), self.kernel.threads, &mut self.memories);
         if active.len() != threads as usize {
             return Err("shared tiles need the whole workgroup".into());
         }
         let read = |at: u64| memories.read(memory, 1, at, 4).and_then(|_| memories.read(memory, 0, at, 4));
-        let sums_at = u64::from(4 * SharedTiles::sums_at(threads));
+        let sums_at = u64::from(4 * tiles.element.sums_at(threads));
         let words = (0..sums_at).step_by(4).map(read).collect::<Result<Vec<_>, _>>()?;
-        let (b, a) = words.split_at(SharedTiles::A_AT as usize);
-        let [a, b] = [a, b].map(|rows| rows.chunks(SharedTiles::ROW_WORDS as usize));
-        let sums = a.flat_map(|a| b.clone().map(|b| dot(a, b)));
+        let (b, a) = words.split_at(tiles.element.a_at() as usize);
+        let [a, b] = [a, b].map(|rows| rows.chunks(tiles.element.row_words() as usize));
+        let dot = match tiles.element {
+            TileElement::Byte => dot,
+            TileElement::Float => float_dot,
+        };
+        let sums = a.flat_map(|a| b.clone().map(move |b| dot(a, b)));
         sums.zip((sums_at..).step_by(4)).try_for_each(|(sum, at)| memories.write(site, memory, threads - 1, at, 4, sum))
     }
 }

@@ -50,8 +50,8 @@ pub fn list(routine: Routine, schedule: &Schedule) -> Vec<Trial> {
             in_form(form, [products(codec), matvecs(codec, threads, strategy), layers(codec, 9, long)])
         }
         (Routine::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => {
-            let layers = layers(codec, mainloop.rows(threads).into(), 2 * LONG);
-            in_form(form, [products(codec), tiles(codec, tile, threads, mainloop), layers])
+            let layers = layers(codec, mainloop.rows(schedule).into(), 2 * LONG);
+            in_form(form, [products(codec), tiles(codec, tile, schedule, mainloop), layers])
         }
         (Routine::Sort(form), _) => sorts(form),
         _ => unreachable!("the routine was built under this schedule"),
@@ -300,10 +300,10 @@ fn matvecs(codec: Codec, threads: u32, strategy: MatvecStrategy) -> Vec<Trial> {
     ]
 }
 
-fn tiles(codec: Codec, tile: Tile, threads: u32, mainloop: Mainloop) -> Vec<Trial> {
-    let (rows, tokens) = (u64::from(mainloop.rows(threads)), u64::from(tile.tokens()));
+fn tiles(codec: Codec, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Vec<Trial> {
+    let (rows, tokens) = (u64::from(mainloop.rows(schedule)), u64::from(tile.tokens()));
     // Each stage is used again, and the last step is short.
-    let deep = u64::from(mainloop.stages() * mainloop.step_spans(threads) + 1) * LONG;
+    let deep = u64::from(mainloop.stages() * mainloop.step_spans(schedule.threads) + 1) * LONG;
     let experts = Tensor { experts: 3, ..matrix(9, LONG) };
     vec![
         Trial { name: "several tiles of rows", tensor: matrix(2 * rows + 3, deep), count: 3, ..PLAIN },

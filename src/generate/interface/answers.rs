@@ -28,13 +28,22 @@ pub fn of<'a>(folders: impl Iterator<Item = &'a Folder>) -> Result<HashMap<(Targ
 }
 
 fn view(folder: &Folder, answers: &mut Answers) -> Result<Value, quantloom_oracle::Error> {
-    let mut view = json!({ "trials": {} });
+    // A folder's kernels have many trials in common, so each lists its own by their numbers.
+    let (mut view, mut trials) = (json!({ "hashes": {} }), Vec::new());
     for (name, (routine, schedule)) in folder.kernels.iter().filter_map(|kernel| Some((&kernel.name, kernel.built_in?)))
     {
-        let line = |trial| Ok(initialiser(&trial, answers.set(routine, &schedule, &trial)?.1.hash()));
-        view["trials"][name] =
-            trials::list(routine, &schedule).into_iter().map(line).collect::<Result<_, quantloom_oracle::Error>>()?;
+        let answer = |trial| {
+            let line = initialiser(&trial);
+            let number = trials.iter().position(|known| *known == line).unwrap_or_else(|| {
+                trials.push(line);
+                trials.len() - 1
+            });
+            Ok(format!("{{{number}, {:#018x}}}", answers.set(routine, &schedule, &trial)?.1.hash()))
+        };
+        view["hashes"][name] =
+            trials::list(routine, &schedule).into_iter().map(answer).collect::<Result<_, quantloom_oracle::Error>>()?;
     }
+    view["trials"] = json!(trials);
     if let Some(codec) = folder.codec {
         let tame = answers.tame(codec)?;
         view["seeds"] = json!(tame.seeds);
@@ -44,7 +53,7 @@ fn view(folder: &Folder, answers: &mut Answers) -> Result<Value, quantloom_oracl
 }
 
 /// The launcher's `Trial`, whose fields are in this order.
-fn initialiser(trial: &Trial, answer: u64) -> String {
+fn initialiser(trial: &Trial) -> String {
     let (Tensor { rows, width, experts, first, held }, extras) = (trial.tensor, trial.extras);
     let call = [
         rows,
@@ -90,7 +99,7 @@ fn initialiser(trial: &Trial, answer: u64) -> String {
     ];
     let list = |numbers: &[u64]| numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
     let layer = if layer.iter().any(|&number| number != 0) { list(&layer) } else { String::new() };
-    format!("{{{:?}, {}, {{{layer}}}, {answer:#018x}}}", trial.name, list(&call))
+    format!("{{{:?}, {}, {{{layer}}}}}", trial.name, list(&call))
 }
 
 /// The constants from which the self-test draws its inputs.

@@ -1,6 +1,6 @@
 //! The C header, launcher and CMake target of each target.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use quantloom_codecs::{ENUMERATORS, kernels};
 use quantloom_codegen::{Launcher, portable_functions};
@@ -39,31 +39,36 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         Launcher::Runtime { extension } => ("runtime", extension),
         Launcher::Vulkan => ("vulkan", "cpp"),
         Launcher::Cpu => ("cpu", "cpp"),
-        Launcher::Engine => ("engine", "cpp"),
+        Launcher::Engine | Launcher::Metal => ("engine", "cpp"),
     };
     let built_in =
         |folder: &Folder| view::folder(folder, folder.kernels.iter().filter(|kernel| kernel.built_in.is_some()));
     let views: Vec<Value> = folders.iter().map(built_in).collect();
+    let kernels = views.iter().filter_map(|view| view["kernels"].as_array()).flatten();
+    let signatures: BTreeMap<_, _> = kernels.map(|kernel| (kernel["stem"].as_str(), &kernel["parameters"])).collect();
     let values = json!({
         "target": target.name(),
         "api": target.name(),
         "family": family,
+        "has_metal": launcher == Launcher::Metal,
         "extension": extension,
         "library": format!("quantloom_{}", target.name().replace('-', "_")),
+        "signatures": Vec::from_iter(signatures),
         "codes": view::codes(),
         "names": format_names(folders),
         "max_groups": target.facts().max_groups,
         "self_test": answers::constants(),
-        "embeds": views.iter().any(|view| view["embedded"] != json!([])),
+        "embeds": views.iter().any(|view| view["embedded"] != json!([]) || view["sources"] != json!([])),
         "folders": views.iter().map(|view| json!({
-            "name": view["name"], "format": view["format"], "embedded": view["embedded"], "objects": view["objects"]
+            "name": view["name"], "format": view["format"], "embedded": view["embedded"], "sources": view["sources"],
+            "objects": view["objects"]
         })).collect::<Vec<_>>(),
     });
     let device = match launcher {
         Launcher::Runtime { .. } => render("device_runtime.cpp", &values),
         Launcher::Cpu => render("device_cpu.cpp", &values),
         Launcher::Vulkan => include_str!("../templates/device_vulkan.cpp").into(),
-        Launcher::Engine => include_str!("../templates/device_engine.cpp").into(),
+        Launcher::Engine | Launcher::Metal => include_str!("../templates/device_engine.cpp").into(),
     };
     let shared = [
         ("CMakeLists.txt", render("CMakeLists.txt", &values)),
@@ -77,6 +82,11 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         ("launcher/plan.cpp", include_str!("../templates/plan.cpp").into()),
         ("launcher/self_test.cpp", include_str!("../templates/self_test.cpp").into()),
     ];
+    let own = match launcher {
+        Launcher::Vulkan => Some(("launcher/driver.h", include_str!("../templates/vulkan_driver.h").into())),
+        Launcher::Metal => Some(("launcher/metal.mm", include_str!("../templates/metal.mm").into())),
+        Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine => None,
+    };
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));
     let describe = |(folder, view): (&Folder, Value)| {
@@ -84,7 +94,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         (format!("{}/describe.{extension}", folder.name), render("describe.cpp", &values))
     };
     let descriptions = folders.iter().zip(views).map(describe);
-    shared.into_iter().chain(embed).map(|(path, text)| (path.to_owned(), text)).chain(descriptions).collect()
+    shared.into_iter().chain(own).chain(embed).map(|(path, text)| (path.to_owned(), text)).chain(descriptions).collect()
 }
 
 /// The enumerators. A built-in format has its own whatever is chosen, so an engine's table always compiles.

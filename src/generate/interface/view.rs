@@ -42,8 +42,13 @@ pub fn whole_file(kernel: &Compiled) -> String {
 
 /// A folder with some of its kernels.
 pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> + Clone) -> Value {
-    let embeds_code = folder.target.facts().launcher == Launcher::Vulkan;
+    let (embeds_code, embeds_source) = match folder.target.facts().launcher {
+        Launcher::Vulkan => (true, false),
+        Launcher::Engine | Launcher::Metal => (false, true),
+        Launcher::Runtime { .. } | Launcher::Cpu => (false, false),
+    };
     let code = kernels.clone().filter(|_| embeds_code).map(|kernel| kernel.file().to_owned());
+    let sources: Vec<_> = kernels.clone().filter(|_| embeds_source).map(Compiled::file).collect();
     let objects: Vec<_> = kernels.clone().map(Compiled::file).filter(|file| file.ends_with(".o")).collect();
     let tables = kernels.clone().flat_map(|kernel| kernel.tables().into_iter().map(|table| table.file));
     let format = folder.codec.map(|codec| {
@@ -65,6 +70,7 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
         "format": format,
         "kernels": kernels.map(|each| kernel(each, &folder.machine)).collect::<Vec<_>>(),
         "objects": objects,
+        "sources": sources,
         "embedded": code.chain(tables).collect::<BTreeSet<_>>(),
     })
 }
@@ -86,6 +92,7 @@ fn kernel(compiled: &Compiled, machine: &Machine) -> Value {
     let letters: String = described.parameters.iter().filter_map(|parameter| parameter.kind.chars().next()).collect();
     let mut view = json!(described);
     view["name"] = json!(compiled.name);
+    view["stem"] = json!(compiled.file().split('.').next());
     view["whole_file"] = json!(whole_file(compiled));
     view["letters"] = json!(letters);
     view

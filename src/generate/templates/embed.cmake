@@ -1,4 +1,19 @@
-# Writes the little-endian words of the file FROM to the file TO, as the body of a C array.
-file(READ "${FROM}" digits HEX)
-string(REGEX REPLACE "(..)(..)(..)(..)" "0x\\4\\3\\2\\1,\n" words "${digits}")
-file(WRITE "${TO}" "${words}")
+# Writes the file FROM to the file TO as C++: a binary as the words of an array, and a source as a string of that name.
+if(FROM MATCHES "\\.(bin|spv)$")
+  file(READ "${FROM}" digits HEX)
+  string(REGEX REPLACE "(..)(..)(..)(..)" "0x\\4\\3\\2\\1,\n" words "${digits}")
+  file(WRITE "${TO}" "${words}")
+  return()
+endif()
+
+file(READ "${FROM}" source)
+get_filename_component(folder "${FROM}" DIRECTORY)
+foreach(header decoder.h ../prelude.h)
+  if(EXISTS "${folder}/${header}")
+    file(READ "${folder}/${header}" text)
+    string(REPLACE "#include \"${header}\"\n" "${text}" source "${source}")
+  endif()
+endforeach()
+get_filename_component(name "${FROM}" NAME)
+string(MAKE_C_IDENTIFIER "file_${name}" name)
+file(WRITE "${TO}" "static const char ${name}[] = R\"source(${source})source\";\n")

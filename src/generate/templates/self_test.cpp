@@ -160,7 +160,8 @@ Layer describe(const Format& format, const Products& kernels, const Trial& trial
 }  // namespace
 
 quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
-                          const Trial& trial) {
+                          const Answer& answer) {
+  const Trial& trial = kernel.trials[answer.trial];
   // In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
   Layer call = describe(format, {helpers.quantise, &kernel, helpers.sort, {}}, trial);
   quantloom_layer_args& args = call.args;
@@ -224,7 +225,7 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   const uint64_t size = has_weights ? size_of(output) : 4;
   const uint32_t magnitude = !has_weights ? 0 : size == 4 ? 0x7fffffff : 0x7fff;
   const uint64_t hash = arena.hash(0xcbf29ce484222325, guarded, bytes + 2 * GUARD, size, magnitude, truncate(INFINITY_BITS, output));
-  return arena.hash(hash, args.status, 4, 4, 0, 0) == trial.answer ? QUANTLOOM_OK : QUANTLOOM_ERROR_SELF_TEST;
+  return arena.hash(hash, args.status, 4, 4, 0, 0) == answer.hash ? QUANTLOOM_OK : QUANTLOOM_ERROR_SELF_TEST;
 }
 
 }  // namespace quantloom_launcher

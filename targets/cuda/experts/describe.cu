@@ -7,30 +7,25 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_experts_sort[] = {P::ids, P::batches, P::jobs, P::experts, P::tokens, };
-static const Trial trials_experts_sort[] = {
-    {"many jobs", 2, 1, 2, 0, 0, 700, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xba569b560b3bd4d0},
-    {"many experts", 16, 1, 30, 0, 0, 20, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9b94c0d792a63f7f},
+static const Trial TRIALS[] = {
+    {"many jobs", 2, 1, 2, 0, 0, 700, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"many experts", 16, 1, 30, 0, 0, 20, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"strided ids, with padding", 8, 1, 4, 0, 0, 9, 3, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 2, 0, 0, 1, 0, 0, 0, 0}},
+    {"a batch", 8, 1, 3, 0, 0, 30, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0}},
 };
+
+static const Answer answers_experts_sort[] = {{0, 0xba569b560b3bd4d0}, {1, 0x9b94c0d792a63f7f}};
 extern const Kernel kernel_experts_sort = { {
     "experts_sort", "experts/sort.cu", "iouuu", 128, 1024, 8, 0, 0, 0, {},
     (const void*)::experts_sort, 0, nullptr, 0},
-    signature_experts_sort, trials_experts_sort, 2};
+    signature::sort, TRIALS, answers_experts_sort, 2};
 
-static const P signature_experts_layer_sort[] = {P::ids, P::batches, P::status, P::jobs, P::experts, P::tokens, P::slots, P::ids_stride, P::padding, P::flags, };
-static const Trial trials_experts_layer_sort[] = {
-    {"many jobs", 2, 1, 2, 0, 0, 700, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xba569d560b3bcfba},
-    {"many experts", 16, 1, 30, 0, 0, 20, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9b94c6d792a7cf0d},
-    {"strided ids, with padding", 8, 1, 4, 0, 0, 9, 3, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 2, 0, 0, 1, 0, 0, 0, 0}, 0xe331d083b4df65e6},
-    {"a batch", 8, 1, 3, 0, 0, 30, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0}, 0xc4a70688d0587592},
-};
+static const Answer answers_experts_layer_sort[] = {{0, 0xba569d560b3bcfba}, {1, 0x9b94c6d792a7cf0d}, {2, 0xe331d083b4df65e6}, {3, 0xc4a70688d0587592}};
 extern const Kernel kernel_experts_layer_sort = { {
     "experts_layer_sort", "experts/layer_sort.cu", "ioouuuuuuu", 128, 1024, 8, 0, 0, 0, {},
     (const void*)::experts_layer_sort, 0, nullptr, 0},
-    signature_experts_layer_sort, trials_experts_layer_sort, 4};
+    signature::layer_sort, TRIALS, answers_experts_layer_sort, 4};
 
 }  // namespace quantloom_launcher
 #endif

@@ -16,251 +16,126 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_iq2_xxs_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq2_xxs_gather[] = {
-    {"a whole table", 86, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 86, 0, {}, 0xb345933dca0deea4},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x87be30f12ee8b6ba},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xfb5462696330122f},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xa760e9b2dda46b18},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x22b1b086a0c054ff},
+static const Trial TRIALS[] = {
+    {"a whole table", 86, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 86, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_iq2_xxs_gather[] = {{0, 0xb345933dca0deea4}, {1, 0x87be30f12ee8b6ba}, {2, 0xfb5462696330122f}, {3, 0xa760e9b2dda46b18}, {4, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0},
-    signature_iq2_xxs_gather, trials_iq2_xxs_gather, 5};
+    signature::gather, TRIALS, answers_iq2_xxs_gather, 5};
 
-static const P signature_iq2_xxs_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xxs_matvec[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5ed9f316dbb20a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xf6e67291ef184a99},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6886b5391b9dca6b},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5542007b0e374cbb},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xaa237a8a2efb6c47},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x72afc444b1e871ba},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x1b63fef84a5aa97a},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x10790d0b58b9ca38},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x238667f6da74ef40},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x202f966524959cd0},
-};
+static const Answer answers_iq2_xxs_matvec[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5ed9f316dbb20a8}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {11, 0xf6e67291ef184a99}, {12, 0x6886b5391b9dca6b}, {13, 0x5542007b0e374cbb}, {14, 0xaa237a8a2efb6c47}, {15, 0x72afc444b1e871ba}, {16, 0x1b63fef84a5aa97a}, {17, 0x10790d0b58b9ca38}, {18, 0x238667f6da74ef40}, {19, 0x202f966524959cd0}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0},
-    signature_iq2_xxs_matvec, trials_iq2_xxs_matvec, 15};
+    signature::matvec, TRIALS, answers_iq2_xxs_matvec, 15};
 
-static const P signature_iq2_xxs_tiles_16[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xxs_tiles_16[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5ed9f316dbb20a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x89090b317c82ae83},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf866c1ebe1045d69},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xde57cf377a78663a},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x75554457b4bac4b3},
-};
+static const Answer answers_iq2_xxs_tiles_16[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5ed9f316dbb20a8}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {20, 0x89090b317c82ae83}, {21, 0xf866c1ebe1045d69}, {22, 0xde57cf377a78663a}, {23, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0},
-    signature_iq2_xxs_tiles_16, trials_iq2_xxs_tiles_16, 10};
+    signature::tiles_16, TRIALS, answers_iq2_xxs_tiles_16, 10};
 
-static const P signature_iq2_xxs_tiles_32[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xxs_tiles_32[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5ed9f316dbb20a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc080032d85b6377c},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x393eedbb808c5769},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9ca8ace1e091e12},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x8562ea8fcfce326d},
-};
+static const Answer answers_iq2_xxs_tiles_32[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5ed9f316dbb20a8}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {24, 0xc080032d85b6377c}, {25, 0x393eedbb808c5769}, {26, 0xd9ca8ace1e091e12}, {27, 0x8562ea8fcfce326d}};
 extern const Kernel kernel_iq2_xxs_tiles_32 = { {
     "iq2_xxs_tiles_32", "iq2_xxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 73984, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xxs_tiles_32, 0, nullptr, 0},
-    signature_iq2_xxs_tiles_32, trials_iq2_xxs_tiles_32, 10};
+    signature::tiles_32, TRIALS, answers_iq2_xxs_tiles_32, 10};
 
-static const P signature_iq2_xxs_tiles_128[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xxs_tiles_128[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5ed9f316dbb20a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbd58b90b84007edf},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf5cbd29fa9bbf03d},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4e5cc50e87d50510},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1805eb1d0a96fea0},
-};
+static const Answer answers_iq2_xxs_tiles_128[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5ed9f316dbb20a8}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {28, 0xbd58b90b84007edf}, {29, 0xf5cbd29fa9bbf03d}, {30, 0x4e5cc50e87d50510}, {31, 0x1805eb1d0a96fea0}};
 extern const Kernel kernel_iq2_xxs_tiles_128 = { {
     "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0},
-    signature_iq2_xxs_tiles_128, trials_iq2_xxs_tiles_128, 10};
+    signature::tiles_128, TRIALS, answers_iq2_xxs_tiles_128, 10};
 
-static const P signature_iq2_xxs_tiles_8[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xxs_tiles_8[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5ed9f316dbb20a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe3d155fa37feec04},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa0fe27b0b5ab8acb},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x8da7e15951a6ca00},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x04bbba788fbcbcab},
-};
+static const Answer answers_iq2_xxs_tiles_8[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5ed9f316dbb20a8}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {32, 0xe3d155fa37feec04}, {33, 0xa0fe27b0b5ab8acb}, {34, 0x8da7e15951a6ca00}, {35, 0x04bbba788fbcbcab}};
 extern const Kernel kernel_iq2_xxs_tiles_8 = { {
     "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 73792, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xxs_tiles_8, 0, nullptr, 0},
-    signature_iq2_xxs_tiles_8, trials_iq2_xxs_tiles_8, 10};
+    signature::tiles_8, TRIALS, answers_iq2_xxs_tiles_8, 10};
 
-static const P signature_iq2_xxs_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq2_xxs_layer_matvec[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5eda3316dbb6554},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xf6e67291ef184a99},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6886b5391b9dca6b},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5542007b0e374cbb},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xaa237a8a2efb6c47},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x72afc444b1e871ba},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x1b63fef84a5aa97a},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x10790d0b58b9ca38},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x23866bf6da74e474},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x202f966524959cd0},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x0488cef2948c74f0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x42908bc16b2a7f03},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x38c2b21dbe858a72},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x278a9b7ed7893274},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcffd2891034b0a7},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4dabd51c2ddd6fbb},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x4901fb705597b9fb},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x61deaaf8bd74a19a},
-};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5eda3316dbb6554}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {11, 0xf6e67291ef184a99}, {12, 0x6886b5391b9dca6b}, {13, 0x5542007b0e374cbb}, {14, 0xaa237a8a2efb6c47}, {15, 0x72afc444b1e871ba}, {16, 0x1b63fef84a5aa97a}, {17, 0x10790d0b58b9ca38}, {18, 0x23866bf6da74e474}, {19, 0x202f966524959cd0}, {36, 0x0488cef2948c74f0}, {37, 0x42908bc16b2a7f03}, {38, 0x38c2b21dbe858a72}, {39, 0x278a9b7ed7893274}, {40, 0xdcffd2891034b0a7}, {41, 0x4dabd51c2ddd6fbb}, {42, 0x4901fb705597b9fb}, {43, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xxs_layer_matvec, 0, nullptr, 0},
-    signature_iq2_xxs_layer_matvec, trials_iq2_xxs_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_iq2_xxs_layer_matvec, 23};
 
-static const P signature_iq2_xxs_layer_tiles_16[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_iq2_xxs_layer_tiles_16[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5eda3316dbb6554},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x89090b317c82ae83},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf866c1ebe1045d69},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xde57cf377a78663a},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x75554057b4ba3a4f},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x0488cef2948c74f0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x42908bc16b2a7f03},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x38c2b21dbe858a72},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x2bef2f60ec251468},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x657523b5b05ffa83},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4dabd51c2ddd6fbb},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2534a3e2b24613e9},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x1428161da6b6acc5},
-};
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5eda3316dbb6554}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {20, 0x89090b317c82ae83}, {21, 0xf866c1ebe1045d69}, {22, 0xde57cf377a78663a}, {23, 0x75554057b4ba3a4f}, {36, 0x0488cef2948c74f0}, {37, 0x42908bc16b2a7f03}, {38, 0x38c2b21dbe858a72}, {44, 0x2bef2f60ec251468}, {45, 0x657523b5b05ffa83}, {41, 0x4dabd51c2ddd6fbb}, {46, 0x2534a3e2b24613e9}, {47, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature_iq2_xxs_layer_tiles_16, trials_iq2_xxs_layer_tiles_16, 18};
+    signature::layer_tiles_16, TRIALS, answers_iq2_xxs_layer_tiles_16, 18};
 
-static const P signature_iq2_xxs_layer_tiles_32[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_iq2_xxs_layer_tiles_32[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5eda3316dbb6554},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc080032d85b6377c},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x393eedbb808c5769},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9ca8ace1e091e12},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x8562e68fcfce3499},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x0488cef2948c74f0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x42908bc16b2a7f03},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x38c2b21dbe858a72},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x2bef2f60ec251468},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x657523b5b05ffa83},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4dabd51c2ddd6fbb},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2534a3e2b24613e9},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x1428161da6b6acc5},
-};
+static const Answer answers_iq2_xxs_layer_tiles_32[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5eda3316dbb6554}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {24, 0xc080032d85b6377c}, {25, 0x393eedbb808c5769}, {26, 0xd9ca8ace1e091e12}, {27, 0x8562e68fcfce3499}, {36, 0x0488cef2948c74f0}, {37, 0x42908bc16b2a7f03}, {38, 0x38c2b21dbe858a72}, {44, 0x2bef2f60ec251468}, {45, 0x657523b5b05ffa83}, {41, 0x4dabd51c2ddd6fbb}, {46, 0x2534a3e2b24613e9}, {47, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_32 = { {
     "iq2_xxs_layer_tiles_32", "iq2_xxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 73984, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature_iq2_xxs_layer_tiles_32, trials_iq2_xxs_layer_tiles_32, 18};
+    signature::layer_tiles_32, TRIALS, answers_iq2_xxs_layer_tiles_32, 18};
 
-static const P signature_iq2_xxs_layer_tiles_128[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_iq2_xxs_layer_tiles_128[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5eda3316dbb6554},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbd58b90b84007edf},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf5cbd29fa9bbf03d},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4e5cc50e87d50510},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1805e71d0a96e9ec},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x0488cef2948c74f0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x42908bc16b2a7f03},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x38c2b21dbe858a72},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x2bef2f60ec251468},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x657523b5b05ffa83},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4dabd51c2ddd6fbb},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2534a3e2b24613e9},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x1428161da6b6acc5},
-};
+static const Answer answers_iq2_xxs_layer_tiles_128[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5eda3316dbb6554}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {28, 0xbd58b90b84007edf}, {29, 0xf5cbd29fa9bbf03d}, {30, 0x4e5cc50e87d50510}, {31, 0x1805e71d0a96e9ec}, {36, 0x0488cef2948c74f0}, {37, 0x42908bc16b2a7f03}, {38, 0x38c2b21dbe858a72}, {44, 0x2bef2f60ec251468}, {45, 0x657523b5b05ffa83}, {41, 0x4dabd51c2ddd6fbb}, {46, 0x2534a3e2b24613e9}, {47, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_128 = { {
     "iq2_xxs_layer_tiles_128", "iq2_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_128, 0, nullptr, 0},
-    signature_iq2_xxs_layer_tiles_128, trials_iq2_xxs_layer_tiles_128, 18};
+    signature::layer_tiles_128, TRIALS, answers_iq2_xxs_layer_tiles_128, 18};
 
-static const P signature_iq2_xxs_layer_tiles_8[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_iq2_xxs_layer_tiles_8[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x2fbc70531bd4fabf},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b4b38185a75595a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa5eda3316dbb6554},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x08d13734f50426ee},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xff9f668b0b04871e},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe3d155fa37feec04},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa0fe27b0b5ab8acb},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x8da7e15951a6ca00},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x04bbbe788fbcb3e7},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x0488cef2948c74f0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x42908bc16b2a7f03},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x38c2b21dbe858a72},
-    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x8daff0956f6fa07f},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x657523b5b05ffa83},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4dabd51c2ddd6fbb},
-    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xf9a5a7fc84e1d309},
-    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x91e3b9c08d3b0583},
-};
+static const Answer answers_iq2_xxs_layer_tiles_8[] = {{5, 0x2fbc70531bd4fabf}, {6, 0x4b4b38185a75595a}, {7, 0xa5eda3316dbb6554}, {8, 0x08d13734f50426ee}, {9, 0xff9f668b0b04871e}, {10, 0x0d58e38efd5765d1}, {32, 0xe3d155fa37feec04}, {33, 0xa0fe27b0b5ab8acb}, {34, 0x8da7e15951a6ca00}, {35, 0x04bbbe788fbcb3e7}, {36, 0x0488cef2948c74f0}, {37, 0x42908bc16b2a7f03}, {38, 0x38c2b21dbe858a72}, {48, 0x8daff0956f6fa07f}, {45, 0x657523b5b05ffa83}, {41, 0x4dabd51c2ddd6fbb}, {49, 0xf9a5a7fc84e1d309}, {50, 0x91e3b9c08d3b0583}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_8 = { {
     "iq2_xxs_layer_tiles_8", "iq2_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 73792, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xxs_layer_tiles_8, 0, nullptr, 0},
-    signature_iq2_xxs_layer_tiles_8, trials_iq2_xxs_layer_tiles_8, 18};
+    signature::layer_tiles_8, TRIALS, answers_iq2_xxs_layer_tiles_8, 18};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

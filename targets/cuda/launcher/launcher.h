@@ -4,7 +4,9 @@
 #define QUANTLOOM_LAUNCHER_H
 
 #include <cstring>
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "../quantloom.h"
@@ -50,7 +52,30 @@ enum class Parameter : uint8_t {
   held_experts, padding, flags, input_element, output_element, gated, limit, early, COUNT
 };
 
-// One call of the self-test, and the hash of the interpreter's result.
+// The parameters of each kind of kernel, in order.
+namespace signature {
+using P = Parameter;
+inline constexpr P gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
+inline constexpr P layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
+inline constexpr P layer_matvec_ggml[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
+inline constexpr P layer_sort[] = {P::ids, P::batches, P::status, P::jobs, P::experts, P::tokens, P::slots, P::ids_stride, P::padding, P::flags, };
+inline constexpr P layer_tiles_128[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
+inline constexpr P layer_tiles_16[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
+inline constexpr P layer_tiles_32[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
+inline constexpr P layer_tiles_8[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
+inline constexpr P matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
+inline constexpr P matvec_ggml[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
+inline constexpr P q8_0[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
+inline constexpr P q8_1[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
+inline constexpr P q8_k[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
+inline constexpr P sort[] = {P::ids, P::batches, P::jobs, P::experts, P::tokens, };
+inline constexpr P tiles_128[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
+inline constexpr P tiles_16[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
+inline constexpr P tiles_32[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
+inline constexpr P tiles_8[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
+}  // namespace signature
+
+// One call of the self-test.
 struct Trial {
   const char* name;
   uint32_t rows, width, experts, first, held, count, slots, id_words, has_bad_ids, input, output, gap;
@@ -60,8 +85,10 @@ struct Trial {
     uint32_t second_rows, third_rows, row_gap, up_row_gap, matrix_gap, ids_gap, is_batch, input_per_slot, is_padded, glu;
     uint32_t vectors, has_residual, residual;
   } layer;
-  uint64_t answer;
 };
+
+// A trial's number in its folder, and the hash of the interpreter's result.
+struct Answer { uint32_t trial; uint64_t hash; };
 
 // A kind of span of activations: the bits that are set, those that are random, and a value for one place in 32.
 struct Pattern { uint32_t fixed, free, planted; };
@@ -85,7 +112,9 @@ constexpr uint32_t VALUES = 61;
 
 struct Kernel : quantloom_kernel {
   const Parameter* signature;
+  // All of its folder's trials, and its answers to some of them.
   const Trial* trials;
+  const Answer* answers;
   uint32_t trial_count;
 };
 
@@ -153,6 +182,13 @@ struct Limits {
 // All that differs between targets.
 struct Device : Limits {
   bool runs_layers = true;
+  // Why `load` has just failed, where there is more to say than its error does.
+  std::string cause;
+
+  quantloom_error refuse(quantloom_error error, std::string why) {
+    cause = std::move(why);
+    return error;
+  }
 
   virtual ~Device() = default;
   virtual quantloom_error load(const quantloom_kernel& kernel) = 0;
@@ -163,12 +199,16 @@ struct Device : Limits {
 
 quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device);
 
+// What each quantloom_open function does: it makes a context of the device that `open` gives.
+quantloom_error open_context(const void* given, quantloom_context** context,
+                             const std::function<quantloom_error(std::unique_ptr<Device>&)>& open);
+
 // What a kernel does.
 enum class Role { GATHER, QUANTISE, SORT, MULTIPLY };
 
 // Runs one trial of `kernel`. A product takes the quantiser and the sort of `helpers`.
 quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
-                          const Trial& trial);
+                          const Answer& answer);
 
 }  // namespace quantloom_launcher
 

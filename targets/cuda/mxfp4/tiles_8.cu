@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace mxfp4 { namespace tiles_8_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage_batch(
     ToPtr to,
@@ -31,8 +33,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
+        QL_REGISTERS(piece, 4);
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
@@ -103,8 +104,7 @@ QL_FUNCTION void add_step(u32 copier, u32 tokens, TermsPtr terms, SumsPtr sums) 
     f32 sum = load<f32>(sums, slot);
     QL_UNROLL
     for (u32 term = 0; term < 64; term += 4) {
-      u32 values_words[4];
-      const Registers values = {values_words, 0};
+      QL_REGISTERS(values, 4);
       copy<4>(values, terms + 4 * (slot * 4) + 4 * (term * 128));
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
@@ -116,11 +116,11 @@ QL_FUNCTION void add_step(u32 copier, u32 tokens, TermsPtr terms, SumsPtr sums) 
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
-QL_FUNCTION void decode_row(SpanPtr span, u32 quarter, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
+QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 17;
-    const u32 quad = first % 32 / 4 + quarter;
+    const u32 quad = first % 32 / 4 + share;
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, quants_3);
     if (first % 32 == 0) {
@@ -133,69 +133,6 @@ QL_FUNCTION void decode_row(SpanPtr span, u32 quarter, u32 row, Quants_2Ptr quan
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   const f32 scaled = d * da * sum;
   return scaled;
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 g_quotient = 1.0f / (1.0f + exp(-g));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 result = g * g_quotient * up_limit_negated_2;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_quotient), up_limit_negated_2);
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
 }
 
 template <class OutputPtr>
@@ -272,14 +209,14 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 8 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
+        const u32 column = token / 8 * 8 + token % 4 * 2;
+        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
-      u32 totals_words[4];
-      const Registers totals = {totals_words, 0};
+      QL_REGISTERS(totals, 4);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(totals, i, f32(0.0f));
@@ -325,8 +262,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 line = 0; line < 96; line += 32) {
               const u32 line_quotient = line / 4;
-              u32 start_2_words[4];
-              const Registers start_2 = {start_2_words, 0};
+              QL_REGISTERS(start_2, 4);
               QL_UNROLL
               for (u32 i = 0; i < 4; ++i) {
                 store(start_2, i, 0u);
@@ -358,10 +294,8 @@ QL_FUNCTION void tiles(
             add_step(copier, count_value, terms, sums);
           }
           const auto rows_2 = encoded + 4 * (step % 2 * 2 * 2208);
-          u32 quants_words[32];
-          const Registers quants = {quants_words, 0};
-          u32 factors_words[16];
-          const Registers factors = {factors_words, 0};
+          QL_REGISTERS(quants, 32);
+          QL_REGISTERS(factors, 16);
           const u32 my_span_present_min = min(my_span, present - 1);
           if ((skews | row_bytes) % 4 == 0) {
             QL_UNROLL
@@ -394,17 +328,14 @@ QL_FUNCTION void tiles(
           commit_copies();
           const auto handed = terms + 4 * (my_span * 1024);
           if (my_span < present) {
-            u32 made_words[32];
-            const Registers made = {made_words, 0};
+            QL_REGISTERS(made, 32);
             QL_UNROLL
             for (u32 i = 0; i < 32; ++i) {
               store(made, i, 0u);
             }
             const auto records_2 = records + 4 * (my_span * 768);
-            u32 products_words[32];
-            const Registers products = {products_words, 0};
-            u32 scales_words[8];
-            const Registers scales = {scales_words, 0};
+            QL_REGISTERS(products, 32);
+            QL_REGISTERS(scales, 8);
             QL_UNROLL
             for (u32 turn = 0; turn < 2; ++turn) {
               if (turn == 0 || count_value > 4) {
@@ -412,8 +343,7 @@ QL_FUNCTION void tiles(
                 for (u32 first_2 = 0; first_2 < 256; first_2 += 32) {
                   const auto products_2 = products + 4 * (first_2 / 32 * 4);
                   if (turn == 0) {
-                    u32 products_3_words[4];
-                    const Registers products_3 = {products_3_words, 0};
+                    QL_REGISTERS(products_3, 4);
                     matrix_tiles<3, 1, 1, 32>(products_3, quants + 4 * (first_2 / 8), records_2, first_2 / 16);
                     QL_UNROLL
                     for (u32 i = 0; i < 4; ++i) {
@@ -492,8 +422,8 @@ QL_FUNCTION void tiles(
             }
           }
         } else {
-          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
+          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

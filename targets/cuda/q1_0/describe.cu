@@ -16,261 +16,127 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q1_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q1_0_gather[] = {
-    {"a whole table", 26, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 26, 0, {}, 0x16c1b82bac893de3},
-    {"i32 ids to f16, at an odd address", 13, 640, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x9ac78e70a98955e0},
-    {"i64 ids to bf16", 13, 640, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5e58aff5840e58c7},
-    {"ids of a table that spans buffers", 13, 640, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xd25dd52c0daa6a42},
-    {"all rows of one such buffer", 13, 640, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xe0555b057ad39d37},
+static const Trial TRIALS[] = {
+    {"a whole table", 26, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 26, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 640, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 640, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 640, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 640, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 17, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"a bias and a residual", 17, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q1_0_gather[] = {{0, 0x16c1b82bac893de3}, {1, 0x9ac78e70a98955e0}, {2, 0x5e58aff5840e58c7}, {3, 0xd25dd52c0daa6a42}, {4, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0},
-    signature_q1_0_gather, trials_q1_0_gather, 5};
+    signature::gather, TRIALS, answers_q1_0_gather, 5};
 
-static const P signature_q1_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xa0444e36464c8cd0},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3ea1f8987b73cf35},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x892bfc0b4754143d},
-    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x713d0c67047ccc02},
-    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xec4ddff99fbbcd81},
-    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x39eac2734204c639},
-    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xf56539451c35664c},
-    {"a bad expert of many rows", 517, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x7629340a03a5a83f},
-    {"several tiles of such rows, quantised apart", 66, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xeb693e4f6e9618e2},
-};
+static const Answer answers_q1_0_matvec[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {12, 0xa0444e36464c8cd0}, {13, 0x3ea1f8987b73cf35}, {14, 0x892bfc0b4754143d}, {15, 0x713d0c67047ccc02}, {16, 0xec4ddff99fbbcd81}, {17, 0x39eac2734204c639}, {18, 0xf56539451c35664c}, {19, 0x7629340a03a5a83f}, {20, 0xeb693e4f6e9618e2}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0},
-    signature_q1_0_matvec, trials_q1_0_matvec, 16};
+    signature::matvec, TRIALS, answers_q1_0_matvec, 16};
 
-static const P signature_q1_0_tiles_16[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfadcf6e31a9bd3fd},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd444e6ff7247a9b2},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x760f26a074c3524b},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x35003129fbc80421},
-};
+static const Answer answers_q1_0_tiles_16[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {21, 0xfadcf6e31a9bd3fd}, {22, 0xd444e6ff7247a9b2}, {23, 0x760f26a074c3524b}, {24, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0},
-    signature_q1_0_tiles_16, trials_q1_0_tiles_16, 11};
+    signature::tiles_16, TRIALS, answers_q1_0_tiles_16, 11};
 
-static const P signature_q1_0_tiles_32[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb988405063bbee43},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfc4a59301ece9aff},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x95f81e6c8415646b},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x19eb790dc9fd4454},
-};
+static const Answer answers_q1_0_tiles_32[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {25, 0xb988405063bbee43}, {26, 0xfc4a59301ece9aff}, {27, 0x95f81e6c8415646b}, {28, 0x19eb790dc9fd4454}};
 extern const Kernel kernel_q1_0_tiles_32 = { {
     "q1_0_tiles_32", "q1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_tiles_32, 0, nullptr, 0},
-    signature_q1_0_tiles_32, trials_q1_0_tiles_32, 11};
+    signature::tiles_32, TRIALS, answers_q1_0_tiles_32, 11};
 
-static const P signature_q1_0_tiles_128[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x217543e9c2e283e6},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x61165487184bde1f},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x2f08c066bec459dc},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf922ffb0e662f45a},
-};
+static const Answer answers_q1_0_tiles_128[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {29, 0x217543e9c2e283e6}, {30, 0x61165487184bde1f}, {31, 0x2f08c066bec459dc}, {32, 0xf922ffb0e662f45a}};
 extern const Kernel kernel_q1_0_tiles_128 = { {
     "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_tiles_128, 0, nullptr, 0},
-    signature_q1_0_tiles_128, trials_q1_0_tiles_128, 11};
+    signature::tiles_128, TRIALS, answers_q1_0_tiles_128, 11};
 
-static const P signature_q1_0_tiles_8[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbe752a04740f5916},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfeb0a0e22878e92a},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1867704269489e8c},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfbd2e337d96678ed},
-};
+static const Answer answers_q1_0_tiles_8[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {33, 0xbe752a04740f5916}, {34, 0xfeb0a0e22878e92a}, {35, 0x1867704269489e8c}, {36, 0xfbd2e337d96678ed}};
 extern const Kernel kernel_q1_0_tiles_8 = { {
     "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 67648, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_tiles_8, 0, nullptr, 0},
-    signature_q1_0_tiles_8, trials_q1_0_tiles_8, 11};
+    signature::tiles_8, TRIALS, answers_q1_0_tiles_8, 11};
 
-static const P signature_q1_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xa0444e36464c8cd0},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3ea1f8987b73cf35},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x892bfc0b4754143d},
-    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x713d0c67047ccc02},
-    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xec4ddff99fbbcd81},
-    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x39eac2734204c639},
-    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xf56539451c35664c},
-    {"a bad expert of many rows", 517, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x7629300a03a5a563},
-    {"several tiles of such rows, quantised apart", 66, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xeb693e4f6e9618e2},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xdca4930174998c2e},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x98069d99693b28b9},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xc800c938d7179c8c},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x6fc1102648766da8},
-};
+static const Answer answers_q1_0_layer_matvec[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {12, 0xa0444e36464c8cd0}, {13, 0x3ea1f8987b73cf35}, {14, 0x892bfc0b4754143d}, {15, 0x713d0c67047ccc02}, {16, 0xec4ddff99fbbcd81}, {17, 0x39eac2734204c639}, {18, 0xf56539451c35664c}, {19, 0x7629300a03a5a563}, {20, 0xeb693e4f6e9618e2}, {37, 0xa3481bcd57adac8e}, {38, 0x34414719c0f078c3}, {39, 0x5d715dc61298e4dc}, {40, 0xdca4930174998c2e}, {41, 0x98069d99693b28b9}, {42, 0x81fb11719eeebd3e}, {43, 0xc800c938d7179c8c}, {44, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_layer_matvec, 0, nullptr, 0},
-    signature_q1_0_layer_matvec, trials_q1_0_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_q1_0_layer_matvec, 24};
 
-static const P signature_q1_0_layer_tiles_16[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfadcf6e31a9bd3fd},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd444e6ff7247a9b2},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x760f26a074c3524b},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x35003529fbc80efd},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x60b521284a02a937},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1a3e0300daa76ca0},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x570cf035d9f437a3},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xadbe741fbec1f4de},
-};
+static const Answer answers_q1_0_layer_tiles_16[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {21, 0xfadcf6e31a9bd3fd}, {22, 0xd444e6ff7247a9b2}, {23, 0x760f26a074c3524b}, {24, 0x35003529fbc80efd}, {37, 0xa3481bcd57adac8e}, {38, 0x34414719c0f078c3}, {39, 0x5d715dc61298e4dc}, {45, 0x60b521284a02a937}, {46, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {47, 0x570cf035d9f437a3}, {48, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_layer_tiles_16, 0, nullptr, 0},
-    signature_q1_0_layer_tiles_16, trials_q1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, TRIALS, answers_q1_0_layer_tiles_16, 19};
 
-static const P signature_q1_0_layer_tiles_32[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb988405063bbee43},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfc4a59301ece9aff},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x95f81e6c8415646b},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x19eb7d0dc9fd3928},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x60b521284a02a937},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1a3e0300daa76ca0},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x570cf035d9f437a3},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xadbe741fbec1f4de},
-};
+static const Answer answers_q1_0_layer_tiles_32[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {25, 0xb988405063bbee43}, {26, 0xfc4a59301ece9aff}, {27, 0x95f81e6c8415646b}, {28, 0x19eb7d0dc9fd3928}, {37, 0xa3481bcd57adac8e}, {38, 0x34414719c0f078c3}, {39, 0x5d715dc61298e4dc}, {45, 0x60b521284a02a937}, {46, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {47, 0x570cf035d9f437a3}, {48, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_32 = { {
     "q1_0_layer_tiles_32", "q1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_layer_tiles_32, 0, nullptr, 0},
-    signature_q1_0_layer_tiles_32, trials_q1_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, TRIALS, answers_q1_0_layer_tiles_32, 19};
 
-static const P signature_q1_0_layer_tiles_128[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x217543e9c2e283e6},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x61165487184bde1f},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x2f08c066bec459dc},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf922fbb0e662feae},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x60b521284a02a937},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1a3e0300daa76ca0},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x570cf035d9f437a3},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xadbe741fbec1f4de},
-};
+static const Answer answers_q1_0_layer_tiles_128[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {29, 0x217543e9c2e283e6}, {30, 0x61165487184bde1f}, {31, 0x2f08c066bec459dc}, {32, 0xf922fbb0e662feae}, {37, 0xa3481bcd57adac8e}, {38, 0x34414719c0f078c3}, {39, 0x5d715dc61298e4dc}, {45, 0x60b521284a02a937}, {46, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {47, 0x570cf035d9f437a3}, {48, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_128 = { {
     "q1_0_layer_tiles_128", "q1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_layer_tiles_128, 0, nullptr, 0},
-    signature_q1_0_layer_tiles_128, trials_q1_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, TRIALS, answers_q1_0_layer_tiles_128, 19};
 
-static const P signature_q1_0_layer_tiles_8[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbe752a04740f5916},
-    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfeb0a0e22878e92a},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1867704269489e8c},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfbd2df37d9664a39},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 17, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x54d0eb7afc573a97},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1a3e0300daa76ca0},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 17, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x07dd4b00f821651e},
-    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x8c98d53e8e261190},
-};
+static const Answer answers_q1_0_layer_tiles_8[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {33, 0xbe752a04740f5916}, {34, 0xfeb0a0e22878e92a}, {35, 0x1867704269489e8c}, {36, 0xfbd2df37d9664a39}, {37, 0xa3481bcd57adac8e}, {38, 0x34414719c0f078c3}, {39, 0x5d715dc61298e4dc}, {49, 0x54d0eb7afc573a97}, {46, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {50, 0x07dd4b00f821651e}, {51, 0x8c98d53e8e261190}};
 extern const Kernel kernel_q1_0_layer_tiles_8 = { {
     "q1_0_layer_tiles_8", "q1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67648, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_layer_tiles_8, 0, nullptr, 0},
-    signature_q1_0_layer_tiles_8, trials_q1_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, TRIALS, answers_q1_0_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

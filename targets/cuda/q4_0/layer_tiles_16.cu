@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace q4_0 { namespace layer_tiles_16_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void stage_batch(
     ToPtr to,
@@ -31,8 +33,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
+        QL_REGISTERS(piece, 4);
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
@@ -97,14 +98,14 @@ template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
     u32 present,
-    u32 quarter,
+    u32 share,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors) {
   QL_UNROLL
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 18;
-    const u32 quad = first % 32 / 4 + quarter;
+    const u32 quad = first % 32 / 4 + share;
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, (quants_3 + 0x78787878) ^ 0x80808080);
     if (first % 32 == 0) {
@@ -138,84 +139,6 @@ QL_FUNCTION f32 load_bias(
   const u32 matrix = (has & 8) != 0 ? expert : 0;
   const usize index = usize(matrix) * usize(rows) + usize(row);
   return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_quotient * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_quotient), kind_raised_choice);
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
 }
 
 template <class OutputPtr, class ResidualPtr, class SecondOutputPtr, class ThirdOutputPtr, class ReadyUpPtr>
@@ -324,7 +247,8 @@ QL_FUNCTION void layer_tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
+        const u32 column = token / 8 * 8 + token % 4 * 2;
+        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
@@ -334,8 +258,7 @@ QL_FUNCTION void layer_tiles(
       const u32 rows_2 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
       const u32 upper = (down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0)) * tile_rows;
       const u32 lower = gated ? upper : upper + tile_rows / 2;
-      u32 totals_words[8];
-      const Registers totals = {totals_words, 0};
+      QL_REGISTERS(totals, 8);
       QL_UNROLL
       for (u32 i = 0; i < 8; ++i) {
         store(totals, i, f32(0.0f));
@@ -381,8 +304,7 @@ QL_FUNCTION void layer_tiles(
                 const u32 thread_remainder = thread_quotient % 8;
                 const usize stride = usize(width_quotient * 384 / 4);
                 if (thread_quotient < 8) {
-                  u32 starts_words[1];
-                  const Registers starts = {starts_words, 0};
+                  QL_REGISTERS(starts, 1);
                   store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
                   QL_UNROLL
                   for (u32 line = 0; line < 72; line += 32) {
@@ -399,8 +321,7 @@ QL_FUNCTION void layer_tiles(
                 const u32 thread_quotient_2 = thread_product / 4;
                 const u32 thread_remainder = thread_quotient % 8;
                 const usize stride = usize(width_quotient * 384 / 4);
-                u32 starts_words[1];
-                const Registers starts = {starts_words, 0};
+                QL_REGISTERS(starts, 1);
                 store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
                 QL_UNROLL
                 for (u32 line = 0; line < 72; line += 32) {
@@ -422,10 +343,8 @@ QL_FUNCTION void layer_tiles(
               if (decoder == chosen) {
                 QL_ROLLED
                 for (u32 span = 0; span < min(3u, spans - step_product); ++span) {
-                  u32 quants_words[32];
-                  const Registers quants = {quants_words, 0};
-                  u32 factors_words[16];
-                  const Registers factors = {factors_words, 0};
+                  QL_REGISTERS(quants, 32);
+                  QL_REGISTERS(factors, 16);
                   const u32 present = width - (step_product + span) * 256;
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
@@ -441,11 +360,10 @@ QL_FUNCTION void layer_tiles(
                   for (u32 token = 0; token < 16; token += 8) {
                     if (token == 0 || token < count_value) {
                       const auto records_token_address = records_2 + 4 * (token * 96);
+                      const u32 share = thread_ % 4;
                       const auto totals_token_address = totals + 4 * (token / 2);
-                      u32 products_words[32];
-                      const Registers products = {products_words, 0};
-                      u32 scales_words[8];
-                      const Registers scales = {scales_words, 0};
+                      QL_REGISTERS(products, 32);
+                      QL_REGISTERS(scales, 8);
                       QL_UNROLL
                       for (u32 turn = 0; turn < 2; ++turn) {
                         if (turn == 0 || count_value - token > 4) {
@@ -453,8 +371,7 @@ QL_FUNCTION void layer_tiles(
                           for (u32 first = 0; first < 256; first += 32) {
                             const auto products_2 = products + 4 * (first / 32 * 4);
                             if (turn == 0) {
-                              u32 products_3_words[4];
-                              const Registers products_3 = {products_3_words, 0};
+                              QL_REGISTERS(products_3, 4);
                               matrix_tiles<3, 1, 1, 32>(products_3, quants + 4 * (first / 8), records_token_address, first / 16);
                               QL_UNROLL
                               for (u32 i = 0; i < 4; ++i) {
@@ -464,15 +381,15 @@ QL_FUNCTION void layer_tiles(
                             QL_UNROLL
                             for (u32 i = turn; i < 4; i += 2) {
                               const u32 i_remainder = i / 2 % 2;
-                              const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
+                              const u32 share_i_sum = 2 * share + i % 2;
                               const auto eight = records_token_address + 4 * (i / 4 * 768);
                               const u32 first_quotient = first / 32;
                               const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
                               if (i_remainder == 0 && first % 128 == 0) {
                                 const u32 first_sum = 64 + first_quotient;
                                 const u32 first_quotient_2 = first_sum / 4;
-                                const u32 thread_i_remainder = thread_i_sum % 8;
-                                copy<4>(held, eight + 4 * ((thread_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (thread_i_remainder * 32 + ((first_quotient_2 % 8) ^ thread_i_remainder) * 4) + first_sum % 4));
+                                const u32 share_i_remainder = share_i_sum % 8;
+                                copy<4>(held, eight + 4 * ((share_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (share_i_remainder * 32 + ((first_quotient_2 % 8) ^ share_i_remainder) * 4) + first_sum % 4));
                               }
                               const u32 factor = first / 32 * 2 + i_remainder;
                               const f32 d = load<f32>(factors, factor);
@@ -512,11 +429,15 @@ QL_FUNCTION void layer_tiles(
         QL_UNROLL
         for (u32 i = 0; i < 8; i += 4) {
           const auto totals_i_address = totals + 4 * i;
-          store(totals_i_address, 0, load<f32>(totals_i_address, 0) * scale_2 + bias_2);
-          store(totals_i_address, 1, load<f32>(totals_i_address, 1) * scale_2 + bias_2);
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+            store(totals_i_address, i_2, load<f32>(totals_i_address, i_2) * scale_2 + bias_2);
+          }
           const auto totals_i_address_2 = totals + 4 * (i + 2);
-          store(totals_i_address_2, 0, load<f32>(totals_i_address_2, 0) * scale_3 + bias_3);
-          store(totals_i_address_2, 1, load<f32>(totals_i_address_2, 1) * scale_3 + bias_3);
+          QL_UNROLL
+          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+            store(totals_i_address_2, i_2, load<f32>(totals_i_address_2, i_2) * scale_3 + bias_3);
+          }
         }
         if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
@@ -525,7 +446,8 @@ QL_FUNCTION void layer_tiles(
               const u32 i_sum = i / 2 * 4 + i % 2;
               const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride);
               store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
-              store(totals, i_sum + 2, load<f32>(totals, i_sum + 2) + load<f32>(residual_batch_jobs_address, lower_2));
+              const u32 i_sum_2 = i_sum + 2;
+              store(totals, i_sum_2, load<f32>(totals, i_sum_2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
           if (tensor == 0) {
@@ -570,8 +492,8 @@ QL_FUNCTION void layer_tiles(
           }
         } else {
           QL_ROLLED
-          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
+          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));

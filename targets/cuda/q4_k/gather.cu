@@ -3,22 +3,14 @@
 
 namespace quantloom { namespace q4_k { namespace gather_kernel {
 
+using namespace Library;
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
   const u32 low = load<u32>(id, 0);
   const u32 high = load<u32>(id, id_words - 1);
   return id_words == 2 && high != 0 ? 0xffffffff : low;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr, class ValuesPtr>
@@ -31,8 +23,7 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
   } else {
     QL_UNROLL
     for (u32 line = 0; line < 8; ++line) {
-      u32 pairs_words[2];
-      const Registers pairs = {pairs_words, 0};
+      QL_REGISTERS(pairs, 2);
       QL_UNROLL
       for (u32 i = 0; i < 2; ++i) {
         const auto pair = values + 4 * (4 * line + 2 * i);
@@ -68,10 +59,8 @@ QL_FUNCTION void gather(
   for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
-    u32 wanted_words[1];
-    const Registers wanted = {wanted_words, 0};
-    u32 blocks_words[1];
-    const Registers blocks = {blocks_words, 0};
+    QL_REGISTERS(wanted, 1);
+    QL_REGISTERS(blocks, 1);
     store(wanted, 0, min(first_slot + start / row_blocks, count - 1));
     store(blocks, 0, start % row_blocks);
     if (id_words > 0) {
@@ -85,8 +74,7 @@ QL_FUNCTION void gather(
         }
       }
     }
-    u32 values_words[32];
-    const Registers values = {values_words, 0};
+    QL_REGISTERS(values, 32);
     const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 144;
     QL_UNROLL
     for (u32 line = 0; line < 8; ++line) {

@@ -18,305 +18,137 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q5_k_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q5_k_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0x4d0617d5f39834ac},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xec7758a3e35ad1cc},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xbbc17650870ad94b},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x19bef853a0fc32f5},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x116e3908b85988e0},
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q5_k_gather[] = {{0, 0x4d0617d5f39834ac}, {1, 0xec7758a3e35ad1cc}, {2, 0xbbc17650870ad94b}, {3, 0x19bef853a0fc32f5}, {4, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0},
-    signature_q5_k_gather, trials_q5_k_gather, 5};
+    signature::gather, TRIALS, answers_q5_k_gather, 5};
 
-static const P signature_q5_k_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x0c98f37274bf060a},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6b0435ceb233c44f},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x11ab213b9815f214},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x165eacb14f51f282},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfb5e985c334ca12c},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x4d5288a14b5fa554},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x79af62540cd786ef},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x27229e52f7c75667},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xffa26aaa1fb4ac57},
-};
+static const Answer answers_q5_k_matvec[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0x0c98f37274bf060a}, {12, 0x6b0435ceb233c44f}, {13, 0x11ab213b9815f214}, {14, 0x165eacb14f51f282}, {15, 0xfb5e985c334ca12c}, {16, 0x4d5288a14b5fa554}, {17, 0x79af62540cd786ef}, {18, 0x27229e52f7c75667}, {19, 0xffa26aaa1fb4ac57}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0},
-    signature_q5_k_matvec, trials_q5_k_matvec, 15};
+    signature::matvec, TRIALS, answers_q5_k_matvec, 15};
 
-static const P signature_q5_k_tiles_16[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbede20a354e431fb},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9b9d5af78ecc00a9},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9daa7ad6785e547e},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x83e9ac5d0884b5f9},
-};
+static const Answer answers_q5_k_tiles_16[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xbede20a354e431fb}, {21, 0x9b9d5af78ecc00a9}, {22, 0x9daa7ad6785e547e}, {23, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0},
-    signature_q5_k_tiles_16, trials_q5_k_tiles_16, 10};
+    signature::tiles_16, TRIALS, answers_q5_k_tiles_16, 10};
 
-static const P signature_q5_k_tiles_32[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbede20a354e431fb},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf4819a1c19314f9f},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb509f6e8f9ba1d67},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfef7b774739450b5},
-};
+static const Answer answers_q5_k_tiles_32[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xbede20a354e431fb}, {24, 0xf4819a1c19314f9f}, {25, 0xb509f6e8f9ba1d67}, {26, 0xfef7b774739450b5}};
 extern const Kernel kernel_q5_k_tiles_32 = { {
     "q5_k_tiles_32", "q5_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_tiles_32, 0, nullptr, 0},
-    signature_q5_k_tiles_32, trials_q5_k_tiles_32, 10};
+    signature::tiles_32, TRIALS, answers_q5_k_tiles_32, 10};
 
-static const P signature_q5_k_tiles_128[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa0bce7d8380cf1ae},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf66bef41c5874579},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b81946d909e8b02},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1be518a648ec7709},
-};
+static const Answer answers_q5_k_tiles_128[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {27, 0xa0bce7d8380cf1ae}, {28, 0xf66bef41c5874579}, {29, 0x4b81946d909e8b02}, {30, 0x1be518a648ec7709}};
 extern const Kernel kernel_q5_k_tiles_128 = { {
     "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0},
-    signature_q5_k_tiles_128, trials_q5_k_tiles_128, 10};
+    signature::tiles_128, TRIALS, answers_q5_k_tiles_128, 10};
 
-static const P signature_q5_k_tiles_8[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa92e2d3a0608f76d},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc4d048944482313a},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x5daf6f78d7190191},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x7202f63f58b4650e},
-};
+static const Answer answers_q5_k_tiles_8[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {31, 0xa92e2d3a0608f76d}, {32, 0xc4d048944482313a}, {33, 0x5daf6f78d7190191}, {34, 0x7202f63f58b4650e}};
 extern const Kernel kernel_q5_k_tiles_8 = { {
     "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_tiles_8, 0, nullptr, 0},
-    signature_q5_k_tiles_8, trials_q5_k_tiles_8, 10};
+    signature::tiles_8, TRIALS, answers_q5_k_tiles_8, 10};
 
-static const P signature_q5_k_matvec_ggml[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x2158ccc818a341af},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xd093e7f7cff92906},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xe8f73b37d0a879d5},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x76c8982e9d6f9490},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x94e6f5eb653ddc24},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9b0d93b322142dfc},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x26453c18247ee750},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x765e3aa03c44e57c},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x2b4439a1381f1938},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4bf2ec4478b37cd2},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x93887bfe4d410c82},
-};
+static const Answer answers_q5_k_matvec_ggml[] = {{5, 0x2158ccc818a341af}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0xd093e7f7cff92906}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0xe8f73b37d0a879d5}, {12, 0x76c8982e9d6f9490}, {13, 0x94e6f5eb653ddc24}, {14, 0x9b0d93b322142dfc}, {15, 0x26453c18247ee750}, {16, 0x765e3aa03c44e57c}, {17, 0x2b4439a1381f1938}, {18, 0x4bf2ec4478b37cd2}, {19, 0x93887bfe4d410c82}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0},
-    signature_q5_k_matvec_ggml, trials_q5_k_matvec_ggml, 15};
+    signature::matvec_ggml, TRIALS, answers_q5_k_matvec_ggml, 15};
 
-static const P signature_q5_k_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x0c98f37274bf060a},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6b0435ceb233c44f},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x11ab213b9815f214},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x165eacb14f51f282},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfb5e985c334ca12c},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x4d5288a14b5fa554},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x79af62540cd786ef},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x27229a52f7c75b3b},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xffa26aaa1fb4ac57},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x9d09f78cff7868bf},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2f47395aba637133},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x1e16455c3e55550d},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x51916e622b76918b},
-};
+static const Answer answers_q5_k_layer_matvec[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0x0c98f37274bf060a}, {12, 0x6b0435ceb233c44f}, {13, 0x11ab213b9815f214}, {14, 0x165eacb14f51f282}, {15, 0xfb5e985c334ca12c}, {16, 0x4d5288a14b5fa554}, {17, 0x79af62540cd786ef}, {18, 0x27229a52f7c75b3b}, {19, 0xffa26aaa1fb4ac57}, {35, 0xd3b5a4911f38c35f}, {36, 0x4c1628da0b5cd191}, {37, 0xc5bb8274714b6518}, {38, 0x9d09f78cff7868bf}, {39, 0x2f47395aba637133}, {40, 0xa517a759bb9ed41f}, {41, 0x1e16455c3e55550d}, {42, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
-    signature_q5_k_layer_matvec, trials_q5_k_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_q5_k_layer_matvec, 23};
 
-static const P signature_q5_k_layer_tiles_16[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbede20a354e431fb},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9b9d5af78ecc00a9},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x9daa7ad6785e547e},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x83e9a85d0884ba85},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xf161f573a53fd1b7},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x04b2bdca5e3dfaf1},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x49363b127d9d6d87},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xb8062b1cab66233e},
-};
+static const Answer answers_q5_k_layer_tiles_16[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xbede20a354e431fb}, {21, 0x9b9d5af78ecc00a9}, {22, 0x9daa7ad6785e547e}, {23, 0x83e9a85d0884ba85}, {35, 0xd3b5a4911f38c35f}, {36, 0x4c1628da0b5cd191}, {37, 0xc5bb8274714b6518}, {43, 0xf161f573a53fd1b7}, {44, 0x04b2bdca5e3dfaf1}, {40, 0xa517a759bb9ed41f}, {45, 0x49363b127d9d6d87}, {46, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_layer_tiles_16, 0, nullptr, 0},
-    signature_q5_k_layer_tiles_16, trials_q5_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, TRIALS, answers_q5_k_layer_tiles_16, 18};
 
-static const P signature_q5_k_layer_tiles_32[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbede20a354e431fb},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf4819a1c19314f9f},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb509f6e8f9ba1d67},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xfef7bb74739455f9},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xf161f573a53fd1b7},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x04b2bdca5e3dfaf1},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x49363b127d9d6d87},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xb8062b1cab66233e},
-};
+static const Answer answers_q5_k_layer_tiles_32[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xbede20a354e431fb}, {24, 0xf4819a1c19314f9f}, {25, 0xb509f6e8f9ba1d67}, {26, 0xfef7bb74739455f9}, {35, 0xd3b5a4911f38c35f}, {36, 0x4c1628da0b5cd191}, {37, 0xc5bb8274714b6518}, {43, 0xf161f573a53fd1b7}, {44, 0x04b2bdca5e3dfaf1}, {40, 0xa517a759bb9ed41f}, {45, 0x49363b127d9d6d87}, {46, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_32 = { {
     "q5_k_layer_tiles_32", "q5_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_layer_tiles_32, 0, nullptr, 0},
-    signature_q5_k_layer_tiles_32, trials_q5_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, TRIALS, answers_q5_k_layer_tiles_32, 18};
 
-static const P signature_q5_k_layer_tiles_128[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa0bce7d8380cf1ae},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf66bef41c5874579},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x4b81946d909e8b02},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1be514a648ec7c45},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xf161f573a53fd1b7},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x04b2bdca5e3dfaf1},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x49363b127d9d6d87},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xb8062b1cab66233e},
-};
+static const Answer answers_q5_k_layer_tiles_128[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {27, 0xa0bce7d8380cf1ae}, {28, 0xf66bef41c5874579}, {29, 0x4b81946d909e8b02}, {30, 0x1be514a648ec7c45}, {35, 0xd3b5a4911f38c35f}, {36, 0x4c1628da0b5cd191}, {37, 0xc5bb8274714b6518}, {43, 0xf161f573a53fd1b7}, {44, 0x04b2bdca5e3dfaf1}, {40, 0xa517a759bb9ed41f}, {45, 0x49363b127d9d6d87}, {46, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_128 = { {
     "q5_k_layer_tiles_128", "q5_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_layer_tiles_128, 0, nullptr, 0},
-    signature_q5_k_layer_tiles_128, trials_q5_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, TRIALS, answers_q5_k_layer_tiles_128, 18};
 
-static const P signature_q5_k_layer_tiles_8[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa92e2d3a0608f76d},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc4d048944482313a},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x5daf6f78d7190191},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x7202fa3f58b463c2},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x10afcffb3ef40c2c},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x04b2bdca5e3dfaf1},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x97829a1536c82090},
-    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x35d1530bfae50545},
-};
+static const Answer answers_q5_k_layer_tiles_8[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {31, 0xa92e2d3a0608f76d}, {32, 0xc4d048944482313a}, {33, 0x5daf6f78d7190191}, {34, 0x7202fa3f58b463c2}, {35, 0xd3b5a4911f38c35f}, {36, 0x4c1628da0b5cd191}, {37, 0xc5bb8274714b6518}, {47, 0x10afcffb3ef40c2c}, {44, 0x04b2bdca5e3dfaf1}, {40, 0xa517a759bb9ed41f}, {48, 0x97829a1536c82090}, {49, 0x35d1530bfae50545}};
 extern const Kernel kernel_q5_k_layer_tiles_8 = { {
     "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_layer_tiles_8, 0, nullptr, 0},
-    signature_q5_k_layer_tiles_8, trials_q5_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, TRIALS, answers_q5_k_layer_tiles_8, 18};
 
-static const P signature_q5_k_layer_matvec_ggml[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x2158ccc818a341af},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xd093e7f7cff92906},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xe8f73b37d0a879d5},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x76c8982e9d6f9490},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x94e6f5eb653ddc24},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9b0d93b322142dfc},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x26453c18247ee750},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x765e3aa03c44e57c},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x2b4439a1381f1938},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4bf2f04478b36726},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x93887bfe4d410c82},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x2e46ce93abcccc7e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb4d972375c971d71},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x9a390bb55b2f1486},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2f47395aba637133},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x814faa30b45a9906},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x6e947ba3511cd9c4},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x390338db9e75127c},
-};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{5, 0x2158ccc818a341af}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0xd093e7f7cff92906}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0xe8f73b37d0a879d5}, {12, 0x76c8982e9d6f9490}, {13, 0x94e6f5eb653ddc24}, {14, 0x9b0d93b322142dfc}, {15, 0x26453c18247ee750}, {16, 0x765e3aa03c44e57c}, {17, 0x2b4439a1381f1938}, {18, 0x4bf2f04478b36726}, {19, 0x93887bfe4d410c82}, {35, 0x2e46ce93abcccc7e}, {36, 0x4c1628da0b5cd191}, {37, 0xb4d972375c971d71}, {38, 0x9a390bb55b2f1486}, {39, 0x2f47395aba637133}, {40, 0x814faa30b45a9906}, {41, 0x6e947ba3511cd9c4}, {42, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature_q5_k_layer_matvec_ggml, trials_q5_k_layer_matvec_ggml, 23};
+    signature::layer_matvec_ggml, TRIALS, answers_q5_k_layer_matvec_ggml, 23};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace quantise { namespace q8_1_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
@@ -38,8 +40,7 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 8);
     fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -106,14 +107,12 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   const f32 scale = magnitude(peak) / 127.0f;
   const f32 scale_choice = scale == 0.0f ? 0.0f : 1.0f / scale;
   const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -142,13 +141,11 @@ QL_FUNCTION void quantise_round(
     u32 first,
     PeaksPtr peaks,
     RecordsPtr records) {
-  u32 values_words[16];
-  const Registers values = {values_words, 0};
+  QL_REGISTERS(values, 16);
   load_round(thread_, row, element, width, first, values);
   find_peaks(thread_, values, peaks);
   barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
+  QL_REGISTERS(block_peaks, 1);
   const auto block = peaks + 4 * (thread_ / 2 * 2);
   u32 unsigned_ = 0x80000000;
   i32 signed_ = 0;

@@ -16,251 +16,126 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_tq1_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_tq1_0_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0xc62b96260289d7de},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x7fa5ea1e66200774},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xad4d003a24ce57e9},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x4192295a866aead3},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x4170dd3611eb6a5b},
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_tq1_0_gather[] = {{0, 0xc62b96260289d7de}, {1, 0x7fa5ea1e66200774}, {2, 0xad4d003a24ce57e9}, {3, 0x4192295a866aead3}, {4, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0},
-    signature_tq1_0_gather, trials_tq1_0_gather, 5};
+    signature::gather, TRIALS, answers_tq1_0_gather, 5};
 
-static const P signature_tq1_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4f5521b6666580e7},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2ad1e6c5ec52897f},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5c388c88a72c3476},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5485f365ccee65c1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x7adab0c65e0c5043},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a8e7b437b30adc7},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x23b0fd82b2ccefe7},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9bb507d3e7543462},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc28d531ab788a5da},
-};
+static const Answer answers_tq1_0_matvec[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {11, 0x4f5521b6666580e7}, {12, 0x2ad1e6c5ec52897f}, {13, 0x5c388c88a72c3476}, {14, 0x5485f365ccee65c1}, {15, 0x7adab0c65e0c5043}, {16, 0x2a8e7b437b30adc7}, {17, 0x23b0fd82b2ccefe7}, {18, 0x9bb507d3e7543462}, {19, 0xc28d531ab788a5da}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0},
-    signature_tq1_0_matvec, trials_tq1_0_matvec, 15};
+    signature::matvec, TRIALS, answers_tq1_0_matvec, 15};
 
-static const P signature_tq1_0_tiles_16[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x341359b1c7aad4b1},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb66e4e1232c60fb4},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd3994411a91dfde2},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x57ba630ae1378cbc},
-};
+static const Answer answers_tq1_0_tiles_16[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {20, 0x341359b1c7aad4b1}, {21, 0xb66e4e1232c60fb4}, {22, 0xd3994411a91dfde2}, {23, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0},
-    signature_tq1_0_tiles_16, trials_tq1_0_tiles_16, 10};
+    signature::tiles_16, TRIALS, answers_tq1_0_tiles_16, 10};
 
-static const P signature_tq1_0_tiles_32[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xaac6409b634f8958},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3aecdec02bdbf392},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe69c2b9fb4dacc16},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf6e57d4649f5dd77},
-};
+static const Answer answers_tq1_0_tiles_32[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {24, 0xaac6409b634f8958}, {25, 0x3aecdec02bdbf392}, {26, 0xe69c2b9fb4dacc16}, {27, 0xf6e57d4649f5dd77}};
 extern const Kernel kernel_tq1_0_tiles_32 = { {
     "tq1_0_tiles_32", "tq1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_tiles_32, 0, nullptr, 0},
-    signature_tq1_0_tiles_32, trials_tq1_0_tiles_32, 10};
+    signature::tiles_32, TRIALS, answers_tq1_0_tiles_32, 10};
 
-static const P signature_tq1_0_tiles_128[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbe829ea200848b47},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1b11f37f6cc0a273},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc63e60850394e66a},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x804f5a870fd27035},
-};
+static const Answer answers_tq1_0_tiles_128[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {28, 0xbe829ea200848b47}, {29, 0x1b11f37f6cc0a273}, {30, 0xc63e60850394e66a}, {31, 0x804f5a870fd27035}};
 extern const Kernel kernel_tq1_0_tiles_128 = { {
     "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0},
-    signature_tq1_0_tiles_128, trials_tq1_0_tiles_128, 10};
+    signature::tiles_128, TRIALS, answers_tq1_0_tiles_128, 10};
 
-static const P signature_tq1_0_tiles_8[] = {P::weights, P::up, P::input, P::batches, P::output, P::status, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd455e0f69187bf30},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa3f3a3b7cfa67c1c},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xdf4bfc263b8d9938},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xde27cf1215d90f19},
-};
+static const Answer answers_tq1_0_tiles_8[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {32, 0xd455e0f69187bf30}, {33, 0xa3f3a3b7cfa67c1c}, {34, 0xdf4bfc263b8d9938}, {35, 0xde27cf1215d90f19}};
 extern const Kernel kernel_tq1_0_tiles_8 = { {
     "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_tiles_8, 0, nullptr, 0},
-    signature_tq1_0_tiles_8, trials_tq1_0_tiles_8, 10};
+    signature::tiles_8, TRIALS, answers_tq1_0_tiles_8, 10};
 
-static const P signature_tq1_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4f5521b6666580e7},
-    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2ad1e6c5ec52897f},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5c388c88a72c3476},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5485f365ccee65c1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x7adab0c65e0c5043},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a8e7b437b30adc7},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x23b0fd82b2ccefe7},
-    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9bb50bd3e75431ae},
-    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc28d531ab788a5da},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xbb1c97575b3d58eb},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x260dafa7f66373f3},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x8dd9bc6ac89277a8},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xf6fe568cbcff83a0},
-};
+static const Answer answers_tq1_0_layer_matvec[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {11, 0x4f5521b6666580e7}, {12, 0x2ad1e6c5ec52897f}, {13, 0x5c388c88a72c3476}, {14, 0x5485f365ccee65c1}, {15, 0x7adab0c65e0c5043}, {16, 0x2a8e7b437b30adc7}, {17, 0x23b0fd82b2ccefe7}, {18, 0x9bb50bd3e75431ae}, {19, 0xc28d531ab788a5da}, {36, 0x16ac30cc17e74d88}, {37, 0x25051482bf64aee5}, {38, 0xdcc3b37e363c49b8}, {39, 0xbb1c97575b3d58eb}, {40, 0x260dafa7f66373f3}, {41, 0xecc9e82e308e67d8}, {42, 0x8dd9bc6ac89277a8}, {43, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_layer_matvec, 0, nullptr, 0},
-    signature_tq1_0_layer_matvec, trials_tq1_0_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_tq1_0_layer_matvec, 23};
 
-static const P signature_tq1_0_layer_tiles_16[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_tiles_16[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1792, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x341359b1c7aad4b1},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb66e4e1232c60fb4},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd3994411a91dfde2},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x57ba670ae1379188},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x868b0232dffc0b59},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1be013c22abdc0c4},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2231b55958b89c93},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x6ff8fc36a3f389ea},
-};
+static const Answer answers_tq1_0_layer_tiles_16[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {20, 0x341359b1c7aad4b1}, {21, 0xb66e4e1232c60fb4}, {22, 0xd3994411a91dfde2}, {23, 0x57ba670ae1379188}, {36, 0x16ac30cc17e74d88}, {37, 0x25051482bf64aee5}, {38, 0xdcc3b37e363c49b8}, {44, 0x868b0232dffc0b59}, {45, 0x1be013c22abdc0c4}, {41, 0xecc9e82e308e67d8}, {46, 0x2231b55958b89c93}, {47, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_layer_tiles_16, 0, nullptr, 0},
-    signature_tq1_0_layer_tiles_16, trials_tq1_0_layer_tiles_16, 18};
+    signature::layer_tiles_16, TRIALS, answers_tq1_0_layer_tiles_16, 18};
 
-static const P signature_tq1_0_layer_tiles_32[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_tiles_32[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 1280, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xaac6409b634f8958},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3aecdec02bdbf392},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe69c2b9fb4dacc16},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf6e5814649f527bb},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x868b0232dffc0b59},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1be013c22abdc0c4},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2231b55958b89c93},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x6ff8fc36a3f389ea},
-};
+static const Answer answers_tq1_0_layer_tiles_32[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {24, 0xaac6409b634f8958}, {25, 0x3aecdec02bdbf392}, {26, 0xe69c2b9fb4dacc16}, {27, 0xf6e5814649f527bb}, {36, 0x16ac30cc17e74d88}, {37, 0x25051482bf64aee5}, {38, 0xdcc3b37e363c49b8}, {44, 0x868b0232dffc0b59}, {45, 0x1be013c22abdc0c4}, {41, 0xecc9e82e308e67d8}, {46, 0x2231b55958b89c93}, {47, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_32 = { {
     "tq1_0_layer_tiles_32", "tq1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_layer_tiles_32, 0, nullptr, 0},
-    signature_tq1_0_layer_tiles_32, trials_tq1_0_layer_tiles_32, 18};
+    signature::layer_tiles_32, TRIALS, answers_tq1_0_layer_tiles_32, 18};
 
-static const P signature_tq1_0_layer_tiles_128[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_tiles_128[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbe829ea200848b47},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 129, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1b11f37f6cc0a273},
-    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 64, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc63e60850394e66a},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 130, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x804f56870fd27561},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x868b0232dffc0b59},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1be013c22abdc0c4},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2231b55958b89c93},
-    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x6ff8fc36a3f389ea},
-};
+static const Answer answers_tq1_0_layer_tiles_128[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {28, 0xbe829ea200848b47}, {29, 0x1b11f37f6cc0a273}, {30, 0xc63e60850394e66a}, {31, 0x804f56870fd27561}, {36, 0x16ac30cc17e74d88}, {37, 0x25051482bf64aee5}, {38, 0xdcc3b37e363c49b8}, {44, 0x868b0232dffc0b59}, {45, 0x1be013c22abdc0c4}, {41, 0xecc9e82e308e67d8}, {46, 0x2231b55958b89c93}, {47, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_128 = { {
     "tq1_0_layer_tiles_128", "tq1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_layer_tiles_128, 0, nullptr, 0},
-    signature_tq1_0_layer_tiles_128, trials_tq1_0_layer_tiles_128, 18};
+    signature::layer_tiles_128, TRIALS, answers_tq1_0_layer_tiles_128, 18};
 
-static const P signature_tq1_0_layer_tiles_8[] = {P::weights, P::up, P::third, P::input, P::batches, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::experts, P::first_expert, P::held_experts, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_tiles_8[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"several tiles of rows", 35, 4352, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd455e0f69187bf30},
-    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa3f3a3b7cfa67c1c},
-    {"half a tile of tokens, to f16", 16, 256, 0, 0, 0, 4, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xdf4bfc263b8d9938},
-    {"full tiles over experts", 9, 256, 3, 0, 0, 10, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xde27d31215d915c5},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {19, 18, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x8ba0f1c556351f6b},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x1be013c22abdc0c4},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 17, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xed3a886ee48dde74},
-    {"a batch of column slices, with a bf16 residual", 16, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x41832244fa6625d5},
-};
+static const Answer answers_tq1_0_layer_tiles_8[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {32, 0xd455e0f69187bf30}, {33, 0xa3f3a3b7cfa67c1c}, {34, 0xdf4bfc263b8d9938}, {35, 0xde27d31215d915c5}, {36, 0x16ac30cc17e74d88}, {37, 0x25051482bf64aee5}, {38, 0xdcc3b37e363c49b8}, {48, 0x8ba0f1c556351f6b}, {45, 0x1be013c22abdc0c4}, {41, 0xecc9e82e308e67d8}, {49, 0xed3a886ee48dde74}, {50, 0x41832244fa6625d5}};
 extern const Kernel kernel_tq1_0_layer_tiles_8 = { {
     "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_layer_tiles_8, 0, nullptr, 0},
-    signature_tq1_0_layer_tiles_8, trials_tq1_0_layer_tiles_8, 18};
+    signature::layer_tiles_8, TRIALS, answers_tq1_0_layer_tiles_8, 18};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

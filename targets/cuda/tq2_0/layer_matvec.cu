@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace tq2_0 { namespace layer_matvec_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
@@ -37,25 +39,6 @@ QL_FUNCTION u32 choose_expert(
     experts_choice = 0;
   }
   return experts_choice;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? f32_to_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
 }
 
 template <class ToPtr, class FromPtr>
@@ -93,8 +76,7 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 8);
     fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -145,8 +127,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
+        QL_REGISTERS(piece, 4);
         QL_UNROLL
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
@@ -326,14 +307,12 @@ template <class ValuesPtr, class RecordPtr>
 QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : -127.0f / peak;
   const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -351,8 +330,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 8) {
-    u32 batch_words[8];
-    const Registers batch = {batch_words, 0};
+    QL_REGISTERS(batch, 8);
     QL_UNROLL
     for (u32 i = 0; i < 8; ++i) {
       store(batch, i, 0u);
@@ -370,18 +348,6 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   }
 }
 
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   const u32 from_remainder = skew_of(from) % 4;
@@ -395,8 +361,7 @@ QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  u32 sixteens_words[16];
-  const Registers sixteens = {sixteens_words, 0};
+  QL_REGISTERS(sixteens, 16);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -473,53 +438,6 @@ QL_FUNCTION f32 load_bias(
   const u32 matrix = (has & 8) != 0 ? expert : 0;
   const usize index = usize(matrix) * usize(rows) + usize(row);
   return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_quotient = 1.0f / (1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_quotient * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_quotient), kind_raised_choice);
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
@@ -659,16 +577,14 @@ QL_FUNCTION void layer_matvec(
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 2048;
-      u32 next_words[4];
-      const Registers next = {next_words, 0};
+      QL_REGISTERS(next, 4);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 70144;
       const auto carried = place.shared + 0;
-      u32 gate_words[1];
-      const Registers gate = {gate_words, 0};
+      QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
       const auto records = place.shared + 74496;
       const u32 summed = 255 - reread_thread_index(place);
@@ -676,8 +592,7 @@ QL_FUNCTION void layer_matvec(
       u32 last_row_2 = 0;
       QL_ROLLED
       for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
-        u32 values_words[16];
-        const Registers values = {values_words, 0};
+        QL_REGISTERS(values, 16);
         QL_UNROLL
         for (u32 i = 0; i < 16; ++i) {
           store(values, i, 0u);
@@ -728,8 +643,7 @@ QL_FUNCTION void layer_matvec(
             find_peaks(piece, values, peaks);
           }
           barrier();
-          u32 block_peaks_words[1];
-          const Registers block_peaks = {block_peaks_words, 0};
+          QL_REGISTERS(block_peaks, 1);
           if (has_values) {
             const auto block = peaks + 4 * (piece / 16 * 16);
             u32 unsigned_ = 0x80000000;
@@ -770,8 +684,7 @@ QL_FUNCTION void layer_matvec(
           const auto terms_2 = terms + 4 * (stage_2 * 544) + 4 * (summed * pass_spans + min(summed, 32u));
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
-          u32 totals_words[1];
-          const Registers totals = {totals_words, 0};
+          QL_REGISTERS(totals, 1);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
           const u32 spans_3 = min(pass_spans, spans - first_span_2);
           add_terms(terms_2, spans_3, totals);
@@ -781,12 +694,9 @@ QL_FUNCTION void layer_matvec(
         }
         const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
-        u32 activations_words[64];
-        const Registers activations = {activations_words, 0};
-        u32 scales_words[8];
-        const Registers scales = {scales_words, 0};
-        u32 sums_words[8];
-        const Registers sums = {sums_words, 0};
+        QL_REGISTERS(activations, 64);
+        QL_REGISTERS(scales, 8);
+        QL_REGISTERS(sums, 8);
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
@@ -803,10 +713,8 @@ QL_FUNCTION void layer_matvec(
             for (u32 slice = 0; slice < 2; ++slice) {
               const u32 my_row_3 = my_row_2 + slice * slice_rows;
               if (my_row_3 < count_2) {
-                u32 made_words[1];
-                const Registers made = {made_words, 0};
-                u32 span_words[17];
-                const Registers span = {span_words, 0};
+                QL_REGISTERS(made, 1);
+                QL_REGISTERS(span, 17);
                 const u32 skipped = my_span * 66;
                 const u32 skipped_2 = first_span * 66;
                 const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
@@ -847,8 +755,7 @@ QL_FUNCTION void layer_matvec(
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                u32 totals_words[1];
-                const Registers totals = {totals_words, 0};
+                QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
                 const u32 spans_4 = min(pass_spans, spans - first_span);
                 add_terms(terms_3, spans_4, totals);

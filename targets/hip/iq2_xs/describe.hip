@@ -3,80 +3,101 @@
 #include "../launcher/launcher.h"
 #include "gather.hip"
 #include "matvec.hip"
+#include "tiles_16.hip"
+#include "tiles_32.hip"
 #include "layer_matvec.hip"
+#include "layer_tiles_16.hip"
+#include "layer_tiles_32.hip"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_iq2_xs_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq2_xs_gather[] = {
-    {"a whole table", 171, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 171, 0, {}, 0xa64617f5f415431b},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xcae76d108035b693},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xa059aee374e292fc},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xcc5835a12ac70b5b},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x98f1f7512ef923a6},
+static const Trial TRIALS[] = {
+    {"a whole table", 171, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 171, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 64, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 64, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 9, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 9, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 515, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 257, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {259, 258, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 257, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 256, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_iq2_xs_gather[] = {{0, 0xa64617f5f415431b}, {1, 0xcae76d108035b693}, {2, 0xa059aee374e292fc}, {3, 0xcc5835a12ac70b5b}, {4, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0},
-    signature_iq2_xs_gather, trials_iq2_xs_gather, 5};
+    signature::gather, TRIALS, answers_iq2_xs_gather, 5};
 
-static const P signature_iq2_xs_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq2_xs_matvec[] = {
-    {"a whole codebook", 64, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 64, 1, {}, 0x3b760683fa2b9f14},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa9697026f722eae9},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x1c47144d7df676ca},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 9, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1d93860741b73d4},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 9, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x367eca130122e606},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xd503739d96be204c},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0436ac0229efdbc4},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xa2dd26fc1e8f4e4f},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0e84e6cefe0da133},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfc485a91100a1ea5},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xce689f4e49579766},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x491acc29e2f54aab},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x8ee7942a6a6a3f3b},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1cbb4e68cdcc8c1c},
-};
+static const Answer answers_iq2_xs_matvec[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47144d7df676ca}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {11, 0xd503739d96be204c}, {12, 0x0f9c691ec366b086}, {13, 0xa2dd26fc1e8f4e4f}, {14, 0x0e84e6cefe0da133}, {15, 0xfc485a91100a1ea5}, {16, 0xce689f4e49579766}, {17, 0x491acc29e2f54aab}, {18, 0x997a001499936fe5}, {19, 0x59d09a4e1b1a66c0}};
 extern const Kernel kernel_iq2_xs_matvec = { {
-    "iq2_xs_matvec", "iq2_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
+    "iq2_xs_matvec", "iq2_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0},
-    signature_iq2_xs_matvec, trials_iq2_xs_matvec, 15};
+    signature::matvec, TRIALS, answers_iq2_xs_matvec, 15};
 
-static const P signature_iq2_xs_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq2_xs_layer_matvec[] = {
-    {"a whole codebook", 64, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 64, 1, {}, 0x3b760683fa2b9f14},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa9697026f722eae9},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x1c47104d7df64bf6},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 9, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1d93860741b73d4},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 9, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x367eca130122e606},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xd503739d96be204c},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0436ac0229efdbc4},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xa2dd26fc1e8f4e4f},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x0e84e6cefe0da133},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfc485a91100a1ea5},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xce689f4e49579766},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x491acc29e2f54aab},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x8ee7982a6a6a29f7},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1cbb4e68cdcc8c1c},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa149e8adfdb1fd80},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x035acdec208d9ce6},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb572e946f4e7c9a9},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x37efee5c6ca8363c},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xbbde8e1b8651de56},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe335c2c2258f94c0},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x2ec2c352348bdc6b},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x350e95280ee79f21},
-};
+static const Answer answers_iq2_xs_tiles_16[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47144d7df676ca}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {20, 0x816342516e001231}, {21, 0xefbd6fea0a900fb8}, {22, 0x8794968f4077caeb}, {23, 0x5667968a33c8205b}};
+extern const Kernel kernel_iq2_xs_tiles_16 = { {
+    "iq2_xs_tiles_16", "iq2_xs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 39040, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::iq2_xs_tiles_16, 0, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_iq2_xs_tiles_16, 10};
+
+static const Answer answers_iq2_xs_tiles_32[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47144d7df676ca}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {20, 0x816342516e001231}, {24, 0xe2f5787bf509f534}, {25, 0xb6df2f42756f36c8}, {26, 0x2d48378548ae3350}};
+extern const Kernel kernel_iq2_xs_tiles_32 = { {
+    "iq2_xs_tiles_32", "iq2_xs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 45312, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::iq2_xs_tiles_32, 0, nullptr, 0},
+    signature::tiles_32, TRIALS, answers_iq2_xs_tiles_32, 10};
+
+static const Answer answers_iq2_xs_layer_matvec[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47104d7df64bf6}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {11, 0xd503739d96be204c}, {12, 0x0f9c691ec366b086}, {13, 0xa2dd26fc1e8f4e4f}, {14, 0x0e84e6cefe0da133}, {15, 0xfc485a91100a1ea5}, {16, 0xce689f4e49579766}, {17, 0x491acc29e2f54aab}, {18, 0x997a0414999372a9}, {19, 0x59d09a4e1b1a66c0}, {27, 0xa149e8adfdb1fd80}, {28, 0x035acdec208d9ce6}, {29, 0xb572e946f4e7c9a9}, {30, 0x37efee5c6ca8363c}, {31, 0xbbde8e1b8651de56}, {32, 0xe335c2c2258f94c0}, {33, 0x2ec2c352348bdc6b}, {34, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
-    "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
+    "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq2_xs_layer_matvec, 0, nullptr, 0},
-    signature_iq2_xs_layer_matvec, trials_iq2_xs_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_iq2_xs_layer_matvec, 23};
+
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47104d7df64bf6}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {20, 0x816342516e001231}, {21, 0xefbd6fea0a900fb8}, {22, 0x8794968f4077caeb}, {23, 0x56679a8a33c82717}, {27, 0xa149e8adfdb1fd80}, {28, 0x035acdec208d9ce6}, {29, 0xb572e946f4e7c9a9}, {35, 0xcd631bcecf1dc7c4}, {36, 0xddfd39e6ad0fd057}, {32, 0xe335c2c2258f94c0}, {37, 0xed48baeff9ba388f}, {38, 0xd820076730fcb24f}};
+extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
+    "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 39040, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::iq2_xs_layer_tiles_16, 0, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_iq2_xs_layer_tiles_16, 18};
+
+static const Answer answers_iq2_xs_layer_tiles_32[] = {{5, 0x3b760683fa2b9f14}, {6, 0xa9697026f722eae9}, {7, 0x1c47104d7df64bf6}, {8, 0xa1d93860741b73d4}, {9, 0x367eca130122e606}, {10, 0x0d58e38efd5765d1}, {20, 0x816342516e001231}, {24, 0xe2f5787bf509f534}, {25, 0xb6df2f42756f36c8}, {26, 0x2d48338548adcd8c}, {27, 0xa149e8adfdb1fd80}, {28, 0x035acdec208d9ce6}, {29, 0xb572e946f4e7c9a9}, {35, 0xcd631bcecf1dc7c4}, {36, 0xddfd39e6ad0fd057}, {32, 0xe335c2c2258f94c0}, {37, 0xed48baeff9ba388f}, {38, 0xd820076730fcb24f}};
+extern const Kernel kernel_iq2_xs_layer_tiles_32 = { {
+    "iq2_xs_layer_tiles_32", "iq2_xs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 45312, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::iq2_xs_layer_tiles_32, 0, nullptr, 0},
+    signature::layer_tiles_32, TRIALS, answers_iq2_xs_layer_tiles_32, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_xs = {
@@ -86,10 +107,10 @@ extern const Format format_iq2_xs = {
     "x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_iq2_xs_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, }},
     }};
 
 }  // namespace quantloom_launcher

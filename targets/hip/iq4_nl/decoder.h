@@ -18,19 +18,16 @@ QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
   return load_u32(qs, 4 * word);
 }
 
-QL_FUNCTION u32 lookup_by_permute(u32 first, u32 third, u32 picks, u32 nibbles, bool high) {
-  const u32 within = nibbles & 0x77777777;
-  const u32 halves = picks | ((nibbles >> 1) & 0x44444444);
-  const u32 first_2 = permute(permute(first, 0xf6eaddcf, within), permute(third, 0x71594535, within), halves);
-  const u32 within_shifted = within >> 16;
-  const u32 second = permute(permute(first, 0xf6eaddcf, within_shifted), permute(third, 0x71594535, within_shifted), halves >> 16);
-  return permute(first_2, second, high ? 30001u : 25632u);
+QL_FUNCTION u32 lookup_by_bytes(u32 nibbles, bool high) {
+  const u32 within = (high ? nibbles >> 4 : nibbles) & 0x07070707;
+  const u32 halves = ((high ? nibbles >> 5 : nibbles >> 1) & 0x04040404) | 0x03020100;
+  return permute_by_bytes(permute_by_bytes(0xbfad9881, 0xf6eaddcf, within), permute_by_bytes(0x26190d01, 0x71594535, within), halves);
 }
 
 template <class BlockPtr>
 QL_FUNCTION u32 quants(BlockPtr block, u32 quad) {
   const u32 indices_2 = indices(block, quad / 8 * 4 + quad % 4);
-  return lookup_by_permute(0xbfad9881, 0x26190d01, 0x32103210, indices_2, quad % 8 >= 4);
+  return lookup_by_bytes(indices_2, quad % 8 >= 4);
 }
 
 QL_FUNCTION f32 weight(f32 d, f32 q) {

@@ -3,82 +3,102 @@
 #include "../launcher/launcher.h"
 #include "gather.hip"
 #include "matvec.hip"
+#include "tiles_16.hip"
+#include "tiles_32.hip"
 #include "layer_matvec.hip"
+#include "layer_tiles_16.hip"
+#include "layer_tiles_32.hip"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_nvfp4_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_nvfp4_gather[] = {
-    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}, 0x676b20c5c0e4ee07},
-    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x9a6fcce2bcd3dbce},
-    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5c1a2ad8162cff4c},
-    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x662fabf4f3c40f25},
-    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x5c9be30184669892},
+static const Trial TRIALS[] = {
+    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 515, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 320, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 320, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 257, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {259, 258, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 257, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 256, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_nvfp4_gather[] = {{0, 0x676b20c5c0e4ee07}, {1, 0x9a6fcce2bcd3dbce}, {2, 0x5c1a2ad8162cff4c}, {3, 0x662fabf4f3c40f25}, {4, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0},
-    signature_nvfp4_gather, trials_nvfp4_gather, 5};
+    signature::gather, TRIALS, answers_nvfp4_gather, 5};
 
-static const P signature_nvfp4_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_nvfp4_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x84f8082a445cdf2e},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcc5a8dd3df3e3d5},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8624cf1630e66d83},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1eb4afb0c8b2c1b},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xb7969455212544fa},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xe32727287d27e535},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x92cf24f53a940770},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xe7fb6f1b728bdbde},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x1611986b64723915},
-    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x191d99803186cd4e},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xea6afcbc6e6615a7},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xfe42881057c191a2},
-    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x92f7d99f2de2b90f},
-    {"a bad expert of many rows", 261, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x731409fd02ad0e58},
-    {"several tiles of such rows, quantised apart", 34, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x0c7ffedcd3a05cd2},
-};
+static const Answer answers_nvfp4_matvec[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cf1630e66d83}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {12, 0x92cf24f53a940770}, {13, 0x9447ddfffcc8287b}, {14, 0x1611986b64723915}, {15, 0x191d99803186cd4e}, {16, 0xea6afcbc6e6615a7}, {17, 0xfe42881057c191a2}, {18, 0x92f7d99f2de2b90f}, {19, 0x918679a7d3baec07}, {20, 0x1b6af710326b044c}};
 extern const Kernel kernel_nvfp4_matvec = { {
-    "nvfp4_matvec", "nvfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 35840, 4, 0, 16384, 0, {},
+    "nvfp4_matvec", "nvfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0},
-    signature_nvfp4_matvec, trials_nvfp4_matvec, 16};
+    signature::matvec, TRIALS, answers_nvfp4_matvec, 16};
 
-static const P signature_nvfp4_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_nvfp4_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x84f8082a445cdf2e},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcc5a8dd3df3e3d5},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8624cb1630e650df},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1eb4afb0c8b2c1b},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xb7969455212544fa},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xe32727287d27e535},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x92cf24f53a940770},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xe7fb6f1b728bdbde},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x1611986b64723915},
-    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x191d99803186cd4e},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xea6afcbc6e6615a7},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xfe42881057c191a2},
-    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x92f7d99f2de2b90f},
-    {"a bad expert of many rows", 261, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x731405fd02ad0524},
-    {"several tiles of such rows, quantised apart", 34, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x0c7ffedcd3a05cd2},
-    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x64e96cfe9249058c},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x2a0ca224eae4f5fc},
-    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2aa54e7270c6c188},
-    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x905a9d17d35c6372},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa72dece60c49bc4c},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x8e7c7a2b9eb1fc63},
-    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xdb62f5324b008c6f},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xc53fc9b7dada9d79},
-};
+static const Answer answers_nvfp4_tiles_16[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cf1630e66d83}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x6feb418ac4c0cb30}, {22, 0x75aec454d1aabb8c}, {23, 0xcc0f5f2a93198514}, {24, 0x707d29be6cf5d500}};
+extern const Kernel kernel_nvfp4_tiles_16 = { {
+    "nvfp4_tiles_16", "nvfp4/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::nvfp4_tiles_16, 0, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_nvfp4_tiles_16, 11};
+
+static const Answer answers_nvfp4_tiles_32[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cf1630e66d83}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x6feb418ac4c0cb30}, {25, 0x47ae61e7295d35df}, {26, 0x9c1c74716f137821}, {27, 0xe76a329fa41b97c5}};
+extern const Kernel kernel_nvfp4_tiles_32 = { {
+    "nvfp4_tiles_32", "nvfp4/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::nvfp4_tiles_32, 0, nullptr, 0},
+    signature::tiles_32, TRIALS, answers_nvfp4_tiles_32, 11};
+
+static const Answer answers_nvfp4_layer_matvec[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cb1630e650df}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {12, 0x92cf24f53a940770}, {13, 0x9447ddfffcc8287b}, {14, 0x1611986b64723915}, {15, 0x191d99803186cd4e}, {16, 0xea6afcbc6e6615a7}, {17, 0xfe42881057c191a2}, {18, 0x92f7d99f2de2b90f}, {19, 0x91867da7d3bae1cb}, {20, 0x1b6af710326b044c}, {28, 0x64e96cfe9249058c}, {29, 0x2a0ca224eae4f5fc}, {30, 0x2aa54e7270c6c188}, {31, 0x905a9d17d35c6372}, {32, 0xa72dece60c49bc4c}, {33, 0x8e7c7a2b9eb1fc63}, {34, 0xdb62f5324b008c6f}, {35, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
-    "nvfp4_layer_matvec", "nvfp4/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 35840, 4, 0, 16384, 0, {},
+    "nvfp4_layer_matvec", "nvfp4/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_layer_matvec, 0, nullptr, 0},
-    signature_nvfp4_layer_matvec, trials_nvfp4_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_nvfp4_layer_matvec, 24};
+
+static const Answer answers_nvfp4_layer_tiles_16[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cb1630e650df}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x6feb418ac4c0cb30}, {22, 0x75aec454d1aabb8c}, {23, 0xcc0f5f2a93198514}, {24, 0x707d2dbe6cf42e34}, {28, 0x64e96cfe9249058c}, {29, 0x2a0ca224eae4f5fc}, {30, 0x2aa54e7270c6c188}, {36, 0x8dcda1464328bdf4}, {37, 0x43f9f2db30ffab24}, {33, 0x8e7c7a2b9eb1fc63}, {38, 0x8bdaf07347c17aab}, {39, 0xf4bb2c6f4939c81f}};
+extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
+    "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::nvfp4_layer_tiles_16, 0, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_nvfp4_layer_tiles_16, 19};
+
+static const Answer answers_nvfp4_layer_tiles_32[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cb1630e650df}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x6feb418ac4c0cb30}, {25, 0x47ae61e7295d35df}, {26, 0x9c1c74716f137821}, {27, 0xe76a2e9fa41bb011}, {28, 0x64e96cfe9249058c}, {29, 0x2a0ca224eae4f5fc}, {30, 0x2aa54e7270c6c188}, {36, 0x8dcda1464328bdf4}, {37, 0x43f9f2db30ffab24}, {33, 0x8e7c7a2b9eb1fc63}, {38, 0x8bdaf07347c17aab}, {39, 0xf4bb2c6f4939c81f}};
+extern const Kernel kernel_nvfp4_layer_tiles_32 = { {
+    "nvfp4_layer_tiles_32", "nvfp4/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::nvfp4_layer_tiles_32, 0, nullptr, 0},
+    signature::layer_tiles_32, TRIALS, answers_nvfp4_layer_tiles_32, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {
@@ -88,10 +108,10 @@ extern const Format format_nvfp4 = {
     "....xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_nvfp4_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_tiles_16, &kernel_nvfp4_layer_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_tiles_16, &kernel_nvfp4_layer_tiles_32, }},
     }};
 
 }  // namespace quantloom_launcher

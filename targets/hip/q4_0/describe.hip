@@ -3,82 +3,102 @@
 #include "../launcher/launcher.h"
 #include "gather.hip"
 #include "matvec.hip"
+#include "tiles_16.hip"
+#include "tiles_32.hip"
 #include "layer_matvec.hip"
+#include "layer_tiles_16.hip"
+#include "layer_tiles_32.hip"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q4_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q4_0_gather[] = {
-    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}, 0x3f5d2d49d330d466},
-    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x27ae65b651345217},
-    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xc28f515b01f90d56},
-    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x202310b1230bcf43},
-    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x369709b6dc9374e7},
+static const Trial TRIALS[] = {
+    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 515, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 257, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {259, 258, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 257, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 256, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q4_0_gather[] = {{0, 0x3f5d2d49d330d466}, {1, 0x27ae65b651345217}, {2, 0xc28f515b01f90d56}, {3, 0x202310b1230bcf43}, {4, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q4_0_gather, 0, nullptr, 0},
-    signature_q4_0_gather, trials_q4_0_gather, 5};
+    signature::gather, TRIALS, answers_q4_0_gather, 5};
 
-static const P signature_q4_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q4_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x052fd23d5f750542},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf2e97a6a61ba9ab3},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x0139c39902549d80},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x1b09561550691b9a},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x74f680c9ca059ce1},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0x691b5313d125db5d},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x3a5319c27a146e7f},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x11a13dfa9429d74c},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x04bf61c5892df508},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3b8c8d6769088de4},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xd34b75fd49a60dd5},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x484e8baeb1e7ed42},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x3655acf4076640f4},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6a738700c0310127},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x5366e064cd9eb991},
-};
+static const Answer answers_q4_0_matvec[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c39902549d80}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {12, 0x3a5319c27a146e7f}, {13, 0xbb7d836749bffcac}, {14, 0x04bf61c5892df508}, {15, 0x3b8c8d6769088de4}, {16, 0xd34b75fd49a60dd5}, {17, 0x484e8baeb1e7ed42}, {18, 0x3655acf4076640f4}, {19, 0x26f5b7413eb4791b}, {20, 0xe6ec0917ad100d19}};
 extern const Kernel kernel_q4_0_matvec = { {
-    "q4_0_matvec", "q4_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
+    "q4_0_matvec", "q4_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0},
-    signature_q4_0_matvec, trials_q4_0_matvec, 16};
+    signature::matvec, TRIALS, answers_q4_0_matvec, 16};
 
-static const P signature_q4_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q4_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x052fd23d5f750542},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xf2e97a6a61ba9ab3},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x0139c7990254a37c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x1b09561550691b9a},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x74f680c9ca059ce1},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0x691b5313d125db5d},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x3a5319c27a146e7f},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x11a13dfa9429d74c},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x04bf61c5892df508},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3b8c8d6769088de4},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xd34b75fd49a60dd5},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x484e8baeb1e7ed42},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x3655acf4076640f4},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6a738300c031fc5b},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x5366e064cd9eb991},
-    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xee07dbb33ec59b0c},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xc95214ba7c391842},
-    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdd1a4ecc8a36f9b8},
-    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x95cd849b54f57eed},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x42832256dc972d42},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x0ff4e2acddf2bfdc},
-    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x485754291e574f47},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x5f46ee12636a26e6},
-};
+static const Answer answers_q4_0_tiles_16[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c39902549d80}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {21, 0x10357b7157221d28}, {22, 0x703eae029f940a01}, {23, 0x4e5a62222d627ec1}, {24, 0x94633878620d5526}};
+extern const Kernel kernel_q4_0_tiles_16 = { {
+    "q4_0_tiles_16", "q4_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::q4_0_tiles_16, 0, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q4_0_tiles_16, 11};
+
+static const Answer answers_q4_0_tiles_32[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c39902549d80}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {21, 0x10357b7157221d28}, {25, 0xd7133f9b1c2bf833}, {26, 0x7eda317c444f24ee}, {27, 0x945ed228d72f3cf5}};
+extern const Kernel kernel_q4_0_tiles_32 = { {
+    "q4_0_tiles_32", "q4_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::q4_0_tiles_32, 0, nullptr, 0},
+    signature::tiles_32, TRIALS, answers_q4_0_tiles_32, 11};
+
+static const Answer answers_q4_0_layer_matvec[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c7990254a37c}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {12, 0x3a5319c27a146e7f}, {13, 0xbb7d836749bffcac}, {14, 0x04bf61c5892df508}, {15, 0x3b8c8d6769088de4}, {16, 0xd34b75fd49a60dd5}, {17, 0x484e8baeb1e7ed42}, {18, 0x3655acf4076640f4}, {19, 0x26f5b3413eb474cf}, {20, 0xe6ec0917ad100d19}, {28, 0xee07dbb33ec59b0c}, {29, 0xc95214ba7c391842}, {30, 0xdd1a4ecc8a36f9b8}, {31, 0x95cd849b54f57eed}, {32, 0x42832256dc972d42}, {33, 0x0ff4e2acddf2bfdc}, {34, 0x485754291e574f47}, {35, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
-    "q4_0_layer_matvec", "q4_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
+    "q4_0_layer_matvec", "q4_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_0_layer_matvec, 0, nullptr, 0},
-    signature_q4_0_layer_matvec, trials_q4_0_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_q4_0_layer_matvec, 24};
+
+static const Answer answers_q4_0_layer_tiles_16[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c7990254a37c}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {21, 0x10357b7157221d28}, {22, 0x703eae029f940a01}, {23, 0x4e5a62222d627ec1}, {24, 0x94633c78620d4852}, {28, 0xee07dbb33ec59b0c}, {29, 0xc95214ba7c391842}, {30, 0xdd1a4ecc8a36f9b8}, {36, 0xca0cad8e13d2de32}, {37, 0x387e1b27eea23a97}, {33, 0x0ff4e2acddf2bfdc}, {38, 0x239f50bb87e6c5ee}, {39, 0x44060df8b310b83e}};
+extern const Kernel kernel_q4_0_layer_tiles_16 = { {
+    "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::q4_0_layer_tiles_16, 0, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q4_0_layer_tiles_16, 19};
+
+static const Answer answers_q4_0_layer_tiles_32[] = {{5, 0x052fd23d5f750542}, {6, 0xf2e97a6a61ba9ab3}, {7, 0x0139c7990254a37c}, {8, 0x1b09561550691b9a}, {9, 0x74f680c9ca059ce1}, {10, 0x0d58e38efd5765d1}, {11, 0x691b5313d125db5d}, {21, 0x10357b7157221d28}, {25, 0xd7133f9b1c2bf833}, {26, 0x7eda317c444f24ee}, {27, 0x945ece28d72f2639}, {28, 0xee07dbb33ec59b0c}, {29, 0xc95214ba7c391842}, {30, 0xdd1a4ecc8a36f9b8}, {36, 0xca0cad8e13d2de32}, {37, 0x387e1b27eea23a97}, {33, 0x0ff4e2acddf2bfdc}, {38, 0x239f50bb87e6c5ee}, {39, 0x44060df8b310b83e}};
+extern const Kernel kernel_q4_0_layer_tiles_32 = { {
+    "q4_0_layer_tiles_32", "q4_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::q4_0_layer_tiles_32, 0, nullptr, 0},
+    signature::layer_tiles_32, TRIALS, answers_q4_0_layer_tiles_32, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q4_0 = {
@@ -88,10 +108,10 @@ extern const Format format_q4_0 = {
     "x.xxxxxxxxxxxxxxxx",
     &kernel_q4_0_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_0_layer_tiles_16, &kernel_q4_0_layer_tiles_32, }},
+        {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_0_layer_tiles_16, &kernel_q4_0_layer_tiles_32, }},
     }};
 
 }  // namespace quantloom_launcher

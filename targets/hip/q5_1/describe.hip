@@ -3,82 +3,106 @@
 #include "../launcher/launcher.h"
 #include "gather.hip"
 #include "matvec.hip"
+#include "tiles_16.hip"
+#include "tiles_32.hip"
 #include "layer_matvec.hip"
+#include "layer_tiles_16.hip"
+#include "layer_tiles_32.hip"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q5_1_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q5_1_gather[] = {
-    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}, 0x273336d6047494ae},
-    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x2824ccef94e92f0d},
-    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x1625db989181658a},
-    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x27371604d897ac79},
-    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xcf95610397ab9edb},
+static const Trial TRIALS[] = {
+    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 515, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 259, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 128, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 257, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {259, 258, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 257, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 256, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 129, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {131, 130, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"a bias and a residual", 129, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 128, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q5_1_gather[] = {{0, 0x273336d6047494ae}, {1, 0x2824ccef94e92f0d}, {2, 0x1625db989181658a}, {3, 0x27371604d897ac79}, {4, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_1_gather, 0, nullptr, 0},
-    signature_q5_1_gather, trials_q5_1_gather, 5};
+    signature::gather, TRIALS, answers_q5_1_gather, 5};
 
-static const P signature_q5_1_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_1_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x441791e3d90f1941},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xead237dcc0f72ad0},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x823e06f73d0faded},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xe9459c3031b0973d},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xa6c77dac950d912b},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xf7fcced48cba4311},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4a02f13ffa307ec9},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4ee2c032f04faa8a},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x2be4b6ff495d6b3c},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2eda241a0d34e34d},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x8a739e9f96e1a9e4},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x534a77ece1610ac6},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xdb41e64f3a765f1e},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3434f720bae70c7f},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7c3a7387eb13de9},
-};
+static const Answer answers_q5_1_matvec[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e06f73d0faded}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {12, 0x4a02f13ffa307ec9}, {13, 0xdcd49eb611dabbcf}, {14, 0x2be4b6ff495d6b3c}, {15, 0x2eda241a0d34e34d}, {16, 0x8a739e9f96e1a9e4}, {17, 0x534a77ece1610ac6}, {18, 0xdb41e64f3a765f1e}, {19, 0xfddc3d58ba8bab09}, {20, 0xab82707cf14c16cb}};
 extern const Kernel kernel_q5_1_matvec = { {
-    "q5_1_matvec", "q5_1/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 37888, 4, 0, 16384, 0, {},
+    "q5_1_matvec", "q5_1/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0},
-    signature_q5_1_matvec, trials_q5_1_matvec, 16};
+    signature::matvec, TRIALS, answers_q5_1_matvec, 16};
 
-static const P signature_q5_1_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_1_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x441791e3d90f1941},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xead237dcc0f72ad0},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x823e02f73d0fa6b9},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xe9459c3031b0973d},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xa6c77dac950d912b},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xf7fcced48cba4311},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4a02f13ffa307ec9},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4ee2c032f04faa8a},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x2be4b6ff495d6b3c},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2eda241a0d34e34d},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x8a739e9f96e1a9e4},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x534a77ece1610ac6},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xdb41e64f3a765f1e},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3434f320bae707b3},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7c3a7387eb13de9},
-    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x96645af70bfe2316},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xfcc067dcf8efd1f2},
-    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xab99c5101f7ca767},
-    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x643531545c1cf2e7},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2275605d7328762f},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x035f0e72b804dd80},
-    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x7016deaa4ab73486},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x3bf020bfd23c1bcd},
-};
+static const Answer answers_q5_1_tiles_16[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e06f73d0faded}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {21, 0x4388fe4987d50025}, {22, 0x4e909444d47b2c45}, {23, 0xdf2617a9a3948836}, {24, 0x62fe67e783a25c27}};
+extern const Kernel kernel_q5_1_tiles_16 = { {
+    "q5_1_tiles_16", "q5_1/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::q5_1_tiles_16, 0, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q5_1_tiles_16, 11};
+
+static const Answer answers_q5_1_tiles_32[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e06f73d0faded}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {25, 0x3b7a99ac37b0f9fd}, {26, 0x6d1358594644c942}, {27, 0xdafe7197604e2d24}, {28, 0x4edce5678b96df85}};
+extern const Kernel kernel_q5_1_tiles_32 = { {
+    "q5_1_tiles_32", "q5_1/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
+    (const void*)::q5_1_tiles_32, 0, nullptr, 0},
+    signature::tiles_32, TRIALS, answers_q5_1_tiles_32, 11};
+
+static const Answer answers_q5_1_layer_matvec[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e02f73d0fa6b9}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {12, 0x4a02f13ffa307ec9}, {13, 0xdcd49eb611dabbcf}, {14, 0x2be4b6ff495d6b3c}, {15, 0x2eda241a0d34e34d}, {16, 0x8a739e9f96e1a9e4}, {17, 0x534a77ece1610ac6}, {18, 0xdb41e64f3a765f1e}, {19, 0xfddc4158ba8bdc45}, {20, 0xab82707cf14c16cb}, {29, 0x96645af70bfe2316}, {30, 0xfcc067dcf8efd1f2}, {31, 0xab99c5101f7ca767}, {32, 0x643531545c1cf2e7}, {33, 0x2275605d7328762f}, {34, 0x035f0e72b804dd80}, {35, 0x7016deaa4ab73486}, {36, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
-    "q5_1_layer_matvec", "q5_1/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 37888, 4, 0, 16384, 0, {},
+    "q5_1_layer_matvec", "q5_1/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_1_layer_matvec, 0, nullptr, 0},
-    signature_q5_1_layer_matvec, trials_q5_1_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_q5_1_layer_matvec, 24};
+
+static const Answer answers_q5_1_layer_tiles_16[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e02f73d0fa6b9}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {21, 0x4388fe4987d50025}, {22, 0x4e909444d47b2c45}, {23, 0xdf2617a9a3948836}, {24, 0x62fe6be783a2296b}, {29, 0x96645af70bfe2316}, {30, 0xfcc067dcf8efd1f2}, {31, 0xab99c5101f7ca767}, {37, 0x0b9942f47f40dbb6}, {38, 0xaab6b41139ac1e4d}, {34, 0x035f0e72b804dd80}, {39, 0x8bda4ca3d1c6b7d5}, {40, 0x12c535f3f1491248}};
+extern const Kernel kernel_q5_1_layer_tiles_16 = { {
+    "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::q5_1_layer_tiles_16, 0, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q5_1_layer_tiles_16, 19};
+
+static const Answer answers_q5_1_layer_tiles_32[] = {{5, 0x441791e3d90f1941}, {6, 0xead237dcc0f72ad0}, {7, 0x823e02f73d0fa6b9}, {8, 0xe9459c3031b0973d}, {9, 0xa6c77dac950d912b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7fcced48cba4311}, {25, 0x3b7a99ac37b0f9fd}, {26, 0x6d1358594644c942}, {27, 0xdafe7197604e2d24}, {28, 0x4edce1678b96d571}, {29, 0x96645af70bfe2316}, {30, 0xfcc067dcf8efd1f2}, {31, 0xab99c5101f7ca767}, {41, 0xb95f2805c0e739d8}, {38, 0xaab6b41139ac1e4d}, {34, 0x035f0e72b804dd80}, {42, 0xfe6da21c8eb03afb}, {43, 0x0b65e400bace1d11}};
+extern const Kernel kernel_q5_1_layer_tiles_32 = { {
+    "q5_1_layer_tiles_32", "q5_1/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
+    (const void*)::q5_1_layer_tiles_32, 0, nullptr, 0},
+    signature::layer_tiles_32, TRIALS, answers_q5_1_layer_tiles_32, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_1;
 
 extern const Format format_q5_1 = {
@@ -88,10 +112,10 @@ extern const Format format_q5_1 = {
     "x.x.xxxxxxxxxxxxxxxxxxxx",
     &kernel_q5_1_gather,
     {
-        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, nullptr, {}},
-        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, nullptr, {}},
-        {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, }},
+        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, }},
+        {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_1_layer_tiles_16, &kernel_q5_1_layer_tiles_32, }},
+        {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_1_layer_tiles_16, &kernel_q5_1_layer_tiles_32, }},
     }};
 
 }  // namespace quantloom_launcher

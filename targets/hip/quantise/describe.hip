@@ -8,47 +8,36 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_quantise_q8_k[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
-static const Trial trials_quantise_q8_k[] = {
-    {"f32 rows", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x3d68e47e0313b518},
-    {"misaligned f32 rows", 1, 4608, 0, 0, 0, 4, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x5933058c9ae3e370},
-    {"f16 rows", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 1, 0, 3, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x2a9e9ae598f35eb6},
-    {"bf16 rows, at an odd address", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 2, 0, 7, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x749faf463cd60595},
-    {"many short rows", 1, 256, 0, 0, 0, 19, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x768cceff720cf053},
+static const Trial TRIALS[] = {
+    {"f32 rows", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"misaligned f32 rows", 1, 4608, 0, 0, 0, 4, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"f16 rows", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 1, 0, 3, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"bf16 rows, at an odd address", 1, 4608, 0, 0, 0, 3, 1, 0, 0, 2, 0, 7, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"many short rows", 1, 256, 0, 0, 0, 19, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"f32 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"misaligned f32 rows", 1, 4384, 0, 0, 0, 4, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"f16 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 1, 0, 3, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
+    {"bf16 rows, at an odd address", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 2, 0, 7, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}},
 };
+
+static const Answer answers_quantise_q8_k[] = {{0, 0x3d68e47e0313b518}, {1, 0x5933058c9ae3e370}, {2, 0x2a9e9ae598f35eb6}, {3, 0x749faf463cd60595}, {4, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_k, 0, nullptr, 0},
-    signature_quantise_q8_k, trials_quantise_q8_k, 5};
+    signature::q8_k, TRIALS, answers_quantise_q8_k, 5};
 
-static const P signature_quantise_q8_0[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
-static const Trial trials_quantise_q8_0[] = {
-    {"f32 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0xec2ae515b6ee93cc},
-    {"misaligned f32 rows", 1, 4384, 0, 0, 0, 4, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0xe6f6e9ccd3d9f1a9},
-    {"f16 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 1, 0, 3, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x861ac9c32ab38b4b},
-    {"bf16 rows, at an odd address", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 2, 0, 7, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x98d6ae49e9d90a99},
-    {"many short rows", 1, 256, 0, 0, 0, 19, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x3eaf7034f35ef846},
-};
+static const Answer answers_quantise_q8_0[] = {{5, 0xec2ae515b6ee93cc}, {6, 0xe6f6e9ccd3d9f1a9}, {7, 0x861ac9c32ab38b4b}, {8, 0x98d6ae49e9d90a99}, {4, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_0, 0, nullptr, 0},
-    signature_quantise_q8_0, trials_quantise_q8_0, 5};
+    signature::q8_0, TRIALS, answers_quantise_q8_0, 5};
 
-static const P signature_quantise_q8_1[] = {P::input, P::output, P::input_stride, P::rows, P::width, P::input_element, P::early, };
-static const Trial trials_quantise_q8_1[] = {
-    {"f32 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x0bce1f9d665de3c3},
-    {"misaligned f32 rows", 1, 4384, 0, 0, 0, 4, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0xc01f37d77c228a1a},
-    {"f16 rows", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 1, 0, 3, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x62b9830316c8ad40},
-    {"bf16 rows, at an odd address", 1, 4384, 0, 0, 0, 3, 1, 0, 0, 2, 0, 7, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0x35747834a176dd03},
-    {"many short rows", 1, 256, 0, 0, 0, 19, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 10, 7, 3, {}, 0xf3c4dcb0ce2ecc7d},
-};
+static const Answer answers_quantise_q8_1[] = {{5, 0x0bce1f9d665de3c3}, {6, 0xc01f37d77c228a1a}, {7, 0x62b9830316c8ad40}, {8, 0x35747834a176dd03}, {4, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.hip", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_1, 0, nullptr, 0},
-    signature_quantise_q8_1, trials_quantise_q8_1, 5};
+    signature::q8_1, TRIALS, answers_quantise_q8_1, 5};
 
 }  // namespace quantloom_launcher
 #endif

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace tq1_0 { namespace layer_matvec_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
@@ -36,71 +38,13 @@ QL_FUNCTION u32 choose_expert(
   return experts_choice;
 }
 
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
 template <class ValuesPtr, class RowPtr>
 QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
-    fetch(values, row + 4 * first);
+    load_bytes<64>(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
-    fetch_2(pairs, row + 2 * first);
+    QL_REGISTERS(pairs, 8);
+    load_bytes<32>(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
       const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
@@ -111,202 +55,13 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
 
 template <class RowPtr, class ValuesPtr>
 QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 piece = thread_ * 2 + i;
-    const u32 start = first * 256 + 16 * piece;
-    if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
-    } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
-        store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 4 * stride) {
-    u32 pieces_words[16];
-    const Registers pieces = {pieces_words, 0};
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+  const u32 start = first * 256 + 16 * thread_;
+  if (start < width) {
+    load_sixteen(values, row, start, element);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
-        }
-        copy<4>(to + 4 * word, piece);
-      }
-    }
-  }
-}
-
-template <class RowPtr, class RecordsPtr>
-QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_ / 8;
-  if (span < spans) {
-    stage_batch(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
-  }
-  commit_copies();
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 10 * stride) {
-    u32 pieces_words[40];
-    const Registers pieces = {pieces_words, 0};
     QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
-      }
-    }
-  }
-}
-
-template <class WeightsPtr, class UpPtr, class ThirdPtr, class Stage_2Ptr>
-QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 skews,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
-  const u32 count_2 = min(tile_rows, count - row);
-  const u32 bytes = min(pass_spans, spans - first_span) * 54;
-  const u32 skipped = first_span * 54;
-  const usize start_row_sum = start + usize(row) * usize(row_stride) + usize(skipped);
-  const u32 skipped_2 = first_span * 54;
-  const usize start_2 = start + usize(row) * usize(row_stride) + usize(skipped_2);
-  const u32 start_skews_sum = u32(start_2) % 128 / 16 * 16 + ((skews >> (4 * matrix)) + u32(start_2)) % 16;
-  if (is_split) {
-    for (u32 row_2 = thread_ / 16; row_2 < count_2; row_2 += 8) {
-      const auto to = stage_2 + 4 * ((start_skews_sum + row_2 * pitch) / 16 * 4);
-      const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
-      const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
-      if (first + matrix == 2) {
-        stage(to, third, size, start_3, bytes, thread_start_remainder, 16);
-      } else if (first + matrix > 0) {
-        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
-      } else {
-        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
-      }
-    }
-  } else if (thread_ < 128) {
-    const u32 before = start_skews_sum / 16 * 16;
-    const u32 length = before + (count_2 - 1) * row_stride + bytes;
-    const usize start_row_difference = start_row_sum - usize(before);
-    if (first + matrix == 2) {
-      stage(stage_2, third, size, start_row_difference, length, thread_, 128);
-    } else if (first + matrix > 0) {
-      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
-    } else {
-      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
+    for (u32 j = 0; j < 16; ++j) {
+      store(values, j, f32(0.0f));
     }
   }
 }
@@ -317,59 +72,26 @@ QL_FUNCTION f32 magnitude(f32 value) {
 
 template <class ValuesPtr, class PeaksPtr>
 QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
   QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const auto values_i_address = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
+  for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+    peak = 0.0f;
     QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
+    for (u32 i = 0; i < 16; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = magnitude(value) > magnitude(peak) ? value : peak;
+      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
     }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values_i_address, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-      }
-    }
-    store(peaks, thread_ * 2 + i, peak);
   }
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+  store(peaks, thread_, peak);
 }
 
 template <class ScaledPtr>
@@ -387,14 +109,12 @@ template <class ValuesPtr, class RecordPtr>
 QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
   const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -408,33 +128,39 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   }
 }
 
-template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
-    u32 batch_words[8];
-    const Registers batch = {batch_words, 0};
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch_misaligned(ToPtr to, FromPtr from, usize start, usize size) {
+  if (start + 54 <= size) {
+    load_bytes<54>(to, from + start);
+  } else {
+    const u32 size_start_converted = u32(size - min(start, size));
+    const usize start_size_sum = start + (size - start) / 4 * 4;
+    u32 word = 0;
     QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
-      store(batch, i, 0u);
-    }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
-      if (first + span < spans) {
-        copy<1>(batch + 4 * span, terms + 4 * (first + span));
+    for (u32 i = 0; i < 4; ++i) {
+      if (start_size_sum + usize(i) < size) {
+        word |= load_u8(from, start_size_sum + usize(i)) << (8 * i);
       }
     }
+    const u32 word_value = word;
     QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
-      store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
+    for (u32 word_2 = 0; word_2 < 14; ++word_2) {
+      store(to, word_2, word_value);
+    }
+    if (size_start_converted >= 4) {
+      QL_UNROLL
+      for (u32 word_2 = 0; word_2 < 13; ++word_2) {
+        QL_REGISTERS(whole, 1);
+        load_bytes<4>(whole, from + start + min(4 * word_2, size_start_converted - 4));
+        store(to, word_2, 4 * word_2 + 4 <= size_start_converted ? load<u32>(whole, 0) : word_value);
+      }
     }
   }
 }
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  u32 sixteens_words[16];
-  const Registers sixteens = {sixteens_words, 0};
+  QL_REGISTERS(sixteens, 16);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -451,29 +177,6 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   for (u32 group = 0; group < 8; ++group) {
     store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
   }
-}
-
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
-  const u32 from_remainder = skew_of(from) % 4;
-  const auto source = from - from_remainder;
-  QL_UNROLL
-  for (u32 word = 0; word < 13; ++word) {
-    store(to, word, funnel(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
-  }
-  store(to, 13, funnel(load<u32>(source, 13), load<u32>(source, (from_remainder + 53) / 4), 8 * from_remainder));
 }
 
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
@@ -536,51 +239,17 @@ QL_FUNCTION f32 load_bias(
   return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
 }
 
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
+template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_whole_pass(TermsPtr terms, TotalsPtr totals) {
+  QL_UNROLL
+  for (u32 first = 0; first < 16; first += 4) {
+    QL_REGISTERS(four, 4);
+    copy<4>(four, terms + 4 * first);
+    QL_UNROLL
+    for (u32 i = 0; i < 4; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
+    }
   }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_divide * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
@@ -630,36 +299,12 @@ QL_FUNCTION void layer_matvec(
   const u32 rows_2 = rows + second_rows + third_rows;
   const u32 spare = min(second_rows, 1u) + min(third_rows, 1u);
   u32 items_per_job = max(quotient(place.group_count, jobs), 1 + spare);
-  const u32 most = 256u >> u32(gated);
-  if (width > 4096 && (rows_2 + 3) / 4 > (items_per_job - spare) * (most / 4)) {
-    const u32 items_per_job_value = items_per_job;
-    items_per_job *= ((rows_2 + (most - 1)) / most + spare + (items_per_job_value - 1)) / items_per_job_value;
-  }
   const u32 items_per_job_spare_difference = items_per_job - spare;
   const u32 even = (rows_2 + (items_per_job_spare_difference - 1)) / items_per_job_spare_difference;
   const u32 share = even > 8 ? (even + 3) / 4 * 4 : even;
   const u32 first_items = spare > 0 ? (rows + (share - 1)) / share : items_per_job;
   const u32 second_items = spare > 0 ? (second_rows + (share - 1)) / share : 0;
   const u32 items_per_job_2 = items_per_job;
-  const u32 skews = skew_of(weights) | skew_of(up);
-  const u32 spans = (width + 255) / 256;
-  const bool has_gaps = row_stride > row_bytes;
-  const bool is_split = width > 4096 || has_gaps;
-  const u32 spans_quotient = (spans + 15) / 16;
-  const u32 pass_spans = (spans + (spans_quotient - 1)) / spans_quotient;
-  const u32 slice_rows = 128 / pass_spans;
-  const u32 bytes = pass_spans * 54;
-  const u32 least = bytes + ((skews | skew_of(third) | (u32(matrix_stride) % 16) | row_stride | bytes) % 16 == 0 ? 0u : 15u);
-  const u32 least_row_stride_sum = least + (row_stride - least) % 128;
-  const u32 split_pitch = least_row_stride_sum * 8 <= 7040 ? least_row_stride_sum : least + (row_stride - least) % 16;
-  const u32 split_rows = min(slice_rows, 7040 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 128u);
-  const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
-  const u32 thread_2 = reread_thread_index(place);
-  const u32 my_row = thread_2 / pass_spans;
-  const u32 my_span = thread_2 - my_row * pass_spans;
-  const u32 matrices = 1 + u32(gated);
   QL_ROLLED
   for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
     const u32 job = quotient(item, items_per_job_2);
@@ -669,8 +314,9 @@ QL_FUNCTION void layer_matvec(
     const u32 tensor = u32(index_first_items_test) + u32(index_first_items_test_2);
     const u32 index_2 = index - (index_first_items_test ? first_items : 0) - (index_first_items_test_2 ? second_items : 0);
     const u32 rows_3 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-    const u32 first = min(index_2 * share, rows_3);
-    const u32 count = min(share, rows_3 - first);
+    const u32 first = min(index_2, rows_3);
+    const u32 count = rows_3 - first;
+    const u32 items = index_first_items_test_2 ? items_per_job_2 - first_items - second_items : index_first_items_test ? second_items : first_items;
     const u32 rows_4 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
     const bool is_dense = output_stride == 0;
     const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
@@ -692,7 +338,7 @@ QL_FUNCTION void layer_matvec(
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
-      for (u32 row_2 = thread_; row_2 < count; row_2 += 128) {
+      for (u32 row_2 = thread_ * items; row_2 < count; row_2 += 256 * items) {
         const usize first_result_row_sum = first_result + usize(row_2);
         if (tensor == 0) {
           store_element(output, first_result_row_sum, output_element, 0.0f);
@@ -705,89 +351,70 @@ QL_FUNCTION void layer_matvec(
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
-      const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
-      const bool are_routed = experts > 0;
-      const auto stages = place.shared + 0;
-      u32 next_words[4];
-      const Registers next = {next_words, 0};
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        store(next, i, 0u);
-      }
-      const auto terms = place.shared + 15616;
-      const auto carried = place.shared + 7168;
-      u32 gate_words[1];
-      const Registers gate = {gate_words, 0};
+      const u32 spans = (width + 255) / 256;
+      const u32 shift = 32 - leading_zeros(min(spans, 16u) - 1);
+      const u32 pass_spans = 1u << shift;
+      const u32 slice_rows = 256u >> shift;
+      const u32 thread_index = place.thread_index;
+      const u32 my_row = thread_index >> shift;
+      const u32 my_span = thread_index & (pass_spans - 1);
+      const u32 tile_rows = min(4 * slice_rows, 256u);
+      const u32 matrices = 1 + u32(gated);
+      const bool is_split = spans > pass_spans;
+      const auto terms = place.shared + 2048;
+      const auto carried = place.shared + 0;
+      QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
-      const auto records = place.shared + 9216;
-      const u32 summed = 127 - reread_thread_index(place);
-      u32 stage = 0;
-      u32 last_row_2 = 0;
+      const auto records = place.shared + 6656;
+      const u32 summed = 255 - place.thread_index;
+      await_previous_launch();
+      const u32 most = is_split ? (256u >> u32(gated)) * items : count;
       QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
-        u32 values_words[32];
-        const Registers values = {values_words, 0};
-        QL_UNROLL
-        for (u32 i = 0; i < 32; ++i) {
-          store(values, i, 0u);
-        }
-        const bool is_quantised = element == 3;
-        const u32 early = first_span > 0 || are_routed ? 0u : 1u;
-        for (u32 request = 0; request < 2; ++request) {
-          if (request == early) {
-            await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * pass_spans : false) {
-              load_round(reread_thread_index(place), row, element, width, first_span, values);
-            }
-            if (first_span > 0) {
-              barrier();
-            }
-            if (is_quantised) {
-              request_records(reread_thread_index(place), row, spans, first_span, records);
-            }
+      for (u32 first_row = 0; first_row < count; first_row += most) {
+        const u32 end = min(first_row + most, count);
+        QL_ROLLED
+        for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+          QL_REGISTERS(activations, 64);
+          QL_REGISTERS(scales, 8);
+          QL_REGISTERS(sums, 8);
+          QL_REGISTERS(touched, 2);
+          QL_UNROLL
+          for (u32 i = 0; i < 2; ++i) {
+            store(touched, i, 0u);
           }
-          if (request < 1) {
-            const u32 first_span_2 = load<u32>(next, 0);
-            const u32 row_2 = load<u32>(next, 1);
-            const u32 matrix = load<u32>(next, 2);
-            const u32 stage_2 = load<u32>(next, 3);
-            if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 1792));
-              store(next, 3, 0u);
-              store(next, 2, matrices - 1 - matrix);
-              if (matrix + 1 == matrices) {
-                const bool ends_pass = row_2 + tile_rows >= count;
-                store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
-                store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
-              }
-            }
-            commit_copies();
+          const u32 piece = place.thread_index;
+          QL_REGISTERS(values, 16);
+          QL_UNROLL
+          for (u32 i = 0; i < 16; ++i) {
+            store(values, i, 0u);
           }
-        }
-        const u32 thread_index = reread_thread_index(place);
-        const auto peaks = place.shared + 8192;
-        const bool is_quantised_2 = element == 3;
-        const u32 spans_2 = min(pass_spans, spans - first_span);
-        if (!is_quantised_2) {
-          const bool has_values = thread_index * 2 < 16 * spans_2;
-          if (has_values) {
-            find_peaks(thread_index, values, peaks);
+          const auto peaks = place.shared + 1024;
+          const u32 spans_2 = min(pass_spans, spans - first_span);
+          const bool quantises = element != 3 && piece < 16 * spans_2;
+          if (quantises) {
+            load_round(piece, row, element, width, first_span, values);
           }
-          barrier();
-          u32 block_peaks_words[2];
-          const Registers block_peaks = {block_peaks_words, 0};
-          if (has_values) {
+          if (quantises) {
+            find_peaks(piece, values, peaks);
+          }
+          if (piece >= 0) {
             QL_UNROLL
             for (u32 i = 0; i < 2; ++i) {
-              const u32 piece = thread_index * 2 + i;
+              store(touched, i, 0u);
+            }
+          }
+          if (element != 3) {
+            barrier();
+            QL_REGISTERS(block_peaks, 1);
+            if (quantises) {
               const auto block = peaks + 4 * (piece / 16 * 16);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
               QL_UNROLL
-              for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-                unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
-                signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
+              for (u32 i = 0; i < 16; ++i) {
+                unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
+                signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
               }
               const u32 unsigned_difference = unsigned_ - 0x80000000;
               const u32 signed_converted = u32(signed_);
@@ -795,109 +422,93 @@ QL_FUNCTION void layer_matvec(
               if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
                 peak = 0.0f;
                 QL_UNROLL
-                for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-                  const f32 value = load<f32>(block, i_2);
+                for (u32 i = 0; i < 16; ++i) {
+                  const f32 value = load<f32>(block, i);
                   peak = magnitude(value) > magnitude(peak) ? value : peak;
                 }
               }
-              store(block_peaks, i, peak);
+              store(block_peaks, 0, peak);
               const auto record = records + 4 * (piece / 16 * 100);
-              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+              quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
             }
-          }
-          barrier();
-        }
-        await_copies<0>();
-        barrier();
-        if (first_span > 0 && last_row_2 + summed < count) {
-          const u32 matrix = matrices - 1;
-          const u32 first_span_2 = first_span - pass_spans;
-          const u32 row_2 = last_row_2;
-          const auto terms_2 = terms + 4 * (summed * pass_spans + min(summed, 32u));
-          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
-          const auto kept = carried + 4 * place_;
-          u32 totals_words[1];
-          const Registers totals = {totals_words, 0};
-          store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
-          const u32 spans_3 = min(pass_spans, spans - first_span_2);
-          add_terms(terms_2, spans_3, totals);
-          if (first_span_2 + pass_spans < spans) {
-            store(kept, 0, load<f32>(totals, 0));
-          }
-        }
-        if (first_span > 0) {
-          barrier();
-        }
-        const u32 spans_3 = min(pass_spans, spans - first_span);
-        const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
-        u32 activations_words[64];
-        const Registers activations = {activations_words, 0};
-        u32 scales_words[8];
-        const Registers scales = {scales_words, 0};
-        u32 sums_words[8];
-        const Registers sums = {sums_words, 0};
-        hold(record, activations, scales, sums);
-        const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
-        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
-          const u32 count_2 = min(tile_rows, count - row_2);
-          f32 residual_2;
-          if ((flags & 0x400) != 0 && summed < count_2) {
-            const u32 element_2 = (flags >> 4) & 3;
-            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(row_2 + summed), element_2) : 0.0f;
+            barrier();
           } else {
-            residual_2 = 0.0f;
-          }
-          for (u32 matrix = 0; matrix < matrices; ++matrix) {
-            const u32 stage_2 = stage;
-            const auto terms_2 = terms + 4 * (stage * 160);
-            if (my_row_2 < count_2) {
-              u32 made_words[1];
-              const Registers made = {made_words, 0};
-              u32 span_words[14];
-              const Registers span = {span_words, 0};
-              const u32 skipped = my_span * 54;
-              const u32 skipped_2 = first_span * 54;
-              const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-              const auto staged = stages + 4 * (stage_2 * 1792) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
-              fetch_3(span, staged + (my_row_2 * pitch + skipped));
-              span_terms(0, span, activations, scales, sums, made);
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u)) + 4 * my_span;
-              copy<1>(place_, made);
+            for (u32 word = 4 * piece; word < spans_2 * 96; word += 1024) {
+              QL_REGISTERS(piece_2, 4);
+              load_bytes<16>(piece_2, row + 4 * (first_span * 96 + word));
+              copy<4>(records + 4 * (word + word / 96 * 4), piece_2);
             }
-            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
-              await_copies<0>();
-              barrier();
-              const u32 first_span_2 = load<u32>(next, 0);
-              const u32 row_3 = load<u32>(next, 1);
-              const u32 matrix_2 = load<u32>(next, 2);
-              const u32 stage_3 = load<u32>(next, 3);
-              if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 1792));
-                store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix_2);
-                if (matrix_2 + 1 == matrices) {
-                  const bool ends_pass = row_3 + tile_rows >= count;
-                  store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
-                  store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
+            barrier();
+          }
+          u32 row_2 = 0;
+          QL_ROLLED
+          for (u32 top = first_row; top < end; top += tile_rows * items) {
+            QL_ROLLED
+            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+              const u32 row_3 = row_2;
+              const u32 first_span_my_span_sum = first_span + my_span;
+              const u32 bottom = min(top + tile_rows * items, end);
+              u32 my_row_2 = my_row;
+              QL_ROLLED
+              for (u32 slice_top = top; slice_top < bottom; slice_top += slice_rows * items) {
+                const u32 row_4 = slice_top + my_row * items;
+                const bool is_present = row_4 < end && first_span_my_span_sum < spans;
+                const usize skipped = usize(row_4) * usize(row_stride) + usize(first_span_my_span_sum * 54);
+                const usize start_is_present_sum = start + (is_present ? skipped : 0);
+                QL_REGISTERS(span, 14);
+                if (tensor + matrix == 2) {
+                  fetch_misaligned(span, third, start_is_present_sum, size);
+                } else if (tensor + matrix > 0) {
+                  fetch_misaligned(span, up, start_is_present_sum, size);
+                } else {
+                  fetch_misaligned(span, weights, start_is_present_sum, size);
                 }
+                u32 seen = load<u32>(span, 0);
+                QL_UNROLL
+                for (u32 i = 0; i < 2; ++i) {
+                  seen |= load<u32>(touched, i);
+                }
+                const u32 zero = seen & 0;
+                QL_UNROLL
+                for (u32 i = 0; i < 2; ++i) {
+                  store(touched, i, 0u);
+                }
+                QL_REGISTERS(made, 1);
+                store(made, 0, 0u);
+                if (is_present) {
+                  hold(records + 4 * (min(my_span, spans - 1 - first_span) * 100), activations, scales, sums);
+                  span_terms(0, span, activations, scales, sums, made);
+                }
+                store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
+                if (slice_top == top && row_3 + matrix > 0) {
+                  barrier();
+                }
+                const u32 my_row_value = my_row_2;
+                copy<1>(terms + 4 * (my_row_value * pass_spans + min(my_row_value, 32u) * 4) + 4 * my_span, made);
+                my_row_2 += slice_rows;
               }
-              commit_copies();
-              if (summed < count_2) {
-                const u32 summed_2 = 127 - reread_thread_index(place);
-                const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans + min(summed_2, 32u));
-                const u32 row_summed_sum = row_2 + summed_2;
-                const usize first_result_row_sum = first_result + usize(row_summed_sum);
+              barrier();
+              if (summed < tile_rows && top + summed * items < end) {
+                const auto terms_2 = terms + 4 * (summed * pass_spans + min(summed, 32u) * 4);
+                const u32 result_row = top + summed * items;
+                const u32 element_2 = (flags >> 4) & 3;
+                const f32 residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(result_row), element_2) : 0.0f;
+                const usize first_result_result_row_sum = first_result + usize(result_row);
                 const u32 tensor_matrix_sum = tensor + matrix;
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
                 const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert);
-                const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
-                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
+                const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + result_row);
+                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                u32 totals_words[1];
-                const Registers totals = {totals_words, 0};
+                QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                const u32 spans_4 = min(pass_spans, spans - first_span);
-                add_terms(terms_3, spans_4, totals);
+                if (pass_spans == 16) {
+                  add_whole_pass(terms_2, totals);
+                } else {
+                  for (u32 span = 0; span < pass_spans; ++span) {
+                    store(totals, 0, load<f32>(totals, 0) + load<f32>(terms_2, span));
+                  }
+                }
                 if (first_span + pass_spans < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
@@ -910,25 +521,22 @@ QL_FUNCTION void layer_matvec(
                     f32 result = product;
                     const f32 gate_value = load<f32>(gate, 0);
                     if (gated || (flags & 0x200) != 0) {
-                      const f32 up_2 = gated ? product : from_bits<f32>(load_u32(up + 4 * first_result_row_sum, 0));
+                      const f32 up_2 = gated ? product : from_bits<f32>(load_u32(up + 4 * first_result_result_row_sum, 0));
                       result = glu((flags >> 6) & 3, gated ? gate_value : product, up_2, limit);
                     }
                     const f32 flags_result_choice = (flags & 0x400) != 0 ? result + residual_2 : result;
                     if (tensor == 0) {
-                      store_element(output, first_result_row_sum, output_element, flags_result_choice);
+                      store_element(output, first_result_result_row_sum, output_element, flags_result_choice);
                     } else if (tensor == 1) {
-                      store_element(second_output, first_result_row_sum, output_element, flags_result_choice);
+                      store_element(second_output, first_result_result_row_sum, output_element, flags_result_choice);
                     } else {
-                      store_element(third_output, first_result_row_sum, output_element, flags_result_choice);
+                      store_element(third_output, first_result_result_row_sum, output_element, flags_result_choice);
                     }
                   }
                 }
               }
-              await_copies<0>();
-              barrier();
             }
-            last_row_2 = row_2;
-            stage = 0;
+            row_2 += tile_rows;
           }
         }
       }
@@ -941,7 +549,7 @@ QL_FUNCTION void layer_matvec(
 
 }}}  // namespace quantloom::tq1_0::layer_matvec_kernel
 
-extern "C" __global__ void __launch_bounds__(128) tq1_0_layer_matvec(
+extern "C" __global__ void __launch_bounds__(256) tq1_0_layer_matvec(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* third,

@@ -3,80 +3,101 @@
 #include "../launcher/launcher.h"
 #include "gather.hip"
 #include "matvec.hip"
+#include "tiles_16.hip"
+#include "tiles_32.hip"
 #include "layer_matvec.hip"
+#include "layer_tiles_16.hip"
+#include "layer_tiles_32.hip"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_tq2_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_tq2_0_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0xbd8215ad7283f021},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xd525f2262924058a},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x07983ca5bcb1ad3d},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x84c0e1ef092f37eb},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x5f44be504d5ddccd},
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 131, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 517, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 66, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 515, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 33, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 256, 256, 0, 0, 0, 16, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 34, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 257, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {259, 258, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 257, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 256, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_tq2_0_gather[] = {{0, 0xbd8215ad7283f021}, {1, 0xd525f2262924058a}, {2, 0x07983ca5bcb1ad3d}, {3, 0x84c0e1ef092f37eb}, {4, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0},
-    signature_tq2_0_gather, trials_tq2_0_gather, 5};
+    signature::gather, TRIALS, answers_tq2_0_gather, 5};
 
-static const P signature_tq2_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq2_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x74cc3cf6ff8500e7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3f6634269209e600},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8d8353144d753f5d},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x78517c3c7df66a46},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x78ab679ee2e00fa4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbb59c4cde48c06ed},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x73233f0969cdaeee},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x3019a1e339d8de6c},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4b633074db5987c0},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf73fc988a0530cb8},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xa758640d7b541320},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x3e954dd6f79333f3},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xe506422ad4853e56},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xcde0b091667c023f},
-};
+static const Answer answers_tq2_0_matvec[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8353144d753f5d}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {11, 0xbb59c4cde48c06ed}, {12, 0xeee2477b63f2de6a}, {13, 0x3019a1e339d8de6c}, {14, 0x4b633074db5987c0}, {15, 0xf73fc988a0530cb8}, {16, 0xa758640d7b541320}, {17, 0x3e954dd6f79333f3}, {18, 0x67d8cb3015699a54}, {19, 0x9589969ea444475b}};
 extern const Kernel kernel_tq2_0_matvec = { {
-    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
+    "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0},
-    signature_tq2_0_matvec, trials_tq2_0_matvec, 15};
+    signature::matvec, TRIALS, answers_tq2_0_matvec, 15};
 
-static const P signature_tq2_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_tq2_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x74cc3cf6ff8500e7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3f6634269209e600},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8d8357144d752401},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x78517c3c7df66a46},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x78ab679ee2e00fa4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbb59c4cde48c06ed},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x73233f0969cdaeee},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x3019a1e339d8de6c},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4b633074db5987c0},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf73fc988a0530cb8},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xa758640d7b541320},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x3e954dd6f79333f3},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xe5063e2ad4854b9a},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xcde0b091667c023f},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x237a7363c5608daf},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x6326ab6f974f9e54},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x3cd0f862482e9f7e},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xe1bd296c9dbd194a},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xcbbdc4107d392c47},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa01c1b57b411d0ef},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x256c8a164e0f71f4},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x36df9f5d233d71ab},
-};
+static const Answer answers_tq2_0_tiles_16[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8353144d753f5d}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {20, 0x7bb5e141f8368ea8}, {21, 0x395b25febc967afe}, {22, 0xc85a9af33552033c}, {23, 0x78d15eb7ebe2ba1d}};
+extern const Kernel kernel_tq2_0_tiles_16 = { {
+    "tq2_0_tiles_16", "tq2_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::tq2_0_tiles_16, 0, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_tq2_0_tiles_16, 10};
+
+static const Answer answers_tq2_0_tiles_32[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8353144d753f5d}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {20, 0x7bb5e141f8368ea8}, {24, 0xa596b1b55dd3f75b}, {25, 0xa97568a63f92e076}, {26, 0xa45144c0664e4c62}};
+extern const Kernel kernel_tq2_0_tiles_32 = { {
+    "tq2_0_tiles_32", "tq2_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::tq2_0_tiles_32, 0, nullptr, 0},
+    signature::tiles_32, TRIALS, answers_tq2_0_tiles_32, 10};
+
+static const Answer answers_tq2_0_layer_matvec[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8357144d752401}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {11, 0xbb59c4cde48c06ed}, {12, 0xeee2477b63f2de6a}, {13, 0x3019a1e339d8de6c}, {14, 0x4b633074db5987c0}, {15, 0xf73fc988a0530cb8}, {16, 0xa758640d7b541320}, {17, 0x3e954dd6f79333f3}, {18, 0x67d8c73015698da8}, {19, 0x9589969ea444475b}, {27, 0x237a7363c5608daf}, {28, 0x6326ab6f974f9e54}, {29, 0x3cd0f862482e9f7e}, {30, 0xe1bd296c9dbd194a}, {31, 0xcbbdc4107d392c47}, {32, 0xa01c1b57b411d0ef}, {33, 0x256c8a164e0f71f4}, {34, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
-    "tq2_0_layer_matvec", "tq2_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
+    "tq2_0_layer_matvec", "tq2_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_layer_matvec, 0, nullptr, 0},
-    signature_tq2_0_layer_matvec, trials_tq2_0_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_tq2_0_layer_matvec, 23};
+
+static const Answer answers_tq2_0_layer_tiles_16[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8357144d752401}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {20, 0x7bb5e141f8368ea8}, {21, 0x395b25febc967afe}, {22, 0xc85a9af33552033c}, {23, 0x78d15ab7ebe28769}, {27, 0x237a7363c5608daf}, {28, 0x6326ab6f974f9e54}, {29, 0x3cd0f862482e9f7e}, {35, 0xf8566d5e2276bb55}, {36, 0xef9c5632e81800f9}, {32, 0xa01c1b57b411d0ef}, {37, 0x30374c7eefd048dd}, {38, 0x48ed78858f9aec33}};
+extern const Kernel kernel_tq2_0_layer_tiles_16 = { {
+    "tq2_0_layer_tiles_16", "tq2_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
+    (const void*)::tq2_0_layer_tiles_16, 0, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_tq2_0_layer_tiles_16, 18};
+
+static const Answer answers_tq2_0_layer_tiles_32[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8357144d752401}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {20, 0x7bb5e141f8368ea8}, {24, 0xa596b1b55dd3f75b}, {25, 0xa97568a63f92e076}, {26, 0xa45140c0664e4116}, {27, 0x237a7363c5608daf}, {28, 0x6326ab6f974f9e54}, {29, 0x3cd0f862482e9f7e}, {35, 0xf8566d5e2276bb55}, {36, 0xef9c5632e81800f9}, {32, 0xa01c1b57b411d0ef}, {37, 0x30374c7eefd048dd}, {38, 0x48ed78858f9aec33}};
+extern const Kernel kernel_tq2_0_layer_tiles_32 = { {
+    "tq2_0_layer_tiles_32", "tq2_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
+    (const void*)::tq2_0_layer_tiles_32, 0, nullptr, 0},
+    signature::layer_tiles_32, TRIALS, answers_tq2_0_layer_tiles_32, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_tq2_0 = {
@@ -86,10 +107,10 @@ extern const Format format_tq2_0 = {
     "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx.",
     &kernel_tq2_0_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, }},
     }};
 
 }  // namespace quantloom_launcher

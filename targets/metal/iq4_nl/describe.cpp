@@ -5,77 +5,85 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_iq4_nl_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq4_nl_gather[] = {
-    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}, 0x50ec5c3e1b59b254},
-    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x3714609e15fd59af},
-    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xbff7e05a4839832f},
-    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x6a64098840aa17a0},
-    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xf0c1ae8224b316d4},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "iq4_nl/gather.metal.inc"
+#include "iq4_nl/matvec.metal.inc"
+#include "iq4_nl/tiles_16.metal.inc"
+#include "iq4_nl/layer_matvec.metal.inc"
+#include "iq4_nl/layer_tiles_16.metal.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_iq4_nl_gather[] = {{0, 0x50ec5c3e1b59b254}, {1, 0x3714609e15fd59af}, {2, 0xbff7e05a4839832f}, {3, 0x6a64098840aa17a0}, {4, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_iq4_nl_gather, trials_iq4_nl_gather, 5};
+    QL_SOURCE(file_gather_metal), nullptr, 0},
+    signature::gather, TRIALS, answers_iq4_nl_gather, 5};
 
-static const P signature_iq4_nl_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq4_nl_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x3d2539f677c6cd90},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe6d0debc01e97842},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xc2611a3b700a7d2a},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x4aecdf37fdc13824},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xddf62bda0419146f},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xb34cac2c1ea44d7e},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x1ae793dd35d01956},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x1356e374dfbb2243},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xe90cf5b0246c8bf4},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb4ad3d8cc6df8364},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf9c8debba404383a},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x26cbe69ac796ba8e},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe1690ed00778d381},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb977177e87d29223},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x59f956d845d297db},
-};
+static const Answer answers_iq4_nl_matvec[] = {{5, 0x3d2539f677c6cd90}, {6, 0xe6d0debc01e97842}, {7, 0xc2611a3b700a7d2a}, {8, 0x4aecdf37fdc13824}, {9, 0xddf62bda0419146f}, {10, 0x0d58e38efd5765d1}, {11, 0xb34cac2c1ea44d7e}, {12, 0x1ae793dd35d01956}, {13, 0x1356e374dfbb2243}, {14, 0xe90cf5b0246c8bf4}, {15, 0xb4ad3d8cc6df8364}, {16, 0xf9c8debba404383a}, {17, 0x26cbe69ac796ba8e}, {18, 0xe1690ed00778d381}, {19, 0xb977177e87d29223}, {20, 0x59f956d845d297db}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_iq4_nl_matvec, trials_iq4_nl_matvec, 16};
+    QL_SOURCE(file_matvec_metal), nullptr, 0},
+    signature::matvec, TRIALS, answers_iq4_nl_matvec, 16};
 
-static const P signature_iq4_nl_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq4_nl_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x3d2539f677c6cd90},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe6d0debc01e97842},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xc2611e3b700a73e6},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x4aecdf37fdc13824},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xddf62bda0419146f},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xb34cac2c1ea44d7e},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x1ae793dd35d01956},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x1356e374dfbb2243},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xe90cf5b0246c8bf4},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb4ad3d8cc6df8364},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf9c8debba404383a},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x26cbe69ac796ba8e},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe1690ed00778d381},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb977137e87d26def},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x59f956d845d297db},
-    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xfe6aa4e1e040cf60},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x98204aadcf2a66f7},
-    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d2a06079a1fbf64},
-    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x750ed59d26101a6a},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xd3dacab333694fbf},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x72cc79ca910e0850},
-    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xbe3572128270f186},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x742f9442b13f5697},
-};
+static const Answer answers_iq4_nl_tiles_16[] = {{5, 0x3d2539f677c6cd90}, {6, 0xe6d0debc01e97842}, {7, 0xc2611a3b700a7d2a}, {8, 0x4aecdf37fdc13824}, {9, 0xddf62bda0419146f}, {10, 0x0d58e38efd5765d1}, {11, 0xb34cac2c1ea44d7e}, {21, 0x2c45dbe5477214cc}, {22, 0xb19db56cdc2d4c1d}, {23, 0xb5c0949c7918ce37}, {24, 0x3f32c845a3cb85ab}};
+extern const Kernel kernel_iq4_nl_tiles_16 = { {
+    "iq4_nl_tiles_16", "iq4_nl/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_tiles_16_metal), nullptr, 0},
+    signature::tiles_16, TRIALS, answers_iq4_nl_tiles_16, 11};
+
+static const Answer answers_iq4_nl_layer_matvec[] = {{5, 0x3d2539f677c6cd90}, {6, 0xe6d0debc01e97842}, {7, 0xc2611e3b700a73e6}, {8, 0x4aecdf37fdc13824}, {9, 0xddf62bda0419146f}, {10, 0x0d58e38efd5765d1}, {11, 0xb34cac2c1ea44d7e}, {12, 0x1ae793dd35d01956}, {13, 0x1356e374dfbb2243}, {14, 0xe90cf5b0246c8bf4}, {15, 0xb4ad3d8cc6df8364}, {16, 0xf9c8debba404383a}, {17, 0x26cbe69ac796ba8e}, {18, 0xe1690ed00778d381}, {19, 0xb977137e87d26def}, {20, 0x59f956d845d297db}, {25, 0xfe6aa4e1e040cf60}, {26, 0x98204aadcf2a66f7}, {27, 0x5d2a06079a1fbf64}, {28, 0x750ed59d26101a6a}, {29, 0xd3dacab333694fbf}, {30, 0x72cc79ca910e0850}, {31, 0xbe3572128270f186}, {32, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_iq4_nl_layer_matvec, trials_iq4_nl_layer_matvec, 24};
+    QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_iq4_nl_layer_matvec, 24};
+
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{5, 0x3d2539f677c6cd90}, {6, 0xe6d0debc01e97842}, {7, 0xc2611e3b700a73e6}, {8, 0x4aecdf37fdc13824}, {9, 0xddf62bda0419146f}, {10, 0x0d58e38efd5765d1}, {11, 0xb34cac2c1ea44d7e}, {21, 0x2c45dbe5477214cc}, {22, 0xb19db56cdc2d4c1d}, {23, 0xb5c0949c7918ce37}, {24, 0x3f32cc45a3cb98ff}, {25, 0xfe6aa4e1e040cf60}, {26, 0x98204aadcf2a66f7}, {27, 0x5d2a06079a1fbf64}, {33, 0x572fff99337441d1}, {34, 0x0cc5b6e15889cc0f}, {30, 0x72cc79ca910e0850}, {35, 0x571cc7af12091232}, {36, 0x0fcc837254ffdb7e}};
+extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
+    "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_iq4_nl_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_iq4_nl = {
@@ -85,10 +93,10 @@ extern const Format format_iq4_nl = {
     "x.xxxxxxxxxxxxxxxx",
     &kernel_iq4_nl_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_nl_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_nl_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

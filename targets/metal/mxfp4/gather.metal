@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace mxfp4 { namespace gather_kernel {
 
+using namespace Library;
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
@@ -11,31 +13,12 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   return id_words == 2 && high != 0 ? 0xffffffff : low;
 }
 
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
 template <class OutputPtr, class ValuesPtr>
 QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPtr values) {
   if (element == 0) {
     copy<4>(output + 4 * (4 * quad), values);
   } else {
-    u32 pairs_words[2];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 2);
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
       const auto pair = values + 4 * (2 * i);
@@ -70,10 +53,8 @@ QL_FUNCTION void gather(
   for (usize first = usize(place.group_index) * 64; first < all_blocks; first += usize(place.group_count) * 64) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
-    u32 wanted_words[2];
-    const Registers wanted = {wanted_words, 0};
-    u32 blocks_words[2];
-    const Registers blocks = {blocks_words, 0};
+    QL_REGISTERS(wanted, 2);
+    QL_REGISTERS(blocks, 2);
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
       const u32 position = start + i * 32;
@@ -86,8 +67,7 @@ QL_FUNCTION void gather(
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
     }
-    u32 values_words[8];
-    const Registers values = {values_words, 0};
+    QL_REGISTERS(values, 8);
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
       const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * row_bytes + load<u32>(blocks, i) * 17;

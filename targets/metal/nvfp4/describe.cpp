@@ -5,77 +5,85 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_nvfp4_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_nvfp4_gather[] = {
-    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}, 0x676b20c5c0e4ee07},
-    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x9a6fcce2bcd3dbce},
-    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5c1a2ad8162cff4c},
-    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x662fabf4f3c40f25},
-    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x5c9be30184669892},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "nvfp4/gather.metal.inc"
+#include "nvfp4/matvec.metal.inc"
+#include "nvfp4/tiles_16.metal.inc"
+#include "nvfp4/layer_matvec.metal.inc"
+#include "nvfp4/layer_tiles_16.metal.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 133, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 18, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 320, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_nvfp4_gather[] = {{0, 0x676b20c5c0e4ee07}, {1, 0x9a6fcce2bcd3dbce}, {2, 0x5c1a2ad8162cff4c}, {3, 0x662fabf4f3c40f25}, {4, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_nvfp4_gather, trials_nvfp4_gather, 5};
+    QL_SOURCE(file_gather_metal), nullptr, 0},
+    signature::gather, TRIALS, answers_nvfp4_gather, 5};
 
-static const P signature_nvfp4_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_nvfp4_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x84f8082a445cdf2e},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcc5a8dd3df3e3d5},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8624cf1630e66d83},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1eb4afb0c8b2c1b},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xb7969455212544fa},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xe32727287d27e535},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x92cf24f53a940770},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6e8508a3bc06b615},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xc43e8e306c5393b5},
-    {"SwiGLU on rows longer than a pass", 3, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x69852e91d884a6a0},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xea6afcbc6e6615a7},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xfe42881057c191a2},
-    {"more long rows than keep their sums", 133, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe846e79037e74478},
-    {"a bad expert of many rows", 133, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb31a52b1196fcba4},
-    {"several tiles of such rows, quantised apart", 18, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc02f96773cddb906},
-};
+static const Answer answers_nvfp4_matvec[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cf1630e66d83}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {12, 0x92cf24f53a940770}, {13, 0x6e8508a3bc06b615}, {14, 0xc43e8e306c5393b5}, {15, 0x69852e91d884a6a0}, {16, 0xea6afcbc6e6615a7}, {17, 0xfe42881057c191a2}, {18, 0xe846e79037e74478}, {19, 0xb31a52b1196fcba4}, {20, 0xc02f96773cddb906}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_nvfp4_matvec, trials_nvfp4_matvec, 16};
+    QL_SOURCE(file_matvec_metal), nullptr, 0},
+    signature::matvec, TRIALS, answers_nvfp4_matvec, 16};
 
-static const P signature_nvfp4_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_nvfp4_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x84f8082a445cdf2e},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcc5a8dd3df3e3d5},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8624cb1630e650df},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa1eb4afb0c8b2c1b},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xb7969455212544fa},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xe32727287d27e535},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x92cf24f53a940770},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x6e8508a3bc06b615},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xc43e8e306c5393b5},
-    {"SwiGLU on rows longer than a pass", 3, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x69852e91d884a6a0},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xea6afcbc6e6615a7},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xfe42881057c191a2},
-    {"more long rows than keep their sums", 133, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe846e79037e74478},
-    {"a bad expert of many rows", 133, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb31a4eb1196fdcf8},
-    {"several tiles of such rows, quantised apart", 18, 2368, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc02f96773cddb906},
-    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x64e96cfe9249058c},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x2a0ca224eae4f5fc},
-    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2aa54e7270c6c188},
-    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x905a9d17d35c6372},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe2888dc0eb0d2c52},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x8e7c7a2b9eb1fc63},
-    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xdb62f5324b008c6f},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xc53fc9b7dada9d79},
-};
+static const Answer answers_nvfp4_tiles_16[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cf1630e66d83}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x92ad05be6d156ae6}, {22, 0x75aec454d1aabb8c}, {23, 0x9fec3bc121b2167e}, {24, 0x707d29be6cf5d500}};
+extern const Kernel kernel_nvfp4_tiles_16 = { {
+    "nvfp4_tiles_16", "nvfp4/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_tiles_16_metal), nullptr, 0},
+    signature::tiles_16, TRIALS, answers_nvfp4_tiles_16, 11};
+
+static const Answer answers_nvfp4_layer_matvec[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cb1630e650df}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {12, 0x92cf24f53a940770}, {13, 0x6e8508a3bc06b615}, {14, 0xc43e8e306c5393b5}, {15, 0x69852e91d884a6a0}, {16, 0xea6afcbc6e6615a7}, {17, 0xfe42881057c191a2}, {18, 0xe846e79037e74478}, {19, 0xb31a4eb1196fdcf8}, {20, 0xc02f96773cddb906}, {25, 0x64e96cfe9249058c}, {26, 0x2a0ca224eae4f5fc}, {27, 0x2aa54e7270c6c188}, {28, 0x905a9d17d35c6372}, {29, 0xe2888dc0eb0d2c52}, {30, 0x8e7c7a2b9eb1fc63}, {31, 0xdb62f5324b008c6f}, {32, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_nvfp4_layer_matvec, trials_nvfp4_layer_matvec, 24};
+    QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_nvfp4_layer_matvec, 24};
+
+static const Answer answers_nvfp4_layer_tiles_16[] = {{5, 0x84f8082a445cdf2e}, {6, 0xbcc5a8dd3df3e3d5}, {7, 0x8624cb1630e650df}, {8, 0xa1eb4afb0c8b2c1b}, {9, 0xb7969455212544fa}, {10, 0x0d58e38efd5765d1}, {11, 0xe32727287d27e535}, {21, 0x92ad05be6d156ae6}, {22, 0x75aec454d1aabb8c}, {23, 0x9fec3bc121b2167e}, {24, 0x707d2dbe6cf42e34}, {25, 0x64e96cfe9249058c}, {26, 0x2a0ca224eae4f5fc}, {27, 0x2aa54e7270c6c188}, {33, 0xdacfafa0f9daf239}, {34, 0x43f9f2db30ffab24}, {30, 0x8e7c7a2b9eb1fc63}, {35, 0xbbc5a835c8828884}, {36, 0x7518dea6f3b20f7b}};
+extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
+    "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_nvfp4_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {
@@ -85,10 +93,10 @@ extern const Format format_nvfp4 = {
     "....xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_nvfp4_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace q4_k { namespace layer_matvec_ggml_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
@@ -98,8 +100,7 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 8);
     fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -130,8 +131,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 4 * stride) {
-    u32 pieces_words[16];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 16);
     QL_UNROLL
     for (u32 i = 0; i < 4; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -167,9 +167,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        QL_UNROLL
+        QL_ROLLED
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
@@ -179,9 +177,8 @@ QL_FUNCTION void stage_batch(
               word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
-          store(piece, i, word_2);
+          store(to, word + i, word_2);
         }
-        copy<4>(to + 4 * word, piece);
       }
     }
   }
@@ -200,8 +197,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 10 * stride) {
-    u32 pieces_words[40];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 40);
     QL_UNROLL
     for (u32 i = 0; i < 10; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -396,14 +392,12 @@ template <class ValuesPtr, class RecordPtr>
 QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
   const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -421,8 +415,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 3) {
-    u32 batch_words[27];
-    const Registers batch = {batch_words, 0};
+    QL_REGISTERS(batch, 27);
     QL_UNROLL
     for (u32 i = 0; i < 27; ++i) {
       store(batch, i, 0u);
@@ -445,8 +438,7 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  u32 sixteens_words[16];
-  const Registers sixteens = {sixteens_words, 0};
+  QL_REGISTERS(sixteens, 16);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -506,8 +498,7 @@ QL_FUNCTION void lane_terms(
     ScalesPtr scales,
     SumsPtr sums,
     TermsPtr terms) {
-  u32 sums_2_words[8];
-  const Registers sums_2 = {sums_2_words, 0};
+  QL_REGISTERS(sums_2, 8);
   i32 mins = 0;
   QL_UNROLL
   for (u32 lane = 0; lane < 8; ++lane) {
@@ -735,16 +726,14 @@ QL_FUNCTION void layer_matvec(
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 2048;
-      u32 next_words[4];
-      const Registers next = {next_words, 0};
+      QL_REGISTERS(next, 4);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 27136;
       const auto carried = place.shared + 0;
-      u32 gate_words[1];
-      const Registers gate = {gate_words, 0};
+      QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
       const auto records = place.shared + 20736;
       const u32 summed = 127 - reread_thread_index(place);
@@ -752,8 +741,7 @@ QL_FUNCTION void layer_matvec(
       u32 last_row_2 = 0;
       QL_ROLLED
       for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
-        u32 values_words[32];
-        const Registers values = {values_words, 0};
+        QL_REGISTERS(values, 32);
         QL_UNROLL
         for (u32 i = 0; i < 32; ++i) {
           store(values, i, 0u);
@@ -801,8 +789,7 @@ QL_FUNCTION void layer_matvec(
             find_peaks(thread_index, values, peaks);
           }
           barrier();
-          u32 block_peaks_words[2];
-          const Registers block_peaks = {block_peaks_words, 0};
+          QL_REGISTERS(block_peaks, 2);
           if (has_values) {
             QL_UNROLL
             for (u32 i = 0; i < 2; ++i) {
@@ -842,8 +829,7 @@ QL_FUNCTION void layer_matvec(
           const auto terms_2 = terms + 4 * (summed * pass_spans * 9 + min(summed, 32u));
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * (place_ * 9);
-          u32 totals_words[9];
-          const Registers totals = {totals_words, 0};
+          QL_REGISTERS(totals, 9);
           QL_UNROLL
           for (u32 lane = 0; lane < 9; ++lane) {
             store(totals, lane, first_span_2 == 0 ? 0.0f : load<f32>(kept, lane));
@@ -862,12 +848,9 @@ QL_FUNCTION void layer_matvec(
         }
         const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
-        u32 activations_words[64];
-        const Registers activations = {activations_words, 0};
-        u32 scales_words[8];
-        const Registers scales = {scales_words, 0};
-        u32 sums_words[8];
-        const Registers sums = {sums_words, 0};
+        QL_REGISTERS(activations, 64);
+        QL_REGISTERS(scales, 8);
+        QL_REGISTERS(sums, 8);
         hold(record, activations, scales, sums);
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         QL_ROLLED
@@ -885,10 +868,8 @@ QL_FUNCTION void layer_matvec(
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 1184);
             if (my_row_2 < count_2) {
-              u32 made_words[9];
-              const Registers made = {made_words, 0};
-              u32 span_words[36];
-              const Registers span = {span_words, 0};
+              QL_REGISTERS(made, 9);
+              QL_REGISTERS(span, 36);
               const u32 skipped = my_span * 144;
               const u32 skipped_2 = first_span * 144;
               const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
@@ -930,8 +911,7 @@ QL_FUNCTION void layer_matvec(
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * (place_ * 9);
-                u32 totals_words[9];
-                const Registers totals = {totals_words, 0};
+                QL_REGISTERS(totals, 9);
                 QL_UNROLL
                 for (u32 lane = 0; lane < 9; ++lane) {
                   store(totals, lane, first_span == 0 ? 0.0f : load<f32>(kept, lane));

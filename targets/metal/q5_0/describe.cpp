@@ -5,77 +5,85 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q5_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q5_0_gather[] = {
-    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}, 0x086f174791605bc5},
-    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x2b0b0c14fbd149fb},
-    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5aa4ae7c39426347},
-    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x16de48ce1b9feb7a},
-    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x4fd18ad1609b253f},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "q5_0/gather.metal.inc"
+#include "q5_0/matvec.metal.inc"
+#include "q5_0/tiles_16.metal.inc"
+#include "q5_0/layer_matvec.metal.inc"
+#include "q5_0/layer_tiles_16.metal.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 133, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 18, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q5_0_gather[] = {{0, 0x086f174791605bc5}, {1, 0x2b0b0c14fbd149fb}, {2, 0x5aa4ae7c39426347}, {3, 0x16de48ce1b9feb7a}, {4, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_0_gather, trials_q5_0_gather, 5};
+    QL_SOURCE(file_gather_metal), nullptr, 0},
+    signature::gather, TRIALS, answers_q5_0_gather, 5};
 
-static const P signature_q5_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x5e67d727f9dd70bf},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc94f2e2122a88a75},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x205b68e67c6276b3},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb6843df272a50e24},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x00585b67a6a30d8b},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xf7023a7a9713e23a},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xb95198d1c919b41a},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc08b37d92d284e45},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x0366d8cd6fb2f264},
-    {"SwiGLU on rows longer than a pass", 3, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x699c757cc0f66579},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xcf672c8dc78f2811},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2895e57005dd2e11},
-    {"more long rows than keep their sums", 133, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x0a29c5eccd505402},
-    {"a bad expert of many rows", 133, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xa1f553379938d7b7},
-    {"several tiles of such rows, quantised apart", 18, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x19bc05e1743e5c05},
-};
+static const Answer answers_q5_0_matvec[] = {{5, 0x5e67d727f9dd70bf}, {6, 0xc94f2e2122a88a75}, {7, 0x205b68e67c6276b3}, {8, 0xb6843df272a50e24}, {9, 0x00585b67a6a30d8b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7023a7a9713e23a}, {12, 0xb95198d1c919b41a}, {13, 0xc08b37d92d284e45}, {14, 0x0366d8cd6fb2f264}, {15, 0x699c757cc0f66579}, {16, 0xcf672c8dc78f2811}, {17, 0x2895e57005dd2e11}, {18, 0x0a29c5eccd505402}, {19, 0xa1f553379938d7b7}, {20, 0x19bc05e1743e5c05}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_0_matvec, trials_q5_0_matvec, 16};
+    QL_SOURCE(file_matvec_metal), nullptr, 0},
+    signature::matvec, TRIALS, answers_q5_0_matvec, 16};
 
-static const P signature_q5_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x5e67d727f9dd70bf},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xc94f2e2122a88a75},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x205b64e67c62736f},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb6843df272a50e24},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x00585b67a6a30d8b},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xf7023a7a9713e23a},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xb95198d1c919b41a},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc08b37d92d284e45},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x0366d8cd6fb2f264},
-    {"SwiGLU on rows longer than a pass", 3, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x699c757cc0f66579},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xcf672c8dc78f2811},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2895e57005dd2e11},
-    {"more long rows than keep their sums", 133, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x0a29c5eccd505402},
-    {"a bad expert of many rows", 133, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xa1f557379938dc7b},
-    {"several tiles of such rows, quantised apart", 18, 2336, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x19bc05e1743e5c05},
-    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x3ede4ea66d7cb905},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x440ba0ebf824d868},
-    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x19cadde92a23267e},
-    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x9068d34d14b6146f},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x573820530a192a98},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x637fa01d2a74d61a},
-    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x7d9ccd2b4118098c},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xf9b8a118f7556696},
-};
+static const Answer answers_q5_0_tiles_16[] = {{5, 0x5e67d727f9dd70bf}, {6, 0xc94f2e2122a88a75}, {7, 0x205b68e67c6276b3}, {8, 0xb6843df272a50e24}, {9, 0x00585b67a6a30d8b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7023a7a9713e23a}, {21, 0x28bf916a49001146}, {22, 0x17d055717d1ec684}, {23, 0xdfc7af84e5a935dc}, {24, 0x1ddda1a753fb5a6b}};
+extern const Kernel kernel_q5_0_tiles_16 = { {
+    "q5_0_tiles_16", "q5_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_tiles_16_metal), nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q5_0_tiles_16, 11};
+
+static const Answer answers_q5_0_layer_matvec[] = {{5, 0x5e67d727f9dd70bf}, {6, 0xc94f2e2122a88a75}, {7, 0x205b64e67c62736f}, {8, 0xb6843df272a50e24}, {9, 0x00585b67a6a30d8b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7023a7a9713e23a}, {12, 0xb95198d1c919b41a}, {13, 0xc08b37d92d284e45}, {14, 0x0366d8cd6fb2f264}, {15, 0x699c757cc0f66579}, {16, 0xcf672c8dc78f2811}, {17, 0x2895e57005dd2e11}, {18, 0x0a29c5eccd505402}, {19, 0xa1f557379938dc7b}, {20, 0x19bc05e1743e5c05}, {25, 0x3ede4ea66d7cb905}, {26, 0x440ba0ebf824d868}, {27, 0x19cadde92a23267e}, {28, 0x9068d34d14b6146f}, {29, 0x573820530a192a98}, {30, 0x637fa01d2a74d61a}, {31, 0x7d9ccd2b4118098c}, {32, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_0_layer_matvec, trials_q5_0_layer_matvec, 24};
+    QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_q5_0_layer_matvec, 24};
+
+static const Answer answers_q5_0_layer_tiles_16[] = {{5, 0x5e67d727f9dd70bf}, {6, 0xc94f2e2122a88a75}, {7, 0x205b64e67c62736f}, {8, 0xb6843df272a50e24}, {9, 0x00585b67a6a30d8b}, {10, 0x0d58e38efd5765d1}, {11, 0xf7023a7a9713e23a}, {21, 0x28bf916a49001146}, {22, 0x17d055717d1ec684}, {23, 0xdfc7af84e5a935dc}, {24, 0x1ddd9da753fb68a7}, {25, 0x3ede4ea66d7cb905}, {26, 0x440ba0ebf824d868}, {27, 0x19cadde92a23267e}, {33, 0x17c6f7697bf8ea18}, {34, 0x8ab8c46f9edb36b4}, {30, 0x637fa01d2a74d61a}, {35, 0xaa8cbc3f03ff131a}, {36, 0x9a8040d60238e047}};
+extern const Kernel kernel_q5_0_layer_tiles_16 = { {
+    "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q5_0_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q5_0 = {
@@ -85,10 +93,10 @@ extern const Format format_q5_0 = {
     "x.xxxxxxxxxxxxxxxxxxxx",
     &kernel_q5_0_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

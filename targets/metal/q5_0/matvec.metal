@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace q5_0 { namespace matvec_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
@@ -82,8 +84,7 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 8);
     fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -114,8 +115,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 4 * stride) {
-    u32 pieces_words[16];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 16);
     QL_UNROLL
     for (u32 i = 0; i < 4; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -151,9 +151,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        QL_UNROLL
+        QL_ROLLED
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
@@ -163,9 +161,8 @@ QL_FUNCTION void stage_batch(
               word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
-          store(piece, i, word_2);
+          store(to, word + i, word_2);
         }
-        copy<4>(to + 4 * word, piece);
       }
     }
   }
@@ -184,8 +181,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 10 * stride) {
-    u32 pieces_words[40];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 40);
     QL_UNROLL
     for (u32 i = 0; i < 10; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -374,14 +370,12 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   const f32 scale = divide(magnitude(peak), 127.0f);
   const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
   const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -399,8 +393,7 @@ template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
   QL_ROLLED
   for (u32 first = 0; first < spans; first += 4) {
-    u32 batch_words[32];
-    const Registers batch = {batch_words, 0};
+    QL_REGISTERS(batch, 32);
     QL_UNROLL
     for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
@@ -423,8 +416,7 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  u32 sixteens_words[16];
-  const Registers sixteens = {sixteens_words, 0};
+  QL_REGISTERS(sixteens, 16);
   QL_UNROLL
   for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
@@ -625,16 +617,14 @@ QL_FUNCTION void matvec(
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 4096;
-      u32 next_words[4];
-      const Registers next = {next_words, 0};
+      QL_REGISTERS(next, 4);
       QL_UNROLL
       for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 1024;
       const auto carried = place.shared + 0;
-      u32 gate_words[1];
-      const Registers gate = {gate_words, 0};
+      QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
       const auto records = place.shared + 15616;
       const u32 summed = 63 - reread_thread_index(place);
@@ -642,8 +632,7 @@ QL_FUNCTION void matvec(
       u32 last_row = 0;
       QL_ROLLED
       for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
-        u32 values_words[32];
-        const Registers values = {values_words, 0};
+        QL_REGISTERS(values, 32);
         QL_UNROLL
         for (u32 i = 0; i < 32; ++i) {
           store(values, i, 0u);
@@ -691,8 +680,7 @@ QL_FUNCTION void matvec(
             find_peaks(thread_index, values, peaks);
           }
           barrier();
-          u32 block_peaks_words[2];
-          const Registers block_peaks = {block_peaks_words, 0};
+          QL_REGISTERS(block_peaks, 2);
           if (has_values) {
             QL_UNROLL
             for (u32 i = 0; i < 2; ++i) {
@@ -732,8 +720,7 @@ QL_FUNCTION void matvec(
           const auto terms_2 = terms + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
           const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
-          u32 totals_words[1];
-          const Registers totals = {totals_words, 0};
+          QL_REGISTERS(totals, 1);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
           const u32 spans_3 = min(pass_spans, spans - first_span_2);
           add_terms(terms_2, spans_3, totals);
@@ -746,12 +733,9 @@ QL_FUNCTION void matvec(
         }
         const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
-        u32 activations_words[64];
-        const Registers activations = {activations_words, 0};
-        u32 scales_words[8];
-        const Registers scales = {scales_words, 0};
-        u32 sums_words[8];
-        const Registers sums = {sums_words, 0};
+        QL_REGISTERS(activations, 64);
+        QL_REGISTERS(scales, 8);
+        QL_REGISTERS(sums, 8);
         hold(record, activations, scales, sums);
         const u32 present = width - (first_span + my_span) * 256;
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
@@ -763,12 +747,10 @@ QL_FUNCTION void matvec(
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 640);
             if (my_row_2 < count_2) {
-              u32 made_words[8];
-              const Registers made = {made_words, 0};
+              QL_REGISTERS(made, 8);
               QL_UNROLL
               for (u32 part = 0; part < 2; ++part) {
-                u32 span_words[44];
-                const Registers span = {span_words, 0};
+                QL_REGISTERS(span, 44);
                 const u32 skipped = my_span * 176;
                 const u32 skipped_2 = first_span * 176;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
@@ -805,8 +787,7 @@ QL_FUNCTION void matvec(
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 8 + min(summed_2, 32u) * 4);
                 const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
-                u32 totals_words[1];
-                const Registers totals = {totals_words, 0};
+                QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
                 const u32 spans_4 = min(pass_spans, spans - first_span);
                 add_terms(terms_3, spans_4, totals);

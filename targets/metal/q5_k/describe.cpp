@@ -5,129 +5,105 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q5_k_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q5_k_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0x4d0617d5f39834ac},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xec7758a3e35ad1cc},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xbbc17650870ad94b},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x19bef853a0fc32f5},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x116e3908b85988e0},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "q5_k/gather.metal.inc"
+#include "q5_k/matvec.metal.inc"
+#include "q5_k/tiles_16.metal.inc"
+#include "q5_k/matvec_ggml.metal.inc"
+#include "q5_k/layer_matvec.metal.inc"
+#include "q5_k/layer_tiles_16.metal.inc"
+#include "q5_k/layer_matvec_ggml.metal.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
 };
+
+static const Answer answers_q5_k_gather[] = {{0, 0x4d0617d5f39834ac}, {1, 0xec7758a3e35ad1cc}, {2, 0xbbc17650870ad94b}, {3, 0x19bef853a0fc32f5}, {4, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_k_gather, trials_q5_k_gather, 5};
+    QL_SOURCE(file_gather_metal), nullptr, 0},
+    signature::gather, TRIALS, answers_q5_k_gather, 5};
 
-static const P signature_q5_k_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x0c98f37274bf060a},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x93342b6bbd53ed1e},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x11ab213b9815f214},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x165eacb14f51f282},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfb5e985c334ca12c},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x4d5288a14b5fa554},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x79af62540cd786ef},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x88a27f07fc3e8935},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd55d1cbd8e337273},
-};
+static const Answer answers_q5_k_matvec[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0x0c98f37274bf060a}, {12, 0x93342b6bbd53ed1e}, {13, 0x11ab213b9815f214}, {14, 0x165eacb14f51f282}, {15, 0xfb5e985c334ca12c}, {16, 0x4d5288a14b5fa554}, {17, 0x79af62540cd786ef}, {18, 0x88a27f07fc3e8935}, {19, 0xd55d1cbd8e337273}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_k_matvec, trials_q5_k_matvec, 15};
+    QL_SOURCE(file_matvec_metal), nullptr, 0},
+    signature::matvec, TRIALS, answers_q5_k_matvec, 15};
 
-static const P signature_q5_k_matvec_ggml[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q5_k_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x2158ccc818a341af},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af9a5f3cca249},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xd093e7f7cff92906},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xe8f73b37d0a879d5},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5941c20d1bffe18d},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x0fbe34a0ce3572d8},
-    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x71f62d4dcad687d1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x26453c18247ee750},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x765e3aa03c44e57c},
-    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x0e6b38a3d2e0a117},
-    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xfca1895c8feb5118},
-    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa1c3032b00b1c4b9},
-};
+static const Answer answers_q5_k_tiles_16[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xa0bce7d8380cf1ae}, {21, 0x9b9d5af78ecc00a9}, {22, 0x9daa7ad6785e547e}, {23, 0x83e9ac5d0884b5f9}};
+extern const Kernel kernel_q5_k_tiles_16 = { {
+    "q5_k_tiles_16", "q5_k/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_tiles_16_metal), nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q5_k_tiles_16, 10};
+
+static const Answer answers_q5_k_matvec_ggml[] = {{5, 0x2158ccc818a341af}, {6, 0x6e8dad76ffaede49}, {7, 0x529af9a5f3cca249}, {8, 0xd093e7f7cff92906}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0xe8f73b37d0a879d5}, {24, 0x5941c20d1bffe18d}, {25, 0x0fbe34a0ce3572d8}, {26, 0x71f62d4dcad687d1}, {15, 0x26453c18247ee750}, {16, 0x765e3aa03c44e57c}, {27, 0x0e6b38a3d2e0a117}, {28, 0xfca1895c8feb5118}, {29, 0xa1c3032b00b1c4b9}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 18688, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_k_matvec_ggml, trials_q5_k_matvec_ggml, 15};
+    QL_SOURCE(file_matvec_ggml_metal), nullptr, 0},
+    signature::matvec_ggml, TRIALS, answers_q5_k_matvec_ggml, 15};
 
-static const P signature_q5_k_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xe69148f54f46c475},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x04bc686e3d87b88f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x0c98f37274bf060a},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x93342b6bbd53ed1e},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x11ab213b9815f214},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x165eacb14f51f282},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xfb5e985c334ca12c},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x4d5288a14b5fa554},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x79af62540cd786ef},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x88a27b07fc3e9461},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd55d1cbd8e337273},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd3b5a4911f38c35f},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc5bb8274714b6518},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x9d09f78cff7868bf},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x2f47395aba637133},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa517a759bb9ed41f},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x1e16455c3e55550d},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x51916e622b76918b},
-};
+static const Answer answers_q5_k_layer_matvec[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0x0c98f37274bf060a}, {12, 0x93342b6bbd53ed1e}, {13, 0x11ab213b9815f214}, {14, 0x165eacb14f51f282}, {15, 0xfb5e985c334ca12c}, {16, 0x4d5288a14b5fa554}, {17, 0x79af62540cd786ef}, {18, 0x88a27b07fc3e9461}, {19, 0xd55d1cbd8e337273}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {33, 0x9d09f78cff7868bf}, {34, 0x2f47395aba637133}, {35, 0xa517a759bb9ed41f}, {36, 0x1e16455c3e55550d}, {37, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_k_layer_matvec, trials_q5_k_layer_matvec, 23};
+    QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_q5_k_layer_matvec, 23};
 
-static const P signature_q5_k_layer_matvec_ggml[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q5_k_layer_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x2158ccc818a341af},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6e8dad76ffaede49},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x529af5a5f3cca085},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xd093e7f7cff92906},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x07966841202803f9},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xe8f73b37d0a879d5},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5941c20d1bffe18d},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x0fbe34a0ce3572d8},
-    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x71f62d4dcad687d1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x26453c18247ee750},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x765e3aa03c44e57c},
-    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x0e6b38a3d2e0a117},
-    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xfca1855c8feb5424},
-    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa1c3032b00b1c4b9},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x2e46ce93abcccc7e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4c1628da0b5cd191},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb4d972375c971d71},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x9a390bb55b2f1486},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4ccf5f02f6d5da92},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x814faa30b45a9906},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x6e947ba3511cd9c4},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x390338db9e75127c},
-};
+static const Answer answers_q5_k_layer_tiles_16[] = {{5, 0xe69148f54f46c475}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0x04bc686e3d87b88f}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {20, 0xa0bce7d8380cf1ae}, {21, 0x9b9d5af78ecc00a9}, {22, 0x9daa7ad6785e547e}, {23, 0x83e9a85d0884ba85}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {38, 0xf161f573a53fd1b7}, {39, 0x04b2bdca5e3dfaf1}, {35, 0xa517a759bb9ed41f}, {40, 0x49363b127d9d6d87}, {41, 0xb8062b1cab66233e}};
+extern const Kernel kernel_q5_k_layer_tiles_16 = { {
+    "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q5_k_layer_tiles_16, 18};
+
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{5, 0x2158ccc818a341af}, {6, 0x6e8dad76ffaede49}, {7, 0x529af5a5f3cca085}, {8, 0xd093e7f7cff92906}, {9, 0x07966841202803f9}, {10, 0x0d58e38efd5765d1}, {11, 0xe8f73b37d0a879d5}, {24, 0x5941c20d1bffe18d}, {25, 0x0fbe34a0ce3572d8}, {26, 0x71f62d4dcad687d1}, {15, 0x26453c18247ee750}, {16, 0x765e3aa03c44e57c}, {27, 0x0e6b38a3d2e0a117}, {28, 0xfca1855c8feb5424}, {29, 0xa1c3032b00b1c4b9}, {30, 0x2e46ce93abcccc7e}, {31, 0x4c1628da0b5cd191}, {32, 0xb4d972375c971d71}, {33, 0x9a390bb55b2f1486}, {42, 0x4ccf5f02f6d5da92}, {35, 0x814faa30b45a9906}, {36, 0x6e947ba3511cd9c4}, {37, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18688, 8, 0, 8192, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q5_k_layer_matvec_ggml, trials_q5_k_layer_matvec_ggml, 23};
+    QL_SOURCE(file_layer_matvec_ggml_metal), nullptr, 0},
+    signature::layer_matvec_ggml, TRIALS, answers_q5_k_layer_matvec_ggml, 23};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q5_k = {
@@ -137,9 +113,9 @@ extern const Format format_q5_k = {
     "x.x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_q5_k_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, {&kernel_q5_k_tiles_16, }},
         {&kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_k_layer_tiles_16, }},
         {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec_ggml, nullptr, {}},
     }};
 

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace quantise { namespace q8_1_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
@@ -33,20 +35,12 @@ QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
   }
 }
 
-QL_FUNCTION f32 widen_f16(u32 bits) {
-  const u32 size = bits & 0x7fff;
-  const u32 rebias = size >= 31744 ? 0x70000000u : 0x38000000u;
-  const u32 subnormal = as_bits(to_f32(size) * 5.9604645e-8f);
-  return from_bits<f32>(((bits << 16) & 0x80000000) | (size < 1024 ? subnormal : (size << 13) + rebias));
-}
-
 template <class ValuesPtr, class RowPtr>
 QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
-    u32 pairs_words[8];
-    const Registers pairs = {pairs_words, 0};
+    QL_REGISTERS(pairs, 8);
     fetch_2(pairs, row + 2 * first);
     QL_UNROLL
     for (u32 i = 0; i < 16; ++i) {
@@ -97,43 +91,6 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
   store(peaks, thread_, peak);
 }
 
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
 template <class ScaledPtr>
 QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
   u32 word = 0x80808080;
@@ -159,14 +116,12 @@ QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u3
   const f32 scale = divide(magnitude(peak), 127.0f);
   const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
   const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  u32 scaled_words[16];
-  const Registers scaled = {scaled_words, 0};
+  QL_REGISTERS(scaled, 16);
   QL_UNROLL
   for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
-  u32 packed_words[4];
-  const Registers packed = {packed_words, 0};
+  QL_REGISTERS(packed, 4);
   i32 sum = 0;
   QL_UNROLL
   for (u32 quad = 0; quad < 4; ++quad) {
@@ -195,13 +150,11 @@ QL_FUNCTION void quantise_round(
     u32 first,
     PeaksPtr peaks,
     RecordsPtr records) {
-  u32 values_words[16];
-  const Registers values = {values_words, 0};
+  QL_REGISTERS(values, 16);
   load_round(thread_, row, element, width, first, values);
   find_peaks(thread_, values, peaks);
   barrier();
-  u32 block_peaks_words[1];
-  const Registers block_peaks = {block_peaks_words, 0};
+  QL_REGISTERS(block_peaks, 1);
   const auto block = peaks + 4 * (thread_ / 2 * 2);
   u32 unsigned_ = 0x80000000;
   i32 signed_ = 0;

@@ -3,30 +3,14 @@
 
 namespace quantloom { namespace iq1_xxxs { namespace gather_kernel {
 
+using namespace Library;
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
   const u32 low = load<u32>(id, 0);
   const u32 high = load<u32>(id, id_words - 1);
   return id_words == 2 && high != 0 ? 0xffffffff : low;
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr, class ValuesPtr>
@@ -106,15 +90,15 @@ QL_FUNCTION void gather(
 
 }}}  // namespace quantloom::iq1_xxxs::gather_kernel
 
-// Circular buffer 0 must have 20480 bytes.
+// Circular buffer 0 must have 22528 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(1);
-  const auto table = Given.buffer<quantloom::Reader, 1216, 9472>();
-  const auto ids = Given.buffer<quantloom::Reader, 9472, 17728>();
-  const auto output = Given.buffer<quantloom::Writer, 17728, 18816>();
-  const auto status = Given.buffer<quantloom::Writer, 18816, 19904>();
+  const auto table = Given.buffer<quantloom::Reader, 1216, 10624>();
+  const auto ids = Given.buffer<quantloom::Reader, 10624, 20032>();
+  const auto output = Given.buffer<quantloom::Writer, 20032, 21120>();
+  const auto status = Given.buffer<quantloom::Writer, 21120, 22208>();
   const auto count = Given.word();
   const auto width = Given.word();
   const auto rows = Given.word();

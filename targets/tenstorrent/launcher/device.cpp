@@ -64,6 +64,18 @@ quantloom_error open(const Calls& given, std::unique_ptr<Device>& device) {
   return QUANTLOOM_OK;
 }
 
+quantloom_error open_engine(const quantloom_engine* sized, std::unique_ptr<Device>& device) {
+  // No binding starts further than this before its buffer.
+  constexpr uint64_t SLACK = 256 + 4;
+  quantloom_engine given;
+  QL_TRY(read_sized(sized, given));
+  QL_TRY(open<Dispatches>(given, device));
+  if (given.shared_bytes) device->shared_bytes = given.shared_bytes;
+  if (given.max_buffer) device->max_buffer = given.max_buffer;
+  device->binding_slack = SLACK;
+  return QUANTLOOM_OK;
+}
+
 }  // namespace
 
 quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Device>& device) {
@@ -72,16 +84,8 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
   return QUANTLOOM_OK;
 }
 
-quantloom_error open_device(const quantloom_engine& sized, std::unique_ptr<Device>& device) {
-  // No binding starts further than this before its buffer.
-  constexpr uint64_t SLACK = 256 + 4;
-  quantloom_engine given;
-  QL_TRY(read_sized(&sized, given));
-  QL_TRY(open<Dispatches>(given, device));
-  if (given.shared_bytes) device->shared_bytes = given.shared_bytes;
-  if (given.max_buffer) device->max_buffer = given.max_buffer;
-  device->binding_slack = SLACK;
-  return QUANTLOOM_OK;
-}
-
 }  // namespace quantloom_launcher
+
+quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context) {
+  return quantloom_launcher::open_context(engine, context, [&](auto& device) { return quantloom_launcher::open_engine(engine, device); });
+}

@@ -122,7 +122,7 @@ struct Planner {
     const Slots slots(call);
     uint64_t rows[3] = {};
     for (uint32_t place = 0; place < outputs; ++place) rows[place] = given(group.tensors[place]).rows;
-    const Choice choice = choose(device, operand.kernels, call, (rows[0] + rows[1] + rows[2]) << is_gated);
+    const Choice choice = choose(device, operand.kernels, call, (rows[0] + rows[1] + rows[2]) << (is_gated && !call.is_bare));
     const Kernel& kernel = *choice.kernel;
 
     const Rows floats = {args.input_element, args.input_stride};

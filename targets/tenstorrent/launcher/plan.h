@@ -105,6 +105,8 @@ struct Layer {
   uint32_t limit_bits;
   // The most activations that a mat-vec quantises for itself. 0 lets the planner choose.
   uint64_t fuse_up_to;
+  // A bare product's gate changes no choice of kernels, so that quantloom_query gives the workspace of SwiGLU too.
+  bool is_bare;
 
   uint64_t jobs() const { return times(args.tokens, is_routed ? args.slots : 1); }
   uint64_t inputs() const { return is_routed && args.input_per_slot ? jobs() : args.tokens; }

@@ -3,30 +3,14 @@
 
 namespace quantloom { namespace q3_k { namespace gather_kernel {
 
+using namespace Library;
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
   const u32 low = load<u32>(id, 0);
   const u32 high = load<u32>(id, id_words - 1);
   return id_words == 2 && high != 0 ? 0xffffffff : low;
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
 }
 
 template <class OutputPtr, class ValuesPtr>
@@ -106,15 +90,15 @@ QL_FUNCTION void gather(
 
 }}}  // namespace quantloom::q3_k::gather_kernel
 
-// Circular buffer 0 must have 19456 bytes.
+// Circular buffer 0 must have 21504 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto table = Given.buffer<quantloom::Reader, 192, 8448>();
-  const auto ids = Given.buffer<quantloom::Reader, 8448, 16704>();
-  const auto output = Given.buffer<quantloom::Writer, 16704, 17792>();
-  const auto status = Given.buffer<quantloom::Writer, 17792, 18880>();
+  const auto table = Given.buffer<quantloom::Reader, 192, 9600>();
+  const auto ids = Given.buffer<quantloom::Reader, 9600, 19008>();
+  const auto output = Given.buffer<quantloom::Writer, 19008, 20096>();
+  const auto status = Given.buffer<quantloom::Writer, 20096, 21184>();
   const auto count = Given.word();
   const auto width = Given.word();
   const auto rows = Given.word();

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace q4_0 { namespace layer_matvec_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }
@@ -34,33 +36,6 @@ QL_FUNCTION u32 choose_expert(
     experts_choice = 0;
   }
   return experts_choice;
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
 }
 
 template <class ToPtr, class FromPtr>
@@ -274,35 +249,6 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
   }
 }
 
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
 template <class ScaledPtr>
 QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
   u32 word = 0x80808080;
@@ -391,18 +337,6 @@ QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, Sums
   for (u32 group = 0; group < 8; ++group) {
     store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
   }
-}
-
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? f16_to_f32(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
 }
 
 QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
@@ -510,53 +444,6 @@ QL_FUNCTION void add_terms_2(TermsPtr terms, u32 spans, TotalsPtr totals) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_divide * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
@@ -905,26 +792,26 @@ QL_FUNCTION void layer_matvec(
 
 }}}  // namespace quantloom::q4_0::layer_matvec_kernel
 
-// Circular buffer 0 must have 100352 bytes.
+// Circular buffer 0 must have 112640 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto weights = Given.buffer<quantloom::Reader, 4672, 12928>();
-  const auto up = Given.buffer<quantloom::Reader, 12928, 21184>();
-  const auto third = Given.buffer<quantloom::Reader, 21184, 29440>();
-  const auto input = Given.buffer<quantloom::Reader, 29440, 37696>();
-  const auto expert_ids = Given.buffer<quantloom::Reader, 37696, 45952>();
-  const auto scale = Given.buffer<quantloom::Reader, 45952, 54208>();
-  const auto bias = Given.buffer<quantloom::Reader, 54208, 62464>();
-  const auto up_scale = Given.buffer<quantloom::Reader, 62464, 70720>();
-  const auto up_bias = Given.buffer<quantloom::Reader, 70720, 78976>();
-  const auto third_bias = Given.buffer<quantloom::Reader, 78976, 87232>();
-  const auto residual = Given.buffer<quantloom::Reader, 87232, 95488>();
-  const auto output = Given.buffer<quantloom::Writer, 95488, 96576>();
-  const auto second_output = Given.buffer<quantloom::Writer, 96576, 97664>();
-  const auto third_output = Given.buffer<quantloom::Writer, 97664, 98752>();
-  const auto status = Given.buffer<quantloom::Writer, 98752, 99840>();
+  const auto weights = Given.buffer<quantloom::Reader, 4672, 14080>();
+  const auto up = Given.buffer<quantloom::Reader, 14080, 23488>();
+  const auto third = Given.buffer<quantloom::Reader, 23488, 32896>();
+  const auto input = Given.buffer<quantloom::Reader, 32896, 42304>();
+  const auto expert_ids = Given.buffer<quantloom::Reader, 42304, 51712>();
+  const auto scale = Given.buffer<quantloom::Reader, 51712, 61120>();
+  const auto bias = Given.buffer<quantloom::Reader, 61120, 70528>();
+  const auto up_scale = Given.buffer<quantloom::Reader, 70528, 79936>();
+  const auto up_bias = Given.buffer<quantloom::Reader, 79936, 89344>();
+  const auto third_bias = Given.buffer<quantloom::Reader, 89344, 98752>();
+  const auto residual = Given.buffer<quantloom::Reader, 98752, 108160>();
+  const auto output = Given.buffer<quantloom::Writer, 108160, 109248>();
+  const auto second_output = Given.buffer<quantloom::Writer, 109248, 110336>();
+  const auto third_output = Given.buffer<quantloom::Writer, 110336, 111424>();
+  const auto status = Given.buffer<quantloom::Writer, 111424, 112512>();
   const auto input_stride = Given.size();
   const auto output_stride = Given.size();
   const auto matrix_stride = Given.size();

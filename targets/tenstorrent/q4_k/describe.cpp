@@ -5,129 +5,74 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_q4_k_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q4_k_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0xe01c822152518870},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5061c402160a28cc},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x05069d5b57a455c8},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xce31e2faeee4478a},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x49eff69606b9f3f6},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "q4_k/gather.cpp.inc"
+#include "q4_k/matvec.cpp.inc"
+#include "q4_k/matvec_ggml.cpp.inc"
+#include "q4_k/layer_matvec.cpp.inc"
+#include "q4_k/layer_matvec_ggml.cpp.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_q4_k_gather[] = {{0, 0xe01c822152518870}, {1, 0x5061c402160a28cc}, {2, 0x05069d5b57a455c8}, {3, 0xce31e2faeee4478a}, {4, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
-    "q4_k_gather", "q4_k/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q4_k_gather, trials_q4_k_gather, 5};
+    "q4_k_gather", "q4_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
+    QL_SOURCE(file_gather_cpp), nullptr, 0},
+    signature::gather, TRIALS, answers_q4_k_gather, 5};
 
-static const P signature_q4_k_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q4_k_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x4c805335969bbc83},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe946e3d94813e55a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x7e99def1e1aa8d9d},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x2949dee497aaa1f0},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x85e28171f926106c},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x784973319c4bd8e3},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x76bc051689e4fb11},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9ebc055e580448d9},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x8b3f2742eaeff9c7},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xcae8507fbfffcfa6},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xbf6206761e4cec55},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2688e746a20749a0},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x05aa90fa9bf3088e},
-};
+static const Answer answers_q4_k_matvec[] = {{5, 0x4c805335969bbc83}, {6, 0xe946e3d94813e55a}, {7, 0x7e99def1e1aa8d9d}, {8, 0x2949dee497aaa1f0}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0x85e28171f926106c}, {12, 0x784973319c4bd8e3}, {13, 0x76bc051689e4fb11}, {14, 0x9ebc055e580448d9}, {15, 0x8b3f2742eaeff9c7}, {16, 0xcae8507fbfffcfa6}, {17, 0xbf6206761e4cec55}, {18, 0x2688e746a20749a0}, {19, 0x05aa90fa9bf3088e}};
 extern const Kernel kernel_q4_k_matvec = { {
-    "q4_k_matvec", "q4_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q4_k_matvec, trials_q4_k_matvec, 15};
+    "q4_k_matvec", "q4_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
+    QL_SOURCE(file_matvec_cpp), nullptr, 0},
+    signature::matvec, TRIALS, answers_q4_k_matvec, 15};
 
-static const P signature_q4_k_matvec_ggml[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q4_k_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x013e0c35ba7bc141},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe946e3d94813e55a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x7e99def1e1aa8d9d},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xc1c87ef86af3b402},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x329523bcebcdebc6},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xf6e8db59082fa6f0},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xc569ea9286d4d3e3},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x77ed07bebc28daf9},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xb14bd662b8d287a3},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xca388ef63e8802ab},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x4b3a6b743a966c75},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x652bf418dbe05744},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x663320f0739fb395},
-};
+static const Answer answers_q4_k_matvec_ggml[] = {{5, 0x013e0c35ba7bc141}, {6, 0xe946e3d94813e55a}, {7, 0x7e99def1e1aa8d9d}, {8, 0xc1c87ef86af3b402}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0x329523bcebcdebc6}, {12, 0xf6e8db59082fa6f0}, {13, 0xc569ea9286d4d3e3}, {14, 0x77ed07bebc28daf9}, {15, 0xb14bd662b8d287a3}, {16, 0xca388ef63e8802ab}, {17, 0x4b3a6b743a966c75}, {18, 0x652bf418dbe05744}, {19, 0x663320f0739fb395}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
-    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q4_k_matvec_ggml, trials_q4_k_matvec_ggml, 15};
+    "q4_k_matvec_ggml", "q4_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
+    QL_SOURCE(file_matvec_ggml_cpp), nullptr, 0},
+    signature::matvec_ggml, TRIALS, answers_q4_k_matvec_ggml, 15};
 
-static const P signature_q4_k_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q4_k_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x4c805335969bbc83},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe946e3d94813e55a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x7e99daf1e1aa9651},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x2949dee497aaa1f0},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x85e28171f926106c},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x784973319c4bd8e3},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x76bc051689e4fb11},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9ebc055e580448d9},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x8b3f2742eaeff9c7},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xcae8507fbfffcfa6},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xbf6206761e4cec55},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x2688eb46a2075ef4},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x05aa90fa9bf3088e},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa403c69f6ab58950},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xf35772b587470a7a},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x8d1fa372727dc118},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xf7364c91a34c761d},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x6b5f74ac1bfadfe7},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x9dfbd5454932171f},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xbb7a2af8985fcbdf},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x0f4d83c3b5d749af},
-};
+static const Answer answers_q4_k_layer_matvec[] = {{5, 0x4c805335969bbc83}, {6, 0xe946e3d94813e55a}, {7, 0x7e99daf1e1aa9651}, {8, 0x2949dee497aaa1f0}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0x85e28171f926106c}, {12, 0x784973319c4bd8e3}, {13, 0x76bc051689e4fb11}, {14, 0x9ebc055e580448d9}, {15, 0x8b3f2742eaeff9c7}, {16, 0xcae8507fbfffcfa6}, {17, 0xbf6206761e4cec55}, {18, 0x2688eb46a2075ef4}, {19, 0x05aa90fa9bf3088e}, {20, 0xa403c69f6ab58950}, {21, 0xf35772b587470a7a}, {22, 0x8d1fa372727dc118}, {23, 0xf7364c91a34c761d}, {24, 0x6b5f74ac1bfadfe7}, {25, 0x9dfbd5454932171f}, {26, 0xbb7a2af8985fcbdf}, {27, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
-    "q4_k_layer_matvec", "q4_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 99328, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q4_k_layer_matvec, trials_q4_k_layer_matvec, 23};
+    "q4_k_layer_matvec", "q4_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
+    QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_q4_k_layer_matvec, 23};
 
-static const P signature_q4_k_layer_matvec_ggml[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q4_k_layer_matvec_ggml[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x013e0c35ba7bc141},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe946e3d94813e55a},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x7e99daf1e1aa9651},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xc1c87ef86af3b402},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 15, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x329523bcebcdebc6},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xf6e8db59082fa6f0},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xc569ea9286d4d3e3},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x77ed07bebc28daf9},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xb14bd662b8d287a3},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xca388ef63e8802ab},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x4b3a6b743a966c75},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x652bf018dbe06c88},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x663320f0739fb395},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xd1354bce979229b5},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xf35772b587470a7a},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5daff53d68eab8fc},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xb3e89bb37f6a6fa2},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x6b5f74ac1bfadfe7},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecef1a0d0cc09672},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x18a0a196b82aafbe},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x8fb19058e9215c3e},
-};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{5, 0x013e0c35ba7bc141}, {6, 0xe946e3d94813e55a}, {7, 0x7e99daf1e1aa9651}, {8, 0xc1c87ef86af3b402}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0x329523bcebcdebc6}, {12, 0xf6e8db59082fa6f0}, {13, 0xc569ea9286d4d3e3}, {14, 0x77ed07bebc28daf9}, {15, 0xb14bd662b8d287a3}, {16, 0xca388ef63e8802ab}, {17, 0x4b3a6b743a966c75}, {18, 0x652bf018dbe06c88}, {19, 0x663320f0739fb395}, {20, 0xd1354bce979229b5}, {21, 0xf35772b587470a7a}, {22, 0x5daff53d68eab8fc}, {23, 0xb3e89bb37f6a6fa2}, {24, 0x6b5f74ac1bfadfe7}, {25, 0xecef1a0d0cc09672}, {26, 0x18a0a196b82aafbe}, {27, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
-    "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 100352, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_q4_k_layer_matvec_ggml, trials_q4_k_layer_matvec_ggml, 23};
+    "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
+    QL_SOURCE(file_layer_matvec_ggml_cpp), nullptr, 0},
+    signature::layer_matvec_ggml, TRIALS, answers_q4_k_layer_matvec_ggml, 23};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q4_k = {

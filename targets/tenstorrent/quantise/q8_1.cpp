@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace quantise { namespace q8_1_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
@@ -95,43 +97,6 @@ QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
     }
     store(peaks, thread_ * 16 + i, peak);
   }
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
 }
 
 template <class ScaledPtr>
@@ -288,13 +253,13 @@ QL_FUNCTION void quantise(
 
 }}}  // namespace quantloom::quantise::q8_1_kernel
 
-// Circular buffer 0 must have 11264 bytes.
+// Circular buffer 0 must have 12288 bytes.
 void kernel_main() {
   quantloom::Arguments Given;
   const auto Groups = Given.word();
   Given.load_tables(0);
-  const auto input = Given.buffer<quantloom::Reader, 1664, 9920>();
-  const auto output = Given.buffer<quantloom::Writer, 9920, 11008>();
+  const auto input = Given.buffer<quantloom::Reader, 1664, 11072>();
+  const auto output = Given.buffer<quantloom::Writer, 11072, 12160>();
   const auto input_stride = Given.size();
   const auto rows = Given.word();
   const auto width = Given.word();

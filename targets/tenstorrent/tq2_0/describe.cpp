@@ -5,75 +5,60 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
-
-static const P signature_tq2_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_tq2_0_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0xbd8215ad7283f021},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xd525f2262924058a},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x07983ca5bcb1ad3d},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x84c0e1ef092f37eb},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x5f44be504d5ddccd},
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "tq2_0/gather.cpp.inc"
+#include "tq2_0/matvec.cpp.inc"
+#include "tq2_0/layer_matvec.cpp.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
 };
+
+static const Answer answers_tq2_0_gather[] = {{0, 0xbd8215ad7283f021}, {1, 0xd525f2262924058a}, {2, 0x07983ca5bcb1ad3d}, {3, 0x84c0e1ef092f37eb}, {4, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
-    "tq2_0_gather", "tq2_0/gather.cpp", "iioouuuuuuu", 1, 19456, 4, 256, 0, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_tq2_0_gather, trials_tq2_0_gather, 5};
+    "tq2_0_gather", "tq2_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
+    QL_SOURCE(file_gather_cpp), nullptr, 0},
+    signature::gather, TRIALS, answers_tq2_0_gather, 5};
 
-static const P signature_tq2_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq2_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x74cc3cf6ff8500e7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3f6634269209e600},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8d8353144d753f5d},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x78517c3c7df66a46},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x78ab679ee2e00fa4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbb59c4cde48c06ed},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x144a83f5c85c428b},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x408c598de2acc1ca},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4d24c82cf87f7767},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf73fc988a0530cb8},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xa758640d7b541320},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x971bb2c641b2610f},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9272e7b7bf56946f},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x999354db47802ae7},
-};
+static const Answer answers_tq2_0_matvec[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8353144d753f5d}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {11, 0xbb59c4cde48c06ed}, {12, 0x144a83f5c85c428b}, {13, 0x408c598de2acc1ca}, {14, 0x4d24c82cf87f7767}, {15, 0xf73fc988a0530cb8}, {16, 0xa758640d7b541320}, {17, 0x971bb2c641b2610f}, {18, 0x9272e7b7bf56946f}, {19, 0x999354db47802ae7}};
 extern const Kernel kernel_tq2_0_matvec = { {
-    "tq2_0_matvec", "tq2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 39936, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_tq2_0_matvec, trials_tq2_0_matvec, 15};
+    "tq2_0_matvec", "tq2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
+    QL_SOURCE(file_matvec_cpp), nullptr, 0},
+    signature::matvec, TRIALS, answers_tq2_0_matvec, 15};
 
-static const P signature_tq2_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_tq2_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x74cc3cf6ff8500e7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3f6634269209e600},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x8d8357144d752401},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x78517c3c7df66a46},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x78ab679ee2e00fa4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbb59c4cde48c06ed},
-    {"rows of 4,096 weights", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x144a83f5c85c428b},
-    {"two whole passes and a shorter one", 3, 512, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x408c598de2acc1ca},
-    {"SwiGLU on rows longer than a pass", 3, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4d24c82cf87f7767},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xf73fc988a0530cb8},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xa758640d7b541320},
-    {"more long rows than keep their sums", 133, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x971bb2c641b2610f},
-    {"a bad expert of many rows", 7, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9272ebb7bf569113},
-    {"several tiles of such rows, quantised apart", 2, 768, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x999354db47802ae7},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x237a7363c5608daf},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x6326ab6f974f9e54},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x3cd0f862482e9f7e},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xe1bd296c9dbd194a},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xef9c5632e81800f9},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xa01c1b57b411d0ef},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x256c8a164e0f71f4},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x36df9f5d233d71ab},
-};
+static const Answer answers_tq2_0_layer_matvec[] = {{5, 0x74cc3cf6ff8500e7}, {6, 0x3f6634269209e600}, {7, 0x8d8357144d752401}, {8, 0x78517c3c7df66a46}, {9, 0x78ab679ee2e00fa4}, {10, 0x0d58e38efd5765d1}, {11, 0xbb59c4cde48c06ed}, {12, 0x144a83f5c85c428b}, {13, 0x408c598de2acc1ca}, {14, 0x4d24c82cf87f7767}, {15, 0xf73fc988a0530cb8}, {16, 0xa758640d7b541320}, {17, 0x971bb2c641b2610f}, {18, 0x9272ebb7bf569113}, {19, 0x999354db47802ae7}, {20, 0x237a7363c5608daf}, {21, 0x6326ab6f974f9e54}, {22, 0x3cd0f862482e9f7e}, {23, 0xe1bd296c9dbd194a}, {24, 0xef9c5632e81800f9}, {25, 0xa01c1b57b411d0ef}, {26, 0x256c8a164e0f71f4}, {27, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
-    "tq2_0_layer_matvec", "tq2_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 99328, 4, 0, 128, 0, {},
-    nullptr, 0, nullptr, 0},
-    signature_tq2_0_layer_matvec, trials_tq2_0_layer_matvec, 23};
+    "tq2_0_layer_matvec", "tq2_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
+    QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
+    signature::layer_matvec, TRIALS, answers_tq2_0_layer_matvec, 23};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_tq2_0 = {

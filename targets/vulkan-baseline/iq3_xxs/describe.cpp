@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "iq3_xxs/gather.spv.inc"
@@ -16,79 +15,90 @@ static const uint32_t file_iq3_xxs_grid_bin[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "iq3_xxs/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "iq3_xxs/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "iq3_xxs/matvec.spv.inc"
 };
+static const uint32_t file_tiles_16_spv[] = {
+#include "iq3_xxs/tiles_16.spv.inc"
+};
+static const Trial TRIALS[] = {
+    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 43, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 67, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 32, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 33, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {35, 34, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 33, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 32, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
 static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const P signature_iq3_xxs_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq3_xxs_gather[] = {
-    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 43, 0, {}, 0xe1a75967c3719ef3},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x4c5ad017d5ce052b},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xae45a19a7faf3ece},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x33b66fc0f5d85aa9},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x7c132f7c3f4161b3},
-};
+static const Answer answers_iq3_xxs_gather[] = {{0, 0xe1a75967c3719ef3}, {1, 0x4c5ad017d5ce052b}, {2, 0xae45a19a7faf3ece}, {3, 0x33b66fc0f5d85aa9}, {4, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_xxs_gather, 1},
-    signature_iq3_xxs_gather, trials_iq3_xxs_gather, 5};
+    signature::gather, TRIALS, answers_iq3_xxs_gather, 5};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const P signature_iq3_xxs_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq3_xxs_matvec[] = {
-    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0xe22857de21ad6686},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x39175767e437c290},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9c094fd9bb4aa33},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb7d2e2684eb86d24},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xfcee1630a4fb1821},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbd67722183a187da},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xfe482f696a5a6454},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xb735096f4cbfcc57},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc98dbb81f26f0f5a},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x535aa37ab0cc3e7a},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xd05f5ad00e917387},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x510e9fda0922ed54},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x83ab5c3292bf05ac},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x7176731717d47895},
-};
+static const Answer answers_iq3_xxs_matvec[] = {{5, 0xe22857de21ad6686}, {6, 0x39175767e437c290}, {7, 0xd9c094fd9bb4aa33}, {8, 0xb7d2e2684eb86d24}, {9, 0xfcee1630a4fb1821}, {10, 0x0d58e38efd5765d1}, {11, 0xbd67722183a187da}, {12, 0xfe482f696a5a6454}, {13, 0xb735096f4cbfcc57}, {14, 0xc98dbb81f26f0f5a}, {15, 0x535aa37ab0cc3e7a}, {16, 0xd05f5ad00e917387}, {17, 0x510e9fda0922ed54}, {18, 0x83ab5c3292bf05ac}, {19, 0x7176731717d47895}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_xxs_matvec, 1},
-    signature_iq3_xxs_matvec, trials_iq3_xxs_matvec, 15};
+    signature::matvec, TRIALS, answers_iq3_xxs_matvec, 15};
+static const quantloom_table tables_iq3_xxs_tiles_16[] = { {file_iq3_xxs_grid_bin, 1024}, };
+
+static const Answer answers_iq3_xxs_tiles_16[] = {{5, 0xe22857de21ad6686}, {6, 0x39175767e437c290}, {7, 0xd9c094fd9bb4aa33}, {8, 0xb7d2e2684eb86d24}, {9, 0xfcee1630a4fb1821}, {10, 0x0d58e38efd5765d1}, {20, 0x45140be0dc5ef044}, {21, 0xb9fba69188e99764}, {22, 0x1c14616441e9ea34}, {23, 0x23f38569bfe75bce}};
+extern const Kernel kernel_iq3_xxs_tiles_16 = { {
+    "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq3_xxs_tiles_16, 1},
+    signature::tiles_16, TRIALS, answers_iq3_xxs_tiles_16, 10};
 static const quantloom_table tables_iq3_xxs_layer_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const P signature_iq3_xxs_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq3_xxs_layer_matvec[] = {
-    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0xe22857de21ad6686},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x39175767e437c290},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xd9c098fd9bb4dd67},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 1, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb7d2e2684eb86d24},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 1, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xfcee1630a4fb1821},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xbd67722183a187da},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xfe482f696a5a6454},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xb735096f4cbfcc57},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xc98dbb81f26f0f5a},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x535aa37ab0cc3e7a},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xd05f5ad00e917387},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x510e9fda0922ed54},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x83ab603292bf0058},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x7176731717d47895},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x10d005d328417331},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x08a34a5b932fa436},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb169ffdfa7c6871c},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x463621075e782de4},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x9d1c757e707dfca9},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe25a08e3c0d8df8b},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x4dbef07d8d8a6309},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x5aad24168cf795d3},
-};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{5, 0xe22857de21ad6686}, {6, 0x39175767e437c290}, {7, 0xd9c098fd9bb4dd67}, {8, 0xb7d2e2684eb86d24}, {9, 0xfcee1630a4fb1821}, {10, 0x0d58e38efd5765d1}, {11, 0xbd67722183a187da}, {12, 0xfe482f696a5a6454}, {13, 0xb735096f4cbfcc57}, {14, 0xc98dbb81f26f0f5a}, {15, 0x535aa37ab0cc3e7a}, {16, 0xd05f5ad00e917387}, {17, 0x510e9fda0922ed54}, {18, 0x83ab603292bf0058}, {19, 0x7176731717d47895}, {24, 0x10d005d328417331}, {25, 0x08a34a5b932fa436}, {26, 0xb169ffdfa7c6871c}, {27, 0x463621075e782de4}, {28, 0x9d1c757e707dfca9}, {29, 0xe25a08e3c0d8df8b}, {30, 0x4dbef07d8d8a6309}, {31, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_xxs_layer_matvec, 1},
-    signature_iq3_xxs_layer_matvec, trials_iq3_xxs_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_iq3_xxs_layer_matvec, 23};
+static const quantloom_table tables_iq3_xxs_layer_tiles_16[] = { {file_iq3_xxs_grid_bin, 1024}, };
+
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{5, 0xe22857de21ad6686}, {6, 0x39175767e437c290}, {7, 0xd9c098fd9bb4dd67}, {8, 0xb7d2e2684eb86d24}, {9, 0xfcee1630a4fb1821}, {10, 0x0d58e38efd5765d1}, {20, 0x45140be0dc5ef044}, {21, 0xb9fba69188e99764}, {22, 0x1c14616441e9ea34}, {23, 0x23f38169bfe756b2}, {24, 0x10d005d328417331}, {25, 0x08a34a5b932fa436}, {26, 0xb169ffdfa7c6871c}, {32, 0xc81d698e23f1f58e}, {33, 0xa59225063550088e}, {29, 0xe25a08e3c0d8df8b}, {34, 0xec7467da4c6e2b80}, {35, 0x1a75f9e62318e419}};
+extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
+    "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq3_xxs_layer_tiles_16, 1},
+    signature::layer_tiles_16, TRIALS, answers_iq3_xxs_layer_tiles_16, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_xxs = {
@@ -98,10 +108,10 @@ extern const Format format_iq3_xxs = {
     "x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_iq3_xxs_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "mxfp4/gather.spv.inc"
@@ -13,78 +12,86 @@ static const uint32_t file_gather_spv[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "mxfp4/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "mxfp4/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "mxfp4/matvec.spv.inc"
 };
-
-static const P signature_mxfp4_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_mxfp4_gather[] = {
-    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}, 0xa278e15166ca258b},
-    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x45cbf3e7f583c4a0},
-    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xfbc08518cacf74aa},
-    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x82010632bdd3f883},
-    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x2bc3f91b8c6af4cc},
+static const uint32_t file_tiles_16_spv[] = {
+#include "mxfp4/tiles_16.spv.inc"
 };
+static const Trial TRIALS[] = {
+    {"a whole table", 103, 160, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 103, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 160, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 160, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 160, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 160, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 67, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 160, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 32, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 33, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {35, 34, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 33, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 32, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
+
+static const Answer answers_mxfp4_gather[] = {{0, 0xa278e15166ca258b}, {1, 0x45cbf3e7f583c4a0}, {2, 0xfbc08518cacf74aa}, {3, 0x82010632bdd3f883}, {4, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
-    signature_mxfp4_gather, trials_mxfp4_gather, 5};
+    signature::gather, TRIALS, answers_mxfp4_gather, 5};
 
-static const P signature_mxfp4_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_mxfp4_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xfdb57cbdf27263e4},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6ac08d38dfd53b5b},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x2d0e8cd3c977ec03},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa0381be421a4f9b3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xfda5309f568988b8},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xf630dcb4bad42e7a},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x7a16930fe2e91825},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x91f063e9866fbd76},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xa6aa0ae6e365a092},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xd1993d025c9a43eb},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x6f6a80ee23a11456},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe390de4b9c3ab871},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9639ff0974b13074},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3ba9be6506a769ca},
-};
+static const Answer answers_mxfp4_matvec[] = {{5, 0xfdb57cbdf27263e4}, {6, 0x6ac08d38dfd53b5b}, {7, 0x2d0e8cd3c977ec03}, {8, 0xa0381be421a4f9b3}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xfda5309f568988b8}, {12, 0xf630dcb4bad42e7a}, {13, 0x7a16930fe2e91825}, {14, 0x91f063e9866fbd76}, {15, 0xa6aa0ae6e365a092}, {16, 0xd1993d025c9a43eb}, {17, 0x6f6a80ee23a11456}, {18, 0xe390de4b9c3ab871}, {19, 0x9639ff0974b13074}, {20, 0x3ba9be6506a769ca}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
-    signature_mxfp4_matvec, trials_mxfp4_matvec, 16};
+    signature::matvec, TRIALS, answers_mxfp4_matvec, 16};
 
-static const P signature_mxfp4_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_mxfp4_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xfdb57cbdf27263e4},
-    {"strided f16 to bf16, at odd addresses", 19, 160, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x6ac08d38dfd53b5b},
-    {"SwiGLU over experts that span buffers", 9, 160, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x2d0e90d3c977f74f},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa0381be421a4f9b3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 32, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xfda5309f568988b8},
-    {"more than 4,096 rows", 4099, 32, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xf630dcb4bad42e7a},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x7a16930fe2e91825},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x91f063e9866fbd76},
-    {"SwiGLU on rows longer than a pass", 3, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xa6aa0ae6e365a092},
-    {"awkward, misaligned f32 activations", 3, 2336, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xd1993d025c9a43eb},
-    {"f16 activations at an odd address", 3, 160, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x6f6a80ee23a11456},
-    {"more long rows than keep their sums", 133, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xe390de4b9c3ab871},
-    {"a bad expert of many rows", 261, 32, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x9639fb0974b133b8},
-    {"several tiles of such rows, quantised apart", 34, 4384, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3ba9be6506a769ca},
-    {"gpt-oss's gate over strided experts, with padding", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xba14124fc8691ba1},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 160, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x1681239855f3a420},
-    {"a subnormal gate with `up` apart", 5, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x4ea6b8a57344c059},
-    {"three siblings", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x05fa662ca81789ed},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xde8c25f3b493fc12},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x024cee5429b98adb},
-    {"a bias and a residual", 10, 160, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xed6e40eae4b55e08},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xd8708a3dd3a631b7},
-};
+static const Answer answers_mxfp4_tiles_16[] = {{5, 0xfdb57cbdf27263e4}, {6, 0x6ac08d38dfd53b5b}, {7, 0x2d0e8cd3c977ec03}, {8, 0xa0381be421a4f9b3}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xfda5309f568988b8}, {21, 0xa6f2a0178f5ad63a}, {22, 0xbafa2808a01b89a4}, {23, 0x88f546597bc90176}, {24, 0xdbfc09097140a6aa}};
+extern const Kernel kernel_mxfp4_tiles_16 = { {
+    "mxfp4_tiles_16", "mxfp4/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_mxfp4_tiles_16, 11};
+
+static const Answer answers_mxfp4_layer_matvec[] = {{5, 0xfdb57cbdf27263e4}, {6, 0x6ac08d38dfd53b5b}, {7, 0x2d0e90d3c977f74f}, {8, 0xa0381be421a4f9b3}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xfda5309f568988b8}, {12, 0xf630dcb4bad42e7a}, {13, 0x7a16930fe2e91825}, {14, 0x91f063e9866fbd76}, {15, 0xa6aa0ae6e365a092}, {16, 0xd1993d025c9a43eb}, {17, 0x6f6a80ee23a11456}, {18, 0xe390de4b9c3ab871}, {19, 0x9639fb0974b133b8}, {20, 0x3ba9be6506a769ca}, {25, 0xba14124fc8691ba1}, {26, 0x1681239855f3a420}, {27, 0x4ea6b8a57344c059}, {28, 0x05fa662ca81789ed}, {29, 0xde8c25f3b493fc12}, {30, 0x024cee5429b98adb}, {31, 0xed6e40eae4b55e08}, {32, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature_mxfp4_layer_matvec, trials_mxfp4_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_mxfp4_layer_matvec, 24};
+
+static const Answer answers_mxfp4_layer_tiles_16[] = {{5, 0xfdb57cbdf27263e4}, {6, 0x6ac08d38dfd53b5b}, {7, 0x2d0e90d3c977f74f}, {8, 0xa0381be421a4f9b3}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xfda5309f568988b8}, {21, 0xa6f2a0178f5ad63a}, {22, 0xbafa2808a01b89a4}, {23, 0x88f546597bc90176}, {24, 0xdbfc0d097140bb66}, {25, 0xba14124fc8691ba1}, {26, 0x1681239855f3a420}, {27, 0x4ea6b8a57344c059}, {33, 0xc17e70d06af843a0}, {34, 0xef9b6c16d383f1a6}, {30, 0x024cee5429b98adb}, {35, 0x1962b3d911624bef}, {36, 0xe2a06d32fc0e3779}};
+extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
+    "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_mxfp4_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_mxfp4 = {
@@ -94,10 +101,10 @@ extern const Format format_mxfp4 = {
     ".xxxxxxxxxxxxxxxx",
     &kernel_mxfp4_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_mxfp4_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_mxfp4_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "q1_0/gather.spv.inc"
@@ -13,78 +12,86 @@ static const uint32_t file_gather_spv[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "q1_0/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "q1_0/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "q1_0/matvec.spv.inc"
 };
-
-static const P signature_q1_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q1_0_gather[] = {
-    {"a whole table", 26, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 26, 0, {}, 0x16c1b82bac893de3},
-    {"i32 ids to f16, at an odd address", 13, 640, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x9ac78e70a98955e0},
-    {"i64 ids to bf16", 13, 640, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x5e58aff5840e58c7},
-    {"ids of a table that spans buffers", 13, 640, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xd25dd52c0daa6a42},
-    {"all rows of one such buffer", 13, 640, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xe0555b057ad39d37},
+static const uint32_t file_tiles_16_spv[] = {
+#include "q1_0/tiles_16.spv.inc"
 };
+static const Trial TRIALS[] = {
+    {"a whole table", 26, 640, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 26, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 640, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 640, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 640, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 640, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 640, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
+
+static const Answer answers_q1_0_gather[] = {{0, 0x16c1b82bac893de3}, {1, 0x9ac78e70a98955e0}, {2, 0x5e58aff5840e58c7}, {3, 0xd25dd52c0daa6a42}, {4, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
-    signature_q1_0_gather, trials_q1_0_gather, 5};
+    signature::gather, TRIALS, answers_q1_0_gather, 5};
 
-static const P signature_q1_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q1_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278ab7c580bf23fc},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xa0444e36464c8cd0},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xdf91b0c91d1a744a},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x892bfc0b4754143d},
-    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x713d0c67047ccc02},
-    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xec4ddff99fbbcd81},
-    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x39eac2734204c639},
-    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xf56539451c35664c},
-    {"a bad expert of many rows", 261, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xbd8e8efc81555584},
-    {"several tiles of such rows, quantised apart", 34, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd3d4e05c6bc51d93},
-};
+static const Answer answers_q1_0_matvec[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {12, 0xa0444e36464c8cd0}, {13, 0xdf91b0c91d1a744a}, {14, 0x892bfc0b4754143d}, {15, 0x713d0c67047ccc02}, {16, 0xec4ddff99fbbcd81}, {17, 0x39eac2734204c639}, {18, 0xf56539451c35664c}, {19, 0xbd8e8efc81555584}, {20, 0xd3d4e05c6bc51d93}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
-    signature_q1_0_matvec, trials_q1_0_matvec, 16};
+    signature::matvec, TRIALS, answers_q1_0_matvec, 16};
 
-static const P signature_q1_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q1_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x34ca538a96e3e65e},
-    {"strided f16 to bf16, at odd addresses", 19, 640, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa83f824e89e0c00b},
-    {"SwiGLU over experts that span buffers", 9, 640, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x278abbc580bf20c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 3, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xa34c61fd43cd219f},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 3, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x8b0006cb399d3419},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 128, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xeebd86470228472c},
-    {"more than 4,096 rows", 4099, 128, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xa0444e36464c8cd0},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xdf91b0c91d1a744a},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x892bfc0b4754143d},
-    {"SwiGLU on rows longer than a pass", 3, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x713d0c67047ccc02},
-    {"awkward, misaligned f32 activations", 3, 2432, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xec4ddff99fbbcd81},
-    {"f16 activations at an odd address", 3, 640, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x39eac2734204c639},
-    {"more long rows than keep their sums", 133, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xf56539451c35664c},
-    {"a bad expert of many rows", 261, 128, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xbd8e92fc815570b8},
-    {"several tiles of such rows, quantised apart", 34, 4480, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd3d4e05c6bc51d93},
-    {"gpt-oss's gate over strided experts, with padding", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa3481bcd57adac8e},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 640, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x34414719c0f078c3},
-    {"a subnormal gate with `up` apart", 5, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x5d715dc61298e4dc},
-    {"three siblings", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xdca4930174998c2e},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x98069d99693b28b9},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x81fb11719eeebd3e},
-    {"a bias and a residual", 10, 640, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xc800c938d7179c8c},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x6fc1102648766da8},
-};
+static const Answer answers_q1_0_tiles_16[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278ab7c580bf23fc}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {21, 0x217543e9c2e283e6}, {22, 0xd444e6ff7247a9b2}, {23, 0x760f26a074c3524b}, {24, 0x35003129fbc80421}};
+extern const Kernel kernel_q1_0_tiles_16 = { {
+    "q1_0_tiles_16", "q1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q1_0_tiles_16, 11};
+
+static const Answer answers_q1_0_layer_matvec[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {12, 0xa0444e36464c8cd0}, {13, 0xdf91b0c91d1a744a}, {14, 0x892bfc0b4754143d}, {15, 0x713d0c67047ccc02}, {16, 0xec4ddff99fbbcd81}, {17, 0x39eac2734204c639}, {18, 0xf56539451c35664c}, {19, 0xbd8e92fc815570b8}, {20, 0xd3d4e05c6bc51d93}, {25, 0xa3481bcd57adac8e}, {26, 0x34414719c0f078c3}, {27, 0x5d715dc61298e4dc}, {28, 0xdca4930174998c2e}, {29, 0x98069d99693b28b9}, {30, 0x81fb11719eeebd3e}, {31, 0xc800c938d7179c8c}, {32, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature_q1_0_layer_matvec, trials_q1_0_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_q1_0_layer_matvec, 24};
+
+static const Answer answers_q1_0_layer_tiles_16[] = {{5, 0x34ca538a96e3e65e}, {6, 0xa83f824e89e0c00b}, {7, 0x278abbc580bf20c0}, {8, 0xa34c61fd43cd219f}, {9, 0x8b0006cb399d3419}, {10, 0x0d58e38efd5765d1}, {11, 0xeebd86470228472c}, {21, 0x217543e9c2e283e6}, {22, 0xd444e6ff7247a9b2}, {23, 0x760f26a074c3524b}, {24, 0x35003529fbc80efd}, {25, 0xa3481bcd57adac8e}, {26, 0x34414719c0f078c3}, {27, 0x5d715dc61298e4dc}, {33, 0x60b521284a02a937}, {34, 0x1a3e0300daa76ca0}, {30, 0x81fb11719eeebd3e}, {35, 0x570cf035d9f437a3}, {36, 0xadbe741fbec1f4de}};
+extern const Kernel kernel_q1_0_layer_tiles_16 = { {
+    "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q1_0_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q1_0 = {
@@ -94,10 +101,10 @@ extern const Format format_q1_0 = {
     "x.xxxxxxxxxxxxxxxx",
     &kernel_q1_0_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q1_0_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q1_0_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "q2_0/gather.spv.inc"
@@ -13,78 +12,86 @@ static const uint32_t file_gather_spv[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "q2_0/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "q2_0/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "q2_0/matvec.spv.inc"
 };
-
-static const P signature_q2_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_q2_0_gather[] = {
-    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}, 0x192ae661aa0bcc0e},
-    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x3728602b6d084307},
-    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x4f584544b00c38eb},
-    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xcc1d865b8a7cd346},
-    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x43deebf5e1d27a69},
+static const uint32_t file_tiles_16_spv[] = {
+#include "q2_0/tiles_16.spv.inc"
 };
+static const Trial TRIALS[] = {
+    {"a whole table", 52, 320, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 52, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 320, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 320, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 320, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 320, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}},
+    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 320, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
+
+static const Answer answers_q2_0_gather[] = {{0, 0x192ae661aa0bcc0e}, {1, 0x3728602b6d084307}, {2, 0x4f584544b00c38eb}, {3, 0xcc1d865b8a7cd346}, {4, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
-    signature_q2_0_gather, trials_q2_0_gather, 5};
+    signature::gather, TRIALS, answers_q2_0_gather, 5};
 
-static const P signature_q2_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_q2_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xf2ae8a3dcf9a41d5},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x29a3172894f63343},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xb2e704394b9d622c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x31cd3fe61fe73a73},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a0d5eac31ef5c36},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xb9954dad40379ea5},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x25d89fc07fac6d46},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x92e9f8e4e16b3087},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x08208cb91a7360a3},
-    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x45adce65e90c68a1},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x1c5c07f03ad2cc7a},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xdb8c41f163194730},
-    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xaa0c1ee0fc0651d9},
-    {"a bad expert of many rows", 261, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x145fba026ad94021},
-    {"several tiles of such rows, quantised apart", 34, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcfa5293c92f93fb},
-};
+static const Answer answers_q2_0_matvec[] = {{5, 0xf2ae8a3dcf9a41d5}, {6, 0x29a3172894f63343}, {7, 0xb2e704394b9d622c}, {8, 0x31cd3fe61fe73a73}, {9, 0x2a0d5eac31ef5c36}, {10, 0x0d58e38efd5765d1}, {11, 0xb9954dad40379ea5}, {12, 0x25d89fc07fac6d46}, {13, 0x92e9f8e4e16b3087}, {14, 0x08208cb91a7360a3}, {15, 0x45adce65e90c68a1}, {16, 0x1c5c07f03ad2cc7a}, {17, 0xdb8c41f163194730}, {18, 0xaa0c1ee0fc0651d9}, {19, 0x145fba026ad94021}, {20, 0xbcfa5293c92f93fb}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 15104, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
-    signature_q2_0_matvec, trials_q2_0_matvec, 16};
+    signature::matvec, TRIALS, answers_q2_0_matvec, 16};
 
-static const P signature_q2_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_q2_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0xf2ae8a3dcf9a41d5},
-    {"strided f16 to bf16, at odd addresses", 19, 320, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x29a3172894f63343},
-    {"SwiGLU over experts that span buffers", 9, 320, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xb2e700394b9d5f70},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x31cd3fe61fe73a73},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a0d5eac31ef5c36},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"large sums", 96, 64, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 1, 1, 1, 96, 4, {}, 0xb9954dad40379ea5},
-    {"more than 4,096 rows", 4099, 64, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x25d89fc07fac6d46},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x92e9f8e4e16b3087},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x08208cb91a7360a3},
-    {"SwiGLU on rows longer than a pass", 3, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x45adce65e90c68a1},
-    {"awkward, misaligned f32 activations", 3, 2368, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x1c5c07f03ad2cc7a},
-    {"f16 activations at an odd address", 3, 320, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xdb8c41f163194730},
-    {"more long rows than keep their sums", 133, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0xaa0c1ee0fc0651d9},
-    {"a bad expert of many rows", 261, 64, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x145fbe026ad8beed},
-    {"several tiles of such rows, quantised apart", 34, 4416, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xbcfa5293c92f93fb},
-    {"gpt-oss's gate over strided experts, with padding", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xdc3ed9e9dc5ee12c},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 320, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xaea300e478228a5e},
-    {"a subnormal gate with `up` apart", 5, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x8f78873424733ea8},
-    {"three siblings", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x1a952524f569e567},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb1fb09a88dfc52aa},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xc9c47f772a663827},
-    {"a bias and a residual", 10, 320, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xcbf4f963640e05d6},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x017a6404ad667abe},
-};
+static const Answer answers_q2_0_tiles_16[] = {{5, 0xf2ae8a3dcf9a41d5}, {6, 0x29a3172894f63343}, {7, 0xb2e704394b9d622c}, {8, 0x31cd3fe61fe73a73}, {9, 0x2a0d5eac31ef5c36}, {10, 0x0d58e38efd5765d1}, {11, 0xb9954dad40379ea5}, {21, 0x83ac9730d25dc46f}, {22, 0x1551958b1a31e480}, {23, 0x93bfadb90dbc79d1}, {24, 0x04cc08558599ce80}};
+extern const Kernel kernel_q2_0_tiles_16 = { {
+    "q2_0_tiles_16", "q2_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_q2_0_tiles_16, 11};
+
+static const Answer answers_q2_0_layer_matvec[] = {{5, 0xf2ae8a3dcf9a41d5}, {6, 0x29a3172894f63343}, {7, 0xb2e700394b9d5f70}, {8, 0x31cd3fe61fe73a73}, {9, 0x2a0d5eac31ef5c36}, {10, 0x0d58e38efd5765d1}, {11, 0xb9954dad40379ea5}, {12, 0x25d89fc07fac6d46}, {13, 0x92e9f8e4e16b3087}, {14, 0x08208cb91a7360a3}, {15, 0x45adce65e90c68a1}, {16, 0x1c5c07f03ad2cc7a}, {17, 0xdb8c41f163194730}, {18, 0xaa0c1ee0fc0651d9}, {19, 0x145fbe026ad8beed}, {20, 0xbcfa5293c92f93fb}, {25, 0xdc3ed9e9dc5ee12c}, {26, 0xaea300e478228a5e}, {27, 0x8f78873424733ea8}, {28, 0x1a952524f569e567}, {29, 0xb1fb09a88dfc52aa}, {30, 0xc9c47f772a663827}, {31, 0xcbf4f963640e05d6}, {32, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 15104, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature_q2_0_layer_matvec, trials_q2_0_layer_matvec, 24};
+    signature::layer_matvec, TRIALS, answers_q2_0_layer_matvec, 24};
+
+static const Answer answers_q2_0_layer_tiles_16[] = {{5, 0xf2ae8a3dcf9a41d5}, {6, 0x29a3172894f63343}, {7, 0xb2e700394b9d5f70}, {8, 0x31cd3fe61fe73a73}, {9, 0x2a0d5eac31ef5c36}, {10, 0x0d58e38efd5765d1}, {11, 0xb9954dad40379ea5}, {21, 0x83ac9730d25dc46f}, {22, 0x1551958b1a31e480}, {23, 0x93bfadb90dbc79d1}, {24, 0x04cc04558599c45c}, {25, 0xdc3ed9e9dc5ee12c}, {26, 0xaea300e478228a5e}, {27, 0x8f78873424733ea8}, {33, 0xc8ae2d9c81dd0485}, {34, 0x077ab63db2e3c8a1}, {30, 0xc9c47f772a663827}, {35, 0xe3dfa5b5efb42652}, {36, 0xff77904e0defd9a7}};
+extern const Kernel kernel_q2_0_layer_tiles_16 = { {
+    "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_q2_0_layer_tiles_16, 19};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q2_0 = {
@@ -94,10 +101,10 @@ extern const Format format_q2_0 = {
     "x.xxxxxxxxxxxxxxxx",
     &kernel_q2_0_gather,
     {
-        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_0_layer_tiles_16, }},
+        {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_0_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "tq1_0/gather.spv.inc"
@@ -13,76 +12,85 @@ static const uint32_t file_gather_spv[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "tq1_0/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "tq1_0/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "tq1_0/matvec.spv.inc"
 };
-
-static const P signature_tq1_0_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_tq1_0_gather[] = {
-    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}, 0xc62b96260289d7de},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x7fa5ea1e66200774},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xad4d003a24ce57e9},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x4192295a866aead3},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x4170dd3611eb6a5b},
+static const uint32_t file_tiles_16_spv[] = {
+#include "tq1_0/tiles_16.spv.inc"
 };
+static const Trial TRIALS[] = {
+    {"a whole table", 22, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 22, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
+
+static const Answer answers_tq1_0_gather[] = {{0, 0xc62b96260289d7de}, {1, 0x7fa5ea1e66200774}, {2, 0xad4d003a24ce57e9}, {3, 0x4192295a866aead3}, {4, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
-    signature_tq1_0_gather, trials_tq1_0_gather, 5};
+    signature::gather, TRIALS, answers_tq1_0_gather, 5};
 
-static const P signature_tq1_0_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_tq1_0_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498956559c22a8},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4f5521b6666580e7},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x31b1017ad6c31e03},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5c388c88a72c3476},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5485f365ccee65c1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x7adab0c65e0c5043},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a8e7b437b30adc7},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x23b0fd82b2ccefe7},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4e9fae04e54631ba},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x22b403dd4f3655b7},
-};
+static const Answer answers_tq1_0_matvec[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {11, 0x4f5521b6666580e7}, {12, 0x31b1017ad6c31e03}, {13, 0x5c388c88a72c3476}, {14, 0x5485f365ccee65c1}, {15, 0x7adab0c65e0c5043}, {16, 0x2a8e7b437b30adc7}, {17, 0x23b0fd82b2ccefe7}, {18, 0x4e9fae04e54631ba}, {19, 0x22b403dd4f3655b7}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
-    signature_tq1_0_matvec, trials_tq1_0_matvec, 15};
+    signature::matvec, TRIALS, answers_tq1_0_matvec, 15};
 
-static const P signature_tq1_0_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_tq1_0_layer_matvec[] = {
-    {"a whole codebook", 8, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 8, 1, {}, 0x988287a1877aa3f7},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xd5a659e5313a1a97},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0x19498d56559c3f9c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x3cae1d678ce220c3},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0x5c91c5f6d01f27d4},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0x4f5521b6666580e7},
-    {"rows of 4,096 weights", 67, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x31b1017ad6c31e03},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x5c388c88a72c3476},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x5485f365ccee65c1},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x7adab0c65e0c5043},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x2a8e7b437b30adc7},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x23b0fd82b2ccefe7},
-    {"a bad expert of many rows", 261, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x4e9fb204e546148e},
-    {"several tiles of such rows, quantised apart", 34, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x22b403dd4f3655b7},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x16ac30cc17e74d88},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x25051482bf64aee5},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xdcc3b37e363c49b8},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xbb1c97575b3d58eb},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x260dafa7f66373f3},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xecc9e82e308e67d8},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x8dd9bc6ac89277a8},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xf6fe568cbcff83a0},
-};
+static const Answer answers_tq1_0_tiles_16[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498956559c22a8}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {20, 0xbe829ea200848b47}, {21, 0xb66e4e1232c60fb4}, {22, 0xd3994411a91dfde2}, {23, 0x57ba630ae1378cbc}};
+extern const Kernel kernel_tq1_0_tiles_16 = { {
+    "tq1_0_tiles_16", "tq1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
+    signature::tiles_16, TRIALS, answers_tq1_0_tiles_16, 10};
+
+static const Answer answers_tq1_0_layer_matvec[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {11, 0x4f5521b6666580e7}, {12, 0x31b1017ad6c31e03}, {13, 0x5c388c88a72c3476}, {14, 0x5485f365ccee65c1}, {15, 0x7adab0c65e0c5043}, {16, 0x2a8e7b437b30adc7}, {17, 0x23b0fd82b2ccefe7}, {18, 0x4e9fb204e546148e}, {19, 0x22b403dd4f3655b7}, {24, 0x16ac30cc17e74d88}, {25, 0x25051482bf64aee5}, {26, 0xdcc3b37e363c49b8}, {27, 0xbb1c97575b3d58eb}, {28, 0x260dafa7f66373f3}, {29, 0xecc9e82e308e67d8}, {30, 0x8dd9bc6ac89277a8}, {31, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature_tq1_0_layer_matvec, trials_tq1_0_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_tq1_0_layer_matvec, 23};
+
+static const Answer answers_tq1_0_layer_tiles_16[] = {{5, 0x988287a1877aa3f7}, {6, 0xd5a659e5313a1a97}, {7, 0x19498d56559c3f9c}, {8, 0x3cae1d678ce220c3}, {9, 0x5c91c5f6d01f27d4}, {10, 0x0d58e38efd5765d1}, {20, 0xbe829ea200848b47}, {21, 0xb66e4e1232c60fb4}, {22, 0xd3994411a91dfde2}, {23, 0x57ba670ae1379188}, {24, 0x16ac30cc17e74d88}, {25, 0x25051482bf64aee5}, {26, 0xdcc3b37e363c49b8}, {32, 0x868b0232dffc0b59}, {33, 0x1be013c22abdc0c4}, {29, 0xecc9e82e308e67d8}, {34, 0x2231b55958b89c93}, {35, 0x6ff8fc36a3f389ea}};
+extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
+    "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
+    signature::layer_tiles_16, TRIALS, answers_tq1_0_layer_tiles_16, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_tq1_0 = {
@@ -92,10 +100,10 @@ extern const Format format_tq1_0 = {
     "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx.",
     &kernel_tq1_0_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "iq1_xxxs/gather.spv.inc"
@@ -16,79 +15,90 @@ static const uint32_t file_iq1_xxxs_grid_bin[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "iq1_xxxs/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "iq1_xxxs/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "iq1_xxxs/matvec.spv.inc"
 };
+static const uint32_t file_tiles_16_spv[] = {
+#include "iq1_xxxs/tiles_16.spv.inc"
+};
+static const Trial TRIALS[] = {
+    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 43, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const P signature_iq1_xxxs_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq1_xxxs_gather[] = {
-    {"a whole table", 43, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 43, 0, {}, 0x8daa9ab389cfbba8},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xf65ac847430e9848},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x05fbdb124e938692},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x91b1ebaf35a5d8a1},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xf1abe7ef11357f67},
-};
+static const Answer answers_iq1_xxxs_gather[] = {{0, 0x8daa9ab389cfbba8}, {1, 0xf65ac847430e9848}, {2, 0x05fbdb124e938692}, {3, 0x91b1ebaf35a5d8a1}, {4, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq1_xxxs_gather, 1},
-    signature_iq1_xxxs_gather, trials_iq1_xxxs_gather, 5};
+    signature::gather, TRIALS, answers_iq1_xxxs_gather, 5};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const P signature_iq1_xxxs_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq1_xxxs_matvec[] = {
-    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0x727948e31cb3cc02},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x01fa5e2ee54ffd96},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7e30dc4ff3a1e51},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb8af75ea60c80234},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xcb7073211cf13e0d},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xd8951b0868b36a70},
-    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x1fb53a1f6f54d48d},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x346e56ca4ec4a2df},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x51c4e52f923c2036},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x6e40dedbecdb9bc1},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x94c37ec121ddc358},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x236f77afa7f7123c},
-    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xf0c37af8dea85478},
-    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe6cb9c350f0cabb0},
-};
+static const Answer answers_iq1_xxxs_matvec[] = {{5, 0x727948e31cb3cc02}, {6, 0x01fa5e2ee54ffd96}, {7, 0xa7e30dc4ff3a1e51}, {8, 0xb8af75ea60c80234}, {9, 0xcb7073211cf13e0d}, {10, 0x0d58e38efd5765d1}, {11, 0xd8951b0868b36a70}, {12, 0x1fb53a1f6f54d48d}, {13, 0x346e56ca4ec4a2df}, {14, 0x51c4e52f923c2036}, {15, 0x6e40dedbecdb9bc1}, {16, 0x94c37ec121ddc358}, {17, 0x236f77afa7f7123c}, {18, 0xf0c37af8dea85478}, {19, 0xe6cb9c350f0cabb0}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 24320, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_xxxs_matvec, 1},
-    signature_iq1_xxxs_matvec, trials_iq1_xxxs_matvec, 15};
+    signature::matvec, TRIALS, answers_iq1_xxxs_matvec, 15};
+static const quantloom_table tables_iq1_xxxs_tiles_16[] = { {file_iq1_xxxs_grid_bin, 1024}, };
+
+static const Answer answers_iq1_xxxs_tiles_16[] = {{5, 0x727948e31cb3cc02}, {6, 0x01fa5e2ee54ffd96}, {7, 0xa7e30dc4ff3a1e51}, {8, 0xb8af75ea60c80234}, {9, 0xcb7073211cf13e0d}, {10, 0x0d58e38efd5765d1}, {20, 0xe2f4c503bd55594c}, {21, 0x8378d26385ee7600}, {22, 0x60e1cfe94efd0100}, {23, 0x895d9c6a528c4ec3}};
+extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
+    "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 14464, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq1_xxxs_tiles_16, 1},
+    signature::tiles_16, TRIALS, answers_iq1_xxxs_tiles_16, 10};
 static const quantloom_table tables_iq1_xxxs_layer_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const P signature_iq1_xxxs_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq1_xxxs_layer_matvec[] = {
-    {"a whole codebook", 16, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 16, 1, {}, 0x727948e31cb3cc02},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x01fa5e2ee54ffd96},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7e309c4ff3a050d},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 5, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xb8af75ea60c80234},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 5, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xcb7073211cf13e0d},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xd8951b0868b36a70},
-    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x1fb53a1f6f54d48d},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x346e56ca4ec4a2df},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x51c4e52f923c2036},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0x6e40dedbecdb9bc1},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x94c37ec121ddc358},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x236f77afa7f7123c},
-    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xf0c37ef8dea84bb4},
-    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xe6cb9c350f0cabb0},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0x6d84a33bf398e9ab},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0x4cd299a72e37b20c},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xb78a729d4a356c28},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x7836a2aae696661d},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x6cf9d552394ba69b},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0x54905db9eeb57e18},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x8ca58fb1a5e5e005},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xea5b067a53607254},
-};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{5, 0x727948e31cb3cc02}, {6, 0x01fa5e2ee54ffd96}, {7, 0xa7e309c4ff3a050d}, {8, 0xb8af75ea60c80234}, {9, 0xcb7073211cf13e0d}, {10, 0x0d58e38efd5765d1}, {11, 0xd8951b0868b36a70}, {12, 0x1fb53a1f6f54d48d}, {13, 0x346e56ca4ec4a2df}, {14, 0x51c4e52f923c2036}, {15, 0x6e40dedbecdb9bc1}, {16, 0x94c37ec121ddc358}, {17, 0x236f77afa7f7123c}, {18, 0xf0c37ef8dea84bb4}, {19, 0xe6cb9c350f0cabb0}, {24, 0x6d84a33bf398e9ab}, {25, 0x4cd299a72e37b20c}, {26, 0xb78a729d4a356c28}, {27, 0x7836a2aae696661d}, {28, 0x6cf9d552394ba69b}, {29, 0x54905db9eeb57e18}, {30, 0x8ca58fb1a5e5e005}, {31, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 24320, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq1_xxxs_layer_matvec, 1},
-    signature_iq1_xxxs_layer_matvec, trials_iq1_xxxs_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_iq1_xxxs_layer_matvec, 23};
+static const quantloom_table tables_iq1_xxxs_layer_tiles_16[] = { {file_iq1_xxxs_grid_bin, 1024}, };
+
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{5, 0x727948e31cb3cc02}, {6, 0x01fa5e2ee54ffd96}, {7, 0xa7e309c4ff3a050d}, {8, 0xb8af75ea60c80234}, {9, 0xcb7073211cf13e0d}, {10, 0x0d58e38efd5765d1}, {20, 0xe2f4c503bd55594c}, {21, 0x8378d26385ee7600}, {22, 0x60e1cfe94efd0100}, {23, 0x895da06a528c791f}, {24, 0x6d84a33bf398e9ab}, {25, 0x4cd299a72e37b20c}, {26, 0xb78a729d4a356c28}, {32, 0xdc0dc0eadc8736d5}, {33, 0x5c6fc82a629ec377}, {29, 0x54905db9eeb57e18}, {34, 0xb523624f088e2653}, {35, 0xe388370d3a14d2aa}};
+extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
+    "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 14464, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq1_xxxs_layer_tiles_16, 1},
+    signature::layer_tiles_16, TRIALS, answers_iq1_xxxs_layer_tiles_16, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_xxxs = {
@@ -98,10 +108,10 @@ extern const Format format_iq1_xxxs = {
     "x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_iq1_xxxs_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,7 +5,6 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_gather_spv[] = {
 #include "iq3_s/gather.spv.inc"
@@ -16,79 +15,90 @@ static const uint32_t file_iq3_s_grid_bin[] = {
 static const uint32_t file_layer_matvec_spv[] = {
 #include "iq3_s/layer_matvec.spv.inc"
 };
+static const uint32_t file_layer_tiles_16_spv[] = {
+#include "iq3_s/layer_tiles_16.spv.inc"
+};
 static const uint32_t file_matvec_spv[] = {
 #include "iq3_s/matvec.spv.inc"
 };
+static const uint32_t file_tiles_16_spv[] = {
+#include "iq3_s/tiles_16.spv.inc"
+};
+static const Trial TRIALS[] = {
+    {"a whole table", 86, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 86, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 13, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 13, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"several tiles of rows", 131, 512, 0, 0, 0, 3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU on two tiles of tokens", 19, 768, 0, 0, 0, 17, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1088421888, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"half a tile of tokens, to f16", 64, 256, 0, 0, 0, 8, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"full tiles over experts", 9, 256, 3, 0, 0, 18, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+    {"three siblings", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {67, 66, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 512, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 65, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 64, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
 static const quantloom_table tables_iq3_s_gather[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const P signature_iq3_s_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq3_s_gather[] = {
-    {"a whole table", 86, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 86, 0, {}, 0xd5b60dbbb4d7c04c},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x061cada8af58edb7},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x78e6aec9d78d6663},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x36a8a40b34f300c3},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0x179f5ee5d74e0b4f},
-};
+static const Answer answers_iq3_s_gather[] = {{0, 0xd5b60dbbb4d7c04c}, {1, 0x061cada8af58edb7}, {2, 0x78e6aec9d78d6663}, {3, 0x36a8a40b34f300c3}, {4, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_s_gather, 1},
-    signature_iq3_s_gather, trials_iq3_s_gather, 5};
+    signature::gather, TRIALS, answers_iq3_s_gather, 5};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const P signature_iq3_s_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq3_s_matvec[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x18b04bc0db250f65},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa90af68f2dcfe67c},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7642092df62cdf7},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 13, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xe168f79d388306f8},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 13, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xde7fafbf9d446ecb},
-    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x13531b2cc5f0974d},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xfe33fed8aa16f394},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb6ef3f436f92caf7},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xb83476349e36eff3},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xb2f2e750c2f6a333},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x7b4d3ec01f48e34a},
-    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb9f8a86336aa8ce7},
-    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3a54bfcd11e6d2cc},
-};
+static const Answer answers_iq3_s_matvec[] = {{5, 0x18b04bc0db250f65}, {6, 0xa90af68f2dcfe67c}, {7, 0xa7642092df62cdf7}, {8, 0xe168f79d388306f8}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xde7fafbf9d446ecb}, {12, 0x13531b2cc5f0974d}, {13, 0xfe33fed8aa16f394}, {14, 0xb6ef3f436f92caf7}, {15, 0xb83476349e36eff3}, {16, 0xb2f2e750c2f6a333}, {17, 0x7b4d3ec01f48e34a}, {18, 0xb9f8a86336aa8ce7}, {19, 0x3a54bfcd11e6d2cc}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_s_matvec, 1},
-    signature_iq3_s_matvec, trials_iq3_s_matvec, 15};
+    signature::matvec, TRIALS, answers_iq3_s_matvec, 15};
+static const quantloom_table tables_iq3_s_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
+
+static const Answer answers_iq3_s_tiles_16[] = {{5, 0x18b04bc0db250f65}, {6, 0xa90af68f2dcfe67c}, {7, 0xa7642092df62cdf7}, {8, 0xe168f79d388306f8}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {20, 0xe7fe95718b151c05}, {21, 0x1e2afded28355e0e}, {22, 0xbf43cc2c23848d38}, {23, 0xf5e97b2fca11051c}};
+extern const Kernel kernel_iq3_s_tiles_16 = { {
+    "iq3_s_tiles_16", "iq3_s/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq3_s_tiles_16, 1},
+    signature::tiles_16, TRIALS, answers_iq3_s_tiles_16, 10};
 static const quantloom_table tables_iq3_s_layer_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const P signature_iq3_s_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq3_s_layer_matvec[] = {
-    {"a whole codebook", 32, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 32, 1, {}, 0x18b04bc0db250f65},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xa90af68f2dcfe67c},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xa7641c92df62fa0b},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 13, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0xe168f79d388306f8},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 13, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xbd53756eb1eb0be8},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xde7fafbf9d446ecb},
-    {"rows of 4,096 weights", 259, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x13531b2cc5f0974d},
-    {"two whole passes and a shorter one", 3, 12032, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0xfe33fed8aa16f394},
-    {"SwiGLU on rows longer than a pass", 3, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb6ef3f436f92caf7},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xb83476349e36eff3},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0xb2f2e750c2f6a333},
-    {"more long rows than keep their sums", 133, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x7b4d3ec01f48e34a},
-    {"a bad expert of many rows", 1029, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xb9f8a46336aab9db},
-    {"several tiles of such rows, quantised apart", 130, 4608, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x3a54bfcd11e6d2cc},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xdd201f80c5f607d0},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xd0bebcb9121f098c},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xadcab56db5e5c7db},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0xdf52db7cc813a076},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 4352, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe3a383b47d5f6219},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xce0b07b03323ed6c},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0xff3e075344907dce},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0xb6c9fc397d7ad038},
-};
+static const Answer answers_iq3_s_layer_matvec[] = {{5, 0x18b04bc0db250f65}, {6, 0xa90af68f2dcfe67c}, {7, 0xa7641c92df62fa0b}, {8, 0xe168f79d388306f8}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {11, 0xde7fafbf9d446ecb}, {12, 0x13531b2cc5f0974d}, {13, 0xfe33fed8aa16f394}, {14, 0xb6ef3f436f92caf7}, {15, 0xb83476349e36eff3}, {16, 0xb2f2e750c2f6a333}, {17, 0x7b4d3ec01f48e34a}, {18, 0xb9f8a46336aab9db}, {19, 0x3a54bfcd11e6d2cc}, {24, 0xdd201f80c5f607d0}, {25, 0xd0bebcb9121f098c}, {26, 0xadcab56db5e5c7db}, {27, 0xdf52db7cc813a076}, {28, 0xe3a383b47d5f6219}, {29, 0xce0b07b03323ed6c}, {30, 0xff3e075344907dce}, {31, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_s_layer_matvec, 1},
-    signature_iq3_s_layer_matvec, trials_iq3_s_layer_matvec, 23};
+    signature::layer_matvec, TRIALS, answers_iq3_s_layer_matvec, 23};
+static const quantloom_table tables_iq3_s_layer_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
+
+static const Answer answers_iq3_s_layer_tiles_16[] = {{5, 0x18b04bc0db250f65}, {6, 0xa90af68f2dcfe67c}, {7, 0xa7641c92df62fa0b}, {8, 0xe168f79d388306f8}, {9, 0xbd53756eb1eb0be8}, {10, 0x0d58e38efd5765d1}, {20, 0xe7fe95718b151c05}, {21, 0x1e2afded28355e0e}, {22, 0xbf43cc2c23848d38}, {23, 0xf5e97f2fca11fbd0}, {24, 0xdd201f80c5f607d0}, {25, 0xd0bebcb9121f098c}, {26, 0xadcab56db5e5c7db}, {32, 0x95a884e180e5b976}, {33, 0x58cd10d3092b3d41}, {29, 0xce0b07b03323ed6c}, {34, 0x37f39e8bc7fa212b}, {35, 0x8eadbc814ab69a94}};
+extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
+    "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
+    file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq3_s_layer_tiles_16, 1},
+    signature::layer_tiles_16, TRIALS, answers_iq3_s_layer_tiles_16, 18};
+extern const Kernel kernel_experts_layer_sort;
+extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_s = {
@@ -98,10 +108,10 @@ extern const Format format_iq3_s = {
     "x.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     &kernel_iq3_s_gather,
     {
-        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_tiles_16, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_tiles_16, }},
     }};
 
 }  // namespace quantloom_launcher

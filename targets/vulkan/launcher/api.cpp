@@ -76,10 +76,14 @@ quantloom_error test(quantloom_context& context, const Format& format, Role role
     return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
                                                limit + ": generate it with `--shared-bytes " + limit + "`");
   }
-  if (const quantloom_error error = device.load(kernel)) return fail(error, std::string(" did not load: ") + quantloom_error_text(error));
-  for (const Trial* trial = kernel.trials; trial < kernel.trials + kernel.trial_count; ++trial) {
-    if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, *trial)) {
-      return fail(error, std::string(" failed the trial \"") + trial->name + "\": " + quantloom_error_text(error));
+  device.cause.clear();
+  if (const quantloom_error error = device.load(kernel)) {
+    return fail(error, " did not load: " + (device.cause.empty() ? quantloom_error_text(error) : device.cause));
+  }
+  for (uint32_t i = 0; i < kernel.trial_count; ++i) {
+    const Answer& answer = kernel.answers[i];
+    if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, answer)) {
+      return fail(error, std::string(" failed the trial \"") + kernel.trials[answer.trial].name + "\": " + quantloom_error_text(error));
     }
   }
   return context.verdicts[&kernel] = QUANTLOOM_OK;
@@ -166,6 +170,7 @@ quantloom_error read_product(const quantloom_context* context, const quantloom_m
     args.slots = routing->slots_per_input;
     args.status = routing->status;
   }
+  product.is_bare = true;
   product.is_gated = limit;
   product.is_routed = routing;
   product.fuse_up_to = bare->fuse_up_to;
@@ -206,25 +211,23 @@ quantloom_error read_layer(const quantloom_context* context, const quantloom_lay
   return QUANTLOOM_OK;
 }
 
-template <class Given>
-quantloom_error open(const Given* device, quantloom_context** context) {
-  if (!device || !context) return QUANTLOOM_ERROR_ARGUMENT;
+}  // namespace
+
+quantloom_error quantloom_launcher::open_context(const void* given, quantloom_context** context,
+                                                 const std::function<quantloom_error(std::unique_ptr<Device>&)>& open) {
+  if (!given || !context) return QUANTLOOM_ERROR_ARGUMENT;
   *context = nullptr;
   return allocating([&] {
     auto opened = std::make_unique<quantloom_context>();
-    QL_TRY(open_device(*device, opened->device));
+    QL_TRY(open(opened->device));
     *context = opened.release();
     return QUANTLOOM_OK;
   });
 }
 
-}  // namespace
-
-quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context) { return open(device, context); }
-
-#ifdef QL_HAS_ENGINE
-quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context) { return open(engine, context); }
-#endif
+quantloom_error quantloom_open(const quantloom_device* given, quantloom_context** context) {
+  return open_context(given, context, [&](auto& device) { return open_device(*given, device); });
+}
 
 void quantloom_close(quantloom_context* context) { delete context; }
 

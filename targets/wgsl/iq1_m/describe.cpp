@@ -5,81 +5,66 @@
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
-using P = Parameter;
 
 static const uint32_t file_iq1_grid_bin[] = {
 #include "iq1_m/iq1_grid.bin.inc"
 };
+#ifdef QUANTLOOM_EMBEDS_SOURCES
+#include "iq1_m/gather.wgsl.inc"
+#include "iq1_m/matvec.wgsl.inc"
+#include "iq1_m/layer_matvec.wgsl.inc"
+#endif
+static const Trial TRIALS[] = {
+    {"a whole table", 342, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 342, 0, {}},
+    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}},
+    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}},
+    {"a whole codebook", 128, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 128, 1, {}},
+    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}},
+    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}},
+    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}},
+    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}},
+    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}},
+    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}},
+    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}},
+    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}},
+    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}},
+    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}},
+    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}},
+    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}},
+    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}},
+    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}},
+    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}},
+};
 static const quantloom_table tables_iq1_m_gather[] = { {file_iq1_grid_bin, 8192}, };
 
-static const P signature_iq1_m_gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
-static const Trial trials_iq1_m_gather[] = {
-    {"a whole table", 342, 768, 0, 0, 0, 9, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 342, 0, {}, 0x15605990d50e2d1d},
-    {"i32 ids to f16, at an odd address", 13, 768, 0, 0, 0, 9, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0x25a3d73bfbb9d264},
-    {"i64 ids to bf16", 13, 768, 0, 0, 0, 9, 1, 2, 1, 0, 2, 0, 18, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xad192fabbaaf8dc7},
-    {"ids of a table that spans buffers", 13, 768, 0, 3, 6, 17, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 2, 0, 1, 13, 0, {}, 0xa6aebb0f81cbcee0},
-    {"all rows of one such buffer", 13, 768, 0, 3, 6, 9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 13, 0, {}, 0xf1a98a6e5a11a74f},
-};
+static const Answer answers_iq1_m_gather[] = {{0, 0x15605990d50e2d1d}, {1, 0x25a3d73bfbb9d264}, {2, 0xad192fabbaaf8dc7}, {3, 0xa6aebb0f81cbcee0}, {4, 0xf1a98a6e5a11a74f}};
 extern const Kernel kernel_iq1_m_gather = { {
     "iq1_m_gather", "iq1_m/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
-    nullptr, 0, tables_iq1_m_gather, 1},
-    signature_iq1_m_gather, trials_iq1_m_gather, 5};
+    QL_SOURCE(file_gather_wgsl), tables_iq1_m_gather, 1},
+    signature::gather, TRIALS, answers_iq1_m_gather, 5};
 static const quantloom_table tables_iq1_m_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const P signature_iq1_m_matvec[] = {P::weights, P::up, P::input, P::expert_ids, P::output, P::status, P::input_stride, P::output_stride, P::rows, P::width, P::jobs, P::jobs_per_input, P::experts, P::first_expert, P::held_experts, P::input_element, P::output_element, P::gated, P::limit, };
-static const Trial trials_iq1_m_matvec[] = {
-    {"a whole codebook", 128, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 128, 1, {}, 0xc15068a18d818ccc},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1fdeeb16a55b733d},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xed4979003ec6f9c0},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x2e9bbed6ec65d88c},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xc2d83f66d6a020a2},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xb7a6513e22cbac8d},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xef1368a596fb9e55},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x338ee2c0e71aa304},
-    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x82436ee0fcfc31cd},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xdb256e4cd12e5724},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x5a2cddbc76a8b392},
-    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x7ae550a9e21c3018},
-    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3cbe6b4b19998b2a},
-    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb1190da271c76e96},
-};
+static const Answer answers_iq1_m_matvec[] = {{5, 0xc15068a18d818ccc}, {6, 0x1fdeeb16a55b733d}, {7, 0xed4979003ec6f9c0}, {8, 0x2e9bbed6ec65d88c}, {9, 0xc2d83f66d6a020a2}, {10, 0x0d58e38efd5765d1}, {11, 0xb7a6513e22cbac8d}, {12, 0xef1368a596fb9e55}, {13, 0x338ee2c0e71aa304}, {14, 0x82436ee0fcfc31cd}, {15, 0xdb256e4cd12e5724}, {16, 0x5a2cddbc76a8b392}, {17, 0x7ae550a9e21c3018}, {18, 0x3cbe6b4b19998b2a}, {19, 0xb1190da271c76e96}};
 extern const Kernel kernel_iq1_m_matvec = { {
     "iq1_m_matvec", "iq1_m/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
-    nullptr, 0, tables_iq1_m_matvec, 1},
-    signature_iq1_m_matvec, trials_iq1_m_matvec, 15};
+    QL_SOURCE(file_matvec_wgsl), tables_iq1_m_matvec, 1},
+    signature::matvec, TRIALS, answers_iq1_m_matvec, 15};
 static const quantloom_table tables_iq1_m_layer_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const P signature_iq1_m_layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
-static const Trial trials_iq1_m_layer_matvec[] = {
-    {"a whole codebook", 128, 2048, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 128, 1, {}, 0xc15068a18d818ccc},
-    {"strided f16 to bf16, at odd addresses", 19, 768, 0, 0, 0, 3, 1, 0, 0, 1, 2, 3, 1, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0x1fdeeb16a55b733d},
-    {"SwiGLU over experts that span buffers", 9, 768, 4, 1, 2, 4, 3, 0, 1, 2, 1, 0, 18, 4, 0, 1, 1088421888, 1, 1, 2, 0, 0, 1, 7, 2, {}, 0xed497d003ec6fa8c},
-    {"the tails of SwiGLU", 64, 1024, 0, 0, 0, 4, 1, 0, 0, 0, 0, 0, 7, 15, 0, 1, 2139095040, 0, 1, 2, 0, 2, 1, 64, 4, {}, 0x2e9bbed6ec65d88c},
-    {"a subnormal gate on a small matrix, at odd addresses", 3, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 15, 7, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 3, 2, {}, 0xc2d83f66d6a020a2},
-    {"infinite activations", 3, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2139095040, 1, 1, 2, 0, 10, 1, 3, 2, {}, 0x0d58e38efd5765d1},
-    {"more than 4,096 rows", 4099, 256, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4294967295, 0, 0, 1, 7, 1, {}, 0xb7a6513e22cbac8d},
-    {"rows of 4,096 weights", 35, 4096, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0xef1368a596fb9e55},
-    {"two whole passes and a shorter one", 3, 5888, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3, 1, {}, 0x338ee2c0e71aa304},
-    {"SwiGLU on rows longer than a pass", 3, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0, 1, 2139095040, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x82436ee0fcfc31cd},
-    {"awkward, misaligned f32 activations", 3, 2560, 0, 0, 0, 2, 1, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 1, 1, 2, 0, 0, 10, 3, 2, {}, 0xdb256e4cd12e5724},
-    {"f16 activations at an odd address", 3, 768, 0, 0, 0, 2, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 2, 0, 0, 1, 3, 2, {}, 0x5a2cddbc76a8b392},
-    {"more long rows than keep their sums", 133, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 1088421888, 1, 1, 1, 0, 0, 1, 7, 1, {}, 0x7ae550a9e21c3018},
-    {"a bad expert of many rows", 133, 256, 1, 0, 0, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 1, {}, 0x3cbe6f4b19998866},
-    {"several tiles of such rows, quantised apart", 18, 2560, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {}, 0xb1190da271c76e96},
-    {"gpt-oss's gate over strided experts, with padding", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1077936128, 1, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 6, 10, 1, 0, 0, 1, 1, 255, 1, 0}, 0xa4540bbfe50f0e93},
-    {"GeGLU with `up` apart, and an input for each slot", 5, 768, 3, 0, 0, 3, 2, 0, 1, 0, 1, 1, 0, 0, 0, 1, 1077936128, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 6, 16, 10, 1, 0, 1, 0, 2, 85, 1, 1}, 0xd261112e9e9023f7},
-    {"a subnormal gate with `up` apart", 5, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 12582912, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xcf5989b6e8b381bf},
-    {"three siblings", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 7, 2, {12, 11, 0, 0, 0, 0, 0, 0, 0, 0, 1109, 0, 0}, 0x5265e6220a3b7c23},
-    {"three siblings of long rows with gaps, to one bf16 output", 5, 2304, 0, 0, 0, 1, 1, 0, 0, 0, 2, 2, 1, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {3, 11, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xcf62961765b2bb6e},
-    {"three small siblings at odd addresses", 1, 2304, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, 0xe0f845f033afa49c},
-    {"a bias and a residual", 10, 768, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 1, 0}, 0x36b4af9cf164655b},
-    {"a batch of column slices, with a bf16 residual", 9, 256, 2, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 1, 7, 2, {0, 0, 16, 0, 0, 0, 1, 0, 0, 0, 15, 1, 2}, 0x66569d07639cc142},
-};
+static const Answer answers_iq1_m_layer_matvec[] = {{5, 0xc15068a18d818ccc}, {6, 0x1fdeeb16a55b733d}, {7, 0xed497d003ec6fa8c}, {8, 0x2e9bbed6ec65d88c}, {9, 0xc2d83f66d6a020a2}, {10, 0x0d58e38efd5765d1}, {11, 0xb7a6513e22cbac8d}, {12, 0xef1368a596fb9e55}, {13, 0x338ee2c0e71aa304}, {14, 0x82436ee0fcfc31cd}, {15, 0xdb256e4cd12e5724}, {16, 0x5a2cddbc76a8b392}, {17, 0x7ae550a9e21c3018}, {18, 0x3cbe6f4b19998866}, {19, 0xb1190da271c76e96}, {20, 0xa4540bbfe50f0e93}, {21, 0xd261112e9e9023f7}, {22, 0xcf5989b6e8b381bf}, {23, 0x5265e6220a3b7c23}, {24, 0xcf62961765b2bb6e}, {25, 0xe0f845f033afa49c}, {26, 0x36b4af9cf164655b}, {27, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
     "iq1_m_layer_matvec", "iq1_m/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
-    nullptr, 0, tables_iq1_m_layer_matvec, 1},
-    signature_iq1_m_layer_matvec, trials_iq1_m_layer_matvec, 23};
+    QL_SOURCE(file_layer_matvec_wgsl), tables_iq1_m_layer_matvec, 1},
+    signature::layer_matvec, TRIALS, answers_iq1_m_layer_matvec, 23};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_m = {

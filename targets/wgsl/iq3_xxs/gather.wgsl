@@ -126,24 +126,16 @@ fn weight(d: u32, sc: u32, q: u32) -> u32 {
 }
 
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_i: u32;
-
   let group = (quad / 8u);
   let d = factor(block);
   let block_group_scale = scale(block, group);
   let sc = add(bitcast<u32>(f32((block_group_scale & -256i))), bitcast<u32>(f32((block_group_scale & 255i))));
   let quants_2 = quants(block, 0u, quad);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let quants_i_shiftright = (i32((quants_2 << (24u - (8u * i)))) >> 24u);
     let q = add(bitcast<u32>(f32((quants_i_shiftright & -256i))), bitcast<u32>(f32((quants_i_shiftright & 255i))));
     let d_sc_weight = weight(d, sc, q);
     (*values_words)[((values >> 2u) + i)] = d_sc_weight;
-    next_i = (i + 1u);
   }
 }
 
@@ -175,17 +167,10 @@ fn narrow(value: u32, element: u32) -> u32 {
 }
 
 fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_line: u32;
   var pairs: array<u32, 2>;
-  var next_i: u32;
 
   if (element == 0u) {
-    next_line = 0u;
-    loop {
-      let line = next_line;
-      if (line >= 8u) {
-        break;
-      }
+    for (var line = 0u; line < 8u; line += 1u) {
       let values_line_shiftright = ((values + (4u * (4u * line))) >> 2u);
       let values_words_values_value = (*values_words)[values_line_shiftright];
       let values_words_values_value_2 = (*values_words)[(values_line_shiftright + 1u)];
@@ -196,47 +181,31 @@ fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words
       output[(output_quad_shiftright + 1u)] = values_words_values_value_2;
       output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
       output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
-      next_line = (line + 1u);
     }
   } else {
-    next_line = 0u;
-    loop {
-      let line = next_line;
-      if (line >= 8u) {
-        break;
-      }
-      next_i = 0u;
-      loop {
-        let i = next_i;
-        if (i >= 2u) {
-          break;
-        }
+    for (var line = 0u; line < 8u; line += 1u) {
+      for (var i = 0u; i < 2u; i += 1u) {
         let pair = (values + (4u * ((4u * line) + (2u * i))));
         let values_words_pair_value = (*values_words)[(pair >> 2u)];
         let values_words_pair_narrow = narrow(values_words_pair_value, element);
         let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
         let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
         pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
-        next_i = (i + 1u);
       }
       let pairs_value = pairs[0u];
       let pairs_value_2 = pairs[1u];
       let output_quad_shiftright = (((output_2 + (4u * (2u * quad))) + (4u * (16u * line))) >> 2u);
       output[output_quad_shiftright] = pairs_value;
       output[(output_quad_shiftright + 1u)] = pairs_value_2;
-      next_line = (line + 1u);
     }
   }
 }
 
 @compute @workgroup_size(256, 1, 1)
 fn iq3_xxs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var next_first: u32;
   var wanted: array<u32, 1>;
   var blocks: array<u32, 1>;
   var values: array<u32, 32>;
-  var next_line: u32;
-  var next_word: u32;
 
   let table_2 = parameters.table;
   let ids_2 = parameters.ids;
@@ -254,12 +223,7 @@ fn iq3_xxs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
   let row_blocks = (width / 256u);
   let row_bytes = (row_blocks * 98u);
   let all_blocks = (count * row_blocks);
-  next_first = (group_index.x * 32u);
-  loop {
-    let first = next_first;
-    if (first >= all_blocks) {
-      break;
-    }
+  for (var first = (group_index.x * 32u); first < all_blocks; first += (group_count.x * 32u)) {
     let first_slot = (first / row_blocks);
     let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
     wanted[0u] = min((first_slot + (start / row_blocks)), (count - 1u));
@@ -272,14 +236,8 @@ fn iq3_xxs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
     let wanted_value = wanted[0u];
     let blocks_value = blocks[0u];
     let block = ((table_2 + (min(wanted_value, (held_rows - 1u)) * row_bytes)) + (blocks_value * 98u));
-    next_line = 0u;
-    loop {
-      let line = next_line;
-      if (line >= 8u) {
-        break;
-      }
+    for (var line = 0u; line < 8u; line += 1u) {
       decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
-      next_line = (line + 1u);
     }
     let block_2 = (first + (thread / 8u));
     let quad = ((block_2 * 64u) + lane);
@@ -292,18 +250,11 @@ fn iq3_xxs_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
         if ((wanted_value_3 + first_row) >= rows) {
           atomicStore((&status[(status_2 >> 2u)]), 1u);
           let words = select(2u, 4u, (output_element == 0u));
-          next_word = 0u;
-          loop {
-            let word = next_word;
-            if (word >= (8u * words)) {
-              break;
-            }
+          for (var word = 0u; word < (8u * words); word += 1u) {
             output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
-            next_word = (word + 1u);
           }
         }
       }
     }
-    next_first = (first + (group_count.x * 32u));
   }
 }

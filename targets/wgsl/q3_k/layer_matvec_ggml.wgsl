@@ -189,16 +189,10 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -209,38 +203,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
       (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
 
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -251,23 +232,16 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
       (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
@@ -287,53 +261,31 @@ fn widen_f16(bits: u32) -> u32 {
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
-  var next_i: u32;
 
   if (element == 0u) {
     fetch(values, (row + (4u * first)), values_words);
   } else {
     fetch_2(0u, (row + (2u * first)), (&pairs));
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let pairs_i_value = pairs[(i / 2u)];
       let bits = (pairs_i_value >> ((i % 2u) * 16u));
       let bits_widen_f16 = widen_f16(bits);
       (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
-      next_i = (i + 1u);
     }
   }
 }
 
 fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_i: u32;
-  var next_j: u32;
-
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 2u) {
-      break;
-    }
+  for (var i = 0u; i < 2u; i += 1u) {
     let piece = ((thread * 2u) + i);
     let start = ((first * 256u) + (16u * piece));
     if (start < width) {
       load_sixteen((values + (4u * (16u * i))), row, start, element, values_words);
     } else {
-      next_j = 0u;
-      loop {
-        let j = next_j;
-        if (j >= 16u) {
-          break;
-        }
+      for (var j = 0u; j < 16u; j += 1u) {
         (*values_words)[((values >> 2u) + ((16u * i) + j))] = 0u;
-        next_j = (j + 1u);
       }
     }
-    next_i = (i + 1u);
   }
 }
 
@@ -360,55 +312,35 @@ fn less(a: u32, b: u32) -> bool {
 }
 
 fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 32>>) {
-  var next_i: u32;
   var unsigned: u32;
   var signed: i32;
-  var next_i_2: u32;
   var peak: u32;
 
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 2u) {
-      break;
-    }
+  for (var i = 0u; i < 2u; i += 1u) {
     let values_i_add = (values + (4u * (16u * i)));
     unsigned = 0x80000000u;
     signed = 0i;
-    next_i_2 = 0u;
-    loop {
-      let i_2 = next_i_2;
-      if (i_2 >= 16u) {
-        break;
-      }
+    for (var i_2 = 0u; i_2 < 16u; i_2 += 1u) {
       let values_words_values_value = (*values_words)[((values_i_add >> 2u) + i_2)];
       unsigned = max(unsigned, values_words_values_value);
       let values_words_values_value_2 = (*values_words)[((values_i_add >> 2u) + i_2)];
       signed = max(signed, i32(values_words_values_value_2));
-      next_i_2 = (i_2 + 1u);
     }
     let unsigned_subtract = (unsigned - 0x80000000u);
     let signed_value = u32(signed);
     peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
     if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
       peak = 0u;
-      next_i_2 = 0u;
-      loop {
-        let i_2 = next_i_2;
-        if (i_2 >= 16u) {
-          break;
-        }
+      for (var i_2 = 0u; i_2 < 16u; i_2 += 1u) {
         let value = (*values_words)[((values_i_add >> 2u) + i_2)];
         let value_magnitude = magnitude(value);
         let peak_magnitude = magnitude(peak);
         let peak_value_less = less(peak_magnitude, value_magnitude);
         peak = select(peak, value, peak_value_less);
         (*values_words)[((values_i_add >> 2u) + i_2)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
-        next_i_2 = (i_2 + 1u);
       }
     }
     peaks[((peaks_2 >> 2u) + ((thread * 2u) + i))] = peak;
-    next_i = (i + 1u);
   }
 }
 
@@ -421,7 +353,6 @@ fn equal(a: u32, b: u32) -> bool {
 fn divide(a: u32, b: u32) -> u32 {
   var quotient_2: u32;
   var remainder: u32;
-  var next_i: u32;
 
   let top = (a & 0x7fffffffu);
   let bottom = (b & 0x7fffffffu);
@@ -433,16 +364,10 @@ fn divide(a: u32, b: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
   quotient_2 = 1u;
   remainder = ((significand << doubled) - significand_2);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 3u) {
-      break;
-    }
+  for (var i = 0u; i < 3u; i += 1u) {
     let digit = ((remainder << 8u) / significand_2);
     quotient_2 = ((quotient_2 << 8u) | digit);
     remainder = ((remainder << 8u) - (digit * significand_2));
-    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let kept = (quotient_2 >> excess);
@@ -458,20 +383,13 @@ fn divide(a: u32, b: u32) -> u32 {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i: u32;
 
   word = 0x80808080u;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
     let scaled_words_scaled_add = add(scaled_words_scaled_value, 0x4b400000u);
     let whole = (scaled_words_scaled_add - 0x4b400000u);
     word = (word + (whole << (8u * i)));
-    next_i = (i + 1u);
   }
   return (word ^ 0x80808080u);
 }
@@ -480,10 +398,8 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   var chosen_inverse: u32;
   var chosen_peak_choice: u32;
   var scaled: array<u32, 16>;
-  var next_i: u32;
   var packed: array<u32, 4>;
   var sum: i32;
-  var next_quad: u32;
 
   let peak_equal = equal(peak, 0u);
   if peak_equal {
@@ -502,29 +418,17 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   }
   let chosen_peak_choice_value = chosen_peak_choice;
   let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let values_words_values_value = (*values_words)[((values >> 2u) + i)];
     let values_words_values_multiply = multiply(values_words_values_value, factor);
     scaled[i] = values_words_values_multiply;
-    next_i = (i + 1u);
   }
   sum = 0i;
-  next_quad = 0u;
-  loop {
-    let quad = next_quad;
-    if (quad >= 4u) {
-      break;
-    }
+  for (var quad = 0u; quad < 4u; quad += 1u) {
     let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
     packed[quad] = quad_scaled_round_to_bytes;
     let packed_quad_value = packed[quad];
     sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
-    next_quad = (quad + 1u);
   }
   let packed_value = packed[0u];
   let packed_value_2 = packed[1u];
@@ -543,7 +447,6 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
 
 fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
   var low: u32;
-  var next_word: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
     let from_shiftright = (from_ >> 2u);
@@ -560,46 +463,27 @@ fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 4u) {
-        break;
-      }
+    for (var word = 0u; word < 4u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 15u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*piece_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
 
 fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 28>>) {
   var raw: array<u32, 36>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 28u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 28u; word < 36u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 110u) > 112u);
   if ((first < size) & (((7u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 8u) {
-        break;
-      }
+    for (var piece = 0u; piece < 8u; piece += 1u) {
       if ((piece < 7u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let third_source_value = third[source_piece_shiftright];
@@ -612,91 +496,47 @@ fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<func
         raw[(piece_shiftright + 2u)] = third_source_value_3;
         raw[(piece_shiftright + 3u)] = third_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 32u) {
-        break;
-      }
+    for (var word = 0u; word < 32u; word += 1u) {
       let third_from_value = third[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = third_from_value;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 30u) {
-      break;
-    }
+  for (var word = 0u; word < 30u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 2u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 29u) {
-      break;
-    }
+  for (var word = 0u; word < 29u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
     raw[word] = raw_word_shift_pair;
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 28>>) {
   var raw: array<u32, 36>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 28u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 28u; word < 36u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 110u) > 112u);
   if ((first < size) & (((7u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 8u) {
-        break;
-      }
+    for (var piece = 0u; piece < 8u; piece += 1u) {
       if ((piece < 7u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let up_source_value = up[source_piece_shiftright];
@@ -709,91 +549,47 @@ fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<fu
         raw[(piece_shiftright + 2u)] = up_source_value_3;
         raw[(piece_shiftright + 3u)] = up_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 32u) {
-        break;
-      }
+    for (var word = 0u; word < 32u; word += 1u) {
       let up_from_value = up[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = up_from_value;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 30u) {
-      break;
-    }
+  for (var word = 0u; word < 30u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 2u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 29u) {
-      break;
-    }
+  for (var word = 0u; word < 29u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
     raw[word] = raw_word_shift_pair;
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn fetch_within_3(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 28>>) {
   var raw: array<u32, 36>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 28u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 28u; word < 36u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 110u) > 112u);
   if ((first < size) & (((7u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 8u) {
-        break;
-      }
+    for (var piece = 0u; piece < 8u; piece += 1u) {
       if ((piece < 7u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let weights_source_value = weights[source_piece_shiftright];
@@ -806,77 +602,39 @@ fn fetch_within_3(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<fu
         raw[(piece_shiftright + 2u)] = weights_source_value_3;
         raw[(piece_shiftright + 3u)] = weights_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 32u) {
-        break;
-      }
+    for (var word = 0u; word < 32u; word += 1u) {
       let weights_from_value = weights[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = weights_from_value;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 30u) {
-      break;
-    }
+  for (var word = 0u; word < 30u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 2u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 29u) {
-      break;
-    }
+  for (var word = 0u; word < 29u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     let raw_word_value_2 = raw[(word + 1u)];
     let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
     raw[word] = raw_word_shift_pair;
-    next_word = (word + 1u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 28u) {
-      break;
-    }
+  for (var word = 0u; word < 28u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 16>>) {
   var sixteens: array<u32, 16>;
-  var next_word: u32;
-  var next_group: u32;
 
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 64u) {
-      break;
-    }
+  for (var word = 0u; word < 64u; word += 4u) {
     let record_word_shiftright = ((record + (4u * word)) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -887,14 +645,8 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     (*activations_words)[(quants_word_shiftright + 1u)] = records_record_value_2;
     (*activations_words)[(quants_word_shiftright + 2u)] = records_record_value_3;
     (*activations_words)[(quants_word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 8u) {
-      break;
-    }
+  for (var word = 0u; word < 8u; word += 4u) {
     let record_word_shiftright = ((record + (4u * (64u + word))) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -905,14 +657,8 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     (*scales_words)[(scales_word_shiftright + 1u)] = records_record_value_2;
     (*scales_words)[(scales_word_shiftright + 2u)] = records_record_value_3;
     (*scales_words)[(scales_word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 16u) {
-      break;
-    }
+  for (var word = 0u; word < 16u; word += 4u) {
     let record_word_shiftright = ((record + (4u * (80u + word))) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -923,17 +669,10 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     sixteens[(word_shiftright + 1u)] = records_record_value_2;
     sixteens[(word_shiftright + 2u)] = records_record_value_3;
     sixteens[(word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_group = 0u;
-  loop {
-    let group = next_group;
-    if (group >= 16u) {
-      break;
-    }
+  for (var group = 0u; group < 16u; group += 1u) {
     let sixteens_group_value = sixteens[group];
     (*sums_words)[((sums >> 2u) + group)] = u32(i32(sixteens_group_value));
-    next_group = (group + 1u);
   }
 }
 
@@ -993,67 +732,33 @@ fn factor(block: u32, span_words: ptr<function, array<u32, 28>>) -> u32 {
 
 fn lane_terms(block: u32, quants_2: u32, scales: u32, terms_2: u32, span_words: ptr<function, array<u32, 28>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 9>>) {
   var sums: array<u32, 8>;
-  var next_lane: u32;
-  var next_group: u32;
-  var next_i: u32;
-  var next_byte: u32;
 
-  next_lane = 0u;
-  loop {
-    let lane = next_lane;
-    if (lane >= 8u) {
-      break;
-    }
+  for (var lane = 0u; lane < 8u; lane += 1u) {
     sums[lane] = 0u;
-    next_lane = (lane + 1u);
   }
-  next_group = 0u;
-  loop {
-    let group = next_group;
-    if (group >= 16u) {
-      break;
-    }
+  for (var group = 0u; group < 16u; group += 1u) {
     let sc = scale_2(block, group, span_words);
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 4u) {
-        break;
-      }
+    for (var i = 0u; i < 4u; i += 1u) {
       let quad = ((group * 4u) + i);
       let quants_3 = quants(block, quad, span_words);
       let packed = ((quants_3 + 0x7c7c7c7cu) ^ 0x80808080u);
-      next_byte = 0u;
-      loop {
-        let byte = next_byte;
-        if (byte >= 4u) {
-          break;
-        }
+      for (var byte = 0u; byte < 4u; byte += 1u) {
         let sums_i_value = sums[(((i % 2u) * 4u) + byte)];
         let activations_words_quants_value = (*activations_words)[((quants_2 >> 2u) + quad)];
         sums[(((i % 2u) * 4u) + byte)] = u32((i32(sums_i_value) + (sc * (dot4I8Packed((packed & (255u << (8u * byte))), activations_words_quants_value) + 0i))));
-        next_byte = (byte + 1u);
       }
-      next_i = (i + 1u);
     }
-    next_group = (group + 1u);
   }
   let da = (*scales_words)[(scales >> 2u)];
   (*made_words)[(terms_2 >> 2u)] = 0u;
   let block_span_words_factor = factor(block, span_words);
   let d = multiply(block_span_words_factor, da);
-  next_lane = 0u;
-  loop {
-    let lane = next_lane;
-    if (lane >= 8u) {
-      break;
-    }
+  for (var lane = 0u; lane < 8u; lane += 1u) {
     let sums_lane_value = sums[lane];
     let sums_lane_value_2 = i32(sums_lane_value);
     let sums_lane_add = add(bitcast<u32>(f32((sums_lane_value_2 & -256i))), bitcast<u32>(f32((sums_lane_value_2 & 255i))));
     let d_sums_multiply = multiply(d, sums_lane_add);
     (*made_words)[((terms_2 >> 2u) + (1u + lane))] = d_sums_multiply;
-    next_lane = (lane + 1u);
   }
 }
 
@@ -1132,16 +837,9 @@ fn load_bias(bias_2: u32, up_bias_2: u32, third_bias_2: u32, tensor: u32, has: u
 }
 
 fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 9>>) {
-  var next_first: u32;
   var four: array<u32, 4>;
-  var next_i: u32;
 
-  next_first = 0u;
-  loop {
-    let first = next_first;
-    if (first >= 144u) {
-      break;
-    }
+  for (var first = 0u; first < 144u; first += 4u) {
     let terms_first_shiftright = ((terms_2 + (4u * first)) >> 2u);
     let terms_first_value = terms[terms_first_shiftright];
     let terms_first_value_2 = terms[(terms_first_shiftright + 1u)];
@@ -1151,19 +849,12 @@ fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u
     four[1u] = terms_first_value_2;
     four[2u] = terms_first_value_3;
     four[3u] = terms_first_value_4;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 4u) {
-        break;
-      }
+    for (var i = 0u; i < 4u; i += 1u) {
       let totals_words_totals_value = (*totals_words)[((totals >> 2u) + ((first + i) % 9u))];
       let four_i_value = four[i];
       let totals_words_totals_add = add(totals_words_totals_value, four_i_value);
       (*totals_words)[((totals >> 2u) + ((first + i) % 9u))] = totals_words_totals_add;
-      next_i = (i + 1u);
     }
-    next_first = (first + 4u);
   }
 }
 
@@ -1277,41 +968,28 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
   var items_per_job: u32;
   var chosen_first_items: u32;
   var chosen_second_items: u32;
-  var next_item: u32;
   var chosen_reports: bool;
   var first: u32;
-  var next_job: u32;
-  var next_row: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
-  var next_first_row: u32;
-  var next_first_span: u32;
   var activations: array<u32, 64>;
   var scales: array<u32, 8>;
   var sums: array<u32, 16>;
   var touched: array<u32, 4>;
-  var next_i: u32;
   var values: array<u32, 32>;
   var block_peaks: array<u32, 2>;
   var unsigned: u32;
   var signed: i32;
-  var next_i_2: u32;
   var peak: u32;
-  var next_word: u32;
   var piece: array<u32, 4>;
   var row: u32;
-  var next_top: u32;
-  var next_matrix: u32;
   var my_row: u32;
-  var next_slice_top: u32;
   var span: array<u32, 28>;
   var seen: u32;
   var made: array<u32, 9>;
   var chosen_residual: u32;
   var totals: array<u32, 9>;
-  var next_lane: u32;
   var chosen_first_span_choice: u32;
-  var next_span: u32;
   var total: u32;
   var result: u32;
   var chosen_up: u32;
@@ -1376,12 +1054,7 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
   }
   let second_items = chosen_second_items;
   let items_per_job_2 = items_per_job;
-  next_item = group_index.x;
-  loop {
-    let item = next_item;
-    if (item >= (jobs * items_per_job_2)) {
-      break;
-    }
+  for (var item = group_index.x; item < (jobs * items_per_job_2); item += group_count.x) {
     let job = quotient(item, items_per_job_2);
     let index = (item - (job * items_per_job_2));
     let index_first_items_greaterequal = (index >= first_items);
@@ -1408,24 +1081,13 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
       let reports = chosen_reports;
       if reports {
         first = 0xffffffffu;
-        next_job = 0u;
-        loop {
-          let job_2 = next_job;
-          if (job_2 >= (job + 1u)) {
-            break;
-          }
+        for (var job_2 = 0u; job_2 < (job + 1u); job_2 += 1u) {
           let id = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
           first = min(first, select(0xffffffffu, job_2, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
-          next_job = (job_2 + 1u);
         }
         atomicStore((&status[(status_2 >> 2u)]), (2u | (min(first, 0x3fffffffu) << 2u)));
       }
-      next_row = (thread * items);
-      loop {
-        let row_3 = next_row;
-        if (row_3 >= count) {
-          break;
-        }
+      for (var row_3 = (thread * items); row_3 < count; row_3 += (128u * items)) {
         let first_result_row_add = (first_result + row_3);
         if (tensor == 0u) {
           store_element(output_2, first_result_row_add, output_element, 0u);
@@ -1436,7 +1098,6 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
             store_element_3(third_output_2, first_result_row_add, output_element, 0u);
           }
         }
-        next_row = (row_3 + (128u * items));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count > 0u)) {
@@ -1460,36 +1121,14 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
           chosen_most = count;
         }
         let most = chosen_most;
-        next_first_row = 0u;
-        loop {
-          let first_row = next_first_row;
-          if (first_row >= count) {
-            break;
-          }
+        for (var first_row = 0u; first_row < count; first_row += most) {
           let end = min((first_row + most), count);
-          next_first_span = 0u;
-          loop {
-            let first_span = next_first_span;
-            if (first_span >= spans) {
-              break;
-            }
-            next_i = 0u;
-            loop {
-              let i = next_i;
-              if (i >= 4u) {
-                break;
-              }
+          for (var first_span = 0u; first_span < spans; first_span += pass_spans) {
+            for (var i = 0u; i < 4u; i += 1u) {
               touched[i] = 0u;
-              next_i = (i + 1u);
             }
-            next_i = 0u;
-            loop {
-              let i = next_i;
-              if (i >= 32u) {
-                break;
-              }
+            for (var i = 0u; i < 32u; i += 1u) {
               values[i] = 0u;
-              next_i = (i + 1u);
             }
             let spans_2 = min(pass_spans, (spans - first_span));
             let quantises = ((element != 3u) & ((thread_index.x * 2u) < (16u * spans_2)));
@@ -1500,75 +1139,46 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
               find_peaks(thread_index.x, 0u, 0u, (&values));
             }
             if (thread_index.x >= 0u) {
-              next_i = 0u;
-              loop {
-                let i = next_i;
-                if (i >= 4u) {
-                  break;
-                }
+              for (var i = 0u; i < 4u; i += 1u) {
                 touched[i] = 0u;
-                next_i = (i + 1u);
               }
             }
             if (element != 3u) {
               workgroupBarrier();
               if quantises {
-                next_i = 0u;
-                loop {
-                  let i = next_i;
-                  if (i >= 2u) {
-                    break;
-                  }
+                for (var i = 0u; i < 2u; i += 1u) {
                   let piece_2 = ((thread_index.x * 2u) + i);
                   let block = (4u * ((piece_2 / 16u) * 16u));
                   unsigned = 0x80000000u;
                   signed = 0i;
-                  next_i_2 = 0u;
-                  loop {
-                    let i_2 = next_i_2;
-                    if (i_2 >= 16u) {
-                      break;
-                    }
+                  for (var i_2 = 0u; i_2 < 16u; i_2 += 1u) {
                     let peaks_block_value = peaks[((block >> 2u) + i_2)];
                     unsigned = max(unsigned, peaks_block_value);
                     let peaks_block_value_2 = peaks[((block >> 2u) + i_2)];
                     signed = max(signed, i32(peaks_block_value_2));
-                    next_i_2 = (i_2 + 1u);
                   }
                   let unsigned_subtract = (unsigned - 0x80000000u);
                   let signed_value = u32(signed);
                   peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
                   if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
                     peak = 0u;
-                    next_i_2 = 0u;
-                    loop {
-                      let i_2 = next_i_2;
-                      if (i_2 >= 16u) {
-                        break;
-                      }
+                    for (var i_2 = 0u; i_2 < 16u; i_2 += 1u) {
                       let value = peaks[((block >> 2u) + i_2)];
                       let value_magnitude = magnitude(value);
                       let peak_magnitude = magnitude(peak);
                       let peak_value_less = less(peak_magnitude, value_magnitude);
                       peak = select(peak, value, peak_value_less);
-                      next_i_2 = (i_2 + 1u);
                     }
                   }
                   block_peaks[i] = peak;
                   let record = (4u * ((piece_2 / 16u) * 100u));
                   let block_peaks_i_value = block_peaks[i];
                   quantise_piece((4u * (16u * i)), block_peaks_i_value, record, (piece_2 % 16u), (&values));
-                  next_i = (i + 1u);
                 }
               }
               workgroupBarrier();
             } else {
-              next_word = (4u * thread_index.x);
-              loop {
-                let word = next_word;
-                if (word >= (spans_2 * 96u)) {
-                  break;
-                }
+              for (var word = (4u * thread_index.x); word < (spans_2 * 96u); word += 512u) {
                 fetch_3(0u, (row_2 + (4u * ((first_span * 96u) + word))), (&piece));
                 let piece_value = piece[0u];
                 let piece_value_2 = piece[1u];
@@ -1579,33 +1189,17 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                 records[(word_shiftright + 1u)] = piece_value_2;
                 records[(word_shiftright + 2u)] = piece_value_3;
                 records[(word_shiftright + 3u)] = piece_value_4;
-                next_word = (word + 512u);
               }
               workgroupBarrier();
             }
             row = 0u;
-            next_top = first_row;
-            loop {
-              let top = next_top;
-              if (top >= end) {
-                break;
-              }
-              next_matrix = 0u;
-              loop {
-                let matrix = next_matrix;
-                if (matrix >= matrices) {
-                  break;
-                }
+            for (var top = first_row; top < end; top += (tile_rows * items)) {
+              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
                 my_row = my_row_2;
-                next_slice_top = top;
-                loop {
-                  let slice_top = next_slice_top;
-                  if (slice_top >= bottom) {
-                    break;
-                  }
+                for (var slice_top = top; slice_top < bottom; slice_top += (slice_rows * items)) {
                   let row_4 = (slice_top + (my_row_2 * items));
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_stride) + (first_span_my_span_add * 110u));
@@ -1621,34 +1215,16 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                   }
                   let span_value = span[0u];
                   seen = span_value;
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 4u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 4u; i += 1u) {
                     let touched_i_value = touched[i];
                     seen = (seen | touched_i_value);
-                    next_i = (i + 1u);
                   }
                   let zero = (seen & 0u);
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 4u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 4u; i += 1u) {
                     touched[i] = 0u;
-                    next_i = (i + 1u);
                   }
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 9u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 9u; i += 1u) {
                     made[i] = 0u;
-                    next_i = (i + 1u);
                   }
                   if is_present {
                     hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
@@ -1660,18 +1236,11 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 9u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 9u; i += 1u) {
                     let made_i_value = made[((4u * i) >> 2u)];
                     terms[((((4u * (((my_row_value * pass_spans) * 9u) + (min(my_row_value, 32u) * 4u))) + (4u * (my_span * 9u))) + (4u * i)) >> 2u)] = made_i_value;
-                    next_i = (i + 1u);
                   }
                   my_row = (my_row + slice_rows);
-                  next_slice_top = (slice_top + (slice_rows * items));
                 }
                 workgroupBarrier();
                 if ((summed < tile_rows) & ((top + (summed * items)) < end)) {
@@ -1692,12 +1261,7 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                   let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert, rows_4, (first_2 + result_row));
                   let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * (place * 9u));
-                  next_lane = 0u;
-                  loop {
-                    let lane = next_lane;
-                    if (lane >= 9u) {
-                      break;
-                    }
+                  for (var lane = 0u; lane < 9u; lane += 1u) {
                     if (first_span == 0u) {
                       chosen_first_span_choice = 0u;
                     } else {
@@ -1705,57 +1269,32 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                       chosen_first_span_choice = carried_kept_value;
                     }
                     totals[lane] = chosen_first_span_choice;
-                    next_lane = (lane + 1u);
                   }
                   if (pass_spans == 16u) {
                     add_whole_pass(terms_2, 0u, (&totals));
                   } else {
-                    next_span = 0u;
-                    loop {
-                      let span_2 = next_span;
-                      if (span_2 >= pass_spans) {
-                        break;
-                      }
-                      next_i = 0u;
-                      loop {
-                        let i = next_i;
-                        if (i >= 9u) {
-                          break;
-                        }
+                    for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
+                      for (var i = 0u; i < 9u; i += 1u) {
                         let totals_i_value = totals[(i % 9u)];
                         let terms_span_value = terms[((terms_2 >> 2u) + ((span_2 * 9u) + i))];
                         let totals_i_add = add(totals_i_value, terms_span_value);
                         totals[(i % 9u)] = totals_i_add;
-                        next_i = (i + 1u);
                       }
-                      next_span = (span_2 + 1u);
                     }
                   }
                   if ((first_span + pass_spans) < spans) {
-                    next_lane = 0u;
-                    loop {
-                      let lane = next_lane;
-                      if (lane >= 9u) {
-                        break;
-                      }
+                    for (var lane = 0u; lane < 9u; lane += 1u) {
                       let totals_lane_value = totals[lane];
                       carried[((kept >> 2u) + lane)] = totals_lane_value;
-                      next_lane = (lane + 1u);
                     }
                   }
                   if ((first_span + pass_spans) >= spans) {
                     let totals_value = totals[0u];
                     total = totals_value;
-                    next_lane = 1u;
-                    loop {
-                      let lane = next_lane;
-                      if (lane >= 9u) {
-                        break;
-                      }
+                    for (var lane = 1u; lane < 9u; lane += 1u) {
                       let totals_lane_value = totals[lane];
                       let total_totals_add = add(total, totals_lane_value);
                       total = total_totals_add;
-                      next_lane = (lane + 1u);
                     }
                     let total_scale_multiply = multiply(total, scale_4);
                     let product = add(total_scale_multiply, bias_3);
@@ -1789,17 +1328,12 @@ fn q3_k_layer_matvec_ggml(@builtin(local_invocation_id) thread_index: vec3<u32>,
                     }
                   }
                 }
-                next_matrix = (matrix + 1u);
               }
               row = (row + tile_rows);
-              next_top = (top + (tile_rows * items));
             }
-            next_first_span = (first_span + pass_spans);
           }
-          next_first_row = (first_row + most);
         }
       }
     }
-    next_item = (item + group_count.x);
   }
 }

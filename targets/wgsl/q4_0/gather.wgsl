@@ -95,22 +95,14 @@ fn weight(d: u32, q: u32) -> u32 {
 }
 
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
-  var next_i: u32;
-
   let d = factor(block);
   let quants_2 = quants(block, quad);
   let packed = ((quants_2 + 0x78787878u) ^ 0x80808080u);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
     let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
     let d_q_weight = weight(d, q);
     (*values_words)[((values >> 2u) + i)] = d_q_weight;
-    next_i = (i + 1u);
   }
 }
 
@@ -143,7 +135,6 @@ fn narrow(value: u32, element: u32) -> u32 {
 
 fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   var pairs: array<u32, 2>;
-  var next_i: u32;
 
   if (element == 0u) {
     let values_shiftright = (values >> 2u);
@@ -157,19 +148,13 @@ fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words
     output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
     output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
   } else {
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 2u) {
-        break;
-      }
+    for (var i = 0u; i < 2u; i += 1u) {
       let pair = (values + (4u * (2u * i)));
       let values_words_pair_value = (*values_words)[(pair >> 2u)];
       let values_words_pair_narrow = narrow(values_words_pair_value, element);
       let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
       let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
       pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
-      next_i = (i + 1u);
     }
     let pairs_value = pairs[0u];
     let pairs_value_2 = pairs[1u];
@@ -181,12 +166,9 @@ fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words
 
 @compute @workgroup_size(256, 1, 1)
 fn q4_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var next_first: u32;
   var wanted: array<u32, 2>;
   var blocks: array<u32, 2>;
-  var next_i: u32;
   var values: array<u32, 8>;
-  var next_word: u32;
 
   let table_2 = parameters.table;
   let ids_2 = parameters.ids;
@@ -204,56 +186,28 @@ fn q4_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
   let row_blocks = (width / 32u);
   let row_bytes = (row_blocks * 18u);
   let all_blocks = (count * row_blocks);
-  next_first = (group_index.x * 64u);
-  loop {
-    let first = next_first;
-    if (first >= all_blocks) {
-      break;
-    }
+  for (var first = (group_index.x * 64u); first < all_blocks; first += (group_count.x * 64u)) {
     let first_slot = (first / row_blocks);
     let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 2u) {
-        break;
-      }
+    for (var i = 0u; i < 2u; i += 1u) {
       let position = (start + (i * 32u));
       wanted[i] = min((first_slot + (position / row_blocks)), (count - 1u));
       blocks[i] = (position % row_blocks);
-      next_i = (i + 1u);
     }
     if (id_words > 0u) {
-      next_i = 0u;
-      loop {
-        let i = next_i;
-        if (i >= 2u) {
-          break;
-        }
+      for (var i = 0u; i < 2u; i += 1u) {
         let wanted_i_value = wanted[i];
         let ids_wanted_read_id = read_id(ids_2, wanted_i_value, id_words);
         wanted[i] = (ids_wanted_read_id - first_row);
-        next_i = (i + 1u);
       }
     }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 2u) {
-        break;
-      }
+    for (var i = 0u; i < 2u; i += 1u) {
       let wanted_i_value = wanted[i];
       let blocks_i_value = blocks[i];
       let block = ((table_2 + (min(wanted_i_value, (held_rows - 1u)) * row_bytes)) + (blocks_i_value * 18u));
       decode(block, lane, (4u * (4u * i)), (&values));
-      next_i = (i + 1u);
     }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 2u) {
-        break;
-      }
+    for (var i = 0u; i < 2u; i += 1u) {
       let block = (first + ((i * 32u) + (thread / 8u)));
       let quad = ((block * 8u) + lane);
       if (block < all_blocks) {
@@ -265,20 +219,12 @@ fn q4_0_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
           if ((wanted_i_value_2 + first_row) >= rows) {
             atomicStore((&status[(status_2 >> 2u)]), 1u);
             let words = select(2u, 4u, (output_element == 0u));
-            next_word = 0u;
-            loop {
-              let word = next_word;
-              if (word >= words) {
-                break;
-              }
+            for (var word = 0u; word < words; word += 1u) {
               output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
-              next_word = (word + 1u);
             }
           }
         }
       }
-      next_i = (i + 1u);
     }
-    next_first = (first + (group_count.x * 64u));
   }
 }

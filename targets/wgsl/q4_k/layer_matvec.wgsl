@@ -189,16 +189,10 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -209,38 +203,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
       (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
 
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -251,23 +232,16 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
       (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
@@ -287,42 +261,27 @@ fn widen_f16(bits: u32) -> u32 {
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
-  var next_i: u32;
 
   if (element == 0u) {
     fetch(values, (row + (4u * first)), values_words);
   } else {
     fetch_2(0u, (row + (2u * first)), (&pairs));
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let pairs_i_value = pairs[(i / 2u)];
       let bits = (pairs_i_value >> ((i % 2u) * 16u));
       let bits_widen_f16 = widen_f16(bits);
       (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
-      next_i = (i + 1u);
     }
   }
 }
 
 fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_j: u32;
-
   let start = ((first * 256u) + (16u * thread));
   if (start < width) {
     load_sixteen(values, row, start, element, values_words);
   } else {
-    next_j = 0u;
-    loop {
-      let j = next_j;
-      if (j >= 16u) {
-        break;
-      }
+    for (var j = 0u; j < 16u; j += 1u) {
       (*values_words)[((values >> 2u) + j)] = 0u;
-      next_j = (j + 1u);
     }
   }
 }
@@ -352,41 +311,28 @@ fn less(a: u32, b: u32) -> bool {
 fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 16>>) {
   var unsigned: u32;
   var signed: i32;
-  var next_i: u32;
   var peak: u32;
 
   unsigned = 0x80000000u;
   signed = 0i;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let values_words_values_value = (*values_words)[((values >> 2u) + i)];
     unsigned = max(unsigned, values_words_values_value);
     let values_words_values_value_2 = (*values_words)[((values >> 2u) + i)];
     signed = max(signed, i32(values_words_values_value_2));
-    next_i = (i + 1u);
   }
   let unsigned_subtract = (unsigned - 0x80000000u);
   let signed_value = u32(signed);
   peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
   if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
     peak = 0u;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let value = (*values_words)[((values >> 2u) + i)];
       let value_magnitude = magnitude(value);
       let peak_magnitude = magnitude(peak);
       let peak_value_less = less(peak_magnitude, value_magnitude);
       peak = select(peak, value, peak_value_less);
       (*values_words)[((values >> 2u) + i)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
-      next_i = (i + 1u);
     }
   }
   peaks[((peaks_2 >> 2u) + thread)] = peak;
@@ -401,7 +347,6 @@ fn equal(a: u32, b: u32) -> bool {
 fn divide(a: u32, b: u32) -> u32 {
   var quotient_2: u32;
   var remainder: u32;
-  var next_i: u32;
 
   let top = (a & 0x7fffffffu);
   let bottom = (b & 0x7fffffffu);
@@ -413,16 +358,10 @@ fn divide(a: u32, b: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
   quotient_2 = 1u;
   remainder = ((significand << doubled) - significand_2);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 3u) {
-      break;
-    }
+  for (var i = 0u; i < 3u; i += 1u) {
     let digit = ((remainder << 8u) / significand_2);
     quotient_2 = ((quotient_2 << 8u) | digit);
     remainder = ((remainder << 8u) - (digit * significand_2));
-    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let kept = (quotient_2 >> excess);
@@ -438,20 +377,13 @@ fn divide(a: u32, b: u32) -> u32 {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i: u32;
 
   word = 0x80808080u;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
     let scaled_words_scaled_add = add(scaled_words_scaled_value, 0x4b400000u);
     let whole = (scaled_words_scaled_add - 0x4b400000u);
     word = (word + (whole << (8u * i)));
-    next_i = (i + 1u);
   }
   return (word ^ 0x80808080u);
 }
@@ -460,10 +392,8 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   var chosen_inverse: u32;
   var chosen_peak_choice: u32;
   var scaled: array<u32, 16>;
-  var next_i: u32;
   var packed: array<u32, 4>;
   var sum: i32;
-  var next_quad: u32;
 
   let peak_equal = equal(peak, 0u);
   if peak_equal {
@@ -482,29 +412,17 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   }
   let chosen_peak_choice_value = chosen_peak_choice;
   let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let values_words_values_value = (*values_words)[((values >> 2u) + i)];
     let values_words_values_multiply = multiply(values_words_values_value, factor);
     scaled[i] = values_words_values_multiply;
-    next_i = (i + 1u);
   }
   sum = 0i;
-  next_quad = 0u;
-  loop {
-    let quad = next_quad;
-    if (quad >= 4u) {
-      break;
-    }
+  for (var quad = 0u; quad < 4u; quad += 1u) {
     let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
     packed[quad] = quad_scaled_round_to_bytes;
     let packed_quad_value = packed[quad];
     sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
-    next_quad = (quad + 1u);
   }
   let packed_value = packed[0u];
   let packed_value_2 = packed[1u];
@@ -523,7 +441,6 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
 
 fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
   var low: u32;
-  var next_word: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
     let from_shiftright = (from_ >> 2u);
@@ -540,46 +457,27 @@ fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 4u) {
-        break;
-      }
+    for (var word = 0u; word < 4u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 15u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*piece_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
 
 fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 36>>) {
   var raw: array<u32, 44>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 36u;
-  loop {
-    let word = next_word;
-    if (word >= 44u) {
-      break;
-    }
+  for (var word = 36u; word < 44u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 144u) > 144u);
   if ((first < size) & (((9u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 10u) {
-        break;
-      }
+    for (var piece = 0u; piece < 10u; piece += 1u) {
       if ((piece < 9u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let third_source_value = third[source_piece_shiftright];
@@ -592,93 +490,49 @@ fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<func
         raw[(piece_shiftright + 2u)] = third_source_value_3;
         raw[(piece_shiftright + 3u)] = third_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 40u) {
-        break;
-      }
+    for (var word = 0u; word < 40u; word += 1u) {
       let third_from_value = third[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = third_from_value;
-      next_word = (word + 1u);
     }
   }
   if ((from_start_and % 16u) != 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 38u) {
-        break;
-      }
+    for (var word = 0u; word < 38u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 2u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 37u) {
-        break;
-      }
+    for (var word = 0u; word < 37u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 36u) {
-        break;
-      }
+    for (var word = 0u; word < 36u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
       raw[word] = raw_word_shift_pair;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 0u; word < 36u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 36>>) {
   var raw: array<u32, 44>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 36u;
-  loop {
-    let word = next_word;
-    if (word >= 44u) {
-      break;
-    }
+  for (var word = 36u; word < 44u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 144u) > 144u);
   if ((first < size) & (((9u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 10u) {
-        break;
-      }
+    for (var piece = 0u; piece < 10u; piece += 1u) {
       if ((piece < 9u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let up_source_value = up[source_piece_shiftright];
@@ -691,93 +545,49 @@ fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<fu
         raw[(piece_shiftright + 2u)] = up_source_value_3;
         raw[(piece_shiftright + 3u)] = up_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 40u) {
-        break;
-      }
+    for (var word = 0u; word < 40u; word += 1u) {
       let up_from_value = up[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = up_from_value;
-      next_word = (word + 1u);
     }
   }
   if ((from_start_and % 16u) != 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 38u) {
-        break;
-      }
+    for (var word = 0u; word < 38u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 2u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 37u) {
-        break;
-      }
+    for (var word = 0u; word < 37u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 36u) {
-        break;
-      }
+    for (var word = 0u; word < 36u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
       raw[word] = raw_word_shift_pair;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 0u; word < 36u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn fetch_within_3(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 36>>) {
   var raw: array<u32, 44>;
-  var next_word: u32;
-  var next_piece: u32;
 
   let from_start_and = ((from_ + start) & 15u);
-  next_word = 36u;
-  loop {
-    let word = next_word;
-    if (word >= 44u) {
-      break;
-    }
+  for (var word = 36u; word < 44u; word += 1u) {
     raw[word] = 0u;
-    next_word = (word + 1u);
   }
   let first = (start - from_start_and);
   let reaches_last = ((from_start_and + 144u) > 144u);
   if ((first < size) & (((9u + u32(reaches_last)) * 16u) <= (size - first))) {
     let source = ((from_ + start) - from_start_and);
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 10u) {
-        break;
-      }
+    for (var piece = 0u; piece < 10u; piece += 1u) {
       if ((piece < 9u) | reaches_last) {
         let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
         let weights_source_value = weights[source_piece_shiftright];
@@ -790,79 +600,41 @@ fn fetch_within_3(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<fu
         raw[(piece_shiftright + 2u)] = weights_source_value_3;
         raw[(piece_shiftright + 3u)] = weights_source_value_4;
       }
-      next_piece = (piece + 1u);
     }
   } else {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 40u) {
-        break;
-      }
+    for (var word = 0u; word < 40u; word += 1u) {
       let weights_from_value = weights[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
       raw[word] = weights_from_value;
-      next_word = (word + 1u);
     }
   }
   if ((from_start_and % 16u) != 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 38u) {
-        break;
-      }
+    for (var word = 0u; word < 38u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 2u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 37u) {
-        break;
-      }
+    for (var word = 0u; word < 37u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
-      next_word = (word + 1u);
     }
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 36u) {
-        break;
-      }
+    for (var word = 0u; word < 36u; word += 1u) {
       let raw_word_value = raw[word];
       let raw_word_value_2 = raw[(word + 1u)];
       let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
       raw[word] = raw_word_shift_pair;
-      next_word = (word + 1u);
     }
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 36u) {
-      break;
-    }
+  for (var word = 0u; word < 36u; word += 1u) {
     let raw_word_value = raw[word];
     (*span_words)[((to >> 2u) + word)] = raw_word_value;
-    next_word = (word + 1u);
   }
 }
 
 fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) {
   var sixteens: array<u32, 16>;
-  var next_word: u32;
-  var next_group: u32;
 
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 64u) {
-      break;
-    }
+  for (var word = 0u; word < 64u; word += 4u) {
     let record_word_shiftright = ((record + (4u * word)) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -873,14 +645,8 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     (*activations_words)[(quants_word_shiftright + 1u)] = records_record_value_2;
     (*activations_words)[(quants_word_shiftright + 2u)] = records_record_value_3;
     (*activations_words)[(quants_word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 8u) {
-      break;
-    }
+  for (var word = 0u; word < 8u; word += 4u) {
     let record_word_shiftright = ((record + (4u * (64u + word))) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -891,14 +657,8 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     (*scales_words)[(scales_word_shiftright + 1u)] = records_record_value_2;
     (*scales_words)[(scales_word_shiftright + 2u)] = records_record_value_3;
     (*scales_words)[(scales_word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_word = 0u;
-  loop {
-    let word = next_word;
-    if (word >= 16u) {
-      break;
-    }
+  for (var word = 0u; word < 16u; word += 4u) {
     let record_word_shiftright = ((record + (4u * (80u + word))) >> 2u);
     let records_record_value = records[record_word_shiftright];
     let records_record_value_2 = records[(record_word_shiftright + 1u)];
@@ -909,18 +669,11 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
     sixteens[(word_shiftright + 1u)] = records_record_value_2;
     sixteens[(word_shiftright + 2u)] = records_record_value_3;
     sixteens[(word_shiftright + 3u)] = records_record_value_4;
-    next_word = (word + 4u);
   }
-  next_group = 0u;
-  loop {
-    let group = next_group;
-    if (group >= 8u) {
-      break;
-    }
+  for (var group = 0u; group < 8u; group += 1u) {
     let sixteens_group_value = sixteens[(2u * group)];
     let sixteens_group_value_2 = sixteens[((2u * group) + 1u)];
     (*sums_words)[((sums >> 2u) + group)] = u32((i32(sixteens_group_value) + i32(sixteens_group_value_2)));
-    next_group = (group + 1u);
   }
 }
 
@@ -1005,41 +758,27 @@ fn term(d: u32, dmin: u32, da: u32, sum: u32, mins: u32) -> u32 {
 fn dot_term(block: u32, first: u32, quants_2: u32, scales: u32, sums: u32, span_words: ptr<function, array<u32, 36>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, sums_words: ptr<function, array<u32, 8>>) -> u32 {
   var sum: i32;
   var mins: i32;
-  var next_offset: u32;
   var products: i32;
-  var next_i: u32;
 
   sum = 0i;
   mins = 0i;
-  next_offset = 0u;
-  loop {
-    let offset = next_offset;
-    if (offset >= 256u) {
-      break;
-    }
+  for (var offset = 0u; offset < 256u; offset += 32u) {
     let position = (first + offset);
     let group = ((position % 256u) / 32u);
     let sums_words_sums_value = (*sums_words)[((sums >> 2u) + (position / 32u))];
     let total = i32(sums_words_sums_value);
     let activations = (quants_2 + (4u * (position / 4u)));
     products = 0i;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 8u) {
-        break;
-      }
+    for (var i = 0u; i < 8u; i += 1u) {
       let block_group_quants = quants(block, ((group * 8u) + i), span_words);
       let activations_words_activations_value = (*activations_words)[((activations >> 2u) + i)];
       products = (dot4I8Packed(block_group_quants, activations_words_activations_value) + products);
-      next_i = (i + 1u);
     }
     let products_2 = products;
     let block_group_scale = scale_2(block, group, span_words);
     sum = (sum + (block_group_scale * products_2));
     let block_group_minimum = minimum(block, group, span_words);
     mins = (mins + (block_group_minimum * total));
-    next_offset = (offset + 32u);
   }
   let block_span_words_factor = factor(block, span_words);
   let block_span_words_min_factor = min_factor(block, span_words);
@@ -1128,16 +867,9 @@ fn load_bias(bias_2: u32, up_bias_2: u32, third_bias_2: u32, tensor: u32, has: u
 }
 
 fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
-  var next_first: u32;
   var four: array<u32, 4>;
-  var next_i: u32;
 
-  next_first = 0u;
-  loop {
-    let first = next_first;
-    if (first >= 16u) {
-      break;
-    }
+  for (var first = 0u; first < 16u; first += 4u) {
     let terms_first_shiftright = ((terms_2 + (4u * first)) >> 2u);
     let terms_first_value = terms[terms_first_shiftright];
     let terms_first_value_2 = terms[(terms_first_shiftright + 1u)];
@@ -1147,19 +879,12 @@ fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u
     four[1u] = terms_first_value_2;
     four[2u] = terms_first_value_3;
     four[3u] = terms_first_value_4;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 4u) {
-        break;
-      }
+    for (var i = 0u; i < 4u; i += 1u) {
       let totals_words_totals_value = (*totals_words)[(totals >> 2u)];
       let four_i_value = four[i];
       let totals_words_totals_add = add(totals_words_totals_value, four_i_value);
       (*totals_words)[(totals >> 2u)] = totals_words_totals_add;
-      next_i = (i + 1u);
     }
-    next_first = (first + 4u);
   }
 }
 
@@ -1268,39 +993,28 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
   var items_per_job: u32;
   var chosen_first_items: u32;
   var chosen_second_items: u32;
-  var next_item: u32;
   var chosen_reports: bool;
   var first: u32;
-  var next_job: u32;
-  var next_row: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
-  var next_first_row: u32;
-  var next_first_span: u32;
   var activations: array<u32, 64>;
   var scales: array<u32, 8>;
   var sums: array<u32, 8>;
   var touched: array<u32, 5>;
-  var next_i: u32;
   var values: array<u32, 16>;
   var block_peaks: array<u32, 1>;
   var unsigned: u32;
   var signed: i32;
   var peak: u32;
-  var next_word: u32;
   var piece: array<u32, 4>;
   var row: u32;
-  var next_top: u32;
-  var next_matrix: u32;
   var my_row: u32;
-  var next_slice_top: u32;
   var span: array<u32, 36>;
   var seen: u32;
   var made: array<u32, 1>;
   var chosen_residual: u32;
   var totals: array<u32, 1>;
   var chosen_first_span_choice: u32;
-  var next_span: u32;
   var total: u32;
   var result: u32;
   var chosen_up: u32;
@@ -1365,12 +1079,7 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
   }
   let second_items = chosen_second_items;
   let items_per_job_2 = items_per_job;
-  next_item = group_index.x;
-  loop {
-    let item = next_item;
-    if (item >= (jobs * items_per_job_2)) {
-      break;
-    }
+  for (var item = group_index.x; item < (jobs * items_per_job_2); item += group_count.x) {
     let job = quotient(item, items_per_job_2);
     let index = (item - (job * items_per_job_2));
     let index_first_items_greaterequal = (index >= first_items);
@@ -1397,24 +1106,13 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
       let reports = chosen_reports;
       if reports {
         first = 0xffffffffu;
-        next_job = 0u;
-        loop {
-          let job_2 = next_job;
-          if (job_2 >= (job + 1u)) {
-            break;
-          }
+        for (var job_2 = 0u; job_2 < (job + 1u); job_2 += 1u) {
           let id = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
           first = min(first, select(0xffffffffu, job_2, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
-          next_job = (job_2 + 1u);
         }
         atomicStore((&status[(status_2 >> 2u)]), (2u | (min(first, 0x3fffffffu) << 2u)));
       }
-      next_row = (thread * items);
-      loop {
-        let row_3 = next_row;
-        if (row_3 >= count) {
-          break;
-        }
+      for (var row_3 = (thread * items); row_3 < count; row_3 += (256u * items)) {
         let first_result_row_add = (first_result + row_3);
         if (tensor == 0u) {
           store_element(output_2, first_result_row_add, output_element, 0u);
@@ -1425,7 +1123,6 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
             store_element_3(third_output_2, first_result_row_add, output_element, 0u);
           }
         }
-        next_row = (row_3 + (256u * items));
       }
     } else {
       if (((expert - first_expert) < held_experts) & (count > 0u)) {
@@ -1449,37 +1146,15 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
           chosen_most = count;
         }
         let most = chosen_most;
-        next_first_row = 0u;
-        loop {
-          let first_row = next_first_row;
-          if (first_row >= count) {
-            break;
-          }
+        for (var first_row = 0u; first_row < count; first_row += most) {
           let end = min((first_row + most), count);
-          next_first_span = 0u;
-          loop {
-            let first_span = next_first_span;
-            if (first_span >= spans) {
-              break;
-            }
-            next_i = 0u;
-            loop {
-              let i = next_i;
-              if (i >= 5u) {
-                break;
-              }
+          for (var first_span = 0u; first_span < spans; first_span += pass_spans) {
+            for (var i = 0u; i < 5u; i += 1u) {
               touched[i] = 0u;
-              next_i = (i + 1u);
             }
             let piece_2 = thread_index.x;
-            next_i = 0u;
-            loop {
-              let i = next_i;
-              if (i >= 16u) {
-                break;
-              }
+            for (var i = 0u; i < 16u; i += 1u) {
               values[i] = 0u;
-              next_i = (i + 1u);
             }
             let spans_2 = min(pass_spans, (spans - first_span));
             let quantises = ((element != 3u) & (piece_2 < (16u * spans_2)));
@@ -1490,14 +1165,8 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
               find_peaks(piece_2, 0u, 0u, (&values));
             }
             if (piece_2 >= 0u) {
-              next_i = 0u;
-              loop {
-                let i = next_i;
-                if (i >= 5u) {
-                  break;
-                }
+              for (var i = 0u; i < 5u; i += 1u) {
                 touched[i] = 0u;
-                next_i = (i + 1u);
               }
             }
             if (element != 3u) {
@@ -1506,35 +1175,23 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                 let block = (4u * ((piece_2 / 16u) * 16u));
                 unsigned = 0x80000000u;
                 signed = 0i;
-                next_i = 0u;
-                loop {
-                  let i = next_i;
-                  if (i >= 16u) {
-                    break;
-                  }
+                for (var i = 0u; i < 16u; i += 1u) {
                   let peaks_block_value = peaks[((block >> 2u) + i)];
                   unsigned = max(unsigned, peaks_block_value);
                   let peaks_block_value_2 = peaks[((block >> 2u) + i)];
                   signed = max(signed, i32(peaks_block_value_2));
-                  next_i = (i + 1u);
                 }
                 let unsigned_subtract = (unsigned - 0x80000000u);
                 let signed_value = u32(signed);
                 peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
                 if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
                   peak = 0u;
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 16u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 16u; i += 1u) {
                     let value = peaks[((block >> 2u) + i)];
                     let value_magnitude = magnitude(value);
                     let peak_magnitude = magnitude(peak);
                     let peak_value_less = less(peak_magnitude, value_magnitude);
                     peak = select(peak, value, peak_value_less);
-                    next_i = (i + 1u);
                   }
                 }
                 block_peaks[0u] = peak;
@@ -1544,12 +1201,7 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
               }
               workgroupBarrier();
             } else {
-              next_word = (4u * piece_2);
-              loop {
-                let word = next_word;
-                if (word >= (spans_2 * 96u)) {
-                  break;
-                }
+              for (var word = (4u * piece_2); word < (spans_2 * 96u); word += 1024u) {
                 fetch_3(0u, (row_2 + (4u * ((first_span * 96u) + word))), (&piece));
                 let piece_value = piece[0u];
                 let piece_value_2 = piece[1u];
@@ -1560,33 +1212,17 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                 records[(word_shiftright + 1u)] = piece_value_2;
                 records[(word_shiftright + 2u)] = piece_value_3;
                 records[(word_shiftright + 3u)] = piece_value_4;
-                next_word = (word + 1024u);
               }
               workgroupBarrier();
             }
             row = 0u;
-            next_top = first_row;
-            loop {
-              let top = next_top;
-              if (top >= end) {
-                break;
-              }
-              next_matrix = 0u;
-              loop {
-                let matrix = next_matrix;
-                if (matrix >= matrices) {
-                  break;
-                }
+            for (var top = first_row; top < end; top += (tile_rows * items)) {
+              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = min((top + (tile_rows * items)), end);
                 my_row = my_row_2;
-                next_slice_top = top;
-                loop {
-                  let slice_top = next_slice_top;
-                  if (slice_top >= bottom) {
-                    break;
-                  }
+                for (var slice_top = top; slice_top < bottom; slice_top += (slice_rows * items)) {
                   let row_4 = (slice_top + (my_row_2 * items));
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_stride) + (first_span_my_span_add * 144u));
@@ -1602,25 +1238,13 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   }
                   let span_value = span[0u];
                   seen = span_value;
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 5u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 5u; i += 1u) {
                     let touched_i_value = touched[i];
                     seen = (seen | touched_i_value);
-                    next_i = (i + 1u);
                   }
                   let zero = (seen & 0u);
-                  next_i = 0u;
-                  loop {
-                    let i = next_i;
-                    if (i >= 5u) {
-                      break;
-                    }
+                  for (var i = 0u; i < 5u; i += 1u) {
                     touched[i] = 0u;
-                    next_i = (i + 1u);
                   }
                   made[0u] = 0u;
                   if is_present {
@@ -1635,7 +1259,6 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   let made_value_2 = made[0u];
                   terms[(((4u * ((my_row * pass_spans) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
                   my_row = (my_row + slice_rows);
-                  next_slice_top = (slice_top + (slice_rows * items));
                 }
                 workgroupBarrier();
                 if ((summed < tile_rows) & ((top + (summed * items)) < end)) {
@@ -1666,17 +1289,11 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   if (pass_spans == 16u) {
                     add_whole_pass(terms_2, 0u, (&totals));
                   } else {
-                    next_span = 0u;
-                    loop {
-                      let span_2 = next_span;
-                      if (span_2 >= pass_spans) {
-                        break;
-                      }
+                    for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
                       let totals_value = totals[0u];
                       let terms_span_value = terms[((terms_2 >> 2u) + span_2)];
                       let totals_terms_add = add(totals_value, terms_span_value);
                       totals[0u] = totals_terms_add;
-                      next_span = (span_2 + 1u);
                     }
                   }
                   if ((first_span + pass_spans) < spans) {
@@ -1718,17 +1335,12 @@ fn q4_k_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                     }
                   }
                 }
-                next_matrix = (matrix + 1u);
               }
               row = (row + tile_rows);
-              next_top = (top + (tile_rows * items));
             }
-            next_first_span = (first_span + pass_spans);
           }
-          next_first_row = (first_row + most);
         }
       }
     }
-    next_item = (item + group_count.x);
   }
 }

@@ -39,8 +39,6 @@ quantloom_error open_device(const quantloom_device&, std::unique_ptr<Device>& de
   return QUANTLOOM_OK;
 }
 
-quantloom_error open_device(const quantloom_engine&, std::unique_ptr<Device>&) { return QUANTLOOM_ERROR_UNSUPPORTED; }
-
 }  // namespace quantloom_launcher
 
 using namespace quantloom_launcher;
@@ -107,11 +105,11 @@ static quantloom_error matmul(quantloom_context* context) {
   const bool is_routed = number(), is_gated = number();
   const quantloom_routing routing = {named("Ids"), number(), named("Status")};
   const float limit = real();
-  if (is_gated) return quantloom_swiglu(context, nullptr, &args, is_routed ? &routing : nullptr, named("Weights", 1), limit);
   quantloom_matmul_info info;
   QL_TRY(quantloom_query(context, &args, is_routed ? &routing : nullptr, &info));
   args.workspace_bytes = info.workspace_bytes;
   std::printf("workspace %" PRIu64 "; ", info.workspace_bytes);
+  if (is_gated) return quantloom_swiglu(context, nullptr, &args, is_routed ? &routing : nullptr, named("Weights", 1), limit);
   return is_routed ? quantloom_grouped_matmul(context, nullptr, &args, &routing) : quantloom_matmul(context, nullptr, &args);
 }
 

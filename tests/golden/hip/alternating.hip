@@ -3,12 +3,13 @@
 
 namespace quantloom { namespace q4_k { namespace tiles_16_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 3 * stride) {
-    u32 pieces_words[12];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 12);
     QL_UNROLL
     for (u32 i = 0; i < 3; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -44,9 +45,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        QL_UNROLL
+        QL_ROLLED
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
@@ -56,9 +55,8 @@ QL_FUNCTION void stage_batch(
               word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
-          store(piece, i, word_2);
+          store(to, word + i, word_2);
         }
-        copy<4>(to + 4 * word, piece);
       }
     }
   }
@@ -79,16 +77,19 @@ QL_FUNCTION void request_rows(
     u32 step) {
   const usize step_converted = usize(step * 144);
   const u32 thread_remainder = thread_ % 4;
-  const u32 row = thread_ / 4;
-  const auto to_2 = to + 4 * (row * 44);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 144, thread_remainder, 4);
-  stage_batch(to_2 + 5632, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 144, thread_remainder, 4);
+  QL_UNROLL
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 row = thread_ / 4 * 2 + i;
+    const auto to_2 = to + 4 * (row * 44);
+    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 144, thread_remainder, 4);
+    stage_batch(to_2 + 22528, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 144, thread_remainder, 4);
+  }
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
-    u32 quarter,
+    u32 share,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors,
@@ -96,13 +97,13 @@ QL_FUNCTION void decode_row(
     ScalesPtr scales,
     MinimumsPtr minimums) {
   QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+  for (u32 first = 0; first < 256; first += 8) {
     const auto block = span + first / 256 * 144;
     const u32 group = first % 256 / 32;
-    const u32 quad = first % 256 / 4 + quarter;
+    const u32 quad = first % 256 / 4 - first / 8 % 2 + share * 2;
     const i32 sc = scale(block, group);
     const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
+    store(quants_2, first * 2 / 8 + row, quants_3);
     const u32 bits = u32(sc);
     store(scales, first / 32 * 2 + row, bits);
     if (first % 256 == 0) {
@@ -115,183 +116,22 @@ QL_FUNCTION void decode_row(
   u32 bytes = 0;
   QL_UNROLL
   for (u32 i = 0; i < 4; i += 2) {
-    const u32 m = u32(minimum(span, quarter * 2 + i * 16 / 32)) & 0xff;
+    const u32 m = u32(minimum(span, share * 2 * 2 + i * 16 / 32)) & 0xff;
     bytes |= (m * 257) << (8 * i);
   }
   store(minimums, row, bytes);
-}
-
-template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
-QL_FUNCTION void dot_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  barrier();
-  copy<4>(exchange + 4 * (4 * thread_), a);
-  barrier();
-  u32 rows_words[16];
-  const Registers rows = {rows_words, 0};
+  u32 bytes_2 = 0;
   QL_UNROLL
-  for (u32 member = 0; member < 4; ++member) {
-    copy<4>(rows + 4 * (4 * member), exchange + 4 * (4 * (thread_ / 4 * 4 + member)));
+  for (u32 i = 0; i < 4; i += 2) {
+    const u32 m = u32(minimum(span, (share * 2 + 1) * 2 + i * 16 / 32)) & 0xff;
+    bytes_2 |= (m * 257) << (8 * i);
   }
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    u32 column_words[8];
-    const Registers column = {column_words, 0};
-    QL_UNROLL
-    for (u32 piece = 0; piece < 2; ++piece) {
-      const u32 i_thread_sum = i / 2 * 8 + thread_ % 4 * 2 + i % 2;
-      const u32 first_piece_sum = first + piece;
-      const u32 i_thread_remainder = i_thread_sum % 8;
-      const u32 place_ = (i_thread_sum / 8 * 3 + first_piece_sum / 8) * 256 + (i_thread_remainder * 32 + ((first_piece_sum % 8) ^ i_thread_remainder) * 4);
-      copy<4>(column + 4 * (4 * piece), b + 4 * place_);
-    }
-    QL_UNROLL
-    for (u32 row = 0; row < 2; ++row) {
-      const u32 index = i / 2 * 4 + 2 * row + i % 2;
-      i32 sum = 0;
-      QL_UNROLL
-      for (u32 word = 0; word < 8; ++word) {
-        sum = dot4(load<u32>(rows, (word % 4 * 2 + word / 4) * 2 + row), load<u32>(column, word), sum);
-      }
-      store(sums, index, sum);
-    }
-  }
-}
-
-template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
-QL_FUNCTION void dot_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  barrier();
-  copy<2>(exchange + 4 * (4 * thread_), a);
-  barrier();
-  u32 rows_words[8];
-  const Registers rows = {rows_words, 0};
-  QL_UNROLL
-  for (u32 member = 0; member < 4; ++member) {
-    copy<2>(rows + 4 * (2 * member), exchange + 4 * (4 * (thread_ / 4 * 4 + member)));
-  }
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    u32 column_words[4];
-    const Registers column = {column_words, 0};
-    const u32 i_thread_sum = i / 2 * 8 + thread_ % 4 * 2 + i % 2;
-    const u32 i_thread_remainder = i_thread_sum % 8;
-    const u32 place_ = (i_thread_sum / 8 * 3 + first / 8) * 256 + (i_thread_remainder * 32 + ((first % 8) ^ i_thread_remainder) * 4);
-    copy<4>(column, b + 4 * place_);
-    QL_UNROLL
-    for (u32 row = 0; row < 2; ++row) {
-      const u32 index = i / 2 * 4 + 2 * row + i % 2;
-      i32 sum = 0;
-      QL_UNROLL
-      for (u32 word = 0; word < 4; ++word) {
-        sum = dot4(load<u32>(rows, (word % 4 + word / 4) * 2 + row), load<u32>(column, word), sum);
-      }
-      store(sums, index, sum);
-    }
-  }
+  store(minimums, 2 + row, bytes_2);
 }
 
 QL_FUNCTION f32 term(f32 d, f32 dmin, f32 da, f32 sum, f32 mins) {
   const f32 scaled = d * da * sum;
   return scaled - dmin * da * mins;
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 result = g * g_divide * up_limit_negated_2;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
 }
 
 template <class OutputPtr>
@@ -341,12 +181,11 @@ QL_FUNCTION void tiles(
     f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
-  const u32 thread_ = place.thread_index % 128;
-  const auto batch_jobs = place.shared + 19456;
-  const auto batch_inputs = place.shared + 19520;
+  const auto batch_jobs = place.shared + 51200;
+  const auto batch_inputs = place.shared + 51264;
   const u32 row_bytes = width / 256 * 144;
   const usize matrix_stride = usize(rows) * usize(row_bytes);
-  const u32 tile_rows = 64 / (gated_2 ? 2u : 1u);
+  const u32 tile_rows = 256 / (gated_2 ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
@@ -364,20 +203,20 @@ QL_FUNCTION void tiles(
     const bool is_bad = expert == max(experts, 1u);
     if (count > 0 && (is_bad || expert - first_expert < held_experts)) {
       barrier();
-      for (u32 token = reread_thread_index(place); token < 16; token += 128) {
+      for (u32 token = reread_thread_index(place); token < 16; token += 256) {
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
+        const u32 column = token / 8 * 8 + token % 2 * 4;
+        store(batch_inputs, column + token / 2 % 4, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
-      u32 totals_words[8];
-      const Registers totals = {totals_words, 0};
+      QL_REGISTERS(totals, 16);
       QL_UNROLL
-      for (u32 i = 0; i < 8; ++i) {
+      for (u32 i = 0; i < 16; ++i) {
         store(totals, i, f32(0.0f));
       }
       if (is_bad) {
@@ -388,101 +227,95 @@ QL_FUNCTION void tiles(
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const auto encoded = place.shared + 0;
-        const auto records = place.shared + 11264;
+        const auto records = place.shared + 45056;
         const u32 spans = (width + 255) / 256;
-        request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
+        request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
         commit_copies();
         await_previous_launch();
         QL_ROLLED
         for (u32 span = 0; span < spans; ++span) {
           await_copies<0>();
           barrier();
+          const u32 thread_remainder = reread_thread_index(place) % 256;
           const auto from = input + 4 * (span * 96);
-          const u32 thread_quotient = thread_ / 8;
-          const u32 thread_product = 4 * (thread_ % 8);
+          const u32 thread_quotient = thread_remainder / 8;
+          const u32 thread_product = 4 * (thread_remainder % 8);
           const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder = thread_quotient % 8;
+          const u32 thread_remainder_2 = thread_quotient % 8;
           const usize stride = usize(spans * 384 / 4);
-          u32 starts_words[1];
-          const Registers starts = {starts_words, 0};
-          store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-          QL_UNROLL
-          for (u32 line = 0; line < 80; line += 32) {
-            if (line + 32 <= 80 || line + thread_product < 80) {
-              const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-              const u32 line_quotient = line / 4;
-              copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+          if (thread_quotient < 16) {
+            QL_REGISTERS(starts, 1);
+            store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
+            QL_UNROLL
+            for (u32 line = 0; line < 80; line += 32) {
+              if (line + 32 <= 80 || line + thread_product < 80) {
+                const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
+                const u32 line_quotient = line / 4;
+                copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+              }
             }
           }
           commit_copies();
-          u32 quants_words[32];
-          const Registers quants = {quants_words, 0};
-          u32 factors_words[2];
-          const Registers factors = {factors_words, 0};
-          u32 min_factors_words[2];
-          const Registers min_factors = {min_factors_words, 0};
-          u32 scales_words[16];
-          const Registers scales = {scales_words, 0};
-          u32 minimums_words[2];
-          const Registers minimums = {minimums_words, 0};
+          QL_REGISTERS(quants, 64);
+          QL_REGISTERS(factors, 2);
+          QL_REGISTERS(min_factors, 2);
+          QL_REGISTERS(scales, 16);
+          QL_REGISTERS(minimums, 4);
+          const u32 thread_remainder_3 = reread_thread_index(place) % 256;
           if ((skews | row_bytes) % 4 == 0) {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+              const auto row = encoded + 4 * (half_ * 5632 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 44);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16);
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
+              decode_row(bytes, thread_remainder_3 / 16 % 2, half_, quants, factors, min_factors, scales, minimums);
             }
           } else {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
+              const auto row = encoded + 4 * (half_ * 5632 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 44);
+              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16);
               const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
+              decode_row(bytes, thread_remainder_3 / 16 % 2, half_, quants, factors, min_factors, scales, minimums);
             }
           }
           await_copies<0>();
           barrier();
           if (span + 1 < spans) {
-            request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
+            request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
-          u32 products_words[8];
-          const Registers products = {products_words, 0};
-          u32 high_mins_words[8];
-          const Registers high_mins = {high_mins_words, 0};
-          u32 low_mins_words[8];
-          const Registers low_mins = {low_mins_words, 0};
-          u32 scales_2_words[16];
-          const Registers scales_2 = {scales_2_words, 0};
-          u32 products_2_words[8];
-          const Registers products_2 = {products_2_words, 0};
+          const u32 share = reread_thread_index(place) % 256 / 16 % 2;
+          QL_REGISTERS(products, 16);
+          QL_REGISTERS(high_mins, 16);
+          QL_REGISTERS(low_mins, 16);
+          QL_REGISTERS(scales_2, 32);
+          QL_REGISTERS(products_2, 16);
           QL_UNROLL
           for (u32 offset = 0; offset < 256; offset += 32) {
-            dot_tiles(place.thread_index, products_2, quants + 4 * (offset / 8), records, offset / 16, place.shared + 17408);
+            matrix_tiles<3, 1, 2, 32>(products_2, quants + 4 * (offset / 8 * 2), records, offset / 16);
             QL_UNROLL
-            for (u32 i = 0; i < 8; ++i) {
-              const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
+            for (u32 i = 0; i < 16; ++i) {
+              const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 4 % 2));
               const i32 scale_products_product = scale * load<i32>(products_2, i);
               store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
             }
           }
-          dot_tiles_2(place.thread_index, high_mins, minimums, records, 18, place.shared + 17408);
-          dot_tiles_2(place.thread_index, low_mins, minimums, records, 19, place.shared + 17408);
+          matrix_tiles<3, 1, 2, 16>(high_mins, minimums, records, 18);
+          matrix_tiles<3, 1, 2, 16>(low_mins, minimums, records, 19);
           QL_UNROLL
-          for (u32 i = 0; i < 8; ++i) {
-            const u32 factor = i / 2 % 2;
-            const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
-            const auto eight = records + 4 * (i / 4 * 768);
-            const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
+          for (u32 i = 0; i < 16; ++i) {
+            const u32 factor = i / 4 % 2;
+            const u32 share_i_sum = 4 * share + i % 4;
+            const auto eight = records + 4 * (i / 8 * 768);
+            const auto held = scales_2 + 4 * ((i / 8 * 4 + i % 4) * 4);
             if (factor == 0) {
-              const u32 thread_i_remainder = thread_i_sum % 8;
-              copy<1>(held, eight + 4 * ((thread_i_sum / 8 * 3 + 2) * 256 + (thread_i_remainder * 32 + thread_i_remainder * 4)));
+              const u32 share_i_remainder = share_i_sum % 8;
+              copy<1>(held, eight + 4 * ((share_i_sum / 8 * 3 + 2) * 256 + (share_i_remainder * 32 + share_i_remainder * 4)));
             }
             const f32 d = load<f32>(factors, factor);
             const f32 dmin = load<f32>(min_factors, factor);
@@ -494,35 +327,40 @@ QL_FUNCTION void tiles(
           }
         }
       }
-      if (reread_thread_index(place) < 128) {
-        const u32 upper_2 = upper + thread_ / 4;
-        const u32 lower_2 = lower + thread_ / 4;
-        const u32 thread_remainder = thread_ % 4;
+      if (reread_thread_index(place) < 256) {
+        const u32 thread_ = reread_thread_index(place) % 256;
+        const u32 upper_2 = upper + (thread_ / 32 * 16 + thread_ % 16);
+        const u32 lower_2 = lower + (thread_ / 32 * 16 + thread_ % 16);
+        const u32 thread_remainder = thread_ / 16 % 2;
         const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
           QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            const u32 thread_i_sum = thread_remainder + 4 * i;
-            const u32 i_sum = i / 2 * 4 + i % 2;
+          for (u32 i = 0; i < 8; ++i) {
+            const u32 thread_i_sum = thread_remainder + 2 * i;
+            const u32 i_sum = i / 4 * 8 + i % 4;
             if (thread_i_sum < count_value) {
               const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
               store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
               if (!gated_2) {
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
+                store(upper_3, 128, as_bits(load<f32>(totals, i_sum + 4)));
               }
             }
           }
         } else {
           QL_ROLLED
-          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
-              store(totals, 0, load<f32>(totals, 1));
-              store(totals, 2, load<f32>(totals, 3));
+          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            QL_ROLLED
+            for (u32 token = eight; token < min(eight + 8, count_value); token += 2) {
+              store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 4));
+              QL_UNROLL
+              for (u32 i = 1; i < 4; ++i) {
+                store(totals, i - 1, load<f32>(totals, i));
+                store(totals, 4 + i - 1, load<f32>(totals, 4 + i));
+              }
             }
             QL_UNROLL
-            for (u32 i = 4; i < 8; ++i) {
-              store(totals, i - 4, load<f32>(totals, i));
+            for (u32 i = 8; i < 16; ++i) {
+              store(totals, i - 8, load<f32>(totals, i));
             }
           }
         }
@@ -536,7 +374,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::q4_k::tiles_16_kernel
 
-extern "C" __global__ void __launch_bounds__(128) q4_k_tiles_16(
+extern "C" __global__ void __launch_bounds__(256) q4_k_tiles_16(
     const unsigned char* weights,
     const unsigned char* up,
     const unsigned char* input,

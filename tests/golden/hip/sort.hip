@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace experts { namespace sort_kernel {
 
+using namespace Library;
+
 template <class IdsPtr, class BatchesPtr>
 QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32 experts, u32 tokens) {
   await_previous_launch();

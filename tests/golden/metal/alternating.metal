@@ -3,12 +3,13 @@
 
 namespace quantloom { namespace q4_k { namespace tiles_16_kernel {
 
+using namespace Library;
+
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   QL_ROLLED
   for (u32 word = first; word < words; word += 3 * stride) {
-    u32 pieces_words[12];
-    const Registers pieces = {pieces_words, 0};
+    QL_REGISTERS(pieces, 12);
     QL_UNROLL
     for (u32 i = 0; i < 3; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
@@ -44,9 +45,7 @@ QL_FUNCTION void stage_batch(
       if (at < size && size - at >= 16) {
         copy_deferred(to + 4 * word, from + at);
       } else {
-        u32 piece_words[4];
-        const Registers piece = {piece_words, 0};
-        QL_UNROLL
+        QL_ROLLED
         for (u32 i = 0; i < 4; ++i) {
           const usize at_i_sum = at + usize(4 * i);
           u32 word_2 = 0;
@@ -56,9 +55,8 @@ QL_FUNCTION void stage_batch(
               word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
             }
           }
-          store(piece, i, word_2);
+          store(to, word + i, word_2);
         }
-        copy<4>(to + 4 * word, piece);
       }
     }
   }
@@ -88,7 +86,7 @@ QL_FUNCTION void request_rows(
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span,
-    u32 quarter,
+    u32 share,
     u32 row,
     Quants_2Ptr quants_2,
     FactorsPtr factors,
@@ -99,7 +97,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 144;
     const u32 group = first % 256 / 32;
-    const u32 quad = first % 256 / 4 + quarter;
+    const u32 quad = first % 256 / 4 + share;
     const i32 sc = scale(block, group);
     const u32 quants_3 = quants(block, quad);
     store(quants_2, first / 8 + row, quants_3);
@@ -115,86 +113,76 @@ QL_FUNCTION void decode_row(
   u32 bytes = 0;
   QL_UNROLL
   for (u32 i = 0; i < 4; i += 2) {
-    const u32 m = u32(minimum(span, quarter * 2 + i * 16 / 32)) & 0xff;
+    const u32 m = u32(minimum(span, share * 2 + i * 16 / 32)) & 0xff;
     bytes |= (m * 257) << (8 * i);
   }
   store(minimums, row, bytes);
 }
 
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
+template <class ToPtr>
+QL_FUNCTION void put_floats(ToPtr to, u32 word) {
+  QL_REGISTERS(values, 4);
   QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
+  for (u32 i = 0; i < 4; ++i) {
+    store(values, i, to_f32(i32(word << (24 - 8 * i)) >> 24));
   }
-  return sum + products;
+  copy<4>(to, values);
 }
 
 template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
-QL_FUNCTION void dot_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  barrier();
-  copy<4>(exchange + 4 * (4 * thread_), a);
-  barrier();
-  u32 rows_words[16];
-  const Registers rows = {rows_words, 0};
+QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
+  const auto rows = exchange + 4 * (256 + thread_ / 4 * 16 + thread_ % 4 * 4);
+  const auto results = exchange + 4 * (1280 + thread_ / 4 * 16 + thread_ % 4 * 2);
   QL_UNROLL
-  for (u32 member = 0; member < 4; ++member) {
-    copy<4>(rows + 4 * (4 * member), exchange + 4 * (4 * (thread_ / 4 * 4 + member)));
-  }
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    u32 column_words[8];
-    const Registers column = {column_words, 0};
+  for (u32 turn = 0; turn < 2; ++turn) {
+    const u32 turn_remainder = turn % 2;
+    const u32 turn_product = turn / 2 * 2;
     QL_UNROLL
-    for (u32 piece = 0; piece < 2; ++piece) {
-      const u32 i_thread_sum = i / 2 * 8 + thread_ % 4 * 2 + i % 2;
-      const u32 first_piece_sum = first + piece;
-      const u32 i_thread_remainder = i_thread_sum % 8;
-      const u32 place_ = (i_thread_sum / 8 * 3 + first_piece_sum / 8) * 256 + (i_thread_remainder * 32 + ((first_piece_sum % 8) ^ i_thread_remainder) * 4);
-      copy<4>(column + 4 * (4 * piece), b + 4 * place_);
+    for (u32 i = 0; i < 2; ++i) {
+      const u32 word = i < 2 ? load<u32>(a, 2 * turn_remainder + i % 2) : 0;
+      put_floats(rows + 4 * (4 * (i % 2 * 128 + i / 2 * 4)), word);
     }
+    for (u32 word = thread_; word < 64; word += 128) {
+      const u32 row = min(8 * turn_product + word / 4, 15u);
+      const u32 piece = first + turn_remainder % 2;
+      const u32 row_remainder = row % 8;
+      put_floats(exchange + 4 * (4 * word), load<u32>(b, (row / 8 * 3 + piece / 8) * 256 + (row_remainder * 32 + ((piece % 8) ^ row_remainder) * 4) + word % 4));
+    }
+    barrier();
+    multiply_within<256, 1280>(exchange, thread_);
+    barrier();
     QL_UNROLL
-    for (u32 row = 0; row < 2; ++row) {
-      const u32 index = i / 2 * 4 + 2 * row + i % 2;
-      i32 sum = 0;
-      QL_UNROLL
-      for (u32 word = 0; word < 8; ++word) {
-        sum = dot_bytes(load<u32>(rows, (word % 4 * 2 + word / 4) * 2 + row), load<u32>(column, word), sum);
-      }
-      store(sums, index, sum);
+    for (u32 i = 0; i < 4 * min(2 - turn_product, 2u); ++i) {
+      const u32 index = 4 * (turn_remainder / 2 * 2 + turn_product) + i;
+      const u32 bits = load<u32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2);
+      const i32 sum = to_i32(from_bits<f32>(bits));
+      store(sums, index, sum + (turn_remainder % 2 > 0 ? load<i32>(sums, index) : 0));
     }
   }
 }
 
 template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
-QL_FUNCTION void dot_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  barrier();
-  copy<2>(exchange + 4 * (4 * thread_), a);
-  barrier();
-  u32 rows_words[8];
-  const Registers rows = {rows_words, 0};
+QL_FUNCTION void shared_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
+  const auto rows = exchange + 4 * (256 + thread_ / 4 * 16 + thread_ % 4 * 4);
+  const auto results = exchange + 4 * (1280 + thread_ / 4 * 16 + thread_ % 4 * 2);
   QL_UNROLL
-  for (u32 member = 0; member < 4; ++member) {
-    copy<2>(rows + 4 * (2 * member), exchange + 4 * (4 * (thread_ / 4 * 4 + member)));
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 word = i < 2 ? load<u32>(a, i % 2) : 0;
+    put_floats(rows + 4 * (4 * (i % 2 * 128 + i / 2 * 4)), word);
   }
+  for (u32 word = thread_; word < 64; word += 128) {
+    const u32 row = min(word / 4, 15u);
+    const u32 row_remainder = row % 8;
+    put_floats(exchange + 4 * (4 * word), load<u32>(b, (row / 8 * 3 + first / 8) * 256 + (row_remainder * 32 + ((first % 8) ^ row_remainder) * 4) + word % 4));
+  }
+  barrier();
+  multiply_within<256, 1280>(exchange, thread_);
+  barrier();
   QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    u32 column_words[4];
-    const Registers column = {column_words, 0};
-    const u32 i_thread_sum = i / 2 * 8 + thread_ % 4 * 2 + i % 2;
-    const u32 i_thread_remainder = i_thread_sum % 8;
-    const u32 place_ = (i_thread_sum / 8 * 3 + first / 8) * 256 + (i_thread_remainder * 32 + ((first % 8) ^ i_thread_remainder) * 4);
-    copy<4>(column, b + 4 * place_);
-    QL_UNROLL
-    for (u32 row = 0; row < 2; ++row) {
-      const u32 index = i / 2 * 4 + 2 * row + i % 2;
-      i32 sum = 0;
-      QL_UNROLL
-      for (u32 word = 0; word < 4; ++word) {
-        sum = dot_bytes(load<u32>(rows, (word % 4 + word / 4) * 2 + row), load<u32>(column, word), sum);
-      }
-      store(sums, index, sum);
-    }
+  for (u32 i = 0; i < 8; ++i) {
+    const u32 bits = load<u32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2);
+    const i32 sum = to_i32(from_bits<f32>(bits));
+    store(sums, i, sum);
   }
 }
 
@@ -351,8 +339,8 @@ QL_FUNCTION void tiles(
   const bool gated_2 = gated != 0;
   release_next_launch();
   const u32 thread_ = place.thread_index % 128;
-  const auto batch_jobs = place.shared + 19456;
-  const auto batch_inputs = place.shared + 19520;
+  const auto batch_jobs = place.shared + 26624;
+  const auto batch_inputs = place.shared + 26688;
   const u32 row_bytes = width / 256 * 144;
   const usize matrix_stride = usize(rows) * usize(row_bytes);
   const u32 tile_rows = 64 / (gated_2 ? 2u : 1u);
@@ -377,14 +365,14 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
+        const u32 column = token / 8 * 8 + token % 4 * 2;
+        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
-      u32 totals_words[8];
-      const Registers totals = {totals_words, 0};
+      QL_REGISTERS(totals, 8);
       QL_UNROLL
       for (u32 i = 0; i < 8; ++i) {
         store(totals, i, f32(0.0f));
@@ -412,8 +400,7 @@ QL_FUNCTION void tiles(
           const u32 thread_quotient_2 = thread_product / 4;
           const u32 thread_remainder = thread_quotient % 8;
           const usize stride = usize(spans * 384 / 4);
-          u32 starts_words[1];
-          const Registers starts = {starts_words, 0};
+          QL_REGISTERS(starts, 1);
           store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
           QL_UNROLL
           for (u32 line = 0; line < 80; line += 32) {
@@ -424,16 +411,11 @@ QL_FUNCTION void tiles(
             }
           }
           commit_copies();
-          u32 quants_words[32];
-          const Registers quants = {quants_words, 0};
-          u32 factors_words[2];
-          const Registers factors = {factors_words, 0};
-          u32 min_factors_words[2];
-          const Registers min_factors = {min_factors_words, 0};
-          u32 scales_words[16];
-          const Registers scales = {scales_words, 0};
-          u32 minimums_words[2];
-          const Registers minimums = {minimums_words, 0};
+          QL_REGISTERS(quants, 32);
+          QL_REGISTERS(factors, 2);
+          QL_REGISTERS(min_factors, 2);
+          QL_REGISTERS(scales, 16);
+          QL_REGISTERS(minimums, 2);
           if ((skews | row_bytes) % 4 == 0) {
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
@@ -461,19 +443,15 @@ QL_FUNCTION void tiles(
             request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
-          u32 products_words[8];
-          const Registers products = {products_words, 0};
-          u32 high_mins_words[8];
-          const Registers high_mins = {high_mins_words, 0};
-          u32 low_mins_words[8];
-          const Registers low_mins = {low_mins_words, 0};
-          u32 scales_2_words[16];
-          const Registers scales_2 = {scales_2_words, 0};
-          u32 products_2_words[8];
-          const Registers products_2 = {products_2_words, 0};
+          const u32 share = thread_ % 4;
+          QL_REGISTERS(products, 8);
+          QL_REGISTERS(high_mins, 8);
+          QL_REGISTERS(low_mins, 8);
+          QL_REGISTERS(scales_2, 16);
+          QL_REGISTERS(products_2, 8);
           QL_UNROLL
           for (u32 offset = 0; offset < 256; offset += 32) {
-            dot_tiles(place.thread_index, products_2, quants + 4 * (offset / 8), records, offset / 16, place.shared + 17408);
+            shared_tiles(place.thread_index, products_2, quants + 4 * (offset / 8), records, offset / 16, place.shared + 17408);
             QL_UNROLL
             for (u32 i = 0; i < 8; ++i) {
               const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
@@ -481,17 +459,17 @@ QL_FUNCTION void tiles(
               store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
             }
           }
-          dot_tiles_2(place.thread_index, high_mins, minimums, records, 18, place.shared + 17408);
-          dot_tiles_2(place.thread_index, low_mins, minimums, records, 19, place.shared + 17408);
+          shared_tiles_2(place.thread_index, high_mins, minimums, records, 18, place.shared + 17408);
+          shared_tiles_2(place.thread_index, low_mins, minimums, records, 19, place.shared + 17408);
           QL_UNROLL
           for (u32 i = 0; i < 8; ++i) {
             const u32 factor = i / 2 % 2;
-            const u32 thread_i_sum = 2 * (thread_ % 4) + i % 2;
+            const u32 share_i_sum = 2 * share + i % 2;
             const auto eight = records + 4 * (i / 4 * 768);
             const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
             if (factor == 0) {
-              const u32 thread_i_remainder = thread_i_sum % 8;
-              copy<1>(held, eight + 4 * ((thread_i_sum / 8 * 3 + 2) * 256 + (thread_i_remainder * 32 + thread_i_remainder * 4)));
+              const u32 share_i_remainder = share_i_sum % 8;
+              copy<1>(held, eight + 4 * ((share_i_sum / 8 * 3 + 2) * 256 + (share_i_remainder * 32 + share_i_remainder * 4)));
             }
             const f32 d = load<f32>(factors, factor);
             const f32 dmin = load<f32>(min_factors, factor);
@@ -523,8 +501,8 @@ QL_FUNCTION void tiles(
           }
         } else {
           QL_ROLLED
-          for (u32 pair = thread_remainder; pair < count_value; pair += 8) {
-            for (u32 token = pair; token < min(pair + 8, count_value); token += 4) {
+          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
@@ -576,7 +554,7 @@ struct q4_k_tiles_16_parameters {
     uint Thread [[thread_position_in_threadgroup]],
     uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
-  QL_SHARED uint4 Shared[1224];
+  QL_SHARED uint4 Shared[1672];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q4_k::tiles_16_kernel::tiles(
       place,

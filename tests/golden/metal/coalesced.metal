@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace q4_k { namespace gather_kernel {
 
+using namespace Library;
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
@@ -39,8 +41,7 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
   } else {
     QL_UNROLL
     for (u32 line = 0; line < 8; ++line) {
-      u32 pairs_words[2];
-      const Registers pairs = {pairs_words, 0};
+      QL_REGISTERS(pairs, 2);
       QL_UNROLL
       for (u32 i = 0; i < 2; ++i) {
         const auto pair = values + 4 * (4 * line + 2 * i);
@@ -76,17 +77,14 @@ QL_FUNCTION void gather(
   for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
-    u32 wanted_words[1];
-    const Registers wanted = {wanted_words, 0};
-    u32 blocks_words[1];
-    const Registers blocks = {blocks_words, 0};
+    QL_REGISTERS(wanted, 1);
+    QL_REGISTERS(blocks, 1);
     store(wanted, 0, min(first_slot + start / row_blocks, count - 1));
     store(blocks, 0, start % row_blocks);
     if (id_words > 0) {
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
     }
-    u32 values_words[32];
-    const Registers values = {values_words, 0};
+    QL_REGISTERS(values, 32);
     const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 144;
     QL_UNROLL
     for (u32 line = 0; line < 8; ++line) {

@@ -3,6 +3,8 @@
 
 namespace quantloom { namespace experts { namespace layer_sort_kernel {
 
+using namespace Library;
+
 QL_FUNCTION u32 quotient(u32 count, u32 size) {
   return count < size ? 0 : size == 1 ? count : count / size;
 }

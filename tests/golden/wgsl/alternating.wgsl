@@ -36,29 +36,17 @@ var<storage, read_write> output: array<atomic<u32>>;
 var<storage, read_write> status: array<atomic<u32>>;
 var<workgroup> records: array<vec4<u32>, 384>;
 var<workgroup> exchange: array<u32, 256>;
-var<workgroup> encoded: array<vec4<u32>, 352>;
+var<workgroup> encoded: array<u32, 1408>;
 var<workgroup> batch_jobs: array<u32, 16>;
 var<workgroup> batch_inputs: array<u32, 16>;
 @group(0) @binding(6)
 var<uniform> parameters: Parameters;
 
 fn copy_in_batches(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
-  var next_word: u32;
   var pieces: array<u32, 12>;
-  var next_i: u32;
 
-  next_word = first;
-  loop {
-    let word = next_word;
-    if (word >= words) {
-      break;
-    }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 3u) {
-        break;
-      }
+  for (var word = first; word < words; word += (3u * stride)) {
+    for (var i = 0u; i < 3u; i += 1u) {
       let from_word_shiftright = ((from_ + (4u * min((word + (i * stride)), (words - 4u)))) >> 2u);
       let weights_from_value = weights[from_word_shiftright];
       let weights_from_value_2 = weights[(from_word_shiftright + 1u)];
@@ -69,25 +57,21 @@ fn copy_in_batches(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
       pieces[(i_shiftright + 1u)] = weights_from_value_2;
       pieces[(i_shiftright + 2u)] = weights_from_value_3;
       pieces[(i_shiftright + 3u)] = weights_from_value_4;
-      next_i = (i + 1u);
     }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 3u) {
-        break;
-      }
+    for (var i = 0u; i < 3u; i += 1u) {
       if ((word + (i * stride)) < words) {
         let i_shiftright = ((4u * (4u * i)) >> 2u);
         let pieces_i_value = pieces[i_shiftright];
         let pieces_i_value_2 = pieces[(i_shiftright + 1u)];
         let pieces_i_value_3 = pieces[(i_shiftright + 2u)];
         let pieces_i_value_4 = pieces[(i_shiftright + 3u)];
-        encoded[((to + (4u * (word + (i * stride)))) >> 4u)] = vec4<u32>(pieces_i_value, pieces_i_value_2, pieces_i_value_3, pieces_i_value_4);
+        let to_word_shiftright = ((to + (4u * (word + (i * stride)))) >> 2u);
+        encoded[to_word_shiftright] = pieces_i_value;
+        encoded[(to_word_shiftright + 1u)] = pieces_i_value_2;
+        encoded[(to_word_shiftright + 2u)] = pieces_i_value_3;
+        encoded[(to_word_shiftright + 3u)] = pieces_i_value_4;
       }
-      next_i = (i + 1u);
     }
-    next_word = (word + (3u * stride));
   }
 }
 
@@ -98,11 +82,7 @@ fn load_bytes(from_: u32) -> u32 {
 }
 
 fn stage_batch(to: u32, from_: u32, size: u32, start: u32, length_: u32, member: u32, team: u32) {
-  var next_word: u32;
-  var piece: array<u32, 4>;
-  var next_i: u32;
   var word: u32;
-  var next_i_2: u32;
 
   let skew = ((from_ + start) & 15u);
   let words = ((((skew + length_) + 15u) / 16u) * 4u);
@@ -111,12 +91,7 @@ fn stage_batch(to: u32, from_: u32, size: u32, start: u32, length_: u32, member:
     let source = (from_ + first);
     copy_in_batches(to, source, (4u * member), words, (4u * team));
   } else {
-    next_word = (4u * member);
-    loop {
-      let word_2 = next_word;
-      if (word_2 >= words) {
-        break;
-      }
+    for (var word_2 = (4u * member); word_2 < words; word_2 += (4u * team)) {
       let at = (first + (4u * word_2));
       if ((at < size) & ((size - at) >= 16u)) {
         let from_at_shiftright = ((from_ + at) >> 2u);
@@ -124,59 +99,33 @@ fn stage_batch(to: u32, from_: u32, size: u32, start: u32, length_: u32, member:
         let weights_from_value_2 = weights[(from_at_shiftright + 1u)];
         let weights_from_value_3 = weights[(from_at_shiftright + 2u)];
         let weights_from_value_4 = weights[(from_at_shiftright + 3u)];
-        encoded[((to + (4u * word_2)) >> 4u)] = vec4<u32>(weights_from_value, weights_from_value_2, weights_from_value_3, weights_from_value_4);
+        let to_word_shiftright = ((to + (4u * word_2)) >> 2u);
+        encoded[to_word_shiftright] = weights_from_value;
+        encoded[(to_word_shiftright + 1u)] = weights_from_value_2;
+        encoded[(to_word_shiftright + 2u)] = weights_from_value_3;
+        encoded[(to_word_shiftright + 3u)] = weights_from_value_4;
       } else {
-        next_i = 0u;
-        loop {
-          let i = next_i;
-          if (i >= 4u) {
-            break;
-          }
+        for (var i = 0u; i < 4u; i += 1u) {
           let at_i_add = (at + (4u * i));
           word = 0u;
-          next_i_2 = 0u;
-          loop {
-            let i_2 = next_i_2;
-            if (i_2 >= 4u) {
-              break;
-            }
+          for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
             if ((at_i_add + i_2) < size) {
               let from_at_load_bytes = load_bytes((from_ + (at_i_add + i_2)));
               word = (word | (from_at_load_bytes << (8u * i_2)));
             }
-            next_i_2 = (i_2 + 1u);
           }
-          piece[i] = word;
-          next_i = (i + 1u);
+          encoded[((to >> 2u) + (word_2 + i))] = word;
         }
-        let piece_value = piece[0u];
-        let piece_value_2 = piece[1u];
-        let piece_value_3 = piece[2u];
-        let piece_value_4 = piece[3u];
-        encoded[((to + (4u * word_2)) >> 4u)] = vec4<u32>(piece_value, piece_value_2, piece_value_3, piece_value_4);
       }
-      next_word = (word_2 + (4u * team));
     }
   }
 }
 
 fn copy_in_batches_2(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
-  var next_word: u32;
   var pieces: array<u32, 12>;
-  var next_i: u32;
 
-  next_word = first;
-  loop {
-    let word = next_word;
-    if (word >= words) {
-      break;
-    }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 3u) {
-        break;
-      }
+  for (var word = first; word < words; word += (3u * stride)) {
+    for (var i = 0u; i < 3u; i += 1u) {
       let from_word_shiftright = ((from_ + (4u * min((word + (i * stride)), (words - 4u)))) >> 2u);
       let up_from_value = up[from_word_shiftright];
       let up_from_value_2 = up[(from_word_shiftright + 1u)];
@@ -187,25 +136,21 @@ fn copy_in_batches_2(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
       pieces[(i_shiftright + 1u)] = up_from_value_2;
       pieces[(i_shiftright + 2u)] = up_from_value_3;
       pieces[(i_shiftright + 3u)] = up_from_value_4;
-      next_i = (i + 1u);
     }
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 3u) {
-        break;
-      }
+    for (var i = 0u; i < 3u; i += 1u) {
       if ((word + (i * stride)) < words) {
         let i_shiftright = ((4u * (4u * i)) >> 2u);
         let pieces_i_value = pieces[i_shiftright];
         let pieces_i_value_2 = pieces[(i_shiftright + 1u)];
         let pieces_i_value_3 = pieces[(i_shiftright + 2u)];
         let pieces_i_value_4 = pieces[(i_shiftright + 3u)];
-        encoded[((to + (4u * (word + (i * stride)))) >> 4u)] = vec4<u32>(pieces_i_value, pieces_i_value_2, pieces_i_value_3, pieces_i_value_4);
+        let to_word_shiftright = ((to + (4u * (word + (i * stride)))) >> 2u);
+        encoded[to_word_shiftright] = pieces_i_value;
+        encoded[(to_word_shiftright + 1u)] = pieces_i_value_2;
+        encoded[(to_word_shiftright + 2u)] = pieces_i_value_3;
+        encoded[(to_word_shiftright + 3u)] = pieces_i_value_4;
       }
-      next_i = (i + 1u);
     }
-    next_word = (word + (3u * stride));
   }
 }
 
@@ -216,11 +161,7 @@ fn load_bytes_2(from_: u32) -> u32 {
 }
 
 fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, member: u32, team: u32) {
-  var next_word: u32;
-  var piece: array<u32, 4>;
-  var next_i: u32;
   var word: u32;
-  var next_i_2: u32;
 
   let skew = ((from_ + start) & 15u);
   let words = ((((skew + length_) + 15u) / 16u) * 4u);
@@ -229,12 +170,7 @@ fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, membe
     let source = (from_ + first);
     copy_in_batches_2(to, source, (4u * member), words, (4u * team));
   } else {
-    next_word = (4u * member);
-    loop {
-      let word_2 = next_word;
-      if (word_2 >= words) {
-        break;
-      }
+    for (var word_2 = (4u * member); word_2 < words; word_2 += (4u * team)) {
       let at = (first + (4u * word_2));
       if ((at < size) & ((size - at) >= 16u)) {
         let from_at_shiftright = ((from_ + at) >> 2u);
@@ -242,38 +178,24 @@ fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, membe
         let up_from_value_2 = up[(from_at_shiftright + 1u)];
         let up_from_value_3 = up[(from_at_shiftright + 2u)];
         let up_from_value_4 = up[(from_at_shiftright + 3u)];
-        encoded[((to + (4u * word_2)) >> 4u)] = vec4<u32>(up_from_value, up_from_value_2, up_from_value_3, up_from_value_4);
+        let to_word_shiftright = ((to + (4u * word_2)) >> 2u);
+        encoded[to_word_shiftright] = up_from_value;
+        encoded[(to_word_shiftright + 1u)] = up_from_value_2;
+        encoded[(to_word_shiftright + 2u)] = up_from_value_3;
+        encoded[(to_word_shiftright + 3u)] = up_from_value_4;
       } else {
-        next_i = 0u;
-        loop {
-          let i = next_i;
-          if (i >= 4u) {
-            break;
-          }
+        for (var i = 0u; i < 4u; i += 1u) {
           let at_i_add = (at + (4u * i));
           word = 0u;
-          next_i_2 = 0u;
-          loop {
-            let i_2 = next_i_2;
-            if (i_2 >= 4u) {
-              break;
-            }
+          for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
             if ((at_i_add + i_2) < size) {
               let from_at_load_bytes = load_bytes_2((from_ + (at_i_add + i_2)));
               word = (word | (from_at_load_bytes << (8u * i_2)));
             }
-            next_i_2 = (i_2 + 1u);
           }
-          piece[i] = word;
-          next_i = (i + 1u);
+          encoded[((to >> 2u) + (word_2 + i))] = word;
         }
-        let piece_value = piece[0u];
-        let piece_value_2 = piece[1u];
-        let piece_value_3 = piece[2u];
-        let piece_value_4 = piece[3u];
-        encoded[((to + (4u * word_2)) >> 4u)] = vec4<u32>(piece_value, piece_value_2, piece_value_3, piece_value_4);
       }
-      next_word = (word_2 + (4u * team));
     }
   }
 }
@@ -289,8 +211,7 @@ fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, star
 
 fn load_bytes_3(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
-  let from_shiftright = (from_ >> 2u);
-  let encoded_from_value = encoded[(from_shiftright >> 2u)][(from_shiftright & 3u)];
+  let encoded_from_value = encoded[(from_ >> 2u)];
   return ((encoded_from_value >> shift) & 255u);
 }
 
@@ -313,10 +234,8 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 
 fn load_bytes_4(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
-  let from_shiftright = (from_ >> 2u);
-  let encoded_from_value = encoded[(from_shiftright >> 2u)][(from_shiftright & 3u)];
-  let from_shiftright_2 = ((from_ + 3u) >> 2u);
-  let encoded_from_value_2 = encoded[(from_shiftright_2 >> 2u)][(from_shiftright_2 & 3u)];
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  let encoded_from_value_2 = encoded[((from_ + 3u) >> 2u)];
   let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
   return encoded_from_shift_pair;
 }
@@ -334,10 +253,8 @@ fn quants(block: u32, quad: u32) -> u32 {
 
 fn load_bytes_5(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
-  let from_shiftright = (from_ >> 2u);
-  let encoded_from_value = encoded[(from_shiftright >> 2u)][(from_shiftright & 3u)];
-  let from_shiftright_2 = ((from_ + 1u) >> 2u);
-  let encoded_from_value_2 = encoded[(from_shiftright_2 >> 2u)][(from_shiftright_2 & 3u)];
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  let encoded_from_value_2 = encoded[((from_ + 1u) >> 2u)];
   let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
   return (encoded_from_shift_pair & 0xffffu);
 }
@@ -378,20 +295,13 @@ fn minimum(block: u32, group: u32) -> i32 {
   return scales_group_six_bits;
 }
 
-fn decode_row(span: u32, quarter: u32, row: u32, quants_2: u32, factors: u32, min_factors: u32, scales: u32, minimums: u32, quants_words: ptr<function, array<u32, 32>>, factors_words: ptr<function, array<u32, 2>>, min_factors_words: ptr<function, array<u32, 2>>, scales_words: ptr<function, array<u32, 16>>, minimums_words: ptr<function, array<u32, 2>>) {
-  var next_first: u32;
+fn decode_row(span: u32, share: u32, row: u32, quants_2: u32, factors: u32, min_factors: u32, scales: u32, minimums: u32, quants_words: ptr<function, array<u32, 32>>, factors_words: ptr<function, array<u32, 2>>, min_factors_words: ptr<function, array<u32, 2>>, scales_words: ptr<function, array<u32, 16>>, minimums_words: ptr<function, array<u32, 2>>) {
   var bytes: u32;
-  var next_i: u32;
 
-  next_first = 0u;
-  loop {
-    let first = next_first;
-    if (first >= 256u) {
-      break;
-    }
+  for (var first = 0u; first < 256u; first += 16u) {
     let block = (span + ((first / 256u) * 144u));
     let group = ((first % 256u) / 32u);
-    let quad = (((first % 256u) / 4u) + quarter);
+    let quad = (((first % 256u) / 4u) + share);
     let sc = scale(block, group);
     let quants_3 = quants(block, quad);
     (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
@@ -403,32 +313,20 @@ fn decode_row(span: u32, quarter: u32, row: u32, quants_2: u32, factors: u32, mi
       let dmin = min_factor(block);
       (*min_factors_words)[((min_factors >> 2u) + (((first / 256u) * 2u) + row))] = dmin;
     }
-    next_first = (first + 16u);
   }
   bytes = 0u;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
-    let span_quarter_minimum = minimum(span, ((quarter * 2u) + ((i * 16u) / 32u)));
-    let m = (u32(span_quarter_minimum) & 255u);
+  for (var i = 0u; i < 4u; i += 2u) {
+    let span_share_minimum = minimum(span, ((share * 2u) + ((i * 16u) / 32u)));
+    let m = (u32(span_share_minimum) & 255u);
     bytes = (bytes | ((m * 257u) << (8u * i)));
-    next_i = (i + 2u);
   }
   (*minimums_words)[((minimums >> 2u) + row)] = bytes;
 }
 
 fn dot_tiles(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32, products_words: ptr<function, array<u32, 8>>, quants_words: ptr<function, array<u32, 32>>) {
   var rows: array<u32, 16>;
-  var next_member: u32;
-  var next_i: u32;
   var column: array<u32, 8>;
-  var next_piece: u32;
-  var next_row: u32;
   var sum: i32;
-  var next_word: u32;
 
   workgroupBarrier();
   let a_shiftright = (a >> 2u);
@@ -442,12 +340,7 @@ fn dot_tiles(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32
   exchange[(exchange_thread_shiftright + 2u)] = quants_words_a_value_3;
   exchange[(exchange_thread_shiftright + 3u)] = quants_words_a_value_4;
   workgroupBarrier();
-  next_member = 0u;
-  loop {
-    let member = next_member;
-    if (member >= 4u) {
-      break;
-    }
+  for (var member = 0u; member < 4u; member += 1u) {
     let exchange_thread_shiftright_2 = ((exchange_2 + (4u * (4u * (((thread / 4u) * 4u) + member)))) >> 2u);
     let exchange_thread_value = exchange[exchange_thread_shiftright_2];
     let exchange_thread_value_2 = exchange[(exchange_thread_shiftright_2 + 1u)];
@@ -458,20 +351,9 @@ fn dot_tiles(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32
     rows[(member_shiftright + 1u)] = exchange_thread_value_2;
     rows[(member_shiftright + 2u)] = exchange_thread_value_3;
     rows[(member_shiftright + 3u)] = exchange_thread_value_4;
-    next_member = (member + 1u);
   }
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
-    next_piece = 0u;
-    loop {
-      let piece = next_piece;
-      if (piece >= 2u) {
-        break;
-      }
+  for (var i = 0u; i < 4u; i += 1u) {
+    for (var piece = 0u; piece < 2u; piece += 1u) {
       let i_thread_add = ((((i / 2u) * 8u) + ((thread % 4u) * 2u)) + (i % 2u));
       let first_piece_add = (first + piece);
       let i_thread_modulo = (i_thread_add % 8u);
@@ -482,42 +364,24 @@ fn dot_tiles(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32
       column[(piece_shiftright + 1u)] = records_b_value.y;
       column[(piece_shiftright + 2u)] = records_b_value.z;
       column[(piece_shiftright + 3u)] = records_b_value.w;
-      next_piece = (piece + 1u);
     }
-    next_row = 0u;
-    loop {
-      let row = next_row;
-      if (row >= 2u) {
-        break;
-      }
+    for (var row = 0u; row < 2u; row += 1u) {
       let index = ((((i / 2u) * 4u) + (2u * row)) + (i % 2u));
       sum = 0i;
-      next_word = 0u;
-      loop {
-        let word = next_word;
-        if (word >= 8u) {
-          break;
-        }
+      for (var word = 0u; word < 8u; word += 1u) {
         let rows_word_value = rows[(((((word % 4u) * 2u) + (word / 4u)) * 2u) + row)];
         let column_word_value = column[word];
         sum = (dot4I8Packed(rows_word_value, column_word_value) + sum);
-        next_word = (word + 1u);
       }
       (*products_words)[((sums >> 2u) + index)] = u32(sum);
-      next_row = (row + 1u);
     }
-    next_i = (i + 1u);
   }
 }
 
 fn dot_tiles_2(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32, high_mins_words: ptr<function, array<u32, 8>>, minimums_words: ptr<function, array<u32, 2>>) {
   var rows: array<u32, 8>;
-  var next_member: u32;
-  var next_i: u32;
   var column: array<u32, 4>;
-  var next_row: u32;
   var sum: i32;
-  var next_word: u32;
 
   workgroupBarrier();
   let a_shiftright = (a >> 2u);
@@ -527,26 +391,15 @@ fn dot_tiles_2(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u
   exchange[exchange_thread_shiftright] = minimums_words_a_value;
   exchange[(exchange_thread_shiftright + 1u)] = minimums_words_a_value_2;
   workgroupBarrier();
-  next_member = 0u;
-  loop {
-    let member = next_member;
-    if (member >= 4u) {
-      break;
-    }
+  for (var member = 0u; member < 4u; member += 1u) {
     let exchange_thread_shiftright_2 = ((exchange_2 + (4u * (4u * (((thread / 4u) * 4u) + member)))) >> 2u);
     let exchange_thread_value = exchange[exchange_thread_shiftright_2];
     let exchange_thread_value_2 = exchange[(exchange_thread_shiftright_2 + 1u)];
     let member_shiftright = ((4u * (2u * member)) >> 2u);
     rows[member_shiftright] = exchange_thread_value;
     rows[(member_shiftright + 1u)] = exchange_thread_value_2;
-    next_member = (member + 1u);
   }
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let i_thread_add = ((((i / 2u) * 8u) + ((thread % 4u) * 2u)) + (i % 2u));
     let i_thread_modulo = (i_thread_add % 8u);
     let place = (((((i_thread_add / 8u) * 3u) + (first / 8u)) * 256u) + ((i_thread_modulo * 32u) + (((first % 8u) ^ i_thread_modulo) * 4u)));
@@ -555,40 +408,23 @@ fn dot_tiles_2(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u
     column[1u] = records_b_value.y;
     column[2u] = records_b_value.z;
     column[3u] = records_b_value.w;
-    next_row = 0u;
-    loop {
-      let row = next_row;
-      if (row >= 2u) {
-        break;
-      }
+    for (var row = 0u; row < 2u; row += 1u) {
       let index = ((((i / 2u) * 4u) + (2u * row)) + (i % 2u));
       sum = 0i;
-      next_word = 0u;
-      loop {
-        let word = next_word;
-        if (word >= 4u) {
-          break;
-        }
+      for (var word = 0u; word < 4u; word += 1u) {
         let rows_word_value = rows[((((word % 4u) + (word / 4u)) * 2u) + row)];
         let column_word_value = column[word];
         sum = (dot4I8Packed(rows_word_value, column_word_value) + sum);
-        next_word = (word + 1u);
       }
       (*high_mins_words)[((sums >> 2u) + index)] = u32(sum);
-      next_row = (row + 1u);
     }
-    next_i = (i + 1u);
   }
 }
 
 fn dot_tiles_3(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32, low_mins_words: ptr<function, array<u32, 8>>, minimums_words: ptr<function, array<u32, 2>>) {
   var rows: array<u32, 8>;
-  var next_member: u32;
-  var next_i: u32;
   var column: array<u32, 4>;
-  var next_row: u32;
   var sum: i32;
-  var next_word: u32;
 
   workgroupBarrier();
   let a_shiftright = (a >> 2u);
@@ -598,26 +434,15 @@ fn dot_tiles_3(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u
   exchange[exchange_thread_shiftright] = minimums_words_a_value;
   exchange[(exchange_thread_shiftright + 1u)] = minimums_words_a_value_2;
   workgroupBarrier();
-  next_member = 0u;
-  loop {
-    let member = next_member;
-    if (member >= 4u) {
-      break;
-    }
+  for (var member = 0u; member < 4u; member += 1u) {
     let exchange_thread_shiftright_2 = ((exchange_2 + (4u * (4u * (((thread / 4u) * 4u) + member)))) >> 2u);
     let exchange_thread_value = exchange[exchange_thread_shiftright_2];
     let exchange_thread_value_2 = exchange[(exchange_thread_shiftright_2 + 1u)];
     let member_shiftright = ((4u * (2u * member)) >> 2u);
     rows[member_shiftright] = exchange_thread_value;
     rows[(member_shiftright + 1u)] = exchange_thread_value_2;
-    next_member = (member + 1u);
   }
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let i_thread_add = ((((i / 2u) * 8u) + ((thread % 4u) * 2u)) + (i % 2u));
     let i_thread_modulo = (i_thread_add % 8u);
     let place = (((((i_thread_add / 8u) * 3u) + (first / 8u)) * 256u) + ((i_thread_modulo * 32u) + (((first % 8u) ^ i_thread_modulo) * 4u)));
@@ -626,29 +451,16 @@ fn dot_tiles_3(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u
     column[1u] = records_b_value.y;
     column[2u] = records_b_value.z;
     column[3u] = records_b_value.w;
-    next_row = 0u;
-    loop {
-      let row = next_row;
-      if (row >= 2u) {
-        break;
-      }
+    for (var row = 0u; row < 2u; row += 1u) {
       let index = ((((i / 2u) * 4u) + (2u * row)) + (i % 2u));
       sum = 0i;
-      next_word = 0u;
-      loop {
-        let word = next_word;
-        if (word >= 4u) {
-          break;
-        }
+      for (var word = 0u; word < 4u; word += 1u) {
         let rows_word_value = rows[((((word % 4u) + (word / 4u)) * 2u) + row)];
         let column_word_value = column[word];
         sum = (dot4I8Packed(rows_word_value, column_word_value) + sum);
-        next_word = (word + 1u);
       }
       (*low_mins_words)[((sums >> 2u) + index)] = u32(sum);
-      next_row = (row + 1u);
     }
-    next_i = (i + 1u);
   }
 }
 
@@ -720,7 +532,6 @@ fn exp_(x: u32) -> u32 {
 fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
-  var next_i: u32;
 
   let top = (a & 0x7fffffffu);
   let bottom = (b & 0x7fffffffu);
@@ -732,16 +543,10 @@ fn divide(a: u32, b: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
   quotient = 1u;
   remainder = ((significand << doubled) - significand_2);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 3u) {
-      break;
-    }
+  for (var i = 0u; i < 3u; i += 1u) {
     let digit = ((remainder << 8u) / significand_2);
     quotient = ((quotient << 8u) | digit);
     remainder = ((remainder << 8u) - (digit * significand_2));
-    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let kept = (quotient >> excess);
@@ -845,15 +650,9 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
 }
 
 fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32, rows: u32, upper: u32, lower: u32, are_one: bool, job: u32, first: u32, second: u32) {
-  var next_half: u32;
   var chosen_result: u32;
 
-  next_half = 0u;
-  loop {
-    let half = next_half;
-    if (half >= (2u - u32(are_one))) {
-      break;
-    }
+  for (var half = 0u; half < (2u - u32(are_one)); half += 1u) {
     let row = select(lower, upper, (half == 0u));
     if (row < rows) {
       let index = ((job * stride) + row);
@@ -867,36 +666,27 @@ fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32,
       let result = chosen_result;
       store_element(output_2, index, element, result);
     }
-    next_half = (half + 1u);
   }
 }
 
 @compute @workgroup_size(64, 1, 1)
 fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var next_tile: u32;
   var expert: u32;
   var count: u32;
-  var next_token: u32;
   var chosen_job: u32;
   var totals: array<u32, 8>;
-  var next_i: u32;
-  var next_span: u32;
   var starts: array<u32, 2>;
-  var next_line: u32;
   var quants_2: array<u32, 32>;
   var factors: array<u32, 2>;
   var min_factors: array<u32, 2>;
   var scales: array<u32, 16>;
   var minimums: array<u32, 2>;
-  var next_half: u32;
   var products: array<u32, 8>;
   var high_mins: array<u32, 8>;
   var low_mins: array<u32, 8>;
   var scales_2: array<u32, 16>;
   var products_2: array<u32, 8>;
-  var next_offset: u32;
   var chosen_offset_choice: i32;
-  var next_pair: u32;
 
   let weights_2 = parameters.weights;
   let up_2 = parameters.up;
@@ -923,12 +713,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   let batch_count = select(((jobs + 15u) / 16u), (((jobs / 16u) + experts) + 1u), (experts > 0u));
   let first_tiles = ((rows + (tile_rows - 1u)) / tile_rows);
   let tile_count = (first_tiles * batch_count);
-  next_tile = group_index.x;
-  loop {
-    let tile = next_tile;
-    if (tile >= tile_count) {
-      break;
-    }
+  for (var tile = group_index.x; tile < tile_count; tile += group_count.x) {
     let batch = (tile % batch_count);
     let header = (batches_2 + (4u * (select(0u, batch, (experts > 0u)) * 18u)));
     expert = 0u;
@@ -942,12 +727,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let is_bad = (expert == max(experts, 1u));
     if ((count > 0u) & (is_bad | ((expert - first_expert) < held_experts))) {
       workgroupBarrier();
-      next_token = thread_index.x;
-      loop {
-        let token = next_token;
-        if (token >= 16u) {
-          break;
-        }
+      for (var token = thread_index.x; token < 16u; token += 64u) {
         let place = (token % count);
         if (experts > 0u) {
           let batches_header_value = batches[((header >> 2u) + (2u + place))];
@@ -957,21 +737,15 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         }
         let job = chosen_job;
         batch_jobs[token] = job;
-        batch_inputs[((((token / 8u) * 8u) + ((token % 4u) * 2u)) + ((token / 4u) % 2u))] = (job / jobs_per_input);
-        next_token = (token + 64u);
+        let column = (((token / 8u) * 8u) + ((token % 4u) * 2u));
+        batch_inputs[(column + ((token / 4u) % 2u))] = (job / jobs_per_input);
       }
       workgroupBarrier();
       let down = (tile / batch_count);
       let upper = (down * tile_rows);
       let lower = select((upper + (tile_rows / 2u)), upper, gated_2);
-      next_i = 0u;
-      loop {
-        let i = next_i;
-        if (i >= 8u) {
-          break;
-        }
+      for (var i = 0u; i < 8u; i += 1u) {
         totals[i] = 0u;
-        next_i = (i + 1u);
       }
       if is_bad {
         atomicStore((&status[(status_2 >> 2u)]), 2u);
@@ -982,12 +756,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         let skews = ((weights_2 & 15u) | (up_2 & 15u));
         let spans = ((width + 255u) / 256u);
         request_rows(thread, 0u, weights_2, up_2, size, start, row_bytes, upper, lower, last, 0u);
-        next_span = 0u;
-        loop {
-          let span = next_span;
-          if (span >= spans) {
-            break;
-          }
+        for (var span = 0u; span < spans; span += 1u) {
           workgroupBarrier();
           let from_ = (input_2 + (4u * (span * 96u)));
           let thread_divide = (thread / 8u);
@@ -995,29 +764,13 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
           let thread_divide_2 = (thread_multiply / 4u);
           let thread_modulo = (thread_divide % 8u);
           let stride = ((spans * 384u) / 4u);
-          next_token = 0u;
-          loop {
-            let token = next_token;
-            if (token >= 16u) {
-              break;
-            }
+          for (var token = 0u; token < 16u; token += 8u) {
             let batch_inputs_thread_value = batch_inputs[(((4u * thread_divide) >> 2u) + token)];
             starts[(token / 8u)] = batch_inputs_thread_value;
-            next_token = (token + 8u);
           }
-          next_line = 0u;
-          loop {
-            let line = next_line;
-            if (line >= 80u) {
-              break;
-            }
+          for (var line = 0u; line < 80u; line += 32u) {
             if (((line + 32u) <= 80u) | ((line + thread_multiply) < 80u)) {
-              next_token = 0u;
-              loop {
-                let token = next_token;
-                if (token >= 16u) {
-                  break;
-                }
+              for (var token = 0u; token < 16u; token += 8u) {
                 let starts_token_value = starts[(token / 8u)];
                 let record = ((from_ + (4u * thread_multiply)) + (4u * (starts_token_value * stride)));
                 let line_divide = (line / 4u);
@@ -1028,59 +781,36 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 let input_record_value_3 = input[(record_line_shiftright + 2u)];
                 let input_record_value_4 = input[(record_line_shiftright + 3u)];
                 records[(((4u * ((((((thread_divide / 8u) * 3u) + (thread_divide_2 / 8u)) * 256u) + ((thread_modulo * 32u) + (((thread_divide_2 % 8u) ^ thread_modulo) * 4u))) + (thread_multiply % 4u))) + (4u * ((((((token / 8u) * 3u) + (line_divide / 8u)) * 256u) + ((token_modulo * 32u) + (((line_divide % 8u) ^ token_modulo) * 4u))) + (line % 4u)))) >> 4u)] = vec4<u32>(input_record_value, input_record_value_2, input_record_value_3, input_record_value_4);
-                next_token = (token + 8u);
               }
             }
-            next_line = (line + 32u);
           }
           if (((skews | row_bytes) % 4u) == 0u) {
-            next_half = 0u;
-            loop {
-              let half = next_half;
-              if (half >= 2u) {
-                break;
-              }
+            for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
               let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
               let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 144u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 4u) * 4u);
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, 0u, 0u, (&quants_2), (&factors), (&min_factors), (&scales), (&minimums));
-              next_half = (half + 1u);
             }
           } else {
-            next_half = 0u;
-            loop {
-              let half = next_half;
-              if (half >= 2u) {
-                break;
-              }
+            for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
               let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
               let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 144u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, 0u, 0u, (&quants_2), (&factors), (&min_factors), (&scales), (&minimums));
-              next_half = (half + 1u);
             }
           }
           workgroupBarrier();
           if ((span + 1u) < spans) {
             request_rows(thread, 0u, weights_2, up_2, size, start, row_bytes, upper, lower, last, (span + 1u));
           }
-          next_offset = 0u;
-          loop {
-            let offset = next_offset;
-            if (offset >= 256u) {
-              break;
-            }
+          let share = (thread % 4u);
+          for (var offset = 0u; offset < 256u; offset += 32u) {
             dot_tiles(thread_index.x, 0u, (4u * (offset / 8u)), 0u, (offset / 16u), 0u, (&products_2), (&quants_2));
-            next_i = 0u;
-            loop {
-              let i = next_i;
-              if (i >= 8u) {
-                break;
-              }
+            for (var i = 0u; i < 8u; i += 1u) {
               let scales_offset_value = scales[(((offset / 32u) * 2u) + ((i / 2u) % 2u))];
               let scale_2 = i32(scales_offset_value);
               let products_i_value = products_2[i];
@@ -1091,26 +821,19 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 chosen_offset_choice = 0i;
               }
               products[i] = u32(((scale_2 * i32(products_i_value)) + chosen_offset_choice));
-              next_i = (i + 1u);
             }
-            next_offset = (offset + 32u);
           }
           dot_tiles_2(thread_index.x, 0u, 0u, 0u, 18u, 0u, (&high_mins), (&minimums));
           dot_tiles_3(thread_index.x, 0u, 0u, 0u, 19u, 0u, (&low_mins), (&minimums));
-          next_i = 0u;
-          loop {
-            let i = next_i;
-            if (i >= 8u) {
-              break;
-            }
+          for (var i = 0u; i < 8u; i += 1u) {
             let factor_2 = ((i / 2u) % 2u);
-            let thread_i_add = ((2u * (thread % 4u)) + (i % 2u));
+            let share_i_add = ((2u * share) + (i % 2u));
             let eight = (4u * ((i / 4u) * 768u));
             let held = (4u * ((((i / 4u) * 2u) + (i % 2u)) * 4u));
             if (factor_2 == 0u) {
-              let thread_i_modulo = (thread_i_add % 8u);
-              let eight_thread_shiftright = ((eight + (4u * (((((thread_i_add / 8u) * 3u) + 2u) * 256u) + ((thread_i_modulo * 32u) + (thread_i_modulo * 4u))))) >> 2u);
-              let records_eight_value = records[(eight_thread_shiftright >> 2u)][(eight_thread_shiftright & 3u)];
+              let share_i_modulo = (share_i_add % 8u);
+              let eight_share_shiftright = ((eight + (4u * (((((share_i_add / 8u) * 3u) + 2u) * 256u) + ((share_i_modulo * 32u) + (share_i_modulo * 4u))))) >> 2u);
+              let records_eight_value = records[(eight_share_shiftright >> 2u)][(eight_share_shiftright & 3u)];
               scales_2[(held >> 2u)] = records_eight_value;
             }
             let d = factors[factor_2];
@@ -1127,9 +850,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             let totals_i_value = totals[i];
             let totals_i_add = add(totals_i_value, value);
             totals[i] = totals_i_add;
-            next_i = (i + 1u);
           }
-          next_span = (span + 1u);
         }
       }
       if (thread_index.x < 64u) {
@@ -1138,12 +859,7 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
         let thread_modulo = (thread % 4u);
         let count_value = count;
         if (((output_element == 0u) & !(gated_2)) & (lower_2 < rows)) {
-          next_i = 0u;
-          loop {
-            let i = next_i;
-            if (i >= 4u) {
-              break;
-            }
+          for (var i = 0u; i < 4u; i += 1u) {
             let thread_i_add = (thread_modulo + (4u * i));
             let i_add = (((i / 2u) * 4u) + (i % 2u));
             if (thread_i_add < count_value) {
@@ -1156,21 +872,10 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
                 atomicStore((&output[((upper_3 >> 2u) + 16u)]), totals_i_value_2);
               }
             }
-            next_i = (i + 1u);
           }
         } else {
-          next_pair = thread_modulo;
-          loop {
-            let pair = next_pair;
-            if (pair >= count_value) {
-              break;
-            }
-            next_token = pair;
-            loop {
-              let token = next_token;
-              if (token >= min((pair + 8u), count_value)) {
-                break;
-              }
+          for (var eight = thread_modulo; eight < count_value; eight += 8u) {
+            for (var token = eight; token < min((eight + 8u), count_value); token += 4u) {
               let batch_jobs_token_value = batch_jobs[token];
               let totals_value = totals[0u];
               let totals_value_2 = totals[2u];
@@ -1179,23 +884,14 @@ fn q4_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
               totals[0u] = totals_value_3;
               let totals_value_4 = totals[3u];
               totals[2u] = totals_value_4;
-              next_token = (token + 4u);
             }
-            next_i = 4u;
-            loop {
-              let i = next_i;
-              if (i >= 8u) {
-                break;
-              }
+            for (var i = 4u; i < 8u; i += 1u) {
               let totals_i_value = totals[i];
               totals[(i - 4u)] = totals_i_value;
-              next_i = (i + 1u);
             }
-            next_pair = (pair + 8u);
           }
         }
       }
     }
-    next_tile = (tile + group_count.x);
   }
 }

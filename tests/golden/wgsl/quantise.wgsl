@@ -26,16 +26,10 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -46,38 +40,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
       (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 16u) {
-        break;
-      }
+    for (var word = 0u; word < 16u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
 
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
-  var next_word: u32;
   var low: u32;
 
   if (((from_ & 15u) % 16u) == 0u) {
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 4u) {
       let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
       let input_from_value = input[from_word_shiftright];
       let input_from_value_2 = input[(from_word_shiftright + 1u)];
@@ -88,23 +69,16 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
       (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
       (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
       (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
-      next_word = (word + 4u);
     }
   } else {
     let shift = (((from_ & 15u) % 4u) * 8u);
     let input_from_value = input[(from_ >> 2u)];
     low = input_from_value;
-    next_word = 0u;
-    loop {
-      let word = next_word;
-      if (word >= 8u) {
-        break;
-      }
+    for (var word = 0u; word < 8u; word += 1u) {
       let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
       let low_high_shift_pair = shift_pair(low, high, shift);
       (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
       low = high;
-      next_word = (word + 1u);
     }
   }
 }
@@ -129,42 +103,27 @@ fn widen_f16(bits: u32) -> u32 {
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
-  var next_i: u32;
 
   if (element == 0u) {
     fetch(values, (row + (4u * first)), values_words);
   } else {
     fetch_2(0u, (row + (2u * first)), (&pairs));
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let pairs_i_value = pairs[(i / 2u)];
       let bits = (pairs_i_value >> ((i % 2u) * 16u));
       let bits_widen_f16 = widen_f16(bits);
       (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
-      next_i = (i + 1u);
     }
   }
 }
 
 fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
-  var next_j: u32;
-
   let start = ((first * 256u) + (16u * thread));
   if (start < width) {
     load_sixteen(values, row, start, element, values_words);
   } else {
-    next_j = 0u;
-    loop {
-      let j = next_j;
-      if (j >= 16u) {
-        break;
-      }
+    for (var j = 0u; j < 16u; j += 1u) {
       (*values_words)[((values >> 2u) + j)] = 0u;
-      next_j = (j + 1u);
     }
   }
 }
@@ -194,41 +153,28 @@ fn less(a: u32, b: u32) -> bool {
 fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 16>>) {
   var unsigned: u32;
   var signed: i32;
-  var next_i: u32;
   var peak: u32;
 
   unsigned = 0x80000000u;
   signed = 0i;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let values_words_values_value = (*values_words)[((values >> 2u) + i)];
     unsigned = max(unsigned, values_words_values_value);
     let values_words_values_value_2 = (*values_words)[((values >> 2u) + i)];
     signed = max(signed, i32(values_words_values_value_2));
-    next_i = (i + 1u);
   }
   let unsigned_subtract = (unsigned - 0x80000000u);
   let signed_value = u32(signed);
   peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
   if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
     peak = 0u;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let value = (*values_words)[((values >> 2u) + i)];
       let value_magnitude = magnitude(value);
       let peak_magnitude = magnitude(peak);
       let peak_value_less = less(peak_magnitude, value_magnitude);
       peak = select(peak, value, peak_value_less);
       (*values_words)[((values >> 2u) + i)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
-      next_i = (i + 1u);
     }
   }
   peaks[((peaks_2 >> 2u) + thread)] = peak;
@@ -243,7 +189,6 @@ fn equal(a: u32, b: u32) -> bool {
 fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
-  var next_i: u32;
 
   let top = (a & 0x7fffffffu);
   let bottom = (b & 0x7fffffffu);
@@ -255,16 +200,10 @@ fn divide(a: u32, b: u32) -> u32 {
   let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
   quotient = 1u;
   remainder = ((significand << doubled) - significand_2);
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 3u) {
-      break;
-    }
+  for (var i = 0u; i < 3u; i += 1u) {
     let digit = ((remainder << 8u) / significand_2);
     quotient = ((quotient << 8u) | digit);
     remainder = ((remainder << 8u) - (digit * significand_2));
-    next_i = (i + 1u);
   }
   let excess = u32(min(max((2i - exponent), 1i), 26i));
   let kept = (quotient >> excess);
@@ -280,20 +219,13 @@ fn divide(a: u32, b: u32) -> u32 {
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
   var word: u32;
-  var next_i: u32;
 
   word = 0x80808080u;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
     let scaled_words_scaled_add = add(scaled_words_scaled_value, 0x4b400000u);
     let whole = (scaled_words_scaled_add - 0x4b400000u);
     word = (word + (whole << (8u * i)));
-    next_i = (i + 1u);
   }
   return (word ^ 0x80808080u);
 }
@@ -302,10 +234,8 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   var chosen_inverse: u32;
   var chosen_peak_choice: u32;
   var scaled: array<u32, 16>;
-  var next_i: u32;
   var packed: array<u32, 4>;
   var sum: i32;
-  var next_quad: u32;
 
   let peak_equal = equal(peak, 0u);
   if peak_equal {
@@ -324,29 +254,17 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   }
   let chosen_peak_choice_value = chosen_peak_choice;
   let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let values_words_values_value = (*values_words)[((values >> 2u) + i)];
     let values_words_values_multiply = multiply(values_words_values_value, factor);
     scaled[i] = values_words_values_multiply;
-    next_i = (i + 1u);
   }
   sum = 0i;
-  next_quad = 0u;
-  loop {
-    let quad = next_quad;
-    if (quad >= 4u) {
-      break;
-    }
+  for (var quad = 0u; quad < 4u; quad += 1u) {
     let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
     packed[quad] = quad_scaled_round_to_bytes;
     let packed_quad_value = packed[quad];
     sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
-    next_quad = (quad + 1u);
   }
   let packed_value = packed[0u];
   let packed_value_2 = packed[1u];
@@ -368,7 +286,6 @@ fn quantise_round(thread: u32, row: u32, element: u32, width: u32, first: u32, p
   var block_peaks: array<u32, 1>;
   var unsigned: u32;
   var signed: i32;
-  var next_i: u32;
   var peak: u32;
 
   load_round(thread, row, element, width, first, 0u, (&values));
@@ -377,35 +294,23 @@ fn quantise_round(thread: u32, row: u32, element: u32, width: u32, first: u32, p
   let block = (peaks_2 + (4u * ((thread / 16u) * 16u)));
   unsigned = 0x80000000u;
   signed = 0i;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 16u) {
-      break;
-    }
+  for (var i = 0u; i < 16u; i += 1u) {
     let peaks_block_value = peaks[((block >> 2u) + i)];
     unsigned = max(unsigned, peaks_block_value);
     let peaks_block_value_2 = peaks[((block >> 2u) + i)];
     signed = max(signed, i32(peaks_block_value_2));
-    next_i = (i + 1u);
   }
   let unsigned_subtract = (unsigned - 0x80000000u);
   let signed_value = u32(signed);
   peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
   if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
     peak = 0u;
-    next_i = 0u;
-    loop {
-      let i = next_i;
-      if (i >= 16u) {
-        break;
-      }
+    for (var i = 0u; i < 16u; i += 1u) {
       let value = peaks[((block >> 2u) + i)];
       let value_magnitude = magnitude(value);
       let peak_magnitude = magnitude(peak);
       let peak_value_less = less(peak_magnitude, value_magnitude);
       peak = select(peak, value, peak_value_less);
-      next_i = (i + 1u);
     }
   }
   block_peaks[0u] = peak;
@@ -417,27 +322,17 @@ fn quantise_round(thread: u32, row: u32, element: u32, width: u32, first: u32, p
 
 fn digits(sums: u32, index: u32) -> u32 {
   var word: u32;
-  var next_i: u32;
 
   word = 0u;
-  next_i = 0u;
-  loop {
-    let i = next_i;
-    if (i >= 4u) {
-      break;
-    }
+  for (var i = 0u; i < 4u; i += 1u) {
     let sum = records[((sums >> 2u) + (((index % 4u) * 4u) + i))];
     word = (word | (select((sum & 63u), ((sum >> 6u) & 255u), (index < 4u)) << (8u * i)));
-    next_i = (i + 1u);
   }
   return word;
 }
 
 @compute @workgroup_size(128, 1, 1)
 fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var next_round: u32;
-  var next_word: u32;
-
   let input_2 = parameters.input;
   let output_2 = parameters.output;
   let input_stride = parameters.input_stride;
@@ -450,37 +345,21 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   }
   let spans = ((width + 255u) / 256u);
   let rounds = ((spans + 7u) / 8u);
-  next_round = group_index.x;
-  loop {
-    let round_ = next_round;
-    if (round_ >= (rows * rounds)) {
-      break;
-    }
+  for (var round_ = group_index.x; round_ < (rows * rounds); round_ += group_count.x) {
     let row = (round_ / rounds);
     let first = ((round_ % rounds) * 8u);
     if (rows <= 16u) {
     }
     quantise_round(thread, (input_2 + (row * input_stride)), input_element, width, first, 0u, 0u);
-    next_word = thread;
-    loop {
-      let word = next_word;
-      if (word >= 64u) {
-        break;
-      }
+    for (var word = thread; word < 64u; word += 128u) {
       let record = (4u * ((word / 8u) * 100u));
       let record_word_digits = digits((record + 320u), (word % 8u));
       records[((record >> 2u) + (72u + (word % 8u)))] = record_word_digits;
-      next_word = (word + 128u);
     }
     workgroupBarrier();
     let target_ = (output_2 + (4u * (((row * spans) + first) * 96u)));
     let words = (min(8u, (spans - first)) * 96u);
-    next_word = (4u * thread);
-    loop {
-      let word = next_word;
-      if (word >= words) {
-        break;
-      }
+    for (var word = (4u * thread); word < words; word += 512u) {
       let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
       let records_word_value = records[word_shiftright];
       let records_word_value_2 = records[(word_shiftright + 1u)];
@@ -491,8 +370,6 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
       output[(target_word_shiftright + 1u)] = records_word_value_2;
       output[(target_word_shiftright + 2u)] = records_word_value_3;
       output[(target_word_shiftright + 3u)] = records_word_value_4;
-      next_word = (word + 512u);
     }
-    next_round = (round_ + group_count.x);
   }
 }

@@ -20,15 +20,11 @@ var<uniform> parameters: Parameters;
 
 @compute @workgroup_size(128, 1, 1)
 fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var next_expert: u32;
   var lower: u32;
   var equal: u32;
-  var next_job: u32;
   var below: u32;
   var count: u32;
   var place: u32;
-  var next_other: u32;
-  var next_batch: u32;
 
   let ids_2 = parameters.ids;
   let batches_2 = parameters.batches;
@@ -37,25 +33,14 @@ fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let tokens = parameters.tokens;
   let thread = thread_index.x;
   let batch_words = (2u + tokens);
-  next_expert = group_index.x;
-  loop {
-    let expert = next_expert;
-    if (expert >= (experts + 1u)) {
-      break;
-    }
+  for (var expert = group_index.x; expert < (experts + 1u); expert += group_count.x) {
     lower = 0u;
     equal = 0u;
-    next_job = thread;
-    loop {
-      let job = next_job;
-      if (job >= jobs) {
-        break;
-      }
+    for (var job = thread; job < jobs; job += 128u) {
       let ids_job_value = ids[((ids_2 >> 2u) + job)];
       let id = min(ids_job_value, experts);
       lower = (lower + u32((id < expert)));
       equal = (equal + u32((id == expert)));
-      next_job = (job + 128u);
     }
     workgroupBarrier();
     tallies[(2u * thread)] = lower;
@@ -64,48 +49,29 @@ fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     below = 0u;
     count = 0u;
     place = 0u;
-    next_other = 0u;
-    loop {
-      let other = next_other;
-      if (other >= 128u) {
-        break;
-      }
+    for (var other = 0u; other < 128u; other += 1u) {
       place = select(place, count, (other == thread));
       let tallies_other_value = tallies[(2u * other)];
       below = (below + tallies_other_value);
       let tallies_other_value_2 = tallies[((2u * other) + 1u)];
       count = (count + tallies_other_value_2);
-      next_other = (other + 1u);
     }
     let mine = (batches_2 + (4u * (((below / tokens) + expert) * batch_words)));
     let below_value = below;
     let count_value = count;
     let below_value_2 = below;
-    next_batch = thread;
-    loop {
-      let batch = next_batch;
-      if (batch >= ((((below_value + count_value) / tokens) - (below_value_2 / tokens)) + 1u)) {
-        break;
-      }
+    for (var batch = thread; batch < ((((below_value + count_value) / tokens) - (below_value_2 / tokens)) + 1u); batch += 128u) {
       let header = (mine + (4u * (batch * batch_words)));
       atomicStore((&batches[(header >> 2u)]), expert);
       atomicStore((&batches[((header >> 2u) + 1u)]), min((count - min((batch * tokens), count)), tokens));
-      next_batch = (batch + 128u);
     }
     let equal_value = equal;
-    next_job = thread;
-    loop {
-      let job = next_job;
-      if (job >= select(0u, jobs, (equal_value > 0u))) {
-        break;
-      }
+    for (var job = thread; job < select(0u, jobs, (equal_value > 0u)); job += 128u) {
       let ids_job_value = ids[((ids_2 >> 2u) + job)];
       if (min(ids_job_value, experts) == expert) {
         atomicStore((&batches[(((mine + (4u * ((place / tokens) * batch_words))) >> 2u) + (2u + (place % tokens)))]), job);
         place = (place + 1u);
       }
-      next_job = (job + 128u);
     }
-    next_expert = (expert + group_count.x);
   }
 }

@@ -22,16 +22,17 @@ pub struct Results {
 /// The tokens that pass through a gate together, in a tile that has more.
 const GATED_TOKENS: u32 = 16;
 
-/// Stores a thread's totals: those of every fourth token from `first` on.
+/// Stores a thread's totals: those of the tokens from `first` on, which are dealt to a pair's threads in turn.
 #[dsl(inline)]
 pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, totals: Array<f32>, results: Results) {
     let (codec, epilogue, last) = (&tiling.multiplier.dot.codec, results.epilogue, results.rows - 1);
     let upper_affine = epilogue.affine(0, min(results.upper, last));
     let lower_affine = epilogue.affine(epilogue.gated as u32, min(results.lower, last));
+    let (sharers, columns) = (tiling.multiplier.layout.sharers, tiling.multiplier.layout.columns());
     #[unroll]
-    for i in (0..tiling.tokens / 2).step_by(4) {
-        finish_pair(codec, epilogue, upper_affine, totals.at(i));
-        finish_pair(codec, epilogue, lower_affine, totals.at(i + 2));
+    for i in (0..tiling.totals(tiling.tokens)).step_by(2 * columns) {
+        finish_row(codec, epilogue, upper_affine, totals.at(i), columns);
+        finish_row(codec, epilogue, lower_affine, totals.at(i + columns), columns);
     }
     let gates_early = tiling.tokens > GATED_TOKENS;
     if gates_early && epilogue.gated {
@@ -57,49 +58,56 @@ pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, t
         }
     } else {
         // The totals move down as they are stored, so that they can stay in registers.
-        for pair in (first..count).step_by(8) {
-            for token in (pair..min(pair + 8, count)).step_by(4) {
-                store_pair(results, jobs[token], totals[0], totals[2]);
-                totals[0] = totals[1];
-                totals[2] = totals[3];
+        for eight in (first..count).step_by(8) {
+            for token in (eight..min(eight + 8, count)).step_by(sharers) {
+                store_pair(results, jobs[token], totals[0], totals[columns]);
+                #[unroll]
+                for i in 1..columns {
+                    totals[i - 1] = totals[i];
+                    totals[columns + i - 1] = totals[columns + i];
+                }
             }
             #[unroll]
-            for i in 4..tiling.tokens / 2 {
-                totals[i - 4] = totals[i];
+            for i in 2 * columns..tiling.totals(tiling.tokens) {
+                totals[i - 2 * columns] = totals[i];
             }
         }
     }
 }
 
-/// Turns two of a row's totals into `dot·scale + bias`.
+/// Turns `count` of a row's totals into `dot·scale + bias`.
 #[dsl(inline)]
-fn finish_pair(codec: &Codec, epilogue: Epilogue, affine: Affine, totals: Array<f32>) {
+fn finish_row(codec: &Codec, epilogue: Epilogue, affine: Affine, totals: Array<f32>, count: u32) {
     if epilogue.extras.is_some() || codec.defines("finish") {
-        totals[0] = epilogue.apply(affine, codec.finish(totals[0]));
-        totals[1] = epilogue.apply(affine, codec.finish(totals[1]));
+        #[unroll]
+        for i in 0..count {
+            totals[i] = epilogue.apply(affine, codec.finish(totals[i]));
+        }
     }
 }
 
 /// Leaves each result of the gate in its upper row's total. The totals go round, so that they can stay in registers.
 #[dsl(inline)]
 fn apply_gates(tiling: &Tiling, epilogue: Epilogue, count: u32, totals: Array<f32>) {
-    let (gates, ups) = (local::<f32>(GATED_TOKENS / 4), local::<f32>(GATED_TOKENS / 4));
+    let layout = &tiling.multiplier.layout;
+    let (own, passing) = (GATED_TOKENS / layout.sharers, tiling.totals(GATED_TOKENS));
+    let (gates, ups) = (local::<f32>(own), local::<f32>(own));
     for first in (0..tiling.tokens).step_by(GATED_TOKENS) {
         #[unroll]
-        for i in 0..GATED_TOKENS / 4 {
-            gates[i] = totals[i / 2 * 4 + i % 2];
-            ups[i] = totals[i / 2 * 4 + i % 2 + 2];
+        for i in 0..own {
+            gates[i] = totals[tiling.total_of(i)];
+            ups[i] = totals[tiling.total_of(i) + layout.columns()];
         }
         if first < count {
-            glu_each(epilogue.kind(), GATED_TOKENS / 4, gates, ups, epilogue.limit);
+            glu_each(epilogue.kind(), own, gates, ups, epilogue.limit);
         }
         #[unroll]
-        for i in GATED_TOKENS / 2..tiling.tokens / 2 {
-            totals[i - GATED_TOKENS / 2] = totals[i];
+        for i in passing..tiling.totals(tiling.tokens) {
+            totals[i - passing] = totals[i];
         }
         #[unroll]
-        for i in 0..GATED_TOKENS / 4 {
-            totals[(tiling.tokens - GATED_TOKENS) / 2 + i / 2 * 4 + i % 2] = gates[i];
+        for i in 0..own {
+            totals[tiling.totals(tiling.tokens) - passing + tiling.total_of(i)] = gates[i];
         }
     }
 }
@@ -114,12 +122,13 @@ fn add_residuals(
     totals: Array<f32>,
     results: Results,
 ) {
+    let layout = &tiling.multiplier.layout;
     #[unroll]
-    for i in 0..tiling.tokens / 4 {
+    for i in 0..tiling.tokens / layout.sharers {
         // Jobs repeat to fill the tile.
-        let (at, row) = (i / 2 * 4 + i % 2, residual.at(jobs[first + 4 * i] as usize * results.stride));
+        let (at, row) = (tiling.total_of(i), residual.at(jobs[first + layout.sharers * i] as usize * results.stride));
         totals[at] += row[results.upper];
-        totals[at + 2] += row[results.lower];
+        totals[at + layout.columns()] += row[results.lower];
     }
 }
 
@@ -133,14 +142,15 @@ fn store_floats(
     totals: Array<f32>,
     results: Results,
 ) {
+    let layout = &tiling.multiplier.layout;
     #[unroll]
-    for i in 0..tiling.tokens / 4 {
-        let (token, at) = (first + 4 * i, i / 2 * 4 + i % 2);
+    for i in 0..tiling.tokens / layout.sharers {
+        let (token, at) = (first + layout.sharers * i, tiling.total_of(i));
         if token < count {
             let upper = output.at(results.upper).at(jobs[token] as usize * results.stride);
             upper[0] = totals[at].to_bits();
             if !results.are_one {
-                upper[tiling.rows / 2] = totals[at + 2].to_bits();
+                upper[tiling.rows / 2] = totals[at + layout.columns()].to_bits();
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The terms that one span of weights adds to many tokens' dots, from matrix tiles.
 //!
-//! Four threads share two rows. Each decodes a quarter of both, every fourth quad, straight into its registers.
-//! That is a matrix tile's fragment layout, and they serve all the tokens.
+//! A few threads share two rows, as the machine's fragment layout says. Each decodes its share of both straight into
+//! its registers, where they serve all the tokens.
 
 use quantloom_dsl::ir::PANEL_WORDS;
 
@@ -36,29 +36,30 @@ pub struct Fragments {
 #[dsl(inline)]
 pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
     let codec = &multiplier.dot.codec;
-    let quants = local((1 + multiplier.has_digits as u32) * SPAN / 8);
+    let quants = local((1 + multiplier.has_digits as u32) * SPAN / 8 * multiplier.layout.words());
     let factors = local(2 * SPAN / codec.factor_weights());
     let min_factors = local(2 * SPAN / codec.factor_weights());
     let scales = local(2 * SPAN / codec.group);
-    let minimums = local(2);
+    let minimums = local(2 * multiplier.layout.words());
     Fragments { quants, factors, min_factors, scales, minimums }
 }
 
-/// Decodes a thread's `quarter` of one `row` of its two. Past the `present` weights the factors
+/// Decodes a thread's `share` of one `row` of its two. Past the `present` weights the factors
 /// are zero, like the activations, and so are the terms. Split-K clears its terms later instead.
 #[dsl]
-pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, quarter: u32, row: u32, w: Fragments) {
-    let codec = &multiplier.dot.codec;
+pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u32, row: u32, w: Fragments) {
+    let (codec, words) = (&multiplier.dot.codec, multiplier.layout.words());
+    // Each turn decodes one of the thread's words of a piece.
     #[unroll]
-    for first in (0..SPAN).step_by(16) {
+    for first in (0..SPAN).step_by(16 / words) {
         let block = span.at(first / codec.weights * codec.bytes);
         let group = first % codec.weights / codec.group;
-        let quad = first % codec.weights / 4 + quarter;
+        let quad = first % codec.weights / 4 - first / 8 % words + share * words;
         let sc = codec.scale(block, group);
         if multiplier.has_digits {
             split_products(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
         } else {
-            w.quants[first / 8 + row] = codec.signed_quants(block, quad);
+            w.quants[first * words / 8 + row] = codec.signed_quants(block, quad);
             if codec.defines("scale") {
                 let bits = if codec.sums_scales() { sc as u32 } else { (sc as f32).to_bits() };
                 w.scales[first / codec.group * 2 + row] = bits;
@@ -75,14 +76,23 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, quarter:
         }
     }
     if codec.has_minimums() {
-        let mut bytes = 0;
-        #[unroll]
-        for i in (0..4).step_by(codec.group / 16) {
-            let m = codec.minimum(span, quarter * (64 / codec.group) + i * 16 / codec.group) as u32 & 255;
-            bytes |= (m * if codec.group == 16 { 1 } else { 0x0101 }) << (8 * i);
+        w.minimums[row] = minimums_word(codec, span, share * words);
+        if words > 1 {
+            w.minimums[2 + row] = minimums_word(codec, span, share * words + 1);
         }
-        w.minimums[row] = bytes;
     }
+}
+
+/// One `word` of a span's minimums, as a byte for each 16 weights.
+#[dsl(inline)]
+fn minimums_word(codec: &Codec, span: Encoded, word: u32) -> u32 {
+    let mut bytes = 0;
+    #[unroll]
+    for i in (0..4).step_by(codec.group / 16) {
+        let m = codec.minimum(span, word * (64 / codec.group) + i * 16 / codec.group) as u32 & 255;
+        bytes |= (m * if codec.group == 16 { 1 } else { 0x0101 }) << (8 * i);
+    }
+    bytes
 }
 
 /// Writes `sc·q` for four weights as signed digits in base 256. Two at a time are multiplied in
@@ -118,14 +128,19 @@ fn dots(
     down: u32,
     depth: u32,
 ) {
-    sums.matrix_tiles((a, multiplier.threads), (records, PANELS, piece), (down, multiplier.across, depth));
+    sums.matrix_tiles_in(
+        &multiplier.layout,
+        (a, multiplier.threads),
+        (records, PANELS, piece),
+        (down, multiplier.across, depth),
+    );
 }
 
 /// Works out the sums of the term that starts at weight `first`.
 #[dsl(inline)]
 fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Sums) {
     let codec = &multiplier.dot.codec;
-    let count = 4 * multiplier.across;
+    let count = multiplier.sums();
     if multiplier.has_digits {
         let digits = local::<i32>(2 * count);
         dots(multiplier, digits, w.quants, records, 0, 2, SPAN);
@@ -138,10 +153,20 @@ fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u
         #[unroll]
         for offset in (0..codec.term).step_by(codec.group) {
             let at = first + offset;
-            dots(multiplier, products, w.quants.at(at / 8), records, at / 16, 1, codec.group);
+            dots(
+                multiplier,
+                products,
+                w.quants.at(at / 8 * multiplier.layout.words()),
+                records,
+                at / 16,
+                1,
+                codec.group,
+            );
             #[unroll]
             for i in 0..count {
-                let scale = if codec.sums_scales() { w.scales[at / codec.group * 2 + i / 2 % 2] as i32 } else { 1 };
+                let columns = multiplier.layout.columns();
+                let scale =
+                    if codec.sums_scales() { w.scales[at / codec.group * 2 + i / columns % 2] as i32 } else { 1 };
                 sums.products[i] = scale * products[i] + if offset > 0 { sums.products[i] } else { 0 };
             }
         }
@@ -157,14 +182,14 @@ fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u
 #[dsl(inline)]
 pub fn add_terms(
     multiplier: &Multiplier,
-    quarter: u32,
+    share: u32,
     w: Fragments,
     records: Array<u32>,
     tokens: u32,
     totals: Array<f32>,
 ) {
     let codec = &multiplier.dot.codec;
-    let count = 4 * multiplier.across;
+    let count = multiplier.sums();
     let products = local::<i32>(SPAN / codec.term * count);
     let high_mins = local::<i32>(count);
     let low_mins = local::<i32>(count);
@@ -181,7 +206,7 @@ pub fn add_terms(
                 }
                 #[unroll]
                 for i in (turn..count).step_by(multiplier.turns) {
-                    let term = term_parts(multiplier, quarter, w, records, first, i, sums, scales);
+                    let term = term_parts(multiplier, share, w, records, first, i, sums, scales);
                     let value = codec.term(term);
                     if let Summation::Nested = codec.summation {
                         inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
@@ -210,7 +235,7 @@ fn add_term(multiplier: &Multiplier, totals: Array<f32>, first: u32, i: u32, val
 #[dsl(inline)]
 fn term_parts(
     multiplier: &Multiplier,
-    quarter: u32,
+    share: u32,
     w: Fragments,
     records: Array<u32>,
     first: u32,
@@ -220,10 +245,11 @@ fn term_parts(
 ) -> Term {
     let dot = &multiplier.dot;
     let codec = &dot.codec;
-    let (row, column) = (i / 2 % 2, 2 * quarter + i % 2);
-    let eight = records.at(i / 4 * (8 * RECORD_WORDS));
+    let columns = multiplier.layout.columns();
+    let (row, column) = (i / columns % 2, columns * share + i % columns);
+    let eight = records.at(i / (2 * columns) * (8 * RECORD_WORDS));
     let (block, together) = (first / dot.partner.values(), min(SPAN / dot.partner.values(), 4));
-    let held = scales.at((i / 4 * 2 + i % 2) * 4);
+    let held = scales.at((i / (2 * columns) * columns + i % columns) * 4);
     if row == 0 && first % (together * dot.partner.values()) == 0 {
         held.copy(eight.at(record_word(column, SCALES_AT + block)).view(), together);
     }

@@ -2,7 +2,7 @@
 //!
 //! A mainloop goes along K in steps. A step is the spans of each row that one stage holds.
 
-use quantloom_dsl::ir::TILE_LANES;
+use quantloom_dsl::ir::{FragmentLayout, TILE_LANES};
 
 use crate::kernels::common::dot::Dot;
 use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SUMS_AT};
@@ -21,6 +21,7 @@ pub struct Multiplier {
     pub dot: Dot,
     /// The threads that multiply one span together.
     pub threads: u32,
+    pub layout: FragmentLayout,
     /// Whether terms are kept apart, for another thread to add.
     pub is_split_k: bool,
     /// Matrix tiles of 8 tokens at a time.
@@ -36,11 +37,14 @@ pub struct Multiplier {
 
 impl Multiplier {
     fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
+        let layout = schedule.instructions.fragments;
         // Without digits, a group of 16 takes matrix tiles that are only half as deep.
         let repays_digits = tile == Tile::Tokens128 || (tile == Tile::Tokens32 && dot.codec.group == 16);
-        let has_digits = repays_digits && dot.codec.sums_scales() && dot.codec.term == SPAN;
+        // A thread that holds half of each row has no registers for digits.
+        let has_digits = repays_digits && layout.words() == 1 && dot.codec.sums_scales() && dot.codec.term == SPAN;
         let across = match (tile, mainloop) {
-            (Tile::Tokens32 | Tile::Tokens128, _) => 4,
+            // That is 16 sums for each thread.
+            (Tile::Tokens32 | Tile::Tokens128, _) => 8 / layout.columns(),
             // Targets without a matrix unit take this mainloop, and pay for each matrix tile with barriers.
             (Tile::Tokens16, Mainloop::Alternating) => 2,
             (Tile::Tokens16 | Tile::Tokens8, _) => 1,
@@ -50,10 +54,15 @@ impl Multiplier {
             _ if dot.codec.has_minimums() => SUMS_AT,
             _ => DIGITS_AT,
         };
-        let turns = if across == 1 && dot.codec.term < SPAN { 2 } else { 1 };
+        let turns = if across == 1 && layout.columns() == 2 && dot.codec.term < SPAN { 2 } else { 1 };
         let is_split_k = matches!(mainloop, Mainloop::SplitK { .. });
         let threads = if is_split_k { TILE_LANES } else { schedule.threads };
-        Self { dot, threads, is_split_k, across, has_digits, record_words, turns }
+        Self { dot, threads, layout, is_split_k, across, has_digits, record_words, turns }
+    }
+
+    /// A thread's sums of one term.
+    pub fn sums(&self) -> u32 {
+        2 * self.layout.columns() * self.across
     }
 }
 
@@ -92,7 +101,7 @@ impl Tiling {
     pub fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
         let (tokens, threads, span_bytes) = (tile.tokens(), schedule.threads, dot.codec.span_bytes());
         let multiplier = Multiplier::new(dot, tile, schedule, mainloop);
-        let (rows, step_spans) = (mainloop.rows(threads), mainloop.step_spans(threads));
+        let (rows, step_spans) = (mainloop.rows(schedule), mainloop.step_spans(threads));
         let (row_copiers, row_stages, record_stages) = match mainloop {
             Mainloop::Alternating | Mainloop::Ring { .. } => (threads, mainloop.stages(), mainloop.stages()),
             Mainloop::SplitK { row_stages, record_stages } => (threads / 2, row_stages, record_stages),
@@ -110,7 +119,7 @@ impl Tiling {
             threads,
             all_threads: mainloop.all_threads(threads),
             row_copiers,
-            copiers_per_row: (2 * row_copiers / rows).max(if copies_lines { LINE_COPIERS } else { 1 }),
+            copiers_per_row: (2 * row_copiers / rows).max(if copies_lines { LINE_COPIERS } else { 4 }),
             step_spans,
             step_bytes,
             row_words,
@@ -120,5 +129,24 @@ impl Tiling {
             record_stages,
             multiplier,
         }
+    }
+}
+
+#[dsl(inline)]
+impl Tiling {
+    /// The `thread`'s index again. One that holds half of each row has no registers for hoisted addresses.
+    pub fn reread(&self, thread: u32) -> u32 {
+        if self.multiplier.layout.words() > 1 { fresh_thread_index() % self.threads } else { thread }
+    }
+
+    /// A thread's totals for that many `tokens`.
+    pub fn totals(&self, tokens: u32) -> u32 {
+        tokens / (self.multiplier.layout.sharers / 2)
+    }
+
+    /// Where the total of a thread's upper row with its token `i` is. The lower's is a layout's `columns` further on.
+    pub fn total_of(&self, i: u32) -> u32 {
+        let columns = self.multiplier.layout.columns();
+        i / columns * (2 * columns) + i % columns
     }
 }

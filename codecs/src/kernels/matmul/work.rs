@@ -16,7 +16,7 @@ use crate::prelude::*;
 pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: Array<u32>, status: Option<Array<u32>>) {
     let Product { width, jobs, jobs_per_input, experts, first_expert, held_experts, gated, .. } = product;
     release_next_launch();
-    let codec = &tiling.multiplier.dot.codec;
+    let (codec, layout) = (&tiling.multiplier.dot.codec, &tiling.multiplier.layout);
     let codebook = stage_codebook(codec, thread_index(), tiling.all_threads);
     // Its index among the threads that multiply, or among those that copy. Only one read of it may be hoisted.
     let thread = if codec.codebook.is_some() { fresh_thread_index() } else { thread_index() } % tiling.threads;
@@ -50,9 +50,10 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                 let place = token % count;
                 let job = if experts > 0 { header[HEADER_WORDS + place] } else { batch * tiling.tokens + place };
                 batch_jobs[token] = job;
-                // A thread holds two neighbouring columns of each eight. The first four tokens take the even
-                // columns, so that a batch of four leaves every thread only one to work on.
-                batch_inputs[token / 8 * 8 + token % 4 * 2 + token / 4 % 2] = job / jobs_per_input;
+                // A thread holds neighbouring columns of each eight. Tokens are dealt to the threads in turn, so
+                // that a small batch leaves each of them little to work on.
+                let column = token / 8 * 8 + token % layout.sharers * layout.columns();
+                batch_inputs[column + token / layout.sharers % layout.columns()] = job / jobs_per_input;
             }
             barrier();
 
@@ -67,9 +68,9 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                 (down - if is_past_first { first_tiles } else { 0 } - if is_past_second { second_tiles } else { 0 })
                     * tile_rows;
             let lower = if gated { upper } else { upper + tile_rows / 2 };
-            let totals = local::<f32>(tiling.tokens / 2);
+            let totals = local::<f32>(tiling.totals(tiling.tokens));
             #[unroll]
-            for i in 0..tiling.tokens / 2 {
+            for i in 0..tiling.totals(tiling.tokens) {
                 totals[i] = 0.0;
             }
             if is_bad {
@@ -85,12 +86,13 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                     Sources { tensors, lower_matrix, skews, start, row_stride, upper, lower, last, width, codebook };
                 mainloop::run(tiling, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
             }
-            if fresh_thread_index() < 2 * tiling.rows {
+            if fresh_thread_index() < tiling.rows / 2 * layout.sharers {
+                let thread = tiling.reread(thread);
                 let epilogue = epilogue_of(product, tensor, expert, rows).unless(is_bad);
-                let (upper, lower) = (upper + thread / 4, lower + thread / 4);
+                let (upper, lower) = (upper + layout.pair(thread), lower + layout.pair(thread));
                 let results =
                     Results { epilogue, stride: product.output_stride(rows), rows, upper, lower, are_one: gated };
-                store_totals(tiling, thread % 4, batch_jobs, count, totals, results);
+                store_totals(tiling, layout.share(thread), batch_jobs, count, totals, results);
             }
         }
     }

@@ -79,7 +79,7 @@ impl Pipeline {
             holds: has_codebook || (is_staged && threads <= ROOMY_THREADS),
             dot: Dot {
                 is_interleaved: is_staged && dot.codec.levels.is_some() && dot.lanes == 1,
-                takes_planes: matches!(strategy, MatvecStrategy::Direct { .. }),
+                takes_planes: matches!(strategy, MatvecStrategy::Direct { .. }) && !schedule.instructions.has_permute,
                 ..dot
             },
         }

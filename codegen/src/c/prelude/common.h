@@ -36,6 +36,9 @@ struct Registers {
   u32 offset;
 };
 
+// No printed name has a capital, so none meets the array's.
+#define QL_REGISTERS(name, count) u32 name##Words[count]; const Registers name = {name##Words, 0}
+
 QL_FUNCTION Registers operator+(Registers at, u32 bytes) { return {at.words, at.offset + bytes}; }
 QL_FUNCTION u32 skew_of(Registers at) { return at.offset % 16; }
 

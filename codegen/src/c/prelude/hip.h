@@ -11,7 +11,7 @@
 #define QL_METHOD __device__ inline __attribute__((always_inline))
 #define QL_TABLE static __attribute__((aligned(16))) __device__ const
 #define QL_UNROLL _Pragma("unroll")
-#define QL_ROLLED
+#define QL_ROLLED _Pragma("nounroll")
 #define QL_THREAD
 #define QL_SPACES(each) each()
 
@@ -33,6 +33,16 @@ QL_FUNCTION Place here() {
   return {threadIdx.x, blockIdx.x, gridDim.x, quantloom_shared};
 }
 
+// What is computed from this stays where it is written, and takes no register outside its loop.
+#define QL_REREADS_THREAD
+QL_FUNCTION u32 reread_thread_index(Place place) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+v"(place.thread_index));
+  __builtin_assume(place.thread_index < 1024);
+#endif
+  return place.thread_index;
+}
+
 namespace exact {
 
 QL_FUNCTION float opaque(float value) {
@@ -52,12 +62,21 @@ QL_FUNCTION float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); 
 QL_FUNCTION float f16_to_f32(u16 bits) { return opaque(float(__builtin_bit_cast(_Float16, bits))); }
 
 // Fast math may assume that no float is NaN, so comparisons are made on the bits.
-QL_FUNCTION i32 size_of(float a) { return i32(to_bits(opaque(a)) & 0x7fffffffu); }
-QL_FUNCTION i32 rank(float a) { return to_bits(opaque(a)) >> 31 ? -size_of(a) : size_of(a); }
-QL_FUNCTION bool ordered(float a, float b) { return size_of(a) <= 0x7f800000 && size_of(b) <= 0x7f800000; }
-QL_FUNCTION bool equal(float a, float b) { return ordered(a, b) && rank(a) == rank(b); }
-QL_FUNCTION bool less(float a, float b) { return ordered(a, b) && rank(a) < rank(b); }
-QL_FUNCTION bool less_or_equal(float a, float b) { return ordered(a, b) && rank(a) <= rank(b); }
+struct Ranked { i32 rank; bool is_number; };
+QL_FUNCTION Ranked ranked(float a) {
+  const i32 bits = i32(to_bits(opaque(a))), size = bits & 0x7fffffff;
+  return {bits < 0 ? -size : size, size <= 0x7f800000};
+}
+
+#define QL_COMPARISON(name, holds)                                 \
+  QL_FUNCTION bool name(float a, float b) {                        \
+    const Ranked x = ranked(a), y = ranked(b);                     \
+    return x.is_number & y.is_number & (x.rank holds y.rank);      \
+  }
+QL_COMPARISON(equal, ==)
+QL_COMPARISON(less, <)
+QL_COMPARISON(less_or_equal, <=)
+#undef QL_COMPARISON
 
 }  // namespace exact
 
@@ -69,9 +88,18 @@ QL_FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {
 #endif
 }
 
-// v_perm_b32 takes a byte for each pick, rather than a nibble.
+QL_FUNCTION u32 permute_by_bytes(u32 low, u32 high, u32 picks) { return __builtin_amdgcn_perm(high, low, picks); }
+
 QL_FUNCTION u32 permute(u32 low, u32 high, u32 picks) {
-  return __builtin_amdgcn_perm(high, low, __builtin_amdgcn_perm(picks >> 4, picks, 0x05010400) & 0x07070707);
+  return permute_by_bytes(low, high, permute_by_bytes(picks, picks >> 4, 0x05010400) & 0x07070707);
+}
+
+// A buffer can be read in pieces from any byte.
+template <int N, class Local> QL_FUNCTION void load_bytes(Local to, const u8* from) {
+  u32 words[(N + 3) / 4] = {};
+  __builtin_memcpy(words, from, N);
+  QL_UNROLL
+  for (int i = 0; i < (N + 3) / 4; ++i) to.words[to.offset / 4 + i] = words[i];
 }
 
 QL_FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __builtin_amdgcn_alignbit(high, low, bits); }

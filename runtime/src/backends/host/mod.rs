@@ -22,6 +22,7 @@ use crate::backend::{Allocation, Backend};
 use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
 
 const WAVE_VARIABLE: &str = "QUANTLOOM_HIP_WAVE";
+const GFX_VARIABLE: &str = "QUANTLOOM_HIP_GFX";
 
 /// Freestanding, and trapping on a wide access that is not aligned.
 const KERNEL_FLAGS: &str =
@@ -35,6 +36,8 @@ pub struct Host {
     name: &'static str,
     target: Target,
     wave: u32,
+    /// The AMD family that it stands in for, by its number after `gfx`.
+    gfx: Option<u32>,
     fast_math: bool,
     clang: Clang,
     runner: OnceCell<PathBuf>,
@@ -44,12 +47,16 @@ fn words(flags: &str) -> Vec<String> {
     flags.split_whitespace().map(str::to_owned).collect()
 }
 
-fn hip_wave() -> Result<u32> {
-    match std::env::var_os(WAVE_VARIABLE) {
-        None => Ok(32),
-        Some(wave) if wave == "32" => Ok(32),
-        Some(wave) if wave == "64" => Ok(64),
-        Some(wave) => Err(Error::Invalid(format!("{WAVE_VARIABLE} is {wave:?}, and must be 32 or 64"))),
+fn hip_family() -> Result<u32> {
+    let invalid = |name, value, wanted| Error::Invalid(format!("{name} is {value:?}, and must be {wanted}"));
+    match (std::env::var_os(GFX_VARIABLE), std::env::var_os(WAVE_VARIABLE)) {
+        (Some(gfx), _) => [11, 12, 942, 906]
+            .into_iter()
+            .find(|known| gfx == *known.to_string())
+            .ok_or_else(|| invalid(GFX_VARIABLE, gfx, "11, 12, 942 or 906")),
+        (None, Some(wave)) if wave == "64" => Ok(942),
+        (None, Some(wave)) if wave != "32" => Err(invalid(WAVE_VARIABLE, wave, "32 or 64")),
+        (None, _) => Ok(11),
     }
 }
 
@@ -81,9 +88,10 @@ impl Host {
             let reason = format!("this is {}", std::env::consts::OS);
             return Err(Error::Unavailable { device: name, reason, remedy: "The host shims run on Linux." });
         }
-        let wave = if target == Target::Hip { hip_wave()? } else { 32 };
+        let gfx = (target == Target::Hip).then(hip_family).transpose()?;
+        let wave = if matches!(gfx, Some(942 | 906)) { 64 } else { 32 };
         let clang = Clang::find(name, options)?;
-        Ok(Self { name, target, wave, fast_math: options.fast_math, clang, runner: OnceCell::new() })
+        Ok(Self { name, target, wave, gfx, fast_math: options.fast_math, clang, runner: OnceCell::new() })
     }
 
     /// The flags that every kernel here is built with.
@@ -97,7 +105,8 @@ impl Host {
             // Metal's math is fast whatever the options: see `metal_math`.
             _ => "-O2",
         };
-        format!("{math} {language} {KERNEL_FLAGS} {}", processor_flags())
+        let family = self.gfx.map(|gfx| format!(" -DSHIM_GFX={gfx}")).unwrap_or_default();
+        format!("{math} {language}{family} {KERNEL_FLAGS} {}", processor_flags())
     }
 
     fn runner(&self) -> Result<&PathBuf> {

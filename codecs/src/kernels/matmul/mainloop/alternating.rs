@@ -13,22 +13,22 @@ use crate::prelude::*;
 #[dsl(inline)]
 pub fn run(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens, stage: Stages, totals: Array<f32>) {
     let spans = div_ceil(from.width, SPAN);
-    request_rows(tiling, thread, stage.rows, from, 0);
+    request_rows(tiling, tiling.reread(thread), stage.rows, from, 0);
     commit_copies();
     await_previous_launch();
     for span in 0..spans {
         await_copies(0);
         barrier();
-        request_records(tiling, thread, stage.records, tokens, span, spans);
+        request_records(tiling, tiling.reread(thread), stage.records, tokens, span, spans);
         commit_copies();
         let w = empty_fragments(&tiling.multiplier);
-        decode_rows(tiling, thread, from, stage.rows, span, 0, w);
+        decode_rows(tiling, tiling.reread(thread), from, stage.rows, span, 0, w);
         await_copies(0);
         barrier();
         if span + 1 < spans {
-            request_rows(tiling, thread, stage.rows, from, span + 1);
+            request_rows(tiling, tiling.reread(thread), stage.rows, from, span + 1);
         }
         commit_copies();
-        multiply(tiling, thread, w, stage.records, span, tokens.count, totals);
+        multiply(tiling, tiling.reread(thread), w, stage.records, span, tokens.count, totals);
     }
 }

@@ -41,10 +41,10 @@ pub fn decode_aligned(
     let present = from.width - (first + span) * SPAN;
     #[unroll]
     for half in 0..2 {
-        let row = rows.at(half * tiling.half_words + thread / 4 * tiling.row_words);
-        let offset = row_skew(tiling, from, half, thread / 4, first) / alignment * alignment;
+        let row = rows.at(half * tiling.half_words + multiplier.layout.pair(thread) * tiling.row_words);
+        let offset = row_skew(tiling, from, half, multiplier.layout.pair(thread), first) / alignment * alignment;
         let bytes = row.anchored(offset + span * multiplier.dot.codec.span_bytes());
-        decode_row(multiplier, Encoded::new(bytes, from.codebook), present, thread % 4, half, w);
+        decode_row(multiplier, Encoded::new(bytes, from.codebook), present, multiplier.layout.share(thread), half, w);
     }
 }
 
@@ -73,7 +73,8 @@ pub fn multiply(
         for token in (0..tiling.part).step_by(8 * tiling.multiplier.across) {
             if token == 0 || first + token < count {
                 let (records, left) = (records.at(token * RECORD_WORDS), count - first - token);
-                add_terms(&tiling.multiplier, thread % 4, w, records, left, totals.at(token / 2));
+                let share = tiling.multiplier.layout.share(thread);
+                add_terms(&tiling.multiplier, share, w, records, left, totals.at(tiling.totals(token)));
             }
         }
     }
@@ -83,9 +84,9 @@ pub fn multiply(
 #[dsl(inline)]
 pub fn swap_halves(tiling: &Tiling, totals: Array<f32>) {
     #[unroll]
-    for i in 0..(tiling.tokens - tiling.part) / 2 {
+    for i in 0..tiling.totals(tiling.tokens - tiling.part) {
         let first = totals[i];
-        totals[i] = totals[tiling.part / 2 + i];
-        totals[tiling.part / 2 + i] = first;
+        totals[i] = totals[tiling.totals(tiling.part) + i];
+        totals[tiling.totals(tiling.part) + i] = first;
     }
 }
