@@ -3,7 +3,7 @@
 //! - [`Generator`] writes kernels, manifests and launchers. It needs no GPU or SDK, so a build
 //!   script can use it with `default-features = false`.
 //! - [`prelude`] is the language in which formats and kernels are written.
-//! - `runtime` and `gguf`, behind the feature `runtime`, run kernels and read models.
+//! - `runtime` and `gguf`, behind the features of those names, run kernels and read models.
 //!
 //! These pages are the whole API. The crates beneath this one, and items hidden from these pages,
 //! serve its own command line and tests, and may change in any release.
@@ -16,7 +16,7 @@ pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
 pub use quantloom_codecs::{BUILT_IN, Codec, Operation, Order, Partner, prelude};
 pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "gguf")]
 pub use quantloom_files::gguf;
 #[cfg(feature = "runtime")]
 pub use quantloom_runtime as runtime;

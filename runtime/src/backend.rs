@@ -1,7 +1,8 @@
 //! What a back end has to provide.
 
 use std::any::Any;
-use std::rc::Rc;
+use std::ffi::c_void;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quantloom_codegen::{Program, Target};
@@ -67,8 +68,9 @@ impl std::fmt::Display for Info {
     }
 }
 
-/// Device memory, freed on drop. Its first byte is aligned to at least 16. Callers keep within it.
-pub trait Allocation: Any {
+/// Device memory, freed on drop. Its first byte is aligned to at least 16. Callers keep within it, and hold
+/// its device's lock.
+pub trait Allocation: Any + Send + Sync {
     fn write(&self, at: usize, bytes: &[u8]) -> Result<()>;
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()>;
 }
@@ -82,22 +84,35 @@ pub fn upload_tables<A: Allocation>(kernel: &Kernel, allocate: impl Fn(usize) ->
     kernel.tables().into_iter().map(upload).collect()
 }
 
+/// A kernel as its back end has compiled it.
+pub type AnyPipeline = Box<dyn Any + Send + Sync>;
+
 /// A device. Launches reach it with their arguments checked, and holding its own allocations and
 /// pipelines alone.
-pub trait Backend {
+pub trait Backend: Send {
     fn info(&self) -> Info;
 
     /// Allocates at least one byte.
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>>;
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>>;
+
+    /// Memory of the caller's own from an `address` on, if its buffers are plain pointers.
+    fn borrow(&self, _address: u64) -> Option<Arc<dyn Allocation>> {
+        None
+    }
 
     /// Compiles programs side by side, ahead of their `load`, where the back end has a cache for them.
     fn prepare(&self, _programs: &[Program]) {}
 
     /// Compiles a program to a pipeline.
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>>;
+    fn load(&self, program: &Program) -> Result<AnyPipeline>;
 
     /// Runs launches in order, and waits for them.
     fn run(&self, launches: &[Launch]) -> Result<()>;
+
+    /// Puts launches on a stream of the caller's. A device that has no streams runs them at once.
+    fn enqueue(&self, _stream: *mut c_void, launches: &[Launch]) -> Result<()> {
+        self.run(launches)
+    }
 
     /// How long the launches take together, on each of several runs.
     fn time(&self, launches: &[Launch], runs: usize) -> Result<Vec<Duration>> {

@@ -3,8 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use quantloom_codecs::plan::Geometry;
 use quantloom_codecs::{Codec, Operation, Routine, Schedule};
@@ -32,6 +31,8 @@ pub struct Options {
     pub baseline: bool,
     /// A limit on one buffer, if lower than the device's own.
     pub max_buffer: Option<usize>,
+    /// Which GPU of `cuda`, `hip` or `vulkan`, as that driver numbers them. None is the first, or Vulkan's best.
+    pub gpu: Option<usize>,
 }
 
 impl Default for Options {
@@ -44,7 +45,7 @@ impl Default for Options {
             .or_else(|| folder("XDG_CACHE_HOME", "quantloom"))
             .or_else(|| folder("LOCALAPPDATA", "quantloom"))
             .or_else(|| folder("HOME", ".cache/quantloom"));
-        Self { cache, loads: Loads::default(), fast_math: false, baseline: false, max_buffer: None }
+        Self { cache, loads: Loads::default(), fast_math: false, baseline: false, max_buffer: None, gpu: None }
     }
 }
 
@@ -54,18 +55,18 @@ pub(crate) struct Entry {
     pub kernel: Loaded,
     pub schedule: Schedule,
     /// The gate's verdict, once it has given one.
-    pub verdict: Rc<OnceCell<Result<()>>>,
+    pub verdict: Arc<OnceLock<Result<()>>>,
 }
 
 /// An operation's optional kernels, or how its format contradicts itself.
 type Optional = Result<Vec<Routine>>;
 
-/// Somewhere that kernels run.
+/// Somewhere that kernels run. It may move to another thread, and its buffers and weights may be shared among threads.
 pub struct Device {
     pub(crate) kind: DeviceKind,
     pub(crate) backend: Box<dyn Backend>,
     pub(crate) options: Options,
-    id: DeviceId,
+    pub(crate) id: DeviceId,
     info: Info,
     entries: RefCell<HashMap<Routine, Entry>>,
     /// Known for every kernel that the planner has weighed, whether or not it was then compiled.
@@ -96,9 +97,8 @@ impl Device {
         Self::new(DeviceKind::Cpu, Box::new(Interpreter(Some(target))), options)
     }
 
-    fn new(kind: DeviceKind, backend: Box<dyn Backend>, options: Options) -> Self {
-        static OPENED: AtomicUsize = AtomicUsize::new(0);
-        let (id, mut info) = (OPENED.fetch_add(1, Ordering::Relaxed), backend.info());
+    pub(crate) fn new(kind: DeviceKind, backend: Box<dyn Backend>, options: Options) -> Self {
+        let (id, mut info) = (DeviceId::default(), backend.info());
         info.max_buffer = info.max_buffer.min(options.max_buffer.unwrap_or(usize::MAX));
         Self {
             kind,
@@ -136,7 +136,8 @@ impl Device {
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         let limit = self.info.max_buffer;
         ensure!(len <= limit, "a buffer of {len} bytes is above {}'s limit of {limit}", self.kind);
-        Ok(Buffer { device: self.id, allocation: self.backend.allocate(len.max(1))?, start: 0, len })
+        let _turn = self.id.lock();
+        Ok(Buffer { device: self.id.clone(), allocation: self.backend.allocate(len.max(1))?, start: 0, len })
     }
 
     /// A buffer that holds `bytes`.
@@ -147,12 +148,18 @@ impl Device {
 
     /// Runs launches in order, and waits for them.
     pub fn run(&self, launches: &[Launch]) -> Result<()> {
+        self.check_launches(launches)?;
+        let _turn = self.id.lock();
+        self.backend.run(launches)
+    }
+
+    pub(crate) fn check_launches(&self, launches: &[Launch]) -> Result<()> {
         for Launch { kernel, groups, .. } in launches {
             let (name, limit) = (&kernel.program.kernel.name, self.info.max_groups);
             ensure!(kernel.device == self.id, "{name} was loaded on another device");
             ensure!(*groups <= limit, "{name} is launched with {groups} workgroups, and the limit is {limit}");
         }
-        self.backend.run(launches)
+        Ok(())
     }
 
     /// The word in which kernels record an id that is out of range.
@@ -208,7 +215,12 @@ impl Device {
     }
 
     fn load_program(&self, program: Program) -> Result<Loaded> {
-        Ok(Loaded { device: self.id, pipeline: self.backend.load(&program)?.into(), program: Rc::new(program) })
+        let _turn = self.id.lock();
+        Ok(Loaded {
+            device: self.id.clone(),
+            pipeline: self.backend.load(&program)?.into(),
+            program: Arc::new(program),
+        })
     }
 
     /// Makes `program`, built under `schedule`, this device's kernel for `routine`. It has to pass
@@ -216,7 +228,7 @@ impl Device {
     #[doc(hidden)]
     pub fn install(&self, routine: Routine, schedule: Schedule, program: Program) -> Result<()> {
         let geometry = schedule.geometry(routine, &self.info.machine, program.kernel.shared_layout().1);
-        let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Rc::default() };
+        let entry = Entry { kernel: self.load_program(program)?, schedule, verdict: Arc::default() };
         self.entries.borrow_mut().insert(routine, entry);
         self.geometries.borrow_mut().insert(routine, geometry);
         self.passed_over.borrow_mut().retain(|(known, _)| *known != routine);

@@ -1,7 +1,7 @@
 //! Buffers, loaded kernels, and launches of one on the other.
 
 use std::any::Any;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use quantloom_codegen::Program;
 use quantloom_dsl::ir::Type;
@@ -10,14 +10,27 @@ use crate::Result;
 use crate::backend::Allocation;
 use crate::error::ensure;
 
-/// Tells apart the devices of one process.
-pub(crate) type DeviceId = usize;
+/// Tells apart the devices of one process. It is also a lock, as a device's buffers may be on other threads.
+#[derive(Clone, Default)]
+pub(crate) struct DeviceId(Arc<Mutex<()>>);
+
+impl DeviceId {
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PartialEq for DeviceId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 /// A range of device memory. Clones and slices share it.
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) device: DeviceId,
-    pub(crate) allocation: Rc<dyn Allocation>,
+    pub(crate) allocation: Arc<dyn Allocation>,
     pub(crate) start: usize,
     pub(crate) len: usize,
 }
@@ -42,6 +55,7 @@ impl Buffer {
 
     /// Copies `bytes` to its start.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let _turn = self.device.lock();
         self.allocation.write(self.slice(0, bytes.len())?.start, bytes)
     }
 
@@ -50,6 +64,7 @@ impl Buffer {
         let mut bytes = Vec::new();
         ensure!(bytes.try_reserve_exact(self.len).is_ok(), "the host has no memory for {} bytes", self.len);
         bytes.resize(self.len, 0);
+        let _turn = self.device.lock();
         self.allocation.read(self.start, &mut bytes).map(|()| bytes)
     }
 
@@ -109,8 +124,8 @@ impl From<&Buffer> for Argument {
 #[derive(Clone)]
 pub struct Loaded {
     pub(crate) device: DeviceId,
-    pub(crate) program: Rc<Program>,
-    pub(crate) pipeline: Rc<dyn Any>,
+    pub(crate) program: Arc<Program>,
+    pub(crate) pipeline: Arc<dyn Any + Send + Sync>,
 }
 
 impl Loaded {
@@ -152,6 +167,16 @@ pub struct Launch {
 impl Launch {
     pub(crate) fn overlapping(self) -> Self {
         Self { overlaps: true, ..self }
+    }
+
+    /// Its arguments for a device whose buffers are plain pointers. On a little-endian host, a 32-bit parameter reads
+    /// the low half of its word.
+    pub(crate) fn words<T: Allocation>(&self, address: impl Fn(&T) -> u64) -> Vec<u64> {
+        let word = |argument: &Argument| match argument {
+            Argument::Buffer(buffer) => address(buffer.allocation()) + argument.bits(),
+            scalar => scalar.bits(),
+        };
+        self.arguments.iter().map(word).collect()
     }
 
     /// Its buffers, in order.

@@ -197,6 +197,18 @@ impl Device {
 
     /// The launches of a layer.
     pub fn plan_layer(&self, layer: &Layer, input: &Input, outputs: &[Output]) -> Result<Product<Vec<Launch>>> {
+        self.plan_layer_in(layer, input, outputs, |bytes| self.allocate(bytes))
+    }
+
+    /// The launches of a layer, with a workspace of the caller's. `allocate` is asked for each piece of that, if there
+    /// are any, which has to be aligned to 16 bytes. Together they are within what [`layer_needs`](Self::layer_needs) says.
+    pub fn plan_layer_in(
+        &self,
+        layer: &Layer,
+        input: &Input,
+        outputs: &[Output],
+        mut allocate: impl FnMut(usize) -> Result<Buffer>,
+    ) -> Result<Product<Vec<Launch>>> {
         let (call, linears) = (layer.planned(input)?, layer.linears());
         ensure!(
             outputs.len() == layer.tensors.len(),
@@ -221,7 +233,7 @@ impl Device {
             buffers.extend(linear.scale.map(|scale| (plan::Buffer::Scale(tensor), scale)));
             buffers.extend(linear.bias.map(|bias| (plan::Buffer::Bias(tensor), bias)));
         }
-        Ok(Product { result: self.bind(&plan, &buffers)?, route: Route::of(&plan) })
+        Ok(Product { result: self.bind_in(&plan, &buffers, &mut allocate)?, route: Route::of(&plan) })
     }
 
     /// The question at load time, which needs no buffers: will a layer of one tensor launch here, with any number of

@@ -12,6 +12,8 @@ mod element;
 mod error;
 mod gate;
 mod gather;
+#[allow(unsafe_code, reason = "only the caller can vouch for its pointers")]
+mod guest;
 mod launch;
 mod layer;
 mod matmul;

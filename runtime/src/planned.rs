@@ -92,7 +92,17 @@ impl Device {
     /// The launches of `plan` on `buffers`, with a workspace of their own. Each piece of that is a buffer, so that only the
     /// pieces have to be within the device's limit.
     pub(crate) fn bind(&self, plan: &Plan<Planned>, buffers: &Buffers) -> Result<Vec<Launch>> {
-        let pieces = plan.workspace.iter().map(|&bytes| self.allocate(bytes as usize));
+        self.bind_in(plan, buffers, &mut |bytes| self.allocate(bytes))
+    }
+
+    /// The same, with each piece from `allocate`.
+    pub(crate) fn bind_in(
+        &self,
+        plan: &Plan<Planned>,
+        buffers: &Buffers,
+        allocate: &mut dyn FnMut(usize) -> Result<Buffer>,
+    ) -> Result<Vec<Launch>> {
+        let pieces = plan.workspace.iter().map(|&bytes| allocate(bytes as usize)?.slice(0, bytes as usize));
         let (workspace, mut buffers) = (pieces.collect::<Result<Vec<_>>>()?, buffers.to_vec());
         buffers.extend(workspace.iter().map(|piece| (plan::Buffer::Workspace, piece)));
         buffers.push((plan::Buffer::Status, self.status()?));

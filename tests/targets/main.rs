@@ -6,6 +6,8 @@ mod amdgpu;
 #[path = "../common/mod.rs"]
 mod common;
 mod cuda;
+#[cfg(target_os = "linux")]
+mod guest;
 mod hip;
 mod shims;
 mod spirv;

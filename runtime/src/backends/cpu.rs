@@ -1,26 +1,28 @@
 //! The interpreter as a device.
 
-use std::any::Any;
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use quantloom_codegen::{Program, Target};
 use quantloom_oracle::interpreter::{self, Bound, Store};
 
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Argument, Evidence, Info, Launch, Result};
 
 /// Runs the IR that the passes make for a target, or with none the IR as it was written.
 pub struct Interpreter(pub Option<Target>);
 
-impl Allocation for RefCell<Store> {
+fn locked(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
+    store.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Allocation for Mutex<Store> {
     fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
-        self.borrow_mut().write(at, bytes);
+        locked(self).write(at, bytes);
         Ok(())
     }
 
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&self.borrow().bytes()[at..][..bytes.len()]);
+        bytes.copy_from_slice(&locked(self).bytes()[at..][..bytes.len()]);
         Ok(())
     }
 }
@@ -42,18 +44,18 @@ impl Backend for Interpreter {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
         let none = || crate::Error::Device { device: "cpu", cause: format!("there is no memory for {bytes} bytes") };
-        Ok(Rc::new(RefCell::new(Store::new(bytes).ok_or_else(none)?)))
+        Ok(Arc::new(Mutex::new(Store::new(bytes).ok_or_else(none)?)))
     }
 
-    fn load(&self, _: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, _: &Program) -> Result<AnyPipeline> {
         Ok(Box::new(()))
     }
 
     fn run(&self, launches: &[Launch]) -> Result<()> {
         for launch in launches {
-            let mut cells: Vec<&RefCell<Store>> = Vec::new();
+            let mut cells: Vec<&Mutex<Store>> = Vec::new();
             let mut arguments = Vec::new();
             for argument in &launch.arguments {
                 let Argument::Buffer(buffer) = argument else {
@@ -65,7 +67,7 @@ impl Backend for Interpreter {
                 cells.extend((store == cells.len()).then_some(cell));
                 arguments.push(Bound::Buffer { store, range: buffer.start..buffer.start + buffer.len });
             }
-            let mut borrowed: Vec<_> = cells.into_iter().map(RefCell::borrow_mut).collect();
+            let mut borrowed: Vec<_> = cells.into_iter().map(locked).collect();
             let mut stores: Vec<_> = borrowed.iter_mut().map(|store| &mut **store).collect();
             interpreter::run(&launch.kernel.program.kernel, launch.groups, &arguments, &mut stores, None)?;
         }

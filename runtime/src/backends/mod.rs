@@ -3,6 +3,7 @@
 mod cpu;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod cuda;
+mod functions;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod hip;
 mod host;
@@ -10,6 +11,8 @@ mod host;
 #[allow(unsafe_code, reason = "it calls machine code")]
 mod jit;
 mod metal;
+#[allow(unsafe_code, reason = "the compilers' interface is C")]
+mod rtc;
 mod tenstorrent;
 #[allow(unsafe_code, reason = "the driver's interface is C")]
 mod vulkan;
@@ -17,10 +20,12 @@ mod vulkan;
 mod webgpu;
 
 pub(crate) use cpu::Interpreter;
+pub(crate) use cuda::Cuda;
 pub use hip::HipCompiler;
 use quantloom_codegen::Target;
 
 use crate::backend::Backend;
+use crate::error::ensure;
 use crate::{Error, Options, Result};
 
 /// A device that can be opened.
@@ -90,6 +95,8 @@ impl DeviceKind {
     }
 
     pub(crate) fn open(self, options: &Options) -> Result<Box<dyn Backend>> {
+        let can_choose = matches!(self, Self::Cuda | Self::Hip | Self::Vulkan);
+        ensure!(can_choose || options.gpu.is_none_or(|gpu| gpu == 0), "{self} has no choice of GPU");
         Ok(match self {
             Self::Cpu => Box::new(Interpreter(None)),
             #[cfg(feature = "llvm")]
@@ -100,7 +107,7 @@ impl DeviceKind {
                     self.left_out("Install LLVM 22 with its headers, and build quantloom with `--features llvm`.")
                 );
             }
-            Self::Cuda => Box::new(cuda::Cuda::open(options)?),
+            Self::Cuda => Box::new(Cuda::open(None, options)?),
             Self::Vulkan => Box::new(vulkan::Vulkan::open(options)?),
             Self::Hip => Box::new(hip::Hip::open(options)?),
             Self::Metal => metal::open(options)?,

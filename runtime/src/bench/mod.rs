@@ -165,6 +165,7 @@ impl<'a> Bench<'a> {
             Work::Read => self.reads(&tensors)?,
         };
         let (warm_up, timed) = if thorough { (WARM_UP_RUNS, TIMED_RUNS) } else { (0, 1) };
+        let _turn = self.device.id.lock();
         let mut times = self.device.backend.time(&runs.concat(), warm_up + timed)?.split_off(warm_up);
         times.sort();
         Ok(times[timed / 2].as_secs_f64() * 1e6 / runs.len() as f64)

@@ -14,6 +14,8 @@ use crate::{Device, DeviceKind, Error, Evidence, Operation, Result};
 
 /// The seed of the inputs that open a kernel. It is the self-test's too.
 const SEED: u64 = 0;
+/// The most buffers that a built-in kernel takes. They are its first parameters.
+const MAX_BUFFERS: usize = 16;
 
 impl Device {
     /// Whether this device offers `operation` on `codec`. It needs no weights.
@@ -27,7 +29,13 @@ impl Device {
     /// error is [`Error::Refused`].
     pub fn admit(&self, operation: Operation, codec: Codec) -> Result<()> {
         let routines = [Routine::required(operation, codec)?, self.optional_routines(operation, codec)?].concat();
-        routines.into_iter().try_for_each(|routine| self.offers(routine).map(drop))
+        routines.into_iter().try_for_each(|routine| self.offers(routine).map(drop))?;
+        // The passes may have been recorded, so that nothing has been launched yet. A graph's capture cannot allocate.
+        if self.can_borrow() {
+            self.status()?;
+            self.spare_word(MAX_BUFFERS - 1)?;
+        }
+        Ok(())
     }
 
     /// Why each kernel that this device does without has failed. Results are right, but they come more slowly.

@@ -1,6 +1,6 @@
 //! Checking a kernel of the caller's own.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use quantloom_dsl::ir::{Kernel, StatementKind, Type};
 
@@ -59,7 +59,7 @@ impl Device {
 
 /// Whether `kernel` stores signed integers to `output`. A `u32` may be a float's bits, so only the caller can tell.
 fn stores_integers(kernel: &Kernel, launch: &Launch, output: &Buffer) -> bool {
-    let is_output = |argument: &Argument| matches!(argument, Argument::Buffer(buffer) if Rc::ptr_eq(&buffer.allocation, &output.allocation));
+    let is_output = |argument: &Argument| matches!(argument, Argument::Buffer(buffer) if Arc::ptr_eq(&buffer.allocation, &output.allocation));
     let memories: Vec<Type> = kernel
         .parameters()
         .zip(&launch.arguments)

@@ -32,24 +32,3 @@ pub fn load(stem: &str) -> Result<&'static Library> {
     }
     Err(missing(reason))
 }
-
-/// Declares a table of a library's C functions, and a `load` that fills it.
-macro_rules! functions {
-    (struct $table:ident in $stem:literal { $(fn $name:ident($($parameter:ty),*) -> $result:ty;)* }) => {
-        #[allow(non_snake_case, reason = "the names are the library's")]
-        #[derive(Clone, Copy)]
-        struct $table {
-            $($name: unsafe extern "C" fn($($parameter),*) -> $result,)*
-        }
-
-        impl $table {
-            fn load() -> $crate::Result<Self> {
-                let library = super::library::load($stem)?;
-                let lacks = |name| super::library::missing(format!("{} has no {name}", $stem));
-                // SAFETY: the signatures are those of ROCm's headers, and the library stays loaded.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name)).map_err(|_| lacks(stringify!($name)))?,)* }) }
-            }
-        }
-    };
-}
-pub(super) use functions;

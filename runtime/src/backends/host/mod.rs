@@ -6,11 +6,10 @@
 mod clang;
 mod memory;
 
-use std::any::Any;
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use clang::Clang;
 use memory::Memory;
@@ -18,7 +17,7 @@ use quantloom_codegen::{Program, Target};
 use quantloom_dsl::ir::Type;
 
 use super::{DeviceKind, hip, metal};
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
 
 const WAVE_VARIABLE: &str = "QUANTLOOM_HIP_WAVE";
@@ -172,11 +171,11 @@ impl Backend for Host {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Memory::new(self.name, bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Memory::new(self.name, bytes)?))
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         let (kernel, source) = (&program.kernel, program.source());
         let (mut flags, mut arguments) = (words(&self.flags()), kernel.parameters().count());
         match self.target {

@@ -20,6 +20,11 @@ pub struct Linked {
 
 struct Session(LLVMOrcLLJITRef);
 
+// SAFETY: once its code is linked, it is only disposed of, which any thread may do.
+unsafe impl Send for Session {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Session {}
+
 /// Takes over `error`, which is null or what LLVM has just returned.
 unsafe fn check(error: LLVMErrorRef) -> Result<(), String> {
     if error.is_null() {

@@ -12,17 +12,28 @@ const ALIGNMENT: usize = 16;
 
 pub struct Memory {
     start: NonNull<u8>,
-    layout: Layout,
+    /// None for memory of the caller's.
+    layout: Option<Layout>,
 }
+
+// SAFETY: its bytes are touched only under its device's lock.
+unsafe impl Send for Memory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Memory {}
 
 impl Memory {
     pub fn new(bytes: usize) -> Result<Self> {
         let allocate = |layout| {
             // SAFETY: the layout has at least one byte.
-            NonNull::new(unsafe { alloc_zeroed(layout) }).map(|start| Self { start, layout })
+            NonNull::new(unsafe { alloc_zeroed(layout) }).map(|start| Self { start, layout: Some(layout) })
         };
         let memory = Layout::from_size_align(bytes.max(1), ALIGNMENT).ok().and_then(allocate);
         memory.ok_or_else(|| Error::Device { device: NAME, cause: format!("there is no memory for {bytes} bytes") })
+    }
+
+    pub fn borrowed(address: u64) -> Self {
+        let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address as usize));
+        Self { start: start.unwrap_or(NonNull::dangling()), layout: None }
     }
 
     pub fn address(&self) -> u64 {
@@ -46,7 +57,9 @@ impl Allocation for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        if let Some(layout) = self.layout {
+            // SAFETY: `new` allocated it with this layout.
+            unsafe { dealloc(self.start.as_ptr(), layout) }
+        }
     }
 }

@@ -3,9 +3,8 @@
 mod linker;
 mod memory;
 
-use std::any::Any;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use linker::Linked;
@@ -13,8 +12,8 @@ use memory::Memory;
 use quantloom_codegen::{Isa, Program, Target};
 use rayon::prelude::*;
 
-use crate::backend::{Allocation, Backend};
-use crate::{Argument, Error, Evidence, Info, Launch, Options, Result, cache};
+use crate::backend::{Allocation, AnyPipeline, Backend};
+use crate::{Error, Evidence, Info, Launch, Options, Result, cache};
 
 const NAME: &str = "cpu-jit";
 
@@ -65,26 +64,26 @@ impl Backend for Jit {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Memory::new(bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Memory::new(bytes)?))
+    }
+
+    fn borrow(&self, address: u64) -> Option<Arc<dyn Allocation>> {
+        Some(Arc::new(Memory::borrowed(address)))
     }
 
     fn prepare(&self, programs: &[Program]) {
         programs.par_iter().filter(|_| self.cache.is_some()).for_each(|program| _ = self.object(program));
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         let linked = Linked::new(&self.object(program)?, &program.kernel.name);
         Ok(Box::new(linked.map_err(|cause| failure(program, cause))?))
     }
 
     fn run(&self, launches: &[Launch]) -> Result<()> {
-        let bits = |argument: &Argument| match argument {
-            Argument::Buffer(buffer) => buffer.allocation::<Memory>().address() + argument.bits(),
-            _ => argument.bits(),
-        };
         for launch in launches {
-            let arguments: Vec<_> = launch.arguments.iter().map(bits).collect();
+            let arguments = launch.words(Memory::address);
             let (entry, groups, next) = (launch.kernel.pipeline::<Linked>().entry, launch.groups, AtomicU32::new(0));
             let work = || {
                 while let group = next.fetch_add(1, Ordering::Relaxed)

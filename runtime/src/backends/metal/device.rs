@@ -1,8 +1,7 @@
 //! Metal compiles the generated source, and runs it on buffers that the host shares.
 
-use std::any::Any;
 use std::ptr::NonNull;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
@@ -15,7 +14,7 @@ use objc2_metal::{
 use quantloom_codegen::{Program, Target};
 
 use super::{NAME, parameter_block};
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Error, Evidence, Info, Launch, Options, Result};
 
 /// The first release with `math_mode`, on which exactness rests.
@@ -37,6 +36,11 @@ pub struct Metal {
 }
 
 struct Memory(Object<dyn MTLBuffer>);
+
+// SAFETY: its bytes are touched only under its device's lock, and any thread may release it.
+unsafe impl Send for Memory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Memory {}
 
 fn failure(cause: impl Into<String>) -> Error {
     Error::Device { device: NAME, cause: cause.into() }
@@ -107,12 +111,12 @@ impl Backend for Metal {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
         let buffer = self.device.newBufferWithLength_options(bytes, MTLResourceOptions::StorageModeShared);
-        Ok(Rc::new(Memory(buffer.ok_or_else(|| failure(format!("there is no room for {bytes} bytes")))?)))
+        Ok(Arc::new(Memory(buffer.ok_or_else(|| failure(format!("there is no room for {bytes} bytes")))?)))
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         let kernel = &program.kernel;
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), device: NAME, log };
         let options = MTLCompileOptions::new();

@@ -5,10 +5,10 @@
 mod qemu;
 mod tt_metal;
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use quantloom_codegen::{L1Layout, Program};
 use quantloom_dsl::ir::{Space, Type};
@@ -51,7 +51,7 @@ struct Tensor {
     pages: u32,
     page_bytes: u32,
     /// Whether the file has changed since a card last had a copy.
-    changed: Cell<bool>,
+    changed: AtomicBool,
 }
 
 impl Tensor {
@@ -60,7 +60,7 @@ impl Tensor {
             .map_err(|_| Error::Invalid(format!("{bytes} bytes are too many for pages of {page_bytes}")))?;
         let file = tempfile::NamedTempFile::with_prefix("quantloom-tensor-").map_err(failure(device))?;
         file.as_file().set_len(u64::from(pages) * u64::from(page_bytes)).map_err(failure(device))?;
-        Ok(Self { device, path: file.into_temp_path(), pages, page_bytes, changed: Cell::new(true) })
+        Ok(Self { device, path: file.into_temp_path(), pages, page_bytes, changed: true.into() })
     }
 
     fn at(&self, offset: usize) -> io::Result<File> {
@@ -71,7 +71,7 @@ impl Tensor {
 
 impl Allocation for Tensor {
     fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
-        self.changed.set(true);
+        self.changed.store(true, Ordering::Relaxed);
         self.at(at).and_then(|mut file| file.write_all(bytes)).map_err(failure(self.device))
     }
 
@@ -161,7 +161,7 @@ impl<'a> Job<'a> {
             path: &tensor.path,
             pages: tensor.pages,
             page_bytes: tensor.page_bytes,
-            changed: tensor.changed.take(),
+            changed: tensor.changed.swap(false, Ordering::Relaxed),
             is_output,
         });
     }

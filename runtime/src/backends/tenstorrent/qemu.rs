@@ -1,17 +1,16 @@
 //! The unchanged source on an emulated RISC-V core, behind a stand-in for tt-metal's dataflow API.
 
-use std::any::Any;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use quantloom_codegen::{Program, Target};
 use tempfile::TempDir;
 
 use super::{Job, Resources, Tensor, failure, page_bytes};
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::cache::{Entry, digest};
 use crate::{Error, Evidence, Info, Launch, Options, Result};
 
@@ -142,11 +141,11 @@ impl Backend for Qemu {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Tensor::new(DEVICE, bytes, self.page_bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Tensor::new(DEVICE, bytes, self.page_bytes)?))
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         Ok(Box::new(Pipeline { resources: Resources::new(DEVICE, program)?, binary: self.binary(program)? }))
     }
 

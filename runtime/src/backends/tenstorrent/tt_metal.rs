@@ -1,12 +1,10 @@
 //! A card or a simulator, through tt-metal's JIT. Its only packaged interface is Python's `ttnn`,
 //! so `bridge.py` holds the device and takes a line of JSON for each launch.
 
-use std::any::Any;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use quantloom_codegen::{Program, Target};
@@ -15,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::{Job, Resources, Tensor, failure, page_bytes};
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Error, Evidence, Info, Launch, Result};
 
 const DEVICE: &str = "tenstorrent";
@@ -140,12 +138,12 @@ impl Backend for TtMetal {
         }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Tensor::new(DEVICE, bytes, self.0.page_bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Tensor::new(DEVICE, bytes, self.0.page_bytes)?))
     }
 
     /// The JIT compiles at the first launch, which is the gate's.
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         Ok(Box::new(Pipeline { source: program.source(), resources: Resources::new(DEVICE, program)? }))
     }
 

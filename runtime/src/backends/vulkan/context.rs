@@ -46,13 +46,15 @@ fn missing(reason: String) -> Error {
     Error::Unavailable { device: NAME, reason, remedy }
 }
 
-/// The most capable device with a compute queue, and that queue's family.
-fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
+/// The device with that number, or else the most capable, and the family of its compute queue.
+fn choose(instance: &ash::Instance, wanted: Option<usize>) -> Result<(vk::PhysicalDevice, u32)> {
     // SAFETY: these are queries of a live instance and of its own devices.
     unsafe {
         let devices =
             instance.enumerate_physical_devices().map_err(|error| missing(format!("no driver answered ({error})")))?;
-        let usable = devices.into_iter().filter_map(|device| {
+        let chosen =
+            devices.into_iter().enumerate().filter(|&(number, _)| wanted.is_none_or(|wanted| wanted == number));
+        let usable = chosen.filter_map(|(_, device)| {
             let properties = instance.get_physical_device_properties(device);
             let families = instance.get_physical_device_queue_family_properties(device);
             // NVIDIA gives a queue that cannot draw twice the shared memory on each multiprocessor.
@@ -65,7 +67,9 @@ fn choose(instance: &ash::Instance) -> Result<(vk::PhysicalDevice, u32)> {
             (properties.api_version >= vk::API_VERSION_1_1).then_some((rank, device, family))
         });
         let best = usable.min_by_key(|&(rank, ..)| rank);
-        best.map(|(_, device, family)| (device, family)).ok_or_else(|| missing("no device has Vulkan 1.1".into()))
+        let which = wanted.map(|number| format!(" numbered {number}")).unwrap_or_default();
+        best.map(|(_, device, family)| (device, family))
+            .ok_or_else(|| missing(format!("no device{which} has Vulkan 1.1")))
     }
 }
 
@@ -80,7 +84,7 @@ impl Context {
                 library.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None);
             Instance { handle: handle.map_err(|error| missing(format!("no driver answered ({error})")))?, library }
         };
-        let (physical, family) = choose(&instance.handle)?;
+        let (physical, family) = choose(&instance.handle, options.gpu)?;
         let offer = Offer::of(&instance.library, &instance.handle, physical)?;
         let target = offer.target(options.baseline).map_err(|reason| missing(reason.into()))?;
         let (info, limits) = (offer.info(target), offer.properties.limits);

@@ -1,6 +1,6 @@
 //! Buffers, and copies between them and the host.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 
@@ -12,23 +12,23 @@ use crate::{Error, Result};
 const STAGING_BYTES: usize = 64 << 20;
 
 pub struct Memory {
-    context: Rc<Context>,
+    context: Arc<Context>,
     pub buffer: vk::Buffer,
     memory: vk::DeviceMemory,
 }
 
 impl Memory {
-    pub fn on_device(context: &Rc<Context>, bytes: usize) -> Result<Self> {
+    pub fn on_device(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         Self::new(context, bytes, &[Flags::DEVICE_LOCAL, Flags::empty()])
     }
 
-    fn on_host(context: &Rc<Context>, bytes: usize) -> Result<Self> {
+    fn on_host(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let mappable = Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
         Self::new(context, bytes, &[mappable | Flags::HOST_CACHED, mappable])
     }
 
     /// Allocates whole words, in memory of the first of `kinds` that the device has.
-    fn new(context: &Rc<Context>, bytes: usize, kinds: &[Flags]) -> Result<Self> {
+    fn new(context: &Arc<Context>, bytes: usize, kinds: &[Flags]) -> Result<Self> {
         let usage = vk::BufferUsageFlags::STORAGE_BUFFER
             | vk::BufferUsageFlags::TRANSFER_SRC
             | vk::BufferUsageFlags::TRANSFER_DST;

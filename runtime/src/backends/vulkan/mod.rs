@@ -6,8 +6,7 @@ mod offer;
 mod pipeline;
 mod stopwatch;
 
-use std::any::Any;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk;
@@ -17,7 +16,7 @@ use pipeline::{Batch, Pipeline};
 use quantloom_codegen::Program;
 use stopwatch::Stopwatch;
 
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Error, Info, Launch, Options, Result};
 
 const NAME: &str = "vulkan";
@@ -31,11 +30,11 @@ impl From<vk::Result> for Error {
     }
 }
 
-pub struct Vulkan(Rc<Context>);
+pub struct Vulkan(Arc<Context>);
 
 impl Vulkan {
     pub fn open(options: &Options) -> Result<Self> {
-        Context::open(options).map(Rc::new).map(Self)
+        Context::open(options).map(Arc::new).map(Self)
     }
 }
 
@@ -44,11 +43,11 @@ impl Backend for Vulkan {
         self.0.info.clone()
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Memory::on_device(&self.0, bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Memory::on_device(&self.0, bytes)?))
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         Ok(Box::new(Pipeline::new(&self.0, program)?))
     }
 

@@ -1,7 +1,7 @@
 //! Compute pipelines, and the commands that launch them.
 
 use std::ffi::CString;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ash::vk;
 use quantloom_codegen::Program;
@@ -16,7 +16,7 @@ const STORAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_BUFFER;
 const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
 
 pub struct Pipeline {
-    context: Rc<Context>,
+    context: Arc<Context>,
     /// The kernel's tables, bound after its buffers.
     tables: Vec<Memory>,
     set_layout: vk::DescriptorSetLayout,
@@ -25,7 +25,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(context: &Rc<Context>, program: &Program) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, program: &Program) -> Result<Self> {
         let (kernel, device) = (&program.kernel, &context.device);
         let tables = upload_tables(kernel, |bytes| Memory::on_device(context, bytes))?;
         let buffers = kernel.parameters().filter(|value| matches!(value.ty, Type::Pointer(_))).count();

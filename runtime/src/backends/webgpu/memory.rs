@@ -1,6 +1,6 @@
 //! Buffers, and copies between them and the host. WebGPU copies only whole words.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::channel;
 
 use wgpu::BufferUsages as Usage;
@@ -10,12 +10,12 @@ use crate::Result;
 use crate::backend::Allocation;
 
 pub struct Memory {
-    context: Rc<Context>,
+    context: Arc<Context>,
     pub buffer: wgpu::Buffer,
 }
 
 impl Memory {
-    pub fn new(context: &Rc<Context>, bytes: usize) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let buffer = context.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
         Ok(Self { context: context.clone(), buffer })
     }

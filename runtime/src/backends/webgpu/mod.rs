@@ -4,15 +4,14 @@ mod context;
 mod memory;
 mod pipeline;
 
-use std::any::Any;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use context::Context;
 use memory::Memory;
 use pipeline::Pipeline;
 use quantloom_codegen::Program;
 
-use crate::backend::{Allocation, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Error, Info, Launch, Options, Result};
 
 const NAME: &str = "webgpu";
@@ -21,10 +20,10 @@ fn failure(cause: impl ToString) -> Error {
     Error::Device { device: NAME, cause: cause.to_string() }
 }
 
-struct WebGpu(Rc<Context>);
+struct WebGpu(Arc<Context>);
 
 pub fn open(_: &Options) -> Result<Box<dyn Backend>> {
-    Ok(Box::new(WebGpu(Rc::new(Context::open()?))))
+    Ok(Box::new(WebGpu(Arc::new(Context::open()?))))
 }
 
 impl Backend for WebGpu {
@@ -32,11 +31,11 @@ impl Backend for WebGpu {
         self.0.info.clone()
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Rc<dyn Allocation>> {
-        Ok(Rc::new(Memory::new(&self.0, bytes)?))
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Allocation>> {
+        Ok(Arc::new(Memory::new(&self.0, bytes)?))
     }
 
-    fn load(&self, program: &Program) -> Result<Box<dyn Any>> {
+    fn load(&self, program: &Program) -> Result<AnyPipeline> {
         Ok(Box::new(Pipeline::new(&self.0, program)?))
     }
 

@@ -1,7 +1,7 @@
 //! Compute pipelines, and the commands that launch them.
 
 use std::num::NonZeroU64;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use quantloom_codegen::Program;
 use quantloom_dsl::ir::{Kernel, Space, Type};
@@ -29,7 +29,7 @@ fn outputs(kernel: &Kernel) -> impl Iterator<Item = bool> {
 }
 
 impl Pipeline {
-    pub fn new(context: &Rc<Context>, program: &Program) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, program: &Program) -> Result<Self> {
         let (kernel, device) = (&program.kernel, &context.device);
         let tables = upload_tables(kernel, |bytes| Memory::new(context, bytes))?;
         let (bound, limit) =
@@ -134,7 +134,7 @@ pub fn record(context: &Context, commands: &mut wgpu::CommandEncoder, launch: &L
         let mut binding = Binding::of(context, buffer)?;
         // WebGPU refuses a dispatch that has one buffer as an input and as an output, whatever the ranges.
         let is_written =
-            |&(other, written): &(&Buffer, bool)| written && Rc::ptr_eq(&other.allocation, &buffer.allocation);
+            |&(other, written): &(&Buffer, bool)| written && Arc::ptr_eq(&other.allocation, &buffer.allocation);
         if !is_output && buffers.iter().any(is_written) {
             let copy = context.buffer(binding.size as usize, Usage::STORAGE | Usage::COPY_DST)?;
             commands.copy_buffer_to_buffer(&binding.buffer, binding.offset, &copy, 0, binding.size);
