@@ -49,7 +49,11 @@ example_rust-engine() {
   cp -r "$repository/examples/rust-engine" .
   sed -i "s|\"../..\"|\"$repository\"|" rust-engine/Cargo.toml
   cp "$repository/Cargo.lock" rust-engine
+  cargo fmt --manifest-path "$repository/examples/rust-engine/Cargo.toml" --check
   RUSTFLAGS=-Dwarnings cargo run --quiet --manifest-path rust-engine/Cargo.toml
+  mkdir driver
+  "$repository/tests/cuda/build.sh" "$PWD/driver"
+  LD_LIBRARY_PATH=$PWD/driver:$LD_LIBRARY_PATH RUSTFLAGS=-Dwarnings cargo run --quiet --manifest-path rust-engine/Cargo.toml -- cuda
 }
 
 example_own() {
@@ -96,8 +100,9 @@ example_hip() {
   vendor hip --codec q4_k,iq4_nl --op gather,matmul
   rm -rf "$root/tmp/hip"
   mv hip "$root/tmp"
+  # With no /proc in that folder, the toolchain cannot find itself, so each of its parts is named.
   quietly chroot "$root" cmake -G Ninja -S /tmp/hip -B /tmp/hip/build -DCMAKE_HIP_COMPILER=/usr/lib/llvm-21/bin/clang++ \
-    -DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_HIP_COMPILER_ROCM_ROOT=/usr -DCMAKE_HIP_PLATFORM=amd \
+    -DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_HIP_COMPILER_ROCM_ROOT=/usr -D{CMAKE_,}HIP_PLATFORM=amd \
     -DCMAKE_CXX_FLAGS="$STRICT" -DCMAKE_HIP_FLAGS="$STRICT --rocm-path=/usr --rocm-device-lib-path=/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode"
   quietly chroot "$root" cmake --build /tmp/hip/build
   echo "NOT RUN: the HIP engine was built, but there is no GPU"

@@ -5,5 +5,6 @@ fn main() {
         .targets([Target::VulkanBaseline, Target::Cuda])
         .formats(["Q8_0", "Q4_K", "IQ4_NL"])
         .operations([Operation::Gather, Operation::Matmul(Order::Serial)])
+        .self_test()
         .build();
 }

@@ -11,6 +11,7 @@ use quantloom_dsl::ir::Kernel;
 
 use crate::error::Error;
 use crate::interpreter::{self, Bound, Branches, Store, Trap};
+use crate::portable::Memory;
 
 /// What the oracle's schedules are chosen for.
 pub const MACHINE: Machine = Machine::new("oracle", 1024, u32::MAX);
@@ -41,32 +42,7 @@ impl plan::Kernel for &Built {
     }
 }
 
-/// A call's buffers, on the host.
-#[derive(Default)]
-pub struct Memory {
-    /// The bytes. Several buffers may lie in one allocation.
-    pub allocations: Vec<Vec<u8>>,
-    /// Each buffer's allocation, and how far into that it starts.
-    pub buffers: Vec<(Buffer, usize, usize)>,
-}
-
 impl Memory {
-    /// Adds an allocation, and the buffers that start at given places in it.
-    pub fn add(&mut self, bytes: Vec<u8>, starts: impl IntoIterator<Item = (Buffer, usize)>) {
-        self.buffers.extend(starts.into_iter().map(|(buffer, start)| (buffer, self.allocations.len(), start)));
-        self.allocations.push(bytes);
-    }
-
-    /// The allocation of a buffer, and its start there.
-    pub fn find(&self, wanted: Buffer) -> Option<(usize, usize)> {
-        self.buffers.iter().find(|(buffer, ..)| *buffer == wanted).map(|&(_, allocation, start)| (allocation, start))
-    }
-
-    /// All of the allocation in which a buffer lies.
-    pub fn bytes(&self, buffer: Buffer) -> &[u8] {
-        self.find(buffer).map_or(&[], |(allocation, _)| &self.allocations[allocation])
-    }
-
     /// Runs `plan`, with a workspace of its own, and notes the branches that are `taken`.
     pub fn execute(&mut self, plan: &Plan<&Built>, taken: Option<&Branches>) -> Result<(), Trap> {
         let mut stores: Vec<_> = self.allocations.iter().map(|bytes| Store::holding(bytes)).collect();

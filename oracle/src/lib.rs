@@ -8,8 +8,11 @@ mod consistency;
 mod error;
 mod host;
 pub mod interpreter;
+mod portable;
 pub mod trials;
 
 pub use error::Error;
-pub use host::{Built, MACHINE, Memory, Oracle, activate};
+pub use host::{Built, MACHINE, Oracle, activate};
 pub use interpreter::Trap;
+pub use portable::Memory;
+use quantloom_codecs::plan;

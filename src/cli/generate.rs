@@ -83,7 +83,7 @@ enum InterfaceName {
 impl Arguments {
     fn generator(&self) -> Generator {
         let mut generator = Generator::new();
-        generator.targets(self.targets.iter().copied()).formats(self.codecs.codecs.iter().copied());
+        generator.targets(self.targets.iter().copied()).formats(self.codecs.codecs.iter().copied()).self_test();
         generator.operations(self.operations.iter().map(|name| match name {
             OperationName::Gather => Operation::Gather,
             OperationName::Matmul => Operation::Matmul(Order::Serial),

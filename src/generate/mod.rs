@@ -55,6 +55,7 @@ pub struct Generator {
     interfaces: Vec<Interface>,
     loads: Loads,
     listings: bool,
+    self_test: bool,
     shared_bytes: Option<u32>,
     prefix: Option<String>,
     kernels: Vec<(String, PlainKernel)>,
@@ -135,6 +136,13 @@ impl Generator {
         self
     }
 
+    /// Adds the self-test to the Rust module. The interpreter works out its answers, so optimise `quantloom-oracle` in a
+    /// build script's profile. The C interface always has it.
+    pub fn self_test(&mut self) -> &mut Self {
+        self.self_test = true;
+        self
+    }
+
     /// Adds each SPIR-V module as text, in a `.spvasm` file beside it.
     pub fn listings(&mut self) -> &mut Self {
         self.listings = true;
@@ -204,7 +212,7 @@ impl Generator {
             tree.add(&folder.path(manifest::NAME), manifest::write(folder))?;
         }
         for interface in chosen(&self.interfaces, &[default]) {
-            interface::add(interface, &folders, &symbols, &mut tree)?;
+            interface::add(interface, self.self_test, &folders, &symbols, &mut tree)?;
         }
         Ok(tree)
     }

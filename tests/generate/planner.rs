@@ -161,6 +161,7 @@ fn code(error: &plan::Error) -> u32 {
         Fault::Unsupported => 1,
         Fault::Argument => 4,
         Fault::Shape => 5,
+        Fault::SelfTest => 3,
         Fault::TooLarge => 8,
     }
 }
@@ -223,12 +224,11 @@ impl Draw {
             slots.unwrap_or(1),
             swiglu.unwrap_or(0.0).to_bits().into(),
         ];
-        // The query knows of no gate, and its workspace has to do for one.
-        let queried = plan::matmul(limits, kernels, &plan::Matmul { swiglu: None, ..call }).ok();
-        (
-            numbers,
-            queried.map_or(String::new(), |plan| format!("workspace {}; ", plan.workspace_bytes())) + &printed(&plan),
-        )
+        // The query comes first. It knows of no gate, and its workspace has to do for one.
+        match plan::matmul(limits, kernels, &plan::Matmul { swiglu: None, ..call }) {
+            Ok(queried) => (numbers, format!("workspace {}; {}", queried.workspace_bytes(), printed(&plan))),
+            refused => (numbers, printed(&refused)),
+        }
     }
 
     fn layer(

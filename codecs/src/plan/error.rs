@@ -13,6 +13,8 @@ pub enum Fault {
     Shape,
     /// A count, a width or a buffer is above its limit.
     TooLarge,
+    /// A device gave other bits than the known answer.
+    SelfTest,
 }
 
 /// Why a call was refused.

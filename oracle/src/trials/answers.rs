@@ -8,53 +8,9 @@ use quantloom_codecs::plan::{
 };
 use quantloom_codecs::{Codec, Form, Order, Routine, Schedule};
 
-use super::inputs::{GUARD, Pools, Tame, id, pick};
-use super::trial::Trial;
 use crate::error::Error;
-use crate::host::{Built, MACHINE, Memory, Oracle, activate, floats};
-
-/// An output with its guards, and the status word.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    /// The bytes, guards included.
-    pub output: Vec<u8>,
-    /// The bytes before the first result.
-    pub lead: usize,
-    /// The type in which any NaN equals any other. None for records and batches.
-    pub element: Option<Element>,
-    /// The status word.
-    pub status: u32,
-}
-
-impl Outcome {
-    /// What `memory` holds now, where the results are `element`s.
-    pub fn of(memory: &Memory, element: Option<Element>) -> Self {
-        let (_, lead) = memory.find(Buffer::Output(0)).expect("a trial has an output");
-        let status = u32::from_le_bytes(memory.bytes(Buffer::Status).try_into().expect("it has four bytes"));
-        Self { output: memory.bytes(Buffer::Output(0)).to_vec(), lead, element, status }
-    }
-
-    /// Each element's bits, with one NaN for all, and then the status.
-    pub fn words(&self) -> impl Iterator<Item = u32> {
-        let (size, magnitude, infinity) = match self.element {
-            None => (4, 0, 0),
-            Some(Element::F32) => (4, 0x7fff_ffff, 0x7f80_0000),
-            Some(Element::F16) => (2, 0x7fff, 0x7c00),
-            Some(Element::Bf16) => (2, 0x7fff, 0x7f80),
-        };
-        let bits =
-            self.output.chunks(size).map(|bytes| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)));
-        bits.map(move |bits| if bits & magnitude > infinity { magnitude } else { bits }).chain([self.status])
-    }
-
-    /// What the self-test compares.
-    pub fn hash(&self) -> u64 {
-        self.words().fold(0xcbf2_9ce4_8422_2325, |hash, word| {
-            let mixed = (hash ^ u64::from(word)).wrapping_mul(0x100_0000_01b3);
-            mixed ^ mixed >> 32
-        })
-    }
-}
+use crate::host::{Built, MACHINE, Oracle, activate, floats};
+use crate::portable::{GUARD, Inputs, Memory, Outcome, Pools, Tame, Trial, pick};
 
 /// Sets trials, and works out their outcomes. It remembers what it has asked the interpreter.
 pub struct Answers {
@@ -81,31 +37,24 @@ impl Answers {
 
     /// The inputs of a `trial` of `routine` under `schedule`, and its outcome.
     pub fn set(&mut self, routine: Routine, schedule: &Schedule, trial: &Trial) -> Result<(Memory, Outcome), Error> {
-        let seed = self.seed;
-        let blocks = routine.codec().map(|codec| self.tame(codec).map(|tame| (codec, tame))).transpose()?;
-        let pools = Pools::new(trial, blocks, seed);
-        let ids = |count, bound| (0..count).map(|position| id(trial, position, bound, seed)).collect::<Vec<_>>();
-        let (call, experts) = (trial.layer(), trial.tensor.experts);
-        let expert_ids = match call.routing {
-            Some(_) => ids(call.jobs(), experts),
-            None => (0..call.tokens).map(|token| (token * experts / call.tokens) as i64).collect(),
-        };
+        let (seed, tame) = (self.seed, routine.codec().map(|codec| self.tame(codec).cloned()).transpose()?);
+        let draw = || Inputs::new(trial, &trial.subject(routine, |_| ()), tame.as_ref(), seed);
+        let inputs = draw();
+        let mut outcome = Outcome::of(&inputs.memory, inputs.element);
         match routine {
-            Routine::Gather(codec) => self.gather(codec, trial, &pools, ids(trial.count, trial.tensor.rows)),
+            Routine::Gather(codec) => self.gather(codec, trial, &inputs, &mut outcome)?,
             Routine::Quantise(partner) => {
-                let records = self.oracle.quantise(partner, &pools.tokens, trial.input, call.width)?;
-                let row_bytes = plan::quantised_row_bytes(call.width as usize);
-                let memory = pools.lay_out(trial, &[], &[GUARD], trial.count as usize * row_bytes + 2 * GUARD);
-                let mut outcome = Outcome::of(&memory, None);
+                let records = self.oracle.quantise(partner, &inputs.pools.tokens, trial.input, trial.tensor.width)?;
+                let row_bytes = plan::quantised_row_bytes(trial.tensor.width as usize);
                 for (to, token) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(0..trial.count) {
                     to.copy_from_slice(&records[pick(token, trial.pool_tokens) * row_bytes..][..row_bytes]);
                 }
-                Ok((memory, outcome))
             }
-            Routine::Sort(_) => sort(routine, schedule, trial, &pools, &expert_ids),
-            Routine::Matvec(codec, order, form) => self.product(codec, order, form, trial, &pools, &expert_ids),
-            Routine::Tiles(codec, _, form) => self.product(codec, Order::Serial, form, trial, &pools, &expert_ids),
+            Routine::Sort(_) => outcome = sort(routine, schedule, trial, draw().memory)?,
+            Routine::Matvec(codec, order, form) => self.product(codec, order, form, trial, &inputs, &mut outcome)?,
+            Routine::Tiles(codec, _, form) => self.product(codec, Order::Serial, form, trial, &inputs, &mut outcome)?,
         }
+        Ok((inputs.memory, outcome))
     }
 
     /// What the oracle makes of a trial's pools, worked out once for all trials that have the same.
@@ -126,18 +75,15 @@ impl Answers {
         &mut self,
         codec: Codec,
         trial: &Trial,
-        pools: &Pools,
-        ids: Vec<i64>,
-    ) -> Result<(Memory, Outcome), Error> {
+        Inputs { pools, ids, .. }: &Inputs,
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
         let (Tensor { rows, width, first, .. }, held) = (trial.tensor, trial.held().1 as i64);
         let (first, row_bytes) = (first as i64, (width * trial.output.bytes()) as usize);
-        let ids = if trial.id_words > 0 { ids } else { (first..first + held).collect() };
         let key = (width, trial.output, trial.fill, trial.pool_rows);
         let decoded =
             self.remember(Routine::Gather(codec), key, |oracle| oracle.decode(codec, &pools.weights, trial.output))?;
-        let memory = pools.lay_out(trial, &ids, &[GUARD], ids.len() * row_bytes + 2 * GUARD);
-        let mut outcome = Outcome::of(&memory, Some(trial.output));
-        for (to, &id) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(&ids) {
+        for (to, &id) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(ids) {
             if !(0..rows as i64).contains(&id) {
                 to.fill(0);
                 outcome.status = BAD_ROW;
@@ -145,7 +91,7 @@ impl Answers {
                 to.copy_from_slice(&decoded[pick((id - first) as u64, trial.pool_rows) * row_bytes..][..row_bytes]);
             }
         }
-        Ok((memory, outcome))
+        Ok(())
     }
 
     /// The dots of each token of the pool with each of its rows: the weights', and then `up`'s.
@@ -178,20 +124,13 @@ impl Answers {
         order: Order,
         form: Form,
         trial: &Trial,
-        pools: &Pools,
-        ids: &[i64],
-    ) -> Result<(Memory, Outcome), Error> {
-        let (call, tensors, outputs) = (trial.layer(), trial.weights(codec), trial.outputs());
+        Inputs { pools, ids, starts, .. }: &Inputs,
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
+        let (call, tensors, outputs) = (trial.layer(), trial.weights(&codec.blocks()), trial.outputs());
         let (dots, size, jobs) = (self.dots(codec, order, trial, pools)?, trial.output.bytes(), call.jobs());
         let (held, held_rows) = trial.held();
-        // An output needs only the alignment of its elements.
         let before = |tensor: usize| outputs[..tensor].iter().sum::<u64>();
-        let start =
-            |tensor| GUARD + (size * (trial.gap + before(tensor) * if trial.gap > 0 { 1 } else { jobs })) as usize;
-        let starts: Vec<_> = (0..outputs.len()).map(start).collect();
-        let memory =
-            pools.lay_out(trial, ids, &starts, (jobs * (trial.all_rows() + trial.gap) * size) as usize + 2 * GUARD);
-        let mut outcome = Outcome::of(&memory, Some(trial.output));
 
         // Each result's place in the output, its index there, and its first and second tensor's values.
         let mut results = Vec::new();
@@ -226,7 +165,7 @@ impl Answers {
             let bits = narrow(residual.map_or(value, |residual| value + residual), trial.output);
             outcome.output[place..][..size as usize].copy_from_slice(&bits.to_le_bytes()[..size as usize]);
         }
-        Ok((memory, outcome))
+        Ok(())
     }
 }
 
@@ -257,17 +196,8 @@ fn narrow(value: f32, element: Element) -> u32 {
 }
 
 /// The order of a batch's jobs depends on the threads that sort them, so the oracle runs the same schedule.
-fn sort(
-    routine: Routine,
-    schedule: &Schedule,
-    trial: &Trial,
-    pools: &Pools,
-    ids: &[i64],
-) -> Result<(Memory, Outcome), Error> {
+fn sort(routine: Routine, schedule: &Schedule, trial: &Trial, mut memory: Memory) -> Result<Outcome, Error> {
     let built = Built { kernel: routine.build(schedule)?.kernel, geometry: schedule.geometry(routine, &MACHINE, 0) };
-    let bytes = plan::sorted_bytes(trial.layer().jobs(), trial.tensor.experts, trial.tensor.rows) as usize;
-    let lay_out = || pools.lay_out(trial, ids, &[GUARD], bytes + 2 * GUARD);
-    let mut sorted = lay_out();
-    sorted.execute(&trial.plan(routine, &Limits::NONE, |_| &built)?, None)?;
-    Ok((lay_out(), Outcome::of(&sorted, None)))
+    memory.execute(&trial.plan(routine, &Limits::NONE, |_| &built)?, None)?;
+    Ok(Outcome::of(&memory, None))
 }

@@ -5,7 +5,7 @@ use quantloom_codecs::plan::{Element, Glu, SPAN, Tensor};
 use quantloom_codecs::schedule::{Mainloop, MatvecStrategy, Strategy};
 use quantloom_codecs::{Codec, Form, Partner, Routine, Schedule, Tile};
 
-use super::trial::{Extras, Fill, Trial};
+use crate::portable::{Extras, Fill, Trial};
 
 const PLAIN: Trial = Trial {
     name: "",

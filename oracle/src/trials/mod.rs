@@ -4,15 +4,28 @@
 //! strides, ids, tiles or epilogue, and the answer is put together from that. So a large trial costs it little.
 
 mod answers;
-mod inputs;
 mod list;
-mod trial;
+mod routine;
 
-pub use answers::{Answers, Outcome};
-pub use inputs::{FILLER, GUARD, PATTERNS, Pattern, Random, Tame, VALUES};
+pub use answers::Answers;
 pub use list::{brief, list};
-pub use trial::{Extras, Fill, Trial};
+
+pub use crate::portable::{Extras, FILLER, Fill, GUARD, Outcome, PATTERNS, Pattern, Random, Tame, Trial, VALUES};
+
+/// The files that need only the planner, by name, for a generated Rust module to carry.
+pub const PORTABLE_SOURCE: &[(&str, &str)] = &[
+    ("mod", include_str!("../portable/mod.rs")),
+    ("inputs", include_str!("../portable/inputs.rs")),
+    ("memory", include_str!("../portable/memory.rs")),
+    ("trial", include_str!("../portable/trial.rs")),
+];
 
 /// What decides a verdict, so that a record of a pass can be tied to it.
-pub const SOURCE: [&str; 4] =
-    [include_str!("answers.rs"), include_str!("inputs.rs"), include_str!("list.rs"), include_str!("trial.rs")];
+pub const SOURCE: [&str; 6] = [
+    include_str!("answers.rs"),
+    include_str!("list.rs"),
+    include_str!("routine.rs"),
+    PORTABLE_SOURCE[1].1,
+    PORTABLE_SOURCE[2].1,
+    PORTABLE_SOURCE[3].1,
+];

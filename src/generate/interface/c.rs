@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{BANNER, answers, render, view};
 use crate::generate::compile::Folder;
 use crate::generate::symbols::Symbols;
-use crate::generate::{Error, Tree};
+use crate::generate::{Error, Interface, Tree};
 use crate::{BUILT_IN, Target};
 
 /// The enumerator of the first format that is not built in.
@@ -17,7 +17,7 @@ const FIRST_OWN_ID: u32 = 256;
 const ACTIVATIONS: &str = "quantloom_activations.h";
 
 pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<(), Error> {
-    let answers = answers::of(targets.iter().copied().flatten())?;
+    let answers = answers::of(Interface::C, targets.iter().copied().flatten())?;
     let functions = portable_functions(kernels::activations().map_err(quantloom_codecs::Error::from)?)?;
     let activations = (ACTIVATIONS.to_owned(), render(ACTIVATIONS, &json!({ "functions": functions })));
     for folders in targets {

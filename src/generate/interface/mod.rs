@@ -7,6 +7,7 @@ mod view;
 use std::sync::LazyLock;
 
 use quantloom_codecs::PLANNER_SOURCE;
+use quantloom_oracle::trials::PORTABLE_SOURCE;
 use serde_json::{Value, json};
 use tera::{Context, Tera};
 
@@ -37,33 +38,45 @@ fn render(template: &str, values: &Value) -> String {
     rendered.unwrap_or_else(|error| panic!("the built-in template {template} does not fit its values: {error}"))
 }
 
-/// Adds an interface to `folders`, which are ordered by target.
-pub fn add(interface: Interface, folders: &[Folder], symbols: &Symbols, tree: &mut Tree) -> Result<(), Error> {
+/// Adds an interface to `folders`, which are ordered by target. C's always has the self-test.
+pub fn add(
+    interface: Interface,
+    has_self_test: bool,
+    folders: &[Folder],
+    symbols: &Symbols,
+    tree: &mut Tree,
+) -> Result<(), Error> {
     let targets: Vec<&[Folder]> = folders.chunk_by(|a, b| a.target == b.target).collect();
     match interface {
         Interface::C => c::add(&targets, symbols, tree),
-        Interface::Rust => add_rust(&targets, tree),
+        Interface::Rust => add_rust(&targets, has_self_test, tree),
     }
 }
 
-fn add_rust(targets: &[&[Folder]], tree: &mut Tree) -> Result<(), Error> {
+fn add_rust(targets: &[&[Folder]], has_self_test: bool, tree: &mut Tree) -> Result<(), Error> {
     for folder in targets.iter().copied().flatten().filter(|folder| !is_binary(folder.target)) {
         for kernel in &folder.kernels {
             tree.add(&folder.path(&view::whole_file(kernel)), kernel.program.source().into_bytes())?;
         }
     }
+    let answers = answers::of(Interface::Rust, targets.iter().copied().flatten().filter(|_| has_self_test))?;
     let describe = |folders: &&[Folder]| {
-        let views: Vec<_> = folders.iter().map(|folder| view::folder(folder, folder.kernels.iter())).collect();
         let target = folders[0].target;
+        let view = |folder: &Folder| {
+            let mut view = view::folder(folder, folder.kernels.iter());
+            view["answers"] = answers.get(&(target, &*folder.name)).cloned().unwrap_or_default();
+            view
+        };
+        let views: Vec<_> = folders.iter().map(view).collect();
         json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views })
     };
-    let values = json!({ "planner": planner(), "targets": targets.iter().map(describe).collect::<Vec<_>>() });
+    let values = json!({ "planner": carried(PLANNER_SOURCE), "trials": has_self_test.then(|| carried(PORTABLE_SOURCE)), "targets": targets.iter().map(describe).collect::<Vec<_>>() });
     tree.add("kernels.rs", format!("// {BANNER}\n{}", render("kernels.rs", &values)).into_bytes())
 }
 
-/// The planner's own source, with each of its modules in place of its declaration.
-fn planner() -> String {
-    let (root, modules) = PLANNER_SOURCE.split_first().expect("the planner has a root");
+/// A module's own source, with each of its modules in place of its declaration.
+fn carried(files: &[(&str, &str)]) -> String {
+    let (root, modules) = files.split_first().expect("a module has a root");
     let inline = |text: String, (name, body): &(&str, &str)| {
         text.replace(&format!("mod {name};"), &format!("mod {name} {{\n{body}}}"))
     };

@@ -1,9 +1,21 @@
 //! One trial, as plain numbers that generated C++ can hold too.
 
-use quantloom_codecs::plan::{
-    self, Element, Gate, Glu, Ids, Kernel, Layer, Limits, Operand, Plan, Routing, Rows, Tensor, Vector, Weights, flag,
+use super::plan::{
+    self, Blocks, Element, Gate, Glu, Ids, Kernel, Layer, Limits, Operand, Plan, Products, Routing, Rows, Tensor,
+    Vector, Weights, flag,
 };
-use quantloom_codecs::{Codec, Routine};
+
+/// The kernel that a trial is of.
+pub enum Subject<'a, K> {
+    /// A gather of those blocks.
+    Gather(Blocks, K),
+    /// A quantiser.
+    Quantise(K),
+    /// A sort.
+    Sort(K),
+    /// A product, with its helpers. In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
+    Product(Products<'a, K>),
+}
 
 /// What a trial's blocks hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -171,11 +183,11 @@ impl Trial {
     }
 
     /// How each of that product's tensors lies. With a gap, all outputs share their rows.
-    pub fn weights(&self, codec: Codec) -> Vec<Weights> {
+    pub fn weights(&self, blocks: &Blocks) -> Vec<Weights> {
         let rows = if self.gate.is_some() { vec![self.tensor.rows; 2] } else { self.outputs() };
         let weights = |(tensor, rows): (usize, u64)| {
             let gap = if self.gate.is_some() && tensor == 1 { self.extras.up_row_gap } else { self.extras.row_gap };
-            let row_stride = self.tensor.width / codec.blocks().weights * codec.blocks().bytes + gap;
+            let row_stride = self.tensor.width / blocks.weights * blocks.bytes + gap;
             let ([scale, bias], output_stride) =
                 (self.extras.vectors(tensor), if self.gap > 0 { self.all_rows() + self.gap } else { rows });
             Weights {
@@ -190,62 +202,82 @@ impl Trial {
         rows.into_iter().enumerate().map(weights).collect()
     }
 
-    /// The other kernels that it launches before `routine`, which have trials of their own.
-    pub fn helpers(&self, routine: Routine) -> Vec<Routine> {
-        let quantise = routine.codec().and_then(|codec| codec.partner()).map(Routine::Quantise);
-        match routine {
-            Routine::Gather(_) | Routine::Quantise(_) | Routine::Sort(_) => Vec::new(),
-            Routine::Matvec(..) => quantise.filter(|_| !self.is_fused).into_iter().collect(),
-            Routine::Tiles(.., form) => {
-                quantise.into_iter().chain((self.tensor.experts > 0).then_some(Routine::Sort(form))).collect()
-            }
-        }
-    }
-
-    /// Its launches on a `device`. `find` gives `routine` and its helpers.
-    pub fn plan<K: Kernel>(
-        &self,
-        routine: Routine,
-        device: &Limits,
-        find: impl Fn(Routine) -> K,
-    ) -> Result<Plan<K>, plan::Error> {
+    /// Its launches on a `device`.
+    pub fn launches<K: Kernel>(&self, subject: &Subject<K>, device: &Limits) -> Result<Plan<K>, plan::Error> {
         // Where long loops are ended, a mat-vec has to be given enough workgroups.
-        let max_groups = if device.ends_long_loops && matches!(routine, Routine::Matvec(..)) {
+        let is_matvec = matches!(subject, Subject::Product(kernels) if kernels.matvec.geometry().tile.is_none());
+        let max_groups = if device.ends_long_loops && is_matvec {
             device.max_groups
         } else {
             self.max_groups.min(device.max_groups)
         };
-        let (limits, kernel, call) =
-            (&Limits { processors: self.processors, max_groups, ..*device }, find(routine), self.layer());
-        match routine {
-            Routine::Gather(codec) => {
+        let (limits, call) = (&Limits { processors: self.processors, max_groups, ..*device }, self.layer());
+        match *subject {
+            Subject::Gather(blocks, kernel) => {
                 let ids = [Ids::All, Ids::I32(self.count), Ids::I64(self.count)][self.id_words as usize];
-                plan::gather(
-                    limits,
-                    &codec.blocks(),
-                    kernel,
-                    &plan::Gather { table: self.tensor, ids, element: self.output },
-                )
+                plan::gather(limits, &blocks, kernel, &plan::Gather { table: self.tensor, ids, element: self.output })
             }
-            Routine::Quantise(partner) => {
+            Subject::Quantise(kernel) => {
+                // A trial's rows are whole blocks of whichever quantiser it is for.
+                let blocks = Blocks { name: "a record", weights: call.width, bytes: 1 };
                 let call = plan::Quantise {
                     tokens: self.count,
                     width: call.width,
                     input: call.input,
                     early: self.count % 2 == 1,
                 };
-                plan::quantise(limits, &partner.blocks(), kernel, &call)
+                plan::quantise(limits, &blocks, kernel, &call)
             }
-            Routine::Sort(_) => plan::sort(limits, kernel, &call, self.tensor.rows),
-            // In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
-            Routine::Matvec(codec, ..) | Routine::Tiles(codec, ..) => {
-                let helpers = self.helpers(routine);
-                let [quantise, sort] = [0, 1].map(|index| helpers.get(index).copied().map(&find));
-                let kernels = codec.products(quantise, kernel, sort, &[]);
-                let operands: Vec<_> =
-                    self.weights(codec).into_iter().map(|weights| Operand { weights, kernels }).collect();
-                plan::layer(limits, &call, &operands)
+            Subject::Sort(kernel) => plan::sort(limits, kernel, &call, self.tensor.rows),
+            Subject::Product(kernels) => {
+                let operand = |weights| Operand { weights, kernels };
+                plan::layer(limits, &call, &self.weights(&kernels.blocks).into_iter().map(operand).collect::<Vec<_>>())
             }
         }
+    }
+
+    /// Its fields after the name, in the order of the C++ launcher's `Trial`. The last 13 are its extras.
+    pub fn numbers(&self) -> [u64; 38] {
+        let (Tensor { rows, width, experts, first, held }, extras) = (self.tensor, self.extras);
+        [
+            rows,
+            width,
+            experts,
+            first,
+            held,
+            self.count,
+            self.slots,
+            self.id_words,
+            self.has_bad_ids.into(),
+            self.input as u64,
+            self.output as u64,
+            self.gap,
+            self.weights_skew,
+            self.up_skew,
+            self.input_skew,
+            self.gate.is_some().into(),
+            self.gate.unwrap_or(0.0).to_bits().into(),
+            self.is_fused.into(),
+            self.processors.into(),
+            self.max_groups.into(),
+            self.fill as u64,
+            self.first_pattern.into(),
+            self.patterns.into(),
+            self.pool_rows,
+            self.pool_tokens,
+            extras.siblings[0],
+            extras.siblings[1],
+            extras.row_gap,
+            extras.up_row_gap,
+            extras.matrix_gap,
+            extras.ids_gap,
+            extras.is_batch.into(),
+            extras.input_per_slot.into(),
+            extras.is_padded.into(),
+            extras.glu as u64,
+            extras.vectors.into(),
+            extras.residual.is_some().into(),
+            extras.residual.unwrap_or_default() as u64,
+        ]
     }
 }

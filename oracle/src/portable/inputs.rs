@@ -1,11 +1,8 @@
 //! A trial's inputs, from seeds. The generated `launcher/self_test.cpp` draws the same.
 
-use quantloom_codecs::Codec;
-use quantloom_codecs::plan::{Buffer, Element, SPAN};
-
-use super::trial::{Fill, Trial};
-use crate::error::Error;
-use crate::host::{Memory, Oracle};
+use super::memory::Memory;
+use super::plan::{self, Blocks, Buffer, Element, SPAN};
+use super::trial::{Fill, Subject, Trial};
 
 /// Bytes on each side of an output, which must come back unchanged.
 pub const GUARD: usize = 32;
@@ -13,8 +10,6 @@ pub const GUARD: usize = 32;
 pub const FILLER: u8 = 0x5a;
 /// What lies around inputs and between their rows: NaN in every type.
 const POISON: u8 = 0xff;
-/// The random blocks from which the tame ones are chosen.
-const CANDIDATES: u32 = 256;
 
 /// The different scales, biases and residuals: a prime number.
 pub const VALUES: usize = 61;
@@ -55,29 +50,6 @@ pub struct Tame {
 }
 
 impl Tame {
-    /// Finds them by decoding.
-    pub fn new(oracle: &Oracle, codec: Codec) -> Result<Self, Error> {
-        let size = codec.block_bytes() as usize;
-        // Each block's largest magnitude, as bits. NaN is above infinity.
-        let peaks = |blocks: &[u8]| -> Result<Vec<u32>, Error> {
-            let peak = |block: &[f32]| block.iter().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
-            Ok(oracle.weights(codec, blocks)?.chunks(codec.block_weights() as usize).map(peak).collect())
-        };
-        let drawn = peaks(&(0..CANDIDATES).flat_map(|seed| Random::new(seed).bytes(size)).collect::<Vec<_>>())?;
-        let mut ranked: Vec<u32> = (0..CANDIDATES).collect();
-        ranked.sort_by_key(|&seed| drawn[seed as usize].abs_diff(1f32.to_bits()));
-
-        // Between them, these changes move any exponent far. The last also shows one that is far below its neighbours.
-        let model = Random::new(ranked[0]).bytes(size);
-        let changed = |at: usize| {
-            [!model[at], model[at] ^ 0x55, 0x7b].map(|byte| [&model[..at], &[byte], &model[at + 1..]].concat()).concat()
-        };
-        let probes: Vec<u8> = (0..size).flat_map(changed).collect();
-        let is_near = |peak: &u32| peak.abs_diff(drawn[ranked[0] as usize]) < 5 << 23;
-        let free = peaks(&probes)?.chunks(3).map(|peaks| peaks.iter().all(is_near)).collect();
-        Ok(Self { seeds: std::array::from_fn(|rank| ranked[rank]), free })
-    }
-
     /// Draws `count` blocks.
     pub fn blocks(&self, fill: Fill, count: u64, random: &mut Random) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -146,8 +118,11 @@ fn truncate(bits: u32, element: Element) -> u32 {
 
 /// The different rows of a trial, one after another.
 pub struct Pools {
+    /// Those of the weights.
     pub weights: Vec<u8>,
+    /// Those of `up`.
     pub up: Vec<u8>,
+    /// Those of the input.
     pub tokens: Vec<u8>,
     /// The bits of the f32s from which scales, biases and the residual are taken. They lie between 0.5 and 2 in size.
     pub values: Vec<u32>,
@@ -155,11 +130,11 @@ pub struct Pools {
 
 impl Pools {
     /// Draws them. A kernel with no format has no `blocks`.
-    pub fn new(trial: &Trial, blocks: Option<(Codec, &Tame)>, seed: u32) -> Self {
+    fn new(trial: &Trial, blocks: Option<(Blocks, &Tame)>, seed: u32) -> Self {
         let (width, mut random) = (trial.tensor.width, Random::new(seed));
         let mut matrix = |rows: u64| {
-            blocks.map_or(Vec::new(), |(codec, tame)| {
-                tame.blocks(trial.fill, rows * width / codec.blocks().weights, &mut random)
+            blocks.map_or(Vec::new(), |(blocks, tame)| {
+                tame.blocks(trial.fill, rows * width / blocks.weights, &mut random)
             })
         };
         let (weights, up) = (matrix(trial.pool_rows), matrix(trial.gate.map_or(0, |_| trial.pool_rows)));
@@ -176,7 +151,7 @@ impl Pools {
 }
 
 /// The id at a `position`, of `bound` rows or experts.
-pub fn id(trial: &Trial, position: u64, bound: u64, seed: u32) -> i64 {
+fn id(trial: &Trial, position: u64, bound: u64, seed: u32) -> i64 {
     match position {
         1 if trial.has_bad_ids => -1,
         3 if trial.has_bad_ids => bound as i64,
@@ -192,7 +167,7 @@ impl Pools {
     }
 
     /// The buffers of `trial` before it runs. Its outputs start at `starts`, in an allocation of `output_bytes`.
-    pub fn lay_out(&self, trial: &Trial, ids: &[i64], starts: &[usize], output_bytes: usize) -> Memory {
+    fn lay_out(&self, trial: &Trial, ids: &[i64], starts: &[usize], output_bytes: usize) -> Memory {
         let (call, extras, (matrices, held_rows)) = (trial.layer(), trial.extras, trial.held());
         // Runs of rows from a pool, with a gap after each row and another after each run, but for the last.
         let rows = |pool: &[u8], distinct: u64, (runs, count): (u64, u64), skew: u64, gaps: [u64; 2]| {
@@ -257,6 +232,56 @@ impl Pools {
         );
         memory.add(vec![0; 4], [(Buffer::Status, 0)]);
         memory
+    }
+}
+
+/// All that a trial starts from.
+pub struct Inputs {
+    /// The rows that it is drawn from.
+    pub pools: Pools,
+    /// The row of each of a gather's results, or the matrix of each of a product's jobs.
+    pub ids: Vec<i64>,
+    /// Where each tensor's results start in the output.
+    pub starts: Vec<usize>,
+    /// Its buffers.
+    pub memory: Memory,
+    /// The type of its results, if they are floats.
+    pub element: Option<Element>,
+}
+
+impl Inputs {
+    /// Draws them from `seed`. A `subject` that reads weights needs to know how they are `tame`.
+    pub fn new<K>(trial: &Trial, subject: &Subject<K>, tame: Option<&Tame>, seed: u32) -> Self {
+        let (call, size) = (trial.layer(), trial.output.bytes());
+        let drawn = |count, bound| (0..count).map(|position| id(trial, position, bound, seed)).collect::<Vec<_>>();
+        let matrices = || match call.routing {
+            Some(_) => drawn(call.jobs(), call.matrices),
+            None => (0..call.tokens).map(|token| (token * call.matrices / call.tokens) as i64).collect(),
+        };
+        let mut starts = vec![GUARD];
+        let (blocks, ids, bytes) = match subject {
+            Subject::Gather(blocks, _) => {
+                let held = call.first as i64..(call.first + trial.held().1) as i64;
+                let ids = if trial.id_words > 0 { drawn(trial.count, trial.tensor.rows) } else { held.collect() };
+                let bytes = ids.len() as u64 * call.width * size;
+                (Some(*blocks), ids, bytes)
+            }
+            Subject::Quantise(_) => {
+                (None, Vec::new(), trial.count * plan::quantised_row_bytes(call.width as usize) as u64)
+            }
+            Subject::Sort(_) => (None, matrices(), plan::sorted_bytes(call.jobs(), call.matrices, trial.tensor.rows)),
+            Subject::Product(kernels) => {
+                // An output needs only the alignment of its elements.
+                let (outputs, step) = (trial.outputs(), if trial.gap > 0 { 1 } else { call.jobs() });
+                let start =
+                    |tensor| GUARD + (size * (trial.gap + outputs[..tensor].iter().sum::<u64>() * step)) as usize;
+                starts = (0..outputs.len()).map(start).collect();
+                (Some(kernels.blocks), matrices(), call.jobs() * (trial.all_rows() + trial.gap) * size)
+            }
+        };
+        let pools = Pools::new(trial, blocks.zip(tame), seed);
+        let memory = pools.lay_out(trial, &ids, &starts, bytes as usize + 2 * GUARD);
+        Self { pools, ids, starts, memory, element: blocks.map(|_| trial.output) }
     }
 }
 

@@ -1,42 +1,31 @@
 //! The least Vulkan that runs a generated kernel. What it makes lasts until the process ends.
 
-use std::error::Error;
+use std::collections::HashMap;
 use std::ffi::CString;
 
 use ash::vk;
 
-use crate::kernels::Kernel;
+use crate::Result;
+use crate::kernels::plan::{Argument, Launch, Limits, Plan};
+use crate::kernels::{Buffers, Format, Kernel, vulkan_baseline};
 
-const ARENA_BYTES: usize = 1 << 20;
+const ARENA_BYTES: usize = 32 << 20;
 /// No device asks a binding for more alignment than this.
 const ALIGNMENT: usize = 256;
 const STORAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_BUFFER;
 const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
-
-/// Some bytes of the one buffer.
-#[derive(Clone, Copy)]
-pub struct Span {
-    start: usize,
-    len: usize,
-}
-
-#[derive(Clone, Copy)]
-pub enum Argument {
-    Buffer(Span),
-    Word(u32),
-}
 
 pub struct Gpu {
     device: ash::Device,
     family: u32,
     arena: vk::Buffer,
     mapped: *mut u8,
-    used: usize,
+    pipelines: HashMap<&'static str, (vk::DescriptorSetLayout, vk::PipelineLayout, vk::Pipeline)>,
     _loader: ash::Entry,
 }
 
 impl Gpu {
-    pub fn open() -> Result<Self, Box<dyn Error>> {
+    pub fn open() -> Result<Self> {
         // SAFETY: each handle is used with the parent that made it, and none is destroyed.
         unsafe {
             let loader = ash::Entry::load()?;
@@ -64,57 +53,31 @@ impl Gpu {
             let memory = device.allocate_memory(&wanted, None)?;
             device.bind_buffer_memory(arena, memory, 0)?;
             let mapped = device.map_memory(memory, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty())?.cast();
-            Ok(Self { device, family, arena, mapped, used: 0, _loader: loader })
+            Ok(Self { device, family, arena, mapped, pipelines: HashMap::new(), _loader: loader })
         }
     }
 
-    fn bytes(&mut self, span: Span) -> &mut [u8] {
-        // SAFETY: the whole arena is mapped, and `run` leaves the device idle.
-        let arena = unsafe { std::slice::from_raw_parts_mut(self.mapped, ARENA_BYTES) };
-        &mut arena[span.start..][..span.len]
+    fn arena(&mut self) -> &mut [u8] {
+        // SAFETY: the whole arena is mapped, and `launch` leaves the device idle.
+        unsafe { std::slice::from_raw_parts_mut(self.mapped, ARENA_BYTES) }
     }
 
-    pub fn upload(&mut self, bytes: &[u8]) -> Span {
-        let span = Span { start: self.used, len: bytes.len() };
-        self.bytes(span).copy_from_slice(bytes);
-        self.used += bytes.len().next_multiple_of(ALIGNMENT);
-        span
-    }
-
-    pub fn reserve(&mut self, len: usize) -> Span {
-        self.upload(&vec![0; len])
-    }
-
-    pub fn read(&mut self, span: Span) -> Vec<u8> {
-        self.bytes(span).to_vec()
-    }
-
-    /// Builds a pipeline from the kernel's description, runs it and waits.
-    pub fn run(&mut self, kernel: &Kernel, groups: usize, arguments: &[Argument]) -> Result<(), Box<dyn Error>> {
-        assert_eq!(arguments.len(), kernel.parameters.len());
-        // Buffers are bound in order, then tables. A buffer's push constant is its first byte in its binding.
-        let (mut spans, mut constants) = (Vec::new(), Vec::new());
-        for &argument in arguments {
-            spans.extend(if let Argument::Buffer(span) = argument { Some(span) } else { None });
-            constants.extend(if let Argument::Word(word) = argument { word } else { 0 }.to_le_bytes());
-        }
-        spans.extend(kernel.tables.iter().map(|(_, table)| self.upload(table)));
-        let range = |span: &Span| {
-            let whole_words = span.len.next_multiple_of(4) as u64;
-            [vk::DescriptorBufferInfo { buffer: self.arena, offset: span.start as u64, range: whole_words }]
-        };
-        let ranges: Vec<_> = spans.iter().map(range).collect();
+    /// A pipeline, from the kernel's description.
+    fn build(
+        &self,
+        kernel: &Kernel,
+        buffers: u32,
+    ) -> Result<(vk::DescriptorSetLayout, vk::PipelineLayout, vk::Pipeline)> {
         let binding = vk::DescriptorSetLayoutBinding::default().descriptor_type(STORAGE).stage_flags(COMPUTE);
-        let bindings: Vec<_> =
-            (0..spans.len() as u32).map(|index| binding.binding(index).descriptor_count(1)).collect();
+        let bindings: Vec<_> = (0..buffers).map(|index| binding.binding(index).descriptor_count(1)).collect();
         let (code, entry) = (ash::util::read_spv(&mut std::io::Cursor::new(kernel.code))?, CString::new(kernel.entry)?);
         let device = &self.device;
-
-        // SAFETY: the layouts are the kernel's own, the ranges lie in the arena, and the queue is waited for.
+        // SAFETY: the layouts are the kernel's own.
         unsafe {
             let wanted = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
             let set_layouts = [device.create_descriptor_set_layout(&wanted, None)?];
-            let pushed = [vk::PushConstantRange::default().stage_flags(COMPUTE).size(constants.len() as u32)];
+            let pushed =
+                [vk::PushConstantRange::default().stage_flags(COMPUTE).size(4 * kernel.parameters.len() as u32)];
             let wanted =
                 vk::PipelineLayoutCreateInfo::default().set_layouts(&set_layouts).push_constant_ranges(&pushed);
             let layout = device.create_pipeline_layout(&wanted, None)?;
@@ -122,8 +85,46 @@ impl Gpu {
             let stage = vk::PipelineShaderStageCreateInfo::default().stage(COMPUTE).module(module).name(&entry);
             let wanted = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
             let made = device.create_compute_pipelines(vk::PipelineCache::null(), &wanted, None);
-            let pipeline = made.map_err(|(_, error)| error)?[0];
+            Ok((set_layouts[0], layout, made.map_err(|(_, error)| error)?[0]))
+        }
+    }
 
+    /// Runs one launch on buffers at `offsets` in the arena, and waits. The arena is free from `end` on.
+    fn launch(&mut self, launch: &Launch<&'static Kernel>, offsets: &Buffers<u64>, mut end: usize) -> Result<()> {
+        // Buffers are bound in order, then tables. A buffer's push constant is its first byte in its binding.
+        let (kernel, mut spans, mut constants) = (launch.kernel, Vec::new(), Vec::new());
+        for argument in launch.arguments() {
+            let constant = match argument {
+                Argument::Buffer(range) => {
+                    let start = offsets[range.buffer] + range.start;
+                    let lead = start % ALIGNMENT as u64;
+                    spans.push((start - lead, lead + range.bytes));
+                    lead as u32
+                }
+                Argument::Size(size) => u32::try_from(size)?,
+                Argument::U32(word) => word,
+                Argument::F32(value) => value.to_bits(),
+            };
+            constants.extend(constant.to_le_bytes());
+        }
+        for (_, table) in kernel.tables {
+            let start = end.next_multiple_of(ALIGNMENT);
+            end = start + table.len();
+            self.arena()[start..end].copy_from_slice(table);
+            spans.push((start as u64, table.len() as u64));
+        }
+        let range = |&(offset, bytes): &(u64, u64)| {
+            [vk::DescriptorBufferInfo { buffer: self.arena, offset, range: bytes.next_multiple_of(4) }]
+        };
+        let ranges: Vec<_> = spans.iter().map(range).collect();
+        if !self.pipelines.contains_key(kernel.entry) {
+            self.pipelines.insert(kernel.entry, self.build(kernel, spans.len() as u32)?);
+        }
+        let (device, (set_layout, layout, pipeline)) = (&self.device, self.pipelines[kernel.entry]);
+        let set_layouts = [set_layout];
+
+        // SAFETY: the ranges lie in the arena, and the queue is waited for.
+        unsafe {
             let sizes = [vk::DescriptorPoolSize { ty: STORAGE, descriptor_count: spans.len() as u32 }];
             let wanted = vk::DescriptorPoolCreateInfo::default().max_sets(1).pool_sizes(&sizes);
             let pool = device.create_descriptor_pool(&wanted, None)?;
@@ -141,7 +142,7 @@ impl Gpu {
             device.cmd_bind_pipeline(commands[0], vk::PipelineBindPoint::COMPUTE, pipeline);
             device.cmd_bind_descriptor_sets(commands[0], vk::PipelineBindPoint::COMPUTE, layout, 0, &sets, &[]);
             device.cmd_push_constants(commands[0], layout, COMPUTE, 0, &constants);
-            device.cmd_dispatch(commands[0], groups as u32, 1, 1);
+            device.cmd_dispatch(commands[0], launch.groups, 1, 1);
             let written = vk::MemoryBarrier::default().src_access_mask(vk::AccessFlags::SHADER_WRITE);
             let visible = [written.dst_access_mask(vk::AccessFlags::MEMORY_READ)];
             let shader = vk::PipelineStageFlags::COMPUTE_SHADER;
@@ -152,5 +153,21 @@ impl Gpu {
             device.queue_submit(queue, &[vk::SubmitInfo::default().command_buffers(&commands)], vk::Fence::null())?;
             Ok(device.queue_wait_idle(queue)?)
         }
+    }
+}
+
+impl crate::Backend for Gpu {
+    const FORMATS: &[Format] = vulkan_baseline::FORMATS;
+
+    fn limits(&self) -> Result<Limits> {
+        // It may be lavapipe.
+        Ok(Limits { ends_long_loops: true, ..vulkan_baseline::limits(8, 16 << 10) })
+    }
+
+    fn run(&mut self, memory: &mut [u8], plan: &Plan<&'static Kernel>, offsets: &Buffers<u64>) -> Result<()> {
+        self.arena()[..memory.len()].copy_from_slice(memory);
+        plan.launches.iter().try_for_each(|launch| self.launch(launch, offsets, memory.len()))?;
+        memory.copy_from_slice(&self.arena()[..memory.len()]);
+        Ok(())
     }
 }
