@@ -1,0 +1,209 @@
+"""The operations on PyTorch tensors, registered as `torch.ops.quantloom`."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _checks, _devices, _native
+from ._weight import dtype_name
+
+_format = functools.cache(_native.format)
+# For a device that cannot read the host's memory: its copy of each tensor of weights, and that tensor's version.
+_copies: dict[tuple[Any, ...], tuple[int, _native.Weights]] = {}
+
+
+def shape_of(data: Tensor, format: str) -> _checks.Shape:
+    """The shape of the weights that `data` holds."""
+    _, block_weights, block_bytes = _format(format)
+    _checks.require_dtype("a weight's data", data.dtype, ("uint8",))
+    if data.ndim not in (2, 3) or data.shape[-1] % block_bytes:
+        raise ValueError(f"a weight's data has the shape {tuple(data.shape)}, which is not rows of {format}")
+    return (*data.shape[:-1], data.shape[-1] // block_bytes * block_weights)
+
+
+def _view(tensor: Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), tensor.nbytes
+
+
+def _require_one_device(data: Tensor, *others: Tensor | None) -> None:
+    for other in others:
+        if other is not None and other.device != data.device:
+            raise ValueError(f"the weight is on {data.device}, and another tensor on {other.device}")
+
+
+def _place(device: torch.device) -> tuple[_native.Device, int | None]:
+    """What runs a call on PyTorch's `device`, and the stream if that is a GPU."""
+    if device.type == "cpu":
+        return _devices.host(prefers_cpu=True), None
+    if device.type != "cuda":
+        raise ValueError(f"the tensors are on {device}, and must be on cpu or cuda")
+    name = "hip" if torch.version.hip else "cuda"
+    return _devices.gpu(name, device.index), torch.cuda.current_stream(device).cuda_stream
+
+
+def _weights(device: _native.Device, stream: int | None, data: Tensor, format: str) -> _native.Weights:
+    if not data.is_contiguous():
+        raise ValueError("a weight's data must be contiguous")
+    shape, view = _checks.stacked(shape_of(data, format)), _view(data)
+    if stream is not None or device.name == "cpu-jit":
+        return device.weights(stream, format, shape, view)
+    key, version = (format, shape, view), 0 if data.is_inference() else data._version
+    if key not in _copies:
+        weakref.finalize(data.untyped_storage(), _copies.pop, key, None)
+    if key not in _copies or _copies[key][0] != version:
+        _copies[key] = version, device.weights(None, *key)
+    return _copies[key][1]
+
+
+def _gather_result(data: Tensor, format: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
+    _require_one_device(data, ids)
+    return data.new_empty(_checks.gather(shape_of(data, format), ids, dtype), dtype=dtype)
+
+
+def _gather(data: Tensor, format: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
+    (device, stream), output = _place(data.device), _gather_result(data, format, ids, dtype)
+    if ids is not None:
+        ids = ids.contiguous()
+        if stream is None:
+            _devices.check_range(ids.reshape(-1), data.shape[0], "rows")
+    if output.numel():
+        table, listed = (
+            _weights(device, stream, data.flatten(0, -2), format),
+            None if ids is None else (_view(ids), ids.itemsize),
+        )
+        device.gather(stream, table, listed, _view(output), dtype_name(dtype))
+    return output
+
+
+def _layer_result(
+    x: Tensor,
+    data: Tensor,
+    format: str,
+    bias: Tensor | None,
+    up: Tensor | None,
+    up_format: str,
+    up_bias: Tensor | None,
+    experts: Tensor | None,
+    *_: object,
+) -> Tensor:
+    _require_one_device(data, x, bias, up, up_bias, experts)
+    up_shape = None if up is None else shape_of(up, up_format)
+    return x.new_empty(_checks.layer(x, shape_of(data, format), up_shape, (bias, up_bias), experts))
+
+
+def _layer(
+    x: Tensor,
+    data: Tensor,
+    format: str,
+    bias: Tensor | None,
+    up: Tensor | None,
+    up_format: str,
+    up_bias: Tensor | None,
+    experts: Tensor | None,
+    glu: str,
+    limit: float | None,
+    order: str,
+) -> Tensor:
+    device, stream = _place(data.device)
+    output = _layer_result(x, data, format, bias, up, up_format, up_bias, experts)
+    if not output.numel():
+        return output
+    rows = x.reshape(-1, x.shape[-1])
+    if rows.stride(1) != 1 or rows.stride(0) < rows.shape[1]:
+        rows = rows.clone(memory_format=torch.contiguous_format)
+    (count, width), stride = rows.shape, rows.stride(0)
+    given = ((rows.data_ptr(), ((count - 1) * stride + width) * rows.itemsize), count, stride)
+    # Whatever is made here has to live until its work is on the stream.
+    kept = [None if each is None else each.float().contiguous() for each in (bias, up_bias)]
+    views = [None if each is None else _view(each) for each in kept]
+    routing = None
+    if experts is not None:
+        if stream is None:
+            _devices.check_range(experts.reshape(-1), data.shape[0], "experts")
+        # Narrowing alone would wrap a bad id into range.
+        experts = (experts if experts.dtype == torch.int32 else experts.clamp(-1, data.shape[0]).int()).contiguous()
+        routing = (_view(experts), experts.shape[-1], x.ndim > experts.ndim)
+
+    def scratch(size: int) -> int:
+        kept.append(piece := data.new_empty(size))
+        return piece.data_ptr()
+
+    gate = None if up is None else (_weights(device, stream, up, up_format), views[1], glu, limit)
+    tensor = (_weights(device, stream, data, format), views[0])
+    device.layer(stream, tensor, gate, given, routing, _view(output), dtype_name(x.dtype), order, scratch)
+    return output
+
+
+def _glu(kind: str, limit: float | None, gate: Tensor, up: Tensor) -> Tensor:
+    """What the kernels compute, in operations that PyTorch can differentiate."""
+    if limit is not None:
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    if kind == "swiglu-oai":
+        return gate * torch.sigmoid(1.702 * gate) * (up + 1)
+    return up * (
+        torch.nn.functional.silu(gate) if kind == "swiglu" else torch.nn.functional.gelu(gate, approximate="tanh")
+    )
+
+
+def _transposed(
+    gradient: Tensor, data: Tensor, format: str, bias: Tensor | None, experts: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of a product's input, with a row for each result, and of its bias, as if nothing were rounded."""
+    rows, chosen = gradient.reshape(-1, gradient.shape[-1]), None
+    if experts is None:
+        back = gradient @ torch.ops.quantloom.gather(data, format, None, gradient.dtype)
+    else:
+        # Each expert meets every row, so that no shape depends on the ids.
+        chosen = (experts.reshape(-1, 1) == torch.arange(data.shape[0], device=data.device)).to(gradient.dtype)
+        back = rows.new_zeros(rows.shape[0], shape_of(data, format)[-1])
+        for expert in range(data.shape[0]):
+            back = back + (rows * chosen[:, expert, None]) @ torch.ops.quantloom.gather(
+                data[expert], format, None, rows.dtype
+            )
+        back = back.reshape(*experts.shape, back.shape[-1])
+    if bias is None:
+        return back, None
+    sums = rows.sum(0) if chosen is None else chosen.T @ rows
+    return back, sums.sum_to_size(bias.shape).to(bias.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, data, ctx.format, bias, up, ctx.up_format, up_bias, experts, ctx.glu, ctx.limit, ctx.order = inputs
+    ctx.x_dimensions = x.ndim
+    # Only a gate's gradient depends on the input.
+    ctx.save_for_backward(None if up is None else x, data, bias, up, up_bias, experts)
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    x, data, bias, up, up_bias, experts = ctx.saved_tensors
+    tensors, gradients = [(data, ctx.format, bias)], [gradient]
+    if up is not None:
+        tensors.append((up, ctx.up_format, up_bias))
+        products = [
+            torch.ops.quantloom.layer(x, *tensor, None, "", None, experts, "", None, ctx.order) for tensor in tensors
+        ]
+        gradients = torch.func.vjp(functools.partial(_glu, ctx.glu, ctx.limit), *products)[1](gradient)
+    backs, biases = zip(
+        *(_transposed(each, *tensor, experts) for each, tensor in zip(gradients, tensors, strict=True)), strict=True
+    )
+    back = functools.reduce(torch.add, backs)
+    back = back.sum(-2) if back.ndim > ctx.x_dimensions else back
+    return back, None, None, biases[0], None, None, None if up is None else biases[1], None, None, None, None
+
+
+_library: Any = torch.library.Library("quantloom", "DEF")  # type: ignore[no-untyped-call, unused-ignore]
+_library.define("gather(Tensor data, str format, Tensor? ids, ScalarType dtype) -> Tensor")
+_library.define(
+    "layer(Tensor x, Tensor data, str format, Tensor? bias, Tensor? up, str up_format, Tensor? up_bias, "
+    "Tensor? experts, str glu, float? limit, str order) -> Tensor"
+)
+_library.impl("gather", _gather, "CompositeExplicitAutograd")
+_library.impl("layer", _layer, "CompositeExplicitAutograd")
+torch.library.register_fake("quantloom::gather", _gather_result, lib=_library)
+torch.library.register_fake("quantloom::layer", _layer_result, lib=_library)
+torch.library.register_autograd("quantloom::layer", _backward, setup_context=_save, lib=_library)
