@@ -16,10 +16,10 @@ def cases(folder):
     return json.loads(path.read_text()) if path.exists() else []
 
 
-def pytest_report_header():
-    return f"NumPy arrays run on {quantloom.host_device()}" + (
-        "" if cases("cases") else f"\nNOT RUN: there is no {CONFORMANCE}"
-    )
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.line(f"NumPy arrays ran on {quantloom.host_device()}")
+    if not cases("cases"):
+        terminalreporter.line(f"NOT RUN: the cases with ggml's bits, since there is no {CONFORMANCE}")
 
 
 @pytest.fixture

@@ -25,11 +25,10 @@ def _empty(shape: _checks.Shape, dtype: Any) -> Array:
 
 
 def _resident(weight: Weight) -> _native.Weights:
-    if weight._resident is None:
-        weight._resident = _devices.host().weights(
-            None, weight.format, _checks.stacked(weight.shape), _view(weight.data)
-        )
-    return weight._resident
+    if weight._resident is None or weight._resident[0] is not weight.data:
+        data, shape = np.ascontiguousarray(weight.data), _checks.stacked(weight.shape)
+        weight.data, weight._resident = data, (data, _devices.host().weights(None, weight.format, shape, _view(data)))
+    return weight._resident[1]
 
 
 def gather(weight: Weight, ids: Array | None, dtype: Any) -> Array:

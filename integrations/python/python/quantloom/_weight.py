@@ -50,8 +50,8 @@ class Weight:
             importlib.import_module("._torch", __package__)  # It registers the operations.
         self.format = name
         self.shape: tuple[int, ...] = (*given[:-1], given[-1] // unit * block_weights)
-        # The host's device has its own copy, unless it can read `data`.
-        self._resident: _native.Weights | None = None
+        # It on the host's device, and the array that this may point into.
+        self._resident: tuple[Any, _native.Weights] | None = None
 
     @classmethod
     def _checked(cls, data: Any, format: str, shape: tuple[int, ...]) -> Weight:
