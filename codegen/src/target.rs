@@ -106,6 +106,8 @@ pub enum Launcher {
     Engine,
     /// By encoding into a Metal encoder, or through the engine's callbacks.
     Metal,
+    /// By enqueuing tt-metal programs, or through the engine's callbacks.
+    TtMetal,
 }
 
 impl Language {
@@ -305,7 +307,7 @@ impl Target {
             Self::Tenstorrent => Facts {
                 name: "tenstorrent",
                 language: Language::C(Flavour::Tenstorrent),
-                launcher: Launcher::Engine,
+                launcher: Launcher::TtMetal,
                 max_groups: 65_535,
                 binds_tables: true,
                 is_default: true,

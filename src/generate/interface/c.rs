@@ -39,7 +39,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         Launcher::Runtime { extension } => ("runtime", extension),
         Launcher::Vulkan => ("vulkan", "cpp"),
         Launcher::Cpu => ("cpu", "cpp"),
-        Launcher::Engine | Launcher::Metal => ("engine", "cpp"),
+        Launcher::Engine | Launcher::Metal | Launcher::TtMetal => ("engine", "cpp"),
     };
     let built_in =
         |folder: &Folder| view::folder(folder, folder.kernels.iter().filter(|kernel| kernel.built_in.is_some()));
@@ -68,7 +68,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         Launcher::Runtime { .. } => render("device_runtime.cpp", &values),
         Launcher::Cpu => render("device_cpu.cpp", &values),
         Launcher::Vulkan => include_str!("../templates/device_vulkan.cpp").into(),
-        Launcher::Engine | Launcher::Metal => include_str!("../templates/device_engine.cpp").into(),
+        Launcher::Engine | Launcher::Metal | Launcher::TtMetal => include_str!("../templates/device_engine.cpp").into(),
     };
     let shared = [
         ("CMakeLists.txt", render("CMakeLists.txt", &values)),
@@ -85,7 +85,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
     let own = match launcher {
         Launcher::Vulkan => Some(("launcher/driver.h", include_str!("../templates/vulkan_driver.h").into())),
         Launcher::Metal => Some(("launcher/metal.mm", include_str!("../templates/metal.mm").into())),
-        Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine => None,
+        Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine | Launcher::TtMetal => None,
     };
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));

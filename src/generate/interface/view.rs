@@ -44,7 +44,7 @@ pub fn whole_file(kernel: &Compiled) -> String {
 pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> + Clone) -> Value {
     let (embeds_code, embeds_source) = match folder.target.facts().launcher {
         Launcher::Vulkan => (true, false),
-        Launcher::Engine | Launcher::Metal => (false, true),
+        Launcher::Engine | Launcher::Metal | Launcher::TtMetal => (false, true),
         Launcher::Runtime { .. } | Launcher::Cpu => (false, false),
     };
     let code = kernels.clone().filter(|_| embeds_code).map(|kernel| kernel.file().to_owned());
