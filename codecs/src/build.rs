@@ -52,7 +52,8 @@ impl Routine {
         let mut schedule = Schedule::preferred(*self, machine);
         loop {
             let unit = self.build(&schedule)?;
-            let exchange = if let Self::Tiles(..) = self { machine.exchange_bytes * schedule.threads } else { 0 };
+            let exchanges = matches!(schedule.strategy, Strategy::Matmul(mainloop) if !mainloop.is_cooperative());
+            let exchange = if exchanges { machine.exchange_bytes * schedule.threads } else { 0 };
             let needed = unit.kernel.shared_layout().1 + exchange;
             let room = machine.processor_shared_bytes.and_then(|bytes| bytes.checked_div(needed)).unwrap_or(u32::MAX);
             if (1..schedule.resident).contains(&room) && needed <= machine.shared_bytes {

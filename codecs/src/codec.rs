@@ -280,9 +280,29 @@ impl Codec {
 
     /// [`Format::quants`], without the bias.
     pub fn signed_quants(&self, block: Encoded, quad: u32) -> u32 {
-        let quants = self.quants(block, quad);
+        self.without_bias(self.quants(block, quad))
+    }
+
+    pub(crate) fn without_bias(&self, quants: u32) -> u32 {
         // Biased bytes are below 128, so adding `128 − bias` carries into no neighbour.
         if self.bias == 0 { quants } else { (quants + (128 - self.bias) as u32 * 0x0101_0101) ^ 0x8080_8080 }
+    }
+
+    /// A group's scale as tiles keep it: an i32 where it joins a sum, and otherwise an f32.
+    pub(crate) fn scale_bits(&self, block: Encoded, group: u32) -> u32 {
+        let sc = self.scale(block, group);
+        if self.sums_scales() { sc as u32 } else { (sc as f32).to_bits() }
+    }
+
+    /// One `word` of a span's minimums, as a byte for each 16 weights.
+    pub(crate) fn minimums_word(&self, span: Encoded, word: u32) -> u32 {
+        let mut bytes = 0;
+        #[unroll]
+        for i in (0..4).step_by(self.group / 16) {
+            let m = self.minimum(span, word * (64 / self.group) + i * 16 / self.group) as u32 & 255;
+            bytes |= (m * if self.group == 16 { 1 } else { 0x0101 }) << (8 * i);
+        }
+        bytes
     }
 
     /// [`Format::weight`].

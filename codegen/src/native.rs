@@ -1,6 +1,6 @@
 //! What a target has built in.
 
-use quantloom_dsl::ir::{FragmentLayout, TileElement, TileShape};
+use quantloom_dsl::ir::{FragmentLayout, SharedTiles, TileShape};
 
 /// The operations that a target has exactly. Passes supply the rest.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ pub struct Native {
     /// The same, but only from a buffer.
     pub misaligned_loads: bool,
     pub tiles: Tiles,
+    pub cooperative_tiles: bool,
     /// Pointers that remember their alignment.
     pub anchors: bool,
     /// A way to hide a word from its optimiser.
@@ -44,8 +45,8 @@ pub enum Tiles {
         /// The widest on any of the target's devices.
         subgroup: u32,
     },
-    /// Products within shared memory.
-    Shared(TileElement),
+    /// Products of floats within shared memory.
+    Shared,
     Dots,
 }
 
@@ -59,7 +60,7 @@ impl Tiles {
             Self::Native { layout, subgroup } if layout != shape.layout || !shape.threads.is_multiple_of(subgroup) => {
                 Self::Dots
             }
-            Self::Native { .. } | Self::Shared(_) | Self::Dots => self,
+            Self::Native { .. } | Self::Shared | Self::Dots => self,
         }
     }
 
@@ -67,7 +68,7 @@ impl Tiles {
     pub fn exchange_words(self, threads: u32) -> u32 {
         match self {
             Self::Native { .. } => 0,
-            Self::Shared(element) => element.words(threads),
+            Self::Shared => SharedTiles::words(threads),
             Self::Dots => Self::HANDED_WORDS * threads,
         }
     }
@@ -89,6 +90,7 @@ impl Native {
         fetch: false,
         misaligned_loads: false,
         tiles: Tiles::Dots,
+        cooperative_tiles: false,
         anchors: false,
         opaque: false,
     };

@@ -129,7 +129,7 @@ impl Program {
         };
         let multiplies = self.kernel.has(|kind| match *kind {
             StatementKind::Let(_, Op::Ternary(Ternary::Dot4, a, b, _)) => a.constant().or(b.constant()).is_none(),
-            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => true,
+            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) | StatementKind::Cooperative(_) => true,
             _ => false,
         });
         let best = |&Architecture { name, macros }| {

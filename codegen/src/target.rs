@@ -1,6 +1,6 @@
 //! The targets, and every fact about each. A new one is a variant, a line of `ALL` and an arm of `facts`.
 
-use quantloom_dsl::ir::{FragmentLayout, TILE_LANES, TileElement};
+use quantloom_dsl::ir::{FragmentLayout, TILE_LANES};
 use quantloom_dsl::{Instructions, Machine};
 
 use crate::dot::{Architecture, Dot};
@@ -19,7 +19,7 @@ pub enum Target {
     Metal,
     /// SPIR-V with the packed dot and float controls.
     Vulkan,
-    /// `Vulkan`, with matrix tiles as cooperative matrices. Kernels that have them need Vulkan 1.3.
+    /// `Vulkan`, with tiled products on cooperative matrices. Kernels that have them need Vulkan 1.3.
     VulkanMatrix,
     /// SPIR-V for any Vulkan 1.1 device.
     VulkanBaseline,
@@ -170,11 +170,12 @@ impl Target {
         // A lone thread has nothing else to do while its copy is under way.
         machine.has_async_copies = native.deferred_copies && threads > 1;
         machine.has_subgroup_tiles = matches!(native.tiles, Tiles::Native { subgroup: TILE_LANES, .. });
+        machine.has_cooperative_tiles = native.cooperative_tiles;
         machine.has_misaligned_loads = native.misaligned_loads;
         machine.processor_shared_bytes = processor_shared_kib.map(|kib| kib * 1024);
         let fragments = match native.tiles {
             Tiles::Native { layout, .. } => layout,
-            Tiles::Shared(_) | Tiles::Dots => FragmentLayout::NEIGHBOURS,
+            Tiles::Shared | Tiles::Dots => FragmentLayout::NEIGHBOURS,
         };
         machine.instructions = Instructions { fragments, has_permute: native.permute };
         machine.is_word_addressed = !native.byte_loads;
@@ -270,7 +271,7 @@ impl Target {
                 tile_tokens: 16,
                 architectures: Architecture::ANY,
                 dots: &[(Dot::Matrix, "simdgroup_multiply")],
-                native: Native { tiles: Tiles::Shared(TileElement::Float), ..bytes },
+                native: Native { tiles: Tiles::Shared, ..bytes },
             },
             // Its limits are those that every Vulkan device has.
             Self::VulkanBaseline => Facts {
@@ -301,8 +302,8 @@ impl Target {
             }
             Self::VulkanMatrix => {
                 let plain = Self::Vulkan.facts();
-                let native = Native { tiles: Tiles::Shared(TileElement::Byte), ..plain.native };
-                Facts { name: "vulkan-matrix", is_default: false, native, ..plain }
+                let native = Native { cooperative_tiles: true, ..plain.native };
+                Facts { name: "vulkan-matrix", is_default: false, tile_tokens: 128, native, ..plain }
             }
             Self::Tenstorrent => Facts {
                 name: "tenstorrent",

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 
-use crate::ir::{Access, Binary, Block, Function, FunctionId, Kernel, MatrixTiles, MemoryId, Op, Operand, SharedTiles};
-use crate::ir::{Space, Stage, StatementKind, TileShape, Type, ValueId, Width};
+use crate::ir::{Access, Binary, Block, Function, FunctionId, Kernel, MatrixTiles, MemoryId, Op, Operand};
+use crate::ir::{Cooperative, Elements, Space, Stage, StatementKind, TileShape, Type, ValueId, Width};
 use crate::naming::{Labels, numbered, plain};
 
 /// A kernel's size, its memories, and its functions with each before its callers.
@@ -230,8 +230,16 @@ impl<'a> Printer<'a> {
                 );
                 self.call(&format!("matrix_tiles<{shape}>"), &operands)
             }
-            StatementKind::SharedTiles(SharedTiles { element, .. }) => {
-                self.call(&format!("shared_tiles<{}>", mnemonic(element)), &operands)
+            StatementKind::SharedTiles(_) => self.call("shared_tiles", &operands),
+            StatementKind::Cooperative(Cooperative { down, ref elements, .. }) => {
+                let function = match elements {
+                    Elements::ByRow(_) => format!("spread_by_row<down {down}>"),
+                    Elements::ByColumn(_) => format!("spread_by_column<down {down}>"),
+                    Elements::Dots { pitches, .. } => {
+                        format!("cooperative_dots<down {down}, pitches {pitches:?}>")
+                    }
+                };
+                self.call(&function, &operands)
             }
             StatementKind::Signal(signal) => mnemonic(signal),
             StatementKind::Call { function, .. } => self.call(&self.globals.functions[&function.0], &operands),

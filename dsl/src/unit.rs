@@ -38,6 +38,9 @@ pub struct Machine {
     /// Whether some of a workgroup's subgroups can multiply matrix tiles while the others do not.
     #[doc(hidden)]
     pub has_subgroup_tiles: bool,
+    /// Whether it has cooperative tiles.
+    #[doc(hidden)]
+    pub has_cooperative_tiles: bool,
     /// Whether buffers are arrays of words, rather than bytes behind a pointer.
     #[doc(hidden)]
     pub is_word_addressed: bool,
@@ -66,6 +69,7 @@ impl Machine {
             exchange_bytes: 0,
             has_async_copies: false,
             has_subgroup_tiles: false,
+            has_cooperative_tiles: false,
             is_word_addressed: false,
             has_misaligned_loads: false,
             processor_shared_bytes: None,

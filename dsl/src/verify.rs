@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use crate::error::Error;
 use crate::ir::{Access, Block, Function, Kernel, Op, Operand, Space, Stage, Statement, StatementKind};
-use crate::ir::{Binary, Type, ValueId, Width, converts};
+use crate::ir::{Binary, COOPERATIVE_THREADS, Cooperative, Elements, Type, ValueId, Width, converts};
 use crate::ir::{FragmentLayout, MatrixTiles, PANEL_WORDS, SharedTiles, TILE_LANES};
 
 /// The most threads in a workgroup.
@@ -259,10 +259,24 @@ impl Scope<'_> {
                 )?;
                 self.expect(first, Type::U32)
             }
-            StatementKind::SharedTiles(SharedTiles { memory, thread, element }) => {
+            StatementKind::SharedTiles(SharedTiles { memory, thread }) => {
                 self.expect(thread, Type::U32)?;
-                let fits = *self.space(memory)? == Space::Shared(element.words(self.kernel.threads));
+                let fits = *self.space(memory)? == Space::Shared(SharedTiles::words(self.kernel.threads));
                 require(fits, "shared tiles take a shared memory of their own size")
+            }
+            StatementKind::Cooperative(Cooperative { to, thread, ref elements, .. }) => {
+                let (sources, pitches) = match *elements {
+                    Elements::ByRow(from) | Elements::ByColumn(from) => ([from; 2], [0; 2]),
+                    Elements::Dots { a, b, pitches } => ([a, b], pitches),
+                };
+                let spaces = (self.space(to)?, self.space(sources[0])?, self.space(sources[1])?);
+                let is_inward = matches!(spaces, (Space::Local(_), Space::Shared(_), Space::Shared(_)));
+                require(is_inward, "cooperative tiles go from shared to local memory")?;
+                require(pitches.iter().all(|pitch| pitch % 4 == 0), "a pitch is a multiple of 4 words")?;
+                require(self.is_entry, "cooperative tiles stand in the kernel or a #[dsl(inline)] function")?;
+                let is_whole = self.kernel.threads.is_multiple_of(COOPERATIVE_THREADS);
+                require(is_whole, "cooperative tiles need a multiple of 64 threads")?;
+                self.expect(thread, Type::U32)
             }
             StatementKind::Signal(_) => Ok(()),
             StatementKind::Call { result, function, ref arguments } => {

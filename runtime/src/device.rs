@@ -16,6 +16,7 @@ use crate::backend::Backend;
 use crate::backends::Interpreter;
 use crate::error::ensure;
 use crate::launch::DeviceId;
+use crate::planned::Offered;
 use crate::{Buffer, DeviceKind, Error, Info, Launch, Loaded, Result};
 
 /// How to open a device. Fields may be added, so build it with `..Options::default()`.
@@ -75,6 +76,8 @@ pub struct Device {
     pub(crate) optional: RefCell<HashMap<(Operation, Codec), Optional>>,
     /// The kernels that failed the gate and are done without, with the reasons.
     pub(crate) passed_over: RefCell<Vec<(Routine, Error)>>,
+    /// What the planner may choose from. It is forgotten whenever a kernel changes or fails.
+    pub(crate) offered: RefCell<HashMap<(Operation, Codec), Arc<Offered>>>,
     status: OnceCell<Buffer>,
     spare_words: RefCell<Vec<Buffer>>,
     oracle: OnceCell<Box<Device>>,
@@ -110,6 +113,7 @@ impl Device {
             geometries: RefCell::default(),
             optional: RefCell::default(),
             passed_over: RefCell::default(),
+            offered: RefCell::default(),
             status: OnceCell::new(),
             spare_words: RefCell::default(),
             oracle: OnceCell::new(),
@@ -232,6 +236,7 @@ impl Device {
         self.entries.borrow_mut().insert(routine, entry);
         self.geometries.borrow_mut().insert(routine, geometry);
         self.passed_over.borrow_mut().retain(|(known, _)| *known != routine);
+        self.offered.take();
         Ok(())
     }
 

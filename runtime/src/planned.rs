@@ -1,5 +1,7 @@
 //! From the planner's launches to a device's: which kernel each is, and which buffer each range lies in.
 
+use std::sync::Arc;
+
 use quantloom_codecs::plan::{self, Geometry, Limits, Plan, Products, Range};
 use quantloom_codecs::{Codec, Operation, Routine};
 
@@ -68,7 +70,7 @@ impl Device {
     ) -> Result<Plan<Planned>> {
         loop {
             let offered = codecs.iter().map(|&codec| self.offered(operation, codec)).collect::<Result<Vec<_>>>()?;
-            let plan = plan(&offered.iter().map(Offered::products).collect::<Vec<_>>())?;
+            let plan = plan(&offered.iter().map(|offered| offered.products()).collect::<Vec<_>>())?;
             let verdicts = plan.launches.iter().map(|launch| self.offers(launch.kernel.routine));
             if verdicts.collect::<Result<Vec<_>>>()?.into_iter().all(|is_offered| is_offered) {
                 return Ok(plan);
@@ -77,16 +79,21 @@ impl Device {
     }
 
     /// The kernels of a product that have not failed the gate so far.
-    pub(crate) fn offered(&self, operation: Operation, codec: Codec) -> Result<Offered> {
+    pub(crate) fn offered(&self, operation: Operation, codec: Codec) -> Result<Arc<Offered>> {
+        if let Some(known) = self.offered.borrow().get(&(operation, codec)) {
+            return Ok(known.clone());
+        }
         let (required, optional) = (Routine::required(operation, codec)?, self.optional_routines(operation, codec)?);
         let unless_failed = |&routine: &Routine| (!self.passes_over(routine)).then(|| self.planned(routine));
-        Ok(Offered {
+        let offered = Arc::new(Offered {
             codec,
             quantise: unless_failed(&required[0]).transpose()?,
             matvec: self.planned(required[1])?,
             sort: optional.first().and_then(unless_failed).transpose()?,
             tiles: optional.iter().skip(1).filter_map(unless_failed).collect::<Result<_>>()?,
-        })
+        });
+        self.offered.borrow_mut().insert((operation, codec), offered.clone());
+        Ok(offered)
     }
 
     /// The launches of `plan` on `buffers`, with a workspace of their own. Each piece of that is a buffer, so that only the

@@ -32,6 +32,10 @@ fn split_k(row_stages: u32, record_stages: u32) -> Strategy {
     Strategy::Matmul(Mainloop::SplitK { row_stages, record_stages })
 }
 
+fn cooperative(depth: u32) -> Strategy {
+    Strategy::Matmul(Mainloop::Cooperative { depth })
+}
+
 impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
     pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
@@ -49,6 +53,8 @@ impl Schedule {
             }
             // A copy waits for its load, so other workgroups hide it, not deeper stages.
             Routine::Matvec(..) => (128, 4, staged(1, 1)),
+            Routine::Tiles(_, Tile::Tokens128, _) if machine.has_cooperative_tiles => (128, 2, cooperative(64)),
+            Routine::Tiles(..) if machine.has_cooperative_tiles => (128, 4, cooperative(SPAN)),
             // The shortest terms take more registers for their factors than the larger workgroup has.
             Routine::Tiles(codec, Tile::Tokens8, _) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
             Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => (128, 2, ring(2, 3)),
@@ -91,6 +97,10 @@ impl Schedule {
                 };
                 (1..=2).flat_map(with_spans).chain([(256, 2, staged(1, 1))]).collect()
             }
+            Routine::Tiles(..) if machine.has_cooperative_tiles => [32, 64, 128, 256]
+                .into_iter()
+                .flat_map(|depth| [128, 256].map(|threads| (threads, 2, cooperative(depth))))
+                .collect(),
             Routine::Tiles(_, Tile::Tokens8, _) => {
                 let larger = [(1, 1), (2, 1), (2, 2), (3, 2)].map(|(rows, records)| (256, 2, split_k(rows, records)));
                 larger.into_iter().chain([(128, 2, split_k(2, 2))]).collect()
@@ -110,7 +120,7 @@ impl Schedule {
 
     /// The next schedule that takes less shared memory: smaller stages, then fewer, then fewer threads.
     pub(crate) fn smaller(self) -> Option<Self> {
-        use Mainloop::{Ring, SplitK};
+        use Mainloop::{Cooperative, Ring, SplitK};
         use MatvecStrategy::{Direct, Staged};
         use Strategy::{Matmul, Matvec};
         let strategy = match self.strategy {
@@ -121,6 +131,7 @@ impl Schedule {
             Matmul(Ring { stages, spans_per_stage: spans @ 2.. }) => ring(stages, spans - 1),
             Matmul(Ring { stages: stages @ 3.., .. }) => ring(stages - 1, 1),
             Matmul(Ring { .. }) => ALTERNATING,
+            Matmul(Cooperative { depth: depth @ 64.. }) => cooperative(depth / 2),
             Matmul(SplitK { row_stages: rows, record_stages: records }) if rows > records => split_k(rows - 1, records),
             Matmul(SplitK { row_stages, record_stages: records @ 2.. }) => split_k(row_stages, records - 1),
             _ => {

@@ -47,9 +47,10 @@ fn tile_geometry(tile: Tile, rows: u32, machine: &Machine) -> TileGeometry {
         Tile::Tokens8 => {
             TileGeometry { least_tokens: 2, least_results: 45, least_activations: 3 * 4096, most_rows: Some(32), ..any }
         }
-        // Where buffers are words, a tile takes as long as about ten mat-vecs.
+        // Where buffers are words, a tile of packed dots takes as long as about ten mat-vecs.
         Tile::Tokens16 => {
-            TileGeometry { least_tokens: if machine.is_word_addressed { 9 } else { 3 }, least_results: 128, ..any }
+            let is_slow = machine.is_word_addressed && !machine.has_cooperative_tiles;
+            TileGeometry { least_tokens: if is_slow { 9 } else { 3 }, least_results: 128, ..any }
         }
         // Narrower tiles are more workgroups, and so are faster until a multiprocessor has all that it can run at once:
         // one of 16 tokens, which keeps each scheduler busy, or two of 32.

@@ -87,6 +87,11 @@ pub enum Mainloop {
         /// The stages of records.
         record_stages: u32,
     },
+    /// With weights that are decoded into one stage, for a matrix unit that does not say which thread holds what.
+    Cooperative {
+        /// A row's weights in the stage.
+        depth: u32,
+    },
 }
 
 impl MatvecStrategy {
@@ -103,10 +108,15 @@ impl MatvecStrategy {
 }
 
 impl Mainloop {
+    /// Whether it takes cooperative tiles, rather than matrix tiles.
+    pub fn is_cooperative(self) -> bool {
+        matches!(self, Self::Cooperative { .. })
+    }
+
     /// The rows in a tile: two for the threads that share a span.
     pub fn rows(self, schedule: &Schedule) -> u32 {
         let threads = match self {
-            Self::Alternating | Self::Ring { .. } => schedule.threads,
+            Self::Alternating | Self::Ring { .. } | Self::Cooperative { .. } => schedule.threads,
             Self::SplitK { .. } => TILE_LANES,
         };
         2 * threads / schedule.instructions.fragments.sharers
@@ -117,14 +127,14 @@ impl Mainloop {
     pub fn all_threads(self, threads: u32) -> u32 {
         match self {
             Self::Ring { .. } => 2 * threads,
-            Self::Alternating | Self::SplitK { .. } => threads,
+            Self::Alternating | Self::SplitK { .. } | Self::Cooperative { .. } => threads,
         }
     }
 
     /// The most stages that it has of rows or of records.
     pub fn stages(self) -> u32 {
         match self {
-            Self::Alternating => 1,
+            Self::Alternating | Self::Cooperative { .. } => 1,
             Self::Ring { stages, .. } => stages,
             Self::SplitK { row_stages, record_stages } => row_stages.max(record_stages),
         }
@@ -133,7 +143,7 @@ impl Mainloop {
     /// A row's spans in one stage.
     pub fn step_spans(self, threads: u32) -> u32 {
         match self {
-            Self::Alternating => 1,
+            Self::Alternating | Self::Cooperative { .. } => 1,
             Self::Ring { spans_per_stage, .. } => spans_per_stage,
             Self::SplitK { .. } => threads / TILE_LANES,
         }
@@ -164,6 +174,11 @@ impl Schedule {
             Strategy::Matmul(Mainloop::Ring { stages, spans_per_stage }) => (
                 threads >= 64 && stages > 1 && is_count(stages) && is_count(spans_per_stage),
                 "a ring has at least 64 threads, and 2 to 16 stages of 1 to 16 spans",
+            ),
+            Strategy::Matmul(Mainloop::Cooperative { depth }) => (
+                matches!(routine, Routine::Tiles(_, tile, _) if threads >= tile.tokens().max(64))
+                    && matches!(depth, 32 | 64 | 128 | 256),
+                "cooperative tiles have at least 64 threads and one for each token, and a depth of 32, 64, 128 or 256",
             ),
             // Half of them copy a piece each of eight tokens' records.
             Strategy::Matmul(Mainloop::SplitK { row_stages, record_stages }) => (

@@ -8,7 +8,7 @@ use crate::routine::{Routine, Tile};
 
 impl Strategy {
     /// One of each, for its name and those of its numbers.
-    const KINDS: [Self; 9] = [
+    const KINDS: [Self; 10] = [
         Self::Plain,
         Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: 0 }),
         Self::Gather(GatherStrategy::Cpu),
@@ -18,6 +18,7 @@ impl Strategy {
         Self::Matmul(Mainloop::Alternating),
         Self::Matmul(Mainloop::Ring { stages: 0, spans_per_stage: 0 }),
         Self::Matmul(Mainloop::SplitK { row_stages: 0, record_stages: 0 }),
+        Self::Matmul(Mainloop::Cooperative { depth: 0 }),
     ];
 
     /// What it is called.
@@ -41,6 +42,7 @@ impl Strategy {
             Self::Matvec(MatvecStrategy::Cpu) => spelt!("cpu-matvec"),
             Self::Matmul(Mainloop::Alternating) => spelt!("alternating"),
             Self::Matmul(Mainloop::Ring { stages, spans_per_stage }) => spelt!("ring", stages, spans_per_stage),
+            Self::Matmul(Mainloop::Cooperative { depth }) => spelt!("cooperative", depth),
             Self::Matmul(Mainloop::SplitK { row_stages, record_stages }) => {
                 spelt!("split-k", row_stages, record_stages)
             }

@@ -266,8 +266,8 @@ impl Printer<'_> {
                 let call = Expression::call(&function, &self.take_bare(&[sums, a, b, first]));
                 self.effect(&call.text);
             }
-            StatementKind::SharedTiles(SharedTiles { memory, thread, element }) => {
-                let (a_at, sums_at) = (element.a_at(), element.sums_at(self.kernel.threads));
+            StatementKind::SharedTiles(SharedTiles { memory, thread }) => {
+                let (a_at, sums_at) = (SharedTiles::A_AT, SharedTiles::sums_at(self.kernel.threads));
                 let function = format!("multiply_within<{a_at}, {sums_at}>");
                 let call = Expression::call(&function, &self.take_bare(&[memory, thread]));
                 self.effect(&call.text);
@@ -276,6 +276,7 @@ impl Printer<'_> {
                 let call = Expression::call(&format!("load_bytes<{bytes}>"), &self.take_bare(&[to, from]));
                 self.effect(&call.text);
             }
+            StatementKind::Cooperative(_) => unreachable!("no dialect has these"),
             StatementKind::FetchWithin { .. } | StatementKind::Stage(_) => {
                 unreachable!("the staging pass lowers these")
             }

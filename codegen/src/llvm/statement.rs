@@ -118,6 +118,7 @@ impl<'c, 'k> Emitter<'c, 'k> {
             StatementKind::FetchWithin { .. }
             | StatementKind::Stage(_)
             | StatementKind::MatrixTiles(_)
+            | StatementKind::Cooperative(_)
             | StatementKind::SharedTiles(_) => {
                 unreachable!("a pass has lowered it")
             }

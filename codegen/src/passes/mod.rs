@@ -13,7 +13,7 @@ mod words;
 
 pub use loads::Loads;
 use quantloom_dsl::build::rewrite;
-use quantloom_dsl::ir::StatementKind::MatrixTiles;
+use quantloom_dsl::ir::StatementKind::{Cooperative, MatrixTiles};
 use quantloom_dsl::ir::{FragmentLayout, Kernel};
 
 use crate::error::Error;
@@ -27,6 +27,7 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
         MatrixTiles(tiles) if !matches!(native.tiles.of(&tiles.shape), Tiles::Native { .. }) => {
             tiles.shape.threads < kernel.threads || tiles.shape.layout != FragmentLayout::NEIGHBOURS
         }
+        Cooperative(_) => !native.cooperative_tiles,
         _ => false,
     };
     if kernel.has(needs_unit) {

@@ -1,7 +1,7 @@
 //! Matrix tiles where four neighbouring threads hand their parts of a row to each other through shared memory.
 
 use quantloom_dsl::build::{Handle, Rewrite, emit, push, type_of};
-use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileElement, TileShape, Type};
+use quantloom_dsl::ir::{MatrixTiles, MemoryId, Op, SharedTiles, StatementKind, TileShape, Type};
 use quantloom_dsl::prelude::*;
 
 use crate::native::Tiles;
@@ -19,9 +19,9 @@ pub fn lower(statement: &StatementKind, tiles: Tiles, threads: u32, exchange: &m
     };
     match tiles {
         Tiles::Native { .. } => return Rewrite::Keep,
-        Tiles::Shared(element) => {
+        Tiles::Shared => {
             let (operands, thread) = operands();
-            shared_tiles(shape, &element, thread, operands);
+            shared_tiles(shape, thread, operands);
         }
         Tiles::Dots => {
             let (operands, thread) = operands();
@@ -46,20 +46,12 @@ struct Operands {
     exchange: Array<u32>,
 }
 
-fn multiply_within(&element: &TileElement, exchange: Array<u32>, thread: Val<u32>) {
+fn multiply_within(exchange: Array<u32>, thread: Val<u32>) {
     let [memory, thread] = [Handle::from(exchange.bytes()), thread.into()].map(Handle::operand);
-    push(StatementKind::SharedTiles(SharedTiles { memory, thread, element }));
+    push(StatementKind::SharedTiles(SharedTiles { memory, thread }));
 }
 
-/// Stores a `word` of four signed bytes as the matrix unit takes them. `place` counts such words.
-#[dsl(inline)]
-fn put(element: &TileElement, to: Array<u32>, place: u32, word: u32) {
-    match element {
-        TileElement::Byte => to[place] = word,
-        TileElement::Float => put_floats(to.at(4 * place).view(), word),
-    }
-}
-
+/// Stores a `word` of four signed bytes as floats.
 #[dsl]
 fn put_floats(to: Array<f32>, word: u32) {
     let values = local::<f32>(4);
@@ -70,35 +62,29 @@ fn put_floats(to: Array<f32>, word: u32) {
     to.copy(values, 4);
 }
 
-/// Takes a row's worth of pieces of a pair of rows, by two tiles, at a time. Zeros in `a` make up a lone piece.
+/// Takes a piece of a pair of rows, by two tiles, at a time.
 #[dsl]
-fn shared_tiles(shape: &TileShape, element: &TileElement, thread: u32, operands: Operands) {
+fn shared_tiles(shape: &TileShape, thread: u32, operands: Operands) {
     let Operands { sums, a, b, first, exchange } = operands;
-    let (pieces, words) = (min(shape.depth / 16, element.pieces()), 4 * element.pieces());
-    let rounds = shape.depth / 16 / pieces;
-    let rows = exchange.at(element.a_at() + thread / 4 * element.row_words() + thread % 4 * element.spread());
-    let results = exchange.at(element.sums_at(shape.threads) + thread / 4 * SharedTiles::COLUMNS + thread % 4 * 2);
+    let (floats, rounds, half) = (exchange.view::<f32>(), shape.depth / 16, shape.threads / 4 * SharedTiles::SIDE);
+    let rows = floats.at(SharedTiles::A_AT + 4 * thread);
+    let results = floats.at(SharedTiles::sums_at(shape.threads) + thread / 4 * SharedTiles::SIDE + thread % 4 * 2);
     #[unroll]
     for turn in 0..shape.down * rounds * shape.across.div_ceil(2) {
         let (round, tile) = (turn % (shape.down * rounds), turn / (shape.down * rounds) * 2);
-        #[unroll]
-        for i in 0..2 * element.pieces() {
-            let word = if i < 2 * pieces { a[2 * pieces * round + i % (2 * pieces)] } else { 0 };
-            put(element, rows, i % 2 * (shape.threads / 4 * words) + i / 2 * 4, word);
-        }
-        for word in (thread..SharedTiles::COLUMNS * words).step_by(shape.threads) {
-            let row = min(8 * tile + word / words, 8 * shape.across - 1);
-            let piece = first + round % rounds * element.pieces() + word / 4 % pieces;
-            put(element, exchange, word, b[panel_place(shape.panels, row, piece) + word % 4]);
+        put_floats(rows, a[2 * round]);
+        put_floats(rows.at(half), a[2 * round + 1]);
+        for word in (thread..SharedTiles::A_AT / 4).step_by(shape.threads) {
+            let row = min(8 * tile + word / 4, 8 * shape.across - 1);
+            put_floats(floats.at(4 * word), b[panel_place(shape.panels, row, first + round % rounds) + word % 4]);
         }
         barrier();
-        multiply_within(element, exchange, thread);
+        multiply_within(exchange, thread);
         barrier();
         #[unroll]
         for i in 0..4 * min(shape.across - tile, 2) {
             let index = 4 * (round / rounds * shape.across + tile) + i;
-            let bits = results[i / 2 % 2 * (shape.threads / 4 * SharedTiles::COLUMNS) + i / 4 * 8 + i % 2];
-            let sum = if let TileElement::Float = element { f32_from_bits(bits) as i32 } else { bits as i32 };
+            let sum = results[i / 2 % 2 * half + i / 4 * 8 + i % 2] as i32;
             sums[index] = sum + if round % rounds > 0 { sums[index] } else { 0 };
         }
     }

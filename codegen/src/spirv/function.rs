@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use quantloom_dsl::ir::{
-    Access, Block, Function, FunctionId, Op, Operand, SharedTiles, Signal, StatementKind, Type, ValueId, Width,
+    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
 };
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
@@ -45,7 +45,7 @@ pub fn write(module: &mut Module, id: FunctionId) -> Built {
                 writer.module.bind_local(memory, variable);
             }
         }
-        StatementKind::SharedTiles(_) if writer.sums.is_none() => {
+        StatementKind::Cooperative(_) if writer.sums.is_none() => {
             let Module { builder, matrices, .. } = &mut *writer.module;
             let pointer = matrices.map(|matrices| builder.type_pointer(None, StorageClass::Function, matrices.sums));
             writer.sums = pointer.map(|pointer| builder.variable(pointer, None, StorageClass::Function, None));
@@ -76,7 +76,7 @@ pub struct Writer<'a, 'kernel> {
     values: Vec<Word>,
     /// The open block.
     label: Word,
-    /// The variable in which cooperative matrices add up.
+    /// The variable that holds a cooperative matrix while its elements are read.
     sums: Option<Word>,
 }
 
@@ -85,7 +85,7 @@ impl Writer<'_, '_> {
         self.module.ty(self.function.values[value.0].ty)
     }
 
-    fn get(&mut self, operand: Operand) -> Word {
+    pub fn get(&mut self, operand: Operand) -> Word {
         match operand {
             Operand::Value(value) => self.values[value.0],
             Operand::Constant(ty, bits) => self.module.constant(self.module.ty(ty), bits as u32),
@@ -97,7 +97,7 @@ impl Writer<'_, '_> {
         (index.constant() != Some(0)).then(|| self.get(index))
     }
 
-    fn pointer(&mut self, operand: Operand, bytes_on: Option<Word>) -> Built<Pointer> {
+    pub fn pointer(&mut self, operand: Operand, bytes_on: Option<Word>) -> Built<Pointer> {
         let Type::Pointer(memory) = self.function.type_of(operand) else { unreachable!("it was verified") };
         let mut offset = self.get(operand);
         if let Some(bytes) = bytes_on {
@@ -148,12 +148,11 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);
                 self.module.copy(to, from, bytes)?;
             }
-            StatementKind::SharedTiles(SharedTiles { memory, .. }) => {
+            StatementKind::Cooperative(ref tiles) => {
                 let (matrices, sums) = self.module.matrices.zip(self.sums).expect("both were declared for this");
-                let memory = self.pointer(memory, None)?.memory;
-                self.shared_tiles(memory, matrices, sums)?;
+                self.cooperative(tiles, matrices, sums)?;
             }
-            StatementKind::MatrixTiles(_) => unreachable!("the tile pass lowers these"),
+            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => unreachable!("the tile pass lowers these"),
             StatementKind::Fetch { .. }
             | StatementKind::FetchWithin { .. }
             | StatementKind::Prefetch { .. }

@@ -50,12 +50,12 @@ pub fn opcodes(words: &[u32]) -> String {
 }
 
 fn write_module(module: &mut Module, float_controls: bool) -> Built<()> {
-    if module.kernel.has(|kind| matches!(kind, StatementKind::SharedTiles(_))) {
+    if module.kernel.has(|kind| matches!(kind, StatementKind::Cooperative(_))) {
         module.builder.set_version(1, 6);
         module.builder.memory_model(spirv::AddressingModel::Logical, spirv::MemoryModel::Vulkan);
         module.builder.extension("SPV_KHR_cooperative_matrix");
-        use Capability::{CooperativeMatrixKHR, GroupNonUniform, Int8, VulkanMemoryModel};
-        for capability in [CooperativeMatrixKHR, GroupNonUniform, Int8, VulkanMemoryModel] {
+        use Capability::{CooperativeMatrixKHR, Int8, VulkanMemoryModel};
+        for capability in [CooperativeMatrixKHR, Int8, VulkanMemoryModel] {
             module.builder.capability(capability);
         }
         module.matrices = Some(Matrices::declare(module));

@@ -133,7 +133,9 @@ impl Writer<'_, '_> {
                 let (to, from) = (self.pointer(to), self.pointer(from));
                 self.body.copy(to, from, bytes);
             }
-            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) => unreachable!("the tile pass lowers these"),
+            StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) | StatementKind::Cooperative(_) => {
+                unreachable!("the tile pass lowers these")
+            }
             StatementKind::Fetch { .. }
             | StatementKind::FetchWithin { .. }
             | StatementKind::Prefetch { .. }

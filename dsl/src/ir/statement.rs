@@ -1,5 +1,6 @@
 //! Statements, and the operations that give a value.
 
+use super::cooperative::{Cooperative, Elements};
 use super::operator::{Binary, Ternary, Unary};
 use super::tiles::{MatrixTiles, SharedTiles};
 use super::value::{FunctionId, MemoryId, Operand, Site, ValueId};
@@ -229,6 +230,8 @@ pub enum StatementKind {
     MatrixTiles(MatrixTiles),
     /// See [`SharedTiles`].
     SharedTiles(SharedTiles),
+    /// See [`Cooperative`].
+    Cooperative(Cooperative),
     /// See [`Signal`]. Reaching one without the rest of the workgroup traps.
     Signal(Signal),
     /// Calls a function.
@@ -291,7 +294,11 @@ macro_rules! operands {
             }
             Self::Prefetch { from, length } => vec![from, length],
             Self::MatrixTiles(MatrixTiles { sums, a, b, first, .. }) => vec![sums, a, b, first],
-            Self::SharedTiles(SharedTiles { memory, thread, .. }) => vec![memory, thread],
+            Self::SharedTiles(SharedTiles { memory, thread }) => vec![memory, thread],
+            Self::Cooperative(Cooperative { to, thread, elements, .. }) => match elements {
+                Elements::ByRow(from) | Elements::ByColumn(from) => vec![to, thread, from],
+                Elements::Dots { a, b, .. } => vec![to, thread, a, b],
+            },
             Self::Signal(_) => vec![],
             Self::Call { arguments, .. } => arguments.$iter().collect(),
             Self::If { condition, .. } => vec![condition],

@@ -89,68 +89,31 @@ impl TileShape {
     }
 }
 
-/// What [`MatrixTiles`] become where the hardware does not say which thread holds what. Only passes write it.
+/// What [`MatrixTiles`] become on a matrix unit that multiplies only floats. Only passes write it.
 ///
-/// The whole workgroup multiplies within one shared memory. That holds 16 rows of `b`, then
-/// `threads / 2` rows of `a`, and then 16 sums for each row of `a`.
+/// The whole workgroup multiplies within one shared memory. That holds 16 rows of `b`, then `threads / 2` rows of `a`,
+/// and then 16 sums for each row of `a`. All are `F32`. The sums are exact in any order, as each is below 2²⁴.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SharedTiles {
     /// The memory.
     pub memory: Operand,
     /// The thread's index, as a `U32`.
     pub thread: Operand,
-    /// What the memory holds.
-    pub element: TileElement,
 }
 
 impl SharedTiles {
-    /// The rows of `b`.
-    pub const COLUMNS: u32 = 16;
-}
-
-/// What a matrix unit multiplies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TileElement {
-    /// Signed bytes, 32 to a row. Sums are `I32`.
-    Byte,
-    /// The same values as `F32`, 16 to a row. Sums are `F32` too, and exact in any order, as each is below 2²⁴.
-    Float,
-}
-
-impl TileElement {
-    /// The words that four values take.
-    pub const fn spread(&self) -> u32 {
-        match self {
-            Self::Byte => 1,
-            Self::Float => 4,
-        }
-    }
-
-    /// The 16-byte pieces of [`MatrixTiles`] that a row of [`SharedTiles`] takes.
-    pub const fn pieces(&self) -> u32 {
-        match self {
-            Self::Byte => 2,
-            Self::Float => 1,
-        }
-    }
-
-    /// The words in a row of `a` or `b`.
-    pub const fn row_words(&self) -> u32 {
-        4 * self.pieces() * self.spread()
-    }
-
+    /// The rows of `b`, and the words in every row.
+    pub const SIDE: u32 = 16;
     /// The word at which `a` starts.
-    pub const fn a_at(&self) -> u32 {
-        SharedTiles::COLUMNS * self.row_words()
-    }
+    pub const A_AT: u32 = Self::SIDE * Self::SIDE;
 
     /// The word at which the sums start.
-    pub const fn sums_at(&self, threads: u32) -> u32 {
-        self.a_at() + threads / 2 * self.row_words()
+    pub const fn sums_at(threads: u32) -> u32 {
+        Self::A_AT + threads / 2 * Self::SIDE
     }
 
     /// The words in the memory.
-    pub const fn words(&self, threads: u32) -> u32 {
-        self.sums_at(threads) + threads / 2 * SharedTiles::COLUMNS
+    pub const fn words(threads: u32) -> u32 {
+        Self::A_AT + threads * Self::SIDE
     }
 }

@@ -6,7 +6,7 @@ use super::operators::{add, bit_xor, cast, divide, multiply, remainder, shift_le
 use super::value::{Argument, Lift, Replace, Scalar, Val, compute, known, operand};
 use crate::build::{Handle, emit, push, type_of, with};
 use crate::ir::{Access, Binary, Memory, Op, Operand, Space, Stage, StatementKind, Type, Unary, Width};
-use crate::ir::{FragmentLayout, MatrixTiles, PANEL_WORDS, TileShape};
+use crate::ir::{Cooperative, Elements, FragmentLayout, MatrixTiles, PANEL_WORDS, TileShape};
 
 /// A `u32` or a `usize`, as a position in memory.
 #[diagnostic::on_unimplemented(message = "an index is a u32 or a usize, not `{Self}`")]
@@ -240,6 +240,45 @@ impl Array<i32> {
             TileShape { threads, layout, panels, down: known(down), across: known(across), depth: known(depth) };
         let (sums, a, b) = (self.pointer.operand(), a.pointer.operand(), b.pointer.operand());
         push(StatementKind::MatrixTiles(MatrixTiles { sums, a, b, first: operand(first), shape }));
+    }
+}
+
+/// [`Cooperative`] tiles, into a local array.
+#[doc(hidden)]
+impl<T: Scalar> Array<T> {
+    /// That many tiles `down`, each with a word for each of its rows.
+    #[track_caller]
+    pub fn spread_by_row(self, thread: Val<u32>, from: Array<u32>, down: impl Lift<Val<u32>>) {
+        self.cooperate(thread, known(down), Elements::ByRow(from.pointer.operand()));
+    }
+
+    /// One tile, with a word for each of its columns.
+    #[track_caller]
+    pub fn spread_by_column(self, thread: Val<u32>, from: Array<u32>) {
+        self.cooperate(thread, 1, Elements::ByColumn(from.pointer.operand()));
+    }
+
+    /// That many tiles `down`, of the dots of two arrays' rows. Each comes with its pitch.
+    #[track_caller]
+    pub fn cooperative_dots(
+        self,
+        thread: Val<u32>,
+        (a, a_pitch): (Array<u32>, impl Lift<Val<u32>>),
+        (b, b_pitch): (Array<u32>, impl Lift<Val<u32>>),
+        down: impl Lift<Val<u32>>,
+    ) {
+        let (a, b, pitches) = (a.pointer.operand(), b.pointer.operand(), [known(a_pitch), known(b_pitch)]);
+        self.cooperate(thread, known(down), Elements::Dots { a, b, pitches });
+    }
+
+    #[track_caller]
+    fn cooperate(self, thread: Val<u32>, down: u32, elements: Elements) {
+        push(StatementKind::Cooperative(Cooperative {
+            to: self.pointer.operand(),
+            thread: operand(thread),
+            down,
+            elements,
+        }));
     }
 }
 

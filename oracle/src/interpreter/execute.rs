@@ -104,6 +104,7 @@ impl<'a> Workgroup<'a> {
                 }
             }),
             StatementKind::MatrixTiles(tiles) => self.matrix_tiles(frame, active, site, tiles).map_err(trap)?,
+            StatementKind::Cooperative(tiles) => self.cooperative(frame, active, site, tiles).map_err(trap)?,
             StatementKind::SharedTiles(tiles) => self.shared_tiles(frame, active, site, tiles).map_err(trap)?,
             StatementKind::Signal(signal) => self.signal(active, *signal).map_err(trap)?,
             StatementKind::Call { result, function, arguments } => {

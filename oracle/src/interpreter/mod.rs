@@ -5,6 +5,7 @@
 
 mod branches;
 mod column;
+mod cooperative;
 mod execute;
 mod memory;
 mod tiles;

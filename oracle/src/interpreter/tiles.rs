@@ -1,11 +1,11 @@
 //! What matrix tiles mean.
 
-use quantloom_dsl::ir::{self, MatrixTiles, PANEL_WORDS, PIECE, SharedTiles, Site, TileElement};
+use quantloom_dsl::ir::{self, MatrixTiles, PANEL_WORDS, PIECE, SharedTiles, Site};
 
 use super::column::Active;
 use super::execute::{Frame, Workgroup};
 
-fn dot(a: &[u32], b: &[u32]) -> u32 {
+pub fn dot(a: &[u32], b: &[u32]) -> u32 {
     let sum = a.iter().zip(b).try_fold(0, |sum, (&a, &b)| ir::Ternary::Dot4.apply(a.into(), b.into(), sum));
     sum.expect("256 products fit an i32") as u32
 }
@@ -94,15 +94,11 @@ impl Workgroup<'_> {
             return Err("shared tiles need the whole workgroup".into());
         }
         let read = |at: u64| memories.read(memory, 1, at, 4).and_then(|_| memories.read(memory, 0, at, 4));
-        let sums_at = u64::from(4 * tiles.element.sums_at(threads));
+        let sums_at = u64::from(4 * SharedTiles::sums_at(threads));
         let words = (0..sums_at).step_by(4).map(read).collect::<Result<Vec<_>, _>>()?;
-        let (b, a) = words.split_at(tiles.element.a_at() as usize);
-        let [a, b] = [a, b].map(|rows| rows.chunks(tiles.element.row_words() as usize));
-        let dot = match tiles.element {
-            TileElement::Byte => dot,
-            TileElement::Float => float_dot,
-        };
-        let sums = a.flat_map(|a| b.clone().map(move |b| dot(a, b)));
+        let (b, a) = words.split_at(SharedTiles::A_AT as usize);
+        let [a, b] = [a, b].map(|rows| rows.chunks(SharedTiles::SIDE as usize));
+        let sums = a.flat_map(|a| b.clone().map(move |b| float_dot(a, b)));
         sums.zip((sums_at..).step_by(4)).try_for_each(|(sum, at)| memories.write(site, memory, threads - 1, at, 4, sum))
     }
 }

@@ -34,6 +34,8 @@ const RARE_WORD: u32 = 0x9e37_79b9;
 pub enum Work {
     /// Decodes some rows.
     Gather,
+    /// Decodes them all, to bf16.
+    Dequantise,
     /// Multiplies them.
     Product,
     /// Multiplies them in the order `ggml`.
@@ -78,13 +80,13 @@ impl Workload {
 
     /// Whether `codec` has this operation, and its blocks fit the rows.
     pub fn suits(&self, codec: Codec) -> bool {
-        let has_work = matches!(self.work, Work::Gather | Work::Read) || codec.partner().is_some();
+        let has_work = matches!(self.work, Work::Gather | Work::Dequantise | Work::Read) || codec.partner().is_some();
         has_work && self.shape.width.is_multiple_of(codec.block_weights() as usize)
     }
 }
 
 /// A name, or `KIND:ROWSxWIDTHxCOUNT[+SKEW]` with a kind of `gather`, `matmul`, `ggml`, `layer`, `gated` or `experts`
-/// (8 of 128), or `read:ROWSxWIDTHx1`.
+/// (8 of 128), or `read:ROWSxWIDTHx1`, or the same with `dequantise`.
 impl FromStr for Workload {
     type Err = Error;
 
@@ -103,6 +105,7 @@ impl FromStr for Workload {
                 "layer" => (Work::Layer, None, 1),
                 "gated" if rows % 2 == 0 => (Work::Gated, None, 1),
                 "gather" => (Work::Gather, None, 1),
+                "dequantise" if count == 1 => (Work::Dequantise, None, 1),
                 "read" if count == 1 && skew == 0 => (Work::Read, None, 1),
                 _ => return None,
             };
@@ -162,6 +165,7 @@ impl<'a> Bench<'a> {
             Work::Product | Work::GgmlOrder | Work::Layer | Work::Gated => {
                 self.products(workload, &tensors, &mut samples)?
             }
+            Work::Dequantise => self.dequantise(&tensors)?,
             Work::Read => self.reads(&tensors)?,
         };
         let (warm_up, timed) = if thorough { (WARM_UP_RUNS, TIMED_RUNS) } else { (0, 1) };
@@ -204,6 +208,12 @@ impl<'a> Bench<'a> {
         let ids = self.ids((0..workload.count).map(|_| samples.below(workload.shape.rows)))?;
         let output = self.device.allocate(4 * workload.count * workload.shape.width)?;
         self.device.plan_gather(&Gather { table, ids: Ids::I32(&ids), output: &output, element: Element::F32 })
+    }
+
+    fn dequantise(&self, tensors: &[Weights]) -> Result<Vec<Vec<Launch>>> {
+        let output = &self.device.allocate(2 * tensors[0].shape.rows * tensors[0].shape.width)?;
+        let plan = |table| self.device.plan_gather(&Gather { table, ids: Ids::All, output, element: Element::Bf16 });
+        tensors.iter().map(plan).collect()
     }
 
     fn reads(&self, tensors: &[Weights]) -> Result<Vec<Vec<Launch>>> {

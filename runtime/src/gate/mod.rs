@@ -66,6 +66,7 @@ impl Device {
         match self.admit_routine(routine) {
             Err(error @ (Error::Refused { .. } | Error::Compile { .. } | Error::Device { .. })) if !is_needed => {
                 self.passed_over.borrow_mut().push((routine, error));
+                self.offered.take();
                 Ok(false)
             }
             verdict => verdict.map(|()| true),

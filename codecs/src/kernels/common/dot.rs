@@ -1,6 +1,6 @@
 //! The terms that one span of weights adds to a dot.
 
-use super::planes::look_up_words;
+use super::planes::{entry_of, look_up_group};
 use super::record::{SCALES_AT, SUMS_AT};
 use crate::codec::Encoded;
 use crate::error::Error;
@@ -26,6 +26,10 @@ impl Dot {
         let partner = codec.partner().ok_or(Error::NoDot(codec.name))?;
         let (lanes, terms) = (codec.running_sums(order), codec.span_terms(order));
         Ok(Self { codec, partner, lanes, terms, is_interleaved: false, takes_planes: false })
+    }
+
+    pub fn terms_of(&self, spans: &u32) -> u32 {
+        self.terms * spans
     }
 
     fn terms_in_part(&self, parts: &u32) -> u32 {
@@ -123,16 +127,10 @@ fn add_products(dot: &Dot, block: Encoded, group: u32, a: Activations, position:
             products = lookup_dot(levels, indices, (activations[2 * i], activations[2 * i + 1]), products);
         }
     } else if let (Some(levels), true) = (&codec.levels, dot.takes_planes) {
-        // Two groups of 16 ask for the same, and compilers merge them.
-        let (entries, first) = (local::<u32>(8), group * words);
-        #[unroll]
-        for i in 0..4 {
-            entries[i] = codec.indices(block, first / 4 * 4 + i);
-        }
-        look_up_words(levels, entries);
+        let entries = look_up_group(codec, levels, block, group);
         #[unroll]
         for i in 0..quads {
-            products = dot4(entries[i / words * 4 + first % 4 + i % words], activations[i], products);
+            products = dot4(entries[entry_of(codec, group, i)], activations[i], products);
         }
     } else {
         #[unroll]

@@ -3,11 +3,31 @@
 //! The 32 indices of four words become four planes, each with one bit of every index. Each bit of an entry
 //! is a function of those, which takes about three instructions, and the eight results turn back into bytes.
 
+use crate::codec::Encoded;
 use crate::prelude::*;
+
+/// The levels of the 32 weights that include a `group`. Two groups of 16 ask for the same, and compilers merge them.
+#[dsl(inline)]
+pub fn look_up_group(codec: &Codec, levels: &[i8; 16], block: Encoded, group: u32) -> Array<u32> {
+    let entries = local::<u32>(8);
+    #[unroll]
+    for i in 0..4 {
+        entries[i] = codec.indices(block, group * (codec.group / 8) / 4 * 4 + i);
+    }
+    look_up_words(levels, entries);
+    entries
+}
+
+/// Which of those words is that group's `quad`.
+#[dsl(inline)]
+pub fn entry_of(codec: &Codec, group: u32, quad: u32) -> u32 {
+    let words = codec.group / 8;
+    quad / words * 4 + group * words % 4 + quad % words
+}
 
 /// Turns four `words` of nibbles into eight of their entries: those of the low nibbles, then the high.
 #[dsl]
-pub fn look_up_words(levels: &[i8; 16], words: Array<u32>) {
+fn look_up_words(levels: &[i8; 16], words: Array<u32>) {
     transpose(words, 2);
     look_up_planes(levels, words);
     transpose(words, 3);

@@ -49,14 +49,14 @@ pub fn gather(codec: &Codec, schedule: &Schedule, in_flight: u32, arguments: Arg
             for i in 0..in_flight {
                 wanted[i] = read_id(ids, wanted[i], id_words) - first_row;
             }
-            // Memory is busy with the output. Reading a whole row ahead interrupts that once, not for each sector.
-            let slot = first_slot + thread + LOOK_AHEAD / width;
-            let starts_here = thread * row_blocks - (start - thread / LANES) < side_by_side * in_flight;
-            if starts_here && slot < count {
-                let row = read_id(ids, slot, id_words) - first_row;
-                if row < held_rows {
-                    table.at(row as usize * row_bytes).prefetch(min(row_blocks * codec.bytes, MAX_PREFETCH));
-                }
+        }
+        // Memory is busy with the output. Reading a whole row ahead interrupts that once, not for each sector.
+        let slot = first_slot + thread + LOOK_AHEAD / width;
+        let starts_here = thread * row_blocks - (start - thread / LANES) < side_by_side * in_flight;
+        if starts_here && slot < count {
+            let row = if id_words > 0 { read_id(ids, slot, id_words) - first_row } else { slot };
+            if row < held_rows {
+                table.at(row as usize * row_bytes).prefetch(min(row_blocks * codec.bytes, MAX_PREFETCH));
             }
         }
 

@@ -55,14 +55,13 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u
         let block = span.at(first / codec.weights * codec.bytes);
         let group = first % codec.weights / codec.group;
         let quad = first % codec.weights / 4 - first / 8 % words + share * words;
-        let sc = codec.scale(block, group);
         if multiplier.has_digits {
+            let sc = codec.scale(block, group);
             split_products(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
         } else {
             w.quants[first * words / 8 + row] = codec.signed_quants(block, quad);
             if codec.defines("scale") {
-                let bits = if codec.sums_scales() { sc as u32 } else { (sc as f32).to_bits() };
-                w.scales[first / codec.group * 2 + row] = bits;
+                w.scales[first / codec.group * 2 + row] = codec.scale_bits(block, group);
             }
         }
         if first % codec.factor_weights() == 0 {
@@ -76,23 +75,11 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u
         }
     }
     if codec.has_minimums() {
-        w.minimums[row] = minimums_word(codec, span, share * words);
+        w.minimums[row] = codec.minimums_word(span, share * words);
         if words > 1 {
-            w.minimums[2 + row] = minimums_word(codec, span, share * words + 1);
+            w.minimums[2 + row] = codec.minimums_word(span, share * words + 1);
         }
     }
-}
-
-/// One `word` of a span's minimums, as a byte for each 16 weights.
-#[dsl(inline)]
-fn minimums_word(codec: &Codec, span: Encoded, word: u32) -> u32 {
-    let mut bytes = 0;
-    #[unroll]
-    for i in (0..4).step_by(codec.group / 16) {
-        let m = codec.minimum(span, word * (64 / codec.group) + i * 16 / codec.group) as u32 & 255;
-        bytes |= (m * if codec.group == 16 { 1 } else { 0x0101 }) << (8 * i);
-    }
-    bytes
 }
 
 /// Writes `sc·q` for four weights as signed digits in base 256. Two at a time are multiplied in

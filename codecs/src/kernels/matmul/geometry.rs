@@ -103,7 +103,9 @@ impl Tiling {
         let multiplier = Multiplier::new(dot, tile, schedule, mainloop);
         let (rows, step_spans) = (mainloop.rows(schedule), mainloop.step_spans(threads));
         let (row_copiers, row_stages, record_stages) = match mainloop {
-            Mainloop::Alternating | Mainloop::Ring { .. } => (threads, mainloop.stages(), mainloop.stages()),
+            Mainloop::Alternating | Mainloop::Ring { .. } | Mainloop::Cooperative { .. } => {
+                (threads, mainloop.stages(), mainloop.stages())
+            }
             Mainloop::SplitK { row_stages, record_stages } => (threads / 2, row_stages, record_stages),
         };
         let step_bytes = step_spans * span_bytes;
@@ -111,11 +113,12 @@ impl Tiling {
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
         // An odd number of pieces puts eight rows on different banks.
         let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
+        let is_halved = tile == Tile::Tokens128 && !multiplier.has_digits && !mainloop.is_cooperative();
         Self {
             mainloop,
             rows,
             tokens,
-            part: if tile == Tile::Tokens128 && !multiplier.has_digits { tokens / 2 } else { tokens },
+            part: if is_halved { tokens / 2 } else { tokens },
             threads,
             all_threads: mainloop.all_threads(threads),
             row_copiers,

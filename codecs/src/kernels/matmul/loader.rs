@@ -88,6 +88,14 @@ pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32)
     from.tensors.skew(half * lower_matrix(from), start)
 }
 
+/// Loads one `span` of one of the tile's rows into registers.
+#[dsl(inline)]
+pub fn fetch_span(tiling: &Tiling, to: Array<u32>, from: Sources, row: u32, span: u32) {
+    let (half, bytes) = (row / (tiling.rows / 2), tiling.multiplier.dot.codec.span_bytes());
+    let row = if half == 0 { from.upper } else { from.lower } + row % (tiling.rows / 2);
+    from.tensors.fetch(half * lower_matrix(from), to, row_start(from, row) + (span * bytes) as usize, bytes);
+}
+
 /// Asks for this thread's pieces of a `step` of the tile's rows.
 #[dsl]
 pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {

@@ -6,7 +6,7 @@
 //! These GPUs do not overlap launches, so set-up time counts in full. That is why rows are dealt to work items in
 //! turn, and why nothing here divides.
 
-use super::arguments::{Results, Rows, Source};
+use super::arguments::{Input, Results, Rows, Source};
 use super::geometry::{Geometry, Pipeline, Tile, direct_geometry};
 use super::reduce::{add_row, copy_terms, most_split_rows, new_sums, row_terms};
 use crate::codec::Encoded;
@@ -14,8 +14,9 @@ use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::common::dot::{Activations, empty_activations, hold, span_terms};
 use crate::kernels::common::quantiser::{find_peaks, finish_round, has_values, load_round};
 use crate::kernels::common::record::{RECORD_PITCH, RECORD_WORDS, held_word};
+use crate::kernels::experts::routing::Routing;
 use crate::plan::SPAN;
-use crate::plan::element::QUANTISED;
+use crate::plan::element::{F32, QUANTISED};
 use crate::prelude::*;
 
 /// The bytes that one load brings into the cache.
@@ -32,6 +33,16 @@ struct Pass {
     held: Activations,
     /// What its last touches read.
     touched: Array<u32>,
+}
+
+/// Touches the first ids and activations, so that they arrive while a workgroup works out what it has to do.
+#[dsl(inline)]
+pub fn touch_inputs(input: Input, routing: Routing, width: u32, jobs: u32) -> u32 {
+    await_previous_launch();
+    // A row of records has more than a byte for each activation.
+    let bytes = if input.element == F32 { 4 * width } else { width << (input.element != QUANTISED) as u32 };
+    let id = if routing.experts > 0 && routing.known_ids(jobs) > 0 { routing.ids.bytes().touch(0) } else { 0 };
+    id | input.rows.touch(min(SECTOR * thread_index(), bytes - 1))
 }
 
 /// Multiplies the first of `rows`, and every one that is a multiple of `row_step` after it.

@@ -8,6 +8,8 @@ use crate::prelude::*;
 
 /// The partial sums of split rows that shared memory holds between passes.
 const CARRIED: u32 = 256;
+/// The spans whose terms a direct mat-vec adds at a time.
+const BATCH: u32 = 8;
 
 /// What waits for a later tile: the running sums of split rows, and this thread's product with SwiGLU's gate.
 #[dsl]
@@ -102,15 +104,16 @@ pub fn advance_row(
     } else {
         min(geometry.pass_spans, geometry.spans - tile.first_span)
     };
-    let is_aligned = if !pipeline.is_staged() {
-        pipeline.quantiser.spans % 4 == 0
-    } else {
-        pipeline.is_double_buffered() && pipeline.term_unit == 4
-    };
-    if is_aligned && spans == pipeline.quantiser.spans {
-        add_whole_pass(pipeline, terms, totals);
-    } else if !pipeline.is_staged() {
-        add_singly(pipeline, terms, spans, totals);
+    if !pipeline.is_staged() {
+        if pipeline.quantiser.spans >= BATCH && spans >= BATCH {
+            for first in (0..spans).step_by(BATCH) {
+                add_whole_spans(pipeline, &BATCH, terms.at(first * dot.terms), totals);
+            }
+        } else {
+            add_singly(pipeline, terms, spans, totals);
+        }
+    } else if pipeline.is_double_buffered() && pipeline.term_unit == 4 && spans == pipeline.quantiser.spans {
+        add_whole_spans(pipeline, &pipeline.quantiser.spans, terms, totals);
     } else {
         add_terms(pipeline, terms, spans, totals);
     }
@@ -144,12 +147,12 @@ fn add_terms(pipeline: &Pipeline, terms: Array<f32>, spans: u32, totals: Array<f
     }
 }
 
-/// The same for a whole pass, with no test for each span.
+/// The same with no test for each span.
 #[dsl]
-fn add_whole_pass(pipeline: &Pipeline, terms: Array<f32>, totals: Array<f32>) {
+fn add_whole_spans(pipeline: &Pipeline, spans: &u32, terms: Array<f32>, totals: Array<f32>) {
     let dot = &pipeline.dot;
     #[unroll]
-    for first in (0..pipeline.quantiser.spans * dot.terms).step_by(4) {
+    for first in (0..dot.terms_of(spans)).step_by(4) {
         let four = local::<f32>(4);
         four.copy(terms.at(first), 4);
         #[unroll]

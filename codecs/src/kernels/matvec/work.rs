@@ -46,6 +46,7 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
     }
     let codec = &pipeline.dot.codec;
     let thread = thread_index();
+    let touched = if pipeline.deals_rows() { direct::touch_inputs(input, routing, width, jobs) } else { 0 };
     let codebook = place_codebook(pipeline);
     let row_bytes = width / codec.weights * codec.bytes;
     let row_stride = product.row_stride(row_bytes);
@@ -68,6 +69,8 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
             prefetch_row(row, width, input.element);
         }
         let expert = choose_expert(routing, thread, job, jobs);
+        // A zero that a driver cannot see through keeps the touches from being dropped.
+        let expert = if pipeline.deals_rows() { expert | (touched & opaque(0)) } else { expert };
         let epilogue = epilogue_of(product, tensor, expert, rows);
         if expert >= max(experts, 1) {
             // A layer's report reads every id before this one, so only one thread makes it.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -12,18 +13,23 @@ from torch import Tensor
 from . import _checks, _devices, _native
 from ._weight import dtype_name
 
+_PLAIN = (Tensor, torch.nn.Parameter)
 _format = functools.cache(_native.format)
 # For a device that cannot read the host's memory: its copy of each tensor of weights, and that tensor's version.
 _copies: dict[tuple[Any, ...], tuple[int, _native.Weights]] = {}
 
 
+def _decoded(shape: _checks.Shape, format: str) -> _checks.Shape:
+    _, block_weights, block_bytes = _format(format)
+    if len(shape) not in (2, 3) or shape[-1] % block_bytes:
+        raise ValueError(f"a weight's data has the shape {tuple(shape)}, which is not rows of {format}")
+    return (*shape[:-1], shape[-1] // block_bytes * block_weights)
+
+
 def shape_of(data: Tensor, format: str) -> _checks.Shape:
     """The shape of the weights that `data` holds."""
-    _, block_weights, block_bytes = _format(format)
     _checks.require_dtype("a weight's data", data.dtype, ("uint8",))
-    if data.ndim not in (2, 3) or data.shape[-1] % block_bytes:
-        raise ValueError(f"a weight's data has the shape {tuple(data.shape)}, which is not rows of {format}")
-    return (*data.shape[:-1], data.shape[-1] // block_bytes * block_weights)
+    return _decoded(data.shape, format)
 
 
 def _view(tensor: Tensor) -> tuple[int, int]:
@@ -36,23 +42,36 @@ def _require_one_device(data: Tensor, *others: Tensor | None) -> None:
             raise ValueError(f"the weight is on {data.device}, and another tensor on {other.device}")
 
 
-def _place(device: torch.device) -> tuple[_native.Device, int | None]:
-    """What runs a call on PyTorch's `device`, and the stream if that is a GPU."""
+@functools.cache
+def _device(device: torch.device) -> _native.Device:
     if device.type == "cpu":
-        return _devices.host(prefers_cpu=True), None
+        return _devices.host(prefers_cpu=True)
     if device.type != "cuda":
         raise ValueError(f"the tensors are on {device}, and must be on cpu or cuda")
-    name = "hip" if torch.version.hip else "cuda"
-    return _devices.gpu(name, device.index), torch.cuda.current_stream(device).cuda_stream
+    return _devices.gpu("hip" if torch.version.hip else "cuda", device.index)
+
+
+def _stream(data: Tensor) -> int | None:
+    """The current stream, if the weights are on a GPU. `torch.cuda.current_stream` would take a fifth of a call's time."""
+    return torch._C._cuda_getCurrentRawStream(data.get_device()) if data.is_cuda else None
+
+
+@functools.lru_cache(4096)
+def _in_place(device: _native.Device, format: str, shape: torch.Size, address: int) -> _native.Weights:
+    """Weights that only point to their bytes, and so suit any tensor of that shape there."""
+    return device.weights(0, format, _stacked(shape, format), (address, shape.numel()))
+
+
+def _stacked(shape: torch.Size, format: str) -> tuple[int | None, int, int]:
+    return _checks.stacked(_decoded(shape, format))
 
 
 def _weights(device: _native.Device, stream: int | None, data: Tensor, format: str) -> _native.Weights:
     if not data.is_contiguous():
         raise ValueError("a weight's data must be contiguous")
-    shape, view = _checks.stacked(shape_of(data, format)), _view(data)
     if stream is not None or device.name == "cpu-jit":
-        return device.weights(stream, format, shape, view)
-    key, version = (format, shape, view), 0 if data.is_inference() else data._version
+        return _in_place(device, format, data.shape, data.data_ptr())
+    key, version = (format, _stacked(data.shape, format), _view(data)), 0 if data.is_inference() else data._version
     if key not in _copies:
         weakref.finalize(data.untyped_storage(), _copies.pop, key, None)
     if key not in _copies or _copies[key][0] != version:
@@ -66,7 +85,7 @@ def _gather_result(data: Tensor, format: str, ids: Tensor | None, dtype: torch.d
 
 
 def _gather(data: Tensor, format: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
-    (device, stream), output = _place(data.device), _gather_result(data, format, ids, dtype)
+    device, stream, output = _device(data.device), _stream(data), _gather_result(data, format, ids, dtype)
     if ids is not None:
         ids = ids.contiguous()
         if stream is None:
@@ -80,7 +99,7 @@ def _gather(data: Tensor, format: str, ids: Tensor | None, dtype: torch.dtype) -
     return output
 
 
-def _layer_result(
+def _layer_shape(
     x: Tensor,
     data: Tensor,
     format: str,
@@ -90,10 +109,32 @@ def _layer_result(
     up_bias: Tensor | None,
     experts: Tensor | None,
     *_: object,
-) -> Tensor:
+) -> _checks.Shape:
     _require_one_device(data, x, bias, up, up_bias, experts)
     up_shape = None if up is None else shape_of(up, up_format)
-    return x.new_empty(_checks.layer(x, shape_of(data, format), up_shape, (bias, up_bias), experts))
+    return _checks.layer(x, shape_of(data, format), up_shape, (bias, up_bias), experts)
+
+
+def _layer_result(x: Tensor, *rest: Any) -> Tensor:
+    return x.new_empty(_layer_shape(x, *rest))
+
+
+class _Kind(NamedTuple):
+    """All that the checks ask of a tensor."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    ndim: int
+
+
+@functools.lru_cache(4096)
+def _checked(format: str, up_format: str, *kinds: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    """What follows from the shape, type and device of each of a layer's tensors, which are checked once."""
+    x, data, bias, up, up_bias, experts = (kind and _Kind(*kind, len(kind[0])) for kind in kinds)
+    shape = _layer_shape(*cast(Any, (x, data, format, bias, up, up_format, up_bias, experts)))
+    assert x
+    return _device(x.device), shape, dtype_name(x.dtype), math.prod(x.shape[:-1]), x.shape[-1]
 
 
 def _layer(
@@ -109,18 +150,21 @@ def _layer(
     limit: float | None,
     order: str,
 ) -> Tensor:
-    device, stream = _place(data.device)
-    output = _layer_result(x, data, format, bias, up, up_format, up_bias, experts)
-    if not output.numel():
+    kinds = [None if each is None else (each.shape, each.dtype, each.device) for each in (x, data, bias, up, up_bias, experts)]
+    device, shape, dtype, count, width = _checked(format, up_format, *kinds)
+    output, stream = x.new_empty(shape), _stream(data)
+    if 0 in shape:
         return output
-    rows = x.reshape(-1, x.shape[-1])
-    if rows.stride(1) != 1 or rows.stride(0) < rows.shape[1]:
-        rows = rows.clone(memory_format=torch.contiguous_format)
-    (count, width), stride = rows.shape, rows.stride(0)
+    rows, stride = x, width
+    if not x.is_contiguous():
+        rows = x.reshape(-1, width)
+        if rows.stride(1) != 1 or rows.stride(0) < width:
+            rows = rows.clone(memory_format=torch.contiguous_format)
+        stride = rows.stride(0)
     given = ((rows.data_ptr(), ((count - 1) * stride + width) * rows.itemsize), count, stride)
     # Whatever is made here has to live until its work is on the stream.
-    kept = [None if each is None else each.float().contiguous() for each in (bias, up_bias)]
-    views = [None if each is None else _view(each) for each in kept]
+    bias = None if bias is None else bias.float().contiguous()
+    pieces: list[Tensor] = []
     routing = None
     if experts is not None:
         if stream is None:
@@ -130,13 +174,42 @@ def _layer(
         routing = (_view(experts), experts.shape[-1], x.ndim > experts.ndim)
 
     def scratch(size: int) -> int:
-        kept.append(piece := data.new_empty(size))
+        pieces.append(piece := data.new_empty(size))
         return piece.data_ptr()
 
-    gate = None if up is None else (_weights(device, stream, up, up_format), views[1], glu, limit)
-    tensor = (_weights(device, stream, data, format), views[0])
-    device.layer(stream, tensor, gate, given, routing, _view(output), dtype_name(x.dtype), order, scratch)
+    gate = None
+    if up is not None:
+        up_bias = None if up_bias is None else up_bias.float().contiguous()
+        gate = (_weights(device, stream, up, up_format), None if up_bias is None else _view(up_bias), glu, limit)
+    tensor = (_weights(device, stream, data, format), None if bias is None else _view(bias))
+    device.layer(stream, tensor, gate, given, routing, _view(output), dtype, order, scratch)
     return output
+
+
+def _is_watched(*tensors: Tensor | None) -> bool:
+    """Whether PyTorch has to see a call on these: to compile, trace, transform or differentiate it."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._is_torch_function_mode_enabled():
+        return True
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return True
+    has_gradients = torch.is_grad_enabled()
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN or (has_gradients and tensor.requires_grad)):
+            return True
+    return False
+
+
+def gather(data: Tensor, format: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """`torch.ops.quantloom.gather`. An eager call goes round the dispatcher, which would double its time."""
+    run = torch.ops.quantloom.gather if _is_watched(data, ids) else _gather
+    return run(data, format, ids, dtype)  # type: ignore[no-any-return, unused-ignore]
+
+
+def layer(x: Tensor, data: Tensor, format: str, bias: Tensor | None, *rest: Any) -> Tensor:
+    """`torch.ops.quantloom.layer`, likewise."""
+    up, _, up_bias, experts = rest[:4]
+    run = torch.ops.quantloom.layer if _is_watched(x, data, bias, up, up_bias, experts) else _layer
+    return run(x, data, format, bias, *rest)  # type: ignore[no-any-return, unused-ignore]
 
 
 def _glu(kind: str, limit: float | None, gate: Tensor, up: Tensor) -> Tensor:

@@ -136,6 +136,9 @@ impl Offer {
         let on_cpu = properties.device_type == vk::PhysicalDeviceType::CPU;
         let text = |text: Result<&CStr, _>| text.map(CStr::to_string_lossy).unwrap_or_default().into_owned();
         let largest = self.largest_allocation.min(properties.limits.max_storage_buffer_range.into());
+        let mut machine = target.machine();
+        // A CPU gains nothing from a wide tile, and takes many seconds to compile one.
+        machine.tile_tokens = if on_cpu { machine.tile_tokens.min(16) } else { machine.tile_tokens };
         Info {
             description: text(properties.device_name_as_c_str()),
             toolchain: format!(
@@ -146,7 +149,7 @@ impl Offer {
             ),
             evidence: if on_cpu { Evidence::DriverOnCpu } else { Evidence::Hardware },
             target: Some(target),
-            machine: target.machine(),
+            machine,
             processors: match self.processors {
                 0 if on_cpu => rayon::current_num_threads() as u32,
                 0 => USUAL_PROCESSORS,

@@ -1,6 +1,7 @@
 //! The mainloops: the ways in which a tile goes along K, through stages of shared memory.
 
 mod alternating;
+mod cooperative;
 mod ring;
 mod split_k;
 mod step;
@@ -16,16 +17,23 @@ use crate::schedule::Mainloop;
 /// Adds every term to `totals`.
 #[dsl(inline)]
 pub fn run(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens, totals: Array<f32>) {
-    let encoded = shared::<u32>(tiling.row_stages * 2 * tiling.half_words);
-    let records = shared::<u32>(tiling.record_stages * tiling.step_spans * tiling.tokens * RECORD_WORDS);
-    let stages = Stages { rows: encoded, records };
-    match tiling.mainloop {
-        Mainloop::Alternating => alternating::run(tiling, thread, from, tokens, stages, totals),
-        Mainloop::Ring { .. } => ring::run(tiling, thread, from, tokens, stages, totals),
-        Mainloop::SplitK { .. } => split_k::run(tiling, from, tokens, stages, totals),
+    match &tiling.mainloop {
+        Mainloop::Alternating => alternating::run(tiling, thread, from, tokens, new_stages(tiling), totals),
+        Mainloop::Ring { .. } => ring::run(tiling, thread, from, tokens, new_stages(tiling), totals),
+        Mainloop::SplitK { .. } => split_k::run(tiling, from, tokens, new_stages(tiling), totals),
+        Mainloop::Cooperative { depth } => {
+            cooperative::run(tiling, &cooperative::Stage::new(tiling, depth), thread, from, tokens, totals)
+        }
     }
     // Each span has swapped the halves of a wide tile's totals once.
     if tokens.count > tiling.part && div_ceil(from.width, SPAN) % 2 == 1 {
         step::swap_halves(tiling, totals);
     }
+}
+
+#[dsl(inline)]
+fn new_stages(tiling: &Tiling) -> Stages {
+    let encoded = shared::<u32>(tiling.row_stages * 2 * tiling.half_words);
+    let records = shared::<u32>(tiling.record_stages * tiling.step_spans * tiling.tokens * RECORD_WORDS);
+    Stages { rows: encoded, records }
 }
