@@ -51,6 +51,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         "api": target.name(),
         "family": family,
         "has_metal": launcher == Launcher::Metal,
+        "has_tt_metal": launcher == Launcher::TtMetal,
         "extension": extension,
         "library": format!("quantloom_{}", target.name().replace('-', "_")),
         "signatures": Vec::from_iter(signatures),
@@ -85,7 +86,8 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
     let own = match launcher {
         Launcher::Vulkan => Some(("launcher/driver.h", include_str!("../templates/vulkan_driver.h").into())),
         Launcher::Metal => Some(("launcher/metal.mm", include_str!("../templates/metal.mm").into())),
-        Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine | Launcher::TtMetal => None,
+        Launcher::TtMetal => Some(("launcher/tt_metal.cpp", include_str!("../templates/tt_metal.cpp").into())),
+        Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine => None,
     };
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));

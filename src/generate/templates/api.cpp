@@ -76,13 +76,12 @@ quantloom_error test(quantloom_context& context, const Format& format, Role role
                                                limit + ": generate it with `--shared-bytes " + limit + "`");
   }
   device.cause.clear();
-  if (const quantloom_error error = device.load(kernel)) {
-    return fail(error, " did not load: " + (device.cause.empty() ? quantloom_error_text(error) : device.cause));
-  }
+  const auto why = [&](quantloom_error error) { return device.cause.empty() ? quantloom_error_text(error) : device.cause; };
+  if (const quantloom_error error = device.load(kernel)) return fail(error, " did not load: " + why(error));
   for (uint32_t i = 0; i < kernel.trial_count; ++i) {
     const Answer& answer = kernel.answers[i];
     if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, answer)) {
-      return fail(error, std::string(" failed the trial \"") + kernel.trials[answer.trial].name + "\": " + quantloom_error_text(error));
+      return fail(error, std::string(" failed the trial \"") + kernel.trials[answer.trial].name + "\": " + why(error));
     }
   }
   return context.verdicts[&kernel] = QUANTLOOM_OK;
