@@ -12,7 +12,7 @@ mod generate;
 #[cfg(feature = "runtime")]
 mod residency;
 
-pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree};
+pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree, Trial};
 pub use quantloom_codecs::{BUILT_IN, Codec, Operation, Order, Partner, prelude};
 pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;

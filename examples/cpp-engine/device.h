@@ -19,6 +19,12 @@ inline void require(bool holds, const char* what) {
 inline void check(quantloom_error error) { require(error == QUANTLOOM_OK, quantloom_error_text(error)); }
 
 quantloom_context* open_context();
+#ifdef QUANTLOOM_TARGET_TENSTORRENT
+// tt-metal cannot free a tensor once the process has started to exit.
+void close_device();
+#else
+inline void close_device() {}
+#endif
 quantloom_buffer upload(const Bytes& bytes);
 Bytes download(quantloom_buffer buffer, size_t size);
 

@@ -1,4 +1,4 @@
-// The engine's Tenstorrent back end. Its buffers last until the process ends.
+// The engine's Tenstorrent back end. Its buffers last until the device is closed.
 #include <map>
 #include <tt-metalium/distributed.hpp>
 
@@ -16,16 +16,17 @@ static struct Chip {
 
 quantloom_context* open_context() {
   chip = new Chip{MeshDevice::create_unit_mesh(0), {}};
-  // tt-metal wants a device closed before its own state goes.
-  std::atexit([] {
-    chip->tensors.clear();
-    chip->device->close();
-  });
   // Every simulated core slows the others.
   const quantloom_tt_metal tt_metal = {sizeof tt_metal, chip->device.get(), /*cores=*/std::getenv("TT_METAL_SIMULATOR") ? 2u : 0u};
   quantloom_context* context;
   check(quantloom_open_tt_metal(&tt_metal, &context));
   return context;
+}
+
+void close_device() {
+  chip->tensors.clear();
+  chip->device->close();
+  delete chip;
 }
 
 quantloom_buffer upload(const Bytes& bytes) {

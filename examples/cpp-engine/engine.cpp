@@ -155,4 +155,5 @@ int main() {
   std::memcpy(&first, batch.data(), sizeof first);
   std::printf("first result %g\nhash %016" PRIx64 "\n", first, hash);
   quantloom_close(context);
+  close_device();
 }

@@ -13,7 +13,8 @@ use rayon::prelude::*;
 use super::fingerprint::{self, Answers};
 use super::symbols::{Symbols, is_plain};
 use super::tables::TableFiles;
-use super::{Built, Error, Generator, Tree, chosen};
+use super::trial::Answered;
+use super::{Built, Error, Generator, Tree, Trial, chosen};
 use crate::{Codec, Machine, Operation, Target};
 
 /// The folder of kernels that belong to no format.
@@ -28,6 +29,8 @@ pub struct Compiled {
     /// What it is and how it is laid out, unless it is a user's own.
     pub built_in: Option<(Routine, Schedule)>,
     pub program: Program,
+    /// Those that the user has named for a kernel of their own.
+    pub(super) trials: Vec<Answered>,
     table_files: Vec<String>,
 }
 
@@ -59,6 +62,8 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
     if let Some(name) = own_names.find(|name| !is_plain(name, 24)) {
         return Err(Error::InvalidKernelName(name.clone()));
     }
+    check_trials("kernel", &generator.trials, &generator.kernels)?;
+    check_trials("format_kernel", &generator.format_trials, &generator.format_kernels)?;
     let mut targets = chosen(&generator.targets, &Target::defaults());
     targets.sort();
     let mut work = Vec::new();
@@ -79,6 +84,12 @@ pub fn folders(generator: &Generator, symbols: &Symbols) -> Result<Vec<Folder>, 
         Some(kernel) => Err(Error::NameTaken(kernel.name.clone())),
         None => Ok(folders),
     }
+}
+
+/// Checks that each of the `trials` is for one of the `kernels`, which that `method` of the generator has added.
+fn check_trials<T, K>(method: &'static str, trials: &[(String, T)], kernels: &[(String, K)]) -> Result<(), Error> {
+    let stray = trials.iter().find(|(wanted, _)| kernels.iter().all(|(name, _)| name != wanted));
+    stray.map_or(Ok(()), |(kernel, _)| Err(Error::UnknownKernel { kernel: kernel.clone(), method }))
 }
 
 fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Error> {
@@ -151,19 +162,36 @@ impl Contents {
             }
         }
         let mut table_files = TableFiles::default();
-        let finish = |(mut unit, built_in): (Unit, _)| {
+        let finish = |(mut unit, built_in): (Unit, Option<_>)| {
+            let trials = if built_in.is_some() { Vec::new() } else { self.answer_trials(generator, &unit)? };
             let name = std::mem::take(&mut unit.kernel.name);
             unit.kernel.name = symbols.symbol(&name);
             let mut program = compile(&unit, target, generator.loads)?.assemble()?;
             for file in program.files.iter_mut().filter(|_| !is_binary(target)) {
                 file.contents = symbols.rename(&String::from_utf8_lossy(&file.contents)).into_bytes();
             }
-            Ok(Compiled { name, built_in, table_files: table_files.of(&program), program })
+            Ok(Compiled { name, built_in, trials, table_files: table_files.of(&program), program })
         };
         let kernels = units.into_iter().map(finish).collect::<Result<_, Error>>()?;
         let (name, operations) = (self.name.clone(), self.operations.clone());
         let answers = codec.map(|codec| answers[&codec].clone()).unwrap_or_default();
         Ok(Folder { target, name, codec, machine, operations, answers, kernels })
+    }
+
+    fn answer_trials(&self, generator: &Generator, unit: &Unit) -> Result<Vec<Answered>, Error> {
+        let answer = |trial: &Trial| trial.answer(&unit.kernel, self.target);
+        match &self.codec {
+            Some(codec) => {
+                let named = generator.format_trials.iter().filter(|(kernel, _)| *kernel == unit.stem);
+                named.map(|(_, trial)| answer(&trial(codec))).collect()
+            }
+            None => generator
+                .trials
+                .iter()
+                .filter(|(kernel, _)| *kernel == unit.stem)
+                .map(|(_, trial)| answer(trial))
+                .collect(),
+        }
     }
 
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
@@ -195,6 +223,11 @@ impl Compiled {
     /// Its file in its folder.
     pub fn file(&self) -> &str {
         self.program.main_file().path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// That file's name without its extension.
+    pub fn stem(&self) -> &str {
+        self.file().split('.').next().unwrap_or_default()
     }
 
     /// How it shares out its work on `machine`. Of a user's own kernel, only the workgroup is known.

@@ -21,6 +21,32 @@ pub enum Error {
     /// Two formats, kernels or files have one name.
     #[error("the name {0:?} is used twice, or is one of quantloom's own")]
     NameTaken(String),
+    /// A trial is for a kernel that was not added.
+    #[error("there is a trial for {kernel:?}, but `Generator::{method}` has added no kernel of that name")]
+    UnknownKernel {
+        /// The name.
+        kernel: String,
+        /// The method that adds that kind of kernel.
+        method: &'static str,
+    },
+    /// A trial does not fit its kernel, or traps in the interpreter.
+    #[error("the trial {trial:?} of {kernel} has no answer: {cause}")]
+    Trial {
+        /// The kernel.
+        kernel: String,
+        /// The trial.
+        trial: String,
+        /// What is wrong.
+        cause: String,
+    },
+    /// A kernel has trials, but no launcher can take its parameters.
+    #[error("{kernel} cannot have a function: {cause}")]
+    NoFunction {
+        /// The kernel.
+        kernel: String,
+        /// Why not.
+        cause: String,
+    },
     /// [`Generator::build`](crate::Generator::build) was called outside a build script.
     #[error("OUT_DIR is not set: outside a build script, use `generate()?.write(folder)`")]
     NotInBuildScript,

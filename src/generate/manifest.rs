@@ -90,10 +90,10 @@ struct Tile {
 
 #[derive(Serialize, Deserialize)]
 pub struct Parameter {
-    name: String,
+    pub name: String,
     pub kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    binding: Option<usize>,
+    pub binding: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

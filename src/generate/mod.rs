@@ -10,6 +10,7 @@ mod review;
 mod symbols;
 mod tables;
 mod tree;
+mod trial;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use error::Error;
 use quantloom_dsl::ir::Kernel;
 pub use review::Changes;
 pub use tree::Tree;
+pub use trial::Trial;
 
 use crate::{BUILT_IN, Codec, Loads, Machine, Operation, Target};
 
@@ -25,6 +27,7 @@ use crate::{BUILT_IN, Codec, Loads, Machine, Operation, Target};
 type Built = Result<Kernel, quantloom_dsl::Error>;
 type PlainKernel = Arc<dyn Fn(&Machine) -> Built + Send + Sync>;
 type FormatKernel = Arc<dyn Fn(&Codec, &Machine) -> Built + Send + Sync>;
+type FormatTrial = Arc<dyn Fn(&Codec) -> Trial + Send + Sync>;
 
 /// How an engine reaches the kernels, besides their manifests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +63,8 @@ pub struct Generator {
     prefix: Option<String>,
     kernels: Vec<(String, PlainKernel)>,
     format_kernels: Vec<(String, FormatKernel)>,
+    trials: Vec<(String, Trial)>,
+    format_trials: Vec<(String, FormatTrial)>,
 }
 
 /// A [`Codec`], or the name of a built-in one.
@@ -176,6 +181,20 @@ impl Generator {
     ) -> &mut Self {
         self.format_kernels.push((name.to_owned(), Arc::new(build)));
         self
+    }
+
+    /// Adds a trial of the [`kernel`](Self::kernel) of that name. A kernel that has one gets a self-test, and the function
+    /// `quantloom_kernel_NAME` in C or `kernel_NAME` in Rust. This implies [`self_test`](Self::self_test).
+    pub fn trial(&mut self, kernel: &str, trial: Trial) -> &mut Self {
+        self.trials.push((kernel.to_owned(), trial));
+        self.self_test()
+    }
+
+    /// [`trial`](Self::trial) for a [`format_kernel`](Self::format_kernel), with a trial for each format. Its function is
+    /// `quantloom_format_kernel_NAME` in C or `format_kernel_NAME` in Rust, and takes the format.
+    pub fn format_trial(&mut self, kernel: &str, trial: impl Fn(&Codec) -> Trial + Send + Sync + 'static) -> &mut Self {
+        self.format_trials.push((kernel.to_owned(), Arc::new(trial)));
+        self.self_test()
     }
 
     /// Generates the files, in memory.

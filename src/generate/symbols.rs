@@ -16,6 +16,16 @@ pub fn is_plain(name: &str, longest: usize) -> bool {
     name.len() <= longest && name.starts_with(|c: char| c.is_ascii_lowercase()) && name.split('_').all(is_word)
 }
 
+/// A C string literal that holds `text` and nothing else, before or after a [`Symbols::rename`].
+pub fn c_string(text: &str) -> String {
+    let escape = |(at, &byte): (usize, &u8)| {
+        let is_renamed = SHARED.iter().any(|start| text.as_bytes()[at..].starts_with(start.as_bytes()));
+        let is_plain = byte.is_ascii_alphanumeric() || b" ,.:-_()".contains(&byte);
+        if is_plain && !is_renamed { char::from(byte).to_string() } else { format!("\\{byte:03o}") }
+    };
+    format!("\"{}\"", text.as_bytes().iter().enumerate().map(escape).collect::<String>())
+}
+
 impl Symbols {
     pub fn new(prefix: Option<&str>) -> Result<Self, Error> {
         let Some(given) = prefix else { return Ok(Self { prefix: String::new() }) };

@@ -9,6 +9,7 @@ mod docs;
 mod folder;
 mod interfaces;
 mod interrupted;
+mod own;
 mod planner;
 mod review;
 mod selection;

@@ -3,6 +3,7 @@
 use super::call::Limits;
 use super::error::{Error, Fault};
 use super::interface::TOO_MANY_BYTES;
+use super::kernel::Kernel;
 
 /// One of a call's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,4 +131,28 @@ impl<K> Plan<K> {
     pub fn workspace_bytes(&self) -> u64 {
         self.workspace.iter().fold(0, |total, &bytes| total.saturating_add(bytes))
     }
+}
+
+/// Checks one launch of a user's own kernel. Its grid is the caller's, as the kernel need not stride over its work.
+pub fn own<K: Kernel>(
+    limits: &Limits,
+    kernel: K,
+    groups: u32,
+    named: Vec<(&'static str, Argument)>,
+) -> Result<Plan<K>, Error> {
+    let needs = [
+        (groups, limits.max_groups, "workgroups"),
+        (kernel.geometry().shared_bytes, limits.shared_bytes, "bytes of shared memory"),
+    ];
+    for (needed, limit, what) in needs {
+        Fault::TooLarge
+            .unless(needed <= limit, || format!("the launch has {needed} {what}, and the limit is {limit}"))?;
+    }
+    for (name, argument) in &named {
+        Fault::Shape.unless(!matches!(argument, Argument::Buffer(Range { bytes: 0, .. })), || {
+            format!("`{name}` has no bytes")
+        })?;
+    }
+    let launch = Launch::new(limits, kernel, groups.into(), named)?;
+    Ok(Plan { launches: Vec::from_iter((groups > 0).then_some(launch)), workspace: Vec::new() })
 }

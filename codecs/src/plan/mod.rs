@@ -18,6 +18,6 @@ pub use self::error::{Error, Fault};
 pub use self::gather::{gather, gather_groups};
 pub use self::interface::*;
 pub use self::kernel::{Geometry, Kernel, Products, TileGeometry};
-pub use self::launch::{Argument, Buffer, Launch, Plan, Range};
+pub use self::launch::{Argument, Buffer, Launch, Plan, Range, own};
 pub use self::layer::{Needs, Operand, layer, layer_needs, matmul};
 pub use self::records::{quantise, quantise_groups, sort, sort_groups};

@@ -4,7 +4,7 @@
 use quantloom::kernels::decode;
 use quantloom::prelude::*;
 use quantloom::runtime::{Device, Element, Samples};
-use quantloom::{BUILT_IN, Generator, Machine, Operation};
+use quantloom::{BUILT_IN, Generator, Machine, Operation, Trial};
 
 /// Writes the sum of the squares of each row's weights. A thread takes a row.
 #[kernel]
@@ -28,14 +28,20 @@ fn row_energy(codec: &Codec, machine: &Machine, table: Bytes, mut output: Array<
     }
 }
 
+/// The launch that the generated self-test repeats on an engine's device.
+fn trial(codec: &Codec) -> Trial {
+    Trial::new("70 rows", 2).blocks("table", codec, 70).floats("output", [0.0; 70]).u32("rows", 70).u32("blocks", 1)
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
     let folder = arguments.next().ok_or("usage: own-kernel FOLDER [DEVICE [FORMAT]...]")?;
     let device = Device::open(arguments.next().as_deref().unwrap_or("cpu").parse()?)?;
     let named: Vec<Codec> = arguments.map(|name| Codec::named(&name)).collect::<Result<_, _>>()?;
 
-    let tree = Generator::new().operation(Operation::Gather).format_kernel("row_energy", row_energy).generate()?;
-    println!("{}", tree.write(folder)?.headline());
+    let mut generator = Generator::new();
+    generator.operation(Operation::Gather).format_kernel("row_energy", row_energy).format_trial("row_energy", trial);
+    println!("{}", generator.generate()?.write(folder)?.headline());
 
     let (rows, blocks) = (70, 3);
     for &codec in if named.is_empty() { BUILT_IN } else { &named } {

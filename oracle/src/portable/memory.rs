@@ -51,7 +51,7 @@ impl Outcome {
     }
 
     /// Each element's bits, with one NaN for all, and then the status.
-    pub fn words(&self) -> impl Iterator<Item = u32> {
+    pub fn words(&self) -> impl Iterator<Item = u32> + '_ {
         let (size, magnitude, infinity) = match self.element {
             None => (4, 0, 0),
             Some(Element::F32) => (4, 0x7fff_ffff, 0x7f80_0000),
@@ -65,9 +65,13 @@ impl Outcome {
 
     /// What the self-test compares.
     pub fn hash(&self) -> u64 {
-        self.words().fold(0xcbf2_9ce4_8422_2325, |hash, word| {
-            let mixed = (hash ^ u64::from(word)).wrapping_mul(0x100_0000_01b3);
-            mixed ^ mixed >> 32
-        })
+        hash(self.words())
     }
+}
+
+pub(super) fn hash(words: impl Iterator<Item = u32>) -> u64 {
+    words.fold(0xcbf2_9ce4_8422_2325, |hash, word| {
+        let mixed = (hash ^ u64::from(word)).wrapping_mul(0x100_0000_01b3);
+        mixed ^ mixed >> 32
+    })
 }

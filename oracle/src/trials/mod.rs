@@ -10,7 +10,9 @@ mod routine;
 pub use answers::Answers;
 pub use list::{brief, list};
 
-pub use crate::portable::{Extras, FILLER, Fill, GUARD, Outcome, PATTERNS, Pattern, Random, Tame, Trial, VALUES};
+pub use crate::portable::{
+    Extras, FILLER, Fill, GUARD, Outcome, OwnArgument, PATTERNS, Pattern, Random, Tame, Trial, VALUES, own_hash,
+};
 
 /// The files that need only the planner, by name, for a generated Rust module to carry.
 pub const PORTABLE_SOURCE: &[(&str, &str)] = &[
@@ -18,6 +20,7 @@ pub const PORTABLE_SOURCE: &[(&str, &str)] = &[
     ("inputs", include_str!("../portable/inputs.rs")),
     ("memory", include_str!("../portable/memory.rs")),
     ("trial", include_str!("../portable/trial.rs")),
+    ("own", include_str!("../portable/own.rs")),
 ];
 
 /// What decides a verdict, so that a record of a pass can be tied to it.

@@ -6,8 +6,8 @@ use quantloom_codecs::{ENUMERATORS, kernels};
 use quantloom_codegen::{Launcher, portable_functions};
 use serde_json::{Value, json};
 
-use super::{BANNER, answers, render, view};
-use crate::generate::compile::Folder;
+use super::{BANNER, answers, own, render, view};
+use crate::generate::compile::{Compiled, Folder};
 use crate::generate::symbols::Symbols;
 use crate::generate::{Error, Interface, Tree};
 use crate::{BUILT_IN, Target};
@@ -22,7 +22,8 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
     let activations = (ACTIVATIONS.to_owned(), render(ACTIVATIONS, &json!({ "functions": functions })));
     for folders in targets {
         let target = folders[0].target;
-        for (path, text) in files(folders, &answers).into_iter().chain([activations.clone()]) {
+        let functions = own::functions(Interface::C, folders)?;
+        for (path, text) in files(folders, &answers, &functions).into_iter().chain([activations.clone()]) {
             let comment = if path.ends_with(".txt") || path.ends_with(".cmake") { "#" } else { "//" };
             let path = if path.starts_with("quantloom") { symbols.symbol(&path) } else { path };
             tree.add(&format!("{target}/{path}"), symbols.rename(&format!("{comment} {BANNER}\n{text}")).into_bytes())?;
@@ -32,7 +33,7 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
 }
 
 /// One target's files, before the prefix.
-fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(String, String)> {
+fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions: &[Value]) -> Vec<(String, String)> {
     let target = folders[0].target;
     let launcher = target.facts().launcher;
     let (family, extension) = match launcher {
@@ -41,10 +42,12 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         Launcher::Cpu => ("cpu", "cpp"),
         Launcher::Engine | Launcher::Metal | Launcher::TtMetal => ("engine", "cpp"),
     };
-    let built_in =
-        |folder: &Folder| view::folder(folder, folder.kernels.iter().filter(|kernel| kernel.built_in.is_some()));
-    let views: Vec<Value> = folders.iter().map(built_in).collect();
-    let kernels = views.iter().filter_map(|view| view["kernels"].as_array()).flatten();
+    // A launcher offers only what it can self-test.
+    let is_tested = |kernel: &&Compiled| kernel.built_in.is_some() || !kernel.trials.is_empty();
+    let views: Vec<Value> =
+        folders.iter().map(|folder| view::folder(folder, folder.kernels.iter().filter(is_tested))).collect();
+    let kernels =
+        views.iter().filter_map(|view| view["kernels"].as_array()).flatten().filter(|kernel| kernel["is_own"] == false);
     let signatures: BTreeMap<_, _> = kernels.map(|kernel| (kernel["stem"].as_str(), &kernel["parameters"])).collect();
     let values = json!({
         "target": target.name(),
@@ -55,6 +58,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         "extension": extension,
         "library": format!("quantloom_{}", target.name().replace('-', "_")),
         "signatures": Vec::from_iter(signatures),
+        "functions": functions,
         "codes": view::codes(),
         "names": format_names(folders),
         "max_groups": target.facts().max_groups,
@@ -83,12 +87,13 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         ("launcher/plan.cpp", include_str!("../templates/plan.cpp").into()),
         ("launcher/self_test.cpp", include_str!("../templates/self_test.cpp").into()),
     ];
-    let own = match launcher {
+    let native = match launcher {
         Launcher::Vulkan => Some(("launcher/driver.h", include_str!("../templates/vulkan_driver.h").into())),
         Launcher::Metal => Some(("launcher/metal.mm", include_str!("../templates/metal.mm").into())),
         Launcher::TtMetal => Some(("launcher/tt_metal.cpp", include_str!("../templates/tt_metal.cpp").into())),
         Launcher::Runtime { .. } | Launcher::Cpu | Launcher::Engine => None,
     };
+    let own = (!functions.is_empty()).then(|| ("launcher/own.cpp", render("own.cpp", &values)));
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));
     let describe = |(folder, view): (&Folder, Value)| {
@@ -96,7 +101,14 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>) -> Vec<(S
         (format!("{}/describe.{extension}", folder.name), render("describe.cpp", &values))
     };
     let descriptions = folders.iter().zip(views).map(describe);
-    shared.into_iter().chain(own).chain(embed).map(|(path, text)| (path.to_owned(), text)).chain(descriptions).collect()
+    shared
+        .into_iter()
+        .chain(native)
+        .chain(own)
+        .chain(embed)
+        .map(|(path, text)| (path.to_owned(), text))
+        .chain(descriptions)
+        .collect()
 }
 
 /// The enumerators. A built-in format has its own whatever is chosen, so an engine's table always compiles.

@@ -2,6 +2,7 @@
 
 mod answers;
 mod c;
+mod own;
 mod view;
 
 use std::sync::LazyLock;
@@ -27,6 +28,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
         ("formats.cpp", include_str!("../templates/formats.cpp.tera")),
         ("kernels.rs", include_str!("../templates/kernels.rs.tera")),
         ("launcher.h", include_str!("../templates/launcher.h.tera")),
+        ("own.cpp", include_str!("../templates/own.cpp.tera")),
         ("quantloom.h", include_str!("../templates/quantloom.h.tera")),
         ("quantloom_activations.h", include_str!("../templates/quantloom_activations.h.tera")),
     ]);
@@ -68,9 +70,15 @@ fn add_rust(targets: &[&[Folder]], has_self_test: bool, tree: &mut Tree) -> Resu
             view
         };
         let views: Vec<_> = folders.iter().map(view).collect();
-        json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views })
+        let functions = own::functions(Interface::Rust, folders)?;
+        Ok(
+            json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views, "functions": functions }),
+        )
     };
-    let values = json!({ "planner": carried(PLANNER_SOURCE), "trials": has_self_test.then(|| carried(PORTABLE_SOURCE)), "targets": targets.iter().map(describe).collect::<Vec<_>>() });
+    let targets: Vec<_> = targets.iter().map(describe).collect::<Result<_, Error>>()?;
+    let own =
+        targets.iter().any(|target| target["functions"] != json!([])).then_some(include_str!("../templates/own.rs"));
+    let values = json!({ "planner": carried(PLANNER_SOURCE), "trials": has_self_test.then(|| carried(PORTABLE_SOURCE)), "own": own, "targets": targets });
     tree.add("kernels.rs", format!("// {BANNER}\n{}", render("kernels.rs", &values)).into_bytes())
 }
 

@@ -89,10 +89,13 @@ fn products(routines: &[Routine]) -> Value {
 /// Its manifest entry, and what follows from that.
 fn kernel(compiled: &Compiled, machine: &Machine) -> Value {
     let described = manifest::Kernel::new(compiled, machine);
-    let letters: String = described.parameters.iter().filter_map(|parameter| parameter.kind.chars().next()).collect();
+    // `i` is an input, and an i32 travels as a u32 does.
+    let letter = |kind: &str| if kind == "i32" { Some('u') } else { kind.chars().next() };
+    let letters: String = described.parameters.iter().filter_map(|parameter| letter(&parameter.kind)).collect();
     let mut view = json!(described);
     view["name"] = json!(compiled.name);
-    view["stem"] = json!(compiled.file().split('.').next());
+    view["stem"] = json!(compiled.stem());
+    view["is_own"] = json!(compiled.built_in.is_none());
     view["whole_file"] = json!(whole_file(compiled));
     view["letters"] = json!(letters);
     view

@@ -2,22 +2,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cstring>
-#include <new>
 #include <string>
-#include <unordered_map>
 
 #include "plan.h"
 
 using namespace quantloom_launcher;
-
-struct quantloom_context {
-  std::unique_ptr<Device> device;
-  // How the self-test of each kernel ended.
-  std::unordered_map<const Kernel*, quantloom_error> verdicts;
-  // The gathers and the products that may launch.
-  std::vector<const void*> passed;
-  std::string report;
-};
 
 namespace {
 
@@ -50,41 +39,11 @@ Products offered(const quantloom_context& context, Products products) {
   return products;
 }
 
-// No exception may reach a C caller.
-template <class Body>
-quantloom_error allocating(Body body) {
-  try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return QUANTLOOM_ERROR_DEVICE;
-  }
-}
-
-// Loads a kernel and runs its trials, once. A failure adds a line to the report.
 quantloom_error test(quantloom_context& context, const Format& format, Role role, const Kernel& kernel, const Products& helpers) {
-  if (const auto known = context.verdicts.find(&kernel); known != context.verdicts.end()) return known->second;
-  Device& device = *context.device;
-  const auto fail = [&](quantloom_error error, const std::string& cause) {
-    context.report += kernel.entry + cause + "\n";
-    // The driver may have been short of memory, so the next self-test tries a needed kernel again.
-    const bool is_needed = role == Role::GATHER || &kernel == helpers.matvec;
-    return is_needed && error == QUANTLOOM_ERROR_DEVICE ? error : context.verdicts[&kernel] = error;
-  };
-  if (kernel.shared_bytes > device.shared_bytes) {
-    const std::string limit = std::to_string(device.shared_bytes);
-    return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
-                                               limit + ": generate it with `--shared-bytes " + limit + "`");
-  }
-  device.cause.clear();
-  const auto why = [&](quantloom_error error) { return device.cause.empty() ? quantloom_error_text(error) : device.cause; };
-  if (const quantloom_error error = device.load(kernel)) return fail(error, " did not load: " + why(error));
-  for (uint32_t i = 0; i < kernel.trial_count; ++i) {
-    const Answer& answer = kernel.answers[i];
-    if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, answer)) {
-      return fail(error, std::string(" failed the trial \"") + kernel.trials[answer.trial].name + "\": " + why(error));
-    }
-  }
-  return context.verdicts[&kernel] = QUANTLOOM_OK;
+  return test_kernel(context, kernel, role == Role::GATHER || &kernel == helpers.matvec, kernel.trial_count, [&](uint32_t index) {
+    const Answer& answer = kernel.answers[index];
+    return Tried{kernel.trials[answer.trial].name, run_trial(*context.device, format, role, kernel, helpers, answer)};
+  });
 }
 
 // Only the mat-vec has to pass, as it can do the work of the others.
@@ -211,6 +170,29 @@ quantloom_error read_layer(const quantloom_context* context, const quantloom_lay
 
 }  // namespace
 
+quantloom_error quantloom_launcher::test_kernel(quantloom_context& context, const quantloom_kernel& kernel, bool is_needed, uint32_t trials,
+                                                const std::function<Tried(uint32_t)>& run) {
+  if (const auto known = context.verdicts.find(&kernel); known != context.verdicts.end()) return known->second;
+  Device& device = *context.device;
+  const auto fail = [&](quantloom_error error, const std::string& cause) {
+    context.report += kernel.entry + cause + "\n";
+    // The driver may have been short of memory, so the next self-test tries a needed kernel again.
+    return is_needed && error == QUANTLOOM_ERROR_DEVICE ? error : context.verdicts[&kernel] = error;
+  };
+  if (kernel.shared_bytes > device.shared_bytes) {
+    const std::string limit = std::to_string(device.shared_bytes);
+    return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
+                                               limit + ": generate it with `--shared-bytes " + limit + "`");
+  }
+  device.cause.clear();
+  const auto why = [&](quantloom_error error) { return device.cause.empty() ? quantloom_error_text(error) : device.cause; };
+  if (const quantloom_error error = device.load(kernel)) return fail(error, " did not load: " + why(error));
+  for (uint32_t index = 0; index < trials; ++index) {
+    if (const Tried tried = run(index); tried.error) return fail(tried.error, std::string(" failed the trial \"") + tried.name + "\": " + why(tried.error));
+  }
+  return context.verdicts[&kernel] = QUANTLOOM_OK;
+}
+
 quantloom_error quantloom_launcher::open_context(const void* given, quantloom_context** context,
                                                  const std::function<quantloom_error(std::unique_ptr<Device>&)>& open) {
   if (!given || !context) return QUANTLOOM_ERROR_ARGUMENT;
@@ -311,8 +293,7 @@ quantloom_error quantloom_quantise(const quantloom_context* context, quantloom_s
   if (args.width > MAX_WIDTH || args.tokens > MAX_COUNT) return QUANTLOOM_ERROR_TOO_LARGE;
   const bool is_whole = args.width && args.width % (args.records == QUANTLOOM_RECORDS_Q8_K ? 256 : 32) == 0;
   if (!is_whole || (args.input_stride && args.input_stride < args.width)) return QUANTLOOM_ERROR_SHAPE;
-  const auto verdict = context->verdicts.find(kernel);
-  return launch(*context, stream, verdict != context->verdicts.end() && !verdict->second, 0, [&](Sink& sink) {
+  return launch(*context, stream, context->offers(kernel), 0, [&](Sink& sink) {
     const Range records = {args.output, args.tokens * record_row_bytes(args.width), 16};
     const Rows rows = {args.input_element, args.input_stride};
     return args.tokens ? plan_quantise(*context->device, *kernel, args.input, rows, args.tokens, args.width, false, records, sink) : QUANTLOOM_OK;

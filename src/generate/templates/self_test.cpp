@@ -112,8 +112,7 @@ struct Arena {
     for (const uint8_t *element = &memory[offset_of(buffer)], *end = element + bytes; element < end; element += size) {
       uint32_t bits = 0;
       for (uint64_t i = 0; i < size; ++i) bits |= uint32_t(element[i]) << 8 * i;
-      so_far = (so_far ^ ((bits & magnitude) > infinity ? magnitude : bits)) * 0x100000001b3;
-      so_far ^= so_far >> 32;
+      so_far = mix(so_far, (bits & magnitude) > infinity ? magnitude : bits);
     }
     return so_far;
   }
@@ -224,7 +223,7 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   // Records and batches are words, in which no two are alike.
   const uint64_t size = has_weights ? size_of(output) : 4;
   const uint32_t magnitude = !has_weights ? 0 : size == 4 ? 0x7fffffff : 0x7fff;
-  const uint64_t hash = arena.hash(0xcbf29ce484222325, guarded, bytes + 2 * GUARD, size, magnitude, truncate(INFINITY_BITS, output));
+  const uint64_t hash = arena.hash(EMPTY_HASH, guarded, bytes + 2 * GUARD, size, magnitude, truncate(INFINITY_BITS, output));
   return arena.hash(hash, args.status, 4, 4, 0, 0) == answer.hash ? QUANTLOOM_OK : QUANTLOOM_ERROR_SELF_TEST;
 }
 

@@ -43,12 +43,11 @@ struct Loaded {
     };
     push(launch.groups, false);
     push(tables ? tables->get_reference_buffer()->address() : 0, false);
-    for (uint32_t i = 0; i < launch.buffer_count; ++i) {
-      const quantloom_buffer start = launch.buffers[i].start;
+    const auto push_buffer = [&](quantloom_buffer start) {
       push(tensor_of(start)->address(), false);
       push(start.offset | uint64_t(tensor_of(start)->page_size()) << PAGE_SHIFT, true);
-    }
-    for (uint32_t i = 0; i < launch.scalar_count; ++i) push(launch.scalars[i], launch.kernel->parameters[launch.buffer_count + i] == 's');
+    };
+    launch.visit(push_buffer, push);
   }
 };
 
@@ -112,7 +111,7 @@ struct TtMetal final : Device {
     const auto handle = metal::CreateKernelFromString(program, static_cast<const char*>(kernel.code), cores, config);
 
     std::vector<uint32_t> common(2), range(2);
-    for (const char* kind = kernel.parameters; *kind; ++kind) common.resize(common.size() + (*kind == 'i' || *kind == 'o' ? 3 : *kind == 's' ? 2 : 1));
+    for (const char* kind = kernel.parameters; *kind; ++kind) common.resize(common.size() + (is_buffer(*kind) ? 3 : *kind == 's' ? 2 : 1));
     metal::SetCommonRuntimeArgs(program, handle, common);
     loaded->common = &metal::GetCommonRuntimeArgs(program, handle);
     for (uint32_t index = 0; index < processors; ++index) {
