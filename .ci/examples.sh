@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip|metal]...
+# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip|metal|tenstorrent]...
 # `cargo test --workspace` runs examples/llama, on a tiny model.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
@@ -57,7 +57,8 @@ example_rust-engine() {
 }
 
 example_own() {
-  run own-format q3 vulkan
+  run own-format gen --codec q3 --out q3
+  run own-format verify --codec q3 --device vulkan
   run own-kernel energy vulkan q4_k iq1_s mxfp4
 }
 
@@ -119,7 +120,14 @@ example_metal() {
   run_engine metal
 }
 
-[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip metal
+# It links tt-metal's own library. tests/generate/own.rs runs the same back end on a simulator, with less work.
+example_tenstorrent() {
+  vendor tenstorrent --codec q4_k,iq4_nl --op gather,matmul
+  TT_METAL_RUNTIME_ROOT=$QUANTLOOM_TT_SIMULATORS/../../ttnn build tenstorrent -DTT-Metalium_DIR="$repository/tests/tenstorrent/metalium"
+  echo "NOT RUN: the Tenstorrent engine was built, but its self-tests are too long for the simulator"
+}
+
+[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip metal tenstorrent
 for name; do
   echo "== example: $name"
   SECONDS=0

@@ -4,10 +4,13 @@
 //!   script can use it with `default-features = false`.
 //! - [`prelude`] is the language in which formats and kernels are written.
 //! - `runtime` and `gguf`, behind the features of those names, run kernels and read models.
+//! - `cli`, behind its feature, is the whole command line, for a program with formats of its own.
 //!
 //! These pages are the whole API. The crates beneath this one, and items hidden from these pages,
 //! serve its own command line and tests, and may change in any release.
 
+#[cfg(feature = "cli")]
+pub mod cli;
 mod generate;
 #[cfg(feature = "runtime")]
 mod residency;

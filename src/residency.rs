@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use quantloom_codecs::{Codec, Order};
+use quantloom_codecs::{BUILT_IN, Codec, Order};
 use quantloom_files::gguf::{Cause, Model, TensorInfo};
 use quantloom_runtime::{Device, MAX_DIMENSION, MAX_WIDTH, Operation};
 
@@ -45,7 +45,13 @@ impl<'a> Residency<'a> {
     /// The report for each tensor of `model`, in file order. It reads no weights, so the model may
     /// come from [`Model::open_header`]. Kernels that have no recorded pass go through the gate.
     pub fn of(model: &'a Model, device: &Device) -> Vec<Self> {
-        let holding = |tensor: &TensorInfo| match (tensor.check(), Codec::with_gguf_type(tensor.type_id)) {
+        Self::among(BUILT_IN, model, device)
+    }
+
+    /// [`of`](Self::of), where those are all the `formats`.
+    pub(crate) fn among(formats: &[Codec], model: &'a Model, device: &Device) -> Vec<Self> {
+        let codec = |tensor: &TensorInfo| formats.iter().find(|codec| codec.gguf_type() == tensor.type_id).copied();
+        let holding = |tensor: &TensorInfo| match (tensor.check(), codec(tensor)) {
             (Ok(()), Some(codec)) => obstacle(tensor, codec, device).map_or(Holding::Quantised, Holding::Widened),
             (Ok(()) | Err(Cause::Dimensions { .. }), None) => Holding::Plain,
             (Err(Cause::UnknownType { .. }), _) => Holding::Widened("no format has this type".into()),

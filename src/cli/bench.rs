@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use anyhow::{Context, ensure};
-use quantloom::Codec;
-use quantloom::runtime::bench::{Bench, Workload};
-use quantloom::runtime::{Device, Evidence};
 use quantloom_codecs::{Routine, Schedule};
 use quantloom_dsl::{Machine, Unit};
 
-use crate::{CodecArguments, DeviceArguments, print};
+use crate::Codec;
+use crate::cli::{CodecArguments, DeviceArguments, Formats, print};
+use crate::runtime::bench::{Bench, Workload};
+use crate::runtime::{Device, Evidence};
 
 /// What a device that is not hardware is timed on, since the named workloads would take it hours.
 const SMALL_WORKLOADS: [&str; 2] = ["gather:1024x1024x64", "matmul:256x1024x1"];
@@ -43,13 +43,13 @@ pub struct Arguments {
     schedules: Vec<String>,
 }
 
-fn named(text: &str) -> Result<(String, Workload), quantloom::runtime::Error> {
+fn named(text: &str) -> Result<(String, Workload), crate::runtime::Error> {
     Ok((text.to_owned(), text.parse()?))
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
     let device = arguments.device.open()?;
-    crate::note(format_args!("{} ({})", device.info(), device.info().evidence));
+    crate::cli::note(format_args!("{} ({})", device.info(), device.info().evidence));
     let workloads = match (&arguments.workloads[..], device.info().evidence) {
         ([], Evidence::Hardware) => Workload::NAMED.iter().map(|(name, _)| named(name)).collect::<Result<_, _>>()?,
         ([], _) => SMALL_WORKLOADS.into_iter().map(named).collect::<Result<_, _>>()?,
@@ -58,7 +58,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.csv {
         print("codec,workload,microseconds")?;
     }
-    let (codecs, machine) = (arguments.codecs.chosen(), device.info().machine);
+    let (codecs, machine) = (arguments.codecs.chosen(formats), device.info().machine);
     let routines = Routine::on(&machine, &codecs);
     if arguments.sweep.is_some() {
         let candidates = routines.iter().map(|&routine| candidates(arguments, routine, &machine));
@@ -94,13 +94,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             })?;
         }
     }
-    crate::note_passed_over(&device);
+    crate::cli::note_passed_over(&device);
     ensure!(measured > 0, "nothing was measured, for the reasons above");
     Ok(())
 }
 
 fn left_out(subject: impl Display, reason: impl Display) {
-    crate::note(format_args!("left out {subject}: {reason}"));
+    crate::cli::note(format_args!("left out {subject}: {reason}"));
 }
 
 /// Why `workload` does not suit `codec`.
@@ -167,7 +167,7 @@ fn sweep(
         // The device would otherwise time a slower kernel in place of one that fails.
         device.check(routine, 0)?;
         let times = workloads.iter().map(|(_, workload)| bench.measure(workload)).collect::<Result<Vec<_>, _>>()?;
-        crate::note(format_args!("{} {schedule} {times:.2?}", routine.name()));
+        crate::cli::note(format_args!("{} {schedule} {times:.2?}", routine.name()));
         results.push((times[0], times.iter().product::<f64>(), schedule));
     }
     let fastest = results.iter().map(|&(first, ..)| first).fold(f64::INFINITY, f64::min);

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
-use quantloom::runtime::Element;
 use quantloom_files::destination::Destination;
 use quantloom_files::npy;
 
-use crate::DeviceArguments;
+use crate::cli::DeviceArguments;
+use crate::runtime::Element;
 
 /// The most values, of input or of result, that are held at once. It bounds the command's memory.
 pub const BATCH_VALUES: usize = 1 << 21;

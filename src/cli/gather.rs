@@ -1,11 +1,11 @@
 //! `quantloom gather`.
 
-use quantloom::Operation;
-use quantloom::runtime::Shape;
-
-use crate::batches::batches;
-use crate::compute::{BATCH_VALUES, Common, Used, ids_file, read_ids};
-use crate::model::{self, Tensor};
+use crate::Operation;
+use crate::cli::Formats;
+use crate::cli::batches::batches;
+use crate::cli::compute::{BATCH_VALUES, Common, Used, ids_file, read_ids};
+use crate::cli::model::{self, Tensor};
+use crate::runtime::Shape;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,10 +16,10 @@ pub struct Arguments {
     ids: Option<String>,
 }
 
-pub fn run(Arguments { common, ids }: &Arguments) -> anyhow::Result<()> {
+pub fn run(Arguments { common, ids }: &Arguments, formats: &Formats) -> anyhow::Result<()> {
     let destination = common.destination(ids.as_deref().and_then(ids_file))?;
-    let model = model::open(&common.model)?;
-    let tensor = Tensor::named(&model, &common.tensor)?;
+    let model = model::open(&common.model, formats)?;
+    let tensor = Tensor::named(&model, formats, &common.tensor)?;
     let ids = ids.as_deref().map(|ids| read_ids(ids, tensor.rows(), "row", None)).transpose()?;
     let (shape, count) = match &ids {
         Some(ids) => ([&ids.shape[..], &[tensor.width]].concat(), ids.values.len()),

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::ValueEnum;
-use quantloom::{Generator, Interface, Loads, Operation, Order, Target};
+
+use crate::cli::Formats;
+use crate::{Generator, Interface, Loads, Operation, Order, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -12,7 +14,7 @@ pub struct Arguments {
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<Target>,
     #[command(flatten)]
-    codecs: crate::CodecArguments,
+    codecs: crate::cli::CodecArguments,
     /// An operation to include; all of them by default
     #[arg(long = "op", value_name = "OP", value_delimiter = ',', ignore_case = true)]
     operations: Vec<OperationName>,
@@ -81,8 +83,8 @@ enum InterfaceName {
 }
 
 impl Arguments {
-    fn generator(&self) -> Generator {
-        let mut generator = Generator::new();
+    fn generator(&self, formats: &Formats) -> Generator {
+        let mut generator = Generator::knowing(formats.own());
         generator.targets(self.targets.iter().copied()).formats(self.codecs.codecs.iter().copied()).self_test();
         generator.operations(self.operations.iter().map(|name| match name {
             OperationName::Gather => Operation::Gather,
@@ -117,13 +119,13 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (tree, out) = (arguments.generator().generate()?, &arguments.out);
+pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
+    let (tree, out) = (arguments.generator(formats).generate()?, &arguments.out);
     let changes = if arguments.check { tree.compare(out) } else { tree.write(out) }?;
     if changes.is_empty() {
-        return crate::print(format!("{} is up to date.", out.display()));
+        return crate::cli::print(format!("{} is up to date.", out.display()));
     }
-    crate::print(if arguments.check { changes.summary() + "\n" + &changes.diff() } else { changes.headline() })?;
+    crate::cli::print(if arguments.check { changes.summary() + "\n" + &changes.diff() } else { changes.headline() })?;
     ensure!(!arguments.check, "{} is out of date: run the same command without --check", out.display());
     Ok(())
 }

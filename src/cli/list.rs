@@ -1,17 +1,17 @@
 //! `quantloom codecs` and `quantloom devices`.
 
-use quantloom::runtime::{Device, DeviceKind, Error};
-use quantloom::{BUILT_IN, Partner};
+use crate::Partner;
+use crate::cli::{Formats, print};
+use crate::runtime::{Device, DeviceKind, Error};
 
-use crate::print;
-
-pub fn codecs() -> anyhow::Result<()> {
-    print("format    type  weights  bytes  bits/weight  activations")?;
-    for codec in BUILT_IN {
+pub fn codecs(formats: &Formats) -> anyhow::Result<()> {
+    let width = formats.all().iter().map(|codec| codec.name().len() + 1).max().unwrap_or(0);
+    print(format!("{:<width$} type  weights  bytes  bits/weight  activations", "format"))?;
+    for codec in formats.all() {
         let (name, id, weights, bytes) = (codec.name(), codec.gguf_type(), codec.block_weights(), codec.block_bytes());
         let bits = f64::from(8 * bytes) / f64::from(weights);
         let partner = codec.partner().map_or("gather only", Partner::name);
-        print(format!("{name:<9} {id:>4}  {weights:>7}  {bytes:>5}  {bits:>11.3}  {partner}"))?;
+        print(format!("{name:<width$} {id:>4}  {weights:>7}  {bytes:>5}  {bits:>11.3}  {partner}"))?;
     }
     Ok(())
 }

@@ -3,28 +3,18 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use quantloom::Codec;
-use quantloom::gguf::{self, BlockLayout, Model, TensorInfo, TensorReader};
-use quantloom::runtime::{Device, Shape, Weights};
 
-use crate::batches::batches;
+use crate::Codec;
+use crate::cli::Formats;
+use crate::cli::batches::batches;
+use crate::gguf::{Model, TensorInfo, TensorReader};
+use crate::runtime::{Device, Shape, Weights};
 
 /// The most bytes of weights on their way to a device.
 const UPLOADED_BYTES: usize = 16 << 20;
 
-pub fn layout(gguf_type: u32) -> Option<BlockLayout> {
-    Codec::with_gguf_type(gguf_type)
-        .map(|codec| BlockLayout { weights: codec.block_weights(), bytes: codec.block_bytes() })
-}
-
-pub fn open(path: &Path) -> anyhow::Result<Model> {
-    Ok(Model::open(path, layout)?)
-}
-
-/// The name of any type that a file may hold.
-pub fn type_name(gguf_type: u32) -> String {
-    let known = Codec::with_gguf_type(gguf_type).map(|codec| codec.name()).or(gguf::plain_type_name(gguf_type));
-    known.map_or_else(|| format!("unknown type {gguf_type}"), str::to_owned)
+pub fn open(path: &Path, formats: &Formats) -> anyhow::Result<Model> {
+    Ok(Model::open(path, |gguf_type| formats.layout(gguf_type))?)
 }
 
 /// A quantised tensor of a model.
@@ -38,17 +28,17 @@ pub struct Tensor<'a> {
 }
 
 impl<'a> Tensor<'a> {
-    pub fn named(model: &'a Model, name: &str) -> anyhow::Result<Self> {
-        Self::new(model, model.tensor(name)?)
+    pub fn named(model: &'a Model, formats: &Formats, name: &str) -> anyhow::Result<Self> {
+        Self::new(model, formats, model.tensor(name)?)
     }
 
-    pub fn new(model: &'a Model, info: &'a TensorInfo) -> anyhow::Result<Self> {
+    pub fn new(model: &'a Model, formats: &Formats, info: &'a TensorInfo) -> anyhow::Result<Self> {
         let (name, bytes) = (&info.name, model.data(info)?);
-        let codec = Codec::with_gguf_type(info.type_id).with_context(|| {
-            format!("tensor {name:?} is {}, which is not a quantised format", type_name(info.type_id))
+        let codec = formats.with_gguf_type(info.type_id).with_context(|| {
+            format!("tensor {name:?} is {}, which is not a quantised format", formats.type_name(info.type_id))
         })?;
         if info.gap() > 0 {
-            crate::note(format_args!(
+            crate::cli::note(format_args!(
                 "warning: {} unused bytes follow tensor {name:?}. If the file is from a fork of ggml in which \
                  type {} is not {}, the result is meaningless",
                 info.gap(),

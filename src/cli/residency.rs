@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use quantloom::gguf::Model;
-use quantloom::{Codec, Holding, Residency};
-
-use crate::{DeviceArguments, model, print};
+use crate::cli::{DeviceArguments, Formats, print};
+use crate::gguf::Model;
+use crate::{Holding, Residency};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,8 +24,8 @@ fn size(bytes: u128) -> String {
     format!("{:.*} {unit}", usize::from(power > 0), bytes as f64 / 1024f64.powi(power as i32))
 }
 
-fn describe(line: &Residency) -> String {
-    let has_no_dot = Codec::with_gguf_type(line.tensor.type_id).is_some_and(|codec| codec.partner().is_none());
+fn describe(line: &Residency, formats: &Formats) -> String {
+    let has_no_dot = formats.with_gguf_type(line.tensor.type_id).is_some_and(|codec| codec.partner().is_none());
     match &line.holding {
         Holding::Quantised if has_no_dot => "quantised, gather only".into(),
         holding => holding.to_string(),
@@ -39,14 +38,14 @@ fn totals(lines: &[&Residency]) -> (usize, String, String) {
     (lines.len(), size(held.sum()), size(widened.sum()))
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let model = Model::open_header(&arguments.model, model::layout)?;
+pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
+    let model = Model::open_header(&arguments.model, |gguf_type| formats.layout(gguf_type))?;
     let device = arguments.device.open()?;
-    let report = Residency::of(&model, &device);
-    crate::note_passed_over(&device);
+    let report = Residency::among(formats.all(), &model, &device);
+    crate::cli::note_passed_over(&device);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for line in &report {
-        groups.entry((model::type_name(line.tensor.type_id), describe(line))).or_default().push(line);
+        groups.entry((formats.type_name(line.tensor.type_id), describe(line, formats))).or_default().push(line);
     }
 
     print(format!("{} ({}): {}", device.kind(), device.info().evidence, device.info().description))?;

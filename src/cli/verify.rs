@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-use quantloom::runtime::{Device, DeviceKind};
-use quantloom::{Codec, Target};
 use quantloom_codecs::Routine;
+use quantloom_oracle::Oracle;
 use rayon::prelude::*;
 
-use crate::{CodecArguments, DeviceArguments, print, verify_model};
+use crate::cli::{CodecArguments, DeviceArguments, Formats, print, verify_model};
+use crate::runtime::{Device, DeviceKind};
+use crate::{Codec, Operation, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -81,15 +82,21 @@ pub fn subjects(arguments: &DeviceArguments) -> anyhow::Result<Vec<Device>> {
     })
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let codecs = arguments.codecs.chosen();
+pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
+    let codecs = arguments.codecs.chosen(formats);
     match &arguments.model {
-        Some(path) => verify_model::run(arguments, path, &codecs),
+        Some(path) => verify_model::run(arguments, path, formats, &codecs),
         None => verify_kernels(arguments, &codecs),
     }
 }
 
 fn verify_kernels(arguments: &Arguments, codecs: &[Codec]) -> anyhow::Result<()> {
+    // A device would agree with the oracle on a format that contradicts itself.
+    for (&codec, operation) in codecs.iter().flat_map(|codec| Operation::ALL.map(|operation| (codec, operation))) {
+        if Routine::required(operation, codec).is_ok() {
+            Oracle::default().admit(codec, operation)?;
+        }
+    }
     let devices = subjects(&arguments.device)?;
     let routines = Routine::on(&devices[0].info().machine, codecs);
     devices.iter().try_for_each(|device| print(device.info()))?;

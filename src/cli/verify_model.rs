@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Context;
-use quantloom::gguf::Cause;
-use quantloom::runtime::{
-    Activations, Device, DeviceKind, Element, Evidence, Matmul, Options, Samples, Shape, Weights,
-};
-use quantloom::{Codec, Loads, Operation, Order};
 
-use crate::model::{self, Tensor};
-use crate::print;
-use crate::verify::{Arguments, Tally, subjects};
+use crate::cli::model::{self, Tensor};
+use crate::cli::verify::{Arguments, Tally, subjects};
+use crate::cli::{Formats, print};
+use crate::gguf::Cause;
+use crate::runtime::{Activations, Device, DeviceKind, Element, Evidence, Matmul, Options, Samples, Shape, Weights};
+use crate::{Codec, Loads, Operation, Order};
 
 /// Tokens in the product of each tensor: one alone, and a batch.
 const TOKENS: [usize; 2] = [1, 9];
@@ -23,14 +21,14 @@ const WITNESSED_ROWS: usize = 4;
 /// The most weights that are decoded at once.
 const GATHERED: usize = 1 << 20;
 
-pub fn run(arguments: &Arguments, path: &Path, codecs: &[Codec]) -> anyhow::Result<()> {
-    let model = model::open(path)?;
+pub fn run(arguments: &Arguments, path: &Path, formats: &Formats, codecs: &[Codec]) -> anyhow::Result<()> {
+    let model = model::open(path, formats)?;
     let device = subjects(&arguments.device)?.swap_remove(0);
     print(device.info())?;
     let (mut tensors, mut left_out) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for info in model.tensors() {
         let name = info.name.escape_debug().to_string();
-        let reason = match (info.check(), Codec::with_gguf_type(info.type_id)) {
+        let reason = match (info.check(), formats.with_gguf_type(info.type_id)) {
             _ if info.weights() == 0 => "empty",
             (Err(Cause::UnknownType { .. }), _) => "no format has this type",
             (Ok(()) | Err(Cause::Dimensions { .. }), None) => "not a quantised format",
@@ -39,11 +37,11 @@ pub fn run(arguments: &Arguments, path: &Path, codecs: &[Codec]) -> anyhow::Resu
             (Ok(()), Some(codec)) if !codecs.contains(&codec) => "not chosen",
             // Any other flaw is damage to the file, which fails whichever formats are chosen.
             _ => {
-                tensors.push((name, Tensor::new(&model, info)));
+                tensors.push((name, Tensor::new(&model, formats, info)));
                 continue;
             }
         };
-        left_out.entry((model::type_name(info.type_id), reason)).or_default().push(name);
+        left_out.entry((formats.type_name(info.type_id), reason)).or_default().push(name);
     }
 
     let native = native_reference(arguments, &device);

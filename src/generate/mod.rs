@@ -54,6 +54,8 @@ pub enum Interface {
 pub struct Generator {
     targets: Vec<Target>,
     formats: Vec<Result<Codec, quantloom_codecs::Error>>,
+    /// Those that join the built-in formats where none is chosen.
+    known: Vec<Codec>,
     operations: Vec<Operation>,
     interfaces: Vec<Interface>,
     loads: Loads,
@@ -89,6 +91,12 @@ impl Generator {
     /// A generator of everything.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A generator of everything, those `formats` included.
+    #[cfg(feature = "cli")]
+    pub(crate) fn knowing(formats: &[Codec]) -> Self {
+        Self { known: formats.to_vec(), ..Self::default() }
     }
 
     /// Adds a target.
@@ -250,15 +258,15 @@ impl Generator {
     /// The chosen formats, in an order that does not depend on how they were listed.
     fn codecs(&self) -> Result<Vec<Codec>, Error> {
         let listed: Vec<Codec> = self.formats.iter().cloned().collect::<Result<_, _>>()?;
-        for codec in &listed {
+        let mut codecs = chosen(&listed, &[BUILT_IN, &self.known].concat());
+        for codec in &codecs {
             codec.validate()?;
             let clashes = |other: &Codec| other.name().eq_ignore_ascii_case(codec.name()) && other != codec;
             let is_reserved = compile::RESERVED_FOLDERS.iter().any(|name| name.eq_ignore_ascii_case(codec.name()));
-            if is_reserved || listed.iter().any(clashes) {
+            if is_reserved || codecs.iter().any(clashes) {
                 return Err(Error::NameTaken(codec.name().to_owned()));
             }
         }
-        let mut codecs = chosen(&listed, BUILT_IN);
         codecs.sort_by_key(Codec::name);
         Ok(codecs)
     }

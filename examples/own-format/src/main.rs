@@ -1,9 +1,6 @@
-//! A format of one's own: `own-format FOLDER [DEVICE]` generates its kernels, gates them and times them.
+//! A format of one's own, in a program that has the whole command line: `own-format --help`.
 
 use quantloom::prelude::*;
-use quantloom::runtime::Device;
-use quantloom::runtime::bench::Bench;
-use quantloom::{Generator, Operation, Order};
 
 /// 32 weights of three bits, centred on 4, under one scale.
 #[derive(Layout)]
@@ -33,19 +30,6 @@ impl Format for Q3 {
     }
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut arguments = std::env::args().skip(1);
-    let folder = arguments.next().ok_or("usage: own-format FOLDER [DEVICE]")?;
-    let device = Device::open(arguments.next().as_deref().unwrap_or("cpu").parse()?)?;
-    let codec = Codec::of::<Q3>();
-
-    print!("{}", Generator::new().format(codec).generate()?.write(folder)?.summary());
-
-    device.admit(Operation::Gather, codec)?;
-    device.admit(Operation::Matmul(Order::Serial), codec)?;
-    println!("{} offers Q3: {}", device.kind(), device.info());
-
-    let microseconds = Bench::new(&device, codec)?.measure(&"matmul:1024x1024x1".parse()?)?;
-    println!("a 1024 by 1024 mat-vec takes {microseconds:.1} µs");
-    Ok(())
+fn main() -> std::process::ExitCode {
+    quantloom::cli::main(&[Codec::of::<Q3>()])
 }

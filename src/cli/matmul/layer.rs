@@ -1,15 +1,15 @@
 //! Running a layer over files, a part at a time. A token's bits do not depend on its part.
 
-use quantloom::Order;
-use quantloom::runtime::{
-    Activations, Device, Element, Experts, Gate, Glu, Input, Layer, Linear, Matmul, Output, Route, Routing, Shape,
-};
 use quantloom_files::npy;
 
 use super::layout::{Layout, PADDING, Pairing};
 use super::operand::{Operand, Resident};
-use crate::batches::{batches, ranges};
-use crate::compute::{self, BATCH_VALUES};
+use crate::Order;
+use crate::cli::batches::{batches, ranges};
+use crate::cli::compute::{self, BATCH_VALUES};
+use crate::runtime::{
+    Activations, Device, Element, Experts, Gate, Glu, Input, Layer, Linear, Matmul, Output, Route, Routing, Shape,
+};
 
 /// What the flags say of a layer, apart from its arrays.
 pub struct Settings {

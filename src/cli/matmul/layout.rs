@@ -1,9 +1,9 @@
 //! Which matrix each row of the input meets, and the shape of the result.
 
 use anyhow::bail;
-use quantloom::runtime::Shape;
 
-use crate::compute::{Used, read_ids};
+use crate::cli::compute::{Used, read_ids};
+use crate::runtime::Shape;
 
 /// The id of an unused slot, on the device.
 pub const PADDING: i32 = -1;

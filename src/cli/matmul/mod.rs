@@ -8,16 +8,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
-use quantloom::Order;
-use quantloom::runtime::Glu;
 use quantloom_files::npy;
 
 use self::layer::{Settings, Streams};
 use self::layout::Layout;
 use self::operand::Operand;
-use crate::compute::{Common, ids_file};
-use crate::model::{self, Tensor};
-use crate::note;
+use crate::Order;
+use crate::cli::compute::{Common, ids_file};
+use crate::cli::model::{self, Tensor};
+use crate::cli::{Formats, note};
+use crate::runtime::Glu;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OrderName {
@@ -104,15 +104,15 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
     let Arguments { common, input, scale, bias, up_scale, up_bias, residual, .. } = arguments;
     let (name, experts) = (&common.tensor, arguments.experts.as_deref());
     let arrays = [scale, bias, up_scale, up_bias, residual].into_iter().flatten().chain([input]);
     let destination = common.destination(arrays.map(PathBuf::as_path).chain(experts.and_then(ids_file)))?;
 
-    let model = model::open(&common.model)?;
-    let tensor = Tensor::named(&model, name)?;
-    let up = arguments.up.as_ref().map(|up| Tensor::named(&model, up)).transpose()?;
+    let model = model::open(&common.model, formats)?;
+    let tensor = Tensor::named(&model, formats, name)?;
+    let up = arguments.up.as_ref().map(|up| Tensor::named(&model, formats, up)).transpose()?;
     if let Some(up) = up.as_ref().filter(|up| up.dimensions != tensor.dimensions) {
         bail!("the gate is {:?} and up is {:?}: a gated unit needs one shape", tensor.dimensions, up.dimensions);
     }
@@ -136,7 +136,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
     let device = common.device.open()?;
     let route = layer::multiply(&device, &arguments.settings(), &operands, &layout, &mut streams)?;
-    crate::note_passed_over(&device);
+    crate::cli::note_passed_over(&device);
     if arguments.verbose {
         note(format_args!("route: {route}"));
     }

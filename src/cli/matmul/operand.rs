@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use half::{bf16, f16};
-use quantloom::runtime::{Buffer, Device, Linear, Shape, Weights};
 use quantloom_files::npy;
 
-use crate::model::Tensor;
+use crate::cli::model::Tensor;
+use crate::runtime::{Buffer, Device, Linear, Shape, Weights};
 
 /// In the files.
 pub struct Operand<'a> {

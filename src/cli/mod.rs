@@ -1,10 +1,11 @@
-//! The `quantloom` command.
+//! The `quantloom` command, which a program can run with formats of its own.
 
 #![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic if the stream cannot be written")]
 
 mod batches;
 mod bench;
 mod compute;
+mod formats;
 mod gather;
 mod generate;
 mod list;
@@ -17,9 +18,11 @@ mod verify_model;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use quantloom::runtime::{Device, DeviceKind, Options};
-use quantloom::{BUILT_IN, Codec, Loads};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::formats::Formats;
+use crate::runtime::{Device, DeviceKind, Options};
+use crate::{Codec, Loads};
 
 /// GGUF gather and mat-mul kernels with the same bits on every device.
 #[derive(Parser)]
@@ -79,13 +82,14 @@ impl DeviceArguments {
 #[derive(Args)]
 struct CodecArguments {
     /// A format to include; all of them by default
+    // `run` replaces this parser with one that knows the program's own formats too.
     #[arg(long = "codec", value_name = "CODEC", value_parser = Codec::named, value_delimiter = ',')]
     codecs: Vec<Codec>,
 }
 
 impl CodecArguments {
-    fn chosen(&self) -> Vec<Codec> {
-        BUILT_IN.iter().filter(|codec| self.codecs.is_empty() || self.codecs.contains(codec)).copied().collect()
+    fn chosen(&self, formats: &Formats) -> Vec<Codec> {
+        formats.all().iter().filter(|codec| self.codecs.is_empty() || self.codecs.contains(codec)).copied().collect()
     }
 }
 
@@ -107,18 +111,40 @@ fn note_passed_over(device: &Device) {
     device.passed_over().iter().for_each(|error| note(format_args!("warning: a slower kernel stands in: {error}")));
 }
 
-fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Gen(arguments) => generate::run(&arguments),
-        Command::Verify(arguments) => verify::run(&arguments),
-        Command::Residency(arguments) => residency::run(&arguments),
-        Command::Gather(arguments) => gather::run(&arguments),
-        Command::Matmul(arguments) => matmul::run(&arguments),
-        Command::Bench(arguments) => bench::run(&arguments),
-        Command::Codecs => list::codecs(),
-        Command::Devices => list::devices(),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+/// Runs the command line on this process's arguments, with `formats` beside the built-in ones.
+///
+/// Every command knows them: by name after `--codec`, and by type in a GGUF file. It is an error if one has the name or
+/// the type of another format. `--help` and a mistake in the arguments end the process.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     quantloom::cli::main(&[/* quantloom::Codec::of::<Mine>() */])
+/// }
+/// ```
+pub fn main(formats: &[Codec]) -> ExitCode {
+    let Err(error) = Formats::new(formats).and_then(|formats| run(&formats)) else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));
     ExitCode::FAILURE
+}
+
+fn run(formats: &Formats) -> anyhow::Result<()> {
+    let with_formats = |argument: Arg| {
+        let formats = formats.clone();
+        if argument.get_id() == "codecs" {
+            argument.value_parser(move |name: &str| formats.named(name))
+        } else {
+            argument
+        }
+    };
+    let parser = Cli::command().mut_subcommands(|command| command.mut_args(with_formats));
+    match Cli::from_arg_matches(&parser.get_matches())?.command {
+        Command::Gen(arguments) => generate::run(&arguments, formats),
+        Command::Verify(arguments) => verify::run(&arguments, formats),
+        Command::Residency(arguments) => residency::run(&arguments, formats),
+        Command::Gather(arguments) => gather::run(&arguments, formats),
+        Command::Matmul(arguments) => matmul::run(&arguments, formats),
+        Command::Bench(arguments) => bench::run(&arguments, formats),
+        Command::Codecs => list::codecs(formats),
+        Command::Devices => list::devices(),
+    }
 }

@@ -1,0 +1,5 @@
+//! The `quantloom` command.
+
+fn main() -> std::process::ExitCode {
+    quantloom::cli::main(&[])
+}
