@@ -11,7 +11,7 @@ use quantloom::{Generator, Interface, Machine, Operation, Target, Trial};
 use tempfile::{TempDir, tempdir};
 
 use crate::common::not_run;
-use crate::interfaces::{fixture, output_of};
+use crate::interfaces::{compiler, fixture, output_of, sources};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// It would end a string, a comment or a line, be a trigraph, or take a prefix, if it were not kept as text.
@@ -218,12 +218,14 @@ fn they_build_for_cuda() {
 }
 
 #[test]
-fn a_prefix_covers_their_functions_and_leaves_a_trials_name() {
-    let tree = generator(Target::Metal, 0).prefix("acme").generate().unwrap();
-    let text = |path| str::from_utf8(tree.file(path).unwrap()).unwrap();
-    assert!(text("metal/acme_quantloom.h").contains(" acme_quantloom_format_kernel_last_weight("));
-    let source = text("metal/launcher/own.cpp");
-    assert!(source.contains(" acme_quantloom_kernel_mixed(") && source.contains(r" \161uantloom_x "), "{source}");
+fn callbacks_run_them_under_a_prefix() {
+    let Some(mut compiler) = compiler() else { return };
+    let (out, tree) = (tempdir().unwrap(), generator(Target::Metal, 1).prefix("acme").generate().unwrap());
+    tree.write(&out).unwrap();
+    output_of(compiler.current_dir(&out).args(sources(&tree, ".")).args(["-ocaller", &fixture("own_callbacks.cpp")]));
+    let refusal =
+        format!("acme_custom_broken failed the trial \"{AWKWARD}\": the device does not give the known answer");
+    assert_eq!(output_of(&mut Command::new(out.path().join("caller"))), format!("4.5 -5\n{refusal}\n"));
 }
 
 #[test]

@@ -1,4 +1,6 @@
 // Launches on the engine's tt-metal command queue. Each kernel is one workload, of which a launch changes only the arguments.
+// Without this macro the file is empty, so a build with no tt-metal can still compile the whole folder.
+#ifdef QUANTLOOM_TT_METAL_LAUNCHER
 #include <algorithm>
 #include <mutex>
 #include <tt-metalium/distributed.hpp>
@@ -186,3 +188,4 @@ quantloom_error open_tt_metal(const quantloom_tt_metal* sized, std::unique_ptr<D
 quantloom_error quantloom_open_tt_metal(const quantloom_tt_metal* tt_metal, quantloom_context** context) {
   return quantloom_launcher::open_context(tt_metal, context, [&](auto& device) { return quantloom_launcher::open_tt_metal(tt_metal, device); });
 }
+#endif
