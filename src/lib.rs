@@ -16,7 +16,7 @@ mod generate;
 mod residency;
 
 pub use generate::{Changes, Error, Generator, Interface, IntoCodec, Tree, Trial};
-pub use quantloom_codecs::{BUILT_IN, Codec, Operation, Order, Partner, prelude};
+pub use quantloom_codecs::{BUILT_IN, Codec, FLOATS, Operation, Order, Partner, prelude};
 pub use quantloom_codegen::{Isa, Loads, Target};
 pub use quantloom_dsl::Machine;
 #[cfg(feature = "gguf")]
@@ -28,7 +28,9 @@ pub use residency::{Holding, Residency};
 
 /// Parts of the built-in kernels, for kernels of your own.
 pub mod kernels {
-    pub use quantloom_codecs::kernels::{Encoded, decode, exp, glu, swiglu};
+    pub use quantloom_codecs::kernels::{
+        Encoded, Quantiser, RECORD_WORDS, decode, decode_block, dot, exp, glu, swiglu, write_records,
+    };
 }
 
 /// The samples in the manual are tests.

@@ -83,7 +83,7 @@ fn obstacle(tensor: &TensorInfo, codec: Codec, device: &Device) -> Option<String
     }
     // A tensor may span buffers, but a row may not, nor an expert.
     let (unit, rows) = if let [.., _, rows] = *outer { ("an expert", rows) } else { ("a row", 1) };
-    let row_bytes = width / u64::from(codec.block_weights()) * u64::from(codec.block_bytes());
+    let row_bytes = codec.blocks().row_size(width);
     let limit = device.info().max_buffer;
     if rows * row_bytes > limit as u64 {
         return Some(format!("{unit} does not fit a buffer of {limit} bytes"));

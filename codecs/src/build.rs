@@ -17,6 +17,7 @@ impl Routine {
         self.codec().as_ref().map_or(Ok(()), Codec::validate)?;
         let kernel = match (*self, schedule.strategy) {
             (Self::Gather(codec), Strategy::Gather(strategy)) => kernels::gather(&codec, schedule, &strategy),
+            (Self::Encode(codec), Strategy::Plain) => kernels::encode(&codec, schedule),
             (Self::Quantise(partner), Strategy::Plain) => kernels::quantise(&partner, schedule),
             (Self::Matvec(codec, order, form), Strategy::Matvec(strategy)) => {
                 let pipeline = &Pipeline::new(Dot::new(codec, order)?, schedule, strategy);
@@ -36,7 +37,7 @@ impl Routine {
             (Self::Sort(Form::Layer), Strategy::Plain) => kernels::layer_sort(schedule),
             _ => return Err(Error::InvalidSchedule("its strategy is another kernel's")),
         }?;
-        let decoder = self.codec().as_ref().map(kernels::decoder).transpose()?;
+        let decoder = self.codec().as_ref().and_then(kernels::decoder).transpose()?;
         let (folder, stem) = self.path();
         Ok(Unit {
             kernel: Kernel { name: self.name(), ..kernel },
@@ -49,7 +50,7 @@ impl Routine {
 
     /// Builds it under the best schedule that fits `machine`.
     pub fn build_for(&self, machine: &Machine) -> Result<(Unit, Schedule), Error> {
-        let mut schedule = Schedule::preferred(*self, machine);
+        let mut schedule = Schedule::preferred(*self, machine)?;
         loop {
             let unit = self.build(&schedule)?;
             let exchanges = matches!(schedule.strategy, Strategy::Matmul(mainloop) if !mainloop.is_cooperative());

@@ -3,42 +3,69 @@
 use std::any::TypeId;
 use std::hash::{Hash, Hasher};
 
-use quantloom_dsl::is_identifier;
 use quantloom_dsl::prelude::*;
+use quantloom_dsl::{MAX_SIDES, Surroundings, is_identifier};
 
 use crate::error::Error;
 use crate::format::{Format, Partner, Summation, Term, Weight};
 use crate::plan::{Blocks, Order, Products, SPAN};
 
-/// Where a block and its format's codebook are.
+/// Where a block is, with all else that its format reads.
 #[derive(Clone, Copy)]
 pub struct Encoded {
     bytes: Bytes,
-    codebook: Option<Array<u32>>,
+    around: Surroundings,
+    /// The size of a block, and then of its part of each side tensor.
+    sizes: [u32; 1 + MAX_SIDES],
 }
 
 impl __quantloom::Argument for Encoded {
     fn map(self, name: &'static str, replace: &mut __quantloom::Replace) -> Self {
-        let bytes = self.bytes.map(name, replace);
-        Self { bytes, codebook: self.codebook.map(|table| table.map("codebook", replace)) }
+        Self { bytes: self.bytes.map(name, replace), around: self.around.map(name, replace), ..self }
     }
 }
 
 impl Encoded {
     /// The block at `bytes`, whose format's codebook has been put in `codebook`.
     pub fn new(bytes: Bytes, codebook: Option<Array<u32>>) -> Self {
-        Self { bytes, codebook }
+        Self { bytes, around: Surroundings { codebook, ..Surroundings::default() }, sizes: [1, 0, 0] }
     }
 
-    /// The block that starts `offset` bytes on.
+    /// The block that starts `offset` bytes on, in the same row.
     #[track_caller]
-    pub fn at(self, offset: Val<u32>) -> Self {
+    pub fn at(mut self, offset: Val<u32>) -> Self {
+        for (side, size) in self.around.sides.iter_mut().zip(&self.sizes[1..]) {
+            *side = side.map(|side| later_part(side, offset, self.sizes[0], *size));
+        }
         Self { bytes: self.bytes.at(offset), ..self }
     }
 
-    fn view<F: Format>(self) -> Block<F> {
-        Block::new(self.bytes, self.codebook)
+    /// The same block, in a row that has this `header`.
+    pub(crate) fn with_header(mut self, header: Bytes) -> Self {
+        self.around.header = Some(header);
+        self
     }
+
+    /// The same block of `codec`, whose part of the side tensor of that `index` is at `part`.
+    pub fn with_side(mut self, codec: &Codec, index: usize, part: Bytes) -> Self {
+        if let (Some(side), Some(&size)) = (self.around.sides.get_mut(index), codec.sides.get(index)) {
+            (*side, self.sizes[0], self.sizes[1 + index]) = (Some(part), codec.bytes, size);
+        }
+        self
+    }
+
+    pub(crate) fn bytes(self) -> Bytes {
+        self.bytes
+    }
+
+    fn view<F: Format>(self) -> Block<F> {
+        Block::among(self.bytes, self.around)
+    }
+}
+
+#[dsl(inline)]
+fn later_part(side: Bytes, offset: u32, block_bytes: u32, part_bytes: u32) -> Bytes {
+    side.at(offset / block_bytes * part_bytes)
 }
 
 /// A [`Format`] as a value.
@@ -50,6 +77,9 @@ pub struct Codec {
     gguf_type: u32,
     pub(crate) weights: u32,
     pub(crate) bytes: u32,
+    pub(crate) header: u32,
+    pub(crate) sides: &'static [u32],
+    pub(crate) tuned: &'static str,
     partner: Option<Partner>,
     pub(crate) group: u32,
     pub(crate) term: u32,
@@ -72,6 +102,7 @@ struct Functions {
     weight: fn(Weight) -> Val<f32>,
     term: fn(Term) -> Val<f32>,
     finish: fn(Val<f32>) -> Val<f32>,
+    encode: fn(Array<f32>, Array<u32>),
 }
 
 impl Codec {
@@ -83,6 +114,9 @@ impl Codec {
             gguf_type: F::GGUF_TYPE,
             weights: F::WEIGHTS,
             bytes: F::BYTES,
+            header: F::HEADER_BYTES,
+            sides: F::SIDE_BYTES,
+            tuned: F::TUNED,
             partner: F::PARTNER,
             group: F::GROUP,
             term: F::TERM,
@@ -101,6 +135,7 @@ impl Codec {
                 weight: F::weight,
                 term: F::term,
                 finish: |total| F::finish(total),
+                encode: F::encode,
             },
         }
     }
@@ -125,6 +160,48 @@ impl Codec {
         self.bytes
     }
 
+    /// [`Format::GROUP`].
+    pub fn group_weights(&self) -> u32 {
+        self.group
+    }
+
+    /// [`Format::HEADER_BYTES`].
+    pub fn header_bytes(&self) -> u32 {
+        self.header
+    }
+
+    /// [`Format::SIDE_BYTES`].
+    pub fn side_bytes(&self) -> &'static [u32] {
+        self.sides
+    }
+
+    /// Whether it has [`Format::encode`].
+    pub fn can_encode(&self) -> bool {
+        self.defines("encode")
+    }
+
+    /// Whether it is F32, F16 or BF16.
+    #[doc(hidden)]
+    pub fn is_float(&self) -> bool {
+        self.weights == 1
+    }
+
+    /// The size of a sample: a row of one block, and then its parts of the side tensors.
+    #[doc(hidden)]
+    pub fn sample_bytes(&self) -> u32 {
+        self.header + self.bytes + self.sides.iter().sum::<u32>()
+    }
+
+    /// Whether a block has all that is needed to decode it.
+    pub(crate) fn is_self_contained(&self) -> bool {
+        self.header == 0 && self.sides.is_empty()
+    }
+
+    /// Whether it has the side tensor of that `index`.
+    pub(crate) fn has_side(&self, index: usize) -> bool {
+        index < self.sides.len()
+    }
+
     /// [`Format::PARTNER`].
     pub fn partner(&self) -> Option<Partner> {
         self.partner
@@ -137,6 +214,9 @@ impl Codec {
 
     /// Checks that the format's constants fit together.
     pub fn validate(&self) -> Result<(), Error> {
+        if crate::FLOATS.contains(self) {
+            return Ok(());
+        }
         let scaled_together = self.partner.map_or(self.weights, Partner::values);
         let plain_partner = self.partner != Some(Partner::Q8_1);
         let rules = [
@@ -150,6 +230,13 @@ impl Codec {
                 self.levels.is_some() == self.defines("indices") && self.defines("indices") != self.defines("quants"),
                 "it defines `quants`, or else LEVELS and `indices`",
             ),
+            (self.header <= 64, "a row's header has up to 64 bytes"),
+            (
+                self.sides.len() <= MAX_SIDES && self.sides.iter().all(|bytes| (1..=self.weights / 8).contains(bytes)),
+                "a block has 1 to WEIGHTS/8 bytes in each of up to two side tensors",
+            ),
+            (self.header == 0 || self.sides.is_empty(), "it has a header or side tensors, but not both"),
+            (self.is_self_contained() || !self.can_encode(), "`encode` cannot write a header or a side tensor"),
             (matches!(self.group, 16 | 32), "GROUP is 16 or 32"),
             (
                 self.term.is_power_of_two() && (self.group..=self.weights.min(scaled_together)).contains(&self.term),
@@ -211,7 +298,14 @@ impl Codec {
     /// Its blocks, as the planner takes them.
     #[doc(hidden)]
     pub fn blocks(&self) -> Blocks {
-        Blocks { name: self.name, weights: self.weights.into(), bytes: self.bytes.into() }
+        let sides = [0, 1].map(|index| self.sides.get(index).map_or(0, |&bytes| bytes.into()));
+        Blocks {
+            name: self.name,
+            weights: self.weights.into(),
+            bytes: self.bytes.into(),
+            header: self.header.into(),
+            sides,
+        }
     }
 
     /// Its products, as the planner takes them.
@@ -236,7 +330,14 @@ impl Codec {
     /// In DSL code, the block at `bytes`, with the codebook read from where it ships.
     #[track_caller]
     pub fn block(&self, bytes: Bytes) -> Encoded {
-        Encoded { bytes, codebook: self.codebook.as_ref().map(Table::array) }
+        Encoded::new(bytes, self.codebook.as_ref().map(Table::array))
+    }
+
+    /// In DSL code, the first block of the `row` that starts there, with its header if it has one.
+    #[track_caller]
+    pub fn block_of_row(&self, row: Bytes) -> Encoded {
+        let block = self.block(row.at(self.header));
+        if self.header > 0 { block.with_header(row) } else { block }
     }
 }
 
@@ -313,6 +414,11 @@ impl Codec {
     /// [`Format::term`].
     pub fn term(&self, parts: Term) -> f32 {
         (self.functions.term)(parts)
+    }
+
+    /// [`Format::encode`].
+    pub fn encode(&self, values: Array<f32>, block: Array<u32>) {
+        (self.functions.encode)(values, block)
     }
 
     /// [`Format::finish`].

@@ -31,6 +31,17 @@ pub enum Error {
     /// The format names no activation format to be multiplied with.
     #[error("{0} can be gathered but not multiplied: it has no dot product")]
     NoDot(&'static str),
+    /// The format has no encoder.
+    #[error("{0} cannot be encoded: it has no encoder")]
+    NoEncoder(&'static str),
+    /// A line of a format's tuned schedules cannot be used.
+    #[error("the line {line:?} of TUNED is not valid: {rule}")]
+    InvalidTuning {
+        /// The line.
+        line: &'static str,
+        /// The rule that it breaks.
+        rule: &'static str,
+    },
     /// A schedule is outside what the kernels take.
     #[error("the schedule is not valid: {0}")]
     InvalidSchedule(&'static str),

@@ -33,7 +33,7 @@ impl Partner {
     /// Its blocks, as the planner takes them. They are written as records, so they have no size of their own.
     #[doc(hidden)]
     pub const fn blocks(self) -> Blocks {
-        Blocks { name: self.name(), weights: self.values() as u64, bytes: 0 }
+        Blocks { name: self.name(), weights: self.values() as u64, bytes: 0, header: 0, sides: [0; 2] }
     }
 
     /// How many values share a scale.
@@ -119,6 +119,12 @@ pub trait Format: Layout + Sized {
     const CODEBOOK: Option<Table<'static>> = None;
     /// The values that a weight can take, in a format that gives its [`Format::indices`].
     const LEVELS: Option<[i8; 16]> = None;
+    /// The bytes that start each row, before its blocks. [`Block::header`] gives them.
+    const HEADER_BYTES: u32 = 0;
+    /// The bytes that each block has in up to two tensors of their own, such as its scale. [`Block::side`] gives them.
+    const SIDE_BYTES: &[u32] = &[];
+    /// Tuned schedules: the lines that `bench --sweep` printed for it.
+    const TUNED: &str = "";
     /// The functions that the `impl` defines.
     #[doc(hidden)]
     const DEFINED: &[&str];
@@ -178,6 +184,10 @@ pub trait Format: Layout + Sized {
     fn finish(total: f32) -> f32 {
         total
     }
+
+    /// Encodes a block's finite `values`, if the format can be encoded. `block` starts as zeros, and
+    /// [`put_bytes`](crate::prelude::put_bytes) fills it.
+    fn encode(_values: Array<f32>, _block: Array<u32>) {}
 }
 
 fn defines<F: Format>(function: &str) -> bool {

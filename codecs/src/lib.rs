@@ -11,6 +11,7 @@ mod error;
 mod format;
 mod formats;
 pub mod kernels;
+mod pack;
 pub mod plan;
 pub mod prelude;
 mod routine;
@@ -20,7 +21,7 @@ mod unpack;
 pub use codec::Codec;
 pub use error::Error;
 pub use format::{Format, Partner, Summation, Term, Weight};
-pub use formats::{BUILT_IN, ENUMERATORS};
+pub use formats::{BUILT_IN, ENUMERATORS, FLOATS};
 pub use plan::{Operation, Order};
 pub use routine::{Form, Routine, Tile};
 pub use schedule::Schedule;
@@ -31,4 +32,4 @@ macro_rules! sources {
 
 /// The planner's files by name, for a generated Rust module to carry.
 pub const PLANNER_SOURCE: &[(&str, &str)] =
-    sources!["mod", "call", "gather", "interface", "kernel", "launch", "layer", "choice", "records", "error"];
+    sources!["mod", "call", "gather", "encode", "interface", "kernel", "launch", "layer", "choice", "records", "error"];

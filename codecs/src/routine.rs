@@ -47,6 +47,8 @@ pub enum Form {
 pub enum Routine {
     /// Decodes chosen rows, or all of them.
     Gather(Codec),
+    /// Encodes rows, and stores them by id.
+    Encode(Codec),
     /// Quantises activations.
     Quantise(Partner),
     /// Multiplies a token at a time: dense or over experts, with or without SwiGLU.
@@ -67,7 +69,7 @@ impl Routine {
     pub fn form(self) -> Option<Form> {
         match self {
             Self::Matvec(.., form) | Self::Tiles(.., form) | Self::Sort(form) => Some(form),
-            Self::Gather(_) | Self::Quantise(_) => None,
+            Self::Gather(_) | Self::Encode(_) | Self::Quantise(_) => None,
         }
     }
 
@@ -77,14 +79,16 @@ impl Routine {
             Self::Matvec(codec, order, _) => Self::Matvec(codec, order, form),
             Self::Tiles(codec, tile, _) => Self::Tiles(codec, tile, form),
             Self::Sort(_) => Self::Sort(form),
-            Self::Gather(_) | Self::Quantise(_) => self,
+            Self::Gather(_) | Self::Encode(_) | Self::Quantise(_) => self,
         }
     }
 
-    /// The kernels that `operation` needs on any machine: a gather, or a quantiser and a mat-vec.
+    /// The kernels that `operation` needs on any machine: a gather, an encoder, or a quantiser and a mat-vec.
     pub fn required(operation: Operation, codec: Codec) -> Result<Vec<Self>, Error> {
         let (order, form) = match operation {
             Operation::Gather => return Ok(vec![Self::Gather(codec)]),
+            Operation::Encode if codec.can_encode() => return Ok(vec![Self::Encode(codec)]),
+            Operation::Encode => return Err(Error::NoEncoder(codec.name)),
             Operation::Matmul(order) => (order, Form::Bare),
             Operation::Layer(order) => (order, Form::Layer),
         };
@@ -110,7 +114,7 @@ impl Routine {
     /// The format that it reads.
     pub fn codec(&self) -> Option<Codec> {
         match *self {
-            Self::Gather(codec) | Self::Matvec(codec, ..) | Self::Tiles(codec, ..) => Some(codec),
+            Self::Gather(codec) | Self::Encode(codec) | Self::Matvec(codec, ..) | Self::Tiles(codec, ..) => Some(codec),
             Self::Quantise(_) | Self::Sort(_) => None,
         }
     }
@@ -121,6 +125,7 @@ impl Routine {
         let folder = self.codec().map_or(common, |codec| codec.name).to_ascii_lowercase();
         let stem = match self {
             Self::Gather(_) => "gather".into(),
+            Self::Encode(_) => "encode".into(),
             Self::Quantise(partner) => partner.name().to_ascii_lowercase(),
             Self::Matvec(_, Order::Serial, _) => "matvec".into(),
             Self::Matvec(_, Order::Ggml, _) => "matvec_ggml".into(),

@@ -61,3 +61,10 @@ pub fn times_integer(d: f32, q: f32) -> f32 {
         f32_from_bits(magnitude | ((bits ^ q.to_bits()) & 0x8000_0000))
     }
 }
+
+/// Sets the `bits` in a block that is being encoded, from its byte `at` on.
+#[dsl(inline)]
+pub fn put_bytes(block: Array<u32>, at: u32, bits: u32) {
+    block[at / 4] |= bits << (at % 4 * 8);
+    block[at / 4 + 1] |= (bits >> 1) >> (31 - at % 4 * 8);
+}

@@ -18,6 +18,7 @@ mod unit;
 mod verify;
 
 pub use error::Error;
+pub use lang::layout::{MAX_SIDES, Surroundings};
 pub use unit::{Instructions, Machine, Unit};
 pub use verify::{MAX_NESTING, MAX_THREADS, is_identifier, verify};
 
@@ -26,7 +27,7 @@ pub mod prelude {
     #[doc(hidden)]
     pub use crate::lang::expansion as __quantloom;
     pub use crate::lang::intrinsics::*;
-    pub use crate::lang::layout::{Block, Layout, f16};
+    pub use crate::lang::layout::{Block, Field, Layout, f16};
     pub use crate::lang::memory::{Array, Bytes, Table, local, panel_place, shared};
     pub use crate::lang::value::{Lift, Val};
     pub use quantloom_macros::{Layout, block_format, dsl, kernel};

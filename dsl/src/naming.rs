@@ -90,6 +90,9 @@ impl Labels {
 
 fn role(op: &Op) -> &'static str {
     match *op {
+        Op::Unary(Unary::Absolute, _) => "size",
+        Op::Unary(Unary::Round | Unary::Floor, _) => "rounded",
+        Op::Unary(Unary::SquareRoot, _) => "root",
         Op::Binary(Binary::Add, ..) => "sum",
         Op::Binary(Binary::Subtract, ..) => "difference",
         Op::Binary(Binary::Multiply, ..) => "product",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 
 use crate::ir::{Access, Binary, Block, Function, FunctionId, Kernel, MatrixTiles, MemoryId, Op, Operand};
-use crate::ir::{Cooperative, Elements, Space, Stage, StatementKind, TileShape, Type, ValueId, Width};
+use crate::ir::{Cooperative, Elements, Space, Stage, StatementKind, TileShape, Type, ValueId};
 use crate::naming::{Labels, numbered, plain};
 
 /// A kernel's size, its memories, and its functions with each before its callers.
@@ -212,8 +212,7 @@ impl<'a> Printer<'a> {
                 let value = self.take(value, false);
                 format!("{} = {value}", self.names[variable.0])
             }
-            StatementKind::Store { width: Width::Word, .. } => self.call("store", &operands),
-            StatementKind::Store { width: Width::Half, .. } => self.call("store_half", &operands),
+            StatementKind::Store { width, .. } => self.call(width.name(), &operands),
             StatementKind::Copy { bytes, deferred: false, .. } => self.call(&format!("copy<{bytes}>"), &operands),
             StatementKind::Copy { bytes, deferred: true, .. } => {
                 self.call(&format!("copy_deferred<{bytes}>"), &operands)

@@ -121,12 +121,6 @@ impl Scope<'_> {
         }
     }
 
-    fn readable(&self, pointer: Operand) -> Checked<&Space> {
-        let space = self.space(pointer)?;
-        require(*space != Space::Output, "an output cannot be read")?;
-        Ok(space)
-    }
-
     fn writable(&self, pointer: Operand) -> Checked<&Space> {
         let space = self.space(pointer)?;
         let constant = matches!(space, Space::Input | Space::Table(_));
@@ -189,7 +183,7 @@ impl Scope<'_> {
                 Ok(Type::I32)
             }
             Op::Load { access, pointer, index } => {
-                self.readable(pointer)?;
+                self.space(pointer)?;
                 self.index(index)?;
                 match access {
                     Access::Word if declared.is_word() => Ok(declared),
@@ -210,18 +204,18 @@ impl Scope<'_> {
             StatementKind::Assign(variable, value) => self.expect(value, self.variable(variable)?),
             StatementKind::Store { width, pointer, index, value } => {
                 let space = self.writable(pointer)?;
-                require(width == Width::Word || *space == Space::Output, "only outputs take 16-bit stores")?;
+                require(width == Width::Word || *space == Space::Output, "only outputs take stores of 8 or 16 bits")?;
                 require(self.ty(value)?.is_word(), "memory holds u32, i32 and f32")?;
                 self.index(index)
             }
             StatementKind::Copy { to, from, bytes, deferred } => {
-                let (to, from) = (self.writable(to)?, self.readable(from)?);
+                let (to, from) = (self.writable(to)?, self.space(from)?);
                 let inward = matches!((to, from), (Space::Shared(_), Space::Input | Space::Table(_)));
                 require(inward || !deferred, "a deferred copy goes from an input or a table to shared memory")?;
                 require(matches!(bytes, 4 | 8 | 16), "a copy moves 1, 2 or 4 words")
             }
             StatementKind::Fetch { to, from, bytes } => {
-                self.readable(from)?;
+                require(*self.space(from)? != Space::Output, "an output is not fetched: index it, or copy from it")?;
                 require(matches!(self.space(to)?, Space::Local(_)), "a fetch fills local memory")?;
                 require(bytes > 0, "a fetch moves at least one byte")
             }

@@ -4,7 +4,7 @@
 
 use quantloom_codecs::kernels::{Parts, format_parts};
 use quantloom_codecs::plan::{self, Tensor};
-use quantloom_codecs::{BUILT_IN, Codec, Operation, Order};
+use quantloom_codecs::{BUILT_IN, Codec, FLOATS, Operation, Order};
 
 use crate::error::Error;
 use crate::host::{Oracle, floats};
@@ -22,7 +22,7 @@ impl Oracle {
     /// Refuses a format of the user's own that would contradict itself in `operation`. The built-in ones are
     /// checked by the tests.
     pub fn admit(&self, codec: Codec, operation: Operation) -> Result<(), Error> {
-        if BUILT_IN.contains(&codec) { Ok(()) } else { self.check_format(codec, operation) }
+        if BUILT_IN.contains(&codec) || FLOATS.contains(&codec) { Ok(()) } else { self.check_format(codec, operation) }
     }
 
     /// Checks each part of `codec` against the rules that the kernels rely on, and then the whole dot.

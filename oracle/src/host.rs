@@ -11,7 +11,7 @@ use quantloom_dsl::ir::Kernel;
 
 use crate::error::Error;
 use crate::interpreter::{self, Bound, Branches, Store, Trap};
-use crate::portable::Memory;
+use crate::portable::{Memory, split};
 
 /// What the oracle's schedules are chosen for.
 pub const MACHINE: Machine = Machine::new("oracle", 1024, u32::MAX);
@@ -83,17 +83,31 @@ impl Oracle {
         Ok(self.0.borrow()[&routine].clone())
     }
 
-    /// The weights of `blocks`.
-    pub fn decode(&self, codec: Codec, blocks: &[u8], element: Element) -> Result<Vec<u8>, Error> {
+    /// The weights of rows of that `width`, from the `samples` of their blocks.
+    pub fn decode(&self, codec: Codec, samples: &[u8], width: u64, element: Element) -> Result<Vec<u8>, Error> {
         let (kernel, format) = (self.built(Routine::Gather(codec))?, codec.blocks());
-        let table = Tensor { rows: blocks.len() as u64 / format.bytes, width: format.weights, ..Tensor::default() };
+        let rows = samples.len() as u64 / u64::from(codec.sample_bytes()) * format.weights / width;
+        let table = Tensor { rows, width, ..Tensor::default() };
         let plan = plan::gather(&Limits::NONE, &format, &*kernel, &plan::Gather { table, element, ..<_>::default() })?;
-        answer(&plan, &[(Buffer::Weights(0), blocks)], table.rows * table.width * element.bytes())
+        answer(&plan, tensors(codec, 0, width, samples), rows * width * element.bytes())
     }
 
-    /// The same, as numbers.
-    pub fn weights(&self, codec: Codec, blocks: &[u8]) -> Result<Vec<f32>, Error> {
-        self.decode(codec, blocks, Element::F32).map(|bytes| floats(&bytes))
+    /// The weights of some blocks' `samples`, as numbers.
+    pub fn weights(&self, codec: Codec, samples: &[u8]) -> Result<Vec<f32>, Error> {
+        self.decode(codec, samples, codec.block_weights().into(), Element::F32).map(|bytes| floats(&bytes))
+    }
+
+    /// The blocks of `input`.
+    pub fn encode(&self, codec: Codec, input: &[u8], element: Element) -> Result<Vec<u8>, Error> {
+        let (kernel, format) = (self.built(Routine::Encode(codec))?, codec.blocks());
+        let rows = input.len() as u64 / element.bytes() / format.weights;
+        let table = Tensor { rows, width: format.weights, ..Tensor::default() };
+        let call = plan::Encode { table, input: Rows { element, stride: 0 }, ..<_>::default() };
+        answer(
+            &plan::encode(&Limits::NONE, &format, &*kernel, &call)?,
+            [(Buffer::Input, input.to_vec())],
+            rows * format.bytes,
+        )
     }
 
     /// The records of `input`, whose rows have `width` activations.
@@ -101,10 +115,10 @@ impl Oracle {
         let (kernel, tokens) = (self.built(Routine::Quantise(partner))?, input.len() as u64 / element.bytes() / width);
         let call = plan::Quantise { tokens, width, input: Rows { element, stride: 0 }, early: false };
         let plan = plan::quantise(&Limits::NONE, &partner.blocks(), &*kernel, &call)?;
-        answer(&plan, &[(Buffer::Input, input)], tokens * plan::quantised_row_bytes(width as usize) as u64)
+        answer(&plan, [(Buffer::Input, input.to_vec())], tokens * plan::quantised_row_bytes(width as usize) as u64)
     }
 
-    /// The results of a dense product. `up` is read only under SwiGLU.
+    /// The results of a dense product, whose weights are samples. `up` is read only under SwiGLU.
     pub fn multiply(
         &self,
         codec: Codec,
@@ -116,15 +130,27 @@ impl Oracle {
         let (quantise, matvec) = (self.built(required[0])?, self.built(required[1])?);
         let kernels = codec.products(Some(&*quantise), &*matvec, None, &[]);
         let plan = plan::matmul(&Limits::NONE, &kernels, &plan::Matmul { fuse_up_to: Some(0), ..*call })?;
-        let inputs = [(Buffer::Weights(0), weights), (Buffer::Weights(1), up), (Buffer::Input, input)];
-        answer(&plan, &inputs, call.tokens * call.weights.rows * call.output.element.bytes())
+        let matrices =
+            [(0, weights), (1, up)].map(|(tensor, samples)| tensors(codec, tensor, call.weights.width, samples));
+        let inputs = matrices.into_iter().flatten().chain([(Buffer::Input, input.to_vec())]);
+        answer(&plan, inputs, call.tokens * call.weights.rows * call.output.element.bytes())
     }
 }
 
+/// The buffers of a `tensor` whose rows of `width` are made of `samples`.
+fn tensors(codec: Codec, tensor: usize, width: u64, samples: &[u8]) -> impl Iterator<Item = (Buffer, Vec<u8>)> + use<> {
+    let buffers = [Buffer::Weights(tensor), Buffer::Side(tensor, 0), Buffer::Side(tensor, 1)];
+    buffers.into_iter().zip(split(&codec.blocks(), width, samples))
+}
+
 /// The output of `plan`.
-fn answer(plan: &Plan<&Built>, inputs: &[(Buffer, &[u8])], output_bytes: u64) -> Result<Vec<u8>, Error> {
+fn answer(
+    plan: &Plan<&Built>,
+    inputs: impl IntoIterator<Item = (Buffer, Vec<u8>)>,
+    output_bytes: u64,
+) -> Result<Vec<u8>, Error> {
     let mut memory = Memory::default();
-    inputs.iter().for_each(|&(buffer, bytes)| memory.add(bytes.to_vec(), [(buffer, 0)]));
+    inputs.into_iter().for_each(|(buffer, bytes)| memory.add(bytes, [(buffer, 0)]));
     memory.add(vec![0; output_bytes as usize], [(Buffer::Output(0), 0)]);
     memory.execute(plan, None)?;
     Ok(memory.bytes(Buffer::Output(0)).to_vec())

@@ -4,7 +4,7 @@ use quantloom_codecs::{Routine, plan};
 
 use crate::{Buffer, Device, Element, Launch, MAX_DIMENSION, Operation, Result, Weights};
 
-/// The rows that a gather takes.
+/// The rows that a gather takes, or that encoding replaces.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Ids<'a> {
@@ -14,6 +14,17 @@ pub enum Ids<'a> {
     I64(&'a Buffer),
     /// Every row, in order.
     All,
+}
+
+impl<'a> Ids<'a> {
+    /// Their buffer, and how the planner takes them.
+    pub(crate) fn planned(self) -> (Option<&'a Buffer>, plan::Ids) {
+        match self {
+            Self::I32(list) => (Some(list), plan::Ids::I32(list.len() as u64 / 4)),
+            Self::I64(list) => (Some(list), plan::Ids::I64(list.len() as u64 / 8)),
+            Self::All => (None, plan::Ids::All),
+        }
+    }
 }
 
 /// A gather between buffers. An id out of range gives zeros: see [`Device::take_status`].
@@ -53,12 +64,17 @@ impl Device {
         let (codec, width) = (table.codec, table.shape.width);
         let (encoded, decoded) = (table.shape.row_bytes(codec), width * element.bytes());
         let batch = (self.info().max_buffer / decoded).clamp(1, MAX_DIMENSION);
-        let mut result = Vec::new();
+        let (mut result, mut done) = (Vec::new(), 0);
         for shard in &table.shards {
             let rows = shard.len() / encoded;
             for first in (0..rows).step_by(batch) {
                 let shape = crate::Shape::matrix(batch.min(rows - first), width);
                 let part = Weights::in_buffer(codec, shape, &shard.slice(first * encoded, shape.rows * encoded)?)?;
+                let blocks = shape.rows * width / codec.block_weights() as usize;
+                let side = |(side, &size): (&Buffer, &u32)| side.slice(done * size as usize, blocks * size as usize);
+                let sides = table.sides.iter().zip(codec.side_bytes()).map(side).collect::<Result<_>>()?;
+                let part = Weights { sides, ..part };
+                done += blocks;
                 let output = self.allocate(shape.rows * decoded)?;
                 self.run(&self.plan_gather(&Gather { table: &part, ids: Ids::All, output: &output, element })?)?;
                 result.append(&mut output.read()?);
@@ -71,15 +87,11 @@ impl Device {
     pub fn plan_gather(&self, &Gather { table, ids, output, element }: &Gather) -> Result<Vec<Launch>> {
         table.require_dense()?;
         self.admit(Operation::Gather, table.codec)?;
-        let (list, ids) = match ids {
-            Ids::I32(list) => (Some(list), plan::Ids::I32(list.len() as u64 / 4)),
-            Ids::I64(list) => (Some(list), plan::Ids::I64(list.len() as u64 / 8)),
-            Ids::All => (None, plan::Ids::All),
-        };
+        let (list, ids) = ids.planned();
         let call = plan::Gather { table: table.shape.planned(), ids, element: element.planned() };
         let plan =
             plan::gather(&self.limits(), &table.codec.blocks(), self.planned(Routine::Gather(table.codec))?, &call)?;
         let others = list.map(|list| (plan::Buffer::Ids, list)).into_iter().chain([(plan::Buffer::Output(0), output)]);
-        self.bind(&plan, &table.parts(plan::Buffer::Weights(0)).chain(others).collect::<Vec<_>>())
+        self.bind(&plan, &table.parts(0).chain(others).collect::<Vec<_>>())
     }
 }

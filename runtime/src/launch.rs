@@ -145,7 +145,7 @@ impl Loaded {
             let name = parameter.name.unwrap_or_default();
             ensure!(fits, "the argument for `{name}` of {} has another type, or is on another device", kernel.name);
         }
-        Ok(Launch { kernel: self.clone(), groups, arguments, overlaps: false })
+        Ok(Launch { kernel: self.clone(), groups, arguments, overlaps: false, writes_weights: false })
     }
 
     /// The back end's own pipeline.
@@ -162,6 +162,8 @@ pub struct Launch {
     pub(crate) arguments: Vec<Argument>,
     /// Whether it may start before the previous launch ends, because it waits for that itself.
     pub(crate) overlaps: bool,
+    /// Whether it encodes rows. Other kernels read their weights without waiting, so they may not overlap it.
+    pub(crate) writes_weights: bool,
 }
 
 impl Launch {

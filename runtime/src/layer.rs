@@ -229,7 +229,7 @@ impl Device {
         buffers.extend(layer.residual.map(|(residual, _)| (plan::Buffer::Residual, residual)));
         buffers.extend(outputs.iter().enumerate().map(|(tensor, output)| (plan::Buffer::Output(tensor), output.data)));
         for (tensor, linear) in linears.iter().enumerate() {
-            buffers.extend(linear.weights.parts(plan::Buffer::Weights(tensor)));
+            buffers.extend(linear.weights.parts(tensor));
             buffers.extend(linear.scale.map(|scale| (plan::Buffer::Scale(tensor), scale)));
             buffers.extend(linear.bias.map(|bias| (plan::Buffer::Bias(tensor), bias)));
         }

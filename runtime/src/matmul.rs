@@ -184,8 +184,8 @@ impl Device {
         })?;
         let mut buffers = vec![(plan::Buffer::Input, input.data), (plan::Buffer::Output(0), output)];
         buffers.extend(routing.map(|routing| (plan::Buffer::Ids, routing.ids)));
-        buffers.extend(matmul.weights.parts(plan::Buffer::Weights(0)));
-        buffers.extend(matmul.up.into_iter().flat_map(|up| up.parts(plan::Buffer::Weights(1))));
+        buffers.extend(matmul.weights.parts(0));
+        buffers.extend(matmul.up.into_iter().flat_map(|up| up.parts(1)));
         Ok(Product { result: self.bind(&plan, &buffers)?, route: Route::of(&plan) })
     }
 

@@ -124,9 +124,8 @@ impl Device {
                 plan::Argument::F32(value) => Ok(Argument::F32(value)),
             };
             let names = kernel.program.kernel.parameters().map(|parameter| parameter.name.unwrap_or_default());
-            Ok(kernel
-                .launch(launch.groups, names.enumerate().map(argument).collect::<Result<Vec<_>>>()?)?
-                .overlapping())
+            let bound = kernel.launch(launch.groups, names.enumerate().map(argument).collect::<Result<Vec<_>>>()?)?;
+            Ok(Launch { writes_weights: matches!(launch.kernel.routine, Routine::Encode(_)), ..bound.overlapping() })
         };
         plan.launches.iter().map(bind).collect()
     }
@@ -136,6 +135,7 @@ impl Device {
 fn find(buffers: &Buffers, Range { buffer: wanted, start, bytes, alignment, .. }: Range) -> Result<Argument> {
     let what = match wanted {
         plan::Buffer::Weights(_) => "the weights",
+        plan::Buffer::Side(..) => "a side tensor",
         plan::Buffer::Scale(_) => "the scale",
         plan::Buffer::Bias(_) => "the bias",
         plan::Buffer::Input => "the input",
@@ -146,6 +146,10 @@ fn find(buffers: &Buffers, Range { buffer: wanted, start, bytes, alignment, .. }
         plan::Buffer::Workspace => "the workspace",
     };
     let mut parts = buffers.iter().filter(|(buffer, _)| *buffer == wanted).map(|(_, part)| part).peekable();
+    ensure!(
+        !matches!(wanted, plan::Buffer::Side(..)) || parts.peek().is_some(),
+        "the format has side tensors: give them with `Weights::with_sides`"
+    );
     let (mut part, mut start) = (parts.next().expect("a call has the buffers that its plan names"), start as usize);
     while let Some(next) = parts.next_if(|_| start >= part.len) {
         (part, start) = (next, start - part.len);

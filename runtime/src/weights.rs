@@ -27,9 +27,9 @@ impl Shape {
         Self { experts: None, rows, width }
     }
 
-    /// The size of a row in `codec`.
+    /// The size of a row in `codec`, with its header.
     pub fn row_bytes(&self, codec: Codec) -> usize {
-        self.width / codec.block_weights() as usize * codec.block_bytes() as usize
+        codec.blocks().row_size(self.width as u64) as usize
     }
 
     /// Its rows, or its whole experts, with those bytes from one row to the next and from one matrix to the next.
@@ -53,6 +53,8 @@ pub struct Weights {
     pub(crate) shape: Shape,
     /// Each holds as many whole rows, or experts, as one launch can bind.
     pub(crate) shards: Vec<Buffer>,
+    /// Its side tensors, once they have been given.
+    pub(crate) sides: Vec<Buffer>,
     /// The bytes from one row to the next, and from one matrix to the next. Zero if they follow each other.
     pub(crate) strides: [usize; 2],
 }
@@ -74,7 +76,25 @@ impl Weights {
     ) -> Result<Self> {
         let units = shape.units(codec, [row_stride, matrix_stride])?;
         let strides = if units == shape.units(codec, [0; 2])? { [0; 2] } else { [row_stride, matrix_stride] };
-        Ok(Self { codec, shape, shards: vec![buffer.slice(0, units.extent(units.count) as usize)?], strides })
+        Ok(Self {
+            codec,
+            shape,
+            shards: vec![buffer.slice(0, units.extent(units.count) as usize)?],
+            sides: Vec::new(),
+            strides,
+        })
+    }
+
+    /// The same, with the side tensors of its format. Each has a part for every block, in their order, from any byte.
+    pub fn with_sides(self, sides: &[Buffer]) -> Result<Self> {
+        let (name, sizes) = (self.codec.name(), self.codec.side_bytes());
+        ensure!(sides.len() == sizes.len(), "{name} has {} side tensors, not {}", sizes.len(), sides.len());
+        let blocks = self.shards.iter().map(Buffer::len).sum::<usize>() / self.codec.block_bytes() as usize;
+        for (index, (side, &size)) in sides.iter().zip(sizes).enumerate() {
+            let (wanted, given) = (blocks * size as usize, side.len());
+            ensure!(given == wanted, "side tensor {index} of {name} in this shape has {wanted} bytes, not {given}");
+        }
+        Ok(Self { sides: sides.to_vec(), ..self })
     }
 
     /// Checks that it has no gaps.
@@ -98,9 +118,15 @@ impl Weights {
         self.shards.len()
     }
 
-    /// Its buffers, as those of a call's `role`.
-    pub(crate) fn parts(&self, role: plan::Buffer) -> impl Iterator<Item = (plan::Buffer, &Buffer)> {
-        self.shards.iter().map(move |shard| (role, shard))
+    /// Its buffers, as those of that `tensor` of a call.
+    pub(crate) fn parts(&self, tensor: usize) -> impl Iterator<Item = (plan::Buffer, &Buffer)> {
+        let sides = self.sides.iter().enumerate().map(move |(index, side)| (plan::Buffer::Side(tensor, index), side));
+        self.shards.iter().map(move |shard| (plan::Buffer::Weights(tensor), shard)).chain(sides)
+    }
+
+    /// Copies the tensor's bytes to the host.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        Ok(self.shards.iter().map(Buffer::read).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Overwrites the tensor's bytes from `start` on.
@@ -125,7 +151,7 @@ impl Device {
         let each = units.per_buffer(&self.limits());
         let shard = |first: u64| self.allocate(units.extent(each.min(units.count - first)) as usize);
         let shards = (0..units.count).step_by(each as usize).map(shard).collect::<Result<_>>()?;
-        Ok(Weights { codec, shape, shards, strides: [0; 2] })
+        Ok(Weights { codec, shape, shards, sides: Vec::new(), strides: [0; 2] })
     }
 
     /// Copies a tensor to the device, as the file has it.

@@ -8,7 +8,7 @@ use quantloom_dsl::{Machine, Unit};
 
 use crate::Codec;
 use crate::cli::{CodecArguments, DeviceArguments, Formats, print};
-use crate::runtime::bench::{Bench, Workload};
+use crate::runtime::bench::{Bench, Work, Workload};
 use crate::runtime::{Device, Evidence};
 
 /// What a device that is not hardware is timed on, since the named workloads would take it hours.
@@ -23,9 +23,9 @@ pub struct Arguments {
     device: DeviceArguments,
     #[command(flatten)]
     codecs: CodecArguments,
-    /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, matmul, ggml (that order),
+    /// A workload's name, or KIND:ROWSxWIDTHxCOUNT[+SKEW] with a KIND of gather, encode, matmul, ggml (that order),
     /// layer (with a residual), gated (half the rows are a gate) or experts.
-    /// read:ROWSxWIDTHx1 only reads the weights.
+    /// read:ROWSxWIDTHx1 only reads the weights, and dequantise:ROWSxWIDTHx1 decodes them to bf16.
     /// By default, every named workload on hardware and two small ones elsewhere
     #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',', value_parser = named)]
     workloads: Vec<(String, Workload)>,
@@ -107,7 +107,7 @@ fn left_out(subject: impl Display, reason: impl Display) {
 fn misfit(workload: &Workload, codec: Codec) -> String {
     let (width, block) = (workload.shape.width, codec.block_weights() as usize);
     if width.is_multiple_of(block) {
-        "the format has no dot product".into()
+        format!("the format has no {}", if workload.work == Work::Encode { "encoder" } else { "dot product" })
     } else {
         format!("rows of {width} weights are not whole blocks of {block}")
     }

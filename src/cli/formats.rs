@@ -2,8 +2,8 @@
 
 use anyhow::{anyhow, bail};
 
-use crate::gguf::{self, BlockLayout};
-use crate::{BUILT_IN, Codec};
+use crate::gguf::{self, BlockLayout, RowLayout};
+use crate::{BUILT_IN, Codec, FLOATS};
 
 /// No two have one name or one type in a GGUF file.
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub struct Formats(Vec<Codec>);
 
 impl Formats {
     pub fn new(own: &[Codec]) -> anyhow::Result<Self> {
-        let mut formats = Self(BUILT_IN.to_vec());
+        let mut formats = Self([BUILT_IN, FLOATS].concat());
         for &codec in own {
             if !formats.0.contains(&codec) {
                 formats.add(codec)?;
@@ -38,7 +38,7 @@ impl Formats {
     }
 
     pub fn own(&self) -> &[Codec] {
-        &self.0[BUILT_IN.len()..]
+        &self.0[BUILT_IN.len() + FLOATS.len()..]
     }
 
     /// The format of that name, in any case.
@@ -50,13 +50,19 @@ impl Formats {
         })
     }
 
-    pub fn with_gguf_type(&self, gguf_type: u32) -> Option<Codec> {
-        self.0.iter().find(|codec| codec.gguf_type() == gguf_type).copied()
+    /// The block formats that a GGUF file can hold: it has no place for a side tensor.
+    pub fn in_files(&self) -> Vec<Codec> {
+        self.0.iter().filter(|codec| !codec.is_float() && codec.side_bytes().is_empty()).copied().collect()
     }
 
-    pub fn layout(&self, gguf_type: u32) -> Option<BlockLayout> {
-        self.with_gguf_type(gguf_type)
-            .map(|codec| BlockLayout { weights: codec.block_weights(), bytes: codec.block_bytes() })
+    pub fn with_gguf_type(&self, gguf_type: u32) -> Option<Codec> {
+        self.in_files().into_iter().find(|codec| codec.gguf_type() == gguf_type)
+    }
+
+    pub fn layout(&self, gguf_type: u32) -> Option<RowLayout> {
+        let codec = self.with_gguf_type(gguf_type)?;
+        let block = BlockLayout { weights: codec.block_weights(), bytes: codec.block_bytes() };
+        Some(RowLayout { header: codec.header_bytes(), block })
     }
 
     /// The name of any type that a file may hold.
@@ -65,7 +71,7 @@ impl Formats {
     }
 
     fn known_type_name(&self, gguf_type: u32) -> Option<&'static str> {
-        self.with_gguf_type(gguf_type).map(|codec| codec.name()).or(gguf::plain_type_name(gguf_type))
+        self.0.iter().find(|codec| codec.gguf_type() == gguf_type).map(Codec::name).or(gguf::plain_type_name(gguf_type))
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Arguments {
 pub fn run(Arguments { common, ids }: &Arguments, formats: &Formats) -> anyhow::Result<()> {
     let destination = common.destination(ids.as_deref().and_then(ids_file))?;
     let model = model::open(&common.model, formats)?;
-    let tensor = Tensor::named(&model, formats, &common.tensor)?;
+    let tensor = Tensor::table(&model, formats, &common.tensor)?;
     let ids = ids.as_deref().map(|ids| read_ids(ids, tensor.rows(), "row", None)).transpose()?;
     let (shape, count) = match &ids {
         Some(ids) => ([&ids.shape[..], &[tensor.width]].concat(), ids.values.len()),
@@ -30,14 +30,19 @@ pub fn run(Arguments { common, ids }: &Arguments, formats: &Formats) -> anyhow::
     device.admit(Operation::Gather, codec)?;
 
     let (block_weights, block_bytes) = (codec.block_weights() as usize, codec.block_bytes() as usize);
-    let row_blocks = tensor.width / block_weights;
+    let (row_blocks, header) = (tensor.width / block_weights, codec.header_bytes() as usize);
+    let row_bytes = Shape::matrix(1, tensor.width).row_bytes(codec);
     for (slots, pieces) in batches(count, row_blocks, BATCH_VALUES / block_weights) {
         let ids = ids.as_ref().map(|ids| &ids.values[slots.clone()]);
         let rows = ids.map_or_else(|| Used(slots.collect()), Used::by);
         let places: Option<Vec<_>> = ids.map(|ids| ids.iter().map(|&id| rows.place(id) as i64).collect());
         for blocks in pieces {
-            let at = |row: usize, block: usize| (row * row_blocks + block) * block_bytes;
-            let bytes = reader.read(rows.0.iter().map(|&row| at(row, blocks.start)..at(row, blocks.end)))?;
+            // A piece of a row keeps the row's header.
+            let piece = |&row: &usize| {
+                let (start, first) = (row * row_bytes, row * row_bytes + header);
+                [start..first, first + blocks.start * block_bytes..first + blocks.end * block_bytes]
+            };
+            let bytes = reader.read(rows.0.iter().flat_map(piece).filter(|range| !range.is_empty()))?;
             let table = device.upload(codec, Shape::matrix(rows.0.len(), blocks.len() * block_weights), &bytes)?;
             writer.write(&match &places {
                 Some(places) => device.gather(&table, places, element)?,

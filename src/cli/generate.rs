@@ -64,6 +64,8 @@ enum OperationName {
     Layer,
     /// The same, summed in ggml's order
     LayerGgml,
+    /// Encoding rows into a table, by id
+    Encode,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -92,6 +94,7 @@ impl Arguments {
             OperationName::MatmulGgml => Operation::Matmul(Order::Ggml),
             OperationName::Layer => Operation::Layer(Order::Serial),
             OperationName::LayerGgml => Operation::Layer(Order::Ggml),
+            OperationName::Encode => Operation::Encode,
         }));
         generator.loads(match self.loads {
             LoadsName::Widened => Loads::Widened,

@@ -9,7 +9,7 @@ pub fn codecs(formats: &Formats) -> anyhow::Result<()> {
     print(format!("{:<width$} type  weights  bytes  bits/weight  activations", "format"))?;
     for codec in formats.all() {
         let (name, id, weights, bytes) = (codec.name(), codec.gguf_type(), codec.block_weights(), codec.block_bytes());
-        let bits = f64::from(8 * bytes) / f64::from(weights);
+        let bits = f64::from(8 * (bytes + codec.side_bytes().iter().sum::<u32>())) / f64::from(weights);
         let partner = codec.partner().map_or("gather only", Partner::name);
         print(format!("{name:<width$} {id:>4}  {weights:>7}  {bytes:>5}  {bits:>11.3}  {partner}"))?;
     }

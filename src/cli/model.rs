@@ -4,17 +4,17 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use crate::Codec;
 use crate::cli::Formats;
 use crate::cli::batches::batches;
 use crate::gguf::{Model, TensorInfo, TensorReader};
 use crate::runtime::{Device, Shape, Weights};
+use crate::{Codec, FLOATS};
 
 /// The most bytes of weights on their way to a device.
 const UPLOADED_BYTES: usize = 16 << 20;
 
 pub fn open(path: &Path, formats: &Formats) -> anyhow::Result<Model> {
-    Ok(Model::open(path, |gguf_type| formats.layout(gguf_type))?)
+    Ok(Model::open_with(path, |gguf_type| formats.layout(gguf_type))?)
 }
 
 /// A quantised tensor of a model.
@@ -32,9 +32,25 @@ impl<'a> Tensor<'a> {
         Self::new(model, formats, model.tensor(name)?)
     }
 
+    /// The same for a table, which may also be of floats.
+    pub fn table(model: &'a Model, formats: &Formats, name: &str) -> anyhow::Result<Self> {
+        let info = model.tensor(name)?;
+        let float = FLOATS.iter().copied().find(|codec| codec.gguf_type() == info.type_id);
+        Self::in_format(model, formats, info, float.or(formats.with_gguf_type(info.type_id)))
+    }
+
     pub fn new(model: &'a Model, formats: &Formats, info: &'a TensorInfo) -> anyhow::Result<Self> {
+        Self::in_format(model, formats, info, formats.with_gguf_type(info.type_id))
+    }
+
+    fn in_format(
+        model: &'a Model,
+        formats: &Formats,
+        info: &'a TensorInfo,
+        codec: Option<Codec>,
+    ) -> anyhow::Result<Self> {
         let (name, bytes) = (&info.name, model.data(info)?);
-        let codec = formats.with_gguf_type(info.type_id).with_context(|| {
+        let codec = codec.with_context(|| {
             format!("tensor {name:?} is {}, which is not a quantised format", formats.type_name(info.type_id))
         })?;
         if info.gap() > 0 {

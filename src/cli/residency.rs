@@ -39,9 +39,9 @@ fn totals(lines: &[&Residency]) -> (usize, String, String) {
 }
 
 pub fn run(arguments: &Arguments, formats: &Formats) -> anyhow::Result<()> {
-    let model = Model::open_header(&arguments.model, |gguf_type| formats.layout(gguf_type))?;
+    let model = Model::open_header_with(&arguments.model, |gguf_type| formats.layout(gguf_type))?;
     let device = arguments.device.open()?;
-    let report = Residency::among(formats.all(), &model, &device);
+    let report = Residency::among(&formats.in_files(), &model, &device);
     crate::cli::note_passed_over(&device);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for line in &report {

@@ -112,7 +112,9 @@ fn contents(generator: &Generator, target: Target) -> Result<Vec<Contents>, Erro
                 Err(error) => refusal = Some(error),
             }
         }
-        match refusal.filter(|_| folder.operations.is_empty() && generator.format_kernels.is_empty()) {
+        match refusal
+            .filter(|_| folder.operations.is_empty() && (generator.format_kernels.is_empty() || codec.is_float()))
+        {
             None => folders.push(folder),
             // A format that was asked for by name must not drop out in silence.
             Some(error) if !generator.formats.is_empty() => return Err(error.into()),
@@ -152,7 +154,7 @@ impl Contents {
             let (unit, schedule) = routine.build_for(&machine)?;
             units.push((unit, Some((routine, schedule))));
         }
-        if let Some(codec) = &self.codec {
+        if let Some(codec) = self.codec.as_ref().filter(|codec| !codec.is_float()) {
             for (stem, build) in &generator.format_kernels {
                 units.push((self.own_unit(stem, build(codec, &machine))?, None));
             }
@@ -196,7 +198,7 @@ impl Contents {
 
     fn own_unit(&self, stem: &str, built: Built) -> Result<Unit, quantloom_codecs::Error> {
         let kernel = Kernel { name: format!("{}_{stem}", self.name), ..built? };
-        let decoder = self.codec.as_ref().map(kernels::decoder).transpose()?;
+        let decoder = self.codec.as_ref().and_then(kernels::decoder).transpose()?;
         Ok(Unit {
             kernel,
             folder: self.name.clone(),

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use quantloom_codecs::plan::{Matmul, Tensor};
+use quantloom_codecs::plan::{Element, Matmul, Tensor};
 use quantloom_oracle::{Error, Oracle};
 
 use crate::{Codec, Operation, Order};
@@ -16,12 +16,12 @@ const ROWS: usize = 32;
 /// The weights in a long row.
 const LONG: usize = 1024;
 
-/// The hash of a format's results, for `decode` and for each order of its dot.
+/// The hash of a format's results, for `decode`, for `encode` and for each order of its dot.
 pub type Answers = BTreeMap<String, String>;
 
 /// Those of `codec`, for the `operations` that it is generated for.
 pub fn answers(oracle: &Oracle, codec: Codec, operations: impl Iterator<Item = Operation>) -> Result<Answers, Error> {
-    let (width, size) = (codec.block_weights() as usize, codec.block_bytes() as usize);
+    let (width, size) = (codec.block_weights() as usize, codec.sample_bytes() as usize);
     let blocks: Vec<_> = random(1).flat_map(u64::to_le_bytes).take(WEIGHTS / width * size).collect();
     let weights = oracle.weights(codec, &blocks)?;
     let mut answers = Answers::from([("decode".into(), hash(weights.iter().copied()))]);
@@ -33,13 +33,19 @@ pub fn answers(oracle: &Oracle, codec: Codec, operations: impl Iterator<Item = O
     let tame: Vec<_> = ranked[..ROWS * LONG / width].iter().flat_map(|&(_, block)| block).copied().collect();
     let products = [(width, &blocks[..ROWS * size]), (LONG, &tame)];
 
+    // Of either sign, from 1/2 to 2.
+    let value = |bits: u64| (bits as u32 & 0x80ff_ffff | 0.5f32.to_bits()).to_le_bytes();
+    let values = |count| random(2).take(count).flat_map(value).collect::<Vec<_>>();
+
     for operation in operations {
+        if operation == Operation::Encode {
+            let encoded = oracle.encode(codec, &values(ROWS * LONG), Element::F32)?;
+            answers.insert("encode".into(), hash(encoded.into_iter().map(f32::from)));
+        }
         let Some(order) = operation.order() else { continue };
         let mut dots = Vec::new();
         for (width, blocks) in products {
-            // Of either sign, from 1/2 to 2.
-            let activation = |bits: u64| (bits as u32 & 0x80ff_ffff | 0.5f32.to_bits()).to_le_bytes();
-            let input: Vec<_> = random(2).take(width).flat_map(activation).collect();
+            let input = values(width);
             let weights = Tensor { rows: ROWS as u64, width: width as u64, ..Tensor::default() };
             let call = Matmul { weights, tokens: 1, ..Matmul::default() };
             dots.extend(oracle.multiply(codec, order, &call, [blocks, &[], &input])?);

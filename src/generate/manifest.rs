@@ -30,6 +30,10 @@ pub struct Format {
     gguf_type: u32,
     block_weights: u32,
     block_bytes: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    header_bytes: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    side_bytes: Vec<u32>,
     /// The fingerprints of its results. Early manifests of this version have none.
     #[serde(default)]
     answers: Answers,
@@ -57,7 +61,7 @@ pub struct Kernel {
     /// On Tenstorrent, the whole circular buffer.
     shared_bytes: u32,
     resident: u32,
-    /// The weights of a gather, or the activations of a quantiser, that suit one workgroup.
+    /// The weights of a gather or an encoder, or the activations of a quantiser, that suit one workgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
     grain: Option<u32>,
     /// The most activations that a product should quantise in its prologue.
@@ -111,6 +115,8 @@ impl Manifest {
             gguf_type: codec.gguf_type(),
             block_weights: codec.block_weights(),
             block_bytes: codec.block_bytes(),
+            header_bytes: Some(codec.header_bytes()).filter(|&bytes| bytes > 0),
+            side_bytes: codec.side_bytes().to_vec(),
             answers: folder.answers.clone(),
         });
         let kernels = folder.kernels.iter().map(|kernel| Kernel::new(kernel, &folder.machine)).collect();

@@ -21,7 +21,7 @@ pub use review::Changes;
 pub use tree::Tree;
 pub use trial::Trial;
 
-use crate::{BUILT_IN, Codec, Loads, Machine, Operation, Target};
+use crate::{BUILT_IN, Codec, FLOATS, Loads, Machine, Operation, Target};
 
 /// What `#[kernel]` functions return.
 type Built = Result<Kernel, quantloom_dsl::Error>;
@@ -258,7 +258,7 @@ impl Generator {
     /// The chosen formats, in an order that does not depend on how they were listed.
     fn codecs(&self) -> Result<Vec<Codec>, Error> {
         let listed: Vec<Codec> = self.formats.iter().cloned().collect::<Result<_, _>>()?;
-        let mut codecs = chosen(&listed, &[BUILT_IN, &self.known].concat());
+        let mut codecs = chosen(&listed, &[BUILT_IN, FLOATS, &self.known].concat());
         for codec in &codecs {
             codec.validate()?;
             let clashes = |other: &Codec| other.name().eq_ignore_ascii_case(codec.name()) && other != codec;

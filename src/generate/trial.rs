@@ -155,7 +155,7 @@ impl Trial {
                     values.iter().flat_map(|value| value.to_le_bytes()).collect()
                 }
                 (&Given::Blocks(codec, count), Type::Pointer(_))
-                    if count <= room / codec.block_bytes().max(1) as usize =>
+                    if count <= room / codec.sample_bytes().max(1) as usize =>
                 {
                     tame_blocks(codec, count, arguments.len() as u32).map_err(|error| error.to_string())?
                 }

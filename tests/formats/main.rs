@@ -7,10 +7,12 @@ mod admission;
 mod answer_key;
 mod codes;
 mod differential;
+mod encoders;
 mod floats;
 mod invariance;
 mod own;
 mod quantisers;
+mod surroundings;
 
 use quantloom::runtime::{Activations, Device, DeviceKind, Element, Matmul, Product};
 

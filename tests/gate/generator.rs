@@ -109,7 +109,13 @@ impl Generator {
                 words.push(binary(Xor, step, mix(self.pick(&words), me)));
             }
             let place = binary(Add, binary(Multiply, everyone, number(program)), me);
-            output.store(word(place), word(words.into_iter().reduce(mix).unwrap()));
+            let digest = words.iter().copied().reduce(mix).unwrap();
+            output.store(word(place), word(digest));
+            if self.below(2) == 0 {
+                let byte = binary(Add, binary(Multiply, place, number(4)), self.word_below(&words, 4));
+                output.store_byte(word(byte), word(self.word(&words)));
+                output.store(word(place), word(mix(operand(output.load(word(place))), digest)));
+            }
         }
     }
 
@@ -144,9 +150,12 @@ impl Generator {
                 unary(Unary::WidenF16, operand(halves.load(word(self.word_below(words, 8)))))
             }
             4 | 5 => self.tame_float(words),
-            6 | 7 => unary(Unary::Negate, self.float(words, depth - 1)),
+            6..=10 => {
+                let op = self.pick(&[Unary::Negate, Unary::Absolute, Unary::Round, Unary::Floor, Unary::SquareRoot]);
+                unary(op, self.float(words, depth - 1))
+            }
             _ => {
-                let op = self.pick(&[Add, Subtract, Multiply, Multiply, Divide]);
+                let op = self.pick(&[Add, Subtract, Multiply, Multiply, Divide, Min, Max]);
                 binary(op, self.float(words, depth - 1), self.float(words, depth - 1))
             }
         }

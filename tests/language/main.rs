@@ -5,6 +5,8 @@
 mod common;
 mod formats;
 mod names;
+mod numbers;
+mod outputs;
 mod rust;
 mod tiles;
 mod traps;

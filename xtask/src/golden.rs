@@ -18,7 +18,7 @@ const MAX_LINES: usize = 30_000;
 /// The goldens that go with `targets`.
 pub fn generate(targets: &Tree) -> Result<Tree, Error> {
     let mut golden = Tree::default();
-    let mut with_ir = BTreeSet::new();
+    let (mut with_ir, mut first_paths) = (BTreeSet::new(), BTreeMap::new());
     for &target in Target::ALL {
         for (skeleton, (unit, schedule)) in samples(target)? {
             if with_ir.insert(skeleton) {
@@ -26,7 +26,9 @@ pub fn generate(targets: &Tree) -> Result<Tree, Error> {
                 golden.add(&format!("ir/{skeleton}.ir"), text.into_bytes())?;
             }
             let (extension, contents) = lowered(unit, target)?;
-            golden.add(&format!("{target}/{skeleton}.{extension}"), contents)?;
+            let path = format!("{target}/{skeleton}.{extension}");
+            let first = first_paths.entry(contents.clone()).or_insert_with(|| path.clone());
+            golden.add(&path, if *first == path { contents } else { format!("The same as {first}\n").into() })?;
         }
     }
     // `targets/` leaves this one out.

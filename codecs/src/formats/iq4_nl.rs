@@ -1,6 +1,7 @@
 //! IQ4_NL: 32 nibbles that index unevenly spaced levels, under one scale.
 
 use crate::codebooks::IQ4_LEVELS;
+use crate::pack::{inverse, nearest_level, peak, put_nibbles};
 use crate::prelude::*;
 
 /// One block of IQ4_NL.
@@ -25,5 +26,25 @@ impl Format for Iq4Nl {
 
     fn indices(block: Block<Self>, word: u32) -> u32 {
         block.qs.u32(4 * word)
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        // The peak takes the first level. `d` is then fitted by least squares, weighted by each value's square.
+        let peak = peak(values);
+        let inverse = if peak.abs() < 1e-15 { 0.0 } else { inverse(peak / -127.0) };
+        let codes = local::<u32>(32);
+        let mut products = 0.0;
+        let mut squares = 0.0;
+        #[unroll]
+        for i in 0..32 {
+            let value = values[i];
+            codes[i] = nearest_level(&IQ4_LEVELS, inverse * value);
+            let level = ((lookup(IQ4_LEVELS, codes[i], false) << 24) as i32 >> 24) as f32;
+            let weighted = value * value * level;
+            products += weighted * value;
+            squares += weighted * level;
+        }
+        put_bytes(block, 0, if inverse != 0.0 && squares > 0.0 { f32_to_f16(products / squares) } else { 0 });
+        put_nibbles(block, 2, codes);
     }
 }

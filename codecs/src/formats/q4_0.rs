@@ -1,5 +1,6 @@
 //! Q4_0: 32 nibbles, centred on 8, under one scale.
 
+use crate::pack::{centred_codes, put_nibbles};
 use crate::prelude::*;
 
 /// One block of Q4_0.
@@ -28,5 +29,9 @@ impl Format for Q4_0 {
 
     fn term(t: Term) -> f32 {
         t.sum * t.d * t.da
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        put_nibbles(block, 2, centred_codes(values, 4, block));
     }
 }

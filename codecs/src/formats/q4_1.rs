@@ -1,5 +1,6 @@
 //! Q4_1: 32 nibbles with a scale and an offset.
 
+use crate::pack::{offset_codes, put_nibbles};
 use crate::prelude::*;
 
 /// One block of Q4_1.
@@ -36,5 +37,9 @@ impl Format for Q4_1 {
 
     fn term(t: Term) -> f32 {
         t.d * t.da * t.sum + t.dmin * t.sa
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        put_nibbles(block, 4, offset_codes(values, 4, block));
     }
 }

@@ -1,5 +1,6 @@
 //! Q5_0: 32 five-bit weights, centred on 16, under one scale.
 
+use crate::pack::{centred_codes, put_five_bits};
 use crate::prelude::*;
 
 /// One block of Q5_0.
@@ -27,5 +28,9 @@ impl Format for Q5_0 {
         let low = nibbles(block.qs.u32(quad % 4 * 4), quad / 4);
         let high = spread_bits(block.qh >> (quad * 4));
         low | (high << 4)
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        put_five_bits(block, 2, centred_codes(values, 5, block));
     }
 }

@@ -1,5 +1,6 @@
 //! Q5_1: 32 five-bit weights with a scale and an offset.
 
+use crate::pack::{offset_codes, put_five_bits};
 use crate::prelude::*;
 
 /// One block of Q5_1.
@@ -39,5 +40,9 @@ impl Format for Q5_1 {
 
     fn term(t: Term) -> f32 {
         t.d * t.da * t.sum + t.dmin * t.sa
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        put_five_bits(block, 4, offset_codes(values, 5, block));
     }
 }

@@ -1,5 +1,6 @@
 //! Q8_0: 32 signed bytes under one scale.
 
+use crate::pack::{inverse, peak};
 use crate::prelude::*;
 
 /// One block of Q8_0.
@@ -23,5 +24,15 @@ impl Format for Q8_0 {
 
     fn quants(block: Block<Self>, quad: u32) -> u32 {
         block.qs.u32(quad * 4)
+    }
+
+    fn encode(values: Array<f32>, block: Array<u32>) {
+        let d = peak(values).abs() / 127.0;
+        let inverse = inverse(d);
+        put_bytes(block, 0, f32_to_f16(d));
+        #[unroll]
+        for i in 0..32 {
+            put_bytes(block, 2 + i, (values[i] * inverse).round() as i32 as u32 & 255);
+        }
     }
 }

@@ -1,17 +1,18 @@
 //! A kernel that writes out what a format's functions give, and the rules that the other kernels assume of them.
 
+use super::common::sides::sample;
 use crate::plan::Operation;
 use crate::prelude::*;
 
 /// The words for each quad: its quants, and its group's factor, scale and minimum.
 const QUAD_WORDS: u32 = 4;
 
-/// Writes the parts of one block for each workgroup.
+/// Writes the parts of one sample for each workgroup.
 #[kernel]
 pub fn format_parts(codec: &Codec, blocks: Bytes, mut parts: Array<u32>) {
     let quads = codec.weights / 4;
     workgroup(quads, 1);
-    let (block, quad) = (codec.block(blocks.at(group_index() * codec.bytes)), thread_index());
+    let (block, quad) = (sample(codec, blocks.at(group_index() * codec.sample_bytes())), thread_index());
     let group = quad / (codec.group / 4);
     let mine = parts.at(QUAD_WORDS * (group_index() * quads + quad));
     mine[0] = codec.quants(block, quad);

@@ -2,7 +2,7 @@
 
 use super::common::basics::div_ceil;
 use super::common::element::prefetch_row;
-use super::common::quantiser::{Quantiser, quantise_round};
+use super::common::quantiser::{Quantiser, find_peaks, finish_round, load_round};
 use super::common::record::{DIGITS_AT, RECORD_PITCH, RECORD_WORDS, SUMS_AT, held_word};
 use crate::plan::SPAN;
 use crate::prelude::*;
@@ -50,8 +50,6 @@ pub fn quantise(
         release_next_launch();
     }
     let quantiser = &Quantiser::new(partner, schedule.threads);
-    let peaks = shared::<f32>(16 * quantiser.spans);
-    let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
     let spans = div_ceil(width, SPAN);
     let rounds = div_ceil(spans, quantiser.spans) as usize;
 
@@ -63,17 +61,38 @@ pub fn quantise(
         if rows <= FEW_ROWS {
             release_next_launch();
         }
-        quantise_round(quantiser, thread, input.at(row * input_stride), input_element, width, first, peaks, records);
-        for word in (thread..8 * quantiser.spans).step_by(schedule.threads) {
-            let record = records.at(word / 8 * RECORD_PITCH);
-            record[DIGITS_AT + word % 8] = digits(record.at(SUMS_AT), word % 8);
-        }
-        barrier();
-        let target = output.at((row * spans as usize + first as usize) * RECORD_WORDS as usize);
-        let words = min(quantiser.spans, spans - first) * RECORD_WORDS;
-        for word in (4 * thread..words).step_by(4 * schedule.threads) {
-            target.at(word).copy(records.at(held_word(word)), 4);
-        }
+        let values = local::<f32>(quantiser.share());
+        load_round(quantiser, thread, input.at(row * input_stride), input_element, width, first, values);
+        write_records(quantiser, output, row, first * SPAN, width, values);
     }
     await_previous_launch();
+}
+
+/// Quantises the round from value `first` of a `row` of `width`, and writes its records where the built-in products
+/// read them. `output` is aligned to 16 bytes.
+///
+/// The whole workgroup calls it, each thread with its share of the round's `values`. Those past the row's end are zero.
+#[dsl(inline)]
+pub fn write_records(
+    quantiser: &Quantiser,
+    output: Array<u32>,
+    row: usize,
+    first: u32,
+    width: u32,
+    values: Array<f32>,
+) {
+    let (thread, spans, first) = (thread_index(), div_ceil(width, SPAN), first / SPAN);
+    let peaks = shared::<f32>(16 * quantiser.spans);
+    let records = shared::<u32>(RECORD_PITCH * quantiser.spans);
+    find_peaks(quantiser, thread, values, peaks);
+    finish_round(quantiser, thread, true, values, peaks, records);
+    for word in (thread..8 * quantiser.spans).step_by(quantiser.threads) {
+        let record = records.at(word / 8 * RECORD_PITCH);
+        record[DIGITS_AT + word % 8] = digits(record.at(SUMS_AT), word % 8);
+    }
+    barrier();
+    let target = output.at((row * spans as usize + first as usize) * RECORD_WORDS as usize);
+    for word in (4 * thread..min(quantiser.spans, spans - first) * RECORD_WORDS).step_by(4 * quantiser.threads) {
+        target.at(word).copy(records.at(held_word(word)), 4);
+    }
 }

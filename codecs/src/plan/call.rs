@@ -24,24 +24,27 @@ pub enum Operation {
     Matmul(Order),
     /// A whole linear layer in that order: strided, batched or grouped, with its epilogue.
     Layer(Order),
+    /// Encoding rows of floats, and storing them in a table by id.
+    Encode,
 }
 
 impl Operation {
     /// Every one, as `quantloom.h` numbers them.
     #[doc(hidden)]
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Gather,
         Self::Matmul(Order::Serial),
         Self::Matmul(Order::Ggml),
         Self::Layer(Order::Serial),
         Self::Layer(Order::Ggml),
+        Self::Encode,
     ];
 
     /// The order of its sums, if it multiplies.
     #[doc(hidden)]
     pub fn order(self) -> Option<Order> {
         match self {
-            Self::Gather => None,
+            Self::Gather | Self::Encode => None,
             Self::Matmul(order) | Self::Layer(order) => Some(order),
         }
     }
@@ -85,6 +88,10 @@ pub struct Blocks {
     pub weights: u64,
     /// Bytes in a block.
     pub bytes: u64,
+    /// The bytes before a row's first block.
+    pub header: u64,
+    /// The bytes that a block has in each side tensor, or 0 for one that the format lacks.
+    pub sides: [u64; 2],
 }
 
 /// Weights in file layout, from any byte.
@@ -102,7 +109,7 @@ pub struct Tensor {
     pub held: u64,
 }
 
-/// The rows that a gather takes.
+/// The rows that a gather takes, or that encoding replaces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ids {
     /// Every row that the buffer holds, in order.
@@ -112,6 +119,27 @@ pub enum Ids {
     I32(u64),
     /// That many, named by an i64 each.
     I64(u64),
+}
+
+impl Ids {
+    /// Their number, where the buffer holds that many `rows`.
+    pub fn count(self, rows: u64) -> u64 {
+        match self {
+            Self::All => rows,
+            Self::I32(count) | Self::I64(count) => count,
+        }
+    }
+}
+
+/// A call that encodes rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Encode {
+    /// A matrix.
+    pub table: Tensor,
+    /// Its rows to replace, no two the same.
+    pub ids: Ids,
+    /// How their values lie: a row for each.
+    pub input: Rows,
 }
 
 /// A call that decodes rows.
@@ -332,6 +360,10 @@ impl Tensor {
                 Units { count, bytes: (rows - 1) * row_stride + row_bytes, stride, row_stride }
             }
         };
+        let is_dense = row_stride == row_bytes && units.stride == units.bytes;
+        Fault::Shape.unless(is_dense || !blocks.has_sides(), || {
+            format!("{} has side tensors, so it can have no gaps", blocks.name)
+        })?;
         let size = units.extent(count);
         Fault::TooLarge.unless(size < TOO_MANY_BYTES, || format!("a tensor cannot span {size} bytes")).map(|()| units)
     }
@@ -357,15 +389,25 @@ impl Units {
 }
 
 impl Blocks {
-    /// The size of a row of `width` weights.
+    /// Whether the format has side tensors.
+    pub fn has_sides(&self) -> bool {
+        self.sides[0] > 0
+    }
+
+    /// The size of a row of `width` weights, which are whole blocks.
+    pub fn row_size(&self, width: u64) -> u64 {
+        self.header + width / self.weights * self.bytes
+    }
+
+    /// The same, for a `width` that has yet to be checked.
     pub(super) fn row_bytes(&self, width: u64) -> Result<u64, Error> {
-        let Self { name, weights, bytes } = *self;
+        let Self { name, weights, .. } = *self;
         let range = || format!("a row has {width} weights, and must have 1 to {MAX_WIDTH}");
         Fault::TooLarge.unless(width <= MAX_WIDTH, range)?;
         Fault::Shape.unless(width > 0, range)?;
         let whole = width / weights;
         let broken = || format!("a row of {width} weights is not whole {name} blocks of {weights}");
-        Fault::Shape.unless(whole * weights == width, broken).map(|()| whole * bytes)
+        Fault::Shape.unless(whole * weights == width, broken).map(|()| self.row_size(width))
     }
 }
 

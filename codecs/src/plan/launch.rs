@@ -1,6 +1,6 @@
 //! What the planner answers.
 
-use super::call::Limits;
+use super::call::{Blocks, Limits};
 use super::error::{Error, Fault};
 use super::interface::TOO_MANY_BYTES;
 use super::kernel::Kernel;
@@ -10,6 +10,8 @@ use super::kernel::Kernel;
 pub enum Buffer {
     /// A table, a matrix or a stack, by its position among the call's tensors. After a gate, `up` is number 1.
     Weights(usize),
+    /// One of the side tensors of that tensor's format.
+    Side(usize, usize),
     /// That tensor's scale.
     Scale(usize),
     /// Its bias.
@@ -47,6 +49,15 @@ impl Range {
     /// The same, from `start` on.
     pub(super) fn at(self, start: u64) -> Self {
         Self { start, ..self }
+    }
+
+    /// The arguments for the parts that its blocks have in the side tensors of that `tensor`.
+    pub(super) fn sides(self, tensor: usize, blocks: &Blocks) -> [(&'static str, Argument); 2] {
+        [(0, "side"), (1, "second_side")].map(|(side, name)| {
+            let scaled = |bytes: u64| bytes / blocks.bytes * blocks.sides[side];
+            let range = Buffer::Side(tensor, side).first(scaled(self.bytes), 1).at(scaled(self.start));
+            (name, Argument::Buffer(if blocks.sides[side] > 0 { range } else { self.stand_in() }))
+        })
     }
 
     /// The same, for a parameter that is not used.

@@ -50,6 +50,9 @@ pub fn matmul<K: Kernel>(limits: &Limits, kernels: &Products<K>, call: &Matmul) 
     call.weights.units(&kernels.blocks)?;
     let has_ids = call.slots.is_some() || call.weights.experts == 0;
     Fault::Shape.unless(has_ids, || "the weights are a stack of experts, so they need expert ids".into())?;
+    let can_gate = call.swiglu.is_none() || !kernels.blocks.has_sides();
+    Fault::Unsupported
+        .unless(can_gate, || format!("{} has side tensors, so its gate needs a layer", kernels.blocks.name))?;
     let operand = Operand { weights, kernels: *kernels };
     layer(limits, &whole, &[operand; 2][..if whole.gate.is_some() { 2 } else { 1 }])
 }
@@ -103,6 +106,7 @@ fn units_of<K>(call: &Layer, Operand { weights, kernels }: &Operand<K>) -> Resul
 /// Whether one kernel can take a gate and its `up`.
 fn are_fused<K: Kernel>(call: &Layer, operands: &[Operand<K>]) -> Result<bool, Error> {
     Ok(operands[0].kernels.matvec.is(operands[1].kernels.matvec)
+        && !operands[0].kernels.blocks.has_sides()
         && units_of(call, &operands[0])? == units_of(call, &operands[1])?)
 }
 
@@ -201,6 +205,7 @@ impl<K: Kernel> Planner<'_, K> {
         let is_whole = |(_, units): (_, Units)| units.per_buffer(self.limits) == units.count;
         let rows = |&tensor: &usize| self.operands[tensor].weights.rows;
         first.0.kernels.matvec.is(new.0.kernels.matvec)
+            && !first.0.kernels.blocks.has_sides()
             && first.1.row_stride == new.1.row_stride
             && self.shared_output_stride(siblings[0]) == self.shared_output_stride(tensor)
             && is_whole(first)
@@ -375,8 +380,8 @@ impl<K: Kernel> Planner<'_, K> {
                 ("gated", Argument::U32(is_gated.into())),
                 ("limit", Argument::F32(gate.limit.unwrap_or(f32::INFINITY))),
             ];
-            let arguments =
-                buffers.into_iter().map(|(name, range)| (name, Argument::Buffer(range))).chain(scalars).collect();
+            let buffers = buffers.into_iter().map(|(name, range)| (name, Argument::Buffer(range)));
+            let arguments = buffers.chain(scalars).chain(weights(0).sides(first, &kernels.blocks)).collect();
             self.plan.launches.push(Launch::new(
                 limits,
                 choice.kernel,

@@ -4,6 +4,7 @@
 
 mod call;
 mod choice;
+mod encode;
 mod error;
 mod gather;
 mod interface;
@@ -14,6 +15,7 @@ mod records;
 
 pub use self::call::*;
 pub use self::choice::{Choice, choose, sorted_bytes};
+pub use self::encode::encode;
 pub use self::error::{Error, Fault};
 pub use self::gather::{gather, gather_groups};
 pub use self::interface::*;

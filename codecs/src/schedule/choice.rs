@@ -4,6 +4,7 @@ use quantloom_dsl::Machine;
 
 use super::strategy::{GatherStrategy, LANES, Mainloop, MatvecStrategy, Schedule, Strategy};
 use crate::codec::Codec;
+use crate::error::Error;
 use crate::plan::{Order, SPAN};
 use crate::routine::{Form, Routine, Tile};
 
@@ -38,8 +39,11 @@ fn cooperative(depth: u32) -> Strategy {
 
 impl Schedule {
     /// The schedule to try first: the tuned one if there is one.
-    pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Self {
+    pub(crate) fn preferred(routine: Routine, machine: &Machine) -> Result<Self, Error> {
         let (threads, resident, strategy) = match routine {
+            Routine::Gather(codec) if codec.is_float() => (256, 4, Strategy::Gather(GatherStrategy::Elements)),
+            // A token's keys are few blocks, which small workgroups spread over more multiprocessors.
+            Routine::Encode(_) => (64, 8, Strategy::Plain),
             Routine::Gather(_) if machine.is_cpu => (LANES, 1, Strategy::Gather(GatherStrategy::Cpu)),
             Routine::Gather(codec) => (256, 4, coalesced((64 / codec.weights).max(1))),
             Routine::Quantise(_) | Routine::Sort(_) => (128, 8, Strategy::Plain),
@@ -68,26 +72,35 @@ impl Schedule {
         // A layer's kernel takes its bare twin's, unless it has a row of its own.
         let row = |routine: Routine| {
             let key = format!("{},{},", machine.name, routine.name());
-            TUNED.lines().find_map(|line| line.strip_prefix(&key))
+            let own = routine.codec().map_or("", |codec| codec.tuned.trim_start_matches('\u{feff}'));
+            // A later sweep is appended, and wins.
+            let mut lines = own.lines().rev().chain(TUNED.lines()).map(str::trim);
+            lines.find_map(|line| Some((line, line.strip_prefix(&key)?)))
         };
-        let tuned = row(routine).or_else(|| row(routine.in_form(Form::Bare)));
-        let tuned = tuned.map(|text| Self::parse(text, routine).expect("the tuned table is well formed"));
+        let read = |(line, text)| match Self::parse(text, routine) {
+            Err(Error::InvalidSchedule(rule)) => Err(Error::InvalidTuning { line, rule }),
+            read => read,
+        };
+        let tuned = row(routine).or_else(|| row(routine.in_form(Form::Bare))).map(read).transpose()?;
         let instructions = machine.instructions;
         let schedule = tuned.unwrap_or(Self { threads, resident, strategy, instructions });
-        Self { threads: schedule.threads.min(machine.threads), instructions, ..schedule }
+        Ok(Self { threads: schedule.threads.min(machine.threads), instructions, ..schedule })
     }
 
     /// The schedules that a sweep of `routine` tries on `machine`.
     pub fn candidates(routine: Routine, machine: &Machine) -> Vec<Self> {
-        if machine.is_cpu {
-            return [2, 4, 8, 16].map(|resident| Self { resident, ..Self::preferred(routine, machine) }).into();
+        if machine.is_cpu || routine.codec().is_some_and(|codec| codec.is_float()) {
+            let preferred = Self::preferred(routine, machine).into_iter();
+            return preferred
+                .flat_map(|preferred| [2, 4, 8, 16].map(|resident| Self { resident, ..preferred }))
+                .collect();
         }
         let list = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => {
                 vec![(256, 4, coalesced(2)), (256, 6, coalesced(2)), (256, 4, coalesced(4))]
             }
             Routine::Gather(_) => (3..=5).map(|resident| (256, resident, coalesced(1))).collect(),
-            Routine::Quantise(_) | Routine::Sort(_) => {
+            Routine::Encode(_) | Routine::Quantise(_) | Routine::Sort(_) => {
                 vec![(32, 16, Strategy::Plain), (128, 8, Strategy::Plain), (256, 4, Strategy::Plain)]
             }
             Routine::Matvec(..) => {

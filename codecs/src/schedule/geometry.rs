@@ -2,7 +2,7 @@
 
 use quantloom_dsl::Machine;
 
-use super::strategy::{GatherStrategy, HELD_SPANS, LANES, MatvecStrategy, Schedule, Strategy};
+use super::strategy::{FLOAT_RUN, GatherStrategy, HELD_SPANS, LANES, MatvecStrategy, Schedule, Strategy};
 use crate::plan::{Geometry, SPAN, TileGeometry};
 use crate::routine::{Routine, Tile};
 
@@ -15,7 +15,12 @@ impl Schedule {
         let Self { threads, resident, strategy, .. } = *self;
         let plain = Geometry { threads, resident, shared_bytes, ..Geometry::default() };
         match (routine, strategy) {
+            (Routine::Gather(_) | Routine::Encode(_), _) if machine.is_cpu => Geometry { grain: CPU_GRAIN, ..plain },
             (Routine::Gather(_), Strategy::Gather(GatherStrategy::Cpu)) => Geometry { grain: CPU_GRAIN, ..plain },
+            (Routine::Gather(_), Strategy::Gather(GatherStrategy::Elements)) => {
+                Geometry { grain: threads * FLOAT_RUN, ..plain }
+            }
+            (Routine::Encode(codec), _) => Geometry { grain: threads * codec.weights, ..plain },
             (Routine::Gather(codec), Strategy::Gather(GatherStrategy::Coalesced { blocks_in_flight })) => {
                 Geometry { grain: (threads / LANES).max(1) * blocks_in_flight * codec.weights, ..plain }
             }

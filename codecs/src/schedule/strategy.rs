@@ -8,6 +8,8 @@ use crate::routine::{Routine, Tile};
 
 /// The lanes of a CPU's vector, and the threads that share a block in a gather.
 pub const LANES: u32 = 8;
+/// The floats that a thread takes at a time, in a table of them.
+pub const FLOAT_RUN: u32 = 8;
 /// The spans of quantised activations that a CPU's mat-vec holds. A longer row takes several passes.
 pub const HELD_SPANS: u32 = 128;
 
@@ -27,7 +29,7 @@ pub struct Schedule {
 /// An algorithm for one kind of kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Strategy {
-    /// That of a quantiser or the sort, which have only one.
+    /// That of an encoder, a quantiser or the sort, which have only one.
     Plain,
     /// A gather's.
     Gather(GatherStrategy),
@@ -47,6 +49,8 @@ pub enum GatherStrategy {
     },
     /// A vector lies across a block.
     Cpu,
+    /// A thread takes a run of a table of floats.
+    Elements,
 }
 
 /// How weights reach a mat-vec's threads.
@@ -158,7 +162,7 @@ impl Schedule {
         let is_count = |number| (1..=16).contains(&number);
         let is_split_k = matches!(self.strategy, Strategy::Matmul(Mainloop::SplitK { .. }));
         let own_rule = match self.strategy {
-            Strategy::Plain => (true, ""),
+            Strategy::Plain | Strategy::Gather(Gather::Elements) => (true, ""),
             Strategy::Gather(Gather::Cpu) | Strategy::Matvec(Matvec::Cpu) => (threads == LANES, "a CPU has 8 threads"),
             Strategy::Gather(Gather::Coalesced { blocks_in_flight }) => {
                 (is_count(blocks_in_flight), "a gather has 1 to 16 blocks in flight")
@@ -195,6 +199,11 @@ impl Schedule {
             (
                 !is_split_k || self.instructions.fragments == FragmentLayout::NEIGHBOURS,
                 "split-k needs four neighbouring threads to share a row",
+            ),
+            (
+                (self.strategy == Strategy::Gather(Gather::Elements))
+                    == routine.codec().is_some_and(|codec| codec.is_float()),
+                "elements is the strategy of a table of floats",
             ),
             own_rule,
         ];

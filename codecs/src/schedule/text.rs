@@ -8,10 +8,11 @@ use crate::routine::{Routine, Tile};
 
 impl Strategy {
     /// One of each, for its name and those of its numbers.
-    const KINDS: [Self; 10] = [
+    const KINDS: [Self; 11] = [
         Self::Plain,
         Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: 0 }),
         Self::Gather(GatherStrategy::Cpu),
+        Self::Gather(GatherStrategy::Elements),
         Self::Matvec(MatvecStrategy::Staged { stages: 0, spans_per_stage: 0 }),
         Self::Matvec(MatvecStrategy::Direct { spans_per_tile: 0 }),
         Self::Matvec(MatvecStrategy::Cpu),
@@ -35,6 +36,7 @@ impl Strategy {
             Self::Plain => spelt!("plain"),
             Self::Gather(GatherStrategy::Coalesced { blocks_in_flight }) => spelt!("coalesced", blocks_in_flight),
             Self::Gather(GatherStrategy::Cpu) => spelt!("cpu-gather"),
+            Self::Gather(GatherStrategy::Elements) => spelt!("elements"),
             Self::Matvec(MatvecStrategy::Staged { stages, spans_per_stage }) => {
                 spelt!("staged", stages, spans_per_stage)
             }
@@ -64,7 +66,7 @@ impl Strategy {
     /// of a stage. With no depth a mat-vec is direct, and with no spans a kernel is a CPU's.
     fn numbered(routine: Routine, depth: u32, spans: u32) -> Self {
         match (routine, depth, spans) {
-            (Routine::Quantise(_) | Routine::Sort(_), ..) => Self::Plain,
+            (Routine::Encode(_) | Routine::Quantise(_) | Routine::Sort(_), ..) => Self::Plain,
             (Routine::Gather(_), _, 0) => Self::Gather(GatherStrategy::Cpu),
             (Routine::Gather(_), ..) => Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: depth }),
             (Routine::Matvec(..), _, 0) => Self::Matvec(MatvecStrategy::Cpu),

@@ -125,6 +125,7 @@ impl Expression {
             Unary::NarrowF16 => "f32_to_f16",
             Unary::Skew => "skew_of",
             Unary::Opaque => "in_register",
+            Unary::Absolute | Unary::Round | Unary::Floor | Unary::SquareRoot => unreachable!("a pass lowers it"),
         };
         Self::call(function, &[a])
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
 use quantloom_dsl::ir::{
-    FragmentLayout, MatrixTiles, SharedTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId, Width,
+    FragmentLayout, MatrixTiles, SharedTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId,
 };
 use quantloom_dsl::naming::Labels;
 
@@ -243,9 +243,7 @@ impl Printer<'_> {
             StatementKind::Store { width, pointer, index, value } => {
                 let mut arguments = self.take_bare(&[pointer, index]);
                 arguments.push(self.take(value));
-                self.effect(
-                    &Expression::call(if width == Width::Half { "store_half" } else { "store" }, &arguments).text,
-                );
+                self.effect(&Expression::call(width.name(), &arguments).text);
             }
             StatementKind::Copy { to, from, bytes, deferred } => {
                 let function = if deferred { "copy_deferred".into() } else { format!("copy<{}>", bytes / 4) };

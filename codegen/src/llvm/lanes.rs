@@ -131,9 +131,9 @@ impl<'c> Emitter<'c, '_> {
     /// Writes one, two or four elements for each lane.
     pub fn write_lanes(&mut self, pointer: Pointer<'c>, words: &[Value<'c>], width: Width) {
         let (ir, count) = (&self.ir, words.len() as u32);
-        let size = if width == Width::Half { 2 } else { 4 };
+        let size = width.bytes();
         let varying = !pointer.is_uniform() || words.iter().any(|word| !word.is_uniform());
-        let narrow = |word| if size < 4 { ir.convert(Opcode::Trunc, word, ir.integer(16)) } else { word };
+        let narrow = |word| if size < 4 { ir.convert(Opcode::Trunc, word, ir.integer(8 * size)) } else { word };
         let mut vectors: Vec<_> = words.iter().map(|&word| narrow(ir.raw(word, varying))).collect();
         if !varying {
             return (0..)

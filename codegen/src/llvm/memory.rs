@@ -149,9 +149,9 @@ impl<'c> Emitter<'c, '_> {
 
     pub fn store(&mut self, width: Width, pointer: Pointer<'c>, index: Value<'c>, value: Value<'c>) {
         let word = self.reinterpret(value, Type::U32);
-        let pointer = self.index(pointer, index, if width == Width::Half { 2 } else { 4 });
+        let pointer = self.index(pointer, index, width.bytes().into());
         match width {
-            Width::Half => self.write_lanes(pointer, &[word], width),
+            Width::Byte | Width::Half => self.write_lanes(pointer, &[word], width),
             Width::Word => self.write_words(pointer, &[word]),
         }
     }

@@ -167,7 +167,9 @@ impl<'c> Emitter<'c, '_> {
                 ir.convert(Opcode::ZExt, bits, ir.integer(32))
             }
             Unary::Skew => unreachable!("a pointer is no value"),
-            Unary::Opaque => unreachable!("the packed pass lowers it"),
+            Unary::Opaque | Unary::Absolute | Unary::Round | Unary::Floor | Unary::SquareRoot => {
+                unreachable!("a pass lowers it")
+            }
         }
     }
 

@@ -6,11 +6,9 @@ use quantloom_dsl::build::{Rewrite, type_of};
 use quantloom_dsl::ir::{Binary, Op, StatementKind, Type, Unary};
 use quantloom_dsl::prelude::*;
 
+use super::numbers::{self, IMPLICIT_ONE, INFINITY, SIGN, normalise};
 use crate::native::Native;
 
-const SIGN: u32 = 0x8000_0000;
-const INFINITY: u32 = 0x7f80_0000;
-const IMPLICIT_ONE: u32 = 0x0080_0000;
 /// Two floats whose exponents are within this of zero have a normal quotient.
 const MODERATE: u32 = 60;
 
@@ -23,7 +21,7 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
             let divide = if native.estimates_quotients { divide_quickly } else { divide };
             divide(Val::from(a), Val::from(b)).into()
         }
-        _ => return Rewrite::Keep,
+        _ => return numbers::lower(statement),
     })
 }
 
@@ -49,14 +47,6 @@ fn narrow_f16(value: f32) -> u32 {
         normal
     };
     ((value.to_bits() & SIGN) >> 16) | narrowed
-}
-
-/// A finite, non-zero magnitude as a 24-bit significand and a biased exponent.
-#[dsl(inline)]
-fn normalise(size: u32) -> (Val<u32>, Val<i32>) {
-    let shift = max(size.leading_zeros(), 8) - 8;
-    let significand = ((size << shift) & (IMPLICIT_ONE - 1)) | IMPLICIT_ONE;
-    (significand, max(size >> 23, 1) as i32 - shift as i32)
 }
 
 /// Quantising waits for two of these in turn, so the usual sizes have a short way.

@@ -4,6 +4,7 @@ mod fetches;
 mod floats;
 mod loads;
 mod lookups;
+mod numbers;
 mod packed;
 mod staging;
 mod tiles;
@@ -38,7 +39,8 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
     let kernel = rewrite(kernel, |statement| staging::lower(statement, &native, &loads))?;
     let (threads, mut exchange) = (kernel.threads, None);
     let kernel = rewrite(kernel, |statement| tiles::lower(statement, native.tiles, threads, &mut exchange))?;
-    let kernel = rewrite(kernel, |statement| words::lower(statement, &native))?;
+    let read = kernel.read_outputs();
+    let kernel = rewrite(kernel, |statement| words::lower(statement, &native, &read))?;
     let kernel = rewrite(kernel, |statement| lookups::lower(statement, &native))?;
     let kernel = rewrite(kernel, |statement| packed::lower(statement, &native))?;
     Ok(twins::merge(rewrite(kernel, |statement| floats::lower(statement, &native))?))

@@ -1,13 +1,23 @@
-//! Reads bytes out of whole words, for targets whose buffers are arrays of words.
+//! Accesses to parts of a word. Where buffers are arrays of words, bytes are read out of those.
 
 use quantloom_dsl::build::{Handle, Rewrite, emit, type_of};
-use quantloom_dsl::ir::{Access, Op, Operand, StatementKind, Type};
+use quantloom_dsl::ir::{Access, MemoryId, Op, Operand, StatementKind, Type, Width};
 use quantloom_dsl::prelude::*;
 
 use crate::native::Native;
 
-pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
+/// The kernel also reads the outputs in `read`.
+pub fn lower(statement: &StatementKind, native: &Native, read: &[MemoryId]) -> Rewrite {
     match *statement {
+        // C++ may assume that a store of 16 bits leaves every word as it was, but not so of a byte.
+        StatementKind::Store { width: Width::Half, pointer, index, value }
+            if native.byte_loads && matches!(type_of(pointer), Type::Pointer(memory) if read.contains(&memory)) =>
+        {
+            let index =
+                if type_of(index) == Type::U32 { emit(Type::Size, Op::Convert(index)).operand() } else { index };
+            store_bytes(pointer.into(), Val::from(index), Val::from(value));
+            Rewrite::Replaced
+        }
         StatementKind::Let(_, Op::Load { access: Access::Bytes(count), pointer, index }) if !native.byte_loads => {
             let bytes = Bytes::from(pointer);
             let from = if type_of(index) == Type::U32 {
@@ -42,4 +52,10 @@ fn load_bytes(count: &u32, from: Bytes) -> u32 {
         2 => funnel(covering_word(from, &0), covering_word(from, &1), shift) & 0xffff,
         _ => funnel(covering_word(from, &0), covering_word(from, &3), shift),
     }
+}
+
+#[dsl]
+fn store_bytes(to: Array<u32>, index: usize, bits: u32) {
+    to.store_byte(2 * index, bits);
+    to.store_byte(2 * index + 1, bits >> 8);
 }

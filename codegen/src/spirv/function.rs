@@ -140,9 +140,10 @@ impl Writer<'_, '_> {
                     let at = self.pointer(pointer, None)?;
                     return self.module.store_word(at, index, bits);
                 }
-                let bytes = index.map(|index| self.module.with_number(spirv::Op::IMul, index, 2)).transpose()?;
+                let bytes =
+                    index.map(|index| self.module.with_number(spirv::Op::IMul, index, width.bytes())).transpose()?;
                 let at = self.pointer(pointer, bytes)?;
-                self.module.store_half(at, bits)?;
+                self.module.store_part(at, width, bits)?;
             }
             StatementKind::Copy { to, from, bytes, .. } => {
                 let (to, from) = (self.pointer(to, None)?, self.pointer(from, None)?);

@@ -1,6 +1,6 @@
 //! Memories as arrays of words, or of four-word pieces.
 
-use quantloom_dsl::ir::{MemoryId, PIECE, Space};
+use quantloom_dsl::ir::{MemoryId, PIECE, Space, Width};
 use rspirv::dr::Operand::LiteralBit32;
 use rspirv::spirv::{Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
 
@@ -29,9 +29,10 @@ impl Module<'_> {
     }
 
     /// Shared memory has one view. It is of words, since a driver can join neighbouring words, but
-    /// spends five instructions on finding one in a piece.
+    /// spends five instructions on finding one in a piece. So has an output that is read, as a driver takes two views
+    /// for two memories.
     fn has_pieces(&self, memory: MemoryId) -> bool {
-        self.class(memory) == StorageClass::StorageBuffer
+        self.class(memory) == StorageClass::StorageBuffer && !self.views.read_outputs.contains(&memory)
     }
 
     fn element(&mut self, pieces: bool) -> Word {
@@ -114,6 +115,11 @@ impl Module<'_> {
 
     pub(super) fn load_word(&mut self, at: Pointer, after: Option<Word>) -> Built {
         let word = self.word(at, after)?;
+        // Another thread may be writing the rest of the word.
+        if self.views.read_outputs.contains(&at.memory) {
+            let [scope, relaxed] = self.relaxed();
+            return self.builder.atomic_load(self.uint, None, word, scope, relaxed);
+        }
         self.builder.load(self.uint, None, word, self.access(at), [])
     }
 
@@ -122,17 +128,23 @@ impl Module<'_> {
         self.builder.store(word, value, self.access(at), [])
     }
 
-    /// Another thread may be writing the word's other half, so this clears and sets atomically.
-    pub(super) fn store_half(&mut self, at: Pointer, value: Word) -> Built<()> {
-        let word = self.word(at, None)?;
-        let byte = self.with_number(Op::BitwiseAnd, at.offset, 2)?;
-        let shift = self.with_number(Op::ShiftLeftLogical, byte, 3)?;
+    /// The scope and semantics of an atomic access.
+    fn relaxed(&mut self) -> [Word; 2] {
         // The same scope, by the name that needs no further feature.
         let scope = if self.matrices.is_some() { Scope::QueueFamily } else { Scope::Device };
-        let (scope, relaxed, other) = (self.number(scope as u32), self.number(0), self.number(0xffff_0000));
-        let keep = self.instruction(Op::ShiftRightLogical, self.uint, &[other, shift])?;
-        let half = self.with_number(Op::BitwiseAnd, value, 0xffff)?;
-        let set = self.instruction(Op::ShiftLeftLogical, self.uint, &[half, shift])?;
+        [scope as u32, 0].map(|number| self.number(number))
+    }
+
+    /// Another thread may be writing the rest of the word, so this clears and sets atomically.
+    pub(super) fn store_part(&mut self, at: Pointer, width: Width, value: Word) -> Built<()> {
+        let (word, [scope, relaxed]) = (self.word(at, None)?, self.relaxed());
+        let byte = self.with_number(Op::BitwiseAnd, at.offset, 3)?;
+        let (shift, mask) =
+            (self.with_number(Op::ShiftLeftLogical, byte, 3)?, self.number((1 << (8 * width.bytes())) - 1));
+        let part = self.instruction(Op::BitwiseAnd, self.uint, &[value, mask])?;
+        let set = self.instruction(Op::ShiftLeftLogical, self.uint, &[part, shift])?;
+        let cleared = self.instruction(Op::ShiftLeftLogical, self.uint, &[mask, shift])?;
+        let keep = self.instruction(Op::Not, self.uint, &[cleared])?;
         self.builder.atomic_and(self.uint, None, word, scope, relaxed, keep)?;
         self.builder.atomic_or(self.uint, None, word, scope, relaxed, set).map(drop)
     }

@@ -43,6 +43,7 @@ pub struct Views {
     /// The block type around an array of words, and around one of pieces.
     pub blocks: [Option<Word>; 2],
     pub bindings: Vec<MemoryId>,
+    pub read_outputs: Vec<MemoryId>,
 }
 
 /// A module's matrix types, and their shape.
@@ -71,7 +72,12 @@ impl<'a> Module<'a> {
             numbers: HashMap::new(),
             computed: Vec::new(),
             functions: HashMap::new(),
-            views: Views { variables: HashMap::new(), blocks: [None; 2], bindings: bindings(kernel) },
+            views: Views {
+                variables: HashMap::new(),
+                blocks: [None; 2],
+                bindings: bindings(kernel),
+                read_outputs: kernel.read_outputs(),
+            },
             inputs: HashMap::new(),
             interface: Vec::new(),
             matrices: None,

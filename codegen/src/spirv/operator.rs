@@ -78,7 +78,10 @@ impl Module<'_> {
                 let zero = self.coordinate(BuiltIn::WorkgroupId, 1)?;
                 return self.instruction(Op::IAdd, self.uint, &[a, zero]);
             }
-            (Unary::WidenF16 | Unary::NarrowF16, _) => unreachable!("a pass has lowered it"),
+            (
+                Unary::WidenF16 | Unary::NarrowF16 | Unary::Absolute | Unary::Round | Unary::Floor | Unary::SquareRoot,
+                _,
+            ) => unreachable!("a pass has lowered it"),
         };
         self.instruction(op, self.ty(ty), &[a])
     }

@@ -123,8 +123,8 @@ impl Writer<'_, '_> {
             StatementKind::Store { width, pointer, index, value } => {
                 let (at, index, bits) = (self.pointer(pointer), self.get(index), self.get(value));
                 let value = self.body.reinterpret(self.function.type_of(value), Type::U32, bits);
-                if width == Width::Half {
-                    return self.body.store_half(at, index, value);
+                if width != Width::Word {
+                    return self.body.store_part(at, width, index, value);
                 }
                 let pointer = self.body.word(at, index);
                 self.body.push(Statement::Store { pointer, value });

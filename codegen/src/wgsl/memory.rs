@@ -1,7 +1,7 @@
 //! Loads, stores and copies, in memories that are arrays of words or of four-word pieces.
 
 use naga::{AtomicFunction, BinaryOperator, Expression, Scalar, Statement};
-use quantloom_dsl::ir::{MemoryId, PIECE, Type};
+use quantloom_dsl::ir::{MemoryId, PIECE, Type, Width};
 
 use super::body::{Body, Value};
 use super::module::Element;
@@ -59,17 +59,18 @@ impl Body<'_, '_> {
         self.word_at(at.memory, first, after)
     }
 
-    /// Another thread may be writing the word's other half, so this clears and sets atomically.
-    pub(super) fn store_half(&mut self, at: Pointer, index: Value, value: Value) {
+    /// Another thread may be writing the rest of the word, so this clears and sets atomically.
+    pub(super) fn store_part(&mut self, at: Pointer, width: Width, index: Value, value: Value) {
         let [bytes, start] = [index, at.offset].map(|number| self.at_run_time(Type::U32, number));
-        let bytes = self.with_number(BinaryOperator::Multiply, bytes, 2);
+        let bytes = self.with_number(BinaryOperator::Multiply, bytes, width.bytes());
         let (offset, none) = (self.offset(start, bytes), self.number(0));
         let pointer = self.word(Pointer { offset, ..at }, none);
-        let byte = self.with_number(BinaryOperator::And, offset, 2);
-        let (shift, other) = (self.with_number(BinaryOperator::Multiply, byte, 8), self.number(0xffff_0000));
-        let keep = self.apply(BinaryOperator::ShiftRight, other, shift);
-        let half = self.with_number(BinaryOperator::And, value, 0xffff);
-        let set = self.apply(BinaryOperator::ShiftLeft, half, shift);
+        let (byte, ones) = (self.with_number(BinaryOperator::And, offset, 3), (1 << (8 * width.bytes())) - 1);
+        let (shift, mask) = (self.with_number(BinaryOperator::Multiply, byte, 8), self.number(ones));
+        let (part, cleared) =
+            (self.with_number(BinaryOperator::And, value, ones), self.apply(BinaryOperator::ShiftLeft, mask, shift));
+        let set = self.apply(BinaryOperator::ShiftLeft, part, shift);
+        let keep = self.with_number(BinaryOperator::ExclusiveOr, cleared, u32::MAX);
         for (fun, value) in [(AtomicFunction::And, keep), (AtomicFunction::InclusiveOr, set)] {
             let ty = self.ty(Scalar::U32);
             let result = Some(self.add(Expression::AtomicResult { ty, comparison: false }));

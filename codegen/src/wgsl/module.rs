@@ -80,18 +80,20 @@ impl Element {
 type Globals = HashMap<MemoryId, (Handle<GlobalVariable>, Element)>;
 
 /// The outputs whose words are not atomic, which lets a driver widen their stores: those that are
-/// copied to, and never written by halves. In any other, threads may share a word.
+/// copied to, and never written in parts of a word. In any other, threads may share a word.
 fn bulk_outputs(kernel: &Kernel) -> HashSet<Type> {
-    let (mut copied, mut halved) = (HashSet::new(), HashSet::new());
+    let (mut copied, mut shared) = (HashSet::new(), HashSet::new());
     for id in kernel.call_order() {
         let function = &kernel.functions[id.0];
         function.body.walk(&mut |statement| match statement.kind {
             StatementKind::Copy { to, .. } => copied.extend([function.type_of(to)]),
-            StatementKind::Store { width: Width::Half, pointer, .. } => halved.extend([function.type_of(pointer)]),
+            StatementKind::Store { width: Width::Byte | Width::Half, pointer, .. } => {
+                shared.extend([function.type_of(pointer)])
+            }
             _ => {}
         });
     }
-    &copied - &halved
+    &copied - &shared
 }
 
 fn declare(

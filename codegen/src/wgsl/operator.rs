@@ -30,7 +30,16 @@ impl Body<'_, '_> {
             (Unary::CountOnes, _) => return self.math(MathFunction::CountOneBits, expr, None),
             (Unary::LeadingZeros, _) => return self.math(MathFunction::CountLeadingZeros, expr, None),
             (Unary::Skew, _) => return self.with_number(BinaryOperator::And, expr, PIECE - 1),
-            (Unary::WidenF16 | Unary::NarrowF16 | Unary::Opaque, _) => unreachable!("a pass has lowered it"),
+            (
+                Unary::WidenF16
+                | Unary::NarrowF16
+                | Unary::Opaque
+                | Unary::Absolute
+                | Unary::Round
+                | Unary::Floor
+                | Unary::SquareRoot,
+                _,
+            ) => unreachable!("a pass has lowered it"),
         };
         self.add(Expression::Unary { op, expr })
     }

@@ -164,7 +164,12 @@ fn kernel_body(item: &ItemFn, parameters: &[FnArg]) -> Result<TokenStream> {
         let pattern = parameter_name(parameter)?;
         let (name, ty) = (&pattern.ident, value_type(&parameter.ty));
         let declare = if pattern.mutability.is_some() { quote!(output) } else { quote!(Parameter::declare) };
-        declarations.extend(quote_spanned!(ty.span()=> let #name: #ty = __quantloom::#declare(stringify!(#name));));
+        let mut value = quote_spanned!(ty.span()=> __quantloom::#declare(stringify!(#name)));
+        if let Some(attribute) = parameter.attrs.iter().find(|attribute| attribute.path().is_ident("only_if")) {
+            let condition: syn::Expr = attribute.parse_args()?;
+            value = quote!((#condition).then(|| #value));
+        }
+        declarations.extend(quote_spanned!(ty.span()=> let #name: #ty = #value;));
     }
     let (name, body) = (&item.sig.ident, body::rewrite(&item.block)?);
     Ok(quote_spanned!(name.span()=> __quantloom::kernel(stringify!(#name), || { #declarations #body })))

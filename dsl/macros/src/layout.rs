@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DataStruct, DeriveInput, Error, Fields, LitInt, Result};
+use syn::{Data, DataStruct, DeriveInput, Error, Expr, Fields, Result};
 
 pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let Data::Struct(DataStruct { fields: Fields::Named(fields), .. }) = &input.data else {
@@ -12,6 +12,7 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let bytes = stated_size(input)?;
     let (name, visibility) = (&input.ident, &input.vis);
     let view = format_ident!("{name}Fields");
+    let (generics, (declared, arguments, bounds)) = (&input.generics, input.generics.split_for_impl());
 
     let mut offset = quote!(0);
     let (mut declarations, mut reads, mut names) = (Vec::new(), Vec::new(), Vec::new());
@@ -24,20 +25,32 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
         names.push(ident);
         offset = quote!(#offset + #as_field::BYTES);
     }
-    // The array lengths put both sizes in the compiler's message.
-    let size_check = quote_spanned!(bytes.span()=> const _: [(); #bytes] = [(); (#offset) as usize];);
+    // The array lengths put both sizes in the compiler's message. A generic size is known only where it is used.
+    let (size, size_check) = if generics.params.is_empty() {
+        (quote!(#bytes), quote_spanned!(bytes.span()=> const _: [(); #bytes] = [(); (#offset) as usize];))
+    } else {
+        let check = quote_spanned!(bytes.span()=> assert!((#bytes) as u32 == #offset, "the fields have another size"));
+        (quote!({ #check; #offset }), quote!())
+    };
 
     Ok(quote! {
         #[doc(hidden)]
-        #[derive(Clone, Copy)]
         #[allow(dead_code, reason = "a block may hold fields that decoding ignores")]
-        #visibility struct #view { #(#declarations),* }
+        #visibility struct #view #generics #bounds { #(#declarations),* }
 
-        impl Layout for #name {
-            const BYTES: u32 = #bytes;
-            type Fields = #view;
+        // Derived, these would ask the same of the parameters.
+        impl #declared Copy for #view #arguments #bounds {}
+        impl #declared Clone for #view #arguments #bounds {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
 
-            fn fields(#block: Bytes) -> #view {
+        impl #declared Layout for #name #arguments #bounds {
+            const BYTES: u32 = #size;
+            type Fields = #view #arguments;
+
+            fn fields(#block: Bytes) -> Self::Fields {
                 // The struct only describes bytes, so nothing else reads its fields.
                 let _ = |layout: &Self| { #(let _ = &layout.#names;)* };
                 #view { #(#reads),* }
@@ -48,7 +61,7 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     })
 }
 
-fn stated_size(input: &DeriveInput) -> Result<LitInt> {
+fn stated_size(input: &DeriveInput) -> Result<Expr> {
     let mut bytes = None;
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("layout")) {
         attribute.parse_nested_meta(|option| {

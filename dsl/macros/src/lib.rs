@@ -20,7 +20,8 @@ pub fn dsl(options: TokenStream, input: TokenStream) -> TokenStream {
 /// Marks a kernel's entry point.
 ///
 /// Parameters that are references stay parameters of the Rust function, which returns the kernel.
-/// The others become the kernel's own, and a `mut` array is an output.
+/// The others become the kernel's own, and a `mut` array is an output. One that is an `Option` under
+/// `#[only_if(condition)]` is left out unless that holds when the kernel is built.
 #[proc_macro_attribute]
 pub fn kernel(_options: TokenStream, input: TokenStream) -> TokenStream {
     item::kernel(parse_macro_input!(input as ItemFn)).into()

@@ -131,7 +131,7 @@ impl Builder {
 
 /// Records a mistake. Building goes on, and the kernel's function returns the first one.
 #[track_caller]
-pub(crate) fn fail(message: &str) {
+pub fn fail(message: &str) {
     let site = Location::caller();
     with(|builder| {
         builder.error.get_or_insert(Error { message: message.to_owned(), site });

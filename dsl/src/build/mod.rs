@@ -5,6 +5,7 @@ mod prune;
 mod rewrite;
 mod simplify;
 
+pub use builder::fail;
 pub use builder::{Handle, emit, kernel, push};
-pub(crate) use builder::{fail, nest, with};
+pub(crate) use builder::{nest, with};
 pub use rewrite::{Rewrite, rewrite, space_of, type_of};

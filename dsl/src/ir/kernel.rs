@@ -148,6 +148,24 @@ impl Kernel {
         }
     }
 
+    /// The outputs that it also reads.
+    pub fn read_outputs(&self) -> Vec<MemoryId> {
+        let mut read = Vec::new();
+        for function in self.call_order().into_iter().map(|id| &self.functions[id.0]) {
+            function.body.walk(&mut |statement| {
+                if let StatementKind::Let(_, Op::Load { pointer: from, .. }) | StatementKind::Copy { from, .. } =
+                    statement.kind
+                    && let Type::Pointer(memory) = function.type_of(from)
+                    && self.memories[memory.0].space == Space::Output
+                    && !read.contains(&memory)
+                {
+                    read.push(memory);
+                }
+            });
+        }
+        read
+    }
+
     /// The tables, shared and local memories in use, in order of first use.
     pub fn own_memories(&self) -> Vec<(MemoryId, &Memory)> {
         let mut used = Vec::new();

@@ -36,6 +36,14 @@ pub enum Unary {
     WidenF16,
     /// The binary16 nearest to an `F32`, ties to even, in a `U32`'s low half.
     NarrowF16,
+    /// An `F32` with its sign cleared.
+    Absolute,
+    /// The whole `F32` that is nearest, with ties away from zero.
+    Round,
+    /// The greatest whole `F32` that is not above it.
+    Floor,
+    /// The correctly rounded square root of an `F32`.
+    SquareRoot,
     /// A pointer's address modulo [`PIECE`], as a `U32`.
     Skew,
     /// The same `U32`, hidden from the target's optimiser where that is possible. A constant then stays in a
@@ -48,6 +56,7 @@ impl Unary {
     pub fn result_type(self, ty: Type) -> Option<Type> {
         match (self, ty) {
             (Self::Negate, Type::I32 | Type::F32)
+            | (Self::Absolute | Self::Round | Self::Floor | Self::SquareRoot, Type::F32)
             | (Self::Not, Type::Bool | Type::U32)
             | (Self::CountOnes | Self::LeadingZeros | Self::Opaque, Type::U32) => Some(ty),
             (Self::WidenF16, Type::U32) => Some(Type::F32),
@@ -68,6 +77,10 @@ impl Unary {
             (Self::LeadingZeros, _) => (a as u32).leading_zeros().into(),
             (Self::WidenF16, _) => from_float(f16::from_bits(a as u16).to_f32()),
             (Self::NarrowF16, _) => f16::from_f32(float(a)).to_bits().into(),
+            (Self::Absolute, _) => from_float(float(a).abs()),
+            (Self::Round, _) => from_float(float(a).round()),
+            (Self::Floor, _) => from_float(float(a).floor()),
+            (Self::SquareRoot, _) => from_float(float(a).sqrt()),
             (Self::Skew, _) => a % u64::from(PIECE),
             (Self::Opaque, _) => a,
         })
@@ -97,9 +110,9 @@ pub enum Binary {
     ShiftLeft,
     /// Shifts an integer right by a `U32`, keeping the sign of an `I32`. A count above 31 traps.
     ShiftRight,
-    /// The lesser integer.
+    /// The lesser number. Of floats, NaN is passed over, and −0 is below +0.
     Min,
-    /// The greater integer.
+    /// The greater, likewise.
     Max,
     /// Equality. NaN equals nothing.
     Equal,
@@ -177,7 +190,7 @@ impl Binary {
             Divide => a.is_unsigned() || a == Type::F32,
             Remainder => a.is_unsigned(),
             And | Or => a.is_integer() || a == Type::Bool,
-            Xor | Min | Max => a.is_integer(),
+            Xor => a.is_integer(),
             _ => number,
         };
         allowed.then_some(if self.is_comparison() { Type::Bool } else { a })
@@ -201,6 +214,11 @@ impl Binary {
                 Self::Subtract => from_float(float(a) - float(b)),
                 Self::Multiply => from_float(float(a) * float(b)),
                 Self::Divide => from_float(float(a) / float(b)),
+                // Rust leaves the order of zeros open, and what a signalling NaN gives.
+                Self::Min | Self::Max if float(a).is_nan() => b,
+                Self::Min | Self::Max if float(b).is_nan() => a,
+                Self::Min => from_float(std::cmp::min_by(float(a), float(b), f32::total_cmp)),
+                Self::Max => from_float(std::cmp::max_by(float(a), float(b), f32::total_cmp)),
                 _ => self.compare(float(a), float(b)),
             },
         })

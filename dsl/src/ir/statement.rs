@@ -67,10 +67,32 @@ pub enum Access {
 /// How much a store writes. A pointer that is not aligned to it traps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
+    /// The low 8 bits, to an output.
+    Byte,
     /// The low 16 bits, to an output.
     Half,
     /// All 32 bits.
     Word,
+}
+
+impl Width {
+    /// Its size.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::Byte => 1,
+            Self::Half => 2,
+            Self::Word => 4,
+        }
+    }
+
+    /// What a store of it is called.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Byte => "store_byte",
+            Self::Half => "store_half",
+            Self::Word => "store",
+        }
+    }
 }
 
 /// A computation with a result and no effect.
@@ -112,7 +134,8 @@ pub enum Op {
         /// An `I32`.
         sum: Operand,
     },
-    /// A read of memory.
+    /// A read of memory. Of an output, it gives what this thread last wrote there, or else what was there before the
+    /// launch. It traps if another thread writes that byte in this launch, since a barrier does not order outputs.
     Load {
         /// How to read.
         access: Access,

@@ -71,13 +71,13 @@ pub fn await_previous_launch() {
     push(StatementKind::Signal(Signal::AwaitPrevious));
 }
 
-/// The lesser of two integers.
+/// See [`Binary::Min`].
 #[track_caller]
 pub fn min<T: Scalar>(a: impl Lift<Val<T>>, b: impl Lift<Val<T>>) -> Val<T> {
     compute(Op::Binary(Binary::Min, operand(a), operand(b)))
 }
 
-/// The greater of two integers.
+/// See [`Binary::Max`].
 #[track_caller]
 pub fn max<T: Scalar>(a: impl Lift<Val<T>>, b: impl Lift<Val<T>>) -> Val<T> {
     compute(Op::Binary(Binary::Max, operand(a), operand(b)))

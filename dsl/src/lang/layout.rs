@@ -73,17 +73,68 @@ pub trait Layout {
     fn fields(block: Bytes) -> Self::Fields;
 }
 
+/// The most side tensors that a format can have.
+pub const MAX_SIDES: usize = 2;
+
+/// What a block's format can read besides the block.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings {
+    /// The format's codebook.
+    pub codebook: Option<Array<u32>>,
+    /// The header of the block's row.
+    pub header: Option<Bytes>,
+    /// The block's part of each side tensor.
+    pub sides: [Option<Bytes>; MAX_SIDES],
+}
+
+impl Argument for Surroundings {
+    fn map(self, _: &'static str, replace: &mut Replace) -> Self {
+        Self {
+            codebook: Argument::map(self.codebook, "codebook", replace),
+            header: Argument::map(self.header, "header", replace),
+            sides: self.sides.map(|side| Argument::map(side, "side", replace)),
+        }
+    }
+}
+
 /// One block of layout `L`. It dereferences to its fields.
 pub struct Block<L: Layout> {
     bytes: Bytes,
-    codebook: Option<Array<u32>>,
+    around: Surroundings,
     fields: L::Fields,
 }
 
 impl<L: Layout> Block<L> {
     /// The block that starts at `bytes`, with its format's codebook if there is one.
     pub fn new(bytes: Bytes, codebook: Option<Array<u32>>) -> Self {
-        Self { bytes, codebook, fields: L::fields(bytes) }
+        Self::among(bytes, Surroundings { codebook, ..Surroundings::default() })
+    }
+
+    /// The same, with all that is `around` it.
+    #[doc(hidden)]
+    pub fn among(bytes: Bytes, around: Surroundings) -> Self {
+        Self { bytes, around, fields: L::fields(bytes) }
+    }
+
+    /// The header of its row.
+    #[track_caller]
+    pub fn header(&self) -> Bytes {
+        self.outside(self.around.header, "this block has no header: state HEADER_BYTES, and find it by `block_of_row`")
+    }
+
+    /// Its part of the side tensor of that `index`.
+    #[track_caller]
+    pub fn side(&self, index: usize) -> Bytes {
+        let side = self.around.sides.get(index).copied().flatten();
+        self.outside(side, "this block has no such side tensor: state SIDE_BYTES, and give it by `with_side`")
+    }
+
+    #[track_caller]
+    fn outside(&self, bytes: Option<Bytes>, mistake: &str) -> Bytes {
+        if bytes.is_none() {
+            fail(mistake);
+        }
+        bytes.unwrap_or(self.bytes)
     }
 
     /// Word `index` of the format's codebook.
@@ -101,10 +152,10 @@ impl<L: Layout> Block<L> {
 
     #[track_caller]
     fn table(&self) -> Option<Array<u32>> {
-        if self.codebook.is_none() {
+        if self.around.codebook.is_none() {
             fail("this format states no CODEBOOK");
         }
-        self.codebook
+        self.around.codebook
     }
 }
 
@@ -126,6 +177,6 @@ impl<L: Layout> Deref for Block<L> {
 
 impl<L: Layout> Argument for Block<L> {
     fn map(self, name: &'static str, replace: &mut Replace) -> Self {
-        Self::new(self.bytes.map(name, replace), self.codebook.map(|table| table.map("codebook", replace)))
+        Self::among(self.bytes.map(name, replace), self.around.map(name, replace))
     }
 }

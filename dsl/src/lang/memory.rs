@@ -155,6 +155,12 @@ impl<T: Scalar> Array<T> {
         self.write(Width::Half, index, operand(bits));
     }
 
+    /// Writes the low byte of `bits` to an output, counting in bytes.
+    #[track_caller]
+    pub fn store_byte(self, index: impl Index, bits: impl Lift<Val<u32>>) {
+        self.write(Width::Byte, index, operand(bits));
+    }
+
     #[track_caller]
     fn write(self, width: Width, index: impl Index, value: Operand) {
         push(StatementKind::Store { width, pointer: self.pointer.operand(), index: index.scaled(1), value });

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::build::{Handle, emit, fail};
-use crate::ir::{Op, Operand, Type, Unary};
+use crate::ir::{Binary, Op, Operand, Type, Unary};
 
 /// A type that the DSL computes with: `bool`, `u32`, `i32`, `f32` or `usize`.
 #[diagnostic::on_unimplemented(message = "the DSL computes with bool, u32, i32, f32 and usize, not `{Self}`")]
@@ -148,7 +148,31 @@ impl Val<u32> {
     }
 }
 
+macro_rules! float_functions {
+    ($($name:ident $op:ident),*) => {$(
+        #[doc = concat!("As [`f32::", stringify!($name), "`].")]
+        #[track_caller]
+        pub fn $name(self) -> Self {
+            compute(Op::Unary(Unary::$op, operand(self)))
+        }
+    )*};
+}
+
 impl Val<f32> {
+    float_functions!(abs Absolute, round Round, floor Floor, sqrt SquareRoot);
+
+    /// As [`f32::min`], with −0 below +0.
+    #[track_caller]
+    pub fn min(self, other: impl Lift<Self>) -> Self {
+        compute(Op::Binary(Binary::Min, operand(self), operand(other)))
+    }
+
+    /// As [`f32::max`], with −0 below +0.
+    #[track_caller]
+    pub fn max(self, other: impl Lift<Self>) -> Self {
+        compute(Op::Binary(Binary::Max, operand(self), operand(other)))
+    }
+
     /// The IEEE 754 encoding.
     #[track_caller]
     pub fn to_bits(self) -> Val<u32> {

@@ -25,7 +25,7 @@ pub use error::{Cause, Error};
 pub use model::Model;
 #[doc(hidden)]
 pub use reader::TensorReader;
-pub use tensor::{BlockLayout, TensorInfo, plain_type_name};
+pub use tensor::{BlockLayout, RowLayout, TensorInfo, plain_type_name};
 pub use value::{Array, Value};
 #[doc(hidden)]
 pub use writer::{Metadata, Writer};

@@ -8,7 +8,7 @@ use super::error::{Cause, Error};
 use super::reader::TensorReader;
 use super::shard::Shard;
 use super::split::open_shards;
-use super::tensor::{BlockLayout, Flaw, TensorInfo};
+use super::tensor::{BlockLayout, Flaw, RowLayout, TensorInfo};
 use super::value::{Array, Value};
 
 /// An open GGUF model.
@@ -30,7 +30,12 @@ impl Model {
     /// or one that fails [`TensorInfo::check`] for any reason, is listed, and is an error only when its
     /// data is asked for.
     pub fn open(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<BlockLayout>) -> Result<Self, Error> {
-        let model = Self::open_header(path, layout_of)?;
+        Self::open_with(path, |type_id| layout_of(type_id).map(Into::into))
+    }
+
+    /// [`open`](Self::open), for types whose rows may have headers.
+    pub fn open_with(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<RowLayout>) -> Result<Self, Error> {
+        let model = Self::open_header_with(path, layout_of)?;
         // A fork's type that overlaps other tensors also runs past the end of a file that is whole.
         let overlapping = model.tensors.iter().filter(|tensor| matches!(tensor.flaw, Some(Flaw::Overlap { .. })));
         let doubtful: HashSet<_> = overlapping.map(|tensor| tensor.type_id).collect();
@@ -44,6 +49,14 @@ impl Model {
     /// Like [`open`](Self::open), but each file may end anywhere after its header.
     /// [`data`](Self::data) refuses a tensor that is not all there.
     pub fn open_header(path: impl AsRef<Path>, layout_of: impl Fn(u32) -> Option<BlockLayout>) -> Result<Self, Error> {
+        Self::open_header_with(path, |type_id| layout_of(type_id).map(Into::into))
+    }
+
+    /// [`open_header`](Self::open_header), for types whose rows may have headers.
+    pub fn open_header_with(
+        path: impl AsRef<Path>,
+        layout_of: impl Fn(u32) -> Option<RowLayout>,
+    ) -> Result<Self, Error> {
         let path = path.as_ref().to_owned();
         let mut shards = open_shards(&path, &layout_of)?;
         let (mut tensors, mut index_of) = (Vec::new(), HashMap::new());

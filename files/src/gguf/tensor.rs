@@ -13,8 +13,23 @@ pub struct BlockLayout {
     pub bytes: u32,
 }
 
+/// The same for a type whose rows may start with a header, as some of ik_llama.cpp's do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowLayout {
+    /// The bytes before a row's first block.
+    pub header: u32,
+    /// Its blocks.
+    pub block: BlockLayout,
+}
+
+impl From<BlockLayout> for RowLayout {
+    fn from(block: BlockLayout) -> Self {
+        Self { header: 0, block }
+    }
+}
+
 /// Gives the layout of a quantised type id.
-pub(super) type LayoutOf<'a> = &'a dyn Fn(u32) -> Option<BlockLayout>;
+pub(super) type LayoutOf<'a> = &'a dyn Fn(u32) -> Option<RowLayout>;
 
 /// The name of one of ggml's float or integer types, such as `"BF16"`.
 pub fn plain_type_name(type_id: u32) -> Option<&'static str> {
@@ -106,16 +121,19 @@ impl TensorInfo {
         if extent > limits::TENSOR_WEIGHTS {
             return Err(tensor.overflow());
         }
-        let plain = plain_type(type_id).map(|(_, layout)| layout);
+        let plain = plain_type(type_id).map(|(_, layout)| layout.into());
         let width = tensor.shape.last().copied().unwrap_or(1);
         match plain.or_else(|| layout_of(type_id)) {
             None => tensor.flaw = Some(Flaw::UnknownType),
-            Some(BlockLayout { weights: block, .. }) if width.checked_rem(block.into()) != Some(0) => {
+            Some(RowLayout { block: BlockLayout { weights: block, .. }, .. })
+                if width.checked_rem(block.into()) != Some(0) =>
+            {
                 tensor.flaw = Some(Flaw::RaggedRow { width, block });
             }
-            Some(layout) => {
-                let blocks = tensor.weights() / u64::from(layout.weights);
-                tensor.bytes = Some(blocks.checked_mul(layout.bytes.into()).ok_or_else(|| tensor.overflow())?);
+            Some(RowLayout { header, block }) => {
+                let (blocks, rows) = (tensor.weights() / u64::from(block.weights), tensor.weights() / width.max(1));
+                let bytes = u128::from(blocks) * u128::from(block.bytes) + u128::from(rows) * u128::from(header);
+                tensor.bytes = Some(bytes.try_into().map_err(|_| tensor.overflow())?);
                 tensor.flaw = (u64::from(rank) > limits::DIMENSIONS).then_some(Flaw::Dimensions);
             }
         }

@@ -3,10 +3,11 @@
 use std::mem::take;
 
 use quantloom_dsl::ir::{self, Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand};
-use quantloom_dsl::ir::{PIECE, Signal, Site, Stage, Statement, StatementKind, Type, ValueId, Width};
+use quantloom_dsl::ir::{PIECE, Signal, Site, Stage, Statement, StatementKind, Type, ValueId};
 
 use super::Trap;
 use super::branches::{Branches, Way};
+use super::claims::Claims;
 use super::column::{Active, Column, View};
 use super::memory::{Input, Memories, Write};
 
@@ -53,12 +54,12 @@ impl<'a> Workgroup<'a> {
         Self { kernel, frames, memories: Memories::new(kernel, inputs), group: 0, groups, taken }
     }
 
-    pub fn run(&mut self, group: u32, arguments: &[u64]) -> Result<Vec<Write>, Trap> {
+    pub fn run(&mut self, group: u32, arguments: &[u64]) -> Result<(Vec<Write>, Claims), Trap> {
         self.group = group;
         self.memories.begin_workgroup();
         let everyone: Vec<_> = (0..self.kernel.threads).collect();
         self.call(self.kernel.entry, &everyone, arguments.iter().map(View::constant), |_| {})?;
-        Ok(take(&mut self.memories.writes))
+        Ok((take(&mut self.memories.writes), take(&mut self.memories.claims)))
     }
 
     fn call<'v>(
@@ -86,6 +87,7 @@ impl<'a> Workgroup<'a> {
 
     fn statement(&mut self, frame: &mut Frame, active: Active, statement: &Statement) -> Result<(), Trap> {
         let site = statement.site;
+        self.memories.site = site;
         let trap = |cause| Trap::at(site, cause);
         match &statement.kind {
             StatementKind::Let(value, op) => {
@@ -292,7 +294,7 @@ impl<'a> Workgroup<'a> {
         let memories = &mut self.memories;
         match kind {
             StatementKind::Store { width, pointer, index, value } => {
-                let (size, (memory, pointer)) = (if *width == Width::Half { 2 } else { 4 }, place(pointer));
+                let (size, (memory, pointer)) = (width.bytes(), place(pointer));
                 let at = pointer.wrapping_add(get(index).wrapping_mul(size.into()));
                 memories.check_alignment(memory, at, size)?;
                 memories.write(site, memory, thread, at, size, get(value) as u32)

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use quantloom_dsl::ir::{Kernel, MemoryId, Site, Space};
 
+use super::claims::{Claim, Claims, RACE};
+
 /// What a covering load sees outside its buffer. It is not zero, so that relying on it shows.
 const BEYOND: u8 = 0xa5;
 
@@ -15,6 +17,10 @@ enum State {
     Unwritten,
     Written,
     WrittenByThisLaunch,
+    /// A workgroup has read it through an output.
+    ReadByThisLaunch,
+    /// One has both read and written it.
+    UpdatedByThisLaunch,
 }
 
 /// An allocation. Its first byte counts as aligned.
@@ -53,10 +59,29 @@ impl Store {
 
     pub(super) fn begin_launch(&mut self) {
         for state in &mut self.states[std::mem::take(&mut self.fresh)] {
-            if *state == State::WrittenByThisLaunch {
+            if *state != State::Unwritten {
                 *state = State::Written;
             }
         }
+    }
+
+    /// Applies what a workgroup has done to a byte of an output that the kernel reads.
+    pub(super) fn settle(&mut self, at: usize, claim: Claim) -> Access {
+        self.states[at] = match (self.states[at], claim.is_read, claim.written) {
+            (State::Written | State::ReadByThisLaunch, _, None) => State::ReadByThisLaunch,
+            (State::Written | State::Unwritten, true, _) => State::UpdatedByThisLaunch,
+            (State::Written | State::Unwritten, false, _) => State::WrittenByThisLaunch,
+            (State::WrittenByThisLaunch, false, Some(byte)) if byte == self.bytes[at] => State::WrittenByThisLaunch,
+            _ => return Err(RACE.into()),
+        };
+        self.bytes[at] = claim.written.unwrap_or(self.bytes[at]);
+        self.refresh(at..at + 1);
+        Ok(())
+    }
+
+    fn refresh(&mut self, range: Range<usize>) {
+        let Range { start, end } = if self.fresh.is_empty() { range.clone() } else { self.fresh.clone() };
+        self.fresh = start.min(range.start)..end.max(range.end);
     }
 
     pub(super) fn apply(&mut self, write: &Write) -> Access {
@@ -67,11 +92,7 @@ impl Store {
             }
             (self.bytes[at], self.states[at]) = (byte, State::WrittenByThisLaunch);
         }
-        self.fresh = if self.fresh.is_empty() {
-            range
-        } else {
-            self.fresh.start.min(range.start)..self.fresh.end.max(range.end)
-        };
+        self.refresh(range);
         Ok(())
     }
 }
@@ -80,6 +101,8 @@ impl Store {
 pub struct Input<'a> {
     pub store: &'a Store,
     pub range: Range<usize>,
+    /// Whether it is an output that the kernel also reads.
+    pub is_updated: bool,
 }
 
 /// A write to an output, held until the workgroup ends.
@@ -132,6 +155,9 @@ pub struct Memories<'a> {
     /// Batches of deferred copies, oldest first. The last is still open.
     batches: VecDeque<Vec<InFlight>>,
     pub writes: Vec<Write>,
+    pub claims: Claims,
+    /// The statement that is running.
+    pub site: Site,
 }
 
 impl<'a> Memories<'a> {
@@ -143,7 +169,15 @@ impl<'a> Memories<'a> {
             (Space::Local(words), _) => Contents::Local(vec![None; *words as usize * kernel.threads as usize]),
             (Space::Input | Space::Output, None) => unreachable!("every buffer is a parameter"),
         });
-        Self { kernel, contents: contents.collect(), phase: 0, batches: VecDeque::new(), writes: Vec::new() }
+        Self {
+            kernel,
+            contents: contents.collect(),
+            phase: 0,
+            batches: VecDeque::new(),
+            writes: Vec::new(),
+            claims: Claims::default(),
+            site: std::panic::Location::caller(),
+        }
     }
 
     pub fn begin_workgroup(&mut self) {
@@ -218,6 +252,11 @@ impl<'a> Memories<'a> {
         if let Contents::Buffer(input) = self.contents[memory.0] {
             let range =
                 Self::buffer_range(input, at, size).ok_or_else(|| self.fault(memory, at, "read out of bounds"))?;
+            if input.is_updated {
+                let byte =
+                    |word: u32, at| Ok(word << 8 | u32::from(self.read_output(input, memory, Some(thread), at)?));
+                return range.rev().try_fold(0, byte);
+            }
             if input.store.states[range.clone()].contains(&State::Unwritten) {
                 return Err(self.fault(memory, at, "read of unwritten memory"));
             }
@@ -231,6 +270,14 @@ impl<'a> Memories<'a> {
         Ok((pair >> (8 * skew)) as u32 & u32::MAX >> (32 - 8 * size))
     }
 
+    /// Reads a byte of an output, and claims it for a `thread`.
+    fn read_output(&mut self, output: &Input, memory: MemoryId, thread: Option<u32>, at: usize) -> Access<u8> {
+        let claimed = thread.map_or(Ok(()), |thread| self.claims.touch(self.site, (memory, at), thread, None));
+        let before = (output.store.states[at] != State::Unwritten).then(|| output.store.bytes[at]);
+        let byte = claimed.and(self.claims.written(memory, at).or(before).ok_or("read of unwritten memory"));
+        byte.map_err(|what| self.fault(memory, at as u64, what))
+    }
+
     /// Reads up to four bytes, and fills the rest of the word with what no kernel may rely on.
     pub fn read_part(&mut self, memory: MemoryId, thread: u32, at: u64, size: u32) -> Access<u32> {
         let rest = u32::from_le_bytes([BEYOND; 4]).unbounded_shl(8 * size);
@@ -240,7 +287,17 @@ impl<'a> Memories<'a> {
     /// Reads the aligned word around byte `at`.
     pub fn read_covering(&mut self, memory: MemoryId, thread: u32, at: u64) -> Access<u32> {
         self.read(memory, thread, at, 1)?;
-        let byte = |i| self.read(memory, thread, at / 4 * 4 + i as u64, 1).map_or(BEYOND, |byte| byte as u8);
+        let byte = |i| {
+            let at = at / 4 * 4 + i as u64;
+            let byte = match self.contents[memory.0] {
+                // The byte's neighbours may be other threads'.
+                Contents::Buffer(output) if output.is_updated && output.range.contains(&(at as usize)) => {
+                    self.read_output(output, memory, None, at as usize)
+                }
+                _ => self.read(memory, thread, at, 1).map(|byte| byte as u8),
+            };
+            byte.unwrap_or(BEYOND)
+        };
         Ok(u32::from_le_bytes(std::array::from_fn(byte)))
     }
 
@@ -267,13 +324,18 @@ impl<'a> Memories<'a> {
         bits.ok_or("read of unwritten memory")
     }
 
-    /// Writes two or four aligned bytes.
+    /// Writes one, two or four aligned bytes.
     #[inline]
     pub fn write(&mut self, site: Site, memory: MemoryId, thread: u32, at: u64, size: u32, bits: u32) -> Access {
         let Contents::Buffer(input) = self.contents[memory.0] else {
             return self.set_word(memory, thread, at, Some(bits));
         };
         let range = Self::buffer_range(input, at, size).ok_or_else(|| self.fault(memory, at, "write out of bounds"))?;
+        if input.is_updated {
+            let mut bytes = range.zip(bits.to_le_bytes());
+            let claimed = bytes.try_for_each(|(at, byte)| self.claims.touch(site, (memory, at), thread, Some(byte)));
+            return claimed.map_err(|what| self.fault(memory, at, what));
+        }
         self.writes.push(Write { site, at: range.start, bits, memory: memory.0 as u16, size: size as u8 });
         Ok(())
     }

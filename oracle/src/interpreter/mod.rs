@@ -4,18 +4,19 @@
 //! because races are found from the accesses between two barriers, whatever their order.
 
 mod branches;
+mod claims;
 mod column;
 mod cooperative;
 mod execute;
 mod memory;
 mod tiles;
 
-use quantloom_dsl::ir::{Kernel, Site, Type};
+use quantloom_dsl::ir::{Kernel, MemoryId, Site, Type};
 use rayon::prelude::*;
 
 pub use branches::{Branch, Branches};
+use memory::Input;
 pub use memory::Store;
-use memory::{Input, Write};
 
 /// Workgroups whose writes are held back at a time.
 const WAVE: u32 = 256;
@@ -66,7 +67,7 @@ pub fn run(
     taken: Option<&Branches>,
 ) -> Result<(), Trap> {
     let mut buffers = vec![None; kernel.memories.len()];
-    let mut values = Vec::new();
+    let (mut values, read_outputs) = (Vec::new(), kernel.read_outputs());
     for (parameter, argument) in kernel.parameters().zip(arguments) {
         values.push(match (argument, parameter.ty) {
             (Bound::Buffer { store, range }, Type::Pointer(memory)) => {
@@ -80,22 +81,30 @@ pub fn run(
     stores.iter_mut().for_each(|store| store.begin_launch());
 
     for first in (0..groups).step_by(WAVE as usize) {
-        let view = |buffer: &Option<_>| {
+        let view = |(memory, buffer): (usize, &Option<_>)| {
             let (store, range): &(usize, std::ops::Range<usize>) = buffer.as_ref()?;
-            Some(Input { store: &*stores[*store], range: range.clone() })
+            Some(Input {
+                store: &*stores[*store],
+                range: range.clone(),
+                is_updated: read_outputs.contains(&MemoryId(memory)),
+            })
         };
-        let inputs: Vec<_> = buffers.iter().map(view).collect();
-        let wave: Vec<Result<Vec<Write>, Trap>> = (first..groups.min(first.saturating_add(WAVE)))
+        let inputs: Vec<_> = buffers.iter().enumerate().map(view).collect();
+        let wave: Vec<Result<_, Trap>> = (first..groups.min(first.saturating_add(WAVE)))
             .into_par_iter()
             .map_init(
                 || execute::Workgroup::new(kernel, &inputs, groups, taken),
                 |workgroup, group| workgroup.run(group, &values),
             )
             .collect();
-        for writes in wave {
-            for write in writes? {
-                let (store, _) = buffers[write.memory as usize].as_ref().expect("only buffers are outputs");
-                stores[*store].apply(&write).map_err(|cause| Trap::at(write.site, cause))?;
+        let store_of = |memory: usize| buffers[memory].as_ref().expect("only buffers are outputs").0;
+        for outcome in wave {
+            let (writes, claims) = outcome?;
+            for ((memory, at), claim) in claims.0 {
+                stores[store_of(memory)].settle(at, claim).map_err(|cause| Trap::at(claim.site, cause))?;
+            }
+            for write in writes {
+                stores[store_of(write.memory.into())].apply(&write).map_err(|cause| Trap::at(write.site, cause))?;
             }
         }
     }

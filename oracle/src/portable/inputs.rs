@@ -40,17 +40,32 @@ pub fn pick(position: u64, pool: u64) -> usize {
     (if position < pool { position } else { u64::from(Random::new(position as u32).word()) % pool }) as usize
 }
 
+/// The weights and the two side tensors of rows of `width`, from the `samples` of their blocks. A sample is a row of one
+/// block, and then that block's parts. A longer row keeps its first sample's header.
+pub fn split(blocks: &Blocks, width: u64, samples: &[u8]) -> [Vec<u8>; 3] {
+    let [header, block, side, second_side] =
+        [blocks.header, blocks.bytes, blocks.sides[0], blocks.sides[1]].map(|bytes| bytes as usize);
+    let mut tensors = [Vec::new(), Vec::new(), Vec::new()];
+    for (index, sample) in (0..).zip(samples.chunks(header + block + side + second_side)) {
+        let (row, parts) = sample.split_at(header + block);
+        tensors[0].extend(&row[if index % (width / blocks.weights) > 0 { header } else { 0 }..]);
+        tensors[1].extend(&parts[..side]);
+        tensors[2].extend(&parts[side..]);
+    }
+    tensors
+}
+
 /// How to draw a format's tame blocks without its decoder.
 #[derive(Clone, Debug)]
 pub struct Tame {
     /// The seeds of the random blocks whose largest weight is nearest to 1.
     pub seeds: [u32; 8],
-    /// For each byte of a block, whether it may take any value. The others hold exponents, and come from a seed.
+    /// For each byte of a block's sample, whether it may take any value. The others hold exponents, and come from a seed.
     pub free: Vec<bool>,
 }
 
 impl Tame {
-    /// Draws `count` blocks.
+    /// Draws the samples of `count` blocks.
     pub fn blocks(&self, fill: Fill, count: u64, random: &mut Random) -> Vec<u8> {
         let mut bytes = Vec::new();
         for _ in 0..count {
@@ -118,7 +133,7 @@ fn truncate(bits: u32, element: Element) -> u32 {
 
 /// The different rows of a trial, one after another.
 pub struct Pools {
-    /// Those of the weights.
+    /// Those of the weights, as samples.
     pub weights: Vec<u8>,
     /// Those of `up`.
     pub up: Vec<u8>,
@@ -150,13 +165,13 @@ impl Pools {
     }
 }
 
-/// The id at a `position`, of `bound` rows or experts.
-fn id(trial: &Trial, position: u64, bound: u64, seed: u32) -> i64 {
+/// The id at a `position`, of `bound` rows or experts: the `usual` one, unless it is to be bad.
+fn id(trial: &Trial, position: u64, bound: u64, usual: u64) -> i64 {
     match position {
         1 if trial.has_bad_ids => -1,
         3 if trial.has_bad_ids => bound as i64,
         4 if trial.has_bad_ids && trial.id_words == 2 => 1 << 32,
-        _ => (u64::from(Random::new(seed.wrapping_add(position as u32)).word()) % bound) as i64,
+        _ => (usual % bound) as i64,
     }
 }
 
@@ -167,7 +182,14 @@ impl Pools {
     }
 
     /// The buffers of `trial` before it runs. Its outputs start at `starts`, in an allocation of `output_bytes`.
-    fn lay_out(&self, trial: &Trial, ids: &[i64], starts: &[usize], output_bytes: usize) -> Memory {
+    fn lay_out(
+        &self,
+        trial: &Trial,
+        blocks: Option<Blocks>,
+        ids: &[i64],
+        starts: &[usize],
+        output_bytes: usize,
+    ) -> Memory {
         let (call, extras, (matrices, held_rows)) = (trial.layer(), trial.extras, trial.held());
         // Runs of rows from a pool, with a gap after each row and another after each run, but for the last.
         let rows = |pool: &[u8], distinct: u64, (runs, count): (u64, u64), skew: u64, gaps: [u64; 2]| {
@@ -181,28 +203,22 @@ impl Pools {
             bytes
         };
         let mut memory = Memory::default();
-        let row_stride = self.weights.len() / trial.pool_rows as usize + extras.row_gap as usize;
+        let tensors = |pool| blocks.map_or(<_>::default(), |blocks| split(&blocks, trial.tensor.width, pool));
+        let buffer =
+            |tensor, part: usize| if part == 0 { Buffer::Weights(tensor) } else { Buffer::Side(tensor, part - 1) };
         let before = |tensor: usize| trial.outputs()[..tensor].iter().sum::<u64>() as usize;
-        let siblings = (0..trial.outputs().len())
-            .map(|tensor| (Buffer::Weights(tensor), trial.weights_skew as usize + before(tensor) * row_stride));
-        memory.add(
-            rows(
-                &self.weights,
-                trial.pool_rows,
-                (matrices, held_rows),
-                trial.weights_skew,
-                [extras.row_gap, extras.matrix_gap],
-            ),
-            siblings,
-        );
-        let up = rows(
-            &self.up,
-            trial.pool_rows,
-            (matrices, held_rows),
-            trial.up_skew,
-            [extras.up_row_gap, extras.matrix_gap],
-        );
-        memory.add(up, trial.gate.map(|_| (Buffer::Weights(1), trial.up_skew as usize)));
+        for (part, pool) in tensors(&self.weights).iter().enumerate().filter(|(_, pool)| !pool.is_empty()) {
+            let row_stride = pool.len() / trial.pool_rows as usize + extras.row_gap as usize;
+            let sibling = |tensor| (buffer(tensor, part), trial.weights_skew as usize + before(tensor) * row_stride);
+            let gaps = [extras.row_gap, extras.matrix_gap];
+            let bytes = rows(pool, trial.pool_rows, (matrices, held_rows), trial.weights_skew, gaps);
+            memory.add(bytes, (0..trial.outputs().len()).map(sibling));
+        }
+        for (part, pool) in tensors(&self.up).iter().enumerate().filter(|(_, pool)| !pool.is_empty()) {
+            let gaps = [extras.up_row_gap, extras.matrix_gap];
+            let bytes = rows(pool, trial.pool_rows, (matrices, held_rows), trial.up_skew, gaps);
+            memory.add(bytes, [(buffer(1, part), trial.up_skew as usize)]);
+        }
         let input = rows(
             &self.tokens,
             trial.pool_tokens,
@@ -253,18 +269,29 @@ impl Inputs {
     /// Draws them from `seed`. A `subject` that reads weights needs to know how they are `tame`.
     pub fn new<K>(trial: &Trial, subject: &Subject<K>, tame: Option<&Tame>, seed: u32) -> Self {
         let (call, size) = (trial.layer(), trial.output.bytes());
-        let drawn = |count, bound| (0..count).map(|position| id(trial, position, bound, seed)).collect::<Vec<_>>();
+        // Encoding takes each row once at most.
+        let is_encoding = matches!(subject, Subject::Encode(..));
+        let usual = |position: u64| {
+            if is_encoding { 5 * position } else { Random::new(seed.wrapping_add(position as u32)).word().into() }
+        };
+        let drawn =
+            |count, bound| (0..count).map(|position| id(trial, position, bound, usual(position))).collect::<Vec<_>>();
         let matrices = || match call.routing {
             Some(_) => drawn(call.jobs(), call.matrices),
             None => (0..call.tokens).map(|token| (token * call.matrices / call.tokens) as i64).collect(),
         };
+        let held = call.first as i64..(call.first + trial.held().1) as i64;
+        let table_ids = || if trial.id_words > 0 { drawn(trial.count, trial.tensor.rows) } else { held.collect() };
         let mut starts = vec![GUARD];
         let (blocks, ids, bytes) = match subject {
             Subject::Gather(blocks, _) => {
-                let held = call.first as i64..(call.first + trial.held().1) as i64;
-                let ids = if trial.id_words > 0 { drawn(trial.count, trial.tensor.rows) } else { held.collect() };
+                let ids = table_ids();
                 let bytes = ids.len() as u64 * call.width * size;
                 (Some(*blocks), ids, bytes)
+            }
+            Subject::Encode(blocks, _) => {
+                starts[0] += trial.weights_skew as usize;
+                (None, table_ids(), (trial.weights_skew + trial.held().1 * blocks.row_size(call.width)).div_ceil(4) * 4)
             }
             Subject::Quantise(_) => {
                 (None, Vec::new(), trial.count * plan::quantised_row_bytes(call.width as usize) as u64)
@@ -280,7 +307,7 @@ impl Inputs {
             }
         };
         let pools = Pools::new(trial, blocks.zip(tame), seed);
-        let memory = pools.lay_out(trial, &ids, &starts, bytes as usize + 2 * GUARD);
+        let memory = pools.lay_out(trial, blocks, &ids, &starts, bytes as usize + 2 * GUARD);
         Self { pools, ids, starts, memory, element: blocks.map(|_| trial.output) }
     }
 }

@@ -7,7 +7,7 @@ mod memory;
 mod own;
 mod trial;
 
-pub use self::inputs::{FILLER, GUARD, Inputs, PATTERNS, Pattern, Pools, Random, Tame, VALUES, pick};
+pub use self::inputs::{FILLER, GUARD, Inputs, PATTERNS, Pattern, Pools, Random, Tame, VALUES, pick, split};
 pub use self::memory::{Memory, Outcome};
 pub use self::own::{OwnArgument, own_hash};
 pub use self::trial::{Extras, Fill, Subject, Trial};

@@ -9,6 +9,8 @@ use super::plan::{
 pub enum Subject<'a, K> {
     /// A gather of those blocks.
     Gather(Blocks, K),
+    /// Their encoder.
+    Encode(Blocks, K),
     /// A quantiser.
     Quantise(K),
     /// A sort.
@@ -49,7 +51,7 @@ pub struct Trial {
     pub output: Element,
     /// The elements between two rows of input, and between two of a product's results.
     pub gap: u64,
-    /// The bytes by which the weights are off alignment.
+    /// The bytes by which the weights, or a table that is encoded, are off alignment.
     pub weights_skew: u64,
     /// The same for `up`.
     pub up_skew: u64,
@@ -187,7 +189,7 @@ impl Trial {
         let rows = if self.gate.is_some() { vec![self.tensor.rows; 2] } else { self.outputs() };
         let weights = |(tensor, rows): (usize, u64)| {
             let gap = if self.gate.is_some() && tensor == 1 { self.extras.up_row_gap } else { self.extras.row_gap };
-            let row_stride = self.tensor.width / blocks.weights * blocks.bytes + gap;
+            let row_stride = blocks.row_size(self.tensor.width) + gap;
             let ([scale, bias], output_stride) =
                 (self.extras.vectors(tensor), if self.gap > 0 { self.all_rows() + self.gap } else { rows });
             Weights {
@@ -212,14 +214,17 @@ impl Trial {
             self.max_groups.min(device.max_groups)
         };
         let (limits, call) = (&Limits { processors: self.processors, max_groups, ..*device }, self.layer());
+        let ids = [Ids::All, Ids::I32(self.count), Ids::I64(self.count)][self.id_words as usize];
         match *subject {
+            Subject::Encode(blocks, kernel) => {
+                plan::encode(limits, &blocks, kernel, &plan::Encode { table: self.tensor, ids, input: call.input })
+            }
             Subject::Gather(blocks, kernel) => {
-                let ids = [Ids::All, Ids::I32(self.count), Ids::I64(self.count)][self.id_words as usize];
                 plan::gather(limits, &blocks, kernel, &plan::Gather { table: self.tensor, ids, element: self.output })
             }
             Subject::Quantise(kernel) => {
                 // A trial's rows are whole blocks of whichever quantiser it is for.
-                let blocks = Blocks { name: "a record", weights: call.width, bytes: 1 };
+                let blocks = Blocks { name: "a record", weights: call.width, bytes: 1, header: 0, sides: [0; 2] };
                 let call = plan::Quantise {
                     tokens: self.count,
                     width: call.width,

@@ -43,6 +43,7 @@ impl Answers {
         let mut outcome = Outcome::of(&inputs.memory, inputs.element);
         match routine {
             Routine::Gather(codec) => self.gather(codec, trial, &inputs, &mut outcome)?,
+            Routine::Encode(codec) => self.encode(codec, trial, &inputs, &mut outcome)?,
             Routine::Quantise(partner) => {
                 let records = self.oracle.quantise(partner, &inputs.pools.tokens, trial.input, trial.tensor.width)?;
                 let row_bytes = plan::quantised_row_bytes(trial.tensor.width as usize);
@@ -81,14 +82,37 @@ impl Answers {
         let (Tensor { rows, width, first, .. }, held) = (trial.tensor, trial.held().1 as i64);
         let (first, row_bytes) = (first as i64, (width * trial.output.bytes()) as usize);
         let key = (width, trial.output, trial.fill, trial.pool_rows);
-        let decoded =
-            self.remember(Routine::Gather(codec), key, |oracle| oracle.decode(codec, &pools.weights, trial.output))?;
+        let decoded = self.remember(Routine::Gather(codec), key, |oracle| {
+            oracle.decode(codec, &pools.weights, width, trial.output)
+        })?;
         for (to, &id) in outcome.output[GUARD..].chunks_mut(row_bytes).zip(ids) {
             if !(0..rows as i64).contains(&id) {
                 to.fill(0);
                 outcome.status = BAD_ROW;
             } else if (0..held).contains(&(id - first)) {
                 to.copy_from_slice(&decoded[pick((id - first) as u64, trial.pool_rows) * row_bytes..][..row_bytes]);
+            }
+        }
+        Ok(())
+    }
+
+    fn encode(
+        &self,
+        codec: Codec,
+        trial: &Trial,
+        Inputs { pools, ids, .. }: &Inputs,
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
+        let (Tensor { rows, width, first, .. }, held) = (trial.tensor, trial.held().1 as i64);
+        let (encoded, size) =
+            (self.oracle.encode(codec, &pools.tokens, trial.input)?, codec.blocks().row_size(width) as usize);
+        for (slot, &id) in (0..).zip(ids) {
+            let row = id - first as i64;
+            if !(0..rows as i64).contains(&id) {
+                outcome.status = BAD_ROW;
+            } else if (0..held).contains(&row) {
+                let blocks = &encoded[pick(slot, trial.pool_tokens) * size..][..size];
+                outcome.output[outcome.lead + row as usize * size..][..size].copy_from_slice(blocks);
             }
         }
         Ok(())

@@ -41,9 +41,16 @@ const fn matrix(rows: u64, width: u64) -> Tensor {
 /// The trials of `routine` under `schedule`.
 pub fn list(routine: Routine, schedule: &Schedule) -> Vec<Trial> {
     let threads = schedule.threads;
-    let in_form = |form, lists: [Vec<Trial>; 3]| lists[..if form == Form::Layer { 3 } else { 2 }].concat();
+    let has_sides = routine.codec().is_some_and(|codec| codec.blocks().has_sides());
+    let in_form = |form, lists: [Vec<Trial>; 3]| {
+        let trials = lists[..if form == Form::Layer { 3 } else { 2 }].concat();
+        if has_sides { trials.into_iter().map(|trial| for_sides(trial, form)).collect() } else { trials }
+    };
     match (routine, schedule.strategy) {
-        (Routine::Gather(codec), _) => gathers(codec),
+        // Rows of whole runs, and others.
+        (Routine::Gather(codec), _) if codec.is_float() => [gathers(codec, 24), gathers(codec, 21)].concat(),
+        (Routine::Gather(codec), _) => gathers(codec, awkward_width(codec)),
+        (Routine::Encode(codec), _) => encoders(codec),
         (Routine::Quantise(partner), _) => quantisers(partner),
         (Routine::Matvec(codec, _, form), Strategy::Matvec(strategy)) => {
             let long = u64::from(strategy.pass_spans(threads) + 1) * LONG;
@@ -58,13 +65,19 @@ pub fn list(routine: Routine, schedule: &Schedule) -> Vec<Trial> {
     }
 }
 
+/// A `trial` for a format with side tensors, which has no gaps, and a gate only in a layer.
+fn for_sides(trial: Trial, form: Form) -> Trial {
+    let extras = Extras { row_gap: 0, up_row_gap: 0, matrix_gap: 0, ..trial.extras };
+    Trial { gate: trial.gate.filter(|_| form == Form::Layer), extras, ..trial }
+}
+
 /// One short trial, for a simulated chip that runs some thousands of instructions a second. It reaches two cores,
 /// a page boundary and misaligned blocks, but few branches or codebook entries.
 pub fn brief(routine: Routine) -> Trial {
     let block = routine.codec().map_or(32, |codec| codec.blocks().weights);
     let brief = Trial { name: "briefly", weights_skew: 1024 - 7, pool_rows: 3, pool_tokens: 1, ..PLAIN };
     match routine {
-        Routine::Gather(_) => Trial { tensor: matrix(1, block), id_words: 1, ..brief },
+        Routine::Gather(_) | Routine::Encode(_) => Trial { tensor: matrix(1, block), id_words: 1, ..brief },
         Routine::Quantise(partner) => {
             Trial { tensor: matrix(1, partner.values().into()), input: Element::F16, ..brief }
         }
@@ -84,8 +97,7 @@ fn awkward_width(codec: Codec) -> u64 {
     block * if block < LONG { 5 } else { 3 }
 }
 
-fn gathers(codec: Codec) -> Vec<Trial> {
-    let width = awkward_width(codec);
+fn gathers(codec: Codec, width: u64) -> Vec<Trial> {
     let (all, table) = (covering_weights(codec).div_ceil(width), matrix(13, width));
     let wild = Trial { tensor: table, count: 9, id_words: 1, fill: Fill::Wild, pool_rows: 13, pool_tokens: 0, ..PLAIN };
     let part = Tensor { first: 3, held: 6, ..table };
@@ -114,6 +126,25 @@ fn gathers(codec: Codec) -> Vec<Trial> {
             output: Element::F16,
             fill: Fill::Tame,
             ..wild
+        },
+    ]
+}
+
+fn encoders(codec: Codec) -> Vec<Trial> {
+    let table = matrix(13, awkward_width(codec));
+    let awkward = Trial { tensor: table, count: 11, id_words: 1, patterns: 11, pool_tokens: 11, ..PLAIN };
+    let (part, bad) = (Tensor { first: 3, held: 6, ..table }, Trial { has_bad_ids: true, ..awkward });
+    vec![
+        Trial { name: "a whole table", tensor: matrix(13, 4 * LONG), count: 13, id_words: 0, ..awkward },
+        Trial { name: "misaligned f32 rows, to an odd address", gap: 1, input_skew: 4, weights_skew: 1, ..bad },
+        Trial { name: "f16 rows by i64 ids", id_words: 2, input: Element::F16, weights_skew: 2, ..bad },
+        Trial {
+            name: "bf16 rows, to a table that spans buffers",
+            tensor: part,
+            input: Element::Bf16,
+            gap: 3,
+            input_skew: 1,
+            ..bad
         },
     ]
 }

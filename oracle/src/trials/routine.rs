@@ -13,7 +13,7 @@ const CANDIDATES: u32 = 256;
 impl Tame {
     /// Finds them by decoding.
     pub fn new(oracle: &Oracle, codec: Codec) -> Result<Self, Error> {
-        let size = codec.block_bytes() as usize;
+        let size = codec.sample_bytes() as usize;
         // Each block's largest magnitude, as bits. NaN is above infinity.
         let peaks = |blocks: &[u8]| -> Result<Vec<u32>, Error> {
             let peak = |block: &[f32]| block.iter().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
@@ -40,7 +40,7 @@ impl Trial {
     pub fn helpers(&self, routine: Routine) -> Vec<Routine> {
         let quantise = routine.codec().and_then(|codec| codec.partner()).map(Routine::Quantise);
         match routine {
-            Routine::Gather(_) | Routine::Quantise(_) | Routine::Sort(_) => Vec::new(),
+            Routine::Gather(_) | Routine::Encode(_) | Routine::Quantise(_) | Routine::Sort(_) => Vec::new(),
             Routine::Matvec(..) => quantise.filter(|_| !self.is_fused).into_iter().collect(),
             Routine::Tiles(.., form) => {
                 quantise.into_iter().chain((self.tensor.experts > 0).then_some(Routine::Sort(form))).collect()
@@ -52,6 +52,7 @@ impl Trial {
     pub(super) fn subject<'a, K: Copy>(&self, routine: Routine, find: impl Fn(Routine) -> K) -> Subject<'a, K> {
         match routine {
             Routine::Gather(codec) => Subject::Gather(codec.blocks(), find(routine)),
+            Routine::Encode(codec) => Subject::Encode(codec.blocks(), find(routine)),
             Routine::Quantise(_) => Subject::Quantise(find(routine)),
             Routine::Sort(_) => Subject::Sort(find(routine)),
             Routine::Matvec(codec, ..) | Routine::Tiles(codec, ..) => {

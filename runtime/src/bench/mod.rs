@@ -13,8 +13,8 @@ use quantloom_codecs::{Codec, Order};
 use self::read::Reader;
 use crate::error::ensure;
 use crate::{
-    Activations, Buffer, Device, Element, Error, Evidence, Gate, Gather, Ids, Input, Launch, Layer, Linear, Matmul,
-    Output, Result, Routing, Samples, Shape, Weights,
+    Activations, Buffer, Device, Element, Encode, Error, Evidence, Gate, Gather, Ids, Input, Launch, Layer, Linear,
+    Matmul, Output, Result, Routing, Samples, Shape, Weights,
 };
 
 /// The bytes of weights that a rotation exceeds.
@@ -36,6 +36,8 @@ pub enum Work {
     Gather,
     /// Decodes them all, to bf16.
     Dequantise,
+    /// Replaces some rows.
+    Encode,
     /// Multiplies them.
     Product,
     /// Multiplies them in the order `ggml`.
@@ -80,12 +82,16 @@ impl Workload {
 
     /// Whether `codec` has this operation, and its blocks fit the rows.
     pub fn suits(&self, codec: Codec) -> bool {
-        let has_work = matches!(self.work, Work::Gather | Work::Dequantise | Work::Read) || codec.partner().is_some();
+        let has_work = match self.work {
+            Work::Gather | Work::Dequantise | Work::Read => true,
+            Work::Encode => codec.can_encode(),
+            Work::Product | Work::GgmlOrder | Work::Layer | Work::Gated => codec.partner().is_some(),
+        };
         has_work && self.shape.width.is_multiple_of(codec.block_weights() as usize)
     }
 }
 
-/// A name, or `KIND:ROWSxWIDTHxCOUNT[+SKEW]` with a kind of `gather`, `matmul`, `ggml`, `layer`, `gated` or `experts`
+/// A name, or `KIND:ROWSxWIDTHxCOUNT[+SKEW]` with a kind of `gather`, `encode`, `matmul`, `ggml`, `layer`, `gated` or `experts`
 /// (8 of 128), or `read:ROWSxWIDTHx1`, or the same with `dequantise`.
 impl FromStr for Workload {
     type Err = Error;
@@ -104,6 +110,7 @@ impl FromStr for Workload {
                 "ggml" => (Work::GgmlOrder, None, 1),
                 "layer" => (Work::Layer, None, 1),
                 "gated" if rows % 2 == 0 => (Work::Gated, None, 1),
+                "encode" if count <= rows => (Work::Encode, None, 1),
                 "gather" => (Work::Gather, None, 1),
                 "dequantise" if count == 1 => (Work::Dequantise, None, 1),
                 "read" if count == 1 && skew == 0 => (Work::Read, None, 1),
@@ -151,12 +158,20 @@ impl<'a> Bench<'a> {
             .saturating_mul(workload.shape.rows)
             .saturating_mul(workload.shape.row_bytes(self.codec));
         let copies = match (thorough, workload.work, workload.shape.experts) {
-            (false, ..) | (_, Work::Gather, _) => 1,
+            (false, ..) | (_, Work::Gather | Work::Encode, _) => 1,
             (_, _, Some(_)) => 8,
             _ if workload.count > 64 => 16,
             _ => (ROTATION_BYTES / size + 1).clamp(16, MOST_COPIES),
         };
-        let tensors = self.tensors(workload, size, copies)?;
+        let blocks = size / self.codec.block_bytes() as usize;
+        let with_sides = |weights: Weights| {
+            let side = |&bytes: &u32| {
+                self.device
+                    .buffer(&self.pattern.iter().copied().cycle().take(blocks * bytes as usize).collect::<Vec<_>>())
+            };
+            weights.with_sides(&self.codec.side_bytes().iter().map(side).collect::<Result<Vec<_>>>()?)
+        };
+        let tensors = self.tensors(workload, size, copies)?.into_iter().map(with_sides).collect::<Result<Vec<_>>>()?;
         let mut samples = Samples::new(self.device, 1);
         let runs: Vec<Vec<Launch>> = match workload.work {
             Work::Gather => (0..if thorough { 8 } else { 1 })
@@ -165,6 +180,9 @@ impl<'a> Bench<'a> {
             Work::Product | Work::GgmlOrder | Work::Layer | Work::Gated => {
                 self.products(workload, &tensors, &mut samples)?
             }
+            Work::Encode => (0..if thorough { 64 } else { 1 })
+                .map(|_| self.encode(workload, &tensors[0], &mut samples))
+                .collect::<Result<_>>()?,
             Work::Dequantise => self.dequantise(&tensors)?,
             Work::Read => self.reads(&tensors)?,
         };
@@ -208,6 +226,20 @@ impl<'a> Bench<'a> {
         let ids = self.ids((0..workload.count).map(|_| samples.below(workload.shape.rows)))?;
         let output = self.device.allocate(4 * workload.count * workload.shape.width)?;
         self.device.plan_gather(&Gather { table, ids: Ids::I32(&ids), output: &output, element: Element::F32 })
+    }
+
+    /// As in a KV cache, the rows are consecutive.
+    fn encode(
+        &self,
+        &Workload { shape, count, .. }: &Workload,
+        table: &Weights,
+        samples: &mut Samples,
+    ) -> Result<Vec<Launch>> {
+        let first = samples.below(shape.rows - count + 1);
+        let ids = self.ids(first..first + count)?;
+        let data = self.device.buffer(&Element::F32.encode(&samples.activations(count * shape.width)))?;
+        let input = Activations { data: &data, element: Element::F32, rows: count, stride: shape.width };
+        self.device.plan_encode(&Encode { table, ids: Ids::I32(&ids), input })
     }
 
     fn dequantise(&self, tensors: &[Weights]) -> Result<Vec<Vec<Launch>>> {
@@ -273,7 +305,9 @@ impl<'a> Bench<'a> {
         let (shape, bytes) = (weights.shape, &weights.shards[0]);
         let half = |index: usize| {
             let half = bytes.slice(index * bytes.len() / 2, bytes.len() / 2)?;
-            Weights::in_buffer(self.codec, Shape { rows: shape.rows / 2, ..shape }, &half)
+            let sides = weights.sides.iter().map(|side| side.slice(index * side.len() / 2, side.len() / 2));
+            Weights::in_buffer(self.codec, Shape { rows: shape.rows / 2, ..shape }, &half)?
+                .with_sides(&sides.collect::<Result<Vec<_>>>()?)
         };
         let (first, up) = if residual.is_none() { (half(0)?, Some(half(1)?)) } else { (weights.clone(), None) };
         let tensors = [Linear::new(&first)];

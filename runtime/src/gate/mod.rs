@@ -59,7 +59,7 @@ impl Device {
     /// Whether `routine` has passed. The mat-vec can do the work of any other kernel of a product, so for those
     /// a failure is no error.
     pub(crate) fn offers(&self, routine: Routine) -> Result<bool> {
-        let is_needed = matches!(routine, Routine::Gather(_) | Routine::Matvec(..));
+        let is_needed = matches!(routine, Routine::Gather(_) | Routine::Encode(_) | Routine::Matvec(..));
         if self.passes_over(routine) {
             return Ok(false);
         }

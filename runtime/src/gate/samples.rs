@@ -1,25 +1,30 @@
 //! Seeded inputs for any format.
 
+use std::marker::PhantomData;
+
 use quantloom_codecs::Codec;
+use quantloom_oracle::Oracle;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngCore, SeedableRng};
 
-use crate::{Device, Element, Result, Shape};
+use crate::{Device, Result};
 
 /// Random blocks drawn for each tame one that is kept.
 const CANDIDATES: usize = 6;
 
-/// A source of random weights and activations.
+/// A source of random weights and activations. If a format has a header or side tensors, each block comes after a
+/// header of its own, and before its parts.
 pub struct Samples<'a> {
-    oracle: &'a Device,
+    oracle: Oracle,
+    device: PhantomData<&'a Device>,
     random: SmallRng,
 }
 
 impl<'a> Samples<'a> {
-    /// The samples of `seed`. The oracle of `device` tells which blocks are tame.
-    pub fn new(device: &'a Device, seed: u64) -> Self {
-        Self { oracle: device.oracle(), random: SmallRng::seed_from_u64(seed) }
+    /// The samples of `seed`, which are the same on every device.
+    pub fn new(_device: &'a Device, seed: u64) -> Self {
+        Self { oracle: Oracle::default(), device: PhantomData, random: SmallRng::seed_from_u64(seed) }
     }
 
     /// A number below `bound`.
@@ -30,7 +35,7 @@ impl<'a> Samples<'a> {
 
     /// Blocks of random bytes, whose scales may be anything: subnormal, infinite or NaN.
     pub fn wild_blocks(&mut self, codec: Codec, count: usize) -> Vec<u8> {
-        let mut bytes = vec![0; count * codec.block_bytes() as usize];
+        let mut bytes = vec![0; count * codec.sample_bytes() as usize];
         self.random.fill_bytes(&mut bytes);
         bytes
     }
@@ -40,13 +45,12 @@ impl<'a> Samples<'a> {
     pub fn tame_blocks(&mut self, codec: Codec, count: usize) -> Result<Vec<u8>> {
         let (weights, drawn) = (codec.block_weights() as usize, CANDIDATES * count.max(8));
         let wild = self.wild_blocks(codec, drawn);
-        let table = self.oracle.upload(codec, Shape::matrix(drawn, weights), &wild)?;
-        let decoded = Element::F32.decode(&self.oracle.dequantise(&table, Element::F32)?);
+        let decoded = self.oracle.weights(codec, &wild)?;
         let distance = |block: &[f32]| {
             let largest = block.iter().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
             largest.abs_diff(1f32.to_bits())
         };
-        let blocks = wild.chunks(codec.block_bytes() as usize);
+        let blocks = wild.chunks(codec.sample_bytes() as usize);
         let mut ranked: Vec<_> = decoded.chunks(weights).map(distance).zip(blocks).collect();
         ranked.sort_unstable();
         ranked.truncate(count);

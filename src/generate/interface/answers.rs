@@ -10,45 +10,62 @@ use crate::Target;
 use crate::generate::compile::Folder;
 use crate::generate::{Error, Interface};
 
-/// For each target's folder, by name: its kernels' trials, and how its format's tame blocks are drawn.
+/// One target's self-test.
+#[derive(Default)]
+pub struct SelfTest<'a> {
+    /// Its kernels have most trials in common, so each lists its own by their numbers here.
+    pub trials: Vec<String>,
+    /// For each folder, by name: its kernels' answers, and how its format's tame blocks are drawn.
+    pub folders: HashMap<&'a str, Value>,
+}
+
+/// The self-test of each target that the `folders` are for.
 pub fn of<'a>(
     interface: Interface,
     folders: impl Iterator<Item = &'a Folder>,
-) -> Result<HashMap<(Target, &'a str), Value>, Error> {
+) -> Result<HashMap<Target, SelfTest<'a>>, Error> {
+    let (mut tests, mut namesakes) = (HashMap::<_, SelfTest>::new(), BTreeMap::<_, Vec<_>>::new());
+    for folder in folders {
+        let known = &mut tests.entry(folder.target).or_default().trials;
+        let built_in = folder.kernels.iter().filter_map(|kernel| kernel.built_in);
+        for trial in built_in.flat_map(|(routine, schedule)| trials::list(routine, &schedule)) {
+            let line = line(interface, &trial);
+            if !known.contains(&line) {
+                known.push(line);
+            }
+        }
+        namesakes.entry(&folder.name).or_default().push(folder);
+    }
     // Targets have most of their trials in common, so one oracle answers a format on all of them.
-    let mut namesakes = BTreeMap::<_, Vec<_>>::new();
-    folders.for_each(|folder| namesakes.entry(&folder.name).or_default().push(folder));
     let answer = |(_, folders): (_, Vec<&'a Folder>)| {
         let mut answers = Answers::new(0);
-        folders
-            .into_iter()
-            .map(|folder| Ok(((folder.target, &*folder.name), view(interface, folder, &mut answers)?)))
-            .collect::<Vec<_>>()
+        let view = |folder: &'a Folder| (folder, view(interface, folder, &tests[&folder.target].trials, &mut answers));
+        Vec::from_iter(folders.into_iter().map(view))
     };
     let all: Vec<_> = namesakes.into_par_iter().flat_map_iter(answer).collect();
-    all.into_iter().collect::<Result<_, _>>().map_err(Error::from_oracle)
+    for (folder, view) in all {
+        tests.entry(folder.target).or_default().folders.insert(&folder.name, view.map_err(Error::from_oracle)?);
+    }
+    Ok(tests)
 }
 
-fn view(interface: Interface, folder: &Folder, answers: &mut Answers) -> Result<Value, quantloom_oracle::Error> {
-    // A folder's kernels have many trials in common, so each lists its own by their numbers.
-    let (mut view, mut trials) = (json!({ "hashes": {} }), Vec::new());
+fn view(
+    interface: Interface,
+    folder: &Folder,
+    lines: &[String],
+    answers: &mut Answers,
+) -> Result<Value, quantloom_oracle::Error> {
+    let mut view = json!({ "hashes": {} });
     for (name, (routine, schedule)) in folder.kernels.iter().filter_map(|kernel| Some((&kernel.name, kernel.built_in?)))
     {
         let answer = |trial| {
-            let line = match interface {
-                Interface::C => initialiser(&trial),
-                Interface::Rust => expression(&trial),
-            };
-            let number = trials.iter().position(|known| *known == line).unwrap_or_else(|| {
-                trials.push(line);
-                trials.len() - 1
-            });
+            let line = line(interface, &trial);
+            let number = lines.iter().position(|known| *known == line).expect("every trial was listed");
             Ok(format!("{number}, {:#018x}", answers.set(routine, &schedule, &trial)?.1.hash()))
         };
         view["hashes"][name] =
             trials::list(routine, &schedule).into_iter().map(answer).collect::<Result<_, quantloom_oracle::Error>>()?;
     }
-    view["trials"] = json!(trials);
     if let Some(codec) = folder.codec {
         let tame = answers.tame(codec)?;
         view["seeds"] = json!(tame.seeds);
@@ -57,9 +74,12 @@ fn view(interface: Interface, folder: &Folder, answers: &mut Answers) -> Result<
     Ok(view)
 }
 
-/// Rust's `Trial`. Its derived `Debug` is that, given names for its variants and for infinity.
-fn expression(trial: &Trial) -> String {
-    format!("{trial:?}")
+fn line(interface: Interface, trial: &Trial) -> String {
+    match interface {
+        Interface::C => initialiser(trial),
+        // The derived `Debug` is an expression, given names for its variants and for infinity.
+        Interface::Rust => format!("{trial:?}"),
+    }
 }
 
 /// The C++ launcher's `Trial`.

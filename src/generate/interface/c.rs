@@ -1,6 +1,6 @@
 //! The C header, launcher and CMake target of each target.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use quantloom_codecs::{ENUMERATORS, kernels};
 use quantloom_codegen::{Launcher, portable_functions};
@@ -10,7 +10,7 @@ use super::{BANNER, answers, own, render, view};
 use crate::generate::compile::{Compiled, Folder};
 use crate::generate::symbols::Symbols;
 use crate::generate::{Error, Interface, Tree};
-use crate::{BUILT_IN, Target};
+use crate::{BUILT_IN, FLOATS};
 
 /// The enumerator of the first format that is not built in.
 const FIRST_OWN_ID: u32 = 256;
@@ -23,7 +23,7 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
     for folders in targets {
         let target = folders[0].target;
         let functions = own::functions(Interface::C, folders)?;
-        for (path, text) in files(folders, &answers, &functions).into_iter().chain([activations.clone()]) {
+        for (path, text) in files(folders, &answers[&target], &functions).into_iter().chain([activations.clone()]) {
             let comment = if path.ends_with(".txt") || path.ends_with(".cmake") { "#" } else { "//" };
             let path = if path.starts_with("quantloom") { symbols.symbol(&path) } else { path };
             tree.add(&format!("{target}/{path}"), symbols.rename(&format!("{comment} {BANNER}\n{text}")).into_bytes())?;
@@ -33,7 +33,7 @@ pub fn add(targets: &[&[Folder]], symbols: &Symbols, tree: &mut Tree) -> Result<
 }
 
 /// One target's files, before the prefix.
-fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions: &[Value]) -> Vec<(String, String)> {
+fn files(folders: &[Folder], self_test: &answers::SelfTest, functions: &[Value]) -> Vec<(String, String)> {
     let target = folders[0].target;
     let launcher = target.facts().launcher;
     let (family, extension) = match launcher {
@@ -48,7 +48,8 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions
         folders.iter().map(|folder| view::folder(folder, folder.kernels.iter().filter(is_tested))).collect();
     let kernels =
         views.iter().filter_map(|view| view["kernels"].as_array()).flatten().filter(|kernel| kernel["is_own"] == false);
-    let signatures: BTreeMap<_, _> = kernels.map(|kernel| (kernel["stem"].as_str(), &kernel["parameters"])).collect();
+    let signatures: BTreeMap<_, _> =
+        kernels.map(|kernel| (kernel["signature"].as_str(), &kernel["parameters"])).collect();
     let values = json!({
         "target": target.name(),
         "api": target.name(),
@@ -63,6 +64,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions
         "names": format_names(folders),
         "max_groups": target.facts().max_groups,
         "self_test": answers::constants(),
+        "trials": self_test.trials,
         "embeds": views.iter().any(|view| view["embedded"] != json!([]) || view["sources"] != json!([])),
         "folders": views.iter().map(|view| json!({
             "name": view["name"], "format": view["format"], "embedded": view["embedded"], "sources": view["sources"],
@@ -97,7 +99,7 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions
     let embed =
         (values["embeds"] == true).then(|| ("launcher/embed.cmake", include_str!("../templates/embed.cmake").into()));
     let describe = |(folder, view): (&Folder, Value)| {
-        let values = json!({ "family": family, "folder": view, "answers": answers[&(target, &*folder.name)] });
+        let values = json!({ "family": family, "folder": view, "answers": self_test.folders[&*folder.name] });
         (format!("{}/describe.{extension}", folder.name), render("describe.cpp", &values))
     };
     let descriptions = folders.iter().zip(views).map(describe);
@@ -113,9 +115,10 @@ fn files(folders: &[Folder], answers: &HashMap<(Target, &str), Value>, functions
 
 /// The enumerators. A built-in format has its own whatever is chosen, so an engine's table always compiles.
 fn format_names(folders: &[Folder]) -> Vec<Value> {
-    let is_own = |name: &&str| BUILT_IN.iter().all(|codec| !codec.name().eq_ignore_ascii_case(name));
+    let built_in = BUILT_IN.iter().chain(FLOATS);
+    let is_own = |name: &&str| built_in.clone().all(|codec| !codec.name().eq_ignore_ascii_case(name));
     let own = folders.iter().filter_map(|folder| Some(folder.codec?.name())).filter(is_own);
     let numbered =
-        ENUMERATORS.iter().copied().zip(BUILT_IN.iter().map(|codec| codec.name())).chain((FIRST_OWN_ID..).zip(own));
+        ENUMERATORS.iter().copied().zip(built_in.clone().map(|codec| codec.name())).chain((FIRST_OWN_ID..).zip(own));
     numbered.map(|(id, name)| json!({ "id": id, "name": name })).collect()
 }

@@ -66,13 +66,14 @@ fn add_rust(targets: &[&[Folder]], has_self_test: bool, tree: &mut Tree) -> Resu
         let target = folders[0].target;
         let view = |folder: &Folder| {
             let mut view = view::folder(folder, folder.kernels.iter());
-            view["answers"] = answers.get(&(target, &*folder.name)).cloned().unwrap_or_default();
+            view["answers"] = answers.get(&target).map(|test| test.folders[&*folder.name].clone()).unwrap_or_default();
             view
         };
         let views: Vec<_> = folders.iter().map(view).collect();
         let functions = own::functions(Interface::Rust, folders)?;
         Ok(
-            json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views, "functions": functions }),
+            json!({ "target": target.name(), "max_groups": target.facts().max_groups, "folders": views, "functions": functions,
+                "trials": answers.get(&target).map(|test| &test.trials) }),
         )
     };
     let targets: Vec<_> = targets.iter().map(describe).collect::<Result<_, Error>>()?;

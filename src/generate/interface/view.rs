@@ -59,9 +59,12 @@ pub fn folder<'a>(folder: &Folder, kernels: impl Iterator<Item = &'a Compiled> +
             "gguf_type": codec.gguf_type(),
             "block_weights": codec.block_weights(),
             "block_bytes": codec.block_bytes(),
+            "header_bytes": codec.header_bytes(),
+            "side_bytes": codec.blocks().sides,
+            "encode": folder.routines(Operation::Encode).first().map(Routine::name),
             "gather": folder.routines(Operation::Gather).first().map(Routine::name),
             "records": codec.partner().map(Partner::name),
-            "products": Operation::ALL[1..].iter().map(|&operation| products(folder.routines(operation))).collect::<Vec<_>>(),
+            "products": Operation::ALL.iter().filter(|operation| operation.order().is_some()).map(|&operation| products(folder.routines(operation))).collect::<Vec<_>>(),
             "borrowed": borrowed.map(|routine| routine.name()).collect::<BTreeSet<_>>(),
         })
     });
@@ -95,6 +98,10 @@ fn kernel(compiled: &Compiled, machine: &Machine) -> Value {
     let mut view = json!(described);
     view["name"] = json!(compiled.name);
     view["stem"] = json!(compiled.stem());
+    // Kernels of one kind have the same parameters, but for their format's side tensors.
+    let codec = compiled.built_in.and_then(|(routine, _)| routine.codec());
+    view["signature"] =
+        json!(compiled.stem().to_owned() + &"_side".repeat(codec.map_or(0, |codec| codec.side_bytes().len())));
     view["is_own"] = json!(compiled.built_in.is_none());
     view["whole_file"] = json!(whole_file(compiled));
     view["letters"] = json!(letters);

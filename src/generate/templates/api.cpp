@@ -40,9 +40,9 @@ Products offered(const quantloom_context& context, Products products) {
 }
 
 quantloom_error test(quantloom_context& context, const Format& format, Role role, const Kernel& kernel, const Products& helpers) {
-  return test_kernel(context, kernel, role == Role::GATHER || &kernel == helpers.matvec, kernel.trial_count, [&](uint32_t index) {
+  return test_kernel(context, kernel, role == Role::GATHER || role == Role::ENCODE || &kernel == helpers.matvec, kernel.trial_count, [&](uint32_t index) {
     const Answer& answer = kernel.answers[index];
-    return Tried{kernel.trials[answer.trial].name, run_trial(*context.device, format, role, kernel, helpers, answer)};
+    return Tried{TRIALS[answer.trial].name, run_trial(*context.device, format, role, kernel, helpers, answer)};
   });
 }
 
@@ -110,6 +110,8 @@ quantloom_error read_product(const quantloom_context* context, const quantloom_m
     weights.data = tensor ? up : bare->weights.data;
     QL_TRY(product.add(*context, weights, bare->ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL));
   }
+  // Only a layer's arguments have room for side tensors.
+  if (product.operands[0].format->side_bytes[0]) return QUANTLOOM_ERROR_UNSUPPORTED;
   quantloom_layer_args& args = product.args;
   args.width = bare->weights.width;
   args.matrices = bare->weights.experts;
@@ -215,11 +217,12 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
   if (!context) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(id);
   const Products* products = find_products(*context->device, format, wanted);
-  const void* operation = format && wanted == QUANTLOOM_GATHER ? static_cast<const void*>(format->gather) : products;
+  const Kernel* alone = !format ? nullptr : wanted == QUANTLOOM_GATHER ? format->gather : wanted == QUANTLOOM_ENCODE ? format->encode : nullptr;
+  const void* operation = alone ? static_cast<const void*>(alone) : products;
   if (!operation) return QUANTLOOM_ERROR_UNSUPPORTED;
   if (has_passed(*context, operation)) return QUANTLOOM_OK;
   return allocating([&] {
-    QL_TRY(products ? test_products(*context, *format, *products) : test(*context, *format, Role::GATHER, *format->gather, {}));
+    QL_TRY(products ? test_products(*context, *format, *products) : test(*context, *format, alone == format->gather ? Role::GATHER : Role::ENCODE, *alone, {}));
     context->passed.push_back(operation);
     return QUANTLOOM_OK;
   });
@@ -228,11 +231,26 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
 const char* quantloom_report(const quantloom_context* context) { return context ? context->report.c_str() : ""; }
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args) {
-  if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
+  const quantloom_buffer none[2] = {};
+  return quantloom_gather_with_sides(context, stream, args, none);
+}
+
+quantloom_error quantloom_gather_with_sides(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args,
+                                            const quantloom_buffer* sides) {
+  if (!context || !args || !sides) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(args->table.format);
   if (!format || !format->gather) return QUANTLOOM_ERROR_UNSUPPORTED;
-  const auto plan = [&](Sink& sink) { return plan_gather(*context->device, *format, *args, *format->gather, sink); };
+  const auto plan = [&](Sink& sink) { return plan_gather(*context->device, *format, *args, sides, *format->gather, sink); };
   return launch(*context, stream, has_passed(*context, format->gather), 0, plan);
+}
+
+quantloom_error quantloom_encode(const quantloom_context* context, quantloom_stream stream, const quantloom_encode_args* sized) {
+  quantloom_encode_args args;
+  QL_TRY(context ? read_sized(sized, args) : QUANTLOOM_ERROR_ARGUMENT);
+  const Format* format = find_format(args.table.format);
+  if (!format || !format->encode) return QUANTLOOM_ERROR_UNSUPPORTED;
+  const auto plan = [&](Sink& sink) { return plan_encode(*context->device, *format, args, *format->encode, sink); };
+  return launch(*context, stream, has_passed(*context, format->encode), 0, plan);
 }
 
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
@@ -325,7 +343,7 @@ const char* quantloom_generated_format(uint32_t index) {
 
 uint64_t quantloom_row_bytes(quantloom_format id, uint64_t width) {
   const Format* format = find_format(id);
-  return format && width % format->block_weights == 0 ? width / format->block_weights * format->block_bytes : 0;
+  return format && width % format->block_weights == 0 ? format->row_bytes(width) : 0;
 }
 
 const char* quantloom_error_text(quantloom_error error) {

@@ -1,4 +1,4 @@
-// The planner's parts: binding arguments, the gather, the quantiser, the sort, and the choice of a product's kernel.
+// The planner's parts: binding arguments, the gather, the encoder, the quantiser, the sort, and the choice of a product's kernel.
 #include "plan.h"
 
 namespace quantloom_launcher {
@@ -71,7 +71,7 @@ quantloom_error Sink::add(const Limits& limits, const Kernel& kernel, uint64_t g
 quantloom_error find_units(const Format& format, const quantloom_tensor& tensor, uint64_t row_stride, uint64_t matrix_stride, Units& units) {
   if (tensor.rows > MAX_COUNT || tensor.experts > MAX_COUNT || tensor.width > MAX_WIDTH) return QUANTLOOM_ERROR_TOO_LARGE;
   if (!tensor.width || tensor.width % format.block_weights || !tensor.rows) return QUANTLOOM_ERROR_SHAPE;
-  const uint64_t row_bytes = tensor.width / format.block_weights * format.block_bytes;
+  const uint64_t row_bytes = format.row_bytes(tensor.width);
   if (!row_stride) row_stride = row_bytes;
   if (row_stride < row_bytes) return QUANTLOOM_ERROR_SHAPE;
   if (row_stride > MAX_ROW_STRIDE) return QUANTLOOM_ERROR_TOO_LARGE;
@@ -80,25 +80,37 @@ quantloom_error find_units(const Format& format, const quantloom_tensor& tensor,
   if (!matrix_stride) matrix_stride = tensor.rows * row_stride;
   units = tensor.experts ? Units{count, (tensor.rows - 1) * row_stride + row_bytes, matrix_stride, row_stride}
                          : Units{count, row_bytes, row_stride, row_stride};
+  if (format.side_bytes[0] && (row_stride != row_bytes || units.stride != units.bytes)) return QUANTLOOM_ERROR_SHAPE;
   return units.extent(count) < TOO_MANY_BYTES ? QUANTLOOM_OK : QUANTLOOM_ERROR_TOO_LARGE;
 }
 
-quantloom_error plan_gather(const Limits& device, const Format& format, const quantloom_gather_args& args, const Kernel& kernel, Sink& sink) {
-  const quantloom_tensor& table = args.table;
+// Checks a table and its ids, and calls `add` with the first row, the rows and the count of ids of each part that fits a binding.
+template <class Args, class Add>
+static quantloom_error each_part(const Limits& device, const Format& format, const Args& args, quantloom_element element, Add add) {
   Units units;
-  QL_TRY(find_units(format, table, 0, 0, units));
-  if (uint32_t(args.id_type) > QUANTLOOM_IDS_I64 || !is_element(args.output_element)) return QUANTLOOM_ERROR_ARGUMENT;
-  if (table.experts) return QUANTLOOM_ERROR_SHAPE;
-  const uint64_t id_words = args.id_type, decoded_bytes = table.width * size_of(args.output_element), each = units.per_buffer(device);
-  if (id_words && args.count > MAX_COUNT) return QUANTLOOM_ERROR_TOO_LARGE;
-  if (id_words && !args.count) return QUANTLOOM_OK;
+  QL_TRY(find_units(format, args.table, 0, 0, units));
+  if (uint32_t(args.id_type) > QUANTLOOM_IDS_I64 || !is_element(element)) return QUANTLOOM_ERROR_ARGUMENT;
+  if (args.table.experts) return QUANTLOOM_ERROR_SHAPE;
+  if (args.id_type && args.count > MAX_COUNT) return QUANTLOOM_ERROR_TOO_LARGE;
+  if (args.id_type && !args.count) return QUANTLOOM_OK;
+  for (uint64_t first = 0, each = units.per_buffer(device); first < units.count; first += each) {
+    const uint64_t held = std::min(each, units.count - first);
+    QL_TRY(add(Range{args.table.data, units.extent(held), 1, first * units.stride}, first, held, args.id_type ? args.count : held));
+  }
+  return QUANTLOOM_OK;
+}
 
-  for (uint64_t first = 0; first < units.count; first += each) {
-    const uint64_t held = std::min(each, units.count - first), count = id_words ? args.count : held;
-    const Range data = {table.data, units.extent(held), 1, first * units.stride};
-    const Range output = {args.output, count * decoded_bytes, 16, id_words ? 0 : first * decoded_bytes};
-    QL_TRY(sink.add(device, kernel, div_ceil(count * table.width, kernel.grain),
+quantloom_error plan_gather(const Limits& device, const Format& format, const quantloom_gather_args& args, const quantloom_buffer* sides,
+                            const Kernel& kernel, Sink& sink) {
+  const quantloom_tensor& table = args.table;
+  const uint64_t id_words = args.id_type, size = size_of(args.output_element);
+  return each_part(device, format, args, args.output_element, [&](Range data, uint64_t first, uint64_t held, uint64_t count) {
+    // Only a table of floats has rows that are not whole pieces, and it then stores an element at a time.
+    const Range output = {args.output, count * table.width * size, table.width % 8 ? size : 16, id_words ? 0 : first * table.width * size};
+    return sink.add(device, kernel, div_ceil(count * table.width, kernel.grain),
                     {{P::table, data},
+                     {P::side, data.side(format, sides, 0)},
+                     {P::second_side, data.side(format, sides, 1)},
                      {P::ids, id_words ? Range{args.ids, 4 * id_words * count, 4} : data.stand_in()},
                      {P::output, output},
                      {P::status, id_words ? Range{args.status, 4, 4} : output.stand_in()},
@@ -108,9 +120,30 @@ quantloom_error plan_gather(const Limits& device, const Format& format, const qu
                      {P::first_row, id_words ? table.first + first : 0},
                      {P::held_rows, held},
                      {P::id_words, id_words},
-                     {P::output_element, args.output_element}}));
-  }
-  return QUANTLOOM_OK;
+                     {P::output_element, args.output_element}});
+  });
+}
+
+quantloom_error plan_encode(const Limits& device, const Format& format, const quantloom_encode_args& args, const Kernel& kernel, Sink& sink) {
+  const uint64_t id_words = args.id_type, width = args.table.width;
+  const Rows rows = {args.input_element, args.input_stride};
+  if (rows.pitch(width) < width) return QUANTLOOM_ERROR_SHAPE;
+  return each_part(device, format, args, args.input_element, [&](Range data, uint64_t first, uint64_t held, uint64_t count) {
+    const Range input = {args.input, rows.extent(count, width), 1, id_words ? 0 : times(first, rows.stride_bytes(2, width))};
+    return sink.add(device, kernel, div_ceil(count * width, kernel.grain),
+                    {{P::input, input},
+                     {P::ids, id_words ? Range{args.ids, 4 * id_words * count, 4} : input.stand_in()},
+                     {P::table, data},
+                     {P::status, id_words ? Range{args.status, 4, 4} : data.stand_in()},
+                     {P::input_stride, rows.stride_bytes(count, width)},
+                     {P::count, count},
+                     {P::width, width},
+                     {P::rows, args.table.rows},
+                     {P::first_row, id_words ? args.table.first + first : 0},
+                     {P::held_rows, held},
+                     {P::id_words, id_words},
+                     {P::input_element, args.input_element}});
+  });
 }
 
 quantloom_error plan_quantise(const Limits& device, const Kernel& kernel, quantloom_buffer input, Rows rows, uint64_t tokens,

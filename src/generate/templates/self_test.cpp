@@ -1,5 +1,6 @@
 // One known-answer trial. Its inputs come from seeds, as the gate's do, so its answer is one hash.
 #include <algorithm>
+#include <array>
 
 #include "plan.h"
 
@@ -26,18 +27,22 @@ void push(Bytes& to, uint64_t bits, uint64_t bytes) {
   for (uint64_t i = 0; i < bytes; ++i) to.push_back(uint8_t(bits >> 8 * i));
 }
 
-// The different rows of weights that a trial has.
-Bytes draw_weights(const Format& format, const Trial& trial, Random& random) {
-  Bytes pool(trial.pool_rows * trial.width / format.block_weights * format.block_bytes);
-  for (uint8_t *block = pool.data(), *end = block + pool.size(); block < end; block += format.block_bytes) {
+// The different rows of weights that a trial has, and their parts of the two side tensors. Each block is drawn with a
+// header, which only a row's first keeps.
+std::array<Bytes, 3> draw_weights(const Format& format, const Trial& trial, uint64_t rows, Random& random) {
+  std::array<Bytes, 3> pools;
+  const uint32_t blocks = trial.width / format.block_weights, parts = format.header_bytes + format.block_bytes;
+  for (uint64_t block = 0; block < rows * blocks; ++block) {
     const uint32_t drawn = random.word();
     Random model(format.tame_seeds[(drawn >> 8) % 8]);
-    for (uint32_t i = 0; i < format.block_bytes; ++i) {
+    for (uint32_t i = 0; format.free_bytes[i]; ++i) {
       const uint32_t fixed = model.word(), any = random.word();
-      block[i] = uint8_t(trial.fill == WILD ? any : format.free_bytes[i] != 'x' ? fixed : trial.fill == FLAT ? drawn : any);
+      if (i < format.header_bytes && block % blocks) continue;
+      Bytes& pool = pools[(i >= parts) + (i >= parts + format.side_bytes[0])];
+      pool.push_back(uint8_t(trial.fill == WILD ? any : format.free_bytes[i] != 'x' ? fixed : trial.fill == FLAT ? drawn : any));
     }
   }
-  return pool;
+  return pools;
 }
 
 // An f32's bits in another type, cut short rather than rounded.
@@ -89,10 +94,10 @@ struct Arena {
     return buffer;
   }
 
-  quantloom_buffer ids(const Trial& trial, uint64_t count, uint32_t bound) {
+  quantloom_buffer ids(const Trial& trial, uint64_t count, uint32_t bound, bool are_distinct) {
     const quantloom_buffer buffer = start();
     for (uint32_t i = 0; i < count; ++i) {
-      uint64_t id = Random(i).word() % bound;
+      uint64_t id = (are_distinct ? 5 * i : Random(i).word()) % bound;
       if (trial.has_bad_ids) id = i == 1 ? UINT64_MAX : i == 3 ? bound : i == 4 && trial.id_words == 2 ? 1ull << 32 : id;
       if (i && i % trial.slots == 0) memory.resize(memory.size() + 4 * trial.layer.ids_gap, POISON);
       push(memory, id, 4 * std::max(trial.id_words, 1u));
@@ -147,7 +152,7 @@ Layer describe(const Format& format, const Products& kernels, const Trial& trial
     const uint32_t has = trial.layer.vectors >> 4 * call.count, gap = trial.is_gated && call.count ? trial.layer.up_row_gap : trial.layer.row_gap;
     Operand& operand = call.operands[call.count++] = {{}, &format, kernels};
     operand.given.rows = rows;
-    operand.given.row_stride = trial.width / format.block_weights * format.block_bytes + gap;
+    operand.given.row_stride = format.row_bytes(trial.width) + gap;
     operand.given.matrix_stride = rows * operand.given.row_stride + trial.layer.matrix_gap;
     operand.given.scale_per_matrix = (has & flag::SCALE_PER_MATRIX) != 0;
     operand.given.bias_per_matrix = (has & flag::BIAS_PER_MATRIX) != 0;
@@ -160,7 +165,7 @@ Layer describe(const Format& format, const Products& kernels, const Trial& trial
 
 quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
                           const Answer& answer) {
-  const Trial& trial = kernel.trials[answer.trial];
+  const Trial& trial = TRIALS[answer.trial];
   // In the mat-vec's place and with no rival, a kernel is taken whatever the shape.
   Layer call = describe(format, {helpers.quantise, &kernel, helpers.sort, {}}, trial);
   quantloom_layer_args& args = call.args;
@@ -172,6 +177,7 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   uint64_t bytes = 0;
   switch (role) {
     case Role::GATHER: bytes = (trial.id_words ? jobs : held_rows) * trial.width * size_of(output); break;
+    case Role::ENCODE: bytes = div_ceil(trial.weights_skew + held_rows * format.row_bytes(trial.width), 4) * 4; break;
     case Role::QUANTISE: bytes = jobs * record_row_bytes(trial.width); break;
     case Role::SORT: bytes = sorted_bytes(jobs, trial.experts, trial.rows); break;
     case Role::MULTIPLY: bytes = jobs * (all_rows + trial.gap) * size_of(output); break;
@@ -180,13 +186,15 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   Random random(0);
   Arena arena;
   const auto matrix = [&](bool is_there, uint64_t skew, uint64_t row_gap) {
-    const Bytes pool = is_there ? draw_weights(format, trial, random) : Bytes();
-    return arena.rows(pool, trial.pool_rows, matrices, held_rows, skew, row_gap, trial.layer.matrix_gap);
+    const auto pools = draw_weights(format, trial, is_there ? trial.pool_rows : 0, random);
+    const auto place = [&](const Bytes& pool) { return arena.rows(pool, trial.pool_rows, matrices, held_rows, skew, row_gap, trial.layer.matrix_gap); };
+    return std::array{place(pools[0]), place(pools[1]), place(pools[2])};
   };
-  const quantloom_buffer weights = matrix(has_weights, trial.weights_skew, trial.layer.row_gap);
-  const quantloom_buffer up = matrix(trial.is_gated, trial.up_skew, trial.layer.up_row_gap);
+  // Each is followed by its side tensors.
+  const auto weights = matrix(has_weights, trial.weights_skew, trial.layer.row_gap);
+  const auto up = matrix(trial.is_gated, trial.up_skew, trial.layer.up_row_gap);
   args.input = arena.rows(draw_tokens(trial, random), trial.pool_tokens, 1, call.inputs(), trial.input_skew, trial.gap * size_of(args.input_element), 0);
-  args.ids = arena.ids(trial, jobs, trial.experts ? trial.experts : trial.rows);
+  args.ids = arena.ids(trial, jobs, trial.experts ? trial.experts : trial.rows, role == Role::ENCODE);
   uint32_t drawn[VALUES];
   for (uint32_t& value : drawn) value = 0x3f000000 | (random.word() & 0x80ffffff);
   const quantloom_buffer vectors = arena.values(drawn, trial.layer.vectors ? std::max(trial.experts, 1u) * all_rows + 6 : 0, QUANTLOOM_F32);
@@ -195,7 +203,9 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   args.status = arena.filled(4, 0);
   for (uint64_t tensor = 0, before = 0; tensor < call.count; before += call.operands[tensor++].given.rows) {
     quantloom_weights& given = call.operands[tensor].given;
-    given.data = trial.is_gated && tensor ? up : at(weights, before * given.row_stride);
+    const auto find = [&](size_t part, uint64_t row_stride) { return trial.is_gated && tensor ? up[part] : at(weights[part], before * row_stride); };
+    given.data = find(0, given.row_stride);
+    for (size_t side = 0; side < 2; ++side) given.sides[side] = find(1 + side, trial.width / format.block_weights * format.side_bytes[side]);
     given.output = at(results, (trial.gap + before * (trial.gap ? 1 : jobs)) * size_of(output));
     if (trial.layer.vectors >> 4 * tensor & flag::SCALE) given.scale = at(vectors, 4 * (1 + tensor));
     if (trial.layer.vectors >> 4 * tensor & flag::BIAS) given.bias = at(vectors, 4 * (4 + tensor));
@@ -208,9 +218,12 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   const bool is_matvec = role == Role::MULTIPLY && !kernel.tile.rows;
   if (!limits.ends_long_loops || !is_matvec) limits.max_groups = std::min(limits.max_groups, trial.max_groups);
   Sink sink;
+  const quantloom_tensor table = {format.id, has_weights ? weights[0] : at(results, trial.weights_skew), trial.rows, trial.width, 0, trial.first, trial.held};
+  const auto id_type = quantloom_ids(trial.id_words);
   if (role == Role::GATHER) {
-    const quantloom_tensor table = {format.id, weights, trial.rows, trial.width, 0, trial.first, trial.held};
-    QL_TRY(plan_gather(limits, format, {table, quantloom_ids(trial.id_words), args.ids, jobs, results, output, args.status}, kernel, sink));
+    QL_TRY(plan_gather(limits, format, {table, id_type, args.ids, jobs, results, output, args.status}, &weights[1], kernel, sink));
+  } else if (role == Role::ENCODE) {
+    QL_TRY(plan_encode(limits, format, {0, table, id_type, args.ids, jobs, args.input, args.input_element, args.input_stride, args.status}, kernel, sink));
   } else if (role == Role::QUANTISE) {
     QL_TRY(plan_quantise(limits, kernel, args.input, {args.input_element, args.input_stride}, jobs, trial.width, jobs % 2, {results, bytes, 16}, sink));
   } else {
@@ -220,7 +233,7 @@ quantloom_error run_trial(Device& device, const Format& format, Role role, const
   arena.start();
   QL_TRY(device.trial(arena.memory, sink.plan));
 
-  // Records and batches are words, in which no two are alike.
+  // Blocks, records and batches are words, in which no two are alike.
   const uint64_t size = has_weights ? size_of(output) : 4;
   const uint32_t magnitude = !has_weights ? 0 : size == 4 ? 0x7fffffff : 0x7fff;
   const uint64_t hash = arena.hash(EMPTY_HASH, guarded, bytes + 2 * GUARD, size, magnitude, truncate(INFINITY_BITS, output));

@@ -60,6 +60,12 @@ pub fn quantise_activations(partner_type: u32, x: &[f32]) -> Vec<u8> {
     activation_blocks(partner_type, x).to_vec()
 }
 
+/// Encodes whole blocks with `quantize_row_*_ref`.
+pub fn encode(type_id: u32, x: &[f32]) -> Vec<u8> {
+    assert!(x.iter().all(|value| value.is_finite()), "weights must be finite");
+    reference_blocks(type_id, x).to_vec()
+}
+
 /// Quantises `x` to the type's partner, and takes `ggml_vec_dot_*_generic` with a row of weights.
 pub fn dot(type_id: u32, weights_row: &[u8], x: &[f32]) -> f32 {
     static TABLES: Once = Once::new();
@@ -110,9 +116,13 @@ fn build_search_tables(type_id: u32) {
 
 fn activation_blocks(type_id: u32, x: &[f32]) -> Blocks {
     assert!(matches!(type_id, Q8_0 | Q8_1 | Q8_K), "type {type_id} is not a partner type");
+    reference_blocks(type_id, x)
+}
+
+fn reference_blocks(type_id: u32, x: &[f32]) -> Blocks {
     // Zeroed, because ggml leaves the sums of an all-zero Q8_K block unwritten.
     let mut blocks = Blocks::zeroed(bytes_for(type_id, x.len()));
-    // SAFETY: the type has a quantiser, and both buffers hold `x.len()` weights in whole blocks.
+    // SAFETY: the shim aborts unless the type has a quantiser, and both buffers hold `x.len()` weights in whole blocks.
     unsafe { ffi::reference_quantise(type_id, x.as_ptr(), blocks.as_mut_ptr(), x.len() as i64) };
     blocks
 }

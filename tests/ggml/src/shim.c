@@ -78,6 +78,7 @@ void reference_quantise(uint32_t type, const float *values, void *blocks, int64_
     if (type == GGML_TYPE_Q8_K) {
         quantize_row_q8_K_ref(values, blocks, count);
     } else {
+        GGML_ASSERT(ggml_get_type_traits(type)->from_float_ref);
         ggml_get_type_traits(type)->from_float_ref(values, blocks, count);
     }
 }

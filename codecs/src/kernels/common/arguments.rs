@@ -3,6 +3,9 @@
 //! Each has two entry points over one body: a bare product, and a whole layer. What only a layer has is an
 //! `Option`, which is settled when the kernel is built.
 
+use super::basics::div_ceil;
+use super::sides::Sides;
+use crate::codec::Encoded;
 use crate::plan::flag;
 use crate::prelude::*;
 
@@ -11,6 +14,10 @@ use crate::prelude::*;
 pub struct Product {
     pub weights: Bytes,
     pub up: Bytes,
+    /// Those of `weights`. A format that has any takes one tensor in a launch, with no gaps.
+    pub sides: Sides,
+    /// The bytes before each row's blocks.
+    pub header: u32,
     pub output: Array<u32>,
     pub output_stride: usize,
     pub rows: u32,
@@ -60,19 +67,23 @@ pub fn jobs_per_input(flags: u32, slots: u32) -> u32 {
 
 #[dsl(inline)]
 impl Product {
-    /// The bytes from one row to the next, where a row has `row_bytes`.
+    /// The bytes from one row to the next, where a row's blocks have `row_bytes`.
     pub fn row_stride(self, row_bytes: u32) -> u32 {
-        if let Some(layer) = self.layer { layer.row_stride } else { row_bytes }
+        if let Some(layer) = self.layer { layer.row_stride } else { self.header + row_bytes }
     }
 
     /// The bytes from one matrix to the next.
     pub fn matrix_stride(self, row_bytes: u32) -> usize {
-        if let Some(layer) = self.layer { layer.matrix_stride } else { self.rows as usize * row_bytes as usize }
+        if let Some(layer) = self.layer {
+            layer.matrix_stride
+        } else {
+            self.rows as usize * self.row_stride(row_bytes) as usize
+        }
     }
 
-    /// The bits that are set in any tensor's address modulo 16, or in the distance between its matrices.
+    /// The bits that are set in any tensor's address modulo 16, or in the distance to a matrix's first block.
     pub fn skews(self) -> u32 {
-        let skews = self.weights.skew() | self.up.skew();
+        let skews = self.weights.skew() | self.up.skew() | (self.header % 16);
         if let Some(layer) = self.layer {
             skews | layer.third.skew() | (layer.matrix_stride as u32 % 16)
         } else {
@@ -108,15 +119,15 @@ impl Product {
 
     /// What the loader reads for a `tensor`, whose matrices have `rows` of `row_bytes`.
     pub fn tensors(self, tensor: u32, rows: u32, row_bytes: u32) -> Tensors {
-        let Product { weights, up, held_experts, .. } = self;
+        let Product { weights, up, sides, header, held_experts, .. } = self;
         if let Some(layer) = self.layer {
             let last_row =
                 (held_experts - 1) as usize * layer.matrix_stride + (rows - 1) as usize * layer.row_stride as usize;
             let skews = (weights.skew() | (up.skew() << 4) | (layer.third.skew() << 8)) >> (4 * tensor);
             let siblings = Some(Siblings { third: layer.third, first: tensor, skews });
-            Tensors { weights, up, size: last_row + row_bytes as usize, siblings }
+            Tensors { weights, up, sides, size: last_row + (header + row_bytes) as usize, siblings }
         } else {
-            Tensors { weights, up, size: held_experts as usize * self.matrix_stride(row_bytes), siblings: None }
+            Tensors { weights, up, sides, size: held_experts as usize * self.matrix_stride(row_bytes), siblings: None }
         }
     }
 }
@@ -128,6 +139,7 @@ impl Product {
 pub struct Tensors {
     pub weights: Bytes,
     pub up: Bytes,
+    pub sides: Sides,
     /// The bytes in each of those buffers.
     pub size: usize,
     pub siblings: Option<Siblings>,
@@ -178,6 +190,28 @@ impl Tensors {
             to.stage((self.up, self.size), (start, length), (copier, copiers));
         } else {
             to.stage((self.weights, self.size), (start, length), (copier, copiers));
+        }
+    }
+
+    /// The `count` blocks that a loader has brought to `blocks`, from `skipped` bytes after a `row`'s first block in a
+    /// `matrix`. What their format reads outside them is loaded into registers.
+    pub fn complete(
+        self,
+        codec: &Codec,
+        blocks: Encoded,
+        matrix: u32,
+        row: usize,
+        skipped: u32,
+        count: u32,
+    ) -> Encoded {
+        let (number, all) = ((row + skipped as usize) / codec.bytes as usize, self.size / codec.bytes as usize);
+        match codec.header {
+            0 => self.sides.fetched(codec, blocks, number, count, all),
+            bytes => {
+                let header = local::<u32>(div_ceil(bytes, 4));
+                self.fetch(matrix, header, row - bytes as usize, bytes);
+                blocks.with_header(header.bytes())
+            }
         }
     }
 

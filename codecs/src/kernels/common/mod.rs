@@ -10,3 +10,4 @@ pub mod epilogue;
 pub mod planes;
 pub mod quantiser;
 pub mod record;
+pub mod sides;

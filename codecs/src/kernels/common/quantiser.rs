@@ -12,29 +12,45 @@ const NEARLY_HALF: u32 = 0x3eff_ffff;
 const INFINITY: u32 = 0x7f80_0000;
 const SIGN: u32 = 0x8000_0000;
 
-/// How a workgroup shares out quantising: in rounds of whole spans, 16 values to a thread.
+/// How a workgroup shares out quantising: in rounds of whole spans, with at least 16 values to a thread.
 pub struct Quantiser {
     partner: Partner,
     /// The first threads of the workgroup, which are those that have values.
-    pub threads: u32,
+    pub(crate) threads: u32,
     /// Spans in a round.
-    pub spans: u32,
+    pub(crate) spans: u32,
 }
 
 impl Quantiser {
+    /// That of a workgroup of `threads`, which is a power of two.
     pub fn new(&partner: &Partner, threads: u32) -> Self {
         Self { partner, threads, spans: (threads / 16).max(1) }
     }
 
     /// The same with rounds of that many `spans`. In a longer round a thread has more than 16 values, and in a
     /// shorter one some threads have none.
-    pub fn with_spans(self, spans: u32) -> Self {
+    pub(crate) fn with_spans(self, spans: u32) -> Self {
         Self { spans, threads: self.threads.min(16 * spans), ..self }
     }
 
     /// The pieces of 16 values that a thread has in a round.
-    pub fn pieces(&self) -> u32 {
-        16 * self.spans / self.threads
+    pub(crate) fn pieces(&self) -> u32 {
+        16 * self.spans / self.threads.max(1)
+    }
+
+    /// The threads that share a round.
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
+    /// The values in a round.
+    pub fn round(&self) -> u32 {
+        self.spans * SPAN
+    }
+
+    /// Those that each thread has of them. They are consecutive.
+    pub fn share(&self) -> u32 {
+        16 * self.pieces()
     }
 }
 

@@ -11,12 +11,24 @@ use crate::schedule::LANES;
 /// Decodes the rows. Each workgroup takes consecutive ids.
 #[dsl(inline)]
 pub fn gather(codec: &Codec, arguments: Arguments) {
-    let Arguments { table, ids, output, status, count, width, rows, first_row, held_rows, id_words, output_element } =
-        arguments;
+    let Arguments {
+        table,
+        ids,
+        output,
+        status,
+        count,
+        width,
+        rows,
+        first_row,
+        held_rows,
+        id_words,
+        output_element,
+        ..
+    } = arguments;
     await_previous_launch();
     let lane = thread_index();
     let row_blocks = width / codec.weights;
-    let row_bytes = (row_blocks * codec.bytes) as usize;
+    let row_bytes = (codec.header + row_blocks * codec.bytes) as usize;
     let row_words = if output_element == F32 { width } else { width / 2 };
     let share = ((count as usize + group_count() as usize - 1) / group_count() as usize) as u32;
     let first = min(group_index() as usize * share as usize, count as usize) as u32;
@@ -28,9 +40,8 @@ pub fn gather(codec: &Codec, arguments: Arguments) {
         if row < held_rows {
             for block in 0..row_blocks {
                 table.at(min(next, held_rows - 1) as usize * row_bytes).at(block * codec.bytes).prefetch(codec.bytes);
-                let bytes = table.at(row as usize * row_bytes).at(block * codec.bytes);
                 let place = target.at(block * if output_element == F32 { codec.weights } else { codec.weights / 2 });
-                decode_block(codec, codec.block(bytes), lane, place, output_element);
+                decode_block(codec, arguments.block(codec, row, block), lane, place, output_element);
             }
         } else if row + first_row >= rows {
             status[0] = BAD_ROW;

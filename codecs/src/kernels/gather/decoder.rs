@@ -1,12 +1,36 @@
 //! A format's decoder, four weights at a time.
 
+use quantloom_dsl::Error;
+use quantloom_dsl::ir::Kernel;
+
 use crate::codec::Encoded;
+use crate::kernels::common::sides::sample;
 use crate::prelude::*;
 
-/// Decodes weights `4·quad` to `4·quad + 3` of the block at `block` into `values`.
+/// Decodes weights `4·quad` to `4·quad + 3` of the block at `block` into `values`. A format with a header or side
+/// tensors takes [`decode_block`].
 #[dsl]
 pub fn decode(codec: &Codec, block: Bytes, quad: u32, values: Array<f32>) {
-    let block: Encoded = codec.block(block);
+    decode_quad(codec, codec.block(block), quad, values);
+}
+
+/// The same, for a block of any format.
+#[dsl(inline)]
+pub fn decode_block(codec: &Codec, block: Encoded, quad: u32, values: Array<f32>) {
+    if codec.is_self_contained() {
+        decode(codec, block.bytes(), quad, values)
+    } else {
+        decode_among(codec, block, quad, values)
+    }
+}
+
+#[dsl]
+fn decode_among(codec: &Codec, block: Encoded, quad: u32, values: Array<f32>) {
+    decode_quad(codec, block, quad, values);
+}
+
+#[dsl(inline)]
+fn decode_quad(codec: &Codec, block: Encoded, quad: u32, values: Array<f32>) {
     let group = quad / (codec.group / 4);
     let d = codec.factor(block, group);
     let dmin = codec.min_factor(block);
@@ -20,9 +44,13 @@ pub fn decode(codec: &Codec, block: Bytes, quad: u32, values: Array<f32>) {
     }
 }
 
-/// Decodes one block. It is never launched: its functions make up a format's includable decoder.
+/// A kernel whose functions make up a block format's includable decoder. It is never launched.
+pub fn decoder(codec: &Codec) -> Option<Result<Kernel, Error>> {
+    (!codec.is_float()).then(|| decode_sample(codec))
+}
+
 #[kernel]
-pub fn decoder(codec: &Codec, block: Bytes, mut values: Array<f32>) {
+fn decode_sample(codec: &Codec, block: Bytes, mut values: Array<f32>) {
     workgroup(codec.weights / 4, 1);
-    decode(codec, block, thread_index(), values.at(4 * thread_index()));
+    decode_block(codec, sample(codec, block), thread_index(), values.at(4 * thread_index()));
 }

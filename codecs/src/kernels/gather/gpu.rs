@@ -2,7 +2,7 @@
 //! store whole cache lines, and each finds the block and reads its factors once.
 
 use super::arguments::{Arguments, read_id};
-use super::decoder::decode;
+use super::decoder::decode_block;
 use crate::kernels::common::basics::MAX_PREFETCH;
 use crate::kernels::common::element::narrow;
 use crate::plan::BAD_ROW;
@@ -17,15 +17,27 @@ const LOOK_AHEAD: u32 = 1 << 21;
 /// Decodes the rows, with that many blocks `in_flight` for each thread.
 #[dsl(inline)]
 pub fn gather(codec: &Codec, schedule: &Schedule, in_flight: u32, arguments: Arguments) {
-    let Arguments { table, ids, output, status, count, width, rows, first_row, held_rows, id_words, output_element } =
-        arguments;
+    let Arguments {
+        table,
+        ids,
+        output,
+        status,
+        count,
+        width,
+        rows,
+        first_row,
+        held_rows,
+        id_words,
+        output_element,
+        ..
+    } = arguments;
     release_next_launch();
     await_previous_launch();
     let thread = thread_index();
     let lane = thread % LANES;
     let lines = codec.weights / (4 * LANES);
     let row_blocks = width / codec.weights;
-    let row_bytes = (row_blocks * codec.bytes) as usize;
+    let row_bytes = (codec.header + row_blocks * codec.bytes) as usize;
     let all_blocks = count as usize * row_blocks as usize;
     // The blocks that the workgroup's threads have between them at any one time.
     let side_by_side = max(schedule.threads / LANES, 1);
@@ -65,10 +77,10 @@ pub fn gather(codec: &Codec, schedule: &Schedule, in_flight: u32, arguments: Arg
             let values = local::<f32>(4 * lines * in_flight);
             #[unroll]
             for i in 0..in_flight {
-                let block = table.at(min(wanted[i], held_rows - 1) as usize * row_bytes).at(blocks[i] * codec.bytes);
+                let block = arguments.block(codec, min(wanted[i], held_rows - 1), blocks[i]);
                 #[unroll]
                 for line in 0..lines {
-                    decode(codec, block, line * LANES + (lane + turn), values.at(4 * (i * lines + line)));
+                    decode_block(codec, block, line * LANES + (lane + turn), values.at(4 * (i * lines + line)));
                 }
             }
 

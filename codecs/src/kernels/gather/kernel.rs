@@ -1,7 +1,8 @@
 //! The gather's entry point.
 
 use super::arguments::Arguments;
-use super::{cpu, gpu};
+use super::{cpu, elements, gpu};
+use crate::kernels::common::sides::Sides;
 use crate::prelude::*;
 use crate::schedule::{GatherStrategy, Schedule};
 
@@ -17,6 +18,8 @@ pub fn gather(
     schedule: &Schedule,
     strategy: &GatherStrategy,
     table: Bytes,
+    #[only_if(codec.has_side(0))] side: Option<Bytes>,
+    #[only_if(codec.has_side(1))] second_side: Option<Bytes>,
     ids: Array<u32>,
     mut output: Array<u32>,
     mut status: Array<u32>,
@@ -29,10 +32,23 @@ pub fn gather(
     output_element: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
-    let arguments =
-        Arguments { table, ids, output, status, count, width, rows, first_row, held_rows, id_words, output_element };
+    let arguments = Arguments {
+        table,
+        sides: Sides { side, second_side },
+        ids,
+        output,
+        status,
+        count,
+        width,
+        rows,
+        first_row,
+        held_rows,
+        id_words,
+        output_element,
+    };
     match *strategy {
         GatherStrategy::Coalesced { blocks_in_flight } => gpu::gather(codec, schedule, blocks_in_flight, arguments),
         GatherStrategy::Cpu => cpu::gather(codec, arguments),
+        GatherStrategy::Elements => elements::gather(codec, schedule.threads, arguments),
     }
 }

@@ -3,8 +3,10 @@
 mod arguments;
 mod cpu;
 mod decoder;
+mod elements;
 mod gpu;
 mod kernel;
 
-pub use decoder::{decode, decoder};
+pub use arguments::read_id;
+pub use decoder::{decode, decode_block, decoder};
 pub use kernel::gather;

@@ -3,6 +3,7 @@
 use super::geometry::Tiling;
 use super::work::multiply;
 use crate::kernels::common::arguments::{Layer, Product, field, jobs_per_input};
+use crate::kernels::common::sides::Sides;
 use crate::plan::flag;
 use crate::prelude::*;
 use crate::schedule::Schedule;
@@ -17,6 +18,8 @@ pub fn tiles(
     schedule: &Schedule,
     weights: Bytes,
     up: Bytes,
+    #[only_if(tiling.multiplier.dot.codec.has_side(0))] side: Option<Bytes>,
+    #[only_if(tiling.multiplier.dot.codec.has_side(1))] second_side: Option<Bytes>,
     input: Array<u32>,
     batches: Array<u32>,
     mut output: Array<u32>,
@@ -37,6 +40,8 @@ pub fn tiles(
     let product = Product {
         weights,
         up,
+        sides: Sides { side, second_side },
+        header: tiling.multiplier.dot.codec.header,
         output,
         output_stride,
         rows,
@@ -61,14 +66,16 @@ pub fn layer_tiles(
     schedule: &Schedule,
     weights: Bytes,
     up: Bytes,
-    third: Bytes,
+    #[only_if(!tiling.multiplier.dot.codec.has_side(0))] third: Option<Bytes>,
+    #[only_if(tiling.multiplier.dot.codec.has_side(0))] side: Option<Bytes>,
+    #[only_if(tiling.multiplier.dot.codec.has_side(1))] second_side: Option<Bytes>,
     input: Array<u32>,
     batches: Array<u32>,
     scale: Array<f32>,
     bias: Array<f32>,
     up_scale: Array<f32>,
     up_bias: Array<f32>,
-    third_bias: Array<f32>,
+    #[only_if(!tiling.multiplier.dot.codec.has_side(0))] third_bias: Option<Array<f32>>,
     residual: Array<u32>,
     mut output: Array<u32>,
     mut second_output: Array<u32>,
@@ -90,12 +97,12 @@ pub fn layer_tiles(
 ) {
     workgroup(tiling.all_threads, schedule.resident);
     let layer = Some(Layer {
-        third,
+        third: third.unwrap_or(up),
         scale,
         bias,
         up_scale,
         up_bias,
-        third_bias,
+        third_bias: third_bias.unwrap_or(up_bias),
         residual,
         second_output,
         third_output,
@@ -110,6 +117,8 @@ pub fn layer_tiles(
     let product = Product {
         weights,
         up,
+        sides: Sides { side, second_side },
+        header: tiling.multiplier.dot.codec.header,
         output,
         output_stride,
         rows,

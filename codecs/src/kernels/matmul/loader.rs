@@ -2,6 +2,7 @@
 
 use super::fragments::record_word;
 use super::geometry::{LINE_COPIERS, Tiling};
+use crate::codec::Encoded;
 use crate::kernels::common::arguments::Tensors;
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::record::RECORD_WORDS;
@@ -16,7 +17,7 @@ pub struct Sources {
     pub lower_matrix: Option<Val<u32>>,
     /// The bits that are set in any matrix's address modulo 16.
     pub skews: u32,
-    /// The bytes before the matrix in its buffer.
+    /// The bytes before the matrix's first block in its buffer.
     pub start: usize,
     /// The bytes from one row to the next.
     pub row_stride: u32,
@@ -37,6 +38,12 @@ fn lower_matrix(from: Sources) -> u32 {
 #[dsl(inline)]
 fn row_start(from: Sources, row: u32) -> usize {
     from.start + min(row, from.last) as usize * from.row_stride as usize
+}
+
+/// The same for a `row` in one `half` of the tile.
+#[dsl(inline)]
+fn start_in(from: Sources, half: u32, row: u32) -> usize {
+    row_start(from, if half == 0 { from.upper } else { from.lower } + row)
 }
 
 /// The `rows` of `input` that a batch's `count` jobs read. They repeat to fill the tile.
@@ -83,17 +90,29 @@ pub fn request_step(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens,
 /// The skew of a `row` in one `half` of the tile, when it is staged from span `first` on.
 #[dsl(inline)]
 pub fn row_skew(tiling: &Tiling, from: Sources, half: u32, row: u32, first: u32) -> u32 {
-    let row = if half == 0 { from.upper } else { from.lower } + row;
-    let start = row_start(from, row) + (first * tiling.multiplier.dot.codec.span_bytes()) as usize;
+    let start = start_in(from, half, row) + (first * tiling.multiplier.dot.codec.span_bytes()) as usize;
     from.tensors.skew(half * lower_matrix(from), start)
 }
 
-/// Loads one `span` of one of the tile's rows into registers.
+/// Loads a `span` of a `row` in one `half` of the tile into registers.
 #[dsl(inline)]
-pub fn fetch_span(tiling: &Tiling, to: Array<u32>, from: Sources, row: u32, span: u32) {
-    let (half, bytes) = (row / (tiling.rows / 2), tiling.multiplier.dot.codec.span_bytes());
-    let row = if half == 0 { from.upper } else { from.lower } + row % (tiling.rows / 2);
-    from.tensors.fetch(half * lower_matrix(from), to, row_start(from, row) + (span * bytes) as usize, bytes);
+pub fn fetch_span(codec: &Codec, to: Array<u32>, from: Sources, half: u32, row: u32, span: u32) {
+    let start = start_in(from, half, row) + (span * codec.span_bytes()) as usize;
+    from.tensors.fetch(half * lower_matrix(from), to, start, codec.span_bytes());
+}
+
+/// That span, once it has been brought to `bytes`.
+#[dsl(inline)]
+pub fn span_at(codec: &Codec, bytes: Bytes, from: Sources, half: u32, row: u32, span: u32) -> Encoded {
+    let (blocks, matrix) = (Encoded::new(bytes, from.codebook), half * lower_matrix(from));
+    from.tensors.complete(
+        codec,
+        blocks,
+        matrix,
+        start_in(from, half, row),
+        span * codec.span_bytes(),
+        SPAN / codec.weights,
+    )
 }
 
 /// Asks for this thread's pieces of a `step` of the tile's rows.

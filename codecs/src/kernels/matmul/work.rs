@@ -78,7 +78,8 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                     status[0] = BAD_EXPERT;
                 }
             } else {
-                let (start, last) = ((expert - first_expert) as usize * matrix_stride, rows - 1);
+                let (start, last) =
+                    ((expert - first_expert) as usize * matrix_stride + product.header as usize, rows - 1);
                 // A bare product is given `weights` again as `up`.
                 let lower_matrix = if let Some(_) = product.layer { Some(gated as u32) } else { None };
                 let (tensors, skews) = (product.tensors(tensor, rows, row_bytes), product.skews());

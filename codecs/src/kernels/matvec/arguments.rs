@@ -1,7 +1,9 @@
 //! One work item of a mat-vec, as its strategies take it.
 
+use crate::codec::Encoded;
 use crate::kernels::common::arguments::Tensors;
 use crate::kernels::common::epilogue::Epilogue;
+use crate::plan::SPAN;
 use crate::prelude::*;
 
 /// Every job's activations: `rows` that are `stride` bytes apart.
@@ -12,7 +14,7 @@ pub struct Input {
     pub element: u32,
 }
 
-/// `count` rows from byte `start` of each matrix.
+/// `count` rows, whose first block is at byte `start` of each matrix.
 #[dsl]
 pub struct Rows {
     pub tensors: Tensors,
@@ -24,6 +26,16 @@ pub struct Rows {
     pub codebook: Option<Array<u32>>,
     /// Whether they are an expert's, so that the previous launch has already ended.
     pub are_routed: bool,
+}
+
+#[dsl(inline)]
+impl Rows {
+    /// The `span` of a `row` of a `matrix`, which a loader has brought to `bytes`.
+    pub fn span(self, codec: &Codec, bytes: Bytes, matrix: u32, row: u32, span: u32) -> Encoded {
+        let (blocks, start) =
+            (Encoded::new(bytes, self.codebook), self.start + row as usize * self.row_stride as usize);
+        self.tensors.complete(codec, blocks, matrix, start, span * codec.span_bytes(), SPAN / codec.weights)
+    }
 }
 
 /// One token's activations.

@@ -37,7 +37,9 @@ pub fn multiply(dot: &Dot, thread: u32, rows: Rows, source: Source, results: Res
                     hold_records(dot, thread, source, first_span, min(HELD_SPANS, spans - first_span), records);
                 }
                 let pass = Pass {
-                    start: start + (first_span * dot.codec.span_bytes()) as usize,
+                    matrix: part,
+                    start,
+                    skipped: first_span * dot.codec.span_bytes(),
                     mine,
                     blocks: min(source.width - first_span * SPAN, HELD_SPANS * SPAN) / dot.codec.weights,
                     records,
@@ -83,10 +85,12 @@ fn hold_records(dot: &Dot, thread: u32, source: Source, first: u32, count: u32, 
     barrier();
 }
 
-/// The first `blocks` from byte `start` of a matrix, of which this thread's are `mine` bytes on.
+/// The `blocks` from `skipped` bytes into the rows at `start` in a `matrix`. This thread's row is `mine` bytes on.
 #[dsl]
 struct Pass {
+    matrix: u32,
     start: usize,
+    skipped: u32,
     mine: u32,
     blocks: u32,
     records: Array<u32>,
@@ -95,8 +99,9 @@ struct Pass {
 #[dsl]
 fn add_blocks(dot: &Dot, matrix: Bytes, rows: Rows, pass: Pass, totals: Array<f32>) {
     let codec = &dot.codec;
+    let start = pass.start + pass.skipped as usize;
     // Eight short rows at once defeat the hardware's prefetcher, but the next eight are one range.
-    let next = pass.start + (LANES * rows.row_stride) as usize;
+    let next = start + (LANES * rows.row_stride) as usize;
     let step = LANES * codec.bytes;
     let has_next = next + (pass.blocks * step) as usize <= rows.tensors.size;
     for index in 0..pass.blocks {
@@ -104,9 +109,11 @@ fn add_blocks(dot: &Dot, matrix: Bytes, rows: Rows, pass: Pass, totals: Array<f3
             matrix.at(next).at(index * step).prefetch(step);
         }
         let block = local::<u32>(div_ceil(codec.bytes, 4));
-        block.fetch(matrix.at(pass.start).at(pass.mine).at(index * codec.bytes), codec.bytes);
+        block.fetch(matrix.at(start).at(pass.mine).at(index * codec.bytes), codec.bytes);
         let record = pass.records.at(index / (SPAN / codec.weights) * RECORD_WORDS);
         let position = index % (SPAN / codec.weights) * codec.weights;
-        add_block(dot, Encoded::new(block.bytes(), rows.codebook), record, position, totals);
+        let (block, row) = (Encoded::new(block.bytes(), rows.codebook), pass.start + pass.mine as usize);
+        let block = rows.tensors.complete(codec, block, pass.matrix, row, pass.skipped + index * codec.bytes, 1);
+        add_block(dot, block, record, position, totals);
     }
 }

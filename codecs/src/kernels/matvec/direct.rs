@@ -9,7 +9,6 @@
 use super::arguments::{Input, Results, Rows, Source};
 use super::geometry::{Geometry, Pipeline, Tile, direct_geometry};
 use super::reduce::{add_row, copy_terms, most_split_rows, new_sums, row_terms};
-use crate::codec::Encoded;
 use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::common::dot::{Activations, empty_activations, hold, span_terms};
 use crate::kernels::common::quantiser::{find_peaks, finish_round, has_values, load_round};
@@ -164,7 +163,8 @@ fn make_terms(
             if !pipeline.holds {
                 hold(dot, my_record(geometry, pass), pass.held);
             }
-            let (span, present) = (Encoded::new(span.bytes(), rows.codebook), source.width - span_index * SPAN);
+            let (span, present) =
+                (rows.span(&dot.codec, span.bytes(), tile.matrix, row, span_index), source.width - span_index * SPAN);
             span_terms(dot, &1, 0, span, present, pass.held, made);
         }
         made[0] = f32_from_bits(made[0].to_bits() | zero);

@@ -153,7 +153,7 @@ pub fn staged_geometry(pipeline: &Pipeline, product: Product, row_bytes: u32) ->
     let Product { width, gated, .. } = product;
     let (skews, row_stride) = (product.skews(), product.row_stride(row_bytes));
     let spans = div_ceil(width, SPAN);
-    let has_gaps = product.layer.is_some() && row_stride > row_bytes;
+    let has_gaps = (product.layer.is_some() || product.header > 0) && row_stride > row_bytes;
     let is_split = is_split(pipeline, width) | has_gaps;
     // With no branch here, the divisions overlap.
     let pass_spans = div_ceil(spans, div_ceil(spans, pipeline.quantiser.spans));

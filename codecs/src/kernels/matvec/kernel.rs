@@ -4,6 +4,7 @@ use super::arguments::Input;
 use super::geometry::Pipeline;
 use super::work::multiply;
 use crate::kernels::common::arguments::{Layer, Product, field, jobs_per_input};
+use crate::kernels::common::sides::Sides;
 use crate::kernels::experts::routing::{Routing, Slots};
 use crate::plan::flag;
 use crate::prelude::*;
@@ -24,6 +25,8 @@ pub fn matvec(
     schedule: &Schedule,
     weights: Bytes,
     up: Bytes,
+    #[only_if(pipeline.dot.codec.has_side(0))] side: Option<Bytes>,
+    #[only_if(pipeline.dot.codec.has_side(1))] second_side: Option<Bytes>,
     input: Bytes,
     expert_ids: Array<u32>,
     mut output: Array<u32>,
@@ -46,6 +49,8 @@ pub fn matvec(
     let product = Product {
         weights,
         up,
+        sides: Sides { side, second_side },
+        header: pipeline.dot.codec.header,
         output,
         output_stride,
         rows,
@@ -69,6 +74,7 @@ pub fn matvec(
 /// The tensors `weights`, `up` and `third` have `row_stride` bytes from one row to the next, and `matrix_stride` from
 /// one matrix to the next. With `second_rows`, and then `third_rows`, the last two are siblings of the first, with
 /// outputs of their own. An `output_stride` of 0 stands for each output's rows. The residual has the output's layout.
+/// A format's side tensors take the place of the third tensor, since Vulkan has room for no more parameters.
 /// Jobs come in runs of `slots`, whose ids are `ids_stride` apart.
 #[kernel]
 pub fn layer_matvec(
@@ -76,14 +82,16 @@ pub fn layer_matvec(
     schedule: &Schedule,
     weights: Bytes,
     up: Bytes,
-    third: Bytes,
+    #[only_if(!pipeline.dot.codec.has_side(0))] third: Option<Bytes>,
+    #[only_if(pipeline.dot.codec.has_side(0))] side: Option<Bytes>,
+    #[only_if(pipeline.dot.codec.has_side(1))] second_side: Option<Bytes>,
     input: Bytes,
     expert_ids: Array<u32>,
     scale: Array<f32>,
     bias: Array<f32>,
     up_scale: Array<f32>,
     up_bias: Array<f32>,
-    third_bias: Array<f32>,
+    #[only_if(!pipeline.dot.codec.has_side(0))] third_bias: Option<Array<f32>>,
     residual: Array<u32>,
     mut output: Array<u32>,
     mut second_output: Array<u32>,
@@ -109,12 +117,12 @@ pub fn layer_matvec(
 ) {
     workgroup(schedule.threads, schedule.resident);
     let layer = Some(Layer {
-        third,
+        third: third.unwrap_or(up),
         scale,
         bias,
         up_scale,
         up_bias,
-        third_bias,
+        third_bias: third_bias.unwrap_or(up_bias),
         residual,
         second_output,
         third_output,
@@ -129,6 +137,8 @@ pub fn layer_matvec(
     let product = Product {
         weights,
         up,
+        sides: Sides { side, second_side },
+        header: pipeline.dot.codec.header,
         output,
         output_stride,
         rows,

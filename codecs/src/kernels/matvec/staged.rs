@@ -8,7 +8,6 @@ use super::geometry::{Geometry, Pipeline, Tile};
 use super::loader::{new_loader, request_tile, take_span};
 use super::prologue::{finish_prologue, start_prologue};
 use super::reduce::{add_row, advance_row, copy_terms, load_residual, new_sums, row_terms};
-use crate::codec::Encoded;
 use crate::kernels::common::dot::{empty_activations, hold, span_terms};
 use crate::kernels::common::record::RECORD_PITCH;
 use crate::plan::SPAN;
@@ -66,8 +65,9 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
                         #[unroll]
                         for part in 0..pipeline.parts {
                             // Each part takes the whole span, and the target's compiler drops the loads that it does not use.
+                            let bytes = take_span(pipeline, geometry, rows, loader, tile, my_row);
                             let span =
-                                Encoded::new(take_span(pipeline, geometry, rows, loader, tile, my_row), rows.codebook);
+                                rows.span(&dot.codec, bytes, matrix, row + my_row, first_span + geometry.my_span);
                             if !pipeline.holds {
                                 hold(dot, record, a);
                             }

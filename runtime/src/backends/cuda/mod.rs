@@ -107,13 +107,17 @@ impl Cuda {
             let &Pipeline { function, shared_bytes, .. } = launch.kernel.pipeline();
             let mut words = launch.words(|memory: &Memory| memory.address);
             let mut parameters: Vec<Handle> = words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
+            let weights_are_ready = match index {
+                0 => follows_our_own,
+                _ => launch.writes_weights || !launches[index - 1].writes_weights,
+            };
             let configuration = LaunchConfig {
                 grid: [launch.groups, 1, 1],
                 block: [launch.kernel.program.kernel.threads, 1, 1],
                 shared_bytes,
                 stream,
                 attributes: &OVERLAP,
-                attribute_count: (self.overlaps && launch.overlaps && (follows_our_own || index > 0)).into(),
+                attribute_count: (self.overlaps && launch.overlaps && weights_are_ready).into(),
             };
             // SAFETY: the arguments were checked against the kernel's parameters, and are copied by the call.
             api.check(unsafe {

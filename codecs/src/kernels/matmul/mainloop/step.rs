@@ -1,11 +1,10 @@
 //! What every mainloop does with a staged span: decode it, and multiply it with the tokens.
 
-use crate::codec::Encoded;
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::record::RECORD_WORDS;
 use crate::kernels::matmul::fragments::{Fragments, add_terms, decode_row};
 use crate::kernels::matmul::geometry::Tiling;
-use crate::kernels::matmul::loader::{Sources, row_skew};
+use crate::kernels::matmul::loader::{Sources, row_skew, span_at};
 use crate::plan::SPAN;
 use crate::prelude::*;
 
@@ -44,7 +43,8 @@ pub fn decode_aligned(
         let row = rows.at(half * tiling.half_words + multiplier.layout.pair(thread) * tiling.row_words);
         let offset = row_skew(tiling, from, half, multiplier.layout.pair(thread), first) / alignment * alignment;
         let bytes = row.anchored(offset + span * multiplier.dot.codec.span_bytes());
-        decode_row(multiplier, Encoded::new(bytes, from.codebook), present, multiplier.layout.share(thread), half, w);
+        let encoded = span_at(&multiplier.dot.codec, bytes, from, half, multiplier.layout.pair(thread), first + span);
+        decode_row(multiplier, encoded, present, multiplier.layout.share(thread), half, w);
     }
 }
 

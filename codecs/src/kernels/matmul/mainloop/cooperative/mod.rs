@@ -11,10 +11,9 @@ pub use stage::Stage;
 use stage::{PIECE, clear_gaps, copied_rows, decode_step, load_quants, load_scales, store_quants, store_scales};
 use terms::{Share, add_terms, end_terms};
 
-use crate::codec::Encoded;
 use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::matmul::geometry::Tiling;
-use crate::kernels::matmul::loader::{Sources, Tokens, fetch_span};
+use crate::kernels::matmul::loader::{Sources, Tokens, fetch_span, span_at};
 use crate::plan::SPAN;
 use crate::prelude::*;
 
@@ -32,6 +31,7 @@ pub fn run(tiling: &Tiling, stage: &Stage, thread: u32, from: Sources, tokens: T
     };
     // The first threads have a row each, and the last a token.
     let (has_row, token) = (thread < stage.rows, stage.threads - 1 - thread);
+    let (half, row) = (thread / (stage.rows / 2) % 2, thread % (stage.rows / 2));
     if has_row {
         clear_gaps(stage, memory, thread);
     }
@@ -47,8 +47,9 @@ pub fn run(tiling: &Tiling, stage: &Stage, thread: u32, from: Sources, tokens: T
         let scales = load_scales(stage, tokens, min(token, stage.tokens - 1), span, spans);
         let encoded = local::<u32>(div_ceil(stage.codec.span_bytes(), 4));
         if has_row {
-            fetch_span(tiling, encoded, from, thread, span);
+            fetch_span(&stage.codec, encoded, from, half, row, span);
         }
+        let encoded = span_at(&stage.codec, encoded.bytes(), from, half, row, span);
         if token < stage.tokens {
             store_scales(stage, memory, token, scales);
         }
@@ -63,14 +64,7 @@ pub fn run(tiling: &Tiling, stage: &Stage, thread: u32, from: Sources, tokens: T
                 for start in (0..SPAN).step_by(stage.depth) {
                     if start == first {
                         let present = from.width - span * SPAN;
-                        decode_step(
-                            stage,
-                            memory,
-                            thread,
-                            Encoded::new(encoded.bytes(), from.codebook),
-                            start,
-                            present,
-                        );
+                        decode_step(stage, memory, thread, encoded, start, present);
                     }
                 }
             }
