@@ -50,11 +50,14 @@ WORKLOADS = {
     # The read limit, which the peer passes over.
     **{f"read-{rows}": f"read:{rows}x4096x1" for rows in [4096, 14336, 131072]},
 }
+# A layer's keys, for one token and for a prompt. They are timed only when asked for, on the formats that have an encoder.
+ENCODES = {f"encode-{tokens}": f"encode:32768x1024x{tokens}" for tokens in [1, 512]}
+ENCODED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL"]
+SHAPES = WORKLOADS | ENCODES
 # One format of each kind.
 SAMPLE = {"Q4_K", "Q6_K", "IQ2_XXS", "IQ4_NL"}
 # The formats whose two orders differ.
 LANED = {"Q3_K", "Q4_K", "Q5_K", "Q6_K"}
-VULKAN_BATCHES = ["experts", "batch-8", "prefill-512"]
 
 
 @dataclass
@@ -82,8 +85,8 @@ CONTESTS = {
     ),
     "vulkan": Contest(
         FORMATS,
-        [["gather", *(name for name in WORKLOADS if name.startswith(("matvec", "read"))), *VULKAN_BATCHES]],
-        set(VULKAN_BATCHES),
+        [["gather", *(name for name in WORKLOADS if name.startswith(("matvec", "read"))), "experts", "batch-8", "prefill-512"]],
+        set(),
         "VULKAN",
         "src/ggml-vulkan/libggml-vulkan.so",
         ["-DGGML_VULKAN=ON", "-DGGML_CPU=OFF"],
@@ -134,7 +137,7 @@ def measure(
     ours: dict[str, list[str]] = defaultdict(list)
     theirs: dict[str, list[str]] = defaultdict(list)
     for names in rounds:
-        shapes = ",".join(WORKLOADS[name] for name in names)
+        shapes = ",".join(SHAPES[name] for name in names)
         if not shapes:
             continue
         report = run(quantloom, "bench", "--device", device, "--csv", "--codec", codec, "--workload", shapes)
@@ -144,7 +147,7 @@ def measure(
         for row, time in zip(rows, times, strict=True):
             ours[row["workload"]].append(row["microseconds"])
             theirs[row["workload"]].append(time)
-    timed = {name: shape for name, shape in WORKLOADS.items() if shape in ours}
+    timed = {name: shape for name, shape in SHAPES.items() if shape in ours}
     return [[codec, name, min(ours[shape], key=float), min(theirs[shape], key=float)] for name, shape in timed.items()]
 
 
@@ -155,17 +158,18 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a built peer.cpp")
     parser.add_argument("--codec", action="append", help="a format to time; all by default")
     parser.add_argument(
-        "--workload", action="append", choices=WORKLOADS, help="a workload; the device's own by default"
+        "--workload", action="append", choices=SHAPES, help="a workload; the device's own by default"
     )
     options = parser.parse_args()
     contest = CONTESTS[options.device]
-    if unknown := set(options.codec or []) - set(contest.formats):
-        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(contest.formats)}")
+    formats = ENCODED if ENCODES.keys() & (options.workload or []) else contest.formats
+    if unknown := set(options.codec or []) - set(formats):
+        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(formats)}")
     # Both sides take their number of threads from this.
     os.environ.setdefault("RAYON_NUM_THREADS", str(os.cpu_count()))
     quantloom = options.quantloom.resolve() if options.quantloom else build_quantloom(options.device)
     peer = options.peer.resolve() if options.peer else build_peer(contest)
-    codecs = options.codec or contest.formats
+    codecs = options.codec or formats
     rounds = [options.workload] * len(contest.rounds) if options.workload else contest.rounds
     with ThreadPoolExecutor() as pool:
         samples = list(pool.map(lambda codec: run(peer, "blocks", codec), codecs))

@@ -73,12 +73,18 @@ std::vector<int32_t> random_ids(ggml_tensor* ids, int bound, bool distinct, std:
   return chosen;
 }
 
+std::vector<int32_t> consecutive_ids(int count, int bound) {
+  std::vector<int32_t> ids(count);
+  std::iota(ids.begin(), ids.end(), generator() % (bound - count + 1));
+  return ids;
+}
+
 double microseconds(ggml_backend_t backend, ggml_type type, const std::string& pattern, const std::string& kind, int rows,
                     int width, int count) {
-  const bool gathers = kind == "gather", routed = kind == "experts";
+  const bool gathers = kind == "gather", routed = kind == "experts", encodes = kind == "encode";
   const size_t matrix_bytes = rows * ggml_row_size(type, width);
-  const size_t copies = gathers ? 1 : routed ? 8 : count > 64 ? 16 : std::max<size_t>(16, kRotationBytes / matrix_bytes + 1);
-  const int uses = gathers ? 8 : routed ? std::max(1, kExperts / (count * kSlots)) : 1;
+  const size_t copies = gathers || encodes ? 1 : routed ? 8 : count > 64 ? 16 : std::max<size_t>(16, kRotationBytes / matrix_bytes + 1);
+  const int uses = gathers ? 8 : encodes ? 64 : routed ? std::max(1, kExperts / (count * kSlots)) : 1;
 
   ggml_context* context = ggml_init({128 << 20, nullptr, true});
   ggml_cgraph* graph = ggml_new_graph_custom(context, 4 * kMostNodes, false);
@@ -88,6 +94,8 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
     for (int use = 0; use < uses; ++use) {
       ggml_tensor* result =
           gathers  ? ggml_get_rows(context, weights, ggml_new_tensor_1d(context, GGML_TYPE_I32, count))
+          : encodes ? ggml_set_rows(context, weights, ggml_new_tensor_2d(context, GGML_TYPE_F32, width, count),
+                                    ggml_new_tensor_1d(context, GGML_TYPE_I32, count))
           : routed ? ggml_mul_mat_id(context, weights, ggml_new_tensor_3d(context, GGML_TYPE_F32, width, 1, count),
                                      ggml_new_tensor_2d(context, GGML_TYPE_I32, kSlots, count))
                    : ggml_mul_mat(context, weights, ggml_new_tensor_2d(context, GGML_TYPE_F32, width, count));
@@ -111,7 +119,8 @@ double microseconds(ggml_backend_t backend, ggml_type type, const std::string& p
       if (tensor->op != GGML_OP_NONE) continue;
       if (tensor->type == type) fill(tensor, pattern);
       if (tensor->type == GGML_TYPE_F32) fill(tensor, activations);
-      if (tensor->type == GGML_TYPE_I32) fill(tensor, bytes_of(random_ids(tensor, routed ? kExperts : rows, routed, unused)));
+      if (tensor->type != GGML_TYPE_I32) continue;
+      fill(tensor, bytes_of(encodes ? consecutive_ids(count, rows) : random_ids(tensor, routed ? kExperts : rows, routed, unused)));
     }
 #ifdef PEER_VULKAN
     // This back end overlaps independent operations. One place for all results makes each wait for the last,
