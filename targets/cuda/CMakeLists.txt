@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_cuda LANGUAGES CXX CUDA)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.cu
+  f16/describe.cu
+  f32/describe.cu
   iq1_m/describe.cu
   iq1_s/describe.cu
   iq1_xxxs/describe.cu

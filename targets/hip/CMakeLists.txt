@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_hip LANGUAGES CXX HIP)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.hip
+  f16/describe.hip
+  f32/describe.hip
   iq1_m/describe.hip
   iq1_s/describe.hip
   iq1_xxxs/describe.hip

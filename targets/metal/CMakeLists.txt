@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_metal LANGUAGES CXX)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.cpp
+  f16/describe.cpp
+  f32/describe.cpp
   iq1_m/describe.cpp
   iq1_s/describe.cpp
   iq1_xxxs/describe.cpp
@@ -39,6 +42,9 @@ set(QUANTLOOM_SOURCES
 # These files become arrays, for the folders' descriptions to include.
 file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
 foreach(file IN ITEMS
+    bf16/gather.metal
+    f16/gather.metal
+    f32/gather.metal
     iq1_m/gather.metal iq1_m/matvec.metal iq1_m/tiles_16.metal iq1_m/layer_matvec.metal iq1_m/layer_tiles_16.metal
     iq1_s/gather.metal iq1_s/matvec.metal iq1_s/tiles_16.metal iq1_s/layer_matvec.metal iq1_s/layer_tiles_16.metal
     iq1_xxxs/gather.metal iq1_xxxs/matvec.metal iq1_xxxs/tiles_16.metal iq1_xxxs/layer_matvec.metal iq1_xxxs/layer_tiles_16.metal
@@ -47,7 +53,7 @@ foreach(file IN ITEMS
     iq2_xxs/gather.metal iq2_xxs/matvec.metal iq2_xxs/tiles_16.metal iq2_xxs/layer_matvec.metal iq2_xxs/layer_tiles_16.metal
     iq3_s/gather.metal iq3_s/matvec.metal iq3_s/tiles_16.metal iq3_s/layer_matvec.metal iq3_s/layer_tiles_16.metal
     iq3_xxs/gather.metal iq3_xxs/matvec.metal iq3_xxs/tiles_16.metal iq3_xxs/layer_matvec.metal iq3_xxs/layer_tiles_16.metal
-    iq4_nl/gather.metal iq4_nl/matvec.metal iq4_nl/tiles_16.metal iq4_nl/layer_matvec.metal iq4_nl/layer_tiles_16.metal
+    iq4_nl/gather.metal iq4_nl/matvec.metal iq4_nl/tiles_16.metal iq4_nl/layer_matvec.metal iq4_nl/layer_tiles_16.metal iq4_nl/encode.metal
     iq4_xs/gather.metal iq4_xs/matvec.metal iq4_xs/tiles_16.metal iq4_xs/layer_matvec.metal iq4_xs/layer_tiles_16.metal
     mxfp4/gather.metal mxfp4/matvec.metal mxfp4/tiles_16.metal mxfp4/layer_matvec.metal mxfp4/layer_tiles_16.metal
     nvfp4/gather.metal nvfp4/matvec.metal nvfp4/tiles_16.metal nvfp4/layer_matvec.metal nvfp4/layer_tiles_16.metal
@@ -55,14 +61,14 @@ foreach(file IN ITEMS
     q2_0/gather.metal q2_0/matvec.metal q2_0/tiles_16.metal q2_0/layer_matvec.metal q2_0/layer_tiles_16.metal
     q2_k/gather.metal q2_k/matvec.metal q2_k/tiles_16.metal q2_k/layer_matvec.metal q2_k/layer_tiles_16.metal
     q3_k/gather.metal q3_k/matvec.metal q3_k/tiles_16.metal q3_k/matvec_ggml.metal q3_k/layer_matvec.metal q3_k/layer_tiles_16.metal q3_k/layer_matvec_ggml.metal
-    q4_0/gather.metal q4_0/matvec.metal q4_0/tiles_16.metal q4_0/layer_matvec.metal q4_0/layer_tiles_16.metal
-    q4_1/gather.metal q4_1/matvec.metal q4_1/tiles_16.metal q4_1/layer_matvec.metal q4_1/layer_tiles_16.metal
+    q4_0/gather.metal q4_0/matvec.metal q4_0/tiles_16.metal q4_0/layer_matvec.metal q4_0/layer_tiles_16.metal q4_0/encode.metal
+    q4_1/gather.metal q4_1/matvec.metal q4_1/tiles_16.metal q4_1/layer_matvec.metal q4_1/layer_tiles_16.metal q4_1/encode.metal
     q4_k/gather.metal q4_k/matvec.metal q4_k/tiles_16.metal q4_k/matvec_ggml.metal q4_k/layer_matvec.metal q4_k/layer_tiles_16.metal q4_k/layer_matvec_ggml.metal
-    q5_0/gather.metal q5_0/matvec.metal q5_0/tiles_16.metal q5_0/layer_matvec.metal q5_0/layer_tiles_16.metal
-    q5_1/gather.metal q5_1/matvec.metal q5_1/tiles_16.metal q5_1/layer_matvec.metal q5_1/layer_tiles_16.metal
+    q5_0/gather.metal q5_0/matvec.metal q5_0/tiles_16.metal q5_0/layer_matvec.metal q5_0/layer_tiles_16.metal q5_0/encode.metal
+    q5_1/gather.metal q5_1/matvec.metal q5_1/tiles_16.metal q5_1/layer_matvec.metal q5_1/layer_tiles_16.metal q5_1/encode.metal
     q5_k/gather.metal q5_k/matvec.metal q5_k/tiles_16.metal q5_k/matvec_ggml.metal q5_k/layer_matvec.metal q5_k/layer_tiles_16.metal q5_k/layer_matvec_ggml.metal
     q6_k/gather.metal q6_k/matvec.metal q6_k/tiles_16.metal q6_k/matvec_ggml.metal q6_k/layer_matvec.metal q6_k/layer_tiles_16.metal q6_k/layer_matvec_ggml.metal
-    q8_0/gather.metal q8_0/matvec.metal q8_0/tiles_16.metal q8_0/layer_matvec.metal q8_0/layer_tiles_16.metal
+    q8_0/gather.metal q8_0/matvec.metal q8_0/tiles_16.metal q8_0/layer_matvec.metal q8_0/layer_tiles_16.metal q8_0/encode.metal
     q8_k/gather.metal
     tq1_0/gather.metal tq1_0/matvec.metal tq1_0/tiles_16.metal tq1_0/layer_matvec.metal tq1_0/layer_tiles_16.metal
     tq2_0/gather.metal tq2_0/matvec.metal tq2_0/tiles_16.metal tq2_0/layer_matvec.metal tq2_0/layer_tiles_16.metal

@@ -151,7 +151,8 @@ template <int N> QL_FUNCTION u32 read_bytes(Registers from, u32 index) {
   }                                                                                                 \
   QL_FUNCTION void store_half(space u8* to, usize index, u32 bits) {                                \
     reinterpret_cast<space u16*>(to)[index] = u16(bits);                                            \
-  }
+  }                                                                                                 \
+  QL_FUNCTION void store_byte(space u8* to, usize index, u32 bits) { to[index] = u8(bits); }
 QL_SPACES(QL_READABLE)
 QL_SPACES(QL_WRITABLE)
 #ifdef QL_CONSTANT

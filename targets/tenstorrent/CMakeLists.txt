@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_tenstorrent LANGUAGES CXX)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.cpp
+  f16/describe.cpp
+  f32/describe.cpp
   iq1_m/describe.cpp
   iq1_s/describe.cpp
   iq1_xxxs/describe.cpp
@@ -38,6 +41,9 @@ set(QUANTLOOM_SOURCES
 # These files become arrays, for the folders' descriptions to include.
 file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
 foreach(file IN ITEMS
+    bf16/gather.cpp
+    f16/gather.cpp
+    f32/gather.cpp
     iq1_m/iq1_grid.bin iq1_m/gather.cpp iq1_m/matvec.cpp iq1_m/layer_matvec.cpp
     iq1_s/iq1_grid.bin iq1_s/gather.cpp iq1_s/matvec.cpp iq1_s/layer_matvec.cpp
     iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/gather.cpp iq1_xxxs/matvec.cpp iq1_xxxs/layer_matvec.cpp
@@ -46,7 +52,7 @@ foreach(file IN ITEMS
     iq2_xxs/iq2_xxs_grid.bin iq2_xxs/gather.cpp iq2_xxs/matvec.cpp iq2_xxs/layer_matvec.cpp
     iq3_s/iq3_s_grid.bin iq3_s/gather.cpp iq3_s/matvec.cpp iq3_s/layer_matvec.cpp
     iq3_xxs/iq3_xxs_grid.bin iq3_xxs/gather.cpp iq3_xxs/matvec.cpp iq3_xxs/layer_matvec.cpp
-    iq4_nl/levels.bin iq4_nl/gather.cpp iq4_nl/matvec.cpp iq4_nl/layer_matvec.cpp
+    iq4_nl/levels.bin iq4_nl/gather.cpp iq4_nl/matvec.cpp iq4_nl/layer_matvec.cpp iq4_nl/encode.cpp
     iq4_xs/levels.bin iq4_xs/gather.cpp iq4_xs/matvec.cpp iq4_xs/layer_matvec.cpp
     mxfp4/levels.bin mxfp4/gather.cpp mxfp4/matvec.cpp mxfp4/layer_matvec.cpp
     nvfp4/levels.bin nvfp4/gather.cpp nvfp4/matvec.cpp nvfp4/layer_matvec.cpp
@@ -54,14 +60,14 @@ foreach(file IN ITEMS
     q2_0/gather.cpp q2_0/matvec.cpp q2_0/layer_matvec.cpp
     q2_k/gather.cpp q2_k/matvec.cpp q2_k/layer_matvec.cpp
     q3_k/gather.cpp q3_k/matvec.cpp q3_k/matvec_ggml.cpp q3_k/layer_matvec.cpp q3_k/layer_matvec_ggml.cpp
-    q4_0/gather.cpp q4_0/matvec.cpp q4_0/layer_matvec.cpp
-    q4_1/gather.cpp q4_1/matvec.cpp q4_1/layer_matvec.cpp
+    q4_0/gather.cpp q4_0/matvec.cpp q4_0/layer_matvec.cpp q4_0/encode.cpp
+    q4_1/gather.cpp q4_1/matvec.cpp q4_1/layer_matvec.cpp q4_1/encode.cpp
     q4_k/gather.cpp q4_k/matvec.cpp q4_k/matvec_ggml.cpp q4_k/layer_matvec.cpp q4_k/layer_matvec_ggml.cpp
-    q5_0/gather.cpp q5_0/matvec.cpp q5_0/layer_matvec.cpp
-    q5_1/gather.cpp q5_1/matvec.cpp q5_1/layer_matvec.cpp
+    q5_0/gather.cpp q5_0/matvec.cpp q5_0/layer_matvec.cpp q5_0/encode.cpp
+    q5_1/gather.cpp q5_1/matvec.cpp q5_1/layer_matvec.cpp q5_1/encode.cpp
     q5_k/gather.cpp q5_k/matvec.cpp q5_k/matvec_ggml.cpp q5_k/layer_matvec.cpp q5_k/layer_matvec_ggml.cpp
     q6_k/gather.cpp q6_k/matvec.cpp q6_k/matvec_ggml.cpp q6_k/layer_matvec.cpp q6_k/layer_matvec_ggml.cpp
-    q8_0/gather.cpp q8_0/matvec.cpp q8_0/layer_matvec.cpp
+    q8_0/gather.cpp q8_0/matvec.cpp q8_0/layer_matvec.cpp q8_0/encode.cpp
     q8_k/gather.cpp
     tq1_0/gather.cpp tq1_0/matvec.cpp tq1_0/layer_matvec.cpp
     tq2_0/gather.cpp tq2_0/matvec.cpp tq2_0/layer_matvec.cpp
@@ -81,3 +87,13 @@ target_include_directories(quantloom_tenstorrent PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_compile_features(quantloom_tenstorrent PRIVATE cxx_std_17)
 set_target_properties(quantloom_tenstorrent PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_definitions(quantloom_tenstorrent PRIVATE QUANTLOOM_EMBEDS_SOURCES)
+
+option(QUANTLOOM_TT_METAL_LAUNCHER "Build quantloom_open_tt_metal, which needs tt-metal" OFF)
+if(QUANTLOOM_TT_METAL_LAUNCHER)
+  if(NOT TARGET TT::Metalium)
+    find_package(TT-Metalium REQUIRED)
+  endif()
+  target_sources(quantloom_tenstorrent PRIVATE launcher/tt_metal.cpp)
+  target_compile_definitions(quantloom_tenstorrent PRIVATE QUANTLOOM_TT_METAL_LAUNCHER)
+  target_link_libraries(quantloom_tenstorrent PRIVATE TT::Metalium)
+endif()

@@ -190,7 +190,8 @@ template <int N> QL_FUNCTION u32 read_bytes(Registers from, u32 index) {
   }                                                                                                 \
   QL_FUNCTION void store_half(space u8* to, usize index, u32 bits) {                                \
     reinterpret_cast<space u16*>(to)[index] = u16(bits);                                            \
-  }
+  }                                                                                                 \
+  QL_FUNCTION void store_byte(space u8* to, usize index, u32 bits) { to[index] = u8(bits); }
 QL_SPACES(QL_READABLE)
 QL_SPACES(QL_WRITABLE)
 #ifdef QL_CONSTANT
@@ -410,6 +411,17 @@ struct alignas(READ_ALIGNMENT) Writer {
     end = max(end, at + size);
     return {line + at};
   }
+
+  // A byte of the tensor, once all that was written has gone. The line is then free to receive it.
+  QL_OUTLINE u32 read_back(usize offset) {
+    flush();
+    const Tensor::Byte byte = tensor.find(offset);
+    const u32 lead = byte.at % READ_ALIGNMENT;
+    u8* const landing = line + (READ_ALIGNMENT - sizeof room);
+    settle(&scratch);
+    read_dram(tensor.noc_address(byte.page) + (byte.at - lead), landing, lead + 1);
+    return read_bytes<1>(L1{landing}, lead);
+  }
 };
 
 // A byte position in a tensor.
@@ -443,6 +455,20 @@ template <int N> QL_INLINE void write_words(Dram<Writer> to, usize index, Words<
 
 QL_INLINE void store_half(Dram<Writer> to, usize index, u32 bits) {
   *reinterpret_cast<AnyHalf*>(to.channel->claim(to.offset + 2 * index, 2).byte) = u16(bits);
+}
+
+QL_INLINE void store_byte(Dram<Writer> to, usize index, u32 bits) { *to.channel->claim(to.offset + index, 1).byte = u8(bits); }
+
+template <int N> QL_INLINE u32 read_bytes(Dram<Writer> from, usize index) {
+  u32 word = 0;
+  for (int i = 0; i < N; ++i) word |= from.channel->read_back(from.offset + index + i) << 8 * i;
+  return word;
+}
+
+template <int N> QL_INLINE Words<N> read_words(Dram<Writer> from, usize index) {
+  Words<N> words;
+  for (int i = 0; i < N; ++i) words.word[i] = read_bytes<4>(from, 4 * (index + i));
+  return words;
 }
 
 // The common runtime arguments in order, and this core's own two.

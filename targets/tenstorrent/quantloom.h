@@ -46,6 +46,9 @@ typedef enum {
   QUANTLOOM_FORMAT_TQ2_0 = 25,
   QUANTLOOM_FORMAT_MXFP4 = 26,
   QUANTLOOM_FORMAT_NVFP4 = 27,
+  QUANTLOOM_FORMAT_F32 = 28,
+  QUANTLOOM_FORMAT_F16 = 29,
+  QUANTLOOM_FORMAT_BF16 = 30,
 } quantloom_format;
 
 typedef enum {
@@ -67,6 +70,7 @@ typedef enum {
   QUANTLOOM_MATMUL_GGML_ORDER,
   QUANTLOOM_LAYER,
   QUANTLOOM_LAYER_GGML_ORDER,
+  QUANTLOOM_ENCODE,
 } quantloom_operation;
 typedef enum { QUANTLOOM_F32 = 0, QUANTLOOM_F16 = 1, QUANTLOOM_BF16 = 2 } quantloom_element;
 typedef enum { QUANTLOOM_ALL_ROWS, QUANTLOOM_IDS_I32, QUANTLOOM_IDS_I64 } quantloom_ids;
@@ -88,13 +92,23 @@ typedef enum { QUANTLOOM_NO_RECORDS, QUANTLOOM_RECORDS_Q8_0, QUANTLOOM_RECORDS_Q
 typedef struct { void* handle; uint64_t offset; } quantloom_buffer;
 typedef void* quantloom_stream;
 
+// The engine's tt-metal device. A buffer's handle is then a tt::tt_metal::Buffer* that is interleaved in DRAM, in pages
+// of any size, and a stream is a MeshCommandQueue*. Zero it, and set `size` to its sizeof.
+typedef struct {
+  uint64_t size;
+  void* device;    // A MeshDevice* of one chip, which has to outlast the context. The self-test uses its default queue.
+  uint32_t cores;  // How many of its cores take part, row by row. 0: all.
+} quantloom_tt_metal;
+
 typedef struct { const uint32_t* words; uint64_t bytes; } quantloom_table;
+// The part of a buffer that a kernel may touch.
+typedef struct { quantloom_buffer start; uint64_t bytes; } quantloom_range;
 
 // A kernel, as its manifest has it.
 typedef struct {
   const char* entry;
   const char* file;
-  const char* parameters;  // A letter each: input, output, size, unsigned, float.
+  const char* parameters;  // A letter each: input, output, size, unsigned (or any other 32-bit integer), float.
   uint32_t threads, shared_bytes, resident, grain, fuse_up_to, short_up_to;
   struct { uint32_t rows, tokens, least_tokens, least_results, least_activations, most_rows; } tile;  // Zeros, but for tiles.
   const void* code;  // Its function, its SPIR-V, or its whole source as a C string.
@@ -125,7 +139,6 @@ typedef struct {
 } quantloom_device;
 
 // A launch of any number of buffers. A layer's kernels have more than quantloom_launch has room for.
-typedef struct { quantloom_buffer start; uint64_t bytes; } quantloom_range;
 typedef struct {
   uint64_t size;
   const quantloom_kernel* kernel;
@@ -212,6 +225,7 @@ typedef struct {
   int scale_per_matrix, bias_per_matrix;
   quantloom_buffer output;  // [tokens, rows], or [tokens, slots, rows]. `up` has none.
   uint64_t output_stride;   // In elements. 0: rows follow each other.
+  quantloom_buffer sides[2];  // The side tensors of a format that has any. Such weights can have no gaps.
 } quantloom_weights;
 
 // A linear layer. Each step is one rounded f32 operation, and an absent part is left out:
@@ -266,11 +280,26 @@ typedef struct {
   quantloom_buffer output;  // quantloom_record_bytes(width) for each token, aligned to 16 bytes.
 } quantloom_quantise_args;
 
+// Rows of floats, and the rows of a table that they replace. A value that is not finite counts as zero.
+typedef struct {
+  uint64_t size;
+  quantloom_tensor table;
+  quantloom_ids id_type;  // QUANTLOOM_ALL_ROWS replaces all that `table` holds, and needs no ids, count or status.
+  quantloom_buffer ids;   // No two may be the same.
+  uint64_t count;
+  quantloom_buffer input;  // [count, width], from any byte.
+  quantloom_element input_element;
+  uint64_t input_stride;    // In elements. 0: rows follow each other.
+  quantloom_buffer status;  // A word that is written only if an id is out of range.
+} quantloom_encode_args;
+
 typedef struct quantloom_context quantloom_context;
 
 quantloom_error quantloom_open(const quantloom_device* device, quantloom_context** context);
 // Only a context that is opened so offers layers.
 quantloom_error quantloom_open_engine(const quantloom_engine* engine, quantloom_context** context);
+// It needs no callbacks, and offers layers. It is in launcher/tt_metal.cpp.
+quantloom_error quantloom_open_tt_metal(const quantloom_tt_metal* tt_metal, quantloom_context** context);
 // Its launches must have finished.
 void quantloom_close(quantloom_context* context);
 
@@ -282,6 +311,10 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
 const char* quantloom_report(const quantloom_context* context);
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args);
+// The same for a format with side tensors, of which `sides` has one buffer each. Its products are layers.
+quantloom_error quantloom_gather_with_sides(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args,
+                                            const quantloom_buffer* sides);
+quantloom_error quantloom_encode(const quantloom_context* context, quantloom_stream stream, const quantloom_encode_args* args);
 
 // What a product would do, with SwiGLU or without. It reads no buffer. `routing` is null for a dense one.
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,

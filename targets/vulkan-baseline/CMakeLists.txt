@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_vulkan_baseline LANGUAGES CXX)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.cpp
+  f16/describe.cpp
+  f32/describe.cpp
   iq1_m/describe.cpp
   iq1_s/describe.cpp
   iq1_xxxs/describe.cpp
@@ -39,6 +42,9 @@ set(QUANTLOOM_SOURCES
 # These files become arrays, for the folders' descriptions to include.
 file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
 foreach(file IN ITEMS
+    bf16/gather.spv
+    f16/gather.spv
+    f32/gather.spv
     iq1_m/gather.spv iq1_m/iq1_grid.bin iq1_m/layer_matvec.spv iq1_m/matvec.spv
     iq1_s/gather.spv iq1_s/iq1_grid.bin iq1_s/layer_matvec.spv iq1_s/matvec.spv
     iq1_xxxs/gather.spv iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/layer_matvec.spv iq1_xxxs/layer_tiles_16.spv iq1_xxxs/matvec.spv iq1_xxxs/tiles_16.spv
@@ -47,7 +53,7 @@ foreach(file IN ITEMS
     iq2_xxs/gather.spv iq2_xxs/iq2_xxs_grid.bin iq2_xxs/layer_matvec.spv iq2_xxs/layer_tiles_16.spv iq2_xxs/matvec.spv iq2_xxs/tiles_16.spv
     iq3_s/gather.spv iq3_s/iq3_s_grid.bin iq3_s/layer_matvec.spv iq3_s/layer_tiles_16.spv iq3_s/matvec.spv iq3_s/tiles_16.spv
     iq3_xxs/gather.spv iq3_xxs/iq3_xxs_grid.bin iq3_xxs/layer_matvec.spv iq3_xxs/layer_tiles_16.spv iq3_xxs/matvec.spv iq3_xxs/tiles_16.spv
-    iq4_nl/gather.spv iq4_nl/layer_matvec.spv iq4_nl/layer_tiles_16.spv iq4_nl/matvec.spv iq4_nl/tiles_16.spv
+    iq4_nl/encode.spv iq4_nl/gather.spv iq4_nl/layer_matvec.spv iq4_nl/layer_tiles_16.spv iq4_nl/matvec.spv iq4_nl/tiles_16.spv
     iq4_xs/gather.spv iq4_xs/layer_matvec.spv iq4_xs/layer_tiles_16.spv iq4_xs/matvec.spv iq4_xs/tiles_16.spv
     mxfp4/gather.spv mxfp4/layer_matvec.spv mxfp4/layer_tiles_16.spv mxfp4/matvec.spv mxfp4/tiles_16.spv
     nvfp4/gather.spv nvfp4/layer_matvec.spv nvfp4/layer_tiles_16.spv nvfp4/matvec.spv nvfp4/tiles_16.spv
@@ -55,14 +61,14 @@ foreach(file IN ITEMS
     q2_0/gather.spv q2_0/layer_matvec.spv q2_0/layer_tiles_16.spv q2_0/matvec.spv q2_0/tiles_16.spv
     q2_k/gather.spv q2_k/layer_matvec.spv q2_k/layer_tiles_16.spv q2_k/matvec.spv q2_k/tiles_16.spv
     q3_k/gather.spv q3_k/layer_matvec.spv q3_k/layer_matvec_ggml.spv q3_k/layer_tiles_16.spv q3_k/matvec.spv q3_k/matvec_ggml.spv q3_k/tiles_16.spv
-    q4_0/gather.spv q4_0/layer_matvec.spv q4_0/layer_tiles_16.spv q4_0/matvec.spv q4_0/tiles_16.spv
-    q4_1/gather.spv q4_1/layer_matvec.spv q4_1/layer_tiles_16.spv q4_1/matvec.spv q4_1/tiles_16.spv
+    q4_0/encode.spv q4_0/gather.spv q4_0/layer_matvec.spv q4_0/layer_tiles_16.spv q4_0/matvec.spv q4_0/tiles_16.spv
+    q4_1/encode.spv q4_1/gather.spv q4_1/layer_matvec.spv q4_1/layer_tiles_16.spv q4_1/matvec.spv q4_1/tiles_16.spv
     q4_k/gather.spv q4_k/layer_matvec.spv q4_k/layer_matvec_ggml.spv q4_k/layer_tiles_16.spv q4_k/matvec.spv q4_k/matvec_ggml.spv q4_k/tiles_16.spv
-    q5_0/gather.spv q5_0/layer_matvec.spv q5_0/layer_tiles_16.spv q5_0/matvec.spv q5_0/tiles_16.spv
-    q5_1/gather.spv q5_1/layer_matvec.spv q5_1/layer_tiles_16.spv q5_1/matvec.spv q5_1/tiles_16.spv
+    q5_0/encode.spv q5_0/gather.spv q5_0/layer_matvec.spv q5_0/layer_tiles_16.spv q5_0/matvec.spv q5_0/tiles_16.spv
+    q5_1/encode.spv q5_1/gather.spv q5_1/layer_matvec.spv q5_1/layer_tiles_16.spv q5_1/matvec.spv q5_1/tiles_16.spv
     q5_k/gather.spv q5_k/layer_matvec.spv q5_k/layer_matvec_ggml.spv q5_k/layer_tiles_16.spv q5_k/matvec.spv q5_k/matvec_ggml.spv q5_k/tiles_16.spv
     q6_k/gather.spv q6_k/layer_matvec.spv q6_k/layer_matvec_ggml.spv q6_k/layer_tiles_16.spv q6_k/matvec.spv q6_k/matvec_ggml.spv q6_k/tiles_16.spv
-    q8_0/gather.spv q8_0/layer_matvec.spv q8_0/matvec.spv
+    q8_0/encode.spv q8_0/gather.spv q8_0/layer_matvec.spv q8_0/matvec.spv
     q8_k/gather.spv
     tq1_0/gather.spv tq1_0/layer_matvec.spv tq1_0/layer_tiles_16.spv tq1_0/matvec.spv tq1_0/tiles_16.spv
     tq2_0/gather.spv tq2_0/layer_matvec.spv tq2_0/layer_tiles_16.spv tq2_0/matvec.spv tq2_0/tiles_16.spv

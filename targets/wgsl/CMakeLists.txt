@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.21)
 project(quantloom_wgsl LANGUAGES CXX)
 
 set(QUANTLOOM_SOURCES
+  bf16/describe.cpp
+  f16/describe.cpp
+  f32/describe.cpp
   iq1_m/describe.cpp
   iq1_s/describe.cpp
   iq1_xxxs/describe.cpp
@@ -39,6 +42,9 @@ set(QUANTLOOM_SOURCES
 # These files become arrays, for the folders' descriptions to include.
 file(GLOB QUANTLOOM_INCLUDED prelude.h */decoder.h)
 foreach(file IN ITEMS
+    bf16/gather.wgsl
+    f16/gather.wgsl
+    f32/gather.wgsl
     iq1_m/iq1_grid.bin iq1_m/gather.wgsl iq1_m/matvec.wgsl iq1_m/layer_matvec.wgsl
     iq1_s/iq1_grid.bin iq1_s/gather.wgsl iq1_s/matvec.wgsl iq1_s/layer_matvec.wgsl
     iq1_xxxs/iq1_xxxs_grid.bin iq1_xxxs/gather.wgsl iq1_xxxs/matvec.wgsl iq1_xxxs/tiles_16.wgsl iq1_xxxs/layer_matvec.wgsl iq1_xxxs/layer_tiles_16.wgsl
@@ -47,7 +53,7 @@ foreach(file IN ITEMS
     iq2_xxs/iq2_xxs_grid.bin iq2_xxs/gather.wgsl iq2_xxs/matvec.wgsl iq2_xxs/tiles_16.wgsl iq2_xxs/layer_matvec.wgsl iq2_xxs/layer_tiles_16.wgsl
     iq3_s/iq3_s_grid.bin iq3_s/gather.wgsl iq3_s/matvec.wgsl iq3_s/tiles_16.wgsl iq3_s/layer_matvec.wgsl iq3_s/layer_tiles_16.wgsl
     iq3_xxs/iq3_xxs_grid.bin iq3_xxs/gather.wgsl iq3_xxs/matvec.wgsl iq3_xxs/tiles_16.wgsl iq3_xxs/layer_matvec.wgsl iq3_xxs/layer_tiles_16.wgsl
-    iq4_nl/gather.wgsl iq4_nl/matvec.wgsl iq4_nl/tiles_16.wgsl iq4_nl/layer_matvec.wgsl iq4_nl/layer_tiles_16.wgsl
+    iq4_nl/gather.wgsl iq4_nl/matvec.wgsl iq4_nl/tiles_16.wgsl iq4_nl/layer_matvec.wgsl iq4_nl/layer_tiles_16.wgsl iq4_nl/encode.wgsl
     iq4_xs/gather.wgsl iq4_xs/matvec.wgsl iq4_xs/tiles_16.wgsl iq4_xs/layer_matvec.wgsl iq4_xs/layer_tiles_16.wgsl
     mxfp4/gather.wgsl mxfp4/matvec.wgsl mxfp4/tiles_16.wgsl mxfp4/layer_matvec.wgsl mxfp4/layer_tiles_16.wgsl
     nvfp4/gather.wgsl nvfp4/matvec.wgsl nvfp4/tiles_16.wgsl nvfp4/layer_matvec.wgsl nvfp4/layer_tiles_16.wgsl
@@ -55,14 +61,14 @@ foreach(file IN ITEMS
     q2_0/gather.wgsl q2_0/matvec.wgsl q2_0/tiles_16.wgsl q2_0/layer_matvec.wgsl q2_0/layer_tiles_16.wgsl
     q2_k/gather.wgsl q2_k/matvec.wgsl q2_k/tiles_16.wgsl q2_k/layer_matvec.wgsl q2_k/layer_tiles_16.wgsl
     q3_k/gather.wgsl q3_k/matvec.wgsl q3_k/tiles_16.wgsl q3_k/matvec_ggml.wgsl q3_k/layer_matvec.wgsl q3_k/layer_tiles_16.wgsl q3_k/layer_matvec_ggml.wgsl
-    q4_0/gather.wgsl q4_0/matvec.wgsl q4_0/tiles_16.wgsl q4_0/layer_matvec.wgsl q4_0/layer_tiles_16.wgsl
-    q4_1/gather.wgsl q4_1/matvec.wgsl q4_1/tiles_16.wgsl q4_1/layer_matvec.wgsl q4_1/layer_tiles_16.wgsl
+    q4_0/gather.wgsl q4_0/matvec.wgsl q4_0/tiles_16.wgsl q4_0/layer_matvec.wgsl q4_0/layer_tiles_16.wgsl q4_0/encode.wgsl
+    q4_1/gather.wgsl q4_1/matvec.wgsl q4_1/tiles_16.wgsl q4_1/layer_matvec.wgsl q4_1/layer_tiles_16.wgsl q4_1/encode.wgsl
     q4_k/gather.wgsl q4_k/matvec.wgsl q4_k/tiles_16.wgsl q4_k/matvec_ggml.wgsl q4_k/layer_matvec.wgsl q4_k/layer_tiles_16.wgsl q4_k/layer_matvec_ggml.wgsl
-    q5_0/gather.wgsl q5_0/matvec.wgsl q5_0/tiles_16.wgsl q5_0/layer_matvec.wgsl q5_0/layer_tiles_16.wgsl
-    q5_1/gather.wgsl q5_1/matvec.wgsl q5_1/tiles_16.wgsl q5_1/layer_matvec.wgsl q5_1/layer_tiles_16.wgsl
+    q5_0/gather.wgsl q5_0/matvec.wgsl q5_0/tiles_16.wgsl q5_0/layer_matvec.wgsl q5_0/layer_tiles_16.wgsl q5_0/encode.wgsl
+    q5_1/gather.wgsl q5_1/matvec.wgsl q5_1/tiles_16.wgsl q5_1/layer_matvec.wgsl q5_1/layer_tiles_16.wgsl q5_1/encode.wgsl
     q5_k/gather.wgsl q5_k/matvec.wgsl q5_k/tiles_16.wgsl q5_k/matvec_ggml.wgsl q5_k/layer_matvec.wgsl q5_k/layer_tiles_16.wgsl q5_k/layer_matvec_ggml.wgsl
     q6_k/gather.wgsl q6_k/matvec.wgsl q6_k/tiles_16.wgsl q6_k/matvec_ggml.wgsl q6_k/layer_matvec.wgsl q6_k/layer_tiles_16.wgsl q6_k/layer_matvec_ggml.wgsl
-    q8_0/gather.wgsl q8_0/matvec.wgsl q8_0/layer_matvec.wgsl
+    q8_0/gather.wgsl q8_0/matvec.wgsl q8_0/layer_matvec.wgsl q8_0/encode.wgsl
     q8_k/gather.wgsl
     tq1_0/gather.wgsl tq1_0/matvec.wgsl tq1_0/tiles_16.wgsl tq1_0/layer_matvec.wgsl tq1_0/layer_tiles_16.wgsl
     tq2_0/gather.wgsl tq2_0/matvec.wgsl tq2_0/tiles_16.wgsl tq2_0/layer_matvec.wgsl tq2_0/layer_tiles_16.wgsl

@@ -372,8 +372,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 56);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(span * 56);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);
@@ -382,8 +381,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 640 + thread_ / 4 * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 56);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(span * 56);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);

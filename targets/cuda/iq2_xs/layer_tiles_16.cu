@@ -108,11 +108,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 74;
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, quants(block, codebook, quad));
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, codebook, quad);
-    store(quants_2, first / 8 + row, quants_3);
-    const u32 bits = u32(sc);
-    store(scales, first / 16 * 2 + row, bits);
+    store(scales, first / 16 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -362,8 +360,7 @@ QL_FUNCTION void layer_tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(step_product * 74);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(step_product * 74);
                     const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 74);
                     decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);

@@ -90,11 +90,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 66;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, quants(block, codebook, quad));
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, codebook, quad);
-    store(quants_2, first / 8 + row, quants_3);
-    const u32 bits = u32(sc);
-    store(scales, first / 32 * 2 + row, bits);
+    store(scales, first / 32 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -284,8 +282,7 @@ QL_FUNCTION void tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 66);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(step_product * 66);
                     const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 66);
                     decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);

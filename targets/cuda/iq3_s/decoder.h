@@ -109,14 +109,13 @@ QL_FUNCTION f32 weight(f32 d, f32 sc, f32 q) {
 
 template <class BlockPtr, class ValuesPtr>
 QL_FUNCTION void decode(BlockPtr block, u32 quad, ValuesPtr values) {
-  const auto codebook = bytes_of(iq3_s_grid);
   const u32 group = quad / 8;
   const f32 d = factor(block);
   const f32 sc = to_f32(scale(block, group));
-  const u32 quants_2 = quants(block, codebook, quad);
+  const u32 packed = quants(block, bytes_of(iq3_s_grid), quad);
   QL_UNROLL
   for (u32 i = 0; i < 4; ++i) {
-    const f32 q = to_f32(i32(quants_2 << (24 - 8 * i)) >> 24);
+    const f32 q = to_f32(i32(packed << (24 - 8 * i)) >> 24);
     store(values, i, weight(d, sc, q));
   }
 }

@@ -296,8 +296,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1152 + thread_ / 4 * 36);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 110);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 110);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 2 * 2;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);
@@ -306,8 +305,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1152 + thread_ / 4 * 36);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 110);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 110);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_ % 4, half_, quants, factors);

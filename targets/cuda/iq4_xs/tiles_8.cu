@@ -128,11 +128,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 136;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, quants(block, quad));
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
-    const u32 bits = as_bits(to_f32(sc));
-    store(scales, first / 32 * 2 + row, bits);
+    store(scales, first / 32 * 2 + row, as_bits(to_f32(sc)));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -312,8 +310,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 2208 + lane / 4 * 276);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 136);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 136);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = anchor(row, offset + my_span_present_min * 136);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);
@@ -322,8 +319,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 2208 + lane / 4 * 276);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 136);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 136);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset + my_span_present_min * 136);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);

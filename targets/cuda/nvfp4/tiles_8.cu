@@ -122,8 +122,7 @@ QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants
     const auto block = span + first / 64 * 36;
     const u32 group = first % 64 / 16;
     const u32 quad = first % 64 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
+    store(quants_2, first / 8 + row, quants(block, quad));
     if (first % 16 == 0) {
       const f32 d = factor(block, group);
       store(factors, first / 16 * 2 + row, d);
@@ -307,8 +306,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 1184 + lane / 4 * 148);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 144);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = anchor(row, offset + my_span_present_min * 144);
               decode_row(bytes, lane % 4, half_, quants, factors);
@@ -317,8 +315,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 1184 + lane / 4 * 148);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 144);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset + my_span_present_min * 144);
               decode_row(bytes, lane % 4, half_, quants, factors);

@@ -338,8 +338,7 @@ QL_FUNCTION void layer_tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(step_product * 110);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(step_product * 110);
                     const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 110);
                     decode_row(bytes, thread_ % 4, half_, quants, factors);

@@ -125,11 +125,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 110;
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, (quants(block, quad) + 0x7c7c7c7c) ^ 0x80808080);
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, (quants_3 + 0x7c7c7c7c) ^ 0x80808080);
-    const u32 bits = u32(sc);
-    store(scales, first / 16 * 2 + row, bits);
+    store(scales, first / 16 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -314,8 +312,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 1824 + lane / 4 * 228);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 110);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 110);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 2 * 2;
               const auto bytes = anchor(row, offset + my_span_present_min * 110);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);
@@ -324,8 +321,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_2 + 4 * (half_ * 1824 + lane / 4 * 228);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(first * 110);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 110);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset + my_span_present_min * 110);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);

@@ -66,19 +66,21 @@ QL_FUNCTION void gather(
       for (u32 i = 0; i < 2; ++i) {
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
-      const u32 slot = first_slot + thread_ + 0x200000 / width;
-      const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 64;
-      if (starts_here && slot < count) {
-        const u32 row = read_id(ids, slot, id_words) - first_row;
-        if (row < held_rows) {
-          prefetch(table + usize(row) * row_bytes, min(row_blocks * 18, 0x10000u));
-        }
+    }
+    const u32 slot = first_slot + thread_ + 0x200000 / width;
+    const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 64;
+    if (starts_here && slot < count) {
+      const u32 row = id_words > 0 ? read_id(ids, slot, id_words) - first_row : slot;
+      if (row < held_rows) {
+        prefetch(table + usize(row) * row_bytes, min(row_blocks * 18, 0x10000u));
       }
     }
     QL_REGISTERS(values, 8);
     QL_UNROLL
     for (u32 i = 0; i < 2; ++i) {
-      const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * row_bytes + load<u32>(blocks, i) * 18;
+      const u32 row_blocks_2 = width / 32;
+      const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 18);
+      const auto block = first_2 + load<u32>(blocks, i) * 18;
       decode(block, lane, values + 4 * (4 * i));
     }
     QL_UNROLL

@@ -85,8 +85,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 18;
     const u32 quad = first % 32 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, (quants_3 + 0x78787878) ^ 0x80808080);
+    store(quants_2, first / 8 + row, (quants(block, quad) + 0x78787878) ^ 0x80808080);
     if (first % 32 == 0) {
       const bool is_present = first < present;
       const f32 d = factor(block);
@@ -282,8 +281,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_ % 4, half_, quants, factors);
@@ -293,8 +291,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_ % 4, half_, quants, factors);

@@ -145,8 +145,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 24;
     const u32 quad = first % 32 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
+    store(quants_2, first / 8 + row, quants(block, quad));
     if (first % 32 == 0) {
       const f32 d = factor(block);
       store(factors, first / 32 * 2 + row, d);
@@ -384,8 +383,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 3104 + lane / 4 * 388);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(first * 192);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 192);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
               const auto bytes = anchor(row, offset + my_span_present_min * 192);
               decode_row(bytes, lane % 4, half_, quants, factors, min_factors);
@@ -394,8 +392,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 3104 + lane / 4 * 388);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(first * 192);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 192);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset + my_span_present_min * 192);
               decode_row(bytes, lane % 4, half_, quants, factors, min_factors);

@@ -143,11 +143,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 210;
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, (quants(block, quad) + 0x60606060) ^ 0x80808080);
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, (quants_3 + 0x60606060) ^ 0x80808080);
-    const u32 bits = u32(sc);
-    store(scales, first / 16 * 2 + row, bits);
+    store(scales, first / 16 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -387,8 +385,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_3 + 4 * (half_ * 3424 + lane / 4 * 428);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(first * 210);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 210);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 2 * 2;
               const auto bytes = anchor(row, offset + my_span_present_min * 210);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);
@@ -397,8 +394,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = rows_3 + 4 * (half_ * 3424 + lane / 4 * 428);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + lane / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(first * 210);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 210);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset + my_span_present_min * 210);
               decode_row(bytes, lane % 4, half_, quants, factors, scales);

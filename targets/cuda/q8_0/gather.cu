@@ -50,39 +50,41 @@ QL_FUNCTION void gather(
   const usize row_bytes = usize(row_blocks * 34);
   const usize all_blocks = usize(count) * usize(row_blocks);
   QL_ROLLED
-  for (usize first = usize(place.group_index) * 64; first < all_blocks; first += usize(place.group_count) * 64) {
+  for (usize first = usize(place.group_index) * 128; first < all_blocks; first += usize(place.group_count) * 128) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
-    QL_REGISTERS(wanted, 2);
-    QL_REGISTERS(blocks, 2);
+    QL_REGISTERS(wanted, 4);
+    QL_REGISTERS(blocks, 4);
     QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    for (u32 i = 0; i < 4; ++i) {
       const u32 position = start + i * 32;
       store(wanted, i, min(first_slot + position / row_blocks, count - 1));
       store(blocks, i, position % row_blocks);
     }
     if (id_words > 0) {
       QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
+      for (u32 i = 0; i < 4; ++i) {
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
-      const u32 slot = first_slot + thread_ + 0x200000 / width;
-      const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 64;
-      if (starts_here && slot < count) {
-        const u32 row = read_id(ids, slot, id_words) - first_row;
-        if (row < held_rows) {
-          prefetch(table + usize(row) * row_bytes, min(row_blocks * 34, 0x10000u));
-        }
+    }
+    const u32 slot = first_slot + thread_ + 0x200000 / width;
+    const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 128;
+    if (starts_here && slot < count) {
+      const u32 row = id_words > 0 ? read_id(ids, slot, id_words) - first_row : slot;
+      if (row < held_rows) {
+        prefetch(table + usize(row) * row_bytes, min(row_blocks * 34, 0x10000u));
       }
     }
-    QL_REGISTERS(values, 8);
+    QL_REGISTERS(values, 16);
     QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * row_bytes + load<u32>(blocks, i) * 34;
+    for (u32 i = 0; i < 4; ++i) {
+      const u32 row_blocks_2 = width / 32;
+      const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 34);
+      const auto block = first_2 + load<u32>(blocks, i) * 34;
       decode(block, lane, values + 4 * (4 * i));
     }
     QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    for (u32 i = 0; i < 4; ++i) {
       const usize block = first + usize(i * 32 + thread_ / 8);
       const usize quad = block * 8 + usize(lane);
       if (block < all_blocks) {

@@ -88,8 +88,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 34;
     const u32 quad = first % 32 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
+    store(quants_2, first / 8 + row, quants(block, quad));
     if (first % 32 == 0) {
       const bool is_present = first < present;
       const f32 d = factor(block);
@@ -272,8 +271,7 @@ QL_FUNCTION void tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 4480) + 4 * (half_ * 4480 + thread_ / 4 * 140);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 272);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(step_product * 272);
                     const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 272);
                     decode_row(bytes, present, thread_ % 4, half_, quants, factors);

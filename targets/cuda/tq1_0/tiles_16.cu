@@ -79,8 +79,7 @@ QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 54;
     const u32 quad = first % 256 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, (quants_3 + 0x7f7f7f7f) ^ 0x80808080);
+    store(quants_2, first / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -261,8 +260,7 @@ QL_FUNCTION void tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 1664) + 4 * (half_ * 1664 + thread_ / 4 * 52);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(step_product * 54);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(step_product * 54);
                     const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 54);
                     decode_row(bytes, thread_ % 4, half_, quants, factors);

@@ -65,17 +65,19 @@ QL_FUNCTION void gather(
     store(blocks, 0, start % row_blocks);
     if (id_words > 0) {
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
-      const u32 slot = first_slot + thread_ + 0x200000 / width;
-      const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 32;
-      if (starts_here && slot < count) {
-        const u32 row = read_id(ids, slot, id_words) - first_row;
-        if (row < held_rows) {
-          prefetch(table + usize(row) * row_bytes, min(row_blocks * 66, 0x10000u));
-        }
+    }
+    const u32 slot = first_slot + thread_ + 0x200000 / width;
+    const bool starts_here = thread_ * row_blocks - (start - thread_ / 8) < 32;
+    if (starts_here && slot < count) {
+      const u32 row = id_words > 0 ? read_id(ids, slot, id_words) - first_row : slot;
+      if (row < held_rows) {
+        prefetch(table + usize(row) * row_bytes, min(row_blocks * 66, 0x10000u));
       }
     }
     QL_REGISTERS(values, 32);
-    const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 66;
+    const u32 row_blocks_2 = width / 256;
+    const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 66);
+    const auto block = first_2 + load<u32>(blocks, 0) * 66;
     QL_UNROLL
     for (u32 line = 0; line < 8; ++line) {
       decode(block, line * 8 + lane, values + 4 * (4 * line));

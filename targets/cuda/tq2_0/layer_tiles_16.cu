@@ -100,8 +100,7 @@ QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants
   for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 66;
     const u32 quad = first % 256 / 4 + share;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, (quants_3 + 0x7f7f7f7f) ^ 0x80808080);
+    store(quants_2, first / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -342,8 +341,7 @@ QL_FUNCTION void layer_tiles(
                   QL_UNROLL
                   for (u32 half_ = 0; half_ < 2; ++half_) {
                     const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
-                    const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-                    const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(step_product * 66);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(step_product * 66);
                     const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / alignment * alignment;
                     const auto bytes = anchor(row, offset + span * 66);
                     decode_row(bytes, thread_ % 4, half_, quants, factors);

@@ -111,11 +111,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 38;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 - first / 8 % 2 + share * 2;
+    store(quants_2, first * 2 / 8 + row, (quants(block, codebook, quad) + 0x77777777) ^ 0x80808080);
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, codebook, quad);
-    store(quants_2, first * 2 / 8 + row, (quants_3 + 0x77777777) ^ 0x80808080);
-    const u32 bits = u32(sc);
-    store(scales, first / 32 * 2 + row, bits);
+    store(scales, first / 32 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -321,8 +319,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 38);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16), last)) * usize(row_stride) + usize(span * 38);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 2 * 2;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_remainder_3 / 16 % 2, half_, quants, factors, scales);
@@ -331,8 +328,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 38);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16), last)) * usize(row_stride) + usize(span * 38);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, codebook, thread_remainder_3 / 16 % 2, half_, quants, factors, scales);

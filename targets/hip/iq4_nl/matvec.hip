@@ -203,9 +203,9 @@ QL_FUNCTION void span_terms(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_whole_pass(TermsPtr terms, TotalsPtr totals) {
+QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
   QL_UNROLL
-  for (u32 first = 0; first < 128; first += 4) {
+  for (u32 first = 0; first < 64; first += 4) {
     QL_REGISTERS(four, 4);
     copy<4>(four, terms + 4 * first);
     QL_UNROLL
@@ -242,6 +242,9 @@ QL_FUNCTION void matvec(
     release_next_launch();
   }
   const u32 thread_ = place.thread_index;
+  await_previous_launch();
+  const u32 id = experts > 0 && jobs > 0 ? 0u : 0u;
+  const u32 touched = id | 0;
   const u32 row_bytes = width / 32 * 18;
   const usize matrix_stride = usize(rows) * usize(row_bytes);
   u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
@@ -256,13 +259,15 @@ QL_FUNCTION void matvec(
     const usize first_result = usize(job) * output_stride + usize(first);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
     const u32 expert = choose_expert(expert_ids, experts, thread_, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    const u32 expert_2 = expert | (touched & 0);
+    if (expert_2 >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = thread_ * first_items; row_2 < count; row_2 += 256 * first_items) {
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
-    } else if (expert - first_expert < held_experts && count > 0) {
-      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
+    } else if (expert_2 - first_expert < held_experts && count > 0) {
+      const usize matrix = usize(expert_2 - first_expert) * matrix_stride;
+      const usize start = matrix + usize(first) * usize(row_bytes);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const u32 spans = (width + 255) / 256;
       const u32 shift = 32 - leading_zeros(min(spans, 16u) - 1);
@@ -290,10 +295,10 @@ QL_FUNCTION void matvec(
           QL_REGISTERS(activations, 64);
           QL_REGISTERS(scales, 8);
           QL_REGISTERS(sums, 8);
-          QL_REGISTERS(touched, 5);
+          QL_REGISTERS(touched_2, 5);
           QL_UNROLL
           for (u32 i = 0; i < 5; ++i) {
-            store(touched, i, 0u);
+            store(touched_2, i, 0u);
           }
           const u32 piece = place.thread_index;
           QL_REGISTERS(values, 16);
@@ -313,7 +318,7 @@ QL_FUNCTION void matvec(
           if (piece >= 0) {
             QL_UNROLL
             for (u32 i = 0; i < 5; ++i) {
-              store(touched, i, 0u);
+              store(touched_2, i, 0u);
             }
           }
           if (input_element != 3) {
@@ -356,7 +361,7 @@ QL_FUNCTION void matvec(
           QL_ROLLED
           for (u32 top = first_row; top < end; top += tile_rows * first_items) {
             QL_ROLLED
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+            for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = top + 1;
@@ -368,7 +373,7 @@ QL_FUNCTION void matvec(
                 const usize skipped = usize(row_4) * usize(row_bytes) + usize(first_span_my_span_sum * 144);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 36);
-                if (matrix > 0) {
+                if (matrix_2 > 0) {
                   fetch_misaligned(span, up, start_is_present_sum, size);
                 } else {
                   fetch_misaligned(span, weights, start_is_present_sum, size);
@@ -376,12 +381,12 @@ QL_FUNCTION void matvec(
                 u32 seen = load<u32>(span, 0);
                 QL_UNROLL
                 for (u32 i = 0; i < 5; ++i) {
-                  seen |= load<u32>(touched, i);
+                  seen |= load<u32>(touched_2, i);
                 }
                 const u32 zero = seen & 0;
                 QL_UNROLL
                 for (u32 i = 0; i < 5; ++i) {
-                  store(touched, i, 0u);
+                  store(touched_2, i, 0u);
                 }
                 QL_REGISTERS(made, 8);
                 QL_UNROLL
@@ -393,7 +398,7 @@ QL_FUNCTION void matvec(
                   span_terms(0, span, width - first_span_my_span_sum * 256, activations, scales, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
-                if (slice_top == top && row_3 + matrix > 0) {
+                if (slice_top == top && row_3 + matrix_2 > 0) {
                   barrier();
                 }
                 const u32 my_row_value = my_row_2;
@@ -407,12 +412,14 @@ QL_FUNCTION void matvec(
               if (summed < tile_rows && top + summed * first_items < end) {
                 const auto terms_2 = terms + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
                 const u32 result_row = top + summed * first_items;
-                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix : 0;
+                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix_2 : 0;
                 const auto kept = carried + 4 * place_;
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                if (pass_spans == 16) {
-                  add_whole_pass(terms_2, totals);
+                if (pass_spans >= 8) {
+                  for (u32 first_2 = 0; first_2 < pass_spans; first_2 += 8) {
+                    add_whole_spans(terms_2 + 4 * (first_2 * 8), totals);
+                  }
                 } else {
                   QL_ROLLED
                   for (u32 span = 0; span < pass_spans; ++span) {
@@ -428,7 +435,7 @@ QL_FUNCTION void matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
-                  if (matrix + 1 < matrices) {
+                  if (matrix_2 + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     const f32 gate_value = load<f32>(gate, 0);

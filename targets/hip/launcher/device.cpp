@@ -20,12 +20,13 @@ struct Gpu final : Device {
 
   quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const override {
     for (uint32_t index = 0; index < plan.count; ++index) {
-      Launch launch = plan.launches[index];
+      const Launch& launch = plan.launches[index];
       const quantloom_kernel& kernel = *launch.kernel;
+      // On a little-endian host, a 32-bit parameter reads the low half of its word.
+      uint64_t words[32], *next = words;
+      launch.visit([&](quantloom_buffer start) { *next++ = offset_of(start); }, [&](uint64_t bits, bool) { *next++ = bits; });
       void* arguments[32];
-      for (uint32_t i = 0; i < launch.buffer_count; ++i) arguments[i] = &launch.buffers[i].start;
-      // On a little-endian host, a 32-bit parameter reads the low half.
-      for (uint32_t i = 0; i < launch.scalar_count; ++i) arguments[launch.buffer_count + i] = &launch.scalars[i];
+      for (uint64_t* word = words; word < next; ++word) arguments[word - words] = word;
       QL_TRY(checked(hipLaunchKernel(kernel.code, dim3(launch.groups), dim3(kernel.threads), arguments, kernel.shared_bytes, stream)));
     }
     return QUANTLOOM_OK;

@@ -65,10 +65,15 @@ struct Planner {
     return QUANTLOOM_OK;
   }
 
+  // A launch has the side tensors of only one tensor.
+  bool share_a_kernel(uint32_t first, uint32_t second) const {
+    return call.operands[first].kernels.matvec == call.operands[second].kernels.matvec && !call.operands[first].format->side_bytes[0];
+  }
+
   // Whether one kernel can take a gate and its `up`.
   bool are_fused() const {
     const Units &gate = units[0], &up = units[1];
-    return call.operands[0].kernels.matvec == call.operands[1].kernels.matvec && gate.stride == up.stride && gate.row_stride == up.row_stride;
+    return share_a_kernel(0, 1) && gate.stride == up.stride && gate.row_stride == up.row_stride;
   }
 
   // A tensor's output stride as siblings can share it: 0 if its rows of results follow each other.
@@ -82,7 +87,7 @@ struct Planner {
     const auto is_whole = [&](uint32_t which) { return units[which].per_buffer(device) == units[which].count; };
     uint64_t rows = given(tensor).rows;
     for (uint32_t place = 0; place < siblings.count; ++place) rows += given(siblings.tensors[place]).rows;
-    return call.operands[first].kernels.matvec == call.operands[tensor].kernels.matvec && units[first].row_stride == units[tensor].row_stride &&
+    return share_a_kernel(first, tensor) && units[first].row_stride == units[tensor].row_stride &&
            shared_output_stride(first) == shared_output_stride(tensor) && is_whole(first) && is_whole(tensor) && rows <= MAX_COUNT &&
            // A kernel has no parameter for a third scale.
            (siblings.count < 2 || is_null(given(tensor).scale));
@@ -194,6 +199,8 @@ struct Planner {
                       {{P::weights, weights(0)},
                        {P::up, group.role == Group::GATE ? values : weights(1)},
                        {P::third, weights(2)},
+                       {P::side, weights(0).side(*operand.format, given(first).sides, 0)},
+                       {P::second_side, weights(0).side(*operand.format, given(first).sides, 1)},
                        {P::input, input},
                        {P::expert_ids, ids},
                        {P::batches, ids},

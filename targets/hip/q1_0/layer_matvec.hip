@@ -246,9 +246,9 @@ QL_FUNCTION f32 load_bias(
 }
 
 template <class TermsPtr, class TotalsPtr>
-QL_FUNCTION void add_whole_pass(TermsPtr terms, TotalsPtr totals) {
+QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
   QL_UNROLL
-  for (u32 first = 0; first < 32; first += 4) {
+  for (u32 first = 0; first < 16; first += 4) {
     QL_REGISTERS(four, 4);
     copy<4>(four, terms + 4 * first);
     QL_UNROLL
@@ -301,6 +301,9 @@ QL_FUNCTION void layer_matvec(
     release_next_launch();
   }
   const u32 thread_ = place.thread_index;
+  await_previous_launch();
+  const u32 id = experts > 0 && ((flags & 0x800) != 0 ? jobs : 0) > 0 ? 0u : 0u;
+  const u32 touched = id | 0;
   const u32 row_bytes = width / 128 * 18;
   const u32 rows_2 = rows + second_rows + third_rows;
   const u32 spare = min(second_rows, 1u) + min(third_rows, 1u);
@@ -328,19 +331,20 @@ QL_FUNCTION void layer_matvec(
     const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
     const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
     const u32 expert = choose_expert(expert_ids, experts, slots, ids_stride, padding, flags, thread_, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    const u32 expert_2 = expert | (touched & 0);
+    if (expert_2 >= max(experts, 1u)) {
       bool reports;
       if (thread_ + index == 0) {
-        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
-        reports = id >= experts && !((flags & 0x1000) != 0 && id == padding);
+        const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, job);
+        reports = id_2 >= experts && !((flags & 0x1000) != 0 && id_2 == padding);
       } else {
         reports = false;
       }
       if (reports) {
         u32 first_2 = 0xffffffff;
         for (u32 job_2 = 0; job_2 < job + 1; ++job_2) {
-          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job_2);
-          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job_2 : 0xffffffff);
+          const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, job_2);
+          first_2 = min(first_2, id_2 >= experts && !((flags & 0x1000) != 0 && id_2 == padding) ? job_2 : 0xffffffff);
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
@@ -354,8 +358,9 @@ QL_FUNCTION void layer_matvec(
           store_element(third_output, first_result_row_sum, output_element, 0.0f);
         }
       }
-    } else if (expert - first_expert < held_experts && count > 0) {
-      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
+    } else if (expert_2 - first_expert < held_experts && count > 0) {
+      const usize matrix = usize(expert_2 - first_expert) * matrix_stride;
+      const usize start = matrix + usize(first) * usize(row_stride);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const usize size = last_row + usize(row_bytes);
       const u32 spans = (width + 255) / 256;
@@ -384,10 +389,10 @@ QL_FUNCTION void layer_matvec(
           QL_REGISTERS(activations, 64);
           QL_REGISTERS(scales, 8);
           QL_REGISTERS(sums, 8);
-          QL_REGISTERS(touched, 2);
+          QL_REGISTERS(touched_2, 2);
           QL_UNROLL
           for (u32 i = 0; i < 2; ++i) {
-            store(touched, i, 0u);
+            store(touched_2, i, 0u);
           }
           const u32 piece = place.thread_index;
           QL_REGISTERS(values, 16);
@@ -407,7 +412,7 @@ QL_FUNCTION void layer_matvec(
           if (piece >= 0) {
             QL_UNROLL
             for (u32 i = 0; i < 2; ++i) {
-              store(touched, i, 0u);
+              store(touched_2, i, 0u);
             }
           }
           if (element != 3) {
@@ -450,7 +455,7 @@ QL_FUNCTION void layer_matvec(
           QL_ROLLED
           for (u32 top = first_row; top < end; top += tile_rows * items) {
             QL_ROLLED
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+            for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = min(top + tile_rows * items, end);
@@ -462,9 +467,9 @@ QL_FUNCTION void layer_matvec(
                 const usize skipped = usize(row_4) * usize(row_stride) + usize(first_span_my_span_sum * 36);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 9);
-                if (tensor + matrix == 2) {
+                if (tensor + matrix_2 == 2) {
                   fetch_misaligned(span, third, start_is_present_sum, size);
-                } else if (tensor + matrix > 0) {
+                } else if (tensor + matrix_2 > 0) {
                   fetch_misaligned(span, up, start_is_present_sum, size);
                 } else {
                   fetch_misaligned(span, weights, start_is_present_sum, size);
@@ -472,12 +477,12 @@ QL_FUNCTION void layer_matvec(
                 u32 seen = load<u32>(span, 0);
                 QL_UNROLL
                 for (u32 i = 0; i < 2; ++i) {
-                  seen |= load<u32>(touched, i);
+                  seen |= load<u32>(touched_2, i);
                 }
                 const u32 zero = seen & 0;
                 QL_UNROLL
                 for (u32 i = 0; i < 2; ++i) {
-                  store(touched, i, 0u);
+                  store(touched_2, i, 0u);
                 }
                 QL_REGISTERS(made, 2);
                 QL_UNROLL
@@ -489,7 +494,7 @@ QL_FUNCTION void layer_matvec(
                   span_terms(0, span, width - first_span_my_span_sum * 256, activations, scales, sums, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
-                if (slice_top == top && row_3 + matrix > 0) {
+                if (slice_top == top && row_3 + matrix_2 > 0) {
                   barrier();
                 }
                 const u32 my_row_value = my_row_2;
@@ -506,16 +511,18 @@ QL_FUNCTION void layer_matvec(
                 const u32 element_2 = (flags >> 4) & 3;
                 const f32 residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(result_row), element_2) : 0.0f;
                 const usize first_result_result_row_sum = first_result + usize(result_row);
-                const u32 tensor_matrix_sum = tensor + matrix;
+                const u32 tensor_matrix_sum = tensor + matrix_2;
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
-                const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert);
-                const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + result_row);
-                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix : 0;
+                const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert_2);
+                const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert_2, rows_4, first + result_row);
+                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix_2 : 0;
                 const auto kept = carried + 4 * place_;
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
-                if (pass_spans == 16) {
-                  add_whole_pass(terms_2, totals);
+                if (pass_spans >= 8) {
+                  for (u32 first_2 = 0; first_2 < pass_spans; first_2 += 8) {
+                    add_whole_spans(terms_2 + 4 * (first_2 * 2), totals);
+                  }
                 } else {
                   QL_ROLLED
                   for (u32 span = 0; span < pass_spans; ++span) {
@@ -531,7 +538,7 @@ QL_FUNCTION void layer_matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total * scale_2 + bias_2;
-                  if (matrix + 1 < matrices) {
+                  if (matrix_2 + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     f32 result = product;

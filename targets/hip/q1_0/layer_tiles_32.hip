@@ -109,8 +109,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 8) {
     const auto block = span + first / 128 * 18;
     const u32 quad = first % 128 / 4 - first / 8 % 2 + share * 2;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first * 2 / 8 + row, (quants_3 + 0x7f7f7f7f) ^ 0x80808080);
+    store(quants_2, first * 2 / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
     if (first % 32 == 0) {
       const bool is_present = first < present;
       const f32 d = factor(block);
@@ -332,8 +331,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 36);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 36);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_remainder_2 / 16 % 2, half_, quants, factors);
@@ -343,8 +341,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 20);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 36);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 36);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_remainder_2 / 16 % 2, half_, quants, factors);

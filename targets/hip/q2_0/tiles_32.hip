@@ -98,8 +98,7 @@ QL_FUNCTION void decode_row(
   for (u32 first = 0; first < 256; first += 8) {
     const auto block = span + first / 64 * 18;
     const u32 quad = first % 64 / 4 - first / 8 % 2 + share * 2;
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first * 2 / 8 + row, (quants_3 + 0x7f7f7f7f) ^ 0x80808080);
+    store(quants_2, first * 2 / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
     if (first % 32 == 0) {
       const bool is_present = first < present;
       const f32 d = factor(block);
@@ -261,8 +260,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 3584 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 28);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 72);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_bytes) + usize(span * 72);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_remainder_2 / 16 % 2, half_, quants, factors);
@@ -272,8 +270,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 3584 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 28);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 72);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_bytes) + usize(span * 72);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset);
               decode_row(bytes, present, thread_remainder_2 / 16 % 2, half_, quants, factors);

@@ -119,11 +119,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 144;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 - first / 8 % 2 + share * 2;
+    store(quants_2, first * 2 / 8 + row, quants(block, quad));
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first * 2 / 8 + row, quants_3);
-    const u32 bits = u32(sc);
-    store(scales, first / 32 * 2 + row, bits);
+    store(scales, first / 32 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -363,8 +361,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 5632 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 144);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, thread_remainder_2 / 16 % 2, half_, quants, factors, min_factors, scales, minimums);
@@ -373,8 +370,7 @@ QL_FUNCTION void layer_tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 5632 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16);
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_stride) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 144);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
               decode_row(bytes, thread_remainder_2 / 16 % 2, half_, quants, factors, min_factors, scales, minimums);

@@ -36,8 +36,7 @@ struct Parameters {
   size_t size = 0;
 
   explicit Parameters(const Launch& launch) {
-    for (uint32_t i = 0; i < launch.buffer_count; ++i) add(launch.buffers[i].start.offset, 8);
-    for (uint32_t i = 0; i < launch.scalar_count; ++i) add(launch.scalars[i], launch.kernel->parameters[launch.buffer_count + i] == 's' ? 8 : 4);
+    launch.visit([&](quantloom_buffer start) { add(start.offset, 8); }, [&](uint64_t bits, bool is_size) { add(bits, is_size ? 8 : 4); });
     size = (size + 7) / 8 * 8;
   }
 

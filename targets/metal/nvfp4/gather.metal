@@ -71,7 +71,6 @@ QL_FUNCTION void gather(
   const u32 thread_ = place.thread_index;
   const u32 lane = thread_ % 8;
   const u32 row_blocks = width / 64;
-  const usize row_bytes = usize(row_blocks * 36);
   const usize all_blocks = usize(count) * usize(row_blocks);
   QL_ROLLED
   for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
@@ -85,7 +84,9 @@ QL_FUNCTION void gather(
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
     }
     QL_REGISTERS(values, 8);
-    const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 36;
+    const u32 row_blocks_2 = width / 64;
+    const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 36);
+    const auto block = first_2 + load<u32>(blocks, 0) * 36;
     QL_UNROLL
     for (u32 line = 0; line < 2; ++line) {
       decode(block, line * 8 + lane, values + 4 * (4 * line));

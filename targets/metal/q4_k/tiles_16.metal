@@ -98,11 +98,9 @@ QL_FUNCTION void decode_row(
     const auto block = span + first / 256 * 144;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 + share;
+    store(quants_2, first / 8 + row, quants(block, quad));
     const i32 sc = scale(block, group);
-    const u32 quants_3 = quants(block, quad);
-    store(quants_2, first / 8 + row, quants_3);
-    const u32 bits = u32(sc);
-    store(scales, first / 32 * 2 + row, bits);
+    store(scales, first / 32 * 2 + row, u32(sc));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -131,22 +129,19 @@ QL_FUNCTION void put_floats(ToPtr to, u32 word) {
 
 template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
 QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  const auto rows = exchange + 4 * (256 + thread_ / 4 * 16 + thread_ % 4 * 4);
+  const auto rows = exchange + 4 * (256 + 4 * thread_);
   const auto results = exchange + 4 * (1280 + thread_ / 4 * 16 + thread_ % 4 * 2);
   QL_UNROLL
   for (u32 turn = 0; turn < 2; ++turn) {
     const u32 turn_remainder = turn % 2;
     const u32 turn_product = turn / 2 * 2;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const u32 word = i < 2 ? load<u32>(a, 2 * turn_remainder + i % 2) : 0;
-      put_floats(rows + 4 * (4 * (i % 2 * 128 + i / 2 * 4)), word);
-    }
+    put_floats(rows, load<u32>(a, 2 * turn_remainder));
+    put_floats(rows + 2048, load<u32>(a, 2 * turn_remainder + 1));
     for (u32 word = thread_; word < 64; word += 128) {
       const u32 row = min(8 * turn_product + word / 4, 15u);
-      const u32 piece = first + turn_remainder % 2;
+      const u32 first_turn_sum = first + turn_remainder % 2;
       const u32 row_remainder = row % 8;
-      put_floats(exchange + 4 * (4 * word), load<u32>(b, (row / 8 * 3 + piece / 8) * 256 + (row_remainder * 32 + ((piece % 8) ^ row_remainder) * 4) + word % 4));
+      put_floats(exchange + 4 * (4 * word), load<u32>(b, (row / 8 * 3 + first_turn_sum / 8) * 256 + (row_remainder * 32 + ((first_turn_sum % 8) ^ row_remainder) * 4) + word % 4));
     }
     barrier();
     multiply_within<256, 1280>(exchange, thread_);
@@ -154,8 +149,7 @@ QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 fir
     QL_UNROLL
     for (u32 i = 0; i < 4 * min(2 - turn_product, 2u); ++i) {
       const u32 index = 4 * (turn_remainder / 2 * 2 + turn_product) + i;
-      const u32 bits = load<u32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2);
-      const i32 sum = to_i32(from_bits<f32>(bits));
+      const i32 sum = to_i32(load<f32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2));
       store(sums, index, sum + (turn_remainder % 2 > 0 ? load<i32>(sums, index) : 0));
     }
   }
@@ -163,13 +157,10 @@ QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 fir
 
 template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
 QL_FUNCTION void shared_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
-  const auto rows = exchange + 4 * (256 + thread_ / 4 * 16 + thread_ % 4 * 4);
+  const auto rows = exchange + 4 * (256 + 4 * thread_);
   const auto results = exchange + 4 * (1280 + thread_ / 4 * 16 + thread_ % 4 * 2);
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 word = i < 2 ? load<u32>(a, i % 2) : 0;
-    put_floats(rows + 4 * (4 * (i % 2 * 128 + i / 2 * 4)), word);
-  }
+  put_floats(rows, load<u32>(a, 0));
+  put_floats(rows + 2048, load<u32>(a, 1));
   for (u32 word = thread_; word < 64; word += 128) {
     const u32 row = min(word / 4, 15u);
     const u32 row_remainder = row % 8;
@@ -180,8 +171,7 @@ QL_FUNCTION void shared_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 f
   barrier();
   QL_UNROLL
   for (u32 i = 0; i < 8; ++i) {
-    const u32 bits = load<u32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2);
-    const i32 sum = to_i32(from_bits<f32>(bits));
+    const i32 sum = to_i32(load<f32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2));
     store(sums, i, sum);
   }
 }
@@ -420,8 +410,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
               const auto bytes = row + offset;
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
@@ -430,8 +419,7 @@ QL_FUNCTION void tiles(
             QL_UNROLL
             for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
-              const u32 row_2 = (half_ == 0 ? upper : lower) + thread_ / 4;
-              const usize start_2 = start + usize(min(row_2, last)) * usize(row_bytes) + usize(span * 144);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 144);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = row + offset;
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);

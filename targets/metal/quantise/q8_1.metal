@@ -141,50 +141,6 @@ QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
   return magnitude(exact) < 65520.0f ? widen_f16(narrow_f16(exact)) : exact;
 }
 
-template <class RowPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_round(
-    u32 thread_,
-    RowPtr row,
-    u32 element,
-    u32 width,
-    u32 first,
-    PeaksPtr peaks,
-    RecordsPtr records) {
-  QL_REGISTERS(values, 16);
-  load_round(thread_, row, element, width, first, values);
-  find_peaks(thread_, values, peaks);
-  barrier();
-  QL_REGISTERS(block_peaks, 1);
-  const auto block = peaks + 4 * (thread_ / 2 * 2);
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const f32 value = load<f32>(block, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-    }
-  }
-  store(block_peaks, 0, peak);
-  const auto record = records + 4 * (thread_ / 16 * 100);
-  quantise_piece(values, load<f32>(block_peaks, 0), record, thread_ % 16);
-  barrier();
-  const auto sums = records + 4 * (thread_ / 16 * 100 + 80 + thread_ % 16);
-  if (thread_ % 2 == 0) {
-    store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
-  }
-  barrier();
-}
-
 template <class SumsPtr>
 QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
   u32 word = 0;
@@ -210,10 +166,9 @@ QL_FUNCTION void quantise(
   if (rows <= 16 && early != 0) {
     release_next_launch();
   }
-  const auto peaks = place.shared + 0;
-  const auto records = place.shared + 512;
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize((spans + 7) / 8);
+  QL_ROLLED
   for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds) * 8;
@@ -221,15 +176,51 @@ QL_FUNCTION void quantise(
     if (rows <= 16) {
       release_next_launch();
     }
-    quantise_round(thread_, input + row * input_stride, input_element, width, first, peaks, records);
-    for (u32 word = thread_; word < 64; word += 128) {
-      const auto record = records + 4 * (word / 8 * 100);
-      store(record, 72 + word % 8, digits(record + 320, word % 8));
+    QL_REGISTERS(values, 16);
+    load_round(thread_, input + row * input_stride, input_element, width, first, values);
+    const u32 piece = place.thread_index;
+    const u32 width_quotient = (width + 255) / 256;
+    const u32 first_quotient = first * 256 / 256;
+    const auto peaks = place.shared + 0;
+    const auto records = place.shared + 512;
+    find_peaks(piece, values, peaks);
+    barrier();
+    QL_REGISTERS(block_peaks, 1);
+    const auto block = peaks + 4 * (piece / 2 * 2);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL
+    for (u32 i = 0; i < 2; ++i) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
+    }
+    const u32 unsigned_difference = unsigned_ - 0x80000000;
+    const u32 signed_converted = u32(signed_);
+    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+      peak = 0.0f;
+      QL_UNROLL
+      for (u32 i = 0; i < 2; ++i) {
+        const f32 value = load<f32>(block, i);
+        peak = magnitude(value) > magnitude(peak) ? value : peak;
+      }
+    }
+    store(block_peaks, 0, peak);
+    const auto record = records + 4 * (piece / 16 * 100);
+    quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
+    barrier();
+    const auto sums = records + 4 * (piece / 16 * 100 + 80 + piece % 16);
+    if (piece % 2 == 0) {
+      store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, 0))));
     }
     barrier();
-    const auto target = output + 4 * ((row * usize(spans) + usize(first)) * 96);
-    const u32 words = min(8u, spans - first) * 96;
-    for (u32 word = 4 * thread_; word < words; word += 512) {
+    for (u32 word = piece; word < 64; word += 128) {
+      const auto record_2 = records + 4 * (word / 8 * 100);
+      store(record_2, 72 + word % 8, digits(record_2 + 320, word % 8));
+    }
+    barrier();
+    const auto target = output + 4 * ((row * usize(width_quotient) + usize(first_quotient)) * 96);
+    for (u32 word = 4 * piece; word < min(8u, width_quotient - first_quotient) * 96; word += 512) {
       copy<4>(target + 4 * word, records + 4 * (word + word / 96 * 4));
     }
   }

@@ -51,7 +51,6 @@ QL_FUNCTION void gather(
   release_next_launch();
   await_previous_launch();
   const u32 row_blocks = width / 256;
-  const usize row_bytes = usize(row_blocks * 56);
   const usize all_blocks = usize(count) * usize(row_blocks);
   QL_ROLLED
   for (usize first = usize(place.group_index); first < all_blocks; first += usize(place.group_count)) {
@@ -67,7 +66,9 @@ QL_FUNCTION void gather(
     QL_ROLLED
     for (u32 turn = 0; turn < 8; ++turn) {
       const auto values = L1::at(8240);
-      const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * row_bytes + load<u32>(blocks, 0) * 56;
+      const u32 row_blocks_2 = width / 256;
+      const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 56);
+      const auto block = first_2 + load<u32>(blocks, 0) * 56;
       QL_UNROLL
       for (u32 line = 0; line < 8; ++line) {
         decode(block, line * 8 + turn, values + 4 * (4 * line));

@@ -45,7 +45,6 @@ QL_FUNCTION void gather(
   release_next_launch();
   await_previous_launch();
   const u32 row_blocks = width / 32;
-  const usize row_bytes = usize(row_blocks * 18);
   const usize all_blocks = usize(count) * usize(row_blocks);
   QL_ROLLED
   for (usize first = usize(place.group_index) * 2; first < all_blocks; first += usize(place.group_count) * 2) {
@@ -70,7 +69,9 @@ QL_FUNCTION void gather(
       const auto values = L1::at(48);
       QL_UNROLL
       for (u32 i = 0; i < 2; ++i) {
-        const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * row_bytes + load<u32>(blocks, i) * 18;
+        const u32 row_blocks_2 = width / 32;
+        const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 18);
+        const auto block = first_2 + load<u32>(blocks, i) * 18;
         decode(block, turn, values + 4 * (4 * i));
       }
       QL_UNROLL

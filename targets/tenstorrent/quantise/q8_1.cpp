@@ -149,58 +149,6 @@ QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
   return magnitude(exact) < 65520.0f ? f16_to_f32(narrow_f16(exact)) : exact;
 }
 
-template <class RowPtr, class PeaksPtr, class RecordsPtr>
-QL_FUNCTION void quantise_round(
-    u32 thread_,
-    RowPtr row,
-    u32 element,
-    u32 width,
-    u32 first,
-    PeaksPtr peaks,
-    RecordsPtr records) {
-  const auto values = L1::at(112);
-  load_round(thread_, row, element, width, first, values);
-  find_peaks(thread_, values, peaks);
-  barrier();
-  const auto block_peaks = L1::at(1136);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    const auto block = peaks + 4 * (piece / 2 * 2);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
-    }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 2; ++i_2) {
-        const f32 value = load<f32>(block, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-      }
-    }
-    store(block_peaks, i, peak);
-    const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
-  }
-  barrier();
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    const u32 piece = thread_ * 16 + i;
-    const auto sums = records + 4 * (piece / 16 * 100 + 80 + piece % 16);
-    if (piece % 2 == 0) {
-      store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, i))));
-    }
-  }
-  barrier();
-}
-
 template <class SumsPtr>
 QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
   u32 word = 0;
@@ -225,10 +173,9 @@ QL_FUNCTION void quantise(
   if (rows <= 16 && early != 0) {
     release_next_launch();
   }
-  const auto peaks = L1::at(1200);
-  const auto records = L1::at(1264);
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize(spans);
+  QL_ROLLED
   for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds);
@@ -236,15 +183,56 @@ QL_FUNCTION void quantise(
     if (rows <= 16) {
       release_next_launch();
     }
-    quantise_round(0, input + row * input_stride, input_element, width, first, peaks, records);
+    const auto values = L1::at(112);
+    load_round(0, input + row * input_stride, input_element, width, first, values);
+    const u32 width_quotient = (width + 255) / 256;
+    const u32 first_quotient = first * 256 / 256;
+    const auto peaks = L1::at(1136);
+    const auto records = L1::at(1200);
+    find_peaks(0, values, peaks);
+    barrier();
+    const auto block_peaks = L1::at(1600);
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const auto block = peaks + 4 * (i / 2 * 2);
+      u32 unsigned_ = 0x80000000;
+      i32 signed_ = 0;
+      QL_UNROLL
+      for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+        unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
+        signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
+      }
+      const u32 unsigned_difference = unsigned_ - 0x80000000;
+      const u32 signed_converted = u32(signed_);
+      f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
+      if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+        peak = 0.0f;
+        QL_UNROLL
+        for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+          const f32 value = load<f32>(block, i_2);
+          peak = magnitude(value) > magnitude(peak) ? value : peak;
+        }
+      }
+      store(block_peaks, i, peak);
+      const auto record = records + 4 * (i / 16 * 100);
+      quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
+    }
+    barrier();
+    QL_UNROLL
+    for (u32 i = 0; i < 16; ++i) {
+      const auto sums = records + 4 * (i / 16 * 100 + 80 + i % 16);
+      if (i % 2 == 0) {
+        store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, i))));
+      }
+    }
+    barrier();
     for (u32 word = 0; word < 8; ++word) {
       const auto record = records + 4 * (word / 8 * 100);
       store(record, 72 + word % 8, digits(record + 320, word % 8));
     }
     barrier();
-    const auto target = output + 4 * ((row * usize(spans) + usize(first)) * 96);
-    const u32 words = min(1u, spans - first) * 96;
-    for (u32 word = 0; word < words; word += 4) {
+    const auto target = output + 4 * ((row * usize(width_quotient) + usize(first_quotient)) * 96);
+    for (u32 word = 0; word < min(1u, width_quotient - first_quotient) * 96; word += 4) {
       copy<4>(target + 4 * word, records + 4 * (word + word / 96 * 4));
     }
   }

@@ -3,10 +3,13 @@
 #ifndef QUANTLOOM_LAUNCHER_H
 #define QUANTLOOM_LAUNCHER_H
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <new>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "../quantloom.h"
@@ -49,12 +52,13 @@ enum class Parameter : uint8_t {
   table, weights, up, third, input, ids, expert_ids, batches, scale, bias, up_scale, up_bias, third_bias, residual, output,
   second_output, third_output, status, input_stride, output_stride, matrix_stride, row_stride, count, rows, second_rows,
   third_rows, width, first_row, held_rows, id_words, jobs, jobs_per_input, tokens, slots, ids_stride, experts, first_expert,
-  held_experts, padding, flags, input_element, output_element, gated, limit, early, COUNT
+  held_experts, padding, flags, input_element, output_element, gated, limit, early, side, second_side, COUNT
 };
 
 // The parameters of each kind of kernel, in order.
 namespace signature {
 using P = Parameter;
+inline constexpr P encode[] = {P::input, P::ids, P::table, P::status, P::input_stride, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::input_element, };
 inline constexpr P gather[] = {P::table, P::ids, P::output, P::status, P::count, P::width, P::rows, P::first_row, P::held_rows, P::id_words, P::output_element, };
 inline constexpr P layer_matvec[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
 inline constexpr P layer_matvec_ggml[] = {P::weights, P::up, P::third, P::input, P::expert_ids, P::scale, P::bias, P::up_scale, P::up_bias, P::third_bias, P::residual, P::output, P::second_output, P::third_output, P::status, P::input_stride, P::output_stride, P::matrix_stride, P::row_stride, P::rows, P::second_rows, P::third_rows, P::width, P::jobs, P::slots, P::ids_stride, P::experts, P::first_expert, P::held_experts, P::padding, P::flags, P::limit, };
@@ -104,10 +108,11 @@ constexpr uint32_t GUARD = 32, FILLER = 90;
 // The different scales, biases and residuals in a trial.
 constexpr uint32_t VALUES = 61;
 
+extern const Trial TRIALS[];
+
 struct Kernel : quantloom_kernel {
   const Parameter* signature;
-  // All of its folder's trials, and its answers to some of them.
-  const Trial* trials;
+  // Its answers to some of the TRIALS.
   const Answer* answers;
   uint32_t trial_count;
 };
@@ -122,14 +127,16 @@ struct Products {
 struct Format {
   quantloom_format id;
   const char* name;
-  uint32_t block_weights, block_bytes;
+  uint32_t block_weights, block_bytes, header_bytes, side_bytes[2];
   quantloom_records records;
   // The seeds of blocks whose weights are finite and near 1, and an x for each byte of them that may be anything.
   uint32_t tame_seeds[8];
   const char* free_bytes;
   // Null, where they were not generated.
-  const Kernel* gather;
-  Products products[4];  // For each quantloom_operation after the first.
+  const Kernel *gather, *encode;
+  Products products[4];  // For each quantloom_operation that multiplies.
+
+  uint64_t row_bytes(uint64_t width) const { return header_bytes + width / block_weights * block_bytes; }
 };
 
 // Ends with a null.
@@ -150,6 +157,11 @@ quantloom_error read_sized(const Struct* given, Struct& copy) {
   return QUANTLOOM_OK;
 }
 
+inline bool is_buffer(char kind) { return kind == 'i' || kind == 'o'; }
+inline uint32_t count_buffers(const quantloom_kernel& kernel) {
+  return uint32_t(std::count_if(kernel.parameters, kernel.parameters + std::strlen(kernel.parameters), is_buffer));
+}
+
 // One kernel with its arguments: buffers with the bytes that it may touch, then the bits of scalars.
 struct Launch {
   const quantloom_kernel* kernel;
@@ -157,6 +169,17 @@ struct Launch {
   // A stand-in is bound, and not touched.
   struct { quantloom_buffer start; uint64_t bytes; bool is_stand_in; } buffers[16];
   uint64_t scalars[24];
+  // Whether the kernel waits for the launch before it by itself, as the built-in ones do.
+  bool may_overlap = true;
+
+  // Goes through the arguments in the order of the kernel's parameters, which in a user's kernel may be any.
+  template <class OnBuffer, class OnScalar>
+  void visit(OnBuffer on_buffer, OnScalar on_scalar) const {
+    uint32_t buffer = 0, scalar = 0;
+    for (const char* kind = kernel->parameters; *kind; ++kind) {
+      is_buffer(*kind) ? void(on_buffer(buffers[buffer++].start)) : void(on_scalar(scalars[scalar++], /*is_size=*/*kind == 's'));
+    }
+  }
 };
 
 struct Plan {
@@ -176,7 +199,7 @@ struct Limits {
 // All that differs between targets.
 struct Device : Limits {
   bool runs_layers = true;
-  // Why `load` has just failed, where there is more to say than its error does.
+  // Why `load` or `trial` has just failed, where there is more to say than its error does.
   std::string cause;
 
   quantloom_error refuse(quantloom_error error, std::string why) {
@@ -197,13 +220,51 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
 quantloom_error open_context(const void* given, quantloom_context** context,
                              const std::function<quantloom_error(std::unique_ptr<Device>&)>& open);
 
+// No exception may reach a C caller.
+template <class Body>
+quantloom_error allocating(Body body) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return QUANTLOOM_ERROR_DEVICE;
+  }
+}
+
+// A trial's name, and how it ended.
+struct Tried { const char* name; quantloom_error error; };
+
+// Loads a kernel and has `run` make each of its `trials`, once. A failure adds a line to the report.
+quantloom_error test_kernel(quantloom_context& context, const quantloom_kernel& kernel, bool is_needed, uint32_t trials,
+                            const std::function<Tried(uint32_t)>& run);
+
+// The hash of a trial's result takes a word at a time.
+constexpr uint64_t EMPTY_HASH = 0xcbf29ce484222325;
+inline uint64_t mix(uint64_t hash, uint32_t word) {
+  hash = (hash ^ word) * 0x100000001b3;
+  return hash ^ hash >> 32;
+}
+
 // What a kernel does.
-enum class Role { GATHER, QUANTISE, SORT, MULTIPLY };
+enum class Role { GATHER, ENCODE, QUANTISE, SORT, MULTIPLY };
 
 // Runs one trial of `kernel`. A product takes the quantiser and the sort of `helpers`.
 quantloom_error run_trial(Device& device, const Format& format, Role role, const Kernel& kernel, const Products& helpers,
                           const Answer& answer);
 
 }  // namespace quantloom_launcher
+
+struct quantloom_context {
+  std::unique_ptr<quantloom_launcher::Device> device;
+  // How the self-test of each kernel ended.
+  std::unordered_map<const quantloom_kernel*, quantloom_error> verdicts;
+  // The gathers and the products that may launch.
+  std::vector<const void*> passed;
+  std::string report;
+
+  bool offers(const quantloom_kernel* kernel) const {
+    const auto verdict = verdicts.find(kernel);
+    return verdict != verdicts.end() && !verdict->second;
+  }
+};
 
 #endif

@@ -3,22 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cstring>
-#include <new>
 #include <string>
-#include <unordered_map>
 
 #include "plan.h"
 
 using namespace quantloom_launcher;
-
-struct quantloom_context {
-  std::unique_ptr<Device> device;
-  // How the self-test of each kernel ended.
-  std::unordered_map<const Kernel*, quantloom_error> verdicts;
-  // The gathers and the products that may launch.
-  std::vector<const void*> passed;
-  std::string report;
-};
 
 namespace {
 
@@ -51,42 +40,11 @@ Products offered(const quantloom_context& context, Products products) {
   return products;
 }
 
-// No exception may reach a C caller.
-template <class Body>
-quantloom_error allocating(Body body) {
-  try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return QUANTLOOM_ERROR_DEVICE;
-  }
-}
-
-// Loads a kernel and runs its trials, once. A failure adds a line to the report.
 quantloom_error test(quantloom_context& context, const Format& format, Role role, const Kernel& kernel, const Products& helpers) {
-  if (const auto known = context.verdicts.find(&kernel); known != context.verdicts.end()) return known->second;
-  Device& device = *context.device;
-  const auto fail = [&](quantloom_error error, const std::string& cause) {
-    context.report += kernel.entry + cause + "\n";
-    // The driver may have been short of memory, so the next self-test tries a needed kernel again.
-    const bool is_needed = role == Role::GATHER || &kernel == helpers.matvec;
-    return is_needed && error == QUANTLOOM_ERROR_DEVICE ? error : context.verdicts[&kernel] = error;
-  };
-  if (kernel.shared_bytes > device.shared_bytes) {
-    const std::string limit = std::to_string(device.shared_bytes);
-    return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
-                                               limit + ": generate it with `--shared-bytes " + limit + "`");
-  }
-  device.cause.clear();
-  if (const quantloom_error error = device.load(kernel)) {
-    return fail(error, " did not load: " + (device.cause.empty() ? quantloom_error_text(error) : device.cause));
-  }
-  for (uint32_t i = 0; i < kernel.trial_count; ++i) {
-    const Answer& answer = kernel.answers[i];
-    if (const quantloom_error error = run_trial(device, format, role, kernel, helpers, answer)) {
-      return fail(error, std::string(" failed the trial \"") + kernel.trials[answer.trial].name + "\": " + quantloom_error_text(error));
-    }
-  }
-  return context.verdicts[&kernel] = QUANTLOOM_OK;
+  return test_kernel(context, kernel, role == Role::GATHER || role == Role::ENCODE || &kernel == helpers.matvec, kernel.trial_count, [&](uint32_t index) {
+    const Answer& answer = kernel.answers[index];
+    return Tried{TRIALS[answer.trial].name, run_trial(*context.device, format, role, kernel, helpers, answer)};
+  });
 }
 
 // Only the mat-vec has to pass, as it can do the work of the others.
@@ -153,6 +111,8 @@ quantloom_error read_product(const quantloom_context* context, const quantloom_m
     weights.data = tensor ? up : bare->weights.data;
     QL_TRY(product.add(*context, weights, bare->ggml_order ? QUANTLOOM_MATMUL_GGML_ORDER : QUANTLOOM_MATMUL));
   }
+  // Only a layer's arguments have room for side tensors.
+  if (product.operands[0].format->side_bytes[0]) return QUANTLOOM_ERROR_UNSUPPORTED;
   quantloom_layer_args& args = product.args;
   args.width = bare->weights.width;
   args.matrices = bare->weights.experts;
@@ -213,6 +173,29 @@ quantloom_error read_layer(const quantloom_context* context, const quantloom_lay
 
 }  // namespace
 
+quantloom_error quantloom_launcher::test_kernel(quantloom_context& context, const quantloom_kernel& kernel, bool is_needed, uint32_t trials,
+                                                const std::function<Tried(uint32_t)>& run) {
+  if (const auto known = context.verdicts.find(&kernel); known != context.verdicts.end()) return known->second;
+  Device& device = *context.device;
+  const auto fail = [&](quantloom_error error, const std::string& cause) {
+    context.report += kernel.entry + cause + "\n";
+    // The driver may have been short of memory, so the next self-test tries a needed kernel again.
+    return is_needed && error == QUANTLOOM_ERROR_DEVICE ? error : context.verdicts[&kernel] = error;
+  };
+  if (kernel.shared_bytes > device.shared_bytes) {
+    const std::string limit = std::to_string(device.shared_bytes);
+    return fail(QUANTLOOM_ERROR_TOO_LARGE, " needs " + std::to_string(kernel.shared_bytes) + " bytes of shared memory, and the device has " +
+                                               limit + ": generate it with `--shared-bytes " + limit + "`");
+  }
+  device.cause.clear();
+  const auto why = [&](quantloom_error error) { return device.cause.empty() ? quantloom_error_text(error) : device.cause; };
+  if (const quantloom_error error = device.load(kernel)) return fail(error, " did not load: " + why(error));
+  for (uint32_t index = 0; index < trials; ++index) {
+    if (const Tried tried = run(index); tried.error) return fail(tried.error, std::string(" failed the trial \"") + tried.name + "\": " + why(tried.error));
+  }
+  return context.verdicts[&kernel] = QUANTLOOM_OK;
+}
+
 quantloom_error quantloom_launcher::open_context(const void* given, quantloom_context** context,
                                                  const std::function<quantloom_error(std::unique_ptr<Device>&)>& open) {
   if (!given || !context) return QUANTLOOM_ERROR_ARGUMENT;
@@ -235,11 +218,12 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
   if (!context) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(id);
   const Products* products = find_products(*context->device, format, wanted);
-  const void* operation = format && wanted == QUANTLOOM_GATHER ? static_cast<const void*>(format->gather) : products;
+  const Kernel* alone = !format ? nullptr : wanted == QUANTLOOM_GATHER ? format->gather : wanted == QUANTLOOM_ENCODE ? format->encode : nullptr;
+  const void* operation = alone ? static_cast<const void*>(alone) : products;
   if (!operation) return QUANTLOOM_ERROR_UNSUPPORTED;
   if (has_passed(*context, operation)) return QUANTLOOM_OK;
   return allocating([&] {
-    QL_TRY(products ? test_products(*context, *format, *products) : test(*context, *format, Role::GATHER, *format->gather, {}));
+    QL_TRY(products ? test_products(*context, *format, *products) : test(*context, *format, alone == format->gather ? Role::GATHER : Role::ENCODE, *alone, {}));
     context->passed.push_back(operation);
     return QUANTLOOM_OK;
   });
@@ -248,11 +232,26 @@ quantloom_error quantloom_self_test(quantloom_context* context, quantloom_format
 const char* quantloom_report(const quantloom_context* context) { return context ? context->report.c_str() : ""; }
 
 quantloom_error quantloom_gather(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args) {
-  if (!context || !args) return QUANTLOOM_ERROR_ARGUMENT;
+  const quantloom_buffer none[2] = {};
+  return quantloom_gather_with_sides(context, stream, args, none);
+}
+
+quantloom_error quantloom_gather_with_sides(const quantloom_context* context, quantloom_stream stream, const quantloom_gather_args* args,
+                                            const quantloom_buffer* sides) {
+  if (!context || !args || !sides) return QUANTLOOM_ERROR_ARGUMENT;
   const Format* format = find_format(args->table.format);
   if (!format || !format->gather) return QUANTLOOM_ERROR_UNSUPPORTED;
-  const auto plan = [&](Sink& sink) { return plan_gather(*context->device, *format, *args, *format->gather, sink); };
+  const auto plan = [&](Sink& sink) { return plan_gather(*context->device, *format, *args, sides, *format->gather, sink); };
   return launch(*context, stream, has_passed(*context, format->gather), 0, plan);
+}
+
+quantloom_error quantloom_encode(const quantloom_context* context, quantloom_stream stream, const quantloom_encode_args* sized) {
+  quantloom_encode_args args;
+  QL_TRY(context ? read_sized(sized, args) : QUANTLOOM_ERROR_ARGUMENT);
+  const Format* format = find_format(args.table.format);
+  if (!format || !format->encode) return QUANTLOOM_ERROR_UNSUPPORTED;
+  const auto plan = [&](Sink& sink) { return plan_encode(*context->device, *format, args, *format->encode, sink); };
+  return launch(*context, stream, has_passed(*context, format->encode), 0, plan);
 }
 
 quantloom_error quantloom_query(const quantloom_context* context, const quantloom_matmul_args* args,
@@ -313,8 +312,7 @@ quantloom_error quantloom_quantise(const quantloom_context* context, quantloom_s
   if (args.width > MAX_WIDTH || args.tokens > MAX_COUNT) return QUANTLOOM_ERROR_TOO_LARGE;
   const bool is_whole = args.width && args.width % (args.records == QUANTLOOM_RECORDS_Q8_K ? 256 : 32) == 0;
   if (!is_whole || (args.input_stride && args.input_stride < args.width)) return QUANTLOOM_ERROR_SHAPE;
-  const auto verdict = context->verdicts.find(kernel);
-  return launch(*context, stream, verdict != context->verdicts.end() && !verdict->second, 0, [&](Sink& sink) {
+  return launch(*context, stream, context->offers(kernel), 0, [&](Sink& sink) {
     const Range records = {args.output, args.tokens * record_row_bytes(args.width), 16};
     const Rows rows = {args.input_element, args.input_stride};
     return args.tokens ? plan_quantise(*context->device, *kernel, args.input, rows, args.tokens, args.width, false, records, sink) : QUANTLOOM_OK;
@@ -346,7 +344,7 @@ const char* quantloom_generated_format(uint32_t index) {
 
 uint64_t quantloom_row_bytes(quantloom_format id, uint64_t width) {
   const Format* format = find_format(id);
-  return format && width % format->block_weights == 0 ? width / format->block_weights * format->block_bytes : 0;
+  return format && width % format->block_weights == 0 ? format->row_bytes(width) : 0;
 }
 
 const char* quantloom_error_text(quantloom_error error) {

@@ -109,7 +109,7 @@ struct Vulkan final : Device {
   }
 
   quantloom_error load(const quantloom_kernel& kernel) override {
-    const uint32_t count = uint32_t(std::strspn(kernel.parameters, "io")) + kernel.table_count;
+    const uint32_t count = count_buffers(kernel) + kernel.table_count;
     const uint32_t threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
     const uint32_t most = std::min({MAX_BINDINGS, limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers});
     const auto exceeds = [&](uint32_t needed, const char* what, uint32_t limit) {
@@ -162,13 +162,13 @@ struct Vulkan final : Device {
       ranges[count] = {start.handle, start.offset - lead, (lead + bytes + 3) / 4 * 4};
       if (!start.handle) return QUANTLOOM_ERROR_ARGUMENT;
       if (ranges[count].range > limits.maxStorageBufferRange) return QUANTLOOM_ERROR_TOO_LARGE;
-      *constants++ = uint32_t(lead);
     }
     for (const Memory& table : pipeline.tables) ranges[count++] = {table.buffer.handle, 0, VK_WHOLE_SIZE};
     for (uint32_t i = 0; i < launch.scalar_count; ++i) {
       if (launch.scalars[i] > UINT32_MAX) return QUANTLOOM_ERROR_TOO_LARGE;
-      *constants++ = uint32_t(launch.scalars[i]);
     }
+    launch.visit([&](quantloom_buffer start) { *constants++ = uint32_t(start.offset % alignment); },
+                 [&](uint64_t bits, bool) { *constants++ = uint32_t(bits); });
 
     const VkDescriptorSetAllocateInfo wanted = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, pool, 1,
                                                 &pipeline.bindings.handle};

@@ -157,8 +157,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -169,8 +169,8 @@ fn store_element_2(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let second_output_output_value_2 = atomicOr((&second_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -181,8 +181,8 @@ fn store_element_3(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let third_output_output_value_2 = atomicOr((&third_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -846,7 +846,7 @@ fn load_bias(bias_2: u32, up_bias_2: u32, third_bias_2: u32, tensor: u32, has: u
   return chosen_has_choice;
 }
 
-fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_spans(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var four: array<u32, 4>;
 
   for (var first = 0u; first < 8u; first += 4u) {
@@ -975,6 +975,7 @@ fn glu(kind: u32, gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(64, 1, 1)
 fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
+  var chosen_id: u32;
   var items_per_job: u32;
   var chosen_first_items: u32;
   var chosen_second_items: u32;
@@ -1043,6 +1044,13 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
   if (experts == 0u) {
   }
   let thread = thread_index.x;
+  if ((experts > 0u) & (select(0u, jobs, ((flags & 2048u) != 0u)) > 0u)) {
+    chosen_id = 0u;
+  } else {
+    chosen_id = 0u;
+  }
+  let id = chosen_id;
+  let touched_2 = (id | 0u);
   let row_bytes = ((width / 256u) * 56u);
   let rows_2 = ((rows + second_rows) + third_rows);
   let spare = (min(second_rows, 1u) + min(third_rows, 1u));
@@ -1081,10 +1089,11 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
     let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
     let expert = choose_expert(expert_ids_2, experts, slots, ids_stride, padding, flags, thread, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    let expert_2 = (expert | (touched_2 & 0u));
+    if (expert_2 >= max(experts, 1u)) {
       if ((thread + index) == 0u) {
-        let id = slot_id(expert_ids_2, slots, ids_stride, flags, job);
-        chosen_reports = ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))));
+        let id_2 = slot_id(expert_ids_2, slots, ids_stride, flags, job);
+        chosen_reports = ((id_2 >= experts) & !((((flags & 4096u) != 0u) & (id_2 == padding))));
       } else {
         chosen_reports = false;
       }
@@ -1092,8 +1101,8 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
       if reports {
         first = 0xffffffffu;
         for (var job_2 = 0u; job_2 < (job + 1u); job_2 += 1u) {
-          let id = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
-          first = min(first, select(0xffffffffu, job_2, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
+          let id_2 = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
+          first = min(first, select(0xffffffffu, job_2, ((id_2 >= experts) & !((((flags & 4096u) != 0u) & (id_2 == padding))))));
         }
         atomicStore((&status[(status_2 >> 2u)]), (2u | (min(first, 0x3fffffffu) << 2u)));
       }
@@ -1110,8 +1119,9 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
         }
       }
     } else {
-      if (((expert - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert - first_expert) * matrix_stride) + (first_2 * row_stride));
+      if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
+        let matrix = ((expert_2 - first_expert) * matrix_stride);
+        let start = (matrix + (first_2 * row_stride));
         let last_row = (((held_experts - 1u) * matrix_stride) + ((rows_4 - 1u) * row_stride));
         let size = (last_row + row_bytes);
         let spans = ((width + 255u) / 256u);
@@ -1214,7 +1224,7 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
             hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * items)) {
-              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
+              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
@@ -1224,10 +1234,10 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_stride) + (first_span_my_span_add * 56u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if ((tensor + matrix) == 2u) {
+                  if ((tensor + matrix_2) == 2u) {
                     fetch_within(0u, third_2, start_skipped_add, size, (&span));
                   } else {
-                    if ((tensor + matrix) > 0u) {
+                    if ((tensor + matrix_2) > 0u) {
                       fetch_within_2(0u, up_2, start_skipped_add, size, (&span));
                     } else {
                       fetch_within_3(0u, weights_2, start_skipped_add, size, (&span));
@@ -1249,7 +1259,7 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
                     workgroupBarrier();
                   }
                   let made_value_2 = made[0u];
@@ -1269,11 +1279,11 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                   }
                   let residual_3 = chosen_residual;
                   let first_result_result_row_add = (first_result + result_row);
-                  let tensor_matrix_add = (tensor + matrix);
+                  let tensor_matrix_add = (tensor + matrix_2);
                   let has = (flags >> (16u + (4u * tensor_matrix_add)));
-                  let scale_4 = load_scale(scale_3, up_scale_2, tensor_matrix_add, has, expert);
-                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert, rows_4, (first_2 + result_row));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
+                  let scale_4 = load_scale(scale_3, up_scale_2, tensor_matrix_add, has, expert_2);
+                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert_2, rows_4, (first_2 + result_row));
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -1282,8 +1292,10 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                     chosen_first_span_choice = carried_kept_value;
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (pass_spans == 8u) {
-                    add_whole_pass(terms_2, 0u, (&totals));
+                  if (pass_spans >= 8u) {
+                    for (var first_3 = 0u; first_3 < pass_spans; first_3 += 8u) {
+                      add_whole_spans((terms_2 + (4u * first_3)), 0u, (&totals));
+                    }
                   } else {
                     for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
                       let totals_value = totals[0u];
@@ -1301,7 +1313,7 @@ fn iq1_m_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                     total = totals_value;
                     let total_scale_multiply = multiply(total, scale_4);
                     let product = add(total_scale_multiply, bias_3);
-                    if ((matrix + 1u) < matrices) {
+                    if ((matrix_2 + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

@@ -112,8 +112,8 @@ fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<
   let d = factor(block);
   let block_group_scale = scale(block, group);
   let sc = add(bitcast<u32>(f32((block_group_scale & -256i))), bitcast<u32>(f32((block_group_scale & 255i))));
-  let quants_2 = quants(block, 0u, quad);
-  let packed = ((quants_2 + 0x77777777u) ^ 0x80808080u);
+  let block_quad_quants = quants(block, 0u, quad);
+  let packed = ((block_quad_quants + 0x77777777u) ^ 0x80808080u);
   for (var i = 0u; i < 4u; i += 1u) {
     let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
     let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
@@ -204,7 +204,6 @@ fn iq1_s_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let thread = thread_index.x;
   let lane = (thread % 8u);
   let row_blocks = (width / 256u);
-  let row_bytes = (row_blocks * 50u);
   let all_blocks = (count * row_blocks);
   for (var first = (group_index.x * 32u); first < all_blocks; first += (group_count.x * 32u)) {
     let first_slot = (first / row_blocks);
@@ -218,7 +217,9 @@ fn iq1_s_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     }
     let wanted_value = wanted[0u];
     let blocks_value = blocks[0u];
-    let block = ((table_2 + (min(wanted_value, (held_rows - 1u)) * row_bytes)) + (blocks_value * 50u));
+    let row_blocks_2 = (width / 256u);
+    let first_2 = (table_2 + (min(wanted_value, (held_rows - 1u)) * (row_blocks_2 * 50u)));
+    let block = (first_2 + (blocks_value * 50u));
     for (var line = 0u; line < 8u; line += 1u) {
       decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
     }

@@ -212,11 +212,6 @@ fn load_bytes_3(from_: u32) -> u32 {
   return encoded_from_shift_pair;
 }
 
-fn scale(block: u32, group: u32) -> i32 {
-  let scales = load_bytes_3((block + 34u));
-  return i32(((2u * ((scales >> (4u * group)) & 7u)) + 1u));
-}
-
 fn load_bytes_4(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
   let encoded_from_value = encoded[(from_ >> 2u)];
@@ -236,6 +231,11 @@ fn quants(block: u32, codebook_2: u32, quad: u32) -> u32 {
   let codebook_qs_value = codebook[(codebook_qs_add >> 2u)][(codebook_qs_add & 3u)];
   let codebook_qs_shifted_trits = shifted_trits(codebook_qs_value, (quad % 2u), downward);
   return codebook_qs_shifted_trits;
+}
+
+fn scale(block: u32, group: u32) -> i32 {
+  let scales = load_bytes_3((block + 34u));
+  return i32(((2u * ((scales >> (4u * group)) & 7u)) + 1u));
 }
 
 fn load_bytes_5(from_: u32) -> u32 {
@@ -275,11 +275,10 @@ fn decode_row(span: u32, codebook_2: u32, share: u32, row: u32, quants_2: u32, f
     let block = (span + ((first / 256u) * 38u));
     let group = ((first % 256u) / 32u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_codebook_quants = quants(block, codebook_2, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((block_codebook_quants + 0x77777777u) ^ 0x80808080u);
     let sc = scale(block, group);
-    let quants_3 = quants(block, codebook_2, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((quants_3 + 0x77777777u) ^ 0x80808080u);
-    let bits = u32(sc);
-    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = bits;
+    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = u32(sc);
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -511,8 +510,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -654,8 +653,7 @@ fn iq1_xxxs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
           if (((skews | row_bytes) % 2u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 640u) + ((thread / 4u) * 20u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 38u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 38u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 2u) * 2u);
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -663,8 +661,7 @@ fn iq1_xxxs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 640u) + ((thread / 4u) * 20u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 38u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 38u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

@@ -212,28 +212,11 @@ fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, star
   stage_batch_2((to_2 + 1792u), up_2, size, ((start + (min((lower + row), last) * row_stride)) + step_multiply), 66u, thread_modulo, 4u);
 }
 
-fn load_bytes_3(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
-  return ((encoded_from_value >> shift) & 255u);
-}
-
-fn odd_scale(byte: u32, half: u32) -> i32 {
-  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
-}
-
-fn scale(block: u32, group: u32) -> i32 {
-  let qs = (block + 2u);
-  let qs_group_load_bytes = load_bytes_3((qs + ((8u * group) + 7u)));
-  let qs_group_odd_scale = odd_scale(qs_group_load_bytes, 1u);
-  return qs_group_odd_scale;
-}
-
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
   return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
-fn load_bytes_4(from_: u32) -> u32 {
+fn load_bytes_3(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
   let encoded_from_value = encoded[(from_ >> 2u)];
   let encoded_from_value_2 = encoded[((from_ + 3u) >> 2u)];
@@ -247,6 +230,12 @@ fn spread_with_parity(bits: u32, half: u32) -> u32 {
   return ((both >> (4u * half)) & 0x1010101u);
 }
 
+fn load_bytes_4(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  return ((encoded_from_value >> shift) & 255u);
+}
+
 fn signed(magnitudes: u32, signs: u32) -> u32 {
   return ((magnitudes ^ (signs * 255u)) + signs);
 }
@@ -255,13 +244,24 @@ fn quants(block: u32, codebook_2: u32, quad: u32) -> u32 {
   let qs = (block + 2u);
   let group = (qs + ((quad / 8u) * 8u));
   let run = ((quad / 2u) % 4u);
-  let group_load_bytes = load_bytes_4((group + 4u));
+  let group_load_bytes = load_bytes_3((group + 4u));
   let signs = spread_with_parity((group_load_bytes >> (7u * run)), (quad % 2u));
-  let group_run_load_bytes = load_bytes_3((group + run));
+  let group_run_load_bytes = load_bytes_4((group + run));
   let codebook_quad_add = (((codebook_2 + (4u * (quad % 2u))) >> 2u) + (2u * group_run_load_bytes));
   let codebook_quad_value = codebook[(codebook_quad_add >> 2u)][(codebook_quad_add & 3u)];
   let codebook_quad_signed = signed(codebook_quad_value, signs);
   return codebook_quad_signed;
+}
+
+fn odd_scale(byte: u32, half: u32) -> i32 {
+  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
+}
+
+fn scale(block: u32, group: u32) -> i32 {
+  let qs = (block + 2u);
+  let qs_group_load_bytes = load_bytes_4((qs + ((8u * group) + 7u)));
+  let qs_group_odd_scale = odd_scale(qs_group_load_bytes, 1u);
+  return qs_group_odd_scale;
 }
 
 fn load_bytes_5(from_: u32) -> u32 {
@@ -301,11 +301,10 @@ fn decode_row(span: u32, codebook_2: u32, share: u32, row: u32, quants_2: u32, f
     let block = (span + ((first / 256u) * 66u));
     let group = ((first % 256u) / 32u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_codebook_quants = quants(block, codebook_2, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_codebook_quants;
     let sc = scale(block, group);
-    let quants_3 = quants(block, codebook_2, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
-    let bits = u32(sc);
-    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = bits;
+    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = u32(sc);
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -541,8 +540,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -689,8 +688,7 @@ fn iq2_xxs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
           if (((skews | row_bytes) % 2u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 448u) + ((thread / 4u) * 28u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 66u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 66u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 2u) * 2u);
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -698,8 +696,7 @@ fn iq2_xxs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @buil
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 448u) + ((thread / 4u) * 28u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 66u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 66u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

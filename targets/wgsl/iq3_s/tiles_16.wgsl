@@ -218,17 +218,6 @@ fn load_bytes_3(from_: u32) -> u32 {
   return ((encoded_from_value >> shift) & 255u);
 }
 
-fn odd_scale(byte: u32, half: u32) -> i32 {
-  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
-}
-
-fn scale(block: u32, group: u32) -> i32 {
-  let scales = (block + 106u);
-  let scales_group_load_bytes = load_bytes_3((scales + (group / 2u)));
-  let scales_group_odd_scale = odd_scale(scales_group_load_bytes, (group % 2u));
-  return scales_group_odd_scale;
-}
-
 fn spread_bits(bits: u32) -> u32 {
   return (((bits & 15u) * 0x204081u) & 0x1010101u);
 }
@@ -245,6 +234,17 @@ fn quants(block: u32, codebook_2: u32, quad: u32) -> u32 {
   let signs_quad_load_bytes = load_bytes_3((signs + (quad / 2u)));
   let signs_quad_spread_bits = spread_bits((signs_quad_load_bytes >> ((quad % 2u) * 4u)));
   return (codebook_index_value ^ (signs_quad_spread_bits * 254u));
+}
+
+fn odd_scale(byte: u32, half: u32) -> i32 {
+  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
+}
+
+fn scale(block: u32, group: u32) -> i32 {
+  let scales = (block + 106u);
+  let scales_group_load_bytes = load_bytes_3((scales + (group / 2u)));
+  let scales_group_odd_scale = odd_scale(scales_group_load_bytes, (group % 2u));
+  return scales_group_odd_scale;
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
@@ -288,11 +288,10 @@ fn decode_row(span: u32, codebook_2: u32, share: u32, row: u32, quants_2: u32, f
     let block = (span + ((first / 256u) * 110u));
     let group = ((first % 256u) / 32u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_codebook_quants = quants(block, codebook_2, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_codebook_quants;
     let sc = scale(block, group);
-    let quants_3 = quants(block, codebook_2, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
-    let bits = u32(sc);
-    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = bits;
+    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = u32(sc);
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -523,8 +522,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -671,8 +670,7 @@ fn iq3_s_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
           if (((skews | row_bytes) % 2u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 576u) + ((thread / 4u) * 36u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 110u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 110u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 2u) * 2u);
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -680,8 +678,7 @@ fn iq3_s_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 576u) + ((thread / 4u) * 36u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 110u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 110u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

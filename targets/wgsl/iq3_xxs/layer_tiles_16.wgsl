@@ -337,28 +337,11 @@ fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, thir
   }
 }
 
-fn load_bytes_4(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
-  return ((encoded_from_value >> shift) & 255u);
-}
-
-fn odd_scale(byte: u32, half: u32) -> i32 {
-  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
-}
-
-fn scale_2(block: u32, group: u32) -> i32 {
-  let signs = (block + 66u);
-  let signs_group_load_bytes = load_bytes_4((signs + ((4u * group) + 3u)));
-  let signs_group_odd_scale = odd_scale(signs_group_load_bytes, 1u);
-  return signs_group_odd_scale;
-}
-
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
   return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
-fn load_bytes_5(from_: u32) -> u32 {
+fn load_bytes_4(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
   let encoded_from_value = encoded[(from_ >> 2u)];
   let encoded_from_value_2 = encoded[((from_ + 3u) >> 2u)];
@@ -372,6 +355,12 @@ fn spread_with_parity(bits: u32, half: u32) -> u32 {
   return ((both >> (4u * half)) & 0x1010101u);
 }
 
+fn load_bytes_5(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  return ((encoded_from_value >> shift) & 255u);
+}
+
 fn signed(magnitudes: u32, signs: u32) -> u32 {
   return ((magnitudes ^ (signs * 255u)) + signs);
 }
@@ -379,13 +368,24 @@ fn signed(magnitudes: u32, signs: u32) -> u32 {
 fn quants(block: u32, codebook_2: u32, quad: u32) -> u32 {
   let qs = (block + 2u);
   let signs = (block + 66u);
-  let signs_quad_load_bytes = load_bytes_5((signs + ((quad / 8u) * 4u)));
+  let signs_quad_load_bytes = load_bytes_4((signs + ((quad / 8u) * 4u)));
   let signs_2 = spread_with_parity((signs_quad_load_bytes >> (((quad / 2u) % 4u) * 7u)), (quad % 2u));
-  let qs_quad_load_bytes = load_bytes_4((qs + quad));
+  let qs_quad_load_bytes = load_bytes_5((qs + quad));
   let codebook_qs_add = ((codebook_2 >> 2u) + qs_quad_load_bytes);
   let codebook_qs_value = codebook[(codebook_qs_add >> 2u)][(codebook_qs_add & 3u)];
   let codebook_qs_signed = signed(codebook_qs_value, signs_2);
   return codebook_qs_signed;
+}
+
+fn odd_scale(byte: u32, half: u32) -> i32 {
+  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
+}
+
+fn scale_2(block: u32, group: u32) -> i32 {
+  let signs = (block + 66u);
+  let signs_group_load_bytes = load_bytes_5((signs + ((4u * group) + 3u)));
+  let signs_group_odd_scale = odd_scale(signs_group_load_bytes, 1u);
+  return signs_group_odd_scale;
 }
 
 fn load_bytes_6(from_: u32) -> u32 {
@@ -425,11 +425,10 @@ fn decode_row(span: u32, codebook_2: u32, share: u32, row: u32, quants_2: u32, f
     let block = (span + ((first / 256u) * 98u));
     let group = ((first % 256u) / 32u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_codebook_quants = quants(block, codebook_2, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_codebook_quants;
     let sc = scale_2(block, group);
-    let quants_3 = quants(block, codebook_2, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
-    let bits = u32(sc);
-    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = bits;
+    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = u32(sc);
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -752,8 +751,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -764,8 +763,8 @@ fn store_element_2(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let second_output_output_value_2 = atomicOr((&second_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -776,8 +775,8 @@ fn store_element_3(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let third_output_output_value_2 = atomicOr((&third_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -968,8 +967,7 @@ fn iq3_xxs_layer_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>,
           if (((skews_3 | row_stride) % 2u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 576u) + ((thread / 4u) * 36u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_stride)) + (span * 98u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_stride)) + (span * 98u));
               let offset = (((((skews >> (4u * (half * lower_matrix))) + start_2) % 16u) / 2u) * 2u);
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -977,8 +975,7 @@ fn iq3_xxs_layer_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>,
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 576u) + ((thread / 4u) * 36u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_stride)) + (span * 98u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_stride)) + (span * 98u));
               let offset = (((skews >> (4u * (half * lower_matrix))) + start_2) % 16u);
               let bytes = (row + offset);
               decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

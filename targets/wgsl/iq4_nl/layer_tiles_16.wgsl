@@ -405,8 +405,8 @@ fn decode_row(span: u32, present: u32, share: u32, row: u32, quants_2: u32, fact
   for (var first = 0u; first < 256u; first += 16u) {
     let block = (span + ((first / 32u) * 18u));
     let quad = (((first % 32u) / 4u) + share);
-    let quants_3 = quants(block, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
+    let block_quad_quants = quants(block, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_quad_quants;
     if ((first % 32u) == 0u) {
       let is_present = (first < present);
       let d = factor(block);
@@ -725,8 +725,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -737,8 +737,8 @@ fn store_element_2(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let second_output_output_value_2 = atomicOr((&second_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -749,8 +749,8 @@ fn store_element_3(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let third_output_output_value_2 = atomicOr((&third_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -932,8 +932,7 @@ fn iq4_nl_layer_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, 
             let present = (width - (span * 256u));
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_stride)) + (span * 144u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_stride)) + (span * 144u));
               let offset = (((((skews >> (4u * (half * lower_matrix))) + start_2) % 16u) / 4u) * 4u);
               let bytes = (row + offset);
               decode_row(bytes, present, (thread % 4u), half, 0u, 0u, (&quants_2), (&factors));
@@ -942,8 +941,7 @@ fn iq4_nl_layer_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, 
             let present = (width - (span * 256u));
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_stride)) + (span * 144u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_stride)) + (span * 144u));
               let offset = (((skews >> (4u * (half * lower_matrix))) + start_2) % 16u);
               let bytes = (row + offset);
               decode_row(bytes, present, (thread % 4u), half, 0u, 0u, (&quants_2), (&factors));

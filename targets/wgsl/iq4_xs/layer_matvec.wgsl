@@ -154,8 +154,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -166,8 +166,8 @@ fn store_element_2(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let second_output_output_value = atomicAnd((&second_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let second_output_output_value_2 = atomicOr((&second_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -178,8 +178,8 @@ fn store_element_3(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let third_output_output_value = atomicAnd((&third_output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let third_output_output_value_2 = atomicOr((&third_output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -697,58 +697,58 @@ fn indices(block: u32, word: u32, span_words: ptr<function, array<u32, 34>>) -> 
   return qs_word_load_bytes;
 }
 
-fn look_up_words(words: u32, words_2: ptr<function, array<u32, 8>>) {
+fn look_up_words(words: u32, entries_words: ptr<function, array<u32, 8>>) {
   for (var bit = 0u; bit < 2u; bit += 1u) {
     let step_ = (1u << bit);
     let low = (0xffffffffu / ((1u << step_) + 1u));
     for (var word = 0u; word < 4u; word += 1u) {
       if ((word & step_) == 0u) {
-        let words_words_value = (*words_2)[((words >> 2u) + word)];
-        let words_words_value_2 = (*words_2)[((words >> 2u) + (word | step_))];
-        let words_words_shiftleft = (words_words_value_2 << step_);
-        (*words_2)[((words >> 2u) + word)] = (words_words_shiftleft ^ ((words_words_shiftleft ^ words_words_value) & low));
-        (*words_2)[((words >> 2u) + (word | step_))] = (words_words_value_2 ^ ((words_words_value_2 ^ (words_words_value >> step_)) & low));
+        let entries_words_words_value = (*entries_words)[((words >> 2u) + word)];
+        let entries_words_words_value_2 = (*entries_words)[((words >> 2u) + (word | step_))];
+        let entries_words_words_shiftleft = (entries_words_words_value_2 << step_);
+        (*entries_words)[((words >> 2u) + word)] = (entries_words_words_shiftleft ^ ((entries_words_words_shiftleft ^ entries_words_words_value) & low));
+        (*entries_words)[((words >> 2u) + (word | step_))] = (entries_words_words_value_2 ^ ((entries_words_words_value_2 ^ (entries_words_words_value >> step_)) & low));
       }
     }
   }
-  let words_words_value = (*words_2)[(words >> 2u)];
-  let words_words_value_2 = (*words_2)[((words >> 2u) + 1u)];
-  let words_words_value_3 = (*words_2)[((words >> 2u) + 2u)];
-  let words_words_value_4 = (*words_2)[((words >> 2u) + 3u)];
-  let words_words_exclusiveor = (0xffffffffu ^ words_words_value);
-  let words_words_exclusiveor_2 = (words_words_exclusiveor ^ ((words_words_exclusiveor ^ 0xffffffffu) & words_words_value_2));
-  let words_words_exclusiveor_3 = (words_words_exclusiveor_2 ^ ((words_words_exclusiveor_2 ^ (0xffffffffu ^ words_words_value_2)) & words_words_value_3));
-  let words_words_exclusiveor_4 = (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ words_words_value)) & words_words_value_2));
-  (*words_2)[(words >> 2u)] = (words_words_exclusiveor_3 ^ ((words_words_exclusiveor_3 ^ (words_words_exclusiveor_4 ^ ((words_words_exclusiveor_4 ^ 0xffffffffu) & words_words_value_3))) & words_words_value_4));
-  let words_words_and = (words_words_value & words_words_value_2);
-  let words_words_exclusiveor_5 = (0xffffffffu ^ words_words_value);
-  let words_words_exclusiveor_6 = (words_words_and ^ ((words_words_and ^ (words_words_exclusiveor_5 ^ ((words_words_exclusiveor_5 ^ 0xffffffffu) & words_words_value_2))) & words_words_value_3));
-  let words_words_and_2 = (words_words_value & words_words_value_2);
-  (*words_2)[((words >> 2u) + 1u)] = (words_words_exclusiveor_6 ^ ((words_words_exclusiveor_6 ^ (words_words_and_2 ^ (words_words_and_2 & words_words_value_3))) & words_words_value_4));
-  let words_words_exclusiveor_7 = (words_words_value_2 ^ ((words_words_value_2 ^ (0xffffffffu ^ ((0xffffffffu ^ words_words_value) & words_words_value_2))) & words_words_value_3));
-  (*words_2)[((words >> 2u) + 2u)] = (words_words_exclusiveor_7 ^ ((words_words_exclusiveor_7 ^ (words_words_value ^ ((words_words_value ^ (0xffffffffu ^ words_words_value_2)) & words_words_value_3))) & words_words_value_4));
-  let words_words_exclusiveor_8 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  let words_words_exclusiveor_9 = (words_words_exclusiveor_8 ^ ((words_words_exclusiveor_8 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ words_words_value)) & words_words_value_2))) & words_words_value_3));
-  let words_words_exclusiveor_10 = (words_words_value ^ ((words_words_value ^ (0xffffffffu ^ words_words_value)) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 3u)] = (words_words_exclusiveor_9 ^ ((words_words_exclusiveor_9 ^ (words_words_exclusiveor_10 ^ ((words_words_exclusiveor_10 ^ ((0xffffffffu ^ words_words_value) & words_words_value_2)) & words_words_value_3))) & words_words_value_4));
-  let words_words_and_3 = ((0xffffffffu ^ words_words_value) & words_words_value_2);
-  let words_words_exclusiveor_11 = (0xffffffffu ^ words_words_value);
-  (*words_2)[((words >> 2u) + 4u)] = (words_words_value ^ ((words_words_value ^ (words_words_and_3 ^ ((words_words_and_3 ^ (words_words_exclusiveor_11 ^ ((words_words_exclusiveor_11 ^ 0xffffffffu) & words_words_value_2))) & words_words_value_3))) & words_words_value_4));
-  let words_words_and_4 = (words_words_value & words_words_value_2);
-  let words_words_exclusiveor_12 = (0xffffffffu ^ words_words_value);
-  (*words_2)[((words >> 2u) + 5u)] = (words_words_value_2 ^ ((words_words_value_2 ^ (words_words_and_4 ^ ((words_words_and_4 ^ (words_words_exclusiveor_12 ^ ((words_words_exclusiveor_12 ^ words_words_value) & words_words_value_2))) & words_words_value_3))) & words_words_value_4));
-  (*words_2)[((words >> 2u) + 6u)] = (words_words_value_3 ^ ((words_words_value_3 ^ ((words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2)) & words_words_value_3)) & words_words_value_4));
-  (*words_2)[((words >> 2u) + 7u)] = (0xffffffffu ^ words_words_value_4);
+  let entries_words_words_value = (*entries_words)[(words >> 2u)];
+  let entries_words_words_value_2 = (*entries_words)[((words >> 2u) + 1u)];
+  let entries_words_words_value_3 = (*entries_words)[((words >> 2u) + 2u)];
+  let entries_words_words_value_4 = (*entries_words)[((words >> 2u) + 3u)];
+  let entries_words_words_exclusiveor = (0xffffffffu ^ entries_words_words_value);
+  let entries_words_words_exclusiveor_2 = (entries_words_words_exclusiveor ^ ((entries_words_words_exclusiveor ^ 0xffffffffu) & entries_words_words_value_2));
+  let entries_words_words_exclusiveor_3 = (entries_words_words_exclusiveor_2 ^ ((entries_words_words_exclusiveor_2 ^ (0xffffffffu ^ entries_words_words_value_2)) & entries_words_words_value_3));
+  let entries_words_words_exclusiveor_4 = (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ entries_words_words_value)) & entries_words_words_value_2));
+  (*entries_words)[(words >> 2u)] = (entries_words_words_exclusiveor_3 ^ ((entries_words_words_exclusiveor_3 ^ (entries_words_words_exclusiveor_4 ^ ((entries_words_words_exclusiveor_4 ^ 0xffffffffu) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_and = (entries_words_words_value & entries_words_words_value_2);
+  let entries_words_words_exclusiveor_5 = (0xffffffffu ^ entries_words_words_value);
+  let entries_words_words_exclusiveor_6 = (entries_words_words_and ^ ((entries_words_words_and ^ (entries_words_words_exclusiveor_5 ^ ((entries_words_words_exclusiveor_5 ^ 0xffffffffu) & entries_words_words_value_2))) & entries_words_words_value_3));
+  let entries_words_words_and_2 = (entries_words_words_value & entries_words_words_value_2);
+  (*entries_words)[((words >> 2u) + 1u)] = (entries_words_words_exclusiveor_6 ^ ((entries_words_words_exclusiveor_6 ^ (entries_words_words_and_2 ^ (entries_words_words_and_2 & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_exclusiveor_7 = (entries_words_words_value_2 ^ ((entries_words_words_value_2 ^ (0xffffffffu ^ ((0xffffffffu ^ entries_words_words_value) & entries_words_words_value_2))) & entries_words_words_value_3));
+  (*entries_words)[((words >> 2u) + 2u)] = (entries_words_words_exclusiveor_7 ^ ((entries_words_words_exclusiveor_7 ^ (entries_words_words_value ^ ((entries_words_words_value ^ (0xffffffffu ^ entries_words_words_value_2)) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_exclusiveor_8 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  let entries_words_words_exclusiveor_9 = (entries_words_words_exclusiveor_8 ^ ((entries_words_words_exclusiveor_8 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ entries_words_words_value)) & entries_words_words_value_2))) & entries_words_words_value_3));
+  let entries_words_words_exclusiveor_10 = (entries_words_words_value ^ ((entries_words_words_value ^ (0xffffffffu ^ entries_words_words_value)) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 3u)] = (entries_words_words_exclusiveor_9 ^ ((entries_words_words_exclusiveor_9 ^ (entries_words_words_exclusiveor_10 ^ ((entries_words_words_exclusiveor_10 ^ ((0xffffffffu ^ entries_words_words_value) & entries_words_words_value_2)) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_and_3 = ((0xffffffffu ^ entries_words_words_value) & entries_words_words_value_2);
+  let entries_words_words_exclusiveor_11 = (0xffffffffu ^ entries_words_words_value);
+  (*entries_words)[((words >> 2u) + 4u)] = (entries_words_words_value ^ ((entries_words_words_value ^ (entries_words_words_and_3 ^ ((entries_words_words_and_3 ^ (entries_words_words_exclusiveor_11 ^ ((entries_words_words_exclusiveor_11 ^ 0xffffffffu) & entries_words_words_value_2))) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_and_4 = (entries_words_words_value & entries_words_words_value_2);
+  let entries_words_words_exclusiveor_12 = (0xffffffffu ^ entries_words_words_value);
+  (*entries_words)[((words >> 2u) + 5u)] = (entries_words_words_value_2 ^ ((entries_words_words_value_2 ^ (entries_words_words_and_4 ^ ((entries_words_words_and_4 ^ (entries_words_words_exclusiveor_12 ^ ((entries_words_words_exclusiveor_12 ^ entries_words_words_value) & entries_words_words_value_2))) & entries_words_words_value_3))) & entries_words_words_value_4));
+  (*entries_words)[((words >> 2u) + 6u)] = (entries_words_words_value_3 ^ ((entries_words_words_value_3 ^ ((entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2)) & entries_words_words_value_3)) & entries_words_words_value_4));
+  (*entries_words)[((words >> 2u) + 7u)] = (0xffffffffu ^ entries_words_words_value_4);
   for (var bit = 0u; bit < 3u; bit += 1u) {
     let step_ = (1u << bit);
     let low = (0xffffffffu / ((1u << step_) + 1u));
     for (var word = 0u; word < 8u; word += 1u) {
       if ((word & step_) == 0u) {
-        let words_words_value_5 = (*words_2)[((words >> 2u) + word)];
-        let words_words_value_6 = (*words_2)[((words >> 2u) + (word | step_))];
-        let words_words_shiftleft = (words_words_value_6 << step_);
-        (*words_2)[((words >> 2u) + word)] = (words_words_shiftleft ^ ((words_words_shiftleft ^ words_words_value_5) & low));
-        (*words_2)[((words >> 2u) + (word | step_))] = (words_words_value_6 ^ ((words_words_value_6 ^ (words_words_value_5 >> step_)) & low));
+        let entries_words_words_value_5 = (*entries_words)[((words >> 2u) + word)];
+        let entries_words_words_value_6 = (*entries_words)[((words >> 2u) + (word | step_))];
+        let entries_words_words_shiftleft = (entries_words_words_value_6 << step_);
+        (*entries_words)[((words >> 2u) + word)] = (entries_words_words_shiftleft ^ ((entries_words_words_shiftleft ^ entries_words_words_value_5) & low));
+        (*entries_words)[((words >> 2u) + (word | step_))] = (entries_words_words_value_6 ^ ((entries_words_words_value_6 ^ (entries_words_words_value_5 >> step_)) & low));
       }
     }
   }
@@ -792,22 +792,21 @@ fn term(d: u32, sc: u32, da: u32, sum: u32) -> u32 {
 fn dot_term(block: u32, first: u32, quants: u32, scales: u32, span_words: ptr<function, array<u32, 34>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>) -> u32 {
   var sum: i32;
   var products: i32;
-  var unnamed: array<u32, 8>;
+  var entries: array<u32, 8>;
 
   sum = 0i;
   let group = ((first % 256u) / 32u);
   let activations = (quants + (4u * (first / 4u)));
   products = 0i;
-  let group_multiply = (group * 4u);
   for (var i = 0u; i < 4u; i += 1u) {
-    let block_group_indices = indices(block, (((group_multiply / 4u) * 4u) + i), span_words);
-    unnamed[i] = block_group_indices;
+    let block_group_indices = indices(block, ((((group * 4u) / 4u) * 4u) + i), span_words);
+    entries[i] = block_group_indices;
   }
-  look_up_words(0u, (&unnamed));
+  look_up_words(0u, (&entries));
   for (var i = 0u; i < 8u; i += 1u) {
-    let unnamed_i_value = unnamed[((((i / 4u) * 4u) + (group_multiply % 4u)) + (i % 4u))];
+    let entries_i_value = entries[((((i / 4u) * 4u) + ((group * 4u) % 4u)) + (i % 4u))];
     let activations_words_activations_value = (*activations_words)[((activations >> 2u) + i)];
-    products = (dot4I8Packed(unnamed_i_value, activations_words_activations_value) + products);
+    products = (dot4I8Packed(entries_i_value, activations_words_activations_value) + products);
   }
   let products_2 = products;
   sum = (sum + products_2);
@@ -901,10 +900,10 @@ fn load_bias(bias_2: u32, up_bias_2: u32, third_bias_2: u32, tensor: u32, has: u
   return chosen_has_choice;
 }
 
-fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_spans(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var four: array<u32, 4>;
 
-  for (var first = 0u; first < 128u; first += 4u) {
+  for (var first = 0u; first < 64u; first += 4u) {
     let terms_first_value = terms[((terms_2 + (4u * first)) >> 4u)];
     four[0u] = terms_first_value.x;
     four[1u] = terms_first_value.y;
@@ -1026,6 +1025,7 @@ fn glu(kind: u32, gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(128, 1, 1)
 fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
+  var chosen_id: u32;
   var items_per_job: u32;
   var chosen_first_items: u32;
   var chosen_second_items: u32;
@@ -1094,6 +1094,13 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
   if (experts == 0u) {
   }
   let thread = thread_index.x;
+  if ((experts > 0u) & (select(0u, jobs, ((flags & 2048u) != 0u)) > 0u)) {
+    chosen_id = 0u;
+  } else {
+    chosen_id = 0u;
+  }
+  let id = chosen_id;
+  let touched_2 = (id | 0u);
   let row_bytes = ((width / 256u) * 136u);
   let rows_2 = ((rows + second_rows) + third_rows);
   let spare = (min(second_rows, 1u) + min(third_rows, 1u));
@@ -1132,10 +1139,11 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
     let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
     let expert = choose_expert(expert_ids_2, experts, slots, ids_stride, padding, flags, thread, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    let expert_2 = (expert | (touched_2 & 0u));
+    if (expert_2 >= max(experts, 1u)) {
       if ((thread + index) == 0u) {
-        let id = slot_id(expert_ids_2, slots, ids_stride, flags, job);
-        chosen_reports = ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))));
+        let id_2 = slot_id(expert_ids_2, slots, ids_stride, flags, job);
+        chosen_reports = ((id_2 >= experts) & !((((flags & 4096u) != 0u) & (id_2 == padding))));
       } else {
         chosen_reports = false;
       }
@@ -1143,8 +1151,8 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
       if reports {
         first = 0xffffffffu;
         for (var job_2 = 0u; job_2 < (job + 1u); job_2 += 1u) {
-          let id = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
-          first = min(first, select(0xffffffffu, job_2, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
+          let id_2 = slot_id(expert_ids_2, slots, ids_stride, flags, job_2);
+          first = min(first, select(0xffffffffu, job_2, ((id_2 >= experts) & !((((flags & 4096u) != 0u) & (id_2 == padding))))));
         }
         atomicStore((&status[(status_2 >> 2u)]), (2u | (min(first, 0x3fffffffu) << 2u)));
       }
@@ -1161,8 +1169,9 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
         }
       }
     } else {
-      if (((expert - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert - first_expert) * matrix_stride) + (first_2 * row_stride));
+      if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
+        let matrix = ((expert_2 - first_expert) * matrix_stride);
+        let start = (matrix + (first_2 * row_stride));
         let last_row = (((held_experts - 1u) * matrix_stride) + ((rows_4 - 1u) * row_stride));
         let size = (last_row + row_bytes);
         let spans = ((width + 255u) / 256u);
@@ -1255,7 +1264,7 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
             }
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * items)) {
-              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
+              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
@@ -1265,10 +1274,10 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_stride) + (first_span_my_span_add * 136u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if ((tensor + matrix) == 2u) {
+                  if ((tensor + matrix_2) == 2u) {
                     fetch_within(0u, third_2, start_skipped_add, size, (&span));
                   } else {
-                    if ((tensor + matrix) > 0u) {
+                    if ((tensor + matrix_2) > 0u) {
                       fetch_within_2(0u, up_2, start_skipped_add, size, (&span));
                     } else {
                       fetch_within_3(0u, weights_2, start_skipped_add, size, (&span));
@@ -1293,7 +1302,7 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
@@ -1320,11 +1329,11 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                   }
                   let residual_3 = chosen_residual;
                   let first_result_result_row_add = (first_result + result_row);
-                  let tensor_matrix_add = (tensor + matrix);
+                  let tensor_matrix_add = (tensor + matrix_2);
                   let has = (flags >> (16u + (4u * tensor_matrix_add)));
-                  let scale_4 = load_scale(scale_3, up_scale_2, tensor_matrix_add, has, expert);
-                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert, rows_4, (first_2 + result_row));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
+                  let scale_4 = load_scale(scale_3, up_scale_2, tensor_matrix_add, has, expert_2);
+                  let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert_2, rows_4, (first_2 + result_row));
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -1333,8 +1342,10 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                     chosen_first_span_choice = carried_kept_value;
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (pass_spans == 16u) {
-                    add_whole_pass(terms_2, 0u, (&totals));
+                  if (pass_spans >= 8u) {
+                    for (var first_3 = 0u; first_3 < pass_spans; first_3 += 8u) {
+                      add_whole_spans((terms_2 + (4u * (first_3 * 8u))), 0u, (&totals));
+                    }
                   } else {
                     for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
                       for (var i = 0u; i < 8u; i += 1u) {
@@ -1355,7 +1366,7 @@ fn iq4_xs_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @b
                     total = totals_value;
                     let total_scale_multiply = multiply(total, scale_4);
                     let product = add(total_scale_multiply, bias_3);
-                    if ((matrix + 1u) < matrices) {
+                    if ((matrix_2 + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

@@ -216,41 +216,19 @@ fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
 fn load_bytes_3(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
   let encoded_from_value = encoded[(from_ >> 2u)];
-  let encoded_from_value_2 = encoded[((from_ + 1u) >> 2u)];
-  let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
-  return (encoded_from_shift_pair & 0xffffu);
-}
-
-fn load_bytes_4(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
   let encoded_from_value_2 = encoded[((from_ + 3u) >> 2u)];
   let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
   return encoded_from_shift_pair;
 }
 
-fn nibbles(word: u32, half: u32) -> u32 {
-  return ((word >> (4u * half)) & 0xf0f0f0fu);
-}
-
-fn scale(block: u32, group: u32) -> i32 {
-  let scales_h = load_bytes_3((block + 2u));
-  let scales_l = load_bytes_4((block + 4u));
-  let pairs = ((scales_h | (scales_h << 8u)) & 0xff00ffu);
-  let highs = (((pairs | (pairs << 4u)) << (4u - ((group % 2u) * 2u))) & 0x30303030u);
-  let scales_l_group_nibbles = nibbles(scales_l, (group % 2u));
-  let sixes = (scales_l_group_nibbles | highs);
-  return (i32(((sixes >> ((group / 2u) * 8u)) & 255u)) - 32i);
-}
-
 fn indices(block: u32, word: u32) -> u32 {
   let qs = (block + 8u);
-  let qs_word_load_bytes = load_bytes_4((qs + (4u * word)));
+  let qs_word_load_bytes = load_bytes_3((qs + (4u * word)));
   return qs_word_load_bytes;
 }
 
-fn lookup_by_arithmetic(nibbles_2: u32, high: bool) -> u32 {
-  let indices_2 = select(nibbles_2, (nibbles_2 >> 4u), high);
+fn lookup_by_arithmetic(nibbles: u32, high: bool) -> u32 {
+  let indices_2 = select(nibbles, (nibbles >> 4u), high);
   let indices_and = (indices_2 & 0x1010101u);
   let indices_and_2 = ((indices_2 >> 1u) & 0x1010101u);
   let indices_and_3 = ((indices_2 >> 2u) & 0x1010101u);
@@ -264,6 +242,28 @@ fn quants(block: u32, quad: u32) -> u32 {
   let indices_2 = indices(block, (((quad / 8u) * 4u) + (quad % 4u)));
   let indices_quad_lookup_by_arithmetic = lookup_by_arithmetic(indices_2, ((quad % 8u) >= 4u));
   return indices_quad_lookup_by_arithmetic;
+}
+
+fn load_bytes_4(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  let encoded_from_value_2 = encoded[((from_ + 1u) >> 2u)];
+  let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
+  return (encoded_from_shift_pair & 0xffffu);
+}
+
+fn nibbles(word: u32, half: u32) -> u32 {
+  return ((word >> (4u * half)) & 0xf0f0f0fu);
+}
+
+fn scale(block: u32, group: u32) -> i32 {
+  let scales_h = load_bytes_4((block + 2u));
+  let scales_l = load_bytes_3((block + 4u));
+  let pairs = ((scales_h | (scales_h << 8u)) & 0xff00ffu);
+  let highs = (((pairs | (pairs << 4u)) << (4u - ((group % 2u) * 2u))) & 0x30303030u);
+  let scales_l_group_nibbles = nibbles(scales_l, (group % 2u));
+  let sixes = (scales_l_group_nibbles | highs);
+  return (i32(((sixes >> ((group / 2u) * 8u)) & 255u)) - 32i);
 }
 
 fn add(a: u32, b: u32) -> u32 {
@@ -285,7 +285,7 @@ fn widen_f16(bits: u32) -> u32 {
 }
 
 fn factor(block: u32) -> u32 {
-  let block_load_bytes = load_bytes_3(block);
+  let block_load_bytes = load_bytes_4(block);
   let d = widen_f16(block_load_bytes);
   return d;
 }
@@ -295,11 +295,11 @@ fn decode_row(span: u32, share: u32, row: u32, quants_2: u32, factors: u32, scal
     let block = (span + ((first / 256u) * 136u));
     let group = ((first % 256u) / 32u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_quad_quants = quants(block, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_quad_quants;
     let sc = scale(block, group);
-    let quants_3 = quants(block, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = quants_3;
-    let bits = add(bitcast<u32>(f32((sc & -256i))), bitcast<u32>(f32((sc & 255i))));
-    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = bits;
+    let sc_add = add(bitcast<u32>(f32((sc & -256i))), bitcast<u32>(f32((sc & 255i))));
+    (*scales_words)[((scales >> 2u) + (((first / 32u) * 2u) + row))] = sc_add;
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -531,8 +531,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -670,8 +670,7 @@ fn iq4_xs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
           if (((skews | row_bytes) % 4u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 136u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 136u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 4u) * 4u);
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -679,8 +678,7 @@ fn iq4_xs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 704u) + ((thread / 4u) * 44u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 136u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 136u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

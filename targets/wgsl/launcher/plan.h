@@ -59,6 +59,11 @@ struct Range {
 
   Range from(uint64_t first) const { return {buffer, bytes, alignment, first, is_stand_in}; }
   Range stand_in() const { return {buffer, bytes, alignment, start, true}; }
+  // The parts that its blocks have in one of the `sides`.
+  Range side(const Format& format, const quantloom_buffer* sides, uint32_t index) const {
+    const uint64_t size = format.side_bytes[index];
+    return size ? Range{sides[index], bytes / format.block_bytes * size, 1, start / format.block_bytes * size} : stand_in();
+  }
 };
 
 // The value of the parameter of that name.
@@ -85,7 +90,9 @@ struct Sink {
   quantloom_error add(const Limits& limits, const Kernel& kernel, uint64_t groups, std::initializer_list<Argument> arguments);
 };
 
-quantloom_error plan_gather(const Limits& device, const Format& format, const quantloom_gather_args& args, const Kernel& kernel, Sink& sink);
+quantloom_error plan_gather(const Limits& device, const Format& format, const quantloom_gather_args& args, const quantloom_buffer* sides,
+                            const Kernel& kernel, Sink& sink);
+quantloom_error plan_encode(const Limits& device, const Format& format, const quantloom_encode_args& args, const Kernel& kernel, Sink& sink);
 quantloom_error plan_quantise(const Limits& device, const Kernel& kernel, quantloom_buffer input, Rows rows, uint64_t tokens,
                               uint64_t width, bool early, Range records, Sink& sink);
 

@@ -108,10 +108,10 @@ fn weight(d: u32, q: u32) -> u32 {
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   let group = (quad / 4u);
   let d = factor(block, group);
-  let quants_2 = quants(block, quad);
+  let packed = quants(block, quad);
   for (var i = 0u; i < 4u; i += 1u) {
-    let quants_i_shiftright = (i32((quants_2 << (24u - (8u * i)))) >> 24u);
-    let q = add(bitcast<u32>(f32((quants_i_shiftright & -256i))), bitcast<u32>(f32((quants_i_shiftright & 255i))));
+    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
+    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
     let d_q_weight = weight(d, q);
     (*values_words)[((values >> 2u) + i)] = d_q_weight;
   }
@@ -199,7 +199,6 @@ fn nvfp4_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let thread = thread_index.x;
   let lane = (thread % 8u);
   let row_blocks = (width / 64u);
-  let row_bytes = (row_blocks * 36u);
   let all_blocks = (count * row_blocks);
   for (var first = (group_index.x * 32u); first < all_blocks; first += (group_count.x * 32u)) {
     let first_slot = (first / row_blocks);
@@ -213,7 +212,9 @@ fn nvfp4_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     }
     let wanted_value = wanted[0u];
     let blocks_value = blocks[0u];
-    let block = ((table_2 + (min(wanted_value, (held_rows - 1u)) * row_bytes)) + (blocks_value * 36u));
+    let row_blocks_2 = (width / 64u);
+    let first_2 = (table_2 + (min(wanted_value, (held_rows - 1u)) * (row_blocks_2 * 36u)));
+    let block = (first_2 + (blocks_value * 36u));
     for (var line = 0u; line < 2u; line += 1u) {
       decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
     }

@@ -110,8 +110,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -568,53 +568,53 @@ fn indices(block: u32, word: u32, span_words: ptr<function, array<u32, 36>>) -> 
   return qs_word_load_bytes;
 }
 
-fn look_up_words(words: u32, words_2: ptr<function, array<u32, 8>>) {
+fn look_up_words(words: u32, entries_words: ptr<function, array<u32, 8>>) {
   for (var bit = 0u; bit < 2u; bit += 1u) {
     let step_ = (1u << bit);
     let low = (0xffffffffu / ((1u << step_) + 1u));
     for (var word = 0u; word < 4u; word += 1u) {
       if ((word & step_) == 0u) {
-        let words_words_value = (*words_2)[((words >> 2u) + word)];
-        let words_words_value_2 = (*words_2)[((words >> 2u) + (word | step_))];
-        let words_words_shiftleft = (words_words_value_2 << step_);
-        (*words_2)[((words >> 2u) + word)] = (words_words_shiftleft ^ ((words_words_shiftleft ^ words_words_value) & low));
-        (*words_2)[((words >> 2u) + (word | step_))] = (words_words_value_2 ^ ((words_words_value_2 ^ (words_words_value >> step_)) & low));
+        let entries_words_words_value = (*entries_words)[((words >> 2u) + word)];
+        let entries_words_words_value_2 = (*entries_words)[((words >> 2u) + (word | step_))];
+        let entries_words_words_shiftleft = (entries_words_words_value_2 << step_);
+        (*entries_words)[((words >> 2u) + word)] = (entries_words_words_shiftleft ^ ((entries_words_words_shiftleft ^ entries_words_words_value) & low));
+        (*entries_words)[((words >> 2u) + (word | step_))] = (entries_words_words_value_2 ^ ((entries_words_words_value_2 ^ (entries_words_words_value >> step_)) & low));
       }
     }
   }
-  let words_words_value = (*words_2)[(words >> 2u)];
-  let words_words_value_2 = (*words_2)[((words >> 2u) + 1u)];
-  let words_words_value_3 = (*words_2)[((words >> 2u) + 2u)];
-  let words_words_value_4 = (*words_2)[((words >> 2u) + 3u)];
-  (*words_2)[(words >> 2u)] = (words_words_value ^ (words_words_value & words_words_value_3));
-  let words_words_exclusiveor = (words_words_value_2 ^ ((words_words_value_2 ^ (words_words_value ^ (words_words_value & words_words_value_2))) & words_words_value_3));
-  let words_words_exclusiveor_2 = (words_words_value ^ ((words_words_value ^ (0xffffffffu ^ words_words_value)) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 1u)] = (words_words_exclusiveor ^ ((words_words_exclusiveor ^ (words_words_exclusiveor_2 ^ ((words_words_exclusiveor_2 ^ (words_words_value ^ (words_words_value & words_words_value_2))) & words_words_value_3))) & words_words_value_4));
-  let words_words_and = ((0xffffffffu ^ ((0xffffffffu ^ words_words_value) & words_words_value_2)) & words_words_value_3);
-  let words_words_exclusiveor_3 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  let words_words_exclusiveor_4 = (0xffffffffu ^ words_words_value);
-  (*words_2)[((words >> 2u) + 2u)] = (words_words_and ^ ((words_words_and ^ (words_words_exclusiveor_3 ^ ((words_words_exclusiveor_3 ^ (words_words_exclusiveor_4 ^ ((words_words_exclusiveor_4 ^ words_words_value) & words_words_value_2))) & words_words_value_3))) & words_words_value_4));
-  let words_words_and_2 = (words_words_value_2 & words_words_value_3);
-  let words_words_exclusiveor_5 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 3u)] = (words_words_and_2 ^ ((words_words_and_2 ^ (words_words_exclusiveor_5 ^ ((words_words_exclusiveor_5 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ words_words_value)) & words_words_value_2))) & words_words_value_3))) & words_words_value_4));
-  let words_words_exclusiveor_6 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 4u)] = ((words_words_exclusiveor_6 ^ ((words_words_exclusiveor_6 ^ 0xffffffffu) & words_words_value_3)) & words_words_value_4);
-  let words_words_exclusiveor_7 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 5u)] = ((words_words_exclusiveor_7 ^ ((words_words_exclusiveor_7 ^ 0xffffffffu) & words_words_value_3)) & words_words_value_4);
-  let words_words_exclusiveor_8 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 6u)] = ((words_words_exclusiveor_8 ^ ((words_words_exclusiveor_8 ^ 0xffffffffu) & words_words_value_3)) & words_words_value_4);
-  let words_words_exclusiveor_9 = (words_words_value ^ ((words_words_value ^ 0xffffffffu) & words_words_value_2));
-  (*words_2)[((words >> 2u) + 7u)] = ((words_words_exclusiveor_9 ^ ((words_words_exclusiveor_9 ^ 0xffffffffu) & words_words_value_3)) & words_words_value_4);
+  let entries_words_words_value = (*entries_words)[(words >> 2u)];
+  let entries_words_words_value_2 = (*entries_words)[((words >> 2u) + 1u)];
+  let entries_words_words_value_3 = (*entries_words)[((words >> 2u) + 2u)];
+  let entries_words_words_value_4 = (*entries_words)[((words >> 2u) + 3u)];
+  (*entries_words)[(words >> 2u)] = (entries_words_words_value ^ (entries_words_words_value & entries_words_words_value_3));
+  let entries_words_words_exclusiveor = (entries_words_words_value_2 ^ ((entries_words_words_value_2 ^ (entries_words_words_value ^ (entries_words_words_value & entries_words_words_value_2))) & entries_words_words_value_3));
+  let entries_words_words_exclusiveor_2 = (entries_words_words_value ^ ((entries_words_words_value ^ (0xffffffffu ^ entries_words_words_value)) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 1u)] = (entries_words_words_exclusiveor ^ ((entries_words_words_exclusiveor ^ (entries_words_words_exclusiveor_2 ^ ((entries_words_words_exclusiveor_2 ^ (entries_words_words_value ^ (entries_words_words_value & entries_words_words_value_2))) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_and = ((0xffffffffu ^ ((0xffffffffu ^ entries_words_words_value) & entries_words_words_value_2)) & entries_words_words_value_3);
+  let entries_words_words_exclusiveor_3 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  let entries_words_words_exclusiveor_4 = (0xffffffffu ^ entries_words_words_value);
+  (*entries_words)[((words >> 2u) + 2u)] = (entries_words_words_and ^ ((entries_words_words_and ^ (entries_words_words_exclusiveor_3 ^ ((entries_words_words_exclusiveor_3 ^ (entries_words_words_exclusiveor_4 ^ ((entries_words_words_exclusiveor_4 ^ entries_words_words_value) & entries_words_words_value_2))) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_and_2 = (entries_words_words_value_2 & entries_words_words_value_3);
+  let entries_words_words_exclusiveor_5 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 3u)] = (entries_words_words_and_2 ^ ((entries_words_words_and_2 ^ (entries_words_words_exclusiveor_5 ^ ((entries_words_words_exclusiveor_5 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ entries_words_words_value)) & entries_words_words_value_2))) & entries_words_words_value_3))) & entries_words_words_value_4));
+  let entries_words_words_exclusiveor_6 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 4u)] = ((entries_words_words_exclusiveor_6 ^ ((entries_words_words_exclusiveor_6 ^ 0xffffffffu) & entries_words_words_value_3)) & entries_words_words_value_4);
+  let entries_words_words_exclusiveor_7 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 5u)] = ((entries_words_words_exclusiveor_7 ^ ((entries_words_words_exclusiveor_7 ^ 0xffffffffu) & entries_words_words_value_3)) & entries_words_words_value_4);
+  let entries_words_words_exclusiveor_8 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 6u)] = ((entries_words_words_exclusiveor_8 ^ ((entries_words_words_exclusiveor_8 ^ 0xffffffffu) & entries_words_words_value_3)) & entries_words_words_value_4);
+  let entries_words_words_exclusiveor_9 = (entries_words_words_value ^ ((entries_words_words_value ^ 0xffffffffu) & entries_words_words_value_2));
+  (*entries_words)[((words >> 2u) + 7u)] = ((entries_words_words_exclusiveor_9 ^ ((entries_words_words_exclusiveor_9 ^ 0xffffffffu) & entries_words_words_value_3)) & entries_words_words_value_4);
   for (var bit = 0u; bit < 3u; bit += 1u) {
     let step_ = (1u << bit);
     let low = (0xffffffffu / ((1u << step_) + 1u));
     for (var word = 0u; word < 8u; word += 1u) {
       if ((word & step_) == 0u) {
-        let words_words_value_5 = (*words_2)[((words >> 2u) + word)];
-        let words_words_value_6 = (*words_2)[((words >> 2u) + (word | step_))];
-        let words_words_shiftleft = (words_words_value_6 << step_);
-        (*words_2)[((words >> 2u) + word)] = (words_words_shiftleft ^ ((words_words_shiftleft ^ words_words_value_5) & low));
-        (*words_2)[((words >> 2u) + (word | step_))] = (words_words_value_6 ^ ((words_words_value_6 ^ (words_words_value_5 >> step_)) & low));
+        let entries_words_words_value_5 = (*entries_words)[((words >> 2u) + word)];
+        let entries_words_words_value_6 = (*entries_words)[((words >> 2u) + (word | step_))];
+        let entries_words_words_shiftleft = (entries_words_words_value_6 << step_);
+        (*entries_words)[((words >> 2u) + word)] = (entries_words_words_shiftleft ^ ((entries_words_words_shiftleft ^ entries_words_words_value_5) & low));
+        (*entries_words)[((words >> 2u) + (word | step_))] = (entries_words_words_value_6 ^ ((entries_words_words_value_6 ^ (entries_words_words_value_5 >> step_)) & low));
       }
     }
   }
@@ -642,22 +642,21 @@ fn term(d: u32, da: u32, sum: u32) -> u32 {
 fn dot_term(block: u32, first: u32, quants: u32, scales: u32, span_words: ptr<function, array<u32, 36>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>) -> u32 {
   var sum: i32;
   var products: i32;
-  var unnamed: array<u32, 8>;
+  var entries: array<u32, 8>;
 
   sum = 0i;
   let group = ((first % 64u) / 16u);
   let activations = (quants + (4u * (first / 4u)));
   products = 0i;
-  let group_multiply = (group * 2u);
   for (var i = 0u; i < 4u; i += 1u) {
-    let block_group_indices = indices(block, (((group_multiply / 4u) * 4u) + i), span_words);
-    unnamed[i] = block_group_indices;
+    let block_group_indices = indices(block, ((((group * 2u) / 4u) * 4u) + i), span_words);
+    entries[i] = block_group_indices;
   }
-  look_up_words(0u, (&unnamed));
+  look_up_words(0u, (&entries));
   for (var i = 0u; i < 4u; i += 1u) {
-    let unnamed_i_value = unnamed[((((i / 2u) * 4u) + (group_multiply % 4u)) + (i % 2u))];
+    let entries_i_value = entries[((((i / 2u) * 4u) + ((group * 2u) % 4u)) + (i % 2u))];
     let activations_words_activations_value = (*activations_words)[((activations >> 2u) + i)];
-    products = (dot4I8Packed(unnamed_i_value, activations_words_activations_value) + products);
+    products = (dot4I8Packed(entries_i_value, activations_words_activations_value) + products);
   }
   let products_2 = products;
   sum = (sum + products_2);
@@ -679,7 +678,7 @@ fn span_terms(part: u32, span: u32, present: u32, quants: u32, scales: u32, term
   }
 }
 
-fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_spans(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var four: array<u32, 4>;
 
   for (var first = 0u; first < 128u; first += 4u) {
@@ -787,6 +786,7 @@ fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(64, 1, 1)
 fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
+  var chosen_id: u32;
   var items_per_job: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
@@ -833,6 +833,13 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   if (experts == 0u) {
   }
   let thread = thread_index.x;
+  if ((experts > 0u) & (jobs > 0u)) {
+    chosen_id = 0u;
+  } else {
+    chosen_id = 0u;
+  }
+  let id = chosen_id;
+  let touched_2 = (id | 0u);
   let row_bytes = ((width / 64u) * 36u);
   let matrix_stride = (rows * row_bytes);
   let group_count_x_quotient = quotient(group_count.x, jobs);
@@ -848,14 +855,16 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
     let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
     let expert = choose_expert(expert_ids_2, experts, thread, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    let expert_2 = (expert | (touched_2 & 0u));
+    if (expert_2 >= max(experts, 1u)) {
       atomicStore((&status[(status_2 >> 2u)]), 2u);
       for (var row_3 = (thread * first_items); row_3 < count; row_3 += (64u * first_items)) {
         store_element(output_2, (first_result + row_3), output_element, 0u);
       }
     } else {
-      if (((expert - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert - first_expert) * matrix_stride) + (first * row_bytes));
+      if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
+        let matrix = ((expert_2 - first_expert) * matrix_stride);
+        let start = (matrix + (first * row_bytes));
         let size = (held_experts * (rows * row_bytes));
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 8u) - 1u)));
@@ -947,7 +956,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             }
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * first_items)) {
-              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
+              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
@@ -957,7 +966,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 144u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if (matrix > 0u) {
+                  if (matrix_2 > 0u) {
                     fetch_within(0u, up_2, start_skipped_add, size, (&span));
                   } else {
                     fetch_within_2(0u, weights_2, start_skipped_add, size, (&span));
@@ -981,7 +990,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
@@ -999,7 +1008,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
                   let terms_2 = (4u * (((summed * pass_spans) * 16u) + (min(summed, 32u) * 4u)));
                   let result_row = (top + (summed * first_items));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -1008,8 +1017,10 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     chosen_first_span_choice = carried_kept_value;
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (pass_spans == 8u) {
-                    add_whole_pass(terms_2, 0u, (&totals));
+                  if (pass_spans >= 8u) {
+                    for (var first_2 = 0u; first_2 < pass_spans; first_2 += 8u) {
+                      add_whole_spans((terms_2 + (4u * (first_2 * 16u))), 0u, (&totals));
+                    }
                   } else {
                     for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
                       for (var i = 0u; i < 16u; i += 1u) {
@@ -1029,7 +1040,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     let totals_value = totals[0u];
                     total = totals_value;
                     let product = total;
-                    if ((matrix + 1u) < matrices) {
+                    if ((matrix_2 + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

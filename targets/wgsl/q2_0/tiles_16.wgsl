@@ -262,8 +262,8 @@ fn decode_row(span: u32, present: u32, share: u32, row: u32, quants_2: u32, fact
   for (var first = 0u; first < 256u; first += 16u) {
     let block = (span + ((first / 64u) * 18u));
     let quad = (((first % 64u) / 4u) + share);
-    let quants_3 = quants(block, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((quants_3 + 0x7f7f7f7fu) ^ 0x80808080u);
+    let block_quad_quants = quants(block, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((block_quad_quants + 0x7f7f7f7fu) ^ 0x80808080u);
     if ((first % 32u) == 0u) {
       let is_present = (first < present);
       let d = factor(block);
@@ -494,8 +494,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -630,8 +630,7 @@ fn q2_0_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             let present = (width - (span * 256u));
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 896u) + ((thread / 4u) * 28u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 72u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 72u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 4u) * 4u);
               let bytes = (row + offset);
               decode_row(bytes, present, (thread % 4u), half, 0u, 0u, (&quants_2), (&factors));
@@ -640,8 +639,7 @@ fn q2_0_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
             let present = (width - (span * 256u));
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 896u) + ((thread / 4u) * 28u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 72u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 72u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, present, (thread % 4u), half, 0u, 0u, (&quants_2), (&factors));

@@ -110,10 +110,10 @@ fn weight(d: u32, dmin: u32, q: u32) -> u32 {
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   let d = factor(block);
   let dmin = min_factor(block);
-  let quants_2 = quants(block, quad);
+  let packed = quants(block, quad);
   for (var i = 0u; i < 4u; i += 1u) {
-    let quants_i_shiftright = (i32((quants_2 << (24u - (8u * i)))) >> 24u);
-    let q = add(bitcast<u32>(f32((quants_i_shiftright & -256i))), bitcast<u32>(f32((quants_i_shiftright & 255i))));
+    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
+    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
     let d_dmin_weight = weight(d, dmin, q);
     (*values_words)[((values >> 2u) + i)] = d_dmin_weight;
   }
@@ -197,7 +197,6 @@ fn q5_1_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
   let thread = thread_index.x;
   let lane = (thread % 8u);
   let row_blocks = (width / 32u);
-  let row_bytes = (row_blocks * 24u);
   let all_blocks = (count * row_blocks);
   for (var first = (group_index.x * 64u); first < all_blocks; first += (group_count.x * 64u)) {
     let first_slot = (first / row_blocks);
@@ -217,7 +216,9 @@ fn q5_1_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
     for (var i = 0u; i < 2u; i += 1u) {
       let wanted_i_value = wanted[i];
       let blocks_i_value = blocks[i];
-      let block = ((table_2 + (min(wanted_i_value, (held_rows - 1u)) * row_bytes)) + (blocks_i_value * 24u));
+      let row_blocks_2 = (width / 32u);
+      let first_2 = (table_2 + (min(wanted_i_value, (held_rows - 1u)) * (row_blocks_2 * 24u)));
+      let block = (first_2 + (blocks_i_value * 24u));
       decode(block, lane, (4u * (4u * i)), (&values));
     }
     for (var i = 0u; i < 2u; i += 1u) {

@@ -148,10 +148,10 @@ fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<
   let sc = add(bitcast<u32>(f32((block_group_scale & -256i))), bitcast<u32>(f32((block_group_scale & 255i))));
   let block_group_minimum = minimum(block, group);
   let m = add(bitcast<u32>(f32((block_group_minimum & -256i))), bitcast<u32>(f32((block_group_minimum & 255i))));
-  let quants_2 = quants(block, quad);
+  let packed = quants(block, quad);
   for (var i = 0u; i < 4u; i += 1u) {
-    let quants_i_shiftright = (i32((quants_2 << (24u - (8u * i)))) >> 24u);
-    let q = add(bitcast<u32>(f32((quants_i_shiftright & -256i))), bitcast<u32>(f32((quants_i_shiftright & 255i))));
+    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
+    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
     let d_dmin_weight = weight(d, dmin, sc, m, q);
     (*values_words)[((values >> 2u) + i)] = d_dmin_weight;
   }
@@ -239,7 +239,6 @@ fn q5_k_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
   let thread = thread_index.x;
   let lane = (thread % 8u);
   let row_blocks = (width / 256u);
-  let row_bytes = (row_blocks * 176u);
   let all_blocks = (count * row_blocks);
   for (var first = (group_index.x * 32u); first < all_blocks; first += (group_count.x * 32u)) {
     let first_slot = (first / row_blocks);
@@ -253,7 +252,9 @@ fn q5_k_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(w
     }
     let wanted_value = wanted[0u];
     let blocks_value = blocks[0u];
-    let block = ((table_2 + (min(wanted_value, (held_rows - 1u)) * row_bytes)) + (blocks_value * 176u));
+    let row_blocks_2 = (width / 256u);
+    let first_2 = (table_2 + (min(wanted_value, (held_rows - 1u)) * (row_blocks_2 * 176u)));
+    let block = (first_2 + (blocks_value * 176u));
     for (var line = 0u; line < 8u; line += 1u) {
       decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
     }

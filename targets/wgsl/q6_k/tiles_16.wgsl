@@ -209,23 +209,11 @@ fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, star
   stage_batch_2((to_2 + 3840u), up_2, size, ((start + (min((lower + row), last) * row_stride)) + step_multiply), 210u, thread_modulo, 4u);
 }
 
-fn load_bytes_3(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
-  return ((encoded_from_value >> shift) & 255u);
-}
-
-fn scale(block: u32, group: u32) -> i32 {
-  let scales = (block + 192u);
-  let scales_group_load_bytes = load_bytes_3((scales + group));
-  return (i32((scales_group_load_bytes << 24u)) >> 24u);
-}
-
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
   return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
 }
 
-fn load_bytes_4(from_: u32) -> u32 {
+fn load_bytes_3(from_: u32) -> u32 {
   let shift = (((from_ & 15u) % 4u) * 8u);
   let encoded_from_value = encoded[(from_ >> 2u)];
   let encoded_from_value_2 = encoded[((from_ + 3u) >> 2u)];
@@ -238,16 +226,28 @@ fn nibbles(word: u32, half: u32) -> u32 {
 }
 
 fn bit_pairs(bytes: u32, quad: u32) -> u32 {
-  let bytes_quad_load_bytes = load_bytes_4((bytes + (((quad / 32u) * 32u) + ((quad % 8u) * 4u))));
+  let bytes_quad_load_bytes = load_bytes_3((bytes + (((quad / 32u) * 32u) + ((quad % 8u) * 4u))));
   return ((bytes_quad_load_bytes >> (((quad / 8u) % 4u) * 2u)) & 0x3030303u);
 }
 
 fn quants(block: u32, quad: u32) -> u32 {
   let qh = (block + 128u);
-  let block_quad_load_bytes = load_bytes_4((block + (((quad / 32u) * 64u) + ((quad % 16u) * 4u))));
+  let block_quad_load_bytes = load_bytes_3((block + (((quad / 32u) * 64u) + ((quad % 16u) * 4u))));
   let low = nibbles(block_quad_load_bytes, ((quad / 16u) % 2u));
   let qh_quad_bit_pairs = bit_pairs(qh, quad);
   return (low | (qh_quad_bit_pairs << 4u));
+}
+
+fn load_bytes_4(from_: u32) -> u32 {
+  let shift = (((from_ & 15u) % 4u) * 8u);
+  let encoded_from_value = encoded[(from_ >> 2u)];
+  return ((encoded_from_value >> shift) & 255u);
+}
+
+fn scale(block: u32, group: u32) -> i32 {
+  let scales = (block + 192u);
+  let scales_group_load_bytes = load_bytes_4((scales + group));
+  return (i32((scales_group_load_bytes << 24u)) >> 24u);
 }
 
 fn load_bytes_5(from_: u32) -> u32 {
@@ -287,11 +287,10 @@ fn decode_row(span: u32, share: u32, row: u32, quants_2: u32, factors: u32, scal
     let block = (span + ((first / 256u) * 210u));
     let group = ((first % 256u) / 16u);
     let quad = (((first % 256u) / 4u) + share);
+    let block_quad_quants = quants(block, quad);
+    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((block_quad_quants + 0x60606060u) ^ 0x80808080u);
     let sc = scale(block, group);
-    let quants_3 = quants(block, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = ((quants_3 + 0x60606060u) ^ 0x80808080u);
-    let bits = u32(sc);
-    (*scales_words)[((scales >> 2u) + (((first / 16u) * 2u) + row))] = bits;
+    (*scales_words)[((scales >> 2u) + (((first / 16u) * 2u) + row))] = u32(sc);
     if ((first % 256u) == 0u) {
       let d = factor(block);
       (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
@@ -518,8 +517,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -658,8 +657,7 @@ fn q6_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
           if (((skews | row_bytes) % 2u) == 0u) {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 960u) + ((thread / 4u) * 60u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 210u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 210u));
               let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 2u) * 2u);
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
@@ -667,8 +665,7 @@ fn q6_k_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
               let row = (4u * ((half * 960u) + ((thread / 4u) * 60u)));
-              let row_2 = (select(lower, upper, (half == 0u)) + (thread / 4u));
-              let start_2 = ((start + (min(row_2, last) * row_bytes)) + (span * 210u));
+              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 210u));
               let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
               let bytes = (row + offset);
               decode_row(bytes, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));

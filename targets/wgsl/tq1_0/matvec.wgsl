@@ -110,8 +110,8 @@ fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
   } else {
     let value_element_narrow = narrow(value, element);
     let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 2u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), (0xffff0000u >> output_index_multiply));
+    let output_index_multiply = ((output_index_add & 3u) * 8u);
+    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
     let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
@@ -633,10 +633,10 @@ fn span_terms(part: u32, span: u32, quants_2: u32, scales: u32, sums: u32, terms
   (*made_words)[((terms_2 >> 2u) + part)] = value;
 }
 
-fn add_whole_pass(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
+fn add_whole_spans(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var four: array<u32, 4>;
 
-  for (var first = 0u; first < 16u; first += 4u) {
+  for (var first = 0u; first < 8u; first += 4u) {
     let terms_first_shiftright = ((terms_2 + (4u * first)) >> 2u);
     let terms_first_value = terms[terms_first_shiftright];
     let terms_first_value_2 = terms[(terms_first_shiftright + 1u)];
@@ -745,6 +745,7 @@ fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
 
 @compute @workgroup_size(256, 1, 1)
 fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>) {
+  var chosen_id: u32;
   var items_per_job: u32;
   var gate: array<u32, 1>;
   var chosen_most: u32;
@@ -791,6 +792,13 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   if (experts == 0u) {
   }
   let thread = thread_index.x;
+  if ((experts > 0u) & (jobs > 0u)) {
+    chosen_id = 0u;
+  } else {
+    chosen_id = 0u;
+  }
+  let id = chosen_id;
+  let touched_2 = (id | 0u);
   let row_bytes = ((width / 256u) * 54u);
   let matrix_stride = (rows * row_bytes);
   let group_count_x_quotient = quotient(group_count.x, jobs);
@@ -806,14 +814,16 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
     let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
     let expert = choose_expert(expert_ids_2, experts, thread, job, jobs);
-    if (expert >= max(experts, 1u)) {
+    let expert_2 = (expert | (touched_2 & 0u));
+    if (expert_2 >= max(experts, 1u)) {
       atomicStore((&status[(status_2 >> 2u)]), 2u);
       for (var row_3 = (thread * first_items); row_3 < count; row_3 += (256u * first_items)) {
         store_element(output_2, (first_result + row_3), output_element, 0u);
       }
     } else {
-      if (((expert - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert - first_expert) * matrix_stride) + (first * row_bytes));
+      if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
+        let matrix = ((expert_2 - first_expert) * matrix_stride);
+        let start = (matrix + (first * row_bytes));
         let size = (held_experts * (rows * row_bytes));
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
@@ -903,7 +913,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             }
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * first_items)) {
-              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
+              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = min((top + (tile_rows * first_items)), end);
@@ -913,7 +923,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 54u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if (matrix > 0u) {
+                  if (matrix_2 > 0u) {
                     fetch_within(0u, up_2, start_skipped_add, size, (&span));
                   } else {
                     fetch_within_2(0u, weights_2, start_skipped_add, size, (&span));
@@ -935,7 +945,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
                     workgroupBarrier();
                   }
                   let made_value_2 = made[0u];
@@ -946,7 +956,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
                   let terms_2 = (4u * ((summed * pass_spans) + (min(summed, 32u) * 4u)));
                   let result_row = (top + (summed * first_items));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -955,8 +965,10 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     chosen_first_span_choice = carried_kept_value;
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (pass_spans == 16u) {
-                    add_whole_pass(terms_2, 0u, (&totals));
+                  if (pass_spans >= 8u) {
+                    for (var first_2 = 0u; first_2 < pass_spans; first_2 += 8u) {
+                      add_whole_spans((terms_2 + (4u * first_2)), 0u, (&totals));
+                    }
                   } else {
                     for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
                       let totals_value = totals[0u];
@@ -973,7 +985,7 @@ fn tq1_0_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     let totals_value = totals[0u];
                     total = totals_value;
                     let product = total;
-                    if ((matrix + 1u) < matrices) {
+                    if ((matrix_2 + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

@@ -281,45 +281,6 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   }
 }
 
-fn quantise_round(thread: u32, row: u32, element: u32, width: u32, first: u32, peaks_2: u32, records_2: u32) {
-  var values: array<u32, 16>;
-  var block_peaks: array<u32, 1>;
-  var unsigned: u32;
-  var signed: i32;
-  var peak: u32;
-
-  load_round(thread, row, element, width, first, 0u, (&values));
-  find_peaks(thread, 0u, peaks_2, (&values));
-  workgroupBarrier();
-  let block = (peaks_2 + (4u * ((thread / 16u) * 16u)));
-  unsigned = 0x80000000u;
-  signed = 0i;
-  for (var i = 0u; i < 16u; i += 1u) {
-    let peaks_block_value = peaks[((block >> 2u) + i)];
-    unsigned = max(unsigned, peaks_block_value);
-    let peaks_block_value_2 = peaks[((block >> 2u) + i)];
-    signed = max(signed, i32(peaks_block_value_2));
-  }
-  let unsigned_subtract = (unsigned - 0x80000000u);
-  let signed_value = u32(signed);
-  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
-  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
-    peak = 0u;
-    for (var i = 0u; i < 16u; i += 1u) {
-      let value = peaks[((block >> 2u) + i)];
-      let value_magnitude = magnitude(value);
-      let peak_magnitude = magnitude(peak);
-      let peak_value_less = less(peak_magnitude, value_magnitude);
-      peak = select(peak, value, peak_value_less);
-    }
-  }
-  block_peaks[0u] = peak;
-  let record = (records_2 + (4u * ((thread / 16u) * 100u)));
-  let block_peaks_value = block_peaks[0u];
-  quantise_piece(0u, block_peaks_value, record, (thread % 16u), (&values));
-  workgroupBarrier();
-}
-
 fn digits(sums: u32, index: u32) -> u32 {
   var word: u32;
 
@@ -333,6 +294,12 @@ fn digits(sums: u32, index: u32) -> u32 {
 
 @compute @workgroup_size(128, 1, 1)
 fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
+  var values: array<u32, 16>;
+  var block_peaks: array<u32, 1>;
+  var unsigned: u32;
+  var signed: i32;
+  var peak: u32;
+
   let input_2 = parameters.input;
   let output_2 = parameters.output;
   let input_stride = parameters.input_stride;
@@ -350,16 +317,47 @@ fn quantise_q8_k(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
     let first = ((round_ % rounds) * 8u);
     if (rows <= 16u) {
     }
-    quantise_round(thread, (input_2 + (row * input_stride)), input_element, width, first, 0u, 0u);
-    for (var word = thread; word < 64u; word += 128u) {
-      let record = (4u * ((word / 8u) * 100u));
-      let record_word_digits = digits((record + 320u), (word % 8u));
-      records[((record >> 2u) + (72u + (word % 8u)))] = record_word_digits;
+    load_round(thread, (input_2 + (row * input_stride)), input_element, width, first, 0u, (&values));
+    let piece = thread_index.x;
+    let width_divide = ((width + 255u) / 256u);
+    let first_divide = ((first * 256u) / 256u);
+    find_peaks(piece, 0u, 0u, (&values));
+    workgroupBarrier();
+    let block = (4u * ((piece / 16u) * 16u));
+    unsigned = 0x80000000u;
+    signed = 0i;
+    for (var i = 0u; i < 16u; i += 1u) {
+      let peaks_block_value = peaks[((block >> 2u) + i)];
+      unsigned = max(unsigned, peaks_block_value);
+      let peaks_block_value_2 = peaks[((block >> 2u) + i)];
+      signed = max(signed, i32(peaks_block_value_2));
+    }
+    let unsigned_subtract = (unsigned - 0x80000000u);
+    let signed_value = u32(signed);
+    peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
+    if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+      peak = 0u;
+      for (var i = 0u; i < 16u; i += 1u) {
+        let value = peaks[((block >> 2u) + i)];
+        let value_magnitude = magnitude(value);
+        let peak_magnitude = magnitude(peak);
+        let peak_value_less = less(peak_magnitude, value_magnitude);
+        peak = select(peak, value, peak_value_less);
+      }
+    }
+    block_peaks[0u] = peak;
+    let record = (4u * ((piece / 16u) * 100u));
+    let block_peaks_value = block_peaks[0u];
+    quantise_piece(0u, block_peaks_value, record, (piece % 16u), (&values));
+    workgroupBarrier();
+    for (var word = piece; word < 64u; word += 128u) {
+      let record_2 = (4u * ((word / 8u) * 100u));
+      let record_word_digits = digits((record_2 + 320u), (word % 8u));
+      records[((record_2 >> 2u) + (72u + (word % 8u)))] = record_word_digits;
     }
     workgroupBarrier();
-    let target_ = (output_2 + (4u * (((row * spans) + first) * 96u)));
-    let words = (min(8u, (spans - first)) * 96u);
-    for (var word = (4u * thread); word < words; word += 512u) {
+    let target_ = (output_2 + (4u * (((row * width_divide) + first_divide) * 96u)));
+    for (var word = (4u * piece); word < (min(8u, (width_divide - first_divide)) * 96u); word += 512u) {
       let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
       let records_word_value = records[word_shiftright];
       let records_word_value_2 = records[(word_shiftright + 1u)];
