@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs the examples as a user would: examples.sh [rust-engine|own|vulkan|cpu|cuda|hip|metal|tenstorrent]...
+# Builds and runs the examples as a user would: examples.sh [rust-engine|own|more-formats|vulkan|cpu|cuda|hip|metal|tenstorrent]...
 # `cargo test --workspace` runs examples/llama, on a tiny model.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
@@ -60,6 +60,17 @@ example_own() {
   run own-format gen --codec q3 --out q3
   run own-format verify --codec q3 --device vulkan
   run own-kernel energy vulkan q4_k iq1_s mxfp4
+  run rms-norm norm cpu >on-cpu
+  run rms-norm norm-again vulkan | diff - on-cpu
+}
+
+example_more-formats() {
+  local own=(--codec iq4_ks --codec iq5_k --codec iq2_kt --codec mlx_affine_4)
+  run more-formats gen --out more "${own[@]}"
+  run more-formats verify --device cpu-jit "${own[@]}"
+  run more-formats verify --device cuda-host --codec iq4_ks
+  run more-formats verify --device vulkan --baseline --codec mlx_affine_4
+  PATH=$TOOLS/py/bin:$PATH cargo test --quiet --manifest-path "$repository/Cargo.toml" --workspace --features llvm --test authors -- --ignored
 }
 
 example_vulkan() {
@@ -70,7 +81,7 @@ example_vulkan() {
   vendor vulkan-baseline --codec q4_k,iq4_nl --op gather,matmul,matmul-ggml --loads bytewise
   build vulkan-baseline -DQUANTLOOM_LINK_VULKAN=ON
   run_engine vulkan-baseline
-  vendor vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul,layer
+  vendor vulkan-matrix --codec q4_k,iq4_nl --op gather,matmul
   build vulkan-matrix -DVulkan_INCLUDE_DIR="$QUANTLOOM_VULKAN_HEADERS"
   VK_ICD_FILENAMES=$QUANTLOOM_SECOND_LAVAPIPE run_engine vulkan-matrix
 }
@@ -127,7 +138,7 @@ example_tenstorrent() {
   echo "NOT RUN: the Tenstorrent engine was built, but its self-tests are too long for the simulator"
 }
 
-[ $# -gt 0 ] || set -- rust-engine own vulkan cpu cuda hip metal tenstorrent
+[ $# -gt 0 ] || set -- rust-engine own more-formats vulkan cpu cuda hip metal tenstorrent
 for name; do
   echo "== example: $name"
   SECONDS=0

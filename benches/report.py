@@ -146,6 +146,7 @@ def main() -> None:
         f"\n## On the H100\n\n{summary(times)}\n"
         "Microseconds, quantloom / ggml. The last column is the time of `read-N` as a share of `matvec-N`'s,\n"
         f"for 4,096, 14,336 and 131,072 rows.\n\n{by_format(times)}"
+        f"\nEncoding:\n\n{summary(read(ROOT / 'benches/h100-encode.csv'))}"
         f"\n## Vulkan on the H100\n\n{on_vulkan(times)}"
         f"\n## On the CPU\n\n{on_cpus()}"
     )

@@ -92,7 +92,7 @@ fn vnni_passes_behind_a_shim() {
     if !Isa::Avx2.is_available() {
         return common::not_run("the shim for VNNI", "it needs AVX2");
     }
-    for routine in sample().into_iter().filter(|routine| !matches!(routine, Routine::Gather(_))) {
+    for routine in sample().into_iter().filter(has_dot) {
         let shimmed = edited(program(routine, Isa::AvxVnni), |text| {
             assert!(text.contains(VNNI), "{}", routine.name());
             let kept = text.lines().filter(|line| !(line.starts_with("declare") && line.contains(VNNI)));
@@ -136,7 +136,7 @@ fn each_instruction_set_has_its_dot_and_fuses_nothing() {
         {
             let Some(listing) = disassembly(program(routine, isa)) else { return };
             assert!(!is_inexact(&listing), "{} for {isa:?}", routine.name());
-            assert_eq!(listing.contains(dot), !matches!(routine, Routine::Gather(_)), "{} for {isa:?}", routine.name());
+            assert_eq!(listing.contains(dot), has_dot(&routine), "{} for {isa:?}", routine.name());
         }
         let allow_fusion = |text: &str| text.replace("= fmul", "= fmul contract").replace("= fadd", "= fadd contract");
         assert!(
@@ -204,4 +204,8 @@ fn a_cpu_target_is_objects_and_a_header_or_else_names_its_feature() {
     let object = tree.file("cpu-neon/q4_0/matvec.o").unwrap();
     assert!(String::from_utf8_lossy(object).contains("acme_q4_0_matvec"));
     assert!(tree.file("cpu-neon/acme_quantloom.h").is_some());
+}
+
+fn has_dot(routine: &Routine) -> bool {
+    !matches!(routine, Routine::Gather(_) | Routine::Encode(_))
 }

@@ -96,7 +96,7 @@ fn an_error_names_its_cause_and_changes_no_file() {
         ("gather cut.gguf activations --ids 0", 1, "truncated"),
         ("gather pointer.gguf token_embd.weight --ids 0", 1, "LFS"),
         ("gather model.gguf token_embed.weight --ids 0", 1, "token_embd.weight"),
-        ("gather model.gguf norm --ids 0", 1, "not a quantised format"),
+        ("matmul model.gguf norm --input x32.npy", 1, "not a quantised format"),
         ("gather model.gguf token_embd.weight --ids 1,4", 1, "id 4 is out of range"),
         ("gather model.gguf token_embd.weight --ids -1", 1, "id -1 is out of range"),
         ("matmul model.gguf token_embd.weight --input x48.npy", 1, "48"),

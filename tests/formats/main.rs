@@ -13,6 +13,7 @@ mod invariance;
 mod own;
 mod quantisers;
 mod surroundings;
+mod tuned;
 
 use quantloom::runtime::{Activations, Device, DeviceKind, Element, Matmul, Product};
 
