@@ -102,7 +102,18 @@ fn random_call(routine: Routine, random: &mut SmallRng) -> Trial {
         pool_tokens: 2,
         extras: Extras::NONE,
     };
-    if routine.form() == Some(Form::Layer) { as_layer(trial, random) } else { trial }
+    match routine {
+        Routine::Encode(_) => as_encode(trial, random),
+        _ if routine.form() == Some(Form::Layer) => as_layer(trial, random),
+        _ => trial,
+    }
+}
+
+/// `trial`, with each row at most once. Its ids are five apart.
+fn as_encode(trial: Trial, random: &mut SmallRng) -> Trial {
+    let (Tensor { rows, held, .. }, id_words) = (trial.tensor, random.random_range(0..3));
+    let all = if held > 0 { held } else { rows - trial.tensor.first };
+    Trial { id_words, count: if id_words > 0 { trial.count.min(rows.div_ceil(5)) } else { all }, ..trial }
 }
 
 /// `trial`, with any of what only a layer has.

@@ -133,7 +133,7 @@ fn the_formats_keep_their_enumerators() {
         assert!(header.contains(&format!("QUANTLOOM_FORMAT_{name} = {number},")), "{name}");
     }
     let numbers: std::collections::HashSet<_> = quantloom_codecs::ENUMERATORS.iter().collect();
-    assert_eq!(numbers.len(), quantloom::BUILT_IN.len());
+    assert_eq!(numbers.len(), quantloom::BUILT_IN.len() + quantloom::FLOATS.len());
 }
 
 #[test]

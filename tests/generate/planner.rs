@@ -75,10 +75,13 @@ impl Draw {
     }
 }
 
-/// One format's kernels on a target: its gather, and those of a bare product and of a layer.
+/// One format's kernels on a target: its gather and encoder, and those of a bare product and of a layer.
 struct Kernels {
     codec: Codec,
+    /// The format's, but perhaps with a header.
+    blocks: plan::Blocks,
     gather: Built,
+    encode: Option<Built>,
     products: [Vec<Built>; 2],
     /// The position of one that fails to load: the quantiser's, or the sort's.
     failed: Option<usize>,
@@ -93,7 +96,9 @@ impl Kernels {
                 [Routine::required(operation, codec).unwrap(), Routine::optional(operation, codec, &machine)];
             routines.concat().into_iter().map(build).collect()
         });
-        Self { codec, gather: build(Routine::Gather(codec)), products, failed: None }
+        let (gather, encode) =
+            (build(Routine::Gather(codec)), codec.can_encode().then(|| build(Routine::Encode(codec))));
+        Self { codec, blocks: codec.blocks(), gather, encode, products, failed: None }
     }
 
     fn records(&self) -> usize {
@@ -103,11 +108,13 @@ impl Kernels {
     /// As `planner.cpp` reads them.
     fn describe(&self) -> String {
         let mut text = format!(
-            "{} {} {} {}",
+            "{} {} {} {} {} {}",
             self.codec.block_weights(),
             self.codec.block_bytes(),
+            self.blocks.header,
             self.records(),
-            describe(&self.gather)
+            describe(&self.gather),
+            self.encode.as_ref().map_or("none".into(), describe)
         );
         for kernels in &self.products {
             for place in 0..kernels.len().max(3) {
@@ -126,7 +133,7 @@ impl Kernels {
 
     fn products<'a>(&'a self, form: usize, tiles: &'a [Vec<&'a Built>; 2]) -> Products<'a, &'a Built> {
         let get = |place| self.products[form].get(place).filter(|_| self.failed != Some(place));
-        self.codec.products(get(0), &self.products[form][1], get(2), &tiles[form])
+        Products { blocks: self.blocks, ..self.codec.products(get(0), &self.products[form][1], get(2), &tiles[form]) }
     }
 }
 
@@ -195,8 +202,16 @@ impl Draw {
         let (count, words, element) = (self.size(&TOKENS, 5000), self.among(&[0, 1, 2]), self.element());
         let call = plan::Gather { table, ids: [Ids::All, Ids::I32(count), Ids::I64(count)][words], element };
         let Tensor { rows, width, experts, first, held } = table;
-        let plan = plan::gather(limits, &kernels.codec.blocks(), &kernels.gather, &call);
+        let plan = plan::gather(limits, &kernels.blocks, &kernels.gather, &call);
         (vec![rows, width, experts, first, held, words as u64, count, element as u64], printed(&plan))
+    }
+
+    fn encode(&mut self, limits: &Limits, table: Tensor, blocks: &plan::Blocks, kernel: &Built) -> (Vec<u64>, String) {
+        let (count, words, input) = (self.size(&TOKENS, 5000), self.among(&[0, 1, 2]), self.rows(table.width));
+        let call = plan::Encode { table, ids: [Ids::All, Ids::I32(count), Ids::I64(count)][words], input };
+        let Tensor { rows, width, experts, first, held } = table;
+        let numbers = vec![rows, width, experts, first, held, words as u64, count, input.element as u64, input.stride];
+        (numbers, printed(&plan::encode(limits, blocks, kernel, &call)))
     }
 
     fn matmul(&mut self, limits: &Limits, weights: Tensor, kernels: &Products<&Built>) -> (Vec<u64>, String) {
@@ -353,9 +368,12 @@ fn write_calls(
         if bytes / limits.max_buffer > 50 {
             continue;
         }
-        let (numbers, answer) = match word {
-            "gather" => draw.gather(&limits, tensor, &formats[0]),
-            "matmul" => draw.matmul(&limits, tensor, &formats[0].products(0, &tiles[0])),
+        let encoder = formats[0].encode.as_ref().filter(|_| word == "gather" && draw.one_in(2));
+        let word = if encoder.is_some() { "encode" } else { word };
+        let (numbers, answer) = match (word, encoder) {
+            (_, Some(kernel)) => draw.encode(&limits, tensor, &formats[0].blocks, kernel),
+            ("gather", _) => draw.gather(&limits, tensor, &formats[0]),
+            ("matmul", _) => draw.matmul(&limits, tensor, &formats[0].products(0, &tiles[0])),
             _ => draw.layer(
                 &limits,
                 tensor,
@@ -393,6 +411,7 @@ fn the_c_launcher_plans_as_the_runtime_does() {
     for &target in Target::ALL {
         for (first, second, order) in [("Q4_K", "Q6_K", Order::Serial), ("IQ4_NL", "Q4_K", Order::Ggml)] {
             let mut formats = [first, second].map(|name| Kernels::new(target, name, order));
+            formats[0].blocks.header = if formats[0].encode.is_none() { draw.among(&[0, 4]) } else { 0 };
             for (failed, calls) in [(None, CALLS), (Some(0), CALLS / 10), (Some(2), CALLS / 10)] {
                 formats.iter_mut().for_each(|kernels| kernels.failed = failed);
                 wanted.extend(write_calls(&mut script, &mut draw, target, &formats, calls));
@@ -409,6 +428,7 @@ fn the_c_launcher_plans_as_the_runtime_does() {
     assert_eq!(got.lines().count(), wanted.len());
     let kernels = [
         "gather",
+        "encode",
         "k_layer_matvec_ggml",
         "tiles_8",
         "layer_tiles_16",

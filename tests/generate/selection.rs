@@ -13,7 +13,7 @@ use crate::review::packed;
 fn the_default_tree_has_every_kernel_and_is_small() {
     let tree = Generator::new().generate().unwrap();
     for target in Target::defaults() {
-        let routines = Routine::on(&target.machine(), BUILT_IN);
+        let routines = Routine::on(&target.machine(), &[BUILT_IN, quantloom::FLOATS].concat());
         let wanted: BTreeSet<_> = routines.iter().map(Routine::name).collect();
         let mut entries = BTreeSet::new();
         for (path, json) in tree.files().filter(|(path, _)| path.starts_with(&format!("{target}/"))) {
@@ -29,7 +29,7 @@ fn the_default_tree_has_every_kernel_and_is_small() {
                     || (target == Target::Metal && entry.contains("_tiles_"));
                 assert_eq!(
                     kernel["hardware_dot"],
-                    has_dot && !entry.ends_with("_gather") && !entry.ends_with("_sort"),
+                    has_dot && !["_gather", "_sort", "_encode"].iter().any(|end| entry.ends_with(end)),
                     "{entry} on {target}"
                 );
                 entries.insert(entry.to_owned());

@@ -7,7 +7,7 @@ use crate::assert_points_at;
 enum Mistake {
     None,
     WritesAnInput,
-    ReadsAnOutput,
+    FetchesAnOutput,
     CopiesThreeWords,
     SharesInAFunction,
     AsksForItsPlaceInAFunction,
@@ -49,7 +49,7 @@ fn faulty(mistake: &Mistake, input: Array<u32>, mut output: Array<u32>, count: u
     match mistake {
         Mistake::None => output.copy(input, 4),
         Mistake::WritesAnInput => input.store(0, count), // mark an output parameter `mut`
-        Mistake::ReadsAnOutput => output.store(0, output[1]), // an output cannot be read
+        Mistake::FetchesAnOutput => local::<u32>(1).fetch(output.bytes(), 4), // an output is not fetched
         Mistake::CopiesThreeWords => output.copy(input, 3), // a copy moves 1, 2 or 4 words
         Mistake::SharesInAFunction => output.store(0, scratch(count)),
         Mistake::AsksForItsPlaceInAFunction => output.store(0, neighbour(count)),
@@ -71,7 +71,7 @@ fn each_mistake_is_named_at_its_line() {
     faulty(&Mistake::None).unwrap();
     let cases = [
         (Mistake::WritesAnInput, "mark an output parameter `mut`"),
-        (Mistake::ReadsAnOutput, "an output cannot be read"),
+        (Mistake::FetchesAnOutput, "an output is not fetched"),
         (Mistake::CopiesThreeWords, "a copy moves 1, 2 or 4 words"),
         (Mistake::SharesInAFunction, "shared memory is declared in the kernel"),
         (Mistake::AsksForItsPlaceInAFunction, "learns its place in the grid from a parameter"),

@@ -51,7 +51,7 @@ fn program(routine: Routine, target: Target) -> Program {
 }
 
 fn multiplies(routine: Routine) -> bool {
-    !matches!(routine, Routine::Gather(_) | Routine::Quantise(_))
+    !matches!(routine, Routine::Gather(_) | Routine::Encode(_) | Routine::Quantise(_))
 }
 
 /// A small kernel that multiplies and adds floats, for showing that a check can fail.

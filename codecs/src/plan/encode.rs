@@ -9,8 +9,8 @@ use super::launch::{Argument, Buffer, Launch, Plan};
 /// Plans encoding: a launch for each part of the table that fits a binding. The table is [`Buffer::Output`].
 pub fn encode<K: Kernel>(limits: &Limits, blocks: &Blocks, kernel: K, call: &Encode) -> Result<Plan<K>, Error> {
     let Encode { table, ids, input } = *call;
-    let parts = parts(limits, blocks, &table, ids)?;
     input.check(table.width, "values")?;
+    let parts = parts(limits, blocks, &table, ids)?;
     let launch = |part: Part| {
         let skipped = if ids == Ids::All { part.first.saturating_mul(input.stride_bytes(2, table.width)) } else { 0 };
         let rows = Buffer::Input.first(input.extent(part.count, table.width), 1).at(skipped);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use quantloom_dsl::ir::{
-    Access, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
+    Access, Binary, Block, Function, FunctionId, Op, Operand, Signal, StatementKind, Type, ValueId, Width,
 };
 use rspirv::spirv::{self, FunctionControl, LoopControl, MemorySemantics, Scope, SelectionControl, StorageClass, Word};
 
@@ -252,8 +252,14 @@ impl Writer<'_, '_> {
                 self.module.unary(op, ty, a)
             }
             Op::Binary(op, a, b) => {
-                let [left, right] = [a, b].map(|operand| self.get(operand));
-                self.module.binary(op, function.type_of(a), left, right)
+                let [left, right] = [a, b].map(|operand| match operand {
+                    // Without float controls, a driver takes a product with a zero that it can see for +0.
+                    Operand::Constant(Type::F32, bits) if op == Binary::Multiply && bits as u32 & !(1 << 31) == 0 => {
+                        self.module.hidden_float(bits as u32)
+                    }
+                    _ => Ok(self.get(operand)),
+                });
+                self.module.binary(op, function.type_of(a), left?, right?)
             }
             Op::Ternary(op, a, b, c) => {
                 let operands = [a, b, c].map(|operand| self.get(operand));

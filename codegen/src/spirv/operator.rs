@@ -56,6 +56,13 @@ impl Module<'_> {
         })
     }
 
+    /// The float with these `bits`, which a driver cannot see before the launch.
+    pub(super) fn hidden_float(&mut self, bits: u32) -> Built {
+        let bits = self.number(bits);
+        let bits = self.unary(Unary::Opaque, Type::U32, bits)?;
+        self.instruction(Op::Bitcast, self.float, &[bits])
+    }
+
     pub(super) fn unary(&mut self, op: Unary, ty: Type, a: Word) -> Built {
         let op = match (op, ty) {
             (Unary::Negate, Type::F32) => {

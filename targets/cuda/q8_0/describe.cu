@@ -21,7 +21,7 @@ namespace quantloom_launcher {
 
 static const Answer answers_q8_0_gather[] = {{75, 0x7a90c52e61d626d0}, {76, 0xee85a16f1857c12c}, {77, 0x65908fc0de25e9c5}, {78, 0x5e7ff2c8376009e7}, {79, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
-    "q8_0_gather", "q8_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
+    "q8_0_gather", "q8_0/gather.cu", "iioouuuuuuu", 128, 0, 8, 4096, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 

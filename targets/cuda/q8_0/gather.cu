@@ -53,17 +53,17 @@ QL_FUNCTION void gather(
   for (usize first = usize(place.group_index) * 128; first < all_blocks; first += usize(place.group_count) * 128) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
-    QL_REGISTERS(wanted, 4);
-    QL_REGISTERS(blocks, 4);
+    QL_REGISTERS(wanted, 8);
+    QL_REGISTERS(blocks, 8);
     QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      const u32 position = start + i * 32;
+    for (u32 i = 0; i < 8; ++i) {
+      const u32 position = start + i * 16;
       store(wanted, i, min(first_slot + position / row_blocks, count - 1));
       store(blocks, i, position % row_blocks);
     }
     if (id_words > 0) {
       QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      for (u32 i = 0; i < 8; ++i) {
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
     }
@@ -75,17 +75,17 @@ QL_FUNCTION void gather(
         prefetch(table + usize(row) * row_bytes, min(row_blocks * 34, 0x10000u));
       }
     }
-    QL_REGISTERS(values, 16);
+    QL_REGISTERS(values, 32);
     QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    for (u32 i = 0; i < 8; ++i) {
       const u32 row_blocks_2 = width / 32;
       const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 34);
       const auto block = first_2 + load<u32>(blocks, i) * 34;
       decode(block, lane, values + 4 * (4 * i));
     }
     QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
-      const usize block = first + usize(i * 32 + thread_ / 8);
+    for (u32 i = 0; i < 8; ++i) {
+      const usize block = first + usize(i * 16 + thread_ / 8);
       const usize quad = block * 8 + usize(lane);
       if (block < all_blocks) {
         if (load<u32>(wanted, i) < held_rows) {
@@ -104,7 +104,7 @@ QL_FUNCTION void gather(
 
 }}}  // namespace quantloom::q8_0::gather_kernel
 
-extern "C" __global__ void __launch_bounds__(256, 4) q8_0_gather(
+extern "C" __global__ void __launch_bounds__(128, 8) q8_0_gather(
     const unsigned char* table,
     const unsigned char* ids,
     unsigned char* output,

@@ -13,6 +13,7 @@ namespace quantloom_launcher {
 extern const Format format_q8_0;
 static Format formats[2];
 const Format* const FORMATS[] = {&formats[0], &formats[1], nullptr};
+const Trial TRIALS[] = {{}};
 static Device* opened;
 
 struct Printer final : Device {
@@ -84,7 +85,8 @@ static const Kernel* read_kernel(const Kernel& model) {
 
 static void read_format(Format& format, quantloom_format id) {
   const Format& model = format_q8_0;
-  format = {id, "", number<uint32_t>(), number<uint32_t>(), number<quantloom_records>(), {}, "", read_kernel(*model.gather), {}};
+  format = {id, "", number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), {}, number<quantloom_records>(), {}, "",
+            read_kernel(*model.gather), read_kernel(*model.encode), {}};
   for (const int operation : {QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) {
     const Products& like = model.products[operation - 1];
     Products& products = format.products[operation - 1] = {read_kernel(*like.quantise), read_kernel(*like.matvec), read_kernel(*like.sort), {}};
@@ -97,6 +99,13 @@ static quantloom_tensor read_tensor() { return {formats[0].id, named("Weights", 
 static quantloom_error gather(quantloom_context* context) {
   const quantloom_gather_args args = {read_tensor(), number<quantloom_ids>(), named("Ids"), number(), named("Output", 0), number<quantloom_element>(), named("Status")};
   return quantloom_gather(context, nullptr, &args);
+}
+
+static quantloom_error encode(quantloom_context* context) {
+  quantloom_encode_args args = {sizeof args, read_tensor(), number<quantloom_ids>(), named("Ids"), number(), named("Input"),
+                                number<quantloom_element>(), number(), named("Status")};
+  args.table.data = named("Output", 0);
+  return quantloom_encode(context, nullptr, &args);
 }
 
 static quantloom_error matmul(quantloom_context* context) {
@@ -117,7 +126,7 @@ static quantloom_error layer(quantloom_context* context) {
   quantloom_weights tensors[3];
   const auto count = number<uint32_t>();
   for (uint32_t i = 0; i < count; ++i) {
-    tensors[i] = {sizeof *tensors, formats[number()].id, named("Weights", i), number(), number(), number(), {}, {}, 0, 0, named("Output", i), number()};
+    tensors[i] = {sizeof *tensors, formats[number()].id, named("Weights", i), number(), number(), number(), {}, {}, 0, 0, named("Output", i), number(), {}};
     const uint64_t scale = number(), bias = number();
     if (scale) tensors[i].scale = named("Scale", i);
     if (bias) tensors[i].bias = named("Bias", i);
@@ -152,12 +161,12 @@ int main() {
       read_format(formats[0], QUANTLOOM_FORMAT_Q8_0);
       read_format(formats[1], QUANTLOOM_FORMAT_Q4_0);
       for (const Format& format : formats) {
-        for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) quantloom_self_test(context, format.id, operation);
+        for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_ENCODE, QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) quantloom_self_test(context, format.id, operation);
       }
       continue;
     }
     static_cast<Limits&>(*opened) = {number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), number(), number(), number<bool>()};
-    const quantloom_error error = word == "gather" ? gather(context) : word == "matmul" ? matmul(context) : layer(context);
+    const quantloom_error error = word == "gather" ? gather(context) : word == "encode" ? encode(context) : word == "matmul" ? matmul(context) : layer(context);
     if (error) std::printf("error %d", error);
     std::puts("");
   }
