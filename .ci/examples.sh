@@ -19,7 +19,7 @@ STRICT="-Wall -Wextra -Werror"
 
 # Copies the C++ engine to the folder TARGET, and vendors that target's kernels into it.
 vendor() {
-  run quantloom gen --target "$1" --out generated "${@:2}"
+  run "${GENERATOR:-quantloom}" gen --target "$1" --out generated "${@:2}"
   cp -r "$repository/examples/cpp-engine" "$1"
   cp -r "generated/$1" "$1/kernels"
 }
@@ -67,7 +67,9 @@ example_own() {
 example_more-formats() {
   local own=(--codec iq4_ks --codec iq5_k --codec iq2_kt --codec mlx_affine_4)
   run more-formats gen --out more "${own[@]}"
-  run more-formats verify --device cpu-jit "${own[@]}"
+  GENERATOR=more-formats build_engine cpu-avx2 --codec q4_k,iq4_nl,f16 "${own[@]}" --op gather,encode,matmul,layer
+  run_engine cpu-avx2
+  rm -r cpu-avx2
   run more-formats verify --device cuda-host --codec iq4_ks
   run more-formats verify --device vulkan --baseline --codec mlx_affine_4
   PATH=$TOOLS/py/bin:$PATH cargo test --quiet --manifest-path "$repository/Cargo.toml" --workspace --features llvm --test authors -- --ignored

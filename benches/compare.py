@@ -50,7 +50,7 @@ WORKLOADS = {
     # The read limit, which the peer passes over.
     **{f"read-{rows}": f"read:{rows}x4096x1" for rows in [4096, 14336, 131072]},
 }
-# A layer's keys, for one token and for a prompt. They are timed only when asked for, on the formats that have an encoder.
+# A layer's keys, for one token and for a prompt. They are timed only when asked for.
 ENCODES = {f"encode-{tokens}": f"encode:32768x1024x{tokens}" for tokens in [1, 512]}
 ENCODED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL"]
 SHAPES = WORKLOADS | ENCODES
@@ -85,7 +85,15 @@ CONTESTS = {
     ),
     "vulkan": Contest(
         FORMATS,
-        [["gather", *(name for name in WORKLOADS if name.startswith(("matvec", "read"))), "experts", "batch-8", "prefill-512"]],
+        [
+            [
+                "gather",
+                *(name for name in WORKLOADS if name.startswith(("matvec", "read"))),
+                "experts",
+                "batch-8",
+                "prefill-512",
+            ]
+        ],
         set(),
         "VULKAN",
         "src/ggml-vulkan/libggml-vulkan.so",
@@ -157,9 +165,7 @@ def main() -> None:
     parser.add_argument("--quantloom", type=Path, help="a built quantloom")
     parser.add_argument("--peer", type=Path, help="a built peer.cpp")
     parser.add_argument("--codec", action="append", help="a format to time; all by default")
-    parser.add_argument(
-        "--workload", action="append", choices=SHAPES, help="a workload; the device's own by default"
-    )
+    parser.add_argument("--workload", action="append", choices=SHAPES, help="a workload; the device's own by default")
     options = parser.parse_args()
     contest = CONTESTS[options.device]
     formats = ENCODED if ENCODES.keys() & (options.workload or []) else contest.formats

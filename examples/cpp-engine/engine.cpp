@@ -35,7 +35,7 @@ Bytes random_weights(quantloom_format format, uint64_t block_weights, int scales
 void self_test_everything() {
   int passed = 0;
   for (uint32_t index = 0; const char* name = quantloom_generated_format(index); ++index) {
-    for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER, QUANTLOOM_LAYER}) {
+    for (const auto operation : {QUANTLOOM_GATHER, QUANTLOOM_ENCODE, QUANTLOOM_MATMUL, QUANTLOOM_MATMUL_GGML_ORDER, QUANTLOOM_LAYER}) {
       const quantloom_error error = quantloom_self_test(context, quantloom_format_named(name), operation);
       if (error == QUANTLOOM_ERROR_UNSUPPORTED) continue;
       // A real engine would leave the operation unregistered, and carry on.

@@ -75,7 +75,9 @@ def measure(format: str) -> dict[str, tuple[float, ...]]:
     def forward(layers: Sequence[Callable[[torch.Tensor], object]], x: torch.Tensor) -> tuple[float, float]:
         return microseconds([functools.partial(layer, x) for layer in layers] * (8 if x is one else 1))
 
-    exact, decoding = ([quantloom.nn.Linear(each, None, method) for each in weights] for method in ("exact", "dequantize"))
+    exact, decoding = (
+        [quantloom.nn.Linear(each, None, method) for each in weights] for method in ("exact", "dequantize")
+    )
     on_host, one_token = zip(*(forward(layers, one) for layers in (exact, theirs, plain)), strict=True)
     ours, torchs = (
         microseconds(calls * 8)[0]

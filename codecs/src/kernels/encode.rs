@@ -28,12 +28,11 @@ pub fn encode(
     input_element: u32,
 ) {
     workgroup(schedule.threads, schedule.resident);
-    release_next_launch();
     let (row_blocks, threads) = ((width / codec.weights) as usize, schedule.threads as usize);
     let first = group_index() as usize * threads + thread_index() as usize;
     for block in (first..count as usize * row_blocks).step_by(group_count() as usize * threads) {
         let (slot, index) = (block / row_blocks, block % row_blocks);
-        // The wait comes after the division above, so that the two overlap.
+        // The next launch is not released early: it might take the table for constant weights.
         await_previous_launch();
         let row = if id_words > 0 { read_id(ids, slot as u32, id_words) - first_row } else { slot as u32 };
         let values = load_block(codec, input.at(slot * input_stride), index as u32, input_element);

@@ -82,7 +82,6 @@ QL_FUNCTION void encode_2(
     u32 held_rows,
     u32 id_words,
     u32 input_element) {
-  release_next_launch();
   const usize width_converted = usize(width / 32);
   const usize first = usize(place.group_index) * 64 + usize(place.thread_index);
   QL_ROLLED

@@ -29,7 +29,9 @@ def _torch_for(weight: Weight, *others: Any) -> Any:
 def _gather(weight: Weight, ids: Any, dtype: Any) -> Any:
     if (torch := _torch_for(weight, ids)) is None:
         return _numpy.gather(weight, ids, dtype)
-    return sys.modules["quantloom._torch"].gather(weight.data, weight.format, ids, torch.float32 if dtype is None else dtype)
+    return sys.modules["quantloom._torch"].gather(
+        weight.data, weight.format, ids, torch.float32 if dtype is None else dtype
+    )
 
 
 def _layer(
@@ -46,7 +48,9 @@ def _layer(
     if _torch_for(weight, x, bias, up_bias, experts) is None:
         return _numpy.layer(x, weight, bias, up, up_bias, experts, glu, limit, order)
     second = (None, "") if up is None else (up.data, up.format)
-    return sys.modules["quantloom._torch"].layer(x, weight.data, weight.format, bias, *second, up_bias, experts, glu, limit, order)
+    return sys.modules["quantloom._torch"].layer(
+        x, weight.data, weight.format, bias, *second, up_bias, experts, glu, limit, order
+    )
 
 
 def dequantize(weight: Weight, dtype: Any = None) -> Any:

@@ -131,7 +131,7 @@ class _Kind(NamedTuple):
 @functools.lru_cache(4096)
 def _checked(format: str, up_format: str, *kinds: tuple[Any, ...] | None) -> tuple[Any, ...]:
     """What follows from the shape, type and device of each of a layer's tensors, which are checked once."""
-    x, data, bias, up, up_bias, experts = (kind and _Kind(*kind, len(kind[0])) for kind in kinds)
+    x, data, bias, up, up_bias, experts = (_Kind._make((*kind, len(kind[0]))) if kind else None for kind in kinds)
     shape = _layer_shape(*cast(Any, (x, data, format, bias, up, up_format, up_bias, experts)))
     assert x
     return _device(x.device), shape, dtype_name(x.dtype), math.prod(x.shape[:-1]), x.shape[-1]
@@ -150,7 +150,10 @@ def _layer(
     limit: float | None,
     order: str,
 ) -> Tensor:
-    kinds = [None if each is None else (each.shape, each.dtype, each.device) for each in (x, data, bias, up, up_bias, experts)]
+    kinds = [
+        None if each is None else (each.shape, each.dtype, each.device)
+        for each in (x, data, bias, up, up_bias, experts)
+    ]
     device, shape, dtype, count, width = _checked(format, up_format, *kinds)
     output, stream = x.new_empty(shape), _stream(data)
     if 0 in shape:
