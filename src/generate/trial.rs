@@ -35,7 +35,7 @@ pub struct Trial {
 enum Given {
     Bytes(Vec<u8>),
     Floats(Vec<f32>),
-    Blocks(Codec, usize),
+    Blocks(Box<Codec>, usize),
     Scalar(Type, u64),
 }
 
@@ -68,7 +68,7 @@ impl Trial {
 
     /// A buffer of `count` random blocks, whose weights are finite and near 1. They are the same in every run.
     pub fn blocks(self, parameter: &str, codec: &Codec, count: usize) -> Self {
-        self.with(parameter, Given::Blocks(*codec, count))
+        self.with(parameter, Given::Blocks(Box::new(*codec), count))
     }
 
     /// A `u32`.
@@ -154,10 +154,10 @@ impl Trial {
                 (Given::Floats(values), Type::Pointer(_)) => {
                     values.iter().flat_map(|value| value.to_le_bytes()).collect()
                 }
-                (&Given::Blocks(codec, count), Type::Pointer(_))
+                (&Given::Blocks(ref codec, count), Type::Pointer(_))
                     if count <= room / codec.sample_bytes().max(1) as usize =>
                 {
-                    tame_blocks(codec, count, arguments.len() as u32).map_err(|error| error.to_string())?
+                    tame_blocks(**codec, count, arguments.len() as u32).map_err(|error| error.to_string())?
                 }
                 (Given::Blocks(..), Type::Pointer(_)) => return Err(too_large()),
                 _ => return Err(format!("`{name}` takes {}", describe(ty))),

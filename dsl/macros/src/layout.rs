@@ -29,7 +29,8 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let (size, size_check) = if generics.params.is_empty() {
         (quote!(#bytes), quote_spanned!(bytes.span()=> const _: [(); #bytes] = [(); (#offset) as usize];))
     } else {
-        let check = quote_spanned!(bytes.span()=> assert!((#bytes) as u32 == #offset, "the fields have another size"));
+        let check =
+            quote_spanned!(bytes.span()=> assert!(#bytes == (#offset) as usize, "the fields have another size"));
         (quote!({ #check; #offset }), quote!())
     };
 

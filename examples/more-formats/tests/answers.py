@@ -20,7 +20,8 @@ includes = [f"-I{ggml / path}" for path in ("include", "src", "src/iqk")]
 # Of the rest of ggml the decoders need only this table, so its functions may stay unresolved.
 (folder / "table.cpp").write_text("float ggml_table_f32_f16[1 << 16];")
 sources = [str(ggml / "src/iqk/iqk_quantize.cpp"), str(folder / "table.cpp")]
-flags = "-std=c++17 -O1 -march=haswell -ffp-contract=off -DGGML_USE_IQK_MULMAT -w -shared -fPIC -Wl,-z,lazy".split()
+flags = ["-std=c++17", "-O1", "-march=haswell", "-ffp-contract=off", "-DGGML_USE_IQK_MULMAT", "-w"]
+flags += ["-shared", "-fPIC", "-Wl,-z,lazy"]
 subprocess.check_call(["c++", *flags, *includes, *sources, "-o", str(folder / "ik.so")])
 dlopen = ctypes.CDLL(None).dlopen
 dlopen.restype = ctypes.c_void_p

@@ -431,6 +431,14 @@ fn layers(codec: Codec, rows: u64, long: u64) -> Vec<Trial> {
             ..dense
         },
         Trial {
+            name: "three taller siblings in one workgroup",
+            tensor: matrix(60, 6 * LONG),
+            count: 1,
+            max_groups: 1,
+            extras: Extras { siblings: [39, 19], ..none },
+            ..dense
+        },
+        Trial {
             name: "a bias and a residual",
             extras: Extras { vectors: 0x4, residual: Some(Element::F32), ..none },
             ..dense

@@ -52,7 +52,7 @@ def _device(device: torch.device) -> _native.Device:
 
 
 def _stream(data: Tensor) -> int | None:
-    """The current stream, if the weights are on a GPU. `torch.cuda.current_stream` would take a fifth of a call's time."""
+    """The current stream, if the weights are on a GPU. `torch.cuda.current_stream` takes a fifth of a call."""
     return torch._C._cuda_getCurrentRawStream(data.get_device()) if data.is_cuda else None
 
 
