@@ -54,35 +54,35 @@ extern const Kernel kernel_iq1_m_tiles_8 = { {
     (const void*)::iq1_m_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq1_m_tiles_8, 10};
 
-static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {49, 0x5265e6220a3b7c23}, {50, 0xa1a8f7633a87bad2}, {51, 0xe0f845f033afa49c}, {52, 0x36b4af9cf164655b}, {53, 0x66569d07639cc142}};
+static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {49, 0x5265e6220a3b7c23}, {50, 0xa1a8f7633a87bad2}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {53, 0x36b4af9cf164655b}, {54, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
     "iq1_m_layer_matvec", "iq1_m/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
     (const void*)::iq1_m_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_m_layer_matvec, 23};
+    signature::layer_matvec, answers_iq1_m_layer_matvec, 24};
 
-static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xef839c71ebe270bd}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4bdb95a66c9e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {54, 0xc7a83247521dc67d}, {55, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {56, 0xf529639b672b0683}, {57, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xef839c71ebe270bd}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4bdb95a66c9e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_16 = { {
     "iq1_m_layer_tiles_16", "iq1_m/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_m_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 19};
 
-static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {34, 0x29778353f01c7e1f}, {35, 0xb6babc0dbbcd0840}, {36, 0x5b33989d3f7fe4cd}, {37, 0x977af2a52c51a7e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {54, 0xc7a83247521dc67d}, {55, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {56, 0xf529639b672b0683}, {57, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {34, 0x29778353f01c7e1f}, {35, 0xb6babc0dbbcd0840}, {36, 0x5b33989d3f7fe4cd}, {37, 0x977af2a52c51a7e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_32 = { {
     "iq1_m_layer_tiles_32", "iq1_m/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_m_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 19};
 
-static const Answer answers_iq1_m_layer_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {38, 0x8cd02d42cc9ee54a}, {39, 0x4850f1a6bb32a965}, {40, 0x9e47be36e10933f9}, {41, 0x4daa6e6101cd0302}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {54, 0xc7a83247521dc67d}, {55, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {56, 0xf529639b672b0683}, {57, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {38, 0x8cd02d42cc9ee54a}, {39, 0x4850f1a6bb32a965}, {40, 0x9e47be36e10933f9}, {41, 0x4daa6e6101cd0302}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_128 = { {
     "iq1_m_layer_tiles_128", "iq1_m/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_m_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_m_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq1_m_layer_tiles_128, 19};
 
-static const Answer answers_iq1_m_layer_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0x6efc8df82b271c91}, {43, 0xb61027dd59d4d7fe}, {44, 0x28c7913d9a7c43be}, {45, 0x7df8fff3267f254c}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {58, 0xb5bad8aec3e059f9}, {55, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {59, 0x035b893b074071dd}, {60, 0x7a234f43b21dd28a}};
+static const Answer answers_iq1_m_layer_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0x6efc8df82b271c91}, {43, 0xb61027dd59d4d7fe}, {44, 0x28c7913d9a7c43be}, {45, 0x7df8fff3267f254c}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {59, 0xb5bad8aec3e059f9}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {60, 0x035b893b074071dd}, {61, 0x7a234f43b21dd28a}};
 extern const Kernel kernel_iq1_m_layer_tiles_8 = { {
     "iq1_m_layer_tiles_8", "iq1_m/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_m_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_m_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq1_m_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -24,65 +24,65 @@ extern const Kernel kernel_iq1_s_gather = { {
     (const void*)::iq1_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_s_gather, 5};
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_s_matvec, 15};
 
-static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603388ff7bcb63}};
+static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603388ff7bcb63}};
 extern const Kernel kernel_iq1_s_tiles_16 = { {
     "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_s_tiles_16, 10};
 
-static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459bdf433e67d695}};
+static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459bdf433e67d695}};
 extern const Kernel kernel_iq1_s_tiles_32 = { {
     "iq1_s_tiles_32", "iq1_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_s_tiles_32, 10};
 
-static const Answer answers_iq1_s_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fddff5f4618e9c6}};
+static const Answer answers_iq1_s_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fddff5f4618e9c6}};
 extern const Kernel kernel_iq1_s_tiles_128 = { {
     "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_s_tiles_128, 10};
 
-static const Answer answers_iq1_s_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a42fb260c1b4}};
+static const Answer answers_iq1_s_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a42fb260c1b4}};
 extern const Kernel kernel_iq1_s_tiles_8 = { {
     "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_s_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq1_s_tiles_8, 10};
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {49, 0xa50632978c6f1efe}, {50, 0x42c96bcd89d8de2b}, {51, 0xd9611e5967cffa36}, {52, 0x3c91f4f2dae3b009}, {53, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {49, 0xa50632978c6f1efe}, {50, 0x42c96bcd89d8de2b}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {53, 0x3c91f4f2dae3b009}, {54, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
     "iq1_s_layer_matvec", "iq1_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
     (const void*)::iq1_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 23};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
 
-static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603788ff7bc83f}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {54, 0x9bf7688752f73390}, {55, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {56, 0x29c59154f510e967}, {57, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603788ff7bc83f}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_16 = { {
     "iq1_s_layer_tiles_16", "iq1_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 19};
 
-static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459be3433e67f3e1}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {54, 0x9bf7688752f73390}, {55, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {56, 0x29c59154f510e967}, {57, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459be3433e67f3e1}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_32 = { {
     "iq1_s_layer_tiles_32", "iq1_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 19};
 
-static const Answer answers_iq1_s_layer_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fde035f461b1e3a}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {54, 0x9bf7688752f73390}, {55, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {56, 0x29c59154f510e967}, {57, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fde035f461b1e3a}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_128 = { {
     "iq1_s_layer_tiles_128", "iq1_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_s_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq1_s_layer_tiles_128, 19};
 
-static const Answer answers_iq1_s_layer_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {61, 0xa00f2b0c1272d0f6}, {62, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a82fb260c448}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {58, 0x303d0f1d74c2b207}, {55, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {59, 0xba4ef0d5b2201125}, {60, 0xaf9ac691dae1929a}};
+static const Answer answers_iq1_s_layer_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a82fb260c448}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {59, 0x303d0f1d74c2b207}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {60, 0xba4ef0d5b2201125}, {61, 0xaf9ac691dae1929a}};
 extern const Kernel kernel_iq1_s_layer_tiles_8 = { {
     "iq1_s_layer_tiles_8", "iq1_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_s_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq1_s_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq1_xxxs_gather[] = {{63, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{64, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_xxxs_gather, 5};
 
-static const Answer answers_iq1_xxxs_matvec[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
+static const Answer answers_iq1_xxxs_matvec[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 
-static const Answer answers_iq1_xxxs_tiles_16[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895d9c6a528c4ec3}};
+static const Answer answers_iq1_xxxs_tiles_16[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895d9c6a528c4ec3}};
 extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_xxxs_tiles_16, 10};
 
-static const Answer answers_iq1_xxxs_tiles_32[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee48f4712b970a}};
+static const Answer answers_iq1_xxxs_tiles_32[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee48f4712b970a}};
 extern const Kernel kernel_iq1_xxxs_tiles_32 = { {
     "iq1_xxxs_tiles_32", "iq1_xxxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 64768, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_xxxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_xxxs_tiles_32, 10};
 
-static const Answer answers_iq1_xxxs_tiles_128[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8670ee27a94e}};
+static const Answer answers_iq1_xxxs_tiles_128[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8670ee27a94e}};
 extern const Kernel kernel_iq1_xxxs_tiles_128 = { {
     "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_xxxs_tiles_128, 10};
 
-static const Answer answers_iq1_xxxs_tiles_8[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78ed7f0124b1763}};
+static const Answer answers_iq1_xxxs_tiles_8[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78ed7f0124b1763}};
 extern const Kernel kernel_iq1_xxxs_tiles_8 = { {
     "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 65600, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_xxxs_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq1_xxxs_tiles_8, 10};
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {49, 0x7836a2aae696661d}, {50, 0x6cf9d552394ba69b}, {51, 0x54905db9eeb57e18}, {52, 0x8ca58fb1a5e5e005}, {53, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {49, 0x7836a2aae696661d}, {50, 0x6cf9d552394ba69b}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {53, 0x8ca58fb1a5e5e005}, {54, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
     (const void*)::iq1_xxxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 23};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
 
-static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895da06a528c791f}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {54, 0xdc0dc0eadc8736d5}, {55, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {56, 0xb523624f088e2653}, {57, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895da06a528c791f}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
     "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 19};
 
-static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee4cf4712baa3e}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {54, 0xdc0dc0eadc8736d5}, {55, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {56, 0xb523624f088e2653}, {57, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee4cf4712baa3e}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_32 = { {
     "iq1_xxxs_layer_tiles_32", "iq1_xxxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 64768, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 19};
 
-static const Answer answers_iq1_xxxs_layer_tiles_128[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8a70ee27bc7a}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {54, 0xdc0dc0eadc8736d5}, {55, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {56, 0xb523624f088e2653}, {57, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_128[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8a70ee27bc7a}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_128 = { {
     "iq1_xxxs_layer_tiles_128", "iq1_xxxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_xxxs_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq1_xxxs_layer_tiles_128, 19};
 
-static const Answer answers_iq1_xxxs_layer_tiles_8[] = {{64, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {65, 0xb8af75ea60c80234}, {66, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78edbf0124b1caf}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {58, 0xd00227fa0675e57f}, {55, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {59, 0xb749c6553959bc9d}, {60, 0xe5370a6bd66fe52c}};
+static const Answer answers_iq1_xxxs_layer_tiles_8[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78edbf0124b1caf}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {59, 0xd00227fa0675e57f}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {60, 0xb749c6553959bc9d}, {61, 0xe5370a6bd66fe52c}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_8 = { {
     "iq1_xxxs_layer_tiles_8", "iq1_xxxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65600, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_xxxs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_xxxs_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq1_xxxs_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

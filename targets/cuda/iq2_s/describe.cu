@@ -24,65 +24,65 @@ extern const Kernel kernel_iq2_s_gather = { {
     (const void*)::iq2_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_s_gather, 5};
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_s_matvec, 15};
 
-static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
+static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
 extern const Kernel kernel_iq2_s_tiles_16 = { {
     "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_s_tiles_16, 10};
 
-static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba55ced19cf581}};
+static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba55ced19cf581}};
 extern const Kernel kernel_iq2_s_tiles_32 = { {
     "iq2_s_tiles_32", "iq2_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 84224, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_s_tiles_32, 10};
 
-static const Answer answers_iq2_s_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94e7cdae4c9316}};
+static const Answer answers_iq2_s_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94e7cdae4c9316}};
 extern const Kernel kernel_iq2_s_tiles_128 = { {
     "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_s_tiles_128, 10};
 
-static const Answer answers_iq2_s_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d4f245ba668c}};
+static const Answer answers_iq2_s_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d4f245ba668c}};
 extern const Kernel kernel_iq2_s_tiles_8 = { {
     "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_s_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq2_s_tiles_8, 10};
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {49, 0x4e705263f726953e}, {50, 0xbb888e8625d766f9}, {51, 0x5bca2f8cdd50809c}, {52, 0x611a2c148805014b}, {53, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {49, 0x4e705263f726953e}, {50, 0xbb888e8625d766f9}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {53, 0x611a2c148805014b}, {54, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
     "iq2_s_layer_matvec", "iq2_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 23};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
 
-static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {54, 0xa2136e3ce2004b26}, {55, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {56, 0x65a3dbd105df13e4}, {57, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_16 = { {
     "iq2_s_layer_tiles_16", "iq2_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 19};
 
-static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba51ced19cc84d}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {54, 0xa2136e3ce2004b26}, {55, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {56, 0x65a3dbd105df13e4}, {57, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba51ced19cc84d}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_32 = { {
     "iq2_s_layer_tiles_32", "iq2_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84224, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 19};
 
-static const Answer answers_iq2_s_layer_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94ebcdae4c906a}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {54, 0xa2136e3ce2004b26}, {55, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {56, 0x65a3dbd105df13e4}, {57, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94ebcdae4c906a}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_128 = { {
     "iq2_s_layer_tiles_128", "iq2_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq2_s_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq2_s_layer_tiles_128, 19};
 
-static const Answer answers_iq2_s_layer_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {61, 0x0eab0e9c34439297}, {62, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d8f245ba61b8}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {58, 0x622e789ee272484b}, {55, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {59, 0x2432b21755c1bce5}, {60, 0x661fe4b90fa99b3c}};
+static const Answer answers_iq2_s_layer_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d8f245ba61b8}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {59, 0x622e789ee272484b}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {60, 0x2432b21755c1bce5}, {61, 0x661fe4b90fa99b3c}};
 extern const Kernel kernel_iq2_s_layer_tiles_8 = { {
     "iq2_s_layer_tiles_8", "iq2_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq2_s_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq2_s_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

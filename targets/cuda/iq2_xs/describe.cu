@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq2_xs_gather[] = {{67, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{68, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_xs_gather, 5};
 
-static const Answer answers_iq2_xs_matvec[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
+static const Answer answers_iq2_xs_matvec[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_xs_matvec, 15};
 
-static const Answer answers_iq2_xs_tiles_16[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x5667968a33c8205b}};
+static const Answer answers_iq2_xs_tiles_16[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x5667968a33c8205b}};
 extern const Kernel kernel_iq2_xs_tiles_16 = { {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_xs_tiles_16, 10};
 
-static const Answer answers_iq2_xs_tiles_32[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48378548ae3350}};
+static const Answer answers_iq2_xs_tiles_32[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48378548ae3350}};
 extern const Kernel kernel_iq2_xs_tiles_32 = { {
     "iq2_xs_tiles_32", "iq2_xs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_xs_tiles_32, 10};
 
-static const Answer answers_iq2_xs_tiles_128[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b163b7dd66843}};
+static const Answer answers_iq2_xs_tiles_128[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b163b7dd66843}};
 extern const Kernel kernel_iq2_xs_tiles_128 = { {
     "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_xs_tiles_128, 10};
 
-static const Answer answers_iq2_xs_tiles_8[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f47054617a21}};
+static const Answer answers_iq2_xs_tiles_8[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f47054617a21}};
 extern const Kernel kernel_iq2_xs_tiles_8 = { {
     "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 77888, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xs_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq2_xs_tiles_8, 10};
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {49, 0x37efee5c6ca8363c}, {50, 0xbbde8e1b8651de56}, {51, 0xe335c2c2258f94c0}, {52, 0x2ec2c352348bdc6b}, {53, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {49, 0x37efee5c6ca8363c}, {50, 0xbbde8e1b8651de56}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {53, 0x2ec2c352348bdc6b}, {54, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
     "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 23};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
 
-static const Answer answers_iq2_xs_layer_tiles_16[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x56679a8a33c82717}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {54, 0x19810ee2fbe8f297}, {55, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {56, 0x8595581c9fe42f45}, {57, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x56679a8a33c82717}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
     "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 19};
 
-static const Answer answers_iq2_xs_layer_tiles_32[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48338548adcd8c}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {54, 0x19810ee2fbe8f297}, {55, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {56, 0x8595581c9fe42f45}, {57, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_32[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48338548adcd8c}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_32 = { {
     "iq2_xs_layer_tiles_32", "iq2_xs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 19};
 
-static const Answer answers_iq2_xs_layer_tiles_128[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b1a3b7dd69f7f}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {54, 0x19810ee2fbe8f297}, {55, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {56, 0x8595581c9fe42f45}, {57, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_128[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b1a3b7dd69f7f}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_128 = { {
     "iq2_xs_layer_tiles_128", "iq2_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq2_xs_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq2_xs_layer_tiles_128, 19};
 
-static const Answer answers_iq2_xs_layer_tiles_8[] = {{68, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {69, 0xa1d93860741b73d4}, {70, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f87054616d6d}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {58, 0xed088c5f43df0991}, {55, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {59, 0x421c262ff6e8208a}, {60, 0x7a0a77a044d4f2d2}};
+static const Answer answers_iq2_xs_layer_tiles_8[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f87054616d6d}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {59, 0xed088c5f43df0991}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {60, 0x421c262ff6e8208a}, {61, 0x7a0a77a044d4f2d2}};
 extern const Kernel kernel_iq2_xs_layer_tiles_8 = { {
     "iq2_xs_layer_tiles_8", "iq2_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 77888, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq2_xs_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq2_xs_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

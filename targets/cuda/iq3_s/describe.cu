@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_s_gather[] = {{71, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{72, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::iq3_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_s_gather, 5};
 
-static const Answer answers_iq3_s_matvec[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
+static const Answer answers_iq3_s_matvec[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_s_matvec, 15};
 
-static const Answer answers_iq3_s_tiles_16[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97b2fca11051c}};
+static const Answer answers_iq3_s_tiles_16[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97b2fca11051c}};
 extern const Kernel kernel_iq3_s_tiles_16 = { {
     "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_s_tiles_16, 10};
 
-static const Answer answers_iq3_s_tiles_32[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97b003a73d6323c2}};
+static const Answer answers_iq3_s_tiles_32[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97b003a73d6323c2}};
 extern const Kernel kernel_iq3_s_tiles_32 = { {
     "iq3_s_tiles_32", "iq3_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 82176, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_s_tiles_32, 10};
 
-static const Answer answers_iq3_s_tiles_128[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b7759799c249}};
+static const Answer answers_iq3_s_tiles_128[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b7759799c249}};
 extern const Kernel kernel_iq3_s_tiles_128 = { {
     "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_s_tiles_128, 10};
 
-static const Answer answers_iq3_s_tiles_8[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b178b9e9ed0c1}};
+static const Answer answers_iq3_s_tiles_8[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b178b9e9ed0c1}};
 extern const Kernel kernel_iq3_s_tiles_8 = { {
     "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_s_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq3_s_tiles_8, 10};
 
-static const Answer answers_iq3_s_layer_matvec[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {49, 0xdf52db7cc813a076}, {50, 0xe3a383b47d5f6219}, {51, 0xce0b07b03323ed6c}, {52, 0xff3e075344907dce}, {53, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {49, 0xdf52db7cc813a076}, {50, 0xe3a383b47d5f6219}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {53, 0xff3e075344907dce}, {54, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 23};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
 
-static const Answer answers_iq3_s_layer_tiles_16[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97f2fca11fbd0}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {54, 0x95a884e180e5b976}, {55, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {56, 0x37f39e8bc7fa212b}, {57, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_16[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97f2fca11fbd0}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
     "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 19};
 
-static const Answer answers_iq3_s_layer_tiles_32[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97afffa73d7ce63e}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {54, 0x95a884e180e5b976}, {55, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {56, 0x37f39e8bc7fa212b}, {57, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_32[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97afffa73d7ce63e}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_32 = { {
     "iq3_s_layer_tiles_32", "iq3_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82176, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 19};
 
-static const Answer answers_iq3_s_layer_tiles_128[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b3759799dd05}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {54, 0x95a884e180e5b976}, {55, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {56, 0x37f39e8bc7fa212b}, {57, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_128[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b3759799dd05}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_128 = { {
     "iq3_s_layer_tiles_128", "iq3_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq3_s_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq3_s_layer_tiles_128, 19};
 
-static const Answer answers_iq3_s_layer_tiles_8[] = {{72, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {73, 0xe168f79d388306f8}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b138b9e9ed3f5}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {58, 0x1701a8ed087045bc}, {55, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {59, 0xb474176df39e0d54}, {60, 0x5dad8cc1d6e36a08}};
+static const Answer answers_iq3_s_layer_tiles_8[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b138b9e9ed3f5}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {59, 0x1701a8ed087045bc}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {60, 0xb474176df39e0d54}, {61, 0x5dad8cc1d6e36a08}};
 extern const Kernel kernel_iq3_s_layer_tiles_8 = { {
     "iq3_s_layer_tiles_8", "iq3_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq3_s_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq3_s_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

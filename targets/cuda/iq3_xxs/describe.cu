@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_xxs_gather[] = {{63, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{64, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_xxs_gather, 5};
 
-static const Answer answers_iq3_xxs_matvec[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
+static const Answer answers_iq3_xxs_matvec[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 
-static const Answer answers_iq3_xxs_tiles_16[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38569bfe75bce}};
+static const Answer answers_iq3_xxs_tiles_16[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38569bfe75bce}};
 extern const Kernel kernel_iq3_xxs_tiles_16 = { {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_xxs_tiles_16, 10};
 
-static const Answer answers_iq3_xxs_tiles_32[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe8bfd32516e5}};
+static const Answer answers_iq3_xxs_tiles_32[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe8bfd32516e5}};
 extern const Kernel kernel_iq3_xxs_tiles_32 = { {
     "iq3_xxs_tiles_32", "iq3_xxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 81152, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_xxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_xxs_tiles_32, 10};
 
-static const Answer answers_iq3_xxs_tiles_128[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820175738cab3a5c}};
+static const Answer answers_iq3_xxs_tiles_128[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820175738cab3a5c}};
 extern const Kernel kernel_iq3_xxs_tiles_128 = { {
     "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_xxs_tiles_128, 10};
 
-static const Answer answers_iq3_xxs_tiles_8[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb28f3d4b90f2e}};
+static const Answer answers_iq3_xxs_tiles_8[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb28f3d4b90f2e}};
 extern const Kernel kernel_iq3_xxs_tiles_8 = { {
     "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80960, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_xxs_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq3_xxs_tiles_8, 10};
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {49, 0x463621075e782de4}, {50, 0x9d1c757e707dfca9}, {51, 0xe25a08e3c0d8df8b}, {52, 0x4dbef07d8d8a6309}, {53, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {49, 0x463621075e782de4}, {50, 0x9d1c757e707dfca9}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {53, 0x4dbef07d8d8a6309}, {54, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 23};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
 
-static const Answer answers_iq3_xxs_layer_tiles_16[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38169bfe756b2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {54, 0x66002b1e258c1710}, {55, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {56, 0x36d8317fdcd8e014}, {57, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38169bfe756b2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
     "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 19};
 
-static const Answer answers_iq3_xxs_layer_tiles_32[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe4bfd3251331}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {54, 0x66002b1e258c1710}, {55, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {56, 0x36d8317fdcd8e014}, {57, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_32[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe4bfd3251331}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_32 = { {
     "iq3_xxs_layer_tiles_32", "iq3_xxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 81152, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 19};
 
-static const Answer answers_iq3_xxs_layer_tiles_128[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820171738cab3910}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {54, 0x66002b1e258c1710}, {55, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {56, 0x36d8317fdcd8e014}, {57, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_128[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820171738cab3910}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_128 = { {
     "iq3_xxs_layer_tiles_128", "iq3_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq3_xxs_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq3_xxs_layer_tiles_128, 19};
 
-static const Answer answers_iq3_xxs_layer_tiles_8[] = {{64, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {61, 0xb7d2e2684eb86d24}, {62, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb24f3d4b905e2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {58, 0xe38bc82d17394053}, {55, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {59, 0xf51d71b4c03f9bf6}, {60, 0xdb718a87a8c47153}};
+static const Answer answers_iq3_xxs_layer_tiles_8[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb24f3d4b905e2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {59, 0xe38bc82d17394053}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {60, 0xf51d71b4c03f9bf6}, {61, 0xdb718a87a8c47153}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_8 = { {
     "iq3_xxs_layer_tiles_8", "iq3_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80960, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_xxs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq3_xxs_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq3_xxs_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

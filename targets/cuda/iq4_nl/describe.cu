@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq4_nl_gather[] = {{75, 0x50ec5c3e1b59b254}, {76, 0x3714609e15fd59af}, {77, 0xbff7e05a4839832f}, {78, 0x6a64098840aa17a0}, {79, 0xf0c1ae8224b316d4}};
+static const Answer answers_iq4_nl_gather[] = {{76, 0x50ec5c3e1b59b254}, {77, 0x3714609e15fd59af}, {78, 0xbff7e05a4839832f}, {79, 0x6a64098840aa17a0}, {80, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, 0, {},
     (const void*)::iq4_nl_gather, 0, nullptr, 0},
     signature::gather, answers_iq4_nl_gather, 5};
 
-static const Answer answers_iq4_nl_matvec[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611a3b700a7d2a}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {86, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {87, 0xb4ad3d8cc6df8364}, {88, 0xf9c8debba404383a}, {89, 0x26cbe69ac796ba8e}, {90, 0xe1690ed00778d381}, {91, 0x7ac644eb42a40571}, {92, 0x2ae63f9ecf35691d}};
+static const Answer answers_iq4_nl_matvec[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611a3b700a7d2a}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {87, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {88, 0xb4ad3d8cc6df8364}, {89, 0xf9c8debba404383a}, {90, 0x26cbe69ac796ba8e}, {91, 0xe1690ed00778d381}, {92, 0x7ac644eb42a40571}, {93, 0x2ae63f9ecf35691d}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_nl_matvec, 16};
 
-static const Answer answers_iq4_nl_tiles_16[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611a3b700a7d2a}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {30, 0xd21e8548a1fe2949}, {93, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32c845a3cb85ab}};
+static const Answer answers_iq4_nl_tiles_16[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611a3b700a7d2a}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {30, 0xd21e8548a1fe2949}, {94, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32c845a3cb85ab}};
 extern const Kernel kernel_iq4_nl_tiles_16 = { {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_nl_tiles_16, 11};
 
-static const Answer answers_iq4_nl_tiles_32[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611a3b700a7d2a}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {34, 0xa3ea2a5c886178d0}, {94, 0xf0afa3338f38a4ec}, {36, 0x9f6f2b66ef45f455}, {37, 0x9f39918047ae075e}};
+static const Answer answers_iq4_nl_tiles_32[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611a3b700a7d2a}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {34, 0xa3ea2a5c886178d0}, {95, 0xf0afa3338f38a4ec}, {36, 0x9f6f2b66ef45f455}, {37, 0x9f39918047ae075e}};
 extern const Kernel kernel_iq4_nl_tiles_32 = { {
     "iq4_nl_tiles_32", "iq4_nl/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_nl_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_nl_tiles_32, 11};
 
-static const Answer answers_iq4_nl_tiles_128[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611a3b700a7d2a}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {38, 0x2c45dbe5477214cc}, {95, 0x642e0228efaae27b}, {40, 0x993955fcde0ee324}, {41, 0xb2df2a5f60bc1d34}};
+static const Answer answers_iq4_nl_tiles_128[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611a3b700a7d2a}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {38, 0x2c45dbe5477214cc}, {96, 0x642e0228efaae27b}, {40, 0x993955fcde0ee324}, {41, 0xb2df2a5f60bc1d34}};
 extern const Kernel kernel_iq4_nl_tiles_128 = { {
     "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_nl_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq4_nl_tiles_128, 11};
 
-static const Answer answers_iq4_nl_tiles_8[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611a3b700a7d2a}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {42, 0x999c1a3d162cd271}, {96, 0x65fd24e3a9dd5ba9}, {44, 0x10925898fc2e9b77}, {45, 0x6d594dd5069e0bbb}};
+static const Answer answers_iq4_nl_tiles_8[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611a3b700a7d2a}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {42, 0x999c1a3d162cd271}, {97, 0x65fd24e3a9dd5ba9}, {44, 0x10925898fc2e9b77}, {45, 0x6d594dd5069e0bbb}};
 extern const Kernel kernel_iq4_nl_tiles_8 = { {
     "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_nl_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq4_nl_tiles_8, 11};
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611e3b700a73e6}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {86, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {87, 0xb4ad3d8cc6df8364}, {88, 0xf9c8debba404383a}, {89, 0x26cbe69ac796ba8e}, {90, 0xe1690ed00778d381}, {91, 0x7ac640eb42a47a25}, {92, 0x2ae63f9ecf35691d}, {97, 0xfe6aa4e1e040cf60}, {98, 0x98204aadcf2a66f7}, {99, 0x5d2a06079a1fbf64}, {100, 0x750ed59d26101a6a}, {50, 0xd3dacab333694fbf}, {51, 0x72cc79ca910e0850}, {101, 0xbe3572128270f186}, {53, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611e3b700a73e6}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {87, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {88, 0xb4ad3d8cc6df8364}, {89, 0xf9c8debba404383a}, {90, 0x26cbe69ac796ba8e}, {91, 0xe1690ed00778d381}, {92, 0x7ac640eb42a47a25}, {93, 0x2ae63f9ecf35691d}, {98, 0xfe6aa4e1e040cf60}, {99, 0x98204aadcf2a66f7}, {100, 0x5d2a06079a1fbf64}, {101, 0x750ed59d26101a6a}, {50, 0xd3dacab333694fbf}, {51, 0x72cc79ca910e0850}, {52, 0x482f35659bb577c0}, {102, 0xbe3572128270f186}, {54, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::iq4_nl_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq4_nl_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_nl_layer_matvec, 25};
 
-static const Answer answers_iq4_nl_layer_tiles_16[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611e3b700a73e6}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {30, 0xd21e8548a1fe2949}, {93, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32cc45a3cb98ff}, {97, 0xfe6aa4e1e040cf60}, {98, 0x98204aadcf2a66f7}, {99, 0x5d2a06079a1fbf64}, {102, 0x572fff99337441d1}, {55, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {103, 0x571cc7af12091232}, {57, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611e3b700a73e6}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {30, 0xd21e8548a1fe2949}, {94, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32cc45a3cb98ff}, {98, 0xfe6aa4e1e040cf60}, {99, 0x98204aadcf2a66f7}, {100, 0x5d2a06079a1fbf64}, {103, 0x572fff99337441d1}, {56, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {52, 0x482f35659bb577c0}, {104, 0x571cc7af12091232}, {58, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
     "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 20};
 
-static const Answer answers_iq4_nl_layer_tiles_32[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611e3b700a73e6}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {34, 0xa3ea2a5c886178d0}, {94, 0xf0afa3338f38a4ec}, {36, 0x9f6f2b66ef45f455}, {37, 0x9f39958047ae082a}, {97, 0xfe6aa4e1e040cf60}, {98, 0x98204aadcf2a66f7}, {99, 0x5d2a06079a1fbf64}, {102, 0x572fff99337441d1}, {55, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {103, 0x571cc7af12091232}, {57, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_32[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611e3b700a73e6}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {34, 0xa3ea2a5c886178d0}, {95, 0xf0afa3338f38a4ec}, {36, 0x9f6f2b66ef45f455}, {37, 0x9f39958047ae082a}, {98, 0xfe6aa4e1e040cf60}, {99, 0x98204aadcf2a66f7}, {100, 0x5d2a06079a1fbf64}, {103, 0x572fff99337441d1}, {56, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {52, 0x482f35659bb577c0}, {104, 0x571cc7af12091232}, {58, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_32 = { {
     "iq4_nl_layer_tiles_32", "iq4_nl/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_nl_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq4_nl_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq4_nl_layer_tiles_32, 20};
 
-static const Answer answers_iq4_nl_layer_tiles_128[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611e3b700a73e6}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {38, 0x2c45dbe5477214cc}, {95, 0x642e0228efaae27b}, {40, 0x993955fcde0ee324}, {41, 0xb2df2e5f60bc1068}, {97, 0xfe6aa4e1e040cf60}, {98, 0x98204aadcf2a66f7}, {99, 0x5d2a06079a1fbf64}, {102, 0x572fff99337441d1}, {55, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {103, 0x571cc7af12091232}, {57, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_128[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611e3b700a73e6}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {38, 0x2c45dbe5477214cc}, {96, 0x642e0228efaae27b}, {40, 0x993955fcde0ee324}, {41, 0xb2df2e5f60bc1068}, {98, 0xfe6aa4e1e040cf60}, {99, 0x98204aadcf2a66f7}, {100, 0x5d2a06079a1fbf64}, {103, 0x572fff99337441d1}, {56, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {52, 0x482f35659bb577c0}, {104, 0x571cc7af12091232}, {58, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_128 = { {
     "iq4_nl_layer_tiles_128", "iq4_nl/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_nl_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq4_nl_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq4_nl_layer_tiles_128, 20};
 
-static const Answer answers_iq4_nl_layer_tiles_8[] = {{80, 0x3d2539f677c6cd90}, {81, 0xe6d0debc01e97842}, {82, 0xc2611e3b700a73e6}, {83, 0x4aecdf37fdc13824}, {84, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {85, 0xb34cac2c1ea44d7e}, {42, 0x999c1a3d162cd271}, {96, 0x65fd24e3a9dd5ba9}, {44, 0x10925898fc2e9b77}, {45, 0x6d5951d5069e1cef}, {97, 0xfe6aa4e1e040cf60}, {98, 0x98204aadcf2a66f7}, {99, 0x5d2a06079a1fbf64}, {104, 0x26ac17df75ca47b8}, {55, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {105, 0x13942fa10a70fc3e}, {60, 0xd6e9523d9f720dad}};
+static const Answer answers_iq4_nl_layer_tiles_8[] = {{81, 0x3d2539f677c6cd90}, {82, 0xe6d0debc01e97842}, {83, 0xc2611e3b700a73e6}, {84, 0x4aecdf37fdc13824}, {85, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {86, 0xb34cac2c1ea44d7e}, {42, 0x999c1a3d162cd271}, {97, 0x65fd24e3a9dd5ba9}, {44, 0x10925898fc2e9b77}, {45, 0x6d5951d5069e1cef}, {98, 0xfe6aa4e1e040cf60}, {99, 0x98204aadcf2a66f7}, {100, 0x5d2a06079a1fbf64}, {105, 0x26ac17df75ca47b8}, {56, 0x0cc5b6e15889cc0f}, {51, 0x72cc79ca910e0850}, {52, 0x482f35659bb577c0}, {106, 0x13942fa10a70fc3e}, {61, 0xd6e9523d9f720dad}};
 extern const Kernel kernel_iq4_nl_layer_tiles_8 = { {
     "iq4_nl_layer_tiles_8", "iq4_nl/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_nl_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq4_nl_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq4_nl_layer_tiles_8, 20};
 
-static const Answer answers_iq4_nl_encode[] = {{106, 0xbbf3991319cb6e57}, {107, 0x7db2555c0257d634}, {108, 0x8f6fc63f700fe060}, {109, 0xb96cb72b473c5c06}};
+static const Answer answers_iq4_nl_encode[] = {{107, 0xbbf3991319cb6e57}, {108, 0x7db2555c0257d634}, {109, 0x8f6fc63f700fe060}, {110, 0xb96cb72b473c5c06}};
 extern const Kernel kernel_iq4_nl_encode = { {
     "iq4_nl_encode", "iq4_nl/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::iq4_nl_encode, 0, nullptr, 0},

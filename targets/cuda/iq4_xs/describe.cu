@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq4_xs_gather[] = {{110, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{111, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq4_xs_gather, 5};
 
-static const Answer answers_iq4_xs_matvec[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
+static const Answer answers_iq4_xs_matvec[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_tiles_16[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d30e4706791d3}};
+static const Answer answers_iq4_xs_tiles_16[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_xs_tiles_16, 10};
 
-static const Answer answers_iq4_xs_tiles_32[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e99edf7812be0}};
+static const Answer answers_iq4_xs_tiles_32[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e99edf7812be0}};
 extern const Kernel kernel_iq4_xs_tiles_32 = { {
     "iq4_xs_tiles_32", "iq4_xs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_xs_tiles_32, 10};
 
-static const Answer answers_iq4_xs_tiles_128[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b41f53c8b3b7b8}};
+static const Answer answers_iq4_xs_tiles_128[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b41f53c8b3b7b8}};
 extern const Kernel kernel_iq4_xs_tiles_128 = { {
     "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq4_xs_tiles_128, 10};
 
-static const Answer answers_iq4_xs_tiles_8[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d1ad9b279cb5}};
+static const Answer answers_iq4_xs_tiles_8[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d1ad9b279cb5}};
 extern const Kernel kernel_iq4_xs_tiles_8 = { {
     "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_xs_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq4_xs_tiles_8, 10};
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {49, 0x6ac0382212272a5d}, {50, 0xc1639ddc486c0eeb}, {51, 0x1148ca141ca06b13}, {52, 0xf34a3cdf6f805bfa}, {53, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {49, 0x6ac0382212272a5d}, {50, 0xc1639ddc486c0eeb}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {53, 0xf34a3cdf6f805bfa}, {54, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
     "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::iq4_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 23};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
 
-static const Answer answers_iq4_xs_layer_tiles_16[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d2ce47067b68f}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {54, 0xe7d809ae566da328}, {55, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {56, 0xad0efbc40eb2d029}, {57, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_16[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d2ce47067b68f}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16 = { {
     "iq4_xs_layer_tiles_16", "iq4_xs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 19};
 
-static const Answer answers_iq4_xs_layer_tiles_32[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e95edf7813eac}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {54, 0xe7d809ae566da328}, {55, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {56, 0xad0efbc40eb2d029}, {57, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_32[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e95edf7813eac}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_32 = { {
     "iq4_xs_layer_tiles_32", "iq4_xs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 19};
 
-static const Answer answers_iq4_xs_layer_tiles_128[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b42353c8b38ce4}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {54, 0xe7d809ae566da328}, {55, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {56, 0xad0efbc40eb2d029}, {57, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_128[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b42353c8b38ce4}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_128 = { {
     "iq4_xs_layer_tiles_128", "iq4_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_xs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq4_xs_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_iq4_xs_layer_tiles_128, 19};
 
-static const Answer answers_iq4_xs_layer_tiles_8[] = {{80, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d5ad9b278649}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {58, 0x722a2532bdcdd81c}, {55, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {59, 0x979a71f4f842bad3}, {60, 0x898fbdbc442d88f8}};
+static const Answer answers_iq4_xs_layer_tiles_8[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d5ad9b278649}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {59, 0x722a2532bdcdd81c}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {60, 0x979a71f4f842bad3}, {61, 0x898fbdbc442d88f8}};
 extern const Kernel kernel_iq4_xs_layer_tiles_8 = { {
     "iq4_xs_layer_tiles_8", "iq4_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_xs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq4_xs_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_iq4_xs_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

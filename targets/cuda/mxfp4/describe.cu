@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_mxfp4_gather[] = {{75, 0xa278e15166ca258b}, {76, 0x45cbf3e7f583c4a0}, {77, 0xfbc08518cacf74aa}, {78, 0x82010632bdd3f883}, {79, 0x2bc3f91b8c6af4cc}};
+static const Answer answers_mxfp4_gather[] = {{76, 0xa278e15166ca258b}, {77, 0x45cbf3e7f583c4a0}, {78, 0xfbc08518cacf74aa}, {79, 0x82010632bdd3f883}, {80, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0},
     signature::gather, answers_mxfp4_gather, 5};
 
-static const Answer answers_mxfp4_matvec[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {86, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {87, 0xa6aa0ae6e365a092}, {88, 0xd1993d025c9a43eb}, {89, 0x6f6a80ee23a11456}, {90, 0xe390de4b9c3ab871}, {91, 0x0363f5dc078dc40b}, {92, 0xf30add68822ac996}};
+static const Answer answers_mxfp4_matvec[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {87, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {88, 0xa6aa0ae6e365a092}, {89, 0xd1993d025c9a43eb}, {90, 0x6f6a80ee23a11456}, {91, 0xe390de4b9c3ab871}, {92, 0x0363f5dc078dc40b}, {93, 0xf30add68822ac996}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_mxfp4_matvec, 16};
 
-static const Answer answers_mxfp4_tiles_16[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {30, 0x48a7b8b47744cb4a}, {93, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc09097140a6aa}};
+static const Answer answers_mxfp4_tiles_16[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {30, 0x48a7b8b47744cb4a}, {94, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc09097140a6aa}};
 extern const Kernel kernel_mxfp4_tiles_16 = { {
     "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_mxfp4_tiles_16, 11};
 
-static const Answer answers_mxfp4_tiles_32[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {34, 0x9e01b62c7c6427b2}, {94, 0x4578c305da1a97fa}, {36, 0x6a1d62a46bf18fdc}, {37, 0x436e6d1a2020acfe}};
+static const Answer answers_mxfp4_tiles_32[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {34, 0x9e01b62c7c6427b2}, {95, 0x4578c305da1a97fa}, {36, 0x6a1d62a46bf18fdc}, {37, 0x436e6d1a2020acfe}};
 extern const Kernel kernel_mxfp4_tiles_32 = { {
     "mxfp4_tiles_32", "mxfp4/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::mxfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_mxfp4_tiles_32, 11};
 
-static const Answer answers_mxfp4_tiles_128[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {38, 0x7d93fa4a35185426}, {95, 0xe4e00649eb9bc4ef}, {40, 0xa8452ea2b83cb5ba}, {41, 0xd8d267ca8f0841f5}};
+static const Answer answers_mxfp4_tiles_128[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {38, 0x7d93fa4a35185426}, {96, 0xe4e00649eb9bc4ef}, {40, 0xa8452ea2b83cb5ba}, {41, 0xd8d267ca8f0841f5}};
 extern const Kernel kernel_mxfp4_tiles_128 = { {
     "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::mxfp4_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_mxfp4_tiles_128, 11};
 
-static const Answer answers_mxfp4_tiles_8[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {42, 0x92b1a5f90ed2ba2b}, {96, 0xa3049dee49b16270}, {44, 0x06d191713a1f1c02}, {45, 0x91d4a3757454a1ea}};
+static const Answer answers_mxfp4_tiles_8[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {42, 0x92b1a5f90ed2ba2b}, {97, 0xa3049dee49b16270}, {44, 0x06d191713a1f1c02}, {45, 0x91d4a3757454a1ea}};
 extern const Kernel kernel_mxfp4_tiles_8 = { {
     "mxfp4_tiles_8", "mxfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::mxfp4_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_mxfp4_tiles_8, 11};
 
-static const Answer answers_mxfp4_layer_matvec[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {86, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {87, 0xa6aa0ae6e365a092}, {88, 0xd1993d025c9a43eb}, {89, 0x6f6a80ee23a11456}, {90, 0xe390de4b9c3ab871}, {91, 0x0363f1dc078ddad7}, {92, 0xf30add68822ac996}, {97, 0xba14124fc8691ba1}, {98, 0x1681239855f3a420}, {99, 0x4ea6b8a57344c059}, {100, 0x05fa662ca81789ed}, {50, 0xde8c25f3b493fc12}, {51, 0x024cee5429b98adb}, {101, 0xed6e40eae4b55e08}, {53, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {87, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {88, 0xa6aa0ae6e365a092}, {89, 0xd1993d025c9a43eb}, {90, 0x6f6a80ee23a11456}, {91, 0xe390de4b9c3ab871}, {92, 0x0363f1dc078ddad7}, {93, 0xf30add68822ac996}, {98, 0xba14124fc8691ba1}, {99, 0x1681239855f3a420}, {100, 0x4ea6b8a57344c059}, {101, 0x05fa662ca81789ed}, {50, 0xde8c25f3b493fc12}, {51, 0x024cee5429b98adb}, {52, 0xce6d5bbfe806443c}, {102, 0xed6e40eae4b55e08}, {54, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::mxfp4_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_mxfp4_layer_matvec, 24};
+    signature::layer_matvec, answers_mxfp4_layer_matvec, 25};
 
-static const Answer answers_mxfp4_layer_tiles_16[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {30, 0x48a7b8b47744cb4a}, {93, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc0d097140bb66}, {97, 0xba14124fc8691ba1}, {98, 0x1681239855f3a420}, {99, 0x4ea6b8a57344c059}, {102, 0xed5b1c0e20416317}, {55, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {103, 0x74cc1a5a3bd545bc}, {57, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_16[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {30, 0x48a7b8b47744cb4a}, {94, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc0d097140bb66}, {98, 0xba14124fc8691ba1}, {99, 0x1681239855f3a420}, {100, 0x4ea6b8a57344c059}, {103, 0xed5b1c0e20416317}, {56, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {52, 0xce6d5bbfe806443c}, {104, 0x74cc1a5a3bd545bc}, {58, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
     "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 20};
 
-static const Answer answers_mxfp4_layer_tiles_32[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {34, 0x9e01b62c7c6427b2}, {94, 0x4578c305da1a97fa}, {36, 0x6a1d62a46bf18fdc}, {37, 0x436e691a2020d202}, {97, 0xba14124fc8691ba1}, {98, 0x1681239855f3a420}, {99, 0x4ea6b8a57344c059}, {102, 0xed5b1c0e20416317}, {55, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {103, 0x74cc1a5a3bd545bc}, {57, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_32[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {34, 0x9e01b62c7c6427b2}, {95, 0x4578c305da1a97fa}, {36, 0x6a1d62a46bf18fdc}, {37, 0x436e691a2020d202}, {98, 0xba14124fc8691ba1}, {99, 0x1681239855f3a420}, {100, 0x4ea6b8a57344c059}, {103, 0xed5b1c0e20416317}, {56, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {52, 0xce6d5bbfe806443c}, {104, 0x74cc1a5a3bd545bc}, {58, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_32 = { {
     "mxfp4_layer_tiles_32", "mxfp4/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::mxfp4_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_mxfp4_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_mxfp4_layer_tiles_32, 20};
 
-static const Answer answers_mxfp4_layer_tiles_128[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {38, 0x7d93fa4a35185426}, {95, 0xe4e00649eb9bc4ef}, {40, 0xa8452ea2b83cb5ba}, {41, 0xd8d263ca8f087cb9}, {97, 0xba14124fc8691ba1}, {98, 0x1681239855f3a420}, {99, 0x4ea6b8a57344c059}, {102, 0xed5b1c0e20416317}, {55, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {103, 0x74cc1a5a3bd545bc}, {57, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_128[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {38, 0x7d93fa4a35185426}, {96, 0xe4e00649eb9bc4ef}, {40, 0xa8452ea2b83cb5ba}, {41, 0xd8d263ca8f087cb9}, {98, 0xba14124fc8691ba1}, {99, 0x1681239855f3a420}, {100, 0x4ea6b8a57344c059}, {103, 0xed5b1c0e20416317}, {56, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {52, 0xce6d5bbfe806443c}, {104, 0x74cc1a5a3bd545bc}, {58, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_128 = { {
     "mxfp4_layer_tiles_128", "mxfp4/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::mxfp4_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_mxfp4_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_mxfp4_layer_tiles_128, 20};
 
-static const Answer answers_mxfp4_layer_tiles_8[] = {{80, 0xfdb57cbdf27263e4}, {81, 0x6ac08d38dfd53b5b}, {82, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {85, 0xfda5309f568988b8}, {42, 0x92b1a5f90ed2ba2b}, {96, 0xa3049dee49b16270}, {44, 0x06d191713a1f1c02}, {45, 0x91d49f7574ab64a6}, {97, 0xba14124fc8691ba1}, {98, 0x1681239855f3a420}, {99, 0x4ea6b8a57344c059}, {104, 0xbcbe034ccab46025}, {55, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {105, 0x9d19362d2d0ac7d0}, {60, 0x2a5be02175ab635e}};
+static const Answer answers_mxfp4_layer_tiles_8[] = {{81, 0xfdb57cbdf27263e4}, {82, 0x6ac08d38dfd53b5b}, {83, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {86, 0xfda5309f568988b8}, {42, 0x92b1a5f90ed2ba2b}, {97, 0xa3049dee49b16270}, {44, 0x06d191713a1f1c02}, {45, 0x91d49f7574ab64a6}, {98, 0xba14124fc8691ba1}, {99, 0x1681239855f3a420}, {100, 0x4ea6b8a57344c059}, {105, 0xbcbe034ccab46025}, {56, 0xef9b6c16d383f1a6}, {51, 0x024cee5429b98adb}, {52, 0xce6d5bbfe806443c}, {106, 0x9d19362d2d0ac7d0}, {61, 0x2a5be02175ab635e}};
 extern const Kernel kernel_mxfp4_layer_tiles_8 = { {
     "mxfp4_layer_tiles_8", "mxfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::mxfp4_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_mxfp4_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_mxfp4_layer_tiles_8, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

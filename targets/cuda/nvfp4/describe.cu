@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_nvfp4_gather[] = {{111, 0x676b20c5c0e4ee07}, {112, 0x9a6fcce2bcd3dbce}, {113, 0x5c1a2ad8162cff4c}, {114, 0x662fabf4f3c40f25}, {115, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{112, 0x676b20c5c0e4ee07}, {113, 0x9a6fcce2bcd3dbce}, {114, 0x5c1a2ad8162cff4c}, {115, 0x662fabf4f3c40f25}, {116, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cf1630e66d83}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {119, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {120, 0x191d99803186cd4e}, {121, 0xea6afcbc6e6615a7}, {122, 0xfe42881057c191a2}, {123, 0x92f7d99f2de2b90f}, {124, 0x918679a7d3baec07}, {125, 0x1b6af710326b044c}};
+static const Answer answers_nvfp4_matvec[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cf1630e66d83}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {120, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {121, 0x191d99803186cd4e}, {122, 0xea6afcbc6e6615a7}, {123, 0xfe42881057c191a2}, {124, 0x92f7d99f2de2b90f}, {125, 0x918679a7d3baec07}, {126, 0x1b6af710326b044c}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cf1630e66d83}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {30, 0x79874463a6bfbfa7}, {126, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cf1630e66d83}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {30, 0x79874463a6bfbfa7}, {127, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_tiles_32[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cf1630e66d83}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {34, 0xc6c1518972307208}, {127, 0x47ae61e7295d35df}, {36, 0x4fac51d26a001487}, {37, 0xe76a329fa41b97c5}};
+static const Answer answers_nvfp4_tiles_32[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cf1630e66d83}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {34, 0xc6c1518972307208}, {128, 0x47ae61e7295d35df}, {36, 0x4fac51d26a001487}, {37, 0xe76a329fa41b97c5}};
 extern const Kernel kernel_nvfp4_tiles_32 = { {
     "nvfp4_tiles_32", "nvfp4/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::nvfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_nvfp4_tiles_32, 11};
 
-static const Answer answers_nvfp4_tiles_128[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cf1630e66d83}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {38, 0x92ad05be6d156ae6}, {128, 0x6ab733d8157d7468}, {40, 0xcc842c32a1fb8095}, {41, 0x678995de23e16376}};
+static const Answer answers_nvfp4_tiles_128[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cf1630e66d83}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {38, 0x92ad05be6d156ae6}, {129, 0x6ab733d8157d7468}, {40, 0xcc842c32a1fb8095}, {41, 0x678995de23e16376}};
 extern const Kernel kernel_nvfp4_tiles_128 = { {
     "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_nvfp4_tiles_128, 11};
 
-static const Answer answers_nvfp4_tiles_8[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cf1630e66d83}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {129, 0x165be716b890a893}, {130, 0x72d2260ffd368d87}, {44, 0xc7e034c1b7dcb11f}, {45, 0xd9551653a85d2d17}};
+static const Answer answers_nvfp4_tiles_8[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cf1630e66d83}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {130, 0x165be716b890a893}, {131, 0x72d2260ffd368d87}, {44, 0xc7e034c1b7dcb11f}, {45, 0xd9551653a85d2d17}};
 extern const Kernel kernel_nvfp4_tiles_8 = { {
     "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::nvfp4_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_nvfp4_tiles_8, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cb1630e650df}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {119, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {120, 0x191d99803186cd4e}, {121, 0xea6afcbc6e6615a7}, {122, 0xfe42881057c191a2}, {123, 0x92f7d99f2de2b90f}, {124, 0x91867da7d3bae1cb}, {125, 0x1b6af710326b044c}, {131, 0x64e96cfe9249058c}, {132, 0x2a0ca224eae4f5fc}, {133, 0x2aa54e7270c6c188}, {134, 0x905a9d17d35c6372}, {50, 0xa72dece60c49bc4c}, {51, 0x8e7c7a2b9eb1fc63}, {135, 0xdb62f5324b008c6f}, {53, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cb1630e650df}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {120, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {121, 0x191d99803186cd4e}, {122, 0xea6afcbc6e6615a7}, {123, 0xfe42881057c191a2}, {124, 0x92f7d99f2de2b90f}, {125, 0x91867da7d3bae1cb}, {126, 0x1b6af710326b044c}, {132, 0x64e96cfe9249058c}, {133, 0x2a0ca224eae4f5fc}, {134, 0x2aa54e7270c6c188}, {135, 0x905a9d17d35c6372}, {50, 0xa72dece60c49bc4c}, {51, 0x8e7c7a2b9eb1fc63}, {52, 0x9baf927408326229}, {136, 0xdb62f5324b008c6f}, {54, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 24};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cb1630e650df}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {30, 0x79874463a6bfbfa7}, {126, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {131, 0x64e96cfe9249058c}, {132, 0x2a0ca224eae4f5fc}, {133, 0x2aa54e7270c6c188}, {136, 0xdacfafa0f9daf239}, {55, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {137, 0xbbc5a835c8828884}, {57, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cb1630e650df}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {30, 0x79874463a6bfbfa7}, {127, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {132, 0x64e96cfe9249058c}, {133, 0x2a0ca224eae4f5fc}, {134, 0x2aa54e7270c6c188}, {137, 0xdacfafa0f9daf239}, {56, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {52, 0x9baf927408326229}, {138, 0xbbc5a835c8828884}, {58, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
 
-static const Answer answers_nvfp4_layer_tiles_32[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cb1630e650df}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {34, 0xc6c1518972307208}, {127, 0x47ae61e7295d35df}, {36, 0x4fac51d26a001487}, {37, 0xe76a2e9fa41bb011}, {131, 0x64e96cfe9249058c}, {132, 0x2a0ca224eae4f5fc}, {133, 0x2aa54e7270c6c188}, {136, 0xdacfafa0f9daf239}, {55, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {137, 0xbbc5a835c8828884}, {57, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_32[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cb1630e650df}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {34, 0xc6c1518972307208}, {128, 0x47ae61e7295d35df}, {36, 0x4fac51d26a001487}, {37, 0xe76a2e9fa41bb011}, {132, 0x64e96cfe9249058c}, {133, 0x2a0ca224eae4f5fc}, {134, 0x2aa54e7270c6c188}, {137, 0xdacfafa0f9daf239}, {56, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {52, 0x9baf927408326229}, {138, 0xbbc5a835c8828884}, {58, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_32 = { {
     "nvfp4_layer_tiles_32", "nvfp4/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::nvfp4_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_nvfp4_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_nvfp4_layer_tiles_32, 20};
 
-static const Answer answers_nvfp4_layer_tiles_128[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cb1630e650df}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {38, 0x92ad05be6d156ae6}, {128, 0x6ab733d8157d7468}, {40, 0xcc842c32a1fb8095}, {41, 0x678999de23e164aa}, {131, 0x64e96cfe9249058c}, {132, 0x2a0ca224eae4f5fc}, {133, 0x2aa54e7270c6c188}, {136, 0xdacfafa0f9daf239}, {55, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {137, 0xbbc5a835c8828884}, {57, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_128[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cb1630e650df}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {38, 0x92ad05be6d156ae6}, {129, 0x6ab733d8157d7468}, {40, 0xcc842c32a1fb8095}, {41, 0x678999de23e164aa}, {132, 0x64e96cfe9249058c}, {133, 0x2a0ca224eae4f5fc}, {134, 0x2aa54e7270c6c188}, {137, 0xdacfafa0f9daf239}, {56, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {52, 0x9baf927408326229}, {138, 0xbbc5a835c8828884}, {58, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_128 = { {
     "nvfp4_layer_tiles_128", "nvfp4/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::nvfp4_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_nvfp4_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_nvfp4_layer_tiles_128, 20};
 
-static const Answer answers_nvfp4_layer_tiles_8[] = {{80, 0x84f8082a445cdf2e}, {116, 0xbcc5a8dd3df3e3d5}, {117, 0x8624cb1630e650df}, {83, 0xa1eb4afb0c8b2c1b}, {84, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {118, 0xe32727287d27e535}, {129, 0x165be716b890a893}, {130, 0x72d2260ffd368d87}, {44, 0xc7e034c1b7dcb11f}, {45, 0xd9551253a85d262b}, {131, 0x64e96cfe9249058c}, {132, 0x2a0ca224eae4f5fc}, {133, 0x2aa54e7270c6c188}, {138, 0x2492e1d8f0d7f8e8}, {55, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {139, 0x8e301bdb70689451}, {60, 0xfcd2c2cab0b0fda8}};
+static const Answer answers_nvfp4_layer_tiles_8[] = {{81, 0x84f8082a445cdf2e}, {117, 0xbcc5a8dd3df3e3d5}, {118, 0x8624cb1630e650df}, {84, 0xa1eb4afb0c8b2c1b}, {85, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {119, 0xe32727287d27e535}, {130, 0x165be716b890a893}, {131, 0x72d2260ffd368d87}, {44, 0xc7e034c1b7dcb11f}, {45, 0xd9551253a85d262b}, {132, 0x64e96cfe9249058c}, {133, 0x2a0ca224eae4f5fc}, {134, 0x2aa54e7270c6c188}, {139, 0x2492e1d8f0d7f8e8}, {56, 0x43f9f2db30ffab24}, {51, 0x8e7c7a2b9eb1fc63}, {52, 0x9baf927408326229}, {140, 0x8e301bdb70689451}, {61, 0xfcd2c2cab0b0fda8}};
 extern const Kernel kernel_nvfp4_layer_tiles_8 = { {
     "nvfp4_layer_tiles_8", "nvfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::nvfp4_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_nvfp4_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_nvfp4_layer_tiles_8, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

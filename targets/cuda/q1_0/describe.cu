@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q1_0_gather[] = {{140, 0x16c1b82bac893de3}, {141, 0x9ac78e70a98955e0}, {142, 0x5e58aff5840e58c7}, {143, 0xd25dd52c0daa6a42}, {144, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{141, 0x16c1b82bac893de3}, {142, 0x9ac78e70a98955e0}, {143, 0x5e58aff5840e58c7}, {144, 0xd25dd52c0daa6a42}, {145, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278ab7c580bf23fc}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {150, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {151, 0x713d0c67047ccc02}, {152, 0xec4ddff99fbbcd81}, {153, 0x39eac2734204c639}, {154, 0xf56539451c35664c}, {155, 0x7629340a03a5a83f}, {156, 0xeb693e4f6e9618e2}};
+static const Answer answers_q1_0_matvec[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278ab7c580bf23fc}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {151, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {152, 0x713d0c67047ccc02}, {153, 0xec4ddff99fbbcd81}, {154, 0x39eac2734204c639}, {155, 0xf56539451c35664c}, {156, 0x7629340a03a5a83f}, {157, 0xeb693e4f6e9618e2}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_tiles_16[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278ab7c580bf23fc}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {30, 0xfadcf6e31a9bd3fd}, {157, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278ab7c580bf23fc}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {30, 0xfadcf6e31a9bd3fd}, {158, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_tiles_32[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278ab7c580bf23fc}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {34, 0xb988405063bbee43}, {158, 0xfc4a59301ece9aff}, {36, 0x95f81e6c8415646b}, {37, 0x19eb790dc9fd4454}};
+static const Answer answers_q1_0_tiles_32[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278ab7c580bf23fc}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {34, 0xb988405063bbee43}, {159, 0xfc4a59301ece9aff}, {36, 0x95f81e6c8415646b}, {37, 0x19eb790dc9fd4454}};
 extern const Kernel kernel_q1_0_tiles_32 = { {
     "q1_0_tiles_32", "q1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q1_0_tiles_32, 11};
 
-static const Answer answers_q1_0_tiles_128[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278ab7c580bf23fc}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {38, 0x217543e9c2e283e6}, {159, 0x61165487184bde1f}, {40, 0x2f08c066bec459dc}, {41, 0xf922ffb0e662f45a}};
+static const Answer answers_q1_0_tiles_128[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278ab7c580bf23fc}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {38, 0x217543e9c2e283e6}, {160, 0x61165487184bde1f}, {40, 0x2f08c066bec459dc}, {41, 0xf922ffb0e662f45a}};
 extern const Kernel kernel_q1_0_tiles_128 = { {
     "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q1_0_tiles_128, 11};
 
-static const Answer answers_q1_0_tiles_8[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278ab7c580bf23fc}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {42, 0xbe752a04740f5916}, {160, 0xfeb0a0e22878e92a}, {44, 0x1867704269489e8c}, {45, 0xfbd2e337d96678ed}};
+static const Answer answers_q1_0_tiles_8[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278ab7c580bf23fc}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {42, 0xbe752a04740f5916}, {161, 0xfeb0a0e22878e92a}, {44, 0x1867704269489e8c}, {45, 0xfbd2e337d96678ed}};
 extern const Kernel kernel_q1_0_tiles_8 = { {
     "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 67648, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q1_0_tiles_8, 11};
 
-static const Answer answers_q1_0_layer_matvec[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278abbc580bf20c0}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {150, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {151, 0x713d0c67047ccc02}, {152, 0xec4ddff99fbbcd81}, {153, 0x39eac2734204c639}, {154, 0xf56539451c35664c}, {155, 0x7629300a03a5a563}, {156, 0xeb693e4f6e9618e2}, {161, 0xa3481bcd57adac8e}, {162, 0x34414719c0f078c3}, {163, 0x5d715dc61298e4dc}, {164, 0xdca4930174998c2e}, {50, 0x98069d99693b28b9}, {51, 0x81fb11719eeebd3e}, {165, 0xc800c938d7179c8c}, {53, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278abbc580bf20c0}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {151, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {152, 0x713d0c67047ccc02}, {153, 0xec4ddff99fbbcd81}, {154, 0x39eac2734204c639}, {155, 0xf56539451c35664c}, {156, 0x7629300a03a5a563}, {157, 0xeb693e4f6e9618e2}, {162, 0xa3481bcd57adac8e}, {163, 0x34414719c0f078c3}, {164, 0x5d715dc61298e4dc}, {165, 0xdca4930174998c2e}, {50, 0x98069d99693b28b9}, {51, 0x81fb11719eeebd3e}, {52, 0x89a23abede9045bf}, {166, 0xc800c938d7179c8c}, {54, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 524288, {},
     (const void*)::q1_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278abbc580bf20c0}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {30, 0xfadcf6e31a9bd3fd}, {157, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {161, 0xa3481bcd57adac8e}, {162, 0x34414719c0f078c3}, {163, 0x5d715dc61298e4dc}, {166, 0x60b521284a02a937}, {55, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {167, 0x570cf035d9f437a3}, {57, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278abbc580bf20c0}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {30, 0xfadcf6e31a9bd3fd}, {158, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {162, 0xa3481bcd57adac8e}, {163, 0x34414719c0f078c3}, {164, 0x5d715dc61298e4dc}, {167, 0x60b521284a02a937}, {56, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {52, 0x89a23abede9045bf}, {168, 0x570cf035d9f437a3}, {58, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 20};
 
-static const Answer answers_q1_0_layer_tiles_32[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278abbc580bf20c0}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {34, 0xb988405063bbee43}, {158, 0xfc4a59301ece9aff}, {36, 0x95f81e6c8415646b}, {37, 0x19eb7d0dc9fd3928}, {161, 0xa3481bcd57adac8e}, {162, 0x34414719c0f078c3}, {163, 0x5d715dc61298e4dc}, {166, 0x60b521284a02a937}, {55, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {167, 0x570cf035d9f437a3}, {57, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_32[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278abbc580bf20c0}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {34, 0xb988405063bbee43}, {159, 0xfc4a59301ece9aff}, {36, 0x95f81e6c8415646b}, {37, 0x19eb7d0dc9fd3928}, {162, 0xa3481bcd57adac8e}, {163, 0x34414719c0f078c3}, {164, 0x5d715dc61298e4dc}, {167, 0x60b521284a02a937}, {56, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {52, 0x89a23abede9045bf}, {168, 0x570cf035d9f437a3}, {58, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_32 = { {
     "q1_0_layer_tiles_32", "q1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q1_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q1_0_layer_tiles_32, 20};
 
-static const Answer answers_q1_0_layer_tiles_128[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278abbc580bf20c0}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {38, 0x217543e9c2e283e6}, {159, 0x61165487184bde1f}, {40, 0x2f08c066bec459dc}, {41, 0xf922fbb0e662feae}, {161, 0xa3481bcd57adac8e}, {162, 0x34414719c0f078c3}, {163, 0x5d715dc61298e4dc}, {166, 0x60b521284a02a937}, {55, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {167, 0x570cf035d9f437a3}, {57, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_128[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278abbc580bf20c0}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {38, 0x217543e9c2e283e6}, {160, 0x61165487184bde1f}, {40, 0x2f08c066bec459dc}, {41, 0xf922fbb0e662feae}, {162, 0xa3481bcd57adac8e}, {163, 0x34414719c0f078c3}, {164, 0x5d715dc61298e4dc}, {167, 0x60b521284a02a937}, {56, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {52, 0x89a23abede9045bf}, {168, 0x570cf035d9f437a3}, {58, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_128 = { {
     "q1_0_layer_tiles_128", "q1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q1_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q1_0_layer_tiles_128, 20};
 
-static const Answer answers_q1_0_layer_tiles_8[] = {{80, 0x34ca538a96e3e65e}, {145, 0xa83f824e89e0c00b}, {146, 0x278abbc580bf20c0}, {147, 0xa34c61fd43cd219f}, {148, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {149, 0xeebd86470228472c}, {42, 0xbe752a04740f5916}, {160, 0xfeb0a0e22878e92a}, {44, 0x1867704269489e8c}, {45, 0xfbd2df37d9664a39}, {161, 0xa3481bcd57adac8e}, {162, 0x34414719c0f078c3}, {163, 0x5d715dc61298e4dc}, {168, 0x54d0eb7afc573a97}, {55, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {169, 0x07dd4b00f821651e}, {60, 0x8c98d53e8e261190}};
+static const Answer answers_q1_0_layer_tiles_8[] = {{81, 0x34ca538a96e3e65e}, {146, 0xa83f824e89e0c00b}, {147, 0x278abbc580bf20c0}, {148, 0xa34c61fd43cd219f}, {149, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {150, 0xeebd86470228472c}, {42, 0xbe752a04740f5916}, {161, 0xfeb0a0e22878e92a}, {44, 0x1867704269489e8c}, {45, 0xfbd2df37d9664a39}, {162, 0xa3481bcd57adac8e}, {163, 0x34414719c0f078c3}, {164, 0x5d715dc61298e4dc}, {169, 0x54d0eb7afc573a97}, {56, 0x1a3e0300daa76ca0}, {51, 0x81fb11719eeebd3e}, {52, 0x89a23abede9045bf}, {170, 0x07dd4b00f821651e}, {61, 0x8c98d53e8e261190}};
 extern const Kernel kernel_q1_0_layer_tiles_8 = { {
     "q1_0_layer_tiles_8", "q1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67648, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q1_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q1_0_layer_tiles_8, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q2_0_gather[] = {{111, 0x192ae661aa0bcc0e}, {112, 0x3728602b6d084307}, {113, 0x4f584544b00c38eb}, {114, 0xcc1d865b8a7cd346}, {115, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{112, 0x192ae661aa0bcc0e}, {113, 0x3728602b6d084307}, {114, 0x4f584544b00c38eb}, {115, 0xcc1d865b8a7cd346}, {116, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::q2_0_gather, 0, nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {119, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {120, 0x45adce65e90c68a1}, {121, 0x1c5c07f03ad2cc7a}, {122, 0xdb8c41f163194730}, {123, 0xaa0c1ee0fc0651d9}, {124, 0x293f6f1bd8e9c8c7}, {125, 0x2897e03457514ec1}};
+static const Answer answers_q2_0_matvec[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {120, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {121, 0x45adce65e90c68a1}, {122, 0x1c5c07f03ad2cc7a}, {123, 0xdb8c41f163194730}, {124, 0xaa0c1ee0fc0651d9}, {125, 0x293f6f1bd8e9c8c7}, {126, 0x2897e03457514ec1}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 55040, 2, 0, 32768, 262144, {},
     (const void*)::q2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_tiles_16[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {30, 0xf103d596cb8fafc8}, {126, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {30, 0xf103d596cb8fafc8}, {127, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_tiles_32[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {34, 0x7d3fbca09e0a4db4}, {127, 0x0493377c42ae3666}, {36, 0x555e31c31e36c4c1}, {37, 0x15d9420b01af0d67}};
+static const Answer answers_q2_0_tiles_32[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {34, 0x7d3fbca09e0a4db4}, {128, 0x0493377c42ae3666}, {36, 0x555e31c31e36c4c1}, {37, 0x15d9420b01af0d67}};
 extern const Kernel kernel_q2_0_tiles_32 = { {
     "q2_0_tiles_32", "q2_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_0_tiles_32, 11};
 
-static const Answer answers_q2_0_tiles_128[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {38, 0x83ac9730d25dc46f}, {128, 0xe414652146aa6e1d}, {40, 0x176cb12c229d0696}, {41, 0xab3cdc111d537a53}};
+static const Answer answers_q2_0_tiles_128[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {38, 0x83ac9730d25dc46f}, {129, 0xe414652146aa6e1d}, {40, 0x176cb12c229d0696}, {41, 0xab3cdc111d537a53}};
 extern const Kernel kernel_q2_0_tiles_128 = { {
     "q2_0_tiles_128", "q2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q2_0_tiles_128, 11};
 
-static const Answer answers_q2_0_tiles_8[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {42, 0x87a7f1d638976b54}, {130, 0x3d052ef69fa44416}, {44, 0xfd70f1c6e032b253}, {45, 0xda5e63eb565e8d7d}};
+static const Answer answers_q2_0_tiles_8[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {42, 0x87a7f1d638976b54}, {131, 0x3d052ef69fa44416}, {44, 0xfd70f1c6e032b253}, {45, 0xda5e63eb565e8d7d}};
 extern const Kernel kernel_q2_0_tiles_8 = { {
     "q2_0_tiles_8", "q2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q2_0_tiles_8, 11};
 
-static const Answer answers_q2_0_layer_matvec[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {119, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {120, 0x45adce65e90c68a1}, {121, 0x1c5c07f03ad2cc7a}, {122, 0xdb8c41f163194730}, {123, 0xaa0c1ee0fc0651d9}, {124, 0x293f6b1bd8e9ca0b}, {125, 0x2897e03457514ec1}, {131, 0xdc3ed9e9dc5ee12c}, {132, 0xaea300e478228a5e}, {133, 0x8f78873424733ea8}, {134, 0x1a952524f569e567}, {50, 0xb1fb09a88dfc52aa}, {51, 0xc9c47f772a663827}, {135, 0xcbf4f963640e05d6}, {53, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {120, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {121, 0x45adce65e90c68a1}, {122, 0x1c5c07f03ad2cc7a}, {123, 0xdb8c41f163194730}, {124, 0xaa0c1ee0fc0651d9}, {125, 0x293f6b1bd8e9ca0b}, {126, 0x2897e03457514ec1}, {132, 0xdc3ed9e9dc5ee12c}, {133, 0xaea300e478228a5e}, {134, 0x8f78873424733ea8}, {135, 0x1a952524f569e567}, {50, 0xb1fb09a88dfc52aa}, {51, 0xc9c47f772a663827}, {52, 0x96fdb06e4b72a8ef}, {136, 0xcbf4f963640e05d6}, {54, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 55040, 2, 0, 32768, 262144, {},
     (const void*)::q2_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {30, 0xf103d596cb8fafc8}, {126, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc04558599c45c}, {131, 0xdc3ed9e9dc5ee12c}, {132, 0xaea300e478228a5e}, {133, 0x8f78873424733ea8}, {136, 0xc8ae2d9c81dd0485}, {55, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {137, 0xe3dfa5b5efb42652}, {57, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {30, 0xf103d596cb8fafc8}, {127, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc04558599c45c}, {132, 0xdc3ed9e9dc5ee12c}, {133, 0xaea300e478228a5e}, {134, 0x8f78873424733ea8}, {137, 0xc8ae2d9c81dd0485}, {56, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {52, 0x96fdb06e4b72a8ef}, {138, 0xe3dfa5b5efb42652}, {58, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 20};
 
-static const Answer answers_q2_0_layer_tiles_32[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {34, 0x7d3fbca09e0a4db4}, {127, 0x0493377c42ae3666}, {36, 0x555e31c31e36c4c1}, {37, 0x15d93e0b01af76ab}, {131, 0xdc3ed9e9dc5ee12c}, {132, 0xaea300e478228a5e}, {133, 0x8f78873424733ea8}, {136, 0xc8ae2d9c81dd0485}, {55, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {137, 0xe3dfa5b5efb42652}, {57, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_32[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {34, 0x7d3fbca09e0a4db4}, {128, 0x0493377c42ae3666}, {36, 0x555e31c31e36c4c1}, {37, 0x15d93e0b01af76ab}, {132, 0xdc3ed9e9dc5ee12c}, {133, 0xaea300e478228a5e}, {134, 0x8f78873424733ea8}, {137, 0xc8ae2d9c81dd0485}, {56, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {52, 0x96fdb06e4b72a8ef}, {138, 0xe3dfa5b5efb42652}, {58, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_32 = { {
     "q2_0_layer_tiles_32", "q2_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q2_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q2_0_layer_tiles_32, 20};
 
-static const Answer answers_q2_0_layer_tiles_128[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {38, 0x83ac9730d25dc46f}, {128, 0xe414652146aa6e1d}, {40, 0x176cb12c229d0696}, {41, 0xab3cd8111d534767}, {131, 0xdc3ed9e9dc5ee12c}, {132, 0xaea300e478228a5e}, {133, 0x8f78873424733ea8}, {136, 0xc8ae2d9c81dd0485}, {55, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {137, 0xe3dfa5b5efb42652}, {57, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_128[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {38, 0x83ac9730d25dc46f}, {129, 0xe414652146aa6e1d}, {40, 0x176cb12c229d0696}, {41, 0xab3cd8111d534767}, {132, 0xdc3ed9e9dc5ee12c}, {133, 0xaea300e478228a5e}, {134, 0x8f78873424733ea8}, {137, 0xc8ae2d9c81dd0485}, {56, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {52, 0x96fdb06e4b72a8ef}, {138, 0xe3dfa5b5efb42652}, {58, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_128 = { {
     "q2_0_layer_tiles_128", "q2_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q2_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q2_0_layer_tiles_128, 20};
 
-static const Answer answers_q2_0_layer_tiles_8[] = {{80, 0xf2ae8a3dcf9a41d5}, {116, 0x29a3172894f63343}, {117, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {118, 0xb9954dad40379ea5}, {42, 0x87a7f1d638976b54}, {130, 0x3d052ef69fa44416}, {44, 0xfd70f1c6e032b253}, {45, 0xda5e67eb565e9289}, {131, 0xdc3ed9e9dc5ee12c}, {132, 0xaea300e478228a5e}, {133, 0x8f78873424733ea8}, {138, 0xb20ddb214e5cd36f}, {55, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {139, 0x37d25ee45ad1eac6}, {60, 0x90c085b292e72da6}};
+static const Answer answers_q2_0_layer_tiles_8[] = {{81, 0xf2ae8a3dcf9a41d5}, {117, 0x29a3172894f63343}, {118, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {119, 0xb9954dad40379ea5}, {42, 0x87a7f1d638976b54}, {131, 0x3d052ef69fa44416}, {44, 0xfd70f1c6e032b253}, {45, 0xda5e67eb565e9289}, {132, 0xdc3ed9e9dc5ee12c}, {133, 0xaea300e478228a5e}, {134, 0x8f78873424733ea8}, {139, 0xb20ddb214e5cd36f}, {56, 0x077ab63db2e3c8a1}, {51, 0xc9c47f772a663827}, {52, 0x96fdb06e4b72a8ef}, {140, 0x37d25ee45ad1eac6}, {61, 0x90c085b292e72da6}};
 extern const Kernel kernel_q2_0_layer_tiles_8 = { {
     "q2_0_layer_tiles_8", "q2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q2_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q2_0_layer_tiles_8, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q2_k_gather[] = {{110, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{111, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
+static const Answer answers_q2_k_matvec[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_tiles_16[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd05fc2ad1c56d}};
+static const Answer answers_q2_k_tiles_16[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
     "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_k_tiles_16, 10};
 
-static const Answer answers_q2_k_tiles_32[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21f82bf1ae5060}};
+static const Answer answers_q2_k_tiles_32[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21f82bf1ae5060}};
 extern const Kernel kernel_q2_k_tiles_32 = { {
     "q2_k_tiles_32", "q2_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_k_tiles_32, 10};
 
-static const Answer answers_q2_k_tiles_128[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de2a996dce961}};
+static const Answer answers_q2_k_tiles_128[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de2a996dce961}};
 extern const Kernel kernel_q2_k_tiles_128 = { {
     "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q2_k_tiles_128, 10};
 
-static const Answer answers_q2_k_tiles_8[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574ac1d90d4cc0a}};
+static const Answer answers_q2_k_tiles_8[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574ac1d90d4cc0a}};
 extern const Kernel kernel_q2_k_tiles_8 = { {
     "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_k_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q2_k_tiles_8, 10};
 
-static const Answer answers_q2_k_layer_matvec[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {49, 0x68eee37769b27731}, {50, 0x1310fe9faffaab44}, {51, 0x2bfad13a09ba149a}, {52, 0xbd1eca5dfc232c61}, {53, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {49, 0x68eee37769b27731}, {50, 0x1310fe9faffaab44}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {53, 0xbd1eca5dfc232c61}, {54, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
     "q2_k_layer_matvec", "q2_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 23};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
 
-static const Answer answers_q2_k_layer_tiles_16[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd09fc2ad1cea1}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {54, 0x0c01d7edc2bb8147}, {55, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {56, 0x4a6926548fc89ec5}, {57, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_16[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd09fc2ad1cea1}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_16 = { {
     "q2_k_layer_tiles_16", "q2_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 19};
 
-static const Answer answers_q2_k_layer_tiles_32[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21fc2bf1ae533c}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {54, 0x0c01d7edc2bb8147}, {55, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {56, 0x4a6926548fc89ec5}, {57, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_32[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21fc2bf1ae533c}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_32 = { {
     "q2_k_layer_tiles_32", "q2_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 19};
 
-static const Answer answers_q2_k_layer_tiles_128[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de6a996dcf43d}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {54, 0x0c01d7edc2bb8147}, {55, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {56, 0x4a6926548fc89ec5}, {57, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_128[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de6a996dcf43d}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_128 = { {
     "q2_k_layer_tiles_128", "q2_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q2_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_q2_k_layer_tiles_128, 19};
 
-static const Answer answers_q2_k_layer_tiles_8[] = {{80, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {147, 0x05c2f606fb8aed5a}, {148, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574a81d90d4f156}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {58, 0x573b850fbad929e5}, {55, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {59, 0x26a8de1941194164}, {60, 0x33f0b9448dd23328}};
+static const Answer answers_q2_k_layer_tiles_8[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574a81d90d4f156}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {59, 0x573b850fbad929e5}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {60, 0x26a8de1941194164}, {61, 0x33f0b9448dd23328}};
 extern const Kernel kernel_q2_k_layer_tiles_8 = { {
     "q2_k_layer_tiles_8", "q2_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q2_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_q2_k_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -20,83 +20,83 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q3_k_gather[] = {{110, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{111, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
+static const Answer answers_q3_k_matvec[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_tiles_16[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca5ed49c1b09c}};
+static const Answer answers_q3_k_tiles_16[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
     "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q3_k_tiles_16, 10};
 
-static const Answer answers_q3_k_tiles_32[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae476d456b9e4}};
+static const Answer answers_q3_k_tiles_32[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae476d456b9e4}};
 extern const Kernel kernel_q3_k_tiles_32 = { {
     "q3_k_tiles_32", "q3_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 80128, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q3_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q3_k_tiles_32, 10};
 
-static const Answer answers_q3_k_tiles_128[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22710d13837b1b1}};
+static const Answer answers_q3_k_tiles_128[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22710d13837b1b1}};
 extern const Kernel kernel_q3_k_tiles_128 = { {
     "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q3_k_tiles_128, 10};
 
-static const Answer answers_q3_k_tiles_8[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cf3aa43d859d}};
+static const Answer answers_q3_k_tiles_8[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cf3aa43d859d}};
 extern const Kernel kernel_q3_k_tiles_8 = { {
     "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 83008, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q3_k_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q3_k_tiles_8, 10};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{80, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {73, 0x640b9f6b97de9d27}, {74, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
+static const Answer answers_q3_k_matvec_ggml[] = {{81, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0x640b9f6b97de9d27}, {75, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x3ba8fbe59116dd46}, {50, 0x5262ef4c42ef3435}, {51, 0xc8b86f9a19590352}, {52, 0xb67af2f5e95a3b51}, {53, 0x32287c9bf178af5d}};
+static const Answer answers_q3_k_layer_matvec[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x3ba8fbe59116dd46}, {50, 0x5262ef4c42ef3435}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {53, 0xb67af2f5e95a3b51}, {54, 0x32287c9bf178af5d}};
 extern const Kernel kernel_q3_k_layer_matvec = { {
     "q3_k_layer_matvec", "q3_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 23};
+    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
 
-static const Answer answers_q3_k_layer_tiles_16[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca9ed49c1b5d0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {54, 0x13f2b2c3d153fc12}, {55, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {56, 0x42784a12ff290f5b}, {57, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_16[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca9ed49c1b5d0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_16 = { {
     "q3_k_layer_tiles_16", "q3_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q3_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 19};
 
-static const Answer answers_q3_k_layer_tiles_32[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae076d456b6b0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {54, 0x13f2b2c3d153fc12}, {55, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {56, 0x42784a12ff290f5b}, {57, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_32[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae076d456b6b0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_32 = { {
     "q3_k_layer_tiles_32", "q3_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80128, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q3_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 19};
 
-static const Answer answers_q3_k_layer_tiles_128[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22714d13837bcfd}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {54, 0x13f2b2c3d153fc12}, {55, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {56, 0x42784a12ff290f5b}, {57, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_128[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22714d13837bcfd}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_128 = { {
     "q3_k_layer_tiles_128", "q3_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q3_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_q3_k_layer_tiles_128, 19};
 
-static const Answer answers_q3_k_layer_tiles_8[] = {{80, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0xd4fa8c6322d209ab}, {74, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cb3aa43d88e1}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {58, 0xd5f7f9960d111439}, {55, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {59, 0xa761eaace2ddaab3}, {60, 0x422b8b95c7a0ef29}};
+static const Answer answers_q3_k_layer_tiles_8[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cb3aa43d88e1}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {59, 0xd5f7f9960d111439}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {60, 0xa761eaace2ddaab3}, {61, 0x422b8b95c7a0ef29}};
 extern const Kernel kernel_q3_k_layer_tiles_8 = { {
     "q3_k_layer_tiles_8", "q3_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 83008, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q3_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q3_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_q3_k_layer_tiles_8, 19};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{80, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {73, 0x640b9f6b97de9d27}, {74, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {46, 0x7550c9c3d760ef43}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x86f33cb72f28994b}, {50, 0x5262ef4c42ef3435}, {51, 0x4ad4542abc3e4dc1}, {52, 0x2ad821c4afc0f5d9}, {53, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{81, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0x640b9f6b97de9d27}, {75, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {46, 0x7550c9c3d760ef43}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x86f33cb72f28994b}, {50, 0x5262ef4c42ef3435}, {51, 0x4ad4542abc3e4dc1}, {52, 0x7d8f29865c061885}, {53, 0x2ad821c4afc0f5d9}, {54, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
     "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 23};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

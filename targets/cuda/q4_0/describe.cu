@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_0_gather[] = {{75, 0x3f5d2d49d330d466}, {76, 0x27ae65b651345217}, {77, 0xc28f515b01f90d56}, {78, 0x202310b1230bcf43}, {79, 0x369709b6dc9374e7}};
+static const Answer answers_q4_0_gather[] = {{76, 0x3f5d2d49d330d466}, {77, 0x27ae65b651345217}, {78, 0xc28f515b01f90d56}, {79, 0x202310b1230bcf43}, {80, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.cu", "iioouuuuuuu", 256, 0, 6, 2048, 0, 0, {},
     (const void*)::q4_0_gather, 0, nullptr, 0},
     signature::gather, answers_q4_0_gather, 5};
 
-static const Answer answers_q4_0_matvec[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c39902549d80}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {86, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {87, 0x3b8c8d6769088de4}, {88, 0xd34b75fd49a60dd5}, {89, 0x484e8baeb1e7ed42}, {90, 0x3655acf4076640f4}, {91, 0x26f5b7413eb4791b}, {92, 0xe6ec0917ad100d19}};
+static const Answer answers_q4_0_matvec[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c39902549d80}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {87, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {88, 0x3b8c8d6769088de4}, {89, 0xd34b75fd49a60dd5}, {90, 0x484e8baeb1e7ed42}, {91, 0x3655acf4076640f4}, {92, 0x26f5b7413eb4791b}, {93, 0xe6ec0917ad100d19}};
 extern const Kernel kernel_q4_0_matvec = { {
     "q4_0_matvec", "q4_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_tiles_16[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c39902549d80}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {30, 0xd27ca111a6964f4a}, {93, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633878620d5526}};
+static const Answer answers_q4_0_tiles_16[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c39902549d80}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {30, 0xd27ca111a6964f4a}, {94, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633878620d5526}};
 extern const Kernel kernel_q4_0_tiles_16 = { {
     "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_0_tiles_16, 11};
 
-static const Answer answers_q4_0_tiles_32[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c39902549d80}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {34, 0xcab4930965f9f02b}, {94, 0xd7133f9b1c2bf833}, {36, 0x7d91099bd1a39c2f}, {37, 0x945ed228d72f3cf5}};
+static const Answer answers_q4_0_tiles_32[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c39902549d80}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {34, 0xcab4930965f9f02b}, {95, 0xd7133f9b1c2bf833}, {36, 0x7d91099bd1a39c2f}, {37, 0x945ed228d72f3cf5}};
 extern const Kernel kernel_q4_0_tiles_32 = { {
     "q4_0_tiles_32", "q4_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_0_tiles_32, 11};
 
-static const Answer answers_q4_0_tiles_128[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c39902549d80}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {38, 0x0ed7ca7c54a3c1c8}, {95, 0x2373849fca5f47db}, {40, 0x6456689fc136731a}, {41, 0x556984f1c95ac1d5}};
+static const Answer answers_q4_0_tiles_128[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c39902549d80}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {38, 0x0ed7ca7c54a3c1c8}, {96, 0x2373849fca5f47db}, {40, 0x6456689fc136731a}, {41, 0x556984f1c95ac1d5}};
 extern const Kernel kernel_q4_0_tiles_128 = { {
     "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_0_tiles_128, 11};
 
-static const Answer answers_q4_0_tiles_8[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c39902549d80}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {42, 0x345d43e66a7c7f19}, {96, 0x1ebb68d1ed40153d}, {44, 0xe4811addbf97c51f}, {45, 0x30ada4bc2467e717}};
+static const Answer answers_q4_0_tiles_8[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c39902549d80}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {42, 0x345d43e66a7c7f19}, {97, 0x1ebb68d1ed40153d}, {44, 0xe4811addbf97c51f}, {45, 0x30ada4bc2467e717}};
 extern const Kernel kernel_q4_0_tiles_8 = { {
     "q4_0_tiles_8", "q4_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q4_0_tiles_8, 11};
 
-static const Answer answers_q4_0_layer_matvec[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c7990254a37c}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {86, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {87, 0x3b8c8d6769088de4}, {88, 0xd34b75fd49a60dd5}, {89, 0x484e8baeb1e7ed42}, {90, 0x3655acf4076640f4}, {91, 0x26f5b3413eb474cf}, {92, 0xe6ec0917ad100d19}, {97, 0xee07dbb33ec59b0c}, {98, 0xc95214ba7c391842}, {99, 0xdd1a4ecc8a36f9b8}, {100, 0x95cd849b54f57eed}, {50, 0x42832256dc972d42}, {51, 0x0ff4e2acddf2bfdc}, {101, 0x485754291e574f47}, {53, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c7990254a37c}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {87, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {88, 0x3b8c8d6769088de4}, {89, 0xd34b75fd49a60dd5}, {90, 0x484e8baeb1e7ed42}, {91, 0x3655acf4076640f4}, {92, 0x26f5b3413eb474cf}, {93, 0xe6ec0917ad100d19}, {98, 0xee07dbb33ec59b0c}, {99, 0xc95214ba7c391842}, {100, 0xdd1a4ecc8a36f9b8}, {101, 0x95cd849b54f57eed}, {50, 0x42832256dc972d42}, {51, 0x0ff4e2acddf2bfdc}, {52, 0x2e9f26debd9464f3}, {102, 0x485754291e574f47}, {54, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 262144, {},
     (const void*)::q4_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_0_layer_matvec, 25};
 
-static const Answer answers_q4_0_layer_tiles_16[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c7990254a37c}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {30, 0xd27ca111a6964f4a}, {93, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633c78620d4852}, {97, 0xee07dbb33ec59b0c}, {98, 0xc95214ba7c391842}, {99, 0xdd1a4ecc8a36f9b8}, {102, 0x102eaf8e7af9cf5f}, {55, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {103, 0x25be36b5dbcb5ead}, {57, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_16[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c7990254a37c}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {30, 0xd27ca111a6964f4a}, {94, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633c78620d4852}, {98, 0xee07dbb33ec59b0c}, {99, 0xc95214ba7c391842}, {100, 0xdd1a4ecc8a36f9b8}, {103, 0x102eaf8e7af9cf5f}, {56, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {52, 0x2e9f26debd9464f3}, {104, 0x25be36b5dbcb5ead}, {58, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_16 = { {
     "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 20};
 
-static const Answer answers_q4_0_layer_tiles_32[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c7990254a37c}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {34, 0xcab4930965f9f02b}, {94, 0xd7133f9b1c2bf833}, {36, 0x7d91099bd1a39c2f}, {37, 0x945ece28d72f2639}, {97, 0xee07dbb33ec59b0c}, {98, 0xc95214ba7c391842}, {99, 0xdd1a4ecc8a36f9b8}, {102, 0x102eaf8e7af9cf5f}, {55, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {103, 0x25be36b5dbcb5ead}, {57, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_32[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c7990254a37c}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {34, 0xcab4930965f9f02b}, {95, 0xd7133f9b1c2bf833}, {36, 0x7d91099bd1a39c2f}, {37, 0x945ece28d72f2639}, {98, 0xee07dbb33ec59b0c}, {99, 0xc95214ba7c391842}, {100, 0xdd1a4ecc8a36f9b8}, {103, 0x102eaf8e7af9cf5f}, {56, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {52, 0x2e9f26debd9464f3}, {104, 0x25be36b5dbcb5ead}, {58, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_32 = { {
     "q4_0_layer_tiles_32", "q4_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q4_0_layer_tiles_32, 20};
 
-static const Answer answers_q4_0_layer_tiles_128[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c7990254a37c}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {38, 0x0ed7ca7c54a3c1c8}, {95, 0x2373849fca5f47db}, {40, 0x6456689fc136731a}, {41, 0x556980f1c95abea9}, {97, 0xee07dbb33ec59b0c}, {98, 0xc95214ba7c391842}, {99, 0xdd1a4ecc8a36f9b8}, {102, 0x102eaf8e7af9cf5f}, {55, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {103, 0x25be36b5dbcb5ead}, {57, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_128[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c7990254a37c}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {38, 0x0ed7ca7c54a3c1c8}, {96, 0x2373849fca5f47db}, {40, 0x6456689fc136731a}, {41, 0x556980f1c95abea9}, {98, 0xee07dbb33ec59b0c}, {99, 0xc95214ba7c391842}, {100, 0xdd1a4ecc8a36f9b8}, {103, 0x102eaf8e7af9cf5f}, {56, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {52, 0x2e9f26debd9464f3}, {104, 0x25be36b5dbcb5ead}, {58, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_128 = { {
     "q4_0_layer_tiles_128", "q4_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q4_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q4_0_layer_tiles_128, 20};
 
-static const Answer answers_q4_0_layer_tiles_8[] = {{80, 0x052fd23d5f750542}, {81, 0xf2e97a6a61ba9ab3}, {82, 0x0139c7990254a37c}, {83, 0x1b09561550691b9a}, {84, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {85, 0x691b5313d125db5d}, {42, 0x345d43e66a7c7f19}, {96, 0x1ebb68d1ed40153d}, {44, 0xe4811addbf97c51f}, {45, 0x30ada8bc2467e2cb}, {97, 0xee07dbb33ec59b0c}, {98, 0xc95214ba7c391842}, {99, 0xdd1a4ecc8a36f9b8}, {104, 0xcaaeb2aaa4591ae0}, {55, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {105, 0x3f1ead61707a84cc}, {60, 0x4ade0ea30aa22e00}};
+static const Answer answers_q4_0_layer_tiles_8[] = {{81, 0x052fd23d5f750542}, {82, 0xf2e97a6a61ba9ab3}, {83, 0x0139c7990254a37c}, {84, 0x1b09561550691b9a}, {85, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {86, 0x691b5313d125db5d}, {42, 0x345d43e66a7c7f19}, {97, 0x1ebb68d1ed40153d}, {44, 0xe4811addbf97c51f}, {45, 0x30ada8bc2467e2cb}, {98, 0xee07dbb33ec59b0c}, {99, 0xc95214ba7c391842}, {100, 0xdd1a4ecc8a36f9b8}, {105, 0xcaaeb2aaa4591ae0}, {56, 0x387e1b27eea23a97}, {51, 0x0ff4e2acddf2bfdc}, {52, 0x2e9f26debd9464f3}, {106, 0x3f1ead61707a84cc}, {61, 0x4ade0ea30aa22e00}};
 extern const Kernel kernel_q4_0_layer_tiles_8 = { {
     "q4_0_layer_tiles_8", "q4_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95296, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q4_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q4_0_layer_tiles_8, 20};
 
-static const Answer answers_q4_0_encode[] = {{106, 0xb4a6533af94f6340}, {107, 0x59e13970caeaadf1}, {108, 0x21c6984f87961fc6}, {109, 0x142c9fc891ba7ce2}};
+static const Answer answers_q4_0_encode[] = {{107, 0xb4a6533af94f6340}, {108, 0x59e13970caeaadf1}, {109, 0x21c6984f87961fc6}, {110, 0x142c9fc891ba7ce2}};
 extern const Kernel kernel_q4_0_encode = { {
     "q4_0_encode", "q4_0/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q4_0_encode, 0, nullptr, 0},

@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_1_gather[] = {{75, 0x79c7a2b4ccfc23a3}, {76, 0x8114b340e34c1b5b}, {77, 0x198a86e9317d921e}, {78, 0x5e629e9bc249680d}, {79, 0x1f8f6e8add716372}};
+static const Answer answers_q4_1_gather[] = {{76, 0x79c7a2b4ccfc23a3}, {77, 0x8114b340e34c1b5b}, {78, 0x198a86e9317d921e}, {79, 0x5e629e9bc249680d}, {80, 0x1f8f6e8add716372}};
 extern const Kernel kernel_q4_1_gather = { {
     "q4_1_gather", "q4_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q4_1_gather, 0, nullptr, 0},
     signature::gather, answers_q4_1_gather, 5};
 
-static const Answer answers_q4_1_matvec[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400fab889d26f84}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {86, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {87, 0xcd8cd64abd1ae2b5}, {88, 0xc65cd770a4379847}, {89, 0x412d875f4c25f1d7}, {90, 0x5cc56e21dd35ea14}, {91, 0x3a5dd11238268cdd}, {92, 0xcc837e857a67b8db}};
+static const Answer answers_q4_1_matvec[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400fab889d26f84}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {87, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {88, 0xcd8cd64abd1ae2b5}, {89, 0xc65cd770a4379847}, {90, 0x412d875f4c25f1d7}, {91, 0x5cc56e21dd35ea14}, {92, 0x3a5dd11238268cdd}, {93, 0xcc837e857a67b8db}};
 extern const Kernel kernel_q4_1_matvec = { {
     "q4_1_matvec", "q4_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_tiles_16[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400fab889d26f84}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {30, 0xfa67def47f8f75aa}, {93, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c645e0b8654c1}};
+static const Answer answers_q4_1_tiles_16[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400fab889d26f84}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {30, 0xfa67def47f8f75aa}, {94, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c645e0b8654c1}};
 extern const Kernel kernel_q4_1_tiles_16 = { {
     "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_1_tiles_16, 11};
 
-static const Answer answers_q4_1_tiles_32[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400fab889d26f84}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {34, 0x75041555327354c2}, {94, 0x3579066fa8eb7316}, {36, 0x5c45c32295267d85}, {37, 0x2951111b85c17868}};
+static const Answer answers_q4_1_tiles_32[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400fab889d26f84}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {34, 0x75041555327354c2}, {95, 0x3579066fa8eb7316}, {36, 0x5c45c32295267d85}, {37, 0x2951111b85c17868}};
 extern const Kernel kernel_q4_1_tiles_32 = { {
     "q4_1_tiles_32", "q4_1/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 92416, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_1_tiles_32, 11};
 
-static const Answer answers_q4_1_tiles_128[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400fab889d26f84}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {38, 0xeda05b60a9ecc77a}, {95, 0x30985a00bcaca427}, {40, 0x8069ba0ac6b863ca}, {41, 0xe02f658150ff5828}};
+static const Answer answers_q4_1_tiles_128[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400fab889d26f84}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {38, 0xeda05b60a9ecc77a}, {96, 0x30985a00bcaca427}, {40, 0x8069ba0ac6b863ca}, {41, 0xe02f658150ff5828}};
 extern const Kernel kernel_q4_1_tiles_128 = { {
     "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_1_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_1_tiles_128, 11};
 
-static const Answer answers_q4_1_tiles_8[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400fab889d26f84}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {42, 0x39b6515165b81354}, {96, 0x862c5ca1f60488ba}, {44, 0x7dcb6468e23fce0e}, {45, 0xc94c726ca8258d90}};
+static const Answer answers_q4_1_tiles_8[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400fab889d26f84}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {42, 0x39b6515165b81354}, {97, 0x862c5ca1f60488ba}, {44, 0x7dcb6468e23fce0e}, {45, 0xc94c726ca8258d90}};
 extern const Kernel kernel_q4_1_tiles_8 = { {
     "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_1_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q4_1_tiles_8, 11};
 
-static const Answer answers_q4_1_layer_matvec[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400f6b889d278c8}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {86, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {87, 0xcd8cd64abd1ae2b5}, {88, 0xc65cd770a4379847}, {89, 0x412d875f4c25f1d7}, {90, 0x5cc56e21dd35ea14}, {91, 0x3a5dcd1238269a11}, {92, 0xcc837e857a67b8db}, {97, 0x844f00728c8b1737}, {98, 0x94d3bca0f87f8076}, {99, 0x9dd36856926a6a52}, {100, 0x14fdb23ab12fd983}, {50, 0xaac85d26281c5e2d}, {51, 0x192073320add33e8}, {101, 0xe479052039060c09}, {53, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400f6b889d278c8}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {87, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {88, 0xcd8cd64abd1ae2b5}, {89, 0xc65cd770a4379847}, {90, 0x412d875f4c25f1d7}, {91, 0x5cc56e21dd35ea14}, {92, 0x3a5dcd1238269a11}, {93, 0xcc837e857a67b8db}, {98, 0x844f00728c8b1737}, {99, 0x94d3bca0f87f8076}, {100, 0x9dd36856926a6a52}, {101, 0x14fdb23ab12fd983}, {50, 0xaac85d26281c5e2d}, {51, 0x192073320add33e8}, {52, 0xc6f7095cf7ec9f8f}, {102, 0xe479052039060c09}, {54, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_1_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_1_layer_matvec, 25};
 
-static const Answer answers_q4_1_layer_tiles_16[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400f6b889d278c8}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {30, 0xfa67def47f8f75aa}, {93, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c605e0b86498d}, {97, 0x844f00728c8b1737}, {98, 0x94d3bca0f87f8076}, {99, 0x9dd36856926a6a52}, {102, 0x068d4cc83e9475e9}, {55, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {103, 0x67c741aadf5d1337}, {57, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_16[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400f6b889d278c8}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {30, 0xfa67def47f8f75aa}, {94, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c605e0b86498d}, {98, 0x844f00728c8b1737}, {99, 0x94d3bca0f87f8076}, {100, 0x9dd36856926a6a52}, {103, 0x068d4cc83e9475e9}, {56, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {52, 0xc6f7095cf7ec9f8f}, {104, 0x67c741aadf5d1337}, {58, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_16 = { {
     "q4_1_layer_tiles_16", "q4_1/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_1_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 20};
 
-static const Answer answers_q4_1_layer_tiles_32[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400f6b889d278c8}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {34, 0x75041555327354c2}, {94, 0x3579066fa8eb7316}, {36, 0x5c45c32295267d85}, {37, 0x2951151b85c16524}, {97, 0x844f00728c8b1737}, {98, 0x94d3bca0f87f8076}, {99, 0x9dd36856926a6a52}, {102, 0x068d4cc83e9475e9}, {55, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {103, 0x67c741aadf5d1337}, {57, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_32[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400f6b889d278c8}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {34, 0x75041555327354c2}, {95, 0x3579066fa8eb7316}, {36, 0x5c45c32295267d85}, {37, 0x2951151b85c16524}, {98, 0x844f00728c8b1737}, {99, 0x94d3bca0f87f8076}, {100, 0x9dd36856926a6a52}, {103, 0x068d4cc83e9475e9}, {56, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {52, 0xc6f7095cf7ec9f8f}, {104, 0x67c741aadf5d1337}, {58, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_32 = { {
     "q4_1_layer_tiles_32", "q4_1/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92416, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_1_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_1_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q4_1_layer_tiles_32, 20};
 
-static const Answer answers_q4_1_layer_tiles_128[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400f6b889d278c8}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {38, 0xeda05b60a9ecc77a}, {95, 0x30985a00bcaca427}, {40, 0x8069ba0ac6b863ca}, {41, 0xe02f698150ff2df4}, {97, 0x844f00728c8b1737}, {98, 0x94d3bca0f87f8076}, {99, 0x9dd36856926a6a52}, {102, 0x068d4cc83e9475e9}, {55, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {103, 0x67c741aadf5d1337}, {57, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_128[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400f6b889d278c8}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {38, 0xeda05b60a9ecc77a}, {96, 0x30985a00bcaca427}, {40, 0x8069ba0ac6b863ca}, {41, 0xe02f698150ff2df4}, {98, 0x844f00728c8b1737}, {99, 0x94d3bca0f87f8076}, {100, 0x9dd36856926a6a52}, {103, 0x068d4cc83e9475e9}, {56, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {52, 0xc6f7095cf7ec9f8f}, {104, 0x67c741aadf5d1337}, {58, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_128 = { {
     "q4_1_layer_tiles_128", "q4_1/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_1_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q4_1_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q4_1_layer_tiles_128, 20};
 
-static const Answer answers_q4_1_layer_tiles_8[] = {{80, 0xa22f0de969efdbe5}, {81, 0x2d3ecf0de575fcc9}, {82, 0x8400f6b889d278c8}, {83, 0xd250c28a1b10e668}, {84, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {85, 0x0d354c627bd3cf5a}, {42, 0x39b6515165b81354}, {96, 0x862c5ca1f60488ba}, {44, 0x7dcb6468e23fce0e}, {45, 0xc94c6e6ca825975c}, {97, 0x844f00728c8b1737}, {98, 0x94d3bca0f87f8076}, {99, 0x9dd36856926a6a52}, {104, 0x98680ba67b7f4311}, {55, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {105, 0xb39e3b0c7cf3dc53}, {60, 0xca22e45b8783a6c6}};
+static const Answer answers_q4_1_layer_tiles_8[] = {{81, 0xa22f0de969efdbe5}, {82, 0x2d3ecf0de575fcc9}, {83, 0x8400f6b889d278c8}, {84, 0xd250c28a1b10e668}, {85, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {86, 0x0d354c627bd3cf5a}, {42, 0x39b6515165b81354}, {97, 0x862c5ca1f60488ba}, {44, 0x7dcb6468e23fce0e}, {45, 0xc94c6e6ca825975c}, {98, 0x844f00728c8b1737}, {99, 0x94d3bca0f87f8076}, {100, 0x9dd36856926a6a52}, {105, 0x98680ba67b7f4311}, {56, 0xfa6f046534d45bca}, {51, 0x192073320add33e8}, {52, 0xc6f7095cf7ec9f8f}, {106, 0xb39e3b0c7cf3dc53}, {61, 0xca22e45b8783a6c6}};
 extern const Kernel kernel_q4_1_layer_tiles_8 = { {
     "q4_1_layer_tiles_8", "q4_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_1_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q4_1_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q4_1_layer_tiles_8, 20};
 
-static const Answer answers_q4_1_encode[] = {{106, 0xf9dd7f81e318460d}, {107, 0x6faae1e5b76bf86a}, {108, 0x98404eeeb7c264ff}, {109, 0xa0c5940eb93af96f}};
+static const Answer answers_q4_1_encode[] = {{107, 0xf9dd7f81e318460d}, {108, 0x6faae1e5b76bf86a}, {109, 0x98404eeeb7c264ff}, {110, 0xa0c5940eb93af96f}};
 extern const Kernel kernel_q4_1_encode = { {
     "q4_1_encode", "q4_1/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q4_1_encode, 0, nullptr, 0},

@@ -20,83 +20,83 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_k_gather[] = {{110, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{111, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
+static const Answer answers_q4_k_matvec[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_tiles_16[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d58ce3083098f}};
+static const Answer answers_q4_k_tiles_16[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
     "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_k_tiles_16, 10};
 
-static const Answer answers_q4_k_tiles_32[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a56468d7be379}};
+static const Answer answers_q4_k_tiles_32[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a56468d7be379}};
 extern const Kernel kernel_q4_k_tiles_32 = { {
     "q4_k_tiles_32", "q4_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_k_tiles_32, 10};
 
-static const Answer answers_q4_k_tiles_128[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931035fdef691c}};
+static const Answer answers_q4_k_tiles_128[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931035fdef691c}};
 extern const Kernel kernel_q4_k_tiles_128 = { {
     "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_k_tiles_128, 10};
 
-static const Answer answers_q4_k_tiles_8[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e896d32b8a3ec}};
+static const Answer answers_q4_k_tiles_8[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e896d32b8a3ec}};
 extern const Kernel kernel_q4_k_tiles_8 = { {
     "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 91200, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_k_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q4_k_tiles_8, 10};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{80, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {83, 0xc1c87ef86af3b402}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
+static const Answer answers_q4_k_matvec_ggml[] = {{81, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0xc1c87ef86af3b402}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {49, 0xf7364c91a34c761d}, {50, 0xc5a15bd315ba9704}, {51, 0x9dfbd5454932171f}, {52, 0xbb7a2af8985fcbdf}, {53, 0x0f4d83c3b5d749af}};
+static const Answer answers_q4_k_layer_matvec[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {49, 0xf7364c91a34c761d}, {50, 0xc5a15bd315ba9704}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {53, 0xbb7a2af8985fcbdf}, {54, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
     "q4_k_layer_matvec", "q4_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 23};
+    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
 
-static const Answer answers_q4_k_layer_tiles_16[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d5cce308304c3}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {54, 0x45c69ca1ab2f6f9a}, {55, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {56, 0xb84f6ce9c103341f}, {57, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_16[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d5cce308304c3}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_16 = { {
     "q4_k_layer_tiles_16", "q4_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 19};
 
-static const Answer answers_q4_k_layer_tiles_32[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a52468d7bfc35}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {54, 0x45c69ca1ab2f6f9a}, {55, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {56, 0xb84f6ce9c103341f}, {57, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_32[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a52468d7bfc35}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_32 = { {
     "q4_k_layer_tiles_32", "q4_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 19};
 
-static const Answer answers_q4_k_layer_tiles_128[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931435fdef6bc0}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {54, 0x45c69ca1ab2f6f9a}, {55, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {56, 0xb84f6ce9c103341f}, {57, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_128[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931435fdef6bc0}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_128 = { {
     "q4_k_layer_tiles_128", "q4_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q4_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_q4_k_layer_tiles_128, 19};
 
-static const Answer answers_q4_k_layer_tiles_8[] = {{80, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0x2949dee497aaa1f0}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e8d6d32b8bc20}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {58, 0x2093478cb9684f14}, {55, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {59, 0x016a6b66c26db076}, {60, 0x25ddd9c6a5cf29b9}};
+static const Answer answers_q4_k_layer_tiles_8[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e8d6d32b8bc20}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {59, 0x2093478cb9684f14}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {60, 0x016a6b66c26db076}, {61, 0x25ddd9c6a5cf29b9}};
 extern const Kernel kernel_q4_k_layer_tiles_8 = { {
     "q4_k_layer_tiles_8", "q4_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 91200, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q4_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_q4_k_layer_tiles_8, 19};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{80, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {83, 0xc1c87ef86af3b402}, {84, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {46, 0xd1354bce979229b5}, {47, 0xf35772b587470a7a}, {48, 0x5daff53d68eab8fc}, {49, 0xb3e89bb37f6a6fa2}, {50, 0xc5a15bd315ba9704}, {51, 0xecef1a0d0cc09672}, {52, 0x18a0a196b82aafbe}, {53, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{81, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0xc1c87ef86af3b402}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {46, 0xd1354bce979229b5}, {47, 0xf35772b587470a7a}, {48, 0x5daff53d68eab8fc}, {49, 0xb3e89bb37f6a6fa2}, {50, 0xc5a15bd315ba9704}, {51, 0xecef1a0d0cc09672}, {52, 0xa5c33dd38155dbe3}, {53, 0x18a0a196b82aafbe}, {54, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
     "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 23};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_0_gather[] = {{75, 0x086f174791605bc5}, {76, 0x2b0b0c14fbd149fb}, {77, 0x5aa4ae7c39426347}, {78, 0x16de48ce1b9feb7a}, {79, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{76, 0x086f174791605bc5}, {77, 0x2b0b0c14fbd149fb}, {78, 0x5aa4ae7c39426347}, {79, 0x16de48ce1b9feb7a}, {80, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b68e67c6276b3}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {86, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {87, 0x2e115ae0f2d07188}, {88, 0xcf672c8dc78f2811}, {89, 0x2895e57005dd2e11}, {90, 0x7afdee5ce1d15f70}, {91, 0xa72264ca077967bd}, {92, 0xd72a9e6fd00f5ef8}};
+static const Answer answers_q5_0_matvec[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {87, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {88, 0x2e115ae0f2d07188}, {89, 0xcf672c8dc78f2811}, {90, 0x2895e57005dd2e11}, {91, 0x7afdee5ce1d15f70}, {92, 0xa72264ca077967bd}, {93, 0xd72a9e6fd00f5ef8}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b68e67c6276b3}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {93, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_tiles_32[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b68e67c6276b3}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce775e63427a9}};
+static const Answer answers_q5_0_tiles_32[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {95, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce775e63427a9}};
 extern const Kernel kernel_q5_0_tiles_32 = { {
     "q5_0_tiles_32", "q5_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_0_tiles_32, 11};
 
-static const Answer answers_q5_0_tiles_128[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b68e67c6276b3}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {95, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b16749bcb9af7}};
+static const Answer answers_q5_0_tiles_128[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {96, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b16749bcb9af7}};
 extern const Kernel kernel_q5_0_tiles_128 = { {
     "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_0_tiles_128, 11};
 
-static const Answer answers_q5_0_tiles_8[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b68e67c6276b3}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {129, 0x37adc207c4e6227d}, {96, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a305c9abad96120}};
+static const Answer answers_q5_0_tiles_8[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {130, 0x37adc207c4e6227d}, {97, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a305c9abad96120}};
 extern const Kernel kernel_q5_0_tiles_8 = { {
     "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80704, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q5_0_tiles_8, 11};
 
-static const Answer answers_q5_0_layer_matvec[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b64e67c62736f}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {86, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {87, 0x2e115ae0f2d07188}, {88, 0xcf672c8dc78f2811}, {89, 0x2895e57005dd2e11}, {90, 0x7afdee5ce1d15f70}, {91, 0xa72260ca07789c61}, {92, 0xd72a9e6fd00f5ef8}, {97, 0x3ede4ea66d7cb905}, {98, 0x440ba0ebf824d868}, {99, 0x19cadde92a23267e}, {100, 0x9068d34d14b6146f}, {50, 0xed17da4df96a56d7}, {51, 0x637fa01d2a74d61a}, {101, 0x7d9ccd2b4118098c}, {53, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {87, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {88, 0x2e115ae0f2d07188}, {89, 0xcf672c8dc78f2811}, {90, 0x2895e57005dd2e11}, {91, 0x7afdee5ce1d15f70}, {92, 0xa72260ca07789c61}, {93, 0xd72a9e6fd00f5ef8}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {101, 0x9068d34d14b6146f}, {50, 0xed17da4df96a56d7}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {102, 0x7d9ccd2b4118098c}, {54, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b64e67c62736f}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {93, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {97, 0x3ede4ea66d7cb905}, {98, 0x440ba0ebf824d868}, {99, 0x19cadde92a23267e}, {102, 0x17c6f7697bf8ea18}, {55, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {103, 0xaa8cbc3f03ff131a}, {57, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
 
-static const Answer answers_q5_0_layer_tiles_32[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b64e67c62736f}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce375e6345965}, {97, 0x3ede4ea66d7cb905}, {98, 0x440ba0ebf824d868}, {99, 0x19cadde92a23267e}, {102, 0x17c6f7697bf8ea18}, {55, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {103, 0xaa8cbc3f03ff131a}, {57, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_32[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {95, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce375e6345965}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_32 = { {
     "q5_0_layer_tiles_32", "q5_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 20};
 
-static const Answer answers_q5_0_layer_tiles_128[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b64e67c62736f}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {95, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b1a749bcb893b}, {97, 0x3ede4ea66d7cb905}, {98, 0x440ba0ebf824d868}, {99, 0x19cadde92a23267e}, {102, 0x17c6f7697bf8ea18}, {55, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {103, 0xaa8cbc3f03ff131a}, {57, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_128[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {96, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b1a749bcb893b}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_128 = { {
     "q5_0_layer_tiles_128", "q5_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q5_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q5_0_layer_tiles_128, 20};
 
-static const Answer answers_q5_0_layer_tiles_8[] = {{80, 0x5e67d727f9dd70bf}, {81, 0xc94f2e2122a88a75}, {82, 0x205b64e67c62736f}, {83, 0xb6843df272a50e24}, {84, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7023a7a9713e23a}, {129, 0x37adc207c4e6227d}, {96, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a30589abad96e74}, {97, 0x3ede4ea66d7cb905}, {98, 0x440ba0ebf824d868}, {99, 0x19cadde92a23267e}, {104, 0x3a6300df3b234fad}, {55, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {105, 0xc90d7070441d52b5}, {60, 0xec5747317c7bd910}};
+static const Answer answers_q5_0_layer_tiles_8[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {130, 0x37adc207c4e6227d}, {97, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a30589abad96e74}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {105, 0x3a6300df3b234fad}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {106, 0xc90d7070441d52b5}, {61, 0xec5747317c7bd910}};
 extern const Kernel kernel_q5_0_layer_tiles_8 = { {
     "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80704, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q5_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q5_0_layer_tiles_8, 20};
 
-static const Answer answers_q5_0_encode[] = {{106, 0xad3077a1d3566045}, {107, 0x4e71eba7dc519e30}, {108, 0xa7c86727eb77db07}, {109, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{107, 0xad3077a1d3566045}, {108, 0x4e71eba7dc519e30}, {109, 0xa7c86727eb77db07}, {110, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q5_0_encode, 0, nullptr, 0},

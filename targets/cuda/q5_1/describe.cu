@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_1_gather[] = {{75, 0x273336d6047494ae}, {76, 0x2824ccef94e92f0d}, {77, 0x1625db989181658a}, {78, 0x27371604d897ac79}, {79, 0xcf95610397ab9edb}};
+static const Answer answers_q5_1_gather[] = {{76, 0x273336d6047494ae}, {77, 0x2824ccef94e92f0d}, {78, 0x1625db989181658a}, {79, 0x27371604d897ac79}, {80, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.cu", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::q5_1_gather, 0, nullptr, 0},
     signature::gather, answers_q5_1_gather, 5};
 
-static const Answer answers_q5_1_matvec[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e06f73d0faded}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {86, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {87, 0x2eda241a0d34e34d}, {88, 0x8a739e9f96e1a9e4}, {89, 0x534a77ece1610ac6}, {90, 0xdb41e64f3a765f1e}, {91, 0xfddc3d58ba8bab09}, {92, 0xab82707cf14c16cb}};
+static const Answer answers_q5_1_matvec[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e06f73d0faded}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {87, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {88, 0x2eda241a0d34e34d}, {89, 0x8a739e9f96e1a9e4}, {90, 0x534a77ece1610ac6}, {91, 0xdb41e64f3a765f1e}, {92, 0xfddc3d58ba8bab09}, {93, 0xab82707cf14c16cb}};
 extern const Kernel kernel_q5_1_matvec = { {
     "q5_1_matvec", "q5_1/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_tiles_16[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e06f73d0faded}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {93, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe67e783a25c27}};
+static const Answer answers_q5_1_tiles_16[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e06f73d0faded}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {94, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe67e783a25c27}};
 extern const Kernel kernel_q5_1_tiles_16 = { {
     "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_1_tiles_16, 11};
 
-static const Answer answers_q5_1_tiles_32[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e06f73d0faded}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {94, 0x6d1358594644c942}, {36, 0xc25fa40e64f70e36}, {37, 0x4edce5678b96df85}};
+static const Answer answers_q5_1_tiles_32[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e06f73d0faded}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {95, 0x6d1358594644c942}, {36, 0xc25fa40e64f70e36}, {37, 0x4edce5678b96df85}};
 extern const Kernel kernel_q5_1_tiles_32 = { {
     "q5_1_tiles_32", "q5_1/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 100608, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_1_tiles_32, 11};
 
-static const Answer answers_q5_1_tiles_128[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e06f73d0faded}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {38, 0xfc211cb4c7bd0e01}, {95, 0xb3971c298073ae6d}, {40, 0x533821bb5017bdeb}, {41, 0xe875139af0bfb4c0}};
+static const Answer answers_q5_1_tiles_128[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e06f73d0faded}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {38, 0xfc211cb4c7bd0e01}, {96, 0xb3971c298073ae6d}, {40, 0x533821bb5017bdeb}, {41, 0xe875139af0bfb4c0}};
 extern const Kernel kernel_q5_1_tiles_128 = { {
     "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_1_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_1_tiles_128, 11};
 
-static const Answer answers_q5_1_tiles_8[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e06f73d0faded}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {129, 0x7694af5d94b9d1e7}, {96, 0x70668d7226bb9eb3}, {44, 0x2887bac00b0308ac}, {45, 0x74a6556c6edcf662}};
+static const Answer answers_q5_1_tiles_8[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e06f73d0faded}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {130, 0x7694af5d94b9d1e7}, {97, 0x70668d7226bb9eb3}, {44, 0x2887bac00b0308ac}, {45, 0x74a6556c6edcf662}};
 extern const Kernel kernel_q5_1_tiles_8 = { {
     "q5_1_tiles_8", "q5_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 82752, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_1_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q5_1_tiles_8, 11};
 
-static const Answer answers_q5_1_layer_matvec[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e02f73d0fa6b9}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {86, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {87, 0x2eda241a0d34e34d}, {88, 0x8a739e9f96e1a9e4}, {89, 0x534a77ece1610ac6}, {90, 0xdb41e64f3a765f1e}, {91, 0xfddc4158ba8bdc45}, {92, 0xab82707cf14c16cb}, {97, 0x96645af70bfe2316}, {98, 0xfcc067dcf8efd1f2}, {99, 0xab99c5101f7ca767}, {100, 0x643531545c1cf2e7}, {50, 0x2275605d7328762f}, {51, 0x035f0e72b804dd80}, {101, 0x7016deaa4ab73486}, {53, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e02f73d0fa6b9}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {87, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {88, 0x2eda241a0d34e34d}, {89, 0x8a739e9f96e1a9e4}, {90, 0x534a77ece1610ac6}, {91, 0xdb41e64f3a765f1e}, {92, 0xfddc4158ba8bdc45}, {93, 0xab82707cf14c16cb}, {98, 0x96645af70bfe2316}, {99, 0xfcc067dcf8efd1f2}, {100, 0xab99c5101f7ca767}, {101, 0x643531545c1cf2e7}, {50, 0x2275605d7328762f}, {51, 0x035f0e72b804dd80}, {52, 0x1870ea8de7241022}, {102, 0x7016deaa4ab73486}, {54, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_1_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_1_layer_matvec, 25};
 
-static const Answer answers_q5_1_layer_tiles_16[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e02f73d0fa6b9}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {93, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe6be783a2296b}, {97, 0x96645af70bfe2316}, {98, 0xfcc067dcf8efd1f2}, {99, 0xab99c5101f7ca767}, {102, 0x3a273fca5ed78e2f}, {55, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {103, 0x956a0f9ed562de4a}, {57, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_16[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e02f73d0fa6b9}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {94, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe6be783a2296b}, {98, 0x96645af70bfe2316}, {99, 0xfcc067dcf8efd1f2}, {100, 0xab99c5101f7ca767}, {103, 0x3a273fca5ed78e2f}, {56, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {52, 0x1870ea8de7241022}, {104, 0x956a0f9ed562de4a}, {58, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_16 = { {
     "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_1_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 20};
 
-static const Answer answers_q5_1_layer_tiles_32[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e02f73d0fa6b9}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {94, 0x6d1358594644c942}, {36, 0xc25fa40e64f70e36}, {37, 0x4edce1678b96d571}, {97, 0x96645af70bfe2316}, {98, 0xfcc067dcf8efd1f2}, {99, 0xab99c5101f7ca767}, {102, 0x3a273fca5ed78e2f}, {55, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {103, 0x956a0f9ed562de4a}, {57, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_32[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e02f73d0fa6b9}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {34, 0x6da1daf9f5b08554}, {95, 0x6d1358594644c942}, {36, 0xc25fa40e64f70e36}, {37, 0x4edce1678b96d571}, {98, 0x96645af70bfe2316}, {99, 0xfcc067dcf8efd1f2}, {100, 0xab99c5101f7ca767}, {103, 0x3a273fca5ed78e2f}, {56, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {52, 0x1870ea8de7241022}, {104, 0x956a0f9ed562de4a}, {58, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_32 = { {
     "q5_1_layer_tiles_32", "q5_1/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 100608, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_1_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_1_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q5_1_layer_tiles_32, 20};
 
-static const Answer answers_q5_1_layer_tiles_128[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e02f73d0fa6b9}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {38, 0xfc211cb4c7bd0e01}, {95, 0xb3971c298073ae6d}, {40, 0x533821bb5017bdeb}, {41, 0xe8750f9af0bfaf14}, {97, 0x96645af70bfe2316}, {98, 0xfcc067dcf8efd1f2}, {99, 0xab99c5101f7ca767}, {102, 0x3a273fca5ed78e2f}, {55, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {103, 0x956a0f9ed562de4a}, {57, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_128[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e02f73d0fa6b9}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {38, 0xfc211cb4c7bd0e01}, {96, 0xb3971c298073ae6d}, {40, 0x533821bb5017bdeb}, {41, 0xe8750f9af0bfaf14}, {98, 0x96645af70bfe2316}, {99, 0xfcc067dcf8efd1f2}, {100, 0xab99c5101f7ca767}, {103, 0x3a273fca5ed78e2f}, {56, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {52, 0x1870ea8de7241022}, {104, 0x956a0f9ed562de4a}, {58, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_128 = { {
     "q5_1_layer_tiles_128", "q5_1/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_1_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q5_1_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q5_1_layer_tiles_128, 20};
 
-static const Answer answers_q5_1_layer_tiles_8[] = {{80, 0x441791e3d90f1941}, {81, 0xead237dcc0f72ad0}, {82, 0x823e02f73d0fa6b9}, {83, 0xe9459c3031b0973d}, {84, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {85, 0xf7fcced48cba4311}, {129, 0x7694af5d94b9d1e7}, {96, 0x70668d7226bb9eb3}, {44, 0x2887bac00b0308ac}, {45, 0x74a6596c6edcf0b6}, {97, 0x96645af70bfe2316}, {98, 0xfcc067dcf8efd1f2}, {99, 0xab99c5101f7ca767}, {104, 0xd86159cdb9061afe}, {55, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {105, 0xeff7bdf521dbde54}, {60, 0x4ce967800b039ea1}};
+static const Answer answers_q5_1_layer_tiles_8[] = {{81, 0x441791e3d90f1941}, {82, 0xead237dcc0f72ad0}, {83, 0x823e02f73d0fa6b9}, {84, 0xe9459c3031b0973d}, {85, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7fcced48cba4311}, {130, 0x7694af5d94b9d1e7}, {97, 0x70668d7226bb9eb3}, {44, 0x2887bac00b0308ac}, {45, 0x74a6596c6edcf0b6}, {98, 0x96645af70bfe2316}, {99, 0xfcc067dcf8efd1f2}, {100, 0xab99c5101f7ca767}, {105, 0xd86159cdb9061afe}, {56, 0xaab6b41139ac1e4d}, {51, 0x035f0e72b804dd80}, {52, 0x1870ea8de7241022}, {106, 0xeff7bdf521dbde54}, {61, 0x4ce967800b039ea1}};
 extern const Kernel kernel_q5_1_layer_tiles_8 = { {
     "q5_1_layer_tiles_8", "q5_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82752, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_1_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q5_1_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q5_1_layer_tiles_8, 20};
 
-static const Answer answers_q5_1_encode[] = {{106, 0x962336abd45bbb1f}, {107, 0x04631df42f045624}, {108, 0x356f331a8f0db836}, {109, 0xc372411778ea74f1}};
+static const Answer answers_q5_1_encode[] = {{107, 0x962336abd45bbb1f}, {108, 0x04631df42f045624}, {109, 0x356f331a8f0db836}, {110, 0xc372411778ea74f1}};
 extern const Kernel kernel_q5_1_encode = { {
     "q5_1_encode", "q5_1/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q5_1_encode, 0, nullptr, 0},

@@ -20,83 +20,83 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_k_gather[] = {{110, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{111, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
+static const Answer answers_q5_k_matvec[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_tiles_16[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9ac5d0884b5f9}};
+static const Answer answers_q5_k_tiles_16[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_k_tiles_16, 10};
 
-static const Answer answers_q5_k_tiles_32[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7b774739450b5}};
+static const Answer answers_q5_k_tiles_32[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7b774739450b5}};
 extern const Kernel kernel_q5_k_tiles_32 = { {
     "q5_k_tiles_32", "q5_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_k_tiles_32, 10};
 
-static const Answer answers_q5_k_tiles_128[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be518a648ec7709}};
+static const Answer answers_q5_k_tiles_128[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be518a648ec7709}};
 extern const Kernel kernel_q5_k_tiles_128 = { {
     "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_k_tiles_128, 10};
 
-static const Answer answers_q5_k_tiles_8[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202f63f58b4650e}};
+static const Answer answers_q5_k_tiles_8[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202f63f58b4650e}};
 extern const Kernel kernel_q5_k_tiles_8 = { {
     "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q5_k_tiles_8, 10};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{80, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {83, 0xd093e7f7cff92906}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
+static const Answer answers_q5_k_matvec_ggml[] = {{81, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0xd093e7f7cff92906}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {49, 0x9d09f78cff7868bf}, {50, 0x2f47395aba637133}, {51, 0xa517a759bb9ed41f}, {52, 0x1e16455c3e55550d}, {53, 0x51916e622b76918b}};
+static const Answer answers_q5_k_layer_matvec[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {49, 0x9d09f78cff7868bf}, {50, 0x2f47395aba637133}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {53, 0x1e16455c3e55550d}, {54, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 23};
+    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
 
-static const Answer answers_q5_k_layer_tiles_16[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9a85d0884ba85}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {54, 0xf161f573a53fd1b7}, {55, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {56, 0x49363b127d9d6d87}, {57, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_16[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9a85d0884ba85}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 19};
 
-static const Answer answers_q5_k_layer_tiles_32[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7bb74739455f9}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {54, 0xf161f573a53fd1b7}, {55, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {56, 0x49363b127d9d6d87}, {57, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_32[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7bb74739455f9}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_32 = { {
     "q5_k_layer_tiles_32", "q5_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 19};
 
-static const Answer answers_q5_k_layer_tiles_128[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be514a648ec7c45}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {54, 0xf161f573a53fd1b7}, {55, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {56, 0x49363b127d9d6d87}, {57, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_128[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be514a648ec7c45}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_128 = { {
     "q5_k_layer_tiles_128", "q5_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q5_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_q5_k_layer_tiles_128, 19};
 
-static const Answer answers_q5_k_layer_tiles_8[] = {{80, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0x04bc686e3d87b88f}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202fa3f58b463c2}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {58, 0x10afcffb3ef40c2c}, {55, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {59, 0x97829a1536c82090}, {60, 0x35d1530bfae50545}};
+static const Answer answers_q5_k_layer_tiles_8[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202fa3f58b463c2}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {59, 0x10afcffb3ef40c2c}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {60, 0x97829a1536c82090}, {61, 0x35d1530bfae50545}};
 extern const Kernel kernel_q5_k_layer_tiles_8 = { {
     "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q5_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_q5_k_layer_tiles_8, 19};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{80, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {83, 0xd093e7f7cff92906}, {84, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {46, 0x2e46ce93abcccc7e}, {47, 0x4c1628da0b5cd191}, {48, 0xb4d972375c971d71}, {49, 0x9a390bb55b2f1486}, {50, 0x2f47395aba637133}, {51, 0x814faa30b45a9906}, {52, 0x6e947ba3511cd9c4}, {53, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{81, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0xd093e7f7cff92906}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {46, 0x2e46ce93abcccc7e}, {47, 0x4c1628da0b5cd191}, {48, 0xb4d972375c971d71}, {49, 0x9a390bb55b2f1486}, {50, 0x2f47395aba637133}, {51, 0x814faa30b45a9906}, {52, 0x61deb6d732255851}, {53, 0x6e947ba3511cd9c4}, {54, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 23};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

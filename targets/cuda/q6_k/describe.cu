@@ -20,83 +20,83 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q6_k_gather[] = {{110, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{111, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {170, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {171, 0x275e8f717ccc6c7c}, {172, 0x33bf7a9103f47690}};
+static const Answer answers_q6_k_matvec[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {171, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {172, 0x275e8f717ccc6c7c}, {173, 0x33bf7a9103f47690}};
 extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_tiles_16[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1db9ad04a8a91}};
+static const Answer answers_q6_k_tiles_16[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
     "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
-static const Answer answers_q6_k_tiles_32[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {173, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe6876da08c412cb3}};
+static const Answer answers_q6_k_tiles_32[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {174, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe6876da08c412cb3}};
 extern const Kernel kernel_q6_k_tiles_32 = { {
     "q6_k_tiles_32", "q6_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 83200, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q6_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q6_k_tiles_32, 10};
 
-static const Answer answers_q6_k_tiles_128[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbee93f722b3d}};
+static const Answer answers_q6_k_tiles_128[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbee93f722b3d}};
 extern const Kernel kernel_q6_k_tiles_128 = { {
     "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q6_k_tiles_128, 10};
 
-static const Answer answers_q6_k_tiles_8[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935e2599b0ae976}};
+static const Answer answers_q6_k_tiles_8[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935e2599b0ae976}};
 extern const Kernel kernel_q6_k_tiles_8 = { {
     "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q6_k_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q6_k_tiles_8, 10};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{80, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {61, 0x90826f9b764dfc7d}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
+static const Answer answers_q6_k_matvec_ggml[] = {{81, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x90826f9b764dfc7d}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {170, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {171, 0x275e8b717ccc5730}, {172, 0x33bf7a9103f47690}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0xc6c33d5f521dee94}, {50, 0x5acb88d283b5b13d}, {51, 0xf7acfb38467fe225}, {52, 0x5b941508e8b401ea}, {53, 0x6ebc1bdd0262f678}};
+static const Answer answers_q6_k_layer_matvec[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {171, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {172, 0x275e8b717ccc5730}, {173, 0x33bf7a9103f47690}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0xc6c33d5f521dee94}, {50, 0x5acb88d283b5b13d}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {53, 0x5b941508e8b401ea}, {54, 0x6ebc1bdd0262f678}};
 extern const Kernel kernel_q6_k_layer_matvec = { {
     "q6_k_layer_matvec", "q6_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
     (const void*)::q6_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 23};
+    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
 
-static const Answer answers_q6_k_layer_tiles_16[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1df9ad04a884d}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {54, 0x9621b0cacbc6e969}, {55, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {56, 0x22857626b262deb0}, {57, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_16[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1df9ad04a884d}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_16 = { {
     "q6_k_layer_tiles_16", "q6_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q6_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 19};
 
-static const Answer answers_q6_k_layer_tiles_32[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {173, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe68771a08c41367f}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {54, 0x9621b0cacbc6e969}, {55, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {56, 0x22857626b262deb0}, {57, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_32[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {174, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe68771a08c41367f}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_32 = { {
     "q6_k_layer_tiles_32", "q6_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 83200, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q6_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 19};
 
-static const Answer answers_q6_k_layer_tiles_128[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbae93f7235e1}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {54, 0x9621b0cacbc6e969}, {55, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {56, 0x22857626b262deb0}, {57, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_128[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbae93f7235e1}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_128 = { {
     "q6_k_layer_tiles_128", "q6_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q6_k_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_q6_k_layer_tiles_128, 19};
 
-static const Answer answers_q6_k_layer_tiles_8[] = {{80, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x420022f11b4b02a6}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935de599b0ada3a}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {58, 0x12ab92bbba10babb}, {55, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {59, 0x66571546f4e4ad82}, {60, 0x8180afa6c2836141}};
+static const Answer answers_q6_k_layer_tiles_8[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935de599b0ada3a}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {59, 0x12ab92bbba10babb}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {60, 0x66571546f4e4ad82}, {61, 0x8180afa6c2836141}};
 extern const Kernel kernel_q6_k_layer_tiles_8 = { {
     "q6_k_layer_tiles_8", "q6_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q6_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q6_k_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_q6_k_layer_tiles_8, 19};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{80, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {61, 0x90826f9b764dfc7d}, {62, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {46, 0x7d6cb0d77cbb1b04}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0x450c14f3dc9221d5}, {50, 0x5acb88d283b5b13d}, {51, 0x3be9b4ac7b7b9c87}, {52, 0xa2a7b94d2e31052c}, {53, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{81, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x90826f9b764dfc7d}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {46, 0x7d6cb0d77cbb1b04}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0x450c14f3dc9221d5}, {50, 0x5acb88d283b5b13d}, {51, 0x3be9b4ac7b7b9c87}, {52, 0x217ab021fd731c39}, {53, 0xa2a7b94d2e31052c}, {54, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
     "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
     (const void*)::q6_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 23};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -19,73 +19,73 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q8_0_gather[] = {{75, 0x7a90c52e61d626d0}, {76, 0xee85a16f1857c12c}, {77, 0x65908fc0de25e9c5}, {78, 0x5e7ff2c8376009e7}, {79, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{76, 0x7a90c52e61d626d0}, {77, 0xee85a16f1857c12c}, {78, 0x65908fc0de25e9c5}, {79, 0x5e7ff2c8376009e7}, {80, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.cu", "iioouuuuuuu", 128, 0, 8, 4096, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f529433820735}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {86, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {87, 0xf42de8ce543ab150}, {88, 0xb2e46fc1c0671eb0}, {89, 0xc71f6a48984d94e0}, {90, 0xdd5225e0bbc18766}, {91, 0x644debbfd3656228}, {92, 0x4061e9d55e12e4b5}};
+static const Answer answers_q8_0_matvec[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {87, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {88, 0xf42de8ce543ab150}, {89, 0xb2e46fc1c0671eb0}, {90, 0xc71f6a48984d94e0}, {91, 0xdd5225e0bbc18766}, {92, 0x644debbfd3656228}, {93, 0x4061e9d55e12e4b5}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f529433820735}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {93, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {94, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_tiles_32[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f529433820735}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {173, 0x6071f66adb7c694c}, {94, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb596772cd58dd4}};
+static const Answer answers_q8_0_tiles_32[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {174, 0x6071f66adb7c694c}, {95, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb596772cd58dd4}};
 extern const Kernel kernel_q8_0_tiles_32 = { {
     "q8_0_tiles_32", "q8_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q8_0_tiles_32, 11};
 
-static const Answer answers_q8_0_tiles_128[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f529433820735}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {95, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5b5b3ae274f8}};
+static const Answer answers_q8_0_tiles_128[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {96, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5b5b3ae274f8}};
 extern const Kernel kernel_q8_0_tiles_128 = { {
     "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q8_0_tiles_128, 11};
 
-static const Answer answers_q8_0_tiles_8[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f529433820735}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {129, 0x07b1bae9dfd0fdbc}, {96, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409901fe2c9397f5}};
+static const Answer answers_q8_0_tiles_8[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {130, 0x07b1bae9dfd0fdbc}, {97, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409901fe2c9397f5}};
 extern const Kernel kernel_q8_0_tiles_8 = { {
     "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q8_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q8_0_tiles_8, 11};
 
-static const Answer answers_q8_0_layer_matvec[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f569433820af9}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {86, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {87, 0xf42de8ce543ab150}, {88, 0xb2e46fc1c0671eb0}, {89, 0xc71f6a48984d94e0}, {90, 0xdd5225e0bbc18766}, {91, 0x644de7bfd3656574}, {92, 0x4061e9d55e12e4b5}, {97, 0x2d13ddf6969167fe}, {98, 0x746e680bb24730a7}, {99, 0x5e63479838d1e82d}, {100, 0x9dc22928e2347fc7}, {50, 0x41544d7c48c8c064}, {51, 0x5f2304f36a34a8a0}, {101, 0x9f6628c95c9266f3}, {53, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {87, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {88, 0xf42de8ce543ab150}, {89, 0xb2e46fc1c0671eb0}, {90, 0xc71f6a48984d94e0}, {91, 0xdd5225e0bbc18766}, {92, 0x644de7bfd3656574}, {93, 0x4061e9d55e12e4b5}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {101, 0x9dc22928e2347fc7}, {50, 0x41544d7c48c8c064}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {102, 0x9f6628c95c9266f3}, {54, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f569433820af9}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {93, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039571c9d6a9fa50}, {97, 0x2d13ddf6969167fe}, {98, 0x746e680bb24730a7}, {99, 0x5e63479838d1e82d}, {102, 0xcd8dcbb4c73eabf5}, {55, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {103, 0x8817fe78df7ad437}, {57, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {94, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039571c9d6a9fa50}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
 
-static const Answer answers_q8_0_layer_tiles_32[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f569433820af9}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {173, 0x6071f66adb7c694c}, {94, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb59a772cd5b818}, {97, 0x2d13ddf6969167fe}, {98, 0x746e680bb24730a7}, {99, 0x5e63479838d1e82d}, {102, 0xcd8dcbb4c73eabf5}, {55, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {103, 0x8817fe78df7ad437}, {57, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_32[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {174, 0x6071f66adb7c694c}, {95, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb59a772cd5b818}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_32 = { {
     "q8_0_layer_tiles_32", "q8_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 20};
 
-static const Answer answers_q8_0_layer_tiles_128[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f569433820af9}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {95, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5f5b3ae26934}, {97, 0x2d13ddf6969167fe}, {98, 0x746e680bb24730a7}, {99, 0x5e63479838d1e82d}, {102, 0xcd8dcbb4c73eabf5}, {55, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {103, 0x8817fe78df7ad437}, {57, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_128[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {96, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5f5b3ae26934}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_128 = { {
     "q8_0_layer_tiles_128", "q8_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q8_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q8_0_layer_tiles_128, 20};
 
-static const Answer answers_q8_0_layer_tiles_8[] = {{80, 0x06b7aa8016a0afaf}, {81, 0x7a74ea26d794bd6a}, {82, 0xe04f569433820af9}, {83, 0xfd85b7ccfe239b1a}, {84, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {85, 0x299b31c7d0912be6}, {129, 0x07b1bae9dfd0fdbc}, {96, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409905fe2c939929}, {97, 0x2d13ddf6969167fe}, {98, 0x746e680bb24730a7}, {99, 0x5e63479838d1e82d}, {104, 0xfcf5a4a9ba0a2ac2}, {55, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {105, 0xe0c358fd1ecca13d}, {60, 0x646c6504bc0db8ee}};
+static const Answer answers_q8_0_layer_tiles_8[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {130, 0x07b1bae9dfd0fdbc}, {97, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409905fe2c939929}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {105, 0xfcf5a4a9ba0a2ac2}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {106, 0xe0c358fd1ecca13d}, {61, 0x646c6504bc0db8ee}};
 extern const Kernel kernel_q8_0_layer_tiles_8 = { {
     "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q8_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q8_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q8_0_layer_tiles_8, 20};
 
-static const Answer answers_q8_0_encode[] = {{106, 0x0d18551dfb7d3087}, {107, 0x2a43154006c5453e}, {108, 0x944668c229da21eb}, {109, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{107, 0x0d18551dfb7d3087}, {108, 0x2a43154006c5453e}, {109, 0x944668c229da21eb}, {110, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q8_0_encode, 0, nullptr, 0},

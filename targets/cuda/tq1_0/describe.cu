@@ -18,71 +18,71 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_tq1_0_gather[] = {{110, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{111, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
+static const Answer answers_tq1_0_matvec[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_tiles_16[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba630ae1378cbc}};
+static const Answer answers_tq1_0_tiles_16[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_tq1_0_tiles_16, 10};
 
-static const Answer answers_tq1_0_tiles_32[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e57d4649f5dd77}};
+static const Answer answers_tq1_0_tiles_32[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e57d4649f5dd77}};
 extern const Kernel kernel_tq1_0_tiles_32 = { {
     "tq1_0_tiles_32", "tq1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_tq1_0_tiles_32, 10};
 
-static const Answer answers_tq1_0_tiles_128[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f5a870fd27035}};
+static const Answer answers_tq1_0_tiles_128[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f5a870fd27035}};
 extern const Kernel kernel_tq1_0_tiles_128 = { {
     "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_tq1_0_tiles_128, 10};
 
-static const Answer answers_tq1_0_tiles_8[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27cf1215d90f19}};
+static const Answer answers_tq1_0_tiles_8[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27cf1215d90f19}};
 extern const Kernel kernel_tq1_0_tiles_8 = { {
     "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_tq1_0_tiles_8, 10};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {49, 0xbb1c97575b3d58eb}, {50, 0x260dafa7f66373f3}, {51, 0xecc9e82e308e67d8}, {52, 0x8dd9bc6ac89277a8}, {53, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {49, 0xbb1c97575b3d58eb}, {50, 0x260dafa7f66373f3}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {53, 0x8dd9bc6ac89277a8}, {54, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 23};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
 
-static const Answer answers_tq1_0_layer_tiles_16[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba670ae1379188}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {54, 0x868b0232dffc0b59}, {55, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {56, 0x2231b55958b89c93}, {57, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_16[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba670ae1379188}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 18};
+    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 19};
 
-static const Answer answers_tq1_0_layer_tiles_32[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e5814649f527bb}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {54, 0x868b0232dffc0b59}, {55, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {56, 0x2231b55958b89c93}, {57, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_32[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e5814649f527bb}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_32 = { {
     "tq1_0_layer_tiles_32", "tq1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 18};
+    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 19};
 
-static const Answer answers_tq1_0_layer_tiles_128[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f56870fd27561}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {54, 0x868b0232dffc0b59}, {55, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {56, 0x2231b55958b89c93}, {57, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_128[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f56870fd27561}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_128 = { {
     "tq1_0_layer_tiles_128", "tq1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_tq1_0_layer_tiles_128, 18};
+    signature::layer_tiles_128, answers_tq1_0_layer_tiles_128, 19};
 
-static const Answer answers_tq1_0_layer_tiles_8[] = {{80, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {65, 0x3cae1d678ce220c3}, {66, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27d31215d915c5}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {58, 0x8ba0f1c556351f6b}, {55, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {59, 0xed3a886ee48dde74}, {60, 0x41832244fa6625d5}};
+static const Answer answers_tq1_0_layer_tiles_8[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27d31215d915c5}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {59, 0x8ba0f1c556351f6b}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {60, 0xed3a886ee48dde74}, {61, 0x41832244fa6625d5}};
 extern const Kernel kernel_tq1_0_layer_tiles_8 = { {
     "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_tq1_0_layer_tiles_8, 18};
+    signature::layer_tiles_8, answers_tq1_0_layer_tiles_8, 19};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

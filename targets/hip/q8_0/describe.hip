@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q8_0_gather[] = {{63, 0x7a90c52e61d626d0}, {64, 0xee85a16f1857c12c}, {65, 0x65908fc0de25e9c5}, {66, 0x5e7ff2c8376009e7}, {67, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{64, 0x7a90c52e61d626d0}, {65, 0xee85a16f1857c12c}, {66, 0x65908fc0de25e9c5}, {67, 0x5e7ff2c8376009e7}, {68, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f529433820735}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {74, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {75, 0xf42de8ce543ab150}, {76, 0xb2e46fc1c0671eb0}, {77, 0xc71f6a48984d94e0}, {78, 0xdd5225e0bbc18766}, {79, 0x644debbfd3656228}, {80, 0x4061e9d55e12e4b5}};
+static const Answer answers_q8_0_matvec[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {75, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {76, 0xf42de8ce543ab150}, {77, 0xb2e46fc1c0671eb0}, {78, 0xc71f6a48984d94e0}, {79, 0xdd5225e0bbc18766}, {80, 0x644debbfd3656228}, {81, 0x4061e9d55e12e4b5}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f529433820735}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {145, 0xb8c084ae5e77d260}, {81, 0x946096b69fd0c23e}, {152, 0x47a68246fa5f9815}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {82, 0x946096b69fd0c23e}, {153, 0x47a68246fa5f9815}, {33, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 128, 45184, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_tiles_32[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f529433820735}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {145, 0xb8c084ae5e77d260}, {82, 0x7a9f0e00ea14d799}, {146, 0xa740c9a5dd0780ef}, {36, 0xfdb596772cd58dd4}};
+static const Answer answers_q8_0_tiles_32[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {83, 0x7a9f0e00ea14d799}, {147, 0xa740c9a5dd0780ef}, {36, 0xfdb596772cd58dd4}};
 extern const Kernel kernel_q8_0_tiles_32 = { {
     "q8_0_tiles_32", "q8_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 51456, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q8_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q8_0_tiles_32, 11};
 
-static const Answer answers_q8_0_layer_matvec[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f569433820af9}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {74, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {75, 0xf42de8ce543ab150}, {76, 0xb2e46fc1c0671eb0}, {77, 0xc71f6a48984d94e0}, {78, 0xdd5225e0bbc18766}, {79, 0x644de7bfd3656574}, {80, 0x4061e9d55e12e4b5}, {83, 0x2d13ddf6969167fe}, {84, 0x746e680bb24730a7}, {85, 0x5e63479838d1e82d}, {86, 0x9dc22928e2347fc7}, {41, 0x41544d7c48c8c064}, {42, 0x5f2304f36a34a8a0}, {87, 0x9f6628c95c9266f3}, {44, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {75, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {76, 0xf42de8ce543ab150}, {77, 0xb2e46fc1c0671eb0}, {78, 0xc71f6a48984d94e0}, {79, 0xdd5225e0bbc18766}, {80, 0x644de7bfd3656574}, {81, 0x4061e9d55e12e4b5}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {87, 0x9dc22928e2347fc7}, {41, 0x41544d7c48c8c064}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {88, 0x9f6628c95c9266f3}, {45, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q8_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 24};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f569433820af9}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {145, 0xb8c084ae5e77d260}, {81, 0x946096b69fd0c23e}, {152, 0x47a68246fa5f9815}, {33, 0x039571c9d6a9fa50}, {83, 0x2d13ddf6969167fe}, {84, 0x746e680bb24730a7}, {85, 0x5e63479838d1e82d}, {147, 0x0427bcad00b7e1e3}, {46, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {148, 0x4555d35b5181254a}, {149, 0x02ce7377aa3b3494}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {82, 0x946096b69fd0c23e}, {153, 0x47a68246fa5f9815}, {33, 0x039571c9d6a9fa50}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {148, 0x0427bcad00b7e1e3}, {47, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {149, 0x4555d35b5181254a}, {150, 0x02ce7377aa3b3494}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 45184, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q8_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
 
-static const Answer answers_q8_0_layer_tiles_32[] = {{68, 0x06b7aa8016a0afaf}, {69, 0x7a74ea26d794bd6a}, {70, 0xe04f569433820af9}, {71, 0xfd85b7ccfe239b1a}, {72, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {73, 0x299b31c7d0912be6}, {145, 0xb8c084ae5e77d260}, {82, 0x7a9f0e00ea14d799}, {146, 0xa740c9a5dd0780ef}, {36, 0xfdb59a772cd5b818}, {83, 0x2d13ddf6969167fe}, {84, 0x746e680bb24730a7}, {85, 0x5e63479838d1e82d}, {147, 0x0427bcad00b7e1e3}, {46, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {148, 0x4555d35b5181254a}, {149, 0x02ce7377aa3b3494}};
+static const Answer answers_q8_0_layer_tiles_32[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {83, 0x7a9f0e00ea14d799}, {147, 0xa740c9a5dd0780ef}, {36, 0xfdb59a772cd5b818}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {148, 0x0427bcad00b7e1e3}, {47, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {149, 0x4555d35b5181254a}, {150, 0x02ce7377aa3b3494}};
 extern const Kernel kernel_q8_0_layer_tiles_32 = { {
     "q8_0_layer_tiles_32", "q8_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 51456, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q8_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 20};
 
-static const Answer answers_q8_0_encode[] = {{90, 0x0d18551dfb7d3087}, {91, 0x2a43154006c5453e}, {92, 0x944668c229da21eb}, {93, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{91, 0x0d18551dfb7d3087}, {92, 0x2a43154006c5453e}, {93, 0x944668c229da21eb}, {94, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q8_0_encode, 0, nullptr, 0},
