@@ -15,7 +15,7 @@ enum Mistake {
     DefersACopyToAnOutput,
     CountsFromBelowZero,
     StepsByZero,
-    TakesTheLesserKnownFloat,
+    TakesTheLesserKnownBool,
     WidensAKnownI32,
     CallsItself,
     ExpandsItself,
@@ -59,7 +59,7 @@ fn faulty(mistake: &Mistake, input: Array<u32>, mut output: Array<u32>, count: u
         Mistake::CountsFromBelowZero => for i in -2..3 { output[0] = i as u32 }, // a loop counts in u32 or usize
         #[rustfmt::skip]
         Mistake::StepsByZero => for i in (0..count).step_by(0) { output[0] = i }, // a loop's step is not zero
-        Mistake::TakesTheLesserKnownFloat => output.store(0, min(2.0, 1.0).to_bits()), // Min is not defined on [F32
+        Mistake::TakesTheLesserKnownBool => output.store(0, min(true, false) as u32), // Min is not defined on [Bool
         Mistake::WidensAKnownI32 => output.store(0, (-1 as usize >> 1) as u32), // no conversion from I32 to Size
         Mistake::CallsItself => output.store(0, fibonacci(count)),
         Mistake::ExpandsItself => output.store(0, is_even(count) as u32),
@@ -79,7 +79,7 @@ fn each_mistake_is_named_at_its_line() {
         (Mistake::DefersACopyToAnOutput, "a deferred copy goes from an input"),
         (Mistake::CountsFromBelowZero, "a loop counts in u32 or usize"),
         (Mistake::StepsByZero, "a loop's step is not zero"),
-        (Mistake::TakesTheLesserKnownFloat, "Min is not defined on [F32"),
+        (Mistake::TakesTheLesserKnownBool, "Min is not defined on [Bool"),
         (Mistake::WidensAKnownI32, "no conversion from I32 to Size"),
         (Mistake::CallsItself, "nest 128 deep at most"),
         (Mistake::ExpandsItself, "does a function call itself?"),
