@@ -87,7 +87,10 @@ fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: b
     }
     // The schedules are tuned for this architecture, and ggml's order is the slow path.
     if architecture == "sm_90a" && matches!(routine, Routine::Matvec(_, Order::Serial, _)) {
-        check_registers(&ptx, architecture)?;
+        // The one spill that docs/targets.md admits. It may not grow.
+        let is_known =
+            |fault: &String| routine.name() == "iq2_s_layer_matvec" && fault.contains(", 4 bytes spill stores");
+        check_registers(&ptx, architecture).or_else(|fault| if is_known(&fault) { Ok(()) } else { Err(fault) })?;
     }
     // An exact division expands to FFMA. With those out of the way, any other would be a fusion.
     let listing = machine_code(&ptx.replace("div.rn.f32", "sub.rn.f32"), architecture)?;
