@@ -39,7 +39,13 @@ fn rank(bits: u32) -> u32 {
 /// What values are multiplied by under the factor `d`: zero where that is too small to have an inverse.
 #[dsl]
 pub fn inverse(d: f32) -> f32 {
-    let bits = (1.0 / d).to_bits();
+    finite_or_zero(1.0 / d)
+}
+
+/// `value`, or +0 if it is infinite or NaN.
+#[dsl(inline)]
+pub fn finite_or_zero(value: f32) -> f32 {
+    let bits = value.to_bits();
     f32_from_bits(if bits << 1 < 0xff00_0000 { bits } else { 0 })
 }
 

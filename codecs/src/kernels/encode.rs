@@ -3,6 +3,7 @@
 use super::common::basics::zeros;
 use super::common::element::load_sixteen;
 use super::gather::read_id;
+use crate::pack::finite_or_zero;
 use crate::plan::BAD_ROW;
 use crate::prelude::*;
 use crate::schedule::Schedule;
@@ -57,8 +58,7 @@ fn load_block(codec: &Codec, row: Bytes, index: u32, element: u32) -> Array<f32>
     }
     #[unroll]
     for i in 0..codec.weights {
-        let bits = values[i].to_bits();
-        values[i] = f32_from_bits(if bits << 1 < 0xff00_0000 { bits } else { 0 });
+        values[i] = finite_or_zero(values[i]);
     }
     values
 }

@@ -492,8 +492,7 @@ QL_FUNCTION void matvec(
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
     } else if (expert - first_expert < held_experts && count > 0) {
-      const usize matrix = usize(expert - first_expert) * matrix_stride;
-      const usize start = matrix + usize(first) * usize(row_bytes);
+      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 4096;
@@ -537,13 +536,13 @@ QL_FUNCTION void matvec(
           if (request < requests) {
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
-            const u32 matrix_2 = load<u32>(next, 2);
+            const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix_2, stages + 4 * (stage_2 * 8512));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 8512));
               store(next, 3, 1 - stage_2);
-              store(next, 2, matrices - 1 - matrix_2);
-              if (matrix_2 + 1 == matrices) {
+              store(next, 2, matrices - 1 - matrix);
+              if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
                 store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -597,12 +596,12 @@ QL_FUNCTION void matvec(
         }
         barrier();
         if (first_span > 0 && last_row + summed < count) {
-          const u32 matrix_2 = matrices - 1;
+          const u32 matrix = matrices - 1;
           const u32 stage_2 = 1 - stage;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
           const auto terms_2 = terms + 4 * (stage_2 * 544) + 4 * (summed * pass_spans + min(summed, 32u));
-          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix_2 : 0;
+          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           QL_REGISTERS(totals, 1);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
@@ -621,7 +620,7 @@ QL_FUNCTION void matvec(
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
-          for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
+          for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 544);
             for (u32 slice = 0; slice < 2; ++slice) {
@@ -632,25 +631,25 @@ QL_FUNCTION void matvec(
                 const u32 skipped = my_span * 66;
                 const u32 skipped_2 = first_span * 66;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 8512) + (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                const auto staged = stages + 4 * (stage_2 * 8512) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
                 fetch_3(span, staged + (my_row_3 * pitch + skipped));
                 span_terms(0, span, codebook, activations, scales, made);
                 const auto place_ = terms_2 + 4 * (my_row_3 * pass_spans + min(my_row_3, 32u)) + 4 * my_span;
                 copy<1>(place_, made);
               }
             }
-            if (matrix_2 + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
-              const u32 matrix_3 = load<u32>(next, 2);
+              const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_3, stages + 4 * (stage_3 * 8512));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 8512));
                 store(next, 3, 1 - stage_3);
-                store(next, 2, matrices - 1 - matrix_3);
-                if (matrix_3 + 1 == matrices) {
+                store(next, 2, matrices - 1 - matrix_2);
+                if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
                   store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -660,7 +659,7 @@ QL_FUNCTION void matvec(
               if (summed < count_2) {
                 const u32 summed_2 = 255 - reread_thread_index(place);
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans + min(summed_2, 32u));
-                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix_2 : 0;
+                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
@@ -672,7 +671,7 @@ QL_FUNCTION void matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = finish(total);
-                  if (matrix_2 + 1 < matrices) {
+                  if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     const f32 gate_value = load<f32>(gate, 0);

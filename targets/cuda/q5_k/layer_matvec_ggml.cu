@@ -583,8 +583,7 @@ QL_FUNCTION void layer_matvec(
         }
       }
     } else if (expert - first_expert < held_experts && count > 0) {
-      const usize matrix = usize(expert - first_expert) * matrix_stride;
-      const usize start = matrix + usize(first) * usize(row_stride);
+      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
@@ -628,13 +627,13 @@ QL_FUNCTION void layer_matvec(
           if (request < 1) {
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
-            const u32 matrix_2 = load<u32>(next, 2);
+            const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix_2, stages + 4 * (stage_2 * 11328));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 11328));
               store(next, 3, 0u);
-              store(next, 2, matrices - 1 - matrix_2);
-              if (matrix_2 + 1 == matrices) {
+              store(next, 2, matrices - 1 - matrix);
+              if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
                 store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -683,11 +682,11 @@ QL_FUNCTION void layer_matvec(
         await_copies<0>();
         barrier();
         if (first_span > 0 && last_row_2 + summed < count) {
-          const u32 matrix_2 = matrices - 1;
+          const u32 matrix = matrices - 1;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row_2;
           const auto terms_2 = terms + 4 * (summed * pass_spans * 9 + min(summed, 32u));
-          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix_2 : 0;
+          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * (place_ * 9);
           QL_REGISTERS(totals, 9);
           QL_UNROLL
@@ -723,7 +722,7 @@ QL_FUNCTION void layer_matvec(
             residual_2 = 0.0f;
           }
           QL_ROLLED
-          for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
+          for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 2336);
             if (my_row_2 < count_2) {
@@ -732,7 +731,7 @@ QL_FUNCTION void layer_matvec(
               const u32 skipped = my_span * 176;
               const u32 skipped_2 = first_span * 176;
               const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-              const auto staged = stages + 4 * (stage_2 * 11328) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix_2)) + u32(start_2)) % 16);
+              const auto staged = stages + 4 * (stage_2 * 11328) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
               fetch_3(span, staged + (my_row_2 * pitch + skipped));
               hold(record, activations, scales, sums);
               span_terms(span, activations, scales, sums, made);
@@ -742,18 +741,18 @@ QL_FUNCTION void layer_matvec(
                 copy<1>(place_ + 4 * i, made + 4 * i);
               }
             }
-            if (matrix_2 + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
-              const u32 matrix_3 = load<u32>(next, 2);
+              const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_3, stages + 4 * (stage_3 * 11328));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 11328));
                 store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix_3);
-                if (matrix_3 + 1 == matrices) {
+                store(next, 2, matrices - 1 - matrix_2);
+                if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
                   store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -765,11 +764,11 @@ QL_FUNCTION void layer_matvec(
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 9 + min(summed_2, 32u));
                 const u32 row_summed_sum = row_2 + summed_2;
                 const usize first_result_row_sum = first_result + usize(row_summed_sum);
-                const u32 tensor_matrix_sum = tensor + matrix_2;
+                const u32 tensor_matrix_sum = tensor + matrix;
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
                 const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert);
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
-                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix_2 : 0;
+                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
                 const auto kept = carried + 4 * (place_ * 9);
                 QL_REGISTERS(totals, 9);
                 QL_UNROLL
@@ -791,7 +790,7 @@ QL_FUNCTION void layer_matvec(
                     total += load<f32>(totals, lane);
                   }
                   const f32 product = total * scale_2 + bias_2;
-                  if (matrix_2 + 1 < matrices) {
+                  if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     f32 result = product;

@@ -267,8 +267,7 @@ QL_FUNCTION void matvec(
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
     } else if (expert_2 - first_expert < held_experts && count > 0) {
-      const usize matrix = usize(expert_2 - first_expert) * matrix_stride;
-      const usize start = matrix + usize(first) * usize(row_bytes);
+      const usize start = usize(expert_2 - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const u32 spans = (width + 255) / 256;
       const u32 shift = 32 - leading_zeros(min(spans, 16u) - 1);
@@ -362,7 +361,7 @@ QL_FUNCTION void matvec(
           QL_ROLLED
           for (u32 top = first_row; top < end; top += tile_rows * first_items) {
             QL_ROLLED
-            for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
+            for (u32 matrix = 0; matrix < matrices; ++matrix) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = top + 1;
@@ -374,7 +373,7 @@ QL_FUNCTION void matvec(
                 const usize skipped = usize(row_4) * usize(row_bytes) + usize(first_span_my_span_sum * 144);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 36);
-                if (matrix_2 > 0) {
+                if (matrix > 0) {
                   fetch_misaligned(span, up, start_is_present_sum, size);
                 } else {
                   fetch_misaligned(span, weights, start_is_present_sum, size);
@@ -399,7 +398,7 @@ QL_FUNCTION void matvec(
                   span_terms(0, span, width - first_span_my_span_sum * 256, activations, scales, sums, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
-                if (slice_top == top && row_3 + matrix_2 > 0) {
+                if (slice_top == top && row_3 + matrix > 0) {
                   barrier();
                 }
                 const u32 my_row_value = my_row_2;
@@ -413,7 +412,7 @@ QL_FUNCTION void matvec(
               if (summed < tile_rows && top + summed * first_items < end) {
                 const auto terms_2 = terms + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
                 const u32 result_row = top + summed * first_items;
-                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix_2 : 0;
+                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
@@ -436,7 +435,7 @@ QL_FUNCTION void matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
-                  if (matrix_2 + 1 < matrices) {
+                  if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     const f32 gate_value = load<f32>(gate, 0);

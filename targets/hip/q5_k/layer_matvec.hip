@@ -355,8 +355,7 @@ QL_FUNCTION void layer_matvec(
         }
       }
     } else if (expert_2 - first_expert < held_experts && count > 0) {
-      const usize matrix = usize(expert_2 - first_expert) * matrix_stride;
-      const usize start = matrix + usize(first) * usize(row_stride);
+      const usize start = usize(expert_2 - first_expert) * matrix_stride + usize(first) * usize(row_stride);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const usize size = last_row + usize(row_bytes);
       const u32 spans = (width + 255) / 256;
@@ -451,7 +450,7 @@ QL_FUNCTION void layer_matvec(
           QL_ROLLED
           for (u32 top = first_row; top < end; top += tile_rows * items) {
             QL_ROLLED
-            for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
+            for (u32 matrix = 0; matrix < matrices; ++matrix) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = min(top + tile_rows * items, end);
@@ -463,9 +462,9 @@ QL_FUNCTION void layer_matvec(
                 const usize skipped = usize(row_4) * usize(row_stride) + usize(first_span_my_span_sum * 176);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 44);
-                if (tensor + matrix_2 == 2) {
+                if (tensor + matrix == 2) {
                   fetch_misaligned(span, third, start_is_present_sum, size);
-                } else if (tensor + matrix_2 > 0) {
+                } else if (tensor + matrix > 0) {
                   fetch_misaligned(span, up, start_is_present_sum, size);
                 } else {
                   fetch_misaligned(span, weights, start_is_present_sum, size);
@@ -487,7 +486,7 @@ QL_FUNCTION void layer_matvec(
                   span_terms(0, span, activations, scales, sums, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
-                if (slice_top == top && row_3 + matrix_2 > 0) {
+                if (slice_top == top && row_3 + matrix > 0) {
                   barrier();
                 }
                 const u32 my_row_value = my_row_2;
@@ -501,11 +500,11 @@ QL_FUNCTION void layer_matvec(
                 const u32 element_2 = (flags >> 4) & 3;
                 const f32 residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(result_row), element_2) : 0.0f;
                 const usize first_result_result_row_sum = first_result + usize(result_row);
-                const u32 tensor_matrix_sum = tensor + matrix_2;
+                const u32 tensor_matrix_sum = tensor + matrix;
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
                 const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert_2);
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert_2, rows_4, first + result_row);
-                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix_2 : 0;
+                const u32 place_ = is_split ? (row_3 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
@@ -524,7 +523,7 @@ QL_FUNCTION void layer_matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total * scale_2 + bias_2;
-                  if (matrix_2 + 1 < matrices) {
+                  if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     f32 result = product;

@@ -497,8 +497,7 @@ QL_FUNCTION void matvec(
         store_element(output, first_result + usize(row_2), output_element, 0.0f);
       }
     } else if (expert - first_expert < held_experts && count > 0) {
-      const usize matrix = usize(expert - first_expert) * matrix_stride;
-      const usize start = matrix + usize(first) * usize(row_bytes);
+      const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
       const auto stages = L1::at(1520);
@@ -539,13 +538,13 @@ QL_FUNCTION void matvec(
           if (request < 1) {
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
-            const u32 matrix_2 = load<u32>(next, 2);
+            const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix_2, stages + 4 * (stage_2 * 128));
+              stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 128));
               store(next, 3, 0u);
-              store(next, 2, matrices - 1 - matrix_2);
-              if (matrix_2 + 1 == matrices) {
+              store(next, 2, matrices - 1 - matrix);
+              if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
                 store(next, 1, ends_pass ? 0 : row_2 + tile_rows);
                 store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -603,10 +602,10 @@ QL_FUNCTION void matvec(
         await_copies<0>();
         barrier();
         if (first_span > 0 && last_row < count) {
-          const u32 matrix_2 = matrices - 1;
+          const u32 matrix = matrices - 1;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
-          const u32 place_ = is_split ? row_2 * matrices + matrix_2 : 0;
+          const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           const auto totals = L1::at(5184);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
@@ -630,7 +629,7 @@ QL_FUNCTION void matvec(
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           QL_ROLLED
-          for (u32 matrix_2 = 0; matrix_2 < matrices; ++matrix_2) {
+          for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 136);
             if (my_row_2 < count_2) {
@@ -641,7 +640,7 @@ QL_FUNCTION void matvec(
                 const u32 skipped = my_span * 136;
                 const u32 skipped_2 = first_span * 136;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 128) + (u32(start_2) % 128 / 16 * 16 + (matrix_2 > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                const auto staged = stages + 4 * (stage_2 * 128) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
                 span_terms(part, span, activations, scales, made);
               }
@@ -651,18 +650,18 @@ QL_FUNCTION void matvec(
                 copy<4>(place_ + 4 * i, made + 4 * i);
               }
             }
-            if (matrix_2 + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
+            if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
-              const u32 matrix_3 = load<u32>(next, 2);
+              const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_3, stages + 4 * (stage_3 * 128));
+                stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 128));
                 store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix_3);
-                if (matrix_3 + 1 == matrices) {
+                store(next, 2, matrices - 1 - matrix_2);
+                if (matrix_2 + 1 == matrices) {
                   const bool ends_pass = row_3 + tile_rows >= count;
                   store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
                   store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
@@ -670,7 +669,7 @@ QL_FUNCTION void matvec(
               }
               commit_copies();
               if (0 < count_2) {
-                const u32 place_ = is_split ? row_2 * matrices + matrix_2 : 0;
+                const u32 place_ = is_split ? row_2 * matrices + matrix : 0;
                 const auto kept = carried + 4 * place_;
                 const auto totals = L1::at(5696);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
@@ -682,7 +681,7 @@ QL_FUNCTION void matvec(
                 if (first_span + pass_spans >= spans) {
                   f32 total = load<f32>(totals, 0);
                   const f32 product = total;
-                  if (matrix_2 + 1 < matrices) {
+                  if (matrix + 1 < matrices) {
                     store(gate, 0, product);
                   } else {
                     const f32 gate_value = load<f32>(gate, 0);

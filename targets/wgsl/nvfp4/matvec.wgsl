@@ -863,8 +863,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
       }
     } else {
       if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
-        let matrix = ((expert_2 - first_expert) * matrix_stride);
-        let start = (matrix + (first * row_bytes));
+        let start = (((expert_2 - first_expert) * matrix_stride) + (first * row_bytes));
         let size = (held_experts * (rows * row_bytes));
         let spans = ((width + 255u) / 256u);
         let shift = (32u - countLeadingZeros((min(spans, 8u) - 1u)));
@@ -956,7 +955,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
             }
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * first_items)) {
-              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
+              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
@@ -966,7 +965,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 144u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if (matrix_2 > 0u) {
+                  if (matrix > 0u) {
                     fetch_within(0u, up_2, start_skipped_add, size, (&span));
                   } else {
                     fetch_within_2(0u, weights_2, start_skipped_add, size, (&span));
@@ -990,7 +989,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
@@ -1008,7 +1007,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                 if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
                   let terms_2 = (4u * (((summed * pass_spans) * 16u) + (min(summed, 32u) * 4u)));
                   let result_row = (top + (summed * first_items));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -1040,7 +1039,7 @@ fn nvfp4_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
                     let totals_value = totals[0u];
                     total = totals_value;
                     let product = total;
-                    if ((matrix_2 + 1u) < matrices) {
+                    if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

@@ -1084,8 +1084,7 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
       }
     } else {
       if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
-        let matrix = ((expert_2 - first_expert) * matrix_stride);
-        let start = (matrix + (first_2 * row_stride));
+        let start = (((expert_2 - first_expert) * matrix_stride) + (first_2 * row_stride));
         let last_row = (((held_experts - 1u) * matrix_stride) + ((rows_4 - 1u) * row_stride));
         let size = (last_row + row_bytes);
         let spans = ((width + 255u) / 256u);
@@ -1178,7 +1177,7 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
             }
             row = 0u;
             for (var top = first_row; top < end; top += (tile_rows * items)) {
-              for (var matrix_2 = 0u; matrix_2 < matrices; matrix_2 += 1u) {
+              for (var matrix = 0u; matrix < matrices; matrix += 1u) {
                 let row_3 = row;
                 let first_span_my_span_add = (first_span + my_span);
                 let bottom = (top + 1u);
@@ -1188,10 +1187,10 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
                   let skipped = ((row_4 * row_stride) + (first_span_my_span_add * 272u));
                   let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if ((tensor + matrix_2) == 2u) {
+                  if ((tensor + matrix) == 2u) {
                     fetch_within(0u, third_2, start_skipped_add, size, (&span));
                   } else {
-                    if ((tensor + matrix_2) > 0u) {
+                    if ((tensor + matrix) > 0u) {
                       fetch_within_2(0u, up_2, start_skipped_add, size, (&span));
                     } else {
                       fetch_within_3(0u, weights_2, start_skipped_add, size, (&span));
@@ -1216,7 +1215,7 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   }
                   let made_value = made[0u];
                   made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix_2) > 0u)) {
+                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
                     workgroupBarrier();
                   }
                   let my_row_value = my_row;
@@ -1243,11 +1242,11 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                   }
                   let residual_3 = chosen_residual;
                   let first_result_result_row_add = (first_result + result_row);
-                  let tensor_matrix_add = (tensor + matrix_2);
+                  let tensor_matrix_add = (tensor + matrix);
                   let has = (flags >> (16u + (4u * tensor_matrix_add)));
                   let scale_3 = load_scale(scale_2, up_scale_2, tensor_matrix_add, has, expert_2);
                   let bias_3 = load_bias(bias_2, up_bias_2, third_bias_2, tensor_matrix_add, has, expert_2, rows_4, (first_2 + result_row));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix_2), is_split);
+                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
                   let kept = (4u * place);
                   if (first_span == 0u) {
                     chosen_first_span_choice = 0u;
@@ -1280,7 +1279,7 @@ fn q8_0_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bui
                     total = totals_value;
                     let total_scale_multiply = multiply(total, scale_3);
                     let product = add(total_scale_multiply, bias_3);
-                    if ((matrix_2 + 1u) < matrices) {
+                    if ((matrix + 1u) < matrices) {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];

@@ -83,8 +83,9 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
                 epilogue.store(first_result + row as usize, 0.0);
             }
         } else if expert - first_expert < held_experts && count > 0 {
-            let matrix = (expert - first_expert) as usize * matrix_stride + product.header as usize;
-            let start = matrix + first as usize * row_stride as usize;
+            let start = (expert - first_expert) as usize * matrix_stride
+                + product.header as usize
+                + first as usize * row_stride as usize;
             let tensors = product.tensors(tensor, rows, row_bytes);
             let share = Rows { tensors, start, count, row_bytes, row_stride, codebook, are_routed: experts > 0 };
             let source = Source { row, element: input.element, width };
