@@ -10,7 +10,7 @@ use quantloom_runtime::{Device, MAX_DIMENSION, MAX_WIDTH, Operation};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Holding {
-    /// In its file layout: the device offers every kernel that its format has.
+    /// In its file layout: the device can gather it, and multiply by it if its format has a dot.
     Quantised,
     /// As it is, because the file has plain floats or integers.
     Plain,

@@ -15,19 +15,25 @@ impl Routine {
     pub fn build(&self, schedule: &Schedule) -> Result<Unit, Error> {
         schedule.validate(*self)?;
         self.codec().as_ref().map_or(Ok(()), Codec::validate)?;
+        let matvec = |dot, tokens, strategy, form| {
+            let pipeline = &Pipeline::new(dot, tokens, schedule, strategy);
+            match form {
+                Form::Bare => kernels::matvec(pipeline, schedule),
+                Form::Layer => kernels::layer_matvec(pipeline, schedule),
+            }
+        };
         let kernel = match (*self, schedule.strategy) {
             (Self::Gather(codec), Strategy::Gather(strategy)) => kernels::gather(&codec, schedule, &strategy),
             (Self::Encode(codec), Strategy::Plain) => kernels::encode(&codec, schedule),
             (Self::Quantise(partner), Strategy::Plain) => kernels::quantise(&partner, schedule),
             (Self::Matvec(codec, order, form), Strategy::Matvec(strategy)) => {
-                let pipeline = &Pipeline::new(Dot::new(codec, order)?, schedule, strategy);
-                match form {
-                    Form::Bare => kernels::matvec(pipeline, schedule),
-                    Form::Layer => kernels::layer_matvec(pipeline, schedule),
-                }
+                matvec(Dot::new(codec, order)?, 1, strategy, form)
+            }
+            (Self::Pairs(codec, form), Strategy::Matvec(strategy)) => {
+                matvec(Dot::new(codec, Order::Serial)?, 2, strategy, form)
             }
             (Self::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => {
-                let tiling = &Tiling::new(Dot::new(codec, Order::Serial)?, tile, schedule, mainloop);
+                let tiling = &Tiling::new(Dot::new(codec, tile.order())?, tile, schedule, mainloop);
                 match form {
                     Form::Bare => kernels::tiles(tiling, schedule),
                     Form::Layer => kernels::layer_tiles(tiling, schedule),
@@ -69,39 +75,40 @@ impl Routine {
         }
     }
 
-    /// The tile kernels for `codec` that fit `machine`, as in [`Tile::ALL`]. They are only faster:
-    /// the mat-vec gives the same bits.
-    pub fn tiles(codec: Codec, machine: &Machine) -> Vec<Self> {
+    /// The kernels that multiply several tokens by `codec` in that `order`, and that fit `machine`. Each is faster than
+    /// those before it, where it suits. They are only faster: the mat-vec gives the same bits.
+    pub fn batched(codec: Codec, order: Order, machine: &Machine) -> Vec<Self> {
         // A tile takes the minimums of a whole span at once.
-        let suits = codec.partner().is_some() && (!codec.has_minimums() || codec.term == SPAN);
+        if codec.partner().is_none() || (codec.has_minimums() && codec.term != SPAN) {
+            return Vec::new();
+        }
         let runs = |tile: &Tile| {
-            tile.tokens() <= machine.tile_tokens && (*tile != Tile::Tokens8 || machine.has_subgroup_tiles)
+            let needs_subgroups = tile.few_rows().is_some() || order == Order::Ggml;
+            tile.order() == order
+                && tile.tokens() <= machine.tile_tokens
+                && (machine.has_subgroup_tiles || !needs_subgroups)
         };
+        let pairs = (machine.has_async_copies && order == Order::Serial).then_some(Self::Pairs(codec, Form::Bare));
+        let tiles = Tile::ALL.into_iter().filter(runs).map(|tile| Self::Tiles(codec, tile, Form::Bare));
         let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
-        Tile::ALL
-            .into_iter()
-            .filter(|tile| suits && runs(tile))
-            .map(|tile| Self::Tiles(codec, tile, Form::Bare))
-            .filter(fits)
-            .collect()
+        pairs.into_iter().chain(tiles).filter(fits).collect()
     }
 
-    /// The kernels that only make `operation` faster on `machine`: the sort, and then the tiles that it feeds.
+    /// The kernels that only make `operation` faster on `machine`: the sort, and then the [batched](Self::batched) ones.
     pub fn optional(operation: Operation, codec: Codec, machine: &Machine) -> Vec<Self> {
-        // Tiles stand in for the serial mat-vec.
-        let Ok(&[_, Self::Matvec(_, Order::Serial, form)]) = Self::required(operation, codec).as_deref() else {
+        let Ok(&[_, Self::Matvec(_, order, form)]) = Self::required(operation, codec).as_deref() else {
             return Vec::new();
         };
-        let tiles = Self::tiles(codec, machine);
-        tiles.first().map(|_| Self::Sort(form)).into_iter().chain(tiles).map(|routine| routine.in_form(form)).collect()
+        let batched = Self::batched(codec, order, machine);
+        let sort = batched.first().map(|_| Self::Sort(form));
+        sort.into_iter().chain(batched).map(|routine| routine.in_form(form)).collect()
     }
 
     /// Every kernel that `machine` has for `codecs`.
     pub fn on(machine: &Machine, codecs: &[Codec]) -> Vec<Self> {
         let mut routines = Self::all(codecs);
-        let operations = [Operation::Matmul(Order::Serial), Operation::Layer(Order::Serial)];
         let optional =
-            |&codec| operations.into_iter().flat_map(move |operation| Self::optional(operation, codec, machine));
+            |&codec| Operation::ALL.into_iter().flat_map(move |operation| Self::optional(operation, codec, machine));
         for routine in codecs.iter().flat_map(optional) {
             if !routines.contains(&routine) {
                 routines.push(routine);

@@ -160,11 +160,6 @@ impl Codec {
         self.bytes
     }
 
-    /// [`Format::GROUP`].
-    pub fn group_weights(&self) -> u32 {
-        self.group
-    }
-
     /// [`Format::HEADER_BYTES`].
     pub fn header_bytes(&self) -> u32 {
         self.header

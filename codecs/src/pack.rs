@@ -5,35 +5,64 @@ use crate::prelude::*;
 /// The weights in a block that these take.
 const WEIGHTS: u32 = 32;
 
-/// The first of a block's `values` that has the largest magnitude: +0 if all are zero.
+/// A float's sign bit.
+pub const SIGN: u32 = 0x8000_0000;
+/// The bits of infinity.
+pub const INFINITY: u32 = 0x7f80_0000;
+
+/// The bits of the largest magnitude among some values that are negative, and among those that are positive. NaN is
+/// above infinity. They are found as integers, since a driver could turn a comparison of floats into their minimum.
+#[dsl]
+pub struct Magnitudes {
+    pub below: u32,
+    pub above: u32,
+}
+
+#[dsl(inline)]
+pub fn magnitudes(values: Array<f32>, count: u32) -> Magnitudes {
+    let mut unsigned = SIGN;
+    let mut signed = 0;
+    #[unroll]
+    for i in 0..count {
+        unsigned = max(unsigned, values[i].to_bits());
+        signed = max(signed, values[i].to_bits() as i32);
+    }
+    Magnitudes { below: unsigned - SIGN, above: signed as u32 }
+}
+
+#[dsl(inline)]
+impl Magnitudes {
+    /// Whether all the values are finite.
+    pub fn are_finite(self) -> bool {
+        max(self.below, self.above) < INFINITY
+    }
+}
+
+/// The first of `count` values that has the largest magnitude: +0 if all are zero. NaN is passed over. If it `clears`,
+/// values that are not finite become zero, which is what they quantise to.
+#[dsl(inline)]
+pub fn first_peak(values: Array<f32>, count: u32, clears: bool) -> f32 {
+    let largest = magnitudes(values, count);
+    let Magnitudes { below, above } = largest;
+    let mut peak = f32_from_bits(if below > above { SIGN | below } else { above });
+    if (below == above && above > 0) || !largest.are_finite() {
+        peak = 0.0;
+        #[unroll]
+        for i in 0..count {
+            let value = values[i];
+            peak = if value.abs() > peak.abs() { value } else { peak };
+            if clears {
+                values[i] = finite_or_zero(value);
+            }
+        }
+    }
+    peak
+}
+
+/// That of a block.
 #[dsl]
 pub fn peak(values: Array<f32>) -> f32 {
-    let mut peak = 0;
-    #[unroll]
-    for i in 0..WEIGHTS {
-        let bits = values[i].to_bits();
-        peak = if bits << 1 > peak << 1 { bits } else { peak };
-    }
-    f32_from_bits(peak)
-}
-
-/// The first of them that is the least, or the greatest. The two zeros are equal.
-#[dsl]
-fn extreme(values: Array<f32>, is_greatest: bool) -> f32 {
-    let mut found = values[0].to_bits();
-    #[unroll]
-    for i in 1..WEIGHTS {
-        let bits = values[i].to_bits();
-        let is_beyond = if is_greatest { rank(bits) > rank(found) } else { rank(bits) < rank(found) };
-        found = if is_beyond { bits } else { found };
-    }
-    f32_from_bits(found)
-}
-
-/// An integer that is ordered as a float's `bits` are. A driver could turn a comparison of floats into their minimum.
-#[dsl(inline)]
-fn rank(bits: u32) -> u32 {
-    if bits >> 31 == 1 { 0 - bits } else { bits + 0x8000_0000 }
+    first_peak(values, WEIGHTS, false)
 }
 
 /// What values are multiplied by under the factor `d`: zero where that is too small to have an inverse.
@@ -61,10 +90,30 @@ pub fn centred_codes(values: Array<f32>, bits: u32, block: Array<u32>) -> Array<
 /// The same for one that starts at its least value, which follows `d`.
 #[dsl(inline)]
 pub fn offset_codes(values: Array<f32>, bits: u32, block: Array<u32>) -> Array<u32> {
-    let least = extreme(values, false);
-    let d = (extreme(values, true) - least) / ((1_u32 << bits) - 1) as f32;
+    let Magnitudes { below, above } = magnitudes(values, WEIGHTS);
+    // Where all values have one sign, the one nearest to zero is an end of their range.
+    let mut nearest = values[0].to_bits();
+    #[unroll]
+    for i in 1..WEIGHTS {
+        nearest = min(nearest, values[i].to_bits());
+    }
+    let greatest = f32_from_bits(if above > 0 { above } else { nearest });
+    let least = f32_from_bits(if below > 0 { SIGN | below } else { first_zero_or(values, nearest) });
+    let d = (greatest - least) / ((1_u32 << bits) - 1) as f32;
     put_bytes(block, 0, f32_to_f16(d) | (f32_to_f16(least) << 16));
     codes(values, least, inverse(d), 0.5, bits)
+}
+
+/// The bits of a block's first zero, whichever sign it has, or else those `given`.
+#[dsl]
+fn first_zero_or(values: Array<f32>, given: u32) -> u32 {
+    let mut found = given;
+    #[unroll]
+    for i in 0..WEIGHTS {
+        let bits = values[WEIGHTS - 1 - i].to_bits();
+        found = if bits << 1 == 0 { bits } else { found };
+    }
+    found
 }
 
 #[dsl(inline)]

@@ -12,6 +12,10 @@ pub enum Tile {
     Tokens8,
     /// 16 tokens.
     Tokens16,
+    /// 16 tokens by 32 rows, for a matrix with few rows.
+    Tokens16Short,
+    /// 16 tokens in the order `ggml`.
+    Tokens16Ggml,
     /// 32 tokens.
     Tokens32,
     /// 128 tokens.
@@ -19,14 +23,25 @@ pub enum Tile {
 }
 
 impl Tile {
-    /// Each is faster than those before it, where it suits.
-    pub const ALL: [Self; 4] = [Self::Tokens16, Self::Tokens32, Self::Tokens128, Self::Tokens8];
+    /// Each is faster than those of its order before it, where it suits.
+    pub const ALL: [Self; 6] =
+        [Self::Tokens16, Self::Tokens32, Self::Tokens128, Self::Tokens16Short, Self::Tokens8, Self::Tokens16Ggml];
+
+    /// The order in which it sums.
+    pub fn order(self) -> Order {
+        if self == Self::Tokens16Ggml { Order::Ggml } else { Order::Serial }
+    }
+
+    /// Its rows, if they are so few that its subgroups share them and split K.
+    pub fn few_rows(self) -> Option<u32> {
+        matches!(self, Self::Tokens8 | Self::Tokens16Short).then(|| 2 * self.tokens())
+    }
 
     /// Its tokens.
     pub fn tokens(self) -> u32 {
         match self {
             Self::Tokens8 => 8,
-            Self::Tokens16 => 16,
+            Self::Tokens16 | Self::Tokens16Short | Self::Tokens16Ggml => 16,
             Self::Tokens32 => 32,
             Self::Tokens128 => 128,
         }
@@ -53,7 +68,9 @@ pub enum Routine {
     Quantise(Partner),
     /// Multiplies a token at a time: dense or over experts, with or without SwiGLU.
     Matvec(Codec, Order, Form),
-    /// Multiplies many tokens in the serial order: dense or over experts, with or without SwiGLU.
+    /// Multiplies two tokens at a time by one matrix, in the serial order.
+    Pairs(Codec, Form),
+    /// Multiplies many tokens: dense or over experts, with or without SwiGLU.
     Tiles(Codec, Tile, Form),
     /// Sorts jobs by expert, for tiles.
     Sort(Form),
@@ -68,7 +85,7 @@ impl Routine {
     /// Its form, if it has two.
     pub fn form(self) -> Option<Form> {
         match self {
-            Self::Matvec(.., form) | Self::Tiles(.., form) | Self::Sort(form) => Some(form),
+            Self::Matvec(.., form) | Self::Pairs(_, form) | Self::Tiles(.., form) | Self::Sort(form) => Some(form),
             Self::Gather(_) | Self::Encode(_) | Self::Quantise(_) => None,
         }
     }
@@ -77,6 +94,7 @@ impl Routine {
     pub fn in_form(self, form: Form) -> Self {
         match self {
             Self::Matvec(codec, order, _) => Self::Matvec(codec, order, form),
+            Self::Pairs(codec, _) => Self::Pairs(codec, form),
             Self::Tiles(codec, tile, _) => Self::Tiles(codec, tile, form),
             Self::Sort(_) => Self::Sort(form),
             Self::Gather(_) | Self::Encode(_) | Self::Quantise(_) => self,
@@ -114,7 +132,8 @@ impl Routine {
     /// The format that it reads.
     pub fn codec(&self) -> Option<Codec> {
         match *self {
-            Self::Gather(codec) | Self::Encode(codec) | Self::Matvec(codec, ..) | Self::Tiles(codec, ..) => Some(codec),
+            Self::Gather(codec) | Self::Encode(codec) | Self::Pairs(codec, _) => Some(codec),
+            Self::Matvec(codec, ..) | Self::Tiles(codec, ..) => Some(codec),
             Self::Quantise(_) | Self::Sort(_) => None,
         }
     }
@@ -129,6 +148,9 @@ impl Routine {
             Self::Quantise(partner) => partner.name().to_ascii_lowercase(),
             Self::Matvec(_, Order::Serial, _) => "matvec".into(),
             Self::Matvec(_, Order::Ggml, _) => "matvec_ggml".into(),
+            Self::Pairs(..) => "matvec_2".into(),
+            Self::Tiles(_, Tile::Tokens16Short, _) => "tiles_16_short".into(),
+            Self::Tiles(_, Tile::Tokens16Ggml, _) => "tiles_16_ggml".into(),
             Self::Tiles(_, tile, _) => format!("tiles_{}", tile.tokens()),
             Self::Sort(_) => "sort".into(),
         };

@@ -23,6 +23,8 @@ pub struct Native {
     pub byte_loads: bool,
     /// Whether a copy to shared memory is best issued one piece at a time, because it does not wait.
     pub deferred_copies: bool,
+    /// Whether such a copy can tell the cache what to evict first.
+    pub eviction_hints: bool,
     pub prefetch: bool,
     /// Wide loads at any alignment.
     pub fetch: bool,
@@ -34,6 +36,10 @@ pub struct Native {
     pub anchors: bool,
     /// A way to hide a word from its optimiser.
     pub opaque: bool,
+    /// The same for a pointer into a buffer.
+    pub opaque_pointers: bool,
+    /// Whether a workgroup's subgroups can meet at a barrier from different places in the code.
+    pub roles: bool,
 }
 
 /// What becomes of matrix tiles.
@@ -86,6 +92,7 @@ impl Native {
         estimates_quotients: false,
         byte_loads: false,
         deferred_copies: false,
+        eviction_hints: false,
         prefetch: false,
         fetch: false,
         misaligned_loads: false,
@@ -93,5 +100,7 @@ impl Native {
         cooperative_tiles: false,
         anchors: false,
         opaque: false,
+        opaque_pointers: false,
+        roles: false,
     };
 }

@@ -68,7 +68,7 @@ pub enum Language {
     C(Flavour),
     /// SPIR-V.
     SpirV {
-        /// Whether it declares its rounding, and that zeros keep their signs.
+        /// Whether it declares its rounding, that zeros keep their signs, and the integer dot product.
         float_controls: bool,
     },
     /// WGSL.
@@ -222,6 +222,9 @@ impl Target {
                     anchors: true,
                     opaque: true,
                     deferred_copies: true,
+                    opaque_pointers: true,
+                    roles: true,
+                    eviction_hints: true,
                     ..packed
                 },
             },

@@ -70,7 +70,7 @@ fn symbol(op: Binary) -> Option<&'static str> {
         Binary::LessOrEqual => "<=",
         Binary::Greater => ">",
         Binary::GreaterOrEqual => ">=",
-        Binary::Min | Binary::Max | Binary::Anchor => return None,
+        Binary::Min | Binary::Max | Binary::Anchor | Binary::Role => return None,
     })
 }
 
@@ -220,7 +220,9 @@ impl<'a> Printer<'a> {
             StatementKind::Fetch { bytes, .. } => self.call(&format!("fetch<{bytes}>"), &operands),
             StatementKind::FetchWithin { bytes, .. } => self.call(&format!("fetch_within<{bytes}>"), &operands),
             StatementKind::Prefetch { .. } => self.call("prefetch", &operands),
-            StatementKind::Stage(Stage { .. }) => self.call("stage", &operands),
+            StatementKind::Stage(Stage { is_inside, .. }) => {
+                self.call(if is_inside { "stage_inside" } else { "stage" }, &operands)
+            }
             StatementKind::MatrixTiles(MatrixTiles { shape, .. }) => {
                 let TileShape { threads, layout, panels, down, across, depth } = shape;
                 let layout = format!("{} sharers {} apart", layout.sharers, layout.stride);

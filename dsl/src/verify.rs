@@ -187,6 +187,7 @@ impl Scope<'_> {
                 self.index(index)?;
                 match access {
                     Access::Word if declared.is_word() => Ok(declared),
+                    Access::Word => Err("memory holds u32, i32 and f32".into()),
                     Access::Bytes(1 | 2 | 4) | Access::Covering | Access::Touch => Ok(Type::U32),
                     _ => Err("a load reads 1, 2 or 4 bytes".into()),
                 }
@@ -208,7 +209,8 @@ impl Scope<'_> {
                 require(self.ty(value)?.is_word(), "memory holds u32, i32 and f32")?;
                 self.index(index)
             }
-            StatementKind::Copy { to, from, bytes, deferred } => {
+            StatementKind::Copy { to, from, bytes, deferred, is_last_use } => {
+                is_last_use.into_iter().try_for_each(|hint| self.expect(hint, Type::Bool))?;
                 let (to, from) = (self.writable(to)?, self.space(from)?);
                 let inward = matches!((to, from), (Space::Shared(_), Space::Input | Space::Table(_)));
                 require(inward || !deferred, "a deferred copy goes from an input or a table to shared memory")?;
@@ -224,7 +226,8 @@ impl Scope<'_> {
                 [start, size].into_iter().try_for_each(|operand| self.expect(operand, Type::Size))?;
                 self.statement(&StatementKind::Fetch { to, from, bytes })
             }
-            StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
+            StatementKind::Stage(Stage { to, from, start, length, size, member, team, is_last_use, .. }) => {
+                is_last_use.into_iter().try_for_each(|hint| self.expect(hint, Type::Bool))?;
                 let inward = matches!((self.space(to)?, self.space(from)?), (Space::Shared(_), Space::Input));
                 require(inward, "staging goes from an input to shared memory")?;
                 [start, size].into_iter().try_for_each(|operand| self.expect(operand, Type::Size))?;

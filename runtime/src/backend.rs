@@ -11,6 +11,9 @@ use quantloom_dsl::ir::Kernel;
 
 use crate::{Launch, Result};
 
+/// The multiprocessors assumed of a GPU that does not say. The count affects only speed.
+pub const USUAL_PROCESSORS: u32 = 32;
+
 /// How real the thing that ran a kernel is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

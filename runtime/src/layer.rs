@@ -195,7 +195,7 @@ impl Device {
         self.run(&result).map(|()| route)
     }
 
-    /// The launches of a layer.
+    /// The launches of a layer. Run them all in this order with nothing between, as one may rely on the wait of the last.
     pub fn plan_layer(&self, layer: &Layer, input: &Input, outputs: &[Output]) -> Result<Product<Vec<Launch>>> {
         self.plan_layer_in(layer, input, outputs, |bytes| self.allocate(bytes))
     }

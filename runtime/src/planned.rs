@@ -6,7 +6,7 @@ use quantloom_codecs::plan::{self, Geometry, Limits, Plan, Products, Range};
 use quantloom_codecs::{Codec, Operation, Routine};
 
 use crate::error::ensure;
-use crate::{Argument, Buffer, Device, Evidence, Launch, Result};
+use crate::{Argument, Buffer, Device, DeviceKind, Evidence, Launch, Result};
 
 /// A built-in kernel, as the planner sees it.
 #[derive(Clone, Copy)]
@@ -56,6 +56,7 @@ impl Device {
             max_groups: info.max_groups,
             max_buffer: info.max_buffer as u64,
             ends_long_loops: info.evidence == Evidence::DriverOnCpu,
+            spreads_tiles: self.kind == DeviceKind::Cuda,
             ..Limits::NONE
         }
     }

@@ -151,7 +151,6 @@ fn sweep(
     workloads: &[&(String, Workload)],
 ) -> anyhow::Result<usize> {
     let routine = Routine::on(&device.info().machine, &[codec]).into_iter().find(|routine| routine.path().1 == kernel);
-    ensure!(routine.is_some() || codec.partner().is_none(), "{} has no kernel {kernel:?}", codec.name());
     let Some(routine) = routine else {
         left_out(codec.name(), format_args!("it has no kernel {kernel:?}"));
         return Ok(0);

@@ -9,11 +9,13 @@ use crate::cli::model::{self, Tensor};
 use crate::cli::verify::{Arguments, Tally, subjects};
 use crate::cli::{Formats, print};
 use crate::gguf::Cause;
+use quantloom_codecs::Routine;
+
 use crate::runtime::{Activations, Device, DeviceKind, Element, Evidence, Matmul, Options, Samples, Shape, Weights};
 use crate::{Codec, Loads, Operation, Order};
 
-/// Tokens in the product of each tensor: one alone, and a batch.
-const TOKENS: [usize; 2] = [1, 9];
+/// Tokens in the product of each tensor: one alone, a pair, and a batch.
+const TOKENS: [usize; 3] = [1, 2, 9];
 /// The rows of each tensor that are compared where the device or its reference is slow.
 const SAMPLED_ROWS: usize = 32;
 /// The rows that the interpreter checks too, where `cpu-jit` is its own reference.
@@ -126,7 +128,12 @@ fn verify_tensor(
     for tokens in TOKENS.into_iter().filter(|_| tensor.codec.partner().is_some()) {
         let values = Element::F32.encode(&samples.activations(tokens * tensor.width));
         let input = Activations { data: &values[..], element: Element::F32, rows: tokens, stride: tensor.width };
-        for order in [Order::Serial, Order::Ggml].into_iter().take(if tokens == 1 { 2 } else { 1 }) {
+        for order in [Order::Serial, Order::Ggml] {
+            if order == Order::Ggml
+                && Routine::matvec(tensor.codec, order) == Routine::matvec(tensor.codec, Order::Serial)
+            {
+                continue;
+            }
             let multiply =
                 |device: &Device, weights| device.matmul(&Matmul { order, ..Matmul::new(weights) }, &input, None);
             let all = multiply(device, &weights)?.result;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quantloom_codecs::Routine;
 use quantloom_codecs::plan::TileGeometry;
+use quantloom_codecs::{Order, Routine};
 use quantloom_codegen::Dot;
 use quantloom_dsl::Machine;
 use quantloom_dsl::ir::{Space, Type};
@@ -70,14 +70,20 @@ pub struct Kernel {
     /// The most weights for each multiprocessor at which a mat-vec takes half its `resident` workgroups.
     #[serde(skip_serializing_if = "Option::is_none")]
     short_up_to: Option<u32>,
+    /// The jobs that a mat-vec takes at a time, if that is several. It then takes no experts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jobs: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tile: Option<Tile>,
+    /// The same in the order `ggml`. It has a key of its own, since every kernel with a `tile` gives the same bits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ggml_tile: Option<Tile>,
     pub parameters: Vec<Parameter>,
     tables: Vec<Table>,
 }
 
 /// What one workgroup of a tiled product takes. Under SwiGLU it takes half the rows.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Tile {
     rows: u32,
     tokens: u32,
@@ -159,7 +165,19 @@ impl Kernel {
         });
         let dots = compiled.program.dots();
         let geometry = compiled.geometry(machine);
-        let is_matvec = matches!(compiled.built_in, Some((Routine::Matvec(..), _)));
+        let is_matvec = matches!(compiled.built_in, Some((Routine::Matvec(..) | Routine::Pairs(..), _)));
+        let sums_as_ggml =
+            matches!(compiled.built_in, Some((Routine::Tiles(_, tile, _), _)) if tile.order() == Order::Ggml);
+        let tile = geometry.tile.map(
+            |TileGeometry { rows, tokens, least_tokens, least_results, least_activations, most_rows }| Tile {
+                rows,
+                tokens,
+                least_tokens,
+                least_results,
+                least_activations,
+                most_rows,
+            },
+        );
         Self {
             entry: kernel.name.clone(),
             file: compiled.file().into(),
@@ -172,16 +190,9 @@ impl Kernel {
             grain: (geometry.grain > 0).then_some(geometry.grain),
             fuse_up_to: is_matvec.then_some(geometry.fuse_up_to),
             short_up_to: is_matvec.then_some(geometry.short_up_to),
-            tile: geometry.tile.map(
-                |TileGeometry { rows, tokens, least_tokens, least_results, least_activations, most_rows }| Tile {
-                    rows,
-                    tokens,
-                    least_tokens,
-                    least_results,
-                    least_activations,
-                    most_rows,
-                },
-            ),
+            jobs: (geometry.jobs > 0).then_some(geometry.jobs),
+            tile: tile.filter(|_| !sums_as_ggml),
+            ggml_tile: tile.filter(|_| sums_as_ggml),
             parameters,
             tables: tables.collect(),
         }

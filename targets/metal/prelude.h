@@ -187,6 +187,10 @@ QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
 #endif
 
+#ifndef QL_HINTS_COPIES
+template <class To, class From> QL_FUNCTION void copy_hinted(To to, From from, bool) { copy_deferred(to, from); }
+#endif
+
 #ifndef QL_REREADS_THREAD
 QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
 #endif
@@ -200,6 +204,134 @@ QL_FUNCTION void await_previous_launch() {}
 
 namespace quantloom { namespace Library {
 
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 3 * stride) {
+    QL_REGISTERS(pieces, 12);
+    QL_UNROLL for (u32 i = 0; i < 3; ++i) {
+      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
+    }
+    QL_UNROLL for (u32 i = 0; i < 3; ++i) {
+      if (word + i * stride < words) {
+        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_inside(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_each(ToPtr to, FromPtr from, usize size, usize first, u32 words, u32 member, u32 team) {
+  QL_ROLLED for (u32 word = 4 * member; word < words; word += 4 * team) {
+    const usize at = first + usize(4 * word);
+    if (at < size && size - at >= 16) {
+      copy_deferred(to + 4 * word, from + at);
+    } else {
+      QL_ROLLED for (u32 i = 0; i < 4; ++i) {
+        const usize at_i_sum = at + usize(4 * i);
+        u32 word_2 = 0;
+        QL_UNROLL for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (at_i_sum + usize(i_2) < size) {
+            word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
+          }
+        }
+        store(to, word + i, word_2);
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  const u32 words = (skew + length + 15) / 16 * 4;
+  const usize first = start - usize(skew);
+  if (first < size && usize(4 * words) <= size - first) {
+    stage_inside(to, from, start, length, member, team);
+  } else {
+    stage_each(to, from, size, first, words, member, team);
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 10 * stride) {
+    QL_REGISTERS(pieces, 40);
+    QL_UNROLL for (u32 i = 0; i < 10; ++i) {
+      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
+    }
+    QL_UNROLL for (u32 i = 0; i < 10; ++i) {
+      if (word + i * stride < words) {
+        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  const u32 words = (skew + length + 15) / 16 * 4;
+  const usize first = start - usize(skew);
+  u32 head = first < size ? 0 : min(words, 4u);
+  u32 tail = words;
+  if (start >= size) {
+    head = words;
+  } else {
+    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
+    copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
+  }
+  const u32 head_words_difference = head + words - tail;
+  QL_ROLLED for (u32 edge = 0; edge < head_words_difference; edge += 4) {
+    const u32 word = edge < head ? edge : tail + edge - head;
+    if (word / 4 % team == member) {
+      QL_ROLLED for (u32 i = 0; i < 4; ++i) {
+        const usize first_word_sum = first + usize(4 * (word + i));
+        u32 word_2 = 0;
+        QL_UNROLL for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          if (first_word_sum + usize(i_2) < size) {
+            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
+          }
+        }
+        store(to, word + i, word_2);
+      }
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
+  if (skew_of(from) % 16 == 0) {
+    QL_UNROLL for (u32 word = 0; word < 16; word += 4) {
+      copy<4>(to + 4 * word, from + 4 * word);
+    }
+  } else {
+    QL_UNROLL for (u32 word = 0; word < 16; ++word) {
+      store(to, word, load_u32(from, 4 * word));
+    }
+  }
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
+  if (skew_of(from) % 16 == 0) {
+    QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
+      copy<4>(to + 4 * word, from + 4 * word);
+    }
+  } else {
+    QL_UNROLL for (u32 word = 0; word < 8; ++word) {
+      store(to, word, load_u32(from, 4 * word));
+    }
+  }
+}
+
 QL_FUNCTION f32 widen_f16(u32 bits) {
   const u32 size = bits & 0x7fff;
   const u32 rebias = size >= 31744 ? 0x70000000u : 0x38000000u;
@@ -207,26 +339,94 @@ QL_FUNCTION f32 widen_f16(u32 bits) {
   return from_bits<f32>(((bits << 16) & 0x80000000) | (size < 1024 ? subnormal : (size << 13) + rebias));
 }
 
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
+template <class ValuesPtr, class RowPtr>
+QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
+    fetch(values, row + 4 * first);
   } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
+    QL_REGISTERS(pairs, 8);
+    fetch_2(pairs, row + 2 * first);
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
+      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
+    }
   }
-  return element_choice;
 }
 
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  const u32 start = first * 256 + 16 * thread_;
+  if (start < width) {
+    load_sixteen(values, row, start, element);
+  } else {
+    QL_UNROLL for (u32 j = 0; j < 16; ++j) {
+      store(values, j, f32(0.0f));
+    }
+  }
+}
+
+template <class RowPtr, class ValuesPtr>
+QL_FUNCTION void load_round_2(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+    const u32 piece = thread_ * 2 + i;
+    const u32 start = first * 256 + 16 * piece;
+    if (start < width) {
+      load_sixteen(values + 4 * (16 * i), row, start, element);
+    } else {
+      QL_UNROLL for (u32 j = 0; j < 16; ++j) {
+        store(values, 16 * i + j, f32(0.0f));
+      }
+    }
+  }
+}
+
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 below = unsigned_ - 0x80000000;
+  const u32 above = u32(signed_);
+  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+  if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
+    peak = 0.0f;
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
+      const u32 bits = as_bits(value);
+      store(values, i, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+    }
+  }
+  store(peaks, thread_, peak);
+}
+
+template <class ValuesPtr, class PeaksPtr>
+QL_FUNCTION void find_peaks_2(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+    const auto values_i_address = values + 4 * (16 * i);
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
+    }
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
+      peak = 0.0f;
+      QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        const f32 value = load<f32>(values_i_address, i_2);
+        peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
+        const u32 bits = as_bits(value);
+        store(values_i_address, i_2, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+      }
+    }
+    store(peaks, thread_ * 2 + i, peak);
+  }
 }
 
 QL_FUNCTION f32 divide(f32 a, f32 b) {
@@ -240,8 +440,7 @@ QL_FUNCTION f32 divide(f32 a, f32 b) {
   const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
   u32 quotient = 1;
   u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 3; ++i) {
     const u32 digit = (remainder << 8) / significand_2;
     quotient = (quotient << 8) | digit;
     remainder = (remainder << 8) - digit * significand_2;
@@ -256,6 +455,171 @@ QL_FUNCTION f32 divide(f32 a, f32 b) {
   const bool zero = top == 0 || bottom == 0x7f800000;
   const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
   return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
+}
+
+template <class ScaledPtr>
+QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
+  u32 word = 0x80808080;
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
+    word += whole << (8 * i);
+  }
+  return word ^ 0x80808080;
+}
+
+QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
+  i32 products = 0;
+  QL_UNROLL for (u32 shift = 0; shift < 32; shift += 8) {
+    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
+  }
+  return sum + products;
+}
+
+template <class ValuesPtr, class RecordPtr>
+QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+  const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
+  const u32 bits = as_bits(inverse);
+  const f32 factor = from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0);
+  QL_REGISTERS(scaled, 16);
+  const f32 peak_choice = peak == 0.0f ? 0.0f : divide(1.0f, inverse);
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+    store(scaled, i, load<f32>(values, i) * factor);
+  }
+  QL_REGISTERS(packed, 4);
+  i32 sum = 0;
+  QL_UNROLL for (u32 quad = 0; quad < 4; ++quad) {
+    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
+    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
+  }
+  copy<4>(record + 4 * (4 * piece), packed);
+  store(record, 80 + piece, u32(sum));
+  if (piece % 2 == 0) {
+    store(record, 64 + piece / 2, as_bits(peak_choice));
+  }
+}
+
+QL_FUNCTION u32 narrow_f16(f32 value) {
+  const u32 size = as_bits(value) & 0x7fffffff;
+  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
+  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
+  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
+  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
+}
+
+template <class ScaledPtr>
+QL_FUNCTION u32 round_to_bytes_2(ScaledPtr scaled) {
+  u32 word = 0x80808080;
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
+    word += whole << (8 * i);
+  }
+  return word ^ 0x80808080;
+}
+
+template <class ValuesPtr, class RecordPtr>
+QL_FUNCTION void quantise_piece_2(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+  const f32 scale = divide(from_bits<f32>(as_bits(peak) & 0x7fffffff), 127.0f);
+  const u32 bits = as_bits(scale == 0.0f ? 0.0f : divide(1.0f, scale));
+  const f32 factor = from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0);
+  QL_REGISTERS(scaled, 16);
+  const f32 scale_widen_f16 = widen_f16(narrow_f16(scale));
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+    store(scaled, i, load<f32>(values, i) * factor);
+  }
+  QL_REGISTERS(packed, 4);
+  i32 sum = 0;
+  QL_UNROLL for (u32 quad = 0; quad < 4; ++quad) {
+    store(packed, quad, round_to_bytes_2(scaled + 4 * (4 * quad)));
+    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
+  }
+  copy<4>(record + 4 * (4 * piece), packed);
+  store(record, 80 + piece, u32(sum));
+  if (piece % 2 == 0) {
+    store(record, 64 + piece / 2, as_bits(scale_widen_f16));
+  }
+}
+
+template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
+QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
+  QL_REGISTERS(sixteens, 16);
+  QL_UNROLL for (u32 word = 0; word < 64; word += 4) {
+    copy<4>(quants + 4 * word, record + 4 * word);
+  }
+  QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
+    copy<4>(scales + 4 * word, record + 4 * (64 + word));
+  }
+  QL_UNROLL for (u32 word = 0; word < 16; word += 4) {
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
+  }
+  QL_UNROLL for (u32 group = 0; group < 16; ++group) {
+    store(sums, group, load<i32>(sixteens, group));
+  }
+}
+
+template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
+QL_FUNCTION void hold_2(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
+  QL_REGISTERS(sixteens, 16);
+  QL_UNROLL for (u32 word = 0; word < 64; word += 4) {
+    copy<4>(quants + 4 * word, record + 4 * word);
+  }
+  QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
+    copy<4>(scales + 4 * word, record + 4 * (64 + word));
+  }
+  QL_UNROLL for (u32 word = 0; word < 16; word += 4) {
+    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
+  }
+  QL_UNROLL for (u32 group = 0; group < 8; ++group) {
+    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
+  }
+}
+
+template <class IdsPtr>
+QL_FUNCTION u32 choose_expert(IdsPtr ids, u32 experts, u32 /* thread_ */, u32 job, u32 /* jobs */) {
+  u32 experts_choice;
+  if (experts > 0) {
+    await_previous_launch();
+    release_next_launch();
+    experts_choice = load<u32>(ids, job);
+  } else {
+    experts_choice = 0;
+  }
+  return experts_choice;
+}
+
+QL_FUNCTION u32 quotient(u32 count, u32 size) {
+  return count < size ? 0 : size == 1 ? count : count / size;
+}
+
+template <class IdsPtr>
+QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
+  const u32 run = quotient(job, count);
+  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
+}
+
+template <class IdsPtr>
+QL_FUNCTION u32 choose_expert_2(
+    IdsPtr ids, u32 experts, u32 count, u32 ids_stride, u32 padding, u32 flags, u32 /* thread_ */, u32 job,
+    u32 /* jobs */) {
+  u32 experts_choice;
+  if (experts > 0) {
+    await_previous_launch();
+    release_next_launch();
+    const u32 id = slot_id(ids, count, ids_stride, flags, job);
+    experts_choice = (flags & 0x1000) != 0 && id == padding ? experts : id;
+  } else {
+    experts_choice = 0;
+  }
+  return experts_choice;
+}
+
+QL_FUNCTION f32 exp(f32 x) {
+  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
+  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
+  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
+  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
+  const u32 half_ = u32(power >> 1);
+  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
 }
 
 QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
@@ -292,26 +656,6 @@ QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
   return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
 }
 
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_divide * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
 QL_FUNCTION u32 f32_to_bf16(f32 value) {
   const u32 bits = as_bits(value);
   const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
@@ -328,6 +672,87 @@ QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 v
     store(output, index, as_bits(value));
   } else {
     store_half(output, index, narrow(value, element));
+  }
+}
+
+template <class OutputPtr>
+QL_FUNCTION void store_pair(
+    OutputPtr output, u32 element, bool gated, f32 limit, usize stride, u32 rows, u32 upper, u32 lower,
+    bool are_one, u32 job, f32 first, f32 second) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
+    const u32 row = half_ == 0 ? upper : lower;
+    if (row < rows) {
+      const usize index = usize(job) * stride + usize(row);
+      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
+      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
+      store_element(output, index, element, result);
+    }
+  }
+}
+
+template <class ScalePtr, class UpScalePtr>
+QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
+  const u32 index = (has & 2) != 0 ? expert : 0;
+  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
+}
+
+template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
+QL_FUNCTION f32 load_bias(
+    BiasPtr bias, UpBiasPtr up_bias, ThirdBiasPtr third_bias, u32 tensor, u32 has, u32 expert, u32 rows,
+    u32 row) {
+  const u32 matrix = (has & 8) != 0 ? expert : 0;
+  const usize index = usize(matrix) * usize(rows) + usize(row);
+  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
+}
+
+template <class InputPtr>
+QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
+  f32 element_choice;
+  if (element == 0) {
+    element_choice = from_bits<f32>(load<u32>(input, index));
+  } else {
+    const u32 input_index_value = load_u16(input + 2 * index, 0);
+    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
+  }
+  return element_choice;
+}
+
+QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
+  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
+  const f32 swish = kind == 1 ? 1.702f * g : g;
+  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
+  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
+  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
+  const f32 raised = u + 1.0f;
+  const f32 kind_raised_choice = kind == 1 ? raised : u;
+  const f32 result = g * kind_g_divide * kind_raised_choice;
+  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
+}
+
+template <class OutputPtr, class ResidualPtr, class SecondOutputPtr, class ThirdOutputPtr, class ReadyUpPtr>
+QL_FUNCTION void store_pair_2(
+    OutputPtr output, u32 element, bool gated, f32 limit, ResidualPtr residual, SecondOutputPtr second_output,
+    ThirdOutputPtr third_output, u32 flags, ReadyUpPtr ready_up, u32 tensor, usize stride, u32 rows, u32 upper,
+    u32 lower, bool are_one, u32 job, f32 first, f32 second) {
+  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
+    const u32 row = half_ == 0 ? upper : lower;
+    if (row < rows) {
+      const usize index = usize(job) * stride + usize(row);
+      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
+      const u32 element_2 = (flags >> 4) & 3;
+      f32 result = gated_half_choice;
+      const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
+      if (gated || (flags & 0x200) != 0) {
+        const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
+        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
+      }
+      const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
+      if (tensor == 0) {
+        store_element(output, index, element, flags_result_choice);
+      } else {
+        store_element(tensor == 1 ? second_output : third_output, index, element, flags_result_choice);
+      }
+    }
   }
 }
 

@@ -104,7 +104,7 @@ typedef struct { const uint32_t* words; uint64_t bytes; } quantloom_table;
 // The part of a buffer that a kernel may touch.
 typedef struct { quantloom_buffer start; uint64_t bytes; } quantloom_range;
 
-// A kernel, as its manifest has it.
+// Most of what its manifest says of a kernel.
 typedef struct {
   const char* entry;
   const char* file;

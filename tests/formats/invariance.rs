@@ -101,10 +101,10 @@ fn tile(tile: Tile, target: Target) -> TileGeometry {
 }
 
 /// The kernel that multiplies that many `rows` on one multiprocessor.
-fn chosen_on_cuda(codec: Codec, rows: usize, width: usize, tokens: usize) -> String {
+fn chosen_on_cuda(codec: Codec, order: Order, rows: usize, width: usize, tokens: usize) -> String {
     let machine = Target::Cuda.machine();
     let build = |routine| Built::new(routine, &machine).unwrap();
-    let (matvec, tiles) = (build(Routine::matvec(codec, Order::Serial)), Routine::tiles(codec, &machine));
+    let (matvec, tiles) = (build(Routine::matvec(codec, order)), Routine::batched(codec, order, &machine));
     let (quantise, tiles) =
         (build(Routine::Quantise(codec.partner().unwrap())), tiles.into_iter().map(build).collect::<Vec<_>>());
     let tiles: Vec<_> = tiles.iter().collect();
@@ -118,24 +118,47 @@ fn chosen_on_cuda(codec: Codec, rows: usize, width: usize, tokens: usize) -> Str
 fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
     let device = Device::interpret(Target::Cuda, Options::default());
     // IQ1_S's codebook is so large that every thread copies some of it.
-    let cases =
-        [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 11), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2), ("IQ1_S", 9, 7)];
-    for (name, spans, tokens) in cases {
-        let rows = (tile(Tile::Tokens8, Target::Cuda).least_results as usize).div_ceil(tokens).max(13);
-        let case = Case::new(codec(name), rows * device.info().processors as usize, spans, tokens);
-        assert_eq!(
-            chosen_on_cuda(case.codec, rows, case.shape.width, tokens),
-            Routine::Tiles(case.codec, Tile::Tokens8, Form::Bare).name()
-        );
-        let got = multiply(&device, &Matmul::new(&case.upload(&device)), &case.x, Element::F32);
-        assert_eq!(got.route, Route::Separate, "{name}");
-        assert_bits(&got.result, &case.product(Order::Serial), Element::F32, name);
+    let eights =
+        [("MXFP4", 13, 5), ("Q5_1", 6, 8), ("Q4_K", 18, 7), ("Q6_K", 9, 6), ("IQ4_NL", 25, 2), ("IQ1_S", 9, 7)];
+    let sixteens = [("MXFP4", 13, 9), ("Q4_K", 18, 11), ("Q6_K", 9, 16), ("IQ1_S", 9, 13)];
+    for (shape, cases) in [(Tile::Tokens8, &eights[..]), (Tile::Tokens16Short, &sixteens)] {
+        let TileGeometry { least_results, rows, .. } = tile(shape, Target::Cuda);
+        for &(name, spans, tokens) in cases {
+            let rows = (least_results as usize).div_ceil(tokens).max(rows as usize + 3);
+            check_choice(&device, Routine::Tiles(codec(name), shape, Form::Bare), rows, spans, tokens);
+        }
+    }
+}
+
+/// Checks that `routine` is chosen for that many `rows` on each multiprocessor, and that its results are ggml's.
+#[track_caller]
+fn check_choice(device: &Device, routine: Routine, rows: usize, spans: usize, tokens: usize) {
+    let order = if let Routine::Tiles(_, tile, _) = routine { tile.order() } else { Order::Serial };
+    let case = Case::new(routine.codec().unwrap(), rows * device.info().processors as usize, spans, tokens);
+    assert_eq!(chosen_on_cuda(case.codec, order, rows, case.shape.width, tokens), routine.name());
+    let got = multiply(device, &Matmul { order, ..Matmul::new(&case.upload(device)) }, &case.x, Element::F32);
+    assert_bits(&got.result, &case.product(order), Element::F32, routine.name());
+}
+
+#[test]
+fn two_tokens_that_share_their_weights_keep_their_own_results() {
+    let device = Device::interpret(Target::Cuda, Options::default());
+    for name in ["IQ4_NL", "Q5_1", "Q4_K", "IQ1_S"] {
+        check_choice(&device, Routine::Pairs(codec(name), Form::Bare), 67, 11, 2);
+    }
+}
+
+#[test]
+fn a_batch_in_the_order_ggml_takes_tiles_and_keeps_its_bits() {
+    let device = Device::interpret(Target::Cuda, Options::default());
+    for (name, tokens) in [("Q3_K", 5), ("Q4_K", 16), ("Q5_K", 19), ("Q6_K", 9)] {
+        check_choice(&device, Routine::Tiles(codec(name), Tile::Tokens16Ggml, Form::Bare), 27, 6, tokens);
     }
 }
 
 #[test]
 fn no_schedule_changes_the_result_of_a_short_tile() {
-    for (threads, rows, records) in [(128, 1, 1), (128, 3, 2), (256, 1, 1), (256, 2, 1), (256, 3, 3), (128, 1, 2)] {
+    for (threads, rows, records) in [(128, 2, 2), (128, 3, 2), (256, 2, 2), (256, 4, 2), (256, 3, 3), (128, 5, 4)] {
         let device = Device::interpret(Target::Cuda, Options::default());
         let case = Case::new(codec("Q4_0"), 13 * device.info().processors as usize, 25, 4);
         let schedule = format!("{threads},1,split-k,row_stages={rows} record_stages={records}");
@@ -167,11 +190,21 @@ fn install(device: &Device, routine: Routine, schedule: &str) {
 fn no_schedule_changes_a_result() {
     for codec in VARIED.map(codec) {
         let case = Case::new(codec, 37, 4, 2);
-        for (threads, stages, spans) in
-            [(1, 0, 3), (1, 1, 1), (2, 2, 2), (32, 0, 1), (32, 1, 1), (64, 0, 2), (64, 2, 2), (256, 2, 1), (512, 0, 1)]
-        {
-            let strategy = match stages {
-                0 => format!("direct,spans_per_tile={spans}"),
+        for (threads, stages, spans) in [
+            (1, 0, 3),
+            (1, 1, 1),
+            (2, 2, 2),
+            (32, 0, 1),
+            (32, 1, 1),
+            (32, 1, 0),
+            (64, 0, 2),
+            (64, 2, 2),
+            (256, 2, 1),
+            (512, 0, 1),
+        ] {
+            let strategy = match (stages, spans) {
+                (0, _) => format!("direct,spans_per_tile={spans}"),
+                (_, 0) => "drained,".into(),
                 _ => format!("staged,stages={stages} spans_per_stage={spans}"),
             };
             let (device, schedule) = (interpreter(), format!("{threads},1,{strategy}"));
@@ -206,18 +239,19 @@ fn a_schedule_that_a_kernel_cannot_take_is_refused() {
         (Routine::matvec(q4_0, Order::Serial), "128,1,staged,stages=2", "it is written"),
         (Routine::matvec(q4_0, Order::Serial), "128,1,alternating", "another kernel's"),
         (Routine::matvec(q4_0, Order::Serial), "128,1,cpu-matvec", "8 threads"),
+        (Routine::Pairs(q4_0, Form::Bare), "128,1,direct,spans_per_tile=1", "matvec_2 is staged"),
         (Routine::Gather(q4_0), "128,1,coalesced,blocks_in_flight=0", "1 to 16 blocks"),
         (Routine::Gather(q4_0), "96,1,coalesced,blocks_in_flight=1", "a power of two"),
         (Routine::Tiles(q4_0, Tile::Tokens16, Form::Bare), "128,1,ring,stages=1 spans_per_stage=1", "2 to 16 stages"),
         (Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare), "128,1,alternating", "the mainloop of tiles_8"),
         (
             Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare),
-            "128,1,split-k,row_stages=0 record_stages=1",
-            "1 to 16 stages",
+            "128,1,split-k,row_stages=2 record_stages=3",
+            "from 2 to as many",
         ),
         (
             Routine::Tiles(q4_0, Tile::Tokens8, Form::Bare),
-            "64,1,split-k,row_stages=2 record_stages=1",
+            "64,1,split-k,row_stages=2 record_stages=2",
             "128 or 256 threads",
         ),
     ];

@@ -64,8 +64,10 @@ fn random_call(routine: Routine, random: &mut SmallRng) -> Trial {
     let padded = width.max(SPAN.into());
     let rows = size(random, WORK / padded / if is_tiled { 2 } else { 1 });
     let count = size(random, (WORK / padded / rows.max(64) * if is_tiled { 16 } else { 1 }).clamp(2, 300));
-    let multiplies = is_tiled || matches!(routine, Routine::Matvec(..));
-    let experts = if is_sort || (multiplies && random.random_ratio(1, 3)) { size(random, 6) } else { 0 };
+    let takes_experts = is_tiled || matches!(routine, Routine::Matvec(..));
+    let takes_pairs = matches!(routine, Routine::Pairs(..));
+    let (multiplies, count) = (takes_experts || takes_pairs, count + u64::from(takes_pairs));
+    let experts = if is_sort || (takes_experts && random.random_ratio(1, 3)) { size(random, 6) } else { 0 };
     let units = if experts > 0 { experts } else { rows };
     let held = if (experts > 0 || !multiplies) && random.random() { size(random, units) } else { units };
     let first = random.random_range(0..=units - held);

@@ -101,7 +101,12 @@ impl Generator {
         let everyone = binary(Multiply, operand(group_count()), threads);
         for program in 0..PROGRAMS {
             let mut words = vec![mix(me, number(self.below(u32::MAX)))];
-            words.push(self.load(&words, memories.input, INPUT_BYTES));
+            let hidden = unary(Unary::Opaque, Handle::from(memories.input).operand());
+            words.push(self.load(&words, if program % 2 == 0 { memories.input } else { hidden.into() }, INPUT_BYTES));
+            // What follows is compiled once for each role, which the widest wave does not split.
+            if program == PROGRAMS - 1 {
+                words.push(binary(Role, binary(Divide, operand(thread_index()), number(64)), number(2)));
+            }
             for _ in 0..STEPS {
                 let step =
                     if self.below(8) == 0 { self.share(&words, memories) } else { self.step(&words, memories, 2) };
@@ -211,7 +216,10 @@ impl Generator {
         } else {
             let length = 1 + self.below(STAGED);
             let start = self.pick(&[0, INPUT_BYTES - length, self.below(INPUT_BYTES - length)]);
-            tile.stage((input, size), (start as usize, length), (thread_index(), self.threads));
+            let is_inside = start >= 16 && start + length + 16 <= INPUT_BYTES && self.below(2) == 0;
+            let hints =
+                (&is_inside, (self.below(2) == 0).then(|| Val::from(binary(Less, self.word(words), number(1 << 31)))));
+            tile.stage_hinted((input, size), (start as usize, length), (thread_index(), self.threads), hints);
             commit_copies();
             await_copies(0);
             barrier();

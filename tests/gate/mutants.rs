@@ -37,7 +37,7 @@ fn refusal(device: &Device, routine: Routine) -> Error {
     let codec = routine.codec().unwrap();
     let operation =
         if routine == Routine::Gather(codec) { Operation::Gather } else { Operation::Matmul(Order::Serial) };
-    let error = if let Routine::Tiles(..) = routine {
+    let error = if let Routine::Pairs(..) | Routine::Tiles(..) = routine {
         device.admit(operation, codec).unwrap();
         let [error] = device.passed_over().try_into().unwrap();
         error
@@ -125,7 +125,8 @@ fn a_reassociated_product() {
 #[test]
 fn a_reassociated_product_in_any_kernel_that_multiplies() {
     for format in ["Q4_0", "IQ4_NL"] {
-        for routine in Routine::tiles(codec(format), &Target::Cuda.machine()).into_iter().chain([matvec(format)]) {
+        let batched = Routine::batched(codec(format), Order::Serial, &Target::Cuda.machine());
+        for routine in batched.into_iter().chain([matvec(format)]) {
             let device = Device::interpret(Target::Cuda, common::options());
             install_mutant(&device, routine, reassociate);
             assert_differs(&device, routine);

@@ -91,7 +91,7 @@ fn the_programs_use_the_whole_language() {
     let wanted = "Negate Not CountOnes LeadingZeros WidenF16 NarrowF16 Skew Add Subtract Multiply Divide Remainder And \
         Or Xor ShiftLeft ShiftRight Min Max Equal NotEqual Less LessOrEqual Greater GreaterOrEqual Advance Select Dot4 \
         Permute Funnel Convert Reinterpret Lookup LookupDot Load Word Byte Fetch Stage Barrier Commit AwaitCopies If For \
-        Assign FetchWithin Opaque Absolute Round Floor SquareRoot";
+        Assign FetchWithin Opaque Role Absolute Round Floor SquareRoot";
     let missing: Vec<_> = wanted.split_whitespace().filter(|&name| !used.contains(name)).collect();
     assert!(missing.is_empty(), "no program uses {missing:?}");
 }

@@ -52,6 +52,7 @@ impl Draw {
             max_buffer,
             binding_slack: self.among(&[0, 68]),
             ends_long_loops: self.one_in(4),
+            spreads_tiles: self.one_in(2),
         }
     }
 
@@ -138,7 +139,7 @@ impl Kernels {
 }
 
 fn describe(Built { kernel, geometry }: &Built) -> String {
-    let Geometry { threads, shared_bytes, resident, grain, fuse_up_to, short_up_to, tile } = *geometry;
+    let Geometry { threads, shared_bytes, resident, grain, fuse_up_to, short_up_to, jobs, tile } = *geometry;
     let plan::TileGeometry { rows, tokens, least_tokens, least_results, least_activations, most_rows } =
         tile.unwrap_or_default();
     let numbers = [
@@ -148,6 +149,7 @@ fn describe(Built { kernel, geometry }: &Built) -> String {
         grain,
         fuse_up_to,
         short_up_to,
+        jobs,
         rows,
         tokens,
         least_tokens,
@@ -380,7 +382,8 @@ fn write_calls(
                 [0, 1].map(|which| (formats[which].records(), formats[which].products(1, &tiles[which]))),
             ),
         };
-        let Limits { processors, max_groups, shared_bytes, max_buffer, binding_slack, ends_long_loops } = limits;
+        let Limits { processors, max_groups, shared_bytes, max_buffer, binding_slack, ends_long_loops, spreads_tiles } =
+            limits;
         let device = [
             processors.into(),
             max_groups.into(),
@@ -388,6 +391,7 @@ fn write_calls(
             max_buffer,
             binding_slack,
             ends_long_loops.into(),
+            spreads_tiles.into(),
         ];
         let call = format!("{word} {} {}", line(&device), line(&numbers));
         writeln!(script, "{call}").unwrap();
@@ -430,7 +434,10 @@ fn the_c_launcher_plans_as_the_runtime_does() {
         "gather",
         "encode",
         "k_layer_matvec_ggml",
+        "layer_matvec_2",
         "tiles_8",
+        "tiles_16_short",
+        "tiles_16_ggml",
         "layer_tiles_16",
         "layer_tiles_128",
         "experts_sort",

@@ -145,3 +145,49 @@ fn a_compound_assignment_finds_its_place_once() {
     let device = Device::open(DeviceKind::Cpu).unwrap();
     assert_eq!(run(&device, &add_to_the_next().unwrap(), &[0, 10, 20, 30], 4), [1, 15, 20, 30]);
 }
+
+/// A product waits for its only use while the other operand takes a loop.
+#[kernel]
+fn add_around_a_loop(input: Array<u32>, mut output: Array<u32>) {
+    workgroup(1, 1);
+    let (count, floats) = (input[0], input.view::<f32>());
+    let (a, b) = (floats[1], floats[2]);
+    let total = a * b
+        + if count > 0 {
+            let mut sum = 0.0;
+            for i in 0..count {
+                sum += floats[1 + i];
+            }
+            sum
+        } else {
+            0.0
+        };
+    output[0] = total.to_bits();
+}
+
+#[test]
+fn an_operand_outlives_a_loop_in_the_other() {
+    for device in common::devices() {
+        let got = run(&device, &add_around_a_loop().unwrap(), &[2, 3f32.to_bits(), 5f32.to_bits()], 1);
+        assert_eq!(got, [23f32.to_bits()], "{}", device.info());
+    }
+}
+
+/// Reads six bytes from an anchor at `input[0]`.
+#[kernel]
+fn fetch_anchored(input: Array<u32>, mut output: Array<u32>) {
+    workgroup(1, 1);
+    let (words, own) = (shared::<u32>(8), local::<u32>(2));
+    for i in 0..8 {
+        words[i] = 0x0302_0100 + i * 0x0404_0404;
+    }
+    own.fetch(words.anchored(input[0]), 6);
+    output[0] = own.bytes().u32(2);
+}
+
+#[test]
+fn anchored_bytes_can_be_fetched() {
+    for device in common::devices() {
+        assert_eq!(run(&device, &fetch_anchored().unwrap(), &[7], 1), [0x0c0b_0a09], "{}", device.info());
+    }
+}

@@ -123,3 +123,30 @@ fn a_load_that_a_pass_has_rewritten_traps_at_the_authors_line() {
         assert!(trap.to_string().contains(&outermost.to_string()), "{trap}");
     }
 }
+
+/// Stages a piece from `start`, and takes a `role` of two.
+#[kernel]
+fn promise(input: Bytes, mut output: Array<u32>, size: usize, start: usize, role: u32) {
+    workgroup(1, 1);
+    let staged = shared::<u32>(8);
+    staged.stage_hinted((input, size), (start, 16), (0, 1), (&true, Some(role > 0))); // said to be inside
+    commit_copies();
+    await_copies(0);
+    output[0] = staged[0] + take_role(role, 2); // one of two
+}
+
+#[test]
+fn a_broken_promise_to_the_compiler_traps() {
+    let device = Device::open(DeviceKind::Cpu).unwrap();
+    let run = |start: usize, role: u32| {
+        let (input, output) = (device.buffer(&[1; 24])?, device.allocate(4)?);
+        let arguments = [input.into(), (&output).into(), 24usize.into(), start.into(), role.into()];
+        device.run(&[device.load(&promise().unwrap())?.launch(1, arguments)?])?;
+        output.read()
+    };
+    assert_eq!(run(0, 1).unwrap(), [2, 1, 1, 1]);
+    for (start, role, marker) in [(4, 1, "said to be inside"), (0, 2, "one of two")] {
+        let Err(Error::Trap(trap)) = run(start, role) else { panic!("{marker} did not trap") };
+        assert_points_at(trap.site, (file!(), include_str!("traps.rs")), marker);
+    }
+}

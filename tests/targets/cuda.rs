@@ -2,7 +2,7 @@
 
 use cudarc::nvrtc::{self, CompileOptions};
 use quantloom::{Codec, Order, Target};
-use quantloom_codecs::{Routine, Tile};
+use quantloom_codecs::{Form, Routine, Tile};
 use quantloom_codegen::Program;
 
 use crate::{
@@ -32,6 +32,11 @@ fn is_inexact(line: &str) -> bool {
         Some("" | "mov" | "selp" | "ld" | "st") => false,
         _ => true,
     }
+}
+
+/// Whether a line of machine code is a copy that stops the GPU: a descriptor has to start at an even register.
+fn is_illegal_copy(line: &str) -> bool {
+    line.contains("LDGSTS") && line.contains("desc[UR1]")
 }
 
 fn assemble(ptx: &str, architecture: &str, flags: &[&str]) -> Result<Vec<u8>, String> {
@@ -98,6 +103,7 @@ fn inspect(routine: Routine, architecture: &str, fast_math: bool, disassemble: b
     let flushes =
         |line: &str| [" FADD", " FMUL", " FSETP"].iter().any(|name| line.contains(name)) && line.contains(".FTZ");
     forbid(&listing, "inexact machine code", |line| line.contains(" FFMA") || flushes(line))?;
+    forbid(&listing, "an illegal copy", is_illegal_copy)?;
     check_dot(routine, architecture, &listing, ["IDP.4A", "IMMA", "IGMMA"])
 }
 
@@ -143,5 +149,15 @@ fn a_spill_is_noticed() {
         let crowded = edited(program(routine, Target::Cuda), "__launch_bounds__(256, 2)", "__launch_bounds__(256, 8)");
         let fault = check_registers(&exact_ptx(&crowded, "sm_90a", true).unwrap(), "sm_90a").unwrap_err();
         assert!(fault.contains("spill"), "{fault}");
+    }
+}
+
+#[test]
+fn an_illegal_copy_is_noticed() {
+    if has_tools() {
+        let routine = Routine::Tiles(Codec::named("Q4_0").unwrap(), Tile::Tokens8, Form::Bare);
+        let plain = edited(program(routine, Target::Cuda), "min.u32 to, %0, 0x7ffffff0;", "mov.u32 to, %0;");
+        let listing = machine_code(&exact_ptx(&plain, "sm_90a", true).unwrap(), "sm_90a").unwrap();
+        assert!(listing.lines().any(is_illegal_copy), "this ptxas needs no `min` in `copy_hinted`");
     }
 }

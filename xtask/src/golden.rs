@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use quantloom::{BUILT_IN, Codec, Error, Generator, Loads, Target, Tree};
 use quantloom_codecs::schedule::Strategy;
-use quantloom_codecs::{Routine, Schedule};
+use quantloom_codecs::{Form, Routine, Schedule};
 use quantloom_codegen::{Language, compile, lower};
 use quantloom_dsl::Unit;
 use serde_json::Value;
@@ -49,7 +49,12 @@ fn samples(target: Target) -> Result<BTreeMap<&'static str, (Unit, Schedule)>, E
     for routine in Routine::on(&machine, &[&[Codec::named(SAMPLE)?], BUILT_IN].concat()) {
         let (unit, schedule) = routine.build_for(&machine)?;
         let is_plain = schedule.strategy == Strategy::Plain;
-        let skeleton = if is_plain { unit.kernel.entry_function().name } else { schedule.strategy.name() };
+        let skeleton = match routine {
+            // It also shows what a layer adds to a product.
+            Routine::Pairs(_, Form::Layer) => "layer-pairs",
+            _ if is_plain => unit.kernel.entry_function().name,
+            _ => schedule.strategy.name(),
+        };
         samples.entry(skeleton).or_insert((unit, schedule));
     }
     Ok(samples)
@@ -83,7 +88,7 @@ fn kernels(manifests: &[Value]) -> String {
     let mut table = String::new();
     for ([entry, target, threads, shared], dots) in std::iter::once(heading).chain(rows.into_iter().map(|(_, row)| row))
     {
-        let _ = writeln!(table, "{entry:<20} {target:<16} {threads:>7} {shared:>7}  {dots}");
+        let _ = writeln!(table, "{entry:<29} {target:<16} {threads:>7} {shared:>7}  {dots}");
     }
     table
 }

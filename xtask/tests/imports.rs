@@ -10,9 +10,6 @@ use syn::{Item, UseTree, Visibility};
 
 const CRATES: [&str; 4] = ["codecs", "codegen", "dsl", "dsl/macros"];
 
-/// The circles that cannot be avoided: a crate, the files in order of their names, and the reason.
-const ALLOWED: &[(&str, &[&str], &str)] = &[];
-
 type Segments = Vec<String>;
 
 /// What a file defines and names. Paths are as it spells them.
@@ -167,14 +164,14 @@ impl Crate {
 }
 
 #[test]
-fn every_circle_has_a_reason() {
+fn no_files_import_each_other() {
     let mut found = BTreeSet::new();
     for name in CRATES {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(name).join("src");
         let modules = Crate::read(&|file| std::fs::read_to_string(root.join(file)).ok());
         found.extend(modules.circles().into_iter().map(|files| (name, files.join(", "))));
     }
-    assert_eq!(found, ALLOWED.iter().map(|(name, files, _)| (*name, files.join(", "))).collect());
+    assert!(found.is_empty(), "these import each other: {found:?}");
 }
 
 #[test]

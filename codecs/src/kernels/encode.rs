@@ -2,8 +2,8 @@
 
 use super::common::basics::zeros;
 use super::common::element::load_sixteen;
-use super::gather::read_id;
-use crate::pack::finite_or_zero;
+use super::gather::row_in;
+use crate::pack::{finite_or_zero, magnitudes};
 use crate::plan::BAD_ROW;
 use crate::prelude::*;
 use crate::schedule::Schedule;
@@ -32,11 +32,15 @@ pub fn encode(
     let (row_blocks, threads) = ((width / codec.weights) as usize, schedule.threads as usize);
     let first = group_index() as usize * threads + thread_index() as usize;
     for block in (first..count as usize * row_blocks).step_by(group_count() as usize * threads) {
-        let (slot, index) = (block / row_blocks, block % row_blocks);
+        // One token's row takes no division.
+        let slot = if block < row_blocks { 0 } else { block / row_blocks };
+        let index = block - slot * row_blocks;
         // The next launch is not released early: it might take the table for constant weights.
         await_previous_launch();
-        let row = if id_words > 0 { read_id(ids, slot as u32, id_words) - first_row } else { slot as u32 };
+        // Nothing uses the values before the id is asked for, so that the loads overlap.
         let values = load_block(codec, input.at(slot * input_stride), index as u32, input_element);
+        let row = row_in(ids, slot as u32, id_words, first_row);
+        keep_finite(codec, values);
         if row < held_rows {
             let encoded = zeros(codec.bytes / 4 + 2);
             codec.encode(values, encoded);
@@ -48,7 +52,7 @@ pub fn encode(
     await_previous_launch();
 }
 
-/// The values of a `row`'s block. One that is not finite counts as zero, as it does among activations.
+/// The values of a `row`'s block.
 #[dsl(inline)]
 fn load_block(codec: &Codec, row: Bytes, index: u32, element: u32) -> Array<f32> {
     let values = local::<f32>(codec.weights);
@@ -56,11 +60,18 @@ fn load_block(codec: &Codec, row: Bytes, index: u32, element: u32) -> Array<f32>
     for first in (0..codec.weights).step_by(16) {
         load_sixteen(values.at(first), row, index * codec.weights + first, element);
     }
-    #[unroll]
-    for i in 0..codec.weights {
-        values[i] = finite_or_zero(values[i]);
-    }
     values
+}
+
+/// A value that is not finite counts as zero, as it does among activations.
+#[dsl(inline)]
+fn keep_finite(codec: &Codec, values: Array<f32>) {
+    if !magnitudes(values, codec.weights).are_finite() {
+        #[unroll]
+        for i in 0..codec.weights {
+            values[i] = finite_or_zero(values[i]);
+        }
+    }
 }
 
 /// Stores a `block` from byte `start` of the `table`. Its neighbours are other threads', so no whole word is its own.

@@ -27,7 +27,8 @@ fn digits(sums: Array<u32>, index: u32) -> u32 {
 /// follow those of the last in `output`, which is aligned to 16 bytes.
 ///
 /// If `early` is not zero, the next launch may start before the previous one ends. That suits a mat-vec, or
-/// more tiles than there are multiprocessors. Fewer tiles would all land on the first multiprocessors to come free.
+/// more tiles than there are multiprocessors. Fewer tiles would all land on the first multiprocessors to come free,
+/// unless each asks for more than half of one's shared memory.
 #[kernel]
 pub fn quantise(
     partner: &Partner,

@@ -65,6 +65,9 @@ pub struct Limits {
     pub binding_slack: u64,
     /// Whether it is lavapipe, which ends a thread's loops after 65,535 iterations in all.
     pub ends_long_loops: bool,
+    /// Whether a mat-mul with a multiprocessor for each workgroup is launched so that no two share one. On CUDA, a
+    /// launcher does that by asking for more than half of a multiprocessor's shared memory. This affects only speed.
+    pub spreads_tiles: bool,
 }
 
 impl Limits {
@@ -76,6 +79,7 @@ impl Limits {
         max_buffer: u64::MAX,
         binding_slack: 0,
         ends_long_loops: false,
+        spreads_tiles: false,
     };
 }
 

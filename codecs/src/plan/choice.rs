@@ -8,6 +8,8 @@ use super::kernel::{Geometry, Kernel, Products};
 const SHORT_LOOP_PASSES: u64 = 64;
 /// The widest rows, and the most results, that a mat-mul can have there.
 const SHORT_LOOP_TILES: (u64, u64) = (8192, 1 << 22);
+/// The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
+const PAIRED_SPANS: u64 = 3 * 256;
 /// The most tokens in a narrow tile.
 const FEW_TOKENS: u64 = 16;
 
@@ -37,10 +39,16 @@ pub fn choose<K: Kernel>(limits: &Limits, kernels: &Products<K>, call: &Layer, r
     // Ids spread unevenly, so where they fill tiles, an expert has room for twice the average.
     let tokens = (jobs / matrices) << u32::from(call.routing.is_some() && jobs / matrices > FEW_TOKENS);
     let suits = |kernel: &K| {
-        let Geometry { shared_bytes, tile, .. } = kernel.geometry();
-        may_tile
-            && shared_bytes <= limits.shared_bytes
-            && tile.is_some_and(|tile| tile.suits(tokens, all_rows, width, limits.processors.max(1).into()))
+        let (geometry, processors) = (kernel.geometry(), limits.processors.max(1).into());
+        geometry.shared_bytes <= limits.shared_bytes
+            && match geometry.tile {
+                Some(tile) => may_tile && tile.suits(tokens, all_rows, width, processors),
+                // Two jobs take longer over a tile, which only several tiles on each multiprocessor repay.
+                None => {
+                    let spans = rows * width.div_ceil(SPAN.into());
+                    call.matrices == 0 && jobs > 1 && spans > PAIRED_SPANS * processors
+                }
+            }
     };
     let kernel = kernels.tiles.iter().copied().rfind(suits).unwrap_or(kernels.matvec);
     let Geometry { tile, fuse_up_to, .. } = kernel.geometry();
@@ -64,15 +72,15 @@ impl<K: Kernel> Choice<K> {
                 let tiles: u64 = rows.iter().map(|rows| rows.div_ceil(tile_rows)).sum();
                 tiles * count_batches(jobs, call.matrices, tile.tokens.into())
             }
-            None => matvec_groups(limits, &geometry, jobs, all_rows, call.width),
+            None => matvec_groups(limits, &geometry, jobs.div_ceil(geometry.jobs.max(1).into()), all_rows, call.width),
         };
         groups.min(limits.max_groups.into())
     }
 
     /// Whether that kernel, on that many `groups`, should start before the quantiser ends. Fewer tiles than
-    /// multiprocessors should not, as they would all land on the first to come free.
+    /// multiprocessors should not unless they are spread, as they would all land on the first to come free.
     pub fn starts_early(&self, limits: &Limits, groups: u64) -> bool {
-        self.kernel.geometry().tile.is_none() || groups > limits.processors.into()
+        self.kernel.geometry().tile.is_none() || limits.spreads_tiles || groups > limits.processors.into()
     }
 }
 

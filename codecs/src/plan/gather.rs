@@ -2,6 +2,7 @@
 
 use super::call::{Blocks, Gather, Ids, Limits, Tensor};
 use super::error::{Error, Fault, check_count};
+use super::interface::FLOAT_RUN;
 use super::kernel::{Geometry, Kernel};
 use super::launch::{Argument, Buffer, Launch, Plan, Range, word};
 
@@ -66,7 +67,7 @@ pub fn gather<K: Kernel>(limits: &Limits, blocks: &Blocks, kernel: K, call: &Gat
     let launch = |part: Part| {
         // Only a table of floats has rows that are not whole pieces, and it then stores an element at a time.
         let (row_bytes, alignment) =
-            (table.width * element.bytes(), if table.width & 7 == 0 { 16 } else { element.bytes() });
+            (table.width * element.bytes(), if table.width % u64::from(FLOAT_RUN) == 0 { 16 } else { element.bytes() });
         let skipped = if ids == Ids::All { part.first } else { 0 };
         let output = Buffer::Output(0).first(part.count * row_bytes, alignment).at(skipped * row_bytes);
         let data = part.within(Buffer::Weights(0));

@@ -55,9 +55,16 @@ impl Element {
     }
 }
 
+/// The floats that a thread of a gather takes at a time, in a table of them.
+pub const FLOAT_RUN: u32 = 8;
+
 /// The size of what a quantiser writes for a row of `width` activations.
 pub const fn quantised_row_bytes(width: usize) -> usize {
-    width.div_ceil(SPAN as usize) * RECORD_BYTES as usize
+    record_row_bytes(width as u64) as usize
+}
+
+pub(super) const fn record_row_bytes(width: u64) -> u64 {
+    width.div_ceil(SPAN as u64) * RECORD_BYTES
 }
 
 /// The version of the records' layout.
@@ -100,6 +107,11 @@ pub mod flag {
     pub const PADDED: u32 = 1 << 12;
     /// Each `slots` jobs share a row of input.
     pub const SHARED_INPUT: u32 = 1 << 13;
+    /// The next launch [`FOLLOWS`], so it may not start before this one's input has been written.
+    pub const LEADS: u32 = 1 << 14;
+    /// The previous launch [`LEADS`] or follows, has this one's input, and writes nothing that this one touches.
+    /// So the two may run side by side.
+    pub const FOLLOWS: u32 = 1 << 15;
     /// Four bits from here are the first tensor's, then the second's (`up`), and then the third's.
     pub const TENSOR_SHIFT: u32 = 16;
     /// Among those: it has a scale.

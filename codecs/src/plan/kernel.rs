@@ -26,6 +26,8 @@ pub struct Geometry {
     pub fuse_up_to: u32,
     /// The most weights for each multiprocessor at which a mat-vec takes half its `resident` workgroups.
     pub short_up_to: u32,
+    /// The jobs that a mat-vec takes at a time, if that is several. They then have one matrix.
+    pub jobs: u32,
     /// A mat-mul's tile.
     pub tile: Option<TileGeometry>,
 }
@@ -71,6 +73,6 @@ pub struct Products<'a, K> {
     pub matvec: K,
     /// The sort, without which a product over experts is not tiled.
     pub sort: Option<K>,
-    /// The mat-muls. The last that suits a product is the fastest.
+    /// The kernels that take several jobs at a time. The last that suits a product is the fastest.
     pub tiles: &'a [K],
 }

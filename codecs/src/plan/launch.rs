@@ -121,7 +121,7 @@ impl<K> Launch<K> {
     /// The argument for the kernel's parameter of that name.
     ///
     /// # Panics
-    /// If the kernel has no such parameter.
+    /// If the planner has no argument of that name.
     pub fn argument(&self, parameter: &str) -> Argument {
         let found = self.named.iter().find(|(name, _)| *name == parameter);
         found.unwrap_or_else(|| panic!("the planner has no argument for `{parameter}`")).1

@@ -3,10 +3,10 @@
 use super::call::{Layer, Limits, Matmul, Quantise, Rows, Tensor, Units, Vector, Weights};
 use super::choice::{Choice, choose, sorted_bytes};
 use super::error::{Error, Fault, check_count};
-use super::interface::{Element, MAX_COUNT, element, flag};
+use super::interface::{Element, MAX_COUNT, element, flag, record_row_bytes};
 use super::kernel::{Kernel, Products};
 use super::launch::{Argument, Buffer, Launch, Plan, Range, word};
-use super::records::{Slots, quantise_to, record_row_bytes, sort_to};
+use super::records::{Slots, quantise_to, sort_to};
 
 /// One of a layer's tensors, and the kernels of its format.
 #[derive(Clone, Copy, Debug)]
@@ -63,8 +63,15 @@ pub fn layer<K: Kernel>(limits: &Limits, call: &Layer, operands: &[Operand<K>]) 
     let plan = Plan { launches: Vec::new(), workspace: Vec::new() };
     let mut planner =
         Planner { limits, call, operands, units, plan, records: Vec::new(), batches: None, ready_up: None };
-    for group in planner.groups().iter().filter(|_| call.jobs() > 0) {
-        planner.add(group)?;
+    let groups = if call.jobs() > 0 { planner.groups() } else { Vec::new() };
+    // Every quantiser comes first, so that siblings' launches can run side by side.
+    for group in &groups {
+        planner.quantise(group)?;
+    }
+    let runs_abreast = call.gate.is_none() && groups.len() > 1;
+    for (index, group) in groups.iter().enumerate() {
+        let place = if index == 0 { flag::LEADS } else { flag::FOLLOWS };
+        planner.add(group, if runs_abreast { place } else { 0 })?;
     }
     Ok(planner.plan)
 }
@@ -227,30 +234,45 @@ impl<K: Kernel> Planner<'_, K> {
         Buffer::Workspace.first(bytes, 16).at(start)
     }
 
-    /// The activations as a kernel takes them, with their stride and element. It adds a quantiser if one is due.
-    fn input(&mut self, kind: &'static str, choice: &Choice<K>, groups: u64) -> Result<(Range, u64, u32), Error> {
+    /// The rows of each of a group's outputs, and the kernels that suit them.
+    fn choose(&self, Group { tensors, role }: &Group) -> (Vec<u64>, Choice<K>) {
+        let is_gated = *role == Role::Gated;
+        let with_outputs = if is_gated { &tensors[..1] } else { &tensors[..] };
+        let rows: Vec<_> = with_outputs.iter().map(|&tensor| self.operands[tensor].weights.rows).collect();
+        let all_rows = rows.iter().sum::<u64>() << u32::from(is_gated && !self.call.is_bare);
+        (rows, choose(self.limits, &self.operands[tensors[0]].kernels, self.call, all_rows))
+    }
+
+    /// The records of that `kind`, if there are any.
+    fn records(&self, kind: &str) -> Option<Range> {
+        let given = Buffer::Input.first(self.call.inputs() * record_row_bytes(self.call.width), 16);
+        let made = self.records.iter().find(|(name, _)| *name == kind).map(|&(_, records)| records);
+        self.call.records.map(|_| given).or(made)
+    }
+
+    /// Adds a quantiser, if a group needs one.
+    fn quantise(&mut self, group: &Group) -> Result<(), Error> {
         let (Layer { width, input, .. }, tokens) = (*self.call, self.call.inputs());
-        let (bytes, stride) = (tokens * record_row_bytes(width), if tokens > 1 { record_row_bytes(width) } else { 0 });
-        let known = self.records.iter().find(|(name, _)| *name == kind).map(|&(_, records)| records);
-        let records = match (self.call.records.map(|_| Buffer::Input.first(bytes, 16)).or(known), choice.quantise) {
-            (Some(records), _) => records,
-            (None, Some(quantise)) => {
-                let (records, early) = (self.reserve(bytes), choice.starts_early(self.limits, groups));
-                self.plan.launches.push(quantise_to(
-                    records,
-                    self.limits,
-                    quantise,
-                    &Quantise { tokens, width, input, early },
-                )?);
-                self.records.push((kind, records));
-                records
-            }
-            (None, None) => {
+        let (kind, (rows, choice)) = (self.operands[group.tensors[0]].kernels.records, self.choose(group));
+        let Some(kernel) = choice.quantise.filter(|_| self.records(kind).is_none()) else { return Ok(()) };
+        let groups = choice.groups(self.limits, self.call, &rows, group.role == Role::Gated);
+        let call = Quantise { tokens, width, input, early: choice.starts_early(self.limits, groups) };
+        let records = self.reserve(tokens * record_row_bytes(width));
+        self.plan.launches.push(quantise_to(records, self.limits, kernel, &call)?);
+        self.records.push((kind, records));
+        Ok(())
+    }
+
+    /// The activations as a kernel takes them, with their stride and element.
+    fn input(&self, kind: &str) -> (Range, u64, u32) {
+        let (Layer { width, input, .. }, tokens) = (*self.call, self.call.inputs());
+        match self.records(kind) {
+            Some(records) => (records, if tokens > 1 { record_row_bytes(width) } else { 0 }, element::QUANTISED),
+            None => {
                 let floats = Buffer::Input.first(input.extent(tokens, width), 1);
-                return Ok((floats, input.stride_bytes(tokens, width), input.element as u32));
+                (floats, input.stride_bytes(tokens, width), input.element as u32)
             }
-        };
-        Ok((records, stride, element::QUANTISED))
+        }
     }
 
     /// The jobs in batches, if the kernel takes them so. It adds a sort if one is due.
@@ -264,16 +286,13 @@ impl<K: Kernel> Planner<'_, K> {
         Ok(self.batches.map(|(_, batches)| batches))
     }
 
-    /// Adds a group's launches: one for each part of its weights that fits a binding.
-    fn add(&mut self, Group { tensors, role }: &Group) -> Result<(), Error> {
+    /// Adds a group's launches: one for each part of its weights that fits a binding. `overlap` is among their flags.
+    fn add(&mut self, group @ Group { tensors, role }: &Group, overlap: u32) -> Result<(), Error> {
         let (limits, call, operands, role) = (self.limits, self.call, self.operands, *role);
         let (jobs, slots, is_gated) = (call.jobs(), Slots::new(call), role == Role::Gated);
         let (kernels, units) = (&operands[tensors[0]].kernels, self.units[tensors[0]]);
-        let with_outputs = if is_gated { &tensors[..1] } else { &tensors[..] };
-        let mut rows: Vec<_> = with_outputs.iter().map(|&tensor| operands[tensor].weights.rows).collect();
-        let choice = choose(limits, kernels, call, rows.iter().sum::<u64>() << u32::from(is_gated && !call.is_bare));
-        let (input, input_stride, input_element) =
-            self.input(kernels.records, &choice, choice.groups(limits, call, &rows, is_gated))?;
+        let (mut rows, choice) = self.choose(group);
+        let (input, input_stride, input_element) = self.input(kernels.records);
         let ids = self.batches(&choice)?.or(slots.ids).unwrap_or(input.stand_in());
 
         // `up` has no output of its own, and its values are laid out as the gate's.
@@ -293,6 +312,7 @@ impl<K: Kernel> Planner<'_, K> {
         };
         let (gate, residual) = (call.gate.unwrap_or_default(), call.residual.filter(|_| role != Role::Up));
         let mut flags = slots.flags
+            | overlap
             | input_element << flag::INPUT_SHIFT
             | (output_element as u32) << flag::OUTPUT_SHIFT
             | (gate.glu as u32) << flag::GLU_SHIFT

@@ -3,14 +3,9 @@
 use super::call::{Blocks, Layer, Limits, Quantise};
 use super::choice::sorted_bytes;
 use super::error::{Error, check_count};
-use super::interface::{RECORD_BYTES, SPAN, flag};
+use super::interface::{flag, record_row_bytes};
 use super::kernel::{Geometry, Kernel};
 use super::launch::{Argument, Buffer, Launch, Plan, Range, word};
-
-/// The size of the records for a row of `width` activations.
-pub(super) fn record_row_bytes(width: u64) -> u64 {
-    width.div_ceil(SPAN.into()) * RECORD_BYTES
-}
 
 /// The workgroups that suit quantising that many `tokens`.
 pub fn quantise_groups(limits: &Limits, kernel: &Geometry, tokens: u64, width: u64) -> u64 {

@@ -59,8 +59,10 @@ impl Schedule {
             Routine::Matvec(..) => (128, 4, staged(1, 1)),
             Routine::Tiles(_, Tile::Tokens128, _) if machine.has_cooperative_tiles => (128, 2, cooperative(64)),
             Routine::Tiles(..) if machine.has_cooperative_tiles => (128, 4, cooperative(SPAN)),
-            // The shortest terms take more registers for their factors than the larger workgroup has.
-            Routine::Tiles(codec, Tile::Tokens8, _) => (if codec.term < 32 { 128 } else { 256 }, 2, split_k(2, 2)),
+            Routine::Pairs(..) => (256, 2, staged(2, 1)),
+            Routine::Tiles(_, Tile::Tokens8, _) => (128, 2, split_k(3, 3)),
+            Routine::Tiles(_, Tile::Tokens16Short, _) => (128, 2, split_k(4, 3)),
+            Routine::Tiles(_, Tile::Tokens16Ggml, _) => (128, 3, ALTERNATING),
             Routine::Tiles(_, Tile::Tokens16, _) if machine.has_async_copies => (128, 2, ring(2, 3)),
             // A workgroup may be alone on its multiprocessor, and should then have a subgroup for every SIMD.
             Routine::Tiles(..) if machine.processor_shared_bytes.is_some() => (256, 1, ALTERNATING),
@@ -97,27 +99,33 @@ impl Schedule {
         }
         let list = match routine {
             Routine::Gather(codec) if codec.weights < SPAN => {
-                vec![(256, 4, coalesced(2)), (256, 6, coalesced(2)), (256, 4, coalesced(4))]
+                vec![(256, 4, coalesced(2)), (256, 6, coalesced(2)), (256, 4, coalesced(4)), (128, 8, coalesced(8))]
             }
             Routine::Gather(_) => (3..=5).map(|resident| (256, resident, coalesced(1))).collect(),
             Routine::Encode(_) | Routine::Quantise(_) | Routine::Sort(_) => {
                 vec![(32, 16, Strategy::Plain), (128, 8, Strategy::Plain), (256, 4, Strategy::Plain)]
             }
+            Routine::Pairs(..) => [256, 128]
+                .into_iter()
+                .flat_map(|threads| [2, 1].map(|stages| (threads, 2, staged(stages, 1))))
+                .collect(),
             Routine::Matvec(..) => {
                 let with_spans = |spans| {
                     let (staged, direct) = (staged(2, spans), direct(spans));
                     [(128, 2, staged), (256, 2, staged), (256, 1, direct), (256, 2, direct), (512, 1, direct)]
                 };
-                (1..=2).flat_map(with_spans).chain([(256, 2, staged(1, 1))]).collect()
+                (1..=2)
+                    .flat_map(with_spans)
+                    .chain([(256, 2, staged(1, 1)), (256, 2, Strategy::Matvec(MatvecStrategy::Drained))])
+                    .collect()
             }
             Routine::Tiles(..) if machine.has_cooperative_tiles => [32, 64, 128, 256]
                 .into_iter()
                 .flat_map(|depth| [128, 256].map(|threads| (threads, 2, cooperative(depth))))
                 .collect(),
-            Routine::Tiles(_, Tile::Tokens8, _) => {
-                let larger = [(1, 1), (2, 1), (2, 2), (3, 2)].map(|(rows, records)| (256, 2, split_k(rows, records)));
-                larger.into_iter().chain([(128, 2, split_k(2, 2))]).collect()
-            }
+            Routine::Tiles(_, Tile::Tokens8 | Tile::Tokens16Short, _) => [(2, 2), (3, 2), (3, 3), (4, 3), (4, 4)]
+                .map(|(rows, records)| (128, 2, split_k(rows, records)))
+                .to_vec(),
             Routine::Tiles(_, Tile::Tokens16 | Tile::Tokens32, _) if machine.has_async_copies => {
                 (2..=4).flat_map(|stages| (1..=3).map(move |spans| (128, 2, ring(stages, spans)))).collect()
             }
@@ -134,11 +142,11 @@ impl Schedule {
     /// The next schedule that takes less shared memory: smaller stages, then fewer, then fewer threads.
     pub(crate) fn smaller(self) -> Option<Self> {
         use Mainloop::{Cooperative, Ring, SplitK};
-        use MatvecStrategy::{Direct, Staged};
+        use MatvecStrategy::{Direct, Drained, Staged};
         use Strategy::{Matmul, Matvec};
         let strategy = match self.strategy {
             Matvec(Staged { stages, spans_per_stage: spans @ 2.. }) => staged(stages, spans - 1),
-            Matvec(Staged { stages: 2, .. }) => staged(1, 1),
+            Matvec(Staged { stages: 2, .. } | Drained) => staged(1, 1),
             Matvec(Direct { spans_per_tile: spans @ 2.. }) => direct(spans - 1),
             Matmul(Ring { stages: 2, spans_per_stage: 2 }) => ring(3, 1),
             Matmul(Ring { stages, spans_per_stage: spans @ 2.. }) => ring(stages, spans - 1),
@@ -146,7 +154,7 @@ impl Schedule {
             Matmul(Ring { .. }) => ALTERNATING,
             Matmul(Cooperative { depth: depth @ 64.. }) => cooperative(depth / 2),
             Matmul(SplitK { row_stages: rows, record_stages: records }) if rows > records => split_k(rows - 1, records),
-            Matmul(SplitK { row_stages, record_stages: records @ 2.. }) => split_k(row_stages, records - 1),
+            Matmul(SplitK { row_stages, record_stages: records @ 3.. }) => split_k(row_stages, records - 1),
             _ => {
                 return (self.threads > 1).then_some(Self {
                     threads: self.threads / 2,

@@ -2,9 +2,10 @@
 
 use quantloom_dsl::Machine;
 
-use super::strategy::{FLOAT_RUN, GatherStrategy, HELD_SPANS, LANES, MatvecStrategy, Schedule, Strategy};
-use crate::plan::{Geometry, SPAN, TileGeometry};
-use crate::routine::{Routine, Tile};
+use super::strategy::{GatherStrategy, HELD_SPANS, LANES, MatvecStrategy, Schedule, Strategy};
+use crate::codec::Codec;
+use crate::plan::{FLOAT_RUN, Geometry, SPAN, TileGeometry};
+use crate::routine::{Form, Routine, Tile};
 
 /// The weights that are worth a task of a CPU's gather.
 const CPU_GRAIN: u32 = 1 << 15;
@@ -28,16 +29,20 @@ impl Schedule {
             (_, Strategy::Matvec(MatvecStrategy::Cpu)) => Geometry { fuse_up_to: HELD_SPANS * SPAN, ..plain },
             // Every workgroup repeats the quantising, so it should be at most 128 activations for each thread.
             (_, Strategy::Matvec(strategy)) => {
-                let short_up_to = match strategy {
-                    // Four tiles. It takes two stages to keep a lone workgroup busy.
-                    MatvecStrategy::Staged { stages: 2, spans_per_stage } => 4 * spans_per_stage * threads * SPAN,
+                let short_up_to = match (routine, strategy) {
+                    // Four tiles. It takes two stages to keep a lone workgroup busy. A layer follows an engine's other
+                    // kernels, around which too few workgroups would double up on some multiprocessors.
+                    (Routine::Matvec(.., Form::Bare), MatvecStrategy::Staged { stages: 2, spans_per_stage }) => {
+                        4 * spans_per_stage * threads * SPAN
+                    }
                     _ => 0,
                 };
-                Geometry { fuse_up_to: 128 * threads, short_up_to, ..plain }
+                let jobs = if let Routine::Pairs(..) = routine { 2 } else { 0 };
+                Geometry { fuse_up_to: 128 * threads, short_up_to, jobs, ..plain }
             }
-            (Routine::Tiles(_, tile, _), Strategy::Matmul(mainloop)) => Geometry {
+            (Routine::Tiles(codec, tile, _), Strategy::Matmul(mainloop)) => Geometry {
                 threads: mainloop.all_threads(threads),
-                tile: Some(tile_geometry(tile, mainloop.rows(self), machine)),
+                tile: Some(tile_geometry(&codec, tile, self.tile_rows(tile), machine)),
                 ..plain
             },
             _ => plain,
@@ -45,13 +50,26 @@ impl Schedule {
     }
 }
 
-fn tile_geometry(tile: Tile, rows: u32, machine: &Machine) -> TileGeometry {
+fn tile_geometry(codec: &Codec, tile: Tile, rows: u32, machine: &Machine) -> TileGeometry {
     let any = TileGeometry { rows, tokens: tile.tokens(), ..TileGeometry::default() };
+    // With more than six bits to a weight, reading them for a second mat-vec costs more than a quantiser's launch.
+    let least = if 8 * codec.span_bytes() > 6 * SPAN { 2 } else { 3 };
     match tile {
         // Fewer activations do not repay a quantiser's launch. With more rows, the workgroups are not all resident.
-        Tile::Tokens8 => {
-            TileGeometry { least_tokens: 2, least_results: 45, least_activations: 3 * 4096, most_rows: Some(32), ..any }
+        Tile::Tokens8 => TileGeometry {
+            least_tokens: 2,
+            least_results: 45,
+            least_activations: least * 4096,
+            most_rows: Some(rows * 2),
+            ..any
+        },
+        // It reads the records twice as often as a taller tile, which costs more than it gains once most multiprocessors
+        // have two workgroups.
+        Tile::Tokens16Short => {
+            TileGeometry { least_tokens: least, least_results: 64, most_rows: Some(rows * 3 / 2), ..any }
         }
+        // Its mat-vec takes three times the instructions for each token.
+        Tile::Tokens16Ggml => TileGeometry { least_tokens: 2, least_results: 128, ..any },
         // Where buffers are words, a tile of packed dots takes as long as about ten mat-vecs.
         Tile::Tokens16 => {
             let is_slow = machine.is_word_addressed && !machine.has_cooperative_tiles;

@@ -5,5 +5,5 @@ mod geometry;
 mod strategy;
 mod text;
 
-pub(crate) use strategy::{FLOAT_RUN, HELD_SPANS, LANES};
 pub use strategy::{GatherStrategy, Mainloop, MatvecStrategy, Schedule, Strategy};
+pub(crate) use strategy::{HELD_SPANS, LANES};

@@ -1,6 +1,6 @@
 //! The strategies, each with its own numbers.
 
-use quantloom_dsl::ir::{FragmentLayout, TILE_LANES};
+use quantloom_dsl::ir::FragmentLayout;
 use quantloom_dsl::{Instructions, MAX_THREADS};
 
 use crate::error::Error;
@@ -8,15 +8,13 @@ use crate::routine::{Routine, Tile};
 
 /// The lanes of a CPU's vector, and the threads that share a block in a gather.
 pub const LANES: u32 = 8;
-/// The floats that a thread takes at a time, in a table of them.
-pub const FLOAT_RUN: u32 = 8;
 /// The spans of quantised activations that a CPU's mat-vec holds. A longer row takes several passes.
 pub const HELD_SPANS: u32 = 128;
 
 /// The tunable choices of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule {
-    /// Threads in a workgroup: a power of two. [`Mainloop::Ring`] has as many again, as producers.
+    /// Threads in a workgroup: a power of two. A [ring](Mainloop::Ring) has as many again, as producers.
     pub threads: u32,
     /// Workgroups that share a multiprocessor.
     pub resident: u32,
@@ -63,6 +61,9 @@ pub enum MatvecStrategy {
         /// For each thread.
         spans_per_stage: u32,
     },
+    /// Through one stage, which the threads empty into their registers before they multiply. So the next tile still
+    /// arrives meanwhile, where there is no room for two.
+    Drained,
     /// Straight into registers.
     Direct {
         /// For each thread, from one reduction to the next.
@@ -84,7 +85,7 @@ pub enum Mainloop {
         /// Of each row.
         spans_per_stage: u32,
     },
-    /// With subgroups that share their rows, and take different spans of them.
+    /// A ring whose subgroups share their rows, and take different spans of them.
     SplitK {
         /// The stages of rows.
         row_stages: u32,
@@ -104,7 +105,7 @@ impl MatvecStrategy {
     pub fn pass_spans(self, threads: u32) -> u32 {
         let spans = (threads / 8).clamp(1, 16);
         match self {
-            Self::Staged { .. } => spans.max(threads / 16),
+            Self::Staged { .. } | Self::Drained => spans.max(threads / 16),
             Self::Direct { .. } => spans,
             Self::Cpu => HELD_SPANS,
         }
@@ -117,44 +118,44 @@ impl Mainloop {
         matches!(self, Self::Cooperative { .. })
     }
 
-    /// The rows in a tile: two for the threads that share a span.
-    pub fn rows(self, schedule: &Schedule) -> u32 {
-        let threads = match self {
-            Self::Alternating | Self::Ring { .. } | Self::Cooperative { .. } => schedule.threads,
-            Self::SplitK { .. } => TILE_LANES,
-        };
-        2 * threads / schedule.instructions.fragments.sharers
-    }
-
     /// The threads in a workgroup, of which `threads` multiply. A ring has producers too, as asking for copies would
     /// take a third of a multiplying warp's time.
     pub fn all_threads(self, threads: u32) -> u32 {
         match self {
-            Self::Ring { .. } => 2 * threads,
-            Self::Alternating | Self::SplitK { .. } | Self::Cooperative { .. } => threads,
+            Self::Ring { .. } | Self::SplitK { .. } => 2 * threads,
+            Self::Alternating | Self::Cooperative { .. } => threads,
         }
     }
 
-    /// The most stages that it has of rows or of records.
-    pub fn stages(self) -> u32 {
+    /// Its stages of rows, and of records.
+    pub fn stages(self) -> (u32, u32) {
         match self {
-            Self::Alternating | Self::Cooperative { .. } => 1,
-            Self::Ring { stages, .. } => stages,
-            Self::SplitK { row_stages, record_stages } => row_stages.max(record_stages),
-        }
-    }
-
-    /// A row's spans in one stage.
-    pub fn step_spans(self, threads: u32) -> u32 {
-        match self {
-            Self::Alternating | Self::Cooperative { .. } => 1,
-            Self::Ring { spans_per_stage, .. } => spans_per_stage,
-            Self::SplitK { .. } => threads / TILE_LANES,
+            Self::Alternating | Self::Cooperative { .. } => (1, 1),
+            Self::Ring { stages, .. } => (stages, stages),
+            Self::SplitK { row_stages, record_stages } => (row_stages, record_stages),
         }
     }
 }
 
 impl Schedule {
+    /// The rows in a `tile`: most often two for the threads that share a span.
+    pub fn tile_rows(&self, tile: Tile) -> u32 {
+        tile.few_rows().unwrap_or(2 * self.threads / self.instructions.fragments.sharers)
+    }
+
+    /// The ways in which a `tile`'s threads split K.
+    pub fn splits(&self, tile: Tile) -> u32 {
+        2 * self.threads / self.instructions.fragments.sharers / self.tile_rows(tile)
+    }
+
+    /// A row's spans in one stage of a `tile`.
+    pub fn step_spans(&self, tile: Tile) -> u32 {
+        match self.strategy {
+            Strategy::Matmul(Mainloop::Ring { spans_per_stage, .. }) => spans_per_stage,
+            _ => self.splits(tile),
+        }
+    }
+
     /// Checks that `routine` can take these numbers.
     pub(crate) fn validate(&self, routine: Routine) -> Result<(), Error> {
         use {GatherStrategy as Gather, MatvecStrategy as Matvec};
@@ -162,7 +163,7 @@ impl Schedule {
         let is_count = |number| (1..=16).contains(&number);
         let is_split_k = matches!(self.strategy, Strategy::Matmul(Mainloop::SplitK { .. }));
         let own_rule = match self.strategy {
-            Strategy::Plain | Strategy::Gather(Gather::Elements) => (true, ""),
+            Strategy::Plain | Strategy::Gather(Gather::Elements) | Strategy::Matvec(Matvec::Drained) => (true, ""),
             Strategy::Gather(Gather::Cpu) | Strategy::Matvec(Matvec::Cpu) => (threads == LANES, "a CPU has 8 threads"),
             Strategy::Gather(Gather::Coalesced { blocks_in_flight }) => {
                 (is_count(blocks_in_flight), "a gather has 1 to 16 blocks in flight")
@@ -184,17 +185,26 @@ impl Schedule {
                     && matches!(depth, 32 | 64 | 128 | 256),
                 "cooperative tiles have at least 64 threads and one for each token, and a depth of 32, 64, 128 or 256",
             ),
-            // Half of them copy a piece each of eight tokens' records.
             Strategy::Matmul(Mainloop::SplitK { row_stages, record_stages }) => (
-                matches!(threads, 128 | 256) && is_count(row_stages) && is_count(record_stages),
-                "split-k has 128 or 256 threads, and 1 to 16 stages of each kind",
+                matches!(threads, 128 | 256) && is_count(row_stages) && (2..=row_stages).contains(&record_stages),
+                "split-k has 128 or 256 threads, 2 to 16 stages of rows, and from 2 to as many of records",
             ),
         };
         let rules = [
             (threads.is_power_of_two() && threads <= MAX_THREADS, "threads is a power of two up to 1,024"),
             (
-                is_split_k == matches!(routine, Routine::Tiles(_, Tile::Tokens8, _)),
-                "split-k is the mainloop of tiles_8",
+                is_split_k == matches!(routine, Routine::Tiles(_, tile, _) if tile.few_rows().is_some()),
+                "split-k is the mainloop of tiles_8 and tiles_16_short",
+            ),
+            (
+                !matches!(routine, Routine::Pairs(..))
+                    || matches!(self.strategy, Strategy::Matvec(Matvec::Staged { .. })) && threads >= 16,
+                "matvec_2 is staged, with at least 16 threads",
+            ),
+            (
+                !matches!(routine, Routine::Tiles(_, Tile::Tokens16Ggml, _))
+                    || !matches!(self.strategy, Strategy::Matmul(Mainloop::Cooperative { .. })),
+                "cooperative tiles sum in the serial order",
             ),
             (
                 !is_split_k || self.instructions.fragments == FragmentLayout::NEIGHBOURS,

@@ -4,17 +4,18 @@ use quantloom_dsl::Instructions;
 
 use super::strategy::{GatherStrategy, Mainloop, MatvecStrategy, Schedule, Strategy};
 use crate::error::Error;
-use crate::routine::{Routine, Tile};
+use crate::routine::Routine;
 
 impl Strategy {
     /// One of each, for its name and those of its numbers.
-    const KINDS: [Self; 11] = [
+    const KINDS: [Self; 12] = [
         Self::Plain,
         Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: 0 }),
         Self::Gather(GatherStrategy::Cpu),
         Self::Gather(GatherStrategy::Elements),
         Self::Matvec(MatvecStrategy::Staged { stages: 0, spans_per_stage: 0 }),
         Self::Matvec(MatvecStrategy::Direct { spans_per_tile: 0 }),
+        Self::Matvec(MatvecStrategy::Drained),
         Self::Matvec(MatvecStrategy::Cpu),
         Self::Matmul(Mainloop::Alternating),
         Self::Matmul(Mainloop::Ring { stages: 0, spans_per_stage: 0 }),
@@ -43,6 +44,7 @@ impl Strategy {
             Self::Matvec(MatvecStrategy::Direct { spans_per_tile }) => spelt!("direct", spans_per_tile),
             Self::Matvec(MatvecStrategy::Cpu) => spelt!("cpu-matvec"),
             Self::Matmul(Mainloop::Alternating) => spelt!("alternating"),
+            Self::Matvec(MatvecStrategy::Drained) => spelt!("drained"),
             Self::Matmul(Mainloop::Ring { stages, spans_per_stage }) => spelt!("ring", stages, spans_per_stage),
             Self::Matmul(Mainloop::Cooperative { depth }) => spelt!("cooperative", depth),
             Self::Matmul(Mainloop::SplitK { row_stages, record_stages }) => {
@@ -71,8 +73,11 @@ impl Strategy {
             (Routine::Gather(_), ..) => Self::Gather(GatherStrategy::Coalesced { blocks_in_flight: depth }),
             (Routine::Matvec(..), _, 0) => Self::Matvec(MatvecStrategy::Cpu),
             (Routine::Matvec(..), 0, _) => Self::Matvec(MatvecStrategy::Direct { spans_per_tile: spans }),
-            (Routine::Matvec(..), ..) => Self::Matvec(MatvecStrategy::Staged { stages: depth, spans_per_stage: spans }),
-            (Routine::Tiles(_, Tile::Tokens8, _), ..) => {
+            (Routine::Matvec(..) | Routine::Pairs(..), ..) => {
+                Self::Matvec(MatvecStrategy::Staged { stages: depth, spans_per_stage: spans })
+            }
+            (Routine::Tiles(_, tile, _), ..) if tile.few_rows().is_some() => {
+                let depth = depth.max(3);
                 Self::Matmul(Mainloop::SplitK { row_stages: depth / 2 + 1, record_stages: depth.div_ceil(2) })
             }
             (Routine::Tiles(..), 1, 1) => Self::Matmul(Mainloop::Alternating),

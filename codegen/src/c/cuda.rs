@@ -43,9 +43,9 @@ impl Dialect for Cuda {
             include_str!("prelude/cuda.h"),
             PANELS,
             include_str!("prelude/cuda_tiles.h"),
-            ANCHORED,
             OPAQUE_FLOAT,
             COMMON,
+            ANCHORED,
         ]
     }
 
@@ -62,7 +62,7 @@ impl Dialect for Hip {
     }
 
     fn prelude(&self) -> Vec<&'static str> {
-        vec![include_str!("prelude/hip.h"), PANELS, include_str!("prelude/hip_tiles.h"), ANCHORED, OPAQUE_FLOAT, COMMON]
+        vec![include_str!("prelude/hip.h"), PANELS, include_str!("prelude/hip_tiles.h"), OPAQUE_FLOAT, COMMON, ANCHORED]
     }
 
     fn entry(&self, kernel: &Kernel, body: &str) -> String {

@@ -14,6 +14,16 @@ pub trait Dialect {
     /// The entry point, which calls the function `body`.
     fn entry(&self, kernel: &Kernel, body: &str) -> String;
 
+    /// What stands before the type of the function `body`.
+    fn body_attributes(&self) -> &'static str {
+        ""
+    }
+
+    /// Whether buffers are plain pointers, so that an expression can choose among them.
+    fn chooses_pointers(&self) -> bool {
+        true
+    }
+
     /// The address of a memory that the launch provides. The printer declares the others itself.
     fn placement(&self, kernel: &Kernel, memory: MemoryId) -> Option<String> {
         let (offsets, _) = kernel.shared_layout();

@@ -134,6 +134,7 @@ impl Expression {
         let (symbol, binding) = match (op, ty) {
             (Binary::Min, _) => return Self::call("min", &[a, b]),
             (Binary::Max, _) => return Self::call("max", &[a, b]),
+            (Binary::Role, _) => return a,
             (Binary::Anchor, _) => return Self::call("anchor", &[a, b]),
             (Binary::And, Type::Bool) => ("&&", Binding::Logical),
             (Binary::Or, Type::Bool) => ("||", Binding::Logical),
@@ -193,11 +194,19 @@ impl Expression {
     }
 }
 
-/// `items` in parentheses: on one line if they are short, else one to a line.
+/// `items` in parentheses: on one line if they are short, else filling the lines below.
 pub fn parenthesised(items: &[String], indent: &str) -> String {
+    const WIDEST: usize = 110;
     let line = items.join(", ");
     if line.len() <= 80 {
         return format!("({line})");
     }
-    format!("(\n{indent}    {})", items.join(&format!(",\n{indent}    ")))
+    let mut lines: Vec<String> = Vec::new();
+    for item in items {
+        match lines.last_mut() {
+            Some(line) if line.len() + item.len() < WIDEST => *line += &format!(", {item}"),
+            _ => lines.push(format!("{indent}    {item}")),
+        }
+    }
+    format!("(\n{})", lines.join(",\n"))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quantloom_dsl::ir::{Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand, Signal};
 use quantloom_dsl::ir::{
-    FragmentLayout, MatrixTiles, SharedTiles, Space, StatementKind, Ternary, TileShape, Type, ValueId,
+    FragmentLayout, MatrixTiles, SharedTiles, Space, StatementKind, Ternary, TileShape, Type, Unary, ValueId,
 };
 use quantloom_dsl::naming::Labels;
 
@@ -62,7 +62,8 @@ pub fn print(dialect: &dyn Dialect, kernel: &Kernel, id: FunctionId, symbols: &S
         parameters.push(declared(&ty, &name, printer.uses[parameter.0] > 0));
     }
     let template = if templates.is_empty() { String::new() } else { format!("template <{}>\n", templates.join(", ")) };
-    let before = format!("{template}QL_FUNCTION {} ", function.result_type().map_or("void", type_name));
+    let attributes = if id == kernel.entry { dialect.body_attributes() } else { "" };
+    let before = format!("{template}QL_FUNCTION {attributes}{} ", function.result_type().map_or("void", type_name));
     (before, format!("{} {{\n{}}}\n", parenthesised(&parameters, ""), printer.text))
 }
 
@@ -98,6 +99,13 @@ fn symbols_used(function: &Function, symbols: &Symbols) -> Vec<String> {
         _ => {}
     });
     used
+}
+
+/// An argument that conditions may choose.
+#[derive(PartialEq)]
+enum Choice {
+    Only(Operand),
+    Between(Operand, Box<[Choice; 2]>),
 }
 
 struct Printer<'a> {
@@ -164,7 +172,22 @@ impl Printer<'_> {
 
     /// Names the waiting values that what comes next could change.
     fn settle(&mut self) {
-        let stale: Vec<_> = self.waiting.extract_if(.., |_, expression| expression.reads_state).collect();
+        self.name_waiting(|_, expression| expression.reads_state);
+    }
+
+    /// The same before some `blocks`. If they loop, floats are named too: their arithmetic may be inline assembly,
+    /// which no compiler hoists.
+    fn settle_before(&mut self, blocks: &[&Block], mut loops: bool) {
+        blocks
+            .iter()
+            .for_each(|block| block.walk(&mut |inner| loops |= matches!(inner.kind, StatementKind::For { .. })));
+        self.name_waiting(|ty, expression| expression.reads_state || (loops && ty == Type::F32));
+    }
+
+    fn name_waiting(&mut self, is_chosen: impl Fn(Type, &Expression) -> bool) {
+        let values = &self.function.values;
+        let stale: Vec<_> =
+            self.waiting.extract_if(.., |&value, expression| is_chosen(values[value].ty, expression)).collect();
         for (value, expression) in stale {
             self.declare("const ", ValueId(value), expression);
         }
@@ -176,8 +199,31 @@ impl Printer<'_> {
     }
 
     fn statements(&mut self, block: &Block) -> Option<Expression> {
-        block.statements.iter().for_each(|statement| self.statement(&statement.kind));
+        for (index, statement) in block.statements.iter().enumerate() {
+            if let (&StatementKind::Let(value, Op::Binary(Binary::Role, role, count)), None) =
+                (&statement.kind, block.result)
+            {
+                self.roles(
+                    value,
+                    [role, count],
+                    &Block { statements: block.statements[index + 1..].to_vec(), result: None },
+                );
+                break;
+            }
+            self.statement(&statement.kind);
+        }
         block.result.map(|result| self.take(result))
+    }
+
+    /// Prints the `rest` of a block as a lambda, which is inlined once for each role.
+    fn roles(&mut self, value: ValueId, operands: [Operand; 2], rest: &Block) {
+        let [role, count] = operands.map(|operand| self.take(operand).bare().text);
+        self.settle_before(&[rest], false);
+        let name = self.bind(value);
+        self.line(&format!("take_role<{count}>({role}, [&](u32 {name}) QL_INLINED {{"));
+        let (lines, _) = self.nested(rest);
+        self.text += &lines;
+        self.line("});");
     }
 
     /// A block's lines, one level in, and its result.
@@ -193,7 +239,7 @@ impl Printer<'_> {
     /// Prints an `if`, as a conditional expression if its arms need no lines.
     fn branch(&mut self, result: Option<ValueId>, condition: Operand, arms: [&Block; 2]) {
         let condition = self.take(condition);
-        self.settle();
+        self.settle_before(&arms, false);
         let outer = self.taken.len();
         let name = result.map(|result| self.bind(result));
         let arms = arms.map(|arm| self.nested(arm));
@@ -213,6 +259,10 @@ impl Printer<'_> {
         if let Some((result, name)) = result.zip(name) {
             self.line(&format!("{} {name};", self.type_name(result)));
         }
+        let (condition, then, otherwise) = match then.is_empty() && !otherwise.is_empty() {
+            true => (Expression::unary(Unary::Not, Type::Bool, condition), otherwise, then),
+            false => (condition, then, otherwise),
+        };
         self.line(&format!("if ({}) {{", condition.text));
         self.text += &then;
         if let Some(chain) = lone_if(&otherwise, &margin) {
@@ -245,7 +295,11 @@ impl Printer<'_> {
                 arguments.push(self.take(value));
                 self.effect(&Expression::call(width.name(), &arguments).text);
             }
-            StatementKind::Copy { to, from, bytes, deferred } => {
+            StatementKind::Copy { to, from, is_last_use: Some(is_last_use), .. } => {
+                let call = Expression::call("copy_hinted", &self.take_bare(&[to, from, is_last_use]));
+                self.effect(&call.text);
+            }
+            StatementKind::Copy { to, from, bytes, deferred, .. } => {
                 let function = if deferred { "copy_deferred".into() } else { format!("copy<{}>", bytes / 4) };
                 let call = Expression::call(&function, &self.take_bare(&[to, from]));
                 self.effect(&call.text);
@@ -287,28 +341,73 @@ impl Printer<'_> {
                 Signal::AwaitPrevious => "await_previous_launch()".into(),
             }),
             StatementKind::Call { result, function, ref arguments } => self.call(result, function, arguments),
+            StatementKind::If { .. } if self.dialect.chooses_pointers() && self.sole_call(kind).is_some() => {
+                let (name, arguments) = self.sole_call(kind).expect("it was just found");
+                let arguments: Vec<_> = arguments.iter().map(|argument| self.chosen(argument).bare()).collect();
+                self.effect(&Expression::call(&name, &arguments).text);
+            }
             StatementKind::If { result, condition, ref then, ref otherwise } => {
                 self.branch(result, condition, [then, otherwise]);
             }
             StatementKind::For { counter, start, end, step, unroll, ref body } => {
                 let start = self.take(start).bare().text;
                 // The bound and the step are evaluated once, before the body can change them.
-                self.settle();
+                self.settle_before(&[], true);
                 let outer = self.taken.len();
                 let (ty, name) = (self.function.values[counter.0].ty, self.bind(counter));
                 let (end, step) = (self.take(end), self.take(step).bare().text);
                 let test = Expression::binary(Binary::Less, ty, Expression::name(&name), end).text;
                 let next = if step == "1" { format!("++{name}") } else { format!("{name} += {step}") };
-                if unroll {
-                    self.line("QL_UNROLL");
-                } else if is_unrolled_within(body) {
-                    self.line("QL_ROLLED");
-                }
-                self.line(&format!("for ({} {name} = {start}; {test}; {next}) {{", type_name(ty)));
+                let hint = match unroll {
+                    true => "QL_UNROLL ",
+                    false if is_unrolled_within(body) => "QL_ROLLED ",
+                    false => "",
+                };
+                self.line(&format!("{hint}for ({} {name} = {start}; {test}; {next}) {{", type_name(ty)));
                 let (lines, _) = self.nested(body);
                 self.text += &lines;
                 self.line("}");
                 self.taken.truncate(outer);
+            }
+        }
+    }
+
+    /// The one call that a statement amounts to, if all its arms only make that call, each on a buffer of its own.
+    /// The callee is then inlined once, and the choice can be hoisted out of loops.
+    fn sole_call(&self, kind: &StatementKind) -> Option<(String, Vec<Choice>)> {
+        match *kind {
+            StatementKind::Call { result: None, function, ref arguments } => {
+                let arguments = arguments.iter().copied().map(Choice::Only).collect();
+                Some((symbol(&self.symbols.functions, function)?.clone(), arguments))
+            }
+            StatementKind::If { result: None, condition, ref then, ref otherwise } => {
+                let ([then], [otherwise]) = (&then.statements[..], &otherwise.statements[..]) else { return None };
+                let ((name, first), (other, second)) = (self.sole_call(&then.kind)?, self.sole_call(&otherwise.kind)?);
+                let is_buffer = |choice: &Choice| match *choice {
+                    Choice::Only(operand) => match self.function.type_of(operand) {
+                        Type::Pointer(id) => matches!(self.kernel.memories[id.0].space, Space::Input | Space::Output),
+                        _ => false,
+                    },
+                    Choice::Between(..) => true,
+                };
+                let merge = |(a, b): (Choice, Choice)| match a == b {
+                    true => Some(a),
+                    false => (is_buffer(&a) && is_buffer(&b)).then(|| Choice::Between(condition, Box::new([a, b]))),
+                };
+                let arguments: Vec<_> = first.into_iter().zip(second).map(merge).collect::<Option<_>>()?;
+                // A condition may be an expression that can be printed only once.
+                let choices = arguments.iter().filter(|argument| matches!(argument, Choice::Between(..))).count();
+                (name == other && choices == 1).then_some((name, arguments))
+            }
+            _ => None,
+        }
+    }
+
+    fn chosen(&mut self, choice: &Choice) -> Expression {
+        match choice {
+            Choice::Only(operand) => self.take(*operand),
+            Choice::Between(condition, arms) => {
+                Expression::select(&self.take(*condition), self.chosen(&arms[0]), self.chosen(&arms[1]))
             }
         }
     }

@@ -50,7 +50,8 @@ pub fn write(dialect: &dyn Dialect, unit: &Unit) -> Vec<File> {
     let mut printer = Printer { dialect, definitions: Vec::new() };
     let (mut prelude, mut using) = (dialect.prelude().concat(), "");
     if let Some(library) = &unit.library {
-        // A namespace of its own, spelt as no folder's is, keeps names such as `exp` from an engine that uses quantloom's.
+        // In a namespace of their own, names such as `exp` do not reach an engine with `using namespace quantloom`.
+        // No folder's name has a capital.
         let _ = write!(prelude, "\n{}", in_namespaces(&["quantloom", "Library"], &printer.callees(library)));
         using = "using namespace Library;\n\n";
     }
@@ -58,10 +59,11 @@ pub fn write(dialect: &dyn Dialect, unit: &Unit) -> Vec<File> {
 
     let mut include = INCLUDE_PRELUDE;
     if let Some(decoder) = &unit.decoder {
-        // A decoder stands alone. If one of its names hides the library's, the kernel does without the library.
+        // A decoder stands alone. If it gives a name of the library's another meaning, the kernel does without the library.
         let mut own = Printer { dialect, definitions: Vec::new() };
         let body = format!("{include}\n\n{}", in_namespaces(&["quantloom", &folder], &own.callees(decoder)));
-        if printer.definitions.iter().any(|shared| own.definitions.iter().any(|hiding| hiding.name == shared.name)) {
+        let hides = |own: &Definition, shared: &Definition| own.name == shared.name && own.identity != shared.identity;
+        if printer.definitions.iter().any(|shared| own.definitions.iter().any(|own| hides(own, shared))) {
             printer.definitions.clear();
         }
         printer.definitions.extend(own.definitions);

@@ -11,11 +11,11 @@ const RESERVED: &str = "\
     protected public register reinterpret_cast requires restrict return short signed sizeof static static_assert \
     static_cast std struct switch template this thread thread_local threadgroup throw true try typedef typeid \
     typename typeof uint union unix unsigned using vertex virtual void volatile wchar_t while xor xor_eq \
-    anchor as_bits await_copies await_previous_launch barrier bytes_of commit_copies copy copy_deferred count_ones \
-    dot4 f16_to_f32 f32 f32_to_f16 from_bits funnel i32 in_register leading_zeros load load_bytes load_u16 load_u32 \
+    anchor as_bits await_copies await_previous_launch barrier bytes_of commit_copies copy copy_deferred copy_hinted \
+    count_ones dot4 f16_to_f32 f32 f32_to_f16 from_bits funnel i32 in_register leading_zeros load load_bytes load_u16 load_u32 \
     load_u8 matrix_tiles max min multiply_within panel_byte permute permute_by_bytes permute_or_sign place prefetch \
-    quantloom release_next_launch reread_thread_index skew_of store store_byte store_half tile_barrier to_f32 to_i32 u16 u32 u8 \
-    usize warpgroup_matrix_tiles";
+    quantloom release_next_launch reread_thread_index skew_of store store_byte store_half take_role tile_barrier \
+    to_f32 to_i32 u16 u32 u8 usize warpgroup_matrix_tiles";
 
 /// `name` in plain ASCII, clear of reserved words.
 pub fn sanitise(name: &str) -> String {

@@ -73,6 +73,15 @@ impl Dialect for Tenstorrent {
         "cpp"
     }
 
+    /// A call would put a second copy of every argument on a core's small stack.
+    fn body_attributes(&self) -> &'static str {
+        "QL_INLINED "
+    }
+
+    fn chooses_pointers(&self) -> bool {
+        false
+    }
+
     fn prelude(&self) -> Vec<&'static str> {
         vec![include_str!("prelude/tenstorrent.h"), OPAQUE_FLOAT, COMMON, include_str!("prelude/tenstorrent_memory.h")]
     }

@@ -107,7 +107,6 @@ impl<'c> Emitter<'c, '_> {
         body: &Block,
     ) -> Emitted {
         if let (true, Some(first), Some(bound), Some(stride @ 1..)) = (unroll, start.bits(), end.bits(), step.bits())
-            && start.ty != Type::I32
             && bound.saturating_sub(first) / stride <= MAX_UNROLLED
         {
             return (first..bound).step_by(stride as usize).try_for_each(|count| {

@@ -195,7 +195,7 @@ impl<'c> Emitter<'c, '_> {
         let compare = |if_signed, otherwise| self.ir.compare(if signed { if_signed } else { otherwise }, a, b);
         match op {
             Binary::Add | Binary::Advance => binary(Opcode::Add),
-            Binary::Anchor => unreachable!("a pass has lowered it"),
+            Binary::Anchor | Binary::Role => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => binary(Opcode::Sub),
             Binary::Multiply => binary(Opcode::Mul),
             Binary::Divide => binary(Opcode::UDiv),

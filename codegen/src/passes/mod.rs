@@ -13,6 +13,8 @@ mod within;
 mod words;
 
 pub use loads::Loads;
+#[cfg(feature = "wgsl")]
+pub use numbers::{INFINITY, SIGN};
 use quantloom_dsl::build::rewrite;
 use quantloom_dsl::ir::StatementKind::{Cooperative, MatrixTiles};
 use quantloom_dsl::ir::{FragmentLayout, Kernel};
@@ -32,7 +34,8 @@ pub fn lower(kernel: Kernel, target: Target, loads: Loads) -> Result<Kernel, Err
         _ => false,
     };
     if kernel.has(needs_unit) {
-        let reason = "its matrix tiles take only part of the workgroup, or have another target's layout".into();
+        let reason =
+            "its matrix tiles are cooperative, take only part of the workgroup, or have another target's layout".into();
         return Err(Error::Unfit { kernel: kernel.name, target, reason });
     }
     // Each pass may emit what a later one lowers.

@@ -1,7 +1,7 @@
-//! Portable forms of the operations on packed bytes.
+//! Replaces the operations on packed bytes that a target lacks, and drops the hints that it cannot take.
 
-use quantloom_dsl::build::Rewrite;
-use quantloom_dsl::ir::{Op, StatementKind, Ternary, Unary};
+use quantloom_dsl::build::{Rewrite, space_of};
+use quantloom_dsl::ir::{Binary, Op, StatementKind, Ternary, Unary};
 use quantloom_dsl::prelude::*;
 
 use crate::native::Native;
@@ -17,6 +17,10 @@ pub fn lower(statement: &StatementKind, native: &Native) -> Rewrite {
         }
         Op::Ternary(Ternary::Funnel, a, b, c) if !native.permute => {
             shift_pair(Val::from(a), Val::from(b), Val::from(c)).into()
+        }
+        Op::Binary(Binary::Role, role, _) if !native.roles => Val::<u32>::from(role).into(),
+        Op::Unary(Unary::Opaque, pointer) if space_of(pointer).is_some() && !native.opaque_pointers => {
+            Bytes::from(pointer).into()
         }
         Op::Unary(Unary::Opaque, word) if !native.opaque => Val::<u32>::from(word).into(),
         _ => return Rewrite::Keep,

@@ -106,7 +106,7 @@ impl Module<'_> {
             Binary::And if ty == Type::Bool => Op::LogicalAnd,
             Binary::Or if ty == Type::Bool => Op::LogicalOr,
             Binary::Add | Binary::Advance => by_type(Op::IAdd, Op::IAdd, Op::FAdd),
-            Binary::Anchor => unreachable!("a pass has lowered it"),
+            Binary::Anchor | Binary::Role => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => by_type(Op::ISub, Op::ISub, Op::FSub),
             Binary::Multiply => by_type(Op::IMul, Op::IMul, Op::FMul),
             Binary::Divide => Op::UDiv,

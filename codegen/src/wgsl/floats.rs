@@ -13,9 +13,7 @@ use quantloom_dsl::prelude::*;
 
 use super::body::{Body, Value};
 use super::module::Module;
-
-const SIGN: u32 = 0x8000_0000;
-const INFINITY: u32 = 0x7f80_0000;
+use crate::passes::{INFINITY, SIGN};
 
 /// Replaces differences and comparisons of floats.
 pub fn lower(kernel: Kernel) -> Result<Kernel, quantloom_dsl::Error> {

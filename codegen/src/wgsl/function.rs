@@ -134,7 +134,7 @@ impl Writer<'_, '_> {
                 self.body.copy(to, from, bytes);
             }
             StatementKind::MatrixTiles(_) | StatementKind::SharedTiles(_) | StatementKind::Cooperative(_) => {
-                unreachable!("the tile pass lowers these")
+                unreachable!("the passes lower these, or refuse them")
             }
             StatementKind::Fetch { .. }
             | StatementKind::FetchWithin { .. }

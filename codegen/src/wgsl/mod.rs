@@ -5,6 +5,7 @@
 //! in its binding, which itself starts on a multiple of 16. A pointer is such a byte offset.
 
 mod body;
+mod expressions;
 mod floats;
 mod function;
 mod loops;
@@ -32,7 +33,8 @@ pub fn write(kernel: &Kernel) -> Result<String, String> {
     let info = info.map_err(|error| with_causes(error.as_inner()))?;
     let text = naga::back::wgsl::write_string(&module, &info, naga::back::wgsl::WriterFlags::empty());
     let text = text.map_err(|error| with_causes(&error))?;
-    Ok(format!("{HEADING}\n{}", loops::fold(&text::tidy(&text, &module))))
+    let text = loops::fold(&text::tidy(&expressions::join(&text), &module));
+    Ok(format!("{HEADING}\n{}", expressions::unbracket(&text)))
 }
 
 fn with_causes(error: &dyn Error) -> String {

@@ -54,7 +54,7 @@ impl Body<'_, '_> {
             Binary::Min => return self.math(MathFunction::Min, a, Some(b)),
             Binary::Max => return self.math(MathFunction::Max, a, Some(b)),
             Binary::Add => BinaryOperator::Add,
-            Binary::Anchor => unreachable!("a pass has lowered it"),
+            Binary::Anchor | Binary::Role => unreachable!("a pass has lowered it"),
             Binary::Subtract | Binary::Retreat => BinaryOperator::Subtract,
             Binary::Multiply => BinaryOperator::Multiply,
             Binary::Divide => BinaryOperator::Divide,

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use naga::keywords::wgsl::{BUILTIN_IDENTIFIER_SET, RESERVED_SET};
-use naga::{Expression, Function, Module};
+use naga::{BinaryOperator, Expression, Function, Module};
 use quantloom_dsl::naming::{self, Sources};
 
 /// `text` is naga's for `module`, which has one entry point.
@@ -24,14 +24,14 @@ pub fn tidy(text: &str, module: &Module) -> String {
 }
 
 /// A line's words and the runs between them.
-fn tokens(line: &str) -> impl Iterator<Item = &str> {
+pub fn tokens(line: &str) -> impl Iterator<Item = &str> {
     let is_word = |c: &u8| c.is_ascii_alphanumeric() || *c == b'_';
     let runs = line.as_bytes().chunk_by(move |a, b| is_word(a) == is_word(b));
     runs.map(|run| str::from_utf8(run).expect("naga's names are ASCII"))
 }
 
 /// The index of the expression, if `name` is one of naga's temporaries.
-fn temporary(name: &str) -> Option<usize> {
+pub fn temporary(name: &str) -> Option<usize> {
     name.strip_prefix("_e")?.parse().ok()
 }
 
@@ -147,6 +147,9 @@ impl<'a> Renamer<'a> {
         }
         let (role, operands) = match *expression {
             Expression::CallResult(_) => (stem(definition[1]).to_owned(), &definition[2..]),
+            // Nearly every shift that has no name turns an address into an index.
+            Expression::Binary { op: BinaryOperator::ShiftRight, .. } => ("at".to_owned(), definition),
+            Expression::Load { .. } => ("value".to_owned(), &definition[..2]),
             Expression::Binary { op, .. } => (format!("{op:?}"), definition),
             Expression::Select { .. } => ("choice".to_owned(), definition),
             _ => ("value".to_owned(), definition),

@@ -23,9 +23,9 @@ pub fn expand(options: TokenStream, item: Item) -> TokenStream {
     match item {
         Item::Fn(mut item) => {
             function(mode, &mut item.sig, Some(&mut item.block));
-            quote!(#[allow(clippy::too_many_arguments, reason = "a kernel's functions have no other state")] #item)
+            allow_many_arguments(item)
         }
-        Item::Impl(item) => implementation(mode, item),
+        Item::Impl(item) => allow_many_arguments(implementation(mode, item)),
         Item::Trait(mut item) => {
             for member in &mut item.items {
                 if let TraitItem::Fn(member) = member {
@@ -37,6 +37,10 @@ pub fn expand(options: TokenStream, item: Item) -> TokenStream {
         Item::Struct(item) => structure(item),
         other => Error::new(other.span(), "#[dsl] goes on a function, impl, trait or struct").into_compile_error(),
     }
+}
+
+fn allow_many_arguments(item: impl ToTokens) -> TokenStream {
+    quote!(#[allow(clippy::too_many_arguments, reason = "a kernel's functions have no other state")] #item)
 }
 
 fn implementation(mode: Mode, mut item: ItemImpl) -> TokenStream {

@@ -11,7 +11,8 @@ use super::value::{FunctionId, MemoryId, Operand, PIECE, Type, Value, ValueId};
 pub enum Space {
     /// A caller's buffer that is only read. It may start at any byte.
     Input,
-    /// A caller's buffer that is only written. Threads that write one byte must agree on it.
+    /// A caller's buffer that is written. Threads that write one byte must agree on it. [`Op::Load`] says what
+    /// reading it gives.
     Output,
     /// Constant words that ship with the kernel.
     Table(Vec<u32>),

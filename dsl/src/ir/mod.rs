@@ -2,7 +2,7 @@
 //!
 //! A kernel runs as a one-dimensional grid of workgroups of [`Kernel::threads`] threads. Control
 //! flow is structured, and a value is defined once, before its uses, in an enclosing block. No
-//! operation speaks of subgroups, so no result can depend on a subgroup's width.
+//! result depends on a subgroup's width.
 //!
 //! What "traps" is undefined on a device. The interpreter reports it with its source line.
 

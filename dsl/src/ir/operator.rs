@@ -46,7 +46,7 @@ pub enum Unary {
     SquareRoot,
     /// A pointer's address modulo [`PIECE`], as a `U32`.
     Skew,
-    /// The same `U32`, hidden from the target's optimiser where that is possible. A constant then stays in a
+    /// The same `U32` or pointer, hidden from the target's optimiser where that is possible. A constant then stays in a
     /// register, and what it is combined with is still computed.
     Opaque,
 }
@@ -57,6 +57,7 @@ impl Unary {
         match (self, ty) {
             (Self::Negate, Type::I32 | Type::F32)
             | (Self::Absolute | Self::Round | Self::Floor | Self::SquareRoot, Type::F32)
+            | (Self::Opaque, Type::Pointer(_))
             | (Self::Not, Type::Bool | Type::U32)
             | (Self::CountOnes | Self::LeadingZeros | Self::Opaque, Type::U32) => Some(ty),
             (Self::WidenF16, Type::U32) => Some(Type::F32),
@@ -134,6 +135,9 @@ pub enum Binary {
     /// small offsets will follow, which can share the work of finding their aligned words. They may
     /// then read up to four bytes past those that they ask for, and ignore them.
     Anchor,
+    /// The first `U32`, which is below the second, and the same throughout a subgroup. A target may compile the rest of
+    /// the block once for each value, so that every role's loops have registers of their own.
+    Role,
 }
 
 /// The operators that every integer type computes alike, else `$other`.
@@ -157,6 +161,7 @@ macro_rules! integer {
 macro_rules! wrapping {
     ($ty:ty) => {
         |op, a: $ty, b: $ty| match op {
+            Binary::Role => (a < b).then_some(a),
             Binary::Add | Binary::Advance | Binary::Anchor => Some(a.wrapping_add(b)),
             Binary::Subtract | Binary::Retreat => Some(a.wrapping_sub(b)),
             Binary::Multiply => Some(a.wrapping_mul(b)),
@@ -183,6 +188,7 @@ impl Binary {
         let number = a.is_integer() || a == Type::F32;
         let allowed = match self {
             Advance => pointer && b.is_unsigned(),
+            Role => a == Type::U32 && b == Type::U32,
             Retreat | Anchor => pointer && b == Type::U32,
             ShiftLeft => a.is_unsigned() && b == Type::U32,
             ShiftRight => a.is_integer() && b == Type::U32,
@@ -298,7 +304,7 @@ pub fn converts(from: Type, to: Type) -> bool {
 
 /// Converts between `U32` and `I32` or `Size` by truncating or zero-extending the bits, from `Bool`
 /// to an integer as 0 or 1, from `I32` or `U32` to `F32` by rounding to nearest even, and from `F32`
-/// to `I32` by rounding toward zero. That last traps on NaN and on a value out of range.
+/// to `I32` by rounding toward zero. That last traps on NaN and on a magnitude of 2³¹ or more.
 #[inline(always)]
 pub fn convert(from: Type, to: Type, a: u64) -> Option<u64> {
     Some(match (from, to) {

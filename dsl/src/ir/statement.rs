@@ -158,7 +158,7 @@ pub enum Signal {
     /// Lets the next launch start early. It must itself wait, with `AwaitPrevious`.
     ReleaseNext,
     /// Waits for the previous launch. Before this, or a barrier that follows another thread's, a thread
-    /// touches only constant buffers.
+    /// touches only buffers that no running launch writes.
     AwaitPrevious,
 }
 
@@ -182,6 +182,10 @@ pub struct Stage {
     pub member: Operand,
     /// The number of threads that share the work.
     pub team: Operand,
+    /// Whether all its pieces are known to lie within `from[..size]`. One that does not then traps.
+    pub is_inside: bool,
+    /// A `Bool` which hints that nothing will read these bytes again soon, so that a cache should keep others instead.
+    pub is_last_use: Option<Operand>,
 }
 
 /// What a statement does.
@@ -215,6 +219,8 @@ pub enum StatementKind {
         /// Whether the destination, in shared memory, stays unwritten until
         /// [`Signal::AwaitCopies`] lands it.
         deferred: bool,
+        /// See [`Stage::is_last_use`]. Only passes give it, and only to a deferred copy.
+        is_last_use: Option<Operand>,
     },
     /// Copies bytes at any alignment to local words. The rest of the last word has no defined value.
     Fetch {
@@ -255,7 +261,7 @@ pub enum StatementKind {
     SharedTiles(SharedTiles),
     /// See [`Cooperative`].
     Cooperative(Cooperative),
-    /// See [`Signal`]. Reaching one without the rest of the workgroup traps.
+    /// See [`Signal`].
     Signal(Signal),
     /// Calls a function.
     Call {
@@ -310,10 +316,11 @@ macro_rules! operands {
             },
             Self::Declare(_, value) | Self::Assign(_, value) => vec![value],
             Self::Store { pointer, index, value, .. } => vec![pointer, index, value],
-            Self::Copy { to, from, .. } | Self::Fetch { to, from, .. } => vec![to, from],
+            Self::Copy { to, from, is_last_use, .. } => [to, from].into_iter().chain(is_last_use).collect(),
+            Self::Fetch { to, from, .. } => vec![to, from],
             Self::FetchWithin { to, from, start, size, .. } => vec![to, from, start, size],
-            Self::Stage(Stage { to, from, start, length, size, member, team }) => {
-                vec![to, from, start, length, size, member, team]
+            Self::Stage(Stage { to, from, start, length, size, member, team, is_last_use, .. }) => {
+                [to, from, start, length, size, member, team].into_iter().chain(is_last_use).collect()
             }
             Self::Prefetch { from, length } => vec![from, length],
             Self::MatrixTiles(MatrixTiles { sums, a, b, first, .. }) => vec![sums, a, b, first],

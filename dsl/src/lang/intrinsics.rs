@@ -89,6 +89,13 @@ pub fn opaque(word: impl Lift<Val<u32>>) -> Val<u32> {
     compute(Op::Unary(Unary::Opaque, operand(word)))
 }
 
+/// This thread's `role`, among that many. See [`Binary::Role`].
+#[doc(hidden)]
+#[track_caller]
+pub fn take_role(role: impl Lift<Val<u32>>, count: u32) -> Val<u32> {
+    compute(Op::Binary(Binary::Role, operand(role), operand(count)))
+}
+
 /// The float with this IEEE 754 encoding.
 #[track_caller]
 pub fn f32_from_bits(bits: impl Lift<Val<u32>>) -> Val<f32> {

@@ -127,6 +127,14 @@ impl<T: Scalar> Array<T> {
         Bytes { pointer: emit(type_of(pointer), Op::Binary(Binary::Anchor, pointer, operand(offset))) }
     }
 
+    /// The same place in a buffer, which the optimiser then keeps in a register. See [`Unary::Opaque`].
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn opaque(self) -> Self {
+        let pointer = self.pointer.operand();
+        Self::new(emit(type_of(pointer), Op::Unary(Unary::Opaque, pointer)))
+    }
+
     /// The same words as another type.
     pub fn view<U: Scalar>(self) -> Array<U> {
         Array::new(self.pointer)
@@ -170,14 +178,27 @@ impl<T: Scalar> Array<T> {
     #[track_caller]
     pub fn copy(self, from: Self, words: impl Lift<Val<u32>>) {
         let (to, from) = (self.pointer.operand(), from.pointer.operand());
-        push(StatementKind::Copy { to, from, bytes: known(words).saturating_mul(4), deferred: false });
+        push(StatementKind::Copy {
+            to,
+            from,
+            bytes: known(words).saturating_mul(4),
+            deferred: false,
+            is_last_use: None,
+        });
     }
 
     /// Starts a copy of four aligned words to shared memory, which `await_copies` lands.
     #[track_caller]
     pub fn copy_deferred(self, from: Self) {
+        self.copy_hinted(from, None);
+    }
+
+    /// The same with a hint. See [`Stage::is_last_use`].
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn copy_hinted(self, from: Self, is_last_use: Option<Val<bool>>) {
         let (to, from) = (self.pointer.operand(), from.pointer.operand());
-        push(StatementKind::Copy { to, from, bytes: 16, deferred: true });
+        push(StatementKind::Copy { to, from, bytes: 16, deferred: true, is_last_use: is_last_use.map(operand) });
     }
 
     /// Fills this local array with `count` bytes at any alignment.
@@ -202,9 +223,22 @@ impl<T: Scalar> Array<T> {
     #[track_caller]
     pub fn stage(
         self,
+        buffer: (Bytes, impl Lift<Val<usize>>),
+        range: (impl Lift<Val<usize>>, impl Lift<Val<u32>>),
+        copier: (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+    ) {
+        self.stage_hinted(buffer, range, copier, (&false, None));
+    }
+
+    /// The same with [`Stage::is_inside`] and [`Stage::is_last_use`].
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn stage_hinted(
+        self,
         (from, size): (Bytes, impl Lift<Val<usize>>),
         (start, length): (impl Lift<Val<usize>>, impl Lift<Val<u32>>),
         (member, team): (impl Lift<Val<u32>>, impl Lift<Val<u32>>),
+        (&is_inside, is_last_use): (&bool, Option<Val<bool>>),
     ) {
         push(StatementKind::Stage(Stage {
             to: self.pointer.operand(),
@@ -214,6 +248,8 @@ impl<T: Scalar> Array<T> {
             size: operand(size),
             member: operand(member),
             team: operand(team),
+            is_inside,
+            is_last_use: is_last_use.map(operand),
         }));
     }
 }

@@ -299,7 +299,7 @@ impl<'a> Workgroup<'a> {
                 memories.check_alignment(memory, at, size)?;
                 memories.write(site, memory, thread, at, size, get(value) as u32)
             }
-            StatementKind::Copy { to, from, bytes, deferred } => {
+            StatementKind::Copy { to, from, bytes, deferred, .. } => {
                 let ((target, to), (source, from)) = (place(to), place(from));
                 memories.check_alignment(source, from, *bytes)?;
                 memories.check_alignment(target, to, *bytes)?;
@@ -337,7 +337,7 @@ impl<'a> Workgroup<'a> {
                 let (memory, at) = place(from);
                 memories.check_bounds(memory, at, get(length) as u32)
             }
-            StatementKind::Stage(Stage { to, from, start, length, size, member, team }) => {
+            StatementKind::Stage(Stage { to, from, start, length, size, member, team, is_inside, .. }) => {
                 let ((target, to), (source, from), piece) = (place(to), place(from), u64::from(PIECE));
                 let (start, size, skew) = (get(start), get(size), from.wrapping_add(get(start)) % piece);
                 memories.check_alignment(target, to, PIECE)?;
@@ -350,6 +350,8 @@ impl<'a> Workgroup<'a> {
                     let mut bits = 0;
                     if at < size && size - at >= 4 {
                         bits = memories.read(source, thread, from.wrapping_add(at), 4)?;
+                    } else if *is_inside {
+                        return Err("a piece that was said to be inside its buffer is not".into());
                     } else {
                         for i in (0..4).filter(|&i| at.wrapping_add(i) < size) {
                             bits |= memories.read(source, thread, from.wrapping_add(at.wrapping_add(i)), 1)? << (8 * i);

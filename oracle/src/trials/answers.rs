@@ -53,7 +53,10 @@ impl Answers {
             }
             Routine::Sort(_) => outcome = sort(routine, schedule, trial, draw().memory)?,
             Routine::Matvec(codec, order, form) => self.product(codec, order, form, trial, &inputs, &mut outcome)?,
-            Routine::Tiles(codec, _, form) => self.product(codec, Order::Serial, form, trial, &inputs, &mut outcome)?,
+            Routine::Tiles(codec, tile, form) => {
+                self.product(codec, tile.order(), form, trial, &inputs, &mut outcome)?
+            }
+            Routine::Pairs(codec, form) => self.product(codec, Order::Serial, form, trial, &inputs, &mut outcome)?,
         }
         Ok((inputs.memory, outcome))
     }

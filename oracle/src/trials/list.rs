@@ -3,7 +3,7 @@
 
 use quantloom_codecs::plan::{Element, Glu, SPAN, Tensor};
 use quantloom_codecs::schedule::{Mainloop, MatvecStrategy, Strategy};
-use quantloom_codecs::{Codec, Form, Partner, Routine, Schedule, Tile};
+use quantloom_codecs::{Codec, Form, Order, Partner, Routine, Schedule, Tile};
 
 use crate::portable::{Extras, Fill, Trial};
 
@@ -56,8 +56,15 @@ pub fn list(routine: Routine, schedule: &Schedule) -> Vec<Trial> {
             let long = u64::from(strategy.pass_spans(threads) + 1) * LONG;
             in_form(form, [products(codec), matvecs(codec, threads, strategy), layers(codec, 9, long)])
         }
+        (Routine::Pairs(codec, form), _) => {
+            let tensor = matrix(5, u64::from(threads / 2 + 1) * LONG);
+            let sparse =
+                Trial { name: "a workgroup with no rows", tensor, processors: 2, max_groups: 4, pool_rows: 3, ..PLAIN };
+            let trials = list(Routine::Matvec(codec, Order::Serial, form), schedule);
+            trials.into_iter().chain([sparse]).map(for_pairs).collect()
+        }
         (Routine::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => {
-            let layers = layers(codec, mainloop.rows(schedule).into(), 2 * LONG);
+            let layers = layers(codec, schedule.tile_rows(tile).into(), 2 * LONG);
             in_form(form, [products(codec), tiles(codec, tile, schedule, mainloop), layers])
         }
         (Routine::Sort(form), _) => sorts(form),
@@ -71,6 +78,23 @@ fn for_sides(trial: Trial, form: Form) -> Trial {
     Trial { gate: trial.gate.filter(|_| form == Form::Layer), extras, ..trial }
 }
 
+/// A mat-vec's `trial` for the kernel that takes two jobs at a time, and no experts.
+fn for_pairs(trial: Trial) -> Trial {
+    let extras =
+        Extras { is_batch: false, is_padded: false, input_per_slot: false, ids_gap: 0, matrix_gap: 0, ..trial.extras };
+    let tensor = matrix(trial.tensor.rows, trial.tensor.width);
+    Trial {
+        name: if trial.tensor.experts > 0 { "a trial of a stack, on one matrix" } else { trial.name },
+        tensor,
+        count: trial.count.max(2),
+        slots: 1,
+        has_bad_ids: false,
+        pool_tokens: trial.pool_tokens.max(2),
+        extras,
+        ..trial
+    }
+}
+
 /// One short trial, for a simulated chip that runs some thousands of instructions a second. It reaches two cores,
 /// a page boundary and misaligned blocks, but few branches or codebook entries.
 pub fn brief(routine: Routine) -> Trial {
@@ -81,7 +105,9 @@ pub fn brief(routine: Routine) -> Trial {
         Routine::Quantise(partner) => {
             Trial { tensor: matrix(1, partner.values().into()), input: Element::F16, ..brief }
         }
-        Routine::Matvec(..) | Routine::Tiles(..) => Trial { tensor: matrix(3, (2 * block).min(LONG)), ..brief },
+        Routine::Matvec(..) | Routine::Pairs(..) | Routine::Tiles(..) => {
+            Trial { tensor: matrix(3, (2 * block).min(LONG)), ..brief }
+        }
         Routine::Sort(_) => Trial { tensor: Tensor { experts: 2, ..brief.tensor }, ..brief },
     }
 }
@@ -332,11 +358,11 @@ fn matvecs(codec: Codec, threads: u32, strategy: MatvecStrategy) -> Vec<Trial> {
 }
 
 fn tiles(codec: Codec, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Vec<Trial> {
-    let (rows, tokens) = (u64::from(mainloop.rows(schedule)), u64::from(tile.tokens()));
+    let (rows, tokens) = (u64::from(schedule.tile_rows(tile)), u64::from(tile.tokens()));
     // Each stage is used again, and the last step is short.
-    let deep = u64::from(mainloop.stages() * mainloop.step_spans(schedule.threads) + 1) * LONG;
+    let deep = u64::from(mainloop.stages().0 * schedule.step_spans(tile) + 1) * LONG;
     let experts = Tensor { experts: 3, ..matrix(9, LONG) };
-    vec![
+    let mut trials = vec![
         Trial { name: "several tiles of rows", tensor: matrix(2 * rows + 3, deep), count: 3, ..PLAIN },
         Trial {
             name: "SwiGLU on two tiles of tokens",
@@ -362,7 +388,13 @@ fn tiles(codec: Codec, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> V
             weights_skew: 2,
             ..PLAIN
         },
-    ]
+    ];
+    if schedule.splits(tile) > 1 {
+        let split = Trial { tensor: matrix(3, 2 * LONG), count: 2 * tokens - 5, pool_rows: 3, ..PLAIN };
+        trials.push(Trial { name: "a split row, for a full tile and a few tokens", ..split });
+        trials.push(Trial { name: "the same at an odd address", weights_skew: 1, ..split });
+    }
+    trials
 }
 
 /// What only a layer's kernel has to pass, on matrices of at least that many `rows`, and on rows that are `long`.
@@ -411,6 +443,12 @@ fn layers(codec: Codec, rows: u64, long: u64) -> Vec<Trial> {
             name: "three siblings",
             is_fused: true,
             extras: Extras { siblings: [rows + 3, rows + 2], vectors: 0x455, ..none },
+            ..dense
+        },
+        Trial {
+            name: "a third sibling with a scale, and so a launch of its own",
+            tensor: matrix(3, short),
+            extras: Extras { siblings: [2, 5], vectors: 0x100, ..none },
             ..dense
         },
         Trial {

@@ -41,7 +41,7 @@ impl Trial {
         let quantise = routine.codec().and_then(|codec| codec.partner()).map(Routine::Quantise);
         match routine {
             Routine::Gather(_) | Routine::Encode(_) | Routine::Quantise(_) | Routine::Sort(_) => Vec::new(),
-            Routine::Matvec(..) => quantise.filter(|_| !self.is_fused).into_iter().collect(),
+            Routine::Matvec(..) | Routine::Pairs(..) => quantise.filter(|_| !self.is_fused).into_iter().collect(),
             Routine::Tiles(.., form) => {
                 quantise.into_iter().chain((self.tensor.experts > 0).then_some(Routine::Sort(form))).collect()
             }
@@ -55,7 +55,7 @@ impl Trial {
             Routine::Encode(codec) => Subject::Encode(codec.blocks(), find(routine)),
             Routine::Quantise(_) => Subject::Quantise(find(routine)),
             Routine::Sort(_) => Subject::Sort(find(routine)),
-            Routine::Matvec(codec, ..) | Routine::Tiles(codec, ..) => {
+            Routine::Matvec(codec, ..) | Routine::Pairs(codec, _) | Routine::Tiles(codec, ..) => {
                 let helpers = self.helpers(routine);
                 let [quantise, sort] = [0, 1].map(|index| helpers.get(index).copied().map(&find));
                 Subject::Product(codec.products(quantise, find(routine), sort, &[]))

@@ -98,7 +98,7 @@ impl Device {
             // The fault may be the quantiser's. The device then does without that, and the mat-vec quantises for itself.
             let is_refused = |helper| matches!(self.offers(helper), Ok(false));
             if verdict.is_err()
-                && matches!(routine, Routine::Matvec(..))
+                && matches!(routine, Routine::Matvec(..) | Routine::Pairs(..))
                 && trial.helpers(routine).into_iter().any(is_refused)
             {
                 (trial.is_fused, is_whole) = (true, false);

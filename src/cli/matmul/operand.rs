@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use half::{bf16, f16};
 use quantloom_files::npy;
 
+use crate::cli::compute;
 use crate::cli::model::Tensor;
 use crate::runtime::{Buffer, Device, Linear, Shape, Weights};
 
@@ -43,11 +43,7 @@ impl Vector {
         ensure!([shared, each].contains(&squeezed(given)), "{flag} is {given:?}, and must be {wanted}{or_each}");
 
         let bytes = reader.read(given.iter().product())?;
-        let values = match reader.element() {
-            npy::Element::F32 => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
-            npy::Element::F16 => bytes.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).into()).collect(),
-            npy::Element::Bf16 => bytes.as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).into()).collect(),
-        };
+        let values = compute::element(reader.element()).decode(&bytes);
         Ok(Self { values, length })
     }
 

@@ -31,7 +31,7 @@ pub fn codes() -> Value {
         "max_row_stride": plan::MAX_ROW_STRIDE,
         "position_shift": plan::POSITION_SHIFT,
         "record_version": plan::RECORD_VERSION,
-        "flags": flags!(INPUT_SHIFT OUTPUT_SHIFT RESIDUAL_SHIFT GLU_SHIFT GATED UP_IS_READY RESIDUAL ROUTED PADDED SHARED_INPUT TENSOR_SHIFT SCALE SCALE_PER_MATRIX BIAS BIAS_PER_MATRIX),
+        "flags": flags!(INPUT_SHIFT OUTPUT_SHIFT RESIDUAL_SHIFT GLU_SHIFT GATED UP_IS_READY RESIDUAL ROUTED PADDED SHARED_INPUT LEADS FOLLOWS TENSOR_SHIFT SCALE SCALE_PER_MATRIX BIAS BIAS_PER_MATRIX),
     })
 }
 
@@ -97,7 +97,10 @@ fn kernel(compiled: &Compiled, machine: &Machine) -> Value {
     let letters: String = described.parameters.iter().filter_map(|parameter| letter(&parameter.kind)).collect();
     let mut view = json!(described);
     view["name"] = json!(compiled.name);
-    view["stem"] = json!(compiled.stem());
+    // A launcher lists the kernels of each order apart.
+    if let Some(tile) = view.get("ggml_tile").cloned() {
+        view["tile"] = tile;
+    }
     // Kernels of one kind have the same parameters, but for their format's side tensors.
     let codec = compiled.built_in.and_then(|(routine, _)| routine.codec());
     view["signature"] =

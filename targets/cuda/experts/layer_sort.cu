@@ -5,29 +5,10 @@ namespace quantloom { namespace experts { namespace layer_sort_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
 template <class IdsPtr, class BatchesPtr, class StatusPtr>
 QL_FUNCTION void layer_sort(
-    Place place,
-    IdsPtr ids,
-    BatchesPtr batches,
-    StatusPtr status,
-    u32 jobs,
-    u32 experts,
-    u32 tokens,
-    u32 slots,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags) {
+    Place place, IdsPtr ids, BatchesPtr batches, StatusPtr status, u32 jobs, u32 experts, u32 tokens, u32 slots,
+    u32 ids_stride, u32 padding, u32 flags) {
   await_previous_launch();
   release_next_launch();
   const u32 thread_ = place.thread_index;
@@ -91,26 +72,8 @@ QL_FUNCTION void layer_sort(
 }}}  // namespace quantloom::experts::layer_sort_kernel
 
 extern "C" __global__ void __launch_bounds__(128, 8) experts_layer_sort(
-    const unsigned char* ids,
-    unsigned char* batches,
-    unsigned char* status,
-    unsigned jobs,
-    unsigned experts,
-    unsigned tokens,
-    unsigned slots,
-    unsigned ids_stride,
-    unsigned padding,
-    unsigned flags) {
+    const unsigned char* ids, unsigned char* batches, unsigned char* status, unsigned jobs, unsigned experts,
+    unsigned tokens, unsigned slots, unsigned ids_stride, unsigned padding, unsigned flags) {
   quantloom::experts::layer_sort_kernel::layer_sort(
-      quantloom::here(),
-      ids,
-      batches,
-      status,
-      jobs,
-      experts,
-      tokens,
-      slots,
-      ids_stride,
-      padding,
-      flags);
+      quantloom::here(), ids, batches, status, jobs, experts, tokens, slots, ids_stride, padding, flags);
 }

@@ -52,10 +52,6 @@ QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32
 }}}  // namespace quantloom::experts::sort_kernel
 
 extern "C" __global__ void __launch_bounds__(128, 8) experts_sort(
-    const unsigned char* ids,
-    unsigned char* batches,
-    unsigned jobs,
-    unsigned experts,
-    unsigned tokens) {
+    const unsigned char* ids, unsigned char* batches, unsigned jobs, unsigned experts, unsigned tokens) {
   quantloom::experts::sort_kernel::sort(quantloom::here(), ids, batches, jobs, experts, tokens);
 }

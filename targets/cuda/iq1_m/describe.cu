@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -30,59 +34,83 @@ extern const Kernel kernel_iq1_m_matvec = { {
     (const void*)::iq1_m_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_m_matvec, 15};
 
-static const Answer answers_iq1_m_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xef839c71ebe270bd}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4c1b95a66ba9d}};
+static const Answer answers_iq1_m_matvec_2[] = {{30, 0xd0739c76499444d1}, {16, 0x1fdeeb16a55b733d}, {31, 0xcc3c25b42090f8c3}, {18, 0x2e9bbed6ec65d88c}, {32, 0xeb01a7719e9d5838}, {33, 0xd9e04db9fe9261f1}, {34, 0x7323bb7f4f17b4cc}, {35, 0xafd175866c44fdc5}, {36, 0x3aea31baae92bb52}, {37, 0x68f0181228ca36fe}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {38, 0x0f34bffd268be5e4}, {39, 0xd647141613a8d95e}, {40, 0xf5088384900b5350}, {41, 0x02303cf90985ca4d}};
+extern const Kernel kernel_iq1_m_matvec_2 = { {
+    "iq1_m_matvec_2", "iq1_m/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 57600, 2, 0, 32768, 0, {},
+    (const void*)::iq1_m_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq1_m_matvec_2, 16, 2};
+
+static const Answer answers_iq1_m_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0xef839c71ebe270bd}, {43, 0xdb2860fe3ff1a93b}, {44, 0x034432679d98da4f}, {45, 0x26e4c1b95a66ba9d}};
 extern const Kernel kernel_iq1_m_tiles_16 = { {
     "iq1_m_tiles_16", "iq1_m/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_m_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_m_tiles_16, 10};
 
-static const Answer answers_iq1_m_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {34, 0x29778353f01c7e1f}, {35, 0xb6babc0dbbcd0840}, {36, 0x5b33989d3f7fe4cd}, {37, 0x977aeea52c51a0dd}};
+static const Answer answers_iq1_m_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {46, 0x29778353f01c7e1f}, {47, 0xb6babc0dbbcd0840}, {48, 0x5b33989d3f7fe4cd}, {49, 0x977aeea52c51a0dd}};
 extern const Kernel kernel_iq1_m_tiles_32 = { {
     "iq1_m_tiles_32", "iq1_m/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_m_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_m_tiles_32, 10};
 
-static const Answer answers_iq1_m_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {38, 0x8cd02d42cc9ee54a}, {39, 0x4850f1a6bb32a965}, {40, 0x9e47be36e10933f9}, {41, 0x4daa726101cd064e}};
+static const Answer answers_iq1_m_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {50, 0x8cd02d42cc9ee54a}, {51, 0x4850f1a6bb32a965}, {52, 0x9e47be36e10933f9}, {53, 0x4daa726101cd064e}};
 extern const Kernel kernel_iq1_m_tiles_128 = { {
     "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_m_tiles_128, 10};
 
-static const Answer answers_iq1_m_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0x6efc8df82b271c91}, {43, 0xb61027dd59d4d7fe}, {44, 0x28c7913d9a7c43be}, {45, 0x7df8fbf3267f2800}};
+static const Answer answers_iq1_m_tiles_16_short[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {54, 0x2a9653336bd76bed}, {43, 0xdb2860fe3ff1a93b}, {55, 0xa9b11aca739c2d10}, {45, 0x26e4c1b95a66ba9d}, {56, 0xe50dcbfdd0f11c34}, {57, 0xe50dcbfdd0f11c34}};
+extern const Kernel kernel_iq1_m_tiles_16_short = { {
+    "iq1_m_tiles_16_short", "iq1_m/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_m_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq1_m_tiles_16_short, 12};
+
+static const Answer answers_iq1_m_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {58, 0x841896075c5ebe92}, {59, 0xb61027dd59d4d7fe}, {60, 0x28c7913d9a7c43be}, {61, 0x7df8fbf3267f2800}, {62, 0x901b281a27928321}, {63, 0x901b281a27928321}};
 extern const Kernel kernel_iq1_m_tiles_8 = { {
-    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_m_tiles_8", "iq1_m/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_m_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq1_m_tiles_8, 10};
+    signature::tiles_8, answers_iq1_m_tiles_8, 12};
 
-static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {49, 0x5265e6220a3b7c23}, {50, 0xa1a8f7633a87bad2}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {53, 0x36b4af9cf164655b}, {54, 0x66569d07639cc142}};
+static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {67, 0x5265e6220a3b7c23}, {68, 0xa180ac8ef41b83cc}, {69, 0xa1a8f7633a87bad2}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {72, 0x36b4af9cf164655b}, {73, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
-    "iq1_m_layer_matvec", "iq1_m/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 524288, {},
+    "iq1_m_layer_matvec", "iq1_m/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 78848, 2, 0, 32768, 0, {},
     (const void*)::iq1_m_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_m_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_m_layer_matvec, 25};
 
-static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xef839c71ebe270bd}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4bdb95a66c9e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_matvec_2[] = {{30, 0xd0739c76499444d1}, {16, 0x1fdeeb16a55b733d}, {31, 0xcc3c25b42090f8c3}, {18, 0x2e9bbed6ec65d88c}, {32, 0xeb01a7719e9d5838}, {33, 0xd9e04db9fe9261f1}, {34, 0x7323bb7f4f17b4cc}, {35, 0xafd175866c44fdc5}, {36, 0x3aea31baae92bb52}, {37, 0x68f0181228ca36fe}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {38, 0x0f34bffd268be5e4}, {39, 0xd647141613a8d95e}, {40, 0xf5088384900b5350}, {74, 0x75cc0a89eedfc767}, {75, 0x527e4455722a8b64}, {66, 0xcf5989b6e8b381bf}, {67, 0x5265e6220a3b7c23}, {68, 0xa180ac8ef41b83cc}, {76, 0xac2ac831afdea2e1}, {70, 0xe0f845f033afa49c}, {77, 0xc0b39b6efa073fb5}, {72, 0x36b4af9cf164655b}, {78, 0x83b366c2b14c778e}, {41, 0x02303cf90985ca4d}};
+extern const Kernel kernel_iq1_m_layer_matvec_2 = { {
+    "iq1_m_layer_matvec_2", "iq1_m/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 57600, 2, 0, 32768, 0, {},
+    (const void*)::iq1_m_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq1_m_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0xef839c71ebe270bd}, {43, 0xdb2860fe3ff1a93b}, {44, 0x034432679d98da4f}, {45, 0x26e4bdb95a66c9e1}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {79, 0xc7a83247521dc67d}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {81, 0xf529639b672b0683}, {82, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_16 = { {
     "iq1_m_layer_tiles_16", "iq1_m/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_m_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 20};
 
-static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {34, 0x29778353f01c7e1f}, {35, 0xb6babc0dbbcd0840}, {36, 0x5b33989d3f7fe4cd}, {37, 0x977af2a52c51a7e1}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {46, 0x29778353f01c7e1f}, {47, 0xb6babc0dbbcd0840}, {48, 0x5b33989d3f7fe4cd}, {49, 0x977af2a52c51a7e1}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {79, 0xc7a83247521dc67d}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {81, 0xf529639b672b0683}, {82, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_32 = { {
     "iq1_m_layer_tiles_32", "iq1_m/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_m_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 20};
 
-static const Answer answers_iq1_m_layer_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {38, 0x8cd02d42cc9ee54a}, {39, 0x4850f1a6bb32a965}, {40, 0x9e47be36e10933f9}, {41, 0x4daa6e6101cd0302}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {55, 0xc7a83247521dc67d}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {57, 0xf529639b672b0683}, {58, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {50, 0x8cd02d42cc9ee54a}, {51, 0x4850f1a6bb32a965}, {52, 0x9e47be36e10933f9}, {53, 0x4daa6e6101cd0302}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {79, 0xc7a83247521dc67d}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {81, 0xf529639b672b0683}, {82, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_128 = { {
     "iq1_m_layer_tiles_128", "iq1_m/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_m_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_m_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq1_m_layer_tiles_128, 20};
 
-static const Answer answers_iq1_m_layer_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {42, 0x6efc8df82b271c91}, {43, 0xb61027dd59d4d7fe}, {44, 0x28c7913d9a7c43be}, {45, 0x7df8fff3267f254c}, {46, 0xa4540bbfe50f0e93}, {47, 0xd261112e9e9023f7}, {48, 0xcf5989b6e8b381bf}, {59, 0xb5bad8aec3e059f9}, {56, 0x7d68f930eb07423c}, {51, 0xe0f845f033afa49c}, {52, 0x17339274da5537d0}, {60, 0x035b893b074071dd}, {61, 0x7a234f43b21dd28a}};
+static const Answer answers_iq1_m_layer_tiles_16_short[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {54, 0x2a9653336bd76bed}, {43, 0xdb2860fe3ff1a93b}, {55, 0xa9b11aca739c2d10}, {45, 0x26e4bdb95a66c9e1}, {56, 0xe50dcbfdd0f11c34}, {57, 0xe50dcbfdd0f11c34}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {83, 0x7004f43337fb2d4a}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {84, 0xeb643d67ee3e9d31}, {85, 0xacf1636f514ae156}};
+extern const Kernel kernel_iq1_m_layer_tiles_16_short = { {
+    "iq1_m_layer_tiles_16_short", "iq1_m/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_m_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq1_m_layer_tiles_16_short, 22};
+
+static const Answer answers_iq1_m_layer_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {58, 0x841896075c5ebe92}, {59, 0xb61027dd59d4d7fe}, {60, 0x28c7913d9a7c43be}, {61, 0x7df8fff3267f254c}, {62, 0x901b281a27928321}, {63, 0x901b281a27928321}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {86, 0xb5bad8aec3e059f9}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {87, 0x035b893b074071dd}, {88, 0x7a234f43b21dd28a}};
 extern const Kernel kernel_iq1_m_layer_tiles_8 = { {
-    "iq1_m_layer_tiles_8", "iq1_m/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_m_layer_tiles_8", "iq1_m/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_m_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_m_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq1_m_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq1_m = {
     &kernel_iq1_m_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, {&kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_32, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, {&kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_32, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_m_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_m_layer_tiles_16, &kernel_iq1_m_layer_tiles_32, &kernel_iq1_m_layer_tiles_128, &kernel_iq1_m_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_m_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_m_layer_tiles_16, &kernel_iq1_m_layer_tiles_32, &kernel_iq1_m_layer_tiles_128, &kernel_iq1_m_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, {&kernel_iq1_m_matvec_2, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_32, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_16_short, &kernel_iq1_m_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_m_matvec, &kernel_experts_sort, {&kernel_iq1_m_matvec_2, &kernel_iq1_m_tiles_16, &kernel_iq1_m_tiles_32, &kernel_iq1_m_tiles_128, &kernel_iq1_m_tiles_16_short, &kernel_iq1_m_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_m_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_m_layer_matvec_2, &kernel_iq1_m_layer_tiles_16, &kernel_iq1_m_layer_tiles_32, &kernel_iq1_m_layer_tiles_128, &kernel_iq1_m_layer_tiles_16_short, &kernel_iq1_m_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_m_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_m_layer_matvec_2, &kernel_iq1_m_layer_tiles_16, &kernel_iq1_m_layer_tiles_32, &kernel_iq1_m_layer_tiles_128, &kernel_iq1_m_layer_tiles_16_short, &kernel_iq1_m_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

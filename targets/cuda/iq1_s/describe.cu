@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -24,65 +28,89 @@ extern const Kernel kernel_iq1_s_gather = { {
     (const void*)::iq1_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_s_gather, 5};
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_s_matvec, 15};
 
-static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603388ff7bcb63}};
+static const Answer answers_iq1_s_matvec_2[] = {{30, 0x09be3fd56623d5c8}, {16, 0x1a4be057c909205f}, {31, 0xa86cf09c387b0ba2}, {89, 0xa00f2b0c1272d0f6}, {91, 0x972aa37bc4854dcb}, {33, 0xd9e04db9fe9261f1}, {34, 0x1eec5e2aa87e2ca8}, {35, 0xabe47ffa224ced72}, {36, 0x69f3a9d7bb4e3495}, {37, 0xa2ca10a05a6f1edf}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {38, 0xc8875b214b8916ec}, {39, 0xbf7cb70fc05c03b8}, {40, 0x2d4fed803115deb9}, {41, 0x4a780a623ec0a2d7}};
+extern const Kernel kernel_iq1_s_matvec_2 = { {
+    "iq1_s_matvec_2", "iq1_s/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
+    (const void*)::iq1_s_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq1_s_matvec_2, 16, 2};
+
+static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xc5fa9242780aa204}, {43, 0xefecbdcb7c16fe68}, {44, 0x51730e3c829ae234}, {45, 0xb6603388ff7bcb63}};
 extern const Kernel kernel_iq1_s_tiles_16 = { {
     "iq1_s_tiles_16", "iq1_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_s_tiles_16, 10};
 
-static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459bdf433e67d695}};
+static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {46, 0xf1db65b798a449c2}, {47, 0xb3240e4f8b158564}, {48, 0xb9ba8f8b6349f47e}, {49, 0x459bdf433e67d695}};
 extern const Kernel kernel_iq1_s_tiles_32 = { {
     "iq1_s_tiles_32", "iq1_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_s_tiles_32, 10};
 
-static const Answer answers_iq1_s_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fddff5f4618e9c6}};
+static const Answer answers_iq1_s_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {50, 0x4669691d3a35141d}, {51, 0x92fcb302770e5051}, {52, 0x4ba53c7a65771942}, {53, 0x9fddff5f4618e9c6}};
 extern const Kernel kernel_iq1_s_tiles_128 = { {
     "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_s_tiles_128, 10};
 
-static const Answer answers_iq1_s_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a42fb260c1b4}};
+static const Answer answers_iq1_s_tiles_16_short[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {54, 0x130473c49ecc9001}, {43, 0xefecbdcb7c16fe68}, {55, 0xf5a704a9c7acf58c}, {45, 0xb6603388ff7bcb63}, {56, 0x783e0e8a1998a8d8}, {57, 0x783e0e8a1998a8d8}};
+extern const Kernel kernel_iq1_s_tiles_16_short = { {
+    "iq1_s_tiles_16_short", "iq1_s/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_s_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq1_s_tiles_16_short, 12};
+
+static const Answer answers_iq1_s_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {58, 0xf10c58d5b7fdf0d3}, {59, 0xacfd038128e7873f}, {60, 0xb3d07a5a5c45fe97}, {61, 0x6731a42fb260c1b4}, {62, 0x4f3922b798575be7}, {63, 0x4f3922b798575be7}};
 extern const Kernel kernel_iq1_s_tiles_8 = { {
-    "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_s_tiles_8", "iq1_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_s_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq1_s_tiles_8, 10};
+    signature::tiles_8, answers_iq1_s_tiles_8, 12};
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {49, 0xa50632978c6f1efe}, {50, 0x42c96bcd89d8de2b}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {53, 0x3c91f4f2dae3b009}, {54, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {67, 0xa50632978c6f1efe}, {68, 0xb45d616ae27b29b2}, {69, 0x42c96bcd89d8de2b}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {72, 0x3c91f4f2dae3b009}, {73, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
-    "iq1_s_layer_matvec", "iq1_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 262144, {},
+    "iq1_s_layer_matvec", "iq1_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 45056, 2, 0, 32768, 0, {},
     (const void*)::iq1_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 25};
 
-static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xc5fa9242780aa204}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603788ff7bc83f}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_matvec_2[] = {{30, 0x09be3fd56623d5c8}, {16, 0x1a4be057c909205f}, {31, 0xa86cf09c387b0ba2}, {89, 0xa00f2b0c1272d0f6}, {91, 0x972aa37bc4854dcb}, {33, 0xd9e04db9fe9261f1}, {34, 0x1eec5e2aa87e2ca8}, {35, 0xabe47ffa224ced72}, {36, 0x69f3a9d7bb4e3495}, {37, 0xa2ca10a05a6f1edf}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {38, 0xc8875b214b8916ec}, {39, 0xbf7cb70fc05c03b8}, {40, 0x2d4fed803115deb9}, {74, 0x9ff6b4aa0c341177}, {75, 0x076d451f2c3dac99}, {66, 0x7918291b271abfb7}, {67, 0xa50632978c6f1efe}, {68, 0xb45d616ae27b29b2}, {76, 0x5f84ebf0c4a2c83f}, {70, 0xd9611e5967cffa36}, {77, 0x4512a4aee4a176de}, {72, 0x3c91f4f2dae3b009}, {78, 0x4a5b629bfe3dd2e8}, {41, 0x4a780a623ec0a2d7}};
+extern const Kernel kernel_iq1_s_layer_matvec_2 = { {
+    "iq1_s_layer_matvec_2", "iq1_s/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
+    (const void*)::iq1_s_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq1_s_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xc5fa9242780aa204}, {43, 0xefecbdcb7c16fe68}, {44, 0x51730e3c829ae234}, {45, 0xb6603788ff7bc83f}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {79, 0x9bf7688752f73390}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {81, 0x29c59154f510e967}, {82, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_16 = { {
     "iq1_s_layer_tiles_16", "iq1_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 20};
 
-static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {34, 0xf1db65b798a449c2}, {35, 0xb3240e4f8b158564}, {36, 0xb9ba8f8b6349f47e}, {37, 0x459be3433e67f3e1}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {46, 0xf1db65b798a449c2}, {47, 0xb3240e4f8b158564}, {48, 0xb9ba8f8b6349f47e}, {49, 0x459be3433e67f3e1}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {79, 0x9bf7688752f73390}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {81, 0x29c59154f510e967}, {82, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_32 = { {
     "iq1_s_layer_tiles_32", "iq1_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 20};
 
-static const Answer answers_iq1_s_layer_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {38, 0x4669691d3a35141d}, {39, 0x92fcb302770e5051}, {40, 0x4ba53c7a65771942}, {41, 0x9fde035f461b1e3a}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {55, 0x9bf7688752f73390}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {57, 0x29c59154f510e967}, {58, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {50, 0x4669691d3a35141d}, {51, 0x92fcb302770e5051}, {52, 0x4ba53c7a65771942}, {53, 0x9fde035f461b1e3a}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {79, 0x9bf7688752f73390}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {81, 0x29c59154f510e967}, {82, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_128 = { {
     "iq1_s_layer_tiles_128", "iq1_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_s_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq1_s_layer_tiles_128, 20};
 
-static const Answer answers_iq1_s_layer_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {62, 0xa00f2b0c1272d0f6}, {63, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {42, 0xe43c1ed0f53ff2ec}, {43, 0xacfd038128e7873f}, {44, 0xb3d07a5a5c45fe97}, {45, 0x6731a82fb260c448}, {46, 0xb43913c64bcb988f}, {47, 0xb3391f4c07d55586}, {48, 0x7918291b271abfb7}, {59, 0x303d0f1d74c2b207}, {56, 0x094712cd94dff9df}, {51, 0xd9611e5967cffa36}, {52, 0x56da3f0d4b0af174}, {60, 0xba4ef0d5b2201125}, {61, 0xaf9ac691dae1929a}};
+static const Answer answers_iq1_s_layer_tiles_16_short[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {54, 0x130473c49ecc9001}, {43, 0xefecbdcb7c16fe68}, {55, 0xf5a704a9c7acf58c}, {45, 0xb6603788ff7bc83f}, {56, 0x783e0e8a1998a8d8}, {57, 0x783e0e8a1998a8d8}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {83, 0xf7f53f95f7fa9d9c}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {84, 0xce79651fadcc3e29}, {85, 0x49f526ce6c3e3a20}};
+extern const Kernel kernel_iq1_s_layer_tiles_16_short = { {
+    "iq1_s_layer_tiles_16_short", "iq1_s/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_s_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq1_s_layer_tiles_16_short, 22};
+
+static const Answer answers_iq1_s_layer_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {58, 0xf10c58d5b7fdf0d3}, {59, 0xacfd038128e7873f}, {60, 0xb3d07a5a5c45fe97}, {61, 0x6731a82fb260c448}, {62, 0x4f3922b798575be7}, {63, 0x4f3922b798575be7}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {86, 0x303d0f1d74c2b207}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {87, 0xba4ef0d5b2201125}, {88, 0xaf9ac691dae1929a}};
 extern const Kernel kernel_iq1_s_layer_tiles_8 = { {
-    "iq1_s_layer_tiles_8", "iq1_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_s_layer_tiles_8", "iq1_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_s_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq1_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq1_s = {
     &kernel_iq1_s_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, {&kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_32, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, {&kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_32, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_s_layer_tiles_16, &kernel_iq1_s_layer_tiles_32, &kernel_iq1_s_layer_tiles_128, &kernel_iq1_s_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_s_layer_tiles_16, &kernel_iq1_s_layer_tiles_32, &kernel_iq1_s_layer_tiles_128, &kernel_iq1_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, {&kernel_iq1_s_matvec_2, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_32, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_16_short, &kernel_iq1_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_s_matvec, &kernel_experts_sort, {&kernel_iq1_s_matvec_2, &kernel_iq1_s_tiles_16, &kernel_iq1_s_tiles_32, &kernel_iq1_s_tiles_128, &kernel_iq1_s_tiles_16_short, &kernel_iq1_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_s_layer_matvec_2, &kernel_iq1_s_layer_tiles_16, &kernel_iq1_s_layer_tiles_32, &kernel_iq1_s_layer_tiles_128, &kernel_iq1_s_layer_tiles_16_short, &kernel_iq1_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_s_layer_matvec_2, &kernel_iq1_s_layer_tiles_16, &kernel_iq1_s_layer_tiles_32, &kernel_iq1_s_layer_tiles_128, &kernel_iq1_s_layer_tiles_16_short, &kernel_iq1_s_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

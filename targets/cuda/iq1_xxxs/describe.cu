@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq1_xxxs_gather[] = {{64, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{92, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_xxxs_gather, 5};
 
-static const Answer answers_iq1_xxxs_matvec[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
+static const Answer answers_iq1_xxxs_matvec[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 
-static const Answer answers_iq1_xxxs_tiles_16[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895d9c6a528c4ec3}};
+static const Answer answers_iq1_xxxs_matvec_2[] = {{96, 0x5ed621fabb8e55cf}, {16, 0x01fa5e2ee54ffd96}, {31, 0x538667eb78683890}, {94, 0xb8af75ea60c80234}, {97, 0x8fa1fce055281e05}, {33, 0xd9e04db9fe9261f1}, {34, 0x81f309d6c426613c}, {35, 0x9c2e0a3d0b9e9ae4}, {36, 0x3348fd82fd03e896}, {37, 0x903401e660cb0c42}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {38, 0xefc40aadf41338ff}, {39, 0x2abc4ecf30d4f7d8}, {40, 0x32e8682b1490b559}, {41, 0x2da2c364229991a7}};
+extern const Kernel kernel_iq1_xxxs_matvec_2 = { {
+    "iq1_xxxs_matvec_2", "iq1_xxxs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 41216, 2, 0, 32768, 0, {},
+    (const void*)::iq1_xxxs_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq1_xxxs_matvec_2, 16, 2};
+
+static const Answer answers_iq1_xxxs_tiles_16[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x7d20767a4a332068}, {43, 0x8378d26385ee7600}, {44, 0x60e1cfe94efd0100}, {45, 0x895d9c6a528c4ec3}};
 extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_xxxs_tiles_16, 10};
 
-static const Answer answers_iq1_xxxs_tiles_32[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee48f4712b970a}};
+static const Answer answers_iq1_xxxs_tiles_32[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {46, 0x3c77bcd2bc79844c}, {47, 0x2490f9c62310ca3a}, {48, 0x1865333cac7a23e3}, {49, 0x86ee48f4712b970a}};
 extern const Kernel kernel_iq1_xxxs_tiles_32 = { {
     "iq1_xxxs_tiles_32", "iq1_xxxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 64768, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_xxxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_xxxs_tiles_32, 10};
 
-static const Answer answers_iq1_xxxs_tiles_128[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8670ee27a94e}};
+static const Answer answers_iq1_xxxs_tiles_128[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {50, 0xe2f4c503bd55594c}, {51, 0x8c22615bd19ca196}, {52, 0x32744dbcf14566e0}, {53, 0xaaaf8670ee27a94e}};
 extern const Kernel kernel_iq1_xxxs_tiles_128 = { {
     "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_xxxs_tiles_128, 10};
 
-static const Answer answers_iq1_xxxs_tiles_8[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78ed7f0124b1763}};
+static const Answer answers_iq1_xxxs_tiles_16_short[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {54, 0x3f8de7744d37a8f8}, {43, 0x8378d26385ee7600}, {55, 0x70b6cf40d9be1b77}, {45, 0x895d9c6a528c4ec3}, {56, 0x68317d61704e620a}, {57, 0x68317d61704e620a}};
+extern const Kernel kernel_iq1_xxxs_tiles_16_short = { {
+    "iq1_xxxs_tiles_16_short", "iq1_xxxs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_xxxs_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq1_xxxs_tiles_16_short, 12};
+
+static const Answer answers_iq1_xxxs_tiles_8[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {58, 0xfc707af63557a390}, {59, 0x2228366f6e2bf84d}, {60, 0x9f96cdb8aac38d15}, {61, 0xe78ed7f0124b1763}, {62, 0x14101b2eae91b6ab}, {63, 0x14101b2eae91b6ab}};
 extern const Kernel kernel_iq1_xxxs_tiles_8 = { {
-    "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 65600, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_xxxs_tiles_8", "iq1_xxxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 49472, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_xxxs_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq1_xxxs_tiles_8, 10};
+    signature::tiles_8, answers_iq1_xxxs_tiles_8, 12};
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {49, 0x7836a2aae696661d}, {50, 0x6cf9d552394ba69b}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {53, 0x8ca58fb1a5e5e005}, {54, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {67, 0x7836a2aae696661d}, {68, 0x0efe171566326507}, {69, 0x6cf9d552394ba69b}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {72, 0x8ca58fb1a5e5e005}, {73, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
-    "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 524288, {},
+    "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 53248, 2, 0, 32768, 0, {},
     (const void*)::iq1_xxxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 25};
 
-static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x7d20767a4a332068}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895da06a528c791f}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_matvec_2[] = {{96, 0x5ed621fabb8e55cf}, {16, 0x01fa5e2ee54ffd96}, {31, 0x538667eb78683890}, {94, 0xb8af75ea60c80234}, {97, 0x8fa1fce055281e05}, {33, 0xd9e04db9fe9261f1}, {34, 0x81f309d6c426613c}, {35, 0x9c2e0a3d0b9e9ae4}, {36, 0x3348fd82fd03e896}, {37, 0x903401e660cb0c42}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {38, 0xefc40aadf41338ff}, {39, 0x2abc4ecf30d4f7d8}, {40, 0x32e8682b1490b559}, {74, 0x4e56eb7eb9c67e14}, {75, 0x7e88a6812e9e2d20}, {66, 0xb78a729d4a356c28}, {67, 0x7836a2aae696661d}, {68, 0x0efe171566326507}, {76, 0xdec35108fbb5b543}, {70, 0x54905db9eeb57e18}, {77, 0xfc106b883a62ee93}, {72, 0x8ca58fb1a5e5e005}, {78, 0xb0cd07e53dc0630a}, {41, 0x2da2c364229991a7}};
+extern const Kernel kernel_iq1_xxxs_layer_matvec_2 = { {
+    "iq1_xxxs_layer_matvec_2", "iq1_xxxs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 41216, 2, 0, 32768, 0, {},
+    (const void*)::iq1_xxxs_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq1_xxxs_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x7d20767a4a332068}, {43, 0x8378d26385ee7600}, {44, 0x60e1cfe94efd0100}, {45, 0x895da06a528c791f}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {79, 0xdc0dc0eadc8736d5}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {81, 0xb523624f088e2653}, {82, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
     "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 20};
 
-static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {34, 0x3c77bcd2bc79844c}, {35, 0x2490f9c62310ca3a}, {36, 0x1865333cac7a23e3}, {37, 0x86ee4cf4712baa3e}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {46, 0x3c77bcd2bc79844c}, {47, 0x2490f9c62310ca3a}, {48, 0x1865333cac7a23e3}, {49, 0x86ee4cf4712baa3e}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {79, 0xdc0dc0eadc8736d5}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {81, 0xb523624f088e2653}, {82, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_32 = { {
     "iq1_xxxs_layer_tiles_32", "iq1_xxxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 64768, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 20};
 
-static const Answer answers_iq1_xxxs_layer_tiles_128[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {38, 0xe2f4c503bd55594c}, {39, 0x8c22615bd19ca196}, {40, 0x32744dbcf14566e0}, {41, 0xaaaf8a70ee27bc7a}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {55, 0xdc0dc0eadc8736d5}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {57, 0xb523624f088e2653}, {58, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_128[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {50, 0xe2f4c503bd55594c}, {51, 0x8c22615bd19ca196}, {52, 0x32744dbcf14566e0}, {53, 0xaaaf8a70ee27bc7a}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {79, 0xdc0dc0eadc8736d5}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {81, 0xb523624f088e2653}, {82, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_128 = { {
     "iq1_xxxs_layer_tiles_128", "iq1_xxxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq1_xxxs_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq1_xxxs_layer_tiles_128, 20};
 
-static const Answer answers_iq1_xxxs_layer_tiles_8[] = {{65, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {66, 0xb8af75ea60c80234}, {67, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {42, 0x2d48408f74cca1bc}, {43, 0x2228366f6e2bf84d}, {44, 0x9f96cdb8aac38d15}, {45, 0xe78edbf0124b1caf}, {46, 0x6d84a33bf398e9ab}, {47, 0x4cd299a72e37b20c}, {48, 0xb78a729d4a356c28}, {59, 0xd00227fa0675e57f}, {56, 0x5c6fc82a629ec377}, {51, 0x54905db9eeb57e18}, {52, 0xd57856ec0a22f5e3}, {60, 0xb749c6553959bc9d}, {61, 0xe5370a6bd66fe52c}};
+static const Answer answers_iq1_xxxs_layer_tiles_16_short[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {54, 0x3f8de7744d37a8f8}, {43, 0x8378d26385ee7600}, {55, 0x70b6cf40d9be1b77}, {45, 0x895da06a528c791f}, {56, 0x68317d61704e620a}, {57, 0x68317d61704e620a}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {83, 0x86ab315526d08592}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {84, 0x7a1441173e4b79d1}, {85, 0xb8ceec9d075f07a1}};
+extern const Kernel kernel_iq1_xxxs_layer_tiles_16_short = { {
+    "iq1_xxxs_layer_tiles_16_short", "iq1_xxxs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56448, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq1_xxxs_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq1_xxxs_layer_tiles_16_short, 22};
+
+static const Answer answers_iq1_xxxs_layer_tiles_8[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {58, 0xfc707af63557a390}, {59, 0x2228366f6e2bf84d}, {60, 0x9f96cdb8aac38d15}, {61, 0xe78edbf0124b1caf}, {62, 0x14101b2eae91b6ab}, {63, 0x14101b2eae91b6ab}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {86, 0xd00227fa0675e57f}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {87, 0xb749c6553959bc9d}, {88, 0xe5370a6bd66fe52c}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_8 = { {
-    "iq1_xxxs_layer_tiles_8", "iq1_xxxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65600, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_xxxs_layer_tiles_8", "iq1_xxxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 49472, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq1_xxxs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq1_xxxs_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq1_xxxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq1_xxxs = {
     &kernel_iq1_xxxs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_32, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_32, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_tiles_16, &kernel_iq1_xxxs_layer_tiles_32, &kernel_iq1_xxxs_layer_tiles_128, &kernel_iq1_xxxs_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_tiles_16, &kernel_iq1_xxxs_layer_tiles_32, &kernel_iq1_xxxs_layer_tiles_128, &kernel_iq1_xxxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_matvec_2, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_32, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_16_short, &kernel_iq1_xxxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_matvec, &kernel_experts_sort, {&kernel_iq1_xxxs_matvec_2, &kernel_iq1_xxxs_tiles_16, &kernel_iq1_xxxs_tiles_32, &kernel_iq1_xxxs_tiles_128, &kernel_iq1_xxxs_tiles_16_short, &kernel_iq1_xxxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_matvec_2, &kernel_iq1_xxxs_layer_tiles_16, &kernel_iq1_xxxs_layer_tiles_32, &kernel_iq1_xxxs_layer_tiles_128, &kernel_iq1_xxxs_layer_tiles_16_short, &kernel_iq1_xxxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq1_xxxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq1_xxxs_layer_matvec_2, &kernel_iq1_xxxs_layer_tiles_16, &kernel_iq1_xxxs_layer_tiles_32, &kernel_iq1_xxxs_layer_tiles_128, &kernel_iq1_xxxs_layer_tiles_16_short, &kernel_iq1_xxxs_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

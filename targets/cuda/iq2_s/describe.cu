@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -24,65 +28,89 @@ extern const Kernel kernel_iq2_s_gather = { {
     (const void*)::iq2_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_s_gather, 5};
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_s_matvec, 15};
 
-static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
+static const Answer answers_iq2_s_matvec_2[] = {{30, 0xde75d4c219da10c0}, {16, 0x1fcf129a32c6348f}, {31, 0xaa74b3d89321e503}, {89, 0x0eab0e9c34439297}, {91, 0xc84947213639c2f4}, {33, 0xd9e04db9fe9261f1}, {34, 0x622249954ae22a1e}, {35, 0x2057628fe950a819}, {36, 0x11c90fefba6e7728}, {37, 0xf17bc59551766be7}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {38, 0x748506f06364a55c}, {39, 0x048f84a865e9069d}, {40, 0xcc0d61cda62c9f35}, {41, 0x08be11225b8e0442}};
+extern const Kernel kernel_iq2_s_matvec_2 = { {
+    "iq2_s_matvec_2", "iq2_s/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 70912, 2, 0, 32768, 0, {},
+    (const void*)::iq2_s_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq2_s_matvec_2, 16, 2};
+
+static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x4ce239a429951a1e}, {43, 0xb00e07d728ec3702}, {44, 0xd4251e5dbbbbd6a6}, {45, 0xdba31f3aceffc381}};
 extern const Kernel kernel_iq2_s_tiles_16 = { {
     "iq2_s_tiles_16", "iq2_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_s_tiles_16, 10};
 
-static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba55ced19cf581}};
+static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {46, 0xec93438113383e85}, {47, 0x4e20b9ffc7fa0cf3}, {48, 0xde3a6a8ebdb83a4d}, {49, 0x09ba55ced19cf581}};
 extern const Kernel kernel_iq2_s_tiles_32 = { {
     "iq2_s_tiles_32", "iq2_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 84224, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_s_tiles_32, 10};
 
-static const Answer answers_iq2_s_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94e7cdae4c9316}};
+static const Answer answers_iq2_s_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {50, 0xa2388e01ecda07e0}, {51, 0xfb3a3f24ab204adb}, {52, 0x288c783b6745f0e0}, {53, 0xfa94e7cdae4c9316}};
 extern const Kernel kernel_iq2_s_tiles_128 = { {
     "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_s_tiles_128, 10};
 
-static const Answer answers_iq2_s_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d4f245ba668c}};
+static const Answer answers_iq2_s_tiles_16_short[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {54, 0x82ae0f38d4cd7d6a}, {43, 0xb00e07d728ec3702}, {55, 0x1fd559d719f551d7}, {45, 0xdba31f3aceffc381}, {56, 0xec8c6b714cec10de}, {57, 0xec8c6b714cec10de}};
+extern const Kernel kernel_iq2_s_tiles_16_short = { {
+    "iq2_s_tiles_16_short", "iq2_s/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_s_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq2_s_tiles_16_short, 12};
+
+static const Answer answers_iq2_s_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {58, 0x0d7389ea2fc8a5f8}, {59, 0x7274768a7c753e10}, {60, 0xc8d4e758f60f2348}, {61, 0xa592d4f245ba668c}, {62, 0x1768ace6f3a0336e}, {63, 0x1768ace6f3a0336e}};
 extern const Kernel kernel_iq2_s_tiles_8 = { {
-    "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_s_tiles_8", "iq2_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 65856, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_s_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq2_s_tiles_8, 10};
+    signature::tiles_8, answers_iq2_s_tiles_8, 12};
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {49, 0x4e705263f726953e}, {50, 0xbb888e8625d766f9}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {53, 0x611a2c148805014b}, {54, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {67, 0x4e705263f726953e}, {68, 0x20684befe68e6e01}, {69, 0xbb888e8625d766f9}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {72, 0x611a2c148805014b}, {73, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
-    "iq2_s_layer_matvec", "iq2_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 262144, {},
+    "iq2_s_layer_matvec", "iq2_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 61440, 2, 0, 32768, 0, {},
     (const void*)::iq2_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 25};
 
-static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x4ce239a429951a1e}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_matvec_2[] = {{30, 0xde75d4c219da10c0}, {16, 0x1fcf129a32c6348f}, {31, 0xaa74b3d89321e503}, {89, 0x0eab0e9c34439297}, {91, 0xc84947213639c2f4}, {33, 0xd9e04db9fe9261f1}, {34, 0x622249954ae22a1e}, {35, 0x2057628fe950a819}, {36, 0x11c90fefba6e7728}, {37, 0xf17bc59551766be7}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {38, 0x748506f06364a55c}, {39, 0x048f84a865e9069d}, {40, 0xcc0d61cda62c9f35}, {74, 0x658fc08c2567475c}, {75, 0xd4569e09dfa6ba3f}, {66, 0xe2093d395167e222}, {67, 0x4e705263f726953e}, {68, 0x20684befe68e6e01}, {76, 0xcf6f0b86a5bf1179}, {70, 0x5bca2f8cdd50809c}, {77, 0x1540b1cbb79e136b}, {72, 0x611a2c148805014b}, {78, 0x781fbcb1fd6bed8c}, {41, 0x08be11225b8e0442}};
+extern const Kernel kernel_iq2_s_layer_matvec_2 = { {
+    "iq2_s_layer_matvec_2", "iq2_s/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 70912, 2, 0, 32768, 0, {},
+    (const void*)::iq2_s_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq2_s_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x4ce239a429951a1e}, {43, 0xb00e07d728ec3702}, {44, 0xd4251e5dbbbbd6a6}, {45, 0xdba3233aceffc0bd}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {79, 0xa2136e3ce2004b26}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {81, 0x65a3dbd105df13e4}, {82, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_16 = { {
     "iq2_s_layer_tiles_16", "iq2_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 20};
 
-static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {34, 0xec93438113383e85}, {35, 0x4e20b9ffc7fa0cf3}, {36, 0xde3a6a8ebdb83a4d}, {37, 0x09ba51ced19cc84d}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {46, 0xec93438113383e85}, {47, 0x4e20b9ffc7fa0cf3}, {48, 0xde3a6a8ebdb83a4d}, {49, 0x09ba51ced19cc84d}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {79, 0xa2136e3ce2004b26}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {81, 0x65a3dbd105df13e4}, {82, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_32 = { {
     "iq2_s_layer_tiles_32", "iq2_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84224, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 20};
 
-static const Answer answers_iq2_s_layer_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {38, 0xa2388e01ecda07e0}, {39, 0xfb3a3f24ab204adb}, {40, 0x288c783b6745f0e0}, {41, 0xfa94ebcdae4c906a}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {55, 0xa2136e3ce2004b26}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {57, 0x65a3dbd105df13e4}, {58, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {50, 0xa2388e01ecda07e0}, {51, 0xfb3a3f24ab204adb}, {52, 0x288c783b6745f0e0}, {53, 0xfa94ebcdae4c906a}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {79, 0xa2136e3ce2004b26}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {81, 0x65a3dbd105df13e4}, {82, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_128 = { {
     "iq2_s_layer_tiles_128", "iq2_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq2_s_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq2_s_layer_tiles_128, 20};
 
-static const Answer answers_iq2_s_layer_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {62, 0x0eab0e9c34439297}, {63, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {42, 0x14fcc739202175d3}, {43, 0x7274768a7c753e10}, {44, 0xc8d4e758f60f2348}, {45, 0xa592d8f245ba61b8}, {46, 0xdc7d37d5201ec1e0}, {47, 0xbea6f0b28153554d}, {48, 0xe2093d395167e222}, {59, 0x622e789ee272484b}, {56, 0x236db2fa533a07e8}, {51, 0x5bca2f8cdd50809c}, {52, 0xabdaa925e28c9f1b}, {60, 0x2432b21755c1bce5}, {61, 0x661fe4b90fa99b3c}};
+static const Answer answers_iq2_s_layer_tiles_16_short[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {54, 0x82ae0f38d4cd7d6a}, {43, 0xb00e07d728ec3702}, {55, 0x1fd559d719f551d7}, {45, 0xdba3233aceffc0bd}, {56, 0xec8c6b714cec10de}, {57, 0xec8c6b714cec10de}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {83, 0x97329f830dbd1275}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {84, 0x0aef021910f93306}, {85, 0x5db3dd56d59e1f51}};
+extern const Kernel kernel_iq2_s_layer_tiles_16_short = { {
+    "iq2_s_layer_tiles_16_short", "iq2_s/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_s_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq2_s_layer_tiles_16_short, 22};
+
+static const Answer answers_iq2_s_layer_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {58, 0x0d7389ea2fc8a5f8}, {59, 0x7274768a7c753e10}, {60, 0xc8d4e758f60f2348}, {61, 0xa592d8f245ba61b8}, {62, 0x1768ace6f3a0336e}, {63, 0x1768ace6f3a0336e}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {86, 0x622e789ee272484b}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {87, 0x2432b21755c1bce5}, {88, 0x661fe4b90fa99b3c}};
 extern const Kernel kernel_iq2_s_layer_tiles_8 = { {
-    "iq2_s_layer_tiles_8", "iq2_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_s_layer_tiles_8", "iq2_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65856, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq2_s_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq2_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq2_s = {
     &kernel_iq2_s_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, {&kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_32, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, {&kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_32, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_s_layer_tiles_16, &kernel_iq2_s_layer_tiles_32, &kernel_iq2_s_layer_tiles_128, &kernel_iq2_s_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_s_layer_tiles_16, &kernel_iq2_s_layer_tiles_32, &kernel_iq2_s_layer_tiles_128, &kernel_iq2_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, {&kernel_iq2_s_matvec_2, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_32, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_16_short, &kernel_iq2_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_s_matvec, &kernel_experts_sort, {&kernel_iq2_s_matvec_2, &kernel_iq2_s_tiles_16, &kernel_iq2_s_tiles_32, &kernel_iq2_s_tiles_128, &kernel_iq2_s_tiles_16_short, &kernel_iq2_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_s_layer_matvec_2, &kernel_iq2_s_layer_tiles_16, &kernel_iq2_s_layer_tiles_32, &kernel_iq2_s_layer_tiles_128, &kernel_iq2_s_layer_tiles_16_short, &kernel_iq2_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_s_layer_matvec_2, &kernel_iq2_s_layer_tiles_16, &kernel_iq2_s_layer_tiles_32, &kernel_iq2_s_layer_tiles_128, &kernel_iq2_s_layer_tiles_16_short, &kernel_iq2_s_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq2_xs_gather[] = {{68, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{98, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_xs_gather, 5};
 
-static const Answer answers_iq2_xs_matvec[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
+static const Answer answers_iq2_xs_matvec[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_xs_matvec, 15};
 
-static const Answer answers_iq2_xs_tiles_16[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x5667968a33c8205b}};
+static const Answer answers_iq2_xs_matvec_2[] = {{102, 0x8c5aff951b88c41d}, {16, 0xa9697026f722eae9}, {31, 0x36a66c4015cdc1ba}, {100, 0xa1d93860741b73d4}, {103, 0xeec385094a856dc9}, {33, 0xd9e04db9fe9261f1}, {34, 0xdccec8471c46ea17}, {35, 0xa7e06f0c096ff2f8}, {36, 0xddd92de6c1d26cd2}, {37, 0xc89779090b7549f2}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {38, 0xc541fb80b0e0968d}, {39, 0xa5bf4b0e6a280726}, {40, 0xe64faa6dc469a749}, {41, 0x6a9cad57dd0a3040}};
+extern const Kernel kernel_iq2_xs_matvec_2 = { {
+    "iq2_xs_matvec_2", "iq2_xs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 62720, 2, 0, 32768, 0, {},
+    (const void*)::iq2_xs_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq2_xs_matvec_2, 16, 2};
+
+static const Answer answers_iq2_xs_tiles_16[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0xe43731519f2070b0}, {43, 0xefbd6fea0a900fb8}, {44, 0xa47fb004a7e23e1e}, {45, 0x5667968a33c8205b}};
 extern const Kernel kernel_iq2_xs_tiles_16 = { {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_xs_tiles_16, 10};
 
-static const Answer answers_iq2_xs_tiles_32[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48378548ae3350}};
+static const Answer answers_iq2_xs_tiles_32[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {46, 0xc9ad6825a4f3e8e6}, {47, 0xe2f5787bf509f534}, {48, 0x742c7c9e7fb3d3ab}, {49, 0x2d48378548ae3350}};
 extern const Kernel kernel_iq2_xs_tiles_32 = { {
     "iq2_xs_tiles_32", "iq2_xs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_xs_tiles_32, 10};
 
-static const Answer answers_iq2_xs_tiles_128[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b163b7dd66843}};
+static const Answer answers_iq2_xs_tiles_128[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {50, 0x4ccb646e5ff1bd66}, {51, 0x2472e815a0bfcd43}, {52, 0x7410db44c595413a}, {53, 0xe84b163b7dd66843}};
 extern const Kernel kernel_iq2_xs_tiles_128 = { {
     "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_xs_tiles_128, 10};
 
-static const Answer answers_iq2_xs_tiles_8[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f47054617a21}};
+static const Answer answers_iq2_xs_tiles_16_short[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {54, 0x979a1fb7df1e3637}, {43, 0xefbd6fea0a900fb8}, {55, 0x0efa0d9e6fedcba7}, {45, 0x5667968a33c8205b}, {56, 0x55a536692cb49423}, {57, 0x55a536692cb49423}};
+extern const Kernel kernel_iq2_xs_tiles_16_short = { {
+    "iq2_xs_tiles_16_short", "iq2_xs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_xs_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq2_xs_tiles_16_short, 12};
+
+static const Answer answers_iq2_xs_tiles_8[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {58, 0x733a787b7731a29a}, {59, 0x156007138af6c544}, {60, 0xe1b6cedef4fcae7e}, {61, 0xd3e9f47054617a21}, {62, 0xfef96d874a326c88}, {63, 0xfef96d874a326c88}};
 extern const Kernel kernel_iq2_xs_tiles_8 = { {
-    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 77888, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xs_tiles_8", "iq2_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 60224, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xs_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq2_xs_tiles_8, 10};
+    signature::tiles_8, answers_iq2_xs_tiles_8, 12};
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {49, 0x37efee5c6ca8363c}, {50, 0xbbde8e1b8651de56}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {53, 0x2ec2c352348bdc6b}, {54, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {67, 0x37efee5c6ca8363c}, {68, 0xb6a100f486e85f9e}, {69, 0xbbde8e1b8651de56}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {72, 0x2ec2c352348bdc6b}, {73, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
-    "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 524288, {},
+    "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 93184, 2, 0, 32768, 0, {},
     (const void*)::iq2_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 25};
 
-static const Answer answers_iq2_xs_layer_tiles_16[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0xe43731519f2070b0}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x56679a8a33c82717}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_matvec_2[] = {{102, 0x8c5aff951b88c41d}, {16, 0xa9697026f722eae9}, {31, 0x36a66c4015cdc1ba}, {100, 0xa1d93860741b73d4}, {103, 0xeec385094a856dc9}, {33, 0xd9e04db9fe9261f1}, {34, 0xdccec8471c46ea17}, {35, 0xa7e06f0c096ff2f8}, {36, 0xddd92de6c1d26cd2}, {37, 0xc89779090b7549f2}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {38, 0xc541fb80b0e0968d}, {39, 0xa5bf4b0e6a280726}, {40, 0xe64faa6dc469a749}, {74, 0x0c8a2415e8d58e08}, {75, 0xf36ea0ed43739232}, {66, 0xb572e946f4e7c9a9}, {67, 0x37efee5c6ca8363c}, {68, 0xb6a100f486e85f9e}, {76, 0x330ead7518f1ed33}, {70, 0xe335c2c2258f94c0}, {77, 0x31306dc54a53804d}, {72, 0x2ec2c352348bdc6b}, {78, 0x4cf6a07727e64b27}, {41, 0x6a9cad57dd0a3040}};
+extern const Kernel kernel_iq2_xs_layer_matvec_2 = { {
+    "iq2_xs_layer_matvec_2", "iq2_xs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62720, 2, 0, 32768, 0, {},
+    (const void*)::iq2_xs_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq2_xs_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0xe43731519f2070b0}, {43, 0xefbd6fea0a900fb8}, {44, 0xa47fb004a7e23e1e}, {45, 0x56679a8a33c82717}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {79, 0x19810ee2fbe8f297}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {81, 0x8595581c9fe42f45}, {82, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
     "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 20};
 
-static const Answer answers_iq2_xs_layer_tiles_32[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {34, 0xc9ad6825a4f3e8e6}, {35, 0xe2f5787bf509f534}, {36, 0x742c7c9e7fb3d3ab}, {37, 0x2d48338548adcd8c}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_32[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {46, 0xc9ad6825a4f3e8e6}, {47, 0xe2f5787bf509f534}, {48, 0x742c7c9e7fb3d3ab}, {49, 0x2d48338548adcd8c}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {79, 0x19810ee2fbe8f297}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {81, 0x8595581c9fe42f45}, {82, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_32 = { {
     "iq2_xs_layer_tiles_32", "iq2_xs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 20};
 
-static const Answer answers_iq2_xs_layer_tiles_128[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {38, 0x4ccb646e5ff1bd66}, {39, 0x2472e815a0bfcd43}, {40, 0x7410db44c595413a}, {41, 0xe84b1a3b7dd69f7f}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {55, 0x19810ee2fbe8f297}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {57, 0x8595581c9fe42f45}, {58, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_128[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {50, 0x4ccb646e5ff1bd66}, {51, 0x2472e815a0bfcd43}, {52, 0x7410db44c595413a}, {53, 0xe84b1a3b7dd69f7f}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {79, 0x19810ee2fbe8f297}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {81, 0x8595581c9fe42f45}, {82, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_128 = { {
     "iq2_xs_layer_tiles_128", "iq2_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq2_xs_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq2_xs_layer_tiles_128, 20};
 
-static const Answer answers_iq2_xs_layer_tiles_8[] = {{69, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {70, 0xa1d93860741b73d4}, {71, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {42, 0x54691219bf3d32d5}, {43, 0x156007138af6c544}, {44, 0xe1b6cedef4fcae7e}, {45, 0xd3e9f87054616d6d}, {46, 0xa149e8adfdb1fd80}, {47, 0x035acdec208d9ce6}, {48, 0xb572e946f4e7c9a9}, {59, 0xed088c5f43df0991}, {56, 0xddfd39e6ad0fd057}, {51, 0xe335c2c2258f94c0}, {52, 0x5a0fd03f6f582f48}, {60, 0x421c262ff6e8208a}, {61, 0x7a0a77a044d4f2d2}};
+static const Answer answers_iq2_xs_layer_tiles_16_short[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {54, 0x979a1fb7df1e3637}, {43, 0xefbd6fea0a900fb8}, {55, 0x0efa0d9e6fedcba7}, {45, 0x56679a8a33c82717}, {56, 0x55a536692cb49423}, {57, 0x55a536692cb49423}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {83, 0x67db68c1f57a7b45}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {84, 0x975b766035a377b0}, {85, 0x3847a37e7414dc1e}};
+extern const Kernel kernel_iq2_xs_layer_tiles_16_short = { {
+    "iq2_xs_layer_tiles_16_short", "iq2_xs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_xs_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq2_xs_layer_tiles_16_short, 22};
+
+static const Answer answers_iq2_xs_layer_tiles_8[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {58, 0x733a787b7731a29a}, {59, 0x156007138af6c544}, {60, 0xe1b6cedef4fcae7e}, {61, 0xd3e9f87054616d6d}, {62, 0xfef96d874a326c88}, {63, 0xfef96d874a326c88}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {86, 0xed088c5f43df0991}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {87, 0x421c262ff6e8208a}, {88, 0x7a0a77a044d4f2d2}};
 extern const Kernel kernel_iq2_xs_layer_tiles_8 = { {
-    "iq2_xs_layer_tiles_8", "iq2_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 77888, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xs_layer_tiles_8", "iq2_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 60224, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq2_xs_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq2_xs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq2_xs = {
     &kernel_iq2_xs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, &kernel_iq2_xs_layer_tiles_128, &kernel_iq2_xs_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, &kernel_iq2_xs_layer_tiles_128, &kernel_iq2_xs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_matvec_2, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_16_short, &kernel_iq2_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_matvec, &kernel_experts_sort, {&kernel_iq2_xs_matvec_2, &kernel_iq2_xs_tiles_16, &kernel_iq2_xs_tiles_32, &kernel_iq2_xs_tiles_128, &kernel_iq2_xs_tiles_16_short, &kernel_iq2_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_matvec_2, &kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, &kernel_iq2_xs_layer_tiles_128, &kernel_iq2_xs_layer_tiles_16_short, &kernel_iq2_xs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xs_layer_matvec_2, &kernel_iq2_xs_layer_tiles_16, &kernel_iq2_xs_layer_tiles_32, &kernel_iq2_xs_layer_tiles_128, &kernel_iq2_xs_layer_tiles_16_short, &kernel_iq2_xs_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

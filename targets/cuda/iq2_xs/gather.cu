@@ -16,18 +16,15 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
 template <class OutputPtr, class ValuesPtr>
 QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPtr values) {
   if (element == 0) {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       copy<4>(output + 4 * (4 * quad) + 4 * (32 * line), values + 4 * (4 * line));
     }
   } else {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       QL_REGISTERS(pairs, 2);
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        const auto pair = values + 4 * (4 * line + 2 * i);
-        store(pairs, i, narrow(load<f32>(pair, 0), element) | (narrow(load<f32>(pair, 1), element) << 16));
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+        const auto values_line_address = values + 4 * (4 * line + 2 * i);
+        store(pairs, i, narrow(load<f32>(values_line_address, 0), element) | (narrow(load<f32>(values_line_address, 1), element) << 16));
       }
       copy<2>(output + 4 * (2 * quad) + 4 * (16 * line), pairs);
     }
@@ -36,27 +33,15 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 thread_ = place.thread_index;
   const u32 lane = thread_ % 8;
   const u32 row_blocks = width / 256;
-  const usize row_bytes = usize(row_blocks * 74);
   const usize all_blocks = usize(count) * usize(row_blocks);
-  QL_ROLLED
-  for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
+  QL_ROLLED for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
     QL_REGISTERS(wanted, 1);
@@ -71,15 +56,12 @@ QL_FUNCTION void gather(
     if (starts_here && slot < count) {
       const u32 row = id_words > 0 ? read_id(ids, slot, id_words) - first_row : slot;
       if (row < held_rows) {
-        prefetch(table + usize(row) * row_bytes, min(row_blocks * 74, 0x10000u));
+        prefetch(table + usize(row) * usize(width / 256 * 74), min(row_blocks * 74, 0x10000u));
       }
     }
     QL_REGISTERS(values, 32);
-    const u32 row_blocks_2 = width / 256;
-    const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 74);
-    const auto block = first_2 + load<u32>(blocks, 0) * 74;
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(width / 256 * 74) + load<u32>(blocks, 0) * 74;
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       decode(block, line * 8 + lane, values + 4 * (4 * line));
     }
     const usize block_2 = first + usize(thread_ / 8);
@@ -101,28 +83,10 @@ QL_FUNCTION void gather(
 }}}  // namespace quantloom::iq2_xs::gather_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 4) iq2_xs_gather(
-    const unsigned char* table,
-    const unsigned char* ids,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned count,
-    unsigned width,
-    unsigned rows,
-    unsigned first_row,
-    unsigned held_rows,
-    unsigned id_words,
+    const unsigned char* table, const unsigned char* ids, unsigned char* output, unsigned char* status,
+    unsigned count, unsigned width, unsigned rows, unsigned first_row, unsigned held_rows, unsigned id_words,
     unsigned output_element) {
   quantloom::iq2_xs::gather_kernel::gather(
-      quantloom::here(),
-      table,
-      ids,
-      output,
-      status,
-      count,
-      width,
-      rows,
-      first_row,
-      held_rows,
-      id_words,
+      quantloom::here(), table, ids, output, status, count, width, rows, first_row, held_rows, id_words,
       output_element);
 }

@@ -5,48 +5,22 @@ namespace quantloom { namespace iq2_xs { namespace tiles_16_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
-    }
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
+template <class RecordsPtr>
+QL_FUNCTION void clear_records(u32 thread_, RecordsPtr records, u32 count) {
+  const u32 thread_product = 4 * (thread_ % 8);
+  QL_ROLLED for (u32 token = count + thread_ / 8; token < (count + 7) / 8 * 8; token += 16) {
+    const u32 token_sum = token / 8 * 8 + token % 4 * 2 + token / 4 % 2;
+    const u32 thread_quotient = thread_product / 4;
+    const u32 token_remainder = token_sum % 8;
+    const auto to = records + 4 * ((token_sum / 8 * 3 + thread_quotient / 8) * 256 + (token_remainder * 32 + ((thread_quotient % 8) ^ token_remainder) * 4) + thread_product % 4);
+    QL_ROLLED for (u32 span = 0; span < 6; ++span) {
+      QL_UNROLL for (u32 line = 0; line < 96; line += 32) {
+        const u32 line_quotient = line / 4;
+        QL_REGISTERS(start, 4);
+        QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+          store(start, i, 0u);
         }
-        copy<4>(to + 4 * word, piece);
+        copy<4>(to + 4 * (span * 1536 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start);
       }
     }
   }
@@ -54,39 +28,62 @@ QL_FUNCTION void stage_batch(
 
 template <class ToPtr, class WeightsPtr, class UpPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
-    u32 step) {
-  const usize step_converted = usize(step * 222);
-  const u32 thread_remainder = thread_ % 8;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 row = thread_ / 8 * 2 + i;
-    const auto to_2 = to + 4 * (row * 60);
-    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 222, thread_remainder, 8);
-    stage_batch(to_2 + 7680, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 222, thread_remainder, 8);
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, bool is_last_use, u32 skews, usize start,
+    u32 row_stride, u32 upper, u32 lower, u32 last, u32 inner_steps, u32 step) {
+  if (step < inner_steps && (step > 0 || skews == 0 || start + usize(min(upper, last)) * usize(row_stride) >= 16)) {
+    QL_UNROLL for (u32 turn = 0; turn < 8; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 222);
+      const auto to_2 = to + 4 * (turn_remainder * 1920 + row * 60);
+      const u32 copier_remainder = copier % 8;
+      stage_inside_2(to_2, turn_remainder > 0 ? up : weights, start_2, 222, is_last_use, copier_remainder, 8);
+    }
+  } else {
+    for (u32 turn = 0; turn < 8; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 222);
+      const auto to_2 = to + 4 * (turn_remainder * 1920 + row * 60);
+      const u32 copier_remainder = copier % 8;
+      stage_batch_2(to_2, turn_remainder > 0 ? up : weights, size, start_2, 222, is_last_use, copier_remainder, 8);
+    }
+  }
+}
+
+template <class ToPtr, class InputPtr, class InputsPtr>
+QL_FUNCTION void request_step(
+    u32 copier, ToPtr to, InputPtr input, u32 count, InputsPtr inputs, u32 step, u32 spans) {
+  QL_UNROLL for (u32 within = 0; within < 3; ++within) {
+    const u32 step_within_sum = step * 3 + within;
+    if (step_within_sum < spans) {
+      const u32 copier_product = 4 * (copier % 8);
+      const usize stride = usize(spans * 384 / 4);
+      QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
+        if (line + 32 <= 72 || line + copier_product < 72) {
+          QL_UNROLL for (u32 leftmost = 0; leftmost < 16; leftmost += 8) {
+            const u32 leftmost_product = leftmost / 8 * 8;
+            const u32 leftmost_copier_sum = leftmost % 8 + copier / 8;
+            const auto record = in_register(in_register(input + 4 * (step_within_sum * 96 + copier_product)) + 4 * (usize(load<u32>(inputs, leftmost / 8)) * stride));
+            if (leftmost_product + (leftmost_copier_sum / 8 * 8 + leftmost_copier_sum % 2 * 4 + leftmost_copier_sum % 8 / 2) < count) {
+              const u32 copier_quotient = copier_product / 4;
+              const u32 leftmost_copier_remainder = leftmost_copier_sum % 8;
+              const u32 line_quotient = line / 4;
+              const u32 leftmost_remainder = leftmost_product % 8;
+              copy_deferred(to + 4 * (within * 16 * 96) + 4 * ((leftmost_copier_sum / 8 * 3 + copier_quotient / 8) * 256 + (leftmost_copier_remainder * 32 + ((copier_quotient % 8) ^ leftmost_copier_remainder) * 4) + copier_product % 4) + 4 * ((leftmost_product / 8 * 3 + line_quotient / 8) * 256 + (leftmost_remainder * 32 + ((line_quotient % 8) ^ leftmost_remainder) * 4) + line % 4), record + 4 * line);
+            }
+          }
+        }
+      }
+    }
   }
 }
 
 template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr, class ScalesPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    CodebookPtr codebook,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors,
+    SpanPtr span, CodebookPtr codebook, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors,
     ScalesPtr scales) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 74;
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
@@ -109,51 +106,28 @@ QL_FUNCTION f32 finish(f32 total) {
   return 0.125f * total;
 }
 
-template <class OutputPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
-      store_element(output, index, element, result);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 32, as_bits(load<f32>(totals, i_sum + 2)));
+      }
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class BatchesPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    BatchesPtr batches,
-    OutputPtr output,
-    StatusPtr status,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, BatchesPtr batches, OutputPtr output,
+    StatusPtr status, usize output_stride, u32 rows, u32 width, u32 jobs, u32 jobs_per_input, u32 experts,
+    u32 first_expert, u32 held_experts, u32 output_element, u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
   const auto codebook = place.shared + 0;
@@ -169,8 +143,7 @@ QL_FUNCTION void tiles(
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
     u32 expert = 0;
@@ -187,191 +160,168 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 8);
-      QL_UNROLL
-      for (u32 i = 0; i < 8; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+        store(totals, i, 0u);
       }
       if (is_bad) {
         store(status, 0, 2u);
       } else {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const bool is_last_use = jobs <= 16 * max(experts / 2, 1u);
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const u32 count_value = count;
         const auto encoded = place.shared + 4096;
         const auto records = place.shared + 34816;
-        const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 2) / 3;
-        const bool multiplies = reread_thread_index(place) < 128;
-        QL_ROLLED
-        for (u32 step = 0; step < steps + 1; ++step) {
-          await_copies<0>();
-          barrier();
-          const u32 step_product = (step - 1) * 3;
-          const u32 step_remainder = (step - 1) % 2;
-          if (step < steps && !multiplies) {
-            const u32 width_quotient = (width + 255) / 256;
-            const u32 step_product_2 = step * 3;
-            const u32 asked = step == 0 ? 0 : max(step, 2u);
-            for (u32 step_2 = asked; step_2 < min(max(step, 1u) + 1, (width_quotient + 2) / 3); ++step_2) {
-              request_rows(thread_, encoded + 4 * (step_2 % 2 * 2 * 1920), weights, up, size, start, row_bytes, upper, lower, last, step_2);
-            }
-            await_previous_launch();
-            QL_ROLLED
-            for (u32 span = 0; span < min(3u, width_quotient - step_product_2); ++span) {
-              const auto to = records + 4 * ((step % 2 * 3 + span) * 1536);
-              const auto from = input + 4 * ((step_product_2 + span) * 96);
-              if (count_value <= 8) {
-                const u32 thread_quotient = thread_ / 8;
-                const u32 thread_product = 4 * (thread_ % 8);
-                const u32 thread_quotient_2 = thread_product / 4;
-                const u32 thread_remainder = thread_quotient % 8;
-                const usize stride = usize(width_quotient * 384 / 4);
-                if (thread_quotient < 8) {
-                  QL_REGISTERS(starts, 1);
-                  store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-                  QL_UNROLL
-                  for (u32 line = 0; line < 72; line += 32) {
-                    if (line + 32 <= 72 || line + thread_product < 72) {
-                      const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-                      const u32 line_quotient = line / 4;
-                      copy_deferred(to + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
-                    }
-                  }
-                }
-              } else {
-                const u32 thread_quotient = thread_ / 8;
-                const u32 thread_product = 4 * (thread_ % 8);
-                const u32 thread_quotient_2 = thread_product / 4;
-                const u32 thread_remainder = thread_quotient % 8;
-                const usize stride = usize(width_quotient * 384 / 4);
-                QL_REGISTERS(starts, 1);
-                store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-                QL_UNROLL
-                for (u32 line = 0; line < 72; line += 32) {
-                  if (line + 32 <= 72 || line + thread_product < 72) {
-                    const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-                    const u32 line_quotient = line / 4;
-                    copy_deferred(to + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
-                  }
-                }
-              }
-            }
-          }
-          commit_copies();
-          if (step >= 1 && multiplies) {
-            const u32 chosen = (skews | row_bytes) % 2 == 0 ? 0u : 1u;
-            QL_UNROLL
-            for (u32 decoder = 0; decoder < 2; ++decoder) {
-              const u32 alignment = decoder == 0 ? 2u : 1u;
-              if (decoder == chosen) {
-                QL_ROLLED
-                for (u32 span = 0; span < min(3u, spans - step_product); ++span) {
-                  QL_REGISTERS(quants, 32);
-                  QL_REGISTERS(factors, 2);
-                  QL_REGISTERS(scales, 32);
-                  QL_UNROLL
-                  for (u32 half_ = 0; half_ < 2; ++half_) {
-                    const auto row = encoded + 4 * (step_remainder * 2 * 1920) + 4 * (half_ * 1920 + thread_ / 4 * 60);
-                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(step_product * 74);
-                    const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
-                    const auto bytes = anchor(row, offset + span * 74);
-                    decode_row(bytes, codebook, thread_ % 4, half_, quants, factors, scales);
-                  }
-                  const auto records_2 = records + 4 * ((step_remainder * 3 + span) * 1536);
-                  QL_UNROLL
-                  for (u32 token = 0; token < 16; token += 8) {
-                    if (token == 0 || token < count_value) {
-                      const auto records_token_address = records_2 + 4 * (token * 96);
-                      const u32 share = thread_ % 4;
-                      const auto totals_token_address = totals + 4 * (token / 2);
-                      QL_REGISTERS(products, 4);
-                      QL_REGISTERS(scales_2, 8);
-                      QL_REGISTERS(products_2, 4);
-                      QL_UNROLL
-                      for (u32 offset = 0; offset < 256; offset += 16) {
-                        matrix_tiles<3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), records_token_address, offset / 16);
-                        QL_UNROLL
-                        for (u32 i = 0; i < 4; ++i) {
-                          const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
-                          const i32 scale_products_product = scale * load<i32>(products_2, i);
-                          store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
-                        }
-                      }
-                      QL_UNROLL
-                      for (u32 i = 0; i < 4; ++i) {
-                        const u32 factor = i / 2 % 2;
-                        const u32 share_i_sum = 2 * share + i % 2;
-                        const auto eight = records_token_address + 4 * (i / 4 * 768);
-                        const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
-                        if (factor == 0) {
-                          const u32 share_i_remainder = share_i_sum % 8;
-                          copy<1>(held, eight + 4 * ((share_i_sum / 8 * 3 + 2) * 256 + (share_i_remainder * 32 + share_i_remainder * 4)));
-                        }
-                        const f32 d = load<f32>(factors, factor);
-                        const f32 da = load<f32>(held, 0);
-                        const f32 sum = to_f32(load<i32>(products, i));
-                        const f32 value = term(d, da, sum);
-                        store(totals_token_address, i, load<f32>(totals_token_address, i) + value);
-                      }
-                    }
-                  }
-                }
-              }
-            }
-          }
+        if (reread_thread_index(place) < 128) {
+          clear_records(reread_thread_index(place), records, count_value);
         }
+        const u32 thread_index = reread_thread_index(place);
+        const u32 producer = thread_ < 64 ? 1u : 2u;
+        const u32 consumer = thread_index < 128 ? 0u : 3u;
+        take_role<3>(thread_index < 128 ? consumer : producer, [&](u32 role) QL_INLINED {
+          const u32 width_quotient = (width + 255) / 256;
+          const usize room = size - (start + usize(min(lower + 31, last)) * usize(row_bytes));
+          const u32 steps = (max(u32(min(room, usize(0x10000000))), 16u) - 16) / 222;
+          const u32 width_quotient_2 = (width_quotient + 2) / 3;
+          const u32 thread_remainder = thread_ % 64;
+          const u32 role_thread_choice = role == 3 ? thread_ / 128 : 0;
+          const u32 thread_remainder_2 = thread_ % 128;
+          QL_REGISTERS(rows_2, 2);
+          QL_UNROLL for (u32 first = 0; first < 16; first += 8) {
+            store(rows_2, first / 8, load<u32>(batch_inputs + 4 * (thread_remainder / 8 % 16), first));
+          }
+          if (role == 2) {
+            await_previous_launch();
+          }
+          for (u32 step = 0; step < 2; ++step) {
+            if (role == 1 && step < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (step * 2 * 1920), weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, step);
+            }
+            if (role == 2 && step + 2 > 2) {
+              const u32 step_2 = step + 2 - 1 - 2;
+              request_step(thread_remainder, records + 4 * (step_2 * 3 * 1536), input, count_value, rows_2, step_2, width_quotient);
+            }
+            commit_copies();
+          }
+          u32 row_stage = 0;
+          u32 record_stage = 0;
+          u32 free_rows = 0;
+          u32 free_records = 1;
+          QL_ROLLED for (u32 step = 0; step < width_quotient_2; ++step) {
+            if (role == 1) {
+              await_copies<0>();
+            } else if (role == 2 || step == 0) {
+              await_copies<0>();
+            }
+            barrier();
+            if (role == 1 && step > 0 && step + 2 - 1 < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (free_rows * 2 * 1920), weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, step + 2 - 1);
+            }
+            if (role == 2) {
+              const auto to = records + 4 * (free_records * 3 * 1536);
+              request_step(thread_remainder, to, input, count_value, rows_2, step + 2 - 1, width_quotient);
+            }
+            commit_copies();
+            if (role == 0 || role == 3) {
+              const u32 step_product = step * 3;
+              const u32 chosen = (skews | row_bytes) % 2 == 0 ? 0u : 1u;
+              const auto encoded_row_stage_address = encoded + 4 * (row_stage * 2 * 1920);
+              QL_UNROLL for (u32 decoder = 0; decoder < 2; ++decoder) {
+                const u32 alignment = decoder == 0 ? 2u : 1u;
+                if (decoder == chosen && step_product + role_thread_choice < width_quotient) {
+                  QL_ROLLED for (u32 turn = 0; turn < min(3u, width_quotient - step_product); ++turn) {
+                    const u32 role_thread_sum = role_thread_choice + turn;
+                    QL_REGISTERS(quants, 32);
+                    QL_REGISTERS(factors, 2);
+                    QL_REGISTERS(scales, 32);
+                    const auto records_2 = records + 4 * ((record_stage * 3 + role_thread_sum) * 1536);
+                    QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+                      const auto row = encoded_row_stage_address + 4 * (half_ * 1920 + thread_remainder_2 / 4 * 60);
+                      const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_remainder_2 / 4, last)) * usize(row_bytes) + usize(step_product * 74);
+                      const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
+                      const auto bytes = anchor(row, offset + role_thread_sum * 74);
+                      decode_row(bytes, codebook, thread_remainder_2 % 4, half_, quants, factors, scales);
+                    }
+                    if (role == 0) {
+                      QL_UNROLL for (u32 token = 0; token < 16; token += 8) {
+                        if (token == 0 || token < count_value) {
+                          const auto records_token_address = records_2 + 4 * (token * 96);
+                          const u32 share = thread_remainder_2 % 4;
+                          const auto totals_2 = totals + 4 * (token / 2);
+                          QL_REGISTERS(products, 4);
+                          QL_REGISTERS(scales_2, 8);
+                          QL_REGISTERS(products_2, 4);
+                          QL_UNROLL for (u32 offset = 0; offset < 256; offset += 16) {
+                            matrix_tiles<3, 1, 1, 16>(products_2, quants + 4 * (offset / 8), records_token_address, offset / 16);
+                            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                              const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
+                              const i32 scale_products_product = scale * load<i32>(products_2, i);
+                              store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
+                            }
+                          }
+                          QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                            const u32 factor = i / 2 % 2;
+                            const u32 share_i_sum = 2 * share + i % 2;
+                            const auto eight = records_token_address + 4 * (i / 4 * 768);
+                            const auto held = scales_2 + 4 * ((i / 4 * 2 + i % 2) * 4);
+                            if (factor == 0) {
+                              const u32 share_i_remainder = share_i_sum % 8;
+                              copy<1>(held, eight + 4 * ((share_i_sum / 8 * 3 + 2) * 256 + (share_i_remainder * 32 + share_i_remainder * 4)));
+                            }
+                            const f32 d = load<f32>(factors, factor);
+                            const f32 da = load<f32>(held, 0);
+                            const f32 sum = to_f32(load<i32>(products, i));
+                            const f32 value = term(d, da, sum);
+                            store(totals_2, i, load<f32>(totals_2, i) + value);
+                          }
+                        }
+                      }
+                    }
+                  }
+                }
+              }
+            }
+            free_rows = row_stage;
+            free_records = record_stage;
+            row_stage = row_stage + 1 < 2 ? row_stage + 1 : 0;
+            record_stage = record_stage + 1 < 2 ? record_stage + 1 : 0;
+          }
+        });
       }
       if (reread_thread_index(place) < 128) {
         const u32 upper_2 = upper + thread_ / 4;
         const u32 lower_2 = lower + thread_ / 4;
         const u32 thread_remainder = thread_ % 4;
         const u32 count_value = count;
-        QL_UNROLL
-        for (u32 i = 0; i < 8; i += 4) {
+        QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
           const auto totals_i_address = totals + 4 * i;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
             store(totals_i_address, i_2, finish(load<f32>(totals_i_address, i_2)));
           }
           const auto totals_i_address_2 = totals + 4 * (i + 2);
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
             store(totals_i_address_2, i_2, finish(load<f32>(totals_i_address_2, i_2)));
           }
         }
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
-          QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            const u32 thread_i_sum = thread_remainder + 4 * i;
-            const u32 i_sum = i / 2 * 4 + i % 2;
-            if (thread_i_sum < count_value) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              if (!gated_2) {
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-              }
-            }
-          }
+          store_floats(output, thread_remainder, batch_jobs, count_value, totals, output_stride, upper_2, gated_2);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }
-            QL_UNROLL
-            for (u32 i = 4; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 4; i < 8; ++i) {
               store(totals, i - 4, load<f32>(totals, i));
             }
           }
@@ -387,40 +337,12 @@ QL_FUNCTION void tiles(
 }}}  // namespace quantloom::iq2_xs::tiles_16_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 2) iq2_xs_tiles_16(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* batches,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned output_element,
-    unsigned gated,
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* batches, unsigned char* output, unsigned char* status,
+    unsigned long long output_stride, unsigned rows, unsigned width, unsigned jobs, unsigned jobs_per_input,
+    unsigned experts, unsigned first_expert, unsigned held_experts, unsigned output_element, unsigned gated,
     float limit) {
   quantloom::iq2_xs::tiles_16_kernel::tiles(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      batches,
-      output,
-      status,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      output_element,
-      gated,
-      limit);
+      quantloom::here(), weights, up, input, batches, output, status, output_stride, rows, width, jobs,
+      jobs_per_input, experts, first_expert, held_experts, output_element, gated, limit);
 }

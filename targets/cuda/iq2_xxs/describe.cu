@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq2_xxs_gather[] = {{72, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{104, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_xxs_gather, 5};
 
-static const Answer answers_iq2_xxs_matvec[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x238667f6da74ef40}, {29, 0x202f966524959cd0}};
+static const Answer answers_iq2_xxs_matvec[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x238667f6da74ef40}, {29, 0x202f966524959cd0}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 
-static const Answer answers_iq2_xxs_tiles_16[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x89090b317c82ae83}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554457b4bac4b3}};
+static const Answer answers_iq2_xxs_matvec_2[] = {{106, 0xb8f6c250d8b4396e}, {16, 0x4b4b38185a75595a}, {31, 0x53b8b3e334c05893}, {89, 0x08d13734f50426ee}, {91, 0xd27f45357cc1c232}, {33, 0xd9e04db9fe9261f1}, {34, 0x401939da7d65b0ce}, {35, 0x8f8085c9a5f79d6a}, {36, 0xa888de9f846ce0a6}, {37, 0x249a86b8c08d78e0}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {38, 0x337b449a1373fde7}, {39, 0x90a3227e6b4303f7}, {40, 0x07ff492ff31b27a7}, {41, 0x6395a16037a0dfd3}};
+extern const Kernel kernel_iq2_xxs_matvec_2 = { {
+    "iq2_xxs_matvec_2", "iq2_xxs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 56576, 2, 0, 32768, 0, {},
+    (const void*)::iq2_xxs_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq2_xxs_matvec_2, 16, 2};
+
+static const Answer answers_iq2_xxs_tiles_16[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {42, 0x89090b317c82ae83}, {43, 0xf866c1ebe1045d69}, {44, 0xde57cf377a78663a}, {45, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_xxs_tiles_16, 10};
 
-static const Answer answers_iq2_xxs_tiles_32[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {34, 0xc080032d85b6377c}, {35, 0x393eedbb808c5769}, {36, 0xd9ca8ace1e091e12}, {37, 0x8562ea8fcfce326d}};
+static const Answer answers_iq2_xxs_tiles_32[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {46, 0xc080032d85b6377c}, {47, 0x393eedbb808c5769}, {48, 0xd9ca8ace1e091e12}, {49, 0x8562ea8fcfce326d}};
 extern const Kernel kernel_iq2_xxs_tiles_32 = { {
     "iq2_xxs_tiles_32", "iq2_xxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 73984, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_xxs_tiles_32, 10};
 
-static const Answer answers_iq2_xxs_tiles_128[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {38, 0xbd58b90b84007edf}, {39, 0xf5cbd29fa9bbf03d}, {40, 0x4e5cc50e87d50510}, {41, 0x1805eb1d0a96fea0}};
+static const Answer answers_iq2_xxs_tiles_128[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {50, 0xbd58b90b84007edf}, {51, 0xf5cbd29fa9bbf03d}, {52, 0x4e5cc50e87d50510}, {53, 0x1805eb1d0a96fea0}};
 extern const Kernel kernel_iq2_xxs_tiles_128 = { {
     "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_xxs_tiles_128, 10};
 
-static const Answer answers_iq2_xxs_tiles_8[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {42, 0xe3d155fa37feec04}, {43, 0xa0fe27b0b5ab8acb}, {44, 0x8da7e15951a6ca00}, {45, 0x04bbba788fbcbcab}};
+static const Answer answers_iq2_xxs_tiles_16_short[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {54, 0xe5299dcb475fd54d}, {43, 0xf866c1ebe1045d69}, {55, 0xcdc0eb0d81cfa2f2}, {45, 0x75554457b4bac4b3}, {56, 0x0273f43e5028488b}, {57, 0x0273f43e5028488b}};
+extern const Kernel kernel_iq2_xxs_tiles_16_short = { {
+    "iq2_xxs_tiles_16_short", "iq2_xxs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 65664, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_xxs_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq2_xxs_tiles_16_short, 12};
+
+static const Answer answers_iq2_xxs_tiles_8[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {58, 0xa14c58f74675a23d}, {59, 0xa0fe27b0b5ab8acb}, {60, 0x8da7e15951a6ca00}, {61, 0x04bbba788fbcbcab}, {62, 0x04a939bf4aeb2aa3}, {63, 0x04a939bf4aeb2aa3}};
 extern const Kernel kernel_iq2_xxs_tiles_8 = { {
-    "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 73792, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xxs_tiles_8", "iq2_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 56640, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xxs_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq2_xxs_tiles_8, 10};
+    signature::tiles_8, answers_iq2_xxs_tiles_8, 12};
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x23866bf6da74e474}, {29, 0x202f966524959cd0}, {46, 0x0488cef2948c74f0}, {47, 0x42908bc16b2a7f03}, {48, 0x38c2b21dbe858a72}, {49, 0x278a9b7ed7893274}, {50, 0xdcffd2891034b0a7}, {51, 0x4dabd51c2ddd6fbb}, {52, 0x08bfc5e58a4dea50}, {53, 0x4901fb705597b9fb}, {54, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x23866bf6da74e474}, {29, 0x202f966524959cd0}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {67, 0x278a9b7ed7893274}, {68, 0xaf6f18ccec2dad74}, {69, 0xdcffd2891034b0a7}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {72, 0x4901fb705597b9fb}, {73, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
-    "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 524288, {},
+    "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 82944, 2, 0, 32768, 0, {},
     (const void*)::iq2_xxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 
-static const Answer answers_iq2_xxs_layer_tiles_16[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x89090b317c82ae83}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554057b4ba3a4f}, {46, 0x0488cef2948c74f0}, {47, 0x42908bc16b2a7f03}, {48, 0x38c2b21dbe858a72}, {55, 0x2bef2f60ec251468}, {56, 0x657523b5b05ffa83}, {51, 0x4dabd51c2ddd6fbb}, {52, 0x08bfc5e58a4dea50}, {57, 0x2534a3e2b24613e9}, {58, 0x1428161da6b6acc5}};
+static const Answer answers_iq2_xxs_layer_matvec_2[] = {{106, 0xb8f6c250d8b4396e}, {16, 0x4b4b38185a75595a}, {31, 0x53b8b3e334c05893}, {89, 0x08d13734f50426ee}, {91, 0xd27f45357cc1c232}, {33, 0xd9e04db9fe9261f1}, {34, 0x401939da7d65b0ce}, {35, 0x8f8085c9a5f79d6a}, {36, 0xa888de9f846ce0a6}, {37, 0x249a86b8c08d78e0}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {38, 0x337b449a1373fde7}, {39, 0x90a3227e6b4303f7}, {40, 0x07ff492ff31b27a7}, {74, 0x8e6ed93cb7847f87}, {75, 0x3f7155b768534697}, {66, 0x38c2b21dbe858a72}, {67, 0x278a9b7ed7893274}, {68, 0xaf6f18ccec2dad74}, {76, 0x124d4355211b60e0}, {70, 0x4dabd51c2ddd6fbb}, {77, 0xe11baa3665da881c}, {72, 0x4901fb705597b9fb}, {78, 0x4f608e7a1da66d5e}, {41, 0x6395a16037a0dfd3}};
+extern const Kernel kernel_iq2_xxs_layer_matvec_2 = { {
+    "iq2_xxs_layer_matvec_2", "iq2_xxs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 56576, 2, 0, 32768, 0, {},
+    (const void*)::iq2_xxs_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq2_xxs_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {42, 0x89090b317c82ae83}, {43, 0xf866c1ebe1045d69}, {44, 0xde57cf377a78663a}, {45, 0x75554057b4ba3a4f}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {79, 0x2bef2f60ec251468}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {81, 0x2534a3e2b24613e9}, {82, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 69760, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 20};
 
-static const Answer answers_iq2_xxs_layer_tiles_32[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {34, 0xc080032d85b6377c}, {35, 0x393eedbb808c5769}, {36, 0xd9ca8ace1e091e12}, {37, 0x8562e68fcfce3499}, {46, 0x0488cef2948c74f0}, {47, 0x42908bc16b2a7f03}, {48, 0x38c2b21dbe858a72}, {55, 0x2bef2f60ec251468}, {56, 0x657523b5b05ffa83}, {51, 0x4dabd51c2ddd6fbb}, {52, 0x08bfc5e58a4dea50}, {57, 0x2534a3e2b24613e9}, {58, 0x1428161da6b6acc5}};
+static const Answer answers_iq2_xxs_layer_tiles_32[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {46, 0xc080032d85b6377c}, {47, 0x393eedbb808c5769}, {48, 0xd9ca8ace1e091e12}, {49, 0x8562e68fcfce3499}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {79, 0x2bef2f60ec251468}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {81, 0x2534a3e2b24613e9}, {82, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_32 = { {
     "iq2_xxs_layer_tiles_32", "iq2_xxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 73984, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_xxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_xxs_layer_tiles_32, 20};
 
-static const Answer answers_iq2_xxs_layer_tiles_128[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {38, 0xbd58b90b84007edf}, {39, 0xf5cbd29fa9bbf03d}, {40, 0x4e5cc50e87d50510}, {41, 0x1805e71d0a96e9ec}, {46, 0x0488cef2948c74f0}, {47, 0x42908bc16b2a7f03}, {48, 0x38c2b21dbe858a72}, {55, 0x2bef2f60ec251468}, {56, 0x657523b5b05ffa83}, {51, 0x4dabd51c2ddd6fbb}, {52, 0x08bfc5e58a4dea50}, {57, 0x2534a3e2b24613e9}, {58, 0x1428161da6b6acc5}};
+static const Answer answers_iq2_xxs_layer_tiles_128[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {50, 0xbd58b90b84007edf}, {51, 0xf5cbd29fa9bbf03d}, {52, 0x4e5cc50e87d50510}, {53, 0x1805e71d0a96e9ec}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {79, 0x2bef2f60ec251468}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {81, 0x2534a3e2b24613e9}, {82, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_128 = { {
     "iq2_xxs_layer_tiles_128", "iq2_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq2_xxs_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq2_xxs_layer_tiles_128, 20};
 
-static const Answer answers_iq2_xxs_layer_tiles_8[] = {{73, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {62, 0x08d13734f50426ee}, {63, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {42, 0xe3d155fa37feec04}, {43, 0xa0fe27b0b5ab8acb}, {44, 0x8da7e15951a6ca00}, {45, 0x04bbbe788fbcb3e7}, {46, 0x0488cef2948c74f0}, {47, 0x42908bc16b2a7f03}, {48, 0x38c2b21dbe858a72}, {59, 0x8daff0956f6fa07f}, {56, 0x657523b5b05ffa83}, {51, 0x4dabd51c2ddd6fbb}, {52, 0x08bfc5e58a4dea50}, {60, 0xf9a5a7fc84e1d309}, {61, 0x91e3b9c08d3b0583}};
+static const Answer answers_iq2_xxs_layer_tiles_16_short[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {54, 0xe5299dcb475fd54d}, {43, 0xf866c1ebe1045d69}, {55, 0xcdc0eb0d81cfa2f2}, {45, 0x75554057b4ba3a4f}, {56, 0x0273f43e5028488b}, {57, 0x0273f43e5028488b}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {83, 0xae236cf6121e5706}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {84, 0x148c7239a62865be}, {85, 0x3115393347c708a2}};
+extern const Kernel kernel_iq2_xxs_layer_tiles_16_short = { {
+    "iq2_xxs_layer_tiles_16_short", "iq2_xxs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65664, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq2_xxs_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq2_xxs_layer_tiles_16_short, 22};
+
+static const Answer answers_iq2_xxs_layer_tiles_8[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {58, 0xa14c58f74675a23d}, {59, 0xa0fe27b0b5ab8acb}, {60, 0x8da7e15951a6ca00}, {61, 0x04bbbe788fbcb3e7}, {62, 0x04a939bf4aeb2aa3}, {63, 0x04a939bf4aeb2aa3}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {86, 0x8daff0956f6fa07f}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {87, 0xf9a5a7fc84e1d309}, {88, 0x91e3b9c08d3b0583}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_8 = { {
-    "iq2_xxs_layer_tiles_8", "iq2_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 73792, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xxs_layer_tiles_8", "iq2_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56640, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq2_xxs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq2_xxs_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq2_xxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq2_xxs = {
     &kernel_iq2_xxs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, {&kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_32, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, {&kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_32, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xxs_layer_tiles_16, &kernel_iq2_xxs_layer_tiles_32, &kernel_iq2_xxs_layer_tiles_128, &kernel_iq2_xxs_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq2_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xxs_layer_tiles_16, &kernel_iq2_xxs_layer_tiles_32, &kernel_iq2_xxs_layer_tiles_128, &kernel_iq2_xxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, {&kernel_iq2_xxs_matvec_2, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_32, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_16_short, &kernel_iq2_xxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xxs_matvec, &kernel_experts_sort, {&kernel_iq2_xxs_matvec_2, &kernel_iq2_xxs_tiles_16, &kernel_iq2_xxs_tiles_32, &kernel_iq2_xxs_tiles_128, &kernel_iq2_xxs_tiles_16_short, &kernel_iq2_xxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xxs_layer_matvec_2, &kernel_iq2_xxs_layer_tiles_16, &kernel_iq2_xxs_layer_tiles_32, &kernel_iq2_xxs_layer_tiles_128, &kernel_iq2_xxs_layer_tiles_16_short, &kernel_iq2_xxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq2_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq2_xxs_layer_matvec_2, &kernel_iq2_xxs_layer_tiles_16, &kernel_iq2_xxs_layer_tiles_32, &kernel_iq2_xxs_layer_tiles_128, &kernel_iq2_xxs_layer_tiles_16_short, &kernel_iq2_xxs_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

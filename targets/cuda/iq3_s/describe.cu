@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_s_gather[] = {{72, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{104, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::iq3_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_s_gather, 5};
 
-static const Answer answers_iq3_s_matvec[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
+static const Answer answers_iq3_s_matvec[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_s_matvec, 15};
 
-static const Answer answers_iq3_s_tiles_16[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97b2fca11051c}};
+static const Answer answers_iq3_s_matvec_2[] = {{106, 0x716d781c34d0c190}, {16, 0xa90af68f2dcfe67c}, {31, 0x819de2b93226ff73}, {107, 0xe168f79d388306f8}, {109, 0x4850ba25497794c3}, {33, 0xd9e04db9fe9261f1}, {34, 0xdeb848c2ac210ab9}, {35, 0x6c6a0aac6677c5c0}, {36, 0x623155c866b609dc}, {37, 0x4b685bc43f2d9809}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {38, 0x838e66dbd8d3877d}, {39, 0xecfc156623c379e0}, {40, 0xf11ac801062b0b68}, {41, 0x781f6949b68beee3}};
+extern const Kernel kernel_iq3_s_matvec_2 = { {
+    "iq3_s_matvec_2", "iq3_s/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 79104, 2, 0, 32768, 0, {},
+    (const void*)::iq3_s_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq3_s_matvec_2, 16, 2};
+
+static const Answer answers_iq3_s_tiles_16[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0x0047ecd3f76459dc}, {43, 0x1e2afded28355e0e}, {44, 0xbf43cc2c23848d38}, {45, 0xf5e97b2fca11051c}};
 extern const Kernel kernel_iq3_s_tiles_16 = { {
     "iq3_s_tiles_16", "iq3_s/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_s_tiles_16, 10};
 
-static const Answer answers_iq3_s_tiles_32[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97b003a73d6323c2}};
+static const Answer answers_iq3_s_tiles_32[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {46, 0x8d2398746fdb0e4c}, {47, 0x42e753cfe140794e}, {48, 0xb88e38660628ee16}, {49, 0x97b003a73d6323c2}};
 extern const Kernel kernel_iq3_s_tiles_32 = { {
     "iq3_s_tiles_32", "iq3_s/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 82176, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_s_tiles_32, 10};
 
-static const Answer answers_iq3_s_tiles_128[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b7759799c249}};
+static const Answer answers_iq3_s_tiles_128[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xe7fe95718b151c05}, {51, 0xb15418d17960d35d}, {52, 0xa0564a9050c51c2e}, {53, 0x2624b7759799c249}};
 extern const Kernel kernel_iq3_s_tiles_128 = { {
     "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_s_tiles_128, 10};
 
-static const Answer answers_iq3_s_tiles_8[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b178b9e9ed0c1}};
+static const Answer answers_iq3_s_tiles_16_short[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {54, 0xdd63876f2a337bec}, {43, 0x1e2afded28355e0e}, {55, 0x111e687911f84b47}, {45, 0xf5e97b2fca11051c}, {56, 0xef418d6a05af6a4f}, {57, 0xef418d6a05af6a4f}};
+extern const Kernel kernel_iq3_s_tiles_16_short = { {
+    "iq3_s_tiles_16_short", "iq3_s/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 73856, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq3_s_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq3_s_tiles_16_short, 12};
+
+static const Answer answers_iq3_s_tiles_8[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0xdfc0e6f7b1d604e2}, {59, 0xed9b3f8e5c5771b4}, {60, 0xd79c33f9f33c8ab8}, {61, 0x103b178b9e9ed0c1}, {62, 0xd45a63aaa5f620ab}, {63, 0xd45a63aaa5f620ab}};
 extern const Kernel kernel_iq3_s_tiles_8 = { {
-    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_s_tiles_8", "iq3_s/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 64320, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_s_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq3_s_tiles_8, 10};
+    signature::tiles_8, answers_iq3_s_tiles_8, 12};
 
-static const Answer answers_iq3_s_layer_matvec[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {49, 0xdf52db7cc813a076}, {50, 0xe3a383b47d5f6219}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {53, 0xff3e075344907dce}, {54, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {67, 0xdf52db7cc813a076}, {68, 0x18f48baf77231c1b}, {69, 0xe3a383b47d5f6219}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {72, 0xff3e075344907dce}, {73, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
-    "iq3_s_layer_matvec", "iq3_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 262144, {},
+    "iq3_s_layer_matvec", "iq3_s/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69632, 2, 0, 32768, 0, {},
     (const void*)::iq3_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 25};
 
-static const Answer answers_iq3_s_layer_tiles_16[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x0047ecd3f76459dc}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97f2fca11fbd0}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_matvec_2[] = {{106, 0x716d781c34d0c190}, {16, 0xa90af68f2dcfe67c}, {31, 0x819de2b93226ff73}, {107, 0xe168f79d388306f8}, {109, 0x4850ba25497794c3}, {33, 0xd9e04db9fe9261f1}, {34, 0xdeb848c2ac210ab9}, {35, 0x6c6a0aac6677c5c0}, {36, 0x623155c866b609dc}, {37, 0x4b685bc43f2d9809}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {38, 0x838e66dbd8d3877d}, {39, 0xecfc156623c379e0}, {40, 0xf11ac801062b0b68}, {74, 0x059d8cb9cbf59eb0}, {75, 0xf2634139b059b99d}, {66, 0xadcab56db5e5c7db}, {67, 0xdf52db7cc813a076}, {68, 0x18f48baf77231c1b}, {76, 0x08539a767e023929}, {70, 0xce0b07b03323ed6c}, {77, 0x813ec838682263db}, {72, 0xff3e075344907dce}, {78, 0x97ab350c11e93c06}, {41, 0x781f6949b68beee3}};
+extern const Kernel kernel_iq3_s_layer_matvec_2 = { {
+    "iq3_s_layer_matvec_2", "iq3_s/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 79104, 2, 0, 32768, 0, {},
+    (const void*)::iq3_s_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq3_s_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq3_s_layer_tiles_16[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0x0047ecd3f76459dc}, {43, 0x1e2afded28355e0e}, {44, 0xbf43cc2c23848d38}, {45, 0xf5e97f2fca11fbd0}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {79, 0x95a884e180e5b976}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {81, 0x37f39e8bc7fa212b}, {82, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
     "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 86144, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 20};
 
-static const Answer answers_iq3_s_layer_tiles_32[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x8d2398746fdb0e4c}, {35, 0x42e753cfe140794e}, {36, 0xb88e38660628ee16}, {37, 0x97afffa73d7ce63e}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_32[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {46, 0x8d2398746fdb0e4c}, {47, 0x42e753cfe140794e}, {48, 0xb88e38660628ee16}, {49, 0x97afffa73d7ce63e}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {79, 0x95a884e180e5b976}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {81, 0x37f39e8bc7fa212b}, {82, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_32 = { {
     "iq3_s_layer_tiles_32", "iq3_s/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82176, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 20};
 
-static const Answer answers_iq3_s_layer_tiles_128[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xe7fe95718b151c05}, {39, 0xb15418d17960d35d}, {40, 0xa0564a9050c51c2e}, {41, 0x2624b3759799dd05}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {55, 0x95a884e180e5b976}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {57, 0x37f39e8bc7fa212b}, {58, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_128[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xe7fe95718b151c05}, {51, 0xb15418d17960d35d}, {52, 0xa0564a9050c51c2e}, {53, 0x2624b3759799dd05}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {79, 0x95a884e180e5b976}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {81, 0x37f39e8bc7fa212b}, {82, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_128 = { {
     "iq3_s_layer_tiles_128", "iq3_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq3_s_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq3_s_layer_tiles_128, 20};
 
-static const Answer answers_iq3_s_layer_tiles_8[] = {{73, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {74, 0xe168f79d388306f8}, {75, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xc94b606043cca7bc}, {43, 0xed9b3f8e5c5771b4}, {44, 0xd79c33f9f33c8ab8}, {45, 0x103b138b9e9ed3f5}, {46, 0xdd201f80c5f607d0}, {47, 0xd0bebcb9121f098c}, {48, 0xadcab56db5e5c7db}, {59, 0x1701a8ed087045bc}, {56, 0x58cd10d3092b3d41}, {51, 0xce0b07b03323ed6c}, {52, 0xdf7f3083969f5ac5}, {60, 0xb474176df39e0d54}, {61, 0x5dad8cc1d6e36a08}};
+static const Answer answers_iq3_s_layer_tiles_16_short[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {54, 0xdd63876f2a337bec}, {43, 0x1e2afded28355e0e}, {55, 0x111e687911f84b47}, {45, 0xf5e97f2fca11fbd0}, {56, 0xef418d6a05af6a4f}, {57, 0xef418d6a05af6a4f}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {83, 0x493c0b651fcbd6b3}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {84, 0x917b25d22451bdac}, {85, 0x21db2964e6ac2df4}};
+extern const Kernel kernel_iq3_s_layer_tiles_16_short = { {
+    "iq3_s_layer_tiles_16_short", "iq3_s/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 73856, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq3_s_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq3_s_layer_tiles_16_short, 22};
+
+static const Answer answers_iq3_s_layer_tiles_8[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0xdfc0e6f7b1d604e2}, {59, 0xed9b3f8e5c5771b4}, {60, 0xd79c33f9f33c8ab8}, {61, 0x103b138b9e9ed3f5}, {62, 0xd45a63aaa5f620ab}, {63, 0xd45a63aaa5f620ab}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {86, 0x1701a8ed087045bc}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {87, 0xb474176df39e0d54}, {88, 0x5dad8cc1d6e36a08}};
 extern const Kernel kernel_iq3_s_layer_tiles_8 = { {
-    "iq3_s_layer_tiles_8", "iq3_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 85056, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_s_layer_tiles_8", "iq3_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 64320, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_s_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq3_s_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq3_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq3_s = {
     &kernel_iq3_s_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_32, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_32, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_tiles_16, &kernel_iq3_s_layer_tiles_32, &kernel_iq3_s_layer_tiles_128, &kernel_iq3_s_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_tiles_16, &kernel_iq3_s_layer_tiles_32, &kernel_iq3_s_layer_tiles_128, &kernel_iq3_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_matvec_2, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_32, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_16_short, &kernel_iq3_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_matvec, &kernel_experts_sort, {&kernel_iq3_s_matvec_2, &kernel_iq3_s_tiles_16, &kernel_iq3_s_tiles_32, &kernel_iq3_s_tiles_128, &kernel_iq3_s_tiles_16_short, &kernel_iq3_s_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_matvec_2, &kernel_iq3_s_layer_tiles_16, &kernel_iq3_s_layer_tiles_32, &kernel_iq3_s_layer_tiles_128, &kernel_iq3_s_layer_tiles_16_short, &kernel_iq3_s_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_s_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_s_layer_matvec_2, &kernel_iq3_s_layer_tiles_16, &kernel_iq3_s_layer_tiles_32, &kernel_iq3_s_layer_tiles_128, &kernel_iq3_s_layer_tiles_16_short, &kernel_iq3_s_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

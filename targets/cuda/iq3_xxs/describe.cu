@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_xxs_gather[] = {{64, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{92, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_xxs_gather, 5};
 
-static const Answer answers_iq3_xxs_matvec[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
+static const Answer answers_iq3_xxs_matvec[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 
-static const Answer answers_iq3_xxs_tiles_16[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38569bfe75bce}};
+static const Answer answers_iq3_xxs_matvec_2[] = {{96, 0x4d98c969f04eb879}, {16, 0x39175767e437c290}, {31, 0x082cb2091219fd79}, {89, 0xb7d2e2684eb86d24}, {91, 0xcf0e89ec9c0a870c}, {33, 0xd9e04db9fe9261f1}, {34, 0x4d6536e475bc92e5}, {35, 0xb48c551c651d94e7}, {36, 0x69922f689efa3042}, {37, 0xa86747b13172f2b8}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {38, 0x8e68cb3a1a5e17f7}, {39, 0x1dcfa9eef75b79b4}, {40, 0xcc0015acf7d91447}, {41, 0xe2f6639b0bdf2425}};
+extern const Kernel kernel_iq3_xxs_matvec_2 = { {
+    "iq3_xxs_matvec_2", "iq3_xxs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 71936, 2, 0, 32768, 0, {},
+    (const void*)::iq3_xxs_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq3_xxs_matvec_2, 16, 2};
+
+static const Answer answers_iq3_xxs_tiles_16[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x7ddab56c52d9484b}, {43, 0xb9fba69188e99764}, {44, 0x22989c8a48447af8}, {45, 0x23f38569bfe75bce}};
 extern const Kernel kernel_iq3_xxs_tiles_16 = { {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_xxs_tiles_16, 10};
 
-static const Answer answers_iq3_xxs_tiles_32[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe8bfd32516e5}};
+static const Answer answers_iq3_xxs_tiles_32[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {46, 0x9c7f16a2ce6a8f29}, {47, 0xabefa5bc57329c8e}, {48, 0x80d255b0f582ae0c}, {49, 0x96ffe8bfd32516e5}};
 extern const Kernel kernel_iq3_xxs_tiles_32 = { {
     "iq3_xxs_tiles_32", "iq3_xxs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 81152, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_xxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_xxs_tiles_32, 10};
 
-static const Answer answers_iq3_xxs_tiles_128[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820175738cab3a5c}};
+static const Answer answers_iq3_xxs_tiles_128[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {50, 0x4f8133e1afaa8ac1}, {51, 0x4504c9ad91211728}, {52, 0x9e488cc86d62900d}, {53, 0x820175738cab3a5c}};
 extern const Kernel kernel_iq3_xxs_tiles_128 = { {
     "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_xxs_tiles_128, 10};
 
-static const Answer answers_iq3_xxs_tiles_8[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb28f3d4b90f2e}};
+static const Answer answers_iq3_xxs_tiles_16_short[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {54, 0xa386c8f3ba45ec20}, {43, 0xb9fba69188e99764}, {55, 0x1c14616441e9ea34}, {45, 0x23f38569bfe75bce}, {56, 0x5fbbfbf4d1ff91a0}, {57, 0x5fbbfbf4d1ff91a0}};
+extern const Kernel kernel_iq3_xxs_tiles_16_short = { {
+    "iq3_xxs_tiles_16_short", "iq3_xxs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 72832, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq3_xxs_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq3_xxs_tiles_16_short, 12};
+
+static const Answer answers_iq3_xxs_tiles_8[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {58, 0xacb5bd972097f774}, {59, 0x2003ec76e93d9409}, {60, 0x18d91fbae3866942}, {61, 0xfddb28f3d4b90f2e}, {62, 0xe24caa77925f6aee}, {63, 0xe24caa77925f6aee}};
 extern const Kernel kernel_iq3_xxs_tiles_8 = { {
-    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80960, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_xxs_tiles_8", "iq3_xxs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 61760, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_xxs_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq3_xxs_tiles_8, 10};
+    signature::tiles_8, answers_iq3_xxs_tiles_8, 12};
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {49, 0x463621075e782de4}, {50, 0x9d1c757e707dfca9}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {53, 0x4dbef07d8d8a6309}, {54, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {67, 0x463621075e782de4}, {68, 0x4dd428961f16b18b}, {69, 0x9d1c757e707dfca9}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {72, 0x4dbef07d8d8a6309}, {73, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
-    "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 262144, {},
+    "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::iq3_xxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 25};
 
-static const Answer answers_iq3_xxs_layer_tiles_16[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x7ddab56c52d9484b}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38169bfe756b2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_matvec_2[] = {{96, 0x4d98c969f04eb879}, {16, 0x39175767e437c290}, {31, 0x082cb2091219fd79}, {89, 0xb7d2e2684eb86d24}, {91, 0xcf0e89ec9c0a870c}, {33, 0xd9e04db9fe9261f1}, {34, 0x4d6536e475bc92e5}, {35, 0xb48c551c651d94e7}, {36, 0x69922f689efa3042}, {37, 0xa86747b13172f2b8}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {38, 0x8e68cb3a1a5e17f7}, {39, 0x1dcfa9eef75b79b4}, {40, 0xcc0015acf7d91447}, {74, 0x73bdf6464c4e9ad1}, {75, 0xe9f6c8ae4568232c}, {66, 0xb169ffdfa7c6871c}, {67, 0x463621075e782de4}, {68, 0x4dd428961f16b18b}, {76, 0xc63da761e54d69a8}, {70, 0xe25a08e3c0d8df8b}, {77, 0x567abc45a634e9a0}, {72, 0x4dbef07d8d8a6309}, {78, 0x599475f184be8b3b}, {41, 0xe2f6639b0bdf2425}};
+extern const Kernel kernel_iq3_xxs_layer_matvec_2 = { {
+    "iq3_xxs_layer_matvec_2", "iq3_xxs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 71936, 2, 0, 32768, 0, {},
+    (const void*)::iq3_xxs_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq3_xxs_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x7ddab56c52d9484b}, {43, 0xb9fba69188e99764}, {44, 0x22989c8a48447af8}, {45, 0x23f38169bfe756b2}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {79, 0x66002b1e258c1710}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {81, 0x36d8317fdcd8e014}, {82, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
     "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 81024, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 20};
 
-static const Answer answers_iq3_xxs_layer_tiles_32[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {34, 0x9c7f16a2ce6a8f29}, {35, 0xabefa5bc57329c8e}, {36, 0x80d255b0f582ae0c}, {37, 0x96ffe4bfd3251331}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_32[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {46, 0x9c7f16a2ce6a8f29}, {47, 0xabefa5bc57329c8e}, {48, 0x80d255b0f582ae0c}, {49, 0x96ffe4bfd3251331}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {79, 0x66002b1e258c1710}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {81, 0x36d8317fdcd8e014}, {82, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_32 = { {
     "iq3_xxs_layer_tiles_32", "iq3_xxs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 81152, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 20};
 
-static const Answer answers_iq3_xxs_layer_tiles_128[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {38, 0x4f8133e1afaa8ac1}, {39, 0x4504c9ad91211728}, {40, 0x9e488cc86d62900d}, {41, 0x820171738cab3910}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {55, 0x66002b1e258c1710}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {57, 0x36d8317fdcd8e014}, {58, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_128[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {50, 0x4f8133e1afaa8ac1}, {51, 0x4504c9ad91211728}, {52, 0x9e488cc86d62900d}, {53, 0x820171738cab3910}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {79, 0x66002b1e258c1710}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {81, 0x36d8317fdcd8e014}, {82, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_128 = { {
     "iq3_xxs_layer_tiles_128", "iq3_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq3_xxs_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq3_xxs_layer_tiles_128, 20};
 
-static const Answer answers_iq3_xxs_layer_tiles_8[] = {{65, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {62, 0xb7d2e2684eb86d24}, {63, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {42, 0x8798783db63912a0}, {43, 0x2003ec76e93d9409}, {44, 0x18d91fbae3866942}, {45, 0xfddb24f3d4b905e2}, {46, 0x10d005d328417331}, {47, 0x08a34a5b932fa436}, {48, 0xb169ffdfa7c6871c}, {59, 0xe38bc82d17394053}, {56, 0xa59225063550088e}, {51, 0xe25a08e3c0d8df8b}, {52, 0x69232575a0f2d339}, {60, 0xf51d71b4c03f9bf6}, {61, 0xdb718a87a8c47153}};
+static const Answer answers_iq3_xxs_layer_tiles_16_short[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {54, 0xa386c8f3ba45ec20}, {43, 0xb9fba69188e99764}, {55, 0x1c14616441e9ea34}, {45, 0x23f38169bfe756b2}, {56, 0x5fbbfbf4d1ff91a0}, {57, 0x5fbbfbf4d1ff91a0}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {83, 0xc81d698e23f1f58e}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {84, 0xec7467da4c6e2b80}, {85, 0x1a75f9e62318e419}};
+extern const Kernel kernel_iq3_xxs_layer_tiles_16_short = { {
+    "iq3_xxs_layer_tiles_16_short", "iq3_xxs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 72832, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq3_xxs_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq3_xxs_layer_tiles_16_short, 22};
+
+static const Answer answers_iq3_xxs_layer_tiles_8[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {58, 0xacb5bd972097f774}, {59, 0x2003ec76e93d9409}, {60, 0x18d91fbae3866942}, {61, 0xfddb24f3d4b905e2}, {62, 0xe24caa77925f6aee}, {63, 0xe24caa77925f6aee}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {86, 0xe38bc82d17394053}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {87, 0xf51d71b4c03f9bf6}, {88, 0xdb718a87a8c47153}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_8 = { {
-    "iq3_xxs_layer_tiles_8", "iq3_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80960, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_xxs_layer_tiles_8", "iq3_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 61760, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq3_xxs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq3_xxs_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq3_xxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq3_xxs = {
     &kernel_iq3_xxs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_32, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_32, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_tiles_16, &kernel_iq3_xxs_layer_tiles_32, &kernel_iq3_xxs_layer_tiles_128, &kernel_iq3_xxs_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_tiles_16, &kernel_iq3_xxs_layer_tiles_32, &kernel_iq3_xxs_layer_tiles_128, &kernel_iq3_xxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_matvec_2, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_32, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_16_short, &kernel_iq3_xxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_matvec, &kernel_experts_sort, {&kernel_iq3_xxs_matvec_2, &kernel_iq3_xxs_tiles_16, &kernel_iq3_xxs_tiles_32, &kernel_iq3_xxs_tiles_128, &kernel_iq3_xxs_tiles_16_short, &kernel_iq3_xxs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_matvec_2, &kernel_iq3_xxs_layer_tiles_16, &kernel_iq3_xxs_layer_tiles_32, &kernel_iq3_xxs_layer_tiles_128, &kernel_iq3_xxs_layer_tiles_16_short, &kernel_iq3_xxs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq3_xxs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq3_xxs_layer_matvec_2, &kernel_iq3_xxs_layer_tiles_16, &kernel_iq3_xxs_layer_tiles_32, &kernel_iq3_xxs_layer_tiles_128, &kernel_iq3_xxs_layer_tiles_16_short, &kernel_iq3_xxs_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

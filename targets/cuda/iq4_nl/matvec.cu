@@ -5,212 +5,20 @@ namespace quantloom { namespace iq4_nl { namespace matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(IdsPtr ids, u32 experts, u32 thread_, u32 job, u32 jobs) {
-  u32 experts_choice;
-  if (experts > 0) {
-    if (thread_ == 0 && job == 0) {
-      prefetch(ids, 4 * min(jobs, 16384u));
-    }
-    await_previous_launch();
-    release_next_launch();
-    experts_choice = load<u32>(ids, job);
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
-    }
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
-        }
-        copy<4>(to + 4 * word, piece);
-      }
-    }
-  }
-}
-
 template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_ / 16;
-  if (span < spans) {
-    stage_batch(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 16, 16);
+  const u32 first_thread_sum = first + thread_ / 16;
+  if (first_thread_sum < spans) {
+    stage_batch(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * first_thread_sum), 384, thread_ % 16, 16);
   }
   commit_copies();
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 5 * stride) {
-    QL_UNROLL
-    for (u32 i = 0; i < 5; ++i) {
-      if (i == 0 || i * stride < words - word) {
-        copy_deferred(to + 4 * (word + i * stride), from + 4 * word + 4 * (i * stride));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
-      }
-    }
-  }
-}
-
 template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
+    u32 thread_, u32 spans, u32 pass_spans, bool is_split, u32 tile_rows, u32 pitch, WeightsPtr weights,
+    UpPtr up, usize size, bool is_last_use, usize start, u32 count, u32 row_stride, u32 first_span, u32 row,
+    u32 matrix, Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 144;
   const u32 skipped = first_span * 144;
@@ -223,114 +31,38 @@ QL_FUNCTION void stage_tile(
       const auto to = stage_2 + 4 * ((start_matrix_sum + row_2 * pitch) / 16 * 4);
       const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
-      if (matrix > 0) {
-        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
-      } else {
-        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
-      }
+      stage(to, matrix > 0 ? up : weights, size, start_3, bytes, is_last_use, thread_start_remainder, 16);
     }
   } else if (thread_ < 128) {
     const u32 before = start_matrix_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
-    if (matrix > 0) {
-      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
-    } else {
-      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 scale = magnitude(peak) / 127.0f;
-  const f32 scale_choice = scale == 0.0f ? 0.0f : 1.0f / scale;
-  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(f16_to_f32(f32_to_f16(scale))));
+    stage(stage_2, matrix > 0 ? up : weights, size, start_row_difference, length, is_last_use, thread_, 128);
   }
 }
 
 template <class RecordPtr>
-QL_FUNCTION void interleave(RecordPtr record, u32 group) {
-  const auto place_ = record + 4 * (group * 8);
+QL_FUNCTION void interleave(RecordPtr record, u32 run) {
+  const auto place_ = record + 4 * (run * 8);
   QL_REGISTERS(halves, 8);
   QL_REGISTERS(mixed, 8);
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
+  QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
     copy<4>(halves + 4 * word, place_ + 4 * word);
   }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; ++word) {
+  QL_UNROLL for (u32 word = 0; word < 8; ++word) {
     store(mixed, word, permute(load<u32>(halves, word / 2), load<u32>(halves, 4 + word / 2), word % 2 == 0 ? 20800u : 29538u));
   }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
+  QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
     copy<4>(place_ + 4 * word, mixed + 4 * word);
   }
 }
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
-  QL_UNROLL
-  for (u32 first = 0; first < 128; first += 4) {
+  QL_UNROLL for (u32 first = 0; first < 128; first += 4) {
     QL_REGISTERS(four, 4);
     copy<4>(four, terms + 4 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
     }
   }
@@ -338,24 +70,19 @@ QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 8) {
     QL_REGISTERS(batch, 64);
-    QL_UNROLL
-    for (u32 i = 0; i < 64; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 64; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 8; ++span) {
       if (first + span < spans) {
-        QL_UNROLL
-        for (u32 i = 0; i < 8; i += 4) {
+        QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
           copy<4>(batch + 4 * (span * 8) + 4 * i, terms + 4 * ((first + span) * 8) + 4 * i);
         }
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 64; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 64; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
@@ -364,47 +91,23 @@ QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 36; word += 4) {
+    QL_UNROLL for (u32 word = 0; word < 36; word += 4) {
       copy<4>(to + 4 * word, from + 4 * word);
     }
   } else {
     const u32 from_remainder = skew_of(from) % 4;
     const auto source = from - from_remainder;
-    QL_UNROLL
-    for (u32 word = 0; word < 35; ++word) {
+    QL_UNROLL for (u32 word = 0; word < 35; ++word) {
       store(to, word, funnel(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
     }
     store(to, 35, funnel(load<u32>(source, 35), load<u32>(source, (from_remainder + 143) / 4), 8 * from_remainder));
   }
 }
 
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
-    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
-  }
-}
-
 QL_FUNCTION i32 dot_by_halves(u32 first, u32 third, u32 nibbles, u32 low, u32 high, i32 sum) {
   const u32 flipped = nibbles ^ 0x88888888;
   i32 total = sum;
-  QL_UNROLL
-  for (u32 pair = 0; pair < 2; ++pair) {
+  QL_UNROLL for (u32 pair = 0; pair < 2; ++pair) {
     const u32 factors = pair == 0 ? low : high;
     total = dot4(permute_or_sign(first, 0xf6eaddcf, nibbles >> (16 * pair)), factors, total);
     total = dot4(permute_or_sign(third, 0x725a4636, flipped >> (16 * pair)), factors, total);
@@ -423,8 +126,7 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, QuantsPtr quants, ScalesPtr 
   const u32 group = first % 32 / 32;
   const auto activations = quants + 4 * (first / 4);
   i32 products = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const u32 indices_2 = indices(block, group * 4 + i);
     products = dot_by_halves(in_register(0xbfad9881u), in_register(0x271a0e02u), indices_2, load<u32>(activations, 2 * i), load<u32>(activations, 2 * i + 1), products);
   }
@@ -435,14 +137,8 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, QuantsPtr quants, ScalesPtr 
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    u32 present,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    TermsPtr terms) {
-  QL_UNROLL
-  for (u32 within = 0; within < 4; ++within) {
+    u32 part, SpanPtr span, u32 present, QuantsPtr quants, ScalesPtr scales, TermsPtr terms) {
+  QL_UNROLL for (u32 within = 0; within < 4; ++within) {
     const u32 i = part * 4 + within;
     const u32 first = i * 32;
     const auto block = span + first / 32 * 18;
@@ -453,26 +149,10 @@ QL_FUNCTION void span_terms(
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    OutputPtr output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 input_element,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, ExpertIdsPtr expert_ids, OutputPtr output,
+    StatusPtr status, usize input_stride, usize output_stride, u32 rows, u32 width, u32 jobs,
+    u32 jobs_per_input, u32 experts, u32 first_expert, u32 held_experts, u32 input_element, u32 output_element,
+    u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   if (experts == 0) {
     release_next_launch();
@@ -510,25 +190,23 @@ QL_FUNCTION void matvec(
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum * 16 <= 36992 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
   const u32 split_rows = min(slice_rows, 36992 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
+  const u32 tile_rows = min(is_split ? split_rows : slice_rows, 256u);
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / pass_spans;
   const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated_2);
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 index = item - turn * items_per_job_2;
     const u32 first = min(index * share, rows);
     const u32 count = min(share, rows - first);
-    const usize first_result = usize(job) * output_stride + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
+    const usize first_result = usize(turn) * output_stride + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
     if (thread_ == 0 && index == 0 && input_element != 3) {
       prefetch(row, min(width * (input_element == 0 ? 4u : 2u), 0x10000u));
     }
-    const u32 expert = choose_expert(expert_ids, experts, thread_, job, jobs);
+    const u32 expert = choose_expert(expert_ids, experts, thread_, turn, jobs);
     if (expert >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = thread_; row_2 < count; row_2 += 256) {
@@ -536,12 +214,12 @@ QL_FUNCTION void matvec(
       }
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
+      const bool is_last_use = jobs <= max(experts / 2, 1u);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 19456;
       QL_REGISTERS(next, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 0;
@@ -552,11 +230,9 @@ QL_FUNCTION void matvec(
       const u32 summed = 255 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row = 0;
-      QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+      QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         QL_REGISTERS(values, 16);
-        QL_UNROLL
-        for (u32 i = 0; i < 16; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 16; ++i) {
           store(values, i, 0u);
         }
         const bool is_quantised = input_element == 3;
@@ -566,8 +242,9 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < requests + 1; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) < 16 * pass_spans : false) {
-              load_round(reread_thread_index(place), row, input_element, width, first_span, values);
+            const u32 thread_3 = reread_thread_index(place);
+            if (!is_quantised && thread_3 < 16 * pass_spans) {
+              load_round(thread_3, row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
               barrier();
@@ -582,7 +259,7 @@ QL_FUNCTION void matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 9280));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, is_last_use, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 % 2 * 9280));
               store(next, 3, 1 - stage_2);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -610,25 +287,23 @@ QL_FUNCTION void matvec(
             const auto block = peaks + 4 * (piece / 2 * 2);
             u32 unsigned_ = 0x80000000;
             i32 signed_ = 0;
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 2; ++i) {
               unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
               signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
             }
-            const u32 unsigned_difference = unsigned_ - 0x80000000;
-            const u32 signed_converted = u32(signed_);
-            f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-            if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+            const u32 below = unsigned_ - 0x80000000;
+            const u32 above = u32(signed_);
+            f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+            if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
               peak = 0.0f;
-              QL_UNROLL
-              for (u32 i = 0; i < 2; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 2; ++i) {
                 const f32 value = load<f32>(block, i);
-                peak = magnitude(value) > magnitude(peak) ? value : peak;
+                peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
               }
             }
             store(block_peaks, 0, peak);
             const auto record = records + 4 * (piece / 16 * 100);
-            quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
+            quantise_piece_2(values, load<f32>(block_peaks, 0), record, piece % 16);
           }
           barrier();
         }
@@ -640,8 +315,9 @@ QL_FUNCTION void matvec(
           }
           barrier();
         }
-        for (u32 group = piece; group < 8 * spans_2; group += 256) {
-          interleave(records + 4 * (group / 8 * 100), group % 8);
+        for (u32 run = piece; run < 8 * spans_2; run += 256) {
+          const auto record = records + 4 * (run / 8 * 100);
+          interleave(record, run % 8);
         }
         if (records_are_last) {
           await_copies<0>();
@@ -676,30 +352,26 @@ QL_FUNCTION void matvec(
         QL_REGISTERS(sums, 8);
         const u32 present = width - (first_span + my_span) * 256;
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
-        QL_ROLLED
-        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
+        QL_ROLLED for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
-          QL_ROLLED
-          for (u32 matrix = 0; matrix < matrices; ++matrix) {
+          QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 2176);
             if (my_row_2 < count_2) {
               QL_REGISTERS(made, 8);
-              QL_UNROLL
-              for (u32 part = 0; part < 2; ++part) {
-                QL_REGISTERS(span, 36);
+              QL_UNROLL for (u32 part = 0; part < 2; ++part) {
                 const u32 skipped = my_span * 144;
+                QL_REGISTERS(span, 36);
                 const u32 skipped_2 = first_span * 144;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 9280) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                const auto staged = stages + 4 * (stage_2 % 2 * 9280) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
-                hold(record, activations, scales, sums);
+                hold_2(record, activations, scales, sums);
                 span_terms(part, span, present, activations, scales, made);
               }
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
-              QL_UNROLL
-              for (u32 i = 0; i < 8; i += 4) {
-                copy<4>(place_ + 4 * i, made + 4 * i);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 8 + min(my_row_2, 32u) * 4);
+              QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
+                copy<4>(place_ + 4 * (my_span * 8) + 4 * i, made + 4 * i);
               }
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
@@ -710,7 +382,7 @@ QL_FUNCTION void matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 9280));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, is_last_use, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 % 2 * 9280));
                 store(next, 3, 1 - stage_3);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -764,44 +436,13 @@ QL_FUNCTION void matvec(
 }}}  // namespace quantloom::iq4_nl::matvec_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 2) iq4_nl_matvec(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* expert_ids,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long input_stride,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned input_element,
-    unsigned output_element,
-    unsigned gated,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* expert_ids, unsigned char* output, unsigned char* status,
+    unsigned long long input_stride, unsigned long long output_stride, unsigned rows, unsigned width,
+    unsigned jobs, unsigned jobs_per_input, unsigned experts, unsigned first_expert, unsigned held_experts,
+    unsigned input_element, unsigned output_element, unsigned gated, float limit) {
   quantloom::iq4_nl::matvec_kernel::matvec(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      expert_ids,
-      output,
-      status,
-      input_stride,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      input_element,
-      output_element,
-      gated,
+      quantloom::here(), weights, up, input, expert_ids, output, status, input_stride, output_stride, rows,
+      width, jobs, jobs_per_input, experts, first_expert, held_experts, input_element, output_element, gated,
       limit);
 }

@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq4_xs_gather[] = {{111, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{159, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq4_xs_gather, 5};
 
-static const Answer answers_iq4_xs_matvec[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
+static const Answer answers_iq4_xs_matvec[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_tiles_16[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d30e4706791d3}};
+static const Answer answers_iq4_xs_matvec_2[] = {{128, 0xf859547c3e9042c7}, {16, 0x7fc5fcaffed4b023}, {31, 0xc54877cdf46ad847}, {18, 0x6c497041ac64dbd8}, {32, 0x70460bca3cb8c1c7}, {33, 0xd9e04db9fe9261f1}, {34, 0x61b710e3c1ae2789}, {35, 0xb0a5488b34d387ac}, {36, 0x966ad9b6e945cb4a}, {37, 0x948a409659d60091}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {38, 0xee4d016ef50214d3}, {39, 0x09ddbef08a512348}, {40, 0x4fff78c2dcde64da}, {41, 0xf6ed1d84ef6da098}};
+extern const Kernel kernel_iq4_xs_matvec_2 = { {
+    "iq4_xs_matvec_2", "iq4_xs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
+    (const void*)::iq4_xs_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_iq4_xs_matvec_2, 16, 2};
+
+static const Answer answers_iq4_xs_tiles_16[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xbb667c8adbda4ee9}, {43, 0x01666b88583f1a52}, {44, 0x1cd6f8751c790baa}, {45, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_xs_tiles_16, 10};
 
-static const Answer answers_iq4_xs_tiles_32[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e99edf7812be0}};
+static const Answer answers_iq4_xs_tiles_32[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {46, 0xf37bc28614a831dd}, {47, 0x3467552461d65b7b}, {48, 0x5c3b351ebdf94233}, {49, 0xeb1e99edf7812be0}};
 extern const Kernel kernel_iq4_xs_tiles_32 = { {
     "iq4_xs_tiles_32", "iq4_xs/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_xs_tiles_32, 10};
 
-static const Answer answers_iq4_xs_tiles_128[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b41f53c8b3b7b8}};
+static const Answer answers_iq4_xs_tiles_128[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {50, 0x03fad9172cb1ff3b}, {51, 0x8b04175555b79afd}, {52, 0x7e83223e4bdd2017}, {53, 0x53b41f53c8b3b7b8}};
 extern const Kernel kernel_iq4_xs_tiles_128 = { {
-    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq4_xs_tiles_128", "iq4_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq4_xs_tiles_128, 10};
 
-static const Answer answers_iq4_xs_tiles_8[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d1ad9b279cb5}};
+static const Answer answers_iq4_xs_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {139, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d30e4706791d3}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}};
+extern const Kernel kernel_iq4_xs_tiles_16_short = { {
+    "iq4_xs_tiles_16_short", "iq4_xs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq4_xs_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_iq4_xs_tiles_16_short, 12};
+
+static const Answer answers_iq4_xs_tiles_8[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {58, 0x29468474bf361449}, {59, 0xae165c7721fcc1eb}, {60, 0x6625e9eada1752b4}, {61, 0xd8a7d1ad9b279cb5}, {62, 0xaefa815a1b0b33f6}, {63, 0xaefa815a1b0b33f6}};
 extern const Kernel kernel_iq4_xs_tiles_8 = { {
-    "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq4_xs_tiles_8", "iq4_xs/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_xs_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_iq4_xs_tiles_8, 10};
+    signature::tiles_8, answers_iq4_xs_tiles_8, 12};
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {49, 0x6ac0382212272a5d}, {50, 0xc1639ddc486c0eeb}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {53, 0xf34a3cdf6f805bfa}, {54, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {67, 0x6ac0382212272a5d}, {68, 0xd09b159e8cbb648b}, {69, 0xc1639ddc486c0eeb}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {72, 0xf34a3cdf6f805bfa}, {73, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
-    "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 262144, {},
+    "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 0, {},
     (const void*)::iq4_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 
-static const Answer answers_iq4_xs_layer_tiles_16[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xbb667c8adbda4ee9}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d2ce47067b68f}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_matvec_2[] = {{128, 0xf859547c3e9042c7}, {16, 0x7fc5fcaffed4b023}, {31, 0xc54877cdf46ad847}, {18, 0x6c497041ac64dbd8}, {32, 0x70460bca3cb8c1c7}, {33, 0xd9e04db9fe9261f1}, {34, 0x61b710e3c1ae2789}, {35, 0xb0a5488b34d387ac}, {36, 0x966ad9b6e945cb4a}, {37, 0x948a409659d60091}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {38, 0xee4d016ef50214d3}, {39, 0x09ddbef08a512348}, {40, 0x4fff78c2dcde64da}, {74, 0xed078f1c0234e7c3}, {75, 0x3ce56c33001a96a7}, {66, 0x4b6ce089107082e6}, {67, 0x6ac0382212272a5d}, {68, 0xd09b159e8cbb648b}, {76, 0x62c42343d257cadd}, {70, 0x1148ca141ca06b13}, {77, 0xc50262994361b80b}, {72, 0xf34a3cdf6f805bfa}, {78, 0xf92a052492553837}, {41, 0xf6ed1d84ef6da098}};
+extern const Kernel kernel_iq4_xs_layer_matvec_2 = { {
+    "iq4_xs_layer_matvec_2", "iq4_xs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
+    (const void*)::iq4_xs_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_iq4_xs_layer_matvec_2, 26, 2};
+
+static const Answer answers_iq4_xs_layer_tiles_16[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xbb667c8adbda4ee9}, {43, 0x01666b88583f1a52}, {44, 0x1cd6f8751c790baa}, {45, 0x9d8d2ce47067b68f}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {79, 0xe7d809ae566da328}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {81, 0xad0efbc40eb2d029}, {82, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16 = { {
     "iq4_xs_layer_tiles_16", "iq4_xs/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 20};
 
-static const Answer answers_iq4_xs_layer_tiles_32[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {34, 0xf37bc28614a831dd}, {35, 0x3467552461d65b7b}, {36, 0x5c3b351ebdf94233}, {37, 0xeb1e95edf7813eac}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_32[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {46, 0xf37bc28614a831dd}, {47, 0x3467552461d65b7b}, {48, 0x5c3b351ebdf94233}, {49, 0xeb1e95edf7813eac}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {79, 0xe7d809ae566da328}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {81, 0xad0efbc40eb2d029}, {82, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_32 = { {
     "iq4_xs_layer_tiles_32", "iq4_xs/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 20};
 
-static const Answer answers_iq4_xs_layer_tiles_128[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {38, 0x03fad9172cb1ff3b}, {39, 0x8b04175555b79afd}, {40, 0x7e83223e4bdd2017}, {41, 0x53b42353c8b38ce4}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {55, 0xe7d809ae566da328}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {57, 0xad0efbc40eb2d029}, {58, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_128[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {50, 0x03fad9172cb1ff3b}, {51, 0x8b04175555b79afd}, {52, 0x7e83223e4bdd2017}, {53, 0x53b42353c8b38ce4}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {79, 0xe7d809ae566da328}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {81, 0xad0efbc40eb2d029}, {82, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_128 = { {
-    "iq4_xs_layer_tiles_128", "iq4_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq4_xs_layer_tiles_128", "iq4_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_xs_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_iq4_xs_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_iq4_xs_layer_tiles_128, 20};
 
-static const Answer answers_iq4_xs_layer_tiles_8[] = {{81, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xab66d582256cdd1e}, {43, 0xae165c7721fcc1eb}, {44, 0x6625e9eada1752b4}, {45, 0xd8a7d5ad9b278649}, {46, 0xffed71064d9e8a95}, {47, 0xf35feccee96f3850}, {48, 0x4b6ce089107082e6}, {59, 0x722a2532bdcdd81c}, {56, 0xf87e682e787cae19}, {51, 0x1148ca141ca06b13}, {52, 0x3a4b8b132bbd976f}, {60, 0x979a71f4f842bad3}, {61, 0x898fbdbc442d88f8}};
+static const Answer answers_iq4_xs_layer_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {139, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d2ce47067b68f}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {83, 0x6f748c831c9dcd2a}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {84, 0x9b40c0c5351858ed}, {85, 0xc54f69dfb081314a}};
+extern const Kernel kernel_iq4_xs_layer_tiles_16_short = { {
+    "iq4_xs_layer_tiles_16_short", "iq4_xs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::iq4_xs_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_iq4_xs_layer_tiles_16_short, 22};
+
+static const Answer answers_iq4_xs_layer_tiles_8[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {58, 0x29468474bf361449}, {59, 0xae165c7721fcc1eb}, {60, 0x6625e9eada1752b4}, {61, 0xd8a7d5ad9b278649}, {62, 0xaefa815a1b0b33f6}, {63, 0xaefa815a1b0b33f6}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {86, 0x722a2532bdcdd81c}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {87, 0x979a71f4f842bad3}, {88, 0x898fbdbc442d88f8}};
 extern const Kernel kernel_iq4_xs_layer_tiles_8 = { {
-    "iq4_xs_layer_tiles_8", "iq4_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 93248, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq4_xs_layer_tiles_8", "iq4_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_xs_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_iq4_xs_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_iq4_xs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_iq4_xs = {
     &kernel_iq4_xs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_matvec_2, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_matvec_2, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_matvec_2, &kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_16_short, &kernel_iq4_xs_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_matvec_2, &kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_16_short, &kernel_iq4_xs_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

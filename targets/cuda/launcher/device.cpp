@@ -11,6 +11,14 @@ quantloom_error checked(cudaError_t result) { return result == cudaSuccess ? QUA
 
 struct Gpu final : Device {
   bool overlaps = false;
+  // No two workgroups that each ask for this much shared memory fit one multiprocessor.
+  uint32_t lone_bytes = 0;
+
+  // A launch that starts early puts its workgroups on the first multiprocessors to come free, even two on each while
+  // others stay idle. So a mat-mul that has a multiprocessor for each of its `groups` asks for more than it uses.
+  uint32_t bytes_to_ask(const quantloom_kernel& kernel, uint32_t groups) const {
+    return std::max(kernel.shared_bytes, overlaps && kernel.tile.rows && groups <= processors ? lone_bytes : 0);
+  }
 
   quantloom_error load(const quantloom_kernel& kernel) override {
     cudaFuncAttributes attributes;
@@ -20,7 +28,9 @@ struct Gpu final : Device {
     // Launches overlap on a multiprocessor only if they split its cache alike.
     const int carveout = kernel.shared_bytes ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
     QL_TRY(checked(cudaFuncSetAttribute(kernel.code, cudaFuncAttributePreferredSharedMemoryCarveout, carveout)));
-    return checked(cudaFuncSetAttribute(kernel.code, cudaFuncAttributeMaxDynamicSharedMemorySize, int(kernel.shared_bytes)));
+    // The limit is the function's, so it has to do for every context, whether or not its launches overlap.
+    const uint32_t most = std::max(kernel.shared_bytes, kernel.tile.rows ? lone_bytes : 0);
+    return checked(cudaFuncSetAttribute(kernel.code, cudaFuncAttributeMaxDynamicSharedMemorySize, int(most)));
   }
 
   quantloom_error enqueue(quantloom_stream stream, const Plan& plan) const override {
@@ -35,7 +45,8 @@ struct Gpu final : Device {
       cudaLaunchAttribute overlap = {};
       overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       overlap.val.programmaticStreamSerializationAllowed = 1;
-      const cudaLaunchConfig_t config = {dim3(launch.groups), dim3(kernel.threads), kernel.shared_bytes, stream, &overlap, overlaps && launch.may_overlap};
+      const cudaLaunchConfig_t config = {dim3(launch.groups), dim3(kernel.threads), bytes_to_ask(kernel, launch.groups), stream,
+                                         &overlap, overlaps && launch.may_overlap};
       QL_TRY(checked(cudaLaunchKernelExC(&config, kernel.code, arguments)));
     }
     return QUANTLOOM_OK;
@@ -67,6 +78,8 @@ quantloom_error open_device(const quantloom_device& given, std::unique_ptr<Devic
   int shared_bytes = 0;
   QL_TRY(checked(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current)));
   gpu->shared_bytes = uint32_t(shared_bytes);
+  gpu->lone_bytes = gpu->shared_bytes / 2 + 1;
+  gpu->spreads_tiles = given.overlap_launches;
   gpu->overlaps = given.overlap_launches;
   device = std::move(gpu);
   return QUANTLOOM_OK;

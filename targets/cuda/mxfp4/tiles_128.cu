@@ -5,84 +5,35 @@ namespace quantloom { namespace mxfp4 { namespace tiles_128_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 3; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
+template <class ToPtr, class WeightsPtr, class UpPtr>
+QL_FUNCTION void request_rows(
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, bool is_last_use, u32 skews, usize start,
+    u32 row_stride, u32 upper, u32 lower, u32 last, u32 inner_steps, u32 step) {
+  if (step < inner_steps && (step > 0 || skews == 0 || start + usize(min(upper, last)) * usize(row_stride) >= 16)) {
+    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 4 + turn / 2 * 32;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 136);
+      const auto to_2 = to + 4 * (turn_remainder * 1408 + row * 44);
+      const u32 copier_remainder = copier % 4;
+      stage_inside_2(to_2, turn_remainder > 0 ? up : weights, start_2, 136, is_last_use, copier_remainder, 4);
     }
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
-        }
-        copy<4>(to + 4 * word, piece);
-      }
+    for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 4 + turn / 2 * 32;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 136);
+      const auto to_2 = to + 4 * (turn_remainder * 1408 + row * 44);
+      const u32 copier_remainder = copier % 4;
+      stage_batch_2(to_2, turn_remainder > 0 ? up : weights, size, start_2, 136, is_last_use, copier_remainder, 4);
     }
   }
 }
 
-template <class ToPtr, class WeightsPtr, class UpPtr>
-QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
-    u32 step) {
-  const usize step_converted = usize(step * 136);
-  const u32 thread_remainder = thread_ % 4;
-  const u32 row = thread_ / 4;
-  const auto to_2 = to + 4 * (row * 44);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 136, thread_remainder, 4);
-  stage_batch(to_2 + 5632, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 136, thread_remainder, 4);
-}
-
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    u32 present,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+    SpanPtr span, u32 present, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 17;
     const u32 quad = first % 32 / 4 + share;
     store(quants_2, first / 8 + row, quants(block, quad));
@@ -99,51 +50,28 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return scaled;
 }
 
-template <class OutputPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
-      store_element(output, index, element, result);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 32, as_bits(load<f32>(totals, i_sum + 2)));
+      }
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class BatchesPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    BatchesPtr batches,
-    OutputPtr output,
-    StatusPtr status,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, BatchesPtr batches, OutputPtr output,
+    StatusPtr status, usize output_stride, u32 rows, u32 width, u32 jobs, u32 jobs_per_input, u32 experts,
+    u32 first_expert, u32 held_experts, u32 output_element, u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
   const u32 thread_ = place.thread_index % 128;
@@ -155,8 +83,7 @@ QL_FUNCTION void tiles(
   const u32 batch_count = experts > 0 ? jobs / 128 + experts + 1 : (jobs + 127) / 128;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 130);
     u32 expert = 0;
@@ -173,103 +100,94 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 128 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       tile_barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 64);
-      QL_UNROLL
-      for (u32 i = 0; i < 64; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 64; ++i) {
+        store(totals, i, 0u);
       }
       if (is_bad) {
         store(status, 0, 2u);
       } else {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const bool is_last_use = jobs <= 128 * max(experts / 2, 1u);
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const u32 count_value = count;
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 11264;
-        const u32 spans = (width + 255) / 256;
-        request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
+        const u32 width_quotient = (width + 255) / 256;
+        const usize room = size - (start + usize(min(lower + 31, last)) * usize(row_bytes));
+        const u32 steps = (max(u32(min(room, usize(0x10000000))), 16u) - 16) / 136;
+        request_rows(thread_, encoded, weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, 0);
         commit_copies();
         await_previous_launch();
-        QL_ROLLED
-        for (u32 span = 0; span < spans; ++span) {
+        QL_ROLLED for (u32 span = 0; span < width_quotient; ++span) {
           await_copies<0>();
           tile_barrier();
-          const auto from = input + 4 * (span * 96);
+          QL_REGISTERS(rows_2, 8);
+          QL_UNROLL for (u32 first = 0; first < 128; first += 16) {
+            store(rows_2, first / 16, load<u32>(batch_inputs + 4 * (thread_ / 8 % 128), first));
+          }
           if (count_value <= 32) {
-            const u32 thread_quotient = thread_ / 8;
             const u32 thread_product = 4 * (thread_ % 8);
-            const u32 thread_quotient_2 = thread_product / 4;
-            const u32 thread_remainder = thread_quotient % 8;
-            const usize stride = usize(spans * 384 / 4);
-            QL_REGISTERS(starts, 2);
-            QL_UNROLL
-            for (u32 token = 0; token < 32; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
-            }
-            QL_UNROLL
-            for (u32 line = 0; line < 72; line += 32) {
+            const usize stride = usize(width_quotient * 384 / 4);
+            QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
               if (line + 32 <= 72 || line + thread_product < 72) {
-                QL_UNROLL
-                for (u32 token = 0; token < 32; token += 16) {
-                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 line_quotient = line / 4;
-                  const u32 token_remainder = token % 8;
-                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
+                QL_UNROLL for (u32 leftmost = 0; leftmost < 32; leftmost += 16) {
+                  const u32 leftmost_product = leftmost / 8 * 8;
+                  const u32 leftmost_thread_sum = leftmost % 8 + thread_ / 8;
+                  const auto record = in_register(in_register(input + 4 * (span * 96 + thread_product)) + 4 * (usize(load<u32>(rows_2, leftmost / 16)) * stride));
+                  if (leftmost_product + (leftmost_thread_sum / 8 * 8 + leftmost_thread_sum % 2 * 4 + leftmost_thread_sum % 8 / 2) < count_value || true) {
+                    const u32 thread_quotient = thread_product / 4;
+                    const u32 leftmost_thread_remainder = leftmost_thread_sum % 8;
+                    const u32 line_quotient = line / 4;
+                    const u32 leftmost_remainder = leftmost_product % 8;
+                    copy_deferred(records + 4 * ((leftmost_thread_sum / 8 * 3 + thread_quotient / 8) * 256 + (leftmost_thread_remainder * 32 + ((thread_quotient % 8) ^ leftmost_thread_remainder) * 4) + thread_product % 4) + 4 * ((leftmost_product / 8 * 3 + line_quotient / 8) * 256 + (leftmost_remainder * 32 + ((line_quotient % 8) ^ leftmost_remainder) * 4) + line % 4), record + 4 * line);
+                  }
                 }
               }
             }
           } else if (count_value <= 64) {
-            const u32 thread_quotient = thread_ / 8;
             const u32 thread_product = 4 * (thread_ % 8);
-            const u32 thread_quotient_2 = thread_product / 4;
-            const u32 thread_remainder = thread_quotient % 8;
-            const usize stride = usize(spans * 384 / 4);
-            QL_REGISTERS(starts, 4);
-            QL_UNROLL
-            for (u32 token = 0; token < 64; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
-            }
-            QL_UNROLL
-            for (u32 line = 0; line < 72; line += 32) {
+            const usize stride = usize(width_quotient * 384 / 4);
+            QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
               if (line + 32 <= 72 || line + thread_product < 72) {
-                QL_UNROLL
-                for (u32 token = 0; token < 64; token += 16) {
-                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 line_quotient = line / 4;
-                  const u32 token_remainder = token % 8;
-                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
+                QL_UNROLL for (u32 leftmost = 0; leftmost < 64; leftmost += 16) {
+                  const u32 leftmost_product = leftmost / 8 * 8;
+                  const u32 leftmost_thread_sum = leftmost % 8 + thread_ / 8;
+                  const auto record = in_register(in_register(input + 4 * (span * 96 + thread_product)) + 4 * (usize(load<u32>(rows_2, leftmost / 16)) * stride));
+                  if (leftmost_product + (leftmost_thread_sum / 8 * 8 + leftmost_thread_sum % 2 * 4 + leftmost_thread_sum % 8 / 2) < count_value || true) {
+                    const u32 thread_quotient = thread_product / 4;
+                    const u32 leftmost_thread_remainder = leftmost_thread_sum % 8;
+                    const u32 line_quotient = line / 4;
+                    const u32 leftmost_remainder = leftmost_product % 8;
+                    copy_deferred(records + 4 * ((leftmost_thread_sum / 8 * 3 + thread_quotient / 8) * 256 + (leftmost_thread_remainder * 32 + ((thread_quotient % 8) ^ leftmost_thread_remainder) * 4) + thread_product % 4) + 4 * ((leftmost_product / 8 * 3 + line_quotient / 8) * 256 + (leftmost_remainder * 32 + ((line_quotient % 8) ^ leftmost_remainder) * 4) + line % 4), record + 4 * line);
+                  }
                 }
               }
             }
           } else {
-            const u32 thread_quotient = thread_ / 8;
             const u32 thread_product = 4 * (thread_ % 8);
-            const u32 thread_quotient_2 = thread_product / 4;
-            const u32 thread_remainder = thread_quotient % 8;
-            const usize stride = usize(spans * 384 / 4);
-            QL_REGISTERS(starts, 8);
-            QL_UNROLL
-            for (u32 token = 0; token < 128; token += 16) {
-              store(starts, token / 16, load<u32>(batch_inputs + 4 * thread_quotient, token));
-            }
-            QL_UNROLL
-            for (u32 line = 0; line < 72; line += 32) {
+            const usize stride = usize(width_quotient * 384 / 4);
+            QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
               if (line + 32 <= 72 || line + thread_product < 72) {
-                QL_UNROLL
-                for (u32 token = 0; token < 128; token += 16) {
-                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, token / 16)) * stride);
-                  const u32 line_quotient = line / 4;
-                  const u32 token_remainder = token % 8;
-                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * ((token / 8 * 3 + line_quotient / 8) * 256 + (token_remainder * 32 + ((line_quotient % 8) ^ token_remainder) * 4) + line % 4), record + 4 * line);
+                QL_UNROLL for (u32 leftmost = 0; leftmost < 128; leftmost += 16) {
+                  const u32 leftmost_product = leftmost / 8 * 8;
+                  const u32 leftmost_thread_sum = leftmost % 8 + thread_ / 8;
+                  const auto record = in_register(in_register(input + 4 * (span * 96 + thread_product)) + 4 * (usize(load<u32>(rows_2, leftmost / 16)) * stride));
+                  if (leftmost_product + (leftmost_thread_sum / 8 * 8 + leftmost_thread_sum % 2 * 4 + leftmost_thread_sum % 8 / 2) < count_value || true) {
+                    const u32 thread_quotient = thread_product / 4;
+                    const u32 leftmost_thread_remainder = leftmost_thread_sum % 8;
+                    const u32 line_quotient = line / 4;
+                    const u32 leftmost_remainder = leftmost_product % 8;
+                    copy_deferred(records + 4 * ((leftmost_thread_sum / 8 * 3 + thread_quotient / 8) * 256 + (leftmost_thread_remainder * 32 + ((thread_quotient % 8) ^ leftmost_thread_remainder) * 4) + thread_product % 4) + 4 * ((leftmost_product / 8 * 3 + line_quotient / 8) * 256 + (leftmost_remainder * 32 + ((line_quotient % 8) ^ leftmost_remainder) * 4) + line % 4), record + 4 * line);
+                  }
                 }
               }
             }
@@ -279,8 +197,7 @@ QL_FUNCTION void tiles(
           QL_REGISTERS(factors, 16);
           if ((skews | row_bytes) % 4 == 0) {
             const u32 present = width - span * 256;
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 136);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
@@ -289,8 +206,7 @@ QL_FUNCTION void tiles(
             }
           } else {
             const u32 present = width - span * 256;
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1408 + thread_ / 4 * 44);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 136);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
@@ -300,16 +216,14 @@ QL_FUNCTION void tiles(
           }
           await_copies<0>();
           tile_barrier();
-          if (span + 1 < spans) {
-            request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
+          if (span + 1 < width_quotient) {
+            request_rows(thread_, encoded, weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, span + 1);
           }
           commit_copies();
           const u32 parts = (count_value + 63) / 64;
-          QL_ROLLED
-          for (u32 turn = 0; turn < parts; ++turn) {
+          QL_ROLLED for (u32 turn = 0; turn < parts; ++turn) {
             if (turn > 0) {
-              QL_UNROLL
-              for (u32 i = 0; i < 32; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 32; ++i) {
                 const f32 first = load<f32>(totals, i);
                 store(totals, i, load<f32>(totals, 32 + i));
                 store(totals, 32 + i, first);
@@ -317,25 +231,21 @@ QL_FUNCTION void tiles(
             }
             const u32 first = ((turn + span) & (parts - 1)) * 64;
             const auto records_2 = records + 4 * (first * 96);
-            QL_UNROLL
-            for (u32 token = 0; token < 64; token += 32) {
+            QL_UNROLL for (u32 token = 0; token < 64; token += 32) {
               if (token == 0 || first + token < count_value) {
                 const auto records_token_address = records_2 + 4 * (token * 96);
                 const u32 share = thread_ % 4;
-                const auto totals_token_address = totals + 4 * (token / 2);
+                const auto totals_2 = totals + 4 * (token / 2);
                 QL_REGISTERS(products, 128);
                 QL_REGISTERS(scales, 32);
-                QL_UNROLL
-                for (u32 first_2 = 0; first_2 < 256; first_2 += 32) {
+                QL_UNROLL for (u32 first_2 = 0; first_2 < 256; first_2 += 32) {
                   const auto products_2 = products + 4 * (first_2 / 32 * 16);
                   QL_REGISTERS(products_3, 16);
                   warpgroup_matrix_tiles<3, 1, 32>(products_3, quants + 4 * (first_2 / 8), records_token_address, first_2 / 16);
-                  QL_UNROLL
-                  for (u32 i = 0; i < 16; ++i) {
+                  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                     store(products_2, i, load<i32>(products_3, i));
                   }
-                  QL_UNROLL
-                  for (u32 i = 0; i < 16; ++i) {
+                  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                     const u32 i_remainder = i / 2 % 2;
                     const u32 share_i_sum = 2 * share + i % 2;
                     const auto eight = records_token_address + 4 * (i / 4 * 768);
@@ -352,7 +262,7 @@ QL_FUNCTION void tiles(
                     const f32 da = load<f32>(held, first_quotient % 4);
                     const f32 sum = to_f32(load<i32>(products_2, i));
                     const f32 value = term(d, da, sum);
-                    store(totals_token_address, i, load<f32>(totals_token_address, i) + value);
+                    store(totals_2, i, load<f32>(totals_2, i) + value);
                   }
                 }
               }
@@ -360,8 +270,7 @@ QL_FUNCTION void tiles(
           }
         }
         if (count_value > 64 && (width + 255) / 256 % 2 == 1) {
-          QL_UNROLL
-          for (u32 i = 0; i < 32; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 32; ++i) {
             const f32 first = load<f32>(totals, i);
             store(totals, i, load<f32>(totals, 32 + i));
             store(totals, 32 + i, first);
@@ -376,28 +285,23 @@ QL_FUNCTION void tiles(
         if (gated_2) {
           QL_REGISTERS(start, 4);
           QL_REGISTERS(start_2, 4);
-          QL_ROLLED
-          for (u32 first = 0; first < 128; first += 16) {
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
+          QL_ROLLED for (u32 first = 0; first < 128; first += 16) {
+            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
               store(start, i, load<f32>(totals, i / 2 * 4 + i % 2));
               store(start_2, i, load<f32>(totals, i / 2 * 4 + i % 2 + 2));
             }
             if (first < count_value) {
               QL_REGISTERS(sigmoids, 4);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 4; ++i) {
                 const f32 i_value = load<f32>(start, i);
                 store(start, i, i_value > limit && (as_bits(i_value) & 0x7fffffff) <= 0x7f800000 ? limit : i_value);
                 const f32 swish = load<f32>(start, i);
                 store(sigmoids, i, 1.0f + exp(-swish));
               }
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 4; ++i) {
                 store(sigmoids, i, 1.0f / load<f32>(sigmoids, i));
               }
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 4; ++i) {
                 const f32 i_value = load<f32>(start, i);
                 const f32 sigmoids_i_value = load<f32>(sigmoids, i);
                 const f32 i_value_2 = load<f32>(start_2, i);
@@ -407,39 +311,24 @@ QL_FUNCTION void tiles(
                 store(start, i, (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(i_value, sigmoids_i_value), u));
               }
             }
-            QL_UNROLL
-            for (u32 i = 8; i < 64; ++i) {
+            QL_UNROLL for (u32 i = 8; i < 64; ++i) {
               store(totals, i - 8, load<f32>(totals, i));
             }
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
               store(totals, 56 + (i / 2 * 4 + i % 2), load<f32>(start, i));
             }
           }
         }
         if (output_element == 0 && lower_2 < rows) {
-          QL_UNROLL
-          for (u32 i = 0; i < 32; ++i) {
-            const u32 thread_i_sum = thread_remainder + 4 * i;
-            const u32 i_sum = i / 2 * 4 + i % 2;
-            if (thread_i_sum < count_value) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              if (!gated_2) {
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-              }
-            }
-          }
+          store_floats(output, thread_remainder, batch_jobs, count_value, totals, output_stride, upper_2, gated_2);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, false, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }
-            QL_UNROLL
-            for (u32 i = 4; i < 64; ++i) {
+            QL_UNROLL for (u32 i = 4; i < 64; ++i) {
               store(totals, i - 4, load<f32>(totals, i));
             }
           }
@@ -455,40 +344,12 @@ QL_FUNCTION void tiles(
 }}}  // namespace quantloom::mxfp4::tiles_128_kernel
 
 extern "C" __global__ void __launch_bounds__(128, 3) mxfp4_tiles_128(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* batches,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned output_element,
-    unsigned gated,
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* batches, unsigned char* output, unsigned char* status,
+    unsigned long long output_stride, unsigned rows, unsigned width, unsigned jobs, unsigned jobs_per_input,
+    unsigned experts, unsigned first_expert, unsigned held_experts, unsigned output_element, unsigned gated,
     float limit) {
   quantloom::mxfp4::tiles_128_kernel::tiles(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      batches,
-      output,
-      status,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      output_element,
-      gated,
-      limit);
+      quantloom::here(), weights, up, input, batches, output, status, output_stride, rows, width, jobs,
+      jobs_per_input, experts, first_expert, held_experts, output_element, gated, limit);
 }

@@ -16,18 +16,15 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
 template <class OutputPtr, class ValuesPtr>
 QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPtr values) {
   if (element == 0) {
-    QL_UNROLL
-    for (u32 line = 0; line < 2; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 2; ++line) {
       copy<4>(output + 4 * (4 * quad) + 4 * (32 * line), values + 4 * (4 * line));
     }
   } else {
-    QL_UNROLL
-    for (u32 line = 0; line < 2; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 2; ++line) {
       QL_REGISTERS(pairs, 2);
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        const auto pair = values + 4 * (4 * line + 2 * i);
-        store(pairs, i, narrow(load<f32>(pair, 0), element) | (narrow(load<f32>(pair, 1), element) << 16));
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+        const auto values_line_address = values + 4 * (4 * line + 2 * i);
+        store(pairs, i, narrow(load<f32>(values_line_address, 0), element) | (narrow(load<f32>(values_line_address, 1), element) << 16));
       }
       copy<2>(output + 4 * (2 * quad) + 4 * (16 * line), pairs);
     }
@@ -36,40 +33,26 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 thread_ = place.thread_index;
   const u32 lane = thread_ % 8;
   const u32 row_blocks = width / 64;
-  const usize row_bytes = usize(row_blocks * 18);
   const usize all_blocks = usize(count) * usize(row_blocks);
-  QL_ROLLED
-  for (usize first = usize(place.group_index) * 64; first < all_blocks; first += usize(place.group_count) * 64) {
+  QL_ROLLED for (usize first = usize(place.group_index) * 64; first < all_blocks; first += usize(place.group_count) * 64) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
     QL_REGISTERS(wanted, 2);
     QL_REGISTERS(blocks, 2);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       const u32 position = start + i * 32;
       store(wanted, i, min(first_slot + position / row_blocks, count - 1));
       store(blocks, i, position % row_blocks);
     }
     if (id_words > 0) {
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
     }
@@ -78,22 +61,17 @@ QL_FUNCTION void gather(
     if (starts_here && slot < count) {
       const u32 row = id_words > 0 ? read_id(ids, slot, id_words) - first_row : slot;
       if (row < held_rows) {
-        prefetch(table + usize(row) * row_bytes, min(row_blocks * 18, 0x10000u));
+        prefetch(table + usize(row) * usize(width / 64 * 18), min(row_blocks * 18, 0x10000u));
       }
     }
     QL_REGISTERS(values, 16);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const u32 row_blocks_2 = width / 64;
-      const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 18);
-      const auto block = first_2 + load<u32>(blocks, i) * 18;
-      QL_UNROLL
-      for (u32 line = 0; line < 2; ++line) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+      const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(width / 64 * 18) + load<u32>(blocks, i) * 18;
+      QL_UNROLL for (u32 line = 0; line < 2; ++line) {
         decode(block, line * 8 + lane, values + 4 * (4 * (i * 2 + line)));
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       const usize block = first + usize(i * 32 + thread_ / 8);
       const usize quad = block * 16 + usize(lane);
       if (block < all_blocks) {
@@ -114,28 +92,10 @@ QL_FUNCTION void gather(
 }}}  // namespace quantloom::q2_0::gather_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 4) q2_0_gather(
-    const unsigned char* table,
-    const unsigned char* ids,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned count,
-    unsigned width,
-    unsigned rows,
-    unsigned first_row,
-    unsigned held_rows,
-    unsigned id_words,
+    const unsigned char* table, const unsigned char* ids, unsigned char* output, unsigned char* status,
+    unsigned count, unsigned width, unsigned rows, unsigned first_row, unsigned held_rows, unsigned id_words,
     unsigned output_element) {
   quantloom::q2_0::gather_kernel::gather(
-      quantloom::here(),
-      table,
-      ids,
-      output,
-      status,
-      count,
-      width,
-      rows,
-      first_row,
-      held_rows,
-      id_words,
+      quantloom::here(), table, ids, output, status, count, width, rows, first_row, held_rows, id_words,
       output_element);
 }

@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q2_k_gather[] = {{111, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{159, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
+static const Answer answers_q2_k_matvec[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_tiles_16[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd05fc2ad1c56d}};
+static const Answer answers_q2_k_matvec_2[] = {{128, 0x5fcea78014ea2d92}, {16, 0x39e0b55f2da6629b}, {31, 0x92cdd4984d1aadeb}, {205, 0x05c2f606fb8aed5a}, {216, 0xa105b5f15c892f6b}, {33, 0xd9e04db9fe9261f1}, {34, 0x771ab6becc68e030}, {35, 0xe0eceeeb3dd9537f}, {36, 0x9762f0c728140143}, {37, 0x303358f0ec757fe9}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {38, 0x61f0e0195adbadf0}, {39, 0x9c13d5ca6675bbe1}, {40, 0xb34154274e1930e4}, {41, 0xb7163da5f61fddc6}};
+extern const Kernel kernel_q2_k_matvec_2 = { {
+    "q2_k_matvec_2", "q2_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 63744, 2, 0, 32768, 0, {},
+    (const void*)::q2_k_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q2_k_matvec_2, 16, 2};
+
+static const Answer answers_q2_k_tiles_16[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0x9db4872f1228f52e}, {43, 0x2c2e83cdc2d9976a}, {44, 0xca805e1c62ffd88a}, {45, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
     "q2_k_tiles_16", "q2_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_k_tiles_16, 10};
 
-static const Answer answers_q2_k_tiles_32[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21f82bf1ae5060}};
+static const Answer answers_q2_k_tiles_32[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {46, 0x93de5cc912f08742}, {47, 0xd0f776dc03ed88bc}, {48, 0x468d12cdbae2e8af}, {49, 0x8f21f82bf1ae5060}};
 extern const Kernel kernel_q2_k_tiles_32 = { {
     "q2_k_tiles_32", "q2_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_k_tiles_32, 10};
 
-static const Answer answers_q2_k_tiles_128[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de2a996dce961}};
+static const Answer answers_q2_k_tiles_128[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {50, 0xfc068359c21354f2}, {51, 0x3f159e0ed7af37ac}, {52, 0x4efcf57f0d4309b5}, {53, 0x537de2a996dce961}};
 extern const Kernel kernel_q2_k_tiles_128 = { {
     "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q2_k_tiles_128, 10};
 
-static const Answer answers_q2_k_tiles_8[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574ac1d90d4cc0a}};
+static const Answer answers_q2_k_tiles_16_short[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {54, 0x11e6b944d9011293}, {43, 0x2c2e83cdc2d9976a}, {55, 0xb65f688b02ccfe71}, {45, 0x81bd05fc2ad1c56d}, {56, 0xcaa859ea1f9db529}, {57, 0xcaa859ea1f9db529}};
+extern const Kernel kernel_q2_k_tiles_16_short = { {
+    "q2_k_tiles_16_short", "q2_k/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q2_k_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q2_k_tiles_16_short, 12};
+
+static const Answer answers_q2_k_tiles_8[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {58, 0xefe71277a445cbd8}, {59, 0x0c7f5734602ca44a}, {60, 0x17bf0fa485003f1d}, {61, 0xb574ac1d90d4cc0a}, {62, 0x440d1e16cc43eb39}, {63, 0x440d1e16cc43eb39}};
 extern const Kernel kernel_q2_k_tiles_8 = { {
-    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q2_k_tiles_8", "q2_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 57664, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_k_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q2_k_tiles_8, 10};
+    signature::tiles_8, answers_q2_k_tiles_8, 12};
 
-static const Answer answers_q2_k_layer_matvec[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {49, 0x68eee37769b27731}, {50, 0x1310fe9faffaab44}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {53, 0xbd1eca5dfc232c61}, {54, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {67, 0x68eee37769b27731}, {68, 0x00ce293a69080f3f}, {69, 0x1310fe9faffaab44}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {72, 0xbd1eca5dfc232c61}, {73, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
-    "q2_k_layer_matvec", "q2_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
+    "q2_k_layer_matvec", "q2_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 0, {},
     (const void*)::q2_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 
-static const Answer answers_q2_k_layer_tiles_16[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x9db4872f1228f52e}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd09fc2ad1cea1}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_matvec_2[] = {{128, 0x5fcea78014ea2d92}, {16, 0x39e0b55f2da6629b}, {31, 0x92cdd4984d1aadeb}, {205, 0x05c2f606fb8aed5a}, {216, 0xa105b5f15c892f6b}, {33, 0xd9e04db9fe9261f1}, {34, 0x771ab6becc68e030}, {35, 0xe0eceeeb3dd9537f}, {36, 0x9762f0c728140143}, {37, 0x303358f0ec757fe9}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {38, 0x61f0e0195adbadf0}, {39, 0x9c13d5ca6675bbe1}, {40, 0xb34154274e1930e4}, {74, 0xcc94ee87a2e4622c}, {75, 0x330cfdf045aa4832}, {66, 0x9e7d95895dbd2b91}, {67, 0x68eee37769b27731}, {68, 0x00ce293a69080f3f}, {76, 0xabcccc0e6f70e5a1}, {70, 0x2bfad13a09ba149a}, {77, 0x601296f51dca4c4b}, {72, 0xbd1eca5dfc232c61}, {78, 0x5d11c34effb4b418}, {41, 0xb7163da5f61fddc6}};
+extern const Kernel kernel_q2_k_layer_matvec_2 = { {
+    "q2_k_layer_matvec_2", "q2_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63744, 2, 0, 32768, 0, {},
+    (const void*)::q2_k_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q2_k_layer_matvec_2, 26, 2};
+
+static const Answer answers_q2_k_layer_tiles_16[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0x9db4872f1228f52e}, {43, 0x2c2e83cdc2d9976a}, {44, 0xca805e1c62ffd88a}, {45, 0x81bd09fc2ad1cea1}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {79, 0x0c01d7edc2bb8147}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {81, 0x4a6926548fc89ec5}, {82, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_16 = { {
     "q2_k_layer_tiles_16", "q2_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 20};
 
-static const Answer answers_q2_k_layer_tiles_32[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {34, 0x93de5cc912f08742}, {35, 0xd0f776dc03ed88bc}, {36, 0x468d12cdbae2e8af}, {37, 0x8f21fc2bf1ae533c}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_32[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {46, 0x93de5cc912f08742}, {47, 0xd0f776dc03ed88bc}, {48, 0x468d12cdbae2e8af}, {49, 0x8f21fc2bf1ae533c}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {79, 0x0c01d7edc2bb8147}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {81, 0x4a6926548fc89ec5}, {82, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_32 = { {
     "q2_k_layer_tiles_32", "q2_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 76032, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 20};
 
-static const Answer answers_q2_k_layer_tiles_128[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {38, 0xfc068359c21354f2}, {39, 0x3f159e0ed7af37ac}, {40, 0x4efcf57f0d4309b5}, {41, 0x537de6a996dcf43d}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {55, 0x0c01d7edc2bb8147}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {57, 0x4a6926548fc89ec5}, {58, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_128[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {50, 0xfc068359c21354f2}, {51, 0x3f159e0ed7af37ac}, {52, 0x4efcf57f0d4309b5}, {53, 0x537de6a996dcf43d}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {79, 0x0c01d7edc2bb8147}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {81, 0x4a6926548fc89ec5}, {82, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_128 = { {
     "q2_k_layer_tiles_128", "q2_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q2_k_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q2_k_layer_tiles_128, 20};
 
-static const Answer answers_q2_k_layer_tiles_8[] = {{81, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {148, 0x05c2f606fb8aed5a}, {149, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0xbb422f64f54310dd}, {43, 0x0c7f5734602ca44a}, {44, 0x17bf0fa485003f1d}, {45, 0xb574a81d90d4f156}, {46, 0x264f3c8254c69770}, {47, 0x6c4fc2f1c4a3fcb0}, {48, 0x9e7d95895dbd2b91}, {59, 0x573b850fbad929e5}, {56, 0xce0a43066ecff1da}, {51, 0x2bfad13a09ba149a}, {52, 0xb238181a61c987aa}, {60, 0x26a8de1941194164}, {61, 0x33f0b9448dd23328}};
+static const Answer answers_q2_k_layer_tiles_16_short[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {54, 0x11e6b944d9011293}, {43, 0x2c2e83cdc2d9976a}, {55, 0xb65f688b02ccfe71}, {45, 0x81bd09fc2ad1cea1}, {56, 0xcaa859ea1f9db529}, {57, 0xcaa859ea1f9db529}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {83, 0xaff164f9b50994a4}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {84, 0x315c2b9408cba165}, {85, 0x626c3e9cb45a1563}};
+extern const Kernel kernel_q2_k_layer_tiles_16_short = { {
+    "q2_k_layer_tiles_16_short", "q2_k/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q2_k_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q2_k_layer_tiles_16_short, 22};
+
+static const Answer answers_q2_k_layer_tiles_8[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {58, 0xefe71277a445cbd8}, {59, 0x0c7f5734602ca44a}, {60, 0x17bf0fa485003f1d}, {61, 0xb574a81d90d4f156}, {62, 0x440d1e16cc43eb39}, {63, 0x440d1e16cc43eb39}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {86, 0x573b850fbad929e5}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {87, 0x26a8de1941194164}, {88, 0x33f0b9448dd23328}};
 extern const Kernel kernel_q2_k_layer_tiles_8 = { {
-    "q2_k_layer_tiles_8", "q2_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75840, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q2_k_layer_tiles_8", "q2_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57664, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q2_k_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q2_k_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_q2_k = {
     &kernel_q2_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_matvec_2, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_matvec_2, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_matvec_2, &kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_16_short, &kernel_q2_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_matvec_2, &kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_16_short, &kernel_q2_k_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

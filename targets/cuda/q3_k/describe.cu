@@ -3,100 +3,142 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "matvec_ggml.cu"
+#include "tiles_16_ggml.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "layer_matvec_ggml.cu"
+#include "layer_tiles_16_ggml.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
 
-static const Answer answers_q3_k_gather[] = {{111, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{159, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
+static const Answer answers_q3_k_matvec[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_tiles_16[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca5ed49c1b09c}};
+static const Answer answers_q3_k_matvec_2[] = {{128, 0x0da98f8ae24750c0}, {16, 0x79d4d4ef28f5d859}, {31, 0xf6fd9122a20a3a8d}, {107, 0xd4fa8c6322d209ab}, {109, 0x2f3ebc661ec39a7f}, {33, 0xd9e04db9fe9261f1}, {34, 0xb9c9b8e40d794966}, {35, 0x3d247e9db2ae3563}, {36, 0xc793691f223bb426}, {37, 0xe92098ccc17b2bac}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {38, 0x6a7037e6b2862e26}, {39, 0xd4fa3e9127fac15b}, {40, 0x5593c3686ac73b6f}, {41, 0x7f18f6acc46c5e63}};
+extern const Kernel kernel_q3_k_matvec_2 = { {
+    "q3_k_matvec_2", "q3_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 77056, 2, 0, 32768, 0, {},
+    (const void*)::q3_k_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q3_k_matvec_2, 16, 2};
+
+static const Answer answers_q3_k_tiles_16[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0x3e34e3e3c8d19501}, {43, 0xa032bc79d7fd47b3}, {44, 0x005db651586200ea}, {45, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
     "q3_k_tiles_16", "q3_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q3_k_tiles_16, 10};
 
-static const Answer answers_q3_k_tiles_32[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae476d456b9e4}};
+static const Answer answers_q3_k_tiles_32[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {46, 0x860fcf1f6c069f32}, {47, 0xa77f5ebf7f3871c5}, {48, 0x170e0e996a6948ba}, {49, 0xc13ae476d456b9e4}};
 extern const Kernel kernel_q3_k_tiles_32 = { {
     "q3_k_tiles_32", "q3_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 80128, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q3_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q3_k_tiles_32, 10};
 
-static const Answer answers_q3_k_tiles_128[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22710d13837b1b1}};
+static const Answer answers_q3_k_tiles_128[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {50, 0xacd715964182227e}, {51, 0x743fff5cc73354c4}, {52, 0x30965329d06ce574}, {53, 0xc22710d13837b1b1}};
 extern const Kernel kernel_q3_k_tiles_128 = { {
     "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q3_k_tiles_128, 10};
 
-static const Answer answers_q3_k_tiles_8[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cf3aa43d859d}};
-extern const Kernel kernel_q3_k_tiles_8 = { {
-    "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 83008, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q3_k_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q3_k_tiles_8, 10};
+static const Answer answers_q3_k_tiles_16_short[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {54, 0xf07acb2430a7b467}, {43, 0xa032bc79d7fd47b3}, {55, 0xe97b3fa1258d6382}, {45, 0x9fbca5ed49c1b09c}, {56, 0x4ea475243aa15149}, {57, 0x4ea475243aa15149}};
+extern const Kernel kernel_q3_k_tiles_16_short = { {
+    "q3_k_tiles_16_short", "q3_k/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q3_k_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q3_k_tiles_16_short, 12};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{81, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {74, 0x640b9f6b97de9d27}, {75, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
+static const Answer answers_q3_k_tiles_8[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {58, 0xb4f6817e648dd14a}, {59, 0x8004f9ffbb289b52}, {60, 0xbfd6255718487aa4}, {61, 0xc561cf3aa43d859d}, {62, 0x0f2247a0b25bdfbf}, {63, 0x0f2247a0b25bdfbf}};
+extern const Kernel kernel_q3_k_tiles_8 = { {
+    "q3_k_tiles_8", "q3_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 62272, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    (const void*)::q3_k_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q3_k_tiles_8, 12};
+
+static const Answer answers_q3_k_matvec_ggml[] = {{115, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0x640b9f6b97de9d27}, {108, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x3ba8fbe59116dd46}, {50, 0x5262ef4c42ef3435}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {53, 0xb67af2f5e95a3b51}, {54, 0x32287c9bf178af5d}};
-extern const Kernel kernel_q3_k_layer_matvec = { {
-    "q3_k_layer_matvec", "q3_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
-    (const void*)::q3_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
+static const Answer answers_q3_k_tiles_16_ggml[] = {{115, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0x640b9f6b97de9d27}, {108, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {50, 0x0cc5de49c183eca2}, {43, 0x1ecbf6d1906002bb}, {44, 0x005db651586200ea}, {45, 0x3a35d95c5fd83849}};
+extern const Kernel kernel_q3_k_tiles_16_ggml = { {
+    "q3_k_tiles_16_ggml", "q3_k/tiles_16_ggml.cu", "iiiioosuuuuuuuuuf", 128, 15488, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q3_k_tiles_16_ggml, 0, nullptr, 0},
+    signature::tiles_16_ggml, answers_q3_k_tiles_16_ggml, 10};
 
-static const Answer answers_q3_k_layer_tiles_16[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x3e34e3e3c8d19501}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca9ed49c1b5d0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_matvec[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {67, 0x3ba8fbe59116dd46}, {68, 0xd8cddc15b295cd21}, {69, 0x5262ef4c42ef3435}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {72, 0xb67af2f5e95a3b51}, {73, 0x32287c9bf178af5d}};
+extern const Kernel kernel_q3_k_layer_matvec = { {
+    "q3_k_layer_matvec", "q3_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 0, {},
+    (const void*)::q3_k_layer_matvec, 0, nullptr, 0},
+    signature::layer_matvec, answers_q3_k_layer_matvec, 25};
+
+static const Answer answers_q3_k_layer_matvec_2[] = {{128, 0x0da98f8ae24750c0}, {16, 0x79d4d4ef28f5d859}, {31, 0xf6fd9122a20a3a8d}, {107, 0xd4fa8c6322d209ab}, {109, 0x2f3ebc661ec39a7f}, {33, 0xd9e04db9fe9261f1}, {34, 0xb9c9b8e40d794966}, {35, 0x3d247e9db2ae3563}, {36, 0xc793691f223bb426}, {37, 0xe92098ccc17b2bac}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {38, 0x6a7037e6b2862e26}, {39, 0xd4fa3e9127fac15b}, {40, 0x5593c3686ac73b6f}, {74, 0xb2d567627b056625}, {75, 0x6610636d963e9edf}, {66, 0x10f0e17cb7f20a78}, {67, 0x3ba8fbe59116dd46}, {68, 0xd8cddc15b295cd21}, {76, 0x9d0c7e42cf3cfb7f}, {70, 0xc8b86f9a19590352}, {77, 0x8341f51f9329223a}, {72, 0xb67af2f5e95a3b51}, {78, 0xd32bef9caaa23a1d}, {41, 0x7f18f6acc46c5e63}};
+extern const Kernel kernel_q3_k_layer_matvec_2 = { {
+    "q3_k_layer_matvec_2", "q3_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 77056, 2, 0, 32768, 0, {},
+    (const void*)::q3_k_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q3_k_layer_matvec_2, 26, 2};
+
+static const Answer answers_q3_k_layer_tiles_16[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0x3e34e3e3c8d19501}, {43, 0xa032bc79d7fd47b3}, {44, 0x005db651586200ea}, {45, 0x9fbca9ed49c1b5d0}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {79, 0x13f2b2c3d153fc12}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {81, 0x42784a12ff290f5b}, {82, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_16 = { {
     "q3_k_layer_tiles_16", "q3_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q3_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 20};
 
-static const Answer answers_q3_k_layer_tiles_32[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {34, 0x860fcf1f6c069f32}, {35, 0xa77f5ebf7f3871c5}, {36, 0x170e0e996a6948ba}, {37, 0xc13ae076d456b6b0}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_32[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {46, 0x860fcf1f6c069f32}, {47, 0xa77f5ebf7f3871c5}, {48, 0x170e0e996a6948ba}, {49, 0xc13ae076d456b6b0}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {79, 0x13f2b2c3d153fc12}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {81, 0x42784a12ff290f5b}, {82, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_32 = { {
     "q3_k_layer_tiles_32", "q3_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80128, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q3_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 20};
 
-static const Answer answers_q3_k_layer_tiles_128[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {38, 0xacd715964182227e}, {39, 0x743fff5cc73354c4}, {40, 0x30965329d06ce574}, {41, 0xc22714d13837bcfd}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {55, 0x13f2b2c3d153fc12}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {57, 0x42784a12ff290f5b}, {58, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_128[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {50, 0xacd715964182227e}, {51, 0x743fff5cc73354c4}, {52, 0x30965329d06ce574}, {53, 0xc22714d13837bcfd}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {79, 0x13f2b2c3d153fc12}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {81, 0x42784a12ff290f5b}, {82, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_128 = { {
     "q3_k_layer_tiles_128", "q3_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q3_k_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q3_k_layer_tiles_128, 20};
 
-static const Answer answers_q3_k_layer_tiles_8[] = {{81, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0xd4fa8c6322d209ab}, {75, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0xd7ed8c7d4c3aac7d}, {43, 0x8004f9ffbb289b52}, {44, 0xbfd6255718487aa4}, {45, 0xc561cb3aa43d88e1}, {46, 0x2bec91347c59adc0}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {59, 0xd5f7f9960d111439}, {56, 0x5f3d64978432101d}, {51, 0xc8b86f9a19590352}, {52, 0x3a656aff462f2930}, {60, 0xa761eaace2ddaab3}, {61, 0x422b8b95c7a0ef29}};
+static const Answer answers_q3_k_layer_tiles_16_short[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {54, 0xf07acb2430a7b467}, {43, 0xa032bc79d7fd47b3}, {55, 0xe97b3fa1258d6382}, {45, 0x9fbca9ed49c1b5d0}, {56, 0x4ea475243aa15149}, {57, 0x4ea475243aa15149}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {83, 0xa4ec99081a6e9d83}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {84, 0x3d3171be68e964bd}, {85, 0xb56e001d692814a8}};
+extern const Kernel kernel_q3_k_layer_tiles_16_short = { {
+    "q3_k_layer_tiles_16_short", "q3_k/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q3_k_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q3_k_layer_tiles_16_short, 22};
+
+static const Answer answers_q3_k_layer_tiles_8[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {58, 0xb4f6817e648dd14a}, {59, 0x8004f9ffbb289b52}, {60, 0xbfd6255718487aa4}, {61, 0xc561cb3aa43d88e1}, {62, 0x0f2247a0b25bdfbf}, {63, 0x0f2247a0b25bdfbf}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {86, 0xd5f7f9960d111439}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {87, 0xa761eaace2ddaab3}, {88, 0x422b8b95c7a0ef29}};
 extern const Kernel kernel_q3_k_layer_tiles_8 = { {
-    "q3_k_layer_tiles_8", "q3_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 83008, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q3_k_layer_tiles_8", "q3_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 62272, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q3_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q3_k_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q3_k_layer_tiles_8, 22};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{81, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {74, 0x640b9f6b97de9d27}, {75, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {46, 0x7550c9c3d760ef43}, {47, 0xe97d0c5edb3fa961}, {48, 0x10f0e17cb7f20a78}, {49, 0x86f33cb72f28994b}, {50, 0x5262ef4c42ef3435}, {51, 0x4ad4542abc3e4dc1}, {52, 0x7d8f29865c061885}, {53, 0x2ad821c4afc0f5d9}, {54, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{115, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0x640b9f6b97de9d27}, {108, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {64, 0x7550c9c3d760ef43}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {67, 0x86f33cb72f28994b}, {68, 0xf4f552acfe010387}, {69, 0x5262ef4c42ef3435}, {70, 0x4ad4542abc3e4dc1}, {71, 0x7d8f29865c061885}, {72, 0x2ad821c4afc0f5d9}, {73, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
-    "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 262144, {},
+    "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 83968, 2, 0, 32768, 0, {},
     (const void*)::q3_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 25};
+
+static const Answer answers_q3_k_layer_tiles_16_ggml[] = {{115, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0x640b9f6b97de9d27}, {108, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {50, 0x0cc5de49c183eca2}, {43, 0x1ecbf6d1906002bb}, {44, 0x005db651586200ea}, {45, 0x3a35d55c5fd80f15}, {64, 0x7550c9c3d760ef43}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {79, 0x74b2c584700a5432}, {68, 0xf4f552acfe010387}, {80, 0x5f3d64978432101d}, {70, 0x4ad4542abc3e4dc1}, {71, 0x7d8f29865c061885}, {81, 0xd2e5b2530a24a424}, {82, 0x93c901935cecb308}};
+extern const Kernel kernel_q3_k_layer_tiles_16_ggml = { {
+    "q3_k_layer_tiles_16_ggml", "q3_k/layer_tiles_16_ggml.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q3_k_layer_tiles_16_ggml, 0, nullptr, 0},
+    signature::layer_tiles_16_ggml, answers_q3_k_layer_tiles_16_ggml, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -109,10 +151,10 @@ extern const Format format_q3_k = {
     &kernel_q3_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, {&kernel_q3_k_tiles_16, &kernel_q3_k_tiles_32, &kernel_q3_k_tiles_128, &kernel_q3_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q3_k_layer_tiles_16, &kernel_q3_k_layer_tiles_32, &kernel_q3_k_layer_tiles_128, &kernel_q3_k_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec_ggml, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, {&kernel_q3_k_matvec_2, &kernel_q3_k_tiles_16, &kernel_q3_k_tiles_32, &kernel_q3_k_tiles_128, &kernel_q3_k_tiles_16_short, &kernel_q3_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, &kernel_experts_sort, {&kernel_q3_k_tiles_16_ggml, }},
+        {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q3_k_layer_matvec_2, &kernel_q3_k_layer_tiles_16, &kernel_q3_k_layer_tiles_32, &kernel_q3_k_layer_tiles_128, &kernel_q3_k_layer_tiles_16_short, &kernel_q3_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q3_k_layer_tiles_16_ggml, }},
     }};
 
 }  // namespace quantloom_launcher

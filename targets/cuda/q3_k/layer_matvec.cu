@@ -5,231 +5,20 @@ namespace quantloom { namespace q3_k { namespace layer_matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(
-    IdsPtr ids,
-    u32 experts,
-    u32 count,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags,
-    u32 thread_,
-    u32 job,
-    u32 jobs) {
-  u32 experts_choice;
-  if (experts > 0) {
-    if (thread_ == 0 && job == 0) {
-      prefetch(ids, 4 * min((flags & 0x800) != 0 ? jobs : 0, 16384u));
-    }
-    await_previous_launch();
-    release_next_launch();
-    const u32 id = slot_id(ids, count, ids_stride, flags, job);
-    experts_choice = (flags & 0x1000) != 0 && id == padding ? experts : id;
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
-    }
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
-        }
-        copy<4>(to + 4 * word, piece);
-      }
-    }
-  }
-}
-
 template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_ / 16;
-  if (span < spans) {
-    stage_batch(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 16, 16);
+  const u32 first_thread_sum = first + thread_ / 16;
+  if (first_thread_sum < spans) {
+    stage_batch(records + 4 * (thread_ / 16 * 100), row, usize(384 * spans), usize(384 * first_thread_sum), 384, thread_ % 16, 16);
   }
   commit_copies();
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 5 * stride) {
-    QL_UNROLL
-    for (u32 i = 0; i < 5; ++i) {
-      if (i == 0 || i * stride < words - word) {
-        copy_deferred(to + 4 * (word + i * stride), from + 4 * word + 4 * (i * stride));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
-      }
-    }
-  }
-}
-
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 skews,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
+    u32 thread_, u32 spans, u32 pass_spans, bool is_split, u32 tile_rows, u32 pitch, WeightsPtr weights,
+    UpPtr up, usize size, ThirdPtr third, u32 first, u32 skews, bool is_last_use, usize start, u32 count,
+    u32 row_stride, u32 first_span, u32 row, u32 matrix, Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 110;
   const u32 skipped = first_span * 110;
@@ -242,107 +31,29 @@ QL_FUNCTION void stage_tile(
       const auto to = stage_2 + 4 * ((start_skews_sum + row_2 * pitch) / 16 * 4);
       const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
-      if (first + matrix == 2) {
-        stage(to, third, size, start_3, bytes, thread_start_remainder, 16);
-      } else if (first + matrix > 0) {
-        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
-      } else {
-        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
-      }
+      stage(to, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_3, bytes, is_last_use, thread_start_remainder, 16);
     }
   } else if (thread_ < 128) {
     const u32 before = start_skews_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
-    if (first + matrix == 2) {
-      stage(stage_2, third, size, start_row_difference, length, thread_, 128);
-    } else if (first + matrix > 0) {
-      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
-    } else {
-      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 inverse = peak == 0.0f ? 0.0f : -127.0f / peak;
-  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : 1.0f / inverse));
+    stage(stage_2, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_row_difference, length, is_last_use, thread_, 128);
   }
 }
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 8) {
     QL_REGISTERS(batch, 8);
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 8; ++span) {
       if (first + span < spans) {
         copy<1>(batch + 4 * span, terms + 4 * (first + span));
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
@@ -352,32 +63,10 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   const u32 from_remainder = skew_of(from) % 4;
   const auto source = from - from_remainder;
-  QL_UNROLL
-  for (u32 word = 0; word < 27; ++word) {
+  QL_UNROLL for (u32 word = 0; word < 27; ++word) {
     store(to, word, funnel(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
   }
   store(to, 27, funnel(load<u32>(source, 27), load<u32>(source, (from_remainder + 109) / 4), 8 * from_remainder));
-}
-
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 16; ++group) {
-    store(sums, group, load<i32>(sixteens, group));
-  }
 }
 
 QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
@@ -388,15 +77,13 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
 template <class BlockPtr, class Quants_2Ptr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, ScalesPtr scales, SumsPtr sums) {
   i32 sum = 0;
-  QL_UNROLL
-  for (u32 offset = 0; offset < 256; offset += 16) {
+  QL_UNROLL for (u32 offset = 0; offset < 256; offset += 16) {
     const u32 position = first + offset;
     const u32 group = position % 256 / 16;
     const i32 total = load<i32>(sums, position / 16);
     const auto activations = quants_2 + 4 * (position / 4);
     i32 products = -4 * total;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       products = dot4(quants(block, group * 4 + i), load<u32>(activations, i), products);
     }
     const i32 products_2 = products;
@@ -407,80 +94,29 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class SumsPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    SumsPtr sums,
-    TermsPtr terms) {
+    u32 part, SpanPtr span, QuantsPtr quants, ScalesPtr scales, SumsPtr sums, TermsPtr terms) {
   const u32 first = part * 256;
   const auto block = span + first / 256 * 110;
   const f32 value = dot_term(block, first, quants, scales, sums);
   store(terms, part, value);
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
 QL_FUNCTION void layer_matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 ids_stride,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 padding,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, ExpertIdsPtr expert_ids,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    StatusPtr status, usize input_stride, usize output_stride, usize matrix_stride, u32 row_stride, u32 rows,
+    u32 second_rows, u32 third_rows, u32 width, u32 jobs, u32 slots, u32 ids_stride, u32 experts,
+    u32 first_expert, u32 held_experts, u32 padding, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
   const u32 element = flags & 3;
   if (experts == 0) {
-    release_next_launch();
+    if ((flags & 0x4000) == 0) {
+      release_next_launch();
+    }
   }
   const u32 thread_ = place.thread_index;
   const u32 row_bytes = width / 256 * 110;
@@ -518,45 +154,43 @@ QL_FUNCTION void layer_matvec(
   const u32 least_row_stride_sum = least + (row_stride - least) % 128;
   const u32 split_pitch = least_row_stride_sum * 16 <= 28288 ? least_row_stride_sum : least + (row_stride - least) % 16;
   const u32 split_rows = min(slice_rows, 28288 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 256u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
+  const u32 tile_rows = min(is_split ? split_rows : slice_rows, 256u);
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / pass_spans;
   const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated);
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
-    const bool index_first_items_test = index >= first_items;
-    const bool index_first_items_test_2 = index >= first_items + second_items;
-    const u32 tensor = u32(index_first_items_test) + u32(index_first_items_test_2);
-    const u32 index_2 = index - (index_first_items_test ? first_items : 0) - (index_first_items_test_2 ? second_items : 0);
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 item_turn_difference = item - turn * items_per_job_2;
+    const bool item_turn_test = item_turn_difference >= first_items;
+    const bool item_turn_test_2 = item_turn_difference >= first_items + second_items;
+    const u32 tensor = u32(item_turn_test) + u32(item_turn_test_2);
+    const u32 index = item_turn_difference - (item_turn_test ? first_items : 0) - (item_turn_test_2 ? second_items : 0);
     const u32 rows_3 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-    const u32 first = min(index_2 * share, rows_3);
+    const u32 first = min(index * share, rows_3);
     const u32 count = min(share, rows_3 - first);
     const u32 rows_4 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
     const bool is_dense = output_stride == 0;
-    const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    if (thread_ == 0 && index == 0 && element != 3) {
+    const usize first_result = usize(turn) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    if (thread_ == 0 && item_turn_difference == 0 && element != 3) {
       prefetch(row, min(width * (element == 0 ? 4u : 2u), 0x10000u));
     }
-    const u32 expert = choose_expert(expert_ids, experts, slots, ids_stride, padding, flags, thread_, job, jobs);
+    const u32 expert = choose_expert_2(expert_ids, experts, slots, ids_stride, padding, flags, thread_, turn, jobs);
     if (expert >= max(experts, 1u)) {
       bool reports;
-      if (thread_ + index == 0) {
-        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+      if (thread_ + item_turn_difference == 0) {
+        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, turn);
         reports = id >= experts && !((flags & 0x1000) != 0 && id == padding);
       } else {
         reports = false;
       }
       if (reports) {
         u32 first_2 = 0xffffffff;
-        for (u32 job_2 = 0; job_2 < job + 1; ++job_2) {
-          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job_2);
-          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job_2 : 0xffffffff);
+        for (u32 job = 0; job < turn + 1; ++job) {
+          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job : 0xffffffff);
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
@@ -564,22 +198,20 @@ QL_FUNCTION void layer_matvec(
         const usize first_result_row_sum = first_result + usize(row_2);
         if (tensor == 0) {
           store_element(output, first_result_row_sum, output_element, 0.0f);
-        } else if (tensor == 1) {
-          store_element(second_output, first_result_row_sum, output_element, 0.0f);
         } else {
-          store_element(third_output, first_result_row_sum, output_element, 0.0f);
+          store_element(tensor == 1 ? second_output : third_output, first_result_row_sum, output_element, 0.0f);
         }
       }
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
+      const bool is_last_use = jobs <= max(experts / 2, 1u);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 2048;
       QL_REGISTERS(next, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 58880;
@@ -590,11 +222,9 @@ QL_FUNCTION void layer_matvec(
       const u32 summed = 255 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row_2 = 0;
-      QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+      QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         QL_REGISTERS(values, 16);
-        QL_UNROLL
-        for (u32 i = 0; i < 16; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 16; ++i) {
           store(values, i, 0u);
         }
         const bool is_quantised = element == 3;
@@ -603,9 +233,13 @@ QL_FUNCTION void layer_matvec(
         const u32 early = first_span > 0 || are_routed ? 0 : waits_long ? requests : 1;
         for (u32 request = 0; request < requests + 1; ++request) {
           if (request == early) {
-            await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) < 16 * pass_spans : false) {
-              load_round(reread_thread_index(place), row, element, width, first_span, values);
+            if ((flags & 0x8000) == 0) {
+              await_previous_launch();
+            }
+            release_next_launch();
+            const u32 thread_3 = reread_thread_index(place);
+            if (!is_quantised && thread_3 < 16 * pass_spans) {
+              load_round(thread_3, row, element, width, first_span, values);
             }
             if (first_span > 0) {
               barrier();
@@ -620,7 +254,7 @@ QL_FUNCTION void layer_matvec(
             const u32 matrix = load<u32>(next, 2);
             const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 7104));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 % 2 * 7104));
               store(next, 3, 1 - stage_2);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -648,20 +282,18 @@ QL_FUNCTION void layer_matvec(
             const auto block = peaks + 4 * (piece / 16 * 16);
             u32 unsigned_ = 0x80000000;
             i32 signed_ = 0;
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 16; ++i) {
               unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
               signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
             }
-            const u32 unsigned_difference = unsigned_ - 0x80000000;
-            const u32 signed_converted = u32(signed_);
-            f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-            if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+            const u32 below = unsigned_ - 0x80000000;
+            const u32 above = u32(signed_);
+            f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+            if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
               peak = 0.0f;
-              QL_UNROLL
-              for (u32 i = 0; i < 16; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 const f32 value = load<f32>(block, i);
-                peak = magnitude(value) > magnitude(peak) ? value : peak;
+                peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
               }
             }
             store(block_peaks, 0, peak);
@@ -712,16 +344,16 @@ QL_FUNCTION void layer_matvec(
             const auto terms_2 = terms + 4 * (stage * 288);
             if (my_row_2 < count_2) {
               QL_REGISTERS(made, 1);
-              QL_REGISTERS(span, 28);
               const u32 skipped = my_span * 110;
+              QL_REGISTERS(span, 28);
               const u32 skipped_2 = first_span * 110;
               const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-              const auto staged = stages + 4 * (stage_2 * 7104) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
+              const auto staged = stages + 4 * (stage_2 % 2 * 7104) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
               fetch_3(span, staged + (my_row_2 * pitch + skipped));
               hold(record, activations, scales, sums);
               span_terms(0, span, activations, scales, sums, made);
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u)) + 4 * my_span;
-              copy<1>(place_, made);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u));
+              copy<1>(place_ + 4 * my_span, made);
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
@@ -731,7 +363,7 @@ QL_FUNCTION void layer_matvec(
               const u32 matrix_2 = load<u32>(next, 2);
               const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 7104));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 % 2 * 7104));
                 store(next, 3, 1 - stage_3);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -774,10 +406,8 @@ QL_FUNCTION void layer_matvec(
                     const f32 flags_result_choice = (flags & 0x400) != 0 ? result + residual_2 : result;
                     if (tensor == 0) {
                       store_element(output, first_result_row_sum, output_element, flags_result_choice);
-                    } else if (tensor == 1) {
-                      store_element(second_output, first_result_row_sum, output_element, flags_result_choice);
                     } else {
-                      store_element(third_output, first_result_row_sum, output_element, flags_result_choice);
+                      store_element(tensor == 1 ? second_output : third_output, first_result_row_sum, output_element, flags_result_choice);
                     }
                   }
                 }
@@ -798,70 +428,18 @@ QL_FUNCTION void layer_matvec(
 }}}  // namespace quantloom::q3_k::layer_matvec_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 2) q3_k_layer_matvec(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* third,
-    const unsigned char* input,
-    const unsigned char* expert_ids,
-    const unsigned char* scale,
-    const unsigned char* bias,
-    const unsigned char* up_scale,
-    const unsigned char* up_bias,
-    const unsigned char* third_bias,
-    const unsigned char* residual,
-    unsigned char* output,
-    unsigned char* second_output,
-    unsigned char* third_output,
-    unsigned char* status,
-    unsigned long long input_stride,
-    unsigned long long output_stride,
-    unsigned long long matrix_stride,
-    unsigned row_stride,
-    unsigned rows,
-    unsigned second_rows,
-    unsigned third_rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned slots,
-    unsigned ids_stride,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned padding,
-    unsigned flags,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* third,
+    const unsigned char* input, const unsigned char* expert_ids, const unsigned char* scale,
+    const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,
+    const unsigned char* third_bias, const unsigned char* residual, unsigned char* output,
+    unsigned char* second_output, unsigned char* third_output, unsigned char* status,
+    unsigned long long input_stride, unsigned long long output_stride, unsigned long long matrix_stride,
+    unsigned row_stride, unsigned rows, unsigned second_rows, unsigned third_rows, unsigned width,
+    unsigned jobs, unsigned slots, unsigned ids_stride, unsigned experts, unsigned first_expert,
+    unsigned held_experts, unsigned padding, unsigned flags, float limit) {
   quantloom::q3_k::layer_matvec_kernel::layer_matvec(
-      quantloom::here(),
-      weights,
-      up,
-      third,
-      input,
-      expert_ids,
-      scale,
-      bias,
-      up_scale,
-      up_bias,
-      third_bias,
-      residual,
-      output,
-      second_output,
-      third_output,
-      status,
-      input_stride,
-      output_stride,
-      matrix_stride,
-      row_stride,
-      rows,
-      second_rows,
-      third_rows,
-      width,
-      jobs,
-      slots,
-      ids_stride,
-      experts,
-      first_expert,
-      held_experts,
-      padding,
-      flags,
-      limit);
+      quantloom::here(), weights, up, third, input, expert_ids, scale, bias, up_scale, up_bias, third_bias,
+      residual, output, second_output, third_output, status, input_stride, output_stride, matrix_stride,
+      row_stride, rows, second_rows, third_rows, width, jobs, slots, ids_stride, experts, first_expert,
+      held_experts, padding, flags, limit);
 }

@@ -5,48 +5,22 @@ namespace quantloom { namespace q4_1 { namespace tiles_8_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 6; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
-    }
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
+template <class RecordsPtr>
+QL_FUNCTION void clear_records(u32 thread_, RecordsPtr records, u32 count) {
+  const u32 thread_product = 4 * (thread_ % 8);
+  QL_ROLLED for (u32 token = count + thread_ / 8; token < (count + 7) / 8 * 8; token += 16) {
+    const u32 token_sum = token / 8 * 8 + token % 4 * 2 + token / 4 % 2;
+    const u32 thread_quotient = thread_product / 4;
+    const u32 token_remainder = token_sum % 8;
+    const auto to = records + 4 * ((token_sum / 8 * 3 + thread_quotient / 8) * 256 + (token_remainder * 32 + ((thread_quotient % 8) ^ token_remainder) * 4) + thread_product % 4);
+    QL_ROLLED for (u32 span = 0; span < 12; ++span) {
+      QL_UNROLL for (u32 line = 0; line < 96; line += 32) {
+        const u32 line_quotient = line / 4;
+        QL_REGISTERS(start, 4);
+        QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+          store(start, i, 0u);
         }
-        copy<4>(to + 4 * word, piece);
+        copy<4>(to + 4 * (span * 768 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start);
       }
     }
   }
@@ -54,85 +28,67 @@ QL_FUNCTION void stage_batch(
 
 template <class ToPtr, class WeightsPtr, class UpPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
-    u32 step) {
-  const usize step_converted = usize(step * 1280);
-  const u32 thread_remainder = thread_ % 16;
-  const u32 row = thread_ / 16;
-  const auto to_2 = to + 4 * (row * 324);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 1280, thread_remainder, 16);
-  stage_batch(to_2 + 10368, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 1280, thread_remainder, 16);
-}
-
-template <class RecordsPtr, class InputPtr>
-QL_FUNCTION void request_records(u32 copier, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
-  const u32 step_copier_sum = step * 8 + copier / 64;
-  const u32 copier_remainder = copier % 64;
-  const u32 copier_quotient = copier_remainder / 8;
-  const u32 copier_product = 4 * (copier_remainder % 8);
-  const u32 copier_quotient_2 = copier_product / 4;
-  const u32 copier_remainder_2 = copier_quotient % 8;
-  const auto to = records + 4 * (copier / 64 * 768 + ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder_2 * 32 + ((copier_quotient_2 % 8) ^ copier_remainder_2) * 4) + copier_product % 4));
-  const u32 mine = 4 * (copier % 8);
-  const auto from = input + 4 * (step_copier_sum * 96 + mine);
-  QL_UNROLL
-  for (u32 span = 0; span < 8; span += 2) {
-    QL_UNROLL
-    for (u32 line = 0; line < 96; line += 32) {
-      if (step_copier_sum + span < spans && (line + 32 <= 96 || line + mine < 96)) {
-        const u32 line_quotient = line / 4;
-        const u32 place_ = span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4);
-        copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
-      }
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, bool is_last_use, u32 skews, usize start,
+    u32 row_stride, u32 upper, u32 lower, u32 last, u32 inner_steps, u32 step) {
+  if (step < inner_steps && (step > 0 || skews == 0 || start + usize(min(upper, last)) * usize(row_stride) >= 16)) {
+    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 640);
+      const auto to_2 = to + 4 * (turn_remainder * 1312 + row * 164);
+      const u32 copier_remainder = copier % 8;
+      stage_inside_2(to_2, turn_remainder > 0 ? up : weights, start_2, 640, is_last_use, copier_remainder, 8);
+    }
+  } else {
+    for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 640);
+      const auto to_2 = to + 4 * (turn_remainder * 1312 + row * 164);
+      const u32 copier_remainder = copier % 8;
+      stage_batch_2(to_2, turn_remainder > 0 ? up : weights, size, start_2, 640, is_last_use, copier_remainder, 8);
     }
   }
 }
 
-template <class TermsPtr, class SumsPtr>
-QL_FUNCTION void add_step(u32 copier, u32 tokens, TermsPtr terms, SumsPtr sums) {
-  QL_ROLLED
-  for (u32 slot = copier; slot < (tokens > 4 ? 128u : 64u); slot += 128) {
-    f32 sum = load<f32>(sums, slot);
-    QL_UNROLL
-    for (u32 term = 0; term < 64; term += 4) {
-      QL_REGISTERS(values, 4);
-      copy<4>(values, terms + 4 * (slot * 4) + 4 * (term * 128));
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        sum += load<f32>(values, i);
+template <class ToPtr, class InputPtr, class InputsPtr>
+QL_FUNCTION void request_step(
+    u32 copier, ToPtr to, InputPtr input, u32 count, InputsPtr inputs, u32 step, u32 spans) {
+  QL_UNROLL for (u32 within = 0; within < 4; ++within) {
+    const u32 step_within_sum = step * 4 + within;
+    if (step_within_sum < spans) {
+      const u32 copier_product = 4 * (copier % 8);
+      const usize stride = usize(spans * 384 / 4);
+      QL_UNROLL for (u32 line = 0; line < 96; line += 32) {
+        if (line + 32 <= 96 || line + copier_product < 96) {
+          const u32 copier_quotient = copier / 8;
+          const auto record = in_register(in_register(input + 4 * (step_within_sum * 96 + copier_product)) + 4 * (usize(load<u32>(inputs, 0)) * stride));
+          if (copier_quotient / 8 * 8 + copier_quotient % 2 * 4 + copier_quotient % 8 / 2 < count) {
+            const u32 copier_quotient_2 = copier_product / 4;
+            const u32 copier_remainder = copier_quotient % 8;
+            const u32 line_quotient = line / 4;
+            copy_deferred(to + 4 * (within * 8 * 96) + 4 * ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder * 32 + ((copier_quotient_2 % 8) ^ copier_remainder) * 4) + copier_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+          }
+        }
       }
     }
-    store(sums, slot, sum);
   }
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors,
+    SpanPtr span, u32 present, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors,
     MinFactorsPtr min_factors) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 32 * 20;
     const u32 quad = first % 32 / 4 + share;
     store(quants_2, first / 8 + row, quants(block, quad));
     if (first % 32 == 0) {
+      const bool is_present = first < present;
       const f32 d = factor(block);
-      store(factors, first / 32 * 2 + row, d);
+      store(factors, first / 32 * 2 + row, is_present ? d : 0.0f);
       const f32 dmin = min_factor(block);
-      store(min_factors, first / 32 * 2 + row, dmin);
+      store(min_factors, first / 32 * 2 + row, is_present ? dmin : 0.0f);
     }
   }
 }
@@ -141,64 +97,40 @@ QL_FUNCTION f32 term(f32 d, f32 dmin, f32 da, f32 sa, f32 sum) {
   return d * da * sum + dmin * sa;
 }
 
-template <class OutputPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
-      store_element(output, index, element, result);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 8, as_bits(load<f32>(totals, i_sum + 2)));
+      }
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class BatchesPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    BatchesPtr batches,
-    OutputPtr output,
-    StatusPtr status,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, BatchesPtr batches, OutputPtr output,
+    StatusPtr status, usize output_stride, u32 rows, u32 width, u32 jobs, u32 jobs_per_input, u32 experts,
+    u32 first_expert, u32 held_experts, u32 output_element, u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
-  const u32 thread_ = place.thread_index % 256;
-  const auto batch_jobs = place.shared + 99328;
-  const auto batch_inputs = place.shared + 99360;
+  const u32 thread_ = place.thread_index % 128;
+  const auto batch_jobs = place.shared + 92928;
+  const auto batch_inputs = place.shared + 92960;
   const u32 row_bytes = width / 32 * 20;
   const usize matrix_stride = usize(rows) * usize(row_bytes);
   const u32 tile_rows = 16 / (gated_2 ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 8 + experts + 1 : (jobs + 7) / 8;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 10);
     u32 expert = 0;
@@ -215,203 +147,239 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 8 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+        store(totals, i, 0u);
       }
       if (is_bad) {
         store(status, 0, 2u);
       } else {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const bool is_last_use = jobs <= 8 * max(experts / 2, 1u);
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const u32 count_value = count;
-        const auto encoded = place.shared + 57344;
+        const auto encoded = place.shared + 61440;
         const auto records = place.shared + 0;
-        const auto terms = place.shared + 24576;
-        const auto sums = place.shared + 98816;
-        const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 7) / 8;
-        const u32 thread_2 = reread_thread_index(place);
-        const u32 lane = thread_2 % 32;
-        const u32 my_span = thread_2 / 32;
-        const bool copies_rows = thread_2 < 128;
-        const u32 copier = thread_2 % 128;
-        for (u32 step = 0; step < 2; ++step) {
-          commit_copies();
-          if (copies_rows && step < steps) {
-            request_rows(copier, encoded + 4 * (step * 2 * 2592), weights, up, size, start, row_bytes, upper, lower, last, step);
-          }
-          commit_copies();
+        if (reread_thread_index(place) < 128) {
+          clear_records(reread_thread_index(place), records, count_value);
         }
-        const u32 column = copier % 64 / 8;
-        const bool has_token = column / 2 + column % 2 * 4 < count_value;
-        const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
-        if (!has_token) {
-          const u32 thread_remainder = thread_2 % 64;
-          const u32 thread_quotient = thread_remainder / 8;
-          const u32 thread_product = 4 * (thread_remainder % 8);
-          const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder_2 = thread_quotient % 8;
-          const auto to = records + 4 * (thread_2 / 64 * 768 + ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4));
-          QL_UNROLL
-          for (u32 span = 0; span < 8; span += 4) {
-            QL_UNROLL
-            for (u32 line = 0; line < 96; line += 32) {
-              const u32 line_quotient = line / 4;
-              QL_REGISTERS(start_2, 4);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
-                store(start_2, i, 0u);
-              }
-              copy<4>(to + 4 * (span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start_2);
+        const auto handed = place.shared + 36864;
+        const u32 thread_index = reread_thread_index(place);
+        const u32 producer = thread_ < 64 ? 1u : 2u;
+        const u32 consumer = thread_index < 32 ? 0u : 3u;
+        take_role<4>(thread_index < 128 ? consumer : producer, [&](u32 role) QL_INLINED {
+          const u32 width_quotient = (width + 255) / 256;
+          const usize room = size - (start + usize(min(lower + 7, last)) * usize(row_bytes));
+          const u32 steps = (max(u32(min(room, usize(0x10000000))), 16u) - 16) / 640;
+          const u32 width_quotient_2 = (width_quotient + 3) / 4;
+          const u32 thread_remainder = thread_ % 64;
+          const u32 role_thread_choice = role == 3 ? thread_ / 32 : 0;
+          const u32 thread_remainder_2 = thread_ % 32;
+          QL_REGISTERS(rows_2, 1);
+          store(rows_2, 0, load<u32>(batch_inputs + 4 * (thread_remainder / 8 % 8), 0));
+          if (role == 2) {
+            await_previous_launch();
+          }
+          for (u32 step = 0; step < 3; ++step) {
+            if (role == 1 && step < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (step * 2 * 1312), weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, step);
             }
-          }
-        }
-        if (thread_2 < 128) {
-          store(sums, thread_2, f32(0.0f));
-        }
-        if (!copies_rows) {
-          await_copies<0>();
-        }
-        await_previous_launch();
-        QL_ROLLED
-        for (u32 step = 0; step < steps; ++step) {
-          const u32 first = step * 8;
-          const u32 present = min(8u, spans - first);
-          if (copies_rows) {
-            await_copies<2>();
-          }
-          barrier();
-          if (!copies_rows && has_token) {
-            request_records(copier, records, input_2, spans, step);
-          }
-          commit_copies();
-          if (copies_rows && step > 0) {
-            add_step(copier, count_value, terms, sums);
-          }
-          const auto rows_2 = encoded + 4 * (step % 2 * 2 * 2592);
-          QL_REGISTERS(quants, 32);
-          QL_REGISTERS(factors, 16);
-          QL_REGISTERS(min_factors, 16);
-          const u32 my_span_present_min = min(my_span, present - 1);
-          if ((skews | row_bytes) % 4 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_2 + 4 * (half_ * 2592 + lane / 4 * 324);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 160);
-              const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
-              const auto bytes = anchor(row, offset + my_span_present_min * 160);
-              decode_row(bytes, lane % 4, half_, quants, factors, min_factors);
+            if (role == 2 && step + 3 > 3) {
+              const u32 step_2 = step + 3 - 1 - 3;
+              request_step(thread_remainder, records + 4 * (step_2 * 4 * 768), input, count_value, rows_2, step_2, width_quotient);
             }
-          } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_2 + 4 * (half_ * 2592 + lane / 4 * 324);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_bytes) + usize(first * 160);
-              const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
-              const auto bytes = anchor(row, offset + my_span_present_min * 160);
-              decode_row(bytes, lane % 4, half_, quants, factors, min_factors);
+            commit_copies();
+          }
+          u32 row_stage = 0;
+          u32 record_stage = 0;
+          u32 free_rows = 0;
+          u32 free_records = 2;
+          QL_ROLLED for (u32 step = 0; step < width_quotient_2; ++step) {
+            if (role == 1) {
+              await_copies<1>();
+            } else if (role == 2) {
+              await_copies<1>();
             }
-          }
-          if (!copies_rows) {
-            await_copies<0>();
-          }
-          barrier();
-          if (copies_rows && step + 2 < steps) {
-            request_rows(copier, rows_2, weights, up, size, start, row_bytes, upper, lower, last, step + 2);
-          }
-          commit_copies();
-          const auto handed = terms + 4 * (my_span * 1024);
-          if (my_span < present) {
-            QL_REGISTERS(made, 32);
-            QL_UNROLL
-            for (u32 i = 0; i < 32; ++i) {
-              store(made, i, 0u);
+            barrier();
+            if (role == 1 && step > 0 && step + 3 - 1 < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (free_rows * 2 * 1312), weights, up, size, is_last_use, skews, start, row_bytes, upper, lower, last, steps, step + 3 - 1);
             }
-            const auto records_2 = records + 4 * (my_span * 768);
-            QL_REGISTERS(products, 32);
-            QL_REGISTERS(scales, 8);
-            QL_UNROLL
-            for (u32 turn = 0; turn < 2; ++turn) {
-              if (turn == 0 || count_value > 4) {
-                QL_UNROLL
-                for (u32 first_2 = 0; first_2 < 256; first_2 += 32) {
-                  const auto products_2 = products + 4 * (first_2 / 32 * 4);
-                  if (turn == 0) {
-                    QL_REGISTERS(products_3, 4);
-                    matrix_tiles<3, 1, 1, 32>(products_3, quants + 4 * (first_2 / 8), records_2, first_2 / 16);
-                    QL_UNROLL
-                    for (u32 i = 0; i < 4; ++i) {
-                      store(products_2, i, load<i32>(products_3, i));
+            if (role == 2) {
+              const auto to = records + 4 * (free_records * 4 * 768);
+              request_step(thread_remainder, to, input, count_value, rows_2, step + 3 - 1, width_quotient);
+            }
+            commit_copies();
+            if (role == 0 || role == 3) {
+              if (role == 0 && step > 0) {
+                QL_UNROLL for (u32 split = 1; split < 4; ++split) {
+                  if (split < 4) {
+                    const auto made = handed + 4 * (((step - 1) % 2 * 3 + split - 1) * 8 * 128 + 4 * thread_remainder_2);
+                    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+                      if (turn == 0 || count_value > 4) {
+                        QL_UNROLL for (u32 first = 0; first < 32; first += 4) {
+                          if (first / 8 % 2 == turn) {
+                            QL_REGISTERS(four, 4);
+                            copy<4>(four, made + 4 * (first * 128 / 4));
+                            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                              store(totals, (first + i) / 8, load<f32>(totals, (first + i) / 8) + load<f32>(four, i));
+                            }
+                          }
+                        }
+                      }
                     }
                   }
-                  QL_UNROLL
-                  for (u32 i = turn; i < 4; i += 2) {
-                    const u32 i_remainder = i / 2 % 2;
-                    const u32 lane_i_sum = 2 * (lane % 4) + i % 2;
-                    const auto eight = records_2 + 4 * (i / 4 * 768);
-                    const u32 first_quotient = first_2 / 32;
-                    const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-                    if (i_remainder == 0 && first_2 % 128 == 0) {
-                      const u32 first_sum = 64 + first_quotient;
-                      const u32 first_quotient_2 = first_sum / 4;
-                      const u32 lane_i_remainder = lane_i_sum % 8;
-                      copy<4>(held, eight + 4 * ((lane_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (lane_i_remainder * 32 + ((first_quotient_2 % 8) ^ lane_i_remainder) * 4) + first_sum % 4));
+                }
+              }
+              const u32 step_product = step * 4;
+              const u32 chosen = (skews | row_bytes) % 4 == 0 ? 0u : 1u;
+              const auto encoded_row_stage_address = encoded + 4 * (row_stage * 2 * 1312);
+              QL_UNROLL for (u32 decoder = 0; decoder < 2; ++decoder) {
+                const u32 alignment = decoder == 0 ? 4u : 1u;
+                if (decoder == chosen && step_product + role_thread_choice < width_quotient) {
+                  QL_REGISTERS(quants, 32);
+                  QL_REGISTERS(factors, 16);
+                  QL_REGISTERS(min_factors, 16);
+                  const auto records_2 = records + 4 * ((record_stage * 4 + role_thread_choice) * 768);
+                  const u32 present = width - (step_product + role_thread_choice) * 256;
+                  QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+                    const auto row = encoded_row_stage_address + 4 * (half_ * 1312 + thread_remainder_2 / 4 * 164);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_remainder_2 / 4, last)) * usize(row_bytes) + usize(step_product * 160);
+                    const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / alignment * alignment;
+                    const auto bytes = anchor(row, offset + role_thread_choice * 160);
+                    decode_row(bytes, present, thread_remainder_2 % 4, half_, quants, factors, min_factors);
+                  }
+                  if (role == 0) {
+                    const u32 share = thread_remainder_2 % 4;
+                    QL_REGISTERS(products, 32);
+                    QL_REGISTERS(scales, 8);
+                    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+                      if (turn == 0 || count_value > 4) {
+                        QL_UNROLL for (u32 first = 0; first < 256; first += 32) {
+                          const auto products_2 = products + 4 * (first / 32 * 4);
+                          if (turn == 0) {
+                            QL_REGISTERS(products_3, 4);
+                            matrix_tiles<3, 1, 1, 32>(products_3, quants + 4 * (first / 8), records_2, first / 16);
+                            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                              store(products_2, i, load<i32>(products_3, i));
+                            }
+                          }
+                          QL_UNROLL for (u32 i = turn; i < 4; i += 2) {
+                            const u32 i_remainder = i / 2 % 2;
+                            const u32 share_i_sum = 2 * share + i % 2;
+                            const auto eight = records_2 + 4 * (i / 4 * 768);
+                            const u32 first_quotient = first / 32;
+                            const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                            if (i_remainder == 0 && first % 128 == 0) {
+                              const u32 first_sum = 64 + first_quotient;
+                              const u32 first_quotient_2 = first_sum / 4;
+                              const u32 share_i_remainder = share_i_sum % 8;
+                              copy<4>(held, eight + 4 * ((share_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (share_i_remainder * 32 + ((first_quotient_2 % 8) ^ share_i_remainder) * 4) + first_sum % 4));
+                            }
+                            const u32 factor = first / 32 * 2 + i_remainder;
+                            const f32 d = load<f32>(factors, factor);
+                            const f32 dmin = load<f32>(min_factors, factor);
+                            const f32 da = load<f32>(held, first_quotient % 4);
+                            const u32 first_sum = 80 + 2 * first_quotient;
+                            const u32 first_quotient_2 = first_sum / 4;
+                            const u32 share_i_remainder = share_i_sum % 8;
+                            const f32 sa = from_bits<f32>(load<u32>(eight, (share_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (share_i_remainder * 32 + ((first_quotient_2 % 8) ^ share_i_remainder) * 4) + first_sum % 4));
+                            const f32 sum = to_f32(load<i32>(products_2, i));
+                            const f32 value = term(d, dmin, da, sa, sum);
+                            store(totals, i, load<f32>(totals, i) + value);
+                          }
+                        }
+                      }
                     }
-                    const u32 factor = first_2 / 32 * 2 + i_remainder;
-                    const f32 d = load<f32>(factors, factor);
-                    const f32 dmin = load<f32>(min_factors, factor);
-                    const f32 da = load<f32>(held, first_quotient % 4);
-                    const u32 first_sum = 80 + 2 * first_quotient;
-                    const u32 first_quotient_2 = first_sum / 4;
-                    const u32 lane_i_remainder = lane_i_sum % 8;
-                    const f32 sa = from_bits<f32>(load<u32>(eight, (lane_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (lane_i_remainder * 32 + ((first_quotient_2 % 8) ^ lane_i_remainder) * 4) + first_sum % 4));
-                    const f32 sum = to_f32(load<i32>(products_2, i));
-                    const f32 value = term(d, dmin, da, sa, sum);
-                    store(made, i * 8 + first_2 / 32, value);
+                  } else {
+                    QL_REGISTERS(start_2, 32);
+                    QL_REGISTERS(products, 32);
+                    QL_REGISTERS(scales, 8);
+                    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+                      if (turn == 0 || count_value > 4) {
+                        QL_UNROLL for (u32 first = 0; first < 256; first += 32) {
+                          const auto products_2 = products + 4 * (first / 32 * 4);
+                          if (turn == 0) {
+                            QL_REGISTERS(products_3, 4);
+                            matrix_tiles<3, 1, 1, 32>(products_3, quants + 4 * (first / 8), records_2, first / 16);
+                            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                              store(products_2, i, load<i32>(products_3, i));
+                            }
+                          }
+                          QL_UNROLL for (u32 i = turn; i < 4; i += 2) {
+                            const u32 i_remainder = i / 2 % 2;
+                            const u32 thread_i_sum = 2 * (thread_remainder_2 % 4) + i % 2;
+                            const auto eight = records_2 + 4 * (i / 4 * 768);
+                            const u32 first_quotient = first / 32;
+                            const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                            if (i_remainder == 0 && first % 128 == 0) {
+                              const u32 first_sum = 64 + first_quotient;
+                              const u32 first_quotient_2 = first_sum / 4;
+                              const u32 thread_i_remainder = thread_i_sum % 8;
+                              copy<4>(held, eight + 4 * ((thread_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (thread_i_remainder * 32 + ((first_quotient_2 % 8) ^ thread_i_remainder) * 4) + first_sum % 4));
+                            }
+                            const u32 factor = first / 32 * 2 + i_remainder;
+                            const f32 d = load<f32>(factors, factor);
+                            const f32 dmin = load<f32>(min_factors, factor);
+                            const f32 da = load<f32>(held, first_quotient % 4);
+                            const u32 first_sum = 80 + 2 * first_quotient;
+                            const u32 first_quotient_2 = first_sum / 4;
+                            const u32 thread_i_remainder = thread_i_sum % 8;
+                            const f32 sa = from_bits<f32>(load<u32>(eight, (thread_i_sum / 8 * 3 + first_quotient_2 / 8) * 256 + (thread_i_remainder * 32 + ((first_quotient_2 % 8) ^ thread_i_remainder) * 4) + first_sum % 4));
+                            const f32 sum = to_f32(load<i32>(products_2, i));
+                            const f32 value = term(d, dmin, da, sa, sum);
+                            store(start_2, i * 8 + first / 32, value);
+                          }
+                        }
+                      }
+                    }
+                    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+                      if (turn == 0 || count_value > 4) {
+                        QL_UNROLL for (u32 first = 0; first < 32; first += 4) {
+                          if (first / 8 % 2 == turn) {
+                            copy<4>(handed + 4 * ((step % 2 * 3 + role_thread_choice - 1) * 8 * 128 + 4 * thread_remainder_2) + 4 * (first * 32), start_2 + 4 * first);
+                          }
+                        }
+                      }
+                    }
                   }
                 }
               }
             }
-            QL_UNROLL
-            for (u32 result = 0; result < 4; ++result) {
-              if (result % 2 == 0 || count_value > 4) {
-                QL_UNROLL
-                for (u32 term_2 = 0; term_2 < 8; term_2 += 4) {
-                  copy<4>(handed + 4 * (term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + lane) * 4), made + 4 * (result * 8 + term_2));
+            free_rows = row_stage;
+            free_records = record_stage;
+            row_stage = row_stage + 1 < 3 ? row_stage + 1 : 0;
+            record_stage = record_stage + 1 < 3 ? record_stage + 1 : 0;
+          }
+          barrier();
+          if (role == 0) {
+            QL_UNROLL for (u32 split = 1; split < 4; ++split) {
+              if (split < width_quotient - (width_quotient_2 - 1) * 4) {
+                const auto made = handed + 4 * (((width_quotient_2 - 1) % 2 * 3 + split - 1) * 8 * 128 + 4 * thread_remainder_2);
+                QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+                  if (turn == 0 || count_value > 4) {
+                    QL_UNROLL for (u32 first = 0; first < 32; first += 4) {
+                      if (first / 8 % 2 == turn) {
+                        QL_REGISTERS(four, 4);
+                        copy<4>(four, made + 4 * (first * 128 / 4));
+                        QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                          store(totals, (first + i) / 8, load<f32>(totals, (first + i) / 8) + load<f32>(four, i));
+                        }
+                      }
+                    }
+                  }
                 }
               }
             }
           }
-          if (step + 1 == steps) {
-            QL_ROLLED
-            for (u32 term_2 = (width - min((first + my_span) * 256, width)) / 32; term_2 < 8; ++term_2) {
-              QL_UNROLL
-              for (u32 result = 0; result < 4; ++result) {
-                store(handed, term_2 / 4 * 4 * 128 + ((result % 2 * 2 + result / 2) * 32 + lane) * 4 + term_2 % 4, f32(0.0f));
-              }
-            }
-          }
-        }
-        barrier();
-        if (copies_rows) {
-          add_step(copier, count_value, terms, sums);
-        }
-        barrier();
-        QL_UNROLL
-        for (u32 result = 0; result < 4; ++result) {
-          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + lane));
-        }
+        });
       }
       if (reread_thread_index(place) < 32) {
         const u32 upper_2 = upper + thread_ / 4;
@@ -419,18 +387,7 @@ QL_FUNCTION void tiles(
         const u32 thread_remainder = thread_ % 4;
         const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
-          QL_UNROLL
-          for (u32 i = 0; i < 2; ++i) {
-            const u32 thread_i_sum = thread_remainder + 4 * i;
-            const u32 i_sum = i / 2 * 4 + i % 2;
-            if (thread_i_sum < count_value) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              if (!gated_2) {
-                store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
-              }
-            }
-          }
+          store_floats(output, thread_remainder, batch_jobs, count_value, totals, output_stride, upper_2, gated_2);
         } else {
           for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
@@ -451,40 +408,12 @@ QL_FUNCTION void tiles(
 }}}  // namespace quantloom::q4_1::tiles_8_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 2) q4_1_tiles_8(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* batches,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned output_element,
-    unsigned gated,
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* batches, unsigned char* output, unsigned char* status,
+    unsigned long long output_stride, unsigned rows, unsigned width, unsigned jobs, unsigned jobs_per_input,
+    unsigned experts, unsigned first_expert, unsigned held_experts, unsigned output_element, unsigned gated,
     float limit) {
   quantloom::q4_1::tiles_8_kernel::tiles(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      batches,
-      output,
-      status,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      output_element,
-      gated,
-      limit);
+      quantloom::here(), weights, up, input, batches, output, status, output_stride, rows, width, jobs,
+      jobs_per_input, experts, first_expert, held_experts, output_element, gated, limit);
 }

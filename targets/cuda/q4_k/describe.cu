@@ -3,100 +3,142 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "matvec_ggml.cu"
+#include "tiles_16_ggml.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "layer_matvec_ggml.cu"
+#include "layer_tiles_16_ggml.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_k_gather[] = {{111, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{159, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
+static const Answer answers_q4_k_matvec[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_tiles_16[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d58ce3083098f}};
+static const Answer answers_q4_k_matvec_2[] = {{128, 0x387bd7b44248d247}, {16, 0xe946e3d94813e55a}, {31, 0x50d18cef1932e399}, {118, 0x2949dee497aaa1f0}, {130, 0xf8d42115fb1b77b5}, {33, 0xd9e04db9fe9261f1}, {34, 0xa7098b94a22c974e}, {35, 0xe92604ae692c2f8c}, {36, 0xe4bc7d0ebbe1149c}, {37, 0x444ee2e24ce3e759}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {38, 0xba82c4b0cbf92bbb}, {39, 0x4a67c0dd450c879f}, {40, 0xc75dcbbb51fb32b1}, {41, 0xd6f23eff86ebc54c}};
+extern const Kernel kernel_q4_k_matvec_2 = { {
+    "q4_k_matvec_2", "q4_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 94464, 2, 0, 32768, 0, {},
+    (const void*)::q4_k_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q4_k_matvec_2, 16, 2};
+
+static const Answer answers_q4_k_tiles_16[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0x4334fe973dcd28e1}, {43, 0xa6432ec62cfdb25d}, {44, 0xcf5d5a1a4406f634}, {45, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
     "q4_k_tiles_16", "q4_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_k_tiles_16, 10};
 
-static const Answer answers_q4_k_tiles_32[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a56468d7be379}};
+static const Answer answers_q4_k_tiles_32[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {46, 0x497812e9becaf240}, {47, 0x1af39015ff3678d1}, {48, 0xad8bdeffbf967281}, {49, 0x549a56468d7be379}};
 extern const Kernel kernel_q4_k_tiles_32 = { {
     "q4_k_tiles_32", "q4_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_k_tiles_32, 10};
 
-static const Answer answers_q4_k_tiles_128[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931035fdef691c}};
+static const Answer answers_q4_k_tiles_128[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xb204d858f2c558f3}, {51, 0xb677d41a23a8543d}, {52, 0x77b3e922def91d01}, {53, 0xf2931035fdef691c}};
 extern const Kernel kernel_q4_k_tiles_128 = { {
     "q4_k_tiles_128", "q4_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_k_tiles_128, 10};
 
-static const Answer answers_q4_k_tiles_8[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e896d32b8a3ec}};
-extern const Kernel kernel_q4_k_tiles_8 = { {
-    "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 91200, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q4_k_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q4_k_tiles_8, 10};
+static const Answer answers_q4_k_tiles_16_short[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {54, 0x9edfe8b4f07ba8ad}, {43, 0xa6432ec62cfdb25d}, {55, 0x1d24f1d9fa4151d2}, {45, 0x876d58ce3083098f}, {56, 0x8ed94874d23ef404}, {57, 0x8ed94874d23ef404}};
+extern const Kernel kernel_q4_k_tiles_16_short = { {
+    "q4_k_tiles_16_short", "q4_k/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q4_k_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q4_k_tiles_16_short, 12};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{81, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {84, 0xc1c87ef86af3b402}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
+static const Answer answers_q4_k_tiles_8[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0x30c0e4ab842e7681}, {59, 0x9e7394300a3a6bfd}, {60, 0xac8b1d993fb0adda}, {61, 0x8e2e896d32b8a3ec}, {62, 0xb6c71cce45732b74}, {63, 0xb6c71cce45732b74}};
+extern const Kernel kernel_q4_k_tiles_8 = { {
+    "q4_k_tiles_8", "q4_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 68416, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    (const void*)::q4_k_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q4_k_tiles_8, 12};
+
+static const Answer answers_q4_k_matvec_ggml[] = {{115, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0xc1c87ef86af3b402}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {49, 0xf7364c91a34c761d}, {50, 0xc5a15bd315ba9704}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {53, 0xbb7a2af8985fcbdf}, {54, 0x0f4d83c3b5d749af}};
-extern const Kernel kernel_q4_k_layer_matvec = { {
-    "q4_k_layer_matvec", "q4_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
-    (const void*)::q4_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
+static const Answer answers_q4_k_tiles_16_ggml[] = {{115, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0xc1c87ef86af3b402}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0x0c8a1b15ba27dd3e}, {43, 0xe08c092f9e72a763}, {44, 0xcf5d5a1a4406f634}, {45, 0x7f9f6697ff8b59f7}};
+extern const Kernel kernel_q4_k_tiles_16_ggml = { {
+    "q4_k_tiles_16_ggml", "q4_k/tiles_16_ggml.cu", "iiiioosuuuuuuuuuf", 128, 17536, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q4_k_tiles_16_ggml, 0, nullptr, 0},
+    signature::tiles_16_ggml, answers_q4_k_tiles_16_ggml, 10};
 
-static const Answer answers_q4_k_layer_tiles_16[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x4334fe973dcd28e1}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d5cce308304c3}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_matvec[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {67, 0xf7364c91a34c761d}, {68, 0xd59630a250cf812d}, {69, 0xc5a15bd315ba9704}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {72, 0xbb7a2af8985fcbdf}, {73, 0x0f4d83c3b5d749af}};
+extern const Kernel kernel_q4_k_layer_matvec = { {
+    "q4_k_layer_matvec", "q4_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 0, {},
+    (const void*)::q4_k_layer_matvec, 0, nullptr, 0},
+    signature::layer_matvec, answers_q4_k_layer_matvec, 25};
+
+static const Answer answers_q4_k_layer_matvec_2[] = {{128, 0x387bd7b44248d247}, {16, 0xe946e3d94813e55a}, {31, 0x50d18cef1932e399}, {118, 0x2949dee497aaa1f0}, {130, 0xf8d42115fb1b77b5}, {33, 0xd9e04db9fe9261f1}, {34, 0xa7098b94a22c974e}, {35, 0xe92604ae692c2f8c}, {36, 0xe4bc7d0ebbe1149c}, {37, 0x444ee2e24ce3e759}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {38, 0xba82c4b0cbf92bbb}, {39, 0x4a67c0dd450c879f}, {40, 0xc75dcbbb51fb32b1}, {74, 0x8a4fd132914e2b93}, {75, 0x1fce4c1ca9f2efcf}, {66, 0x8d1fa372727dc118}, {67, 0xf7364c91a34c761d}, {68, 0xd59630a250cf812d}, {76, 0x136f8eb8b91eff14}, {70, 0x9dfbd5454932171f}, {77, 0xde138f3a97ee3a91}, {72, 0xbb7a2af8985fcbdf}, {78, 0x2c67728335261293}, {41, 0xd6f23eff86ebc54c}};
+extern const Kernel kernel_q4_k_layer_matvec_2 = { {
+    "q4_k_layer_matvec_2", "q4_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 94464, 2, 0, 32768, 0, {},
+    (const void*)::q4_k_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q4_k_layer_matvec_2, 26, 2};
+
+static const Answer answers_q4_k_layer_tiles_16[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0x4334fe973dcd28e1}, {43, 0xa6432ec62cfdb25d}, {44, 0xcf5d5a1a4406f634}, {45, 0x876d5cce308304c3}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {79, 0x45c69ca1ab2f6f9a}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {81, 0xb84f6ce9c103341f}, {82, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_16 = { {
     "q4_k_layer_tiles_16", "q4_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 20};
 
-static const Answer answers_q4_k_layer_tiles_32[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {34, 0x497812e9becaf240}, {35, 0x1af39015ff3678d1}, {36, 0xad8bdeffbf967281}, {37, 0x549a52468d7bfc35}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_32[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {46, 0x497812e9becaf240}, {47, 0x1af39015ff3678d1}, {48, 0xad8bdeffbf967281}, {49, 0x549a52468d7bfc35}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {79, 0x45c69ca1ab2f6f9a}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {81, 0xb84f6ce9c103341f}, {82, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_32 = { {
     "q4_k_layer_tiles_32", "q4_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 20};
 
-static const Answer answers_q4_k_layer_tiles_128[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {38, 0xb204d858f2c558f3}, {39, 0xb677d41a23a8543d}, {40, 0x77b3e922def91d01}, {41, 0xf2931435fdef6bc0}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {55, 0x45c69ca1ab2f6f9a}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {57, 0xb84f6ce9c103341f}, {58, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_128[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xb204d858f2c558f3}, {51, 0xb677d41a23a8543d}, {52, 0x77b3e922def91d01}, {53, 0xf2931435fdef6bc0}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {79, 0x45c69ca1ab2f6f9a}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {81, 0xb84f6ce9c103341f}, {82, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_128 = { {
     "q4_k_layer_tiles_128", "q4_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q4_k_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q4_k_layer_tiles_128, 20};
 
-static const Answer answers_q4_k_layer_tiles_8[] = {{81, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0x2949dee497aaa1f0}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0xec941b4d11a408ea}, {43, 0x9e7394300a3a6bfd}, {44, 0xac8b1d993fb0adda}, {45, 0x8e2e8d6d32b8bc20}, {46, 0xa403c69f6ab58950}, {47, 0xf35772b587470a7a}, {48, 0x8d1fa372727dc118}, {59, 0x2093478cb9684f14}, {56, 0x6b5f74ac1bfadfe7}, {51, 0x9dfbd5454932171f}, {52, 0x6249ef8fc2e2ab67}, {60, 0x016a6b66c26db076}, {61, 0x25ddd9c6a5cf29b9}};
+static const Answer answers_q4_k_layer_tiles_16_short[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {54, 0x9edfe8b4f07ba8ad}, {43, 0xa6432ec62cfdb25d}, {55, 0x1d24f1d9fa4151d2}, {45, 0x876d5cce308304c3}, {56, 0x8ed94874d23ef404}, {57, 0x8ed94874d23ef404}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {83, 0x9906130a354fb898}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {84, 0xd10d1a70c1b53833}, {85, 0xff4a031aeac55248}};
+extern const Kernel kernel_q4_k_layer_tiles_16_short = { {
+    "q4_k_layer_tiles_16_short", "q4_k/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80000, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q4_k_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q4_k_layer_tiles_16_short, 22};
+
+static const Answer answers_q4_k_layer_tiles_8[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0x30c0e4ab842e7681}, {59, 0x9e7394300a3a6bfd}, {60, 0xac8b1d993fb0adda}, {61, 0x8e2e8d6d32b8bc20}, {62, 0xb6c71cce45732b74}, {63, 0xb6c71cce45732b74}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {86, 0x2093478cb9684f14}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {87, 0x016a6b66c26db076}, {88, 0x25ddd9c6a5cf29b9}};
 extern const Kernel kernel_q4_k_layer_tiles_8 = { {
-    "q4_k_layer_tiles_8", "q4_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 91200, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q4_k_layer_tiles_8", "q4_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68416, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q4_k_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q4_k_layer_tiles_8, 22};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{81, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {84, 0xc1c87ef86af3b402}, {85, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {46, 0xd1354bce979229b5}, {47, 0xf35772b587470a7a}, {48, 0x5daff53d68eab8fc}, {49, 0xb3e89bb37f6a6fa2}, {50, 0xc5a15bd315ba9704}, {51, 0xecef1a0d0cc09672}, {52, 0xa5c33dd38155dbe3}, {53, 0x18a0a196b82aafbe}, {54, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{115, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0xc1c87ef86af3b402}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {64, 0xd1354bce979229b5}, {65, 0xf35772b587470a7a}, {66, 0x5daff53d68eab8fc}, {67, 0xb3e89bb37f6a6fa2}, {68, 0x3b619862d8291fb3}, {69, 0xc5a15bd315ba9704}, {70, 0xecef1a0d0cc09672}, {71, 0xa5c33dd38155dbe3}, {72, 0x18a0a196b82aafbe}, {73, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
-    "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
+    "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 0, {},
     (const void*)::q4_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 25};
+
+static const Answer answers_q4_k_layer_tiles_16_ggml[] = {{115, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0xc1c87ef86af3b402}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0x0c8a1b15ba27dd3e}, {43, 0xe08c092f9e72a763}, {44, 0xcf5d5a1a4406f634}, {45, 0x7f9f6a97ff8b2cbb}, {64, 0xd1354bce979229b5}, {65, 0xf35772b587470a7a}, {66, 0x5daff53d68eab8fc}, {79, 0x1f03ffb037376f0f}, {68, 0x3b619862d8291fb3}, {80, 0x6b5f74ac1bfadfe7}, {70, 0xecef1a0d0cc09672}, {71, 0xa5c33dd38155dbe3}, {81, 0xd57ee758f53a8141}, {82, 0xbae4a39979bed752}};
+extern const Kernel kernel_q4_k_layer_tiles_16_ggml = { {
+    "q4_k_layer_tiles_16_ggml", "q4_k/layer_tiles_16_ggml.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 17536, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q4_k_layer_tiles_16_ggml, 0, nullptr, 0},
+    signature::layer_tiles_16_ggml, answers_q4_k_layer_tiles_16_ggml, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -109,10 +151,10 @@ extern const Format format_q4_k = {
     &kernel_q4_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, {&kernel_q4_k_tiles_16, &kernel_q4_k_tiles_32, &kernel_q4_k_tiles_128, &kernel_q4_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_k_layer_tiles_16, &kernel_q4_k_layer_tiles_32, &kernel_q4_k_layer_tiles_128, &kernel_q4_k_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec_ggml, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, {&kernel_q4_k_matvec_2, &kernel_q4_k_tiles_16, &kernel_q4_k_tiles_32, &kernel_q4_k_tiles_128, &kernel_q4_k_tiles_16_short, &kernel_q4_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, &kernel_experts_sort, {&kernel_q4_k_tiles_16_ggml, }},
+        {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_k_layer_matvec_2, &kernel_q4_k_layer_tiles_16, &kernel_q4_k_layer_tiles_32, &kernel_q4_k_layer_tiles_128, &kernel_q4_k_layer_tiles_16_short, &kernel_q4_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q4_k_layer_tiles_16_ggml, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "encode.cu"
 
@@ -19,73 +23,97 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_0_gather[] = {{76, 0x086f174791605bc5}, {77, 0x2b0b0c14fbd149fb}, {78, 0x5aa4ae7c39426347}, {79, 0x16de48ce1b9feb7a}, {80, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{110, 0x086f174791605bc5}, {111, 0x2b0b0c14fbd149fb}, {112, 0x5aa4ae7c39426347}, {113, 0x16de48ce1b9feb7a}, {114, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {87, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {88, 0x2e115ae0f2d07188}, {89, 0xcf672c8dc78f2811}, {90, 0x2895e57005dd2e11}, {91, 0x7afdee5ce1d15f70}, {92, 0xa72264ca077967bd}, {93, 0xd72a9e6fd00f5ef8}};
+static const Answer answers_q5_0_matvec[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {121, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {122, 0x2e115ae0f2d07188}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {125, 0x7afdee5ce1d15f70}, {126, 0xa72264ca077967bd}, {127, 0xd72a9e6fd00f5ef8}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_matvec_2[] = {{128, 0xf0fac9edd0bef502}, {116, 0xc94f2e2122a88a75}, {129, 0xca0fe6e355610d59}, {118, 0xb6843df272a50e24}, {130, 0x2082c3a3bf75460f}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7023a7a9713e23a}, {131, 0x2b26f8a6ffc53c35}, {35, 0x4f358f6d096d6bdf}, {36, 0x6febd9031bcad4e5}, {132, 0xeda2ce99aa4a2cec}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {133, 0x045610bae05e9a7f}, {134, 0x2b23b9b6cd9db24c}, {135, 0x435c5c71e46285f4}, {41, 0xf526e2da66130068}};
+extern const Kernel kernel_q5_0_matvec_2 = { {
+    "q5_0_matvec_2", "q5_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 78080, 2, 0, 32768, 0, {},
+    (const void*)::q5_0_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q5_0_matvec_2, 17, 2};
+
+static const Answer answers_q5_0_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {136, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_tiles_32[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {95, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce775e63427a9}};
+static const Answer answers_q5_0_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {137, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce775e63427a9}};
 extern const Kernel kernel_q5_0_tiles_32 = { {
     "q5_0_tiles_32", "q5_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_0_tiles_32, 11};
 
-static const Answer answers_q5_0_tiles_128[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {96, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b16749bcb9af7}};
+static const Answer answers_q5_0_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {138, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b16749bcb9af7}};
 extern const Kernel kernel_q5_0_tiles_128 = { {
     "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_0_tiles_128, 11};
 
-static const Answer answers_q5_0_tiles_8[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b68e67c6276b3}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {130, 0x37adc207c4e6227d}, {97, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a305c9abad96120}};
-extern const Kernel kernel_q5_0_tiles_8 = { {
-    "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 80704, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q5_0_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q5_0_tiles_8, 11};
+static const Answer answers_q5_0_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {139, 0xb6f7c365083aa27d}, {136, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddda1a753fb5a6b}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}};
+extern const Kernel kernel_q5_0_tiles_16_short = { {
+    "q5_0_tiles_16_short", "q5_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 92800, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q5_0_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q5_0_tiles_16_short, 13};
 
-static const Answer answers_q5_0_layer_matvec[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {87, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {88, 0x2e115ae0f2d07188}, {89, 0xcf672c8dc78f2811}, {90, 0x2895e57005dd2e11}, {91, 0x7afdee5ce1d15f70}, {92, 0xa72260ca07789c61}, {93, 0xd72a9e6fd00f5ef8}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {101, 0x9068d34d14b6146f}, {50, 0xed17da4df96a56d7}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {102, 0x7d9ccd2b4118098c}, {54, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {140, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a305c9abad96120}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}};
+extern const Kernel kernel_q5_0_tiles_8 = { {
+    "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    (const void*)::q5_0_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q5_0_tiles_8, 13};
+
+static const Answer answers_q5_0_layer_matvec[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {121, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {122, 0x2e115ae0f2d07188}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {125, 0x7afdee5ce1d15f70}, {126, 0xa72260ca07789c61}, {127, 0xd72a9e6fd00f5ef8}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {144, 0x9068d34d14b6146f}, {145, 0x72bed49982e4c1e8}, {69, 0xed17da4df96a56d7}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {146, 0x7d9ccd2b4118098c}, {73, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {94, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_matvec_2[] = {{128, 0xf0fac9edd0bef502}, {116, 0xc94f2e2122a88a75}, {129, 0xca0fe6e355610d59}, {118, 0xb6843df272a50e24}, {130, 0x2082c3a3bf75460f}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7023a7a9713e23a}, {131, 0x2b26f8a6ffc53c35}, {35, 0x4f358f6d096d6bdf}, {36, 0x6febd9031bcad4e5}, {132, 0xeda2ce99aa4a2cec}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {133, 0x045610bae05e9a7f}, {134, 0x2b23b9b6cd9db24c}, {135, 0x435c5c71e46285f4}, {147, 0xb128fc6125ed4e43}, {148, 0x94c9fed7404217e6}, {143, 0x19cadde92a23267e}, {144, 0x9068d34d14b6146f}, {145, 0x72bed49982e4c1e8}, {76, 0x1fa1b856d23731cf}, {70, 0x637fa01d2a74d61a}, {77, 0x7d1ba392ee3b41ad}, {146, 0x7d9ccd2b4118098c}, {78, 0x8f24f1518d2217c6}, {41, 0xf526e2da66130068}};
+extern const Kernel kernel_q5_0_layer_matvec_2 = { {
+    "q5_0_layer_matvec_2", "q5_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 78080, 2, 0, 32768, 0, {},
+    (const void*)::q5_0_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q5_0_layer_matvec_2, 27, 2};
+
+static const Answer answers_q5_0_layer_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {136, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddd9da753fb68a7}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_layer_tiles_32[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {34, 0x6046885a42930a78}, {95, 0x6f43bd2d31287984}, {36, 0xd8577c6873361f05}, {37, 0xb43ce375e6345965}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {137, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce375e6345965}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_32 = { {
     "q5_0_layer_tiles_32", "q5_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 21};
 
-static const Answer answers_q5_0_layer_tiles_128[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {38, 0x28bf916a49001146}, {96, 0x0f36659d3717c4fd}, {40, 0xd0e65b9a0bd652a8}, {41, 0x967b1a749bcb893b}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {103, 0x17c6f7697bf8ea18}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {104, 0xaa8cbc3f03ff131a}, {58, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {138, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b1a749bcb893b}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_128 = { {
     "q5_0_layer_tiles_128", "q5_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q5_0_layer_tiles_128, 20};
+    signature::layer_tiles_128, answers_q5_0_layer_tiles_128, 21};
 
-static const Answer answers_q5_0_layer_tiles_8[] = {{81, 0x5e67d727f9dd70bf}, {82, 0xc94f2e2122a88a75}, {83, 0x205b64e67c62736f}, {84, 0xb6843df272a50e24}, {85, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {86, 0xf7023a7a9713e23a}, {130, 0x37adc207c4e6227d}, {97, 0xd09754d442469199}, {44, 0x2d10baa5df0c69e9}, {45, 0x5a30589abad96e74}, {98, 0x3ede4ea66d7cb905}, {99, 0x440ba0ebf824d868}, {100, 0x19cadde92a23267e}, {105, 0x3a6300df3b234fad}, {56, 0x8ab8c46f9edb36b4}, {51, 0x637fa01d2a74d61a}, {52, 0x241e91837ebe4f96}, {106, 0xc90d7070441d52b5}, {61, 0xec5747317c7bd910}};
+static const Answer answers_q5_0_layer_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {139, 0xb6f7c365083aa27d}, {136, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddd9da753fb68a7}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {151, 0x8026dccabdfdcc5c}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {152, 0x432d6945793eeb5a}, {85, 0x0eece8a751dca0ca}};
+extern const Kernel kernel_q5_0_layer_tiles_16_short = { {
+    "q5_0_layer_tiles_16_short", "q5_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92800, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q5_0_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q5_0_layer_tiles_16_short, 23};
+
+static const Answer answers_q5_0_layer_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {140, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a30589abad96e74}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {153, 0x3a6300df3b234fad}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {154, 0xc90d7070441d52b5}, {88, 0xec5747317c7bd910}};
 extern const Kernel kernel_q5_0_layer_tiles_8 = { {
-    "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 80704, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q5_0_layer_tiles_8, 20};
+    signature::layer_tiles_8, answers_q5_0_layer_tiles_8, 23};
 
-static const Answer answers_q5_0_encode[] = {{107, 0xad3077a1d3566045}, {108, 0x4e71eba7dc519e30}, {109, 0xa7c86727eb77db07}, {110, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{155, 0xad3077a1d3566045}, {156, 0x4e71eba7dc519e30}, {157, 0xa7c86727eb77db07}, {158, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q5_0_encode, 0, nullptr, 0},
@@ -102,10 +130,10 @@ extern const Format format_q5_0 = {
     &kernel_q5_0_gather,
     &kernel_q5_0_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_matvec_2, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_matvec_2, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_matvec_2, &kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_16_short, &kernel_q5_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_matvec_2, &kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_16_short, &kernel_q5_0_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -3,100 +3,142 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "matvec_ggml.cu"
+#include "tiles_16_ggml.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "layer_matvec_ggml.cu"
+#include "layer_tiles_16_ggml.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_k_gather[] = {{111, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{159, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
+static const Answer answers_q5_k_matvec[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_tiles_16[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9ac5d0884b5f9}};
+static const Answer answers_q5_k_matvec_2[] = {{128, 0xa94e68792053820e}, {16, 0x6e8dad76ffaede49}, {31, 0xbc1feb212a381712}, {118, 0x04bc686e3d87b88f}, {130, 0x20db2eb1af5174cc}, {33, 0xd9e04db9fe9261f1}, {34, 0x22ab64905fda45d5}, {35, 0x17c650bc55a72ec4}, {36, 0xaf3a62dffab5554e}, {37, 0x3a42735626dd6f60}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {38, 0x550d8953f4f558a0}, {39, 0x89f70b9f16239983}, {40, 0xf44bd423db1b1f47}, {41, 0x59bbc08670376869}};
+extern const Kernel kernel_q5_k_matvec_2 = { {
+    "q5_k_matvec_2", "q5_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 63360, 2, 0, 32768, 0, {},
+    (const void*)::q5_k_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q5_k_matvec_2, 16, 2};
+
+static const Answer answers_q5_k_tiles_16[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {46, 0xbede20a354e431fb}, {43, 0x9b9d5af78ecc00a9}, {44, 0x9daa7ad6785e547e}, {45, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_k_tiles_16, 10};
 
-static const Answer answers_q5_k_tiles_32[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7b774739450b5}};
+static const Answer answers_q5_k_tiles_32[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {46, 0xbede20a354e431fb}, {47, 0xf4819a1c19314f9f}, {48, 0xb509f6e8f9ba1d67}, {49, 0xfef7b774739450b5}};
 extern const Kernel kernel_q5_k_tiles_32 = { {
     "q5_k_tiles_32", "q5_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_k_tiles_32, 10};
 
-static const Answer answers_q5_k_tiles_128[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be518a648ec7709}};
+static const Answer answers_q5_k_tiles_128[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {50, 0xa0bce7d8380cf1ae}, {51, 0xf66bef41c5874579}, {52, 0x4b81946d909e8b02}, {53, 0x1be518a648ec7709}};
 extern const Kernel kernel_q5_k_tiles_128 = { {
     "q5_k_tiles_128", "q5_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_k_tiles_128, 10};
 
-static const Answer answers_q5_k_tiles_8[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202f63f58b4650e}};
-extern const Kernel kernel_q5_k_tiles_8 = { {
-    "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q5_k_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q5_k_tiles_8, 10};
+static const Answer answers_q5_k_tiles_16_short[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {54, 0xbe3fad4e638317c2}, {43, 0x9b9d5af78ecc00a9}, {55, 0x09deb7da6cc75b3f}, {45, 0x83e9ac5d0884b5f9}, {56, 0x1a5034ee51efa9f9}, {57, 0x1a5034ee51efa9f9}};
+extern const Kernel kernel_q5_k_tiles_16_short = { {
+    "q5_k_tiles_16_short", "q5_k/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 88192, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q5_k_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q5_k_tiles_16_short, 12};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{81, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {84, 0xd093e7f7cff92906}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
+static const Answer answers_q5_k_tiles_8[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {58, 0x0dd018d9de3a2076}, {59, 0xc4d048944482313a}, {60, 0x5daf6f78d7190191}, {61, 0x7202f63f58b4650e}, {62, 0xd24e4ba2dd3618ca}, {63, 0xd24e4ba2dd3618ca}};
+extern const Kernel kernel_q5_k_tiles_8 = { {
+    "q5_k_tiles_8", "q5_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 74560, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    (const void*)::q5_k_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q5_k_tiles_8, 12};
+
+static const Answer answers_q5_k_matvec_ggml[] = {{115, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0xd093e7f7cff92906}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {49, 0x9d09f78cff7868bf}, {50, 0x2f47395aba637133}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {53, 0x1e16455c3e55550d}, {54, 0x51916e622b76918b}};
-extern const Kernel kernel_q5_k_layer_matvec = { {
-    "q5_k_layer_matvec", "q5_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
-    (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
+static const Answer answers_q5_k_tiles_16_ggml[] = {{115, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0xd093e7f7cff92906}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {50, 0x35cd3e28f61b962e}, {43, 0x59f1d37406f23e05}, {44, 0x9daa7ad6785e547e}, {45, 0x6c9d6b367bc2611c}};
+extern const Kernel kernel_q5_k_tiles_16_ggml = { {
+    "q5_k_tiles_16_ggml", "q5_k/tiles_16_ggml.cu", "iiiioosuuuuuuuuuf", 128, 19584, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q5_k_tiles_16_ggml, 0, nullptr, 0},
+    signature::tiles_16_ggml, answers_q5_k_tiles_16_ggml, 10};
 
-static const Answer answers_q5_k_layer_tiles_16[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9a85d0884ba85}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_matvec[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {67, 0x9d09f78cff7868bf}, {68, 0xf510a65e9957d3b2}, {69, 0x2f47395aba637133}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {72, 0x1e16455c3e55550d}, {73, 0x51916e622b76918b}};
+extern const Kernel kernel_q5_k_layer_matvec = { {
+    "q5_k_layer_matvec", "q5_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 0, {},
+    (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
+    signature::layer_matvec, answers_q5_k_layer_matvec, 25};
+
+static const Answer answers_q5_k_layer_matvec_2[] = {{128, 0xa94e68792053820e}, {16, 0x6e8dad76ffaede49}, {31, 0xbc1feb212a381712}, {118, 0x04bc686e3d87b88f}, {130, 0x20db2eb1af5174cc}, {33, 0xd9e04db9fe9261f1}, {34, 0x22ab64905fda45d5}, {35, 0x17c650bc55a72ec4}, {36, 0xaf3a62dffab5554e}, {37, 0x3a42735626dd6f60}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {38, 0x550d8953f4f558a0}, {39, 0x89f70b9f16239983}, {40, 0xf44bd423db1b1f47}, {74, 0x3aeb21fb270395c5}, {75, 0xfca6270c3ca17023}, {66, 0xc5bb8274714b6518}, {67, 0x9d09f78cff7868bf}, {68, 0xf510a65e9957d3b2}, {76, 0x8eef3e9fa138b07f}, {70, 0xa517a759bb9ed41f}, {77, 0xf9b2fe3059dc6853}, {72, 0x1e16455c3e55550d}, {78, 0x3c6889623c9dac36}, {41, 0x59bbc08670376869}};
+extern const Kernel kernel_q5_k_layer_matvec_2 = { {
+    "q5_k_layer_matvec_2", "q5_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63360, 2, 0, 32768, 0, {},
+    (const void*)::q5_k_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q5_k_layer_matvec_2, 26, 2};
+
+static const Answer answers_q5_k_layer_tiles_16[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {46, 0xbede20a354e431fb}, {43, 0x9b9d5af78ecc00a9}, {44, 0x9daa7ad6785e547e}, {45, 0x83e9a85d0884ba85}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {79, 0xf161f573a53fd1b7}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {81, 0x49363b127d9d6d87}, {82, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 20};
 
-static const Answer answers_q5_k_layer_tiles_32[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {34, 0xbede20a354e431fb}, {35, 0xf4819a1c19314f9f}, {36, 0xb509f6e8f9ba1d67}, {37, 0xfef7bb74739455f9}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_32[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {46, 0xbede20a354e431fb}, {47, 0xf4819a1c19314f9f}, {48, 0xb509f6e8f9ba1d67}, {49, 0xfef7bb74739455f9}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {79, 0xf161f573a53fd1b7}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {81, 0x49363b127d9d6d87}, {82, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_32 = { {
     "q5_k_layer_tiles_32", "q5_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 20};
 
-static const Answer answers_q5_k_layer_tiles_128[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {38, 0xa0bce7d8380cf1ae}, {39, 0xf66bef41c5874579}, {40, 0x4b81946d909e8b02}, {41, 0x1be514a648ec7c45}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {55, 0xf161f573a53fd1b7}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {57, 0x49363b127d9d6d87}, {58, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_128[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {50, 0xa0bce7d8380cf1ae}, {51, 0xf66bef41c5874579}, {52, 0x4b81946d909e8b02}, {53, 0x1be514a648ec7c45}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {79, 0xf161f573a53fd1b7}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {81, 0x49363b127d9d6d87}, {82, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_128 = { {
     "q5_k_layer_tiles_128", "q5_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q5_k_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q5_k_layer_tiles_128, 20};
 
-static const Answer answers_q5_k_layer_tiles_8[] = {{81, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0x04bc686e3d87b88f}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {42, 0xa92e2d3a0608f76d}, {43, 0xc4d048944482313a}, {44, 0x5daf6f78d7190191}, {45, 0x7202fa3f58b463c2}, {46, 0xd3b5a4911f38c35f}, {47, 0x4c1628da0b5cd191}, {48, 0xc5bb8274714b6518}, {59, 0x10afcffb3ef40c2c}, {56, 0x04b2bdca5e3dfaf1}, {51, 0xa517a759bb9ed41f}, {52, 0x5262ab4d5acfe50a}, {60, 0x97829a1536c82090}, {61, 0x35d1530bfae50545}};
+static const Answer answers_q5_k_layer_tiles_16_short[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {54, 0xbe3fad4e638317c2}, {43, 0x9b9d5af78ecc00a9}, {55, 0x09deb7da6cc75b3f}, {45, 0x83e9a85d0884ba85}, {56, 0x1a5034ee51efa9f9}, {57, 0x1a5034ee51efa9f9}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {83, 0x043653e75a6d3aea}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {84, 0x89e7b704703ce272}, {85, 0x8d7004dfbb4c754a}};
+extern const Kernel kernel_q5_k_layer_tiles_16_short = { {
+    "q5_k_layer_tiles_16_short", "q5_k/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88192, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::q5_k_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q5_k_layer_tiles_16_short, 22};
+
+static const Answer answers_q5_k_layer_tiles_8[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {58, 0x0dd018d9de3a2076}, {59, 0xc4d048944482313a}, {60, 0x5daf6f78d7190191}, {61, 0x7202fa3f58b463c2}, {62, 0xd24e4ba2dd3618ca}, {63, 0xd24e4ba2dd3618ca}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {86, 0x10afcffb3ef40c2c}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {87, 0x97829a1536c82090}, {88, 0x35d1530bfae50545}};
 extern const Kernel kernel_q5_k_layer_tiles_8 = { {
-    "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99392, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 74560, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q5_k_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q5_k_layer_tiles_8, 22};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{81, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {84, 0xd093e7f7cff92906}, {85, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {46, 0x2e46ce93abcccc7e}, {47, 0x4c1628da0b5cd191}, {48, 0xb4d972375c971d71}, {49, 0x9a390bb55b2f1486}, {50, 0x2f47395aba637133}, {51, 0x814faa30b45a9906}, {52, 0x61deb6d732255851}, {53, 0x6e947ba3511cd9c4}, {54, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{115, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0xd093e7f7cff92906}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {64, 0x2e46ce93abcccc7e}, {65, 0x4c1628da0b5cd191}, {66, 0xb4d972375c971d71}, {67, 0x9a390bb55b2f1486}, {68, 0x20ca4804efe39b7f}, {69, 0x2f47395aba637133}, {70, 0x814faa30b45a9906}, {71, 0x61deb6d732255851}, {72, 0x6e947ba3511cd9c4}, {73, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63104, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 25};
+
+static const Answer answers_q5_k_layer_tiles_16_ggml[] = {{115, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0xd093e7f7cff92906}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {50, 0x35cd3e28f61b962e}, {43, 0x59f1d37406f23e05}, {44, 0x9daa7ad6785e547e}, {45, 0x6c9d67367bc26468}, {64, 0x2e46ce93abcccc7e}, {65, 0x4c1628da0b5cd191}, {66, 0xb4d972375c971d71}, {79, 0xcd9407326438ad53}, {68, 0x20ca4804efe39b7f}, {80, 0x04b2bdca5e3dfaf1}, {70, 0x814faa30b45a9906}, {71, 0x61deb6d732255851}, {81, 0x864852cdaaeeb6d5}, {82, 0xe31830489a5d7db8}};
+extern const Kernel kernel_q5_k_layer_tiles_16_ggml = { {
+    "q5_k_layer_tiles_16_ggml", "q5_k/layer_tiles_16_ggml.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q5_k_layer_tiles_16_ggml, 0, nullptr, 0},
+    signature::layer_tiles_16_ggml, answers_q5_k_layer_tiles_16_ggml, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -109,10 +151,10 @@ extern const Format format_q5_k = {
     &kernel_q5_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, {&kernel_q5_k_tiles_16, &kernel_q5_k_tiles_32, &kernel_q5_k_tiles_128, &kernel_q5_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_k_layer_tiles_16, &kernel_q5_k_layer_tiles_32, &kernel_q5_k_layer_tiles_128, &kernel_q5_k_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec_ggml, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, {&kernel_q5_k_matvec_2, &kernel_q5_k_tiles_16, &kernel_q5_k_tiles_32, &kernel_q5_k_tiles_128, &kernel_q5_k_tiles_16_short, &kernel_q5_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, &kernel_experts_sort, {&kernel_q5_k_tiles_16_ggml, }},
+        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_k_layer_matvec_2, &kernel_q5_k_layer_tiles_16, &kernel_q5_k_layer_tiles_32, &kernel_q5_k_layer_tiles_128, &kernel_q5_k_layer_tiles_16_short, &kernel_q5_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q5_k_layer_tiles_16_ggml, }},
     }};
 
 }  // namespace quantloom_launcher

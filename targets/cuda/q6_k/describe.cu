@@ -3,100 +3,142 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "matvec_ggml.cu"
+#include "tiles_16_ggml.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "layer_matvec_ggml.cu"
+#include "layer_tiles_16_ggml.cu"
 
 // Only the host's compiler needs the rest.
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
 namespace quantloom_launcher {
 
 
-static const Answer answers_q6_k_gather[] = {{111, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{159, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {171, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {172, 0x275e8f717ccc6c7c}, {173, 0x33bf7a9103f47690}};
+static const Answer answers_q6_k_matvec[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df61586060ef1f}, {29, 0xb9ce6fb17c68b4cd}};
 extern const Kernel kernel_q6_k_matvec = { {
-    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
+    "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 64768, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_tiles_16[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1db9ad04a8a91}};
+static const Answer answers_q6_k_matvec_2[] = {{128, 0xef4b951ccae1134e}, {16, 0xdc32a3a4da43a97e}, {31, 0xcec4f5e976c9266f}, {89, 0x420022f11b4b02a6}, {91, 0x3125beb0b87cc7bf}, {33, 0xd9e04db9fe9261f1}, {34, 0x5e3c576aeee0760f}, {35, 0xd1c0c267c398d7d2}, {36, 0x24f5b25d3aa35a90}, {37, 0xe6d05ab0f59e1e89}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {38, 0x35ab07eb9e2f13c3}, {39, 0xc2feda8935bd671e}, {40, 0x73f4bb87c7ff5c3b}, {41, 0x3c00884ba17bc451}};
+extern const Kernel kernel_q6_k_matvec_2 = { {
+    "q6_k_matvec_2", "q6_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 72064, 2, 0, 32768, 0, {},
+    (const void*)::q6_k_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q6_k_matvec_2, 16, 2};
+
+static const Answer answers_q6_k_tiles_16[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {46, 0xfbe00f0439071d13}, {43, 0x4b4209802564e7d5}, {44, 0xe221256ad26557e4}, {45, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
     "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
-static const Answer answers_q6_k_tiles_32[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {174, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe6876da08c412cb3}};
+static const Answer answers_q6_k_tiles_32[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {242, 0xec8786bb6a7b3339}, {47, 0x477b844674acc7e4}, {48, 0xd947ef06db52ef11}, {49, 0xe6876da08c412cb3}};
 extern const Kernel kernel_q6_k_tiles_32 = { {
     "q6_k_tiles_32", "q6_k/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 83200, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q6_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q6_k_tiles_32, 10};
 
-static const Answer answers_q6_k_tiles_128[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbee93f722b3d}};
+static const Answer answers_q6_k_tiles_128[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x74f5cf5fc6222c6c}, {51, 0x31e87022978dd224}, {52, 0x6ca2fe165ccabb15}, {53, 0x6f2bbee93f722b3d}};
 extern const Kernel kernel_q6_k_tiles_128 = { {
     "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q6_k_tiles_128, 10};
 
-static const Answer answers_q6_k_tiles_8[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935e2599b0ae976}};
-extern const Kernel kernel_q6_k_tiles_8 = { {
-    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q6_k_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q6_k_tiles_8, 10};
+static const Answer answers_q6_k_tiles_16_short[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {54, 0x8f96fead5f5801ab}, {43, 0x4b4209802564e7d5}, {55, 0x76b6aa4f034c2e72}, {45, 0xd2e1db9ad04a8a91}, {56, 0xf6ba9e24a9c24ac3}, {57, 0xf6ba9e24a9c24ac3}};
+extern const Kernel kernel_q6_k_tiles_16_short = { {
+    "q6_k_tiles_16_short", "q6_k/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
+    (const void*)::q6_k_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q6_k_tiles_16_short, 12};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{81, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {62, 0x90826f9b764dfc7d}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
+static const Answer answers_q6_k_tiles_8[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {58, 0xba5b281e4a114236}, {59, 0x8b7ec7d806794242}, {60, 0xdf80948b42e33324}, {61, 0x4935e2599b0ae976}, {62, 0x4b8be75228aa766c}, {63, 0x4b8be75228aa766c}};
+extern const Kernel kernel_q6_k_tiles_8 = { {
+    "q6_k_tiles_8", "q6_k/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 82240, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
+    (const void*)::q6_k_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q6_k_tiles_8, 12};
+
+static const Answer answers_q6_k_matvec_ggml[] = {{115, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x90826f9b764dfc7d}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
-    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
+    "q6_k_matvec_ggml", "q6_k/matvec_ggml.cu", "iiiioossuuuuuuuuuuf", 256, 81152, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {171, 0x9f06fe3e37b34607}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {172, 0x275e8b717ccc5730}, {173, 0x33bf7a9103f47690}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0xc6c33d5f521dee94}, {50, 0x5acb88d283b5b13d}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {53, 0x5b941508e8b401ea}, {54, 0x6ebc1bdd0262f678}};
-extern const Kernel kernel_q6_k_layer_matvec = { {
-    "q6_k_layer_matvec", "q6_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 64000, 2, 0, 16384, 131072, {},
-    (const void*)::q6_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
+static const Answer answers_q6_k_tiles_16_ggml[] = {{115, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x90826f9b764dfc7d}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x0e347ad529632396}, {43, 0x8b386f61d4a5beb2}, {44, 0xe221256ad26557e4}, {45, 0xb33e49f70d5bc523}};
+extern const Kernel kernel_q6_k_tiles_16_ggml = { {
+    "q6_k_tiles_16_ggml", "q6_k/tiles_16_ggml.cu", "iiiioosuuuuuuuuuf", 128, 21632, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q6_k_tiles_16_ggml, 0, nullptr, 0},
+    signature::tiles_16_ggml, answers_q6_k_tiles_16_ggml, 10};
 
-static const Answer answers_q6_k_layer_tiles_16[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {34, 0xfbe00f0439071d13}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1df9ad04a884d}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_matvec[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df5d586060da23}, {29, 0xb9ce6fb17c68b4cd}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {67, 0xc6c33d5f521dee94}, {68, 0xce0b06b415c73c5b}, {69, 0x5acb88d283b5b13d}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {72, 0x5b941508e8b401ea}, {73, 0x6ebc1bdd0262f678}};
+extern const Kernel kernel_q6_k_layer_matvec = { {
+    "q6_k_layer_matvec", "q6_k/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 64768, 2, 0, 32768, 0, {},
+    (const void*)::q6_k_layer_matvec, 0, nullptr, 0},
+    signature::layer_matvec, answers_q6_k_layer_matvec, 25};
+
+static const Answer answers_q6_k_layer_matvec_2[] = {{128, 0xef4b951ccae1134e}, {16, 0xdc32a3a4da43a97e}, {31, 0xcec4f5e976c9266f}, {89, 0x420022f11b4b02a6}, {91, 0x3125beb0b87cc7bf}, {33, 0xd9e04db9fe9261f1}, {34, 0x5e3c576aeee0760f}, {35, 0xd1c0c267c398d7d2}, {36, 0x24f5b25d3aa35a90}, {37, 0xe6d05ab0f59e1e89}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {38, 0x35ab07eb9e2f13c3}, {39, 0xc2feda8935bd671e}, {40, 0x73f4bb87c7ff5c3b}, {74, 0x8e855690593a7f15}, {75, 0x5e0b9576087dcd0a}, {66, 0x54b21aa9fbd887ad}, {67, 0xc6c33d5f521dee94}, {68, 0xce0b06b415c73c5b}, {76, 0x1c3714dc398f38d9}, {70, 0xf7acfb38467fe225}, {77, 0x537aabf538ba1b56}, {72, 0x5b941508e8b401ea}, {78, 0xa7201ef509730f46}, {41, 0x3c00884ba17bc451}};
+extern const Kernel kernel_q6_k_layer_matvec_2 = { {
+    "q6_k_layer_matvec_2", "q6_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 72064, 2, 0, 32768, 0, {},
+    (const void*)::q6_k_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q6_k_layer_matvec_2, 26, 2};
+
+static const Answer answers_q6_k_layer_tiles_16[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {46, 0xfbe00f0439071d13}, {43, 0x4b4209802564e7d5}, {44, 0xe221256ad26557e4}, {45, 0xd2e1df9ad04a884d}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {79, 0x9621b0cacbc6e969}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {81, 0x22857626b262deb0}, {82, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_16 = { {
     "q6_k_layer_tiles_16", "q6_k/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q6_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 20};
 
-static const Answer answers_q6_k_layer_tiles_32[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {174, 0xec8786bb6a7b3339}, {35, 0x477b844674acc7e4}, {36, 0xd947ef06db52ef11}, {37, 0xe68771a08c41367f}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_32[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {242, 0xec8786bb6a7b3339}, {47, 0x477b844674acc7e4}, {48, 0xd947ef06db52ef11}, {49, 0xe68771a08c41367f}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {79, 0x9621b0cacbc6e969}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {81, 0x22857626b262deb0}, {82, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_32 = { {
     "q6_k_layer_tiles_32", "q6_k/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 83200, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q6_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 20};
 
-static const Answer answers_q6_k_layer_tiles_128[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {38, 0x74f5cf5fc6222c6c}, {39, 0x31e87022978dd224}, {40, 0x6ca2fe165ccabb15}, {41, 0x6f2bbae93f7235e1}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {55, 0x9621b0cacbc6e969}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {57, 0x22857626b262deb0}, {58, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_128[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x74f5cf5fc6222c6c}, {51, 0x31e87022978dd224}, {52, 0x6ca2fe165ccabb15}, {53, 0x6f2bbae93f7235e1}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {79, 0x9621b0cacbc6e969}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {81, 0x22857626b262deb0}, {82, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_128 = { {
     "q6_k_layer_tiles_128", "q6_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q6_k_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_q6_k_layer_tiles_128, 20};
 
-static const Answer answers_q6_k_layer_tiles_8[] = {{81, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x420022f11b4b02a6}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {42, 0x7ebb139d446e18a6}, {43, 0x8b7ec7d806794242}, {44, 0xdf80948b42e33324}, {45, 0x4935de599b0ada3a}, {46, 0x8852e9d52bc665ab}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {59, 0x12ab92bbba10babb}, {56, 0x7d70b10154e817c6}, {51, 0xf7acfb38467fe225}, {52, 0x2d894bb5ae4b5c56}, {60, 0x66571546f4e4ad82}, {61, 0x8180afa6c2836141}};
+static const Answer answers_q6_k_layer_tiles_16_short[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {54, 0x8f96fead5f5801ab}, {43, 0x4b4209802564e7d5}, {55, 0x76b6aa4f034c2e72}, {45, 0xd2e1df9ad04a884d}, {56, 0xf6ba9e24a9c24ac3}, {57, 0xf6ba9e24a9c24ac3}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {83, 0x2da6bd7efd14cc39}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {84, 0x0240a175e750b084}, {85, 0x3ce55917d37691c3}};
+extern const Kernel kernel_q6_k_layer_tiles_16_short = { {
+    "q6_k_layer_tiles_16_short", "q6_k/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
+    (const void*)::q6_k_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q6_k_layer_tiles_16_short, 22};
+
+static const Answer answers_q6_k_layer_tiles_8[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {58, 0xba5b281e4a114236}, {59, 0x8b7ec7d806794242}, {60, 0xdf80948b42e33324}, {61, 0x4935de599b0ada3a}, {62, 0x4b8be75228aa766c}, {63, 0x4b8be75228aa766c}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {86, 0x12ab92bbba10babb}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {87, 0x66571546f4e4ad82}, {88, 0x8180afa6c2836141}};
 extern const Kernel kernel_q6_k_layer_tiles_8 = { {
-    "q6_k_layer_tiles_8", "q6_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84032, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q6_k_layer_tiles_8", "q6_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82240, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
     (const void*)::q6_k_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q6_k_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_q6_k_layer_tiles_8, 22};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{81, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {62, 0x90826f9b764dfc7d}, {63, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {46, 0x7d6cb0d77cbb1b04}, {47, 0x37a2c57abdf3990e}, {48, 0x54b21aa9fbd887ad}, {49, 0x450c14f3dc9221d5}, {50, 0x5acb88d283b5b13d}, {51, 0x3be9b4ac7b7b9c87}, {52, 0x217ab021fd731c39}, {53, 0xa2a7b94d2e31052c}, {54, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{115, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x90826f9b764dfc7d}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {64, 0x7d6cb0d77cbb1b04}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {67, 0x450c14f3dc9221d5}, {68, 0xf6a841b89c12bddd}, {69, 0x5acb88d283b5b13d}, {70, 0x3be9b4ac7b7b9c87}, {71, 0x217ab021fd731c39}, {72, 0xa2a7b94d2e31052c}, {73, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
-    "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 71808, 2, 0, 32768, 0, {},
+    "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 81152, 2, 0, 32768, 0, {},
     (const void*)::q6_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 25};
+
+static const Answer answers_q6_k_layer_tiles_16_ggml[] = {{115, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x90826f9b764dfc7d}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x0e347ad529632396}, {43, 0x8b386f61d4a5beb2}, {44, 0xe221256ad26557e4}, {45, 0xb33e45f70d5bc3ff}, {64, 0x7d6cb0d77cbb1b04}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {79, 0x8d0c4d82f1f01386}, {68, 0xf6a841b89c12bddd}, {80, 0x7d70b10154e817c6}, {70, 0x3be9b4ac7b7b9c87}, {71, 0x217ab021fd731c39}, {81, 0xe7180f4c4e60f2ea}, {82, 0xbf520c8321593c34}};
+extern const Kernel kernel_q6_k_layer_tiles_16_ggml = { {
+    "q6_k_layer_tiles_16_ggml", "q6_k/layer_tiles_16_ggml.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 21632, 3, 0, 0, 0, {64, 16, 2, 128, 0, 0},
+    (const void*)::q6_k_layer_tiles_16_ggml, 0, nullptr, 0},
+    signature::layer_tiles_16_ggml, answers_q6_k_layer_tiles_16_ggml, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -109,10 +151,10 @@ extern const Format format_q6_k = {
     &kernel_q6_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, {&kernel_q6_k_tiles_16, &kernel_q6_k_tiles_32, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, nullptr, {}},
-        {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q6_k_layer_tiles_16, &kernel_q6_k_layer_tiles_32, &kernel_q6_k_layer_tiles_128, &kernel_q6_k_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec_ggml, nullptr, {}},
+        {&kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, {&kernel_q6_k_matvec_2, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_32, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_16_short, &kernel_q6_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, &kernel_experts_sort, {&kernel_q6_k_tiles_16_ggml, }},
+        {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q6_k_layer_matvec_2, &kernel_q6_k_layer_tiles_16, &kernel_q6_k_layer_tiles_32, &kernel_q6_k_layer_tiles_128, &kernel_q6_k_layer_tiles_16_short, &kernel_q6_k_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q6_k_layer_tiles_16_ggml, }},
     }};
 
 }  // namespace quantloom_launcher

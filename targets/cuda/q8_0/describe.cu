@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 #include "encode.cu"
 
@@ -19,73 +23,97 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q8_0_gather[] = {{76, 0x7a90c52e61d626d0}, {77, 0xee85a16f1857c12c}, {78, 0x65908fc0de25e9c5}, {79, 0x5e7ff2c8376009e7}, {80, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{110, 0x7a90c52e61d626d0}, {111, 0xee85a16f1857c12c}, {112, 0x65908fc0de25e9c5}, {113, 0x5e7ff2c8376009e7}, {114, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.cu", "iioouuuuuuu", 128, 0, 8, 4096, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {87, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {88, 0xf42de8ce543ab150}, {89, 0xb2e46fc1c0671eb0}, {90, 0xc71f6a48984d94e0}, {91, 0xdd5225e0bbc18766}, {92, 0x644debbfd3656228}, {93, 0x4061e9d55e12e4b5}};
+static const Answer answers_q8_0_matvec[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {121, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {122, 0xf42de8ce543ab150}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {125, 0xdd5225e0bbc18766}, {126, 0x644debbfd3656228}, {127, 0x4061e9d55e12e4b5}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {94, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_matvec_2[] = {{128, 0x5024ea06a60cc933}, {116, 0x7a74ea26d794bd6a}, {129, 0xd7151c13300a0bf0}, {118, 0xfd85b7ccfe239b1a}, {130, 0x6fdd3070e8f8cc61}, {33, 0xd9e04db9fe9261f1}, {120, 0x299b31c7d0912be6}, {131, 0x61e8c6bfa0daaf70}, {243, 0x4988e4032ed621ec}, {36, 0x4834006a9bcacb5b}, {132, 0x8ccde406bc4b22b9}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {133, 0xca0ee3445be6c36d}, {244, 0x9d1f4d1dbeeae476}, {245, 0x8c5eee3f3c56f862}, {246, 0x59a2b948d9458f98}};
+extern const Kernel kernel_q8_0_matvec_2 = { {
+    "q8_0_matvec_2", "q8_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 128, 59648, 2, 0, 16384, 0, {},
+    (const void*)::q8_0_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_q8_0_matvec_2, 17, 2};
+
+static const Answer answers_q8_0_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {136, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_tiles_32[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {174, 0x6071f66adb7c694c}, {95, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb596772cd58dd4}};
+static const Answer answers_q8_0_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {137, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb596772cd58dd4}};
 extern const Kernel kernel_q8_0_tiles_32 = { {
     "q8_0_tiles_32", "q8_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q8_0_tiles_32, 11};
 
-static const Answer answers_q8_0_tiles_128[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {96, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5b5b3ae274f8}};
+static const Answer answers_q8_0_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {138, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5b5b3ae274f8}};
 extern const Kernel kernel_q8_0_tiles_128 = { {
     "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q8_0_tiles_128, 11};
 
-static const Answer answers_q8_0_tiles_8[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f529433820735}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {130, 0x07b1bae9dfd0fdbc}, {97, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409901fe2c9397f5}};
-extern const Kernel kernel_q8_0_tiles_8 = { {
-    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
-    (const void*)::q8_0_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_q8_0_tiles_8, 11};
+static const Answer answers_q8_0_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {247, 0xff9ea9a5cbb8e3c6}, {136, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039575c9d6a9e7ac}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}};
+extern const Kernel kernel_q8_0_tiles_16_short = { {
+    "q8_0_tiles_16_short", "q8_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 93312, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
+    (const void*)::q8_0_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_q8_0_tiles_16_short, 13};
 
-static const Answer answers_q8_0_layer_matvec[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {87, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {88, 0xf42de8ce543ab150}, {89, 0xb2e46fc1c0671eb0}, {90, 0xc71f6a48984d94e0}, {91, 0xdd5225e0bbc18766}, {92, 0x644de7bfd3656574}, {93, 0x4061e9d55e12e4b5}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {101, 0x9dc22928e2347fc7}, {50, 0x41544d7c48c8c064}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {102, 0x9f6628c95c9266f3}, {54, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {184, 0x07b1bae9dfd0fdbc}, {140, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409901fe2c9397f5}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}};
+extern const Kernel kernel_q8_0_tiles_8 = { {
+    "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
+    (const void*)::q8_0_tiles_8, 0, nullptr, 0},
+    signature::tiles_8, answers_q8_0_tiles_8, 13};
+
+static const Answer answers_q8_0_layer_matvec[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {121, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {122, 0xf42de8ce543ab150}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {125, 0xdd5225e0bbc18766}, {126, 0x644de7bfd3656574}, {127, 0x4061e9d55e12e4b5}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {144, 0x9dc22928e2347fc7}, {145, 0xf0618e8837f1ecfe}, {69, 0x41544d7c48c8c064}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {146, 0x9f6628c95c9266f3}, {73, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {34, 0x2649836a7dfef4da}, {94, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039571c9d6a9fa50}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_matvec_2[] = {{128, 0x5024ea06a60cc933}, {116, 0x7a74ea26d794bd6a}, {129, 0xd7151c13300a0bf0}, {118, 0xfd85b7ccfe239b1a}, {130, 0x6fdd3070e8f8cc61}, {33, 0xd9e04db9fe9261f1}, {120, 0x299b31c7d0912be6}, {131, 0x61e8c6bfa0daaf70}, {243, 0x4988e4032ed621ec}, {36, 0x4834006a9bcacb5b}, {132, 0x8ccde406bc4b22b9}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {133, 0xca0ee3445be6c36d}, {244, 0x9d1f4d1dbeeae476}, {245, 0x8c5eee3f3c56f862}, {147, 0xb8f2336a5b88b0f0}, {148, 0x9cc8e0555040adb1}, {143, 0x5e63479838d1e82d}, {144, 0x9dc22928e2347fc7}, {145, 0xf0618e8837f1ecfe}, {76, 0x82a4b93d3ecf6295}, {70, 0x5f2304f36a34a8a0}, {77, 0xacb5bcd6f7d3c05a}, {146, 0x9f6628c95c9266f3}, {78, 0x5abff82045856ba2}, {246, 0x59a2b948d9458f98}};
+extern const Kernel kernel_q8_0_layer_matvec_2 = { {
+    "q8_0_layer_matvec_2", "q8_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 59648, 2, 0, 16384, 0, {},
+    (const void*)::q8_0_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_q8_0_layer_matvec_2, 27, 2};
+
+static const Answer answers_q8_0_layer_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {136, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039571c9d6a9fa50}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 21};
 
-static const Answer answers_q8_0_layer_tiles_32[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {174, 0x6071f66adb7c694c}, {95, 0x7a9f0e00ea14d799}, {36, 0x3c1dfb951f73a6c0}, {37, 0xfdb59a772cd5b818}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {137, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb59a772cd5b818}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_32 = { {
     "q8_0_layer_tiles_32", "q8_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 21};
 
-static const Answer answers_q8_0_layer_tiles_128[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {38, 0xedb199fb3574acc9}, {96, 0x2c7414a44d6a0bc2}, {40, 0x10a1c367979d1a26}, {41, 0x018a5f5b3ae26934}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {103, 0xcd8dcbb4c73eabf5}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {104, 0x8817fe78df7ad437}, {58, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {138, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5f5b3ae26934}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_128 = { {
     "q8_0_layer_tiles_128", "q8_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_q8_0_layer_tiles_128, 20};
+    signature::layer_tiles_128, answers_q8_0_layer_tiles_128, 21};
 
-static const Answer answers_q8_0_layer_tiles_8[] = {{81, 0x06b7aa8016a0afaf}, {82, 0x7a74ea26d794bd6a}, {83, 0xe04f569433820af9}, {84, 0xfd85b7ccfe239b1a}, {85, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {86, 0x299b31c7d0912be6}, {130, 0x07b1bae9dfd0fdbc}, {97, 0x6e6d5fc76fe04f65}, {44, 0xb2c3fcddd8bad955}, {45, 0x409905fe2c939929}, {98, 0x2d13ddf6969167fe}, {99, 0x746e680bb24730a7}, {100, 0x5e63479838d1e82d}, {105, 0xfcf5a4a9ba0a2ac2}, {56, 0xc4b78a611023bac7}, {51, 0x5f2304f36a34a8a0}, {52, 0xcf29876888514859}, {106, 0xe0c358fd1ecca13d}, {61, 0x646c6504bc0db8ee}};
+static const Answer answers_q8_0_layer_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {247, 0xff9ea9a5cbb8e3c6}, {136, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039571c9d6a9fa50}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {151, 0x7aa8746d97ce5de3}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {152, 0x5e532261eab52858}, {85, 0x42481d9f075db160}};
+extern const Kernel kernel_q8_0_layer_tiles_16_short = { {
+    "q8_0_layer_tiles_16_short", "q8_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 93312, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
+    (const void*)::q8_0_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_q8_0_layer_tiles_16_short, 23};
+
+static const Answer answers_q8_0_layer_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {184, 0x07b1bae9dfd0fdbc}, {140, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409905fe2c939929}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {153, 0xfcf5a4a9ba0a2ac2}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {154, 0xe0c358fd1ecca13d}, {88, 0x646c6504bc0db8ee}};
 extern const Kernel kernel_q8_0_layer_tiles_8 = { {
-    "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 76864, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
     (const void*)::q8_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_q8_0_layer_tiles_8, 20};
+    signature::layer_tiles_8, answers_q8_0_layer_tiles_8, 23};
 
-static const Answer answers_q8_0_encode[] = {{107, 0x0d18551dfb7d3087}, {108, 0x2a43154006c5453e}, {109, 0x944668c229da21eb}, {110, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{155, 0x0d18551dfb7d3087}, {156, 0x2a43154006c5453e}, {157, 0x944668c229da21eb}, {158, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.cu", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q8_0_encode, 0, nullptr, 0},
@@ -102,10 +130,10 @@ extern const Format format_q8_0 = {
     &kernel_q8_0_gather,
     &kernel_q8_0_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_matvec_2, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_matvec_2, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_matvec_2, &kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_16_short, &kernel_q8_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_matvec_2, &kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_16_short, &kernel_q8_0_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -8,7 +8,7 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q8_k_gather[] = {{111, 0x171738c51443a0af}, {11, 0x9ca39ea6b19214fb}, {12, 0xa607165e29e7ca1d}, {13, 0x1dfc5539a722975e}, {14, 0x963a482f2c9f9918}};
+static const Answer answers_q8_k_gather[] = {{159, 0x171738c51443a0af}, {11, 0x9ca39ea6b19214fb}, {12, 0xa607165e29e7ca1d}, {13, 0x1dfc5539a722975e}, {14, 0x963a482f2c9f9918}};
 extern const Kernel kernel_q8_k_gather = { {
     "q8_k_gather", "q8_k/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q8_k_gather, 0, nullptr, 0},

@@ -10,19 +10,19 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_quantise_q8_k[] = {{175, 0x3d68e47e0313b518}, {176, 0x5933058c9ae3e370}, {177, 0x2a9e9ae598f35eb6}, {178, 0x749faf463cd60595}, {179, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{248, 0x3d68e47e0313b518}, {249, 0x5933058c9ae3e370}, {250, 0x2a9e9ae598f35eb6}, {251, 0x749faf463cd60595}, {252, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.cu", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_k, 0, nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{180, 0xec2ae515b6ee93cc}, {181, 0xe6f6e9ccd3d9f1a9}, {182, 0x861ac9c32ab38b4b}, {183, 0x98d6ae49e9d90a99}, {179, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{253, 0xec2ae515b6ee93cc}, {254, 0xe6f6e9ccd3d9f1a9}, {255, 0x861ac9c32ab38b4b}, {256, 0x98d6ae49e9d90a99}, {252, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.cu", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_0, 0, nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{180, 0x0bce1f9d665de3c3}, {181, 0xc01f37d77c228a1a}, {182, 0x62b9830316c8ad40}, {183, 0x35747834a176dd03}, {179, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{253, 0x0bce1f9d665de3c3}, {254, 0xc01f37d77c228a1a}, {255, 0x62b9830316c8ad40}, {256, 0x35747834a176dd03}, {252, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.cu", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     (const void*)::quantise_q8_1, 0, nullptr, 0},

@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_tq1_0_gather[] = {{111, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{159, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.cu", "iioouuuuuuu", 256, 0, 3, 8192, 0, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
+static const Answer answers_tq1_0_matvec[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_tiles_16[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba630ae1378cbc}};
+static const Answer answers_tq1_0_matvec_2[] = {{128, 0x29ba9cb7d10b3fe6}, {16, 0xd5a659e5313a1a97}, {31, 0xb3ab709427abda43}, {94, 0x3cae1d678ce220c3}, {97, 0x76d15bcc54e22213}, {33, 0xd9e04db9fe9261f1}, {34, 0x5d20ef8c948948f9}, {35, 0x0335d3ae812c5d40}, {36, 0xb0323c2b5085e794}, {37, 0x4afe3f311f098c63}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {38, 0xd12f63c8eea33f53}, {39, 0xcd904d17b6485260}, {40, 0x3d5aa330a7fddc0d}, {41, 0x05fb49c2e34406b8}};
+extern const Kernel kernel_tq1_0_matvec_2 = { {
+    "tq1_0_matvec_2", "tq1_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 48384, 2, 0, 32768, 0, {},
+    (const void*)::tq1_0_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_tq1_0_matvec_2, 16, 2};
+
+static const Answer answers_tq1_0_tiles_16[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0x341359b1c7aad4b1}, {43, 0xb66e4e1232c60fb4}, {44, 0xd3994411a91dfde2}, {45, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_tq1_0_tiles_16, 10};
 
-static const Answer answers_tq1_0_tiles_32[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e57d4649f5dd77}};
+static const Answer answers_tq1_0_tiles_32[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {46, 0xaac6409b634f8958}, {47, 0x3aecdec02bdbf392}, {48, 0xe69c2b9fb4dacc16}, {49, 0xf6e57d4649f5dd77}};
 extern const Kernel kernel_tq1_0_tiles_32 = { {
     "tq1_0_tiles_32", "tq1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_tq1_0_tiles_32, 10};
 
-static const Answer answers_tq1_0_tiles_128[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f5a870fd27035}};
+static const Answer answers_tq1_0_tiles_128[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {50, 0xbe829ea200848b47}, {51, 0x1b11f37f6cc0a273}, {52, 0xc63e60850394e66a}, {53, 0x804f5a870fd27035}};
 extern const Kernel kernel_tq1_0_tiles_128 = { {
     "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_tq1_0_tiles_128, 10};
 
-static const Answer answers_tq1_0_tiles_8[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27cf1215d90f19}};
+static const Answer answers_tq1_0_tiles_16_short[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {54, 0x65a6477b0234d63c}, {43, 0xb66e4e1232c60fb4}, {55, 0xa2911a7fad06b144}, {45, 0x57ba630ae1378cbc}, {56, 0x18e84f65dd2aa338}, {57, 0x18e84f65dd2aa338}};
+extern const Kernel kernel_tq1_0_tiles_16_short = { {
+    "tq1_0_tiles_16_short", "tq1_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 59520, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::tq1_0_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_tq1_0_tiles_16_short, 12};
+
+static const Answer answers_tq1_0_tiles_8[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {58, 0x227cdf4cec966265}, {59, 0xa3f3a3b7cfa67c1c}, {60, 0xdf4bfc263b8d9938}, {61, 0xde27cf1215d90f19}, {62, 0x44ee23b31402e36e}, {63, 0x44ee23b31402e36e}};
 extern const Kernel kernel_tq1_0_tiles_8 = { {
-    "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq1_0_tiles_8", "tq1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_tq1_0_tiles_8, 10};
+    signature::tiles_8, answers_tq1_0_tiles_8, 12};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {49, 0xbb1c97575b3d58eb}, {50, 0x260dafa7f66373f3}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {53, 0x8dd9bc6ac89277a8}, {54, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {67, 0xbb1c97575b3d58eb}, {68, 0x6f444618aa5b7701}, {69, 0x260dafa7f66373f3}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {72, 0x8dd9bc6ac89277a8}, {73, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
-    "tq1_0_layer_matvec", "tq1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
+    "tq1_0_layer_matvec", "tq1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 0, {},
     (const void*)::tq1_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 
-static const Answer answers_tq1_0_layer_tiles_16[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0x341359b1c7aad4b1}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba670ae1379188}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_matvec_2[] = {{128, 0x29ba9cb7d10b3fe6}, {16, 0xd5a659e5313a1a97}, {31, 0xb3ab709427abda43}, {94, 0x3cae1d678ce220c3}, {97, 0x76d15bcc54e22213}, {33, 0xd9e04db9fe9261f1}, {34, 0x5d20ef8c948948f9}, {35, 0x0335d3ae812c5d40}, {36, 0xb0323c2b5085e794}, {37, 0x4afe3f311f098c63}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {38, 0xd12f63c8eea33f53}, {39, 0xcd904d17b6485260}, {40, 0x3d5aa330a7fddc0d}, {74, 0x641214792b502df7}, {75, 0x5e2cb1eb46119642}, {66, 0xdcc3b37e363c49b8}, {67, 0xbb1c97575b3d58eb}, {68, 0x6f444618aa5b7701}, {76, 0x4940416eff32f7fc}, {70, 0xecc9e82e308e67d8}, {77, 0x082a28126be2cf51}, {72, 0x8dd9bc6ac89277a8}, {78, 0xf3876e13d204927b}, {41, 0x05fb49c2e34406b8}};
+extern const Kernel kernel_tq1_0_layer_matvec_2 = { {
+    "tq1_0_layer_matvec_2", "tq1_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 48384, 2, 0, 32768, 0, {},
+    (const void*)::tq1_0_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_tq1_0_layer_matvec_2, 26, 2};
+
+static const Answer answers_tq1_0_layer_tiles_16[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0x341359b1c7aad4b1}, {43, 0xb66e4e1232c60fb4}, {44, 0xd3994411a91dfde2}, {45, 0x57ba670ae1379188}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {79, 0x868b0232dffc0b59}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {81, 0x2231b55958b89c93}, {82, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 20};
 
-static const Answer answers_tq1_0_layer_tiles_32[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {34, 0xaac6409b634f8958}, {35, 0x3aecdec02bdbf392}, {36, 0xe69c2b9fb4dacc16}, {37, 0xf6e5814649f527bb}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_32[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {46, 0xaac6409b634f8958}, {47, 0x3aecdec02bdbf392}, {48, 0xe69c2b9fb4dacc16}, {49, 0xf6e5814649f527bb}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {79, 0x868b0232dffc0b59}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {81, 0x2231b55958b89c93}, {82, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_32 = { {
     "tq1_0_layer_tiles_32", "tq1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67840, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq1_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 20};
 
-static const Answer answers_tq1_0_layer_tiles_128[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {38, 0xbe829ea200848b47}, {39, 0x1b11f37f6cc0a273}, {40, 0xc63e60850394e66a}, {41, 0x804f56870fd27561}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {55, 0x868b0232dffc0b59}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {57, 0x2231b55958b89c93}, {58, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_128[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {50, 0xbe829ea200848b47}, {51, 0x1b11f37f6cc0a273}, {52, 0xc63e60850394e66a}, {53, 0x804f56870fd27561}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {79, 0x868b0232dffc0b59}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {81, 0x2231b55958b89c93}, {82, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_128 = { {
     "tq1_0_layer_tiles_128", "tq1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_tq1_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_tq1_0_layer_tiles_128, 20};
 
-static const Answer answers_tq1_0_layer_tiles_8[] = {{81, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {66, 0x3cae1d678ce220c3}, {67, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0xd455e0f69187bf30}, {43, 0xa3f3a3b7cfa67c1c}, {44, 0xdf4bfc263b8d9938}, {45, 0xde27d31215d915c5}, {46, 0x16ac30cc17e74d88}, {47, 0x25051482bf64aee5}, {48, 0xdcc3b37e363c49b8}, {59, 0x8ba0f1c556351f6b}, {56, 0x1be013c22abdc0c4}, {51, 0xecc9e82e308e67d8}, {52, 0x320248263a5e66ec}, {60, 0xed3a886ee48dde74}, {61, 0x41832244fa6625d5}};
+static const Answer answers_tq1_0_layer_tiles_16_short[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {54, 0x65a6477b0234d63c}, {43, 0xb66e4e1232c60fb4}, {55, 0xa2911a7fad06b144}, {45, 0x57ba670ae1379188}, {56, 0x18e84f65dd2aa338}, {57, 0x18e84f65dd2aa338}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {83, 0x253a5a7d4467a2b6}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {84, 0xf04629e3ffff2337}, {85, 0xf70c7f03c0686e7d}};
+extern const Kernel kernel_tq1_0_layer_tiles_16_short = { {
+    "tq1_0_layer_tiles_16_short", "tq1_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::tq1_0_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_tq1_0_layer_tiles_16_short, 22};
+
+static const Answer answers_tq1_0_layer_tiles_8[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {58, 0x227cdf4cec966265}, {59, 0xa3f3a3b7cfa67c1c}, {60, 0xdf4bfc263b8d9938}, {61, 0xde27d31215d915c5}, {62, 0x44ee23b31402e36e}, {63, 0x44ee23b31402e36e}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {86, 0x8ba0f1c556351f6b}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {87, 0xed3a886ee48dde74}, {88, 0x41832244fa6625d5}};
 extern const Kernel kernel_tq1_0_layer_tiles_8 = { {
-    "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68672, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq1_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_tq1_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_tq1_0_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_tq1_0 = {
     &kernel_tq1_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_matvec_2, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_matvec_2, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_matvec_2, &kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_16_short, &kernel_tq1_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_matvec_2, &kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_16_short, &kernel_tq1_0_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

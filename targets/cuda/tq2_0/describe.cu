@@ -3,14 +3,18 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
+#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
+#include "tiles_16_short.cu"
 #include "tiles_8.cu"
 #include "layer_matvec.cu"
+#include "layer_matvec_2.cu"
 #include "layer_tiles_16.cu"
 #include "layer_tiles_32.cu"
 #include "layer_tiles_128.cu"
+#include "layer_tiles_16_short.cu"
 #include "layer_tiles_8.cu"
 
 // Only the host's compiler needs the rest.
@@ -18,71 +22,95 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_tq2_0_gather[] = {{111, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
+static const Answer answers_tq2_0_gather[] = {{159, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.cu", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0},
     signature::gather, answers_tq2_0_gather, 5};
 
-static const Answer answers_tq2_0_matvec[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8cb3015699a54}, {29, 0x9589969ea444475b}};
+static const Answer answers_tq2_0_matvec[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8cb3015699a54}, {29, 0x9589969ea444475b}};
 extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 524288, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
 
-static const Answer answers_tq2_0_tiles_16[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x14fe8ea10ca9b3da}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15eb7ebe2ba1d}};
+static const Answer answers_tq2_0_matvec_2[] = {{128, 0x0c26ef044542cc1b}, {16, 0x3f6634269209e600}, {31, 0x12a6b0daf41b45fe}, {89, 0x78517c3c7df66a46}, {91, 0x5d32cc196eb5b8e5}, {33, 0xd9e04db9fe9261f1}, {34, 0xd3fccdcb74b1dc82}, {35, 0x9cb99edf280c8d53}, {36, 0x3d2ac01fb13b1f1c}, {37, 0xd8a5f5d27a61b218}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {38, 0x9e54b605d8693d48}, {39, 0x0b242608373123f2}, {40, 0x17e42665f8c74000}, {41, 0xd4e52495a3b0517e}};
+extern const Kernel kernel_tq2_0_matvec_2 = { {
+    "tq2_0_matvec_2", "tq2_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
+    (const void*)::tq2_0_matvec_2, 0, nullptr, 0},
+    signature::matvec_2, answers_tq2_0_matvec_2, 16, 2};
+
+static const Answer answers_tq2_0_tiles_16[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {42, 0x14fe8ea10ca9b3da}, {43, 0x395b25febc967afe}, {44, 0x96438e2fcb3ba6ac}, {45, 0x78d15eb7ebe2ba1d}};
 extern const Kernel kernel_tq2_0_tiles_16 = { {
     "tq2_0_tiles_16", "tq2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq2_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_tq2_0_tiles_16, 10};
 
-static const Answer answers_tq2_0_tiles_32[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {34, 0x3a61504488ef2789}, {35, 0xa596b1b55dd3f75b}, {36, 0xe95894e5932f1b89}, {37, 0xa45144c0664e4c62}};
+static const Answer answers_tq2_0_tiles_32[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {46, 0x3a61504488ef2789}, {47, 0xa596b1b55dd3f75b}, {48, 0xe95894e5932f1b89}, {49, 0xa45144c0664e4c62}};
 extern const Kernel kernel_tq2_0_tiles_32 = { {
     "tq2_0_tiles_32", "tq2_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq2_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_tq2_0_tiles_32, 10};
 
-static const Answer answers_tq2_0_tiles_128[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {38, 0x778cbb880ece6d5b}, {39, 0xceb918d71789a02c}, {40, 0xf9123e8bc0425db4}, {41, 0x4968989d3fa9624f}};
+static const Answer answers_tq2_0_tiles_128[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {50, 0x778cbb880ece6d5b}, {51, 0xceb918d71789a02c}, {52, 0xf9123e8bc0425db4}, {53, 0x4968989d3fa9624f}};
 extern const Kernel kernel_tq2_0_tiles_128 = { {
     "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq2_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_tq2_0_tiles_128, 10};
 
-static const Answer answers_tq2_0_tiles_8[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {42, 0x8e426661d80e6164}, {43, 0x182ec3ff29925de5}, {44, 0xaaff1dc0242b28dc}, {45, 0x4b0db2580035ed3d}};
+static const Answer answers_tq2_0_tiles_16_short[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {54, 0xaaf6671aeb378fec}, {43, 0x395b25febc967afe}, {55, 0x4e4617573d1be0f5}, {45, 0x78d15eb7ebe2ba1d}, {56, 0x8ec0a4f406174747}, {57, 0x8ec0a4f406174747}};
+extern const Kernel kernel_tq2_0_tiles_16_short = { {
+    "tq2_0_tiles_16_short", "tq2_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::tq2_0_tiles_16_short, 0, nullptr, 0},
+    signature::tiles_16_short, answers_tq2_0_tiles_16_short, 12};
+
+static const Answer answers_tq2_0_tiles_8[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {58, 0xb11fcbd1a27f4f19}, {59, 0x182ec3ff29925de5}, {60, 0xaaff1dc0242b28dc}, {61, 0x4b0db2580035ed3d}, {62, 0x38ef7e0bd64cd25e}, {63, 0x38ef7e0bd64cd25e}};
 extern const Kernel kernel_tq2_0_tiles_8 = { {
-    "tq2_0_tiles_8", "tq2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 71744, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq2_0_tiles_8", "tq2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 54592, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq2_0_tiles_8, 0, nullptr, 0},
-    signature::tiles_8, answers_tq2_0_tiles_8, 10};
+    signature::tiles_8, answers_tq2_0_tiles_8, 12};
 
-static const Answer answers_tq2_0_layer_matvec[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8c73015698da8}, {29, 0x9589969ea444475b}, {46, 0x237a7363c5608daf}, {47, 0x6326ab6f974f9e54}, {48, 0x3cd0f862482e9f7e}, {49, 0xe1bd296c9dbd194a}, {50, 0xcbbdc4107d392c47}, {51, 0xa01c1b57b411d0ef}, {52, 0xeaf7c3581fff8ce8}, {53, 0x256c8a164e0f71f4}, {54, 0x36df9f5d233d71ab}};
+static const Answer answers_tq2_0_layer_matvec[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8c73015698da8}, {29, 0x9589969ea444475b}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {67, 0xe1bd296c9dbd194a}, {68, 0xa00f9a15507098e6}, {69, 0xcbbdc4107d392c47}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {72, 0x256c8a164e0f71f4}, {73, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
-    "tq2_0_layer_matvec", "tq2_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 524288, {},
+    "tq2_0_layer_matvec", "tq2_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_tq2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 
-static const Answer answers_tq2_0_layer_tiles_16[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x14fe8ea10ca9b3da}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15ab7ebe28769}, {46, 0x237a7363c5608daf}, {47, 0x6326ab6f974f9e54}, {48, 0x3cd0f862482e9f7e}, {55, 0x8c61ab027824995d}, {56, 0xef9c5632e81800f9}, {51, 0xa01c1b57b411d0ef}, {52, 0xeaf7c3581fff8ce8}, {57, 0x8f042eaf9b550387}, {58, 0x3f37435922131d12}};
+static const Answer answers_tq2_0_layer_matvec_2[] = {{128, 0x0c26ef044542cc1b}, {16, 0x3f6634269209e600}, {31, 0x12a6b0daf41b45fe}, {89, 0x78517c3c7df66a46}, {91, 0x5d32cc196eb5b8e5}, {33, 0xd9e04db9fe9261f1}, {34, 0xd3fccdcb74b1dc82}, {35, 0x9cb99edf280c8d53}, {36, 0x3d2ac01fb13b1f1c}, {37, 0xd8a5f5d27a61b218}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {38, 0x9e54b605d8693d48}, {39, 0x0b242608373123f2}, {40, 0x17e42665f8c74000}, {74, 0x30250f84f50c1ac5}, {75, 0x99e9d5a13b551283}, {66, 0x3cd0f862482e9f7e}, {67, 0xe1bd296c9dbd194a}, {68, 0xa00f9a15507098e6}, {76, 0xf37ecabde5245262}, {70, 0xa01c1b57b411d0ef}, {77, 0x0fe5d6de240e8823}, {72, 0x256c8a164e0f71f4}, {78, 0xb96c50a5516bc2f3}, {41, 0xd4e52495a3b0517e}};
+extern const Kernel kernel_tq2_0_layer_matvec_2 = { {
+    "tq2_0_layer_matvec_2", "tq2_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
+    (const void*)::tq2_0_layer_matvec_2, 0, nullptr, 0},
+    signature::layer_matvec_2, answers_tq2_0_layer_matvec_2, 26, 2};
+
+static const Answer answers_tq2_0_layer_tiles_16[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {42, 0x14fe8ea10ca9b3da}, {43, 0x395b25febc967afe}, {44, 0x96438e2fcb3ba6ac}, {45, 0x78d15ab7ebe28769}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {79, 0x8c61ab027824995d}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {81, 0x8f042eaf9b550387}, {82, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_16 = { {
     "tq2_0_layer_tiles_16", "tq2_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::tq2_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 20};
 
-static const Answer answers_tq2_0_layer_tiles_32[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {34, 0x3a61504488ef2789}, {35, 0xa596b1b55dd3f75b}, {36, 0xe95894e5932f1b89}, {37, 0xa45140c0664e4116}, {46, 0x237a7363c5608daf}, {47, 0x6326ab6f974f9e54}, {48, 0x3cd0f862482e9f7e}, {55, 0x8c61ab027824995d}, {56, 0xef9c5632e81800f9}, {51, 0xa01c1b57b411d0ef}, {52, 0xeaf7c3581fff8ce8}, {57, 0x8f042eaf9b550387}, {58, 0x3f37435922131d12}};
+static const Answer answers_tq2_0_layer_tiles_32[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {46, 0x3a61504488ef2789}, {47, 0xa596b1b55dd3f75b}, {48, 0xe95894e5932f1b89}, {49, 0xa45140c0664e4116}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {79, 0x8c61ab027824995d}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {81, 0x8f042eaf9b550387}, {82, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_32 = { {
     "tq2_0_layer_tiles_32", "tq2_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::tq2_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_tq2_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_tq2_0_layer_tiles_32, 20};
 
-static const Answer answers_tq2_0_layer_tiles_128[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {38, 0x778cbb880ece6d5b}, {39, 0xceb918d71789a02c}, {40, 0xf9123e8bc0425db4}, {41, 0x4968949d3fa9609b}, {46, 0x237a7363c5608daf}, {47, 0x6326ab6f974f9e54}, {48, 0x3cd0f862482e9f7e}, {55, 0x8c61ab027824995d}, {56, 0xef9c5632e81800f9}, {51, 0xa01c1b57b411d0ef}, {52, 0xeaf7c3581fff8ce8}, {57, 0x8f042eaf9b550387}, {58, 0x3f37435922131d12}};
+static const Answer answers_tq2_0_layer_tiles_128[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {50, 0x778cbb880ece6d5b}, {51, 0xceb918d71789a02c}, {52, 0xf9123e8bc0425db4}, {53, 0x4968949d3fa9609b}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {79, 0x8c61ab027824995d}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {81, 0x8f042eaf9b550387}, {82, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_128 = { {
     "tq2_0_layer_tiles_128", "tq2_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq2_0_layer_tiles_128, 0, nullptr, 0},
-    signature::layer_tiles_128, answers_tq2_0_layer_tiles_128, 19};
+    signature::layer_tiles_128, answers_tq2_0_layer_tiles_128, 20};
 
-static const Answer answers_tq2_0_layer_tiles_8[] = {{81, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {62, 0x78517c3c7df66a46}, {63, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {42, 0x8e426661d80e6164}, {43, 0x182ec3ff29925de5}, {44, 0xaaff1dc0242b28dc}, {45, 0x4b0dae580035f6c1}, {46, 0x237a7363c5608daf}, {47, 0x6326ab6f974f9e54}, {48, 0x3cd0f862482e9f7e}, {59, 0x12c421135985f8a8}, {56, 0xef9c5632e81800f9}, {51, 0xa01c1b57b411d0ef}, {52, 0xeaf7c3581fff8ce8}, {60, 0xfd20e9b195f1ec7b}, {61, 0x121bc0332347b112}};
+static const Answer answers_tq2_0_layer_tiles_16_short[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {54, 0xaaf6671aeb378fec}, {43, 0x395b25febc967afe}, {55, 0x4e4617573d1be0f5}, {45, 0x78d15ab7ebe28769}, {56, 0x8ec0a4f406174747}, {57, 0x8ec0a4f406174747}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {83, 0xd9338347afa0c194}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {84, 0x13f0a8b14530162d}, {85, 0xa24cb9175f79817c}};
+extern const Kernel kernel_tq2_0_layer_tiles_16_short = { {
+    "tq2_0_layer_tiles_16_short", "tq2_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63616, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
+    (const void*)::tq2_0_layer_tiles_16_short, 0, nullptr, 0},
+    signature::layer_tiles_16_short, answers_tq2_0_layer_tiles_16_short, 22};
+
+static const Answer answers_tq2_0_layer_tiles_8[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {58, 0xb11fcbd1a27f4f19}, {59, 0x182ec3ff29925de5}, {60, 0xaaff1dc0242b28dc}, {61, 0x4b0dae580035f6c1}, {62, 0x38ef7e0bd64cd25e}, {63, 0x38ef7e0bd64cd25e}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {86, 0x12c421135985f8a8}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {87, 0xfd20e9b195f1ec7b}, {88, 0x121bc0332347b112}};
 extern const Kernel kernel_tq2_0_layer_tiles_8 = { {
-    "tq2_0_layer_tiles_8", "tq2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71744, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq2_0_layer_tiles_8", "tq2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 54592, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::tq2_0_layer_tiles_8, 0, nullptr, 0},
-    signature::layer_tiles_8, answers_tq2_0_layer_tiles_8, 19};
+    signature::layer_tiles_8, answers_tq2_0_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;
@@ -95,10 +123,10 @@ extern const Format format_tq2_0 = {
     &kernel_tq2_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_matvec_2, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_matvec_2, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_matvec_2, &kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_16_short, &kernel_tq2_0_layer_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_matvec_2, &kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_16_short, &kernel_tq2_0_layer_tiles_8, }},
     }};
 
 }  // namespace quantloom_launcher

@@ -5,48 +5,22 @@ namespace quantloom { namespace tq2_0 { namespace layer_tiles_8_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    const u32 team_product = 4 * team;
-    QL_UNROLL
-    for (u32 i = 0; i < 3; ++i) {
-      if (4 * member + i * team_product < words) {
-        copy_deferred(to + 4 * (4 * member) + 4 * (i * team_product), source + 4 * (4 * member) + 4 * (i * team_product));
-      }
-    }
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_REGISTERS(piece, 4);
-        QL_UNROLL
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(piece, i, word_2);
+template <class RecordsPtr>
+QL_FUNCTION void clear_records(u32 thread_, RecordsPtr records, u32 count) {
+  const u32 thread_product = 4 * (thread_ % 8);
+  QL_ROLLED for (u32 token = count + thread_ / 8; token < (count + 7) / 8 * 8; token += 16) {
+    const u32 token_sum = token / 8 * 8 + token % 4 * 2 + token / 4 % 2;
+    const u32 thread_quotient = thread_product / 4;
+    const u32 token_remainder = token_sum % 8;
+    const auto to = records + 4 * ((token_sum / 8 * 3 + thread_quotient / 8) * 256 + (token_remainder * 32 + ((thread_quotient % 8) ^ token_remainder) * 4) + thread_product % 4);
+    QL_ROLLED for (u32 span = 0; span < 12; ++span) {
+      QL_UNROLL for (u32 line = 0; line < 96; line += 32) {
+        const u32 line_quotient = line / 4;
+        QL_REGISTERS(start, 4);
+        QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+          store(start, i, 0u);
         }
-        copy<4>(to + 4 * word, piece);
+        copy<4>(to + 4 * (span * 768 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start);
       }
     }
   }
@@ -54,86 +28,59 @@ QL_FUNCTION void stage_batch(
 
 template <class ToPtr, class WeightsPtr, class UpPtr, class ThirdPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 lower_matrix,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, ThirdPtr third, u32 first, bool is_last_use,
+    u32 lower_matrix, u32 skews, usize start, u32 row_stride, u32 upper, u32 lower, u32 last, u32 inner_steps,
     u32 step) {
-  const usize step_converted = usize(step * 528);
-  const u32 thread_remainder = thread_ % 16;
-  const u32 row = thread_ / 16;
-  const usize start_upper_sum = start + usize(min(upper + row, last)) * usize(row_stride) + step_converted;
-  const usize start_lower_sum = start + usize(min(lower + row, last)) * usize(row_stride) + step_converted;
-  const auto to_2 = to + 4 * (row * 140);
-  if (first == 2) {
-    stage_batch(to_2, third, size, start_upper_sum, 528, thread_remainder, 16);
-  } else if (first > 0) {
-    stage_batch(to_2, up, size, start_upper_sum, 528, thread_remainder, 16);
+  if (step < inner_steps && (step > 0 || skews == 0 || start + usize(min(upper, last)) * usize(row_stride) >= 16)) {
+    QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 264);
+      const auto to_2 = to + 4 * (turn_remainder * 608 + row * 76);
+      const u32 turn_lower_matrix_product = turn_remainder * lower_matrix;
+      const u32 copier_remainder = copier % 8;
+      stage_inside_2(to_2, first + turn_lower_matrix_product == 2 ? third : first + turn_lower_matrix_product > 0 ? up : weights, start_2, 264, is_last_use, copier_remainder, 8);
+    }
   } else {
-    stage_batch(to_2, weights, size, start_upper_sum, 528, thread_remainder, 16);
-  }
-  const auto to_address = to_2 + 4480;
-  if (first + lower_matrix == 2) {
-    stage_batch(to_address, third, size, start_lower_sum, 528, thread_remainder, 16);
-  } else if (first + lower_matrix > 0) {
-    stage_batch(to_address, up, size, start_lower_sum, 528, thread_remainder, 16);
-  } else {
-    stage_batch(to_address, weights, size, start_lower_sum, 528, thread_remainder, 16);
+    for (u32 turn = 0; turn < 2; ++turn) {
+      const u32 turn_remainder = turn % 2;
+      const u32 row = copier / 8 + turn / 2 * 8;
+      const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 264);
+      const auto to_2 = to + 4 * (turn_remainder * 608 + row * 76);
+      const u32 turn_lower_matrix_product = turn_remainder * lower_matrix;
+      const u32 copier_remainder = copier % 8;
+      stage_batch_2(to_2, first + turn_lower_matrix_product == 2 ? third : first + turn_lower_matrix_product > 0 ? up : weights, size, start_2, 264, is_last_use, copier_remainder, 8);
+    }
   }
 }
 
-template <class RecordsPtr, class InputPtr>
-QL_FUNCTION void request_records(u32 copier, RecordsPtr records, InputPtr input, u32 spans, u32 step) {
-  const u32 step_copier_sum = step * 8 + copier / 64;
-  const u32 copier_remainder = copier % 64;
-  const u32 copier_quotient = copier_remainder / 8;
-  const u32 copier_product = 4 * (copier_remainder % 8);
-  const u32 copier_quotient_2 = copier_product / 4;
-  const u32 copier_remainder_2 = copier_quotient % 8;
-  const auto to = records + 4 * (step % 2 * 8 * 768) + 4 * (copier / 64 * 768 + ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder_2 * 32 + ((copier_quotient_2 % 8) ^ copier_remainder_2) * 4) + copier_product % 4));
-  const u32 mine = 4 * (copier % 8);
-  const auto from = input + 4 * (step_copier_sum * 96 + mine);
-  QL_UNROLL
-  for (u32 span = 0; span < 8; span += 2) {
-    QL_UNROLL
-    for (u32 line = 0; line < 72; line += 32) {
-      if (step_copier_sum + span < spans && (line + 32 <= 72 || line + mine < 72)) {
-        const u32 line_quotient = line / 4;
-        const u32 place_ = span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4);
-        copy_deferred(to + 4 * place_, from + 4 * (span * 96 + line));
+template <class ToPtr, class InputPtr, class InputsPtr>
+QL_FUNCTION void request_step(
+    u32 copier, ToPtr to, InputPtr input, u32 count, InputsPtr inputs, u32 step, u32 spans) {
+  QL_UNROLL for (u32 within = 0; within < 4; ++within) {
+    const u32 step_within_sum = step * 4 + within;
+    if (step_within_sum < spans) {
+      const u32 copier_product = 4 * (copier % 8);
+      const usize stride = usize(spans * 384 / 4);
+      QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
+        if (line + 32 <= 72 || line + copier_product < 72) {
+          const u32 copier_quotient = copier / 8;
+          const auto record = in_register(in_register(input + 4 * (step_within_sum * 96 + copier_product)) + 4 * (usize(load<u32>(inputs, 0)) * stride));
+          if (copier_quotient / 8 * 8 + copier_quotient % 2 * 4 + copier_quotient % 8 / 2 < count) {
+            const u32 copier_quotient_2 = copier_product / 4;
+            const u32 copier_remainder = copier_quotient % 8;
+            const u32 line_quotient = line / 4;
+            copy_deferred(to + 4 * (within * 8 * 96) + 4 * ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder * 32 + ((copier_quotient_2 % 8) ^ copier_remainder) * 4) + copier_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+          }
+        }
       }
     }
   }
 }
 
-template <class TermsPtr, class SumsPtr>
-QL_FUNCTION void add_step(u32 copier, u32 tokens, TermsPtr terms, SumsPtr sums) {
-  QL_ROLLED
-  for (u32 slot = copier; slot < (tokens > 4 ? 128u : 64u); slot += 128) {
-    f32 sum = load<f32>(sums, slot);
-    QL_UNROLL
-    for (u32 term = 0; term < 8; ++term) {
-      QL_REGISTERS(values, 1);
-      copy<1>(values, terms + 4 * slot + 4 * (term * 128));
-      sum += load<f32>(values, 0);
-    }
-    store(sums, slot, sum);
-  }
-}
-
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 66;
     const u32 quad = first % 256 / 4 + share;
     store(quants_2, first / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
@@ -149,66 +96,18 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return scaled;
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
-template <class OutputPtr, class ResidualPtr, class SecondOutputPtr, class ThirdOutputPtr, class ReadyUpPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    ResidualPtr residual,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    u32 flags,
-    ReadyUpPtr ready_up,
-    u32 tensor,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const u32 element_2 = (flags >> 4) & 3;
-      f32 result = gated_half_choice;
-      const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
-      if (gated || (flags & 0x200) != 0) {
-        const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
-        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
-      }
-      const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
-      if (tensor == 0) {
-        store_element(output, index, element, flags_result_choice);
-      } else if (tensor == 1) {
-        store_element(second_output, index, element, flags_result_choice);
-      } else {
-        store_element(third_output, index, element, flags_result_choice);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 8, as_bits(load<f32>(totals, i_sum + 2)));
       }
     }
   }
@@ -216,50 +115,27 @@ QL_FUNCTION void store_pair(
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class BatchesPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr>
 QL_FUNCTION void layer_tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    BatchesPtr batches,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, BatchesPtr batches,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    usize output_stride, usize matrix_stride, u32 row_stride, u32 rows, u32 second_rows, u32 third_rows,
+    u32 width, u32 jobs, u32 slots, u32 experts, u32 first_expert, u32 held_experts, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
-  release_next_launch();
-  const u32 thread_ = place.thread_index % 256;
-  const auto batch_jobs = place.shared + 71680;
-  const auto batch_inputs = place.shared + 71712;
+  if ((flags & 0x4000) == 0) {
+    release_next_launch();
+  }
+  const u32 thread_ = place.thread_index % 128;
+  const auto batch_jobs = place.shared + 54528;
+  const auto batch_inputs = place.shared + 54560;
   const u32 row_bytes = width / 256 * 66;
   const u32 tile_rows = 16 / (gated ? 2u : 1u);
   const u32 batch_count = experts > 0 ? jobs / 8 + experts + 1 : (jobs + 7) / 8;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const u32 second_rows_quotient = (second_rows + 15) / 16;
   const usize tile_count = usize(first_tiles + second_rows_quotient + (third_rows + 15) / 16) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 10);
     u32 expert = 0;
@@ -276,195 +152,195 @@ QL_FUNCTION void layer_tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 8 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const bool down_first_tiles_test = down >= first_tiles;
       const bool down_first_tiles_test_2 = down >= first_tiles + second_rows_quotient;
       const u32 tensor = u32(down_first_tiles_test) + u32(down_first_tiles_test_2);
+      const u32 index = down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0);
       const u32 rows_2 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-      const u32 upper = (down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0)) * tile_rows;
+      const u32 upper = index * tile_rows;
       const u32 lower = gated ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+        store(totals, i, 0u);
       }
-      if (is_bad) {
-      } else {
+      if (!is_bad) {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows_2 - 1;
         const u32 lower_matrix = u32(gated);
+        const bool is_last_use = jobs <= 8 * max(experts / 2, 1u);
         const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_2 - 1) * usize(row_stride);
         const u32 skews = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
         const usize size = last_row + usize(row_bytes);
         const u32 skews_2 = skew_of(weights) | skew_of(up);
         const u32 skews_3 = skews_2 | skew_of(third) | (u32(matrix_stride) % 16);
         const u32 count_value = count;
-        const auto encoded = place.shared + 53248;
+        const auto encoded = place.shared + 39936;
         const auto records = place.shared + 0;
-        const auto terms = place.shared + 49152;
-        const auto sums = place.shared + 71168;
-        const u32 spans = (width + 255) / 256;
-        const u32 steps = (spans + 7) / 8;
-        const u32 thread_2 = reread_thread_index(place);
-        const u32 lane = thread_2 % 32;
-        const u32 my_span = thread_2 / 32;
-        const bool copies_rows = thread_2 < 128;
-        const u32 copier = thread_2 % 128;
-        for (u32 step = 0; step < 2; ++step) {
-          commit_copies();
-          if (copies_rows && step < steps) {
-            request_rows(copier, encoded + 4 * (step * 2 * 1120), weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, step);
-          }
-          commit_copies();
+        if (reread_thread_index(place) < 128) {
+          clear_records(reread_thread_index(place), records, count_value);
         }
-        const u32 column = copier % 64 / 8;
-        const bool has_token = column / 2 + column % 2 * 4 < count_value;
-        const auto input_2 = input + 4 * (usize(load<u32>(batch_inputs, column)) * usize(spans * 96));
-        if (!has_token) {
-          const u32 thread_remainder = thread_2 % 64;
-          const u32 thread_quotient = thread_remainder / 8;
-          const u32 thread_product = 4 * (thread_remainder % 8);
-          const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder_2 = thread_quotient % 8;
-          const auto to = records + 4 * (thread_2 / 64 * 768 + ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4));
-          QL_UNROLL
-          for (u32 span = 0; span < 16; span += 4) {
-            QL_UNROLL
-            for (u32 line = 0; line < 96; line += 32) {
-              const u32 line_quotient = line / 4;
-              QL_REGISTERS(start_2, 4);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
-                store(start_2, i, 0u);
-              }
-              copy<4>(to + 4 * (span * 8 * 96 + (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4)), start_2);
+        const auto handed = place.shared + 36864;
+        const u32 thread_index = reread_thread_index(place);
+        const u32 producer = thread_ < 64 ? 1u : 2u;
+        const u32 consumer = thread_index < 32 ? 0u : 3u;
+        take_role<4>(thread_index < 128 ? consumer : producer, [&](u32 role) QL_INLINED {
+          const u32 width_quotient = (width + 255) / 256;
+          const usize room = size - (start + usize(min(lower + 7, last)) * usize(row_stride));
+          const u32 steps = (max(u32(min(room, usize(0x10000000))), 16u) - 16) / 264;
+          const u32 width_quotient_2 = (width_quotient + 3) / 4;
+          const u32 thread_remainder = thread_ % 64;
+          const u32 role_thread_choice = role == 3 ? thread_ / 32 : 0;
+          const u32 thread_remainder_2 = thread_ % 32;
+          QL_REGISTERS(rows_3, 1);
+          store(rows_3, 0, load<u32>(batch_inputs + 4 * (thread_remainder / 8 % 8), 0));
+          if (role == 2) {
+            if ((flags & 0x8000) == 0) {
+              await_previous_launch();
             }
           }
-        }
-        if (thread_2 < 128) {
-          store(sums, thread_2, f32(0.0f));
-        }
-        if (!copies_rows) {
-          await_copies<0>();
-        }
-        await_previous_launch();
-        if (!copies_rows && has_token) {
-          request_records(copier, records, input_2, spans, 0);
-        }
-        commit_copies();
-        commit_copies();
-        QL_ROLLED
-        for (u32 step = 0; step < steps; ++step) {
-          const u32 first = step * 8;
-          const u32 present = min(8u, spans - first);
-          if (copies_rows) {
-            await_copies<2>();
+          for (u32 step = 0; step < 3; ++step) {
+            if (role == 1 && step < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (step * 2 * 608), weights, up, size, third, tensor, is_last_use, lower_matrix, skews_3, start, row_stride, upper, lower, last, steps, step);
+            }
+            if (role == 2 && step + 3 > 3) {
+              const u32 step_2 = step + 3 - 1 - 3;
+              request_step(thread_remainder, records + 4 * (step_2 * 4 * 768), input, count_value, rows_3, step_2, width_quotient);
+            }
+            commit_copies();
+          }
+          u32 row_stage = 0;
+          u32 record_stage = 0;
+          u32 free_rows = 0;
+          u32 free_records = 2;
+          QL_ROLLED for (u32 step = 0; step < width_quotient_2; ++step) {
+            if (role == 1) {
+              await_copies<1>();
+            } else if (role == 2) {
+              await_copies<1>();
+            }
+            barrier();
+            if (step == 0) {
+              release_next_launch();
+            }
+            if (role == 1 && step > 0 && step + 3 - 1 < width_quotient_2) {
+              request_rows(thread_remainder, encoded + 4 * (free_rows * 2 * 608), weights, up, size, third, tensor, is_last_use, lower_matrix, skews_3, start, row_stride, upper, lower, last, steps, step + 3 - 1);
+            }
+            if (role == 2) {
+              const auto to = records + 4 * (free_records * 4 * 768);
+              request_step(thread_remainder, to, input, count_value, rows_3, step + 3 - 1, width_quotient);
+            }
+            commit_copies();
+            if (role == 0 || role == 3) {
+              if (role == 0 && step > 0) {
+                QL_UNROLL for (u32 split = 1; split < 4; ++split) {
+                  if (split < 4) {
+                    const auto made = handed + 4 * (((step - 1) % 2 * 3 + split - 1) * 8 * 16 + 4 * thread_remainder_2);
+                    QL_REGISTERS(four, 4);
+                    copy<4>(four, made);
+                    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                      store(totals, i, load<f32>(totals, i) + load<f32>(four, i));
+                    }
+                  }
+                }
+              }
+              const u32 step_product = step * 4;
+              const u32 chosen = (skews_3 | row_stride) % 2 == 0 ? 0u : 1u;
+              const auto encoded_row_stage_address = encoded + 4 * (row_stage * 2 * 608);
+              QL_UNROLL for (u32 decoder = 0; decoder < 2; ++decoder) {
+                const u32 alignment = decoder == 0 ? 2u : 1u;
+                if (decoder == chosen && step_product + role_thread_choice < width_quotient) {
+                  QL_REGISTERS(quants, 32);
+                  QL_REGISTERS(factors, 2);
+                  const auto records_2 = records + 4 * ((record_stage * 4 + role_thread_choice) * 768);
+                  QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+                    const auto row = encoded_row_stage_address + 4 * (half_ * 608 + thread_remainder_2 / 4 * 76);
+                    const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_remainder_2 / 4, last)) * usize(row_stride) + usize(step_product * 66);
+                    const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / alignment * alignment;
+                    const auto bytes = anchor(row, offset + role_thread_choice * 66);
+                    decode_row(bytes, thread_remainder_2 % 4, half_, quants, factors);
+                  }
+                  if (role == 0) {
+                    const u32 share = thread_remainder_2 % 4;
+                    QL_REGISTERS(products, 4);
+                    QL_REGISTERS(scales, 8);
+                    QL_REGISTERS(products_2, 4);
+                    QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
+                      matrix_tiles<3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
+                      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                        const i32 products_i_value = load<i32>(products_2, i);
+                        store(products, i, products_i_value + (offset > 0 ? load<i32>(products, i) : 0));
+                      }
+                    }
+                    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                      const u32 factor = i / 2 % 2;
+                      const u32 share_i_sum = 2 * share + i % 2;
+                      const auto eight = records_2 + 4 * (i / 4 * 768);
+                      const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                      if (factor == 0) {
+                        const u32 share_i_remainder = share_i_sum % 8;
+                        copy<1>(held, eight + 4 * ((share_i_sum / 8 * 3 + 2) * 256 + (share_i_remainder * 32 + share_i_remainder * 4)));
+                      }
+                      const f32 d = load<f32>(factors, factor);
+                      const f32 da = load<f32>(held, 0);
+                      const f32 sum = to_f32(load<i32>(products, i));
+                      const f32 value = term(d, da, sum);
+                      store(totals, i, load<f32>(totals, i) + value);
+                    }
+                  } else {
+                    QL_REGISTERS(start_2, 4);
+                    QL_REGISTERS(products, 4);
+                    QL_REGISTERS(scales, 8);
+                    QL_REGISTERS(products_2, 4);
+                    QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
+                      matrix_tiles<3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
+                      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                        const i32 products_i_value = load<i32>(products_2, i);
+                        store(products, i, products_i_value + (offset > 0 ? load<i32>(products, i) : 0));
+                      }
+                    }
+                    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                      const u32 factor = i / 2 % 2;
+                      const u32 thread_i_sum = 2 * (thread_remainder_2 % 4) + i % 2;
+                      const auto eight = records_2 + 4 * (i / 4 * 768);
+                      const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
+                      if (factor == 0) {
+                        const u32 thread_i_remainder = thread_i_sum % 8;
+                        copy<1>(held, eight + 4 * ((thread_i_sum / 8 * 3 + 2) * 256 + (thread_i_remainder * 32 + thread_i_remainder * 4)));
+                      }
+                      const f32 d = load<f32>(factors, factor);
+                      const f32 da = load<f32>(held, 0);
+                      const f32 sum = to_f32(load<i32>(products, i));
+                      const f32 value = term(d, da, sum);
+                      store(start_2, i, value);
+                    }
+                    copy<4>(handed + 4 * ((step % 2 * 3 + role_thread_choice - 1) * 8 * 16 + 4 * thread_remainder_2), start_2);
+                  }
+                }
+              }
+            }
+            free_rows = row_stage;
+            free_records = record_stage;
+            row_stage = row_stage + 1 < 3 ? row_stage + 1 : 0;
+            record_stage = record_stage + 1 < 3 ? record_stage + 1 : 0;
           }
           barrier();
-          if (!copies_rows && has_token) {
-            request_records(copier, records, input_2, spans, step + 1);
-          }
-          commit_copies();
-          if (copies_rows && step > 0) {
-            add_step(copier, count_value, terms, sums);
-          }
-          const auto rows_3 = encoded + 4 * (step % 2 * 2 * 1120);
-          QL_REGISTERS(quants, 32);
-          QL_REGISTERS(factors, 2);
-          const u32 my_span_present_min = min(my_span, present - 1);
-          if ((skews_3 | row_stride) % 2 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_3 + 4 * (half_ * 1120 + lane / 4 * 140);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 66);
-              const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 2 * 2;
-              const auto bytes = anchor(row, offset + my_span_present_min * 66);
-              decode_row(bytes, lane % 4, half_, quants, factors);
-            }
-          } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = rows_3 + 4 * (half_ * 1120 + lane / 4 * 140);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + lane / 4, last)) * usize(row_stride) + usize(first * 66);
-              const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
-              const auto bytes = anchor(row, offset + my_span_present_min * 66);
-              decode_row(bytes, lane % 4, half_, quants, factors);
-            }
-          }
-          if (!copies_rows) {
-            await_copies<2>();
-          }
-          barrier();
-          if (copies_rows && step + 2 < steps) {
-            request_rows(copier, rows_3, weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, step + 2);
-          }
-          commit_copies();
-          const auto handed = terms + 4 * (my_span * 128);
-          if (my_span < present) {
-            QL_REGISTERS(made, 4);
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
-              store(made, i, 0u);
-            }
-            const auto records_2 = records + 4 * ((step % 2 * 8 + my_span) * 768);
-            QL_REGISTERS(products, 4);
-            QL_REGISTERS(scales, 8);
-            QL_REGISTERS(products_2, 4);
-            QL_UNROLL
-            for (u32 offset = 0; offset < 256; offset += 32) {
-              matrix_tiles<3, 1, 1, 32>(products_2, quants + 4 * (offset / 8), records_2, offset / 16);
-              QL_UNROLL
-              for (u32 i = 0; i < 4; ++i) {
-                const i32 products_i_value = load<i32>(products_2, i);
-                store(products, i, products_i_value + (offset > 0 ? load<i32>(products, i) : 0));
-              }
-            }
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
-              const u32 factor = i / 2 % 2;
-              const u32 lane_i_sum = 2 * (lane % 4) + i % 2;
-              const auto eight = records_2 + 4 * (i / 4 * 768);
-              const auto held = scales + 4 * ((i / 4 * 2 + i % 2) * 4);
-              if (factor == 0) {
-                const u32 lane_i_remainder = lane_i_sum % 8;
-                copy<1>(held, eight + 4 * ((lane_i_sum / 8 * 3 + 2) * 256 + (lane_i_remainder * 32 + lane_i_remainder * 4)));
-              }
-              const f32 d = load<f32>(factors, factor);
-              const f32 da = load<f32>(held, 0);
-              const f32 sum = to_f32(load<i32>(products, i));
-              const f32 value = term(d, da, sum);
-              store(made, i, value);
-            }
-            QL_UNROLL
-            for (u32 result = 0; result < 4; ++result) {
-              if (result % 2 == 0 || count_value > 4) {
-                copy<1>(handed + 4 * ((result % 2 * 2 + result / 2) * 32 + lane), made + 4 * result);
+          if (role == 0) {
+            QL_UNROLL for (u32 split = 1; split < 4; ++split) {
+              if (split < width_quotient - (width_quotient_2 - 1) * 4) {
+                const auto made = handed + 4 * (((width_quotient_2 - 1) % 2 * 3 + split - 1) * 8 * 16 + 4 * thread_remainder_2);
+                QL_REGISTERS(four, 4);
+                copy<4>(four, made);
+                QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+                  store(totals, i, load<f32>(totals, i) + load<f32>(four, i));
+                }
               }
             }
           }
-          if (step + 1 == steps) {
-            QL_ROLLED
-            for (u32 term_2 = (width - min((first + my_span) * 256, width)) / 256; term_2 < 1; ++term_2) {
-              QL_UNROLL
-              for (u32 result = 0; result < 4; ++result) {
-                store(handed, term_2 * 128 + ((result % 2 * 2 + result / 2) * 32 + lane), f32(0.0f));
-              }
-            }
-          }
-        }
-        barrier();
-        if (copies_rows) {
-          add_step(copier, count_value, terms, sums);
-        }
-        barrier();
-        QL_UNROLL
-        for (u32 result = 0; result < 4; ++result) {
-          store(totals, result, load<f32>(sums, (result % 2 * 2 + result / 2) * 32 + lane));
-        }
+        });
       }
       if (reread_thread_index(place) < 32) {
         const u32 expert_2 = expert;
@@ -483,19 +359,16 @@ QL_FUNCTION void layer_tiles(
         const u32 has_2 = flags_2 >> (16 + 4 * tensor_gated_sum);
         const f32 scale_3 = load_scale(scale, up_scale, tensor_gated_sum, has_2, expert_2);
         const f32 bias_3 = load_bias(bias, up_bias, third_bias, tensor_gated_sum, has_2, expert_2, rows_2, min(lower_2, rows_difference));
-        QL_UNROLL
-        for (u32 i = 0; i < 2; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 2; ++i) {
           store(totals, i, load<f32>(totals, i) * scale_2 + bias_2);
         }
         const auto totals_address = totals + 8;
-        QL_UNROLL
-        for (u32 i = 0; i < 2; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 2; ++i) {
           store(totals_address, i, load<f32>(totals_address, i) * scale_3 + bias_3);
         }
         if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 2; ++i) {
               const u32 i_sum = i / 2 * 4 + i % 2;
               const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride);
               store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
@@ -503,50 +376,12 @@ QL_FUNCTION void layer_tiles(
               store(totals, i_sum_2, load<f32>(totals, i_sum_2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
-          if (tensor == 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          } else if (tensor == 1) {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = second_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          } else {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = third_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 8, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          }
+          const bool is_second = tensor == 1;
+          store_floats(tensor == 0 ? output : is_second ? second_output : third_output, thread_remainder, batch_jobs, count_value, totals, stride, upper_2, gated);
         } else {
           for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair_2(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }
@@ -563,62 +398,16 @@ QL_FUNCTION void layer_tiles(
 }}}  // namespace quantloom::tq2_0::layer_tiles_8_kernel
 
 extern "C" __global__ void __launch_bounds__(256, 2) tq2_0_layer_tiles_8(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* third,
-    const unsigned char* input,
-    const unsigned char* batches,
-    const unsigned char* scale,
-    const unsigned char* bias,
-    const unsigned char* up_scale,
-    const unsigned char* up_bias,
-    const unsigned char* third_bias,
-    const unsigned char* residual,
-    unsigned char* output,
-    unsigned char* second_output,
-    unsigned char* third_output,
-    unsigned long long output_stride,
-    unsigned long long matrix_stride,
-    unsigned row_stride,
-    unsigned rows,
-    unsigned second_rows,
-    unsigned third_rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned slots,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned flags,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* third,
+    const unsigned char* input, const unsigned char* batches, const unsigned char* scale,
+    const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,
+    const unsigned char* third_bias, const unsigned char* residual, unsigned char* output,
+    unsigned char* second_output, unsigned char* third_output, unsigned long long output_stride,
+    unsigned long long matrix_stride, unsigned row_stride, unsigned rows, unsigned second_rows,
+    unsigned third_rows, unsigned width, unsigned jobs, unsigned slots, unsigned experts, unsigned first_expert,
+    unsigned held_experts, unsigned flags, float limit) {
   quantloom::tq2_0::layer_tiles_8_kernel::layer_tiles(
-      quantloom::here(),
-      weights,
-      up,
-      third,
-      input,
-      batches,
-      scale,
-      bias,
-      up_scale,
-      up_bias,
-      third_bias,
-      residual,
-      output,
-      second_output,
-      third_output,
-      output_stride,
-      matrix_stride,
-      row_stride,
-      rows,
-      second_rows,
-      third_rows,
-      width,
-      jobs,
-      slots,
-      experts,
-      first_expert,
-      held_experts,
-      flags,
-      limit);
+      quantloom::here(), weights, up, third, input, batches, scale, bias, up_scale, up_bias, third_bias,
+      residual, output, second_output, third_output, output_stride, matrix_stride, row_stride, rows,
+      second_rows, third_rows, width, jobs, slots, experts, first_expert, held_experts, flags, limit);
 }

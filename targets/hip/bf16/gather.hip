@@ -21,24 +21,13 @@ QL_FUNCTION f32 factor(BlockPtr block) {
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 run = width % 8 == 0 ? 8u : 1u;
   const usize width_run_converted = usize(width / run);
-  QL_ROLLED
-  for (usize index = usize(place.group_index) * 256 + usize(place.thread_index); index < usize(count) * width_run_converted; index += usize(place.group_count) * 256) {
+  QL_ROLLED for (usize index = usize(place.group_index) * 256 + usize(place.thread_index); index < usize(count) * width_run_converted; index += usize(place.group_count) * 256) {
     const u32 index_width_converted = u32(index / width_run_converted);
     const usize index_run_product = index * usize(run);
     const u32 row = id_words > 0 ? read_id(ids, index_width_converted, id_words) - first_row : index_width_converted;
@@ -50,20 +39,18 @@ QL_FUNCTION void gather(
         QL_REGISTERS(start, 4);
         QL_REGISTERS(start_2, 8);
         load_bytes<16>(start, from);
-        QL_UNROLL
-        for (u32 i = 0; i < 8; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 8; ++i) {
           store(start_2, i, factor(start + i * 2));
         }
         if (output_element == 0) {
-          QL_UNROLL
-          for (u32 word = 0; word < 8; word += 4) {
+          QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
             copy<4>(output + 4 * index_run_product + 4 * word, start_2 + 4 * word);
           }
         } else {
           QL_REGISTERS(pairs, 4);
-          QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            store(pairs, i, narrow(load<f32>(start_2, 2 * i), output_element) | (narrow(load<f32>(start_2, 2 * i + 1), output_element) << 16));
+          QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+            const auto i_address = start_2 + 4 * (2 * i);
+            store(pairs, i, narrow(load<f32>(i_address, 0), output_element) | (narrow(load<f32>(i_address, 1), output_element) << 16));
           }
           copy<4>(output + 4 * (index_run_product / 2), pairs);
         }
@@ -80,28 +67,10 @@ QL_FUNCTION void gather(
 }}}  // namespace quantloom::bf16::gather_kernel
 
 extern "C" __global__ void __launch_bounds__(256) bf16_gather(
-    const unsigned char* table,
-    const unsigned char* ids,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned count,
-    unsigned width,
-    unsigned rows,
-    unsigned first_row,
-    unsigned held_rows,
-    unsigned id_words,
+    const unsigned char* table, const unsigned char* ids, unsigned char* output, unsigned char* status,
+    unsigned count, unsigned width, unsigned rows, unsigned first_row, unsigned held_rows, unsigned id_words,
     unsigned output_element) {
   quantloom::bf16::gather_kernel::gather(
-      quantloom::here(),
-      table,
-      ids,
-      output,
-      status,
-      count,
-      width,
-      rows,
-      first_row,
-      held_rows,
-      id_words,
+      quantloom::here(), table, ids, output, status, count, width, rows, first_row, held_rows, id_words,
       output_element);
 }

@@ -38,23 +38,23 @@ extern const Kernel kernel_iq1_m_tiles_32 = { {
     (const void*)::iq1_m_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_m_tiles_32, 10};
 
-static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {40, 0x5265e6220a3b7c23}, {41, 0xa1a8f7633a87bad2}, {42, 0xe0f845f033afa49c}, {43, 0x17339274da5537d0}, {44, 0x36b4af9cf164655b}, {45, 0x66569d07639cc142}};
+static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x9285e3cc55a034bf}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x8e9cd3e889d8acb8}, {29, 0x6eca62fff944ee75}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {40, 0x5265e6220a3b7c23}, {41, 0xa180ac8ef41b83cc}, {42, 0xa1a8f7633a87bad2}, {43, 0xe0f845f033afa49c}, {44, 0x17339274da5537d0}, {45, 0x36b4af9cf164655b}, {46, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
     "iq1_m_layer_matvec", "iq1_m/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 21248, 2, 0, 32768, 0, {},
     (const void*)::iq1_m_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_m_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_m_layer_matvec, 25};
 
-static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xaeab2bc024af697e}, {31, 0xdb2860fe3ff1a93b}, {32, 0x9f21d684adcdae13}, {33, 0x26e4bdb95a66c9e1}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {46, 0xb90fd604709a06c2}, {47, 0x7d68f930eb07423c}, {42, 0xe0f845f033afa49c}, {43, 0x17339274da5537d0}, {48, 0xd9fee09ed93c33e3}, {49, 0x3858d271a0099619}};
+static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xaeab2bc024af697e}, {31, 0xdb2860fe3ff1a93b}, {32, 0x9f21d684adcdae13}, {33, 0x26e4bdb95a66c9e1}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {47, 0xb90fd604709a06c2}, {41, 0xa180ac8ef41b83cc}, {48, 0x7d68f930eb07423c}, {43, 0xe0f845f033afa49c}, {44, 0x17339274da5537d0}, {49, 0xd9fee09ed93c33e3}, {50, 0x3858d271a0099619}};
 extern const Kernel kernel_iq1_m_layer_tiles_16 = { {
     "iq1_m_layer_tiles_16", "iq1_m/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq1_m_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 20};
 
-static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xaeab2bc024af697e}, {34, 0xb6babc0dbbcd0840}, {35, 0x4929ffed70451251}, {36, 0x977af2a52c51a7e1}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {46, 0xb90fd604709a06c2}, {47, 0x7d68f930eb07423c}, {42, 0xe0f845f033afa49c}, {43, 0x17339274da5537d0}, {48, 0xd9fee09ed93c33e3}, {49, 0x3858d271a0099619}};
+static const Answer answers_iq1_m_layer_tiles_32[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0xaeab2bc024af697e}, {34, 0xb6babc0dbbcd0840}, {35, 0x4929ffed70451251}, {36, 0x977af2a52c51a7e1}, {37, 0xa4540bbfe50f0e93}, {38, 0xd261112e9e9023f7}, {39, 0xcf5989b6e8b381bf}, {47, 0xb90fd604709a06c2}, {41, 0xa180ac8ef41b83cc}, {48, 0x7d68f930eb07423c}, {43, 0xe0f845f033afa49c}, {44, 0x17339274da5537d0}, {49, 0xd9fee09ed93c33e3}, {50, 0x3858d271a0099619}};
 extern const Kernel kernel_iq1_m_layer_tiles_32 = { {
     "iq1_m_layer_tiles_32", "iq1_m/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq1_m_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_m_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -20,41 +20,41 @@ extern const Kernel kernel_iq1_s_gather = { {
     (const void*)::iq1_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_s_gather, 5};
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5951b471433c8}, {29, 0x9e664d3a7152dce8}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 21248, 2, 0, 32768, 0, {},
     (const void*)::iq1_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_s_matvec, 15};
 
-static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {31, 0xefecbdcb7c16fe68}, {32, 0x095ae21d14add75d}, {33, 0xb6603388ff7bcb63}};
+static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {31, 0xefecbdcb7c16fe68}, {32, 0x095ae21d14add75d}, {33, 0xb6603388ff7bcb63}};
 extern const Kernel kernel_iq1_s_tiles_16 = { {
     "iq1_s_tiles_16", "iq1_s/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_s_tiles_16, 10};
 
-static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {34, 0xb3240e4f8b158564}, {35, 0xf6353fc312d6a674}, {36, 0x459bdf433e67d695}};
+static const Answer answers_iq1_s_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {34, 0xb3240e4f8b158564}, {35, 0xf6353fc312d6a674}, {36, 0x459bdf433e67d695}};
 extern const Kernel kernel_iq1_s_tiles_32 = { {
     "iq1_s_tiles_32", "iq1_s/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq1_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_s_tiles_32, 10};
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {40, 0xa50632978c6f1efe}, {41, 0x42c96bcd89d8de2b}, {42, 0xd9611e5967cffa36}, {43, 0x56da3f0d4b0af174}, {44, 0x3c91f4f2dae3b009}, {45, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x4484a3d6573d1620}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x6fa5991b47143484}, {29, 0x9e664d3a7152dce8}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {40, 0xa50632978c6f1efe}, {41, 0xb45d616ae27b29b2}, {42, 0x42c96bcd89d8de2b}, {43, 0xd9611e5967cffa36}, {44, 0x56da3f0d4b0af174}, {45, 0x3c91f4f2dae3b009}, {46, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
     "iq1_s_layer_matvec", "iq1_s/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 21248, 2, 0, 32768, 0, {},
     (const void*)::iq1_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 25};
 
-static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {31, 0xefecbdcb7c16fe68}, {32, 0x095ae21d14add75d}, {33, 0xb6603788ff7bc83f}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {46, 0xf820935b862fbd6f}, {47, 0x094712cd94dff9df}, {42, 0xd9611e5967cffa36}, {43, 0x56da3f0d4b0af174}, {48, 0xb8400842b22e12e8}, {49, 0xb2ae5c8ecdd52348}};
+static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {31, 0xefecbdcb7c16fe68}, {32, 0x095ae21d14add75d}, {33, 0xb6603788ff7bc83f}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {47, 0xf820935b862fbd6f}, {41, 0xb45d616ae27b29b2}, {48, 0x094712cd94dff9df}, {43, 0xd9611e5967cffa36}, {44, 0x56da3f0d4b0af174}, {49, 0xb8400842b22e12e8}, {50, 0xb2ae5c8ecdd52348}};
 extern const Kernel kernel_iq1_s_layer_tiles_16 = { {
     "iq1_s_layer_tiles_16", "iq1_s/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq1_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 20};
 
-static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {50, 0xa00f2b0c1272d0f6}, {51, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {34, 0xb3240e4f8b158564}, {35, 0xf6353fc312d6a674}, {36, 0x459be3433e67f3e1}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {46, 0xf820935b862fbd6f}, {47, 0x094712cd94dff9df}, {42, 0xd9611e5967cffa36}, {43, 0x56da3f0d4b0af174}, {48, 0xb8400842b22e12e8}, {49, 0xb2ae5c8ecdd52348}};
+static const Answer answers_iq1_s_layer_tiles_32[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {51, 0xa00f2b0c1272d0f6}, {52, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0xf1d1024c434ef4cc}, {34, 0xb3240e4f8b158564}, {35, 0xf6353fc312d6a674}, {36, 0x459be3433e67f3e1}, {37, 0xb43913c64bcb988f}, {38, 0xb3391f4c07d55586}, {39, 0x7918291b271abfb7}, {47, 0xf820935b862fbd6f}, {41, 0xb45d616ae27b29b2}, {48, 0x094712cd94dff9df}, {43, 0xd9611e5967cffa36}, {44, 0x56da3f0d4b0af174}, {49, 0xb8400842b22e12e8}, {50, 0xb2ae5c8ecdd52348}};
 extern const Kernel kernel_iq1_s_layer_tiles_32 = { {
     "iq1_s_layer_tiles_32", "iq1_s/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq1_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_s_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq1_xxxs_gather[] = {{52, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{53, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq1_xxxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq1_xxxs_gather, 5};
 
-static const Answer answers_iq1_xxxs_matvec[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
+static const Answer answers_iq1_xxxs_matvec[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b02edfc2f6c3c}, {29, 0x9a34fdb0a75d61bb}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 14080, 2, 0, 32768, 0, {},
     (const void*)::iq1_xxxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 
-static const Answer answers_iq1_xxxs_tiles_16[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {31, 0x8378d26385ee7600}, {32, 0xd86909a7e83775c2}, {33, 0x895d9c6a528c4ec3}};
+static const Answer answers_iq1_xxxs_tiles_16[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {31, 0x8378d26385ee7600}, {32, 0xd86909a7e83775c2}, {33, 0x895d9c6a528c4ec3}};
 extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 27776, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq1_xxxs_tiles_16, 10};
 
-static const Answer answers_iq1_xxxs_tiles_32[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {34, 0x2490f9c62310ca3a}, {35, 0x7d147d64ab93b2c0}, {36, 0x86ee48f4712b970a}};
+static const Answer answers_iq1_xxxs_tiles_32[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {34, 0x2490f9c62310ca3a}, {35, 0x7d147d64ab93b2c0}, {36, 0x86ee48f4712b970a}};
 extern const Kernel kernel_iq1_xxxs_tiles_32 = { {
     "iq1_xxxs_tiles_32", "iq1_xxxs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 34048, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq1_xxxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq1_xxxs_tiles_32, 10};
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {40, 0x7836a2aae696661d}, {41, 0x6cf9d552394ba69b}, {42, 0x54905db9eeb57e18}, {43, 0xd57856ec0a22f5e3}, {44, 0x8ca58fb1a5e5e005}, {45, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xdcd591b145f783a9}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x5f9b06edfc2f7370}, {29, 0x9a34fdb0a75d61bb}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {40, 0x7836a2aae696661d}, {41, 0x0efe171566326507}, {42, 0x6cf9d552394ba69b}, {43, 0x54905db9eeb57e18}, {44, 0xd57856ec0a22f5e3}, {45, 0x8ca58fb1a5e5e005}, {46, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 14080, 2, 0, 32768, 0, {},
     (const void*)::iq1_xxxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 25};
 
-static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {31, 0x8378d26385ee7600}, {32, 0xd86909a7e83775c2}, {33, 0x895da06a528c791f}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {46, 0xacb95bc930a3a2e1}, {47, 0x5c6fc82a629ec377}, {42, 0x54905db9eeb57e18}, {43, 0xd57856ec0a22f5e3}, {48, 0x87a252ac0f92e469}, {49, 0xcc8ab5e4c4a75a2b}};
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {31, 0x8378d26385ee7600}, {32, 0xd86909a7e83775c2}, {33, 0x895da06a528c791f}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {47, 0xacb95bc930a3a2e1}, {41, 0x0efe171566326507}, {48, 0x5c6fc82a629ec377}, {43, 0x54905db9eeb57e18}, {44, 0xd57856ec0a22f5e3}, {49, 0x87a252ac0f92e469}, {50, 0xcc8ab5e4c4a75a2b}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
     "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 27776, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 20};
 
-static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{53, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {54, 0xb8af75ea60c80234}, {55, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {34, 0x2490f9c62310ca3a}, {35, 0x7d147d64ab93b2c0}, {36, 0x86ee4cf4712baa3e}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {46, 0xacb95bc930a3a2e1}, {47, 0x5c6fc82a629ec377}, {42, 0x54905db9eeb57e18}, {43, 0xd57856ec0a22f5e3}, {48, 0x87a252ac0f92e469}, {49, 0xcc8ab5e4c4a75a2b}};
+static const Answer answers_iq1_xxxs_layer_tiles_32[] = {{54, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {55, 0xb8af75ea60c80234}, {56, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0x49697bddf84e95cc}, {34, 0x2490f9c62310ca3a}, {35, 0x7d147d64ab93b2c0}, {36, 0x86ee4cf4712baa3e}, {37, 0x6d84a33bf398e9ab}, {38, 0x4cd299a72e37b20c}, {39, 0xb78a729d4a356c28}, {47, 0xacb95bc930a3a2e1}, {41, 0x0efe171566326507}, {48, 0x5c6fc82a629ec377}, {43, 0x54905db9eeb57e18}, {44, 0xd57856ec0a22f5e3}, {49, 0x87a252ac0f92e469}, {50, 0xcc8ab5e4c4a75a2b}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_32 = { {
     "iq1_xxxs_layer_tiles_32", "iq1_xxxs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34048, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq1_xxxs_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

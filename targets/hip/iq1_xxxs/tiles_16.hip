@@ -6,7 +6,7 @@ namespace quantloom { namespace iq1_xxxs { namespace tiles_16_kernel {
 using namespace Library;
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+QL_FUNCTION void copy_in_batches_3(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
   for (u32 word = first; word < words; word += stride) {
     QL_REGISTERS(pieces, 4);
     copy<4>(pieces, from + 4 * min(word, words - 4));
@@ -17,79 +17,43 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
+QL_FUNCTION void stage_inside_2(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches_3(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch_2(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+    stage_inside_2(to, from, start, length, member, team);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
+    stage_each(to, from, size, first, words, member, team);
   }
 }
 
 template <class ToPtr, class WeightsPtr, class UpPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
-    u32 step) {
-  const usize step_converted = usize(step * 38);
-  const u32 thread_remainder = thread_ % 4;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 row = thread_ / 4 * 2 + i;
-    const auto to_2 = to + 4 * (row * 20);
-    stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 38, thread_remainder, 4);
-    stage_batch(to_2 + 10240, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 38, thread_remainder, 4);
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, bool /* is_last_use */, usize start,
+    u32 row_stride, u32 upper, u32 lower, u32 last, u32 step) {
+  QL_UNROLL for (u32 turn = 0; turn < 4; ++turn) {
+    const u32 turn_remainder = turn % 2;
+    const u32 row = copier / 4 + turn / 2 * 64;
+    const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 38);
+    const auto to_2 = to + 4 * (turn_remainder * 2560 + row * 20);
+    const u32 copier_remainder = copier % 4;
+    stage_batch_2(to_2, turn_remainder > 0 ? up : weights, size, start_2, 38, copier_remainder, 4);
   }
 }
 
 template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr, class ScalesPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    CodebookPtr codebook,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors,
+    SpanPtr span, CodebookPtr codebook, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors,
     ScalesPtr scales) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 8) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 8) {
     const auto block = span + first / 256 * 38;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 - first / 8 % 2 + share * 2;
@@ -107,51 +71,28 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return d * da * (sum * 0.125f);
 }
 
-template <class OutputPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
-      store_element(output, index, element, result);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+    const u32 first_i_sum = first + 2 * i;
+    const u32 i_sum = i / 4 * 8 + i % 4;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 128, as_bits(load<f32>(totals, i_sum + 4)));
+      }
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class BatchesPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    BatchesPtr batches,
-    OutputPtr output,
-    StatusPtr status,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, BatchesPtr batches, OutputPtr output,
+    StatusPtr status, usize output_stride, u32 rows, u32 width, u32 jobs, u32 jobs_per_input, u32 experts,
+    u32 first_expert, u32 held_experts, u32 output_element, u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
   const auto codebook = place.shared + 0;
@@ -166,8 +107,7 @@ QL_FUNCTION void tiles(
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
     u32 expert = 0;
@@ -184,51 +124,48 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 2 * 4;
-        store(batch_inputs, column + token / 2 % 4, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 2 * 4 + token / 2 % 4, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 16);
-      QL_UNROLL
-      for (u32 i = 0; i < 16; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+        store(totals, i, 0u);
       }
       if (is_bad) {
         store(status, 0, 2u);
       } else {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const bool is_last_use = jobs <= 16 * max(experts / 2, 1u);
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const auto encoded = place.shared + 1024;
         const auto records = place.shared + 21504;
-        const u32 spans = (width + 255) / 256;
-        request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
+        const u32 width_quotient = (width + 255) / 256;
+        const u32 count_value = count;
+        request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, is_last_use, start, row_bytes, upper, lower, last, 0);
         commit_copies();
         await_previous_launch();
-        QL_ROLLED
-        for (u32 span = 0; span < spans; ++span) {
+        QL_ROLLED for (u32 span = 0; span < width_quotient; ++span) {
           await_copies<0>();
           barrier();
-          const u32 thread_remainder = reread_thread_index(place) % 256;
-          const auto from = input + 4 * (span * 96);
-          const u32 thread_quotient = thread_remainder / 8;
-          const u32 thread_product = 4 * (thread_remainder % 8);
-          const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder_2 = thread_quotient % 8;
-          const usize stride = usize(spans * 384 / 4);
-          if (thread_quotient < 16) {
-            QL_REGISTERS(starts, 1);
-            store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-            QL_UNROLL
-            for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + thread_product < 72) {
-                const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
+          const u32 copier = reread_thread_index(place) % 256;
+          QL_REGISTERS(rows_2, 1);
+          store(rows_2, 0, load<u32>(batch_inputs + 4 * (copier / 8 % 16), 0));
+          const u32 copier_product = 4 * (copier % 8);
+          const usize stride = usize(width_quotient * 384 / 4);
+          QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
+            if (line + 32 <= 72 || line + copier_product < 72) {
+              const u32 copier_quotient = copier / 8;
+              const auto record = input + 4 * (span * 96 + copier_product) + 4 * (usize(load<u32>(rows_2, 0)) * stride);
+              if (copier_quotient / 8 * 8 + copier_quotient % 4 * 2 + copier_quotient % 8 / 4 < count_value || copier_quotient < 16) {
+                const u32 copier_quotient_2 = copier_product / 4;
+                const u32 copier_remainder = copier_quotient % 8;
                 const u32 line_quotient = line / 4;
-                copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+                copy_deferred(records + 4 * ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder * 32 + ((copier_quotient_2 % 8) ^ copier_remainder) * 4) + copier_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
               }
             }
           }
@@ -236,48 +173,43 @@ QL_FUNCTION void tiles(
           QL_REGISTERS(quants, 64);
           QL_REGISTERS(factors, 2);
           QL_REGISTERS(scales, 16);
-          const u32 thread_remainder_3 = reread_thread_index(place) % 256;
+          const u32 thread_remainder = reread_thread_index(place) % 256;
           if ((skews | row_bytes) % 2 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 20);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16), last)) * usize(row_bytes) + usize(span * 38);
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder / 32 * 16 + thread_remainder % 16) * 20);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder / 32 * 16 + thread_remainder % 16), last)) * usize(row_bytes) + usize(span * 38);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 2 * 2;
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, codebook, thread_remainder_3 / 16 % 2, half_, quants, factors, scales);
+              decode_row(bytes, codebook, thread_remainder / 16 % 2, half_, quants, factors, scales);
             }
           } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16) * 20);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_3 / 32 * 16 + thread_remainder_3 % 16), last)) * usize(row_bytes) + usize(span * 38);
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder / 32 * 16 + thread_remainder % 16) * 20);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder / 32 * 16 + thread_remainder % 16), last)) * usize(row_bytes) + usize(span * 38);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, codebook, thread_remainder_3 / 16 % 2, half_, quants, factors, scales);
+              decode_row(bytes, codebook, thread_remainder / 16 % 2, half_, quants, factors, scales);
             }
           }
           await_copies<0>();
           barrier();
-          if (span + 1 < spans) {
-            request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
+          if (span + 1 < width_quotient) {
+            request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, is_last_use, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
           const u32 share = reread_thread_index(place) % 256 / 16 % 2;
           QL_REGISTERS(products, 16);
           QL_REGISTERS(scales_2, 32);
           QL_REGISTERS(products_2, 16);
-          QL_UNROLL
-          for (u32 offset = 0; offset < 256; offset += 32) {
+          QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
             matrix_tiles<3, 1, 2, 32>(products_2, quants + 4 * (offset / 8 * 2), records, offset / 16);
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 16; ++i) {
               const i32 scale = i32(load<u32>(scales, offset / 32 * 2 + i / 4 % 2));
               const i32 scale_products_product = scale * load<i32>(products_2, i);
               store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
             }
           }
-          QL_UNROLL
-          for (u32 i = 0; i < 16; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 16; ++i) {
             const u32 factor = i / 4 % 2;
             const u32 share_i_sum = 4 * share + i % 4;
             const auto eight = records + 4 * (i / 8 * 768);
@@ -301,32 +233,17 @@ QL_FUNCTION void tiles(
         const u32 thread_remainder = thread_ / 16 % 2;
         const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
-          QL_UNROLL
-          for (u32 i = 0; i < 8; ++i) {
-            const u32 thread_i_sum = thread_remainder + 2 * i;
-            const u32 i_sum = i / 4 * 8 + i % 4;
-            if (thread_i_sum < count_value) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              if (!gated_2) {
-                store(upper_3, 128, as_bits(load<f32>(totals, i_sum + 4)));
-              }
-            }
-          }
+          store_floats(output, thread_remainder, batch_jobs, count_value, totals, output_stride, upper_2, gated_2);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
-            QL_ROLLED
-            for (u32 token = eight; token < min(eight + 8, count_value); token += 2) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            QL_ROLLED for (u32 token = eight; token < min(eight + 8, count_value); token += 2) {
               store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 4));
-              QL_UNROLL
-              for (u32 i = 1; i < 4; ++i) {
+              QL_UNROLL for (u32 i = 1; i < 4; ++i) {
                 store(totals, i - 1, load<f32>(totals, i));
                 store(totals, 4 + i - 1, load<f32>(totals, 4 + i));
               }
             }
-            QL_UNROLL
-            for (u32 i = 8; i < 16; ++i) {
+            QL_UNROLL for (u32 i = 8; i < 16; ++i) {
               store(totals, i - 8, load<f32>(totals, i));
             }
           }
@@ -342,40 +259,12 @@ QL_FUNCTION void tiles(
 }}}  // namespace quantloom::iq1_xxxs::tiles_16_kernel
 
 extern "C" __global__ void __launch_bounds__(256) iq1_xxxs_tiles_16(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* batches,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned output_element,
-    unsigned gated,
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* batches, unsigned char* output, unsigned char* status,
+    unsigned long long output_stride, unsigned rows, unsigned width, unsigned jobs, unsigned jobs_per_input,
+    unsigned experts, unsigned first_expert, unsigned held_experts, unsigned output_element, unsigned gated,
     float limit) {
   quantloom::iq1_xxxs::tiles_16_kernel::tiles(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      batches,
-      output,
-      status,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      output_element,
-      gated,
-      limit);
+      quantloom::here(), weights, up, input, batches, output, status, output_stride, rows, width, jobs,
+      jobs_per_input, experts, first_expert, held_experts, output_element, gated, limit);
 }

@@ -20,41 +20,41 @@ extern const Kernel kernel_iq2_s_gather = { {
     (const void*)::iq2_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_s_gather, 5};
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b6b2e1a7437e}, {29, 0x9703954fa7d25a3e}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 21248, 2, 0, 32768, 0, {},
     (const void*)::iq2_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_s_matvec, 15};
 
-static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {31, 0xb00e07d728ec3702}, {32, 0xfff7dfe57b72a183}, {33, 0xdba31f3aceffc381}};
+static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {31, 0xb00e07d728ec3702}, {32, 0xfff7dfe57b72a183}, {33, 0xdba31f3aceffc381}};
 extern const Kernel kernel_iq2_s_tiles_16 = { {
     "iq2_s_tiles_16", "iq2_s/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 43136, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_s_tiles_16, 10};
 
-static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {34, 0x4e20b9ffc7fa0cf3}, {35, 0x97f097e7bfc81111}, {36, 0x09ba55ced19cf581}};
+static const Answer answers_iq2_s_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {34, 0x4e20b9ffc7fa0cf3}, {35, 0x97f097e7bfc81111}, {36, 0x09ba55ced19cf581}};
 extern const Kernel kernel_iq2_s_tiles_32 = { {
     "iq2_s_tiles_32", "iq2_s/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 49408, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_s_tiles_32, 10};
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {40, 0x4e705263f726953e}, {41, 0xbb888e8625d766f9}, {42, 0x5bca2f8cdd50809c}, {43, 0xabdaa925e28c9f1b}, {44, 0x611a2c148805014b}, {45, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0xd42ace205d3e99c8}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xfb42b2b2e1a75db2}, {29, 0x9703954fa7d25a3e}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {40, 0x4e705263f726953e}, {41, 0x20684befe68e6e01}, {42, 0xbb888e8625d766f9}, {43, 0x5bca2f8cdd50809c}, {44, 0xabdaa925e28c9f1b}, {45, 0x611a2c148805014b}, {46, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
     "iq2_s_layer_matvec", "iq2_s/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 21248, 2, 0, 32768, 0, {},
     (const void*)::iq2_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 25};
 
-static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {31, 0xb00e07d728ec3702}, {32, 0xfff7dfe57b72a183}, {33, 0xdba3233aceffc0bd}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {46, 0x169deaa9fc60103d}, {47, 0x236db2fa533a07e8}, {42, 0x5bca2f8cdd50809c}, {43, 0xabdaa925e28c9f1b}, {48, 0xa4c0ae184672d731}, {49, 0xc8a16b680e498b7c}};
+static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {31, 0xb00e07d728ec3702}, {32, 0xfff7dfe57b72a183}, {33, 0xdba3233aceffc0bd}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {47, 0x169deaa9fc60103d}, {41, 0x20684befe68e6e01}, {48, 0x236db2fa533a07e8}, {43, 0x5bca2f8cdd50809c}, {44, 0xabdaa925e28c9f1b}, {49, 0xa4c0ae184672d731}, {50, 0xc8a16b680e498b7c}};
 extern const Kernel kernel_iq2_s_layer_tiles_16 = { {
     "iq2_s_layer_tiles_16", "iq2_s/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 43136, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 20};
 
-static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {50, 0x0eab0e9c34439297}, {51, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {34, 0x4e20b9ffc7fa0cf3}, {35, 0x97f097e7bfc81111}, {36, 0x09ba51ced19cc84d}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {46, 0x169deaa9fc60103d}, {47, 0x236db2fa533a07e8}, {42, 0x5bca2f8cdd50809c}, {43, 0xabdaa925e28c9f1b}, {48, 0xa4c0ae184672d731}, {49, 0xc8a16b680e498b7c}};
+static const Answer answers_iq2_s_layer_tiles_32[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {51, 0x0eab0e9c34439297}, {52, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0x2cdc3f12897f3cb4}, {34, 0x4e20b9ffc7fa0cf3}, {35, 0x97f097e7bfc81111}, {36, 0x09ba51ced19cc84d}, {37, 0xdc7d37d5201ec1e0}, {38, 0xbea6f0b28153554d}, {39, 0xe2093d395167e222}, {47, 0x169deaa9fc60103d}, {41, 0x20684befe68e6e01}, {48, 0x236db2fa533a07e8}, {43, 0x5bca2f8cdd50809c}, {44, 0xabdaa925e28c9f1b}, {49, 0xa4c0ae184672d731}, {50, 0xc8a16b680e498b7c}};
 extern const Kernel kernel_iq2_s_layer_tiles_32 = { {
     "iq2_s_layer_tiles_32", "iq2_s/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 49408, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_s_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

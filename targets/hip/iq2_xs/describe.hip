@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq2_xs_gather[] = {{56, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{57, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_xs_gather, 5};
 
-static const Answer answers_iq2_xs_matvec[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
+static const Answer answers_iq2_xs_matvec[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a001499936fe5}, {29, 0x59d09a4e1b1a66c0}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq2_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_xs_matvec, 15};
 
-static const Answer answers_iq2_xs_tiles_16[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {31, 0xefbd6fea0a900fb8}, {32, 0x8794968f4077caeb}, {33, 0x5667968a33c8205b}};
+static const Answer answers_iq2_xs_tiles_16[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {31, 0xefbd6fea0a900fb8}, {32, 0x8794968f4077caeb}, {33, 0x5667968a33c8205b}};
 extern const Kernel kernel_iq2_xs_tiles_16 = { {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 39040, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_xs_tiles_16, 10};
 
-static const Answer answers_iq2_xs_tiles_32[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {34, 0xe2f5787bf509f534}, {35, 0xb6df2f42756f36c8}, {36, 0x2d48378548ae3350}};
+static const Answer answers_iq2_xs_tiles_32[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {34, 0xe2f5787bf509f534}, {35, 0xb6df2f42756f36c8}, {36, 0x2d48378548ae3350}};
 extern const Kernel kernel_iq2_xs_tiles_32 = { {
     "iq2_xs_tiles_32", "iq2_xs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 45312, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_xs_tiles_32, 10};
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {40, 0x37efee5c6ca8363c}, {41, 0xbbde8e1b8651de56}, {42, 0xe335c2c2258f94c0}, {43, 0x5a0fd03f6f582f48}, {44, 0x2ec2c352348bdc6b}, {45, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0f9c691ec366b086}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x997a0414999372a9}, {29, 0x59d09a4e1b1a66c0}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {40, 0x37efee5c6ca8363c}, {41, 0xb6a100f486e85f9e}, {42, 0xbbde8e1b8651de56}, {43, 0xe335c2c2258f94c0}, {44, 0x5a0fd03f6f582f48}, {45, 0x2ec2c352348bdc6b}, {46, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
     "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq2_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 25};
 
-static const Answer answers_iq2_xs_layer_tiles_16[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {31, 0xefbd6fea0a900fb8}, {32, 0x8794968f4077caeb}, {33, 0x56679a8a33c82717}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {46, 0xcd631bcecf1dc7c4}, {47, 0xddfd39e6ad0fd057}, {42, 0xe335c2c2258f94c0}, {43, 0x5a0fd03f6f582f48}, {48, 0xed48baeff9ba388f}, {49, 0xd820076730fcb24f}};
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {31, 0xefbd6fea0a900fb8}, {32, 0x8794968f4077caeb}, {33, 0x56679a8a33c82717}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {47, 0xcd631bcecf1dc7c4}, {41, 0xb6a100f486e85f9e}, {48, 0xddfd39e6ad0fd057}, {43, 0xe335c2c2258f94c0}, {44, 0x5a0fd03f6f582f48}, {49, 0xed48baeff9ba388f}, {50, 0xd820076730fcb24f}};
 extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
     "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 39040, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 20};
 
-static const Answer answers_iq2_xs_layer_tiles_32[] = {{57, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {58, 0xa1d93860741b73d4}, {59, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {34, 0xe2f5787bf509f534}, {35, 0xb6df2f42756f36c8}, {36, 0x2d48338548adcd8c}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {46, 0xcd631bcecf1dc7c4}, {47, 0xddfd39e6ad0fd057}, {42, 0xe335c2c2258f94c0}, {43, 0x5a0fd03f6f582f48}, {48, 0xed48baeff9ba388f}, {49, 0xd820076730fcb24f}};
+static const Answer answers_iq2_xs_layer_tiles_32[] = {{58, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {59, 0xa1d93860741b73d4}, {60, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x816342516e001231}, {34, 0xe2f5787bf509f534}, {35, 0xb6df2f42756f36c8}, {36, 0x2d48338548adcd8c}, {37, 0xa149e8adfdb1fd80}, {38, 0x035acdec208d9ce6}, {39, 0xb572e946f4e7c9a9}, {47, 0xcd631bcecf1dc7c4}, {41, 0xb6a100f486e85f9e}, {48, 0xddfd39e6ad0fd057}, {43, 0xe335c2c2258f94c0}, {44, 0x5a0fd03f6f582f48}, {49, 0xed48baeff9ba388f}, {50, 0xd820076730fcb24f}};
 extern const Kernel kernel_iq2_xs_layer_tiles_32 = { {
     "iq2_xs_layer_tiles_32", "iq2_xs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 45312, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_xs_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq2_xxs_gather[] = {{60, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{61, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq2_xxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq2_xxs_gather, 5};
 
-static const Answer answers_iq2_xxs_matvec[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x238667f6da74ef40}, {29, 0x202f966524959cd0}};
+static const Answer answers_iq2_xxs_matvec[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x238667f6da74ef40}, {29, 0x202f966524959cd0}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 15104, 2, 0, 32768, 0, {},
     (const void*)::iq2_xxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 
-static const Answer answers_iq2_xxs_tiles_16[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {31, 0xf866c1ebe1045d69}, {32, 0x4b01fb955ed9e485}, {33, 0x75554457b4bac4b3}};
+static const Answer answers_iq2_xxs_tiles_16[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {31, 0xf866c1ebe1045d69}, {32, 0x4b01fb955ed9e485}, {33, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 36992, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq2_xxs_tiles_16, 10};
 
-static const Answer answers_iq2_xxs_tiles_32[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {34, 0x393eedbb808c5769}, {35, 0xd9ed1aec993bad0b}, {36, 0x8562ea8fcfce326d}};
+static const Answer answers_iq2_xxs_tiles_32[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {34, 0x393eedbb808c5769}, {35, 0xd9ed1aec993bad0b}, {36, 0x8562ea8fcfce326d}};
 extern const Kernel kernel_iq2_xxs_tiles_32 = { {
     "iq2_xxs_tiles_32", "iq2_xxs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 43264, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_xxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq2_xxs_tiles_32, 10};
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x23866bf6da74e474}, {29, 0x202f966524959cd0}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {40, 0x278a9b7ed7893274}, {41, 0xdcffd2891034b0a7}, {42, 0x4dabd51c2ddd6fbb}, {43, 0x08bfc5e58a4dea50}, {44, 0x4901fb705597b9fb}, {45, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6886b5391b9dca6b}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x23866bf6da74e474}, {29, 0x202f966524959cd0}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {40, 0x278a9b7ed7893274}, {41, 0xaf6f18ccec2dad74}, {42, 0xdcffd2891034b0a7}, {43, 0x4dabd51c2ddd6fbb}, {44, 0x08bfc5e58a4dea50}, {45, 0x4901fb705597b9fb}, {46, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 15104, 2, 0, 32768, 0, {},
     (const void*)::iq2_xxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 
-static const Answer answers_iq2_xxs_layer_tiles_16[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {31, 0xf866c1ebe1045d69}, {32, 0x4b01fb955ed9e485}, {33, 0x75554057b4ba3a4f}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {46, 0xcca45fb751333cc7}, {47, 0x657523b5b05ffa83}, {42, 0x4dabd51c2ddd6fbb}, {43, 0x08bfc5e58a4dea50}, {48, 0xdd727aca07cdf71a}, {49, 0x03701f058119ee2e}};
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {31, 0xf866c1ebe1045d69}, {32, 0x4b01fb955ed9e485}, {33, 0x75554057b4ba3a4f}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {47, 0xcca45fb751333cc7}, {41, 0xaf6f18ccec2dad74}, {48, 0x657523b5b05ffa83}, {43, 0x4dabd51c2ddd6fbb}, {44, 0x08bfc5e58a4dea50}, {49, 0xdd727aca07cdf71a}, {50, 0x03701f058119ee2e}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 36992, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 20};
 
-static const Answer answers_iq2_xxs_layer_tiles_32[] = {{61, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {50, 0x08d13734f50426ee}, {51, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {34, 0x393eedbb808c5769}, {35, 0xd9ed1aec993bad0b}, {36, 0x8562e68fcfce3499}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {46, 0xcca45fb751333cc7}, {47, 0x657523b5b05ffa83}, {42, 0x4dabd51c2ddd6fbb}, {43, 0x08bfc5e58a4dea50}, {48, 0xdd727aca07cdf71a}, {49, 0x03701f058119ee2e}};
+static const Answer answers_iq2_xxs_layer_tiles_32[] = {{62, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {51, 0x08d13734f50426ee}, {52, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0x32ffa16093bb142e}, {34, 0x393eedbb808c5769}, {35, 0xd9ed1aec993bad0b}, {36, 0x8562e68fcfce3499}, {37, 0x0488cef2948c74f0}, {38, 0x42908bc16b2a7f03}, {39, 0x38c2b21dbe858a72}, {47, 0xcca45fb751333cc7}, {41, 0xaf6f18ccec2dad74}, {48, 0x657523b5b05ffa83}, {43, 0x4dabd51c2ddd6fbb}, {44, 0x08bfc5e58a4dea50}, {49, 0xdd727aca07cdf71a}, {50, 0x03701f058119ee2e}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_32 = { {
     "iq2_xxs_layer_tiles_32", "iq2_xxs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 43264, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq2_xxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq2_xxs_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_s_gather[] = {{60, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{61, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq3_s_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_s_gather, 5};
 
-static const Answer answers_iq3_s_matvec[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
+static const Answer answers_iq3_s_matvec[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x318177fc38ddfca2}, {29, 0x18978f943354245c}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 15104, 2, 0, 32768, 0, {},
     (const void*)::iq3_s_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_s_matvec, 15};
 
-static const Answer answers_iq3_s_tiles_16[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {31, 0x1e2afded28355e0e}, {32, 0x54e40779fd73ff91}, {33, 0xf5e97b2fca11051c}};
+static const Answer answers_iq3_s_tiles_16[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {31, 0x1e2afded28355e0e}, {32, 0x54e40779fd73ff91}, {33, 0xf5e97b2fca11051c}};
 extern const Kernel kernel_iq3_s_tiles_16 = { {
     "iq3_s_tiles_16", "iq3_s/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 45184, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_s_tiles_16, 10};
 
-static const Answer answers_iq3_s_tiles_32[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {34, 0x42e753cfe140794e}, {35, 0x36a0a4a2f21abb28}, {36, 0x97b003a73d6323c2}};
+static const Answer answers_iq3_s_tiles_32[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {34, 0x42e753cfe140794e}, {35, 0x36a0a4a2f21abb28}, {36, 0x97b003a73d6323c2}};
 extern const Kernel kernel_iq3_s_tiles_32 = { {
     "iq3_s_tiles_32", "iq3_s/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 51456, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq3_s_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_s_tiles_32, 10};
 
-static const Answer answers_iq3_s_layer_matvec[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {40, 0xdf52db7cc813a076}, {41, 0xe3a383b47d5f6219}, {42, 0xce0b07b03323ed6c}, {43, 0xdf7f3083969f5ac5}, {44, 0xff3e075344907dce}, {45, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x098bb490fc79fa64}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0x31817bfc38dde9d6}, {29, 0x18978f943354245c}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {40, 0xdf52db7cc813a076}, {41, 0x18f48baf77231c1b}, {42, 0xe3a383b47d5f6219}, {43, 0xce0b07b03323ed6c}, {44, 0xdf7f3083969f5ac5}, {45, 0xff3e075344907dce}, {46, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 15104, 2, 0, 32768, 0, {},
     (const void*)::iq3_s_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 25};
 
-static const Answer answers_iq3_s_layer_tiles_16[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {31, 0x1e2afded28355e0e}, {32, 0x54e40779fd73ff91}, {33, 0xf5e97f2fca11fbd0}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {46, 0x707265fc57af9abb}, {47, 0x58cd10d3092b3d41}, {42, 0xce0b07b03323ed6c}, {43, 0xdf7f3083969f5ac5}, {48, 0x4a2f0d0b3ed20425}, {49, 0x039b0dc84890fb5c}};
+static const Answer answers_iq3_s_layer_tiles_16[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {31, 0x1e2afded28355e0e}, {32, 0x54e40779fd73ff91}, {33, 0xf5e97f2fca11fbd0}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {47, 0x707265fc57af9abb}, {41, 0x18f48baf77231c1b}, {48, 0x58cd10d3092b3d41}, {43, 0xce0b07b03323ed6c}, {44, 0xdf7f3083969f5ac5}, {49, 0x4a2f0d0b3ed20425}, {50, 0x039b0dc84890fb5c}};
 extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
     "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 45184, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq3_s_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 20};
 
-static const Answer answers_iq3_s_layer_tiles_32[] = {{61, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {62, 0xe168f79d388306f8}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {34, 0x42e753cfe140794e}, {35, 0x36a0a4a2f21abb28}, {36, 0x97afffa73d7ce63e}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {46, 0x707265fc57af9abb}, {47, 0x58cd10d3092b3d41}, {42, 0xce0b07b03323ed6c}, {43, 0xdf7f3083969f5ac5}, {48, 0x4a2f0d0b3ed20425}, {49, 0x039b0dc84890fb5c}};
+static const Answer answers_iq3_s_layer_tiles_32[] = {{62, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {63, 0xe168f79d388306f8}, {64, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xca456636862083ea}, {34, 0x42e753cfe140794e}, {35, 0x36a0a4a2f21abb28}, {36, 0x97afffa73d7ce63e}, {37, 0xdd201f80c5f607d0}, {38, 0xd0bebcb9121f098c}, {39, 0xadcab56db5e5c7db}, {47, 0x707265fc57af9abb}, {41, 0x18f48baf77231c1b}, {48, 0x58cd10d3092b3d41}, {43, 0xce0b07b03323ed6c}, {44, 0xdf7f3083969f5ac5}, {49, 0x4a2f0d0b3ed20425}, {50, 0x039b0dc84890fb5c}};
 extern const Kernel kernel_iq3_s_layer_tiles_32 = { {
     "iq3_s_layer_tiles_32", "iq3_s/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51456, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq3_s_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq3_s_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq3_xxs_gather[] = {{52, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{53, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq3_xxs_gather, 0, nullptr, 0},
     signature::gather, answers_iq3_xxs_gather, 5};
 
-static const Answer answers_iq3_xxs_matvec[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
+static const Answer answers_iq3_xxs_matvec[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x71824c7047d06256}, {29, 0x072c0516de8118b1}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 14080, 2, 0, 32768, 0, {},
     (const void*)::iq3_xxs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 
-static const Answer answers_iq3_xxs_tiles_16[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {31, 0xb9fba69188e99764}, {32, 0x6c6a43cc12c656e6}, {33, 0x23f38569bfe75bce}};
+static const Answer answers_iq3_xxs_tiles_16[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {31, 0xb9fba69188e99764}, {32, 0x6c6a43cc12c656e6}, {33, 0x23f38569bfe75bce}};
 extern const Kernel kernel_iq3_xxs_tiles_16 = { {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 44160, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq3_xxs_tiles_16, 10};
 
-static const Answer answers_iq3_xxs_tiles_32[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {34, 0xabefa5bc57329c8e}, {35, 0x01850b44bf80682f}, {36, 0x96ffe8bfd32516e5}};
+static const Answer answers_iq3_xxs_tiles_32[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {34, 0xabefa5bc57329c8e}, {35, 0x01850b44bf80682f}, {36, 0x96ffe8bfd32516e5}};
 extern const Kernel kernel_iq3_xxs_tiles_32 = { {
     "iq3_xxs_tiles_32", "iq3_xxs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 50432, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq3_xxs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq3_xxs_tiles_32, 10};
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {40, 0x463621075e782de4}, {41, 0x9d1c757e707dfca9}, {42, 0xe25a08e3c0d8df8b}, {43, 0x69232575a0f2d339}, {44, 0x4dbef07d8d8a6309}, {45, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0x3f02f2e4c4f78b02}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x7182507047d06482}, {29, 0x072c0516de8118b1}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {40, 0x463621075e782de4}, {41, 0x4dd428961f16b18b}, {42, 0x9d1c757e707dfca9}, {43, 0xe25a08e3c0d8df8b}, {44, 0x69232575a0f2d339}, {45, 0x4dbef07d8d8a6309}, {46, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 14080, 2, 0, 32768, 0, {},
     (const void*)::iq3_xxs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 25};
 
-static const Answer answers_iq3_xxs_layer_tiles_16[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {31, 0xb9fba69188e99764}, {32, 0x6c6a43cc12c656e6}, {33, 0x23f38169bfe756b2}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {46, 0x539765bd4f549497}, {47, 0xa59225063550088e}, {42, 0xe25a08e3c0d8df8b}, {43, 0x69232575a0f2d339}, {48, 0xe86b683003235b7f}, {49, 0x4ec059fc462c41d7}};
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {31, 0xb9fba69188e99764}, {32, 0x6c6a43cc12c656e6}, {33, 0x23f38169bfe756b2}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {47, 0x539765bd4f549497}, {41, 0x4dd428961f16b18b}, {48, 0xa59225063550088e}, {43, 0xe25a08e3c0d8df8b}, {44, 0x69232575a0f2d339}, {49, 0xe86b683003235b7f}, {50, 0x4ec059fc462c41d7}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
     "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 44160, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 20};
 
-static const Answer answers_iq3_xxs_layer_tiles_32[] = {{53, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {50, 0xb7d2e2684eb86d24}, {51, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {34, 0xabefa5bc57329c8e}, {35, 0x01850b44bf80682f}, {36, 0x96ffe4bfd3251331}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {46, 0x539765bd4f549497}, {47, 0xa59225063550088e}, {42, 0xe25a08e3c0d8df8b}, {43, 0x69232575a0f2d339}, {48, 0xe86b683003235b7f}, {49, 0x4ec059fc462c41d7}};
+static const Answer answers_iq3_xxs_layer_tiles_32[] = {{54, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {51, 0xb7d2e2684eb86d24}, {52, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x586160503ae63a01}, {34, 0xabefa5bc57329c8e}, {35, 0x01850b44bf80682f}, {36, 0x96ffe4bfd3251331}, {37, 0x10d005d328417331}, {38, 0x08a34a5b932fa436}, {39, 0xb169ffdfa7c6871c}, {47, 0x539765bd4f549497}, {41, 0x4dd428961f16b18b}, {48, 0xa59225063550088e}, {43, 0xe25a08e3c0d8df8b}, {44, 0x69232575a0f2d339}, {49, 0xe86b683003235b7f}, {50, 0x4ec059fc462c41d7}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_32 = { {
     "iq3_xxs_layer_tiles_32", "iq3_xxs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 50432, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq3_xxs_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

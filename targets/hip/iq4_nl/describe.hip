@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq4_nl_gather[] = {{64, 0x50ec5c3e1b59b254}, {65, 0x3714609e15fd59af}, {66, 0xbff7e05a4839832f}, {67, 0x6a64098840aa17a0}, {68, 0xf0c1ae8224b316d4}};
+static const Answer answers_iq4_nl_gather[] = {{65, 0x50ec5c3e1b59b254}, {66, 0x3714609e15fd59af}, {67, 0xbff7e05a4839832f}, {68, 0x6a64098840aa17a0}, {69, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::iq4_nl_gather, 0, nullptr, 0},
     signature::gather, answers_iq4_nl_gather, 5};
 
-static const Answer answers_iq4_nl_matvec[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611a3b700a7d2a}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {75, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {76, 0xb4ad3d8cc6df8364}, {77, 0xf9c8debba404383a}, {78, 0x26cbe69ac796ba8e}, {79, 0xe1690ed00778d381}, {80, 0x7ac644eb42a40571}, {81, 0x2ae63f9ecf35691d}};
+static const Answer answers_iq4_nl_matvec[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611a3b700a7d2a}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {76, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {77, 0xb4ad3d8cc6df8364}, {78, 0xf9c8debba404383a}, {79, 0x26cbe69ac796ba8e}, {80, 0xe1690ed00778d381}, {81, 0x7ac644eb42a40571}, {82, 0x2ae63f9ecf35691d}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq4_nl_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_nl_matvec, 16};
 
-static const Answer answers_iq4_nl_tiles_16[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611a3b700a7d2a}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {82, 0xb19db56cdc2d4c1d}, {32, 0x1049f87a193b6c3e}, {33, 0x3f32c845a3cb85ab}};
+static const Answer answers_iq4_nl_tiles_16[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611a3b700a7d2a}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {83, 0xb19db56cdc2d4c1d}, {32, 0x1049f87a193b6c3e}, {33, 0x3f32c845a3cb85ab}};
 extern const Kernel kernel_iq4_nl_tiles_16 = { {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_nl_tiles_16, 11};
 
-static const Answer answers_iq4_nl_tiles_32[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611a3b700a7d2a}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {83, 0xf0afa3338f38a4ec}, {35, 0x49fa5bff021c5036}, {36, 0x9f39918047ae075e}};
+static const Answer answers_iq4_nl_tiles_32[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611a3b700a7d2a}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {84, 0xf0afa3338f38a4ec}, {35, 0x49fa5bff021c5036}, {36, 0x9f39918047ae075e}};
 extern const Kernel kernel_iq4_nl_tiles_32 = { {
     "iq4_nl_tiles_32", "iq4_nl/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq4_nl_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_nl_tiles_32, 11};
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611e3b700a73e6}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {75, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {76, 0xb4ad3d8cc6df8364}, {77, 0xf9c8debba404383a}, {78, 0x26cbe69ac796ba8e}, {79, 0xe1690ed00778d381}, {80, 0x7ac640eb42a47a25}, {81, 0x2ae63f9ecf35691d}, {84, 0xfe6aa4e1e040cf60}, {85, 0x98204aadcf2a66f7}, {86, 0x5d2a06079a1fbf64}, {87, 0x750ed59d26101a6a}, {41, 0xd3dacab333694fbf}, {42, 0x72cc79ca910e0850}, {43, 0x482f35659bb577c0}, {88, 0xbe3572128270f186}, {45, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611e3b700a73e6}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {76, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {77, 0xb4ad3d8cc6df8364}, {78, 0xf9c8debba404383a}, {79, 0x26cbe69ac796ba8e}, {80, 0xe1690ed00778d381}, {81, 0x7ac640eb42a47a25}, {82, 0x2ae63f9ecf35691d}, {85, 0xfe6aa4e1e040cf60}, {86, 0x98204aadcf2a66f7}, {87, 0x5d2a06079a1fbf64}, {88, 0x750ed59d26101a6a}, {89, 0x023af668124ba2eb}, {42, 0xd3dacab333694fbf}, {43, 0x72cc79ca910e0850}, {44, 0x482f35659bb577c0}, {90, 0xbe3572128270f186}, {46, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq4_nl_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq4_nl_layer_matvec, 25};
+    signature::layer_matvec, answers_iq4_nl_layer_matvec, 26};
 
-static const Answer answers_iq4_nl_layer_tiles_16[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611e3b700a73e6}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {82, 0xb19db56cdc2d4c1d}, {32, 0x1049f87a193b6c3e}, {33, 0x3f32cc45a3cb98ff}, {84, 0xfe6aa4e1e040cf60}, {85, 0x98204aadcf2a66f7}, {86, 0x5d2a06079a1fbf64}, {89, 0xda11d712ec9807c7}, {47, 0x0cc5b6e15889cc0f}, {42, 0x72cc79ca910e0850}, {43, 0x482f35659bb577c0}, {90, 0x3110bc48a121f21b}, {49, 0x3c61f3040d988f90}};
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611e3b700a73e6}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {83, 0xb19db56cdc2d4c1d}, {32, 0x1049f87a193b6c3e}, {33, 0x3f32cc45a3cb98ff}, {85, 0xfe6aa4e1e040cf60}, {86, 0x98204aadcf2a66f7}, {87, 0x5d2a06079a1fbf64}, {91, 0xda11d712ec9807c7}, {89, 0x023af668124ba2eb}, {48, 0x0cc5b6e15889cc0f}, {43, 0x72cc79ca910e0850}, {44, 0x482f35659bb577c0}, {92, 0x3110bc48a121f21b}, {50, 0x3c61f3040d988f90}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
     "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 21};
 
-static const Answer answers_iq4_nl_layer_tiles_32[] = {{69, 0x3d2539f677c6cd90}, {70, 0xe6d0debc01e97842}, {71, 0xc2611e3b700a73e6}, {72, 0x4aecdf37fdc13824}, {73, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {74, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {83, 0xf0afa3338f38a4ec}, {35, 0x49fa5bff021c5036}, {36, 0x9f39958047ae082a}, {84, 0xfe6aa4e1e040cf60}, {85, 0x98204aadcf2a66f7}, {86, 0x5d2a06079a1fbf64}, {89, 0xda11d712ec9807c7}, {47, 0x0cc5b6e15889cc0f}, {42, 0x72cc79ca910e0850}, {43, 0x482f35659bb577c0}, {90, 0x3110bc48a121f21b}, {49, 0x3c61f3040d988f90}};
+static const Answer answers_iq4_nl_layer_tiles_32[] = {{70, 0x3d2539f677c6cd90}, {71, 0xe6d0debc01e97842}, {72, 0xc2611e3b700a73e6}, {73, 0x4aecdf37fdc13824}, {74, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {75, 0xb34cac2c1ea44d7e}, {30, 0x62ab3509c5ecaa2a}, {84, 0xf0afa3338f38a4ec}, {35, 0x49fa5bff021c5036}, {36, 0x9f39958047ae082a}, {85, 0xfe6aa4e1e040cf60}, {86, 0x98204aadcf2a66f7}, {87, 0x5d2a06079a1fbf64}, {91, 0xda11d712ec9807c7}, {89, 0x023af668124ba2eb}, {48, 0x0cc5b6e15889cc0f}, {43, 0x72cc79ca910e0850}, {44, 0x482f35659bb577c0}, {92, 0x3110bc48a121f21b}, {50, 0x3c61f3040d988f90}};
 extern const Kernel kernel_iq4_nl_layer_tiles_32 = { {
     "iq4_nl_layer_tiles_32", "iq4_nl/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq4_nl_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq4_nl_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_iq4_nl_layer_tiles_32, 21};
 
-static const Answer answers_iq4_nl_encode[] = {{91, 0xbbf3991319cb6e57}, {92, 0x7db2555c0257d634}, {93, 0x8f6fc63f700fe060}, {94, 0xb96cb72b473c5c06}};
+static const Answer answers_iq4_nl_encode[] = {{93, 0xbbf3991319cb6e57}, {94, 0x7db2555c0257d634}, {95, 0x8f6fc63f700fe060}, {96, 0xb96cb72b473c5c06}};
 extern const Kernel kernel_iq4_nl_encode = { {
     "iq4_nl_encode", "iq4_nl/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::iq4_nl_encode, 0, nullptr, 0},

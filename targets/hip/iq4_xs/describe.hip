@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_iq4_xs_gather[] = {{95, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{97, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::iq4_xs_gather, 0, nullptr, 0},
     signature::gather, answers_iq4_xs_gather, 5};
 
-static const Answer answers_iq4_xs_matvec[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
+static const Answer answers_iq4_xs_matvec[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30abc046e2ba569}, {29, 0x4c5548abef81bfb9}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq4_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_tiles_16[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {31, 0x01666b88583f1a52}, {32, 0xf9343886b4dfb499}, {33, 0x9d8d30e4706791d3}};
+static const Answer answers_iq4_xs_tiles_16[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {31, 0x01666b88583f1a52}, {32, 0xf9343886b4dfb499}, {33, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_xs_tiles_16, 10};
 
-static const Answer answers_iq4_xs_tiles_32[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {34, 0x3467552461d65b7b}, {35, 0x8384035adc945db1}, {36, 0xeb1e99edf7812be0}};
+static const Answer answers_iq4_xs_tiles_32[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {34, 0x3467552461d65b7b}, {35, 0x8384035adc945db1}, {36, 0xeb1e99edf7812be0}};
 extern const Kernel kernel_iq4_xs_tiles_32 = { {
     "iq4_xs_tiles_32", "iq4_xs/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq4_xs_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_xs_tiles_32, 10};
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {40, 0x6ac0382212272a5d}, {41, 0xc1639ddc486c0eeb}, {42, 0x1148ca141ca06b13}, {43, 0x3a4b8b132bbd976f}, {44, 0xf34a3cdf6f805bfa}, {45, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x7d734c008a3f42f1}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0xc30ab8046e2baaa5}, {29, 0x4c5548abef81bfb9}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {40, 0x6ac0382212272a5d}, {41, 0xd09b159e8cbb648b}, {42, 0xc1639ddc486c0eeb}, {43, 0x1148ca141ca06b13}, {44, 0x3a4b8b132bbd976f}, {45, 0xf34a3cdf6f805bfa}, {46, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
     "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::iq4_xs_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 
-static const Answer answers_iq4_xs_layer_tiles_16[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {31, 0x01666b88583f1a52}, {32, 0xf9343886b4dfb499}, {33, 0x9d8d2ce47067b68f}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {46, 0xfd6aa9d481740245}, {47, 0xf87e682e787cae19}, {42, 0x1148ca141ca06b13}, {43, 0x3a4b8b132bbd976f}, {48, 0xa2d336e2e83b922e}, {49, 0x52dbe1ca5e279cc2}};
+static const Answer answers_iq4_xs_layer_tiles_16[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {31, 0x01666b88583f1a52}, {32, 0xf9343886b4dfb499}, {33, 0x9d8d2ce47067b68f}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {47, 0xfd6aa9d481740245}, {41, 0xd09b159e8cbb648b}, {48, 0xf87e682e787cae19}, {43, 0x1148ca141ca06b13}, {44, 0x3a4b8b132bbd976f}, {49, 0xa2d336e2e83b922e}, {50, 0x52dbe1ca5e279cc2}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16 = { {
     "iq4_xs_layer_tiles_16", "iq4_xs/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::iq4_xs_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 20};
 
-static const Answer answers_iq4_xs_layer_tiles_32[] = {{69, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {34, 0x3467552461d65b7b}, {35, 0x8384035adc945db1}, {36, 0xeb1e95edf7813eac}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {46, 0xfd6aa9d481740245}, {47, 0xf87e682e787cae19}, {42, 0x1148ca141ca06b13}, {43, 0x3a4b8b132bbd976f}, {48, 0xa2d336e2e83b922e}, {49, 0x52dbe1ca5e279cc2}};
+static const Answer answers_iq4_xs_layer_tiles_32[] = {{70, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0xa4743637d01ed811}, {34, 0x3467552461d65b7b}, {35, 0x8384035adc945db1}, {36, 0xeb1e95edf7813eac}, {37, 0xffed71064d9e8a95}, {38, 0xf35feccee96f3850}, {39, 0x4b6ce089107082e6}, {47, 0xfd6aa9d481740245}, {41, 0xd09b159e8cbb648b}, {48, 0xf87e682e787cae19}, {43, 0x1148ca141ca06b13}, {44, 0x3a4b8b132bbd976f}, {49, 0xa2d336e2e83b922e}, {50, 0x52dbe1ca5e279cc2}};
 extern const Kernel kernel_iq4_xs_layer_tiles_32 = { {
     "iq4_xs_layer_tiles_32", "iq4_xs/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::iq4_xs_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_iq4_xs_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

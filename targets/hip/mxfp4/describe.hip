@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_mxfp4_gather[] = {{64, 0xa278e15166ca258b}, {65, 0x45cbf3e7f583c4a0}, {66, 0xfbc08518cacf74aa}, {67, 0x82010632bdd3f883}, {68, 0x2bc3f91b8c6af4cc}};
+static const Answer answers_mxfp4_gather[] = {{65, 0xa278e15166ca258b}, {66, 0x45cbf3e7f583c4a0}, {67, 0xfbc08518cacf74aa}, {68, 0x82010632bdd3f883}, {69, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::mxfp4_gather, 0, nullptr, 0},
     signature::gather, answers_mxfp4_gather, 5};
 
-static const Answer answers_mxfp4_matvec[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {75, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {76, 0xa6aa0ae6e365a092}, {77, 0xd1993d025c9a43eb}, {78, 0x6f6a80ee23a11456}, {79, 0xe390de4b9c3ab871}, {80, 0x0363f5dc078dc40b}, {81, 0xf30add68822ac996}};
+static const Answer answers_mxfp4_matvec[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {76, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {77, 0xa6aa0ae6e365a092}, {78, 0xd1993d025c9a43eb}, {79, 0x6f6a80ee23a11456}, {80, 0xe390de4b9c3ab871}, {81, 0x0363f5dc078dc40b}, {82, 0xf30add68822ac996}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::mxfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_mxfp4_matvec, 16};
 
-static const Answer answers_mxfp4_tiles_16[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {82, 0xbafa2808a01b89a4}, {32, 0xb025a4da6c01e9b1}, {33, 0xdbfc09097140a6aa}};
+static const Answer answers_mxfp4_tiles_16[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {83, 0xbafa2808a01b89a4}, {32, 0xb025a4da6c01e9b1}, {33, 0xdbfc09097140a6aa}};
 extern const Kernel kernel_mxfp4_tiles_16 = { {
     "mxfp4_tiles_16", "mxfp4/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_mxfp4_tiles_16, 11};
 
-static const Answer answers_mxfp4_tiles_32[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {83, 0x4578c305da1a97fa}, {35, 0x89140f3793e02d13}, {36, 0x436e6d1a2020acfe}};
+static const Answer answers_mxfp4_tiles_32[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {84, 0x4578c305da1a97fa}, {35, 0x89140f3793e02d13}, {36, 0x436e6d1a2020acfe}};
 extern const Kernel kernel_mxfp4_tiles_32 = { {
     "mxfp4_tiles_32", "mxfp4/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::mxfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_mxfp4_tiles_32, 11};
 
-static const Answer answers_mxfp4_layer_matvec[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {75, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {76, 0xa6aa0ae6e365a092}, {77, 0xd1993d025c9a43eb}, {78, 0x6f6a80ee23a11456}, {79, 0xe390de4b9c3ab871}, {80, 0x0363f1dc078ddad7}, {81, 0xf30add68822ac996}, {84, 0xba14124fc8691ba1}, {85, 0x1681239855f3a420}, {86, 0x4ea6b8a57344c059}, {87, 0x05fa662ca81789ed}, {41, 0xde8c25f3b493fc12}, {42, 0x024cee5429b98adb}, {43, 0xce6d5bbfe806443c}, {88, 0xed6e40eae4b55e08}, {45, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {76, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {77, 0xa6aa0ae6e365a092}, {78, 0xd1993d025c9a43eb}, {79, 0x6f6a80ee23a11456}, {80, 0xe390de4b9c3ab871}, {81, 0x0363f1dc078ddad7}, {82, 0xf30add68822ac996}, {85, 0xba14124fc8691ba1}, {86, 0x1681239855f3a420}, {87, 0x4ea6b8a57344c059}, {88, 0x05fa662ca81789ed}, {89, 0x50313fe401201b03}, {42, 0xde8c25f3b493fc12}, {43, 0x024cee5429b98adb}, {44, 0xce6d5bbfe806443c}, {90, 0xed6e40eae4b55e08}, {46, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::mxfp4_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_mxfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_mxfp4_layer_matvec, 26};
 
-static const Answer answers_mxfp4_layer_tiles_16[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {82, 0xbafa2808a01b89a4}, {32, 0xb025a4da6c01e9b1}, {33, 0xdbfc0d097140bb66}, {84, 0xba14124fc8691ba1}, {85, 0x1681239855f3a420}, {86, 0x4ea6b8a57344c059}, {89, 0x161199e213b22f4d}, {47, 0xef9b6c16d383f1a6}, {42, 0x024cee5429b98adb}, {43, 0xce6d5bbfe806443c}, {90, 0xed8c8388d03d7ac7}, {49, 0x1ae38788199f80dc}};
+static const Answer answers_mxfp4_layer_tiles_16[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {83, 0xbafa2808a01b89a4}, {32, 0xb025a4da6c01e9b1}, {33, 0xdbfc0d097140bb66}, {85, 0xba14124fc8691ba1}, {86, 0x1681239855f3a420}, {87, 0x4ea6b8a57344c059}, {91, 0x161199e213b22f4d}, {89, 0x50313fe401201b03}, {48, 0xef9b6c16d383f1a6}, {43, 0x024cee5429b98adb}, {44, 0xce6d5bbfe806443c}, {92, 0xed8c8388d03d7ac7}, {50, 0x1ae38788199f80dc}};
 extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
     "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 21};
 
-static const Answer answers_mxfp4_layer_tiles_32[] = {{69, 0xfdb57cbdf27263e4}, {70, 0x6ac08d38dfd53b5b}, {71, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {74, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {83, 0x4578c305da1a97fa}, {35, 0x89140f3793e02d13}, {36, 0x436e691a2020d202}, {84, 0xba14124fc8691ba1}, {85, 0x1681239855f3a420}, {86, 0x4ea6b8a57344c059}, {89, 0x161199e213b22f4d}, {47, 0xef9b6c16d383f1a6}, {42, 0x024cee5429b98adb}, {43, 0xce6d5bbfe806443c}, {90, 0xed8c8388d03d7ac7}, {49, 0x1ae38788199f80dc}};
+static const Answer answers_mxfp4_layer_tiles_32[] = {{70, 0xfdb57cbdf27263e4}, {71, 0x6ac08d38dfd53b5b}, {72, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {75, 0xfda5309f568988b8}, {30, 0x3578c96cc9643883}, {84, 0x4578c305da1a97fa}, {35, 0x89140f3793e02d13}, {36, 0x436e691a2020d202}, {85, 0xba14124fc8691ba1}, {86, 0x1681239855f3a420}, {87, 0x4ea6b8a57344c059}, {91, 0x161199e213b22f4d}, {89, 0x50313fe401201b03}, {48, 0xef9b6c16d383f1a6}, {43, 0x024cee5429b98adb}, {44, 0xce6d5bbfe806443c}, {92, 0xed8c8388d03d7ac7}, {50, 0x1ae38788199f80dc}};
 extern const Kernel kernel_mxfp4_layer_tiles_32 = { {
     "mxfp4_layer_tiles_32", "mxfp4/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::mxfp4_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_mxfp4_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_mxfp4_layer_tiles_32, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

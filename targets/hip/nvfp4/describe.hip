@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_nvfp4_gather[] = {{96, 0x676b20c5c0e4ee07}, {97, 0x9a6fcce2bcd3dbce}, {98, 0x5c1a2ad8162cff4c}, {99, 0x662fabf4f3c40f25}, {100, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{98, 0x676b20c5c0e4ee07}, {99, 0x9a6fcce2bcd3dbce}, {100, 0x5c1a2ad8162cff4c}, {101, 0x662fabf4f3c40f25}, {102, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::nvfp4_gather, 0, nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cf1630e66d83}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {104, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {105, 0x191d99803186cd4e}, {106, 0xea6afcbc6e6615a7}, {107, 0xfe42881057c191a2}, {108, 0x92f7d99f2de2b90f}, {109, 0x918679a7d3baec07}, {110, 0x1b6af710326b044c}};
+static const Answer answers_nvfp4_matvec[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cf1630e66d83}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {106, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {107, 0x191d99803186cd4e}, {108, 0xea6afcbc6e6615a7}, {109, 0xfe42881057c191a2}, {110, 0x92f7d99f2de2b90f}, {111, 0x918679a7d3baec07}, {112, 0x1b6af710326b044c}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cf1630e66d83}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {111, 0x75aec454d1aabb8c}, {32, 0xcc0f5f2a93198514}, {33, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cf1630e66d83}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {113, 0x75aec454d1aabb8c}, {32, 0xcc0f5f2a93198514}, {33, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_tiles_32[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cf1630e66d83}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {112, 0x47ae61e7295d35df}, {35, 0x9c1c74716f137821}, {36, 0xe76a329fa41b97c5}};
+static const Answer answers_nvfp4_tiles_32[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cf1630e66d83}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {114, 0x47ae61e7295d35df}, {35, 0x9c1c74716f137821}, {36, 0xe76a329fa41b97c5}};
 extern const Kernel kernel_nvfp4_tiles_32 = { {
     "nvfp4_tiles_32", "nvfp4/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::nvfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_nvfp4_tiles_32, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cb1630e650df}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {104, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {105, 0x191d99803186cd4e}, {106, 0xea6afcbc6e6615a7}, {107, 0xfe42881057c191a2}, {108, 0x92f7d99f2de2b90f}, {109, 0x91867da7d3bae1cb}, {110, 0x1b6af710326b044c}, {113, 0x64e96cfe9249058c}, {114, 0x2a0ca224eae4f5fc}, {115, 0x2aa54e7270c6c188}, {116, 0x905a9d17d35c6372}, {41, 0xa72dece60c49bc4c}, {42, 0x8e7c7a2b9eb1fc63}, {43, 0x9baf927408326229}, {117, 0xdb62f5324b008c6f}, {45, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cb1630e650df}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {106, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {107, 0x191d99803186cd4e}, {108, 0xea6afcbc6e6615a7}, {109, 0xfe42881057c191a2}, {110, 0x92f7d99f2de2b90f}, {111, 0x91867da7d3bae1cb}, {112, 0x1b6af710326b044c}, {115, 0x64e96cfe9249058c}, {116, 0x2a0ca224eae4f5fc}, {117, 0x2aa54e7270c6c188}, {118, 0x905a9d17d35c6372}, {119, 0x043abbc7a67bff0d}, {42, 0xa72dece60c49bc4c}, {43, 0x8e7c7a2b9eb1fc63}, {44, 0x9baf927408326229}, {120, 0xdb62f5324b008c6f}, {46, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cb1630e650df}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {111, 0x75aec454d1aabb8c}, {32, 0xcc0f5f2a93198514}, {33, 0x707d2dbe6cf42e34}, {113, 0x64e96cfe9249058c}, {114, 0x2a0ca224eae4f5fc}, {115, 0x2aa54e7270c6c188}, {118, 0x8dcda1464328bdf4}, {47, 0x43f9f2db30ffab24}, {42, 0x8e7c7a2b9eb1fc63}, {43, 0x9baf927408326229}, {119, 0x8bdaf07347c17aab}, {49, 0xf4bb2c6f4939c81f}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cb1630e650df}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {113, 0x75aec454d1aabb8c}, {32, 0xcc0f5f2a93198514}, {33, 0x707d2dbe6cf42e34}, {115, 0x64e96cfe9249058c}, {116, 0x2a0ca224eae4f5fc}, {117, 0x2aa54e7270c6c188}, {121, 0x8dcda1464328bdf4}, {119, 0x043abbc7a67bff0d}, {48, 0x43f9f2db30ffab24}, {43, 0x8e7c7a2b9eb1fc63}, {44, 0x9baf927408326229}, {122, 0x8bdaf07347c17aab}, {50, 0xf4bb2c6f4939c81f}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 
-static const Answer answers_nvfp4_layer_tiles_32[] = {{69, 0x84f8082a445cdf2e}, {101, 0xbcc5a8dd3df3e3d5}, {102, 0x8624cb1630e650df}, {72, 0xa1eb4afb0c8b2c1b}, {73, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {103, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {112, 0x47ae61e7295d35df}, {35, 0x9c1c74716f137821}, {36, 0xe76a2e9fa41bb011}, {113, 0x64e96cfe9249058c}, {114, 0x2a0ca224eae4f5fc}, {115, 0x2aa54e7270c6c188}, {118, 0x8dcda1464328bdf4}, {47, 0x43f9f2db30ffab24}, {42, 0x8e7c7a2b9eb1fc63}, {43, 0x9baf927408326229}, {119, 0x8bdaf07347c17aab}, {49, 0xf4bb2c6f4939c81f}};
+static const Answer answers_nvfp4_layer_tiles_32[] = {{70, 0x84f8082a445cdf2e}, {103, 0xbcc5a8dd3df3e3d5}, {104, 0x8624cb1630e650df}, {73, 0xa1eb4afb0c8b2c1b}, {74, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {105, 0xe32727287d27e535}, {30, 0x6feb418ac4c0cb30}, {114, 0x47ae61e7295d35df}, {35, 0x9c1c74716f137821}, {36, 0xe76a2e9fa41bb011}, {115, 0x64e96cfe9249058c}, {116, 0x2a0ca224eae4f5fc}, {117, 0x2aa54e7270c6c188}, {121, 0x8dcda1464328bdf4}, {119, 0x043abbc7a67bff0d}, {48, 0x43f9f2db30ffab24}, {43, 0x8e7c7a2b9eb1fc63}, {44, 0x9baf927408326229}, {122, 0x8bdaf07347c17aab}, {50, 0xf4bb2c6f4939c81f}};
 extern const Kernel kernel_nvfp4_layer_tiles_32 = { {
     "nvfp4_layer_tiles_32", "nvfp4/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::nvfp4_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_nvfp4_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_nvfp4_layer_tiles_32, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

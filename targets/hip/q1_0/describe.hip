@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q1_0_gather[] = {{120, 0x16c1b82bac893de3}, {121, 0x9ac78e70a98955e0}, {122, 0x5e58aff5840e58c7}, {123, 0xd25dd52c0daa6a42}, {124, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{123, 0x16c1b82bac893de3}, {124, 0x9ac78e70a98955e0}, {125, 0x5e58aff5840e58c7}, {126, 0xd25dd52c0daa6a42}, {127, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     (const void*)::q1_0_gather, 0, nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278ab7c580bf23fc}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {130, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {131, 0x713d0c67047ccc02}, {132, 0xec4ddff99fbbcd81}, {133, 0x39eac2734204c639}, {134, 0xf56539451c35664c}, {135, 0x7629340a03a5a83f}, {136, 0xeb693e4f6e9618e2}};
+static const Answer answers_q1_0_matvec[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278ab7c580bf23fc}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {133, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {134, 0x713d0c67047ccc02}, {135, 0xec4ddff99fbbcd81}, {136, 0x39eac2734204c639}, {137, 0xf56539451c35664c}, {138, 0x7629340a03a5a83f}, {139, 0xeb693e4f6e9618e2}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_tiles_16[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278ab7c580bf23fc}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {137, 0xd444e6ff7247a9b2}, {32, 0xb480b605ce37a28d}, {33, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278ab7c580bf23fc}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {140, 0xd444e6ff7247a9b2}, {32, 0xb480b605ce37a28d}, {33, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 26752, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_tiles_32[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278ab7c580bf23fc}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {138, 0xfc4a59301ece9aff}, {35, 0x4a46f01f52970c3e}, {36, 0x19eb790dc9fd4454}};
+static const Answer answers_q1_0_tiles_32[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278ab7c580bf23fc}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {141, 0xfc4a59301ece9aff}, {35, 0x4a46f01f52970c3e}, {36, 0x19eb790dc9fd4454}};
 extern const Kernel kernel_q1_0_tiles_32 = { {
     "q1_0_tiles_32", "q1_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 33024, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q1_0_tiles_32, 11};
 
-static const Answer answers_q1_0_layer_matvec[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278abbc580bf20c0}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {130, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {131, 0x713d0c67047ccc02}, {132, 0xec4ddff99fbbcd81}, {133, 0x39eac2734204c639}, {134, 0xf56539451c35664c}, {135, 0x7629300a03a5a563}, {136, 0xeb693e4f6e9618e2}, {139, 0xa3481bcd57adac8e}, {140, 0x34414719c0f078c3}, {141, 0x5d715dc61298e4dc}, {142, 0xdca4930174998c2e}, {41, 0x98069d99693b28b9}, {42, 0x81fb11719eeebd3e}, {43, 0x89a23abede9045bf}, {143, 0xc800c938d7179c8c}, {45, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278abbc580bf20c0}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {133, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {134, 0x713d0c67047ccc02}, {135, 0xec4ddff99fbbcd81}, {136, 0x39eac2734204c639}, {137, 0xf56539451c35664c}, {138, 0x7629300a03a5a563}, {139, 0xeb693e4f6e9618e2}, {142, 0xa3481bcd57adac8e}, {143, 0x34414719c0f078c3}, {144, 0x5d715dc61298e4dc}, {145, 0xdca4930174998c2e}, {146, 0xaf50ea7118e241c6}, {42, 0x98069d99693b28b9}, {43, 0x81fb11719eeebd3e}, {44, 0x89a23abede9045bf}, {147, 0xc800c938d7179c8c}, {46, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q1_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278abbc580bf20c0}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {137, 0xd444e6ff7247a9b2}, {32, 0xb480b605ce37a28d}, {33, 0x35003529fbc80efd}, {139, 0xa3481bcd57adac8e}, {140, 0x34414719c0f078c3}, {141, 0x5d715dc61298e4dc}, {144, 0x34d73eded4e3cf29}, {47, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {43, 0x89a23abede9045bf}, {145, 0x517f52d660c37c24}, {49, 0x9131f0d96d53afe1}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278abbc580bf20c0}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {140, 0xd444e6ff7247a9b2}, {32, 0xb480b605ce37a28d}, {33, 0x35003529fbc80efd}, {142, 0xa3481bcd57adac8e}, {143, 0x34414719c0f078c3}, {144, 0x5d715dc61298e4dc}, {148, 0x34d73eded4e3cf29}, {146, 0xaf50ea7118e241c6}, {48, 0x1a3e0300daa76ca0}, {43, 0x81fb11719eeebd3e}, {44, 0x89a23abede9045bf}, {149, 0x517f52d660c37c24}, {50, 0x9131f0d96d53afe1}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 26752, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q1_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 21};
 
-static const Answer answers_q1_0_layer_tiles_32[] = {{69, 0x34ca538a96e3e65e}, {125, 0xa83f824e89e0c00b}, {126, 0x278abbc580bf20c0}, {127, 0xa34c61fd43cd219f}, {128, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {129, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {138, 0xfc4a59301ece9aff}, {35, 0x4a46f01f52970c3e}, {36, 0x19eb7d0dc9fd3928}, {139, 0xa3481bcd57adac8e}, {140, 0x34414719c0f078c3}, {141, 0x5d715dc61298e4dc}, {144, 0x34d73eded4e3cf29}, {47, 0x1a3e0300daa76ca0}, {42, 0x81fb11719eeebd3e}, {43, 0x89a23abede9045bf}, {145, 0x517f52d660c37c24}, {49, 0x9131f0d96d53afe1}};
+static const Answer answers_q1_0_layer_tiles_32[] = {{70, 0x34ca538a96e3e65e}, {128, 0xa83f824e89e0c00b}, {129, 0x278abbc580bf20c0}, {130, 0xa34c61fd43cd219f}, {131, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {132, 0xeebd86470228472c}, {30, 0x95f1ecbc0547b0be}, {141, 0xfc4a59301ece9aff}, {35, 0x4a46f01f52970c3e}, {36, 0x19eb7d0dc9fd3928}, {142, 0xa3481bcd57adac8e}, {143, 0x34414719c0f078c3}, {144, 0x5d715dc61298e4dc}, {148, 0x34d73eded4e3cf29}, {146, 0xaf50ea7118e241c6}, {48, 0x1a3e0300daa76ca0}, {43, 0x81fb11719eeebd3e}, {44, 0x89a23abede9045bf}, {149, 0x517f52d660c37c24}, {50, 0x9131f0d96d53afe1}};
 extern const Kernel kernel_q1_0_layer_tiles_32 = { {
     "q1_0_layer_tiles_32", "q1_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 33024, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q1_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q1_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q1_0_layer_tiles_32, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q2_0_gather[] = {{96, 0x192ae661aa0bcc0e}, {97, 0x3728602b6d084307}, {98, 0x4f584544b00c38eb}, {99, 0xcc1d865b8a7cd346}, {100, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{98, 0x192ae661aa0bcc0e}, {99, 0x3728602b6d084307}, {100, 0x4f584544b00c38eb}, {101, 0xcc1d865b8a7cd346}, {102, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q2_0_gather, 0, nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {104, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {105, 0x45adce65e90c68a1}, {106, 0x1c5c07f03ad2cc7a}, {107, 0xdb8c41f163194730}, {108, 0xaa0c1ee0fc0651d9}, {109, 0x293f6f1bd8e9c8c7}, {110, 0x2897e03457514ec1}};
+static const Answer answers_q2_0_matvec[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {106, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {107, 0x45adce65e90c68a1}, {108, 0x1c5c07f03ad2cc7a}, {109, 0xdb8c41f163194730}, {110, 0xaa0c1ee0fc0651d9}, {111, 0x293f6f1bd8e9c8c7}, {112, 0x2897e03457514ec1}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_tiles_16[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {111, 0x1551958b1a31e480}, {32, 0xce1db42499c26e4c}, {33, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {113, 0x1551958b1a31e480}, {32, 0xce1db42499c26e4c}, {33, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q2_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_tiles_32[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {112, 0x0493377c42ae3666}, {35, 0x62b63a4b687e5b3f}, {36, 0x15d9420b01af0d67}};
+static const Answer answers_q2_0_tiles_32[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {114, 0x0493377c42ae3666}, {35, 0x62b63a4b687e5b3f}, {36, 0x15d9420b01af0d67}};
 extern const Kernel kernel_q2_0_tiles_32 = { {
     "q2_0_tiles_32", "q2_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q2_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_0_tiles_32, 11};
 
-static const Answer answers_q2_0_layer_matvec[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {104, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {105, 0x45adce65e90c68a1}, {106, 0x1c5c07f03ad2cc7a}, {107, 0xdb8c41f163194730}, {108, 0xaa0c1ee0fc0651d9}, {109, 0x293f6b1bd8e9ca0b}, {110, 0x2897e03457514ec1}, {113, 0xdc3ed9e9dc5ee12c}, {114, 0xaea300e478228a5e}, {115, 0x8f78873424733ea8}, {116, 0x1a952524f569e567}, {41, 0xb1fb09a88dfc52aa}, {42, 0xc9c47f772a663827}, {43, 0x96fdb06e4b72a8ef}, {117, 0xcbf4f963640e05d6}, {45, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {106, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {107, 0x45adce65e90c68a1}, {108, 0x1c5c07f03ad2cc7a}, {109, 0xdb8c41f163194730}, {110, 0xaa0c1ee0fc0651d9}, {111, 0x293f6b1bd8e9ca0b}, {112, 0x2897e03457514ec1}, {115, 0xdc3ed9e9dc5ee12c}, {116, 0xaea300e478228a5e}, {117, 0x8f78873424733ea8}, {118, 0x1a952524f569e567}, {119, 0xc39f214cf8e86eba}, {42, 0xb1fb09a88dfc52aa}, {43, 0xc9c47f772a663827}, {44, 0x96fdb06e4b72a8ef}, {120, 0xcbf4f963640e05d6}, {46, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q2_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {111, 0x1551958b1a31e480}, {32, 0xce1db42499c26e4c}, {33, 0x04cc04558599c45c}, {113, 0xdc3ed9e9dc5ee12c}, {114, 0xaea300e478228a5e}, {115, 0x8f78873424733ea8}, {118, 0x36612ff9c894ba1a}, {47, 0x077ab63db2e3c8a1}, {42, 0xc9c47f772a663827}, {43, 0x96fdb06e4b72a8ef}, {119, 0x0095f6e2c2ee815c}, {49, 0x02f37cefadc26f7f}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {113, 0x1551958b1a31e480}, {32, 0xce1db42499c26e4c}, {33, 0x04cc04558599c45c}, {115, 0xdc3ed9e9dc5ee12c}, {116, 0xaea300e478228a5e}, {117, 0x8f78873424733ea8}, {121, 0x36612ff9c894ba1a}, {119, 0xc39f214cf8e86eba}, {48, 0x077ab63db2e3c8a1}, {43, 0xc9c47f772a663827}, {44, 0x96fdb06e4b72a8ef}, {122, 0x0095f6e2c2ee815c}, {50, 0x02f37cefadc26f7f}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q2_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 21};
 
-static const Answer answers_q2_0_layer_tiles_32[] = {{69, 0xf2ae8a3dcf9a41d5}, {101, 0x29a3172894f63343}, {102, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {103, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {112, 0x0493377c42ae3666}, {35, 0x62b63a4b687e5b3f}, {36, 0x15d93e0b01af76ab}, {113, 0xdc3ed9e9dc5ee12c}, {114, 0xaea300e478228a5e}, {115, 0x8f78873424733ea8}, {118, 0x36612ff9c894ba1a}, {47, 0x077ab63db2e3c8a1}, {42, 0xc9c47f772a663827}, {43, 0x96fdb06e4b72a8ef}, {119, 0x0095f6e2c2ee815c}, {49, 0x02f37cefadc26f7f}};
+static const Answer answers_q2_0_layer_tiles_32[] = {{70, 0xf2ae8a3dcf9a41d5}, {103, 0x29a3172894f63343}, {104, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {105, 0xb9954dad40379ea5}, {30, 0xdad40f5cdbcbe48e}, {114, 0x0493377c42ae3666}, {35, 0x62b63a4b687e5b3f}, {36, 0x15d93e0b01af76ab}, {115, 0xdc3ed9e9dc5ee12c}, {116, 0xaea300e478228a5e}, {117, 0x8f78873424733ea8}, {121, 0x36612ff9c894ba1a}, {119, 0xc39f214cf8e86eba}, {48, 0x077ab63db2e3c8a1}, {43, 0xc9c47f772a663827}, {44, 0x96fdb06e4b72a8ef}, {122, 0x0095f6e2c2ee815c}, {50, 0x02f37cefadc26f7f}};
 extern const Kernel kernel_q2_0_layer_tiles_32 = { {
     "q2_0_layer_tiles_32", "q2_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q2_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q2_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q2_0_layer_tiles_32, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

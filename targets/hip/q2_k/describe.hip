@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q2_k_gather[] = {{95, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{97, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q2_k_gather, 0, nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
+static const Answer answers_q2_k_matvec[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7bc7ac6db547c}, {29, 0x9c77f990a57b819b}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_tiles_16[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {31, 0x2c2e83cdc2d9976a}, {32, 0x7af493b89087ae1a}, {33, 0x81bd05fc2ad1c56d}};
+static const Answer answers_q2_k_tiles_16[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {31, 0x2c2e83cdc2d9976a}, {32, 0x7af493b89087ae1a}, {33, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
     "q2_k_tiles_16", "q2_k/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q2_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_k_tiles_16, 10};
 
-static const Answer answers_q2_k_tiles_32[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {34, 0xd0f776dc03ed88bc}, {35, 0x2faac2d8a8f83fce}, {36, 0x8f21f82bf1ae5060}};
+static const Answer answers_q2_k_tiles_32[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {34, 0xd0f776dc03ed88bc}, {35, 0x2faac2d8a8f83fce}, {36, 0x8f21f82bf1ae5060}};
 extern const Kernel kernel_q2_k_tiles_32 = { {
     "q2_k_tiles_32", "q2_k/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q2_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_k_tiles_32, 10};
 
-static const Answer answers_q2_k_layer_matvec[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {40, 0x68eee37769b27731}, {41, 0x1310fe9faffaab44}, {42, 0x2bfad13a09ba149a}, {43, 0xb238181a61c987aa}, {44, 0xbd1eca5dfc232c61}, {45, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x2540e6c1b834df38}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0xe7b7c07ac6db2ea8}, {29, 0x9c77f990a57b819b}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {40, 0x68eee37769b27731}, {41, 0x00ce293a69080f3f}, {42, 0x1310fe9faffaab44}, {43, 0x2bfad13a09ba149a}, {44, 0xb238181a61c987aa}, {45, 0xbd1eca5dfc232c61}, {46, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
     "q2_k_layer_matvec", "q2_k/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q2_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 
-static const Answer answers_q2_k_layer_tiles_16[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {31, 0x2c2e83cdc2d9976a}, {32, 0x7af493b89087ae1a}, {33, 0x81bd09fc2ad1cea1}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {46, 0x2ed25dded1e06606}, {47, 0xce0a43066ecff1da}, {42, 0x2bfad13a09ba149a}, {43, 0xb238181a61c987aa}, {48, 0x379320cc4cbc142f}, {49, 0xf8b3c02d74665229}};
+static const Answer answers_q2_k_layer_tiles_16[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {31, 0x2c2e83cdc2d9976a}, {32, 0x7af493b89087ae1a}, {33, 0x81bd09fc2ad1cea1}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {47, 0x2ed25dded1e06606}, {41, 0x00ce293a69080f3f}, {48, 0xce0a43066ecff1da}, {43, 0x2bfad13a09ba149a}, {44, 0xb238181a61c987aa}, {49, 0x379320cc4cbc142f}, {50, 0xf8b3c02d74665229}};
 extern const Kernel kernel_q2_k_layer_tiles_16 = { {
     "q2_k_layer_tiles_16", "q2_k/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q2_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 20};
 
-static const Answer answers_q2_k_layer_tiles_32[] = {{69, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {127, 0x05c2f606fb8aed5a}, {128, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {34, 0xd0f776dc03ed88bc}, {35, 0x2faac2d8a8f83fce}, {36, 0x8f21fc2bf1ae533c}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {46, 0x2ed25dded1e06606}, {47, 0xce0a43066ecff1da}, {42, 0x2bfad13a09ba149a}, {43, 0xb238181a61c987aa}, {48, 0x379320cc4cbc142f}, {49, 0xf8b3c02d74665229}};
+static const Answer answers_q2_k_layer_tiles_32[] = {{70, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {130, 0x05c2f606fb8aed5a}, {131, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0x3ff74e15c3c7dd70}, {34, 0xd0f776dc03ed88bc}, {35, 0x2faac2d8a8f83fce}, {36, 0x8f21fc2bf1ae533c}, {37, 0x264f3c8254c69770}, {38, 0x6c4fc2f1c4a3fcb0}, {39, 0x9e7d95895dbd2b91}, {47, 0x2ed25dded1e06606}, {41, 0x00ce293a69080f3f}, {48, 0xce0a43066ecff1da}, {43, 0x2bfad13a09ba149a}, {44, 0xb238181a61c987aa}, {49, 0x379320cc4cbc142f}, {50, 0xf8b3c02d74665229}};
 extern const Kernel kernel_q2_k_layer_tiles_32 = { {
     "q2_k_layer_tiles_32", "q2_k/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q2_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q2_k_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

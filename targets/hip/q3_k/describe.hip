@@ -16,59 +16,59 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q3_k_gather[] = {{95, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{97, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q3_k_gather, 0, nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
+static const Answer answers_q3_k_matvec[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597effd2185c4a0}, {29, 0xcc63e5266a8f4b98}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_tiles_16[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {31, 0xa032bc79d7fd47b3}, {32, 0x51048045874448c4}, {33, 0x9fbca5ed49c1b09c}};
+static const Answer answers_q3_k_tiles_16[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {31, 0xa032bc79d7fd47b3}, {32, 0x51048045874448c4}, {33, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
     "q3_k_tiles_16", "q3_k/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 43136, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q3_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q3_k_tiles_16, 10};
 
-static const Answer answers_q3_k_tiles_32[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {34, 0xa77f5ebf7f3871c5}, {35, 0x8d96202a28826541}, {36, 0xc13ae476d456b9e4}};
+static const Answer answers_q3_k_tiles_32[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {34, 0xa77f5ebf7f3871c5}, {35, 0x8d96202a28826541}, {36, 0xc13ae476d456b9e4}};
 extern const Kernel kernel_q3_k_tiles_32 = { {
     "q3_k_tiles_32", "q3_k/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 49408, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q3_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q3_k_tiles_32, 10};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{69, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {62, 0x640b9f6b97de9d27}, {63, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
+static const Answer answers_q3_k_matvec_ggml[] = {{70, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {63, 0x640b9f6b97de9d27}, {64, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d5b6073a179b}, {29, 0xd3f9f10bf4bbeff6}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q3_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {40, 0x3ba8fbe59116dd46}, {41, 0x5262ef4c42ef3435}, {42, 0xc8b86f9a19590352}, {43, 0x3a656aff462f2930}, {44, 0xb67af2f5e95a3b51}, {45, 0x32287c9bf178af5d}};
+static const Answer answers_q3_k_layer_matvec[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x99aab243b3f18220}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0x7597ebfd2185cf6c}, {29, 0xcc63e5266a8f4b98}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {40, 0x3ba8fbe59116dd46}, {41, 0xd8cddc15b295cd21}, {42, 0x5262ef4c42ef3435}, {43, 0xc8b86f9a19590352}, {44, 0x3a656aff462f2930}, {45, 0xb67af2f5e95a3b51}, {46, 0x32287c9bf178af5d}};
 extern const Kernel kernel_q3_k_layer_matvec = { {
     "q3_k_layer_matvec", "q3_k/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q3_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q3_k_layer_matvec, 25};
 
-static const Answer answers_q3_k_layer_tiles_16[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {31, 0xa032bc79d7fd47b3}, {32, 0x51048045874448c4}, {33, 0x9fbca9ed49c1b5d0}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {46, 0x498ab6c523cabdb9}, {47, 0x5f3d64978432101d}, {42, 0xc8b86f9a19590352}, {43, 0x3a656aff462f2930}, {48, 0x67c974a252724190}, {49, 0x29c4275967ca3eb1}};
+static const Answer answers_q3_k_layer_tiles_16[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {31, 0xa032bc79d7fd47b3}, {32, 0x51048045874448c4}, {33, 0x9fbca9ed49c1b5d0}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {47, 0x498ab6c523cabdb9}, {41, 0xd8cddc15b295cd21}, {48, 0x5f3d64978432101d}, {43, 0xc8b86f9a19590352}, {44, 0x3a656aff462f2930}, {49, 0x67c974a252724190}, {50, 0x29c4275967ca3eb1}};
 extern const Kernel kernel_q3_k_layer_tiles_16 = { {
     "q3_k_layer_tiles_16", "q3_k/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 43136, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q3_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 20};
 
-static const Answer answers_q3_k_layer_tiles_32[] = {{69, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {62, 0xd4fa8c6322d209ab}, {63, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {34, 0xa77f5ebf7f3871c5}, {35, 0x8d96202a28826541}, {36, 0xc13ae076d456b6b0}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {46, 0x498ab6c523cabdb9}, {47, 0x5f3d64978432101d}, {42, 0xc8b86f9a19590352}, {43, 0x3a656aff462f2930}, {48, 0x67c974a252724190}, {49, 0x29c4275967ca3eb1}};
+static const Answer answers_q3_k_layer_tiles_32[] = {{70, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {63, 0xd4fa8c6322d209ab}, {64, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0x74106c93af999e03}, {34, 0xa77f5ebf7f3871c5}, {35, 0x8d96202a28826541}, {36, 0xc13ae076d456b6b0}, {37, 0x2bec91347c59adc0}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {47, 0x498ab6c523cabdb9}, {41, 0xd8cddc15b295cd21}, {48, 0x5f3d64978432101d}, {43, 0xc8b86f9a19590352}, {44, 0x3a656aff462f2930}, {49, 0x67c974a252724190}, {50, 0x29c4275967ca3eb1}};
 extern const Kernel kernel_q3_k_layer_tiles_32 = { {
     "q3_k_layer_tiles_32", "q3_k/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 49408, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q3_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q3_k_layer_tiles_32, 20};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{69, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {62, 0x640b9f6b97de9d27}, {63, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {37, 0x7550c9c3d760ef43}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {40, 0x86f33cb72f28994b}, {41, 0x5262ef4c42ef3435}, {42, 0x4ad4542abc3e4dc1}, {43, 0x7d8f29865c061885}, {44, 0x2ad821c4afc0f5d9}, {45, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{70, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {63, 0x640b9f6b97de9d27}, {64, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x2f980849e44e8673}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x51d5d1b6073a6ad7}, {29, 0xd3f9f10bf4bbeff6}, {37, 0x7550c9c3d760ef43}, {38, 0xe97d0c5edb3fa961}, {39, 0x10f0e17cb7f20a78}, {40, 0x86f33cb72f28994b}, {41, 0xf4f552acfe010387}, {42, 0x5262ef4c42ef3435}, {43, 0x4ad4542abc3e4dc1}, {44, 0x7d8f29865c061885}, {45, 0x2ad821c4afc0f5d9}, {46, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
     "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q3_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_0_gather[] = {{64, 0x3f5d2d49d330d466}, {65, 0x27ae65b651345217}, {66, 0xc28f515b01f90d56}, {67, 0x202310b1230bcf43}, {68, 0x369709b6dc9374e7}};
+static const Answer answers_q4_0_gather[] = {{65, 0x3f5d2d49d330d466}, {66, 0x27ae65b651345217}, {67, 0xc28f515b01f90d56}, {68, 0x202310b1230bcf43}, {69, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q4_0_gather, 0, nullptr, 0},
     signature::gather, answers_q4_0_gather, 5};
 
-static const Answer answers_q4_0_matvec[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c39902549d80}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {75, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {76, 0x3b8c8d6769088de4}, {77, 0xd34b75fd49a60dd5}, {78, 0x484e8baeb1e7ed42}, {79, 0x3655acf4076640f4}, {80, 0x26f5b7413eb4791b}, {81, 0xe6ec0917ad100d19}};
+static const Answer answers_q4_0_matvec[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c39902549d80}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {76, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {77, 0x3b8c8d6769088de4}, {78, 0xd34b75fd49a60dd5}, {79, 0x484e8baeb1e7ed42}, {80, 0x3655acf4076640f4}, {81, 0x26f5b7413eb4791b}, {82, 0xe6ec0917ad100d19}};
 extern const Kernel kernel_q4_0_matvec = { {
     "q4_0_matvec", "q4_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_tiles_16[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c39902549d80}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {82, 0x703eae029f940a01}, {32, 0x4e5a62222d627ec1}, {33, 0x94633878620d5526}};
+static const Answer answers_q4_0_tiles_16[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c39902549d80}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {83, 0x703eae029f940a01}, {32, 0x4e5a62222d627ec1}, {33, 0x94633878620d5526}};
 extern const Kernel kernel_q4_0_tiles_16 = { {
     "q4_0_tiles_16", "q4_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_0_tiles_16, 11};
 
-static const Answer answers_q4_0_tiles_32[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c39902549d80}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {83, 0xd7133f9b1c2bf833}, {35, 0x7eda317c444f24ee}, {36, 0x945ed228d72f3cf5}};
+static const Answer answers_q4_0_tiles_32[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c39902549d80}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {84, 0xd7133f9b1c2bf833}, {35, 0x7eda317c444f24ee}, {36, 0x945ed228d72f3cf5}};
 extern const Kernel kernel_q4_0_tiles_32 = { {
     "q4_0_tiles_32", "q4_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_0_tiles_32, 11};
 
-static const Answer answers_q4_0_layer_matvec[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c7990254a37c}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {75, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {76, 0x3b8c8d6769088de4}, {77, 0xd34b75fd49a60dd5}, {78, 0x484e8baeb1e7ed42}, {79, 0x3655acf4076640f4}, {80, 0x26f5b3413eb474cf}, {81, 0xe6ec0917ad100d19}, {84, 0xee07dbb33ec59b0c}, {85, 0xc95214ba7c391842}, {86, 0xdd1a4ecc8a36f9b8}, {87, 0x95cd849b54f57eed}, {41, 0x42832256dc972d42}, {42, 0x0ff4e2acddf2bfdc}, {43, 0x2e9f26debd9464f3}, {88, 0x485754291e574f47}, {45, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c7990254a37c}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {76, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {77, 0x3b8c8d6769088de4}, {78, 0xd34b75fd49a60dd5}, {79, 0x484e8baeb1e7ed42}, {80, 0x3655acf4076640f4}, {81, 0x26f5b3413eb474cf}, {82, 0xe6ec0917ad100d19}, {85, 0xee07dbb33ec59b0c}, {86, 0xc95214ba7c391842}, {87, 0xdd1a4ecc8a36f9b8}, {88, 0x95cd849b54f57eed}, {89, 0x28bce6ed8a2a44eb}, {42, 0x42832256dc972d42}, {43, 0x0ff4e2acddf2bfdc}, {44, 0x2e9f26debd9464f3}, {90, 0x485754291e574f47}, {46, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_0_layer_matvec, 26};
 
-static const Answer answers_q4_0_layer_tiles_16[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c7990254a37c}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {82, 0x703eae029f940a01}, {32, 0x4e5a62222d627ec1}, {33, 0x94633c78620d4852}, {84, 0xee07dbb33ec59b0c}, {85, 0xc95214ba7c391842}, {86, 0xdd1a4ecc8a36f9b8}, {89, 0xca0cad8e13d2de32}, {47, 0x387e1b27eea23a97}, {42, 0x0ff4e2acddf2bfdc}, {43, 0x2e9f26debd9464f3}, {90, 0x239f50bb87e6c5ee}, {49, 0x44060df8b310b83e}};
+static const Answer answers_q4_0_layer_tiles_16[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c7990254a37c}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {83, 0x703eae029f940a01}, {32, 0x4e5a62222d627ec1}, {33, 0x94633c78620d4852}, {85, 0xee07dbb33ec59b0c}, {86, 0xc95214ba7c391842}, {87, 0xdd1a4ecc8a36f9b8}, {91, 0xca0cad8e13d2de32}, {89, 0x28bce6ed8a2a44eb}, {48, 0x387e1b27eea23a97}, {43, 0x0ff4e2acddf2bfdc}, {44, 0x2e9f26debd9464f3}, {92, 0x239f50bb87e6c5ee}, {50, 0x44060df8b310b83e}};
 extern const Kernel kernel_q4_0_layer_tiles_16 = { {
     "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 21};
 
-static const Answer answers_q4_0_layer_tiles_32[] = {{69, 0x052fd23d5f750542}, {70, 0xf2e97a6a61ba9ab3}, {71, 0x0139c7990254a37c}, {72, 0x1b09561550691b9a}, {73, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {74, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {83, 0xd7133f9b1c2bf833}, {35, 0x7eda317c444f24ee}, {36, 0x945ece28d72f2639}, {84, 0xee07dbb33ec59b0c}, {85, 0xc95214ba7c391842}, {86, 0xdd1a4ecc8a36f9b8}, {89, 0xca0cad8e13d2de32}, {47, 0x387e1b27eea23a97}, {42, 0x0ff4e2acddf2bfdc}, {43, 0x2e9f26debd9464f3}, {90, 0x239f50bb87e6c5ee}, {49, 0x44060df8b310b83e}};
+static const Answer answers_q4_0_layer_tiles_32[] = {{70, 0x052fd23d5f750542}, {71, 0xf2e97a6a61ba9ab3}, {72, 0x0139c7990254a37c}, {73, 0x1b09561550691b9a}, {74, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {75, 0x691b5313d125db5d}, {30, 0x10357b7157221d28}, {84, 0xd7133f9b1c2bf833}, {35, 0x7eda317c444f24ee}, {36, 0x945ece28d72f2639}, {85, 0xee07dbb33ec59b0c}, {86, 0xc95214ba7c391842}, {87, 0xdd1a4ecc8a36f9b8}, {91, 0xca0cad8e13d2de32}, {89, 0x28bce6ed8a2a44eb}, {48, 0x387e1b27eea23a97}, {43, 0x0ff4e2acddf2bfdc}, {44, 0x2e9f26debd9464f3}, {92, 0x239f50bb87e6c5ee}, {50, 0x44060df8b310b83e}};
 extern const Kernel kernel_q4_0_layer_tiles_32 = { {
     "q4_0_layer_tiles_32", "q4_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q4_0_layer_tiles_32, 21};
 
-static const Answer answers_q4_0_encode[] = {{91, 0xb4a6533af94f6340}, {92, 0x59e13970caeaadf1}, {93, 0x21c6984f87961fc6}, {94, 0x142c9fc891ba7ce2}};
+static const Answer answers_q4_0_encode[] = {{93, 0xb4a6533af94f6340}, {94, 0x59e13970caeaadf1}, {95, 0x21c6984f87961fc6}, {96, 0x142c9fc891ba7ce2}};
 extern const Kernel kernel_q4_0_encode = { {
     "q4_0_encode", "q4_0/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q4_0_encode, 0, nullptr, 0},

@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_1_gather[] = {{64, 0x79c7a2b4ccfc23a3}, {65, 0x8114b340e34c1b5b}, {66, 0x198a86e9317d921e}, {67, 0x5e629e9bc249680d}, {68, 0x1f8f6e8add716372}};
+static const Answer answers_q4_1_gather[] = {{65, 0x79c7a2b4ccfc23a3}, {66, 0x8114b340e34c1b5b}, {67, 0x198a86e9317d921e}, {68, 0x5e629e9bc249680d}, {69, 0x1f8f6e8add716372}};
 extern const Kernel kernel_q4_1_gather = { {
     "q4_1_gather", "q4_1/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q4_1_gather, 0, nullptr, 0},
     signature::gather, answers_q4_1_gather, 5};
 
-static const Answer answers_q4_1_matvec[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400fab889d26f84}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {75, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {76, 0xcd8cd64abd1ae2b5}, {77, 0xc65cd770a4379847}, {78, 0x412d875f4c25f1d7}, {79, 0x5cc56e21dd35ea14}, {80, 0x3a5dd11238268cdd}, {81, 0xcc837e857a67b8db}};
+static const Answer answers_q4_1_matvec[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400fab889d26f84}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {76, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {77, 0xcd8cd64abd1ae2b5}, {78, 0xc65cd770a4379847}, {79, 0x412d875f4c25f1d7}, {80, 0x5cc56e21dd35ea14}, {81, 0x3a5dd11238268cdd}, {82, 0xcc837e857a67b8db}};
 extern const Kernel kernel_q4_1_matvec = { {
     "q4_1_matvec", "q4_1/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_tiles_16[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400fab889d26f84}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {82, 0x9ad34944b21852e3}, {32, 0xec0ef8f2b5728c82}, {33, 0x764c645e0b8654c1}};
+static const Answer answers_q4_1_tiles_16[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400fab889d26f84}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {83, 0x9ad34944b21852e3}, {32, 0xec0ef8f2b5728c82}, {33, 0x764c645e0b8654c1}};
 extern const Kernel kernel_q4_1_tiles_16 = { {
     "q4_1_tiles_16", "q4_1/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_1_tiles_16, 11};
 
-static const Answer answers_q4_1_tiles_32[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400fab889d26f84}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {83, 0x3579066fa8eb7316}, {35, 0xa1d4f835e0c7d458}, {36, 0x2951111b85c17868}};
+static const Answer answers_q4_1_tiles_32[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400fab889d26f84}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {84, 0x3579066fa8eb7316}, {35, 0xa1d4f835e0c7d458}, {36, 0x2951111b85c17868}};
 extern const Kernel kernel_q4_1_tiles_32 = { {
     "q4_1_tiles_32", "q4_1/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_1_tiles_32, 11};
 
-static const Answer answers_q4_1_layer_matvec[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400f6b889d278c8}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {75, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {76, 0xcd8cd64abd1ae2b5}, {77, 0xc65cd770a4379847}, {78, 0x412d875f4c25f1d7}, {79, 0x5cc56e21dd35ea14}, {80, 0x3a5dcd1238269a11}, {81, 0xcc837e857a67b8db}, {84, 0x844f00728c8b1737}, {85, 0x94d3bca0f87f8076}, {86, 0x9dd36856926a6a52}, {87, 0x14fdb23ab12fd983}, {41, 0xaac85d26281c5e2d}, {42, 0x192073320add33e8}, {43, 0xc6f7095cf7ec9f8f}, {88, 0xe479052039060c09}, {45, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400f6b889d278c8}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {76, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {77, 0xcd8cd64abd1ae2b5}, {78, 0xc65cd770a4379847}, {79, 0x412d875f4c25f1d7}, {80, 0x5cc56e21dd35ea14}, {81, 0x3a5dcd1238269a11}, {82, 0xcc837e857a67b8db}, {85, 0x844f00728c8b1737}, {86, 0x94d3bca0f87f8076}, {87, 0x9dd36856926a6a52}, {88, 0x14fdb23ab12fd983}, {89, 0xb3a5bc62113fafdc}, {42, 0xaac85d26281c5e2d}, {43, 0x192073320add33e8}, {44, 0xc6f7095cf7ec9f8f}, {90, 0xe479052039060c09}, {46, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q4_1_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_1_layer_matvec, 26};
 
-static const Answer answers_q4_1_layer_tiles_16[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400f6b889d278c8}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {82, 0x9ad34944b21852e3}, {32, 0xec0ef8f2b5728c82}, {33, 0x764c605e0b86498d}, {84, 0x844f00728c8b1737}, {85, 0x94d3bca0f87f8076}, {86, 0x9dd36856926a6a52}, {89, 0x13e250a4fb7e942a}, {47, 0xfa6f046534d45bca}, {42, 0x192073320add33e8}, {43, 0xc6f7095cf7ec9f8f}, {90, 0xd19831951671c8dc}, {49, 0x2f5d487dd037ef9d}};
+static const Answer answers_q4_1_layer_tiles_16[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400f6b889d278c8}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {83, 0x9ad34944b21852e3}, {32, 0xec0ef8f2b5728c82}, {33, 0x764c605e0b86498d}, {85, 0x844f00728c8b1737}, {86, 0x94d3bca0f87f8076}, {87, 0x9dd36856926a6a52}, {91, 0x13e250a4fb7e942a}, {89, 0xb3a5bc62113fafdc}, {48, 0xfa6f046534d45bca}, {43, 0x192073320add33e8}, {44, 0xc6f7095cf7ec9f8f}, {92, 0xd19831951671c8dc}, {50, 0x2f5d487dd037ef9d}};
 extern const Kernel kernel_q4_1_layer_tiles_16 = { {
     "q4_1_layer_tiles_16", "q4_1/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_1_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 21};
 
-static const Answer answers_q4_1_layer_tiles_32[] = {{69, 0xa22f0de969efdbe5}, {70, 0x2d3ecf0de575fcc9}, {71, 0x8400f6b889d278c8}, {72, 0xd250c28a1b10e668}, {73, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {74, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {83, 0x3579066fa8eb7316}, {35, 0xa1d4f835e0c7d458}, {36, 0x2951151b85c16524}, {84, 0x844f00728c8b1737}, {85, 0x94d3bca0f87f8076}, {86, 0x9dd36856926a6a52}, {89, 0x13e250a4fb7e942a}, {47, 0xfa6f046534d45bca}, {42, 0x192073320add33e8}, {43, 0xc6f7095cf7ec9f8f}, {90, 0xd19831951671c8dc}, {49, 0x2f5d487dd037ef9d}};
+static const Answer answers_q4_1_layer_tiles_32[] = {{70, 0xa22f0de969efdbe5}, {71, 0x2d3ecf0de575fcc9}, {72, 0x8400f6b889d278c8}, {73, 0xd250c28a1b10e668}, {74, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {75, 0x0d354c627bd3cf5a}, {30, 0xd8cc7a073f90a8e5}, {84, 0x3579066fa8eb7316}, {35, 0xa1d4f835e0c7d458}, {36, 0x2951151b85c16524}, {85, 0x844f00728c8b1737}, {86, 0x94d3bca0f87f8076}, {87, 0x9dd36856926a6a52}, {91, 0x13e250a4fb7e942a}, {89, 0xb3a5bc62113fafdc}, {48, 0xfa6f046534d45bca}, {43, 0x192073320add33e8}, {44, 0xc6f7095cf7ec9f8f}, {92, 0xd19831951671c8dc}, {50, 0x2f5d487dd037ef9d}};
 extern const Kernel kernel_q4_1_layer_tiles_32 = { {
     "q4_1_layer_tiles_32", "q4_1/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_1_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_1_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q4_1_layer_tiles_32, 21};
 
-static const Answer answers_q4_1_encode[] = {{91, 0xf9dd7f81e318460d}, {92, 0x6faae1e5b76bf86a}, {93, 0x98404eeeb7c264ff}, {94, 0xa0c5940eb93af96f}};
+static const Answer answers_q4_1_encode[] = {{93, 0xf9dd7f81e318460d}, {94, 0x6faae1e5b76bf86a}, {95, 0x98404eeeb7c264ff}, {96, 0xa0c5940eb93af96f}};
 extern const Kernel kernel_q4_1_encode = { {
     "q4_1_encode", "q4_1/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q4_1_encode, 0, nullptr, 0},

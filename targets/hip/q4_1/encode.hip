@@ -13,33 +13,14 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   return id_words == 2 && high != 0 ? 0xffffffff : low;
 }
 
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    load_bytes<64>(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    load_bytes<32>(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
 template <class ValuesPtr>
-QL_FUNCTION f32 extreme(ValuesPtr values, bool is_greatest) {
-  u32 found = as_bits(load<f32>(values, 0));
-  QL_UNROLL
-  for (u32 i = 1; i < 32; ++i) {
-    const u32 bits = as_bits(load<f32>(values, i));
-    const u32 found_value = found;
-    const u32 found_value_2 = found;
-    const bool is_beyond = is_greatest ? ((bits >> 31) == 1 ? 0 - bits : bits + 0x80000000) > ((found_value >> 31) == 1 ? 0 - found_value : found_value + 0x80000000) : ((bits >> 31) == 1 ? 0 - bits : bits + 0x80000000) < ((found_value_2 >> 31) == 1 ? 0 - found_value_2 : found_value_2 + 0x80000000);
-    found = is_beyond ? bits : found;
+QL_FUNCTION u32 first_zero_or(ValuesPtr values, u32 given) {
+  u32 found = given;
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+    const u32 bits = as_bits(load<f32>(values, 31 - i));
+    found = (bits << 1) == 0 ? bits : found;
   }
-  return from_bits<f32>(found);
+  return found;
 }
 
 QL_FUNCTION f32 inverse(f32 d) {
@@ -49,19 +30,31 @@ QL_FUNCTION f32 inverse(f32 d) {
 
 template <class ValuesPtr, class BlockPtr>
 QL_FUNCTION void encode(ValuesPtr values, BlockPtr block) {
-  const f32 least = extreme(values, false);
-  const f32 d = divide(extreme(values, true) - least, 15.0f);
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+  }
+  const u32 unsigned_difference = unsigned_ - 0x80000000;
+  const u32 signed_converted = u32(signed_);
+  u32 nearest = as_bits(load<f32>(values, 0));
+  QL_UNROLL for (u32 i = 1; i < 32; ++i) {
+    nearest = min(nearest, as_bits(load<f32>(values, i)));
+  }
+  const f32 greatest = from_bits<f32>(signed_converted > 0 ? signed_converted : nearest);
+  const f32 least = from_bits<f32>(unsigned_difference > 0 ? 0x80000000 | unsigned_difference : first_zero_or(values, nearest));
+  const f32 d = divide(greatest - least, 15.0f);
   const u32 d_least_or = narrow_f16(d) | (narrow_f16(least) << 16);
   store(block, 0, load<u32>(block, 0) | d_least_or);
   store(block, 1, load<u32>(block, 1) | ((d_least_or >> 1) >> 31));
   QL_REGISTERS(start, 32);
-  QL_UNROLL
-  for (u32 i = 0; i < 32; ++i) {
-    const f32 scaled = (load<f32>(values, i) - least) * inverse(d) + 0.5f;
+  const f32 d_inverse = inverse(d);
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+    const f32 scaled = (load<f32>(values, i) - least) * d_inverse + 0.5f;
     store(start, i, scaled < 15.0f ? u32(to_i32(scaled)) : 15);
   }
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const u32 i_sum = 4 + i;
     const u32 i_or = (load<u32>(start, i) & 15) | ((load<u32>(start, i + 16) & 15) << 4);
     store(block, i_sum / 4, load<u32>(block, i_sum / 4) | (i_or << (i_sum % 4 * 8)));
@@ -71,53 +64,45 @@ QL_FUNCTION void encode(ValuesPtr values, BlockPtr block) {
 
 template <class InputPtr, class IdsPtr, class TablePtr, class StatusPtr>
 QL_FUNCTION void encode_2(
-    Place place,
-    InputPtr input,
-    IdsPtr ids,
-    TablePtr table,
-    StatusPtr status,
-    usize input_stride,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 input_element) {
+    Place place, InputPtr input, IdsPtr ids, TablePtr table, StatusPtr status, usize input_stride, u32 count,
+    u32 width, u32 rows, u32 first_row, u32 held_rows, u32 id_words, u32 input_element) {
   const usize width_converted = usize(width / 32);
   const usize first = usize(place.group_index) * 64 + usize(place.thread_index);
-  QL_ROLLED
-  for (usize block = first; block < usize(count) * width_converted; block += usize(place.group_count) * 64) {
-    const usize block_width_quotient = block / width_converted;
-    const usize block_width_remainder = block % width_converted;
+  QL_ROLLED for (usize block = first; block < usize(count) * width_converted; block += usize(place.group_count) * 64) {
+    const usize slot = block < width_converted ? 0 : block / width_converted;
+    const usize index = block - slot * width_converted;
     await_previous_launch();
-    const u32 row = id_words > 0 ? read_id(ids, u32(block_width_quotient), id_words) - first_row : u32(block_width_quotient);
     QL_REGISTERS(values, 32);
-    QL_UNROLL
-    for (u32 first_2 = 0; first_2 < 32; first_2 += 16) {
-      load_sixteen(values + 4 * first_2, input + block_width_quotient * input_stride, u32(block_width_remainder) * 32 + first_2, input_element);
+    QL_UNROLL for (u32 first_2 = 0; first_2 < 32; first_2 += 16) {
+      load_sixteen(values + 4 * first_2, input + slot * input_stride, u32(index) * 32 + first_2, input_element);
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
-      const u32 bits = as_bits(load<f32>(values, i));
-      store(values, i, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+    const u32 slot_converted = u32(slot);
+    const u32 row = id_words > 0 ? read_id(ids, slot_converted, id_words) - first_row : slot_converted;
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+    }
+    if (!(max(unsigned_ - 0x80000000, u32(signed_)) < 0x7f800000)) {
+      QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+        const u32 bits = as_bits(load<f32>(values, i));
+        store(values, i, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+      }
     }
     if (row < held_rows) {
       QL_REGISTERS(encoded, 7);
-      QL_UNROLL
-      for (u32 i = 0; i < 7; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 7; ++i) {
         store(encoded, i, 0u);
       }
       encode(values, encoded);
-      const usize row_width_product = (usize(row) * width_converted + block_width_remainder) * 20;
+      const usize row_width_product = (usize(row) * width_converted + index) * 20;
       if ((skew_of(table) | 20) % 2 == 0) {
-        QL_UNROLL
-        for (u32 half_ = 0; half_ < 10; ++half_) {
+        QL_UNROLL for (u32 half_ = 0; half_ < 10; ++half_) {
           store_half(table, row_width_product / 2 + usize(half_), load_u16(encoded, 2 * half_));
         }
       } else {
-        QL_UNROLL
-        for (u32 byte = 0; byte < 20; ++byte) {
+        QL_UNROLL for (u32 byte = 0; byte < 20; ++byte) {
           store_byte(table, row_width_product + usize(byte), load_u8(encoded, byte));
         }
       }
@@ -131,30 +116,10 @@ QL_FUNCTION void encode_2(
 }}}  // namespace quantloom::q4_1::encode_kernel
 
 extern "C" __global__ void __launch_bounds__(64) q4_1_encode(
-    const unsigned char* input,
-    const unsigned char* ids,
-    unsigned char* table,
-    unsigned char* status,
-    unsigned long long input_stride,
-    unsigned count,
-    unsigned width,
-    unsigned rows,
-    unsigned first_row,
-    unsigned held_rows,
-    unsigned id_words,
-    unsigned input_element) {
+    const unsigned char* input, const unsigned char* ids, unsigned char* table, unsigned char* status,
+    unsigned long long input_stride, unsigned count, unsigned width, unsigned rows, unsigned first_row,
+    unsigned held_rows, unsigned id_words, unsigned input_element) {
   quantloom::q4_1::encode_kernel::encode_2(
-      quantloom::here(),
-      input,
-      ids,
-      table,
-      status,
-      input_stride,
-      count,
-      width,
-      rows,
-      first_row,
-      held_rows,
-      id_words,
-      input_element);
+      quantloom::here(), input, ids, table, status, input_stride, count, width, rows, first_row, held_rows,
+      id_words, input_element);
 }

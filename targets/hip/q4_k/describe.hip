@@ -16,59 +16,59 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q4_k_gather[] = {{95, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{97, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q4_k_gather, 0, nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
+static const Answer answers_q4_k_matvec[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f3bd8d23f3fd}, {29, 0xcb493333b2780ddf}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_tiles_16[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {31, 0xa6432ec62cfdb25d}, {32, 0x9d11fcb60bbaaf1e}, {33, 0x876d58ce3083098f}};
+static const Answer answers_q4_k_tiles_16[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {31, 0xa6432ec62cfdb25d}, {32, 0x9d11fcb60bbaaf1e}, {33, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
     "q4_k_tiles_16", "q4_k/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_k_tiles_16, 10};
 
-static const Answer answers_q4_k_tiles_32[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {34, 0x1af39015ff3678d1}, {35, 0x41d3a899e38642fb}, {36, 0x549a56468d7be379}};
+static const Answer answers_q4_k_tiles_32[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {34, 0x1af39015ff3678d1}, {35, 0x41d3a899e38642fb}, {36, 0x549a56468d7be379}};
 extern const Kernel kernel_q4_k_tiles_32 = { {
     "q4_k_tiles_32", "q4_k/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_k_tiles_32, 10};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{69, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {72, 0xc1c87ef86af3b402}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
+static const Answer answers_q4_k_matvec_ggml[] = {{70, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {73, 0xc1c87ef86af3b402}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e89fccdb61db8c}, {29, 0x0ae944da2c075ade}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q4_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {40, 0xf7364c91a34c761d}, {41, 0xc5a15bd315ba9704}, {42, 0x9dfbd5454932171f}, {43, 0x6249ef8fc2e2ab67}, {44, 0xbb7a2af8985fcbdf}, {45, 0x0f4d83c3b5d749af}};
+static const Answer answers_q4_k_layer_matvec[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xee6fa91ca0738911}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x5dc3f7bd8d23f0b1}, {29, 0xcb493333b2780ddf}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {40, 0xf7364c91a34c761d}, {41, 0xd59630a250cf812d}, {42, 0xc5a15bd315ba9704}, {43, 0x9dfbd5454932171f}, {44, 0x6249ef8fc2e2ab67}, {45, 0xbb7a2af8985fcbdf}, {46, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
     "q4_k_layer_matvec", "q4_k/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q4_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_k_layer_matvec, 25};
 
-static const Answer answers_q4_k_layer_tiles_16[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {31, 0xa6432ec62cfdb25d}, {32, 0x9d11fcb60bbaaf1e}, {33, 0x876d5cce308304c3}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {46, 0x0512771387997df6}, {47, 0x6b5f74ac1bfadfe7}, {42, 0x9dfbd5454932171f}, {43, 0x6249ef8fc2e2ab67}, {48, 0xd49b90377f3decab}, {49, 0xb748fe82d9f375e0}};
+static const Answer answers_q4_k_layer_tiles_16[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {31, 0xa6432ec62cfdb25d}, {32, 0x9d11fcb60bbaaf1e}, {33, 0x876d5cce308304c3}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {47, 0x0512771387997df6}, {41, 0xd59630a250cf812d}, {48, 0x6b5f74ac1bfadfe7}, {43, 0x9dfbd5454932171f}, {44, 0x6249ef8fc2e2ab67}, {49, 0xd49b90377f3decab}, {50, 0xb748fe82d9f375e0}};
 extern const Kernel kernel_q4_k_layer_tiles_16 = { {
     "q4_k_layer_tiles_16", "q4_k/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51328, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q4_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 20};
 
-static const Answer answers_q4_k_layer_tiles_32[] = {{69, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {72, 0x2949dee497aaa1f0}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {34, 0x1af39015ff3678d1}, {35, 0x41d3a899e38642fb}, {36, 0x549a52468d7bfc35}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {46, 0x0512771387997df6}, {47, 0x6b5f74ac1bfadfe7}, {42, 0x9dfbd5454932171f}, {43, 0x6249ef8fc2e2ab67}, {48, 0xd49b90377f3decab}, {49, 0xb748fe82d9f375e0}};
+static const Answer answers_q4_k_layer_tiles_32[] = {{70, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {73, 0x2949dee497aaa1f0}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0x7f98e3bff33edcba}, {34, 0x1af39015ff3678d1}, {35, 0x41d3a899e38642fb}, {36, 0x549a52468d7bfc35}, {37, 0xa403c69f6ab58950}, {38, 0xf35772b587470a7a}, {39, 0x8d1fa372727dc118}, {47, 0x0512771387997df6}, {41, 0xd59630a250cf812d}, {48, 0x6b5f74ac1bfadfe7}, {43, 0x9dfbd5454932171f}, {44, 0x6249ef8fc2e2ab67}, {49, 0xd49b90377f3decab}, {50, 0xb748fe82d9f375e0}};
 extern const Kernel kernel_q4_k_layer_tiles_32 = { {
     "q4_k_layer_tiles_32", "q4_k/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57600, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::q4_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q4_k_layer_tiles_32, 20};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{69, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {72, 0xc1c87ef86af3b402}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {37, 0xd1354bce979229b5}, {38, 0xf35772b587470a7a}, {39, 0x5daff53d68eab8fc}, {40, 0xb3e89bb37f6a6fa2}, {41, 0xc5a15bd315ba9704}, {42, 0xecef1a0d0cc09672}, {43, 0xa5c33dd38155dbe3}, {44, 0x18a0a196b82aafbe}, {45, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{70, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {73, 0xc1c87ef86af3b402}, {74, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x16be96a3996f1171}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x19e8a3ccdb61e8c0}, {29, 0x0ae944da2c075ade}, {37, 0xd1354bce979229b5}, {38, 0xf35772b587470a7a}, {39, 0x5daff53d68eab8fc}, {40, 0xb3e89bb37f6a6fa2}, {41, 0x3b619862d8291fb3}, {42, 0xc5a15bd315ba9704}, {43, 0xecef1a0d0cc09672}, {44, 0xa5c33dd38155dbe3}, {45, 0x18a0a196b82aafbe}, {46, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
     "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q4_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

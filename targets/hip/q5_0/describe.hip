@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_0_gather[] = {{64, 0x086f174791605bc5}, {65, 0x2b0b0c14fbd149fb}, {66, 0x5aa4ae7c39426347}, {67, 0x16de48ce1b9feb7a}, {68, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{65, 0x086f174791605bc5}, {66, 0x2b0b0c14fbd149fb}, {67, 0x5aa4ae7c39426347}, {68, 0x16de48ce1b9feb7a}, {69, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_0_gather, 0, nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b68e67c6276b3}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {75, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {76, 0x2e115ae0f2d07188}, {77, 0xcf672c8dc78f2811}, {78, 0x2895e57005dd2e11}, {79, 0x7afdee5ce1d15f70}, {80, 0xa72264ca077967bd}, {81, 0xd72a9e6fd00f5ef8}};
+static const Answer answers_q5_0_matvec[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b68e67c6276b3}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {76, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {77, 0x2e115ae0f2d07188}, {78, 0xcf672c8dc78f2811}, {79, 0x2895e57005dd2e11}, {80, 0x7afdee5ce1d15f70}, {81, 0xa72264ca077967bd}, {82, 0xd72a9e6fd00f5ef8}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b68e67c6276b3}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {30, 0xe9351dc528c01d24}, {82, 0x17d055717d1ec684}, {32, 0x30c0f25ff469661a}, {33, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b68e67c6276b3}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {30, 0xe9351dc528c01d24}, {83, 0x17d055717d1ec684}, {32, 0x30c0f25ff469661a}, {33, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_tiles_32[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b68e67c6276b3}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {146, 0x6f8501012cfd6447}, {83, 0x6f43bd2d31287984}, {147, 0x8a7075ee9660dcc9}, {36, 0xb43ce775e63427a9}};
+static const Answer answers_q5_0_tiles_32[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b68e67c6276b3}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {150, 0x6f8501012cfd6447}, {84, 0x6f43bd2d31287984}, {151, 0x8a7075ee9660dcc9}, {36, 0xb43ce775e63427a9}};
 extern const Kernel kernel_q5_0_tiles_32 = { {
     "q5_0_tiles_32", "q5_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_0_tiles_32, 11};
 
-static const Answer answers_q5_0_layer_matvec[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b64e67c62736f}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {75, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {76, 0x2e115ae0f2d07188}, {77, 0xcf672c8dc78f2811}, {78, 0x2895e57005dd2e11}, {79, 0x7afdee5ce1d15f70}, {80, 0xa72260ca07789c61}, {81, 0xd72a9e6fd00f5ef8}, {84, 0x3ede4ea66d7cb905}, {85, 0x440ba0ebf824d868}, {86, 0x19cadde92a23267e}, {87, 0x9068d34d14b6146f}, {41, 0xed17da4df96a56d7}, {42, 0x637fa01d2a74d61a}, {43, 0x241e91837ebe4f96}, {88, 0x7d9ccd2b4118098c}, {45, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b64e67c62736f}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {76, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {77, 0x2e115ae0f2d07188}, {78, 0xcf672c8dc78f2811}, {79, 0x2895e57005dd2e11}, {80, 0x7afdee5ce1d15f70}, {81, 0xa72260ca07789c61}, {82, 0xd72a9e6fd00f5ef8}, {85, 0x3ede4ea66d7cb905}, {86, 0x440ba0ebf824d868}, {87, 0x19cadde92a23267e}, {88, 0x9068d34d14b6146f}, {89, 0x72bed49982e4c1e8}, {42, 0xed17da4df96a56d7}, {43, 0x637fa01d2a74d61a}, {44, 0x241e91837ebe4f96}, {90, 0x7d9ccd2b4118098c}, {46, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b64e67c62736f}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {30, 0xe9351dc528c01d24}, {82, 0x17d055717d1ec684}, {32, 0x30c0f25ff469661a}, {33, 0x1ddd9da753fb68a7}, {84, 0x3ede4ea66d7cb905}, {85, 0x440ba0ebf824d868}, {86, 0x19cadde92a23267e}, {89, 0x8ed90713a4b3f82c}, {47, 0x8ab8c46f9edb36b4}, {42, 0x637fa01d2a74d61a}, {43, 0x241e91837ebe4f96}, {90, 0x754be47aaa0ba717}, {49, 0xbbe1beea636e3173}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b64e67c62736f}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {30, 0xe9351dc528c01d24}, {83, 0x17d055717d1ec684}, {32, 0x30c0f25ff469661a}, {33, 0x1ddd9da753fb68a7}, {85, 0x3ede4ea66d7cb905}, {86, 0x440ba0ebf824d868}, {87, 0x19cadde92a23267e}, {91, 0x8ed90713a4b3f82c}, {89, 0x72bed49982e4c1e8}, {48, 0x8ab8c46f9edb36b4}, {43, 0x637fa01d2a74d61a}, {44, 0x241e91837ebe4f96}, {92, 0x754be47aaa0ba717}, {50, 0xbbe1beea636e3173}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_layer_tiles_32[] = {{69, 0x5e67d727f9dd70bf}, {70, 0xc94f2e2122a88a75}, {71, 0x205b64e67c62736f}, {72, 0xb6843df272a50e24}, {73, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7023a7a9713e23a}, {146, 0x6f8501012cfd6447}, {83, 0x6f43bd2d31287984}, {147, 0x8a7075ee9660dcc9}, {36, 0xb43ce375e6345965}, {84, 0x3ede4ea66d7cb905}, {85, 0x440ba0ebf824d868}, {86, 0x19cadde92a23267e}, {148, 0xfa35d27949bcdfb2}, {47, 0x8ab8c46f9edb36b4}, {42, 0x637fa01d2a74d61a}, {43, 0x241e91837ebe4f96}, {149, 0x49b1254627331e83}, {150, 0x820455133955f629}};
+static const Answer answers_q5_0_layer_tiles_32[] = {{70, 0x5e67d727f9dd70bf}, {71, 0xc94f2e2122a88a75}, {72, 0x205b64e67c62736f}, {73, 0xb6843df272a50e24}, {74, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7023a7a9713e23a}, {150, 0x6f8501012cfd6447}, {84, 0x6f43bd2d31287984}, {151, 0x8a7075ee9660dcc9}, {36, 0xb43ce375e6345965}, {85, 0x3ede4ea66d7cb905}, {86, 0x440ba0ebf824d868}, {87, 0x19cadde92a23267e}, {152, 0xfa35d27949bcdfb2}, {89, 0x72bed49982e4c1e8}, {48, 0x8ab8c46f9edb36b4}, {43, 0x637fa01d2a74d61a}, {44, 0x241e91837ebe4f96}, {153, 0x49b1254627331e83}, {154, 0x820455133955f629}};
 extern const Kernel kernel_q5_0_layer_tiles_32 = { {
     "q5_0_layer_tiles_32", "q5_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 21};
 
-static const Answer answers_q5_0_encode[] = {{91, 0xad3077a1d3566045}, {92, 0x4e71eba7dc519e30}, {93, 0xa7c86727eb77db07}, {94, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{93, 0xad3077a1d3566045}, {94, 0x4e71eba7dc519e30}, {95, 0xa7c86727eb77db07}, {96, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q5_0_encode, 0, nullptr, 0},

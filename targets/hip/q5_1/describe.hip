@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_1_gather[] = {{64, 0x273336d6047494ae}, {65, 0x2824ccef94e92f0d}, {66, 0x1625db989181658a}, {67, 0x27371604d897ac79}, {68, 0xcf95610397ab9edb}};
+static const Answer answers_q5_1_gather[] = {{65, 0x273336d6047494ae}, {66, 0x2824ccef94e92f0d}, {67, 0x1625db989181658a}, {68, 0x27371604d897ac79}, {69, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q5_1_gather, 0, nullptr, 0},
     signature::gather, answers_q5_1_gather, 5};
 
-static const Answer answers_q5_1_matvec[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e06f73d0faded}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {75, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {76, 0x2eda241a0d34e34d}, {77, 0x8a739e9f96e1a9e4}, {78, 0x534a77ece1610ac6}, {79, 0xdb41e64f3a765f1e}, {80, 0xfddc3d58ba8bab09}, {81, 0xab82707cf14c16cb}};
+static const Answer answers_q5_1_matvec[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e06f73d0faded}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {76, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {77, 0x2eda241a0d34e34d}, {78, 0x8a739e9f96e1a9e4}, {79, 0x534a77ece1610ac6}, {80, 0xdb41e64f3a765f1e}, {81, 0xfddc3d58ba8bab09}, {82, 0xab82707cf14c16cb}};
 extern const Kernel kernel_q5_1_matvec = { {
     "q5_1_matvec", "q5_1/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_tiles_16[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e06f73d0faded}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {30, 0x4388fe4987d50025}, {82, 0x4e909444d47b2c45}, {32, 0xdf2617a9a3948836}, {33, 0x62fe67e783a25c27}};
+static const Answer answers_q5_1_tiles_16[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e06f73d0faded}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {30, 0x4388fe4987d50025}, {83, 0x4e909444d47b2c45}, {32, 0xdf2617a9a3948836}, {33, 0x62fe67e783a25c27}};
 extern const Kernel kernel_q5_1_tiles_16 = { {
     "q5_1_tiles_16", "q5_1/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_1_tiles_16, 11};
 
-static const Answer answers_q5_1_tiles_32[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e06f73d0faded}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {146, 0x3b7a99ac37b0f9fd}, {83, 0x6d1358594644c942}, {147, 0xdafe7197604e2d24}, {36, 0x4edce5678b96df85}};
+static const Answer answers_q5_1_tiles_32[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e06f73d0faded}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {150, 0x3b7a99ac37b0f9fd}, {84, 0x6d1358594644c942}, {151, 0xdafe7197604e2d24}, {36, 0x4edce5678b96df85}};
 extern const Kernel kernel_q5_1_tiles_32 = { {
     "q5_1_tiles_32", "q5_1/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_1_tiles_32, 11};
 
-static const Answer answers_q5_1_layer_matvec[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e02f73d0fa6b9}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {75, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {76, 0x2eda241a0d34e34d}, {77, 0x8a739e9f96e1a9e4}, {78, 0x534a77ece1610ac6}, {79, 0xdb41e64f3a765f1e}, {80, 0xfddc4158ba8bdc45}, {81, 0xab82707cf14c16cb}, {84, 0x96645af70bfe2316}, {85, 0xfcc067dcf8efd1f2}, {86, 0xab99c5101f7ca767}, {87, 0x643531545c1cf2e7}, {41, 0x2275605d7328762f}, {42, 0x035f0e72b804dd80}, {43, 0x1870ea8de7241022}, {88, 0x7016deaa4ab73486}, {45, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e02f73d0fa6b9}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {76, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {77, 0x2eda241a0d34e34d}, {78, 0x8a739e9f96e1a9e4}, {79, 0x534a77ece1610ac6}, {80, 0xdb41e64f3a765f1e}, {81, 0xfddc4158ba8bdc45}, {82, 0xab82707cf14c16cb}, {85, 0x96645af70bfe2316}, {86, 0xfcc067dcf8efd1f2}, {87, 0xab99c5101f7ca767}, {88, 0x643531545c1cf2e7}, {89, 0xd0481749db9905c7}, {42, 0x2275605d7328762f}, {43, 0x035f0e72b804dd80}, {44, 0x1870ea8de7241022}, {90, 0x7016deaa4ab73486}, {46, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q5_1_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_1_layer_matvec, 26};
 
-static const Answer answers_q5_1_layer_tiles_16[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e02f73d0fa6b9}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {30, 0x4388fe4987d50025}, {82, 0x4e909444d47b2c45}, {32, 0xdf2617a9a3948836}, {33, 0x62fe6be783a2296b}, {84, 0x96645af70bfe2316}, {85, 0xfcc067dcf8efd1f2}, {86, 0xab99c5101f7ca767}, {89, 0x0b9942f47f40dbb6}, {47, 0xaab6b41139ac1e4d}, {42, 0x035f0e72b804dd80}, {43, 0x1870ea8de7241022}, {90, 0x8bda4ca3d1c6b7d5}, {49, 0x12c535f3f1491248}};
+static const Answer answers_q5_1_layer_tiles_16[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e02f73d0fa6b9}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {30, 0x4388fe4987d50025}, {83, 0x4e909444d47b2c45}, {32, 0xdf2617a9a3948836}, {33, 0x62fe6be783a2296b}, {85, 0x96645af70bfe2316}, {86, 0xfcc067dcf8efd1f2}, {87, 0xab99c5101f7ca767}, {91, 0x0b9942f47f40dbb6}, {89, 0xd0481749db9905c7}, {48, 0xaab6b41139ac1e4d}, {43, 0x035f0e72b804dd80}, {44, 0x1870ea8de7241022}, {92, 0x8bda4ca3d1c6b7d5}, {50, 0x12c535f3f1491248}};
 extern const Kernel kernel_q5_1_layer_tiles_16 = { {
     "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_1_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 21};
 
-static const Answer answers_q5_1_layer_tiles_32[] = {{69, 0x441791e3d90f1941}, {70, 0xead237dcc0f72ad0}, {71, 0x823e02f73d0fa6b9}, {72, 0xe9459c3031b0973d}, {73, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {74, 0xf7fcced48cba4311}, {146, 0x3b7a99ac37b0f9fd}, {83, 0x6d1358594644c942}, {147, 0xdafe7197604e2d24}, {36, 0x4edce1678b96d571}, {84, 0x96645af70bfe2316}, {85, 0xfcc067dcf8efd1f2}, {86, 0xab99c5101f7ca767}, {148, 0xb95f2805c0e739d8}, {47, 0xaab6b41139ac1e4d}, {42, 0x035f0e72b804dd80}, {43, 0x1870ea8de7241022}, {149, 0xfe6da21c8eb03afb}, {150, 0x0b65e400bace1d11}};
+static const Answer answers_q5_1_layer_tiles_32[] = {{70, 0x441791e3d90f1941}, {71, 0xead237dcc0f72ad0}, {72, 0x823e02f73d0fa6b9}, {73, 0xe9459c3031b0973d}, {74, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {75, 0xf7fcced48cba4311}, {150, 0x3b7a99ac37b0f9fd}, {84, 0x6d1358594644c942}, {151, 0xdafe7197604e2d24}, {36, 0x4edce1678b96d571}, {85, 0x96645af70bfe2316}, {86, 0xfcc067dcf8efd1f2}, {87, 0xab99c5101f7ca767}, {152, 0xb95f2805c0e739d8}, {89, 0xd0481749db9905c7}, {48, 0xaab6b41139ac1e4d}, {43, 0x035f0e72b804dd80}, {44, 0x1870ea8de7241022}, {153, 0xfe6da21c8eb03afb}, {154, 0x0b65e400bace1d11}};
 extern const Kernel kernel_q5_1_layer_tiles_32 = { {
     "q5_1_layer_tiles_32", "q5_1/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_1_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_1_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q5_1_layer_tiles_32, 21};
 
-static const Answer answers_q5_1_encode[] = {{91, 0x962336abd45bbb1f}, {92, 0x04631df42f045624}, {93, 0x356f331a8f0db836}, {94, 0xc372411778ea74f1}};
+static const Answer answers_q5_1_encode[] = {{93, 0x962336abd45bbb1f}, {94, 0x04631df42f045624}, {95, 0x356f331a8f0db836}, {96, 0xc372411778ea74f1}};
 extern const Kernel kernel_q5_1_encode = { {
     "q5_1_encode", "q5_1/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q5_1_encode, 0, nullptr, 0},

@@ -16,59 +16,59 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q5_k_gather[] = {{95, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{97, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q5_k_gather, 0, nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
+static const Answer answers_q5_k_matvec[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229e52f7c75667}, {29, 0xffa26aaa1fb4ac57}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_tiles_16[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0x6bd555cd336ef259}, {31, 0x9b9d5af78ecc00a9}, {32, 0xdaffa75ca31ec60c}, {33, 0x83e9ac5d0884b5f9}};
+static const Answer answers_q5_k_tiles_16[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0x6bd555cd336ef259}, {31, 0x9b9d5af78ecc00a9}, {32, 0xdaffa75ca31ec60c}, {33, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_k_tiles_16, 10};
 
-static const Answer answers_q5_k_tiles_32[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {146, 0xa22b3a05d0e4dc0d}, {34, 0xf4819a1c19314f9f}, {147, 0x694cf0cb2eaf06e9}, {36, 0xfef7b774739450b5}};
+static const Answer answers_q5_k_tiles_32[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {150, 0xa22b3a05d0e4dc0d}, {34, 0xf4819a1c19314f9f}, {151, 0x694cf0cb2eaf06e9}, {36, 0xfef7b774739450b5}};
 extern const Kernel kernel_q5_k_tiles_32 = { {
     "q5_k_tiles_32", "q5_k/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_k_tiles_32, 10};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{69, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {72, 0xd093e7f7cff92906}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
+static const Answer answers_q5_k_matvec_ggml[] = {{70, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {73, 0xd093e7f7cff92906}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2ec4478b37cd2}, {29, 0x93887bfe4d410c82}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q5_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {40, 0x9d09f78cff7868bf}, {41, 0x2f47395aba637133}, {42, 0xa517a759bb9ed41f}, {43, 0x5262ab4d5acfe50a}, {44, 0x1e16455c3e55550d}, {45, 0x51916e622b76918b}};
+static const Answer answers_q5_k_layer_matvec[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x6b0435ceb233c44f}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x27229a52f7c75b3b}, {29, 0xffa26aaa1fb4ac57}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {40, 0x9d09f78cff7868bf}, {41, 0xf510a65e9957d3b2}, {42, 0x2f47395aba637133}, {43, 0xa517a759bb9ed41f}, {44, 0x5262ab4d5acfe50a}, {45, 0x1e16455c3e55550d}, {46, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_k_layer_matvec, 25};
 
-static const Answer answers_q5_k_layer_tiles_16[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0x6bd555cd336ef259}, {31, 0x9b9d5af78ecc00a9}, {32, 0xdaffa75ca31ec60c}, {33, 0x83e9a85d0884ba85}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {46, 0x62188e3c54f597e6}, {47, 0x04b2bdca5e3dfaf1}, {42, 0xa517a759bb9ed41f}, {43, 0x5262ab4d5acfe50a}, {48, 0x8f2b2a969f97835a}, {49, 0xca86ca75cb0ba875}};
+static const Answer answers_q5_k_layer_tiles_16[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0x6bd555cd336ef259}, {31, 0x9b9d5af78ecc00a9}, {32, 0xdaffa75ca31ec60c}, {33, 0x83e9a85d0884ba85}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {47, 0x62188e3c54f597e6}, {41, 0xf510a65e9957d3b2}, {48, 0x04b2bdca5e3dfaf1}, {43, 0xa517a759bb9ed41f}, {44, 0x5262ab4d5acfe50a}, {49, 0x8f2b2a969f97835a}, {50, 0xca86ca75cb0ba875}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::q5_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 20};
 
-static const Answer answers_q5_k_layer_tiles_32[] = {{69, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {72, 0x04bc686e3d87b88f}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {146, 0xa22b3a05d0e4dc0d}, {34, 0xf4819a1c19314f9f}, {147, 0x694cf0cb2eaf06e9}, {36, 0xfef7bb74739455f9}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {151, 0x3b74670c337baf0f}, {47, 0x04b2bdca5e3dfaf1}, {42, 0xa517a759bb9ed41f}, {43, 0x5262ab4d5acfe50a}, {152, 0xe0aae321bfb160ab}, {150, 0x6e6fc6303ef711ef}};
+static const Answer answers_q5_k_layer_tiles_32[] = {{70, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {73, 0x04bc686e3d87b88f}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {150, 0xa22b3a05d0e4dc0d}, {34, 0xf4819a1c19314f9f}, {151, 0x694cf0cb2eaf06e9}, {36, 0xfef7bb74739455f9}, {37, 0xd3b5a4911f38c35f}, {38, 0x4c1628da0b5cd191}, {39, 0xc5bb8274714b6518}, {155, 0x3b74670c337baf0f}, {41, 0xf510a65e9957d3b2}, {48, 0x04b2bdca5e3dfaf1}, {43, 0xa517a759bb9ed41f}, {44, 0x5262ab4d5acfe50a}, {156, 0xe0aae321bfb160ab}, {154, 0x6e6fc6303ef711ef}};
 extern const Kernel kernel_q5_k_layer_tiles_32 = { {
     "q5_k_layer_tiles_32", "q5_k/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 39168, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q5_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q5_k_layer_tiles_32, 20};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{69, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {72, 0xd093e7f7cff92906}, {73, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {37, 0x2e46ce93abcccc7e}, {38, 0x4c1628da0b5cd191}, {39, 0xb4d972375c971d71}, {40, 0x9a390bb55b2f1486}, {41, 0x2f47395aba637133}, {42, 0x814faa30b45a9906}, {43, 0x61deb6d732255851}, {44, 0x6e947ba3511cd9c4}, {45, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{70, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {73, 0xd093e7f7cff92906}, {74, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x76c8982e9d6f9490}, {23, 0x94e6f5eb653ddc24}, {24, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x2b4439a1381f1938}, {28, 0x4bf2f04478b36726}, {29, 0x93887bfe4d410c82}, {37, 0x2e46ce93abcccc7e}, {38, 0x4c1628da0b5cd191}, {39, 0xb4d972375c971d71}, {40, 0x9a390bb55b2f1486}, {41, 0x20ca4804efe39b7f}, {42, 0x2f47395aba637133}, {43, 0x814faa30b45a9906}, {44, 0x61deb6d732255851}, {45, 0x6e947ba3511cd9c4}, {46, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

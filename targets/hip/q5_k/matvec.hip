@@ -5,113 +5,6 @@ namespace quantloom { namespace q5_k { namespace matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(IdsPtr ids, u32 experts, u32 /* thread_ */, u32 job, u32 /* jobs */) {
-  u32 experts_choice;
-  if (experts > 0) {
-    await_previous_launch();
-    release_next_launch();
-    experts_choice = load<u32>(ids, job);
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    load_bytes<64>(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    load_bytes<32>(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
-  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
-  }
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_misaligned(ToPtr to, FromPtr from, usize start, usize size) {
   if (start + 176 <= size) {
@@ -120,46 +13,22 @@ QL_FUNCTION void fetch_misaligned(ToPtr to, FromPtr from, usize start, usize siz
     const u32 size_start_converted = u32(size - min(start, size));
     const usize start_size_sum = start + (size - start) / 4 * 4;
     u32 word = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       if (start_size_sum + usize(i) < size) {
         word |= load_u8(from, start_size_sum + usize(i)) << (8 * i);
       }
     }
     const u32 word_value = word;
-    QL_UNROLL
-    for (u32 word_2 = 0; word_2 < 44; ++word_2) {
+    QL_UNROLL for (u32 word_2 = 0; word_2 < 44; ++word_2) {
       store(to, word_2, word_value);
     }
     if (size_start_converted >= 4) {
-      QL_UNROLL
-      for (u32 word_2 = 0; word_2 < 44; ++word_2) {
+      QL_UNROLL for (u32 word_2 = 0; word_2 < 44; ++word_2) {
         QL_REGISTERS(whole, 1);
         load_bytes<4>(whole, from + start + min(4 * word_2, size_start_converted - 4));
         store(to, word_2, 4 * word_2 + 4 <= size_start_converted ? load<u32>(whole, 0) : word_value);
       }
     }
-  }
-}
-
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
-    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
   }
 }
 
@@ -172,15 +41,13 @@ template <class BlockPtr, class Quants_2Ptr, class ScalesPtr, class SumsPtr>
 QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, ScalesPtr scales, SumsPtr sums) {
   i32 sum = 0;
   i32 mins = 0;
-  QL_UNROLL
-  for (u32 offset = 0; offset < 256; offset += 32) {
+  QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
     const u32 position = first + offset;
     const u32 group = position % 256 / 32;
     const i32 total = load<i32>(sums, position / 32);
     const auto activations = quants_2 + 4 * (position / 4);
     i32 products = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       products = dot4(quants(block, group * 8 + i), load<u32>(activations, i), products);
     }
     const i32 products_2 = products;
@@ -192,12 +59,7 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class SumsPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    SumsPtr sums,
-    TermsPtr terms) {
+    u32 part, SpanPtr span, QuantsPtr quants, ScalesPtr scales, SumsPtr sums, TermsPtr terms) {
   const u32 first = part * 256;
   const auto block = span + first / 256 * 176;
   const f32 value = dot_term(block, first, quants, scales, sums);
@@ -206,12 +68,10 @@ QL_FUNCTION void span_terms(
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
-  QL_UNROLL
-  for (u32 first = 0; first < 8; first += 4) {
+  QL_UNROLL for (u32 first = 0; first < 8; first += 4) {
     QL_REGISTERS(four, 4);
     copy<4>(four, terms + 4 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
     }
   }
@@ -219,26 +79,10 @@ QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    OutputPtr output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 input_element,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, ExpertIdsPtr expert_ids, OutputPtr output,
+    StatusPtr status, usize input_stride, usize output_stride, u32 rows, u32 width, u32 jobs,
+    u32 jobs_per_input, u32 experts, u32 first_expert, u32 held_experts, u32 input_element, u32 output_element,
+    u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   if (experts == 0) {
     release_next_launch();
@@ -252,15 +96,14 @@ QL_FUNCTION void matvec(
   u32 items_per_job = max(quotient(place.group_count, jobs), 1u);
   const u32 first_items = items_per_job;
   const u32 items_per_job_2 = items_per_job;
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 index = item - turn * items_per_job_2;
     const u32 first = min(index, rows);
     const u32 count = rows - first;
-    const usize first_result = usize(job) * output_stride + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, experts, thread_, job, jobs);
+    const usize first_result = usize(turn) * output_stride + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    const u32 expert = choose_expert(expert_ids, experts, thread_, turn, jobs);
     const u32 expert_2 = expert | (touched & 0);
     if (expert_2 >= max(experts, 1u)) {
       store(status, 0, 2u);
@@ -288,23 +131,19 @@ QL_FUNCTION void matvec(
       const u32 summed = 255 - place.thread_index;
       await_previous_launch();
       const u32 most = is_split ? (256u >> u32(gated_2)) * first_items : count;
-      QL_ROLLED
-      for (u32 first_row = 0; first_row < count; first_row += most) {
+      QL_ROLLED for (u32 first_row = 0; first_row < count; first_row += most) {
         const u32 end = min(first_row + most, count);
-        QL_ROLLED
-        for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+        QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
           QL_REGISTERS(activations, 64);
           QL_REGISTERS(scales, 8);
           QL_REGISTERS(sums, 8);
           QL_REGISTERS(touched_2, 6);
-          QL_UNROLL
-          for (u32 i = 0; i < 6; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 6; ++i) {
             store(touched_2, i, 0u);
           }
           const u32 piece = place.thread_index;
           QL_REGISTERS(values, 16);
-          QL_UNROLL
-          for (u32 i = 0; i < 16; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 16; ++i) {
             store(values, i, 0u);
           }
           const auto peaks = place.shared + 1024;
@@ -317,8 +156,7 @@ QL_FUNCTION void matvec(
             find_peaks(piece, values, peaks);
           }
           if (piece >= 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 6; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 6; ++i) {
               store(touched_2, i, 0u);
             }
           }
@@ -329,20 +167,18 @@ QL_FUNCTION void matvec(
               const auto block = peaks + 4 * (piece / 16 * 16);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
-              QL_UNROLL
-              for (u32 i = 0; i < 16; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
               }
-              const u32 unsigned_difference = unsigned_ - 0x80000000;
-              const u32 signed_converted = u32(signed_);
-              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+              const u32 below = unsigned_ - 0x80000000;
+              const u32 above = u32(signed_);
+              f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+              if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
                 peak = 0.0f;
-                QL_UNROLL
-                for (u32 i = 0; i < 16; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                   const f32 value = load<f32>(block, i);
-                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                  peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
                 }
               }
               store(block_peaks, 0, peak);
@@ -359,40 +195,32 @@ QL_FUNCTION void matvec(
             barrier();
           }
           u32 row_2 = 0;
-          QL_ROLLED
-          for (u32 top = first_row; top < end; top += tile_rows * first_items) {
-            QL_ROLLED
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+          QL_ROLLED for (u32 top = first_row; top < end; top += tile_rows * first_items) {
+            QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = min(top + tile_rows * first_items, end);
               u32 my_row_2 = my_row;
-              QL_ROLLED
-              for (u32 slice_top = top; slice_top < bottom; slice_top += slice_rows * first_items) {
+              QL_ROLLED for (u32 slice_top = top; slice_top < bottom; slice_top += slice_rows * first_items) {
                 const u32 row_4 = slice_top + my_row * first_items;
                 const bool is_present = row_4 < end && first_span_my_span_sum < spans;
                 const usize skipped = usize(row_4) * usize(row_bytes) + usize(first_span_my_span_sum * 176);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 44);
-                if (matrix > 0) {
-                  fetch_misaligned(span, up, start_is_present_sum, size);
-                } else {
-                  fetch_misaligned(span, weights, start_is_present_sum, size);
-                }
+                const bool is_second = matrix > 0;
+                fetch_misaligned(span, is_second ? up : weights, start_is_present_sum, size);
                 u32 seen = load<u32>(span, 0);
-                QL_UNROLL
-                for (u32 i = 0; i < 6; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 6; ++i) {
                   seen |= load<u32>(touched_2, i);
                 }
                 const u32 zero = seen & 0;
-                QL_UNROLL
-                for (u32 i = 0; i < 6; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 6; ++i) {
                   store(touched_2, i, 0u);
                 }
                 QL_REGISTERS(made, 1);
                 store(made, 0, 0u);
                 if (is_present) {
-                  hold(records + 4 * (min(my_span, spans - 1 - first_span) * 100), activations, scales, sums);
+                  hold_2(records + 4 * (min(my_span, spans - 1 - first_span) * 100), activations, scales, sums);
                   span_terms(0, span, activations, scales, sums, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
@@ -450,44 +278,13 @@ QL_FUNCTION void matvec(
 }}}  // namespace quantloom::q5_k::matvec_kernel
 
 extern "C" __global__ void __launch_bounds__(256) q5_k_matvec(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* input,
-    const unsigned char* expert_ids,
-    unsigned char* output,
-    unsigned char* status,
-    unsigned long long input_stride,
-    unsigned long long output_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned jobs_per_input,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned input_element,
-    unsigned output_element,
-    unsigned gated,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* input,
+    const unsigned char* expert_ids, unsigned char* output, unsigned char* status,
+    unsigned long long input_stride, unsigned long long output_stride, unsigned rows, unsigned width,
+    unsigned jobs, unsigned jobs_per_input, unsigned experts, unsigned first_expert, unsigned held_experts,
+    unsigned input_element, unsigned output_element, unsigned gated, float limit) {
   quantloom::q5_k::matvec_kernel::matvec(
-      quantloom::here(),
-      weights,
-      up,
-      input,
-      expert_ids,
-      output,
-      status,
-      input_stride,
-      output_stride,
-      rows,
-      width,
-      jobs,
-      jobs_per_input,
-      experts,
-      first_expert,
-      held_experts,
-      input_element,
-      output_element,
-      gated,
+      quantloom::here(), weights, up, input, expert_ids, output, status, input_stride, output_stride, rows,
+      width, jobs, jobs_per_input, experts, first_expert, held_experts, input_element, output_element, gated,
       limit);
 }

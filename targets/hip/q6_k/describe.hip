@@ -16,59 +16,59 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q6_k_gather[] = {{95, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{97, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::q6_k_gather, 0, nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df61586060ef1f}, {29, 0xb9ce6fb17c68b4cd}};
+static const Answer answers_q6_k_matvec[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df61586060ef1f}, {29, 0xb9ce6fb17c68b4cd}};
 extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_tiles_16[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {146, 0x9bc3475062b657a7}, {31, 0x4b4209802564e7d5}, {153, 0x71a5591a3b6e5637}, {33, 0xd2e1db9ad04a8a91}};
+static const Answer answers_q6_k_tiles_16[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {150, 0x9bc3475062b657a7}, {31, 0x4b4209802564e7d5}, {157, 0x71a5591a3b6e5637}, {33, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
     "q6_k_tiles_16", "q6_k/tiles_16.hip", "iiiioosuuuuuuuuuf", 128, 36992, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
-static const Answer answers_q6_k_tiles_32[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {146, 0x9bc3475062b657a7}, {34, 0x477b844674acc7e4}, {147, 0xf232846f98993754}, {36, 0xe6876da08c412cb3}};
+static const Answer answers_q6_k_tiles_32[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {150, 0x9bc3475062b657a7}, {34, 0x477b844674acc7e4}, {151, 0xf232846f98993754}, {36, 0xe6876da08c412cb3}};
 extern const Kernel kernel_q6_k_tiles_32 = { {
     "q6_k_tiles_32", "q6_k/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 43264, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q6_k_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q6_k_tiles_32, 10};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{69, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {50, 0x90826f9b764dfc7d}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
+static const Answer answers_q6_k_matvec_ggml[] = {{70, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {51, 0x90826f9b764dfc7d}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aee5ca3f6a38}, {29, 0x7c3e594fbab22f2f}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.hip", "iiiioossuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec_ggml, 0, nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df5d586060da23}, {29, 0xb9ce6fb17c68b4cd}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {40, 0xc6c33d5f521dee94}, {41, 0x5acb88d283b5b13d}, {42, 0xf7acfb38467fe225}, {43, 0x2d894bb5ae4b5c56}, {44, 0x5b941508e8b401ea}, {45, 0x6ebc1bdd0262f678}};
+static const Answer answers_q6_k_layer_matvec[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0x5f6ef6671c58623c}, {23, 0xc99f9b833e2d185e}, {24, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0x057a5f5d86152dd9}, {28, 0x88df5d586060da23}, {29, 0xb9ce6fb17c68b4cd}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {40, 0xc6c33d5f521dee94}, {41, 0xce0b06b415c73c5b}, {42, 0x5acb88d283b5b13d}, {43, 0xf7acfb38467fe225}, {44, 0x2d894bb5ae4b5c56}, {45, 0x5b941508e8b401ea}, {46, 0x6ebc1bdd0262f678}};
 extern const Kernel kernel_q6_k_layer_matvec = { {
     "q6_k_layer_matvec", "q6_k/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::q6_k_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q6_k_layer_matvec, 25};
 
-static const Answer answers_q6_k_layer_tiles_16[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {146, 0x9bc3475062b657a7}, {31, 0x4b4209802564e7d5}, {153, 0x71a5591a3b6e5637}, {33, 0xd2e1df9ad04a884d}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {151, 0x4c1f5fbcf887d9a7}, {47, 0x7d70b10154e817c6}, {42, 0xf7acfb38467fe225}, {43, 0x2d894bb5ae4b5c56}, {152, 0xaca0b5ce4490065d}, {150, 0x8d8a1c917d0605d7}};
+static const Answer answers_q6_k_layer_tiles_16[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {150, 0x9bc3475062b657a7}, {31, 0x4b4209802564e7d5}, {157, 0x71a5591a3b6e5637}, {33, 0xd2e1df9ad04a884d}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {155, 0x4c1f5fbcf887d9a7}, {41, 0xce0b06b415c73c5b}, {48, 0x7d70b10154e817c6}, {43, 0xf7acfb38467fe225}, {44, 0x2d894bb5ae4b5c56}, {156, 0xaca0b5ce4490065d}, {154, 0x8d8a1c917d0605d7}};
 extern const Kernel kernel_q6_k_layer_tiles_16 = { {
     "q6_k_layer_tiles_16", "q6_k/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 36992, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q6_k_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 20};
 
-static const Answer answers_q6_k_layer_tiles_32[] = {{69, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {50, 0x420022f11b4b02a6}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {146, 0x9bc3475062b657a7}, {34, 0x477b844674acc7e4}, {147, 0xf232846f98993754}, {36, 0xe68771a08c41367f}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {151, 0x4c1f5fbcf887d9a7}, {47, 0x7d70b10154e817c6}, {42, 0xf7acfb38467fe225}, {43, 0x2d894bb5ae4b5c56}, {152, 0xaca0b5ce4490065d}, {150, 0x8d8a1c917d0605d7}};
+static const Answer answers_q6_k_layer_tiles_32[] = {{70, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {51, 0x420022f11b4b02a6}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {150, 0x9bc3475062b657a7}, {34, 0x477b844674acc7e4}, {151, 0xf232846f98993754}, {36, 0xe68771a08c41367f}, {37, 0x8852e9d52bc665ab}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {155, 0x4c1f5fbcf887d9a7}, {41, 0xce0b06b415c73c5b}, {48, 0x7d70b10154e817c6}, {43, 0xf7acfb38467fe225}, {44, 0x2d894bb5ae4b5c56}, {156, 0xaca0b5ce4490065d}, {154, 0x8d8a1c917d0605d7}};
 extern const Kernel kernel_q6_k_layer_tiles_32 = { {
     "q6_k_layer_tiles_32", "q6_k/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 43264, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q6_k_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_q6_k_layer_tiles_32, 20};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{69, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {50, 0x90826f9b764dfc7d}, {51, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {37, 0x7d6cb0d77cbb1b04}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {40, 0x450c14f3dc9221d5}, {41, 0x5acb88d283b5b13d}, {42, 0x3be9b4ac7b7b9c87}, {43, 0x217ab021fd731c39}, {44, 0xa2a7b94d2e31052c}, {45, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{70, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {51, 0x90826f9b764dfc7d}, {52, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x52d1af99284a1a0e}, {23, 0xc1a0705b060a2552}, {24, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xf217a059dca31aac}, {28, 0x5c31aae5ca3f14f4}, {29, 0x7c3e594fbab22f2f}, {37, 0x7d6cb0d77cbb1b04}, {38, 0x37a2c57abdf3990e}, {39, 0x54b21aa9fbd887ad}, {40, 0x450c14f3dc9221d5}, {41, 0xf6a841b89c12bddd}, {42, 0x5acb88d283b5b13d}, {43, 0x3be9b4ac7b7b9c87}, {44, 0x217ab021fd731c39}, {45, 0xa2a7b94d2e31052c}, {46, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
     "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 18176, 2, 0, 32768, 0, {},
     (const void*)::q6_k_layer_matvec_ggml, 0, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

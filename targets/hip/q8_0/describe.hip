@@ -15,49 +15,49 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_q8_0_gather[] = {{64, 0x7a90c52e61d626d0}, {65, 0xee85a16f1857c12c}, {66, 0x65908fc0de25e9c5}, {67, 0x5e7ff2c8376009e7}, {68, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{65, 0x7a90c52e61d626d0}, {66, 0xee85a16f1857c12c}, {67, 0x65908fc0de25e9c5}, {68, 0x5e7ff2c8376009e7}, {69, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     (const void*)::q8_0_gather, 0, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {75, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {76, 0xf42de8ce543ab150}, {77, 0xb2e46fc1c0671eb0}, {78, 0xc71f6a48984d94e0}, {79, 0xdd5225e0bbc18766}, {80, 0x644debbfd3656228}, {81, 0x4061e9d55e12e4b5}};
+static const Answer answers_q8_0_matvec[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f529433820735}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {76, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {77, 0xf42de8ce543ab150}, {78, 0xb2e46fc1c0671eb0}, {79, 0xc71f6a48984d94e0}, {80, 0xdd5225e0bbc18766}, {81, 0x644debbfd3656228}, {82, 0x4061e9d55e12e4b5}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q8_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {82, 0x946096b69fd0c23e}, {153, 0x47a68246fa5f9815}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f529433820735}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {150, 0xb8c084ae5e77d260}, {83, 0x946096b69fd0c23e}, {157, 0x47a68246fa5f9815}, {33, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 128, 45184, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_tiles_32[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f529433820735}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {83, 0x7a9f0e00ea14d799}, {147, 0xa740c9a5dd0780ef}, {36, 0xfdb596772cd58dd4}};
+static const Answer answers_q8_0_tiles_32[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f529433820735}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {150, 0xb8c084ae5e77d260}, {84, 0x7a9f0e00ea14d799}, {151, 0xa740c9a5dd0780ef}, {36, 0xfdb596772cd58dd4}};
 extern const Kernel kernel_q8_0_tiles_32 = { {
     "q8_0_tiles_32", "q8_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 128, 51456, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q8_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q8_0_tiles_32, 11};
 
-static const Answer answers_q8_0_layer_matvec[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {75, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {76, 0xf42de8ce543ab150}, {77, 0xb2e46fc1c0671eb0}, {78, 0xc71f6a48984d94e0}, {79, 0xdd5225e0bbc18766}, {80, 0x644de7bfd3656574}, {81, 0x4061e9d55e12e4b5}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {87, 0x9dc22928e2347fc7}, {41, 0x41544d7c48c8c064}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {88, 0x9f6628c95c9266f3}, {45, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f569433820af9}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {76, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {77, 0xf42de8ce543ab150}, {78, 0xb2e46fc1c0671eb0}, {79, 0xc71f6a48984d94e0}, {80, 0xdd5225e0bbc18766}, {81, 0x644de7bfd3656574}, {82, 0x4061e9d55e12e4b5}, {85, 0x2d13ddf6969167fe}, {86, 0x746e680bb24730a7}, {87, 0x5e63479838d1e82d}, {88, 0x9dc22928e2347fc7}, {89, 0xf0618e8837f1ecfe}, {42, 0x41544d7c48c8c064}, {43, 0x5f2304f36a34a8a0}, {44, 0xcf29876888514859}, {90, 0x9f6628c95c9266f3}, {46, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 17152, 2, 0, 32768, 0, {},
     (const void*)::q8_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {82, 0x946096b69fd0c23e}, {153, 0x47a68246fa5f9815}, {33, 0x039571c9d6a9fa50}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {148, 0x0427bcad00b7e1e3}, {47, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {149, 0x4555d35b5181254a}, {150, 0x02ce7377aa3b3494}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f569433820af9}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {150, 0xb8c084ae5e77d260}, {83, 0x946096b69fd0c23e}, {157, 0x47a68246fa5f9815}, {33, 0x039571c9d6a9fa50}, {85, 0x2d13ddf6969167fe}, {86, 0x746e680bb24730a7}, {87, 0x5e63479838d1e82d}, {152, 0x0427bcad00b7e1e3}, {89, 0xf0618e8837f1ecfe}, {48, 0xc4b78a611023bac7}, {43, 0x5f2304f36a34a8a0}, {44, 0xcf29876888514859}, {153, 0x4555d35b5181254a}, {154, 0x02ce7377aa3b3494}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 45184, 1, 0, 0, 0, {128, 16, 3, 128, 0, 0},
     (const void*)::q8_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 21};
 
-static const Answer answers_q8_0_layer_tiles_32[] = {{69, 0x06b7aa8016a0afaf}, {70, 0x7a74ea26d794bd6a}, {71, 0xe04f569433820af9}, {72, 0xfd85b7ccfe239b1a}, {73, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {74, 0x299b31c7d0912be6}, {146, 0xb8c084ae5e77d260}, {83, 0x7a9f0e00ea14d799}, {147, 0xa740c9a5dd0780ef}, {36, 0xfdb59a772cd5b818}, {84, 0x2d13ddf6969167fe}, {85, 0x746e680bb24730a7}, {86, 0x5e63479838d1e82d}, {148, 0x0427bcad00b7e1e3}, {47, 0xc4b78a611023bac7}, {42, 0x5f2304f36a34a8a0}, {43, 0xcf29876888514859}, {149, 0x4555d35b5181254a}, {150, 0x02ce7377aa3b3494}};
+static const Answer answers_q8_0_layer_tiles_32[] = {{70, 0x06b7aa8016a0afaf}, {71, 0x7a74ea26d794bd6a}, {72, 0xe04f569433820af9}, {73, 0xfd85b7ccfe239b1a}, {74, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {75, 0x299b31c7d0912be6}, {150, 0xb8c084ae5e77d260}, {84, 0x7a9f0e00ea14d799}, {151, 0xa740c9a5dd0780ef}, {36, 0xfdb59a772cd5b818}, {85, 0x2d13ddf6969167fe}, {86, 0x746e680bb24730a7}, {87, 0x5e63479838d1e82d}, {152, 0x0427bcad00b7e1e3}, {89, 0xf0618e8837f1ecfe}, {48, 0xc4b78a611023bac7}, {43, 0x5f2304f36a34a8a0}, {44, 0xcf29876888514859}, {153, 0x4555d35b5181254a}, {154, 0x02ce7377aa3b3494}};
 extern const Kernel kernel_q8_0_layer_tiles_32 = { {
     "q8_0_layer_tiles_32", "q8_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 51456, 1, 0, 0, 0, {128, 32, 17, 2048, 0, 0},
     (const void*)::q8_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 20};
+    signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 21};
 
-static const Answer answers_q8_0_encode[] = {{91, 0x0d18551dfb7d3087}, {92, 0x2a43154006c5453e}, {93, 0x944668c229da21eb}, {94, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{93, 0x0d18551dfb7d3087}, {94, 0x2a43154006c5453e}, {95, 0x944668c229da21eb}, {96, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.hip", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     (const void*)::q8_0_encode, 0, nullptr, 0},

@@ -5,130 +5,6 @@ namespace quantloom { namespace q8_0 { namespace layer_matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(
-    IdsPtr ids,
-    u32 experts,
-    u32 count,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags,
-    u32 /* thread_ */,
-    u32 job,
-    u32 /* jobs */) {
-  u32 experts_choice;
-  if (experts > 0) {
-    await_previous_launch();
-    release_next_launch();
-    const u32 id = slot_id(ids, count, ids_stride, flags, job);
-    experts_choice = (flags & 0x1000) != 0 && id == padding ? experts : id;
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    load_bytes<64>(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    load_bytes<32>(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 scale = divide(magnitude(peak), 127.0f);
-  const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
-  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(f16_to_f32(narrow_f16(scale))));
-  }
-}
-
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_misaligned(ToPtr to, FromPtr from, usize start, usize size) {
   if (start + 272 <= size) {
@@ -137,46 +13,22 @@ QL_FUNCTION void fetch_misaligned(ToPtr to, FromPtr from, usize start, usize siz
     const u32 size_start_converted = u32(size - min(start, size));
     const usize start_size_sum = start + (size - start) / 4 * 4;
     u32 word = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       if (start_size_sum + usize(i) < size) {
         word |= load_u8(from, start_size_sum + usize(i)) << (8 * i);
       }
     }
     const u32 word_value = word;
-    QL_UNROLL
-    for (u32 word_2 = 0; word_2 < 68; ++word_2) {
+    QL_UNROLL for (u32 word_2 = 0; word_2 < 68; ++word_2) {
       store(to, word_2, word_value);
     }
     if (size_start_converted >= 4) {
-      QL_UNROLL
-      for (u32 word_2 = 0; word_2 < 68; ++word_2) {
+      QL_UNROLL for (u32 word_2 = 0; word_2 < 68; ++word_2) {
         QL_REGISTERS(whole, 1);
         load_bytes<4>(whole, from + start + min(4 * word_2, size_start_converted - 4));
         store(to, word_2, 4 * word_2 + 4 <= size_start_converted ? load<u32>(whole, 0) : word_value);
       }
     }
-  }
-}
-
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
-    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
   }
 }
 
@@ -191,8 +43,7 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
   const u32 group = first % 32 / 32;
   const auto activations = quants_2 + 4 * (first / 4);
   i32 products = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
     products = dot4(quants(block, group * 8 + i), load<u32>(activations, i), products);
   }
   const i32 products_2 = products;
@@ -202,14 +53,8 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    u32 present,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    TermsPtr terms) {
-  QL_UNROLL
-  for (u32 within = 0; within < 8; ++within) {
+    u32 part, SpanPtr span, u32 present, QuantsPtr quants, ScalesPtr scales, TermsPtr terms) {
+  QL_UNROLL for (u32 within = 0; within < 8; ++within) {
     const u32 i = part * 8 + within;
     const u32 first = i * 32;
     const auto block = span + first / 32 * 34;
@@ -218,35 +63,12 @@ QL_FUNCTION void span_terms(
   }
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
-  QL_UNROLL
-  for (u32 first = 0; first < 64; first += 4) {
+  QL_UNROLL for (u32 first = 0; first < 64; first += 4) {
     QL_REGISTERS(four, 4);
     copy<4>(four, terms + 4 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
     }
   }
@@ -254,45 +76,20 @@ QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
 QL_FUNCTION void layer_matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 ids_stride,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 padding,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, ExpertIdsPtr expert_ids,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    StatusPtr status, usize input_stride, usize output_stride, usize matrix_stride, u32 row_stride, u32 rows,
+    u32 second_rows, u32 third_rows, u32 width, u32 jobs, u32 slots, u32 ids_stride, u32 experts,
+    u32 first_expert, u32 held_experts, u32 padding, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
   const u32 element = flags & 3;
   if (experts == 0) {
-    release_next_launch();
+    if ((flags & 0x4000) == 0) {
+      release_next_launch();
+    }
   }
   const u32 thread_ = place.thread_index;
   await_previous_launch();
@@ -308,37 +105,36 @@ QL_FUNCTION void layer_matvec(
   const u32 first_items = spare > 0 ? (rows + (share - 1)) / share : items_per_job;
   const u32 second_items = spare > 0 ? (second_rows + (share - 1)) / share : 0;
   const u32 items_per_job_2 = items_per_job;
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
-    const bool index_first_items_test = index >= first_items;
-    const bool index_first_items_test_2 = index >= first_items + second_items;
-    const u32 tensor = u32(index_first_items_test) + u32(index_first_items_test_2);
-    const u32 index_2 = index - (index_first_items_test ? first_items : 0) - (index_first_items_test_2 ? second_items : 0);
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 item_turn_difference = item - turn * items_per_job_2;
+    const bool item_turn_test = item_turn_difference >= first_items;
+    const bool item_turn_test_2 = item_turn_difference >= first_items + second_items;
+    const u32 tensor = u32(item_turn_test) + u32(item_turn_test_2);
+    const u32 index = item_turn_difference - (item_turn_test ? first_items : 0) - (item_turn_test_2 ? second_items : 0);
     const u32 rows_3 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-    const u32 first = min(index_2, rows_3);
+    const u32 first = min(index, rows_3);
     const u32 count = rows_3 - first;
-    const u32 items = index_first_items_test_2 ? items_per_job_2 - first_items - second_items : index_first_items_test ? second_items : first_items;
+    const u32 items = tensor == 2 ? items_per_job_2 - first_items - second_items : tensor == 1 ? second_items : first_items;
     const u32 rows_4 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
     const bool is_dense = output_stride == 0;
-    const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, experts, slots, ids_stride, padding, flags, thread_, job, jobs);
+    const usize first_result = usize(turn) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    const u32 expert = choose_expert_2(expert_ids, experts, slots, ids_stride, padding, flags, thread_, turn, jobs);
     const u32 expert_2 = expert | (touched & 0);
     if (expert_2 >= max(experts, 1u)) {
       bool reports;
-      if (thread_ + index == 0) {
-        const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, job);
+      if (thread_ + item_turn_difference == 0) {
+        const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, turn);
         reports = id_2 >= experts && !((flags & 0x1000) != 0 && id_2 == padding);
       } else {
         reports = false;
       }
       if (reports) {
         u32 first_2 = 0xffffffff;
-        for (u32 job_2 = 0; job_2 < job + 1; ++job_2) {
-          const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, job_2);
-          first_2 = min(first_2, id_2 >= experts && !((flags & 0x1000) != 0 && id_2 == padding) ? job_2 : 0xffffffff);
+        for (u32 job = 0; job < turn + 1; ++job) {
+          const u32 id_2 = slot_id(expert_ids, slots, ids_stride, flags, job);
+          first_2 = min(first_2, id_2 >= experts && !((flags & 0x1000) != 0 && id_2 == padding) ? job : 0xffffffff);
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
@@ -346,10 +142,8 @@ QL_FUNCTION void layer_matvec(
         const usize first_result_row_sum = first_result + usize(row_2);
         if (tensor == 0) {
           store_element(output, first_result_row_sum, output_element, 0.0f);
-        } else if (tensor == 1) {
-          store_element(second_output, first_result_row_sum, output_element, 0.0f);
         } else {
-          store_element(third_output, first_result_row_sum, output_element, 0.0f);
+          store_element(tensor == 1 ? second_output : third_output, first_result_row_sum, output_element, 0.0f);
         }
       }
     } else if (expert_2 - first_expert < held_experts && count > 0) {
@@ -374,23 +168,19 @@ QL_FUNCTION void layer_matvec(
       const u32 summed = 255 - place.thread_index;
       await_previous_launch();
       const u32 most = is_split ? (256u >> u32(gated)) * items : count;
-      QL_ROLLED
-      for (u32 first_row = 0; first_row < count; first_row += most) {
+      QL_ROLLED for (u32 first_row = 0; first_row < count; first_row += most) {
         const u32 end = min(first_row + most, count);
-        QL_ROLLED
-        for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+        QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
           QL_REGISTERS(activations, 64);
           QL_REGISTERS(scales, 8);
           QL_REGISTERS(sums, 8);
           QL_REGISTERS(touched_2, 9);
-          QL_UNROLL
-          for (u32 i = 0; i < 9; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 9; ++i) {
             store(touched_2, i, 0u);
           }
           const u32 piece = place.thread_index;
           QL_REGISTERS(values, 16);
-          QL_UNROLL
-          for (u32 i = 0; i < 16; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 16; ++i) {
             store(values, i, 0u);
           }
           const auto peaks = place.shared + 1024;
@@ -403,8 +193,7 @@ QL_FUNCTION void layer_matvec(
             find_peaks(piece, values, peaks);
           }
           if (piece >= 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 9; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 9; ++i) {
               store(touched_2, i, 0u);
             }
           }
@@ -415,25 +204,23 @@ QL_FUNCTION void layer_matvec(
               const auto block = peaks + 4 * (piece / 2 * 2);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
-              QL_UNROLL
-              for (u32 i = 0; i < 2; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 2; ++i) {
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
               }
-              const u32 unsigned_difference = unsigned_ - 0x80000000;
-              const u32 signed_converted = u32(signed_);
-              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+              const u32 below = unsigned_ - 0x80000000;
+              const u32 above = u32(signed_);
+              f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+              if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
                 peak = 0.0f;
-                QL_UNROLL
-                for (u32 i = 0; i < 2; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 2; ++i) {
                   const f32 value = load<f32>(block, i);
-                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                  peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
                 }
               }
               store(block_peaks, 0, peak);
               const auto record = records + 4 * (piece / 16 * 100);
-              quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
+              quantise_piece_2(values, load<f32>(block_peaks, 0), record, piece % 16);
             }
             barrier();
           } else {
@@ -445,45 +232,34 @@ QL_FUNCTION void layer_matvec(
             barrier();
           }
           u32 row_2 = 0;
-          QL_ROLLED
-          for (u32 top = first_row; top < end; top += tile_rows * items) {
-            QL_ROLLED
-            for (u32 matrix = 0; matrix < matrices; ++matrix) {
+          QL_ROLLED for (u32 top = first_row; top < end; top += tile_rows * items) {
+            QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
               const u32 row_3 = row_2;
               const u32 first_span_my_span_sum = first_span + my_span;
               const u32 bottom = top + 1;
               u32 my_row_2 = my_row;
-              QL_ROLLED
-              for (u32 slice_top = top; slice_top < bottom; slice_top += slice_rows * items) {
+              QL_ROLLED for (u32 slice_top = top; slice_top < bottom; slice_top += slice_rows * items) {
                 const u32 row_4 = slice_top + my_row * items;
                 const bool is_present = row_4 < end && first_span_my_span_sum < spans;
                 const usize skipped = usize(row_4) * usize(row_stride) + usize(first_span_my_span_sum * 272);
                 const usize start_is_present_sum = start + (is_present ? skipped : 0);
                 QL_REGISTERS(span, 68);
-                if (tensor + matrix == 2) {
-                  fetch_misaligned(span, third, start_is_present_sum, size);
-                } else if (tensor + matrix > 0) {
-                  fetch_misaligned(span, up, start_is_present_sum, size);
-                } else {
-                  fetch_misaligned(span, weights, start_is_present_sum, size);
-                }
+                const bool is_second = tensor + matrix > 0;
+                fetch_misaligned(span, tensor + matrix == 2 ? third : is_second ? up : weights, start_is_present_sum, size);
                 u32 seen = load<u32>(span, 0);
-                QL_UNROLL
-                for (u32 i = 0; i < 9; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 9; ++i) {
                   seen |= load<u32>(touched_2, i);
                 }
                 const u32 zero = seen & 0;
-                QL_UNROLL
-                for (u32 i = 0; i < 9; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 9; ++i) {
                   store(touched_2, i, 0u);
                 }
                 QL_REGISTERS(made, 8);
-                QL_UNROLL
-                for (u32 i = 0; i < 8; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 8; ++i) {
                   store(made, i, 0u);
                 }
                 if (is_present) {
-                  hold(records + 4 * (min(my_span, spans - 1 - first_span) * 100), activations, scales, sums);
+                  hold_2(records + 4 * (min(my_span, spans - 1 - first_span) * 100), activations, scales, sums);
                   span_terms(0, span, width - first_span_my_span_sum * 256, activations, scales, made);
                 }
                 store(made, 0, from_bits<f32>(as_bits(load<f32>(made, 0)) | zero));
@@ -491,8 +267,7 @@ QL_FUNCTION void layer_matvec(
                   barrier();
                 }
                 const u32 my_row_value = my_row_2;
-                QL_UNROLL
-                for (u32 i = 0; i < 8; i += 4) {
+                QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
                   copy<4>(terms + 4 * (my_row_value * pass_spans * 8 + min(my_row_value, 32u) * 4) + 4 * (my_span * 8) + 4 * i, made + 4 * i);
                 }
                 my_row_2 += slice_rows;
@@ -517,10 +292,8 @@ QL_FUNCTION void layer_matvec(
                     add_whole_spans(terms_2 + 4 * (first_2 * 8), totals);
                   }
                 } else {
-                  QL_ROLLED
-                  for (u32 span = 0; span < pass_spans; ++span) {
-                    QL_UNROLL
-                    for (u32 i = 0; i < 8; ++i) {
+                  QL_ROLLED for (u32 span = 0; span < pass_spans; ++span) {
+                    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
                       store(totals, 0, load<f32>(totals, 0) + load<f32>(terms_2, span * 8 + i));
                     }
                   }
@@ -543,10 +316,8 @@ QL_FUNCTION void layer_matvec(
                     const f32 flags_result_choice = (flags & 0x400) != 0 ? result + residual_2 : result;
                     if (tensor == 0) {
                       store_element(output, first_result_result_row_sum, output_element, flags_result_choice);
-                    } else if (tensor == 1) {
-                      store_element(second_output, first_result_result_row_sum, output_element, flags_result_choice);
                     } else {
-                      store_element(third_output, first_result_result_row_sum, output_element, flags_result_choice);
+                      store_element(tensor == 1 ? second_output : third_output, first_result_result_row_sum, output_element, flags_result_choice);
                     }
                   }
                 }
@@ -566,70 +337,18 @@ QL_FUNCTION void layer_matvec(
 }}}  // namespace quantloom::q8_0::layer_matvec_kernel
 
 extern "C" __global__ void __launch_bounds__(256) q8_0_layer_matvec(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* third,
-    const unsigned char* input,
-    const unsigned char* expert_ids,
-    const unsigned char* scale,
-    const unsigned char* bias,
-    const unsigned char* up_scale,
-    const unsigned char* up_bias,
-    const unsigned char* third_bias,
-    const unsigned char* residual,
-    unsigned char* output,
-    unsigned char* second_output,
-    unsigned char* third_output,
-    unsigned char* status,
-    unsigned long long input_stride,
-    unsigned long long output_stride,
-    unsigned long long matrix_stride,
-    unsigned row_stride,
-    unsigned rows,
-    unsigned second_rows,
-    unsigned third_rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned slots,
-    unsigned ids_stride,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned padding,
-    unsigned flags,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* third,
+    const unsigned char* input, const unsigned char* expert_ids, const unsigned char* scale,
+    const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,
+    const unsigned char* third_bias, const unsigned char* residual, unsigned char* output,
+    unsigned char* second_output, unsigned char* third_output, unsigned char* status,
+    unsigned long long input_stride, unsigned long long output_stride, unsigned long long matrix_stride,
+    unsigned row_stride, unsigned rows, unsigned second_rows, unsigned third_rows, unsigned width,
+    unsigned jobs, unsigned slots, unsigned ids_stride, unsigned experts, unsigned first_expert,
+    unsigned held_experts, unsigned padding, unsigned flags, float limit) {
   quantloom::q8_0::layer_matvec_kernel::layer_matvec(
-      quantloom::here(),
-      weights,
-      up,
-      third,
-      input,
-      expert_ids,
-      scale,
-      bias,
-      up_scale,
-      up_bias,
-      third_bias,
-      residual,
-      output,
-      second_output,
-      third_output,
-      status,
-      input_stride,
-      output_stride,
-      matrix_stride,
-      row_stride,
-      rows,
-      second_rows,
-      third_rows,
-      width,
-      jobs,
-      slots,
-      ids_stride,
-      experts,
-      first_expert,
-      held_experts,
-      padding,
-      flags,
-      limit);
+      quantloom::here(), weights, up, third, input, expert_ids, scale, bias, up_scale, up_bias, third_bias,
+      residual, output, second_output, third_output, status, input_stride, output_stride, matrix_stride,
+      row_stride, rows, second_rows, third_rows, width, jobs, slots, ids_stride, experts, first_expert,
+      held_experts, padding, flags, limit);
 }

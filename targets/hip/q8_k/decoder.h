@@ -39,8 +39,7 @@ template <class BlockPtr, class ValuesPtr>
 QL_FUNCTION void decode(BlockPtr block, u32 quad, ValuesPtr values) {
   const f32 d = factor(block);
   const u32 packed = quants(block, quad);
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const f32 q = to_f32(i32(packed << (24 - 8 * i)) >> 24);
     store(values, i, weight(d, q));
   }

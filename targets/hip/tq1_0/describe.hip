@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_tq1_0_gather[] = {{95, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{97, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq1_0_gather, 0, nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
+static const Answer answers_tq1_0_matvec[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb507d3e7543462}, {29, 0xc28d531ab788a5da}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_tiles_16[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {31, 0xb66e4e1232c60fb4}, {32, 0x98d7227dfe059e5b}, {33, 0x57ba630ae1378cbc}};
+static const Answer answers_tq1_0_tiles_16[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {31, 0xb66e4e1232c60fb4}, {32, 0x98d7227dfe059e5b}, {33, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 26752, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_tq1_0_tiles_16, 10};
 
-static const Answer answers_tq1_0_tiles_32[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {34, 0x3aecdec02bdbf392}, {35, 0xf078431750237fd8}, {36, 0xf6e57d4649f5dd77}};
+static const Answer answers_tq1_0_tiles_32[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {34, 0x3aecdec02bdbf392}, {35, 0xf078431750237fd8}, {36, 0xf6e57d4649f5dd77}};
 extern const Kernel kernel_tq1_0_tiles_32 = { {
     "tq1_0_tiles_32", "tq1_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 33024, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::tq1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_tq1_0_tiles_32, 10};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {40, 0xbb1c97575b3d58eb}, {41, 0x260dafa7f66373f3}, {42, 0xecc9e82e308e67d8}, {43, 0x320248263a5e66ec}, {44, 0x8dd9bc6ac89277a8}, {45, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x2ad1e6c5ec52897f}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0x9bb50bd3e75431ae}, {29, 0xc28d531ab788a5da}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {40, 0xbb1c97575b3d58eb}, {41, 0x6f444618aa5b7701}, {42, 0x260dafa7f66373f3}, {43, 0xecc9e82e308e67d8}, {44, 0x320248263a5e66ec}, {45, 0x8dd9bc6ac89277a8}, {46, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq1_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 
-static const Answer answers_tq1_0_layer_tiles_16[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {31, 0xb66e4e1232c60fb4}, {32, 0x98d7227dfe059e5b}, {33, 0x57ba670ae1379188}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {46, 0xd16cabcd3868583d}, {47, 0x1be013c22abdc0c4}, {42, 0xecc9e82e308e67d8}, {43, 0x320248263a5e66ec}, {48, 0x2bb4d8abeccc9b23}, {49, 0x1bcf6076a76a56b2}};
+static const Answer answers_tq1_0_layer_tiles_16[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {31, 0xb66e4e1232c60fb4}, {32, 0x98d7227dfe059e5b}, {33, 0x57ba670ae1379188}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {47, 0xd16cabcd3868583d}, {41, 0x6f444618aa5b7701}, {48, 0x1be013c22abdc0c4}, {43, 0xecc9e82e308e67d8}, {44, 0x320248263a5e66ec}, {49, 0x2bb4d8abeccc9b23}, {50, 0x1bcf6076a76a56b2}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 26752, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::tq1_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 20};
 
-static const Answer answers_tq1_0_layer_tiles_32[] = {{69, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {54, 0x3cae1d678ce220c3}, {55, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {34, 0x3aecdec02bdbf392}, {35, 0xf078431750237fd8}, {36, 0xf6e5814649f527bb}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {46, 0xd16cabcd3868583d}, {47, 0x1be013c22abdc0c4}, {42, 0xecc9e82e308e67d8}, {43, 0x320248263a5e66ec}, {48, 0x2bb4d8abeccc9b23}, {49, 0x1bcf6076a76a56b2}};
+static const Answer answers_tq1_0_layer_tiles_32[] = {{70, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {55, 0x3cae1d678ce220c3}, {56, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xe07475951f5b8706}, {34, 0x3aecdec02bdbf392}, {35, 0xf078431750237fd8}, {36, 0xf6e5814649f527bb}, {37, 0x16ac30cc17e74d88}, {38, 0x25051482bf64aee5}, {39, 0xdcc3b37e363c49b8}, {47, 0xd16cabcd3868583d}, {41, 0x6f444618aa5b7701}, {48, 0x1be013c22abdc0c4}, {43, 0xecc9e82e308e67d8}, {44, 0x320248263a5e66ec}, {49, 0x2bb4d8abeccc9b23}, {50, 0x1bcf6076a76a56b2}};
 extern const Kernel kernel_tq1_0_layer_tiles_32 = { {
     "tq1_0_layer_tiles_32", "tq1_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 33024, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::tq1_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_tq1_0_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

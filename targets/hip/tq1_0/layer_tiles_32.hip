@@ -6,16 +6,13 @@ namespace quantloom { namespace tq1_0 { namespace layer_tiles_32_kernel {
 using namespace Library;
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 2 * stride) {
+QL_FUNCTION void copy_in_batches_3(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 2 * stride) {
     QL_REGISTERS(pieces, 8);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       if (word + i * stride < words) {
         copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
       }
@@ -24,90 +21,43 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
+QL_FUNCTION void stage_inside_2(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches_3(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch_2(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+    stage_inside_2(to, from, start, length, member, team);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
+    stage_each(to, from, size, first, words, member, team);
   }
 }
 
 template <class ToPtr, class WeightsPtr, class UpPtr, class ThirdPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 lower_matrix,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, ThirdPtr third, u32 first,
+    bool /* is_last_use */, u32 lower_matrix, usize start, u32 row_stride, u32 upper, u32 lower, u32 last,
     u32 step) {
-  const usize step_converted = usize(step * 54);
-  const u32 thread_remainder = thread_ % 4;
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 row = thread_ / 4 * 2 + i;
-    const usize start_upper_sum = start + usize(min(upper + row, last)) * usize(row_stride) + step_converted;
-    const usize start_lower_sum = start + usize(min(lower + row, last)) * usize(row_stride) + step_converted;
-    const auto to_2 = to + 4 * (row * 20);
-    if (first == 2) {
-      stage_batch(to_2, third, size, start_upper_sum, 54, thread_remainder, 4);
-    } else if (first > 0) {
-      stage_batch(to_2, up, size, start_upper_sum, 54, thread_remainder, 4);
-    } else {
-      stage_batch(to_2, weights, size, start_upper_sum, 54, thread_remainder, 4);
-    }
-    const auto to_address = to_2 + 10240;
-    if (first + lower_matrix == 2) {
-      stage_batch(to_address, third, size, start_lower_sum, 54, thread_remainder, 4);
-    } else if (first + lower_matrix > 0) {
-      stage_batch(to_address, up, size, start_lower_sum, 54, thread_remainder, 4);
-    } else {
-      stage_batch(to_address, weights, size, start_lower_sum, 54, thread_remainder, 4);
-    }
+  QL_UNROLL for (u32 turn = 0; turn < 4; ++turn) {
+    const u32 turn_remainder = turn % 2;
+    const u32 row = copier / 4 + turn / 2 * 64;
+    const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 54);
+    const auto to_2 = to + 4 * (turn_remainder * 2560 + row * 20);
+    const u32 turn_lower_matrix_product = turn_remainder * lower_matrix;
+    const u32 copier_remainder = copier % 4;
+    stage_batch_2(to_2, first + turn_lower_matrix_product == 2 ? third : first + turn_lower_matrix_product > 0 ? up : weights, size, start_2, 54, copier_remainder, 4);
   }
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 8) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 8) {
     const auto block = span + first / 256 * 54;
     const u32 quad = first % 256 / 4 - first / 8 % 2 + share * 2;
     store(quants_2, first * 2 / 8 + row, (quants(block, quad) + 0x7f7f7f7f) ^ 0x80808080);
@@ -123,66 +73,18 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
   return scaled;
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
-template <class OutputPtr, class ResidualPtr, class SecondOutputPtr, class ThirdOutputPtr, class ReadyUpPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    ResidualPtr residual,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    u32 flags,
-    ReadyUpPtr ready_up,
-    u32 tensor,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const u32 element_2 = (flags >> 4) & 3;
-      f32 result = gated_half_choice;
-      const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
-      if (gated || (flags & 0x200) != 0) {
-        const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
-        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
-      }
-      const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
-      if (tensor == 0) {
-        store_element(output, index, element, flags_result_choice);
-      } else if (tensor == 1) {
-        store_element(second_output, index, element, flags_result_choice);
-      } else {
-        store_element(third_output, index, element, flags_result_choice);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+    const u32 first_i_sum = first + 2 * i;
+    const u32 i_sum = i / 4 * 8 + i % 4;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 128, as_bits(load<f32>(totals, i_sum + 4)));
       }
     }
   }
@@ -190,39 +92,17 @@ QL_FUNCTION void store_pair(
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class BatchesPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr>
 QL_FUNCTION void layer_tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    BatchesPtr batches,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, BatchesPtr batches,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    usize output_stride, usize matrix_stride, u32 row_stride, u32 rows, u32 second_rows, u32 third_rows,
+    u32 width, u32 jobs, u32 slots, u32 experts, u32 first_expert, u32 held_experts, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
-  release_next_launch();
+  if ((flags & 0x4000) == 0) {
+    release_next_launch();
+  }
   const auto batch_jobs = place.shared + 32768;
   const auto batch_inputs = place.shared + 32896;
   const u32 row_bytes = width / 256 * 54;
@@ -231,8 +111,7 @@ QL_FUNCTION void layer_tiles(
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const u32 second_rows_quotient = (second_rows + 255) / 256;
   const usize tile_count = usize(first_tiles + second_rows_quotient + (third_rows + 255) / 256) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 34);
     u32 expert = 0;
@@ -249,27 +128,26 @@ QL_FUNCTION void layer_tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 32 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 2 * 4;
-        store(batch_inputs, column + token / 2 % 4, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 2 * 4 + token / 2 % 4, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const bool down_first_tiles_test = down >= first_tiles;
       const bool down_first_tiles_test_2 = down >= first_tiles + second_rows_quotient;
       const u32 tensor = u32(down_first_tiles_test) + u32(down_first_tiles_test_2);
+      const u32 index = down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0);
       const u32 rows_2 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-      const u32 upper = (down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0)) * tile_rows;
+      const u32 upper = index * tile_rows;
       const u32 lower = gated ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 32);
-      QL_UNROLL
-      for (u32 i = 0; i < 32; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+        store(totals, i, 0u);
       }
-      if (is_bad) {
-      } else {
+      if (!is_bad) {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows_2 - 1;
         const u32 lower_matrix = u32(gated);
+        const bool is_last_use = jobs <= 32 * max(experts / 2, 1u);
         const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_2 - 1) * usize(row_stride);
         const u32 skews = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
         const usize size = last_row + usize(row_bytes);
@@ -278,100 +156,93 @@ QL_FUNCTION void layer_tiles(
         const u32 count_value = count;
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 20480;
-        const u32 spans = (width + 255) / 256;
-        request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, 0);
+        const u32 width_quotient = (width + 255) / 256;
+        request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, third, tensor, is_last_use, lower_matrix, start, row_stride, upper, lower, last, 0);
         commit_copies();
-        await_previous_launch();
-        QL_ROLLED
-        for (u32 span = 0; span < spans; ++span) {
+        if ((flags & 0x8000) == 0) {
+          await_previous_launch();
+        }
+        release_next_launch();
+        QL_ROLLED for (u32 span = 0; span < width_quotient; ++span) {
           await_copies<0>();
           barrier();
-          const u32 thread_remainder = reread_thread_index(place) % 256;
-          const auto from = input + 4 * (span * 96);
+          const u32 copier = reread_thread_index(place) % 256;
+          QL_REGISTERS(rows_3, 1);
+          store(rows_3, 0, load<u32>(batch_inputs + 4 * (copier / 8 % 32), 0));
           if (count_value <= 16) {
-            const u32 thread_quotient = thread_remainder / 8;
-            const u32 thread_product = 4 * (thread_remainder % 8);
-            const u32 thread_quotient_2 = thread_product / 4;
-            const u32 thread_remainder_2 = thread_quotient % 8;
-            const usize stride = usize(spans * 384 / 4);
-            if (thread_quotient < 16) {
-              QL_REGISTERS(starts, 1);
-              store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-              QL_UNROLL
-              for (u32 line = 0; line < 72; line += 32) {
-                if (line + 32 <= 72 || line + thread_product < 72) {
-                  const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
+            const u32 copier_product = 4 * (copier % 8);
+            const usize stride = usize(width_quotient * 384 / 4);
+            QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
+              if (line + 32 <= 72 || line + copier_product < 72) {
+                const u32 copier_quotient = copier / 8;
+                const auto record = input + 4 * (span * 96 + copier_product) + 4 * (usize(load<u32>(rows_3, 0)) * stride);
+                if (copier_quotient / 8 * 8 + copier_quotient % 4 * 2 + copier_quotient % 8 / 4 < count_value || copier_quotient < 16) {
+                  const u32 copier_quotient_2 = copier_product / 4;
+                  const u32 copier_remainder = copier_quotient % 8;
                   const u32 line_quotient = line / 4;
-                  copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+                  copy_deferred(records + 4 * ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder * 32 + ((copier_quotient_2 % 8) ^ copier_remainder) * 4) + copier_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
                 }
               }
             }
           } else {
-            const u32 thread_quotient = thread_remainder / 8;
-            const u32 thread_product = 4 * (thread_remainder % 8);
-            const u32 thread_quotient_2 = thread_product / 4;
-            const u32 thread_remainder_2 = thread_quotient % 8;
-            const usize stride = usize(spans * 384 / 4);
-            QL_REGISTERS(starts, 1);
-            store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-            QL_UNROLL
-            for (u32 line = 0; line < 72; line += 32) {
-              if (line + 32 <= 72 || line + thread_product < 72) {
-                const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-                const u32 line_quotient = line / 4;
-                copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder_2 * 32 + ((thread_quotient_2 % 8) ^ thread_remainder_2) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+            const u32 copier_product = 4 * (copier % 8);
+            const usize stride = usize(width_quotient * 384 / 4);
+            QL_UNROLL for (u32 line = 0; line < 72; line += 32) {
+              if (line + 32 <= 72 || line + copier_product < 72) {
+                const u32 copier_quotient = copier / 8;
+                const auto record = input + 4 * (span * 96 + copier_product) + 4 * (usize(load<u32>(rows_3, 0)) * stride);
+                if (copier_quotient / 8 * 8 + copier_quotient % 4 * 2 + copier_quotient % 8 / 4 < count_value || true) {
+                  const u32 copier_quotient_2 = copier_product / 4;
+                  const u32 copier_remainder = copier_quotient % 8;
+                  const u32 line_quotient = line / 4;
+                  copy_deferred(records + 4 * ((copier_quotient / 8 * 3 + copier_quotient_2 / 8) * 256 + (copier_remainder * 32 + ((copier_quotient_2 % 8) ^ copier_remainder) * 4) + copier_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+                }
               }
             }
           }
           commit_copies();
           QL_REGISTERS(quants, 64);
           QL_REGISTERS(factors, 2);
-          const u32 thread_remainder_2 = reread_thread_index(place) % 256;
+          const u32 thread_remainder = reread_thread_index(place) % 256;
           if ((skews_3 | row_stride) % 2 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 20);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 54);
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder / 32 * 16 + thread_remainder % 16) * 20);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder / 32 * 16 + thread_remainder % 16), last)) * usize(row_stride) + usize(span * 54);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 2 * 2;
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, thread_remainder_2 / 16 % 2, half_, quants, factors);
+              decode_row(bytes, thread_remainder / 16 % 2, half_, quants, factors);
             }
           } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
-              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16) * 20);
-              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder_2 / 32 * 16 + thread_remainder_2 % 16), last)) * usize(row_stride) + usize(span * 54);
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
+              const auto row = encoded + 4 * (half_ * 2560 + (thread_remainder / 32 * 16 + thread_remainder % 16) * 20);
+              const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + (thread_remainder / 32 * 16 + thread_remainder % 16), last)) * usize(row_stride) + usize(span * 54);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
               const auto bytes = anchor(row, offset);
-              decode_row(bytes, thread_remainder_2 / 16 % 2, half_, quants, factors);
+              decode_row(bytes, thread_remainder / 16 % 2, half_, quants, factors);
             }
           }
           await_copies<0>();
           barrier();
-          if (span + 1 < spans) {
-            request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, span + 1);
+          if (span + 1 < width_quotient) {
+            request_rows(reread_thread_index(place) % 256, encoded, weights, up, size, third, tensor, is_last_use, lower_matrix, start, row_stride, upper, lower, last, span + 1);
           }
           commit_copies();
-          QL_UNROLL
-          for (u32 token = 0; token < 32; token += 16) {
+          QL_UNROLL for (u32 token = 0; token < 32; token += 16) {
             if (token == 0 || token < count_value) {
               const auto records_token_address = records + 4 * (token * 96);
               const u32 share = reread_thread_index(place) % 256 / 16 % 2;
-              const auto totals_token_address = totals + 4 * token;
+              const auto totals_2 = totals + 4 * token;
               QL_REGISTERS(products, 16);
               QL_REGISTERS(scales, 32);
               QL_REGISTERS(products_2, 16);
-              QL_UNROLL
-              for (u32 offset = 0; offset < 256; offset += 32) {
+              QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
                 matrix_tiles<3, 1, 2, 32>(products_2, quants + 4 * (offset / 8 * 2), records_token_address, offset / 16);
-                QL_UNROLL
-                for (u32 i = 0; i < 16; ++i) {
+                QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                   const i32 products_i_value = load<i32>(products_2, i);
                   store(products, i, products_i_value + (offset > 0 ? load<i32>(products, i) : 0));
                 }
               }
-              QL_UNROLL
-              for (u32 i = 0; i < 16; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 const u32 factor = i / 4 % 2;
                 const u32 share_i_sum = 4 * share + i % 4;
                 const auto eight = records_token_address + 4 * (i / 8 * 768);
@@ -384,7 +255,7 @@ QL_FUNCTION void layer_tiles(
                 const f32 da = load<f32>(held, 0);
                 const f32 sum = to_f32(load<i32>(products, i));
                 const f32 value = term(d, da, sum);
-                store(totals_token_address, i, load<f32>(totals_token_address, i) + value);
+                store(totals_2, i, load<f32>(totals_2, i) + value);
               }
             }
           }
@@ -408,46 +279,38 @@ QL_FUNCTION void layer_tiles(
         const u32 has_2 = flags_2 >> (16 + 4 * tensor_gated_sum);
         const f32 scale_3 = load_scale(scale, up_scale, tensor_gated_sum, has_2, expert_2);
         const f32 bias_3 = load_bias(bias, up_bias, third_bias, tensor_gated_sum, has_2, expert_2, rows_2, min(lower_2, rows_difference));
-        QL_UNROLL
-        for (u32 i = 0; i < 32; i += 8) {
+        QL_UNROLL for (u32 i = 0; i < 32; i += 8) {
           const auto totals_i_address = totals + 4 * i;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 4; ++i_2) {
             store(totals_i_address, i_2, load<f32>(totals_i_address, i_2) * scale_2 + bias_2);
           }
           const auto totals_i_address_2 = totals + 4 * (i + 4);
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 4; ++i_2) {
             store(totals_i_address_2, i_2, load<f32>(totals_i_address_2, i_2) * scale_3 + bias_3);
           }
         }
         if (gated) {
           QL_REGISTERS(start, 8);
           QL_REGISTERS(start_2, 8);
-          QL_ROLLED
-          for (u32 first = 0; first < 32; first += 16) {
-            QL_UNROLL
-            for (u32 i = 0; i < 8; ++i) {
+          QL_ROLLED for (u32 first = 0; first < 32; first += 16) {
+            QL_UNROLL for (u32 i = 0; i < 8; ++i) {
               store(start, i, load<f32>(totals, i / 4 * 8 + i % 4));
               store(start_2, i, load<f32>(totals, i / 4 * 8 + i % 4 + 4));
             }
             if (first < count_value) {
               const u32 flags_and = (flags_2 >> 6) & 3;
               QL_REGISTERS(sigmoids, 8);
-              QL_UNROLL
-              for (u32 i = 0; i < 8; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 8; ++i) {
                 const f32 i_value = load<f32>(start, i);
                 store(start, i, i_value > limit && (as_bits(i_value) & 0x7fffffff) <= 0x7f800000 ? limit : i_value);
                 const f32 i_value_2 = load<f32>(start, i);
                 const f32 swish = flags_and == 1 ? 1.702f * i_value_2 : i_value_2;
                 store(sigmoids, i, 1.0f + exp(-(flags_and == 2 ? 1.5957692f * i_value_2 * (1.0f + 0.044715f * (i_value_2 * i_value_2)) : swish)));
               }
-              QL_UNROLL
-              for (u32 i = 0; i < 8; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 8; ++i) {
                 store(sigmoids, i, divide(1.0f, load<f32>(sigmoids, i)));
               }
-              QL_UNROLL
-              for (u32 i = 0; i < 8; ++i) {
+              QL_UNROLL for (u32 i = 0; i < 8; ++i) {
                 const f32 i_value = load<f32>(start, i);
                 const f32 sigmoids_i_value = load<f32>(sigmoids, i);
                 const f32 i_value_2 = load<f32>(start_2, i);
@@ -459,20 +322,17 @@ QL_FUNCTION void layer_tiles(
                 store(start, i, (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(i_value, sigmoids_i_value), flags_raised_choice));
               }
             }
-            QL_UNROLL
-            for (u32 i = 16; i < 32; ++i) {
+            QL_UNROLL for (u32 i = 16; i < 32; ++i) {
               store(totals, i - 16, load<f32>(totals, i));
             }
-            QL_UNROLL
-            for (u32 i = 0; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 8; ++i) {
               store(totals, 16 + (i / 4 * 8 + i % 4), load<f32>(start, i));
             }
           }
         }
         if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !((flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 16; ++i) {
               const u32 i_sum = i / 4 * 8 + i % 4;
               const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 2 * i)) * stride);
               store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
@@ -480,60 +340,18 @@ QL_FUNCTION void layer_tiles(
               store(totals, i_sum_2, load<f32>(totals, i_sum_2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
-          if (tensor == 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
-              const u32 thread_i_sum = thread_remainder + 2 * i;
-              const u32 i_sum = i / 4 * 8 + i % 4;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 128, as_bits(load<f32>(totals, i_sum + 4)));
-                }
-              }
-            }
-          } else if (tensor == 1) {
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
-              const u32 thread_i_sum = thread_remainder + 2 * i;
-              const u32 i_sum = i / 4 * 8 + i % 4;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = second_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 128, as_bits(load<f32>(totals, i_sum + 4)));
-                }
-              }
-            }
-          } else {
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
-              const u32 thread_i_sum = thread_remainder + 2 * i;
-              const u32 i_sum = i / 4 * 8 + i % 4;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = third_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 128, as_bits(load<f32>(totals, i_sum + 4)));
-                }
-              }
-            }
-          }
+          const bool is_second = tensor == 1;
+          store_floats(tensor == 0 ? output : is_second ? second_output : third_output, thread_remainder, batch_jobs, count_value, totals, stride, upper_2, gated);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
-            QL_ROLLED
-            for (u32 token = eight; token < min(eight + 8, count_value); token += 2) {
-              store_pair(output, output_element, false, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 4));
-              QL_UNROLL
-              for (u32 i = 1; i < 4; ++i) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+            QL_ROLLED for (u32 token = eight; token < min(eight + 8, count_value); token += 2) {
+              store_pair_2(output, output_element, false, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 4));
+              QL_UNROLL for (u32 i = 1; i < 4; ++i) {
                 store(totals, i - 1, load<f32>(totals, i));
                 store(totals, 4 + i - 1, load<f32>(totals, 4 + i));
               }
             }
-            QL_UNROLL
-            for (u32 i = 8; i < 32; ++i) {
+            QL_UNROLL for (u32 i = 8; i < 32; ++i) {
               store(totals, i - 8, load<f32>(totals, i));
             }
           }
@@ -549,62 +367,16 @@ QL_FUNCTION void layer_tiles(
 }}}  // namespace quantloom::tq1_0::layer_tiles_32_kernel
 
 extern "C" __global__ void __launch_bounds__(256) tq1_0_layer_tiles_32(
-    const unsigned char* weights,
-    const unsigned char* up,
-    const unsigned char* third,
-    const unsigned char* input,
-    const unsigned char* batches,
-    const unsigned char* scale,
-    const unsigned char* bias,
-    const unsigned char* up_scale,
-    const unsigned char* up_bias,
-    const unsigned char* third_bias,
-    const unsigned char* residual,
-    unsigned char* output,
-    unsigned char* second_output,
-    unsigned char* third_output,
-    unsigned long long output_stride,
-    unsigned long long matrix_stride,
-    unsigned row_stride,
-    unsigned rows,
-    unsigned second_rows,
-    unsigned third_rows,
-    unsigned width,
-    unsigned jobs,
-    unsigned slots,
-    unsigned experts,
-    unsigned first_expert,
-    unsigned held_experts,
-    unsigned flags,
-    float limit) {
+    const unsigned char* weights, const unsigned char* up, const unsigned char* third,
+    const unsigned char* input, const unsigned char* batches, const unsigned char* scale,
+    const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,
+    const unsigned char* third_bias, const unsigned char* residual, unsigned char* output,
+    unsigned char* second_output, unsigned char* third_output, unsigned long long output_stride,
+    unsigned long long matrix_stride, unsigned row_stride, unsigned rows, unsigned second_rows,
+    unsigned third_rows, unsigned width, unsigned jobs, unsigned slots, unsigned experts, unsigned first_expert,
+    unsigned held_experts, unsigned flags, float limit) {
   quantloom::tq1_0::layer_tiles_32_kernel::layer_tiles(
-      quantloom::here(),
-      weights,
-      up,
-      third,
-      input,
-      batches,
-      scale,
-      bias,
-      up_scale,
-      up_bias,
-      third_bias,
-      residual,
-      output,
-      second_output,
-      third_output,
-      output_stride,
-      matrix_stride,
-      row_stride,
-      rows,
-      second_rows,
-      third_rows,
-      width,
-      jobs,
-      slots,
-      experts,
-      first_expert,
-      held_experts,
-      flags,
-      limit);
+      quantloom::here(), weights, up, third, input, batches, scale, bias, up_scale, up_bias, third_bias,
+      residual, output, second_output, third_output, output_stride, matrix_stride, row_stride, rows,
+      second_rows, third_rows, width, jobs, slots, experts, first_expert, held_experts, flags, limit);
 }

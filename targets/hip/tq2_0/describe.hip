@@ -14,47 +14,47 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_tq2_0_gather[] = {{95, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
+static const Answer answers_tq2_0_gather[] = {{97, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.hip", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     (const void*)::tq2_0_gather, 0, nullptr, 0},
     signature::gather, answers_tq2_0_gather, 5};
 
-static const Answer answers_tq2_0_matvec[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8cb3015699a54}, {29, 0x9589969ea444475b}};
+static const Answer answers_tq2_0_matvec[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8cb3015699a54}, {29, 0x9589969ea444475b}};
 extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.hip", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
 
-static const Answer answers_tq2_0_tiles_16[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {31, 0x395b25febc967afe}, {32, 0xc85a9af33552033c}, {33, 0x78d15eb7ebe2ba1d}};
+static const Answer answers_tq2_0_tiles_16[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {31, 0x395b25febc967afe}, {32, 0xc85a9af33552033c}, {33, 0x78d15eb7ebe2ba1d}};
 extern const Kernel kernel_tq2_0_tiles_16 = { {
     "tq2_0_tiles_16", "tq2_0/tiles_16.hip", "iiiioosuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::tq2_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_tq2_0_tiles_16, 10};
 
-static const Answer answers_tq2_0_tiles_32[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {34, 0xa596b1b55dd3f75b}, {35, 0xa97568a63f92e076}, {36, 0xa45144c0664e4c62}};
+static const Answer answers_tq2_0_tiles_32[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {34, 0xa596b1b55dd3f75b}, {35, 0xa97568a63f92e076}, {36, 0xa45144c0664e4c62}};
 extern const Kernel kernel_tq2_0_tiles_32 = { {
     "tq2_0_tiles_32", "tq2_0/tiles_32.hip", "iiiioosuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::tq2_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_tq2_0_tiles_32, 10};
 
-static const Answer answers_tq2_0_layer_matvec[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8c73015698da8}, {29, 0x9589969ea444475b}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {40, 0xe1bd296c9dbd194a}, {41, 0xcbbdc4107d392c47}, {42, 0xa01c1b57b411d0ef}, {43, 0xeaf7c3581fff8ce8}, {44, 0x256c8a164e0f71f4}, {45, 0x36df9f5d233d71ab}};
+static const Answer answers_tq2_0_layer_matvec[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0xeee2477b63f2de6a}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0x67d8c73015698da8}, {29, 0x9589969ea444475b}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {40, 0xe1bd296c9dbd194a}, {41, 0xa00f9a15507098e6}, {42, 0xcbbdc4107d392c47}, {43, 0xa01c1b57b411d0ef}, {44, 0xeaf7c3581fff8ce8}, {45, 0x256c8a164e0f71f4}, {46, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
     "tq2_0_layer_matvec", "tq2_0/layer_matvec.hip", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_layer_matvec, 0, nullptr, 0},
-    signature::layer_matvec, answers_tq2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 
-static const Answer answers_tq2_0_layer_tiles_16[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {31, 0x395b25febc967afe}, {32, 0xc85a9af33552033c}, {33, 0x78d15ab7ebe28769}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {46, 0xf8566d5e2276bb55}, {47, 0xef9c5632e81800f9}, {42, 0xa01c1b57b411d0ef}, {43, 0xeaf7c3581fff8ce8}, {48, 0x30374c7eefd048dd}, {49, 0x48ed78858f9aec33}};
+static const Answer answers_tq2_0_layer_tiles_16[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {31, 0x395b25febc967afe}, {32, 0xc85a9af33552033c}, {33, 0x78d15ab7ebe28769}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {47, 0xf8566d5e2276bb55}, {41, 0xa00f9a15507098e6}, {48, 0xef9c5632e81800f9}, {43, 0xa01c1b57b411d0ef}, {44, 0xeaf7c3581fff8ce8}, {49, 0x30374c7eefd048dd}, {50, 0x48ed78858f9aec33}};
 extern const Kernel kernel_tq2_0_layer_tiles_16 = { {
     "tq2_0_layer_tiles_16", "tq2_0/layer_tiles_16.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 34944, 1, 0, 0, 0, {256, 16, 3, 128, 0, 0},
     (const void*)::tq2_0_layer_tiles_16, 0, nullptr, 0},
-    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 20};
 
-static const Answer answers_tq2_0_layer_tiles_32[] = {{69, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {50, 0x78517c3c7df66a46}, {51, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {34, 0xa596b1b55dd3f75b}, {35, 0xa97568a63f92e076}, {36, 0xa45140c0664e4116}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {46, 0xf8566d5e2276bb55}, {47, 0xef9c5632e81800f9}, {42, 0xa01c1b57b411d0ef}, {43, 0xeaf7c3581fff8ce8}, {48, 0x30374c7eefd048dd}, {49, 0x48ed78858f9aec33}};
+static const Answer answers_tq2_0_layer_tiles_32[] = {{70, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {51, 0x78517c3c7df66a46}, {52, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x7bb5e141f8368ea8}, {34, 0xa596b1b55dd3f75b}, {35, 0xa97568a63f92e076}, {36, 0xa45140c0664e4116}, {37, 0x237a7363c5608daf}, {38, 0x6326ab6f974f9e54}, {39, 0x3cd0f862482e9f7e}, {47, 0xf8566d5e2276bb55}, {41, 0xa00f9a15507098e6}, {48, 0xef9c5632e81800f9}, {43, 0xa01c1b57b411d0ef}, {44, 0xeaf7c3581fff8ce8}, {49, 0x30374c7eefd048dd}, {50, 0x48ed78858f9aec33}};
 extern const Kernel kernel_tq2_0_layer_tiles_32 = { {
     "tq2_0_layer_tiles_32", "tq2_0/layer_tiles_32.hip", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 41216, 1, 0, 0, 0, {256, 32, 17, 4096, 0, 0},
     (const void*)::tq2_0_layer_tiles_32, 0, nullptr, 0},
-    signature::layer_tiles_32, answers_tq2_0_layer_tiles_32, 19};
+    signature::layer_tiles_32, answers_tq2_0_layer_tiles_32, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -20,12 +20,11 @@ QL_FUNCTION f32 factor(BlockPtr block) {
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
+QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
     copy<4>(to, from);
   } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 4; ++word) {
+    QL_UNROLL for (u32 word = 0; word < 4; ++word) {
       store(to, word, load_u32(from, 4 * word));
     }
   }
@@ -33,24 +32,13 @@ QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 run = width % 8 == 0 ? 8u : 1u;
   const usize width_run_converted = usize(width / run);
-  QL_ROLLED
-  for (usize index = usize(place.group_index) * 256 + usize(place.thread_index); index < usize(count) * width_run_converted; index += usize(place.group_count) * 256) {
+  QL_ROLLED for (usize index = usize(place.group_index) * 256 + usize(place.thread_index); index < usize(count) * width_run_converted; index += usize(place.group_count) * 256) {
     const u32 index_width_converted = u32(index / width_run_converted);
     const usize index_run_product = index * usize(run);
     const u32 row = id_words > 0 ? read_id(ids, index_width_converted, id_words) - first_row : index_width_converted;
@@ -61,21 +49,19 @@ QL_FUNCTION void gather(
       } else {
         QL_REGISTERS(start, 4);
         QL_REGISTERS(start_2, 8);
-        fetch(start, from);
-        QL_UNROLL
-        for (u32 i = 0; i < 8; ++i) {
+        fetch_3(start, from);
+        QL_UNROLL for (u32 i = 0; i < 8; ++i) {
           store(start_2, i, factor(start + i * 2));
         }
         if (output_element == 0) {
-          QL_UNROLL
-          for (u32 word = 0; word < 8; word += 4) {
+          QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
             copy<4>(output + 4 * index_run_product + 4 * word, start_2 + 4 * word);
           }
         } else {
           QL_REGISTERS(pairs, 4);
-          QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            store(pairs, i, narrow(load<f32>(start_2, 2 * i), output_element) | (narrow(load<f32>(start_2, 2 * i + 1), output_element) << 16));
+          QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+            const auto i_address = start_2 + 4 * (2 * i);
+            store(pairs, i, narrow(load<f32>(i_address, 0), output_element) | (narrow(load<f32>(i_address, 1), output_element) << 16));
           }
           copy<4>(output + 4 * (index_run_product / 2), pairs);
         }
@@ -106,27 +92,13 @@ struct bf16_gather_parameters {
 };
 
 [[max_total_threads_per_threadgroup(256)]] kernel void bf16_gather(
-    device const uchar* table [[buffer(0)]],
-    device const uchar* ids [[buffer(1)]],
-    device uchar* output [[buffer(2)]],
-    device uchar* status [[buffer(3)]],
-    constant bf16_gather_parameters& Given [[buffer(4)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* table [[buffer(0)]], device const uchar* ids [[buffer(1)]],
+    device uchar* output [[buffer(2)]], device uchar* status [[buffer(3)]],
+    constant bf16_gather_parameters& Given [[buffer(4)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[1];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::bf16::gather_kernel::gather(
-      place,
-      table + Given.table,
-      ids + Given.ids,
-      output + Given.output,
-      status + Given.status,
-      Given.count,
-      Given.width,
-      Given.rows,
-      Given.first_row,
-      Given.held_rows,
-      Given.id_words,
-      Given.output_element);
+      place, table + Given.table, ids + Given.ids, output + Given.output, status + Given.status, Given.count,
+      Given.width, Given.rows, Given.first_row, Given.held_rows, Given.id_words, Given.output_element);
 }

@@ -20,29 +20,29 @@ extern const Kernel kernel_iq1_s_gather = { {
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq1_s_gather, 5};
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {47, 0xa00f2b0c1272d0f6}, {48, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x62c52b8f440ce6dc}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x64c6f3239db81c19}, {29, 0xa97f7cda71ee2db8}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {48, 0xa00f2b0c1272d0f6}, {49, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x62c52b8f440ce6dc}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x64c6f3239db81c19}, {29, 0xa97f7cda71ee2db8}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 23936, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq1_s_matvec, 15};
 
-static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {47, 0xa00f2b0c1272d0f6}, {48, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0x4669691d3a35141d}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603388ff7bcb63}};
+static const Answer answers_iq1_s_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {48, 0xa00f2b0c1272d0f6}, {49, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0x4669691d3a35141d}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603388ff7bcb63}};
 extern const Kernel kernel_iq1_s_tiles_16 = { {
     "iq1_s_tiles_16", "iq1_s/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq1_s_tiles_16, 10};
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {47, 0xa00f2b0c1272d0f6}, {48, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x62c52b8f440ce6dc}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x64c6ef239db8074d}, {29, 0xa97f7cda71ee2db8}, {34, 0xb43913c64bcb988f}, {35, 0xb3391f4c07d55586}, {36, 0x7918291b271abfb7}, {37, 0xa50632978c6f1efe}, {38, 0x42c96bcd89d8de2b}, {39, 0xd9611e5967cffa36}, {40, 0x56da3f0d4b0af174}, {41, 0x3c91f4f2dae3b009}, {42, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {48, 0xa00f2b0c1272d0f6}, {49, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x62c52b8f440ce6dc}, {23, 0x4857b19f1a7c0201}, {24, 0x754b9e6c63f7090f}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x7ccf80202c9ac19f}, {28, 0x64c6ef239db8074d}, {29, 0xa97f7cda71ee2db8}, {34, 0xb43913c64bcb988f}, {35, 0xb3391f4c07d55586}, {36, 0x7918291b271abfb7}, {37, 0xa50632978c6f1efe}, {38, 0xb45d616ae27b29b2}, {39, 0x42c96bcd89d8de2b}, {40, 0xd9611e5967cffa36}, {41, 0x56da3f0d4b0af174}, {42, 0x3c91f4f2dae3b009}, {43, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
     "iq1_s_layer_matvec", "iq1_s/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 23936, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 25};
 
-static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {47, 0xa00f2b0c1272d0f6}, {48, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0x4669691d3a35141d}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603788ff7bc83f}, {34, 0xb43913c64bcb988f}, {35, 0xb3391f4c07d55586}, {36, 0x7918291b271abfb7}, {43, 0x9bf7688752f73390}, {44, 0x094712cd94dff9df}, {39, 0xd9611e5967cffa36}, {40, 0x56da3f0d4b0af174}, {45, 0x29c59154f510e967}, {46, 0xab3228b69c6c4887}};
+static const Answer answers_iq1_s_layer_tiles_16[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {48, 0xa00f2b0c1272d0f6}, {49, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {30, 0x4669691d3a35141d}, {31, 0xefecbdcb7c16fe68}, {32, 0x51730e3c829ae234}, {33, 0xb6603788ff7bc83f}, {34, 0xb43913c64bcb988f}, {35, 0xb3391f4c07d55586}, {36, 0x7918291b271abfb7}, {44, 0x9bf7688752f73390}, {38, 0xb45d616ae27b29b2}, {45, 0x094712cd94dff9df}, {40, 0xd9611e5967cffa36}, {41, 0x56da3f0d4b0af174}, {46, 0x29c59154f510e967}, {47, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_16 = { {
     "iq1_s_layer_tiles_16", "iq1_s/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_s_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

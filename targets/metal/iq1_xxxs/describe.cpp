@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "iq1_xxxs/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_iq1_xxxs_gather[] = {{49, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{50, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq1_xxxs_gather, 5};
 
-static const Answer answers_iq1_xxxs_matvec[] = {{50, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {51, 0xb8af75ea60c80234}, {52, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0x885ef10a55aa6ebf}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x29c715518d72aeca}, {29, 0x9ac2f98f2f328ff7}};
+static const Answer answers_iq1_xxxs_matvec[] = {{51, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {52, 0xb8af75ea60c80234}, {53, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0x885ef10a55aa6ebf}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x29c715518d72aeca}, {29, 0x9ac2f98f2f328ff7}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 15232, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 
-static const Answer answers_iq1_xxxs_tiles_16[] = {{50, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {51, 0xb8af75ea60c80234}, {52, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0xe2f4c503bd55594c}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895d9c6a528c4ec3}};
+static const Answer answers_iq1_xxxs_tiles_16[] = {{51, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {52, 0xb8af75ea60c80234}, {53, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0xe2f4c503bd55594c}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895d9c6a528c4ec3}};
 extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq1_xxxs_tiles_16, 10};
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{50, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {51, 0xb8af75ea60c80234}, {52, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0x885ef10a55aa6ebf}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x29c719518d72db36}, {29, 0x9ac2f98f2f328ff7}, {34, 0x6d84a33bf398e9ab}, {35, 0x4cd299a72e37b20c}, {36, 0xb78a729d4a356c28}, {37, 0x7836a2aae696661d}, {38, 0x6cf9d552394ba69b}, {39, 0x54905db9eeb57e18}, {40, 0xd57856ec0a22f5e3}, {41, 0x8ca58fb1a5e5e005}, {42, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{51, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {52, 0xb8af75ea60c80234}, {53, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0x885ef10a55aa6ebf}, {23, 0x346e56ca4ec4a2df}, {24, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0x236f77afa7f7123c}, {28, 0x29c719518d72db36}, {29, 0x9ac2f98f2f328ff7}, {34, 0x6d84a33bf398e9ab}, {35, 0x4cd299a72e37b20c}, {36, 0xb78a729d4a356c28}, {37, 0x7836a2aae696661d}, {38, 0x0efe171566326507}, {39, 0x6cf9d552394ba69b}, {40, 0x54905db9eeb57e18}, {41, 0xd57856ec0a22f5e3}, {42, 0x8ca58fb1a5e5e005}, {43, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 15232, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 25};
 
-static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{50, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {51, 0xb8af75ea60c80234}, {52, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0xe2f4c503bd55594c}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895da06a528c791f}, {34, 0x6d84a33bf398e9ab}, {35, 0x4cd299a72e37b20c}, {36, 0xb78a729d4a356c28}, {43, 0xdc0dc0eadc8736d5}, {44, 0x5c6fc82a629ec377}, {39, 0x54905db9eeb57e18}, {40, 0xd57856ec0a22f5e3}, {45, 0xb523624f088e2653}, {46, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{51, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {52, 0xb8af75ea60c80234}, {53, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {30, 0xe2f4c503bd55594c}, {31, 0x8378d26385ee7600}, {32, 0x60e1cfe94efd0100}, {33, 0x895da06a528c791f}, {34, 0x6d84a33bf398e9ab}, {35, 0x4cd299a72e37b20c}, {36, 0xb78a729d4a356c28}, {44, 0xdc0dc0eadc8736d5}, {38, 0x0efe171566326507}, {45, 0x5c6fc82a629ec377}, {40, 0x54905db9eeb57e18}, {41, 0xd57856ec0a22f5e3}, {46, 0xb523624f088e2653}, {47, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
     "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

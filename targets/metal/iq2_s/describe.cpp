@@ -20,29 +20,29 @@ extern const Kernel kernel_iq2_s_gather = { {
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq2_s_gather, 5};
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x03b1132b199e8e76}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xf21e619c54853dcd}, {29, 0x0e5fd742c00149a2}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x03b1132b199e8e76}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xf21e619c54853dcd}, {29, 0x0e5fd742c00149a2}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 28032, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq2_s_matvec, 15};
 
-static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
+static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
 extern const Kernel kernel_iq2_s_tiles_16 = { {
     "iq2_s_tiles_16", "iq2_s/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 30848, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq2_s_tiles_16, 10};
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x03b1132b199e8e76}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xf21e659c54850681}, {29, 0x0e5fd742c00149a2}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {37, 0x4e705263f726953e}, {38, 0xbb888e8625d766f9}, {39, 0x5bca2f8cdd50809c}, {40, 0xabdaa925e28c9f1b}, {41, 0x611a2c148805014b}, {42, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x03b1132b199e8e76}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0xf21e659c54850681}, {29, 0x0e5fd742c00149a2}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {37, 0x4e705263f726953e}, {38, 0x20684befe68e6e01}, {39, 0xbb888e8625d766f9}, {40, 0x5bca2f8cdd50809c}, {41, 0xabdaa925e28c9f1b}, {42, 0x611a2c148805014b}, {43, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
     "iq2_s_layer_matvec", "iq2_s/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 28032, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 25};
 
-static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {43, 0xa2136e3ce2004b26}, {44, 0x236db2fa533a07e8}, {39, 0x5bca2f8cdd50809c}, {40, 0xabdaa925e28c9f1b}, {45, 0x65a3dbd105df13e4}, {46, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {44, 0xa2136e3ce2004b26}, {38, 0x20684befe68e6e01}, {45, 0x236db2fa533a07e8}, {40, 0x5bca2f8cdd50809c}, {41, 0xabdaa925e28c9f1b}, {46, 0x65a3dbd105df13e4}, {47, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_16 = { {
     "iq2_s_layer_tiles_16", "iq2_s/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 30848, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "iq2_xs/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_iq2_xs_gather[] = {{53, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{54, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq2_xs_gather, 5};
 
-static const Answer answers_iq2_xs_matvec[] = {{54, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {55, 0xa1d93860741b73d4}, {56, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0436ac0229efdbc4}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x8ee7942a6a6a3f3b}, {29, 0x1cbb4e68cdcc8c1c}};
+static const Answer answers_iq2_xs_matvec[] = {{55, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {56, 0xa1d93860741b73d4}, {57, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0436ac0229efdbc4}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x8ee7942a6a6a3f3b}, {29, 0x1cbb4e68cdcc8c1c}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq2_xs_matvec, 15};
 
-static const Answer answers_iq2_xs_tiles_16[] = {{54, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {55, 0xa1d93860741b73d4}, {56, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x4ccb646e5ff1bd66}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x5667968a33c8205b}};
+static const Answer answers_iq2_xs_tiles_16[] = {{55, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {56, 0xa1d93860741b73d4}, {57, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x4ccb646e5ff1bd66}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x5667968a33c8205b}};
 extern const Kernel kernel_iq2_xs_tiles_16 = { {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq2_xs_tiles_16, 10};
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{54, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {55, 0xa1d93860741b73d4}, {56, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0436ac0229efdbc4}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x8ee7982a6a6a29f7}, {29, 0x1cbb4e68cdcc8c1c}, {34, 0xa149e8adfdb1fd80}, {35, 0x035acdec208d9ce6}, {36, 0xb572e946f4e7c9a9}, {37, 0x37efee5c6ca8363c}, {38, 0xbbde8e1b8651de56}, {39, 0xe335c2c2258f94c0}, {40, 0x5a0fd03f6f582f48}, {41, 0x2ec2c352348bdc6b}, {42, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{55, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {56, 0xa1d93860741b73d4}, {57, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0x0436ac0229efdbc4}, {23, 0xa2dd26fc1e8f4e4f}, {24, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0x491acc29e2f54aab}, {28, 0x8ee7982a6a6a29f7}, {29, 0x1cbb4e68cdcc8c1c}, {34, 0xa149e8adfdb1fd80}, {35, 0x035acdec208d9ce6}, {36, 0xb572e946f4e7c9a9}, {37, 0x37efee5c6ca8363c}, {38, 0xb6a100f486e85f9e}, {39, 0xbbde8e1b8651de56}, {40, 0xe335c2c2258f94c0}, {41, 0x5a0fd03f6f582f48}, {42, 0x2ec2c352348bdc6b}, {43, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
     "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 25};
 
-static const Answer answers_iq2_xs_layer_tiles_16[] = {{54, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {55, 0xa1d93860741b73d4}, {56, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x4ccb646e5ff1bd66}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x56679a8a33c82717}, {34, 0xa149e8adfdb1fd80}, {35, 0x035acdec208d9ce6}, {36, 0xb572e946f4e7c9a9}, {43, 0x19810ee2fbe8f297}, {44, 0xddfd39e6ad0fd057}, {39, 0xe335c2c2258f94c0}, {40, 0x5a0fd03f6f582f48}, {45, 0x8595581c9fe42f45}, {46, 0x584fd581ff77faa5}};
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{55, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {56, 0xa1d93860741b73d4}, {57, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {30, 0x4ccb646e5ff1bd66}, {31, 0xefbd6fea0a900fb8}, {32, 0xa47fb004a7e23e1e}, {33, 0x56679a8a33c82717}, {34, 0xa149e8adfdb1fd80}, {35, 0x035acdec208d9ce6}, {36, 0xb572e946f4e7c9a9}, {44, 0x19810ee2fbe8f297}, {38, 0xb6a100f486e85f9e}, {45, 0xddfd39e6ad0fd057}, {40, 0xe335c2c2258f94c0}, {41, 0x5a0fd03f6f582f48}, {46, 0x8595581c9fe42f45}, {47, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
     "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "iq2_xxs/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_iq2_xxs_gather[] = {{57, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{58, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq2_xxs_gather, 5};
 
-static const Answer answers_iq2_xxs_matvec[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xd9fe4b05ed2c1486}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x6ce077cc74501648}, {29, 0xfebea8fe6d0349e3}};
+static const Answer answers_iq2_xxs_matvec[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xd9fe4b05ed2c1486}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x6ce077cc74501648}, {29, 0xfebea8fe6d0349e3}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 19840, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 
-static const Answer answers_iq2_xxs_tiles_16[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554457b4bac4b3}};
+static const Answer answers_iq2_xxs_tiles_16[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 24704, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq2_xxs_tiles_16, 10};
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xd9fe4b05ed2c1486}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x6ce073cc74502974}, {29, 0xfebea8fe6d0349e3}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {37, 0x278a9b7ed7893274}, {38, 0xdcffd2891034b0a7}, {39, 0x4dabd51c2ddd6fbb}, {40, 0x08bfc5e58a4dea50}, {41, 0x4901fb705597b9fb}, {42, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xd9fe4b05ed2c1486}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0x6ce073cc74502974}, {29, 0xfebea8fe6d0349e3}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {37, 0x278a9b7ed7893274}, {38, 0xaf6f18ccec2dad74}, {39, 0xdcffd2891034b0a7}, {40, 0x4dabd51c2ddd6fbb}, {41, 0x08bfc5e58a4dea50}, {42, 0x4901fb705597b9fb}, {43, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 19840, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 
-static const Answer answers_iq2_xxs_layer_tiles_16[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554057b4ba3a4f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {43, 0x2bef2f60ec251468}, {44, 0x657523b5b05ffa83}, {39, 0x4dabd51c2ddd6fbb}, {40, 0x08bfc5e58a4dea50}, {45, 0x2534a3e2b24613e9}, {46, 0x1428161da6b6acc5}};
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554057b4ba3a4f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {44, 0x2bef2f60ec251468}, {38, 0xaf6f18ccec2dad74}, {45, 0x657523b5b05ffa83}, {40, 0x4dabd51c2ddd6fbb}, {41, 0x08bfc5e58a4dea50}, {46, 0x2534a3e2b24613e9}, {47, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 24704, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

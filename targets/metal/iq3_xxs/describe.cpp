@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "iq3_xxs/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_iq3_xxs_gather[] = {{49, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{50, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_iq3_xxs_gather, 5};
 
-static const Answer answers_iq3_xxs_matvec[] = {{50, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {47, 0xb7d2e2684eb86d24}, {48, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xfe482f696a5a6454}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x83ab5c3292bf05ac}, {29, 0x7176731717d47895}};
+static const Answer answers_iq3_xxs_matvec[] = {{51, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {48, 0xb7d2e2684eb86d24}, {49, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xfe482f696a5a6454}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x83ab5c3292bf05ac}, {29, 0x7176731717d47895}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 
-static const Answer answers_iq3_xxs_tiles_16[] = {{50, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {47, 0xb7d2e2684eb86d24}, {48, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x4f8133e1afaa8ac1}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38569bfe75bce}};
+static const Answer answers_iq3_xxs_tiles_16[] = {{51, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {48, 0xb7d2e2684eb86d24}, {49, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x4f8133e1afaa8ac1}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38569bfe75bce}};
 extern const Kernel kernel_iq3_xxs_tiles_16 = { {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 25728, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_iq3_xxs_tiles_16, 10};
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{50, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {47, 0xb7d2e2684eb86d24}, {48, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xfe482f696a5a6454}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x83ab603292bf0058}, {29, 0x7176731717d47895}, {34, 0x10d005d328417331}, {35, 0x08a34a5b932fa436}, {36, 0xb169ffdfa7c6871c}, {37, 0x463621075e782de4}, {38, 0x9d1c757e707dfca9}, {39, 0xe25a08e3c0d8df8b}, {40, 0x69232575a0f2d339}, {41, 0x4dbef07d8d8a6309}, {42, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{51, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {48, 0xb7d2e2684eb86d24}, {49, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xfe482f696a5a6454}, {23, 0xb735096f4cbfcc57}, {24, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0x510e9fda0922ed54}, {28, 0x83ab603292bf0058}, {29, 0x7176731717d47895}, {34, 0x10d005d328417331}, {35, 0x08a34a5b932fa436}, {36, 0xb169ffdfa7c6871c}, {37, 0x463621075e782de4}, {38, 0x4dd428961f16b18b}, {39, 0x9d1c757e707dfca9}, {40, 0xe25a08e3c0d8df8b}, {41, 0x69232575a0f2d339}, {42, 0x4dbef07d8d8a6309}, {43, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 22912, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 25};
 
-static const Answer answers_iq3_xxs_layer_tiles_16[] = {{50, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {47, 0xb7d2e2684eb86d24}, {48, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x4f8133e1afaa8ac1}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38169bfe756b2}, {34, 0x10d005d328417331}, {35, 0x08a34a5b932fa436}, {36, 0xb169ffdfa7c6871c}, {43, 0x66002b1e258c1710}, {44, 0xa59225063550088e}, {39, 0xe25a08e3c0d8df8b}, {40, 0x69232575a0f2d339}, {45, 0x36d8317fdcd8e014}, {46, 0x2e6280e695b071cc}};
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{51, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {48, 0xb7d2e2684eb86d24}, {49, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {30, 0x4f8133e1afaa8ac1}, {31, 0xb9fba69188e99764}, {32, 0x22989c8a48447af8}, {33, 0x23f38169bfe756b2}, {34, 0x10d005d328417331}, {35, 0x08a34a5b932fa436}, {36, 0xb169ffdfa7c6871c}, {44, 0x66002b1e258c1710}, {38, 0x4dd428961f16b18b}, {45, 0xa59225063550088e}, {40, 0xe25a08e3c0d8df8b}, {41, 0x69232575a0f2d339}, {46, 0x36d8317fdcd8e014}, {47, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
     "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 25728, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

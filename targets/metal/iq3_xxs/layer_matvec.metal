@@ -5,139 +5,14 @@ namespace quantloom { namespace iq3_xxs { namespace layer_matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(
-    IdsPtr ids,
-    u32 experts,
-    u32 count,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags,
-    u32 /* thread_ */,
-    u32 job,
-    u32 /* jobs */) {
-  u32 experts_choice;
-  if (experts > 0) {
-    await_previous_launch();
-    release_next_launch();
-    const u32 id = slot_id(ids, count, ids_stride, flags, job);
-    experts_choice = (flags & 0x1000) != 0 && id == padding ? experts : id;
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
-}
-
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 piece = thread_ * 2 + i;
-    const u32 start = first * 256 + 16 * piece;
-    if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
-    } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
-        store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 4 * stride) {
+QL_FUNCTION void copy_in_batches_3(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 4 * stride) {
     QL_REGISTERS(pieces, 16);
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       if (word + i * stride < words) {
         copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
       }
@@ -146,133 +21,38 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
+QL_FUNCTION void stage_inside_2(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches_3(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch_2(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+    stage_inside_2(to, from, start, length, member, team);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
+    stage_each(to, from, size, first, words, member, team);
   }
 }
 
 template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_ / 8;
-  if (span < spans) {
-    stage_batch(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
+  const u32 first_thread_sum = first + thread_ / 8;
+  if (first_thread_sum < spans) {
+    stage_batch_2(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * first_thread_sum), 384, thread_ % 8, 8);
   }
   commit_copies();
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 10 * stride) {
-    QL_REGISTERS(pieces, 40);
-    QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
-      }
-    }
-  }
-}
-
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 skews,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
+    u32 thread_, u32 spans, u32 pass_spans, bool is_split, u32 tile_rows, u32 pitch, WeightsPtr weights,
+    UpPtr up, usize size, ThirdPtr third, u32 first, u32 skews, bool /* is_last_use */, usize start, u32 count,
+    u32 row_stride, u32 first_span, u32 row, u32 matrix, Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 98;
   const u32 skipped = first_span * 98;
@@ -285,185 +65,32 @@ QL_FUNCTION void stage_tile(
       const auto to = stage_2 + 4 * ((start_skews_sum + row_2 * pitch) / 16 * 4);
       const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
-      if (first + matrix == 2) {
-        stage(to, third, size, start_3, bytes, thread_start_remainder, 16);
-      } else if (first + matrix > 0) {
-        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
-      } else {
-        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
-      }
+      stage(to, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_3, bytes, thread_start_remainder, 16);
     }
   } else if (thread_ < 128) {
     const u32 before = start_skews_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
-    if (first + matrix == 2) {
-      stage(stage_2, third, size, start_row_difference, length, thread_, 128);
-    } else if (first + matrix > 0) {
-      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
-    } else {
-      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const auto values_i_address = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
-    }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values_i_address, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-      }
-    }
-    store(peaks, thread_ * 2 + i, peak);
-  }
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  }
-  return sum + products;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
-  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
+    stage(stage_2, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_row_difference, length, thread_, 128);
   }
 }
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 8) {
     QL_REGISTERS(batch, 8);
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 8; ++span) {
       if (first + span < spans) {
         copy<1>(batch + 4 * span, terms + 4 * (first + span));
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
-}
-
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
-    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
-  }
-}
-
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
 }
 
 QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
@@ -474,8 +101,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   const u32 from_remainder = skew_of(from) % 4;
   const auto source = from - from_remainder;
-  QL_UNROLL
-  for (u32 word = 0; word < 24; ++word) {
+  QL_UNROLL for (u32 word = 0; word < 24; ++word) {
     store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
   }
   store(to, 24, shift_pair(load<u32>(source, 24), load<u32>(source, (from_remainder + 97) / 4), 8 * from_remainder));
@@ -488,20 +114,14 @@ QL_FUNCTION f32 term(f32 d, f32 da, f32 sum) {
 
 template <class BlockPtr, class CodebookPtr, class Quants_2Ptr, class ScalesPtr>
 QL_FUNCTION f32 dot_term(
-    BlockPtr block,
-    CodebookPtr codebook,
-    u32 first,
-    Quants_2Ptr quants_2,
-    ScalesPtr scales) {
+    BlockPtr block, CodebookPtr codebook, u32 first, Quants_2Ptr quants_2, ScalesPtr scales) {
   i32 sum = 0;
-  QL_UNROLL
-  for (u32 offset = 0; offset < 256; offset += 32) {
+  QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
     const u32 position = first + offset;
     const u32 group = position % 256 / 32;
     const auto activations = quants_2 + 4 * (position / 4);
     i32 products = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 8; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 8; ++i) {
       products = dot_bytes(quants(block, codebook, group * 8 + i), load<u32>(activations, i), products);
     }
     const i32 products_2 = products;
@@ -512,131 +132,33 @@ QL_FUNCTION f32 dot_term(
 
 template <class SpanPtr, class CodebookPtr, class QuantsPtr, class ScalesPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    CodebookPtr codebook,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    TermsPtr terms) {
+    u32 part, SpanPtr span, CodebookPtr codebook, QuantsPtr quants, ScalesPtr scales, TermsPtr terms) {
   const u32 first = part * 256;
   const auto block = span + first / 256 * 98;
   const f32 value = dot_term(block, codebook, first, quants, scales);
   store(terms, part, value);
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
 QL_FUNCTION f32 finish(f32 total) {
   return 0.25f * total;
 }
 
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_divide * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
-}
-
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
 QL_FUNCTION void layer_matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 ids_stride,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 padding,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, ExpertIdsPtr expert_ids,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    StatusPtr status, usize input_stride, usize output_stride, usize matrix_stride, u32 row_stride, u32 rows,
+    u32 second_rows, u32 third_rows, u32 width, u32 jobs, u32 slots, u32 ids_stride, u32 experts,
+    u32 first_expert, u32 held_experts, u32 padding, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
   const u32 element = flags & 3;
   if (experts == 0) {
-    release_next_launch();
+    if ((flags & 0x4000) == 0) {
+      release_next_launch();
+    }
   }
   const u32 thread_ = place.thread_index;
   const auto codebook = place.shared + 0;
@@ -670,42 +192,40 @@ QL_FUNCTION void layer_matvec(
   const u32 least_row_stride_sum = least + (row_stride - least) % 128;
   const u32 split_pitch = least_row_stride_sum * 8 <= 12672 ? least_row_stride_sum : least + (row_stride - least) % 16;
   const u32 split_rows = min(slice_rows, 12672 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 128u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
+  const u32 tile_rows = min(is_split ? split_rows : slice_rows, 128u);
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / pass_spans;
   const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated);
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
-    const bool index_first_items_test = index >= first_items;
-    const bool index_first_items_test_2 = index >= first_items + second_items;
-    const u32 tensor = u32(index_first_items_test) + u32(index_first_items_test_2);
-    const u32 index_2 = index - (index_first_items_test ? first_items : 0) - (index_first_items_test_2 ? second_items : 0);
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 item_turn_difference = item - turn * items_per_job_2;
+    const bool item_turn_test = item_turn_difference >= first_items;
+    const bool item_turn_test_2 = item_turn_difference >= first_items + second_items;
+    const u32 tensor = u32(item_turn_test) + u32(item_turn_test_2);
+    const u32 index = item_turn_difference - (item_turn_test ? first_items : 0) - (item_turn_test_2 ? second_items : 0);
     const u32 rows_3 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-    const u32 first = min(index_2 * share, rows_3);
+    const u32 first = min(index * share, rows_3);
     const u32 count = min(share, rows_3 - first);
     const u32 rows_4 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
     const bool is_dense = output_stride == 0;
-    const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, experts, slots, ids_stride, padding, flags, thread_, job, jobs);
+    const usize first_result = usize(turn) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    const u32 expert = choose_expert_2(expert_ids, experts, slots, ids_stride, padding, flags, thread_, turn, jobs);
     if (expert >= max(experts, 1u)) {
       bool reports;
-      if (thread_ + index == 0) {
-        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+      if (thread_ + item_turn_difference == 0) {
+        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, turn);
         reports = id >= experts && !((flags & 0x1000) != 0 && id == padding);
       } else {
         reports = false;
       }
       if (reports) {
         u32 first_2 = 0xffffffff;
-        for (u32 job_2 = 0; job_2 < job + 1; ++job_2) {
-          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job_2);
-          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job_2 : 0xffffffff);
+        for (u32 job = 0; job < turn + 1; ++job) {
+          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job : 0xffffffff);
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
@@ -713,22 +233,20 @@ QL_FUNCTION void layer_matvec(
         const usize first_result_row_sum = first_result + usize(row_2);
         if (tensor == 0) {
           store_element(output, first_result_row_sum, output_element, 0.0f);
-        } else if (tensor == 1) {
-          store_element(second_output, first_result_row_sum, output_element, 0.0f);
         } else {
-          store_element(third_output, first_result_row_sum, output_element, 0.0f);
+          store_element(tensor == 1 ? second_output : third_output, first_result_row_sum, output_element, 0.0f);
         }
       }
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
+      const bool is_last_use = jobs <= max(experts / 2, 1u);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 3072;
       QL_REGISTERS(next, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 22272;
@@ -739,20 +257,22 @@ QL_FUNCTION void layer_matvec(
       const u32 summed = 127 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row_2 = 0;
-      QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+      QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         QL_REGISTERS(values, 32);
-        QL_UNROLL
-        for (u32 i = 0; i < 32; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 32; ++i) {
           store(values, i, 0u);
         }
         const bool is_quantised = element == 3;
         const u32 early = first_span > 0 || are_routed ? 0u : 1u;
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
-            await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * pass_spans : false) {
-              load_round(reread_thread_index(place), row, element, width, first_span, values);
+            if ((flags & 0x8000) == 0) {
+              await_previous_launch();
+            }
+            release_next_launch();
+            const u32 thread_3 = reread_thread_index(place);
+            if (!is_quantised && thread_3 * 2 < 16 * pass_spans) {
+              load_round_2(thread_3, row, element, width, first_span, values);
             }
             if (first_span > 0) {
               barrier();
@@ -765,9 +285,8 @@ QL_FUNCTION void layer_matvec(
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
             const u32 matrix = load<u32>(next, 2);
-            const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 3200));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_2, matrix, stages);
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -786,31 +305,28 @@ QL_FUNCTION void layer_matvec(
         if (!is_quantised_2) {
           const bool has_values = thread_index * 2 < 16 * spans_2;
           if (has_values) {
-            find_peaks(thread_index, values, peaks);
+            find_peaks_2(thread_index, values, peaks);
           }
           barrier();
           QL_REGISTERS(block_peaks, 2);
           if (has_values) {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 2; ++i) {
               const u32 piece = thread_index * 2 + i;
               const auto block = peaks + 4 * (piece / 16 * 16);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
-              QL_UNROLL
-              for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+              QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
               }
-              const u32 unsigned_difference = unsigned_ - 0x80000000;
-              const u32 signed_converted = u32(signed_);
-              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+              const u32 below = unsigned_ - 0x80000000;
+              const u32 above = u32(signed_);
+              f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+              if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
                 peak = 0.0f;
-                QL_UNROLL
-                for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+                QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
                   const f32 value = load<f32>(block, i_2);
-                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                  peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
                 }
               }
               store(block_peaks, i, peak);
@@ -845,7 +361,7 @@ QL_FUNCTION void layer_matvec(
         QL_REGISTERS(activations, 64);
         QL_REGISTERS(scales, 8);
         QL_REGISTERS(sums, 8);
-        hold(record, activations, scales, sums);
+        hold_2(record, activations, scales, sums);
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
@@ -857,19 +373,18 @@ QL_FUNCTION void layer_matvec(
             residual_2 = 0.0f;
           }
           for (u32 matrix = 0; matrix < matrices; ++matrix) {
-            const u32 stage_2 = stage;
             const auto terms_2 = terms + 4 * (stage * 160);
             if (my_row_2 < count_2) {
               QL_REGISTERS(made, 1);
-              QL_REGISTERS(span, 25);
               const u32 skipped = my_span * 98;
+              QL_REGISTERS(span, 25);
               const u32 skipped_2 = first_span * 98;
               const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-              const auto staged = stages + 4 * (stage_2 * 3200) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
+              const auto staged = stages + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
               fetch_3(span, staged + (my_row_2 * pitch + skipped));
               span_terms(0, span, codebook, activations, scales, made);
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u)) + 4 * my_span;
-              copy<1>(place_, made);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans + min(my_row_2, 32u));
+              copy<1>(place_ + 4 * my_span, made);
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
@@ -877,9 +392,8 @@ QL_FUNCTION void layer_matvec(
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
               const u32 matrix_2 = load<u32>(next, 2);
-              const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 3200));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_3, matrix_2, stages);
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -922,10 +436,8 @@ QL_FUNCTION void layer_matvec(
                     const f32 flags_result_choice = (flags & 0x400) != 0 ? result + residual_2 : result;
                     if (tensor == 0) {
                       store_element(output, first_result_row_sum, output_element, flags_result_choice);
-                    } else if (tensor == 1) {
-                      store_element(second_output, first_result_row_sum, output_element, flags_result_choice);
                     } else {
-                      store_element(third_output, first_result_row_sum, output_element, flags_result_choice);
+                      store_element(tensor == 1 ? second_output : third_output, first_result_row_sum, output_element, flags_result_choice);
                     }
                   }
                 }
@@ -983,59 +495,24 @@ struct iq3_xxs_layer_matvec_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void iq3_xxs_layer_matvec(
-    device const uchar* weights [[buffer(0)]],
-    device const uchar* up [[buffer(1)]],
-    device const uchar* third [[buffer(2)]],
-    device const uchar* input [[buffer(3)]],
-    device const uchar* expert_ids [[buffer(4)]],
-    device const uchar* scale [[buffer(5)]],
-    device const uchar* bias [[buffer(6)]],
-    device const uchar* up_scale [[buffer(7)]],
-    device const uchar* up_bias [[buffer(8)]],
-    device const uchar* third_bias [[buffer(9)]],
-    device const uchar* residual [[buffer(10)]],
-    device uchar* output [[buffer(11)]],
-    device uchar* second_output [[buffer(12)]],
-    device uchar* third_output [[buffer(13)]],
-    device uchar* status [[buffer(14)]],
-    constant iq3_xxs_layer_matvec_parameters& Given [[buffer(15)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
+    device const uchar* weights [[buffer(0)]], device const uchar* up [[buffer(1)]],
+    device const uchar* third [[buffer(2)]], device const uchar* input [[buffer(3)]],
+    device const uchar* expert_ids [[buffer(4)]], device const uchar* scale [[buffer(5)]],
+    device const uchar* bias [[buffer(6)]], device const uchar* up_scale [[buffer(7)]],
+    device const uchar* up_bias [[buffer(8)]], device const uchar* third_bias [[buffer(9)]],
+    device const uchar* residual [[buffer(10)]], device uchar* output [[buffer(11)]],
+    device uchar* second_output [[buffer(12)]], device uchar* third_output [[buffer(13)]],
+    device uchar* status [[buffer(14)]], constant iq3_xxs_layer_matvec_parameters& Given [[buffer(15)]],
+    uint Thread [[thread_position_in_threadgroup]], uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[1432];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::iq3_xxs::layer_matvec_kernel::layer_matvec(
-      place,
-      weights + Given.weights,
-      up + Given.up,
-      third + Given.third,
-      input + Given.input,
-      expert_ids + Given.expert_ids,
-      scale + Given.scale,
-      bias + Given.bias,
-      up_scale + Given.up_scale,
-      up_bias + Given.up_bias,
-      third_bias + Given.third_bias,
-      residual + Given.residual,
-      output + Given.output,
-      second_output + Given.second_output,
-      third_output + Given.third_output,
-      status + Given.status,
-      Given.input_stride,
-      Given.output_stride,
-      Given.matrix_stride,
-      Given.row_stride,
-      Given.rows,
-      Given.second_rows,
-      Given.third_rows,
-      Given.width,
-      Given.jobs,
-      Given.slots,
-      Given.ids_stride,
-      Given.experts,
-      Given.first_expert,
-      Given.held_experts,
-      Given.padding,
-      Given.flags,
-      Given.limit);
+      place, weights + Given.weights, up + Given.up, third + Given.third, input + Given.input,
+      expert_ids + Given.expert_ids, scale + Given.scale, bias + Given.bias, up_scale + Given.up_scale,
+      up_bias + Given.up_bias, third_bias + Given.third_bias, residual + Given.residual, output + Given.output,
+      second_output + Given.second_output, third_output + Given.third_output, status + Given.status,
+      Given.input_stride, Given.output_stride, Given.matrix_stride, Given.row_stride, Given.rows,
+      Given.second_rows, Given.third_rows, Given.width, Given.jobs, Given.slots, Given.ids_stride,
+      Given.experts, Given.first_expert, Given.held_experts, Given.padding, Given.flags, Given.limit);
 }

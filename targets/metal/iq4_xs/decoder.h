@@ -47,8 +47,7 @@ QL_FUNCTION u32 indices(BlockPtr block, u32 word) {
 QL_FUNCTION u32 lookup_in_memory(u32 nibbles, bool high) {
   const u32 indices = high ? nibbles >> 4 : nibbles;
   u32 word = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
+  QL_UNROLL for (u32 shift = 0; shift < 32; shift += 8) {
     word |= load<u32>(bytes_of(levels), (indices >> shift) & 15) << shift;
   }
   return word;
@@ -71,8 +70,7 @@ QL_FUNCTION void decode(BlockPtr block, u32 quad, ValuesPtr values) {
   const f32 d = factor(block);
   const f32 sc = to_f32(scale(block, group));
   const u32 packed = quants(block, quad);
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const f32 q = to_f32(i32(packed << (24 - 8 * i)) >> 24);
     store(values, i, weight(d, sc, q));
   }

@@ -16,6 +16,8 @@ struct Group {
     GATE,      // The gate that then meets them.
   } role;
   uint32_t count, tensors[3];
+
+  uint32_t outputs() const { return role == GATED ? 1 : count; }
 };
 
 uint64_t whole_pieces(uint64_t bytes) { return plus(bytes, 15) / 16 * 16; }
@@ -94,19 +96,26 @@ struct Planner {
   }
 
   quantloom_error add_groups() {
-    if (call.is_gated && are_fused()) return add({Group::GATED, 2, {0, 1}});
-    if (call.is_gated) {
-      QL_TRY(add({Group::UP, 1, {1}}));
-      return add({Group::GATE, 1, {0}});
+    Group groups[4] = {};
+    if (!call.is_gated) {
+      for (uint32_t tensor = 0; tensor < call.count; ++tensor) {
+        Group* group = groups;
+        while (group->count && !can_join(*group, tensor)) ++group;
+        group->tensors[group->count++] = tensor;
+      }
+    } else if (are_fused()) {
+      groups[0] = {Group::GATED, 2, {0, 1}};
+    } else {
+      groups[0] = {Group::UP, 1, {1}};
+      groups[1] = {Group::GATE, 1, {0}};
     }
-    Group groups[3] = {};
-    for (uint32_t tensor = 0; tensor < call.count; ++tensor) {
-      Group* group = groups;
-      while (group->count && !can_join(*group, tensor)) ++group;
-      group->tensors[group->count++] = tensor;
+    // Every quantiser comes first, so that siblings' launches can run side by side.
+    for (const Group* group = groups; group->count; ++group) {
+      QL_TRY(quantise(*group));
     }
-    for (const Group* group = groups; group < groups + 3 && group->count; ++group) {
-      QL_TRY(add(*group));
+    const bool runs_abreast = !call.is_gated && groups[1].count;
+    for (const Group* group = groups; group->count; ++group) {
+      QL_TRY(add(*group, !runs_abreast ? 0 : group == groups ? flag::LEADS : flag::FOLLOWS));
     }
     return QUANTLOOM_OK;
   }
@@ -117,29 +126,42 @@ struct Planner {
     return {args.workspace, bytes, 16, start};
   }
 
-  // Adds a group's launches: one for each part of its weights that fits a binding.
-  quantloom_error add(const Group& group) {
-    const uint32_t first = group.tensors[0], outputs = group.role == Group::GATED ? 1 : group.count;
+  // Finds the `rows` of each of a group's outputs, and the kernels that suit them.
+  Choice choose_for(const Group& group, uint64_t (&rows)[3]) const {
+    for (uint32_t place = 0; place < group.outputs(); ++place) rows[place] = given(group.tensors[place]).rows;
+    const uint64_t all_rows = (rows[0] + rows[1] + rows[2]) << (group.role == Group::GATED && !call.is_bare);
+    return choose(device, call.operands[group.tensors[0]].kernels, call, all_rows);
+  }
+
+  // Finds a group's records, if it takes any. It adds a quantiser if one is due.
+  quantloom_error quantise(const Group& group) {
+    uint64_t rows[3] = {};
+    const Choice choice = choose_for(group, rows);
+    const uint64_t bytes = call.inputs() * record_row_bytes(args.width);
+    Range& known = records[call.operands[group.tensors[0]].format->records];
+    if (args.input_records) known = {args.input, bytes, 16};
+    if (known.bytes || !choice.quantise) return QUANTLOOM_OK;
+    known = reserve(bytes);
+    // Fewer tiles than multiprocessors, started early, would all land on the first to come free, unless they are spread.
+    const bool early = !choice.kernel->tile.rows || device.spreads_tiles ||
+                       product_groups(device, *choice.kernel, call, rows, group.role == Group::GATED) > device.processors;
+    return plan_quantise(device, *choice.quantise, args.input, {args.input_element, args.input_stride}, call.inputs(), args.width, early, known, sink);
+  }
+
+  // Adds a group's launches: one for each part of its weights that fits a binding. `overlap` is among their flags.
+  quantloom_error add(const Group& group, uint32_t overlap) {
+    const uint32_t first = group.tensors[0], outputs = group.outputs();
     const Operand& operand = call.operands[first];
     const Units& unit = units[first];
-    const uint64_t jobs = call.jobs(), all_rows = given(first).rows, width = args.width;
+    const uint64_t jobs = call.jobs(), tokens = call.inputs(), all_rows = given(first).rows, width = args.width;
     const bool is_gated = group.role == Group::GATED, is_up = group.role == Group::UP, is_stack = args.matrices;
     const Slots slots(call);
     uint64_t rows[3] = {};
-    for (uint32_t place = 0; place < outputs; ++place) rows[place] = given(group.tensors[place]).rows;
-    const Choice choice = choose(device, operand.kernels, call, (rows[0] + rows[1] + rows[2]) << (is_gated && !call.is_bare));
+    const Choice choice = choose_for(group, rows);
     const Kernel& kernel = *choice.kernel;
 
     const Rows floats = {args.input_element, args.input_stride};
-    const uint64_t tokens = call.inputs(), record_bytes = tokens * record_row_bytes(width);
-    Range& known = records[operand.format->records];
-    if (args.input_records) known = {args.input, record_bytes, 16};
-    if (!known.bytes && choice.quantise) {
-      known = reserve(record_bytes);
-      // Fewer tiles than multiprocessors, started early, would all land on the first to come free.
-      const bool early = !kernel.tile.rows || product_groups(device, kernel, call, rows, is_gated) > device.processors;
-      QL_TRY(plan_quantise(device, *choice.quantise, args.input, floats, tokens, width, early, known, sink));
-    }
+    const Range& known = records[operand.format->records];
     const Range input = known.bytes ? known : Range{args.input, floats.extent(tokens, width), 1};
     const uint64_t input_stride = !known.bytes ? floats.stride_bytes(tokens, width) : tokens > 1 ? record_row_bytes(width) : 0;
     const uint32_t input_element = known.bytes ? uint32_t(QUANTISED) : uint32_t(floats.element);
@@ -156,7 +178,7 @@ struct Planner {
     const quantloom_element element = is_up ? QUANTLOOM_F32 : args.output_element;
     const uint64_t output_stride = outputs > 1 ? shared_output_stride(first) : jobs > 1 ? layout(first, element).pitch(all_rows) : 0;
     const bool has_residual = !is_null(args.residual) && !is_up;
-    uint32_t flags = slots.flags | input_element << flag::INPUT_SHIFT | uint32_t(element) << flag::OUTPUT_SHIFT |
+    uint32_t flags = slots.flags | overlap | input_element << flag::INPUT_SHIFT | uint32_t(element) << flag::OUTPUT_SHIFT |
                      (call.is_gated ? uint32_t(args.glu) << flag::GLU_SHIFT : 0) |
                      (has_residual ? flag::RESIDUAL | uint32_t(args.residual_element) << flag::RESIDUAL_SHIFT : 0) |
                      (is_gated ? flag::GATED : 0) | (group.role == Group::GATE ? flag::UP_IS_READY : 0);
@@ -272,7 +294,7 @@ quantloom_error layer_needs(const Limits& device, const Layer& call, quantloom_l
     is_quantised[operand->format->records] = true;
     uint64_t batches = 0;
     for (const Kernel* tile : operand->kernels.tiles) {
-      if (tile && call.args.matrices) batches = std::max(batches, sorted_bytes(call.jobs(), call.args.matrices, tile->tile.tokens));
+      if (tile && tile->tile.rows && call.args.matrices) batches = std::max(batches, sorted_bytes(call.jobs(), call.args.matrices, tile->tile.tokens));
     }
     add(batches);
   }

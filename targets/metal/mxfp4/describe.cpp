@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "mxfp4/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_mxfp4_gather[] = {{61, 0xa278e15166ca258b}, {62, 0x45cbf3e7f583c4a0}, {63, 0xfbc08518cacf74aa}, {64, 0x82010632bdd3f883}, {65, 0x2bc3f91b8c6af4cc}};
+static const Answer answers_mxfp4_gather[] = {{62, 0xa278e15166ca258b}, {63, 0x45cbf3e7f583c4a0}, {64, 0xfbc08518cacf74aa}, {65, 0x82010632bdd3f883}, {66, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_mxfp4_gather, 5};
 
-static const Answer answers_mxfp4_matvec[] = {{66, 0xfdb57cbdf27263e4}, {67, 0x6ac08d38dfd53b5b}, {68, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {71, 0xfda5309f568988b8}, {72, 0xf630dcb4bad42e7a}, {22, 0x7a16930fe2e91825}, {23, 0x91f063e9866fbd76}, {73, 0xa6aa0ae6e365a092}, {74, 0xd1993d025c9a43eb}, {75, 0x6f6a80ee23a11456}, {76, 0xe390de4b9c3ab871}, {77, 0x9639ff0974b13074}, {78, 0x3ba9be6506a769ca}};
+static const Answer answers_mxfp4_matvec[] = {{67, 0xfdb57cbdf27263e4}, {68, 0x6ac08d38dfd53b5b}, {69, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {72, 0xfda5309f568988b8}, {73, 0xf630dcb4bad42e7a}, {22, 0x7a16930fe2e91825}, {23, 0x91f063e9866fbd76}, {74, 0xa6aa0ae6e365a092}, {75, 0xd1993d025c9a43eb}, {76, 0x6f6a80ee23a11456}, {77, 0xe390de4b9c3ab871}, {78, 0x9639ff0974b13074}, {79, 0x3ba9be6506a769ca}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 30720, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_mxfp4_matvec, 16};
 
-static const Answer answers_mxfp4_tiles_16[] = {{66, 0xfdb57cbdf27263e4}, {67, 0x6ac08d38dfd53b5b}, {68, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {71, 0xfda5309f568988b8}, {30, 0x7d93fa4a35185426}, {79, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc09097140a6aa}};
+static const Answer answers_mxfp4_tiles_16[] = {{67, 0xfdb57cbdf27263e4}, {68, 0x6ac08d38dfd53b5b}, {69, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {72, 0xfda5309f568988b8}, {30, 0x7d93fa4a35185426}, {80, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc09097140a6aa}};
 extern const Kernel kernel_mxfp4_tiles_16 = { {
     "mxfp4_tiles_16", "mxfp4/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_mxfp4_tiles_16, 11};
 
-static const Answer answers_mxfp4_layer_matvec[] = {{66, 0xfdb57cbdf27263e4}, {67, 0x6ac08d38dfd53b5b}, {68, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {71, 0xfda5309f568988b8}, {72, 0xf630dcb4bad42e7a}, {22, 0x7a16930fe2e91825}, {23, 0x91f063e9866fbd76}, {73, 0xa6aa0ae6e365a092}, {74, 0xd1993d025c9a43eb}, {75, 0x6f6a80ee23a11456}, {76, 0xe390de4b9c3ab871}, {77, 0x9639fb0974b133b8}, {78, 0x3ba9be6506a769ca}, {80, 0xba14124fc8691ba1}, {81, 0x1681239855f3a420}, {82, 0x4ea6b8a57344c059}, {83, 0x05fa662ca81789ed}, {38, 0xde8c25f3b493fc12}, {39, 0x024cee5429b98adb}, {40, 0xce6d5bbfe806443c}, {84, 0xed6e40eae4b55e08}, {42, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{67, 0xfdb57cbdf27263e4}, {68, 0x6ac08d38dfd53b5b}, {69, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {72, 0xfda5309f568988b8}, {73, 0xf630dcb4bad42e7a}, {22, 0x7a16930fe2e91825}, {23, 0x91f063e9866fbd76}, {74, 0xa6aa0ae6e365a092}, {75, 0xd1993d025c9a43eb}, {76, 0x6f6a80ee23a11456}, {77, 0xe390de4b9c3ab871}, {78, 0x9639fb0974b133b8}, {79, 0x3ba9be6506a769ca}, {81, 0xba14124fc8691ba1}, {82, 0x1681239855f3a420}, {83, 0x4ea6b8a57344c059}, {84, 0x05fa662ca81789ed}, {85, 0x50313fe401201b03}, {39, 0xde8c25f3b493fc12}, {40, 0x024cee5429b98adb}, {41, 0xce6d5bbfe806443c}, {86, 0xed6e40eae4b55e08}, {43, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 30720, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_mxfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_mxfp4_layer_matvec, 26};
 
-static const Answer answers_mxfp4_layer_tiles_16[] = {{66, 0xfdb57cbdf27263e4}, {67, 0x6ac08d38dfd53b5b}, {68, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {71, 0xfda5309f568988b8}, {30, 0x7d93fa4a35185426}, {79, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc0d097140bb66}, {80, 0xba14124fc8691ba1}, {81, 0x1681239855f3a420}, {82, 0x4ea6b8a57344c059}, {85, 0xed5b1c0e20416317}, {44, 0xef9b6c16d383f1a6}, {39, 0x024cee5429b98adb}, {40, 0xce6d5bbfe806443c}, {86, 0x74cc1a5a3bd545bc}, {46, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_16[] = {{67, 0xfdb57cbdf27263e4}, {68, 0x6ac08d38dfd53b5b}, {69, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {72, 0xfda5309f568988b8}, {30, 0x7d93fa4a35185426}, {80, 0xbafa2808a01b89a4}, {32, 0xa778e1cd3cfd2713}, {33, 0xdbfc0d097140bb66}, {81, 0xba14124fc8691ba1}, {82, 0x1681239855f3a420}, {83, 0x4ea6b8a57344c059}, {87, 0xed5b1c0e20416317}, {85, 0x50313fe401201b03}, {45, 0xef9b6c16d383f1a6}, {40, 0x024cee5429b98adb}, {41, 0xce6d5bbfe806443c}, {88, 0x74cc1a5a3bd545bc}, {47, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
     "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "nvfp4/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_nvfp4_gather[] = {{92, 0x676b20c5c0e4ee07}, {93, 0x9a6fcce2bcd3dbce}, {94, 0x5c1a2ad8162cff4c}, {95, 0x662fabf4f3c40f25}, {96, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{94, 0x676b20c5c0e4ee07}, {95, 0x9a6fcce2bcd3dbce}, {96, 0x5c1a2ad8162cff4c}, {97, 0x662fabf4f3c40f25}, {98, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cf1630e66d83}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {100, 0x92cf24f53a940770}, {101, 0x6e8508a3bc06b615}, {102, 0xc43e8e306c5393b5}, {103, 0x69852e91d884a6a0}, {104, 0xea6afcbc6e6615a7}, {105, 0xfe42881057c191a2}, {106, 0xe846e79037e74478}, {107, 0xb31a52b1196fcba4}, {108, 0xc02f96773cddb906}};
+static const Answer answers_nvfp4_matvec[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cf1630e66d83}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {102, 0x92cf24f53a940770}, {103, 0x6e8508a3bc06b615}, {104, 0xc43e8e306c5393b5}, {105, 0x69852e91d884a6a0}, {106, 0xea6afcbc6e6615a7}, {107, 0xfe42881057c191a2}, {108, 0xe846e79037e74478}, {109, 0xb31a52b1196fcba4}, {110, 0xc02f96773cddb906}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cf1630e66d83}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {109, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cf1630e66d83}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {111, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cb1630e650df}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {100, 0x92cf24f53a940770}, {101, 0x6e8508a3bc06b615}, {102, 0xc43e8e306c5393b5}, {103, 0x69852e91d884a6a0}, {104, 0xea6afcbc6e6615a7}, {105, 0xfe42881057c191a2}, {106, 0xe846e79037e74478}, {107, 0xb31a4eb1196fdcf8}, {108, 0xc02f96773cddb906}, {110, 0x64e96cfe9249058c}, {111, 0x2a0ca224eae4f5fc}, {112, 0x2aa54e7270c6c188}, {113, 0x905a9d17d35c6372}, {114, 0xe2888dc0eb0d2c52}, {39, 0x8e7c7a2b9eb1fc63}, {40, 0x9baf927408326229}, {115, 0xdb62f5324b008c6f}, {42, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cb1630e650df}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {102, 0x92cf24f53a940770}, {103, 0x6e8508a3bc06b615}, {104, 0xc43e8e306c5393b5}, {105, 0x69852e91d884a6a0}, {106, 0xea6afcbc6e6615a7}, {107, 0xfe42881057c191a2}, {108, 0xe846e79037e74478}, {109, 0xb31a4eb1196fdcf8}, {110, 0xc02f96773cddb906}, {112, 0x64e96cfe9249058c}, {113, 0x2a0ca224eae4f5fc}, {114, 0x2aa54e7270c6c188}, {115, 0x905a9d17d35c6372}, {116, 0x043abbc7a67bff0d}, {117, 0xe2888dc0eb0d2c52}, {40, 0x8e7c7a2b9eb1fc63}, {41, 0x9baf927408326229}, {118, 0xdb62f5324b008c6f}, {43, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cb1630e650df}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {109, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {110, 0x64e96cfe9249058c}, {111, 0x2a0ca224eae4f5fc}, {112, 0x2aa54e7270c6c188}, {116, 0xdacfafa0f9daf239}, {44, 0x43f9f2db30ffab24}, {39, 0x8e7c7a2b9eb1fc63}, {40, 0x9baf927408326229}, {117, 0xbbc5a835c8828884}, {46, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cb1630e650df}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {111, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {112, 0x64e96cfe9249058c}, {113, 0x2a0ca224eae4f5fc}, {114, 0x2aa54e7270c6c188}, {119, 0xdacfafa0f9daf239}, {116, 0x043abbc7a67bff0d}, {45, 0x43f9f2db30ffab24}, {40, 0x8e7c7a2b9eb1fc63}, {41, 0x9baf927408326229}, {120, 0xbbc5a835c8828884}, {47, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q1_0/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_q1_0_gather[] = {{118, 0x16c1b82bac893de3}, {119, 0x9ac78e70a98955e0}, {120, 0x5e58aff5840e58c7}, {121, 0xd25dd52c0daa6a42}, {122, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{121, 0x16c1b82bac893de3}, {122, 0x9ac78e70a98955e0}, {123, 0x5e58aff5840e58c7}, {124, 0xd25dd52c0daa6a42}, {125, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{66, 0x34ca538a96e3e65e}, {123, 0xa83f824e89e0c00b}, {124, 0x278ab7c580bf23fc}, {125, 0xa34c61fd43cd219f}, {126, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {127, 0xeebd86470228472c}, {128, 0xa0444e36464c8cd0}, {22, 0xdf91b0c91d1a744a}, {23, 0x892bfc0b4754143d}, {129, 0x713d0c67047ccc02}, {130, 0xec4ddff99fbbcd81}, {131, 0x39eac2734204c639}, {132, 0xf56539451c35664c}, {133, 0xbd8e8efc81555584}, {134, 0xd3d4e05c6bc51d93}};
+static const Answer answers_q1_0_matvec[] = {{67, 0x34ca538a96e3e65e}, {126, 0xa83f824e89e0c00b}, {127, 0x278ab7c580bf23fc}, {128, 0xa34c61fd43cd219f}, {129, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {130, 0xeebd86470228472c}, {131, 0xa0444e36464c8cd0}, {22, 0xdf91b0c91d1a744a}, {23, 0x892bfc0b4754143d}, {132, 0x713d0c67047ccc02}, {133, 0xec4ddff99fbbcd81}, {134, 0x39eac2734204c639}, {135, 0xf56539451c35664c}, {136, 0xbd8e8efc81555584}, {137, 0xd3d4e05c6bc51d93}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 14464, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_tiles_16[] = {{66, 0x34ca538a96e3e65e}, {123, 0xa83f824e89e0c00b}, {124, 0x278ab7c580bf23fc}, {125, 0xa34c61fd43cd219f}, {126, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {127, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {135, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{67, 0x34ca538a96e3e65e}, {126, 0xa83f824e89e0c00b}, {127, 0x278ab7c580bf23fc}, {128, 0xa34c61fd43cd219f}, {129, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {130, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {138, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 20608, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_layer_matvec[] = {{66, 0x34ca538a96e3e65e}, {123, 0xa83f824e89e0c00b}, {124, 0x278abbc580bf20c0}, {125, 0xa34c61fd43cd219f}, {126, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {127, 0xeebd86470228472c}, {128, 0xa0444e36464c8cd0}, {22, 0xdf91b0c91d1a744a}, {23, 0x892bfc0b4754143d}, {129, 0x713d0c67047ccc02}, {130, 0xec4ddff99fbbcd81}, {131, 0x39eac2734204c639}, {132, 0xf56539451c35664c}, {133, 0xbd8e92fc815570b8}, {134, 0xd3d4e05c6bc51d93}, {136, 0xa3481bcd57adac8e}, {137, 0x34414719c0f078c3}, {138, 0x5d715dc61298e4dc}, {139, 0xdca4930174998c2e}, {38, 0x98069d99693b28b9}, {39, 0x81fb11719eeebd3e}, {40, 0x89a23abede9045bf}, {140, 0xc800c938d7179c8c}, {42, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{67, 0x34ca538a96e3e65e}, {126, 0xa83f824e89e0c00b}, {127, 0x278abbc580bf20c0}, {128, 0xa34c61fd43cd219f}, {129, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {130, 0xeebd86470228472c}, {131, 0xa0444e36464c8cd0}, {22, 0xdf91b0c91d1a744a}, {23, 0x892bfc0b4754143d}, {132, 0x713d0c67047ccc02}, {133, 0xec4ddff99fbbcd81}, {134, 0x39eac2734204c639}, {135, 0xf56539451c35664c}, {136, 0xbd8e92fc815570b8}, {137, 0xd3d4e05c6bc51d93}, {139, 0xa3481bcd57adac8e}, {140, 0x34414719c0f078c3}, {141, 0x5d715dc61298e4dc}, {142, 0xdca4930174998c2e}, {143, 0xaf50ea7118e241c6}, {39, 0x98069d99693b28b9}, {40, 0x81fb11719eeebd3e}, {41, 0x89a23abede9045bf}, {144, 0xc800c938d7179c8c}, {43, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 14464, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{66, 0x34ca538a96e3e65e}, {123, 0xa83f824e89e0c00b}, {124, 0x278abbc580bf20c0}, {125, 0xa34c61fd43cd219f}, {126, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {127, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {135, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {136, 0xa3481bcd57adac8e}, {137, 0x34414719c0f078c3}, {138, 0x5d715dc61298e4dc}, {141, 0x60b521284a02a937}, {44, 0x1a3e0300daa76ca0}, {39, 0x81fb11719eeebd3e}, {40, 0x89a23abede9045bf}, {142, 0x570cf035d9f437a3}, {46, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{67, 0x34ca538a96e3e65e}, {126, 0xa83f824e89e0c00b}, {127, 0x278abbc580bf20c0}, {128, 0xa34c61fd43cd219f}, {129, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {130, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {138, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {139, 0xa3481bcd57adac8e}, {140, 0x34414719c0f078c3}, {141, 0x5d715dc61298e4dc}, {145, 0x60b521284a02a937}, {143, 0xaf50ea7118e241c6}, {45, 0x1a3e0300daa76ca0}, {40, 0x81fb11719eeebd3e}, {41, 0x89a23abede9045bf}, {146, 0x570cf035d9f437a3}, {47, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 20608, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -5,123 +5,14 @@ namespace quantloom { namespace q1_0 { namespace matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(IdsPtr ids, u32 experts, u32 /* thread_ */, u32 job, u32 /* jobs */) {
-  u32 experts_choice;
-  if (experts > 0) {
-    await_previous_launch();
-    release_next_launch();
-    experts_choice = load<u32>(ids, job);
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
-}
-
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const u32 piece = thread_ * 2 + i;
-    const u32 start = first * 256 + 16 * piece;
-    if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
-    } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
-        store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 4 * stride) {
+QL_FUNCTION void copy_in_batches_3(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 4 * stride) {
     QL_REGISTERS(pieces, 16);
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 4; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
       if (word + i * stride < words) {
         copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
       }
@@ -130,130 +21,38 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
+QL_FUNCTION void stage_inside_2(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches_3(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch_2(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+    stage_inside_2(to, from, start, length, member, team);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
+    stage_each(to, from, size, first, words, member, team);
   }
 }
 
 template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_ / 8;
-  if (span < spans) {
-    stage_batch(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * span), 384, thread_ % 8, 8);
+  const u32 first_thread_sum = first + thread_ / 8;
+  if (first_thread_sum < spans) {
+    stage_batch_2(records + 4 * (thread_ / 8 * 100), row, usize(384 * spans), usize(384 * first_thread_sum), 384, thread_ % 8, 8);
   }
   commit_copies();
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches_2(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 10 * stride) {
-    QL_REGISTERS(pieces, 40);
-    QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 10; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_batches_2(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
-      }
-    }
-  }
-}
-
 template <class WeightsPtr, class UpPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
+    u32 thread_, u32 spans, u32 pass_spans, bool is_split, u32 tile_rows, u32 pitch, WeightsPtr weights,
+    UpPtr up, usize size, bool /* is_last_use */, usize start, u32 count, u32 row_stride, u32 first_span,
+    u32 row, u32 matrix, Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 36;
   const u32 skipped = first_span * 36;
@@ -266,172 +65,33 @@ QL_FUNCTION void stage_tile(
       const auto to = stage_2 + 4 * ((start_matrix_sum + row_2 * pitch) / 16 * 4);
       const usize start_3 = start_row_sum + usize(row_2) * usize(row_stride);
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
-      if (matrix > 0) {
-        stage(to, up, size, start_3, bytes, thread_start_remainder, 16);
-      } else {
-        stage(to, weights, size, start_3, bytes, thread_start_remainder, 16);
-      }
+      stage(to, matrix > 0 ? up : weights, size, start_3, bytes, thread_start_remainder, 16);
     }
   } else if (thread_ < 128) {
     const u32 before = start_matrix_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
-    if (matrix > 0) {
-      stage(stage_2, up, size, start_row_difference, length, thread_, 128);
-    } else {
-      stage(stage_2, weights, size, start_row_difference, length, thread_, 128);
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  QL_UNROLL
-  for (u32 i = 0; i < 2; ++i) {
-    const auto values_i_address = values + 4 * (16 * i);
-    u32 unsigned_ = 0x80000000;
-    i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-      unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
-      signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
-    }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-      peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
-        const f32 value = load<f32>(values_i_address, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-      }
-    }
-    store(peaks, thread_ * 2 + i, peak);
-  }
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  }
-  return sum + products;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 scale = divide(magnitude(peak), 127.0f);
-  const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
-  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(widen_f16(narrow_f16(scale))));
+    stage(stage_2, matrix > 0 ? up : weights, size, start_row_difference, length, thread_, 128);
   }
 }
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 8) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 8) {
     QL_REGISTERS(batch, 16);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 8; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 8; ++span) {
       if (first + span < spans) {
-        QL_UNROLL
-        for (u32 i = 0; i < 2; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 2; ++i) {
           copy<1>(batch + 4 * (span * 2) + 4 * i, terms + 4 * ((first + span) * 2) + 4 * i);
         }
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
-  }
-}
-
-template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
-  QL_REGISTERS(sixteens, 16);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
-    copy<4>(quants + 4 * word, record + 4 * word);
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
-    copy<4>(scales + 4 * word, record + 4 * (64 + word));
-  }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
-    copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
-  }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
-    store(sums, group, load<i32>(sixteens, 2 * group) + load<i32>(sixteens, 2 * group + 1));
   }
 }
 
@@ -443,8 +103,7 @@ template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   const u32 from_remainder = skew_of(from) % 4;
   const auto source = from - from_remainder;
-  QL_UNROLL
-  for (u32 word = 0; word < 8; ++word) {
+  QL_UNROLL for (u32 word = 0; word < 8; ++word) {
     store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
   }
   store(to, 8, shift_pair(load<u32>(source, 8), load<u32>(source, (from_remainder + 35) / 4), 8 * from_remainder));
@@ -461,8 +120,7 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
   const i32 total = load<i32>(sums, first / 32);
   const auto activations = quants_2 + 4 * (first / 4);
   i32 products = -1 * total;
-  QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
     products = dot_bytes(quants(block, group * 8 + i), load<u32>(activations, i), products);
   }
   const i32 products_2 = products;
@@ -472,90 +130,23 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class SumsPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    u32 present,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    SumsPtr sums,
-    TermsPtr terms) {
+    u32 part, SpanPtr span, u32 present, QuantsPtr quants, ScalesPtr scales, SumsPtr sums, TermsPtr terms) {
   const u32 first = part * 128;
   const auto block = span + first / 128 * 18;
   f32 inner = 0.0f;
-  QL_UNROLL
-  for (u32 offset = 0; offset < 128; offset += 32) {
+  QL_UNROLL for (u32 offset = 0; offset < 128; offset += 32) {
     inner += dot_term(block, first + offset, quants, scales, sums);
   }
   const f32 value = factor(block) * inner;
   store(terms, part, first < present ? value : 0.0f);
 }
 
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 result = g * g_divide * up_limit_negated_2;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
-}
-
 template <class WeightsPtr, class UpPtr, class InputPtr, class ExpertIdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    OutputPtr output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 input_element,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, ExpertIdsPtr expert_ids, OutputPtr output,
+    StatusPtr status, usize input_stride, usize output_stride, u32 rows, u32 width, u32 jobs,
+    u32 jobs_per_input, u32 experts, u32 first_expert, u32 held_experts, u32 input_element, u32 output_element,
+    u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   if (experts == 0) {
     release_next_launch();
@@ -584,22 +175,20 @@ QL_FUNCTION void matvec(
   const u32 least_row_bytes_sum = least + (row_bytes - least) % 128;
   const u32 split_pitch = least_row_bytes_sum * 8 <= 4736 ? least_row_bytes_sum : least + (row_bytes - least) % 16;
   const u32 split_rows = min(slice_rows, 4736 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 128u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
+  const u32 tile_rows = min(is_split ? split_rows : slice_rows, 128u);
   const u32 thread_2 = reread_thread_index(place);
   const u32 my_row = thread_2 / pass_spans;
   const u32 my_span = thread_2 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated_2);
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 index = item - turn * items_per_job_2;
     const u32 first = min(index * share, rows);
     const u32 count = min(share, rows - first);
-    const usize first_result = usize(job) * output_stride + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, experts, thread_, job, jobs);
+    const usize first_result = usize(turn) * output_stride + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    const u32 expert = choose_expert(expert_ids, experts, thread_, turn, jobs);
     if (expert >= max(experts, 1u)) {
       store(status, 0, 2u);
       for (u32 row_2 = thread_; row_2 < count; row_2 += 128) {
@@ -607,12 +196,12 @@ QL_FUNCTION void matvec(
       }
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_bytes);
+      const bool is_last_use = jobs <= max(experts / 2, 1u);
       const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
       const bool are_routed = experts > 0;
       const auto stages = place.shared + 2048;
       QL_REGISTERS(next, 4);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = place.shared + 13312;
@@ -623,11 +212,9 @@ QL_FUNCTION void matvec(
       const u32 summed = 127 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row = 0;
-      QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+      QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         QL_REGISTERS(values, 32);
-        QL_UNROLL
-        for (u32 i = 0; i < 32; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 32; ++i) {
           store(values, i, 0u);
         }
         const bool is_quantised = input_element == 3;
@@ -635,8 +222,9 @@ QL_FUNCTION void matvec(
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
             await_previous_launch();
-            if (!is_quantised ? reread_thread_index(place) * 2 < 16 * pass_spans : false) {
-              load_round(reread_thread_index(place), row, input_element, width, first_span, values);
+            const u32 thread_3 = reread_thread_index(place);
+            if (!is_quantised && thread_3 * 2 < 16 * pass_spans) {
+              load_round_2(thread_3, row, input_element, width, first_span, values);
             }
             if (first_span > 0) {
               barrier();
@@ -649,9 +237,8 @@ QL_FUNCTION void matvec(
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
             const u32 matrix = load<u32>(next, 2);
-            const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 1216));
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, is_last_use, start, count, row_bytes, first_span_2, row_2, matrix, stages);
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -670,36 +257,33 @@ QL_FUNCTION void matvec(
         if (!is_quantised_2) {
           const bool has_values = thread_index * 2 < 16 * spans_2;
           if (has_values) {
-            find_peaks(thread_index, values, peaks);
+            find_peaks_2(thread_index, values, peaks);
           }
           barrier();
           QL_REGISTERS(block_peaks, 2);
           if (has_values) {
-            QL_UNROLL
-            for (u32 i = 0; i < 2; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 2; ++i) {
               const u32 piece = thread_index * 2 + i;
               const auto block = peaks + 4 * (piece / 2 * 2);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
-              QL_UNROLL
-              for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+              QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
               }
-              const u32 unsigned_difference = unsigned_ - 0x80000000;
-              const u32 signed_converted = u32(signed_);
-              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+              const u32 below = unsigned_ - 0x80000000;
+              const u32 above = u32(signed_);
+              f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+              if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
                 peak = 0.0f;
-                QL_UNROLL
-                for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+                QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
                   const f32 value = load<f32>(block, i_2);
-                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                  peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
                 }
               }
               store(block_peaks, i, peak);
               const auto record = records + 4 * (piece / 16 * 100);
-              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
+              quantise_piece_2(values + 4 * (16 * i), load<f32>(block_peaks, i), record, piece % 16);
             }
           }
           barrier();
@@ -729,32 +313,27 @@ QL_FUNCTION void matvec(
         QL_REGISTERS(activations, 64);
         QL_REGISTERS(scales, 8);
         QL_REGISTERS(sums, 8);
-        hold(record, activations, scales, sums);
+        hold_2(record, activations, scales, sums);
         const u32 present = width - (first_span + my_span) * 256;
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
-        QL_ROLLED
-        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
+        QL_ROLLED for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
-          QL_ROLLED
-          for (u32 matrix = 0; matrix < matrices; ++matrix) {
-            const u32 stage_2 = stage;
+          QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const auto terms_2 = terms + 4 * (stage * 288);
             if (my_row_2 < count_2) {
               QL_REGISTERS(made, 2);
-              QL_UNROLL
-              for (u32 part = 0; part < 2; ++part) {
-                QL_REGISTERS(span, 9);
+              QL_UNROLL for (u32 part = 0; part < 2; ++part) {
                 const u32 skipped = my_span * 36;
+                QL_REGISTERS(span, 9);
                 const u32 skipped_2 = first_span * 36;
                 const usize start_2 = start + usize(row_2) * usize(row_bytes) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 1216) + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
+                const auto staged = stages + (u32(start_2) % 128 / 16 * 16 + (matrix > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)));
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
                 span_terms(part, span, present, activations, scales, sums, made);
               }
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 2 + min(my_row_2, 32u)) + 4 * (my_span * 2);
-              QL_UNROLL
-              for (u32 i = 0; i < 2; ++i) {
-                copy<1>(place_ + 4 * i, made + 4 * i);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 2 + min(my_row_2, 32u));
+              QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+                copy<1>(place_ + 4 * (my_span * 2) + 4 * i, made + 4 * i);
               }
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
@@ -763,9 +342,8 @@ QL_FUNCTION void matvec(
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
               const u32 matrix_2 = load<u32>(next, 2);
-              const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, start, count, row_bytes, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 1216));
+                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, is_last_use, start, count, row_bytes, first_span_2, row_3, matrix_2, stages);
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -839,37 +417,16 @@ struct q1_0_matvec_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void q1_0_matvec(
-    device const uchar* weights [[buffer(0)]],
-    device const uchar* up [[buffer(1)]],
-    device const uchar* input [[buffer(2)]],
-    device const uchar* expert_ids [[buffer(3)]],
-    device uchar* output [[buffer(4)]],
-    device uchar* status [[buffer(5)]],
-    constant q1_0_matvec_parameters& Given [[buffer(6)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* weights [[buffer(0)]], device const uchar* up [[buffer(1)]],
+    device const uchar* input [[buffer(2)]], device const uchar* expert_ids [[buffer(3)]],
+    device uchar* output [[buffer(4)]], device uchar* status [[buffer(5)]],
+    constant q1_0_matvec_parameters& Given [[buffer(6)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[904];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q1_0::matvec_kernel::matvec(
-      place,
-      weights + Given.weights,
-      up + Given.up,
-      input + Given.input,
-      expert_ids + Given.expert_ids,
-      output + Given.output,
-      status + Given.status,
-      Given.input_stride,
-      Given.output_stride,
-      Given.rows,
-      Given.width,
-      Given.jobs,
-      Given.jobs_per_input,
-      Given.experts,
-      Given.first_expert,
-      Given.held_experts,
-      Given.input_element,
-      Given.output_element,
-      Given.gated,
-      Given.limit);
+      place, weights + Given.weights, up + Given.up, input + Given.input, expert_ids + Given.expert_ids,
+      output + Given.output, status + Given.status, Given.input_stride, Given.output_stride, Given.rows,
+      Given.width, Given.jobs, Given.jobs_per_input, Given.experts, Given.first_expert, Given.held_experts,
+      Given.input_element, Given.output_element, Given.gated, Given.limit);
 }

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q2_0/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_q2_0_gather[] = {{92, 0x192ae661aa0bcc0e}, {93, 0x3728602b6d084307}, {94, 0x4f584544b00c38eb}, {95, 0xcc1d865b8a7cd346}, {96, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{94, 0x192ae661aa0bcc0e}, {95, 0x3728602b6d084307}, {96, 0x4f584544b00c38eb}, {97, 0xcc1d865b8a7cd346}, {98, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{66, 0xf2ae8a3dcf9a41d5}, {97, 0x29a3172894f63343}, {98, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {99, 0xb9954dad40379ea5}, {100, 0x25d89fc07fac6d46}, {22, 0x92e9f8e4e16b3087}, {23, 0x08208cb91a7360a3}, {143, 0x45adce65e90c68a1}, {104, 0x1c5c07f03ad2cc7a}, {105, 0xdb8c41f163194730}, {144, 0xaa0c1ee0fc0651d9}, {145, 0x145fba026ad94021}, {146, 0xbcfa5293c92f93fb}};
+static const Answer answers_q2_0_matvec[] = {{67, 0xf2ae8a3dcf9a41d5}, {99, 0x29a3172894f63343}, {100, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {101, 0xb9954dad40379ea5}, {102, 0x25d89fc07fac6d46}, {22, 0x92e9f8e4e16b3087}, {23, 0x08208cb91a7360a3}, {147, 0x45adce65e90c68a1}, {106, 0x1c5c07f03ad2cc7a}, {107, 0xdb8c41f163194730}, {148, 0xaa0c1ee0fc0651d9}, {149, 0x145fba026ad94021}, {150, 0xbcfa5293c92f93fb}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 20480, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_tiles_16[] = {{66, 0xf2ae8a3dcf9a41d5}, {97, 0x29a3172894f63343}, {98, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {99, 0xb9954dad40379ea5}, {30, 0x83ac9730d25dc46f}, {109, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{67, 0xf2ae8a3dcf9a41d5}, {99, 0x29a3172894f63343}, {100, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {101, 0xb9954dad40379ea5}, {30, 0x83ac9730d25dc46f}, {111, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_layer_matvec[] = {{66, 0xf2ae8a3dcf9a41d5}, {97, 0x29a3172894f63343}, {98, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {99, 0xb9954dad40379ea5}, {100, 0x25d89fc07fac6d46}, {22, 0x92e9f8e4e16b3087}, {23, 0x08208cb91a7360a3}, {143, 0x45adce65e90c68a1}, {104, 0x1c5c07f03ad2cc7a}, {105, 0xdb8c41f163194730}, {144, 0xaa0c1ee0fc0651d9}, {145, 0x145fbe026ad8beed}, {146, 0xbcfa5293c92f93fb}, {110, 0xdc3ed9e9dc5ee12c}, {111, 0xaea300e478228a5e}, {112, 0x8f78873424733ea8}, {113, 0x1a952524f569e567}, {38, 0xb1fb09a88dfc52aa}, {39, 0xc9c47f772a663827}, {40, 0x96fdb06e4b72a8ef}, {115, 0xcbf4f963640e05d6}, {42, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{67, 0xf2ae8a3dcf9a41d5}, {99, 0x29a3172894f63343}, {100, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {101, 0xb9954dad40379ea5}, {102, 0x25d89fc07fac6d46}, {22, 0x92e9f8e4e16b3087}, {23, 0x08208cb91a7360a3}, {147, 0x45adce65e90c68a1}, {106, 0x1c5c07f03ad2cc7a}, {107, 0xdb8c41f163194730}, {148, 0xaa0c1ee0fc0651d9}, {149, 0x145fbe026ad8beed}, {150, 0xbcfa5293c92f93fb}, {112, 0xdc3ed9e9dc5ee12c}, {113, 0xaea300e478228a5e}, {114, 0x8f78873424733ea8}, {115, 0x1a952524f569e567}, {116, 0xc39f214cf8e86eba}, {39, 0xb1fb09a88dfc52aa}, {40, 0xc9c47f772a663827}, {41, 0x96fdb06e4b72a8ef}, {118, 0xcbf4f963640e05d6}, {43, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 20480, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{66, 0xf2ae8a3dcf9a41d5}, {97, 0x29a3172894f63343}, {98, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {99, 0xb9954dad40379ea5}, {30, 0x83ac9730d25dc46f}, {109, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc04558599c45c}, {110, 0xdc3ed9e9dc5ee12c}, {111, 0xaea300e478228a5e}, {112, 0x8f78873424733ea8}, {116, 0xc8ae2d9c81dd0485}, {44, 0x077ab63db2e3c8a1}, {39, 0xc9c47f772a663827}, {40, 0x96fdb06e4b72a8ef}, {117, 0xe3dfa5b5efb42652}, {46, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{67, 0xf2ae8a3dcf9a41d5}, {99, 0x29a3172894f63343}, {100, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {101, 0xb9954dad40379ea5}, {30, 0x83ac9730d25dc46f}, {111, 0x1551958b1a31e480}, {32, 0x93bfadb90dbc79d1}, {33, 0x04cc04558599c45c}, {112, 0xdc3ed9e9dc5ee12c}, {113, 0xaea300e478228a5e}, {114, 0x8f78873424733ea8}, {119, 0xc8ae2d9c81dd0485}, {116, 0xc39f214cf8e86eba}, {45, 0x077ab63db2e3c8a1}, {40, 0xc9c47f772a663827}, {41, 0x96fdb06e4b72a8ef}, {120, 0xe3dfa5b5efb42652}, {47, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q2_k/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_q2_k_gather[] = {{91, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{93, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{66, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {125, 0x05c2f606fb8aed5a}, {126, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x5ff24a854ff4a519}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0x487682e9b74c8dac}, {29, 0x4d91d457cea77390}};
+static const Answer answers_q2_k_matvec[] = {{67, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {128, 0x05c2f606fb8aed5a}, {129, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x5ff24a854ff4a519}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0x487682e9b74c8dac}, {29, 0x4d91d457cea77390}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 20096, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_tiles_16[] = {{66, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {125, 0x05c2f606fb8aed5a}, {126, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0xfc068359c21354f2}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd05fc2ad1c56d}};
+static const Answer answers_q2_k_tiles_16[] = {{67, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {128, 0x05c2f606fb8aed5a}, {129, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0xfc068359c21354f2}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
     "q2_k_tiles_16", "q2_k/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q2_k_tiles_16, 10};
 
-static const Answer answers_q2_k_layer_matvec[] = {{66, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {125, 0x05c2f606fb8aed5a}, {126, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x5ff24a854ff4a519}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0x48767ee9b74c7690}, {29, 0x4d91d457cea77390}, {34, 0x264f3c8254c69770}, {35, 0x6c4fc2f1c4a3fcb0}, {36, 0x9e7d95895dbd2b91}, {37, 0x68eee37769b27731}, {38, 0x1310fe9faffaab44}, {39, 0x2bfad13a09ba149a}, {40, 0xb238181a61c987aa}, {41, 0xbd1eca5dfc232c61}, {42, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{67, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {128, 0x05c2f606fb8aed5a}, {129, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0x5ff24a854ff4a519}, {23, 0x3a56f22346359262}, {24, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0xb00e23c9e2b34980}, {28, 0x48767ee9b74c7690}, {29, 0x4d91d457cea77390}, {34, 0x264f3c8254c69770}, {35, 0x6c4fc2f1c4a3fcb0}, {36, 0x9e7d95895dbd2b91}, {37, 0x68eee37769b27731}, {38, 0x00ce293a69080f3f}, {39, 0x1310fe9faffaab44}, {40, 0x2bfad13a09ba149a}, {41, 0xb238181a61c987aa}, {42, 0xbd1eca5dfc232c61}, {43, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
     "q2_k_layer_matvec", "q2_k/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 20096, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 
-static const Answer answers_q2_k_layer_tiles_16[] = {{66, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {125, 0x05c2f606fb8aed5a}, {126, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0xfc068359c21354f2}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd09fc2ad1cea1}, {34, 0x264f3c8254c69770}, {35, 0x6c4fc2f1c4a3fcb0}, {36, 0x9e7d95895dbd2b91}, {43, 0x0c01d7edc2bb8147}, {44, 0xce0a43066ecff1da}, {39, 0x2bfad13a09ba149a}, {40, 0xb238181a61c987aa}, {45, 0x4a6926548fc89ec5}, {46, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_16[] = {{67, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {128, 0x05c2f606fb8aed5a}, {129, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {30, 0xfc068359c21354f2}, {31, 0x2c2e83cdc2d9976a}, {32, 0xca805e1c62ffd88a}, {33, 0x81bd09fc2ad1cea1}, {34, 0x264f3c8254c69770}, {35, 0x6c4fc2f1c4a3fcb0}, {36, 0x9e7d95895dbd2b91}, {44, 0x0c01d7edc2bb8147}, {38, 0x00ce293a69080f3f}, {45, 0xce0a43066ecff1da}, {40, 0x2bfad13a09ba149a}, {41, 0xb238181a61c987aa}, {46, 0x4a6926548fc89ec5}, {47, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_16 = { {
     "q2_k_layer_tiles_16", "q2_k/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

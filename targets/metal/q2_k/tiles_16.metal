@@ -6,16 +6,13 @@ namespace quantloom { namespace q2_k { namespace tiles_16_kernel {
 using namespace Library;
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 2 * stride) {
+QL_FUNCTION void copy_in_batches_3(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
+  QL_ROLLED for (u32 word = first; word < words; word += 2 * stride) {
     QL_REGISTERS(pieces, 8);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       if (word + i * stride < words) {
         copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
       }
@@ -24,77 +21,43 @@ QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
+QL_FUNCTION void stage_inside_2(ToPtr to, FromPtr from, usize start, u32 length, u32 member, u32 team) {
+  const u32 skew = skew_of(from + start);
+  copy_in_batches_3(to, from + start - skew, 4 * member, (skew + length + 15) / 16 * 4, 4 * team);
+}
+
+template <class ToPtr, class FromPtr>
+QL_FUNCTION void stage_batch_2(
+    ToPtr to, FromPtr from, usize size, usize start, u32 length, u32 member, u32 team) {
   const u32 skew = skew_of(from + start);
   const u32 words = (skew + length + 15) / 16 * 4;
   const usize first = start - usize(skew);
   if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
+    stage_inside_2(to, from, start, length, member, team);
   } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
+    stage_each(to, from, size, first, words, member, team);
   }
 }
 
 template <class ToPtr, class WeightsPtr, class UpPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
-    u32 step) {
-  const usize step_converted = usize(step * 84);
-  const u32 thread_remainder = thread_ % 4;
-  const u32 row = thread_ / 4;
-  const auto to_2 = to + 4 * (row * 28);
-  stage_batch(to_2, weights, size, start + usize(min(upper + row, last)) * usize(row_stride) + step_converted, 84, thread_remainder, 4);
-  stage_batch(to_2 + 3584, up, size, start + usize(min(lower + row, last)) * usize(row_stride) + step_converted, 84, thread_remainder, 4);
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, bool /* is_last_use */, usize start,
+    u32 row_stride, u32 upper, u32 lower, u32 last, u32 step) {
+  QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+    const u32 turn_remainder = turn % 2;
+    const u32 row = copier / 4 + turn / 2 * 32;
+    const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 84);
+    const auto to_2 = to + 4 * (turn_remainder * 896 + row * 28);
+    const u32 copier_remainder = copier % 4;
+    stage_batch_2(to_2, turn_remainder > 0 ? up : weights, size, start_2, 84, copier_remainder, 4);
+  }
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors,
-    MinFactorsPtr min_factors,
-    ScalesPtr scales,
-    MinimumsPtr minimums) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+    SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors, MinFactorsPtr min_factors,
+    ScalesPtr scales, MinimumsPtr minimums) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 84;
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
@@ -109,8 +72,7 @@ QL_FUNCTION void decode_row(
     }
   }
   u32 bytes = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const u32 m = u32(minimum(span, share * 4 + i * 16 / 16)) & 0xff;
     bytes |= m << (8 * i);
   }
@@ -120,8 +82,7 @@ QL_FUNCTION void decode_row(
 template <class ToPtr>
 QL_FUNCTION void put_floats(ToPtr to, u32 word) {
   QL_REGISTERS(values, 4);
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     store(values, i, to_f32(i32(word << (24 - 8 * i)) >> 24));
   }
   copy<4>(to, values);
@@ -141,8 +102,7 @@ QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 fir
   barrier();
   multiply_within<256, 1280>(exchange, thread_);
   barrier();
-  QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
     const i32 sum = to_i32(load<f32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2));
     store(sums, i, sum);
   }
@@ -153,151 +113,28 @@ QL_FUNCTION f32 term(f32 d, f32 dmin, f32 da, f32 sum, f32 mins) {
   return scaled - dmin * da * mins;
 }
 
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 swiglu(f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 g_divide = divide(1.0f, 1.0f + exp(-g));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 up_limit_negated_2 = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 result = g * g_divide * up_limit_negated_2;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, g_divide), up_limit_negated_2);
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const f32 result = gated ? swiglu(first, gated_half_choice, limit) : gated_half_choice;
-      store_element(output, index, element, result);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 32, as_bits(load<f32>(totals, i_sum + 2)));
+      }
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class InputPtr, class BatchesPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    InputPtr input,
-    BatchesPtr batches,
-    OutputPtr output,
-    StatusPtr status,
-    usize output_stride,
-    u32 rows,
-    u32 width,
-    u32 jobs,
-    u32 jobs_per_input,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 output_element,
-    u32 gated,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, InputPtr input, BatchesPtr batches, OutputPtr output,
+    StatusPtr status, usize output_stride, u32 rows, u32 width, u32 jobs, u32 jobs_per_input, u32 experts,
+    u32 first_expert, u32 held_experts, u32 output_element, u32 gated, f32 limit) {
   const bool gated_2 = gated != 0;
   release_next_launch();
   const u32 thread_ = place.thread_index % 128;
@@ -309,8 +146,7 @@ QL_FUNCTION void tiles(
   const u32 batch_count = experts > 0 ? jobs / 16 + experts + 1 : (jobs + 15) / 16;
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const usize tile_count = usize(first_tiles) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
     u32 expert = 0;
@@ -327,49 +163,48 @@ QL_FUNCTION void tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const u32 upper = down * tile_rows;
       const u32 lower = gated_2 ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 8);
-      QL_UNROLL
-      for (u32 i = 0; i < 8; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+        store(totals, i, 0u);
       }
       if (is_bad) {
         store(status, 0, 2u);
       } else {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows - 1;
+        const bool is_last_use = jobs <= 16 * max(experts / 2, 1u);
         const usize size = usize(held_experts) * (usize(rows) * usize(row_bytes));
         const u32 skews = skew_of(weights) | skew_of(up);
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 7168;
-        const u32 spans = (width + 255) / 256;
-        request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, 0);
+        const u32 width_quotient = (width + 255) / 256;
+        const u32 count_value = count;
+        request_rows(thread_, encoded, weights, up, size, is_last_use, start, row_bytes, upper, lower, last, 0);
         commit_copies();
         await_previous_launch();
-        QL_ROLLED
-        for (u32 span = 0; span < spans; ++span) {
+        QL_ROLLED for (u32 span = 0; span < width_quotient; ++span) {
           await_copies<0>();
           barrier();
-          const auto from = input + 4 * (span * 96);
-          const u32 thread_quotient = thread_ / 8;
+          QL_REGISTERS(rows_2, 1);
+          store(rows_2, 0, load<u32>(batch_inputs + 4 * (thread_ / 8 % 16), 0));
           const u32 thread_product = 4 * (thread_ % 8);
-          const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder = thread_quotient % 8;
-          const usize stride = usize(spans * 384 / 4);
-          QL_REGISTERS(starts, 1);
-          store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-          QL_UNROLL
-          for (u32 line = 0; line < 80; line += 32) {
+          const usize stride = usize(width_quotient * 384 / 4);
+          QL_UNROLL for (u32 line = 0; line < 80; line += 32) {
             if (line + 32 <= 80 || line + thread_product < 80) {
-              const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-              const u32 line_quotient = line / 4;
-              copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+              const u32 thread_quotient = thread_ / 8;
+              const auto record = input + 4 * (span * 96 + thread_product) + 4 * (usize(load<u32>(rows_2, 0)) * stride);
+              if (thread_quotient / 8 * 8 + thread_quotient % 2 * 4 + thread_quotient % 8 / 2 < count_value || true) {
+                const u32 thread_quotient_2 = thread_product / 4;
+                const u32 thread_remainder = thread_quotient % 8;
+                const u32 line_quotient = line / 4;
+                copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+              }
             }
           }
           commit_copies();
@@ -379,8 +214,7 @@ QL_FUNCTION void tiles(
           QL_REGISTERS(scales, 32);
           QL_REGISTERS(minimums, 2);
           if ((skews | row_bytes) % 4 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 896 + thread_ / 4 * 28);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 84);
               const u32 offset = (half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2)) / 4 * 4;
@@ -388,8 +222,7 @@ QL_FUNCTION void tiles(
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
             }
           } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 896 + thread_ / 4 * 28);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_bytes) + usize(span * 84);
               const u32 offset = half_ > 0 ? skew_of(up + start_2) : skew_of(weights + start_2);
@@ -399,8 +232,8 @@ QL_FUNCTION void tiles(
           }
           await_copies<0>();
           barrier();
-          if (span + 1 < spans) {
-            request_rows(thread_, encoded, weights, up, size, start, row_bytes, upper, lower, last, span + 1);
+          if (span + 1 < width_quotient) {
+            request_rows(thread_, encoded, weights, up, size, is_last_use, start, row_bytes, upper, lower, last, span + 1);
           }
           commit_copies();
           const u32 share = thread_ % 4;
@@ -409,11 +242,9 @@ QL_FUNCTION void tiles(
           QL_REGISTERS(low_mins, 8);
           QL_REGISTERS(scales_2, 16);
           QL_REGISTERS(products_2, 8);
-          QL_UNROLL
-          for (u32 offset = 0; offset < 256; offset += 16) {
+          QL_UNROLL for (u32 offset = 0; offset < 256; offset += 16) {
             shared_tiles(place.thread_index, products_2, quants + 4 * (offset / 8), records, offset / 16, place.shared + 13312);
-            QL_UNROLL
-            for (u32 i = 0; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 8; ++i) {
               const i32 scale = i32(load<u32>(scales, offset / 16 * 2 + i / 2 % 2));
               const i32 scale_products_product = scale * load<i32>(products_2, i);
               store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
@@ -421,8 +252,7 @@ QL_FUNCTION void tiles(
           }
           shared_tiles(place.thread_index, high_mins, minimums, records, 18, place.shared + 13312);
           shared_tiles(place.thread_index, low_mins, minimums, records, 19, place.shared + 13312);
-          QL_UNROLL
-          for (u32 i = 0; i < 8; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 8; ++i) {
             const u32 factor = i / 2 % 2;
             const u32 share_i_sum = 2 * share + i % 2;
             const auto eight = records + 4 * (i / 4 * 768);
@@ -447,28 +277,15 @@ QL_FUNCTION void tiles(
         const u32 thread_remainder = thread_ % 4;
         const u32 count_value = count;
         if (output_element == 0 && !gated_2 && lower_2 < rows) {
-          QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            const u32 thread_i_sum = thread_remainder + 4 * i;
-            const u32 i_sum = i / 2 * 4 + i % 2;
-            if (thread_i_sum < count_value) {
-              const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * output_stride);
-              store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-              if (!gated_2) {
-                store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-              }
-            }
-          }
+          store_floats(output, thread_remainder, batch_jobs, count_value, totals, output_stride, upper_2, gated_2);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
               store_pair(output, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }
-            QL_UNROLL
-            for (u32 i = 4; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 4; i < 8; ++i) {
               store(totals, i - 4, load<f32>(totals, i));
             }
           }
@@ -504,35 +321,16 @@ struct q2_k_tiles_16_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void q2_k_tiles_16(
-    device const uchar* weights [[buffer(0)]],
-    device const uchar* up [[buffer(1)]],
-    device const uchar* input [[buffer(2)]],
-    device const uchar* batches [[buffer(3)]],
-    device uchar* output [[buffer(4)]],
-    device uchar* status [[buffer(5)]],
-    constant q2_k_tiles_16_parameters& Given [[buffer(6)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* weights [[buffer(0)]], device const uchar* up [[buffer(1)]],
+    device const uchar* input [[buffer(2)]], device const uchar* batches [[buffer(3)]],
+    device uchar* output [[buffer(4)]], device uchar* status [[buffer(5)]],
+    constant q2_k_tiles_16_parameters& Given [[buffer(6)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[1416];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q2_k::tiles_16_kernel::tiles(
-      place,
-      weights + Given.weights,
-      up + Given.up,
-      input + Given.input,
-      batches + Given.batches,
-      output + Given.output,
-      status + Given.status,
-      Given.output_stride,
-      Given.rows,
-      Given.width,
-      Given.jobs,
-      Given.jobs_per_input,
-      Given.experts,
-      Given.first_expert,
-      Given.held_experts,
-      Given.output_element,
-      Given.gated,
-      Given.limit);
+      place, weights + Given.weights, up + Given.up, input + Given.input, batches + Given.batches,
+      output + Given.output, status + Given.status, Given.output_stride, Given.rows, Given.width, Given.jobs,
+      Given.jobs_per_input, Given.experts, Given.first_expert, Given.held_experts, Given.output_element,
+      Given.gated, Given.limit);
 }

@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q4_0/encode.metal.inc"
 #endif
 
-static const Answer answers_q4_0_gather[] = {{61, 0x3f5d2d49d330d466}, {62, 0x27ae65b651345217}, {63, 0xc28f515b01f90d56}, {64, 0x202310b1230bcf43}, {65, 0x369709b6dc9374e7}};
+static const Answer answers_q4_0_gather[] = {{62, 0x3f5d2d49d330d466}, {63, 0x27ae65b651345217}, {64, 0xc28f515b01f90d56}, {65, 0x202310b1230bcf43}, {66, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q4_0_gather, 5};
 
-static const Answer answers_q4_0_matvec[] = {{66, 0x052fd23d5f750542}, {67, 0xf2e97a6a61ba9ab3}, {68, 0x0139c39902549d80}, {69, 0x1b09561550691b9a}, {70, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {71, 0x691b5313d125db5d}, {72, 0x3a5319c27a146e7f}, {22, 0x11a13dfa9429d74c}, {23, 0x04bf61c5892df508}, {73, 0x3b8c8d6769088de4}, {74, 0xd34b75fd49a60dd5}, {75, 0x484e8baeb1e7ed42}, {76, 0x3655acf4076640f4}, {77, 0x6a738700c0310127}, {78, 0x5366e064cd9eb991}};
+static const Answer answers_q4_0_matvec[] = {{67, 0x052fd23d5f750542}, {68, 0xf2e97a6a61ba9ab3}, {69, 0x0139c39902549d80}, {70, 0x1b09561550691b9a}, {71, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {72, 0x691b5313d125db5d}, {73, 0x3a5319c27a146e7f}, {22, 0x11a13dfa9429d74c}, {23, 0x04bf61c5892df508}, {74, 0x3b8c8d6769088de4}, {75, 0xd34b75fd49a60dd5}, {76, 0x484e8baeb1e7ed42}, {77, 0x3655acf4076640f4}, {78, 0x6a738700c0310127}, {79, 0x5366e064cd9eb991}};
 extern const Kernel kernel_q4_0_matvec = { {
     "q4_0_matvec", "q4_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_tiles_16[] = {{66, 0x052fd23d5f750542}, {67, 0xf2e97a6a61ba9ab3}, {68, 0x0139c39902549d80}, {69, 0x1b09561550691b9a}, {70, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {71, 0x691b5313d125db5d}, {30, 0x0ed7ca7c54a3c1c8}, {79, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633878620d5526}};
+static const Answer answers_q4_0_tiles_16[] = {{67, 0x052fd23d5f750542}, {68, 0xf2e97a6a61ba9ab3}, {69, 0x0139c39902549d80}, {70, 0x1b09561550691b9a}, {71, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {72, 0x691b5313d125db5d}, {30, 0x0ed7ca7c54a3c1c8}, {80, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633878620d5526}};
 extern const Kernel kernel_q4_0_tiles_16 = { {
     "q4_0_tiles_16", "q4_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q4_0_tiles_16, 11};
 
-static const Answer answers_q4_0_layer_matvec[] = {{66, 0x052fd23d5f750542}, {67, 0xf2e97a6a61ba9ab3}, {68, 0x0139c7990254a37c}, {69, 0x1b09561550691b9a}, {70, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {71, 0x691b5313d125db5d}, {72, 0x3a5319c27a146e7f}, {22, 0x11a13dfa9429d74c}, {23, 0x04bf61c5892df508}, {73, 0x3b8c8d6769088de4}, {74, 0xd34b75fd49a60dd5}, {75, 0x484e8baeb1e7ed42}, {76, 0x3655acf4076640f4}, {77, 0x6a738300c031fc5b}, {78, 0x5366e064cd9eb991}, {80, 0xee07dbb33ec59b0c}, {81, 0xc95214ba7c391842}, {82, 0xdd1a4ecc8a36f9b8}, {83, 0x95cd849b54f57eed}, {38, 0x42832256dc972d42}, {39, 0x0ff4e2acddf2bfdc}, {40, 0x2e9f26debd9464f3}, {84, 0x485754291e574f47}, {42, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{67, 0x052fd23d5f750542}, {68, 0xf2e97a6a61ba9ab3}, {69, 0x0139c7990254a37c}, {70, 0x1b09561550691b9a}, {71, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {72, 0x691b5313d125db5d}, {73, 0x3a5319c27a146e7f}, {22, 0x11a13dfa9429d74c}, {23, 0x04bf61c5892df508}, {74, 0x3b8c8d6769088de4}, {75, 0xd34b75fd49a60dd5}, {76, 0x484e8baeb1e7ed42}, {77, 0x3655acf4076640f4}, {78, 0x6a738300c031fc5b}, {79, 0x5366e064cd9eb991}, {81, 0xee07dbb33ec59b0c}, {82, 0xc95214ba7c391842}, {83, 0xdd1a4ecc8a36f9b8}, {84, 0x95cd849b54f57eed}, {85, 0x28bce6ed8a2a44eb}, {39, 0x42832256dc972d42}, {40, 0x0ff4e2acddf2bfdc}, {41, 0x2e9f26debd9464f3}, {86, 0x485754291e574f47}, {43, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31744, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q4_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_0_layer_matvec, 26};
 
-static const Answer answers_q4_0_layer_tiles_16[] = {{66, 0x052fd23d5f750542}, {67, 0xf2e97a6a61ba9ab3}, {68, 0x0139c7990254a37c}, {69, 0x1b09561550691b9a}, {70, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {71, 0x691b5313d125db5d}, {30, 0x0ed7ca7c54a3c1c8}, {79, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633c78620d4852}, {80, 0xee07dbb33ec59b0c}, {81, 0xc95214ba7c391842}, {82, 0xdd1a4ecc8a36f9b8}, {85, 0x102eaf8e7af9cf5f}, {44, 0x387e1b27eea23a97}, {39, 0x0ff4e2acddf2bfdc}, {40, 0x2e9f26debd9464f3}, {86, 0x25be36b5dbcb5ead}, {46, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_16[] = {{67, 0x052fd23d5f750542}, {68, 0xf2e97a6a61ba9ab3}, {69, 0x0139c7990254a37c}, {70, 0x1b09561550691b9a}, {71, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {72, 0x691b5313d125db5d}, {30, 0x0ed7ca7c54a3c1c8}, {80, 0x703eae029f940a01}, {32, 0x6cb91a1c6d82d500}, {33, 0x94633c78620d4852}, {81, 0xee07dbb33ec59b0c}, {82, 0xc95214ba7c391842}, {83, 0xdd1a4ecc8a36f9b8}, {87, 0x102eaf8e7af9cf5f}, {85, 0x28bce6ed8a2a44eb}, {45, 0x387e1b27eea23a97}, {40, 0x0ff4e2acddf2bfdc}, {41, 0x2e9f26debd9464f3}, {88, 0x25be36b5dbcb5ead}, {47, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_16 = { {
     "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 21};
 
-static const Answer answers_q4_0_encode[] = {{87, 0xb4a6533af94f6340}, {88, 0x59e13970caeaadf1}, {89, 0x21c6984f87961fc6}, {90, 0x142c9fc891ba7ce2}};
+static const Answer answers_q4_0_encode[] = {{89, 0xb4a6533af94f6340}, {90, 0x59e13970caeaadf1}, {91, 0x21c6984f87961fc6}, {92, 0x142c9fc891ba7ce2}};
 extern const Kernel kernel_q4_0_encode = { {
     "q4_0_encode", "q4_0/encode.metal", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_metal), nullptr, 0},

@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q4_1/encode.metal.inc"
 #endif
 
-static const Answer answers_q4_1_gather[] = {{61, 0x79c7a2b4ccfc23a3}, {62, 0x8114b340e34c1b5b}, {63, 0x198a86e9317d921e}, {64, 0x5e629e9bc249680d}, {65, 0x1f8f6e8add716372}};
+static const Answer answers_q4_1_gather[] = {{62, 0x79c7a2b4ccfc23a3}, {63, 0x8114b340e34c1b5b}, {64, 0x198a86e9317d921e}, {65, 0x5e629e9bc249680d}, {66, 0x1f8f6e8add716372}};
 extern const Kernel kernel_q4_1_gather = { {
     "q4_1_gather", "q4_1/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q4_1_gather, 5};
 
-static const Answer answers_q4_1_matvec[] = {{66, 0xa22f0de969efdbe5}, {67, 0x2d3ecf0de575fcc9}, {68, 0x8400fab889d26f84}, {69, 0xd250c28a1b10e668}, {70, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {71, 0x0d354c627bd3cf5a}, {72, 0xde9defd8ad3b6dd5}, {101, 0x510b578662399d9c}, {102, 0xb0e21f5b8452c5a5}, {147, 0x4dac937e2aeb097f}, {74, 0xc65cd770a4379847}, {75, 0x412d875f4c25f1d7}, {148, 0x17d2196bb52a6fa2}, {149, 0xa192bb15cae4e62c}, {150, 0xffd2497c7592f8be}};
+static const Answer answers_q4_1_matvec[] = {{67, 0xa22f0de969efdbe5}, {68, 0x2d3ecf0de575fcc9}, {69, 0x8400fab889d26f84}, {70, 0xd250c28a1b10e668}, {71, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {72, 0x0d354c627bd3cf5a}, {73, 0xde9defd8ad3b6dd5}, {103, 0x510b578662399d9c}, {104, 0xb0e21f5b8452c5a5}, {151, 0x4dac937e2aeb097f}, {75, 0xc65cd770a4379847}, {76, 0x412d875f4c25f1d7}, {152, 0x17d2196bb52a6fa2}, {153, 0xa192bb15cae4e62c}, {154, 0xffd2497c7592f8be}};
 extern const Kernel kernel_q4_1_matvec = { {
     "q4_1_matvec", "q4_1/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 17792, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_tiles_16[] = {{66, 0xa22f0de969efdbe5}, {67, 0x2d3ecf0de575fcc9}, {68, 0x8400fab889d26f84}, {69, 0xd250c28a1b10e668}, {70, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {71, 0x0d354c627bd3cf5a}, {30, 0xeda05b60a9ecc77a}, {79, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c645e0b8654c1}};
+static const Answer answers_q4_1_tiles_16[] = {{67, 0xa22f0de969efdbe5}, {68, 0x2d3ecf0de575fcc9}, {69, 0x8400fab889d26f84}, {70, 0xd250c28a1b10e668}, {71, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {72, 0x0d354c627bd3cf5a}, {30, 0xeda05b60a9ecc77a}, {80, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c645e0b8654c1}};
 extern const Kernel kernel_q4_1_tiles_16 = { {
     "q4_1_tiles_16", "q4_1/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q4_1_tiles_16, 11};
 
-static const Answer answers_q4_1_layer_matvec[] = {{66, 0xa22f0de969efdbe5}, {67, 0x2d3ecf0de575fcc9}, {68, 0x8400f6b889d278c8}, {69, 0xd250c28a1b10e668}, {70, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {71, 0x0d354c627bd3cf5a}, {72, 0xde9defd8ad3b6dd5}, {101, 0x510b578662399d9c}, {102, 0xb0e21f5b8452c5a5}, {147, 0x4dac937e2aeb097f}, {74, 0xc65cd770a4379847}, {75, 0x412d875f4c25f1d7}, {148, 0x17d2196bb52a6fa2}, {149, 0xa192bf15cae4db10}, {150, 0xffd2497c7592f8be}, {80, 0x844f00728c8b1737}, {81, 0x94d3bca0f87f8076}, {82, 0x9dd36856926a6a52}, {83, 0x14fdb23ab12fd983}, {114, 0x397b96062ec5a2cf}, {39, 0x192073320add33e8}, {40, 0xc6f7095cf7ec9f8f}, {84, 0xe479052039060c09}, {42, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{67, 0xa22f0de969efdbe5}, {68, 0x2d3ecf0de575fcc9}, {69, 0x8400f6b889d278c8}, {70, 0xd250c28a1b10e668}, {71, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {72, 0x0d354c627bd3cf5a}, {73, 0xde9defd8ad3b6dd5}, {103, 0x510b578662399d9c}, {104, 0xb0e21f5b8452c5a5}, {151, 0x4dac937e2aeb097f}, {75, 0xc65cd770a4379847}, {76, 0x412d875f4c25f1d7}, {152, 0x17d2196bb52a6fa2}, {153, 0xa192bf15cae4db10}, {154, 0xffd2497c7592f8be}, {81, 0x844f00728c8b1737}, {82, 0x94d3bca0f87f8076}, {83, 0x9dd36856926a6a52}, {84, 0x14fdb23ab12fd983}, {85, 0xb3a5bc62113fafdc}, {117, 0x397b96062ec5a2cf}, {40, 0x192073320add33e8}, {41, 0xc6f7095cf7ec9f8f}, {86, 0xe479052039060c09}, {43, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 17792, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q4_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_1_layer_matvec, 26};
 
-static const Answer answers_q4_1_layer_tiles_16[] = {{66, 0xa22f0de969efdbe5}, {67, 0x2d3ecf0de575fcc9}, {68, 0x8400f6b889d278c8}, {69, 0xd250c28a1b10e668}, {70, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {71, 0x0d354c627bd3cf5a}, {30, 0xeda05b60a9ecc77a}, {79, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c605e0b86498d}, {80, 0x844f00728c8b1737}, {81, 0x94d3bca0f87f8076}, {82, 0x9dd36856926a6a52}, {85, 0x068d4cc83e9475e9}, {44, 0xfa6f046534d45bca}, {39, 0x192073320add33e8}, {40, 0xc6f7095cf7ec9f8f}, {86, 0x67c741aadf5d1337}, {46, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_16[] = {{67, 0xa22f0de969efdbe5}, {68, 0x2d3ecf0de575fcc9}, {69, 0x8400f6b889d278c8}, {70, 0xd250c28a1b10e668}, {71, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {72, 0x0d354c627bd3cf5a}, {30, 0xeda05b60a9ecc77a}, {80, 0x9ad34944b21852e3}, {32, 0xe3db8b48f9461698}, {33, 0x764c605e0b86498d}, {81, 0x844f00728c8b1737}, {82, 0x94d3bca0f87f8076}, {83, 0x9dd36856926a6a52}, {87, 0x068d4cc83e9475e9}, {85, 0xb3a5bc62113fafdc}, {45, 0xfa6f046534d45bca}, {40, 0x192073320add33e8}, {41, 0xc6f7095cf7ec9f8f}, {88, 0x67c741aadf5d1337}, {47, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_16 = { {
     "q4_1_layer_tiles_16", "q4_1/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 21};
 
-static const Answer answers_q4_1_encode[] = {{87, 0xf9dd7f81e318460d}, {88, 0x6faae1e5b76bf86a}, {89, 0x98404eeeb7c264ff}, {90, 0xa0c5940eb93af96f}};
+static const Answer answers_q4_1_encode[] = {{89, 0xf9dd7f81e318460d}, {90, 0x6faae1e5b76bf86a}, {91, 0x98404eeeb7c264ff}, {92, 0xa0c5940eb93af96f}};
 extern const Kernel kernel_q4_1_encode = { {
     "q4_1_encode", "q4_1/encode.metal", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_metal), nullptr, 0},

@@ -16,47 +16,47 @@ namespace quantloom_launcher {
 #include "q4_k/layer_matvec_ggml.metal.inc"
 #endif
 
-static const Answer answers_q4_k_gather[] = {{91, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{93, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{66, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {69, 0x2949dee497aaa1f0}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xcd1172b90d733ed8}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x0a2c0be2e5f3e24f}, {29, 0x869bd87534aa9a5f}};
+static const Answer answers_q4_k_matvec[] = {{67, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {70, 0x2949dee497aaa1f0}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xcd1172b90d733ed8}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x0a2c0be2e5f3e24f}, {29, 0x869bd87534aa9a5f}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 27776, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_tiles_16[] = {{66, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {69, 0x2949dee497aaa1f0}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xb204d858f2c558f3}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d58ce3083098f}};
+static const Answer answers_q4_k_tiles_16[] = {{67, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {70, 0x2949dee497aaa1f0}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xb204d858f2c558f3}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
     "q4_k_tiles_16", "q4_k/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q4_k_tiles_16, 10};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{66, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {69, 0xc1c87ef86af3b402}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x4700508c4bd9b861}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x80e7488d1ae6e7ab}, {29, 0x12df3a3b65b2e376}};
+static const Answer answers_q4_k_matvec_ggml[] = {{67, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {70, 0xc1c87ef86af3b402}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x4700508c4bd9b861}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x80e7488d1ae6e7ab}, {29, 0x12df3a3b65b2e376}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_ggml_metal), nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{66, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {69, 0x2949dee497aaa1f0}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xcd1172b90d733ed8}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x0a2c07e2e5f3e503}, {29, 0x869bd87534aa9a5f}, {34, 0xa403c69f6ab58950}, {35, 0xf35772b587470a7a}, {36, 0x8d1fa372727dc118}, {37, 0xf7364c91a34c761d}, {38, 0xc5a15bd315ba9704}, {39, 0x9dfbd5454932171f}, {40, 0x6249ef8fc2e2ab67}, {41, 0xbb7a2af8985fcbdf}, {42, 0x0f4d83c3b5d749af}};
+static const Answer answers_q4_k_layer_matvec[] = {{67, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {70, 0x2949dee497aaa1f0}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0xcd1172b90d733ed8}, {23, 0xbfd89bf03e54713b}, {24, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0x7c84d7841c1f00b2}, {28, 0x0a2c07e2e5f3e503}, {29, 0x869bd87534aa9a5f}, {34, 0xa403c69f6ab58950}, {35, 0xf35772b587470a7a}, {36, 0x8d1fa372727dc118}, {37, 0xf7364c91a34c761d}, {38, 0xd59630a250cf812d}, {39, 0xc5a15bd315ba9704}, {40, 0x9dfbd5454932171f}, {41, 0x6249ef8fc2e2ab67}, {42, 0xbb7a2af8985fcbdf}, {43, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
     "q4_k_layer_matvec", "q4_k/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 27776, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_k_layer_matvec, 25};
 
-static const Answer answers_q4_k_layer_tiles_16[] = {{66, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {69, 0x2949dee497aaa1f0}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xb204d858f2c558f3}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d5cce308304c3}, {34, 0xa403c69f6ab58950}, {35, 0xf35772b587470a7a}, {36, 0x8d1fa372727dc118}, {43, 0x45c69ca1ab2f6f9a}, {44, 0x6b5f74ac1bfadfe7}, {39, 0x9dfbd5454932171f}, {40, 0x6249ef8fc2e2ab67}, {45, 0xb84f6ce9c103341f}, {46, 0xbfa5c9e1faa260f0}};
+static const Answer answers_q4_k_layer_tiles_16[] = {{67, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {70, 0x2949dee497aaa1f0}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xb204d858f2c558f3}, {31, 0xa6432ec62cfdb25d}, {32, 0xcf5d5a1a4406f634}, {33, 0x876d5cce308304c3}, {34, 0xa403c69f6ab58950}, {35, 0xf35772b587470a7a}, {36, 0x8d1fa372727dc118}, {44, 0x45c69ca1ab2f6f9a}, {38, 0xd59630a250cf812d}, {45, 0x6b5f74ac1bfadfe7}, {40, 0x9dfbd5454932171f}, {41, 0x6249ef8fc2e2ab67}, {46, 0xb84f6ce9c103341f}, {47, 0xbfa5c9e1faa260f0}};
 extern const Kernel kernel_q4_k_layer_tiles_16 = { {
     "q4_k_layer_tiles_16", "q4_k/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 26752, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 20};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{66, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {69, 0xc1c87ef86af3b402}, {70, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x4700508c4bd9b861}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x80e74c8d1ae6f97f}, {29, 0x12df3a3b65b2e376}, {34, 0xd1354bce979229b5}, {35, 0xf35772b587470a7a}, {36, 0x5daff53d68eab8fc}, {37, 0xb3e89bb37f6a6fa2}, {38, 0xc5a15bd315ba9704}, {39, 0xecef1a0d0cc09672}, {40, 0xa5c33dd38155dbe3}, {41, 0x18a0a196b82aafbe}, {42, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{67, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {70, 0xc1c87ef86af3b402}, {71, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0x4700508c4bd9b861}, {23, 0x5d4c517fbc0a8b5d}, {24, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x61eb40396e9d1614}, {28, 0x80e74c8d1ae6f97f}, {29, 0x12df3a3b65b2e376}, {34, 0xd1354bce979229b5}, {35, 0xf35772b587470a7a}, {36, 0x5daff53d68eab8fc}, {37, 0xb3e89bb37f6a6fa2}, {38, 0x3b619862d8291fb3}, {39, 0xc5a15bd315ba9704}, {40, 0xecef1a0d0cc09672}, {41, 0xa5c33dd38155dbe3}, {42, 0x18a0a196b82aafbe}, {43, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
     "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_metal), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

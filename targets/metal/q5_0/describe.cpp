@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q5_0/encode.metal.inc"
 #endif
 
-static const Answer answers_q5_0_gather[] = {{61, 0x086f174791605bc5}, {62, 0x2b0b0c14fbd149fb}, {63, 0x5aa4ae7c39426347}, {64, 0x16de48ce1b9feb7a}, {65, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{62, 0x086f174791605bc5}, {63, 0x2b0b0c14fbd149fb}, {64, 0x5aa4ae7c39426347}, {65, 0x16de48ce1b9feb7a}, {66, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b68e67c6276b3}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {72, 0xb95198d1c919b41a}, {101, 0xc08b37d92d284e45}, {102, 0x0366d8cd6fb2f264}, {147, 0x699c757cc0f66579}, {74, 0xcf672c8dc78f2811}, {75, 0x2895e57005dd2e11}, {148, 0x0a29c5eccd505402}, {149, 0xa1f553379938d7b7}, {150, 0x19bc05e1743e5c05}};
+static const Answer answers_q5_0_matvec[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b68e67c6276b3}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {73, 0xb95198d1c919b41a}, {103, 0xc08b37d92d284e45}, {104, 0x0366d8cd6fb2f264}, {151, 0x699c757cc0f66579}, {75, 0xcf672c8dc78f2811}, {76, 0x2895e57005dd2e11}, {152, 0x0a29c5eccd505402}, {153, 0xa1f553379938d7b7}, {154, 0x19bc05e1743e5c05}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b68e67c6276b3}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {79, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b68e67c6276b3}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {80, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_layer_matvec[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b64e67c62736f}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {72, 0xb95198d1c919b41a}, {101, 0xc08b37d92d284e45}, {102, 0x0366d8cd6fb2f264}, {147, 0x699c757cc0f66579}, {74, 0xcf672c8dc78f2811}, {75, 0x2895e57005dd2e11}, {148, 0x0a29c5eccd505402}, {149, 0xa1f557379938dc7b}, {150, 0x19bc05e1743e5c05}, {80, 0x3ede4ea66d7cb905}, {81, 0x440ba0ebf824d868}, {82, 0x19cadde92a23267e}, {83, 0x9068d34d14b6146f}, {114, 0x573820530a192a98}, {39, 0x637fa01d2a74d61a}, {40, 0x241e91837ebe4f96}, {84, 0x7d9ccd2b4118098c}, {42, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b64e67c62736f}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {73, 0xb95198d1c919b41a}, {103, 0xc08b37d92d284e45}, {104, 0x0366d8cd6fb2f264}, {151, 0x699c757cc0f66579}, {75, 0xcf672c8dc78f2811}, {76, 0x2895e57005dd2e11}, {152, 0x0a29c5eccd505402}, {153, 0xa1f557379938dc7b}, {154, 0x19bc05e1743e5c05}, {81, 0x3ede4ea66d7cb905}, {82, 0x440ba0ebf824d868}, {83, 0x19cadde92a23267e}, {84, 0x9068d34d14b6146f}, {85, 0x72bed49982e4c1e8}, {117, 0x573820530a192a98}, {40, 0x637fa01d2a74d61a}, {41, 0x241e91837ebe4f96}, {86, 0x7d9ccd2b4118098c}, {43, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b64e67c62736f}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {79, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {80, 0x3ede4ea66d7cb905}, {81, 0x440ba0ebf824d868}, {82, 0x19cadde92a23267e}, {85, 0x17c6f7697bf8ea18}, {44, 0x8ab8c46f9edb36b4}, {39, 0x637fa01d2a74d61a}, {40, 0x241e91837ebe4f96}, {86, 0xaa8cbc3f03ff131a}, {46, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b64e67c62736f}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {80, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {81, 0x3ede4ea66d7cb905}, {82, 0x440ba0ebf824d868}, {83, 0x19cadde92a23267e}, {87, 0x17c6f7697bf8ea18}, {85, 0x72bed49982e4c1e8}, {45, 0x8ab8c46f9edb36b4}, {40, 0x637fa01d2a74d61a}, {41, 0x241e91837ebe4f96}, {88, 0xaa8cbc3f03ff131a}, {47, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_encode[] = {{87, 0xad3077a1d3566045}, {88, 0x4e71eba7dc519e30}, {89, 0xa7c86727eb77db07}, {90, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{89, 0xad3077a1d3566045}, {90, 0x4e71eba7dc519e30}, {91, 0xa7c86727eb77db07}, {92, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.metal", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_metal), nullptr, 0},

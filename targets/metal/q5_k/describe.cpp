@@ -16,47 +16,47 @@ namespace quantloom_launcher {
 #include "q5_k/layer_matvec_ggml.metal.inc"
 #endif
 
-static const Answer answers_q5_k_gather[] = {{91, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{93, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{66, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {69, 0x04bc686e3d87b88f}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x93342b6bbd53ed1e}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x88a27f07fc3e8935}, {29, 0xd55d1cbd8e337273}};
+static const Answer answers_q5_k_matvec[] = {{67, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {70, 0x04bc686e3d87b88f}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x93342b6bbd53ed1e}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x88a27f07fc3e8935}, {29, 0xd55d1cbd8e337273}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_tiles_16[] = {{66, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {69, 0x04bc686e3d87b88f}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0xa0bce7d8380cf1ae}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9ac5d0884b5f9}};
+static const Answer answers_q5_k_tiles_16[] = {{67, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {70, 0x04bc686e3d87b88f}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0xa0bce7d8380cf1ae}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q5_k_tiles_16, 10};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{66, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {69, 0xd093e7f7cff92906}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {101, 0x5941c20d1bffe18d}, {102, 0x0fbe34a0ce3572d8}, {151, 0x71f62d4dcad687d1}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {152, 0x0e6b38a3d2e0a117}, {153, 0xfca1895c8feb5118}, {154, 0xa1c3032b00b1c4b9}};
+static const Answer answers_q5_k_matvec_ggml[] = {{67, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {70, 0xd093e7f7cff92906}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {103, 0x5941c20d1bffe18d}, {104, 0x0fbe34a0ce3572d8}, {155, 0x71f62d4dcad687d1}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {156, 0x0e6b38a3d2e0a117}, {157, 0xfca1895c8feb5118}, {158, 0xa1c3032b00b1c4b9}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 18688, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_ggml_metal), nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{66, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {69, 0x04bc686e3d87b88f}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x93342b6bbd53ed1e}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x88a27b07fc3e9461}, {29, 0xd55d1cbd8e337273}, {34, 0xd3b5a4911f38c35f}, {35, 0x4c1628da0b5cd191}, {36, 0xc5bb8274714b6518}, {37, 0x9d09f78cff7868bf}, {38, 0x2f47395aba637133}, {39, 0xa517a759bb9ed41f}, {40, 0x5262ab4d5acfe50a}, {41, 0x1e16455c3e55550d}, {42, 0x51916e622b76918b}};
+static const Answer answers_q5_k_layer_matvec[] = {{67, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {70, 0x04bc686e3d87b88f}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x93342b6bbd53ed1e}, {23, 0x11ab213b9815f214}, {24, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x79af62540cd786ef}, {28, 0x88a27b07fc3e9461}, {29, 0xd55d1cbd8e337273}, {34, 0xd3b5a4911f38c35f}, {35, 0x4c1628da0b5cd191}, {36, 0xc5bb8274714b6518}, {37, 0x9d09f78cff7868bf}, {38, 0xf510a65e9957d3b2}, {39, 0x2f47395aba637133}, {40, 0xa517a759bb9ed41f}, {41, 0x5262ab4d5acfe50a}, {42, 0x1e16455c3e55550d}, {43, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 31872, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_k_layer_matvec, 25};
 
-static const Answer answers_q5_k_layer_tiles_16[] = {{66, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {69, 0x04bc686e3d87b88f}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0xa0bce7d8380cf1ae}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9a85d0884ba85}, {34, 0xd3b5a4911f38c35f}, {35, 0x4c1628da0b5cd191}, {36, 0xc5bb8274714b6518}, {43, 0xf161f573a53fd1b7}, {44, 0x04b2bdca5e3dfaf1}, {39, 0xa517a759bb9ed41f}, {40, 0x5262ab4d5acfe50a}, {45, 0x49363b127d9d6d87}, {46, 0xb8062b1cab66233e}};
+static const Answer answers_q5_k_layer_tiles_16[] = {{67, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {70, 0x04bc686e3d87b88f}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {30, 0xa0bce7d8380cf1ae}, {31, 0x9b9d5af78ecc00a9}, {32, 0x9daa7ad6785e547e}, {33, 0x83e9a85d0884ba85}, {34, 0xd3b5a4911f38c35f}, {35, 0x4c1628da0b5cd191}, {36, 0xc5bb8274714b6518}, {44, 0xf161f573a53fd1b7}, {38, 0xf510a65e9957d3b2}, {45, 0x04b2bdca5e3dfaf1}, {40, 0xa517a759bb9ed41f}, {41, 0x5262ab4d5acfe50a}, {46, 0x49363b127d9d6d87}, {47, 0xb8062b1cab66233e}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 28800, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 20};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{66, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {69, 0xd093e7f7cff92906}, {70, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {101, 0x5941c20d1bffe18d}, {102, 0x0fbe34a0ce3572d8}, {151, 0x71f62d4dcad687d1}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {152, 0x0e6b38a3d2e0a117}, {153, 0xfca1855c8feb5424}, {154, 0xa1c3032b00b1c4b9}, {34, 0x2e46ce93abcccc7e}, {35, 0x4c1628da0b5cd191}, {36, 0xb4d972375c971d71}, {37, 0x9a390bb55b2f1486}, {114, 0x4ccf5f02f6d5da92}, {39, 0x814faa30b45a9906}, {40, 0x61deb6d732255851}, {41, 0x6e947ba3511cd9c4}, {42, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{67, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {70, 0xd093e7f7cff92906}, {71, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {103, 0x5941c20d1bffe18d}, {104, 0x0fbe34a0ce3572d8}, {155, 0x71f62d4dcad687d1}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {156, 0x0e6b38a3d2e0a117}, {157, 0xfca1855c8feb5424}, {158, 0xa1c3032b00b1c4b9}, {34, 0x2e46ce93abcccc7e}, {35, 0x4c1628da0b5cd191}, {36, 0xb4d972375c971d71}, {37, 0x9a390bb55b2f1486}, {38, 0x20ca4804efe39b7f}, {117, 0x4ccf5f02f6d5da92}, {40, 0x814faa30b45a9906}, {41, 0x61deb6d732255851}, {42, 0x6e947ba3511cd9c4}, {43, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18688, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_metal), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

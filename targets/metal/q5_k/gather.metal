@@ -13,39 +13,18 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   return id_words == 2 && high != 0 ? 0xffffffff : low;
 }
 
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
 template <class OutputPtr, class ValuesPtr>
 QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPtr values) {
   if (element == 0) {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       copy<4>(output + 4 * (4 * quad) + 4 * (32 * line), values + 4 * (4 * line));
     }
   } else {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       QL_REGISTERS(pairs, 2);
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        const auto pair = values + 4 * (4 * line + 2 * i);
-        store(pairs, i, narrow(load<f32>(pair, 0), element) | (narrow(load<f32>(pair, 1), element) << 16));
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+        const auto values_line_address = values + 4 * (4 * line + 2 * i);
+        store(pairs, i, narrow(load<f32>(values_line_address, 0), element) | (narrow(load<f32>(values_line_address, 1), element) << 16));
       }
       copy<2>(output + 4 * (2 * quad) + 4 * (16 * line), pairs);
     }
@@ -54,26 +33,15 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
 QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 thread_ = place.thread_index;
   const u32 lane = thread_ % 8;
   const u32 row_blocks = width / 256;
   const usize all_blocks = usize(count) * usize(row_blocks);
-  QL_ROLLED
-  for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
+  QL_ROLLED for (usize first = usize(place.group_index) * 32; first < all_blocks; first += usize(place.group_count) * 32) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks + thread_ / 8;
     QL_REGISTERS(wanted, 1);
@@ -84,11 +52,8 @@ QL_FUNCTION void gather(
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
     }
     QL_REGISTERS(values, 32);
-    const u32 row_blocks_2 = width / 256;
-    const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 176);
-    const auto block = first_2 + load<u32>(blocks, 0) * 176;
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(width / 256 * 176) + load<u32>(blocks, 0) * 176;
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       decode(block, line * 8 + lane, values + 4 * (4 * line));
     }
     const usize block_2 = first + usize(thread_ / 8);
@@ -124,27 +89,13 @@ struct q5_k_gather_parameters {
 };
 
 [[max_total_threads_per_threadgroup(256)]] kernel void q5_k_gather(
-    device const uchar* table [[buffer(0)]],
-    device const uchar* ids [[buffer(1)]],
-    device uchar* output [[buffer(2)]],
-    device uchar* status [[buffer(3)]],
-    constant q5_k_gather_parameters& Given [[buffer(4)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* table [[buffer(0)]], device const uchar* ids [[buffer(1)]],
+    device uchar* output [[buffer(2)]], device uchar* status [[buffer(3)]],
+    constant q5_k_gather_parameters& Given [[buffer(4)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[1];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q5_k::gather_kernel::gather(
-      place,
-      table + Given.table,
-      ids + Given.ids,
-      output + Given.output,
-      status + Given.status,
-      Given.count,
-      Given.width,
-      Given.rows,
-      Given.first_row,
-      Given.held_rows,
-      Given.id_words,
-      Given.output_element);
+      place, table + Given.table, ids + Given.ids, output + Given.output, status + Given.status, Given.count,
+      Given.width, Given.rows, Given.first_row, Given.held_rows, Given.id_words, Given.output_element);
 }

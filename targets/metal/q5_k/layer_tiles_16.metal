@@ -5,114 +5,27 @@ namespace quantloom { namespace q5_k { namespace layer_tiles_16_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_batches(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 3 * stride) {
-    QL_REGISTERS(pieces, 12);
-    QL_UNROLL
-    for (u32 i = 0; i < 3; ++i) {
-      copy<4>(pieces + 4 * (4 * i), from + 4 * min(word + i * stride, words - 4));
-    }
-    QL_UNROLL
-    for (u32 i = 0; i < 3; ++i) {
-      if (word + i * stride < words) {
-        copy<4>(to + 4 * (word + i * stride), pieces + 4 * (4 * i));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage_batch(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  if (first < size && usize(4 * words) <= size - first) {
-    const auto source = from + first;
-    copy_in_batches(to, source, 4 * member, words, 4 * team);
-  } else {
-    QL_ROLLED
-    for (u32 word = 4 * member; word < words; word += 4 * team) {
-      const usize at = first + usize(4 * word);
-      if (at < size && size - at >= 16) {
-        copy_deferred(to + 4 * word, from + at);
-      } else {
-        QL_ROLLED
-        for (u32 i = 0; i < 4; ++i) {
-          const usize at_i_sum = at + usize(4 * i);
-          u32 word_2 = 0;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-            if (at_i_sum + usize(i_2) < size) {
-              word_2 |= load_u8(from, at_i_sum + usize(i_2)) << (8 * i_2);
-            }
-          }
-          store(to, word + i, word_2);
-        }
-      }
-    }
-  }
-}
-
 template <class ToPtr, class WeightsPtr, class UpPtr, class ThirdPtr>
 QL_FUNCTION void request_rows(
-    u32 thread_,
-    ToPtr to,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 lower_matrix,
-    usize start,
-    u32 row_stride,
-    u32 upper,
-    u32 lower,
-    u32 last,
+    u32 copier, ToPtr to, WeightsPtr weights, UpPtr up, usize size, ThirdPtr third, u32 first,
+    bool /* is_last_use */, u32 lower_matrix, usize start, u32 row_stride, u32 upper, u32 lower, u32 last,
     u32 step) {
-  const usize step_converted = usize(step * 176);
-  const u32 thread_remainder = thread_ % 4;
-  const u32 row = thread_ / 4;
-  const usize start_upper_sum = start + usize(min(upper + row, last)) * usize(row_stride) + step_converted;
-  const usize start_lower_sum = start + usize(min(lower + row, last)) * usize(row_stride) + step_converted;
-  const auto to_2 = to + 4 * (row * 52);
-  if (first == 2) {
-    stage_batch(to_2, third, size, start_upper_sum, 176, thread_remainder, 4);
-  } else if (first > 0) {
-    stage_batch(to_2, up, size, start_upper_sum, 176, thread_remainder, 4);
-  } else {
-    stage_batch(to_2, weights, size, start_upper_sum, 176, thread_remainder, 4);
-  }
-  const auto to_address = to_2 + 6656;
-  if (first + lower_matrix == 2) {
-    stage_batch(to_address, third, size, start_lower_sum, 176, thread_remainder, 4);
-  } else if (first + lower_matrix > 0) {
-    stage_batch(to_address, up, size, start_lower_sum, 176, thread_remainder, 4);
-  } else {
-    stage_batch(to_address, weights, size, start_lower_sum, 176, thread_remainder, 4);
+  QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
+    const u32 turn_remainder = turn % 2;
+    const u32 row = copier / 4 + turn / 2 * 32;
+    const usize start_2 = start + usize(min((turn_remainder == 0 ? upper : lower) + row, last)) * usize(row_stride) + usize(step * 176);
+    const auto to_2 = to + 4 * (turn_remainder * 1664 + row * 52);
+    const u32 turn_lower_matrix_product = turn_remainder * lower_matrix;
+    const u32 copier_remainder = copier % 4;
+    stage_batch(to_2, first + turn_lower_matrix_product == 2 ? third : first + turn_lower_matrix_product > 0 ? up : weights, size, start_2, 176, copier_remainder, 4);
   }
 }
 
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class ScalesPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
-    SpanPtr span,
-    u32 share,
-    u32 row,
-    Quants_2Ptr quants_2,
-    FactorsPtr factors,
-    MinFactorsPtr min_factors,
-    ScalesPtr scales,
-    MinimumsPtr minimums) {
-  QL_UNROLL
-  for (u32 first = 0; first < 256; first += 16) {
+    SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors, MinFactorsPtr min_factors,
+    ScalesPtr scales, MinimumsPtr minimums) {
+  QL_UNROLL for (u32 first = 0; first < 256; first += 16) {
     const auto block = span + first / 256 * 176;
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 + share;
@@ -127,8 +40,7 @@ QL_FUNCTION void decode_row(
     }
   }
   u32 bytes = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; i += 2) {
+  QL_UNROLL for (u32 i = 0; i < 4; i += 2) {
     const u32 m = u32(minimum(span, share * 2 + i * 16 / 32)) & 0xff;
     bytes |= (m * 257) << (8 * i);
   }
@@ -138,8 +50,7 @@ QL_FUNCTION void decode_row(
 template <class ToPtr>
 QL_FUNCTION void put_floats(ToPtr to, u32 word) {
   QL_REGISTERS(values, 4);
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     store(values, i, to_f32(i32(word << (24 - 8 * i)) >> 24));
   }
   copy<4>(to, values);
@@ -149,8 +60,7 @@ template <class SumsPtr, class APtr, class BPtr, class ExchangePtr>
 QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 first, ExchangePtr exchange) {
   const auto rows = exchange + 4 * (256 + 4 * thread_);
   const auto results = exchange + 4 * (1280 + thread_ / 4 * 16 + thread_ % 4 * 2);
-  QL_UNROLL
-  for (u32 turn = 0; turn < 2; ++turn) {
+  QL_UNROLL for (u32 turn = 0; turn < 2; ++turn) {
     const u32 turn_remainder = turn % 2;
     const u32 turn_product = turn / 2 * 2;
     put_floats(rows, load<u32>(a, 2 * turn_remainder));
@@ -164,8 +74,7 @@ QL_FUNCTION void shared_tiles(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 fir
     barrier();
     multiply_within<256, 1280>(exchange, thread_);
     barrier();
-    QL_UNROLL
-    for (u32 i = 0; i < 4 * min(2 - turn_product, 2u); ++i) {
+    QL_UNROLL for (u32 i = 0; i < 4 * min(2 - turn_product, 2u); ++i) {
       const u32 index = 4 * (turn_remainder / 2 * 2 + turn_product) + i;
       const i32 sum = to_i32(load<f32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2));
       store(sums, index, sum + (turn_remainder % 2 > 0 ? load<i32>(sums, index) : 0));
@@ -187,8 +96,7 @@ QL_FUNCTION void shared_tiles_2(u32 thread_, SumsPtr sums, APtr a, BPtr b, u32 f
   barrier();
   multiply_within<256, 1280>(exchange, thread_);
   barrier();
-  QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
     const i32 sum = to_i32(load<f32>(results, i / 2 % 2 * 512 + i / 4 * 8 + i % 2));
     store(sums, i, sum);
   }
@@ -199,181 +107,18 @@ QL_FUNCTION f32 term(f32 d, f32 dmin, f32 da, f32 sum, f32 mins) {
   return scaled - dmin * da * mins;
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
-template <class InputPtr>
-QL_FUNCTION f32 load_element(InputPtr input, usize index, u32 element) {
-  f32 element_choice;
-  if (element == 0) {
-    element_choice = from_bits<f32>(load<u32>(input, index));
-  } else {
-    const u32 input_index_value = load_u16(input + 2 * index, 0);
-    element_choice = element == 1 ? widen_f16(input_index_value) : from_bits<f32>(input_index_value << 16);
-  }
-  return element_choice;
-}
-
-QL_FUNCTION f32 exp(f32 x) {
-  const f32 x_2 = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
-  const i32 power = i32(as_bits(x_2 * 1.442695f + 12582912.0f) - 0x4b400000);
-  const f32 r = x_2 - to_f32(power) * 0.6933594f - to_f32(power) * -0.00021219444f;
-  const f32 tail = 0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f));
-  const f32 series = 1.0f + (r + r * r * (0.5f + r * (0.16666667f + r * tail)));
-  const u32 half_ = u32(power >> 1);
-  return series * from_bits<f32>((half_ + 127) << 23) * from_bits<f32>((u32(power) - half_ + 127) << 23);
-}
-
-QL_FUNCTION f32 divide(f32 a, f32 b) {
-  const u32 top = as_bits(a) & 0x7fffffff;
-  const u32 bottom = as_bits(b) & 0x7fffffff;
-  const u32 shift = max(leading_zeros(top), 8u) - 8;
-  const u32 significand = ((top << shift) & 0x7fffff) | 0x800000;
-  const u32 shift_2 = max(leading_zeros(bottom), 8u) - 8;
-  const u32 significand_2 = ((bottom << shift_2) & 0x7fffff) | 0x800000;
-  const u32 doubled = u32(significand < significand_2);
-  const i32 exponent = i32(max(top >> 23, 1u)) - i32(shift) - (i32(max(bottom >> 23, 1u)) - i32(shift_2)) + 127 - i32(doubled);
-  u32 quotient = 1;
-  u32 remainder = (significand << doubled) - significand_2;
-  QL_UNROLL
-  for (u32 i = 0; i < 3; ++i) {
-    const u32 digit = (remainder << 8) / significand_2;
-    quotient = (quotient << 8) | digit;
-    remainder = (remainder << 8) - digit * significand_2;
-  }
-  const u32 excess = u32(min(max(2 - exponent, 1), 26));
-  const u32 kept = quotient >> excess;
-  const u32 dropped = ((quotient - (kept << excess)) << 1) | u32(remainder != 0);
-  const u32 round_up = u32(dropped + (kept & 1) > (1u << excess));
-  const u32 finite = min((u32(min(max(exponent, 1), 255) - 1) << 23) + kept + round_up, 0x7f800000u);
-  const bool undefined = top > 0x7f800000 || bottom > 0x7f800000 || (top == bottom && (top == 0 || top == 0x7f800000));
-  const bool infinite = top == 0x7f800000 || bottom == 0;
-  const bool zero = top == 0 || bottom == 0x7f800000;
-  const u32 size = undefined ? 0x7fc00000 : infinite ? 0x7f800000 : zero ? 0 : finite;
-  return from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-}
-
-QL_FUNCTION f32 multiply_gradually(f32 a, f32 b) {
-  const f32 product = a * b;
-  const u32 a_b_min = min(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  const u32 a_b_max = max(as_bits(a) & 0x7fffffff, as_bits(b) & 0x7fffffff);
-  f32 a_b_choice;
-  if (a_b_min != 0 && min(a_b_min, as_bits(product) & 0x7fffffff) < 0x800000) {
-    const u32 a_b_difference = max(leading_zeros(a_b_min), 8u) - 8;
-    const u32 a_b_difference_2 = max(leading_zeros(a_b_max), 8u) - 8;
-    const u32 a_b_or = ((a_b_min << a_b_difference) % 0x800000) | 0x800000;
-    const u32 a_b_or_2 = ((a_b_max << a_b_difference_2) % 0x800000) | 0x800000;
-    const u32 low = a_b_or % 4096 * (a_b_or_2 % 4096);
-    const u32 middle = (a_b_or >> 12) * (a_b_or_2 % 4096) + a_b_or % 4096 * (a_b_or_2 >> 12) + (low >> 12);
-    const u32 top = (((a_b_or >> 12) * (a_b_or_2 >> 12)) << 4) + (middle >> 8);
-    const i32 exponent = i32(max(a_b_min >> 23, 1u) + max(a_b_max >> 23, 1u) + (top >> 27)) - i32(127 + a_b_difference + a_b_difference_2);
-    const u32 excess = min(3 + (top >> 27) + u32(max(1 - exponent, 0)), 29u);
-    const u32 kept = top >> excess;
-    const u32 dropped = ((top - (kept << excess)) << 1) | u32(((middle % 256) | (low % 4096)) != 0);
-    const u32 size = max((u32(max(exponent, 1) - 1) << 23) + kept + u32(dropped + (kept & 1) > (1u << excess)), a_b_max * u32(a_b_max >= 0x7f800000));
-    a_b_choice = from_bits<f32>(size | ((as_bits(a) ^ as_bits(b)) & 0x80000000));
-  } else {
-    a_b_choice = product;
-  }
-  return a_b_choice;
-}
-
-QL_FUNCTION f32 glu(u32 kind, f32 gate, f32 up, f32 limit) {
-  const f32 g = gate > limit && (as_bits(gate) & 0x7fffffff) <= 0x7f800000 ? limit : gate;
-  const f32 swish = kind == 1 ? 1.702f * g : g;
-  const f32 kind_g_divide = divide(1.0f, 1.0f + exp(-(kind == 2 ? 1.5957692f * g * (1.0f + 0.044715f * (g * g)) : swish)));
-  const f32 up_limit_negated = -(up > limit && (as_bits(up) & 0x7fffffff) <= 0x7f800000 ? limit : up);
-  const f32 u = -(up_limit_negated > limit && (as_bits(up_limit_negated) & 0x7fffffff) <= 0x7f800000 ? limit : up_limit_negated);
-  const f32 raised = u + 1.0f;
-  const f32 kind_raised_choice = kind == 1 ? raised : u;
-  const f32 result = g * kind_g_divide * kind_raised_choice;
-  return (as_bits(result) & 0x7fffffff) - 0x800000 < 0x7f000000 ? result : multiply_gradually(multiply_gradually(g, kind_g_divide), kind_raised_choice);
-}
-
-QL_FUNCTION u32 narrow_f16(f32 value) {
-  const u32 size = as_bits(value) & 0x7fffffff;
-  const u32 normal = min((size - 0x38000000 + 4095 + ((size >> 13) & 1)) >> 13, 31744u);
-  const u32 subnormal = as_bits(from_bits<f32>(size) + 0.5f) - 0x3f000000;
-  const u32 narrowed = size > 0x7f800000 ? 32256 : size < 0x38800000 ? subnormal : normal;
-  return ((as_bits(value) & 0x80000000) >> 16) | narrowed;
-}
-
-QL_FUNCTION u32 f32_to_bf16(f32 value) {
-  const u32 bits = as_bits(value);
-  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-  return is_nan ? (bits >> 16) | 0x40 : (bits + 32767 + ((bits >> 16) & 1)) >> 16;
-}
-
-QL_FUNCTION u32 narrow(f32 value, u32 element) {
-  return element == 1 ? narrow_f16(value) : f32_to_bf16(value);
-}
-
-template <class OutputPtr>
-QL_FUNCTION void store_element(OutputPtr output, usize index, u32 element, f32 value) {
-  if (element == 0) {
-    store(output, index, as_bits(value));
-  } else {
-    store_half(output, index, narrow(value, element));
-  }
-}
-
-template <class OutputPtr, class ResidualPtr, class SecondOutputPtr, class ThirdOutputPtr, class ReadyUpPtr>
-QL_FUNCTION void store_pair(
-    OutputPtr output,
-    u32 element,
-    bool gated,
-    f32 limit,
-    ResidualPtr residual,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    u32 flags,
-    ReadyUpPtr ready_up,
-    u32 tensor,
-    usize stride,
-    u32 rows,
-    u32 upper,
-    u32 lower,
-    bool are_one,
-    u32 job,
-    f32 first,
-    f32 second) {
-  for (u32 half_ = 0; half_ < 2 - u32(are_one); ++half_) {
-    const u32 row = half_ == 0 ? upper : lower;
-    if (row < rows) {
-      const usize index = usize(job) * stride + usize(row);
-      const f32 gated_half_choice = gated || half_ == 1 ? second : first;
-      const u32 element_2 = (flags >> 4) & 3;
-      f32 result = gated_half_choice;
-      const f32 flags_choice = (flags & 0x400) != 0 ? load_element(residual, index, element_2) : 0.0f;
-      if (gated || (flags & 0x200) != 0) {
-        const f32 up = gated ? gated_half_choice : from_bits<f32>(load_u32(ready_up + 4 * index, 0));
-        result = glu((flags >> 6) & 3, gated ? first : gated_half_choice, up, limit);
-      }
-      const f32 flags_result_choice = (flags & 0x400) != 0 ? result + flags_choice : result;
-      if (tensor == 0) {
-        store_element(output, index, element, flags_result_choice);
-      } else if (tensor == 1) {
-        store_element(second_output, index, element, flags_result_choice);
-      } else {
-        store_element(third_output, index, element, flags_result_choice);
+template <class OutputPtr, class JobsPtr, class TotalsPtr>
+QL_FUNCTION void store_floats(
+    OutputPtr output, u32 first, JobsPtr jobs, u32 count, TotalsPtr totals, usize stride, u32 upper,
+    bool are_one) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+    const u32 first_i_sum = first + 4 * i;
+    const u32 i_sum = i / 2 * 4 + i % 2;
+    if (first_i_sum < count) {
+      const auto upper_2 = output + 4 * upper + 4 * (usize(load<u32>(jobs, first_i_sum)) * stride);
+      store(upper_2, 0, as_bits(load<f32>(totals, i_sum)));
+      if (!are_one) {
+        store(upper_2, 32, as_bits(load<f32>(totals, i_sum + 2)));
       }
     }
   }
@@ -381,39 +126,17 @@ QL_FUNCTION void store_pair(
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class BatchesPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr>
 QL_FUNCTION void layer_tiles(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    BatchesPtr batches,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 flags,
-    f32 limit) {
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, BatchesPtr batches,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    usize output_stride, usize matrix_stride, u32 row_stride, u32 rows, u32 second_rows, u32 third_rows,
+    u32 width, u32 jobs, u32 slots, u32 experts, u32 first_expert, u32 held_experts, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
-  release_next_launch();
+  if ((flags & 0x4000) == 0) {
+    release_next_launch();
+  }
   const u32 thread_ = place.thread_index % 128;
   const auto batch_jobs = place.shared + 28672;
   const auto batch_inputs = place.shared + 28736;
@@ -423,8 +146,7 @@ QL_FUNCTION void layer_tiles(
   const u32 first_tiles = (rows + (tile_rows - 1)) / tile_rows;
   const u32 second_rows_quotient = (second_rows + 63) / 64;
   const usize tile_count = usize(first_tiles + second_rows_quotient + (third_rows + 63) / 64) * usize(batch_count);
-  QL_ROLLED
-  for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
+  QL_ROLLED for (usize tile = usize(place.group_index); tile < tile_count; tile += usize(place.group_count)) {
     const u32 batch = u32(tile % usize(batch_count));
     const auto header = batches + 4 * ((experts > 0 ? usize(batch) : 0) * 18);
     u32 expert = 0;
@@ -441,27 +163,26 @@ QL_FUNCTION void layer_tiles(
         const u32 place_ = token % count;
         const u32 job = experts > 0 ? load<u32>(header, 2 + place_) : batch * 16 + place_;
         store(batch_jobs, token, job);
-        const u32 column = token / 8 * 8 + token % 4 * 2;
-        store(batch_inputs, column + token / 4 % 2, job / jobs_per_input);
+        store(batch_inputs, token / 8 * 8 + token % 4 * 2 + token / 4 % 2, job / jobs_per_input);
       }
       barrier();
       const u32 down = u32(tile / usize(batch_count));
       const bool down_first_tiles_test = down >= first_tiles;
       const bool down_first_tiles_test_2 = down >= first_tiles + second_rows_quotient;
       const u32 tensor = u32(down_first_tiles_test) + u32(down_first_tiles_test_2);
+      const u32 index = down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0);
       const u32 rows_2 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-      const u32 upper = (down - (down_first_tiles_test ? first_tiles : 0) - (down_first_tiles_test_2 ? second_rows_quotient : 0)) * tile_rows;
+      const u32 upper = index * tile_rows;
       const u32 lower = gated ? upper : upper + tile_rows / 2;
       QL_REGISTERS(totals, 8);
-      QL_UNROLL
-      for (u32 i = 0; i < 8; ++i) {
-        store(totals, i, f32(0.0f));
+      QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+        store(totals, i, 0u);
       }
-      if (is_bad) {
-      } else {
+      if (!is_bad) {
         const usize start = usize(expert - first_expert) * matrix_stride;
         const u32 last = rows_2 - 1;
         const u32 lower_matrix = u32(gated);
+        const bool is_last_use = jobs <= 16 * max(experts / 2, 1u);
         const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_2 - 1) * usize(row_stride);
         const u32 skews = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
         const usize size = last_row + usize(row_bytes);
@@ -469,28 +190,31 @@ QL_FUNCTION void layer_tiles(
         const u32 skews_3 = skews_2 | skew_of(third) | (u32(matrix_stride) % 16);
         const auto encoded = place.shared + 0;
         const auto records = place.shared + 13312;
-        const u32 spans = (width + 255) / 256;
-        request_rows(thread_, encoded, weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, 0);
+        const u32 width_quotient = (width + 255) / 256;
+        const u32 count_value = count;
+        request_rows(thread_, encoded, weights, up, size, third, tensor, is_last_use, lower_matrix, start, row_stride, upper, lower, last, 0);
         commit_copies();
-        await_previous_launch();
-        QL_ROLLED
-        for (u32 span = 0; span < spans; ++span) {
+        if ((flags & 0x8000) == 0) {
+          await_previous_launch();
+        }
+        release_next_launch();
+        QL_ROLLED for (u32 span = 0; span < width_quotient; ++span) {
           await_copies<0>();
           barrier();
-          const auto from = input + 4 * (span * 96);
-          const u32 thread_quotient = thread_ / 8;
+          QL_REGISTERS(rows_3, 1);
+          store(rows_3, 0, load<u32>(batch_inputs + 4 * (thread_ / 8 % 16), 0));
           const u32 thread_product = 4 * (thread_ % 8);
-          const u32 thread_quotient_2 = thread_product / 4;
-          const u32 thread_remainder = thread_quotient % 8;
-          const usize stride = usize(spans * 384 / 4);
-          QL_REGISTERS(starts, 1);
-          store(starts, 0, load<u32>(batch_inputs + 4 * thread_quotient, 0));
-          QL_UNROLL
-          for (u32 line = 0; line < 80; line += 32) {
+          const usize stride = usize(width_quotient * 384 / 4);
+          QL_UNROLL for (u32 line = 0; line < 80; line += 32) {
             if (line + 32 <= 80 || line + thread_product < 80) {
-              const auto record = from + 4 * thread_product + 4 * (usize(load<u32>(starts, 0)) * stride);
-              const u32 line_quotient = line / 4;
-              copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+              const u32 thread_quotient = thread_ / 8;
+              const auto record = input + 4 * (span * 96 + thread_product) + 4 * (usize(load<u32>(rows_3, 0)) * stride);
+              if (thread_quotient / 8 * 8 + thread_quotient % 2 * 4 + thread_quotient % 8 / 2 < count_value || true) {
+                const u32 thread_quotient_2 = thread_product / 4;
+                const u32 thread_remainder = thread_quotient % 8;
+                const u32 line_quotient = line / 4;
+                copy_deferred(records + 4 * ((thread_quotient / 8 * 3 + thread_quotient_2 / 8) * 256 + (thread_remainder * 32 + ((thread_quotient_2 % 8) ^ thread_remainder) * 4) + thread_product % 4) + 4 * (line_quotient / 8 * 256 + line_quotient % 8 * 4 + line % 4), record + 4 * line);
+              }
             }
           }
           commit_copies();
@@ -500,8 +224,7 @@ QL_FUNCTION void layer_tiles(
           QL_REGISTERS(scales, 16);
           QL_REGISTERS(minimums, 2);
           if ((skews_3 | row_stride) % 4 == 0) {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(span * 176);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16 / 4 * 4;
@@ -509,8 +232,7 @@ QL_FUNCTION void layer_tiles(
               decode_row(bytes, thread_ % 4, half_, quants, factors, min_factors, scales, minimums);
             }
           } else {
-            QL_UNROLL
-            for (u32 half_ = 0; half_ < 2; ++half_) {
+            QL_UNROLL for (u32 half_ = 0; half_ < 2; ++half_) {
               const auto row = encoded + 4 * (half_ * 1664 + thread_ / 4 * 52);
               const usize start_2 = start + usize(min((half_ == 0 ? upper : lower) + thread_ / 4, last)) * usize(row_stride) + usize(span * 176);
               const u32 offset = ((skews >> (4 * (half_ * lower_matrix))) + u32(start_2)) % 16;
@@ -520,8 +242,8 @@ QL_FUNCTION void layer_tiles(
           }
           await_copies<0>();
           barrier();
-          if (span + 1 < spans) {
-            request_rows(thread_, encoded, weights, up, size, third, tensor, lower_matrix, start, row_stride, upper, lower, last, span + 1);
+          if (span + 1 < width_quotient) {
+            request_rows(thread_, encoded, weights, up, size, third, tensor, is_last_use, lower_matrix, start, row_stride, upper, lower, last, span + 1);
           }
           commit_copies();
           const u32 share = thread_ % 4;
@@ -530,11 +252,9 @@ QL_FUNCTION void layer_tiles(
           QL_REGISTERS(low_mins, 8);
           QL_REGISTERS(scales_2, 16);
           QL_REGISTERS(products_2, 8);
-          QL_UNROLL
-          for (u32 offset = 0; offset < 256; offset += 32) {
+          QL_UNROLL for (u32 offset = 0; offset < 256; offset += 32) {
             shared_tiles(place.thread_index, products_2, quants + 4 * (offset / 8), records, offset / 16, place.shared + 19456);
-            QL_UNROLL
-            for (u32 i = 0; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 8; ++i) {
               const i32 scale_2 = i32(load<u32>(scales, offset / 32 * 2 + i / 2 % 2));
               const i32 scale_products_product = scale_2 * load<i32>(products_2, i);
               store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
@@ -542,8 +262,7 @@ QL_FUNCTION void layer_tiles(
           }
           shared_tiles_2(place.thread_index, high_mins, minimums, records, 18, place.shared + 19456);
           shared_tiles_2(place.thread_index, low_mins, minimums, records, 19, place.shared + 19456);
-          QL_UNROLL
-          for (u32 i = 0; i < 8; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 8; ++i) {
             const u32 factor = i / 2 % 2;
             const u32 share_i_sum = 2 * share + i % 2;
             const auto eight = records + 4 * (i / 4 * 768);
@@ -579,23 +298,19 @@ QL_FUNCTION void layer_tiles(
         const u32 has_2 = flags_2 >> (16 + 4 * tensor_gated_sum);
         const f32 scale_3 = load_scale(scale, up_scale, tensor_gated_sum, has_2, expert_2);
         const f32 bias_3 = load_bias(bias, up_bias, third_bias, tensor_gated_sum, has_2, expert_2, rows_2, min(lower_2, rows_difference));
-        QL_UNROLL
-        for (u32 i = 0; i < 8; i += 4) {
+        QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
           const auto totals_i_address = totals + 4 * i;
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
             store(totals_i_address, i_2, load<f32>(totals_i_address, i_2) * scale_2 + bias_2);
           }
           const auto totals_i_address_2 = totals + 4 * (i + 2);
-          QL_UNROLL
-          for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+          QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
             store(totals_i_address_2, i_2, load<f32>(totals_i_address_2, i_2) * scale_3 + bias_3);
           }
         }
         if (output_element == 0 && ((flags_2 >> 4) & 3) == 0 && !(gated || (flags_2 & 0x200) != 0) && lower_2 < rows_2) {
           if ((flags_2 & 0x400) != 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 4; ++i) {
               const u32 i_sum = i / 2 * 4 + i % 2;
               const auto residual_batch_jobs_address = residual + 4 * (usize(load<u32>(batch_jobs, thread_remainder + 4 * i)) * stride);
               store(totals, i_sum, load<f32>(totals, i_sum) + load<f32>(residual_batch_jobs_address, upper_2));
@@ -603,56 +318,16 @@ QL_FUNCTION void layer_tiles(
               store(totals, i_sum_2, load<f32>(totals, i_sum_2) + load<f32>(residual_batch_jobs_address, lower_2));
             }
           }
-          if (tensor == 0) {
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          } else if (tensor == 1) {
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = second_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          } else {
-            QL_UNROLL
-            for (u32 i = 0; i < 4; ++i) {
-              const u32 thread_i_sum = thread_remainder + 4 * i;
-              const u32 i_sum = i / 2 * 4 + i % 2;
-              if (thread_i_sum < count_value) {
-                const auto upper_3 = third_output + 4 * upper_2 + 4 * (usize(load<u32>(batch_jobs, thread_i_sum)) * stride);
-                store(upper_3, 0, as_bits(load<f32>(totals, i_sum)));
-                if (!gated) {
-                  store(upper_3, 32, as_bits(load<f32>(totals, i_sum + 2)));
-                }
-              }
-            }
-          }
+          const bool is_second = tensor == 1;
+          store_floats(tensor == 0 ? output : is_second ? second_output : third_output, thread_remainder, batch_jobs, count_value, totals, stride, upper_2, gated);
         } else {
-          QL_ROLLED
-          for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
+          QL_ROLLED for (u32 eight = thread_remainder; eight < count_value; eight += 8) {
             for (u32 token = eight; token < min(eight + 8, count_value); token += 4) {
-              store_pair(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
+              store_pair_2(output, output_element, gated, limit, residual, second_output, third_output, flags_2, up, tensor, stride, rows_2, upper_2, lower_2, gated, load<u32>(batch_jobs, token), load<f32>(totals, 0), load<f32>(totals, 2));
               store(totals, 0, load<f32>(totals, 1));
               store(totals, 2, load<f32>(totals, 3));
             }
-            QL_UNROLL
-            for (u32 i = 4; i < 8; ++i) {
+            QL_UNROLL for (u32 i = 4; i < 8; ++i) {
               store(totals, i - 4, load<f32>(totals, i));
             }
           }
@@ -699,54 +374,23 @@ struct q5_k_layer_tiles_16_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void q5_k_layer_tiles_16(
-    device const uchar* weights [[buffer(0)]],
-    device const uchar* up [[buffer(1)]],
-    device const uchar* third [[buffer(2)]],
-    device const uchar* input [[buffer(3)]],
-    device const uchar* batches [[buffer(4)]],
-    device const uchar* scale [[buffer(5)]],
-    device const uchar* bias [[buffer(6)]],
-    device const uchar* up_scale [[buffer(7)]],
-    device const uchar* up_bias [[buffer(8)]],
-    device const uchar* third_bias [[buffer(9)]],
-    device const uchar* residual [[buffer(10)]],
-    device uchar* output [[buffer(11)]],
-    device uchar* second_output [[buffer(12)]],
-    device uchar* third_output [[buffer(13)]],
+    device const uchar* weights [[buffer(0)]], device const uchar* up [[buffer(1)]],
+    device const uchar* third [[buffer(2)]], device const uchar* input [[buffer(3)]],
+    device const uchar* batches [[buffer(4)]], device const uchar* scale [[buffer(5)]],
+    device const uchar* bias [[buffer(6)]], device const uchar* up_scale [[buffer(7)]],
+    device const uchar* up_bias [[buffer(8)]], device const uchar* third_bias [[buffer(9)]],
+    device const uchar* residual [[buffer(10)]], device uchar* output [[buffer(11)]],
+    device uchar* second_output [[buffer(12)]], device uchar* third_output [[buffer(13)]],
     constant q5_k_layer_tiles_16_parameters& Given [[buffer(14)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
+    uint Thread [[thread_position_in_threadgroup]], uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[1800];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::q5_k::layer_tiles_16_kernel::layer_tiles(
-      place,
-      weights + Given.weights,
-      up + Given.up,
-      third + Given.third,
-      input + Given.input,
-      batches + Given.batches,
-      scale + Given.scale,
-      bias + Given.bias,
-      up_scale + Given.up_scale,
-      up_bias + Given.up_bias,
-      third_bias + Given.third_bias,
-      residual + Given.residual,
-      output + Given.output,
-      second_output + Given.second_output,
-      third_output + Given.third_output,
-      Given.output_stride,
-      Given.matrix_stride,
-      Given.row_stride,
-      Given.rows,
-      Given.second_rows,
-      Given.third_rows,
-      Given.width,
-      Given.jobs,
-      Given.slots,
-      Given.experts,
-      Given.first_expert,
-      Given.held_experts,
-      Given.flags,
-      Given.limit);
+      place, weights + Given.weights, up + Given.up, third + Given.third, input + Given.input,
+      batches + Given.batches, scale + Given.scale, bias + Given.bias, up_scale + Given.up_scale,
+      up_bias + Given.up_bias, third_bias + Given.third_bias, residual + Given.residual, output + Given.output,
+      second_output + Given.second_output, third_output + Given.third_output, Given.output_stride,
+      Given.matrix_stride, Given.row_stride, Given.rows, Given.second_rows, Given.third_rows, Given.width,
+      Given.jobs, Given.slots, Given.experts, Given.first_expert, Given.held_experts, Given.flags, Given.limit);
 }

@@ -16,47 +16,47 @@ namespace quantloom_launcher {
 #include "q6_k/layer_matvec_ggml.metal.inc"
 #endif
 
-static const Answer answers_q6_k_gather[] = {{91, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{93, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{66, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {47, 0x420022f11b4b02a6}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {101, 0x2d6f6e2060fea8db}, {102, 0x0b38f005c9ad3960}, {151, 0x10c70704243cba4e}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {152, 0xda5c9a686155dd31}, {153, 0xe35321d5ce8e7492}, {154, 0xa9caed4ece2d0eca}};
+static const Answer answers_q6_k_matvec[] = {{67, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {48, 0x420022f11b4b02a6}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {103, 0x2d6f6e2060fea8db}, {104, 0x0b38f005c9ad3960}, {155, 0x10c70704243cba4e}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {156, 0xda5c9a686155dd31}, {157, 0xe35321d5ce8e7492}, {158, 0xa9caed4ece2d0eca}};
 extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_tiles_16[] = {{66, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {47, 0x420022f11b4b02a6}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {30, 0x74f5cf5fc6222c6c}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1db9ad04a8a91}};
+static const Answer answers_q6_k_tiles_16[] = {{67, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {48, 0x420022f11b4b02a6}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {30, 0x74f5cf5fc6222c6c}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
     "q6_k_tiles_16", "q6_k/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 30848, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{66, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {47, 0x90826f9b764dfc7d}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {101, 0x13236156002969ba}, {102, 0x524bbce74fe1a963}, {151, 0x6bfd826c79733f22}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {152, 0x3ae5b32db33db3c6}, {153, 0x225f7f14e8dd05c7}, {154, 0x5b2db246ceed08e6}};
+static const Answer answers_q6_k_matvec_ggml[] = {{67, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {48, 0x90826f9b764dfc7d}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {103, 0x13236156002969ba}, {104, 0x524bbce74fe1a963}, {155, 0x6bfd826c79733f22}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {156, 0x3ae5b32db33db3c6}, {157, 0x225f7f14e8dd05c7}, {158, 0x5b2db246ceed08e6}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.metal", "iiiioossuuuuuuuuuuf", 64, 20864, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_ggml_metal), nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{66, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {47, 0x420022f11b4b02a6}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {101, 0x2d6f6e2060fea8db}, {102, 0x0b38f005c9ad3960}, {151, 0x10c70704243cba4e}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {152, 0xda5c9a686155dd31}, {153, 0xe3531dd5ce8e53ae}, {154, 0xa9caed4ece2d0eca}, {34, 0x8852e9d52bc665ab}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {37, 0xc6c33d5f521dee94}, {114, 0x0aff366ae21702aa}, {39, 0xf7acfb38467fe225}, {40, 0x2d894bb5ae4b5c56}, {41, 0x5b941508e8b401ea}, {42, 0x6ebc1bdd0262f678}};
+static const Answer answers_q6_k_layer_matvec[] = {{67, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {48, 0x420022f11b4b02a6}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {103, 0x2d6f6e2060fea8db}, {104, 0x0b38f005c9ad3960}, {155, 0x10c70704243cba4e}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {156, 0xda5c9a686155dd31}, {157, 0xe3531dd5ce8e53ae}, {158, 0xa9caed4ece2d0eca}, {34, 0x8852e9d52bc665ab}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {37, 0xc6c33d5f521dee94}, {38, 0xce0b06b415c73c5b}, {117, 0x0aff366ae21702aa}, {40, 0xf7acfb38467fe225}, {41, 0x2d894bb5ae4b5c56}, {42, 0x5b941508e8b401ea}, {43, 0x6ebc1bdd0262f678}};
 extern const Kernel kernel_q6_k_layer_matvec = { {
     "q6_k_layer_matvec", "q6_k/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 18816, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q6_k_layer_matvec, 25};
 
-static const Answer answers_q6_k_layer_tiles_16[] = {{66, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {47, 0x420022f11b4b02a6}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {30, 0x74f5cf5fc6222c6c}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1df9ad04a884d}, {34, 0x8852e9d52bc665ab}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {43, 0x9621b0cacbc6e969}, {44, 0x7d70b10154e817c6}, {39, 0xf7acfb38467fe225}, {40, 0x2d894bb5ae4b5c56}, {45, 0x22857626b262deb0}, {46, 0x464bbcb4572e9c3d}};
+static const Answer answers_q6_k_layer_tiles_16[] = {{67, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {48, 0x420022f11b4b02a6}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {30, 0x74f5cf5fc6222c6c}, {31, 0x4b4209802564e7d5}, {32, 0xe221256ad26557e4}, {33, 0xd2e1df9ad04a884d}, {34, 0x8852e9d52bc665ab}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {44, 0x9621b0cacbc6e969}, {38, 0xce0b06b415c73c5b}, {45, 0x7d70b10154e817c6}, {40, 0xf7acfb38467fe225}, {41, 0x2d894bb5ae4b5c56}, {46, 0x22857626b262deb0}, {47, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_16 = { {
     "q6_k_layer_tiles_16", "q6_k/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 30848, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 20};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{66, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {47, 0x90826f9b764dfc7d}, {48, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {101, 0x13236156002969ba}, {102, 0x524bbce74fe1a963}, {151, 0x6bfd826c79733f22}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {152, 0x3ae5b32db33db3c6}, {153, 0x225f8314e8dd028b}, {154, 0x5b2db246ceed08e6}, {34, 0x7d6cb0d77cbb1b04}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {37, 0x450c14f3dc9221d5}, {114, 0x0aff366ae21702aa}, {39, 0x3be9b4ac7b7b9c87}, {40, 0x217ab021fd731c39}, {41, 0xa2a7b94d2e31052c}, {42, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{67, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {48, 0x90826f9b764dfc7d}, {49, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {103, 0x13236156002969ba}, {104, 0x524bbce74fe1a963}, {155, 0x6bfd826c79733f22}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {156, 0x3ae5b32db33db3c6}, {157, 0x225f8314e8dd028b}, {158, 0x5b2db246ceed08e6}, {34, 0x7d6cb0d77cbb1b04}, {35, 0x37a2c57abdf3990e}, {36, 0x54b21aa9fbd887ad}, {37, 0x450c14f3dc9221d5}, {38, 0xf6a841b89c12bddd}, {117, 0x0aff366ae21702aa}, {40, 0x3be9b4ac7b7b9c87}, {41, 0x217ab021fd731c39}, {42, 0xa2a7b94d2e31052c}, {43, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
     "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 20864, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_metal), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

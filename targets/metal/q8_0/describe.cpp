@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q8_0/encode.metal.inc"
 #endif
 
-static const Answer answers_q8_0_gather[] = {{61, 0x7a90c52e61d626d0}, {62, 0xee85a16f1857c12c}, {63, 0x65908fc0de25e9c5}, {64, 0x5e7ff2c8376009e7}, {65, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{62, 0x7a90c52e61d626d0}, {63, 0xee85a16f1857c12c}, {64, 0x65908fc0de25e9c5}, {65, 0x5e7ff2c8376009e7}, {66, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f529433820735}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {72, 0xee9c0a86ef7031ba}, {101, 0x0c60bd72fe8fd9ee}, {102, 0x33a003299c3368ab}, {147, 0x320caba2894fea5a}, {74, 0xb2e46fc1c0671eb0}, {75, 0xc71f6a48984d94e0}, {148, 0xe06f1abd4f207f12}, {149, 0x6811aad8c88d6f32}, {150, 0x11c17e9a38cf080c}};
+static const Answer answers_q8_0_matvec[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f529433820735}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {73, 0xee9c0a86ef7031ba}, {103, 0x0c60bd72fe8fd9ee}, {104, 0x33a003299c3368ab}, {151, 0x320caba2894fea5a}, {75, 0xb2e46fc1c0671eb0}, {76, 0xc71f6a48984d94e0}, {152, 0xe06f1abd4f207f12}, {153, 0x6811aad8c88d6f32}, {154, 0x11c17e9a38cf080c}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.metal", "iiiioossuuuuuuuuuuf", 64, 24960, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f529433820735}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {155, 0xb24319704a0a3bef}, {79, 0x946096b69fd0c23e}, {156, 0x69df8433703a673f}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f529433820735}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {159, 0xb24319704a0a3bef}, {80, 0x946096b69fd0c23e}, {160, 0x69df8433703a673f}, {33, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 64, 21120, 8, 0, 0, 0, {32, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_layer_matvec[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f569433820af9}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {72, 0xee9c0a86ef7031ba}, {101, 0x0c60bd72fe8fd9ee}, {102, 0x33a003299c3368ab}, {147, 0x320caba2894fea5a}, {74, 0xb2e46fc1c0671eb0}, {75, 0xc71f6a48984d94e0}, {148, 0xe06f1abd4f207f12}, {149, 0x6811a6d8c88d19c6}, {150, 0x11c17e9a38cf080c}, {80, 0x2d13ddf6969167fe}, {81, 0x746e680bb24730a7}, {82, 0x5e63479838d1e82d}, {83, 0x9dc22928e2347fc7}, {114, 0x61657ec010185596}, {39, 0x5f2304f36a34a8a0}, {40, 0xcf29876888514859}, {84, 0x9f6628c95c9266f3}, {42, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f569433820af9}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {73, 0xee9c0a86ef7031ba}, {103, 0x0c60bd72fe8fd9ee}, {104, 0x33a003299c3368ab}, {151, 0x320caba2894fea5a}, {75, 0xb2e46fc1c0671eb0}, {76, 0xc71f6a48984d94e0}, {152, 0xe06f1abd4f207f12}, {153, 0x6811a6d8c88d19c6}, {154, 0x11c17e9a38cf080c}, {81, 0x2d13ddf6969167fe}, {82, 0x746e680bb24730a7}, {83, 0x5e63479838d1e82d}, {84, 0x9dc22928e2347fc7}, {85, 0xf0618e8837f1ecfe}, {117, 0x61657ec010185596}, {40, 0x5f2304f36a34a8a0}, {41, 0xcf29876888514859}, {86, 0x9f6628c95c9266f3}, {43, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 24960, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f569433820af9}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {155, 0xb24319704a0a3bef}, {79, 0x946096b69fd0c23e}, {156, 0x69df8433703a673f}, {33, 0x039571c9d6a9fa50}, {80, 0x2d13ddf6969167fe}, {81, 0x746e680bb24730a7}, {82, 0x5e63479838d1e82d}, {157, 0x7aa8746d97ce5de3}, {44, 0xc4b78a611023bac7}, {39, 0x5f2304f36a34a8a0}, {40, 0xcf29876888514859}, {158, 0x5e532261eab52858}, {159, 0x42481d9f075db160}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f569433820af9}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {159, 0xb24319704a0a3bef}, {80, 0x946096b69fd0c23e}, {160, 0x69df8433703a673f}, {33, 0x039571c9d6a9fa50}, {81, 0x2d13ddf6969167fe}, {82, 0x746e680bb24730a7}, {83, 0x5e63479838d1e82d}, {161, 0x7aa8746d97ce5de3}, {85, 0xf0618e8837f1ecfe}, {45, 0xc4b78a611023bac7}, {40, 0x5f2304f36a34a8a0}, {41, 0xcf29876888514859}, {162, 0x5e532261eab52858}, {163, 0x42481d9f075db160}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 21120, 8, 0, 0, 0, {32, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 21};
 
-static const Answer answers_q8_0_encode[] = {{87, 0x0d18551dfb7d3087}, {88, 0x2a43154006c5453e}, {89, 0x944668c229da21eb}, {90, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{89, 0x0d18551dfb7d3087}, {90, 0x2a43154006c5453e}, {91, 0x944668c229da21eb}, {92, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.metal", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_metal), nullptr, 0},

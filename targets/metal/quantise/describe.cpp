@@ -12,19 +12,19 @@ namespace quantloom_launcher {
 #include "quantise/q8_1.metal.inc"
 #endif
 
-static const Answer answers_quantise_q8_k[] = {{160, 0x3d68e47e0313b518}, {161, 0x5933058c9ae3e370}, {162, 0x2a9e9ae598f35eb6}, {163, 0x749faf463cd60595}, {164, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{164, 0x3d68e47e0313b518}, {165, 0x5933058c9ae3e370}, {166, 0x2a9e9ae598f35eb6}, {167, 0x749faf463cd60595}, {168, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.metal", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_k_metal), nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{165, 0xec2ae515b6ee93cc}, {166, 0xe6f6e9ccd3d9f1a9}, {167, 0x861ac9c32ab38b4b}, {168, 0x98d6ae49e9d90a99}, {164, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{169, 0xec2ae515b6ee93cc}, {170, 0xe6f6e9ccd3d9f1a9}, {171, 0x861ac9c32ab38b4b}, {172, 0x98d6ae49e9d90a99}, {168, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.metal", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_0_metal), nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{165, 0x0bce1f9d665de3c3}, {166, 0xc01f37d77c228a1a}, {167, 0x62b9830316c8ad40}, {168, 0x35747834a176dd03}, {164, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{169, 0x0bce1f9d665de3c3}, {170, 0xc01f37d77c228a1a}, {171, 0x62b9830316c8ad40}, {172, 0x35747834a176dd03}, {168, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.metal", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_1_metal), nullptr, 0},

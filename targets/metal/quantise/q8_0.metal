@@ -5,141 +5,10 @@ namespace quantloom { namespace quantise { namespace q8_0_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? widen_f16(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  }
-  return sum + products;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 scale = divide(magnitude(peak), 127.0f);
-  const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
-  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(widen_f16(narrow_f16(scale))));
-  }
-}
-
 template <class SumsPtr>
 QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
   u32 word = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const u32 sum = load<u32>(sums, index % 4 * 4 + i);
     word |= (index < 4 ? (sum >> 6) & 0xff : sum & 63) << (8 * i);
   }
@@ -148,13 +17,7 @@ QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
 
 template <class InputPtr, class OutputPtr>
 QL_FUNCTION void quantise(
-    Place place,
-    InputPtr input,
-    OutputPtr output,
-    usize input_stride,
-    u32 rows,
-    u32 width,
-    u32 input_element,
+    Place place, InputPtr input, OutputPtr output, usize input_stride, u32 rows, u32 width, u32 input_element,
     u32 early) {
   const u32 thread_ = place.thread_index;
   if (rows <= 16 && early != 0) {
@@ -162,8 +25,7 @@ QL_FUNCTION void quantise(
   }
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize((spans + 7) / 8);
-  QL_ROLLED
-  for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
+  QL_ROLLED for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds) * 8;
     await_previous_launch();
@@ -183,25 +45,23 @@ QL_FUNCTION void quantise(
     const auto block = peaks + 4 * (piece / 2 * 2);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
       signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
     }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
       peak = 0.0f;
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
         const f32 value = load<f32>(block, i);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
       }
     }
     store(block_peaks, 0, peak);
     const auto record = records + 4 * (piece / 16 * 100);
-    quantise_piece(values, load<f32>(block_peaks, 0), record, piece % 16);
+    quantise_piece_2(values, load<f32>(block_peaks, 0), record, piece % 16);
     barrier();
     for (u32 word = piece; word < 64; word += 128) {
       const auto record_2 = records + 4 * (word / 8 * 100);
@@ -229,21 +89,12 @@ struct quantise_q8_0_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void quantise_q8_0(
-    device const uchar* input [[buffer(0)]],
-    device uchar* output [[buffer(1)]],
-    constant quantise_q8_0_parameters& Given [[buffer(2)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* input [[buffer(0)]], device uchar* output [[buffer(1)]],
+    constant quantise_q8_0_parameters& Given [[buffer(2)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[232];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::quantise::q8_0_kernel::quantise(
-      place,
-      input + Given.input,
-      output + Given.output,
-      Given.input_stride,
-      Given.rows,
-      Given.width,
-      Given.input_element,
-      Given.early);
+      place, input + Given.input, output + Given.output, Given.input_stride, Given.rows, Given.width,
+      Given.input_element, Given.early);
 }

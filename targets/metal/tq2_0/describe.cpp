@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "tq2_0/layer_tiles_16.metal.inc"
 #endif
 
-static const Answer answers_tq2_0_gather[] = {{91, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
+static const Answer answers_tq2_0_gather[] = {{93, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.metal", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_metal), nullptr, 0},
     signature::gather, answers_tq2_0_gather, 5};
 
-static const Answer answers_tq2_0_matvec[] = {{66, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {47, 0x78517c3c7df66a46}, {48, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x73233f0969cdaeee}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0xe506422ad4853e56}, {29, 0xcde0b091667c023f}};
+static const Answer answers_tq2_0_matvec[] = {{67, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {48, 0x78517c3c7df66a46}, {49, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x73233f0969cdaeee}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0xe506422ad4853e56}, {29, 0xcde0b091667c023f}};
 extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.metal", "iiiioossuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_metal), nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
 
-static const Answer answers_tq2_0_tiles_16[] = {{66, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {47, 0x78517c3c7df66a46}, {48, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x778cbb880ece6d5b}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15eb7ebe2ba1d}};
+static const Answer answers_tq2_0_tiles_16[] = {{67, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {48, 0x78517c3c7df66a46}, {49, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x778cbb880ece6d5b}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15eb7ebe2ba1d}};
 extern const Kernel kernel_tq2_0_tiles_16 = { {
     "tq2_0_tiles_16", "tq2_0/tiles_16.metal", "iiiioosuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_tiles_16_metal), nullptr, 0},
     signature::tiles_16, answers_tq2_0_tiles_16, 10};
 
-static const Answer answers_tq2_0_layer_matvec[] = {{66, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {47, 0x78517c3c7df66a46}, {48, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x73233f0969cdaeee}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0xe5063e2ad4854b9a}, {29, 0xcde0b091667c023f}, {34, 0x237a7363c5608daf}, {35, 0x6326ab6f974f9e54}, {36, 0x3cd0f862482e9f7e}, {37, 0xe1bd296c9dbd194a}, {38, 0xcbbdc4107d392c47}, {39, 0xa01c1b57b411d0ef}, {40, 0xeaf7c3581fff8ce8}, {41, 0x256c8a164e0f71f4}, {42, 0x36df9f5d233d71ab}};
+static const Answer answers_tq2_0_layer_matvec[] = {{67, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {48, 0x78517c3c7df66a46}, {49, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x73233f0969cdaeee}, {23, 0x3019a1e339d8de6c}, {24, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x3e954dd6f79333f3}, {28, 0xe5063e2ad4854b9a}, {29, 0xcde0b091667c023f}, {34, 0x237a7363c5608daf}, {35, 0x6326ab6f974f9e54}, {36, 0x3cd0f862482e9f7e}, {37, 0xe1bd296c9dbd194a}, {38, 0xa00f9a15507098e6}, {39, 0xcbbdc4107d392c47}, {40, 0xa01c1b57b411d0ef}, {41, 0xeaf7c3581fff8ce8}, {42, 0x256c8a164e0f71f4}, {43, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
     "tq2_0_layer_matvec", "tq2_0/layer_matvec.metal", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 17792, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_metal), nullptr, 0},
-    signature::layer_matvec, answers_tq2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 
-static const Answer answers_tq2_0_layer_tiles_16[] = {{66, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {47, 0x78517c3c7df66a46}, {48, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x778cbb880ece6d5b}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15ab7ebe28769}, {34, 0x237a7363c5608daf}, {35, 0x6326ab6f974f9e54}, {36, 0x3cd0f862482e9f7e}, {43, 0x8c61ab027824995d}, {44, 0xef9c5632e81800f9}, {39, 0xa01c1b57b411d0ef}, {40, 0xeaf7c3581fff8ce8}, {45, 0x8f042eaf9b550387}, {46, 0x3f37435922131d12}};
+static const Answer answers_tq2_0_layer_tiles_16[] = {{67, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {48, 0x78517c3c7df66a46}, {49, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {30, 0x778cbb880ece6d5b}, {31, 0x395b25febc967afe}, {32, 0x96438e2fcb3ba6ac}, {33, 0x78d15ab7ebe28769}, {34, 0x237a7363c5608daf}, {35, 0x6326ab6f974f9e54}, {36, 0x3cd0f862482e9f7e}, {44, 0x8c61ab027824995d}, {38, 0xa00f9a15507098e6}, {45, 0xef9c5632e81800f9}, {40, 0xa01c1b57b411d0ef}, {41, 0xeaf7c3581fff8ce8}, {46, 0x8f042eaf9b550387}, {47, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_16 = { {
     "tq2_0_layer_tiles_16", "tq2_0/layer_tiles_16.metal", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 22656, 4, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_metal), nullptr, 0},
-    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

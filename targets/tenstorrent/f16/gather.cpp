@@ -20,37 +20,25 @@ QL_FUNCTION f32 factor(BlockPtr block) {
 }
 
 template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
+QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
     copy<4>(to, from);
   } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 4; ++word) {
+    QL_UNROLL for (u32 word = 0; word < 4; ++word) {
       store(to, word, load_u32(from, 4 * word));
     }
   }
 }
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
-QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+QL_FUNCTION QL_INLINED void gather(
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 run = width % 8 == 0 ? 8u : 1u;
   const usize width_run_converted = usize(width / run);
-  QL_ROLLED
-  for (usize index = usize(place.group_index); index < usize(count) * width_run_converted; index += usize(place.group_count)) {
+  QL_ROLLED for (usize index = usize(place.group_index); index < usize(count) * width_run_converted; index += usize(place.group_count)) {
     const u32 index_width_converted = u32(index / width_run_converted);
     const usize index_run_product = index * usize(run);
     const u32 row = id_words > 0 ? read_id(ids, index_width_converted, id_words) - first_row : index_width_converted;
@@ -61,21 +49,19 @@ QL_FUNCTION void gather(
       } else {
         const auto start = L1::at(0);
         const auto start_2 = L1::at(16);
-        fetch(start, from);
-        QL_UNROLL
-        for (u32 i = 0; i < 8; ++i) {
+        fetch_3(start, from);
+        QL_UNROLL for (u32 i = 0; i < 8; ++i) {
           store(start_2, i, factor(start + i * 2));
         }
         if (output_element == 0) {
-          QL_UNROLL
-          for (u32 word = 0; word < 8; word += 4) {
+          QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
             copy<4>(output + 4 * index_run_product + 4 * word, start_2 + 4 * word);
           }
         } else {
           const auto pairs = L1::at(48);
-          QL_UNROLL
-          for (u32 i = 0; i < 4; ++i) {
-            store(pairs, i, narrow(load<f32>(start_2, 2 * i), output_element) | (narrow(load<f32>(start_2, 2 * i + 1), output_element) << 16));
+          QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+            const auto i_address = start_2 + 4 * (2 * i);
+            store(pairs, i, narrow(load<f32>(i_address, 0), output_element) | (narrow(load<f32>(i_address, 1), output_element) << 16));
           }
           copy<4>(output + 4 * (index_run_product / 2), pairs);
         }
@@ -109,18 +95,8 @@ void kernel_main() {
   const auto output_element = Given.word();
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::f16::gather_kernel::gather(
-        quantloom::Place{0, Group, Groups},
-        table,
-        ids,
-        output,
-        status,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        output_element);
+        quantloom::Place{0, Group, Groups}, table, ids, output, status, count, width, rows, first_row,
+        held_rows, id_words, output_element);
   }
   output.channel->flush();
   status.channel->flush();

@@ -16,18 +16,15 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
 template <class OutputPtr, class ValuesPtr>
 QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPtr values) {
   if (element == 0) {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       copy<4>(output + 4 * (4 * quad) + 4 * (32 * line), values + 4 * (4 * line));
     }
   } else {
-    QL_UNROLL
-    for (u32 line = 0; line < 8; ++line) {
+    QL_UNROLL for (u32 line = 0; line < 8; ++line) {
       const auto pairs = L1::at(8192);
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        const auto pair = values + 4 * (4 * line + 2 * i);
-        store(pairs, i, narrow(load<f32>(pair, 0), element) | (narrow(load<f32>(pair, 1), element) << 16));
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+        const auto values_line_address = values + 4 * (4 * line + 2 * i);
+        store(pairs, i, narrow(load<f32>(values_line_address, 0), element) | (narrow(load<f32>(values_line_address, 1), element) << 16));
       }
       copy<2>(output + 4 * (2 * quad) + 4 * (16 * line), pairs);
     }
@@ -35,25 +32,14 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
 }
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
-QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+QL_FUNCTION QL_INLINED void gather(
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 row_blocks = width / 256;
   const usize all_blocks = usize(count) * usize(row_blocks);
-  QL_ROLLED
-  for (usize first = usize(place.group_index); first < all_blocks; first += usize(place.group_count)) {
+  QL_ROLLED for (usize first = usize(place.group_index); first < all_blocks; first += usize(place.group_count)) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks;
     const auto wanted = L1::at(8208);
@@ -63,14 +49,10 @@ QL_FUNCTION void gather(
     if (id_words > 0) {
       store(wanted, 0, read_id(ids, load<u32>(wanted, 0), id_words) - first_row);
     }
-    QL_ROLLED
-    for (u32 turn = 0; turn < 8; ++turn) {
+    QL_ROLLED for (u32 turn = 0; turn < 8; ++turn) {
       const auto values = L1::at(8240);
-      const u32 row_blocks_2 = width / 256;
-      const auto first_2 = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(row_blocks_2 * 56);
-      const auto block = first_2 + load<u32>(blocks, 0) * 56;
-      QL_UNROLL
-      for (u32 line = 0; line < 8; ++line) {
+      const auto block = table + usize(min(load<u32>(wanted, 0), held_rows - 1)) * usize(width / 256 * 56) + load<u32>(blocks, 0) * 56;
+      QL_UNROLL for (u32 line = 0; line < 8; ++line) {
         decode(block, line * 8 + turn, values + 4 * (4 * line));
       }
       const usize quad = first * 64 + usize(turn);
@@ -109,18 +91,8 @@ void kernel_main() {
   const auto output_element = Given.word();
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::iq1_m::gather_kernel::gather(
-        quantloom::Place{0, Group, Groups},
-        table,
-        ids,
-        output,
-        status,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        output_element);
+        quantloom::Place{0, Group, Groups}, table, ids, output, status, count, width, rows, first_row,
+        held_rows, id_words, output_element);
   }
   output.channel->flush();
   status.channel->flush();

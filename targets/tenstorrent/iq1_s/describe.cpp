@@ -23,18 +23,18 @@ extern const Kernel kernel_iq1_s_gather = { {
     signature::gather, answers_iq1_s_gather, 5};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {39, 0xa00f2b0c1272d0f6}, {40, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x2a2c0ee7e6b864a1}, {23, 0xfaadb5d851736ac3}, {24, 0x5092a208689ce238}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x17d7cfaaa0735292}, {28, 0x1981bbc122b2cd79}, {29, 0x4d61fd121c924ec1}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {40, 0xa00f2b0c1272d0f6}, {41, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x2a2c0ee7e6b864a1}, {23, 0xfaadb5d851736ac3}, {24, 0x5092a208689ce238}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x17d7cfaaa0735292}, {28, 0x1981bbc122b2cd79}, {29, 0x4d61fd121c924ec1}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 60416, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq1_s_matvec, 1},
     signature::matvec, answers_iq1_s_matvec, 15};
 static const quantloom_table tables_iq1_s_layer_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {39, 0xa00f2b0c1272d0f6}, {40, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x2a2c0ee7e6b864a1}, {23, 0xfaadb5d851736ac3}, {24, 0x5092a208689ce238}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x17d7cfaaa0735292}, {28, 0x1981bfc122b2c245}, {29, 0x4d61fd121c924ec1}, {30, 0xb43913c64bcb988f}, {31, 0xb3391f4c07d55586}, {32, 0x7918291b271abfb7}, {33, 0xa50632978c6f1efe}, {34, 0x094712cd94dff9df}, {35, 0xd9611e5967cffa36}, {36, 0x56da3f0d4b0af174}, {37, 0x3c91f4f2dae3b009}, {38, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {40, 0xa00f2b0c1272d0f6}, {41, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x2a2c0ee7e6b864a1}, {23, 0xfaadb5d851736ac3}, {24, 0x5092a208689ce238}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x17d7cfaaa0735292}, {28, 0x1981bfc122b2c245}, {29, 0x4d61fd121c924ec1}, {30, 0xb43913c64bcb988f}, {31, 0xb3391f4c07d55586}, {32, 0x7918291b271abfb7}, {33, 0xa50632978c6f1efe}, {34, 0xb45d616ae27b29b2}, {35, 0x094712cd94dff9df}, {36, 0xd9611e5967cffa36}, {37, 0x56da3f0d4b0af174}, {38, 0x3c91f4f2dae3b009}, {39, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
     "iq1_s_layer_matvec", "iq1_s/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 129024, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq1_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_s = {

@@ -16,25 +16,25 @@ static const uint32_t file_iq1_xxxs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_gather[] = {{41, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{42, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq1_xxxs_gather, 1},
     signature::gather, answers_iq1_xxxs_gather, 5};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_matvec[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xf04fa8ecfa9abb6a}, {23, 0xd88c0b294cbd65fe}, {24, 0x10508bf61a9565e7}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0xbbe00c644a179ccf}, {28, 0x9b5b77609ab10409}, {29, 0x2160d6a99f475bb8}};
+static const Answer answers_iq1_xxxs_matvec[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xf04fa8ecfa9abb6a}, {23, 0xd88c0b294cbd65fe}, {24, 0x10508bf61a9565e7}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0xbbe00c644a179ccf}, {28, 0x9b5b77609ab10409}, {29, 0x2160d6a99f475bb8}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq1_xxxs_matvec, 1},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 static const quantloom_table tables_iq1_xxxs_layer_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xf04fa8ecfa9abb6a}, {23, 0xd88c0b294cbd65fe}, {24, 0x10508bf61a9565e7}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0xbbe00c644a179ccf}, {28, 0x9b5b7b609ab10155}, {29, 0x2160d6a99f475bb8}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {33, 0x7836a2aae696661d}, {34, 0x5c6fc82a629ec377}, {35, 0x54905db9eeb57e18}, {36, 0xd57856ec0a22f5e3}, {37, 0x8ca58fb1a5e5e005}, {38, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {22, 0xf04fa8ecfa9abb6a}, {23, 0xd88c0b294cbd65fe}, {24, 0x10508bf61a9565e7}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {27, 0xbbe00c644a179ccf}, {28, 0x9b5b7b609ab10155}, {29, 0x2160d6a99f475bb8}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {33, 0x7836a2aae696661d}, {34, 0x0efe171566326507}, {35, 0x5c6fc82a629ec377}, {36, 0x54905db9eeb57e18}, {37, 0xd57856ec0a22f5e3}, {38, 0x8ca58fb1a5e5e005}, {39, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 114688, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq1_xxxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_xxxs = {

@@ -16,25 +16,25 @@ static const uint32_t file_iq2_xs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq2_xs_gather[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_gather[] = {{45, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{46, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.cpp", "iioouuuuuuu", 1, 25600, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq2_xs_gather, 1},
     signature::gather, answers_iq2_xs_gather, 5};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_matvec[] = {{46, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {47, 0xa1d93860741b73d4}, {48, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0xd9f7a152397dcd19}, {23, 0x16f89d2d7eeab368}, {24, 0x3d87051e821b5c87}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0xe9e5028cc8eb9268}, {28, 0x97f98c2048654ec5}, {29, 0x8fc190ca6f61ad00}};
+static const Answer answers_iq2_xs_matvec[] = {{47, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {48, 0xa1d93860741b73d4}, {49, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0xd9f7a152397dcd19}, {23, 0x16f89d2d7eeab368}, {24, 0x3d87051e821b5c87}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0xe9e5028cc8eb9268}, {28, 0x97f98c2048654ec5}, {29, 0x8fc190ca6f61ad00}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 52224, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq2_xs_matvec, 1},
     signature::matvec, answers_iq2_xs_matvec, 15};
 static const quantloom_table tables_iq2_xs_layer_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{46, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {47, 0xa1d93860741b73d4}, {48, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0xd9f7a152397dcd19}, {23, 0x16f89d2d7eeab368}, {24, 0x3d87051e821b5c87}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0xe9e5028cc8eb9268}, {28, 0x97f9882048653439}, {29, 0x8fc190ca6f61ad00}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {33, 0x37efee5c6ca8363c}, {34, 0xddfd39e6ad0fd057}, {35, 0xe335c2c2258f94c0}, {36, 0x5a0fd03f6f582f48}, {37, 0x2ec2c352348bdc6b}, {38, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{47, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {48, 0xa1d93860741b73d4}, {49, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {22, 0xd9f7a152397dcd19}, {23, 0x16f89d2d7eeab368}, {24, 0x3d87051e821b5c87}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {27, 0xe9e5028cc8eb9268}, {28, 0x97f9882048653439}, {29, 0x8fc190ca6f61ad00}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {33, 0x37efee5c6ca8363c}, {34, 0xb6a100f486e85f9e}, {35, 0xddfd39e6ad0fd057}, {36, 0xe335c2c2258f94c0}, {37, 0x5a0fd03f6f582f48}, {38, 0x2ec2c352348bdc6b}, {39, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
     "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 120832, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq2_xs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_xs = {

@@ -16,25 +16,25 @@ static const uint32_t file_iq2_xxs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq2_xxs_gather[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_gather[] = {{49, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{50, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.cpp", "iioouuuuuuu", 1, 23552, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq2_xxs_gather, 1},
     signature::gather, answers_iq2_xxs_gather, 5};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_matvec[] = {{50, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xe5f77453eb10f8c2}, {23, 0xf91682c913b97ac3}, {24, 0x5bba358e0d889e78}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x053cdd65f0fbcbd5}, {28, 0x1bfe74473c280323}, {29, 0x055b6779b15a468f}};
+static const Answer answers_iq2_xxs_matvec[] = {{51, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xe5f77453eb10f8c2}, {23, 0xf91682c913b97ac3}, {24, 0x5bba358e0d889e78}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x053cdd65f0fbcbd5}, {28, 0x1bfe74473c280323}, {29, 0x055b6779b15a468f}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 48128, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq2_xxs_matvec, 1},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 static const quantloom_table tables_iq2_xxs_layer_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{50, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xe5f77453eb10f8c2}, {23, 0xf91682c913b97ac3}, {24, 0x5bba358e0d889e78}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x053cdd65f0fbcbd5}, {28, 0x1bfe70473c2800df}, {29, 0x055b6779b15a468f}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {33, 0x278a9b7ed7893274}, {34, 0x657523b5b05ffa83}, {35, 0x4dabd51c2ddd6fbb}, {36, 0x08bfc5e58a4dea50}, {37, 0x4901fb705597b9fb}, {38, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{51, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0xe5f77453eb10f8c2}, {23, 0xf91682c913b97ac3}, {24, 0x5bba358e0d889e78}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x053cdd65f0fbcbd5}, {28, 0x1bfe70473c2800df}, {29, 0x055b6779b15a468f}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {33, 0x278a9b7ed7893274}, {34, 0xaf6f18ccec2dad74}, {35, 0x657523b5b05ffa83}, {36, 0x4dabd51c2ddd6fbb}, {37, 0x08bfc5e58a4dea50}, {38, 0x4901fb705597b9fb}, {39, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 116736, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq2_xxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_xxs = {

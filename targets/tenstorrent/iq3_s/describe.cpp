@@ -16,25 +16,25 @@ static const uint32_t file_iq3_s_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq3_s_gather[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_gather[] = {{49, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{50, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.cpp", "iioouuuuuuu", 1, 23552, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq3_s_gather, 1},
     signature::gather, answers_iq3_s_gather, 5};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_matvec[] = {{50, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {51, 0xe168f79d388306f8}, {52, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x07db86ac9c29225f}, {23, 0x2a1c216e8e9df7af}, {24, 0xc736b1ca726f55c3}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0xf62f031e46addbc5}, {28, 0x0f764ee3f5d8df09}, {29, 0x98767e58e7172c9c}};
+static const Answer answers_iq3_s_matvec[] = {{51, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {52, 0xe168f79d388306f8}, {53, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x07db86ac9c29225f}, {23, 0x2a1c216e8e9df7af}, {24, 0xc736b1ca726f55c3}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0xf62f031e46addbc5}, {28, 0x0f764ee3f5d8df09}, {29, 0x98767e58e7172c9c}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 48128, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq3_s_matvec, 1},
     signature::matvec, answers_iq3_s_matvec, 15};
 static const quantloom_table tables_iq3_s_layer_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_layer_matvec[] = {{50, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {51, 0xe168f79d388306f8}, {52, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x07db86ac9c29225f}, {23, 0x2a1c216e8e9df7af}, {24, 0xc736b1ca726f55c3}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0xf62f031e46addbc5}, {28, 0x0f764ae3f5d8c1fd}, {29, 0x98767e58e7172c9c}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {33, 0xdf52db7cc813a076}, {34, 0x58cd10d3092b3d41}, {35, 0xce0b07b03323ed6c}, {36, 0xdf7f3083969f5ac5}, {37, 0xff3e075344907dce}, {38, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{51, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {52, 0xe168f79d388306f8}, {53, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x07db86ac9c29225f}, {23, 0x2a1c216e8e9df7af}, {24, 0xc736b1ca726f55c3}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0xf62f031e46addbc5}, {28, 0x0f764ae3f5d8c1fd}, {29, 0x98767e58e7172c9c}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {33, 0xdf52db7cc813a076}, {34, 0x18f48baf77231c1b}, {35, 0x58cd10d3092b3d41}, {36, 0xce0b07b03323ed6c}, {37, 0xdf7f3083969f5ac5}, {38, 0xff3e075344907dce}, {39, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 116736, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq3_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_s = {

@@ -16,25 +16,25 @@ static const uint32_t file_iq3_xxs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_gather[] = {{41, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{42, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq3_xxs_gather, 1},
     signature::gather, answers_iq3_xxs_gather, 5};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_matvec[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xb66804a1caa03c6c}, {23, 0x9beb7bdd1b16f385}, {24, 0xafff9151dd7260ac}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0xb10cc76c4f6dd8b7}, {28, 0xab5936af0c574919}, {29, 0xdbf07b80b98f1018}};
+static const Answer answers_iq3_xxs_matvec[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xb66804a1caa03c6c}, {23, 0x9beb7bdd1b16f385}, {24, 0xafff9151dd7260ac}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0xb10cc76c4f6dd8b7}, {28, 0xab5936af0c574919}, {29, 0xdbf07b80b98f1018}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq3_xxs_matvec, 1},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 static const quantloom_table tables_iq3_xxs_layer_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xb66804a1caa03c6c}, {23, 0x9beb7bdd1b16f385}, {24, 0xafff9151dd7260ac}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0xb10cc76c4f6dd8b7}, {28, 0xab593aaf0c57bc2d}, {29, 0xdbf07b80b98f1018}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {33, 0x463621075e782de4}, {34, 0xa59225063550088e}, {35, 0xe25a08e3c0d8df8b}, {36, 0x69232575a0f2d339}, {37, 0x4dbef07d8d8a6309}, {38, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {22, 0xb66804a1caa03c6c}, {23, 0x9beb7bdd1b16f385}, {24, 0xafff9151dd7260ac}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {27, 0xb10cc76c4f6dd8b7}, {28, 0xab593aaf0c57bc2d}, {29, 0xdbf07b80b98f1018}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {33, 0x463621075e782de4}, {34, 0x4dd428961f16b18b}, {35, 0xa59225063550088e}, {36, 0xe25a08e3c0d8df8b}, {37, 0x69232575a0f2d339}, {38, 0x4dbef07d8d8a6309}, {39, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 114688, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq3_xxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq3_xxs = {

@@ -17,28 +17,28 @@ static const uint32_t file_levels_bin[] = {
 #endif
 static const quantloom_table tables_iq4_nl_gather[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_nl_gather[] = {{53, 0x50ec5c3e1b59b254}, {54, 0x3714609e15fd59af}, {55, 0xbff7e05a4839832f}, {56, 0x6a64098840aa17a0}, {57, 0xf0c1ae8224b316d4}};
+static const Answer answers_iq4_nl_gather[] = {{54, 0x50ec5c3e1b59b254}, {55, 0x3714609e15fd59af}, {56, 0xbff7e05a4839832f}, {57, 0x6a64098840aa17a0}, {58, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq4_nl_gather, 1},
     signature::gather, answers_iq4_nl_gather, 5};
 static const quantloom_table tables_iq4_nl_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_nl_matvec[] = {{58, 0x3d2539f677c6cd90}, {59, 0xe6d0debc01e97842}, {60, 0xc2611a3b700a7d2a}, {61, 0x4aecdf37fdc13824}, {62, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {63, 0xb34cac2c1ea44d7e}, {64, 0x1ae793dd35d01956}, {22, 0xd3140a8554af9228}, {23, 0x72cb42f5946ba518}, {65, 0x324741a8013c929e}, {66, 0xf9c8debba404383a}, {67, 0x26cbe69ac796ba8e}, {68, 0x0c171d3f8a2c5859}, {69, 0x1a663c7830bdbbbb}, {70, 0xbfbce83a1b6876ef}};
+static const Answer answers_iq4_nl_matvec[] = {{59, 0x3d2539f677c6cd90}, {60, 0xe6d0debc01e97842}, {61, 0xc2611a3b700a7d2a}, {62, 0x4aecdf37fdc13824}, {63, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {64, 0xb34cac2c1ea44d7e}, {65, 0x1ae793dd35d01956}, {22, 0xd3140a8554af9228}, {23, 0x72cb42f5946ba518}, {66, 0x324741a8013c929e}, {67, 0xf9c8debba404383a}, {68, 0x26cbe69ac796ba8e}, {69, 0x0c171d3f8a2c5859}, {70, 0x1a663c7830bdbbbb}, {71, 0xbfbce83a1b6876ef}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq4_nl_matvec, 1},
     signature::matvec, answers_iq4_nl_matvec, 16};
 static const quantloom_table tables_iq4_nl_layer_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{58, 0x3d2539f677c6cd90}, {59, 0xe6d0debc01e97842}, {60, 0xc2611e3b700a73e6}, {61, 0x4aecdf37fdc13824}, {62, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {63, 0xb34cac2c1ea44d7e}, {64, 0x1ae793dd35d01956}, {22, 0xd3140a8554af9228}, {23, 0x72cb42f5946ba518}, {65, 0x324741a8013c929e}, {66, 0xf9c8debba404383a}, {67, 0x26cbe69ac796ba8e}, {68, 0x0c171d3f8a2c5859}, {69, 0x1a66407830bdcef7}, {70, 0xbfbce83a1b6876ef}, {71, 0xfe6aa4e1e040cf60}, {72, 0x98204aadcf2a66f7}, {73, 0x5d2a06079a1fbf64}, {74, 0x750ed59d26101a6a}, {34, 0x0cc5b6e15889cc0f}, {35, 0x72cc79ca910e0850}, {36, 0x482f35659bb577c0}, {75, 0xbe3572128270f186}, {38, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{59, 0x3d2539f677c6cd90}, {60, 0xe6d0debc01e97842}, {61, 0xc2611e3b700a73e6}, {62, 0x4aecdf37fdc13824}, {63, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {64, 0xb34cac2c1ea44d7e}, {65, 0x1ae793dd35d01956}, {22, 0xd3140a8554af9228}, {23, 0x72cb42f5946ba518}, {66, 0x324741a8013c929e}, {67, 0xf9c8debba404383a}, {68, 0x26cbe69ac796ba8e}, {69, 0x0c171d3f8a2c5859}, {70, 0x1a66407830bdcef7}, {71, 0xbfbce83a1b6876ef}, {72, 0xfe6aa4e1e040cf60}, {73, 0x98204aadcf2a66f7}, {74, 0x5d2a06079a1fbf64}, {75, 0x750ed59d26101a6a}, {76, 0x023af668124ba2eb}, {35, 0x0cc5b6e15889cc0f}, {36, 0x72cc79ca910e0850}, {37, 0x482f35659bb577c0}, {77, 0xbe3572128270f186}, {39, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 113664, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq4_nl_layer_matvec, 1},
-    signature::layer_matvec, answers_iq4_nl_layer_matvec, 25};
+    signature::layer_matvec, answers_iq4_nl_layer_matvec, 26};
 static const quantloom_table tables_iq4_nl_encode[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_nl_encode[] = {{76, 0xbbf3991319cb6e57}, {77, 0x7db2555c0257d634}, {78, 0x8f6fc63f700fe060}, {79, 0xb96cb72b473c5c06}};
+static const Answer answers_iq4_nl_encode[] = {{78, 0xbbf3991319cb6e57}, {79, 0x7db2555c0257d634}, {80, 0x8f6fc63f700fe060}, {81, 0xb96cb72b473c5c06}};
 extern const Kernel kernel_iq4_nl_encode = { {
     "iq4_nl_encode", "iq4_nl/encode.cpp", "iioosuuuuuuu", 1, 22528, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), tables_iq4_nl_encode, 1},

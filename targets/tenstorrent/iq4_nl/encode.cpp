@@ -5,6 +5,20 @@ namespace quantloom { namespace iq4_nl { namespace encode_kernel {
 
 using namespace Library;
 
+template <class ValuesPtr, class RowPtr>
+QL_FUNCTION void load_sixteen_3(ValuesPtr values, RowPtr row, u32 first, u32 element) {
+  if (element == 0) {
+    fetch(values, row + 4 * first);
+  } else {
+    const auto pairs = L1::at(1024);
+    fetch_2(pairs, row + 2 * first);
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
+      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
+    }
+  }
+}
+
 template <class IdsPtr>
 QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   const auto id = ids + 4 * usize(slot * id_words);
@@ -13,60 +27,25 @@ QL_FUNCTION u32 read_id(IdsPtr ids, u32 slot, u32 id_words) {
   return id_words == 2 && high != 0 ? 0xffffffff : low;
 }
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    fetch(values, row + 4 * first);
-  } else {
-    const auto pairs = L1::at(1024);
-    fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
 template <class ValuesPtr>
 QL_FUNCTION f32 peak(ValuesPtr values) {
-  u32 peak = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 32; ++i) {
-    const u32 bits = as_bits(load<f32>(values, i));
-    peak = (bits << 1) > (peak << 1) ? bits : peak;
+  u32 unsigned_ = 0x80000000;
+  i32 signed_ = 0;
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
   }
-  return from_bits<f32>(peak);
+  const u32 below = unsigned_ - 0x80000000;
+  const u32 above = u32(signed_);
+  f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+  if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
+    peak = 0.0f;
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+      const f32 value = load<f32>(values, i);
+      peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
+    }
+  }
+  return peak;
 }
 
 QL_FUNCTION f32 inverse(f32 d) {
@@ -85,8 +64,7 @@ QL_FUNCTION void encode(ValuesPtr values, BlockPtr block) {
   const auto codes = L1::at(1056);
   f32 products = 0.0f;
   f32 squares = 0.0f;
-  QL_UNROLL
-  for (u32 i = 0; i < 32; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 32; ++i) {
     const f32 value = load<f32>(values, i);
     store(codes, i, nearest_level(inverse_2 * value));
     const f32 level = to_f32(i32(lookup_in_memory(load<u32>(codes, i), false) << 24) >> 24);
@@ -97,8 +75,7 @@ QL_FUNCTION void encode(ValuesPtr values, BlockPtr block) {
   const u32 inverse_squares_choice = inverse_2 != 0.0f && squares > 0.0f ? narrow_f16(divide(products, squares)) : 0;
   store(block, 0, load<u32>(block, 0) | inverse_squares_choice);
   store(block, 1, load<u32>(block, 1) | ((inverse_squares_choice >> 1) >> 31));
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const u32 i_sum = 2 + i;
     const u32 codes_i_or = (load<u32>(codes, i) & 15) | ((load<u32>(codes, i + 16) & 15) << 4);
     store(block, i_sum / 4, load<u32>(block, i_sum / 4) | (codes_i_or << (i_sum % 4 * 8)));
@@ -107,54 +84,46 @@ QL_FUNCTION void encode(ValuesPtr values, BlockPtr block) {
 }
 
 template <class InputPtr, class IdsPtr, class TablePtr, class StatusPtr>
-QL_FUNCTION void encode_2(
-    Place place,
-    InputPtr input,
-    IdsPtr ids,
-    TablePtr table,
-    StatusPtr status,
-    usize input_stride,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 input_element) {
+QL_FUNCTION QL_INLINED void encode_2(
+    Place place, InputPtr input, IdsPtr ids, TablePtr table, StatusPtr status, usize input_stride, u32 count,
+    u32 width, u32 rows, u32 first_row, u32 held_rows, u32 id_words, u32 input_element) {
   const usize width_converted = usize(width / 32);
   const usize first = usize(place.group_index);
-  QL_ROLLED
-  for (usize block = first; block < usize(count) * width_converted; block += usize(place.group_count)) {
-    const usize block_width_quotient = block / width_converted;
-    const usize block_width_remainder = block % width_converted;
+  QL_ROLLED for (usize block = first; block < usize(count) * width_converted; block += usize(place.group_count)) {
+    const usize slot = block < width_converted ? 0 : block / width_converted;
+    const usize index = block - slot * width_converted;
     await_previous_launch();
-    const u32 row = id_words > 0 ? read_id(ids, u32(block_width_quotient), id_words) - first_row : u32(block_width_quotient);
     const auto values = L1::at(1184);
-    QL_UNROLL
-    for (u32 first_2 = 0; first_2 < 32; first_2 += 16) {
-      load_sixteen(values + 4 * first_2, input + block_width_quotient * input_stride, u32(block_width_remainder) * 32 + first_2, input_element);
+    QL_UNROLL for (u32 first_2 = 0; first_2 < 32; first_2 += 16) {
+      load_sixteen_3(values + 4 * first_2, input + slot * input_stride, u32(index) * 32 + first_2, input_element);
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
-      const u32 bits = as_bits(load<f32>(values, i));
-      store(values, i, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+    const u32 slot_converted = u32(slot);
+    const u32 row = id_words > 0 ? read_id(ids, slot_converted, id_words) - first_row : slot_converted;
+    u32 unsigned_ = 0x80000000;
+    i32 signed_ = 0;
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+      unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
+      signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
+    }
+    if (!(max(unsigned_ - 0x80000000, u32(signed_)) < 0x7f800000)) {
+      QL_UNROLL for (u32 i = 0; i < 32; ++i) {
+        const u32 bits = as_bits(load<f32>(values, i));
+        store(values, i, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
+      }
     }
     if (row < held_rows) {
       const auto encoded = L1::at(1312);
-      QL_UNROLL
-      for (u32 i = 0; i < 6; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 6; ++i) {
         store(encoded, i, 0u);
       }
       encode(values, encoded);
-      const usize row_width_product = (usize(row) * width_converted + block_width_remainder) * 18;
+      const usize row_width_product = (usize(row) * width_converted + index) * 18;
       if ((skew_of(table) | 18) % 2 == 0) {
-        QL_UNROLL
-        for (u32 half_ = 0; half_ < 9; ++half_) {
+        QL_UNROLL for (u32 half_ = 0; half_ < 9; ++half_) {
           store_half(table, row_width_product / 2 + usize(half_), load_u16(encoded, 2 * half_));
         }
       } else {
-        QL_UNROLL
-        for (u32 byte = 0; byte < 18; ++byte) {
+        QL_UNROLL for (u32 byte = 0; byte < 18; ++byte) {
           store_byte(table, row_width_product + usize(byte), load_u8(encoded, byte));
         }
       }
@@ -186,19 +155,8 @@ void kernel_main() {
   const auto input_element = Given.word();
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::iq4_nl::encode_kernel::encode_2(
-        quantloom::Place{0, Group, Groups},
-        input,
-        ids,
-        table,
-        status,
-        input_stride,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        input_element);
+        quantloom::Place{0, Group, Groups}, input, ids, table, status, input_stride, count, width, rows,
+        first_row, held_rows, id_words, input_element);
   }
   table.channel->flush();
   status.channel->flush();

@@ -16,25 +16,25 @@ static const uint32_t file_levels_bin[] = {
 #endif
 static const quantloom_table tables_iq4_xs_gather[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_xs_gather[] = {{80, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{82, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_iq4_xs_gather, 1},
     signature::gather, answers_iq4_xs_gather, 5};
 static const quantloom_table tables_iq4_xs_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_xs_matvec[] = {{58, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0xeb9796915724ab03}, {23, 0x63e5529992c13ffc}, {24, 0x11069b681e42d5a8}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb5041770bb39ad4d}, {28, 0x6f5d2fd462c0d609}, {29, 0xc213e38d238f4596}};
+static const Answer answers_iq4_xs_matvec[] = {{59, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0xeb9796915724ab03}, {23, 0x63e5529992c13ffc}, {24, 0x11069b681e42d5a8}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb5041770bb39ad4d}, {28, 0x6f5d2fd462c0d609}, {29, 0xc213e38d238f4596}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_iq4_xs_matvec, 1},
     signature::matvec, answers_iq4_xs_matvec, 15};
 static const quantloom_table tables_iq4_xs_layer_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{58, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0xeb9796915724ab03}, {23, 0x63e5529992c13ffc}, {24, 0x11069b681e42d5a8}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb5041770bb39ad4d}, {28, 0x6f5d2bd462c0d8c5}, {29, 0xc213e38d238f4596}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {33, 0x6ac0382212272a5d}, {34, 0xf87e682e787cae19}, {35, 0x1148ca141ca06b13}, {36, 0x3a4b8b132bbd976f}, {37, 0xf34a3cdf6f805bfa}, {38, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{59, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0xeb9796915724ab03}, {23, 0x63e5529992c13ffc}, {24, 0x11069b681e42d5a8}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb5041770bb39ad4d}, {28, 0x6f5d2bd462c0d8c5}, {29, 0xc213e38d238f4596}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {33, 0x6ac0382212272a5d}, {34, 0xd09b159e8cbb648b}, {35, 0xf87e682e787cae19}, {36, 0x1148ca141ca06b13}, {37, 0x3a4b8b132bbd976f}, {38, 0xf34a3cdf6f805bfa}, {39, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
     "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 113664, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_iq4_xs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq4_xs = {

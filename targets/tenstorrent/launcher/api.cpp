@@ -54,7 +54,7 @@ quantloom_error test_products(quantloom_context& context, const Format& format, 
   const Products helpers = offered(context, all);
   QL_TRY(test(context, format, Role::MULTIPLY, *all.matvec, helpers));
   for (const Kernel* tile : all.tiles) {
-    if (tile && helpers.quantise && helpers.sort) test(context, format, Role::MULTIPLY, *tile, helpers);
+    if (tile && (tile->jobs || (helpers.quantise && helpers.sort))) test(context, format, Role::MULTIPLY, *tile, helpers);
     // Untested, it may not launch.
     if (tile) context.verdicts.emplace(tile, QUANTLOOM_ERROR_UNTESTED);
   }

@@ -16,25 +16,25 @@ static const uint32_t file_levels_bin[] = {
 #endif
 static const quantloom_table tables_mxfp4_gather[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_mxfp4_gather[] = {{53, 0xa278e15166ca258b}, {54, 0x45cbf3e7f583c4a0}, {55, 0xfbc08518cacf74aa}, {56, 0x82010632bdd3f883}, {57, 0x2bc3f91b8c6af4cc}};
+static const Answer answers_mxfp4_gather[] = {{54, 0xa278e15166ca258b}, {55, 0x45cbf3e7f583c4a0}, {56, 0xfbc08518cacf74aa}, {57, 0x82010632bdd3f883}, {58, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_mxfp4_gather, 1},
     signature::gather, answers_mxfp4_gather, 5};
 static const quantloom_table tables_mxfp4_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_mxfp4_matvec[] = {{58, 0xfdb57cbdf27263e4}, {59, 0x6ac08d38dfd53b5b}, {60, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {63, 0xfda5309f568988b8}, {64, 0xf630dcb4bad42e7a}, {22, 0x02a8212ad26c2d30}, {23, 0x7ac4dfdaa5cf05b0}, {65, 0xf0adca57b50e39ac}, {66, 0xd1993d025c9a43eb}, {67, 0x6f6a80ee23a11456}, {68, 0x6cbf81e83d291b3e}, {69, 0xf5296bf069e5f7d7}, {70, 0x692d48106b0bcc6a}};
+static const Answer answers_mxfp4_matvec[] = {{59, 0xfdb57cbdf27263e4}, {60, 0x6ac08d38dfd53b5b}, {61, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0xfda5309f568988b8}, {65, 0xf630dcb4bad42e7a}, {22, 0x02a8212ad26c2d30}, {23, 0x7ac4dfdaa5cf05b0}, {66, 0xf0adca57b50e39ac}, {67, 0xd1993d025c9a43eb}, {68, 0x6f6a80ee23a11456}, {69, 0x6cbf81e83d291b3e}, {70, 0xf5296bf069e5f7d7}, {71, 0x692d48106b0bcc6a}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_mxfp4_matvec, 1},
     signature::matvec, answers_mxfp4_matvec, 16};
 static const quantloom_table tables_mxfp4_layer_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_mxfp4_layer_matvec[] = {{58, 0xfdb57cbdf27263e4}, {59, 0x6ac08d38dfd53b5b}, {60, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {63, 0xfda5309f568988b8}, {64, 0xf630dcb4bad42e7a}, {22, 0x02a8212ad26c2d30}, {23, 0x7ac4dfdaa5cf05b0}, {65, 0xf0adca57b50e39ac}, {66, 0xd1993d025c9a43eb}, {67, 0x6f6a80ee23a11456}, {68, 0x6cbf81e83d291b3e}, {69, 0xf52967f069e5f2ab}, {70, 0x692d48106b0bcc6a}, {71, 0xba14124fc8691ba1}, {72, 0x1681239855f3a420}, {73, 0x4ea6b8a57344c059}, {74, 0x05fa662ca81789ed}, {34, 0xef9b6c16d383f1a6}, {35, 0x024cee5429b98adb}, {36, 0xce6d5bbfe806443c}, {75, 0xed6e40eae4b55e08}, {38, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{59, 0xfdb57cbdf27263e4}, {60, 0x6ac08d38dfd53b5b}, {61, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0xfda5309f568988b8}, {65, 0xf630dcb4bad42e7a}, {22, 0x02a8212ad26c2d30}, {23, 0x7ac4dfdaa5cf05b0}, {66, 0xf0adca57b50e39ac}, {67, 0xd1993d025c9a43eb}, {68, 0x6f6a80ee23a11456}, {69, 0x6cbf81e83d291b3e}, {70, 0xf52967f069e5f2ab}, {71, 0x692d48106b0bcc6a}, {72, 0xba14124fc8691ba1}, {73, 0x1681239855f3a420}, {74, 0x4ea6b8a57344c059}, {75, 0x05fa662ca81789ed}, {76, 0x50313fe401201b03}, {35, 0xef9b6c16d383f1a6}, {36, 0x024cee5429b98adb}, {37, 0xce6d5bbfe806443c}, {77, 0xed6e40eae4b55e08}, {39, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 113664, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_mxfp4_layer_matvec, 1},
-    signature::layer_matvec, answers_mxfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_mxfp4_layer_matvec, 26};
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_mxfp4 = {

@@ -16,25 +16,25 @@ static const uint32_t file_levels_bin[] = {
 #endif
 static const quantloom_table tables_nvfp4_gather[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_nvfp4_gather[] = {{81, 0x676b20c5c0e4ee07}, {82, 0x9a6fcce2bcd3dbce}, {83, 0x5c1a2ad8162cff4c}, {84, 0x662fabf4f3c40f25}, {85, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{83, 0x676b20c5c0e4ee07}, {84, 0x9a6fcce2bcd3dbce}, {85, 0x5c1a2ad8162cff4c}, {86, 0x662fabf4f3c40f25}, {87, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.cpp", "iioouuuuuuu", 1, 22528, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), tables_nvfp4_gather, 1},
     signature::gather, answers_nvfp4_gather, 5};
 static const quantloom_table tables_nvfp4_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_nvfp4_matvec[] = {{58, 0x84f8082a445cdf2e}, {86, 0xbcc5a8dd3df3e3d5}, {87, 0x8624cf1630e66d83}, {61, 0xa1eb4afb0c8b2c1b}, {62, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {88, 0xe32727287d27e535}, {89, 0x92cf24f53a940770}, {22, 0x32712b4e3e92f427}, {23, 0x99da64af120f0a33}, {90, 0xe4a330634ed7091c}, {91, 0xea6afcbc6e6615a7}, {92, 0xfe42881057c191a2}, {93, 0xb5156086021c86cb}, {94, 0xe6d853e2c62f6b7a}, {95, 0x83745de160f7efa9}};
+static const Answer answers_nvfp4_matvec[] = {{59, 0x84f8082a445cdf2e}, {88, 0xbcc5a8dd3df3e3d5}, {89, 0x8624cf1630e66d83}, {62, 0xa1eb4afb0c8b2c1b}, {63, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {90, 0xe32727287d27e535}, {91, 0x92cf24f53a940770}, {22, 0x32712b4e3e92f427}, {23, 0x99da64af120f0a33}, {92, 0xe4a330634ed7091c}, {93, 0xea6afcbc6e6615a7}, {94, 0xfe42881057c191a2}, {95, 0xb5156086021c86cb}, {96, 0xe6d853e2c62f6b7a}, {97, 0x83745de160f7efa9}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 46080, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), tables_nvfp4_matvec, 1},
     signature::matvec, answers_nvfp4_matvec, 16};
 static const quantloom_table tables_nvfp4_layer_matvec[] = { {file_levels_bin, 64}, };
 
-static const Answer answers_nvfp4_layer_matvec[] = {{58, 0x84f8082a445cdf2e}, {86, 0xbcc5a8dd3df3e3d5}, {87, 0x8624cb1630e650df}, {61, 0xa1eb4afb0c8b2c1b}, {62, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {88, 0xe32727287d27e535}, {89, 0x92cf24f53a940770}, {22, 0x32712b4e3e92f427}, {23, 0x99da64af120f0a33}, {90, 0xe4a330634ed7091c}, {91, 0xea6afcbc6e6615a7}, {92, 0xfe42881057c191a2}, {93, 0xb5156086021c86cb}, {94, 0xe6d857e2c62f6886}, {95, 0x83745de160f7efa9}, {96, 0x64e96cfe9249058c}, {97, 0x2a0ca224eae4f5fc}, {98, 0x2aa54e7270c6c188}, {99, 0x905a9d17d35c6372}, {34, 0x43f9f2db30ffab24}, {35, 0x8e7c7a2b9eb1fc63}, {36, 0x9baf927408326229}, {100, 0xdb62f5324b008c6f}, {38, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{59, 0x84f8082a445cdf2e}, {88, 0xbcc5a8dd3df3e3d5}, {89, 0x8624cb1630e650df}, {62, 0xa1eb4afb0c8b2c1b}, {63, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {90, 0xe32727287d27e535}, {91, 0x92cf24f53a940770}, {22, 0x32712b4e3e92f427}, {23, 0x99da64af120f0a33}, {92, 0xe4a330634ed7091c}, {93, 0xea6afcbc6e6615a7}, {94, 0xfe42881057c191a2}, {95, 0xb5156086021c86cb}, {96, 0xe6d857e2c62f6886}, {97, 0x83745de160f7efa9}, {98, 0x64e96cfe9249058c}, {99, 0x2a0ca224eae4f5fc}, {100, 0x2aa54e7270c6c188}, {101, 0x905a9d17d35c6372}, {102, 0x043abbc7a67bff0d}, {35, 0x43f9f2db30ffab24}, {36, 0x8e7c7a2b9eb1fc63}, {37, 0x9baf927408326229}, {103, 0xdb62f5324b008c6f}, {39, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 113664, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), tables_nvfp4_layer_matvec, 1},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_nvfp4 = {

@@ -12,23 +12,23 @@ namespace quantloom_launcher {
 #include "q1_0/layer_matvec.cpp.inc"
 #endif
 
-static const Answer answers_q1_0_gather[] = {{101, 0x16c1b82bac893de3}, {102, 0x9ac78e70a98955e0}, {103, 0x5e58aff5840e58c7}, {104, 0xd25dd52c0daa6a42}, {105, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{104, 0x16c1b82bac893de3}, {105, 0x9ac78e70a98955e0}, {106, 0x5e58aff5840e58c7}, {107, 0xd25dd52c0daa6a42}, {108, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 128, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{58, 0x34ca538a96e3e65e}, {106, 0xa83f824e89e0c00b}, {107, 0x278ab7c580bf23fc}, {108, 0xa34c61fd43cd219f}, {109, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {110, 0xeebd86470228472c}, {111, 0xa0444e36464c8cd0}, {22, 0x7f3230adb30cca78}, {23, 0xa9a393a31b7911cb}, {112, 0x021ca759bc80a770}, {113, 0xec4ddff99fbbcd81}, {114, 0x39eac2734204c639}, {115, 0x4192cce3024de6a6}, {116, 0x36d1be2c8465653e}, {117, 0x0b888600451f1c21}};
+static const Answer answers_q1_0_matvec[] = {{59, 0x34ca538a96e3e65e}, {109, 0xa83f824e89e0c00b}, {110, 0x278ab7c580bf23fc}, {111, 0xa34c61fd43cd219f}, {112, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {113, 0xeebd86470228472c}, {114, 0xa0444e36464c8cd0}, {22, 0x7f3230adb30cca78}, {23, 0xa9a393a31b7911cb}, {115, 0x021ca759bc80a770}, {116, 0xec4ddff99fbbcd81}, {117, 0x39eac2734204c639}, {118, 0x4192cce3024de6a6}, {119, 0x36d1be2c8465653e}, {120, 0x0b888600451f1c21}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_layer_matvec[] = {{58, 0x34ca538a96e3e65e}, {106, 0xa83f824e89e0c00b}, {107, 0x278abbc580bf20c0}, {108, 0xa34c61fd43cd219f}, {109, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {110, 0xeebd86470228472c}, {111, 0xa0444e36464c8cd0}, {22, 0x7f3230adb30cca78}, {23, 0xa9a393a31b7911cb}, {112, 0x021ca759bc80a770}, {113, 0xec4ddff99fbbcd81}, {114, 0x39eac2734204c639}, {115, 0x4192cce3024de6a6}, {116, 0x36d1ba2c84656e6a}, {117, 0x0b888600451f1c21}, {118, 0xa3481bcd57adac8e}, {119, 0x34414719c0f078c3}, {120, 0x5d715dc61298e4dc}, {121, 0xdca4930174998c2e}, {34, 0x1a3e0300daa76ca0}, {35, 0x81fb11719eeebd3e}, {36, 0x89a23abede9045bf}, {122, 0xc800c938d7179c8c}, {38, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{59, 0x34ca538a96e3e65e}, {109, 0xa83f824e89e0c00b}, {110, 0x278abbc580bf20c0}, {111, 0xa34c61fd43cd219f}, {112, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {113, 0xeebd86470228472c}, {114, 0xa0444e36464c8cd0}, {22, 0x7f3230adb30cca78}, {23, 0xa9a393a31b7911cb}, {115, 0x021ca759bc80a770}, {116, 0xec4ddff99fbbcd81}, {117, 0x39eac2734204c639}, {118, 0x4192cce3024de6a6}, {119, 0x36d1ba2c84656e6a}, {120, 0x0b888600451f1c21}, {121, 0xa3481bcd57adac8e}, {122, 0x34414719c0f078c3}, {123, 0x5d715dc61298e4dc}, {124, 0xdca4930174998c2e}, {125, 0xaf50ea7118e241c6}, {35, 0x1a3e0300daa76ca0}, {36, 0x81fb11719eeebd3e}, {37, 0x89a23abede9045bf}, {126, 0xc800c938d7179c8c}, {39, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q1_0 = {

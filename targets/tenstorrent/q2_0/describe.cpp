@@ -12,23 +12,23 @@ namespace quantloom_launcher {
 #include "q2_0/layer_matvec.cpp.inc"
 #endif
 
-static const Answer answers_q2_0_gather[] = {{81, 0x192ae661aa0bcc0e}, {82, 0x3728602b6d084307}, {83, 0x4f584544b00c38eb}, {84, 0xcc1d865b8a7cd346}, {85, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{83, 0x192ae661aa0bcc0e}, {84, 0x3728602b6d084307}, {85, 0x4f584544b00c38eb}, {86, 0xcc1d865b8a7cd346}, {87, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{58, 0xf2ae8a3dcf9a41d5}, {86, 0x29a3172894f63343}, {87, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {88, 0xb9954dad40379ea5}, {89, 0x25d89fc07fac6d46}, {22, 0x6dbe9d57c1a1b966}, {23, 0x745c1afdfc448206}, {90, 0xbc358d04806dc1a7}, {91, 0x1c5c07f03ad2cc7a}, {92, 0xdb8c41f163194730}, {93, 0x19c7b35ffc7ed744}, {94, 0x03062dca5425e5fe}, {95, 0x772ea1314a5dec29}};
+static const Answer answers_q2_0_matvec[] = {{59, 0xf2ae8a3dcf9a41d5}, {88, 0x29a3172894f63343}, {89, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {90, 0xb9954dad40379ea5}, {91, 0x25d89fc07fac6d46}, {22, 0x6dbe9d57c1a1b966}, {23, 0x745c1afdfc448206}, {92, 0xbc358d04806dc1a7}, {93, 0x1c5c07f03ad2cc7a}, {94, 0xdb8c41f163194730}, {95, 0x19c7b35ffc7ed744}, {96, 0x03062dca5425e5fe}, {97, 0x772ea1314a5dec29}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_layer_matvec[] = {{58, 0xf2ae8a3dcf9a41d5}, {86, 0x29a3172894f63343}, {87, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {88, 0xb9954dad40379ea5}, {89, 0x25d89fc07fac6d46}, {22, 0x6dbe9d57c1a1b966}, {23, 0x745c1afdfc448206}, {90, 0xbc358d04806dc1a7}, {91, 0x1c5c07f03ad2cc7a}, {92, 0xdb8c41f163194730}, {93, 0x19c7b35ffc7ed744}, {94, 0x030629ca5425e8a2}, {95, 0x772ea1314a5dec29}, {96, 0xdc3ed9e9dc5ee12c}, {97, 0xaea300e478228a5e}, {98, 0x8f78873424733ea8}, {99, 0x1a952524f569e567}, {34, 0x077ab63db2e3c8a1}, {35, 0xc9c47f772a663827}, {36, 0x96fdb06e4b72a8ef}, {100, 0xcbf4f963640e05d6}, {38, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{59, 0xf2ae8a3dcf9a41d5}, {88, 0x29a3172894f63343}, {89, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {90, 0xb9954dad40379ea5}, {91, 0x25d89fc07fac6d46}, {22, 0x6dbe9d57c1a1b966}, {23, 0x745c1afdfc448206}, {92, 0xbc358d04806dc1a7}, {93, 0x1c5c07f03ad2cc7a}, {94, 0xdb8c41f163194730}, {95, 0x19c7b35ffc7ed744}, {96, 0x030629ca5425e8a2}, {97, 0x772ea1314a5dec29}, {98, 0xdc3ed9e9dc5ee12c}, {99, 0xaea300e478228a5e}, {100, 0x8f78873424733ea8}, {101, 0x1a952524f569e567}, {102, 0xc39f214cf8e86eba}, {35, 0x077ab63db2e3c8a1}, {36, 0xc9c47f772a663827}, {37, 0x96fdb06e4b72a8ef}, {103, 0xcbf4f963640e05d6}, {39, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 extern const Kernel kernel_quantise_q8_0;
 
 extern const Format format_q2_0 = {

@@ -12,23 +12,23 @@ namespace quantloom_launcher {
 #include "q2_k/layer_matvec.cpp.inc"
 #endif
 
-static const Answer answers_q2_k_gather[] = {{80, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{82, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{58, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {108, 0x05c2f606fb8aed5a}, {109, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0xef599e4b312f8a67}, {23, 0xea10ecc5320b1b1f}, {24, 0x72f3914c4dd29465}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0x056b36890b0cb74b}, {28, 0xd608ca45e42c522e}, {29, 0x21d586d7159344f1}};
+static const Answer answers_q2_k_matvec[] = {{59, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {111, 0x05c2f606fb8aed5a}, {112, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0xef599e4b312f8a67}, {23, 0xea10ecc5320b1b1f}, {24, 0x72f3914c4dd29465}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0x056b36890b0cb74b}, {28, 0xd608ca45e42c522e}, {29, 0x21d586d7159344f1}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_layer_matvec[] = {{58, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {108, 0x05c2f606fb8aed5a}, {109, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0xef599e4b312f8a67}, {23, 0xea10ecc5320b1b1f}, {24, 0x72f3914c4dd29465}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0x056b36890b0cb74b}, {28, 0xd608ce45e42c5172}, {29, 0x21d586d7159344f1}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {33, 0x68eee37769b27731}, {34, 0xce0a43066ecff1da}, {35, 0x2bfad13a09ba149a}, {36, 0xb238181a61c987aa}, {37, 0xbd1eca5dfc232c61}, {38, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{59, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {111, 0x05c2f606fb8aed5a}, {112, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {22, 0xef599e4b312f8a67}, {23, 0xea10ecc5320b1b1f}, {24, 0x72f3914c4dd29465}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {27, 0x056b36890b0cb74b}, {28, 0xd608ce45e42c5172}, {29, 0x21d586d7159344f1}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {33, 0x68eee37769b27731}, {34, 0x00ce293a69080f3f}, {35, 0xce0a43066ecff1da}, {36, 0x2bfad13a09ba149a}, {37, 0xb238181a61c987aa}, {38, 0xbd1eca5dfc232c61}, {39, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
     "q2_k_layer_matvec", "q2_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q2_k = {

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q3_k/layer_matvec_ggml.cpp.inc"
 #endif
 
-static const Answer answers_q3_k_gather[] = {{80, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{82, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{58, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {51, 0xd4fa8c6322d209ab}, {52, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x670addb1df1b156b}, {23, 0xd662073b8e0f6ce9}, {24, 0x9e68c55707717e45}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0xc05ebe2232a677d4}, {28, 0x67960082c40fc022}, {29, 0xb82cdcc6265f8fdd}};
+static const Answer answers_q3_k_matvec[] = {{59, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {52, 0xd4fa8c6322d209ab}, {53, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x670addb1df1b156b}, {23, 0xd662073b8e0f6ce9}, {24, 0x9e68c55707717e45}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0xc05ebe2232a677d4}, {28, 0x67960082c40fc022}, {29, 0xb82cdcc6265f8fdd}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{58, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {51, 0x640b9f6b97de9d27}, {52, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x1d9519ffa777b94c}, {23, 0x815a605dde1c3b91}, {24, 0x0332bc52b63f34f6}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x4fea89b69109a543}, {28, 0x13b4c5b09f8f7e99}, {29, 0xb05e210f05d4a432}};
+static const Answer answers_q3_k_matvec_ggml[] = {{59, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {52, 0x640b9f6b97de9d27}, {53, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x1d9519ffa777b94c}, {23, 0x815a605dde1c3b91}, {24, 0x0332bc52b63f34f6}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x4fea89b69109a543}, {28, 0x13b4c5b09f8f7e99}, {29, 0xb05e210f05d4a432}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_ggml_cpp), nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{58, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {51, 0xd4fa8c6322d209ab}, {52, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x670addb1df1b156b}, {23, 0xd662073b8e0f6ce9}, {24, 0x9e68c55707717e45}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0xc05ebe2232a677d4}, {28, 0x67960482c40fc3ee}, {29, 0xb82cdcc6265f8fdd}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x3ba8fbe59116dd46}, {34, 0x5f3d64978432101d}, {35, 0xc8b86f9a19590352}, {36, 0x3a656aff462f2930}, {37, 0xb67af2f5e95a3b51}, {38, 0x32287c9bf178af5d}};
+static const Answer answers_q3_k_layer_matvec[] = {{59, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {52, 0xd4fa8c6322d209ab}, {53, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x670addb1df1b156b}, {23, 0xd662073b8e0f6ce9}, {24, 0x9e68c55707717e45}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0xc05ebe2232a677d4}, {28, 0x67960482c40fc3ee}, {29, 0xb82cdcc6265f8fdd}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x3ba8fbe59116dd46}, {34, 0xd8cddc15b295cd21}, {35, 0x5f3d64978432101d}, {36, 0xc8b86f9a19590352}, {37, 0x3a656aff462f2930}, {38, 0xb67af2f5e95a3b51}, {39, 0x32287c9bf178af5d}};
 extern const Kernel kernel_q3_k_layer_matvec = { {
     "q3_k_layer_matvec", "q3_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q3_k_layer_matvec, 25};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{58, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {51, 0x640b9f6b97de9d27}, {52, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x1d9519ffa777b94c}, {23, 0x815a605dde1c3b91}, {24, 0x0332bc52b63f34f6}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x4fea89b69109a543}, {28, 0x13b4c9b09f8f0845}, {29, 0xb05e210f05d4a432}, {30, 0x7550c9c3d760ef43}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x86f33cb72f28994b}, {34, 0x5f3d64978432101d}, {35, 0x4ad4542abc3e4dc1}, {36, 0x7d8f29865c061885}, {37, 0x2ad821c4afc0f5d9}, {38, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{59, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {52, 0x640b9f6b97de9d27}, {53, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x1d9519ffa777b94c}, {23, 0x815a605dde1c3b91}, {24, 0x0332bc52b63f34f6}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x4fea89b69109a543}, {28, 0x13b4c9b09f8f0845}, {29, 0xb05e210f05d4a432}, {30, 0x7550c9c3d760ef43}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x86f33cb72f28994b}, {34, 0xf4f552acfe010387}, {35, 0x5f3d64978432101d}, {36, 0x4ad4542abc3e4dc1}, {37, 0x7d8f29865c061885}, {38, 0x2ad821c4afc0f5d9}, {39, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
     "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_cpp), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q3_k = {

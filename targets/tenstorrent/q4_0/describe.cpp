@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q4_0/encode.cpp.inc"
 #endif
 
-static const Answer answers_q4_0_gather[] = {{53, 0x3f5d2d49d330d466}, {54, 0x27ae65b651345217}, {55, 0xc28f515b01f90d56}, {56, 0x202310b1230bcf43}, {57, 0x369709b6dc9374e7}};
+static const Answer answers_q4_0_gather[] = {{54, 0x3f5d2d49d330d466}, {55, 0x27ae65b651345217}, {56, 0xc28f515b01f90d56}, {57, 0x202310b1230bcf43}, {58, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q4_0_gather, 5};
 
-static const Answer answers_q4_0_matvec[] = {{58, 0x052fd23d5f750542}, {59, 0xf2e97a6a61ba9ab3}, {60, 0x0139c39902549d80}, {61, 0x1b09561550691b9a}, {62, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {63, 0x691b5313d125db5d}, {64, 0x3a5319c27a146e7f}, {22, 0xcd46deb1f8330415}, {23, 0xbe23f59e397dad24}, {65, 0xdc9ae906b3c6b37b}, {66, 0xd34b75fd49a60dd5}, {67, 0x484e8baeb1e7ed42}, {68, 0xb1d09ce820fbfc61}, {69, 0x73d0691161065a25}, {70, 0xbc111f3c018d1ccb}};
+static const Answer answers_q4_0_matvec[] = {{59, 0x052fd23d5f750542}, {60, 0xf2e97a6a61ba9ab3}, {61, 0x0139c39902549d80}, {62, 0x1b09561550691b9a}, {63, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {64, 0x691b5313d125db5d}, {65, 0x3a5319c27a146e7f}, {22, 0xcd46deb1f8330415}, {23, 0xbe23f59e397dad24}, {66, 0xdc9ae906b3c6b37b}, {67, 0xd34b75fd49a60dd5}, {68, 0x484e8baeb1e7ed42}, {69, 0xb1d09ce820fbfc61}, {70, 0x73d0691161065a25}, {71, 0xbc111f3c018d1ccb}};
 extern const Kernel kernel_q4_0_matvec = { {
     "q4_0_matvec", "q4_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_layer_matvec[] = {{58, 0x052fd23d5f750542}, {59, 0xf2e97a6a61ba9ab3}, {60, 0x0139c7990254a37c}, {61, 0x1b09561550691b9a}, {62, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {63, 0x691b5313d125db5d}, {64, 0x3a5319c27a146e7f}, {22, 0xcd46deb1f8330415}, {23, 0xbe23f59e397dad24}, {65, 0xdc9ae906b3c6b37b}, {66, 0xd34b75fd49a60dd5}, {67, 0x484e8baeb1e7ed42}, {68, 0xb1d09ce820fbfc61}, {69, 0x73d0651161064979}, {70, 0xbc111f3c018d1ccb}, {71, 0xee07dbb33ec59b0c}, {72, 0xc95214ba7c391842}, {73, 0xdd1a4ecc8a36f9b8}, {74, 0x95cd849b54f57eed}, {34, 0x387e1b27eea23a97}, {35, 0x0ff4e2acddf2bfdc}, {36, 0x2e9f26debd9464f3}, {75, 0x485754291e574f47}, {38, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{59, 0x052fd23d5f750542}, {60, 0xf2e97a6a61ba9ab3}, {61, 0x0139c7990254a37c}, {62, 0x1b09561550691b9a}, {63, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {64, 0x691b5313d125db5d}, {65, 0x3a5319c27a146e7f}, {22, 0xcd46deb1f8330415}, {23, 0xbe23f59e397dad24}, {66, 0xdc9ae906b3c6b37b}, {67, 0xd34b75fd49a60dd5}, {68, 0x484e8baeb1e7ed42}, {69, 0xb1d09ce820fbfc61}, {70, 0x73d0651161064979}, {71, 0xbc111f3c018d1ccb}, {72, 0xee07dbb33ec59b0c}, {73, 0xc95214ba7c391842}, {74, 0xdd1a4ecc8a36f9b8}, {75, 0x95cd849b54f57eed}, {76, 0x28bce6ed8a2a44eb}, {35, 0x387e1b27eea23a97}, {36, 0x0ff4e2acddf2bfdc}, {37, 0x2e9f26debd9464f3}, {77, 0x485754291e574f47}, {39, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q4_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_0_layer_matvec, 26};
 
-static const Answer answers_q4_0_encode[] = {{76, 0xb4a6533af94f6340}, {77, 0x59e13970caeaadf1}, {78, 0x21c6984f87961fc6}, {79, 0x142c9fc891ba7ce2}};
+static const Answer answers_q4_0_encode[] = {{78, 0xb4a6533af94f6340}, {79, 0x59e13970caeaadf1}, {80, 0x21c6984f87961fc6}, {81, 0x142c9fc891ba7ce2}};
 extern const Kernel kernel_q4_0_encode = { {
     "q4_0_encode", "q4_0/encode.cpp", "iioosuuuuuuu", 1, 21504, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), nullptr, 0},

@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q4_1/encode.cpp.inc"
 #endif
 
-static const Answer answers_q4_1_gather[] = {{53, 0x79c7a2b4ccfc23a3}, {54, 0x8114b340e34c1b5b}, {55, 0x198a86e9317d921e}, {56, 0x5e629e9bc249680d}, {57, 0x1f8f6e8add716372}};
+static const Answer answers_q4_1_gather[] = {{54, 0x79c7a2b4ccfc23a3}, {55, 0x8114b340e34c1b5b}, {56, 0x198a86e9317d921e}, {57, 0x5e629e9bc249680d}, {58, 0x1f8f6e8add716372}};
 extern const Kernel kernel_q4_1_gather = { {
     "q4_1_gather", "q4_1/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q4_1_gather, 5};
 
-static const Answer answers_q4_1_matvec[] = {{58, 0xa22f0de969efdbe5}, {59, 0x2d3ecf0de575fcc9}, {60, 0x8400fab889d26f84}, {61, 0xd250c28a1b10e668}, {62, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {63, 0x0d354c627bd3cf5a}, {64, 0xde9defd8ad3b6dd5}, {22, 0xf762282405d00ba9}, {23, 0xaeb432c178a6b4da}, {65, 0x3567e18ff8acd95a}, {66, 0xc65cd770a4379847}, {67, 0x412d875f4c25f1d7}, {68, 0x3a07725365f6fa07}, {69, 0x373204aaba0da33b}, {70, 0x7dd27583c1c6815f}};
+static const Answer answers_q4_1_matvec[] = {{59, 0xa22f0de969efdbe5}, {60, 0x2d3ecf0de575fcc9}, {61, 0x8400fab889d26f84}, {62, 0xd250c28a1b10e668}, {63, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {64, 0x0d354c627bd3cf5a}, {65, 0xde9defd8ad3b6dd5}, {22, 0xf762282405d00ba9}, {23, 0xaeb432c178a6b4da}, {66, 0x3567e18ff8acd95a}, {67, 0xc65cd770a4379847}, {68, 0x412d875f4c25f1d7}, {69, 0x3a07725365f6fa07}, {70, 0x373204aaba0da33b}, {71, 0x7dd27583c1c6815f}};
 extern const Kernel kernel_q4_1_matvec = { {
     "q4_1_matvec", "q4_1/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_layer_matvec[] = {{58, 0xa22f0de969efdbe5}, {59, 0x2d3ecf0de575fcc9}, {60, 0x8400f6b889d278c8}, {61, 0xd250c28a1b10e668}, {62, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {63, 0x0d354c627bd3cf5a}, {64, 0xde9defd8ad3b6dd5}, {22, 0xf762282405d00ba9}, {23, 0xaeb432c178a6b4da}, {65, 0x3567e18ff8acd95a}, {66, 0xc65cd770a4379847}, {67, 0x412d875f4c25f1d7}, {68, 0x3a07725365f6fa07}, {69, 0x373208aaba0da6f7}, {70, 0x7dd27583c1c6815f}, {71, 0x844f00728c8b1737}, {72, 0x94d3bca0f87f8076}, {73, 0x9dd36856926a6a52}, {74, 0x14fdb23ab12fd983}, {34, 0xfa6f046534d45bca}, {35, 0x192073320add33e8}, {36, 0xc6f7095cf7ec9f8f}, {75, 0xe479052039060c09}, {38, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{59, 0xa22f0de969efdbe5}, {60, 0x2d3ecf0de575fcc9}, {61, 0x8400f6b889d278c8}, {62, 0xd250c28a1b10e668}, {63, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {64, 0x0d354c627bd3cf5a}, {65, 0xde9defd8ad3b6dd5}, {22, 0xf762282405d00ba9}, {23, 0xaeb432c178a6b4da}, {66, 0x3567e18ff8acd95a}, {67, 0xc65cd770a4379847}, {68, 0x412d875f4c25f1d7}, {69, 0x3a07725365f6fa07}, {70, 0x373208aaba0da6f7}, {71, 0x7dd27583c1c6815f}, {72, 0x844f00728c8b1737}, {73, 0x94d3bca0f87f8076}, {74, 0x9dd36856926a6a52}, {75, 0x14fdb23ab12fd983}, {76, 0xb3a5bc62113fafdc}, {35, 0xfa6f046534d45bca}, {36, 0x192073320add33e8}, {37, 0xc6f7095cf7ec9f8f}, {77, 0xe479052039060c09}, {39, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q4_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_1_layer_matvec, 26};
 
-static const Answer answers_q4_1_encode[] = {{76, 0xf9dd7f81e318460d}, {77, 0x6faae1e5b76bf86a}, {78, 0x98404eeeb7c264ff}, {79, 0xa0c5940eb93af96f}};
+static const Answer answers_q4_1_encode[] = {{78, 0xf9dd7f81e318460d}, {79, 0x6faae1e5b76bf86a}, {80, 0x98404eeeb7c264ff}, {81, 0xa0c5940eb93af96f}};
 extern const Kernel kernel_q4_1_encode = { {
     "q4_1_encode", "q4_1/encode.cpp", "iioosuuuuuuu", 1, 21504, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), nullptr, 0},

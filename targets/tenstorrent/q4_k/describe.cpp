@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q4_k/layer_matvec_ggml.cpp.inc"
 #endif
 
-static const Answer answers_q4_k_gather[] = {{80, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{82, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{58, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {61, 0x2949dee497aaa1f0}, {62, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0x784973319c4bd8e3}, {23, 0x76bc051689e4fb11}, {24, 0x9ebc055e580448d9}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0xbf6206761e4cec55}, {28, 0x2688e746a20749a0}, {29, 0x05aa90fa9bf3088e}};
+static const Answer answers_q4_k_matvec[] = {{59, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {62, 0x2949dee497aaa1f0}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0x784973319c4bd8e3}, {23, 0x76bc051689e4fb11}, {24, 0x9ebc055e580448d9}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0xbf6206761e4cec55}, {28, 0x2688e746a20749a0}, {29, 0x05aa90fa9bf3088e}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{58, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {61, 0xc1c87ef86af3b402}, {62, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0xf6e8db59082fa6f0}, {23, 0xc569ea9286d4d3e3}, {24, 0x77ed07bebc28daf9}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x4b3a6b743a966c75}, {28, 0x652bf418dbe05744}, {29, 0x663320f0739fb395}};
+static const Answer answers_q4_k_matvec_ggml[] = {{59, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {62, 0xc1c87ef86af3b402}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0xf6e8db59082fa6f0}, {23, 0xc569ea9286d4d3e3}, {24, 0x77ed07bebc28daf9}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x4b3a6b743a966c75}, {28, 0x652bf418dbe05744}, {29, 0x663320f0739fb395}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_ggml_cpp), nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{58, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {61, 0x2949dee497aaa1f0}, {62, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0x784973319c4bd8e3}, {23, 0x76bc051689e4fb11}, {24, 0x9ebc055e580448d9}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0xbf6206761e4cec55}, {28, 0x2688eb46a2075ef4}, {29, 0x05aa90fa9bf3088e}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {33, 0xf7364c91a34c761d}, {34, 0x6b5f74ac1bfadfe7}, {35, 0x9dfbd5454932171f}, {36, 0x6249ef8fc2e2ab67}, {37, 0xbb7a2af8985fcbdf}, {38, 0x0f4d83c3b5d749af}};
+static const Answer answers_q4_k_layer_matvec[] = {{59, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {62, 0x2949dee497aaa1f0}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {22, 0x784973319c4bd8e3}, {23, 0x76bc051689e4fb11}, {24, 0x9ebc055e580448d9}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {27, 0xbf6206761e4cec55}, {28, 0x2688eb46a2075ef4}, {29, 0x05aa90fa9bf3088e}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {33, 0xf7364c91a34c761d}, {34, 0xd59630a250cf812d}, {35, 0x6b5f74ac1bfadfe7}, {36, 0x9dfbd5454932171f}, {37, 0x6249ef8fc2e2ab67}, {38, 0xbb7a2af8985fcbdf}, {39, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
     "q4_k_layer_matvec", "q4_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_k_layer_matvec, 25};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{58, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {61, 0xc1c87ef86af3b402}, {62, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0xf6e8db59082fa6f0}, {23, 0xc569ea9286d4d3e3}, {24, 0x77ed07bebc28daf9}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x4b3a6b743a966c75}, {28, 0x652bf018dbe06c88}, {29, 0x663320f0739fb395}, {30, 0xd1354bce979229b5}, {31, 0xf35772b587470a7a}, {32, 0x5daff53d68eab8fc}, {33, 0xb3e89bb37f6a6fa2}, {34, 0x6b5f74ac1bfadfe7}, {35, 0xecef1a0d0cc09672}, {36, 0xa5c33dd38155dbe3}, {37, 0x18a0a196b82aafbe}, {38, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{59, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {62, 0xc1c87ef86af3b402}, {63, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {22, 0xf6e8db59082fa6f0}, {23, 0xc569ea9286d4d3e3}, {24, 0x77ed07bebc28daf9}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {27, 0x4b3a6b743a966c75}, {28, 0x652bf018dbe06c88}, {29, 0x663320f0739fb395}, {30, 0xd1354bce979229b5}, {31, 0xf35772b587470a7a}, {32, 0x5daff53d68eab8fc}, {33, 0xb3e89bb37f6a6fa2}, {34, 0x3b619862d8291fb3}, {35, 0x6b5f74ac1bfadfe7}, {36, 0xecef1a0d0cc09672}, {37, 0xa5c33dd38155dbe3}, {38, 0x18a0a196b82aafbe}, {39, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
     "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_cpp), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q4_k = {

@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q5_0/encode.cpp.inc"
 #endif
 
-static const Answer answers_q5_0_gather[] = {{53, 0x086f174791605bc5}, {54, 0x2b0b0c14fbd149fb}, {55, 0x5aa4ae7c39426347}, {56, 0x16de48ce1b9feb7a}, {57, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{54, 0x086f174791605bc5}, {55, 0x2b0b0c14fbd149fb}, {56, 0x5aa4ae7c39426347}, {57, 0x16de48ce1b9feb7a}, {58, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{58, 0x5e67d727f9dd70bf}, {59, 0xc94f2e2122a88a75}, {60, 0x205b68e67c6276b3}, {61, 0xb6843df272a50e24}, {62, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {63, 0xf7023a7a9713e23a}, {64, 0xb95198d1c919b41a}, {22, 0xf0e43fa69e7f8968}, {23, 0x80d61064d306c385}, {65, 0x76145af229479410}, {66, 0xcf672c8dc78f2811}, {67, 0x2895e57005dd2e11}, {68, 0xcb9791ff3375f0e5}, {69, 0xd66080af7c256418}, {70, 0xec28f9ccf7e47610}};
+static const Answer answers_q5_0_matvec[] = {{59, 0x5e67d727f9dd70bf}, {60, 0xc94f2e2122a88a75}, {61, 0x205b68e67c6276b3}, {62, 0xb6843df272a50e24}, {63, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {64, 0xf7023a7a9713e23a}, {65, 0xb95198d1c919b41a}, {22, 0xf0e43fa69e7f8968}, {23, 0x80d61064d306c385}, {66, 0x76145af229479410}, {67, 0xcf672c8dc78f2811}, {68, 0x2895e57005dd2e11}, {69, 0xcb9791ff3375f0e5}, {70, 0xd66080af7c256418}, {71, 0xec28f9ccf7e47610}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_layer_matvec[] = {{58, 0x5e67d727f9dd70bf}, {59, 0xc94f2e2122a88a75}, {60, 0x205b64e67c62736f}, {61, 0xb6843df272a50e24}, {62, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {63, 0xf7023a7a9713e23a}, {64, 0xb95198d1c919b41a}, {22, 0xf0e43fa69e7f8968}, {23, 0x80d61064d306c385}, {65, 0x76145af229479410}, {66, 0xcf672c8dc78f2811}, {67, 0x2895e57005dd2e11}, {68, 0xcb9791ff3375f0e5}, {69, 0xd6607caf7c25a144}, {70, 0xec28f9ccf7e47610}, {71, 0x3ede4ea66d7cb905}, {72, 0x440ba0ebf824d868}, {73, 0x19cadde92a23267e}, {74, 0x9068d34d14b6146f}, {34, 0x8ab8c46f9edb36b4}, {35, 0x637fa01d2a74d61a}, {36, 0x241e91837ebe4f96}, {75, 0x7d9ccd2b4118098c}, {38, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{59, 0x5e67d727f9dd70bf}, {60, 0xc94f2e2122a88a75}, {61, 0x205b64e67c62736f}, {62, 0xb6843df272a50e24}, {63, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {64, 0xf7023a7a9713e23a}, {65, 0xb95198d1c919b41a}, {22, 0xf0e43fa69e7f8968}, {23, 0x80d61064d306c385}, {66, 0x76145af229479410}, {67, 0xcf672c8dc78f2811}, {68, 0x2895e57005dd2e11}, {69, 0xcb9791ff3375f0e5}, {70, 0xd6607caf7c25a144}, {71, 0xec28f9ccf7e47610}, {72, 0x3ede4ea66d7cb905}, {73, 0x440ba0ebf824d868}, {74, 0x19cadde92a23267e}, {75, 0x9068d34d14b6146f}, {76, 0x72bed49982e4c1e8}, {35, 0x8ab8c46f9edb36b4}, {36, 0x637fa01d2a74d61a}, {37, 0x241e91837ebe4f96}, {77, 0x7d9ccd2b4118098c}, {39, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_encode[] = {{76, 0xad3077a1d3566045}, {77, 0x4e71eba7dc519e30}, {78, 0xa7c86727eb77db07}, {79, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{78, 0xad3077a1d3566045}, {79, 0x4e71eba7dc519e30}, {80, 0xa7c86727eb77db07}, {81, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.cpp", "iioosuuuuuuu", 1, 21504, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), nullptr, 0},

@@ -19,63 +19,44 @@ QL_FUNCTION void store_quads(OutputPtr output, usize quad, u32 element, ValuesPt
     copy<4>(output + 4 * (4 * quad), values);
   } else {
     const auto pairs = L1::at(0);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      const auto pair = values + 4 * (2 * i);
-      store(pairs, i, narrow(load<f32>(pair, 0), element) | (narrow(load<f32>(pair, 1), element) << 16));
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+      const auto values_i_address = values + 4 * (2 * i);
+      store(pairs, i, narrow(load<f32>(values_i_address, 0), element) | (narrow(load<f32>(values_i_address, 1), element) << 16));
     }
     copy<2>(output + 4 * (2 * quad), pairs);
   }
 }
 
 template <class TablePtr, class IdsPtr, class OutputPtr, class StatusPtr>
-QL_FUNCTION void gather(
-    Place place,
-    TablePtr table,
-    IdsPtr ids,
-    OutputPtr output,
-    StatusPtr status,
-    u32 count,
-    u32 width,
-    u32 rows,
-    u32 first_row,
-    u32 held_rows,
-    u32 id_words,
-    u32 output_element) {
+QL_FUNCTION QL_INLINED void gather(
+    Place place, TablePtr table, IdsPtr ids, OutputPtr output, StatusPtr status, u32 count, u32 width, u32 rows,
+    u32 first_row, u32 held_rows, u32 id_words, u32 output_element) {
   release_next_launch();
   await_previous_launch();
   const u32 row_blocks = width / 32;
   const usize all_blocks = usize(count) * usize(row_blocks);
-  QL_ROLLED
-  for (usize first = usize(place.group_index) * 2; first < all_blocks; first += usize(place.group_count) * 2) {
+  QL_ROLLED for (usize first = usize(place.group_index) * 2; first < all_blocks; first += usize(place.group_count) * 2) {
     const u32 first_slot = u32(first / usize(row_blocks));
     const u32 start = u32(first) - first_slot * row_blocks;
     const auto wanted = L1::at(16);
     const auto blocks = L1::at(32);
-    QL_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 2; ++i) {
       const u32 position = start + i;
       store(wanted, i, min(first_slot + position / row_blocks, count - 1));
       store(blocks, i, position % row_blocks);
     }
     if (id_words > 0) {
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
         store(wanted, i, read_id(ids, load<u32>(wanted, i), id_words) - first_row);
       }
     }
-    QL_ROLLED
-    for (u32 turn = 0; turn < 8; ++turn) {
+    QL_ROLLED for (u32 turn = 0; turn < 8; ++turn) {
       const auto values = L1::at(48);
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
-        const u32 row_blocks_2 = width / 32;
-        const auto first_2 = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(row_blocks_2 * 22);
-        const auto block = first_2 + load<u32>(blocks, i) * 22;
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
+        const auto block = table + usize(min(load<u32>(wanted, i), held_rows - 1)) * usize(width / 32 * 22) + load<u32>(blocks, i) * 22;
         decode(block, turn, values + 4 * (4 * i));
       }
-      QL_UNROLL
-      for (u32 i = 0; i < 2; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 2; ++i) {
         const usize block = first + usize(i);
         const usize quad = block * 8 + usize(turn);
         if (block < all_blocks) {
@@ -114,18 +95,8 @@ void kernel_main() {
   const auto output_element = Given.word();
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::q5_0::gather_kernel::gather(
-        quantloom::Place{0, Group, Groups},
-        table,
-        ids,
-        output,
-        status,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        output_element);
+        quantloom::Place{0, Group, Groups}, table, ids, output, status, count, width, rows, first_row,
+        held_rows, id_words, output_element);
   }
   output.channel->flush();
   status.channel->flush();

@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q5_1/encode.cpp.inc"
 #endif
 
-static const Answer answers_q5_1_gather[] = {{53, 0x273336d6047494ae}, {54, 0x2824ccef94e92f0d}, {55, 0x1625db989181658a}, {56, 0x27371604d897ac79}, {57, 0xcf95610397ab9edb}};
+static const Answer answers_q5_1_gather[] = {{54, 0x273336d6047494ae}, {55, 0x2824ccef94e92f0d}, {56, 0x1625db989181658a}, {57, 0x27371604d897ac79}, {58, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q5_1_gather, 5};
 
-static const Answer answers_q5_1_matvec[] = {{58, 0x441791e3d90f1941}, {59, 0xead237dcc0f72ad0}, {60, 0x823e06f73d0faded}, {61, 0xe9459c3031b0973d}, {62, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {63, 0xf7fcced48cba4311}, {64, 0x4a02f13ffa307ec9}, {22, 0x51dae4363bc07ec8}, {23, 0xc24b6ed6ba42ed33}, {65, 0x011bb71843b28ba9}, {66, 0x8a739e9f96e1a9e4}, {67, 0x534a77ece1610ac6}, {68, 0x130a366dbce0e6e9}, {69, 0x7183587cad895a25}, {70, 0xde0ffe5413ee12f1}};
+static const Answer answers_q5_1_matvec[] = {{59, 0x441791e3d90f1941}, {60, 0xead237dcc0f72ad0}, {61, 0x823e06f73d0faded}, {62, 0xe9459c3031b0973d}, {63, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {64, 0xf7fcced48cba4311}, {65, 0x4a02f13ffa307ec9}, {22, 0x51dae4363bc07ec8}, {23, 0xc24b6ed6ba42ed33}, {66, 0x011bb71843b28ba9}, {67, 0x8a739e9f96e1a9e4}, {68, 0x534a77ece1610ac6}, {69, 0x130a366dbce0e6e9}, {70, 0x7183587cad895a25}, {71, 0xde0ffe5413ee12f1}};
 extern const Kernel kernel_q5_1_matvec = { {
     "q5_1_matvec", "q5_1/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_layer_matvec[] = {{58, 0x441791e3d90f1941}, {59, 0xead237dcc0f72ad0}, {60, 0x823e02f73d0fa6b9}, {61, 0xe9459c3031b0973d}, {62, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {63, 0xf7fcced48cba4311}, {64, 0x4a02f13ffa307ec9}, {22, 0x51dae4363bc07ec8}, {23, 0xc24b6ed6ba42ed33}, {65, 0x011bb71843b28ba9}, {66, 0x8a739e9f96e1a9e4}, {67, 0x534a77ece1610ac6}, {68, 0x130a366dbce0e6e9}, {69, 0x71835c7cad895559}, {70, 0xde0ffe5413ee12f1}, {71, 0x96645af70bfe2316}, {72, 0xfcc067dcf8efd1f2}, {73, 0xab99c5101f7ca767}, {74, 0x643531545c1cf2e7}, {34, 0xaab6b41139ac1e4d}, {35, 0x035f0e72b804dd80}, {36, 0x1870ea8de7241022}, {75, 0x7016deaa4ab73486}, {38, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{59, 0x441791e3d90f1941}, {60, 0xead237dcc0f72ad0}, {61, 0x823e02f73d0fa6b9}, {62, 0xe9459c3031b0973d}, {63, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {64, 0xf7fcced48cba4311}, {65, 0x4a02f13ffa307ec9}, {22, 0x51dae4363bc07ec8}, {23, 0xc24b6ed6ba42ed33}, {66, 0x011bb71843b28ba9}, {67, 0x8a739e9f96e1a9e4}, {68, 0x534a77ece1610ac6}, {69, 0x130a366dbce0e6e9}, {70, 0x71835c7cad895559}, {71, 0xde0ffe5413ee12f1}, {72, 0x96645af70bfe2316}, {73, 0xfcc067dcf8efd1f2}, {74, 0xab99c5101f7ca767}, {75, 0x643531545c1cf2e7}, {76, 0xd0481749db9905c7}, {35, 0xaab6b41139ac1e4d}, {36, 0x035f0e72b804dd80}, {37, 0x1870ea8de7241022}, {77, 0x7016deaa4ab73486}, {39, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q5_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_1_layer_matvec, 26};
 
-static const Answer answers_q5_1_encode[] = {{76, 0x962336abd45bbb1f}, {77, 0x04631df42f045624}, {78, 0x356f331a8f0db836}, {79, 0xc372411778ea74f1}};
+static const Answer answers_q5_1_encode[] = {{78, 0x962336abd45bbb1f}, {79, 0x04631df42f045624}, {80, 0x356f331a8f0db836}, {81, 0xc372411778ea74f1}};
 extern const Kernel kernel_q5_1_encode = { {
     "q5_1_encode", "q5_1/encode.cpp", "iioosuuuuuuu", 1, 21504, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), nullptr, 0},

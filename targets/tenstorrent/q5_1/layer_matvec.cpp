@@ -5,78 +5,14 @@ namespace quantloom { namespace q5_1 { namespace layer_matvec_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 choose_expert(
-    IdsPtr ids,
-    u32 experts,
-    u32 count,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags,
-    u32 /* thread_ */,
-    u32 job,
-    u32 /* jobs */) {
-  u32 experts_choice;
-  if (experts > 0) {
-    await_previous_launch();
-    release_next_launch();
-    const u32 id = slot_id(ids, count, ids_stride, flags, job);
-    experts_choice = (flags & 0x1000) != 0 && id == padding ? experts : id;
-  } else {
-    experts_choice = 0;
-  }
-  return experts_choice;
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
 template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
+QL_FUNCTION void load_sixteen_3(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
     const auto pairs = L1::at(0);
     fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
       store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
     }
@@ -84,71 +20,15 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
 }
 
 template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+QL_FUNCTION void load_round_3(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const u32 piece = thread_ * 16 + i;
     const u32 start = first * 256 + 16 * piece;
     if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
+      load_sixteen_3(values + 4 * (16 * i), row, start, element);
     } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
+      QL_UNROLL for (u32 j = 0; j < 16; ++j) {
         store(values, 16 * i + j, f32(0.0f));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void copy_in_runs(ToPtr to, FromPtr from, u32 first, u32 words, u32 stride) {
-  QL_ROLLED
-  for (u32 word = first; word < words; word += 5 * stride) {
-    QL_UNROLL
-    for (u32 i = 0; i < 5; ++i) {
-      if (i == 0 || i * stride < words - word) {
-        copy_deferred(to + 4 * (word + i * stride), from + 4 * word + 4 * (i * stride));
-      }
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void stage(
-    ToPtr to,
-    FromPtr from,
-    usize size,
-    usize start,
-    u32 length,
-    u32 member,
-    u32 team) {
-  const u32 skew = skew_of(from + start);
-  const u32 words = (skew + length + 15) / 16 * 4;
-  const usize first = start - usize(skew);
-  u32 head = first < size ? 0 : min(words, 4u);
-  u32 tail = words;
-  if (start >= size) {
-    head = words;
-  } else {
-    tail = max(u32(min((size - first) / 16 * 4, usize(words))), head);
-    copy_in_runs(to, from + first, 4 * (4 * member < head ? team : member), tail, 4 * team);
-  }
-  const u32 head_words_difference = head + words - tail;
-  QL_ROLLED
-  for (u32 edge = 0; edge < head_words_difference; edge += 4) {
-    const u32 word = edge < head ? edge : tail + edge - head;
-    if (word / 4 % team == member) {
-      QL_ROLLED
-      for (u32 i = 0; i < 4; ++i) {
-        const usize first_word_sum = first + usize(4 * (word + i));
-        u32 word_2 = 0;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 4; ++i_2) {
-          if (first_word_sum + usize(i_2) < size) {
-            word_2 |= load_u8(from, first_word_sum + usize(i_2)) << (8 * i_2);
-          }
-        }
-        store(to, word + i, word_2);
       }
     }
   }
@@ -156,34 +36,18 @@ QL_FUNCTION void stage(
 
 template <class RowPtr, class RecordsPtr>
 QL_FUNCTION void request_records(u32 thread_, RowPtr row, u32 spans, u32 first, RecordsPtr records) {
-  const u32 span = first + thread_;
-  if (span < spans) {
-    stage(records + 4 * (thread_ * 100), row, usize(384 * spans), usize(384 * span), 384, 0, 1);
+  const u32 first_thread_sum = first + thread_;
+  if (first_thread_sum < spans) {
+    stage(records + 4 * (thread_ * 100), row, usize(384 * spans), usize(384 * first_thread_sum), 384, 0, 1);
   }
   commit_copies();
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class Stage_2Ptr>
 QL_FUNCTION void stage_tile(
-    u32 thread_,
-    u32 spans,
-    u32 pass_spans,
-    bool is_split,
-    u32 tile_rows,
-    u32 pitch,
-    WeightsPtr weights,
-    UpPtr up,
-    usize size,
-    ThirdPtr third,
-    u32 first,
-    u32 skews,
-    usize start,
-    u32 count,
-    u32 row_stride,
-    u32 first_span,
-    u32 row,
-    u32 matrix,
-    Stage_2Ptr stage_2) {
+    u32 thread_, u32 spans, u32 pass_spans, bool is_split, u32 tile_rows, u32 pitch, WeightsPtr weights,
+    UpPtr up, usize size, ThirdPtr third, u32 first, u32 skews, bool /* is_last_use */, usize start, u32 count,
+    u32 row_stride, u32 first_span, u32 row, u32 matrix, Stage_2Ptr stage_2) {
   const u32 count_2 = min(tile_rows, count - row);
   const u32 bytes = min(pass_spans, spans - first_span) * 192;
   const u32 skipped = first_span * 192;
@@ -217,130 +81,94 @@ QL_FUNCTION void stage_tile(
   }
 }
 
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
 template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+QL_FUNCTION void find_peaks_3(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const auto values_i_address = values + 4 * (16 * i);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+    QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
       unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
       signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
     }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
       peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
         const f32 value = load<f32>(values_i_address, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+        peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
+        const u32 bits = as_bits(value);
+        store(values_i_address, i_2, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
       }
     }
     store(peaks, thread_ * 16 + i, peak);
   }
 }
 
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = u32(to_i32(load<f32>(scaled, i) + from_bits<f32>(0x3effffff | (as_bits(load<f32>(scaled, i)) & 0x80000000))));
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  }
-  return sum + products;
-}
-
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 scale = divide(magnitude(peak), 127.0f);
-  const f32 scale_choice = scale == 0.0f ? 0.0f : divide(1.0f, scale);
-  const f32 factor = (as_bits(scale_choice) & 0x7f800000) != 0x7f800000 ? scale_choice : 0.0f;
+QL_FUNCTION void quantise_piece_3(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+  const f32 scale = divide(from_bits<f32>(as_bits(peak) & 0x7fffffff), 127.0f);
+  const u32 bits = as_bits(scale == 0.0f ? 0.0f : divide(1.0f, scale));
+  const f32 factor = from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0);
   const auto scaled = L1::at(32);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+  const f32 scale_converted = f16_to_f32(narrow_f16(scale));
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
   const auto packed = L1::at(96);
   i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
+  QL_UNROLL for (u32 quad = 0; quad < 4; ++quad) {
+    store(packed, quad, round_to_bytes_2(scaled + 4 * (4 * quad)));
     sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(f16_to_f32(narrow_f16(scale))));
+    store(record, 64 + piece / 2, as_bits(scale_converted));
   }
 }
 
 template <class SumsPtr>
 QL_FUNCTION f32 scaled_sum(SumsPtr sums, f32 peak) {
-  const f32 exact = to_f32(load<i32>(sums, 0) + load<i32>(sums, 1)) * divide(magnitude(peak), 127.0f);
-  return magnitude(exact) < 65520.0f ? f16_to_f32(narrow_f16(exact)) : exact;
+  const f32 exact = to_f32(load<i32>(sums, 0) + load<i32>(sums, 1)) * divide(from_bits<f32>(as_bits(peak) & 0x7fffffff), 127.0f);
+  return from_bits<f32>(as_bits(exact) & 0x7fffffff) < 65520.0f ? f16_to_f32(narrow_f16(exact)) : exact;
 }
 
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 4) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 4) {
     const auto batch = L1::at(112);
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 4; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 4; ++span) {
       if (first + span < spans) {
-        QL_UNROLL
-        for (u32 i = 0; i < 8; i += 4) {
+        QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
           copy<4>(batch + 4 * (span * 8) + 4 * i, terms + 4 * ((first + span) * 8) + 4 * i);
         }
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
 }
 
 template <class RecordPtr, class QuantsPtr, class ScalesPtr, class SumsPtr>
-QL_FUNCTION void hold(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
+QL_FUNCTION void hold_3(RecordPtr record, QuantsPtr quants, ScalesPtr scales, SumsPtr sums) {
   const auto sixteens = L1::at(240);
-  QL_UNROLL
-  for (u32 word = 0; word < 64; word += 4) {
+  QL_UNROLL for (u32 word = 0; word < 64; word += 4) {
     copy<4>(quants + 4 * word, record + 4 * word);
   }
-  QL_UNROLL
-  for (u32 word = 0; word < 8; word += 4) {
+  QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
     copy<4>(scales + 4 * word, record + 4 * (64 + word));
   }
-  QL_UNROLL
-  for (u32 word = 0; word < 16; word += 4) {
+  QL_UNROLL for (u32 word = 0; word < 16; word += 4) {
     copy<4>(sixteens + 4 * word, record + 4 * (80 + word));
   }
-  QL_UNROLL
-  for (u32 group = 0; group < 8; ++group) {
+  QL_UNROLL for (u32 group = 0; group < 8; ++group) {
     store(sums, group, load<i32>(sixteens, group * 32 / 32 * 2));
   }
 }
@@ -352,15 +180,13 @@ QL_FUNCTION u32 shift_pair(u32 low, u32 high, u32 bits) {
 template <class ToPtr, class FromPtr>
 QL_FUNCTION void fetch_3(ToPtr to, FromPtr from) {
   if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 48; word += 4) {
+    QL_UNROLL for (u32 word = 0; word < 48; word += 4) {
       copy<4>(to + 4 * word, from + 4 * word);
     }
   } else {
     const u32 from_remainder = skew_of(from) % 4;
     const auto source = from - from_remainder;
-    QL_UNROLL
-    for (u32 word = 0; word < 47; ++word) {
+    QL_UNROLL for (u32 word = 0; word < 47; ++word) {
       store(to, word, shift_pair(load<u32>(source, word), load<u32>(source, word + 1), 8 * from_remainder));
     }
     store(to, 47, shift_pair(load<u32>(source, 47), load<u32>(source, (from_remainder + 191) / 4), 8 * from_remainder));
@@ -377,8 +203,7 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
   const u32 group = first % 32 / 32;
   const auto activations = quants_2 + 4 * (first / 4);
   i32 products = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 8; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 8; ++i) {
     products = dot_bytes(quants(block, group * 8 + i), load<u32>(activations, i), products);
   }
   const i32 products_2 = products;
@@ -388,15 +213,8 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, Quants_2Ptr quants_2, Scales
 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class SumsPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
-    u32 part,
-    SpanPtr span,
-    u32 present,
-    QuantsPtr quants,
-    ScalesPtr scales,
-    SumsPtr sums,
-    TermsPtr terms) {
-  QL_UNROLL
-  for (u32 within = 0; within < 4; ++within) {
+    u32 part, SpanPtr span, u32 present, QuantsPtr quants, ScalesPtr scales, SumsPtr sums, TermsPtr terms) {
+  QL_UNROLL for (u32 within = 0; within < 4; ++within) {
     const u32 i = part * 4 + within;
     const u32 first = i * 32;
     const auto block = span + first / 32 * 24;
@@ -405,93 +223,42 @@ QL_FUNCTION void span_terms(
   }
 }
 
-template <class ScalePtr, class UpScalePtr>
-QL_FUNCTION f32 load_scale(ScalePtr scale, UpScalePtr up_scale, u32 tensor, u32 has, u32 expert) {
-  const u32 index = (has & 2) != 0 ? expert : 0;
-  return (has & 1) == 0 ? 1.0f : tensor == 0 ? load<f32>(scale, index) : load<f32>(up_scale, index);
-}
-
-template <class BiasPtr, class UpBiasPtr, class ThirdBiasPtr>
-QL_FUNCTION f32 load_bias(
-    BiasPtr bias,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    u32 tensor,
-    u32 has,
-    u32 expert,
-    u32 rows,
-    u32 row) {
-  const u32 matrix = (has & 8) != 0 ? expert : 0;
-  const usize index = usize(matrix) * usize(rows) + usize(row);
-  return (has & 4) == 0 ? -0.0f : tensor == 0 ? load<f32>(bias, index) : tensor == 1 ? load<f32>(up_bias, index) : load<f32>(third_bias, index);
-}
-
 template <class TermsPtr, class TotalsPtr>
 QL_FUNCTION void add_terms_2(TermsPtr terms, u32 spans, TotalsPtr totals) {
-  QL_ROLLED
-  for (u32 first = 0; first < spans; first += 4) {
+  QL_ROLLED for (u32 first = 0; first < spans; first += 4) {
     const auto batch = L1::at(304);
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
       store(batch, i, 0u);
     }
-    QL_UNROLL
-    for (u32 span = 0; span < 4; ++span) {
+    QL_UNROLL for (u32 span = 0; span < 4; ++span) {
       if (first + span < spans) {
-        QL_UNROLL
-        for (u32 i = 0; i < 8; i += 4) {
+        QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
           copy<4>(batch + 4 * (span * 8) + 4 * i, terms + 4 * ((first + span) * 8) + 4 * i);
         }
       }
     }
-    QL_UNROLL
-    for (u32 i = 0; i < 32; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 32; ++i) {
       store(totals, 0, load<f32>(totals, 0) + load<f32>(batch, i));
     }
   }
 }
 
 template <class WeightsPtr, class UpPtr, class ThirdPtr, class InputPtr, class ExpertIdsPtr, class ScalePtr, class BiasPtr, class UpScalePtr, class UpBiasPtr, class ThirdBiasPtr, class ResidualPtr, class OutputPtr, class SecondOutputPtr, class ThirdOutputPtr, class StatusPtr>
-QL_FUNCTION void layer_matvec(
-    Place place,
-    WeightsPtr weights,
-    UpPtr up,
-    ThirdPtr third,
-    InputPtr input,
-    ExpertIdsPtr expert_ids,
-    ScalePtr scale,
-    BiasPtr bias,
-    UpScalePtr up_scale,
-    UpBiasPtr up_bias,
-    ThirdBiasPtr third_bias,
-    ResidualPtr residual,
-    OutputPtr output,
-    SecondOutputPtr second_output,
-    ThirdOutputPtr third_output,
-    StatusPtr status,
-    usize input_stride,
-    usize output_stride,
-    usize matrix_stride,
-    u32 row_stride,
-    u32 rows,
-    u32 second_rows,
-    u32 third_rows,
-    u32 width,
-    u32 jobs,
-    u32 slots,
-    u32 ids_stride,
-    u32 experts,
-    u32 first_expert,
-    u32 held_experts,
-    u32 padding,
-    u32 flags,
-    f32 limit) {
+QL_FUNCTION QL_INLINED void layer_matvec(
+    Place place, WeightsPtr weights, UpPtr up, ThirdPtr third, InputPtr input, ExpertIdsPtr expert_ids,
+    ScalePtr scale, BiasPtr bias, UpScalePtr up_scale, UpBiasPtr up_bias, ThirdBiasPtr third_bias,
+    ResidualPtr residual, OutputPtr output, SecondOutputPtr second_output, ThirdOutputPtr third_output,
+    StatusPtr status, usize input_stride, usize output_stride, usize matrix_stride, u32 row_stride, u32 rows,
+    u32 second_rows, u32 third_rows, u32 width, u32 jobs, u32 slots, u32 ids_stride, u32 experts,
+    u32 first_expert, u32 held_experts, u32 padding, u32 flags, f32 limit) {
   const u32 output_element = (flags >> 2) & 3;
   const bool gated = (flags & 0x100) != 0;
   const u32 jobs_per_input = (flags & 0x2000) != 0 ? slots : 1;
   const u32 element = flags & 3;
   if (experts == 0) {
-    release_next_launch();
+    if ((flags & 0x4000) == 0) {
+      release_next_launch();
+    }
   }
   const u32 row_bytes = width / 32 * 24;
   const u32 rows_2 = rows + second_rows + third_rows;
@@ -519,41 +286,39 @@ QL_FUNCTION void layer_matvec(
   const u32 least_row_stride_sum = least + (row_stride - least) % 128;
   const u32 split_pitch = least_row_stride_sum <= 384 ? least_row_stride_sum : least + (row_stride - least) % 16;
   const u32 split_rows = min(slice_rows, 384 / split_pitch);
-  const u32 whole_rows = min(slice_rows, 1u);
   const u32 pitch = is_split ? split_pitch : row_bytes;
-  const u32 tile_rows = is_split ? split_rows : whole_rows;
+  const u32 tile_rows = min(is_split ? split_rows : slice_rows, 1u);
   const u32 my_row = 0 / pass_spans;
   const u32 my_span = 0 - my_row * pass_spans;
   const u32 matrices = 1 + u32(gated);
-  QL_ROLLED
-  for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
-    const u32 job = quotient(item, items_per_job_2);
-    const u32 index = item - job * items_per_job_2;
-    const bool index_first_items_test = index >= first_items;
-    const bool index_first_items_test_2 = index >= first_items + second_items;
-    const u32 tensor = u32(index_first_items_test) + u32(index_first_items_test_2);
-    const u32 index_2 = index - (index_first_items_test ? first_items : 0) - (index_first_items_test_2 ? second_items : 0);
+  QL_ROLLED for (u32 item = place.group_index; item < jobs * items_per_job_2; item += place.group_count) {
+    const u32 turn = quotient(item, items_per_job_2);
+    const u32 item_turn_difference = item - turn * items_per_job_2;
+    const bool item_turn_test = item_turn_difference >= first_items;
+    const bool item_turn_test_2 = item_turn_difference >= first_items + second_items;
+    const u32 tensor = u32(item_turn_test) + u32(item_turn_test_2);
+    const u32 index = item_turn_difference - (item_turn_test ? first_items : 0) - (item_turn_test_2 ? second_items : 0);
     const u32 rows_3 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
-    const u32 first = min(index_2 * share, rows_3);
+    const u32 first = min(index * share, rows_3);
     const u32 count = min(share, rows_3 - first);
     const u32 rows_4 = tensor == 0 ? rows : tensor == 1 ? second_rows : third_rows;
     const bool is_dense = output_stride == 0;
-    const usize first_result = usize(job) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
-    const auto row = input + usize(quotient(job, jobs_per_input)) * input_stride;
-    const u32 expert = choose_expert(expert_ids, experts, slots, ids_stride, padding, flags, 0, job, jobs);
+    const usize first_result = usize(turn) * (is_dense ? usize(rows_4) : output_stride) + usize(first);
+    const auto row = input + usize(quotient(turn, jobs_per_input)) * input_stride;
+    const u32 expert = choose_expert_2(expert_ids, experts, slots, ids_stride, padding, flags, 0, turn, jobs);
     if (expert >= max(experts, 1u)) {
       bool reports;
-      if (index == 0) {
-        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+      if (item_turn_difference == 0) {
+        const u32 id = slot_id(expert_ids, slots, ids_stride, flags, turn);
         reports = id >= experts && !((flags & 0x1000) != 0 && id == padding);
       } else {
         reports = false;
       }
       if (reports) {
         u32 first_2 = 0xffffffff;
-        for (u32 job_2 = 0; job_2 < job + 1; ++job_2) {
-          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job_2);
-          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job_2 : 0xffffffff);
+        for (u32 job = 0; job < turn + 1; ++job) {
+          const u32 id = slot_id(expert_ids, slots, ids_stride, flags, job);
+          first_2 = min(first_2, id >= experts && !((flags & 0x1000) != 0 && id == padding) ? job : 0xffffffff);
         }
         store(status, 0, 2 | (min(first_2, 0x3fffffffu) << 2));
       }
@@ -569,14 +334,14 @@ QL_FUNCTION void layer_matvec(
       }
     } else if (expert - first_expert < held_experts && count > 0) {
       const usize start = usize(expert - first_expert) * matrix_stride + usize(first) * usize(row_stride);
+      const bool is_last_use = jobs <= max(experts / 2, 1u);
       const usize last_row = usize(held_experts - 1) * matrix_stride + usize(rows_4 - 1) * usize(row_stride);
       const u32 skews_2 = (skew_of(weights) | (skew_of(up) << 4) | (skew_of(third) << 8)) >> (4 * tensor);
       const usize size = last_row + usize(row_bytes);
       const bool are_routed = experts > 0;
       const auto stages = L1::at(432);
       const auto next = L1::at(944);
-      QL_UNROLL
-      for (u32 i = 0; i < 4; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
       const auto terms = L1::at(960);
@@ -586,20 +351,21 @@ QL_FUNCTION void layer_matvec(
       const auto records = L1::at(2544);
       u32 stage = 0;
       u32 last_row_2 = 0;
-      QL_ROLLED
-      for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
+      QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
         const auto values = L1::at(2944);
-        QL_UNROLL
-        for (u32 i = 0; i < 256; ++i) {
+        QL_UNROLL for (u32 i = 0; i < 256; ++i) {
           store(values, i, 0u);
         }
         const bool is_quantised = element == 3;
         const u32 early = first_span > 0 || are_routed ? 0u : 1u;
         for (u32 request = 0; request < 2; ++request) {
           if (request == early) {
-            await_previous_launch();
+            if ((flags & 0x8000) == 0) {
+              await_previous_launch();
+            }
+            release_next_launch();
             if (!is_quantised && 0 < 16 * pass_spans) {
-              load_round(0, row, element, width, first_span, values);
+              load_round_3(0, row, element, width, first_span, values);
             }
             if (first_span > 0) {
               barrier();
@@ -612,9 +378,8 @@ QL_FUNCTION void layer_matvec(
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
             const u32 matrix = load<u32>(next, 2);
-            const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
-              stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_2, matrix, stages + 4 * (stage_2 * 128));
+              stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_2, matrix, stages);
               store(next, 3, 0u);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
@@ -632,40 +397,36 @@ QL_FUNCTION void layer_matvec(
         if (!is_quantised_2) {
           const bool has_values = 0 < 16 * spans_2;
           if (has_values) {
-            find_peaks(0, values, peaks);
+            find_peaks_3(0, values, peaks);
           }
           barrier();
           const auto block_peaks = L1::at(4032);
           if (has_values) {
-            QL_UNROLL
-            for (u32 i = 0; i < 16; ++i) {
+            QL_UNROLL for (u32 i = 0; i < 16; ++i) {
               const auto block = peaks + 4 * (i / 2 * 2);
               u32 unsigned_ = 0x80000000;
               i32 signed_ = 0;
-              QL_UNROLL
-              for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+              QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
                 unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
                 signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
               }
-              const u32 unsigned_difference = unsigned_ - 0x80000000;
-              const u32 signed_converted = u32(signed_);
-              f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-              if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+              const u32 below = unsigned_ - 0x80000000;
+              const u32 above = u32(signed_);
+              f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+              if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
                 peak = 0.0f;
-                QL_UNROLL
-                for (u32 i_2 = 0; i_2 < 2; ++i_2) {
+                QL_UNROLL for (u32 i_2 = 0; i_2 < 2; ++i_2) {
                   const f32 value = load<f32>(block, i_2);
-                  peak = magnitude(value) > magnitude(peak) ? value : peak;
+                  peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
                 }
               }
               store(block_peaks, i, peak);
               const auto record = records + 4 * (i / 16 * 100);
-              quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
+              quantise_piece_3(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
             }
           }
           barrier();
-          QL_UNROLL
-          for (u32 i = 0; i < 16; ++i) {
+          QL_UNROLL for (u32 i = 0; i < 16; ++i) {
             const auto sums = records + 4 * (i / 16 * 100 + 80 + i % 16);
             if (has_values && i % 2 == 0) {
               store(sums, 0, as_bits(scaled_sum(sums, load<f32>(block_peaks, i))));
@@ -697,11 +458,10 @@ QL_FUNCTION void layer_matvec(
         const auto activations = L1::at(4112);
         const auto scales = L1::at(4368);
         const auto sums = L1::at(4400);
-        hold(record, activations, scales, sums);
+        hold_3(record, activations, scales, sums);
         const u32 present = width - (first_span + my_span) * 256;
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
-        QL_ROLLED
-        for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
+        QL_ROLLED for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
           f32 residual_2;
           if ((flags & 0x400) != 0 && 0 < count_2) {
@@ -710,26 +470,22 @@ QL_FUNCTION void layer_matvec(
           } else {
             residual_2 = 0.0f;
           }
-          QL_ROLLED
-          for (u32 matrix = 0; matrix < matrices; ++matrix) {
-            const u32 stage_2 = stage;
+          QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const auto terms_2 = terms + 4 * (stage * 136);
             if (my_row_2 < count_2) {
               const auto made = L1::at(4432);
-              QL_UNROLL
-              for (u32 part = 0; part < 2; ++part) {
-                const auto span = L1::at(4464);
+              QL_UNROLL for (u32 part = 0; part < 2; ++part) {
                 const u32 skipped = my_span * 192;
+                const auto span = L1::at(4464);
                 const u32 skipped_2 = first_span * 192;
                 const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-                const auto staged = stages + 4 * (stage_2 * 128) + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
+                const auto staged = stages + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
                 fetch_3(span, staged + (my_row_2 * pitch + skipped));
                 span_terms(part, span, present, activations, scales, sums, made);
               }
-              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 8 + min(my_row_2, 32u) * 4) + 4 * (my_span * 8);
-              QL_UNROLL
-              for (u32 i = 0; i < 8; i += 4) {
-                copy<4>(place_ + 4 * i, made + 4 * i);
+              const auto place_ = terms_2 + 4 * (my_row_2 * pass_spans * 8 + min(my_row_2, 32u) * 4);
+              QL_UNROLL for (u32 i = 0; i < 8; i += 4) {
+                copy<4>(place_ + 4 * (my_span * 8) + 4 * i, made + 4 * i);
               }
             }
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
@@ -738,9 +494,8 @@ QL_FUNCTION void layer_matvec(
               const u32 first_span_2 = load<u32>(next, 0);
               const u32 row_3 = load<u32>(next, 1);
               const u32 matrix_2 = load<u32>(next, 2);
-              const u32 stage_3 = load<u32>(next, 3);
               if (first_span_2 < spans) {
-                stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, start, count, row_stride, first_span_2, row_3, matrix_2, stages + 4 * (stage_3 * 128));
+                stage_tile(0, spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_3, matrix_2, stages);
                 store(next, 3, 0u);
                 store(next, 2, matrices - 1 - matrix_2);
                 if (matrix_2 + 1 == matrices) {
@@ -844,39 +599,10 @@ void kernel_main() {
   const auto limit = quantloom::float_from_bits(Given.word());
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::q5_1::layer_matvec_kernel::layer_matvec(
-        quantloom::Place{0, Group, Groups},
-        weights,
-        up,
-        third,
-        input,
-        expert_ids,
-        scale,
-        bias,
-        up_scale,
-        up_bias,
-        third_bias,
-        residual,
-        output,
-        second_output,
-        third_output,
-        status,
-        input_stride,
-        output_stride,
-        matrix_stride,
-        row_stride,
-        rows,
-        second_rows,
-        third_rows,
-        width,
-        jobs,
-        slots,
-        ids_stride,
-        experts,
-        first_expert,
-        held_experts,
-        padding,
-        flags,
-        limit);
+        quantloom::Place{0, Group, Groups}, weights, up, third, input, expert_ids, scale, bias, up_scale,
+        up_bias, third_bias, residual, output, second_output, third_output, status, input_stride, output_stride,
+        matrix_stride, row_stride, rows, second_rows, third_rows, width, jobs, slots, ids_stride, experts,
+        first_expert, held_experts, padding, flags, limit);
   }
   output.channel->flush();
   second_output.channel->flush();

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q5_k/layer_matvec_ggml.cpp.inc"
 #endif
 
-static const Answer answers_q5_k_gather[] = {{80, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{82, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{58, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {61, 0x04bc686e3d87b88f}, {62, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x1cdf5e0fb43e9a65}, {23, 0x0e60f6bb735e835f}, {24, 0x2319097b0dca3cb5}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x6c295cf4223c1d34}, {28, 0x29cb33ac1d5a12e8}, {29, 0xd69efce2d0d44a61}};
+static const Answer answers_q5_k_matvec[] = {{59, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {62, 0x04bc686e3d87b88f}, {63, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x1cdf5e0fb43e9a65}, {23, 0x0e60f6bb735e835f}, {24, 0x2319097b0dca3cb5}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x6c295cf4223c1d34}, {28, 0x29cb33ac1d5a12e8}, {29, 0xd69efce2d0d44a61}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{58, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {61, 0xd093e7f7cff92906}, {62, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x527f276ac31699d9}, {23, 0x5f60c9bd89ab8edf}, {24, 0x42b0f89a8a3e4dda}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x63c6f74d56a60621}, {28, 0xb50fb60aba465a75}, {29, 0x796b4fbcdec027bc}};
+static const Answer answers_q5_k_matvec_ggml[] = {{59, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {62, 0xd093e7f7cff92906}, {63, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x527f276ac31699d9}, {23, 0x5f60c9bd89ab8edf}, {24, 0x42b0f89a8a3e4dda}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x63c6f74d56a60621}, {28, 0xb50fb60aba465a75}, {29, 0x796b4fbcdec027bc}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_ggml_cpp), nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{58, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {61, 0x04bc686e3d87b88f}, {62, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x1cdf5e0fb43e9a65}, {23, 0x0e60f6bb735e835f}, {24, 0x2319097b0dca3cb5}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x6c295cf4223c1d34}, {28, 0x29cb2fac1d5a35d4}, {29, 0xd69efce2d0d44a61}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {33, 0x9d09f78cff7868bf}, {34, 0x04b2bdca5e3dfaf1}, {35, 0xa517a759bb9ed41f}, {36, 0x5262ab4d5acfe50a}, {37, 0x1e16455c3e55550d}, {38, 0x51916e622b76918b}};
+static const Answer answers_q5_k_layer_matvec[] = {{59, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {62, 0x04bc686e3d87b88f}, {63, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {22, 0x1cdf5e0fb43e9a65}, {23, 0x0e60f6bb735e835f}, {24, 0x2319097b0dca3cb5}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {27, 0x6c295cf4223c1d34}, {28, 0x29cb2fac1d5a35d4}, {29, 0xd69efce2d0d44a61}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {33, 0x9d09f78cff7868bf}, {34, 0xf510a65e9957d3b2}, {35, 0x04b2bdca5e3dfaf1}, {36, 0xa517a759bb9ed41f}, {37, 0x5262ab4d5acfe50a}, {38, 0x1e16455c3e55550d}, {39, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_k_layer_matvec, 25};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{58, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {61, 0xd093e7f7cff92906}, {62, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x527f276ac31699d9}, {23, 0x5f60c9bd89ab8edf}, {24, 0x42b0f89a8a3e4dda}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x63c6f74d56a60621}, {28, 0xb50fb20aba4657b9}, {29, 0x796b4fbcdec027bc}, {30, 0x2e46ce93abcccc7e}, {31, 0x4c1628da0b5cd191}, {32, 0xb4d972375c971d71}, {33, 0x9a390bb55b2f1486}, {34, 0x04b2bdca5e3dfaf1}, {35, 0x814faa30b45a9906}, {36, 0x61deb6d732255851}, {37, 0x6e947ba3511cd9c4}, {38, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{59, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {62, 0xd093e7f7cff92906}, {63, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {22, 0x527f276ac31699d9}, {23, 0x5f60c9bd89ab8edf}, {24, 0x42b0f89a8a3e4dda}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {27, 0x63c6f74d56a60621}, {28, 0xb50fb20aba4657b9}, {29, 0x796b4fbcdec027bc}, {30, 0x2e46ce93abcccc7e}, {31, 0x4c1628da0b5cd191}, {32, 0xb4d972375c971d71}, {33, 0x9a390bb55b2f1486}, {34, 0x20ca4804efe39b7f}, {35, 0x04b2bdca5e3dfaf1}, {36, 0x814faa30b45a9906}, {37, 0x61deb6d732255851}, {38, 0x6e947ba3511cd9c4}, {39, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_cpp), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q5_k = {

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q6_k/layer_matvec_ggml.cpp.inc"
 #endif
 
-static const Answer answers_q6_k_gather[] = {{80, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{82, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{58, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0xd1614f6e71e779a3}, {23, 0x0085914f87b8c89e}, {24, 0x1cca4c67dc3f20c1}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0xd94b34767f341b5f}, {28, 0xb3c3e8d2f5aff488}, {29, 0x9a9ae72563404639}};
+static const Answer answers_q6_k_matvec[] = {{59, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0xd1614f6e71e779a3}, {23, 0x0085914f87b8c89e}, {24, 0x1cca4c67dc3f20c1}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0xd94b34767f341b5f}, {28, 0xb3c3e8d2f5aff488}, {29, 0x9a9ae72563404639}};
 extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{58, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {39, 0x90826f9b764dfc7d}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x007fd43299b36b03}, {23, 0x6a40c50d834343ae}, {24, 0x0ad90c854762f597}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xe0fb3b1513c97cd0}, {28, 0xe96acc6e13025762}, {29, 0x97ab6a4b4ae6e852}};
+static const Answer answers_q6_k_matvec_ggml[] = {{59, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {40, 0x90826f9b764dfc7d}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x007fd43299b36b03}, {23, 0x6a40c50d834343ae}, {24, 0x0ad90c854762f597}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xe0fb3b1513c97cd0}, {28, 0xe96acc6e13025762}, {29, 0x97ab6a4b4ae6e852}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_ggml_cpp), nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{58, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0xd1614f6e71e779a3}, {23, 0x0085914f87b8c89e}, {24, 0x1cca4c67dc3f20c1}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0xd94b34767f341b5f}, {28, 0xb3c3e4d2f5aff15c}, {29, 0x9a9ae72563404639}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0xc6c33d5f521dee94}, {34, 0x7d70b10154e817c6}, {35, 0xf7acfb38467fe225}, {36, 0x2d894bb5ae4b5c56}, {37, 0x5b941508e8b401ea}, {38, 0x6ebc1bdd0262f678}};
+static const Answer answers_q6_k_layer_matvec[] = {{59, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {22, 0xd1614f6e71e779a3}, {23, 0x0085914f87b8c89e}, {24, 0x1cca4c67dc3f20c1}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {27, 0xd94b34767f341b5f}, {28, 0xb3c3e4d2f5aff15c}, {29, 0x9a9ae72563404639}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0xc6c33d5f521dee94}, {34, 0xce0b06b415c73c5b}, {35, 0x7d70b10154e817c6}, {36, 0xf7acfb38467fe225}, {37, 0x2d894bb5ae4b5c56}, {38, 0x5b941508e8b401ea}, {39, 0x6ebc1bdd0262f678}};
 extern const Kernel kernel_q6_k_layer_matvec = { {
     "q6_k_layer_matvec", "q6_k/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q6_k_layer_matvec, 25};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{58, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {39, 0x90826f9b764dfc7d}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x007fd43299b36b03}, {23, 0x6a40c50d834343ae}, {24, 0x0ad90c854762f597}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xe0fb3b1513c97cd0}, {28, 0xe96ac86e13025c2e}, {29, 0x97ab6a4b4ae6e852}, {30, 0x7d6cb0d77cbb1b04}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0x450c14f3dc9221d5}, {34, 0x7d70b10154e817c6}, {35, 0x3be9b4ac7b7b9c87}, {36, 0x217ab021fd731c39}, {37, 0xa2a7b94d2e31052c}, {38, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{59, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {40, 0x90826f9b764dfc7d}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {22, 0x007fd43299b36b03}, {23, 0x6a40c50d834343ae}, {24, 0x0ad90c854762f597}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {27, 0xe0fb3b1513c97cd0}, {28, 0xe96ac86e13025c2e}, {29, 0x97ab6a4b4ae6e852}, {30, 0x7d6cb0d77cbb1b04}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0x450c14f3dc9221d5}, {34, 0xf6a841b89c12bddd}, {35, 0x7d70b10154e817c6}, {36, 0x3be9b4ac7b7b9c87}, {37, 0x217ab021fd731c39}, {38, 0xa2a7b94d2e31052c}, {39, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
     "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_cpp), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_q6_k = {

@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q8_0/encode.cpp.inc"
 #endif
 
-static const Answer answers_q8_0_gather[] = {{53, 0x7a90c52e61d626d0}, {54, 0xee85a16f1857c12c}, {55, 0x65908fc0de25e9c5}, {56, 0x5e7ff2c8376009e7}, {57, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{54, 0x7a90c52e61d626d0}, {55, 0xee85a16f1857c12c}, {56, 0x65908fc0de25e9c5}, {57, 0x5e7ff2c8376009e7}, {58, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 64, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{58, 0x06b7aa8016a0afaf}, {59, 0x7a74ea26d794bd6a}, {60, 0xe04f529433820735}, {61, 0xfd85b7ccfe239b1a}, {62, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {63, 0x299b31c7d0912be6}, {64, 0xee9c0a86ef7031ba}, {22, 0x52adfc4b8a8b8bfc}, {23, 0x65d8a32c7ec5eb77}, {65, 0xa9f6ef5440de5da5}, {66, 0xb2e46fc1c0671eb0}, {67, 0xc71f6a48984d94e0}, {68, 0x005a24209cd6ef13}, {69, 0x114117e7733feb83}, {70, 0xfbf65b978418bf0a}};
+static const Answer answers_q8_0_matvec[] = {{59, 0x06b7aa8016a0afaf}, {60, 0x7a74ea26d794bd6a}, {61, 0xe04f529433820735}, {62, 0xfd85b7ccfe239b1a}, {63, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {64, 0x299b31c7d0912be6}, {65, 0xee9c0a86ef7031ba}, {22, 0x52adfc4b8a8b8bfc}, {23, 0x65d8a32c7ec5eb77}, {66, 0xa9f6ef5440de5da5}, {67, 0xb2e46fc1c0671eb0}, {68, 0xc71f6a48984d94e0}, {69, 0x005a24209cd6ef13}, {70, 0x114117e7733feb83}, {71, 0xfbf65b978418bf0a}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 45056, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_layer_matvec[] = {{58, 0x06b7aa8016a0afaf}, {59, 0x7a74ea26d794bd6a}, {60, 0xe04f569433820af9}, {61, 0xfd85b7ccfe239b1a}, {62, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {63, 0x299b31c7d0912be6}, {64, 0xee9c0a86ef7031ba}, {22, 0x52adfc4b8a8b8bfc}, {23, 0x65d8a32c7ec5eb77}, {65, 0xa9f6ef5440de5da5}, {66, 0xb2e46fc1c0671eb0}, {67, 0xc71f6a48984d94e0}, {68, 0x005a24209cd6ef13}, {69, 0x114113e7733fe67f}, {70, 0xfbf65b978418bf0a}, {71, 0x2d13ddf6969167fe}, {72, 0x746e680bb24730a7}, {73, 0x5e63479838d1e82d}, {74, 0x9dc22928e2347fc7}, {34, 0xc4b78a611023bac7}, {35, 0x5f2304f36a34a8a0}, {36, 0xcf29876888514859}, {75, 0x9f6628c95c9266f3}, {38, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{59, 0x06b7aa8016a0afaf}, {60, 0x7a74ea26d794bd6a}, {61, 0xe04f569433820af9}, {62, 0xfd85b7ccfe239b1a}, {63, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {64, 0x299b31c7d0912be6}, {65, 0xee9c0a86ef7031ba}, {22, 0x52adfc4b8a8b8bfc}, {23, 0x65d8a32c7ec5eb77}, {66, 0xa9f6ef5440de5da5}, {67, 0xb2e46fc1c0671eb0}, {68, 0xc71f6a48984d94e0}, {69, 0x005a24209cd6ef13}, {70, 0x114113e7733fe67f}, {71, 0xfbf65b978418bf0a}, {72, 0x2d13ddf6969167fe}, {73, 0x746e680bb24730a7}, {74, 0x5e63479838d1e82d}, {75, 0x9dc22928e2347fc7}, {76, 0xf0618e8837f1ecfe}, {35, 0xc4b78a611023bac7}, {36, 0x5f2304f36a34a8a0}, {37, 0xcf29876888514859}, {77, 0x9f6628c95c9266f3}, {39, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 113664, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_encode[] = {{76, 0x0d18551dfb7d3087}, {77, 0x2a43154006c5453e}, {78, 0x944668c229da21eb}, {79, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{78, 0x0d18551dfb7d3087}, {79, 0x2a43154006c5453e}, {80, 0x944668c229da21eb}, {81, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.cpp", "iioosuuuuuuu", 1, 21504, 8, 32, 0, 0, {},
     QL_SOURCE(file_encode_cpp), nullptr, 0},

@@ -10,7 +10,7 @@ namespace quantloom_launcher {
 #include "q8_k/gather.cpp.inc"
 #endif
 
-static const Answer answers_q8_k_gather[] = {{80, 0x171738c51443a0af}, {11, 0x9ca39ea6b19214fb}, {12, 0xa607165e29e7ca1d}, {13, 0x1dfc5539a722975e}, {14, 0x963a482f2c9f9918}};
+static const Answer answers_q8_k_gather[] = {{82, 0x171738c51443a0af}, {11, 0x9ca39ea6b19214fb}, {12, 0xa607165e29e7ca1d}, {13, 0x1dfc5539a722975e}, {14, 0x963a482f2c9f9918}};
 extern const Kernel kernel_q8_k_gather = { {
     "q8_k_gather", "q8_k/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},

@@ -12,19 +12,19 @@ namespace quantloom_launcher {
 #include "quantise/q8_1.cpp.inc"
 #endif
 
-static const Answer answers_quantise_q8_k[] = {{123, 0x3d68e47e0313b518}, {124, 0x5933058c9ae3e370}, {125, 0x2a9e9ae598f35eb6}, {126, 0x749faf463cd60595}, {127, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{127, 0x3d68e47e0313b518}, {128, 0x5933058c9ae3e370}, {129, 0x2a9e9ae598f35eb6}, {130, 0x749faf463cd60595}, {131, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.cpp", "iosuuuu", 1, 12288, 8, 256, 0, 0, {},
     QL_SOURCE(file_q8_k_cpp), nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{128, 0xec2ae515b6ee93cc}, {129, 0xe6f6e9ccd3d9f1a9}, {130, 0x861ac9c32ab38b4b}, {131, 0x98d6ae49e9d90a99}, {127, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{132, 0xec2ae515b6ee93cc}, {133, 0xe6f6e9ccd3d9f1a9}, {134, 0x861ac9c32ab38b4b}, {135, 0x98d6ae49e9d90a99}, {131, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.cpp", "iosuuuu", 1, 12288, 8, 256, 0, 0, {},
     QL_SOURCE(file_q8_0_cpp), nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{128, 0x0bce1f9d665de3c3}, {129, 0xc01f37d77c228a1a}, {130, 0x62b9830316c8ad40}, {131, 0x35747834a176dd03}, {127, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{132, 0x0bce1f9d665de3c3}, {133, 0xc01f37d77c228a1a}, {134, 0x62b9830316c8ad40}, {135, 0x35747834a176dd03}, {131, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.cpp", "iosuuuu", 1, 12288, 8, 256, 0, 0, {},
     QL_SOURCE(file_q8_1_cpp), nullptr, 0},

@@ -5,45 +5,14 @@ namespace quantloom { namespace quantise { namespace q8_k_kernel {
 
 using namespace Library;
 
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 16; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
-template <class ToPtr, class FromPtr>
-QL_FUNCTION void fetch_2(ToPtr to, FromPtr from) {
-  if (skew_of(from) % 16 == 0) {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; word += 4) {
-      copy<4>(to + 4 * word, from + 4 * word);
-    }
-  } else {
-    QL_UNROLL
-    for (u32 word = 0; word < 8; ++word) {
-      store(to, word, load_u32(from, 4 * word));
-    }
-  }
-}
-
 template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
+QL_FUNCTION void load_sixteen_3(ValuesPtr values, RowPtr row, u32 first, u32 element) {
   if (element == 0) {
     fetch(values, row + 4 * first);
   } else {
     const auto pairs = L1::at(0);
     fetch_2(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
       store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
     }
@@ -51,102 +20,73 @@ QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 eleme
 }
 
 template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+QL_FUNCTION void load_round_3(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const u32 piece = thread_ * 16 + i;
     const u32 start = first * 256 + 16 * piece;
     if (start < width) {
-      load_sixteen(values + 4 * (16 * i), row, start, element);
+      load_sixteen_3(values + 4 * (16 * i), row, start, element);
     } else {
-      QL_UNROLL
-      for (u32 j = 0; j < 16; ++j) {
+      QL_UNROLL for (u32 j = 0; j < 16; ++j) {
         store(values, 16 * i + j, f32(0.0f));
       }
     }
   }
 }
 
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
 template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+QL_FUNCTION void find_peaks_3(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     const auto values_i_address = values + 4 * (16 * i);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+    QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
       unsigned_ = max(unsigned_, as_bits(load<f32>(values_i_address, i_2)));
       signed_ = max(signed_, i32(as_bits(load<f32>(values_i_address, i_2))));
     }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
       peak = 0.0f;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
         const f32 value = load<f32>(values_i_address, i_2);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
-        store(values_i_address, i_2, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
+        peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
+        const u32 bits = as_bits(value);
+        store(values_i_address, i_2, from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0));
       }
     }
     store(peaks, thread_ * 16 + i, peak);
   }
 }
 
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-QL_FUNCTION i32 dot_bytes(u32 a, u32 b, i32 sum) {
-  i32 products = 0;
-  QL_UNROLL
-  for (u32 shift = 0; shift < 32; shift += 8) {
-    products += (i32(a << shift) >> 24) * (i32(b << shift) >> 24);
-  }
-  return sum + products;
-}
-
 template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
+QL_FUNCTION void quantise_piece_3(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
   const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
-  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
+  const u32 bits = as_bits(inverse);
+  const f32 factor = from_bits<f32>((bits << 1) < 0xff000000 ? bits : 0);
   const auto scaled = L1::at(32);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
+  const f32 peak_choice = peak == 0.0f ? 0.0f : divide(1.0f, inverse);
+  QL_UNROLL for (u32 i = 0; i < 16; ++i) {
     store(scaled, i, load<f32>(values, i) * factor);
   }
   const auto packed = L1::at(96);
   i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
+  QL_UNROLL for (u32 quad = 0; quad < 4; ++quad) {
     store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
     sum = dot_bytes(load<u32>(packed, quad), 0x01010101, sum);
   }
   copy<4>(record + 4 * (4 * piece), packed);
   store(record, 80 + piece, u32(sum));
   if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
+    store(record, 64 + piece / 2, as_bits(peak_choice));
   }
 }
 
 template <class SumsPtr>
 QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
   u32 word = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const u32 sum = load<u32>(sums, index % 4 * 4 + i);
     word |= (index < 4 ? (sum >> 6) & 0xff : sum & 63) << (8 * i);
   }
@@ -154,22 +94,15 @@ QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
 }
 
 template <class InputPtr, class OutputPtr>
-QL_FUNCTION void quantise(
-    Place place,
-    InputPtr input,
-    OutputPtr output,
-    usize input_stride,
-    u32 rows,
-    u32 width,
-    u32 input_element,
+QL_FUNCTION QL_INLINED void quantise(
+    Place place, InputPtr input, OutputPtr output, usize input_stride, u32 rows, u32 width, u32 input_element,
     u32 early) {
   if (rows <= 16 && early != 0) {
     release_next_launch();
   }
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize(spans);
-  QL_ROLLED
-  for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
+  QL_ROLLED for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds);
     await_previous_launch();
@@ -177,38 +110,35 @@ QL_FUNCTION void quantise(
       release_next_launch();
     }
     const auto values = L1::at(112);
-    load_round(0, input + row * input_stride, input_element, width, first, values);
+    load_round_3(0, input + row * input_stride, input_element, width, first, values);
     const u32 width_quotient = (width + 255) / 256;
     const u32 first_quotient = first * 256 / 256;
     const auto peaks = L1::at(1136);
     const auto records = L1::at(1200);
-    find_peaks(0, values, peaks);
+    find_peaks_3(0, values, peaks);
     barrier();
     const auto block_peaks = L1::at(1600);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       const auto block = peaks + 4 * (i / 16 * 16);
       u32 unsigned_ = 0x80000000;
       i32 signed_ = 0;
-      QL_UNROLL
-      for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+      QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
         unsigned_ = max(unsigned_, as_bits(load<f32>(block, i_2)));
         signed_ = max(signed_, i32(as_bits(load<f32>(block, i_2))));
       }
-      const u32 unsigned_difference = unsigned_ - 0x80000000;
-      const u32 signed_converted = u32(signed_);
-      f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-      if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+      const u32 below = unsigned_ - 0x80000000;
+      const u32 above = u32(signed_);
+      f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+      if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
         peak = 0.0f;
-        QL_UNROLL
-        for (u32 i_2 = 0; i_2 < 16; ++i_2) {
+        QL_UNROLL for (u32 i_2 = 0; i_2 < 16; ++i_2) {
           const f32 value = load<f32>(block, i_2);
-          peak = magnitude(value) > magnitude(peak) ? value : peak;
+          peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
         }
       }
       store(block_peaks, i, peak);
       const auto record = records + 4 * (i / 16 * 100);
-      quantise_piece(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
+      quantise_piece_3(values + 4 * (16 * i), load<f32>(block_peaks, i), record, i % 16);
     }
     barrier();
     for (u32 word = 0; word < 8; ++word) {
@@ -240,14 +170,7 @@ void kernel_main() {
   const auto early = Given.word();
   for (auto Group = Given.first_group(); Group < Given.end_group(); ++Group) {
     quantloom::quantise::q8_k_kernel::quantise(
-        quantloom::Place{0, Group, Groups},
-        input,
-        output,
-        input_stride,
-        rows,
-        width,
-        input_element,
-        early);
+        quantloom::Place{0, Group, Groups}, input, output, input_stride, rows, width, input_element, early);
   }
   output.channel->flush();
 }

@@ -12,23 +12,23 @@ namespace quantloom_launcher {
 #include "tq1_0/layer_matvec.cpp.inc"
 #endif
 
-static const Answer answers_tq1_0_gather[] = {{80, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{82, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{58, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x48a6f1b22df38727}, {23, 0xba6c3154e0e201b9}, {24, 0x4ecec37afcfd011c}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x88e5a2f14c8055d4}, {28, 0x326234ebd02db39f}, {29, 0x7614963d11f25ba3}};
+static const Answer answers_tq1_0_matvec[] = {{59, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x48a6f1b22df38727}, {23, 0xba6c3154e0e201b9}, {24, 0x4ecec37afcfd011c}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x88e5a2f14c8055d4}, {28, 0x326234ebd02db39f}, {29, 0x7614963d11f25ba3}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{58, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x48a6f1b22df38727}, {23, 0xba6c3154e0e201b9}, {24, 0x4ecec37afcfd011c}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x88e5a2f14c8055d4}, {28, 0x326230ebd02db043}, {29, 0x7614963d11f25ba3}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {33, 0xbb1c97575b3d58eb}, {34, 0x1be013c22abdc0c4}, {35, 0xecc9e82e308e67d8}, {36, 0x320248263a5e66ec}, {37, 0x8dd9bc6ac89277a8}, {38, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{59, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x48a6f1b22df38727}, {23, 0xba6c3154e0e201b9}, {24, 0x4ecec37afcfd011c}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x88e5a2f14c8055d4}, {28, 0x326230ebd02db043}, {29, 0x7614963d11f25ba3}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {33, 0xbb1c97575b3d58eb}, {34, 0x6f444618aa5b7701}, {35, 0x1be013c22abdc0c4}, {36, 0xecc9e82e308e67d8}, {37, 0x320248263a5e66ec}, {38, 0x8dd9bc6ac89277a8}, {39, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_tq1_0 = {

@@ -12,23 +12,23 @@ namespace quantloom_launcher {
 #include "tq2_0/layer_matvec.cpp.inc"
 #endif
 
-static const Answer answers_tq2_0_gather[] = {{80, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
+static const Answer answers_tq2_0_gather[] = {{82, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.cpp", "iioouuuuuuu", 1, 21504, 4, 256, 0, 0, {},
     QL_SOURCE(file_gather_cpp), nullptr, 0},
     signature::gather, answers_tq2_0_gather, 5};
 
-static const Answer answers_tq2_0_matvec[] = {{58, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x144a83f5c85c428b}, {23, 0x408c598de2acc1ca}, {24, 0x4d24c82cf87f7767}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x971bb2c641b2610f}, {28, 0x9272e7b7bf56946f}, {29, 0x999354db47802ae7}};
+static const Answer answers_tq2_0_matvec[] = {{59, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x144a83f5c85c428b}, {23, 0x408c598de2acc1ca}, {24, 0x4d24c82cf87f7767}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x971bb2c641b2610f}, {28, 0x9272e7b7bf56946f}, {29, 0x999354db47802ae7}};
 extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.cpp", "iiiioossuuuuuuuuuuf", 1, 44032, 4, 0, 128, 0, {},
     QL_SOURCE(file_matvec_cpp), nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
 
-static const Answer answers_tq2_0_layer_matvec[] = {{58, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x144a83f5c85c428b}, {23, 0x408c598de2acc1ca}, {24, 0x4d24c82cf87f7767}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x971bb2c641b2610f}, {28, 0x9272ebb7bf569113}, {29, 0x999354db47802ae7}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {33, 0xe1bd296c9dbd194a}, {34, 0xef9c5632e81800f9}, {35, 0xa01c1b57b411d0ef}, {36, 0xeaf7c3581fff8ce8}, {37, 0x256c8a164e0f71f4}, {38, 0x36df9f5d233d71ab}};
+static const Answer answers_tq2_0_layer_matvec[] = {{59, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {22, 0x144a83f5c85c428b}, {23, 0x408c598de2acc1ca}, {24, 0x4d24c82cf87f7767}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {27, 0x971bb2c641b2610f}, {28, 0x9272ebb7bf569113}, {29, 0x999354db47802ae7}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {33, 0xe1bd296c9dbd194a}, {34, 0xa00f9a15507098e6}, {35, 0xef9c5632e81800f9}, {36, 0xa01c1b57b411d0ef}, {37, 0xeaf7c3581fff8ce8}, {38, 0x256c8a164e0f71f4}, {39, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
     "tq2_0_layer_matvec", "tq2_0/layer_matvec.cpp", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 1, 112640, 4, 0, 128, 0, {},
     QL_SOURCE(file_layer_matvec_cpp), nullptr, 0},
-    signature::layer_matvec, answers_tq2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_tq2_0 = {

@@ -34,11 +34,11 @@ extern const Kernel kernel_iq1_m_matvec = { {
     signature::matvec, answers_iq1_m_matvec, 15};
 static const quantloom_table tables_iq1_m_layer_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0xef1368a596fb9e55}, {23, 0x338ee2c0e71aa304}, {24, 0x82436ee0fcfc31cd}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x7ae550a9e21c3018}, {28, 0x3cbe6f4b19998866}, {29, 0xb1190da271c76e96}, {30, 0xa4540bbfe50f0e93}, {31, 0xd261112e9e9023f7}, {32, 0xcf5989b6e8b381bf}, {33, 0x5265e6220a3b7c23}, {34, 0xcf62961765b2bb6e}, {35, 0xe0f845f033afa49c}, {36, 0x17339274da5537d0}, {37, 0x36b4af9cf164655b}, {38, 0x66569d07639cc142}};
+static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0xef1368a596fb9e55}, {23, 0x338ee2c0e71aa304}, {24, 0x82436ee0fcfc31cd}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x7ae550a9e21c3018}, {28, 0x3cbe6f4b19998866}, {29, 0xb1190da271c76e96}, {30, 0xa4540bbfe50f0e93}, {31, 0xd261112e9e9023f7}, {32, 0xcf5989b6e8b381bf}, {33, 0x5265e6220a3b7c23}, {34, 0xa180ac8ef41b83cc}, {35, 0xcf62961765b2bb6e}, {36, 0xe0f845f033afa49c}, {37, 0x17339274da5537d0}, {38, 0x36b4af9cf164655b}, {39, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
     "iq1_m_layer_matvec", "iq1_m/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq1_m_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_m_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_m_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_m = {

@@ -27,18 +27,18 @@ extern const Kernel kernel_iq1_s_gather = { {
     signature::gather, answers_iq1_s_gather, 5};
 static const quantloom_table tables_iq1_s_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {39, 0xa00f2b0c1272d0f6}, {40, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x7302c9a04d5d92fe}, {23, 0x4b705e66e15b0c46}, {24, 0x52d018ef26127f4b}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x3ab48d3339041b50}, {28, 0xc06b800c460d471d}, {29, 0x83cc019a39ad944b}};
+static const Answer answers_iq1_s_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {40, 0xa00f2b0c1272d0f6}, {41, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x7302c9a04d5d92fe}, {23, 0x4b705e66e15b0c46}, {24, 0x52d018ef26127f4b}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x3ab48d3339041b50}, {28, 0xc06b800c460d471d}, {29, 0x83cc019a39ad944b}};
 extern const Kernel kernel_iq1_s_matvec = { {
     "iq1_s_matvec", "iq1_s/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq1_s_matvec, 1},
     signature::matvec, answers_iq1_s_matvec, 15};
 static const quantloom_table tables_iq1_s_layer_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {39, 0xa00f2b0c1272d0f6}, {40, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x7302c9a04d5d92fe}, {23, 0x4b705e66e15b0c46}, {24, 0x52d018ef26127f4b}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x3ab48d3339041b50}, {28, 0xc06b840c460d49d1}, {29, 0x83cc019a39ad944b}, {30, 0xb43913c64bcb988f}, {31, 0xb3391f4c07d55586}, {32, 0x7918291b271abfb7}, {33, 0xa50632978c6f1efe}, {34, 0xfaa2fff7dc095465}, {35, 0xd9611e5967cffa36}, {36, 0x56da3f0d4b0af174}, {37, 0x3c91f4f2dae3b009}, {38, 0x0f1d63a2362ab671}};
+static const Answer answers_iq1_s_layer_matvec[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {40, 0xa00f2b0c1272d0f6}, {41, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {21, 0xddbc319d694eaf21}, {22, 0x7302c9a04d5d92fe}, {23, 0x4b705e66e15b0c46}, {24, 0x52d018ef26127f4b}, {25, 0x3b43b7a8629492a1}, {26, 0xfbdd4cf718c963d5}, {27, 0x3ab48d3339041b50}, {28, 0xc06b840c460d49d1}, {29, 0x83cc019a39ad944b}, {30, 0xb43913c64bcb988f}, {31, 0xb3391f4c07d55586}, {32, 0x7918291b271abfb7}, {33, 0xa50632978c6f1efe}, {34, 0xb45d616ae27b29b2}, {35, 0xfaa2fff7dc095465}, {36, 0xd9611e5967cffa36}, {37, 0x56da3f0d4b0af174}, {38, 0x3c91f4f2dae3b009}, {39, 0x0f1d63a2362ab671}};
 extern const Kernel kernel_iq1_s_layer_matvec = { {
     "iq1_s_layer_matvec", "iq1_s/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq1_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_s_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq1_s = {

@@ -26,39 +26,39 @@ static const uint32_t file_tiles_16_spv[] = {
 };
 static const quantloom_table tables_iq2_xxs_gather[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_gather[] = {{69, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{70, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq2_xxs_gather, 1},
     signature::gather, answers_iq2_xxs_gather, 5};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_matvec[] = {{70, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {45, 0xd9fe4b05ed2c1486}, {46, 0x5542007b0e374cbb}, {47, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {48, 0x10790d0b58b9ca38}, {49, 0x6ce077cc74501648}, {50, 0xfebea8fe6d0349e3}};
+static const Answer answers_iq2_xxs_matvec[] = {{71, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {46, 0xd9fe4b05ed2c1486}, {47, 0x5542007b0e374cbb}, {48, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {49, 0x10790d0b58b9ca38}, {50, 0x6ce077cc74501648}, {51, 0xfebea8fe6d0349e3}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_xxs_matvec, 1},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 static const quantloom_table tables_iq2_xxs_tiles_16[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_tiles_16[] = {{70, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {64, 0x6c714d81b339257f}, {52, 0xf866c1ebe1045d69}, {65, 0xcdc0eb0d81cfa2f2}, {54, 0x75554457b4bac4b3}};
+static const Answer answers_iq2_xxs_tiles_16[] = {{71, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {65, 0x6c714d81b339257f}, {53, 0xf866c1ebe1045d69}, {66, 0xcdc0eb0d81cfa2f2}, {55, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq2_xxs_tiles_16, 1},
     signature::tiles_16, answers_iq2_xxs_tiles_16, 10};
 static const quantloom_table tables_iq2_xxs_layer_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{70, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {45, 0xd9fe4b05ed2c1486}, {46, 0x5542007b0e374cbb}, {47, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {48, 0x10790d0b58b9ca38}, {49, 0x6ce073cc74502974}, {50, 0xfebea8fe6d0349e3}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {33, 0x278a9b7ed7893274}, {55, 0xdcffd2891034b0a7}, {35, 0x4dabd51c2ddd6fbb}, {36, 0x08bfc5e58a4dea50}, {37, 0x4901fb705597b9fb}, {38, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{71, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {46, 0xd9fe4b05ed2c1486}, {47, 0x5542007b0e374cbb}, {48, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {49, 0x10790d0b58b9ca38}, {50, 0x6ce073cc74502974}, {51, 0xfebea8fe6d0349e3}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {33, 0x278a9b7ed7893274}, {34, 0xaf6f18ccec2dad74}, {56, 0xdcffd2891034b0a7}, {36, 0x4dabd51c2ddd6fbb}, {37, 0x08bfc5e58a4dea50}, {38, 0x4901fb705597b9fb}, {39, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq2_xxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 static const quantloom_table tables_iq2_xxs_layer_tiles_16[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_layer_tiles_16[] = {{70, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {39, 0x08d13734f50426ee}, {40, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {64, 0x6c714d81b339257f}, {52, 0xf866c1ebe1045d69}, {65, 0xcdc0eb0d81cfa2f2}, {54, 0x75554057b4ba3a4f}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {66, 0xae236cf6121e5706}, {57, 0x657523b5b05ffa83}, {35, 0x4dabd51c2ddd6fbb}, {36, 0x08bfc5e58a4dea50}, {67, 0x148c7239a62865be}, {68, 0x3115393347c708a2}};
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{71, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {40, 0x08d13734f50426ee}, {41, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {65, 0x6c714d81b339257f}, {53, 0xf866c1ebe1045d69}, {66, 0xcdc0eb0d81cfa2f2}, {55, 0x75554057b4ba3a4f}, {30, 0x0488cef2948c74f0}, {31, 0x42908bc16b2a7f03}, {32, 0x38c2b21dbe858a72}, {67, 0xae236cf6121e5706}, {34, 0xaf6f18ccec2dad74}, {58, 0x657523b5b05ffa83}, {36, 0x4dabd51c2ddd6fbb}, {37, 0x08bfc5e58a4dea50}, {68, 0x148c7239a62865be}, {69, 0x3115393347c708a2}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq2_xxs_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

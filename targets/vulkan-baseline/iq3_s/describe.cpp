@@ -26,39 +26,39 @@ static const uint32_t file_tiles_16_spv[] = {
 };
 static const quantloom_table tables_iq3_s_gather[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_gather[] = {{69, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{70, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_s_gather, 1},
     signature::gather, answers_iq3_s_gather, 5};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_matvec[] = {{70, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {71, 0xe168f79d388306f8}, {72, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {45, 0x11da9c89f72abd94}, {46, 0xfe33fed8aa16f394}, {47, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {48, 0x7b4d3ec01f48e34a}, {49, 0x4ec32902c1a7320e}, {50, 0xb7e7bb2345a23698}};
+static const Answer answers_iq3_s_matvec[] = {{71, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {72, 0xe168f79d388306f8}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {46, 0x11da9c89f72abd94}, {47, 0xfe33fed8aa16f394}, {48, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {49, 0x7b4d3ec01f48e34a}, {50, 0x4ec32902c1a7320e}, {51, 0xb7e7bb2345a23698}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_s_matvec, 1},
     signature::matvec, answers_iq3_s_matvec, 15};
 static const quantloom_table tables_iq3_s_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_tiles_16[] = {{70, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {71, 0xe168f79d388306f8}, {72, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0xd7a65abe1b130678}, {52, 0x1e2afded28355e0e}, {65, 0x111e687911f84b47}, {54, 0xf5e97b2fca11051c}};
+static const Answer answers_iq3_s_tiles_16[] = {{71, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {72, 0xe168f79d388306f8}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {65, 0xd7a65abe1b130678}, {53, 0x1e2afded28355e0e}, {66, 0x111e687911f84b47}, {55, 0xf5e97b2fca11051c}};
 extern const Kernel kernel_iq3_s_tiles_16 = { {
     "iq3_s_tiles_16", "iq3_s/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq3_s_tiles_16, 1},
     signature::tiles_16, answers_iq3_s_tiles_16, 10};
 static const quantloom_table tables_iq3_s_layer_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_layer_matvec[] = {{70, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {71, 0xe168f79d388306f8}, {72, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {45, 0x11da9c89f72abd94}, {46, 0xfe33fed8aa16f394}, {47, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {48, 0x7b4d3ec01f48e34a}, {49, 0x4ec32502c1a73142}, {50, 0xb7e7bb2345a23698}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {33, 0xdf52db7cc813a076}, {55, 0xe3a383b47d5f6219}, {35, 0xce0b07b03323ed6c}, {36, 0xdf7f3083969f5ac5}, {37, 0xff3e075344907dce}, {38, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{71, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {72, 0xe168f79d388306f8}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {46, 0x11da9c89f72abd94}, {47, 0xfe33fed8aa16f394}, {48, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {49, 0x7b4d3ec01f48e34a}, {50, 0x4ec32502c1a73142}, {51, 0xb7e7bb2345a23698}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {33, 0xdf52db7cc813a076}, {34, 0x18f48baf77231c1b}, {56, 0xe3a383b47d5f6219}, {36, 0xce0b07b03323ed6c}, {37, 0xdf7f3083969f5ac5}, {38, 0xff3e075344907dce}, {39, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 25};
 static const quantloom_table tables_iq3_s_layer_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_layer_tiles_16[] = {{70, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {71, 0xe168f79d388306f8}, {72, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0xd7a65abe1b130678}, {52, 0x1e2afded28355e0e}, {65, 0x111e687911f84b47}, {54, 0xf5e97f2fca11fbd0}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {66, 0x493c0b651fcbd6b3}, {57, 0x58cd10d3092b3d41}, {35, 0xce0b07b03323ed6c}, {36, 0xdf7f3083969f5ac5}, {67, 0x917b25d22451bdac}, {68, 0x21db2964e6ac2df4}};
+static const Answer answers_iq3_s_layer_tiles_16[] = {{71, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {72, 0xe168f79d388306f8}, {73, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {65, 0xd7a65abe1b130678}, {53, 0x1e2afded28355e0e}, {66, 0x111e687911f84b47}, {55, 0xf5e97f2fca11fbd0}, {30, 0xdd201f80c5f607d0}, {31, 0xd0bebcb9121f098c}, {32, 0xadcab56db5e5c7db}, {67, 0x493c0b651fcbd6b3}, {34, 0x18f48baf77231c1b}, {58, 0x58cd10d3092b3d41}, {36, 0xce0b07b03323ed6c}, {37, 0xdf7f3083969f5ac5}, {68, 0x917b25d22451bdac}, {69, 0x21db2964e6ac2df4}};
 extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
     "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq3_s_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -26,39 +26,39 @@ static const uint32_t file_tiles_16_spv[] = {
 };
 static const quantloom_table tables_iq3_xxs_gather[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_gather[] = {{41, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
+static const Answer answers_iq3_xxs_gather[] = {{42, 0xe1a75967c3719ef3}, {11, 0x4c5ad017d5ce052b}, {12, 0xae45a19a7faf3ece}, {13, 0x33b66fc0f5d85aa9}, {14, 0x7c132f7c3f4161b3}};
 extern const Kernel kernel_iq3_xxs_gather = { {
     "iq3_xxs_gather", "iq3_xxs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_xxs_gather, 1},
     signature::gather, answers_iq3_xxs_gather, 5};
 static const quantloom_table tables_iq3_xxs_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_matvec[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {45, 0xfe482f696a5a6454}, {46, 0xb735096f4cbfcc57}, {47, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {48, 0x510e9fda0922ed54}, {49, 0x83ab5c3292bf05ac}, {50, 0x7176731717d47895}};
+static const Answer answers_iq3_xxs_matvec[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {46, 0xfe482f696a5a6454}, {47, 0xb735096f4cbfcc57}, {48, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {49, 0x510e9fda0922ed54}, {50, 0x83ab5c3292bf05ac}, {51, 0x7176731717d47895}};
 extern const Kernel kernel_iq3_xxs_matvec = { {
     "iq3_xxs_matvec", "iq3_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_xxs_matvec, 1},
     signature::matvec, answers_iq3_xxs_matvec, 15};
 static const quantloom_table tables_iq3_xxs_tiles_16[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_tiles_16[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {64, 0x45140be0dc5ef044}, {52, 0xb9fba69188e99764}, {65, 0x1c14616441e9ea34}, {54, 0x23f38569bfe75bce}};
+static const Answer answers_iq3_xxs_tiles_16[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {65, 0x45140be0dc5ef044}, {53, 0xb9fba69188e99764}, {66, 0x1c14616441e9ea34}, {55, 0x23f38569bfe75bce}};
 extern const Kernel kernel_iq3_xxs_tiles_16 = { {
     "iq3_xxs_tiles_16", "iq3_xxs/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq3_xxs_tiles_16, 1},
     signature::tiles_16, answers_iq3_xxs_tiles_16, 10};
 static const quantloom_table tables_iq3_xxs_layer_matvec[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_layer_matvec[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {45, 0xfe482f696a5a6454}, {46, 0xb735096f4cbfcc57}, {47, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {48, 0x510e9fda0922ed54}, {49, 0x83ab603292bf0058}, {50, 0x7176731717d47895}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {33, 0x463621075e782de4}, {55, 0x9d1c757e707dfca9}, {35, 0xe25a08e3c0d8df8b}, {36, 0x69232575a0f2d339}, {37, 0x4dbef07d8d8a6309}, {38, 0x5aad24168cf795d3}};
+static const Answer answers_iq3_xxs_layer_matvec[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {21, 0xbd67722183a187da}, {46, 0xfe482f696a5a6454}, {47, 0xb735096f4cbfcc57}, {48, 0xc98dbb81f26f0f5a}, {25, 0x535aa37ab0cc3e7a}, {26, 0xd05f5ad00e917387}, {49, 0x510e9fda0922ed54}, {50, 0x83ab603292bf0058}, {51, 0x7176731717d47895}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {33, 0x463621075e782de4}, {34, 0x4dd428961f16b18b}, {56, 0x9d1c757e707dfca9}, {36, 0xe25a08e3c0d8df8b}, {37, 0x69232575a0f2d339}, {38, 0x4dbef07d8d8a6309}, {39, 0x5aad24168cf795d3}};
 extern const Kernel kernel_iq3_xxs_layer_matvec = { {
     "iq3_xxs_layer_matvec", "iq3_xxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_xxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_xxs_layer_matvec, 25};
 static const quantloom_table tables_iq3_xxs_layer_tiles_16[] = { {file_iq3_xxs_grid_bin, 1024}, };
 
-static const Answer answers_iq3_xxs_layer_tiles_16[] = {{42, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {39, 0xb7d2e2684eb86d24}, {40, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {64, 0x45140be0dc5ef044}, {52, 0xb9fba69188e99764}, {65, 0x1c14616441e9ea34}, {54, 0x23f38169bfe756b2}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {66, 0xc81d698e23f1f58e}, {57, 0xa59225063550088e}, {35, 0xe25a08e3c0d8df8b}, {36, 0x69232575a0f2d339}, {67, 0xec7467da4c6e2b80}, {68, 0x1a75f9e62318e419}};
+static const Answer answers_iq3_xxs_layer_tiles_16[] = {{43, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {40, 0xb7d2e2684eb86d24}, {41, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {65, 0x45140be0dc5ef044}, {53, 0xb9fba69188e99764}, {66, 0x1c14616441e9ea34}, {55, 0x23f38169bfe756b2}, {30, 0x10d005d328417331}, {31, 0x08a34a5b932fa436}, {32, 0xb169ffdfa7c6871c}, {67, 0xc81d698e23f1f58e}, {34, 0x4dd428961f16b18b}, {58, 0xa59225063550088e}, {36, 0xe25a08e3c0d8df8b}, {37, 0x69232575a0f2d339}, {68, 0xec7467da4c6e2b80}, {69, 0x1a75f9e62318e419}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_16 = { {
     "iq3_xxs_layer_tiles_16", "iq3_xxs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq3_xxs_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_xxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

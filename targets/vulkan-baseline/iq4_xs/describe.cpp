@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "iq4_xs/tiles_16.spv.inc"
 };
 
-static const Answer answers_iq4_xs_gather[] = {{103, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{105, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_iq4_xs_gather, 5};
 
-static const Answer answers_iq4_xs_matvec[] = {{78, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {45, 0x6c16154afcea7818}, {46, 0xf2fb1f19458c2147}, {47, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {48, 0xb3e1f5f51b8cbbed}, {49, 0xa1e51c48a59e7e4f}, {50, 0x68c073d0d3dbfdad}};
+static const Answer answers_iq4_xs_matvec[] = {{79, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {46, 0x6c16154afcea7818}, {47, 0xf2fb1f19458c2147}, {48, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {49, 0xb3e1f5f51b8cbbed}, {50, 0xa1e51c48a59e7e4f}, {51, 0x68c073d0d3dbfdad}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_tiles_16[] = {{78, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {64, 0x8d159c74ebf5d4d6}, {52, 0x01666b88583f1a52}, {65, 0x036b0b6099815d7d}, {54, 0x9d8d30e4706791d3}};
+static const Answer answers_iq4_xs_tiles_16[] = {{79, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {65, 0x8d159c74ebf5d4d6}, {53, 0x01666b88583f1a52}, {66, 0x036b0b6099815d7d}, {55, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_iq4_xs_tiles_16, 10};
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{78, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {45, 0x6c16154afcea7818}, {46, 0xf2fb1f19458c2147}, {47, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {48, 0xb3e1f5f51b8cbbed}, {49, 0xa1e51848a59e4373}, {50, 0x68c073d0d3dbfdad}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {33, 0x6ac0382212272a5d}, {55, 0xc1639ddc486c0eeb}, {35, 0x1148ca141ca06b13}, {36, 0x3a4b8b132bbd976f}, {37, 0xf34a3cdf6f805bfa}, {38, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{79, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {46, 0x6c16154afcea7818}, {47, 0xf2fb1f19458c2147}, {48, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {49, 0xb3e1f5f51b8cbbed}, {50, 0xa1e51848a59e4373}, {51, 0x68c073d0d3dbfdad}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {33, 0x6ac0382212272a5d}, {34, 0xd09b159e8cbb648b}, {56, 0xc1639ddc486c0eeb}, {36, 0x1148ca141ca06b13}, {37, 0x3a4b8b132bbd976f}, {38, 0xf34a3cdf6f805bfa}, {39, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
     "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 
-static const Answer answers_iq4_xs_layer_tiles_16[] = {{78, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {64, 0x8d159c74ebf5d4d6}, {52, 0x01666b88583f1a52}, {65, 0x036b0b6099815d7d}, {54, 0x9d8d2ce47067b68f}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {66, 0x6f748c831c9dcd2a}, {57, 0xf87e682e787cae19}, {35, 0x1148ca141ca06b13}, {36, 0x3a4b8b132bbd976f}, {67, 0x9b40c0c5351858ed}, {68, 0xc54f69dfb081314a}};
+static const Answer answers_iq4_xs_layer_tiles_16[] = {{79, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {65, 0x8d159c74ebf5d4d6}, {53, 0x01666b88583f1a52}, {66, 0x036b0b6099815d7d}, {55, 0x9d8d2ce47067b68f}, {30, 0xffed71064d9e8a95}, {31, 0xf35feccee96f3850}, {32, 0x4b6ce089107082e6}, {67, 0x6f748c831c9dcd2a}, {34, 0xd09b159e8cbb648b}, {58, 0xf87e682e787cae19}, {36, 0x1148ca141ca06b13}, {37, 0x3a4b8b132bbd976f}, {68, 0x9b40c0c5351858ed}, {69, 0xc54f69dfb081314a}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16 = { {
     "iq4_xs_layer_tiles_16", "iq4_xs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

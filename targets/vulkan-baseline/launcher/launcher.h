@@ -38,6 +38,8 @@ constexpr uint32_t RESIDUAL = 1024;
 constexpr uint32_t ROUTED = 2048;
 constexpr uint32_t PADDED = 4096;
 constexpr uint32_t SHARED_INPUT = 8192;
+constexpr uint32_t LEADS = 16384;
+constexpr uint32_t FOLLOWS = 32768;
 constexpr uint32_t TENSOR_SHIFT = 16;
 constexpr uint32_t SCALE = 1;
 constexpr uint32_t SCALE_PER_MATRIX = 2;
@@ -115,6 +117,8 @@ struct Kernel : quantloom_kernel {
   // Its answers to some of the TRIALS.
   const Answer* answers;
   uint32_t trial_count;
+  // The jobs that a mat-vec takes at a time, if that is several.
+  uint32_t jobs = 0;
 };
 
 // The kernels that multiply by one format in one order. The mat-vec can do without any of the others.
@@ -194,6 +198,8 @@ struct Limits {
   uint64_t max_buffer = UINT64_MAX, binding_slack = 0;
   // Whether it is lavapipe, which ends a thread's loops after 65,535 iterations in all.
   bool ends_long_loops = false;
+  // Whether a mat-mul with a multiprocessor for each workgroup is launched so that no two share one.
+  bool spreads_tiles = false;
 };
 
 // All that differs between targets.

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "mxfp4/tiles_16.spv.inc"
 };
 
-static const Answer answers_mxfp4_gather[] = {{73, 0xa278e15166ca258b}, {74, 0x45cbf3e7f583c4a0}, {75, 0xfbc08518cacf74aa}, {76, 0x82010632bdd3f883}, {77, 0x2bc3f91b8c6af4cc}};
+static const Answer answers_mxfp4_gather[] = {{74, 0xa278e15166ca258b}, {75, 0x45cbf3e7f583c4a0}, {76, 0xfbc08518cacf74aa}, {77, 0x82010632bdd3f883}, {78, 0x2bc3f91b8c6af4cc}};
 extern const Kernel kernel_mxfp4_gather = { {
     "mxfp4_gather", "mxfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_mxfp4_gather, 5};
 
-static const Answer answers_mxfp4_matvec[] = {{78, 0xfdb57cbdf27263e4}, {79, 0x6ac08d38dfd53b5b}, {80, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {83, 0xfda5309f568988b8}, {84, 0xf630dcb4bad42e7a}, {45, 0x7a16930fe2e91825}, {46, 0x91f063e9866fbd76}, {85, 0xa6aa0ae6e365a092}, {86, 0xd1993d025c9a43eb}, {87, 0x6f6a80ee23a11456}, {88, 0xe390de4b9c3ab871}, {89, 0x9639ff0974b13074}, {90, 0x3ba9be6506a769ca}};
+static const Answer answers_mxfp4_matvec[] = {{79, 0xfdb57cbdf27263e4}, {80, 0x6ac08d38dfd53b5b}, {81, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {84, 0xfda5309f568988b8}, {85, 0xf630dcb4bad42e7a}, {46, 0x7a16930fe2e91825}, {47, 0x91f063e9866fbd76}, {86, 0xa6aa0ae6e365a092}, {87, 0xd1993d025c9a43eb}, {88, 0x6f6a80ee23a11456}, {89, 0xe390de4b9c3ab871}, {90, 0x9639ff0974b13074}, {91, 0x3ba9be6506a769ca}};
 extern const Kernel kernel_mxfp4_matvec = { {
     "mxfp4_matvec", "mxfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_mxfp4_matvec, 16};
 
-static const Answer answers_mxfp4_tiles_16[] = {{78, 0xfdb57cbdf27263e4}, {79, 0x6ac08d38dfd53b5b}, {80, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {83, 0xfda5309f568988b8}, {64, 0xa6f2a0178f5ad63a}, {91, 0xbafa2808a01b89a4}, {65, 0x88f546597bc90176}, {54, 0xdbfc09097140a6aa}};
+static const Answer answers_mxfp4_tiles_16[] = {{79, 0xfdb57cbdf27263e4}, {80, 0x6ac08d38dfd53b5b}, {81, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {84, 0xfda5309f568988b8}, {65, 0xa6f2a0178f5ad63a}, {92, 0xbafa2808a01b89a4}, {66, 0x88f546597bc90176}, {55, 0xdbfc09097140a6aa}};
 extern const Kernel kernel_mxfp4_tiles_16 = { {
     "mxfp4_tiles_16", "mxfp4/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_mxfp4_tiles_16, 11};
 
-static const Answer answers_mxfp4_layer_matvec[] = {{78, 0xfdb57cbdf27263e4}, {79, 0x6ac08d38dfd53b5b}, {80, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {83, 0xfda5309f568988b8}, {84, 0xf630dcb4bad42e7a}, {45, 0x7a16930fe2e91825}, {46, 0x91f063e9866fbd76}, {85, 0xa6aa0ae6e365a092}, {86, 0xd1993d025c9a43eb}, {87, 0x6f6a80ee23a11456}, {88, 0xe390de4b9c3ab871}, {89, 0x9639fb0974b133b8}, {90, 0x3ba9be6506a769ca}, {92, 0xba14124fc8691ba1}, {93, 0x1681239855f3a420}, {94, 0x4ea6b8a57344c059}, {95, 0x05fa662ca81789ed}, {55, 0xde8c25f3b493fc12}, {35, 0x024cee5429b98adb}, {36, 0xce6d5bbfe806443c}, {96, 0xed6e40eae4b55e08}, {38, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{79, 0xfdb57cbdf27263e4}, {80, 0x6ac08d38dfd53b5b}, {81, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {84, 0xfda5309f568988b8}, {85, 0xf630dcb4bad42e7a}, {46, 0x7a16930fe2e91825}, {47, 0x91f063e9866fbd76}, {86, 0xa6aa0ae6e365a092}, {87, 0xd1993d025c9a43eb}, {88, 0x6f6a80ee23a11456}, {89, 0xe390de4b9c3ab871}, {90, 0x9639fb0974b133b8}, {91, 0x3ba9be6506a769ca}, {93, 0xba14124fc8691ba1}, {94, 0x1681239855f3a420}, {95, 0x4ea6b8a57344c059}, {96, 0x05fa662ca81789ed}, {97, 0x50313fe401201b03}, {56, 0xde8c25f3b493fc12}, {36, 0x024cee5429b98adb}, {37, 0xce6d5bbfe806443c}, {98, 0xed6e40eae4b55e08}, {39, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_mxfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_mxfp4_layer_matvec, 26};
 
-static const Answer answers_mxfp4_layer_tiles_16[] = {{78, 0xfdb57cbdf27263e4}, {79, 0x6ac08d38dfd53b5b}, {80, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {83, 0xfda5309f568988b8}, {64, 0xa6f2a0178f5ad63a}, {91, 0xbafa2808a01b89a4}, {65, 0x88f546597bc90176}, {54, 0xdbfc0d097140bb66}, {92, 0xba14124fc8691ba1}, {93, 0x1681239855f3a420}, {94, 0x4ea6b8a57344c059}, {97, 0xc17e70d06af843a0}, {57, 0xef9b6c16d383f1a6}, {35, 0x024cee5429b98adb}, {36, 0xce6d5bbfe806443c}, {98, 0x1962b3d911624bef}, {68, 0xe2a06d32fc0e3779}};
+static const Answer answers_mxfp4_layer_tiles_16[] = {{79, 0xfdb57cbdf27263e4}, {80, 0x6ac08d38dfd53b5b}, {81, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {84, 0xfda5309f568988b8}, {65, 0xa6f2a0178f5ad63a}, {92, 0xbafa2808a01b89a4}, {66, 0x88f546597bc90176}, {55, 0xdbfc0d097140bb66}, {93, 0xba14124fc8691ba1}, {94, 0x1681239855f3a420}, {95, 0x4ea6b8a57344c059}, {99, 0xc17e70d06af843a0}, {97, 0x50313fe401201b03}, {58, 0xef9b6c16d383f1a6}, {36, 0x024cee5429b98adb}, {37, 0xce6d5bbfe806443c}, {100, 0x1962b3d911624bef}, {69, 0xe2a06d32fc0e3779}};
 extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
     "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "nvfp4/tiles_16.spv.inc"
 };
 
-static const Answer answers_nvfp4_gather[] = {{104, 0x676b20c5c0e4ee07}, {105, 0x9a6fcce2bcd3dbce}, {106, 0x5c1a2ad8162cff4c}, {107, 0x662fabf4f3c40f25}, {108, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{106, 0x676b20c5c0e4ee07}, {107, 0x9a6fcce2bcd3dbce}, {108, 0x5c1a2ad8162cff4c}, {109, 0x662fabf4f3c40f25}, {110, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{78, 0x84f8082a445cdf2e}, {109, 0xbcc5a8dd3df3e3d5}, {110, 0x8624cf1630e66d83}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {111, 0xe32727287d27e535}, {112, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {113, 0x69852e91d884a6a0}, {114, 0xea6afcbc6e6615a7}, {115, 0xfe42881057c191a2}, {116, 0xe846e79037e74478}, {117, 0xb31a52b1196fcba4}, {118, 0xc02f96773cddb906}};
+static const Answer answers_nvfp4_matvec[] = {{79, 0x84f8082a445cdf2e}, {111, 0xbcc5a8dd3df3e3d5}, {112, 0x8624cf1630e66d83}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {113, 0xe32727287d27e535}, {114, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {115, 0x69852e91d884a6a0}, {116, 0xea6afcbc6e6615a7}, {117, 0xfe42881057c191a2}, {118, 0xe846e79037e74478}, {119, 0xb31a52b1196fcba4}, {120, 0xc02f96773cddb906}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 64, 9344, 8, 0, 8192, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{78, 0x84f8082a445cdf2e}, {109, 0xbcc5a8dd3df3e3d5}, {110, 0x8624cf1630e66d83}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {111, 0xe32727287d27e535}, {64, 0xa83b4cab5038717e}, {119, 0x75aec454d1aabb8c}, {65, 0x3f896a92ed3ef462}, {54, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{79, 0x84f8082a445cdf2e}, {111, 0xbcc5a8dd3df3e3d5}, {112, 0x8624cf1630e66d83}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {113, 0xe32727287d27e535}, {65, 0xa83b4cab5038717e}, {121, 0x75aec454d1aabb8c}, {66, 0x3f896a92ed3ef462}, {55, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{78, 0x84f8082a445cdf2e}, {109, 0xbcc5a8dd3df3e3d5}, {110, 0x8624cb1630e650df}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {111, 0xe32727287d27e535}, {112, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {113, 0x69852e91d884a6a0}, {114, 0xea6afcbc6e6615a7}, {115, 0xfe42881057c191a2}, {116, 0xe846e79037e74478}, {117, 0xb31a4eb1196fdcf8}, {118, 0xc02f96773cddb906}, {120, 0x64e96cfe9249058c}, {121, 0x2a0ca224eae4f5fc}, {122, 0x2aa54e7270c6c188}, {123, 0x905a9d17d35c6372}, {34, 0xe2888dc0eb0d2c52}, {35, 0x8e7c7a2b9eb1fc63}, {36, 0x9baf927408326229}, {124, 0xdb62f5324b008c6f}, {38, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{79, 0x84f8082a445cdf2e}, {111, 0xbcc5a8dd3df3e3d5}, {112, 0x8624cb1630e650df}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {113, 0xe32727287d27e535}, {114, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {115, 0x69852e91d884a6a0}, {116, 0xea6afcbc6e6615a7}, {117, 0xfe42881057c191a2}, {118, 0xe846e79037e74478}, {119, 0xb31a4eb1196fdcf8}, {120, 0xc02f96773cddb906}, {122, 0x64e96cfe9249058c}, {123, 0x2a0ca224eae4f5fc}, {124, 0x2aa54e7270c6c188}, {125, 0x905a9d17d35c6372}, {126, 0x043abbc7a67bff0d}, {35, 0xe2888dc0eb0d2c52}, {36, 0x8e7c7a2b9eb1fc63}, {37, 0x9baf927408326229}, {127, 0xdb62f5324b008c6f}, {39, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 9344, 8, 0, 8192, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{78, 0x84f8082a445cdf2e}, {109, 0xbcc5a8dd3df3e3d5}, {110, 0x8624cb1630e650df}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {111, 0xe32727287d27e535}, {64, 0xa83b4cab5038717e}, {119, 0x75aec454d1aabb8c}, {65, 0x3f896a92ed3ef462}, {54, 0x707d2dbe6cf42e34}, {120, 0x64e96cfe9249058c}, {121, 0x2a0ca224eae4f5fc}, {122, 0x2aa54e7270c6c188}, {125, 0x3fe2112dbbf684d0}, {57, 0x43f9f2db30ffab24}, {35, 0x8e7c7a2b9eb1fc63}, {36, 0x9baf927408326229}, {126, 0xa3d380033cca0b33}, {68, 0xb2d65289402113a4}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{79, 0x84f8082a445cdf2e}, {111, 0xbcc5a8dd3df3e3d5}, {112, 0x8624cb1630e650df}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {113, 0xe32727287d27e535}, {65, 0xa83b4cab5038717e}, {121, 0x75aec454d1aabb8c}, {66, 0x3f896a92ed3ef462}, {55, 0x707d2dbe6cf42e34}, {122, 0x64e96cfe9249058c}, {123, 0x2a0ca224eae4f5fc}, {124, 0x2aa54e7270c6c188}, {128, 0x3fe2112dbbf684d0}, {126, 0x043abbc7a67bff0d}, {58, 0x43f9f2db30ffab24}, {36, 0x8e7c7a2b9eb1fc63}, {37, 0x9baf927408326229}, {129, 0xa3d380033cca0b33}, {69, 0xb2d65289402113a4}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q1_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q1_0_gather[] = {{127, 0x16c1b82bac893de3}, {128, 0x9ac78e70a98955e0}, {129, 0x5e58aff5840e58c7}, {130, 0xd25dd52c0daa6a42}, {131, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{130, 0x16c1b82bac893de3}, {131, 0x9ac78e70a98955e0}, {132, 0x5e58aff5840e58c7}, {133, 0xd25dd52c0daa6a42}, {134, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{78, 0x34ca538a96e3e65e}, {132, 0xa83f824e89e0c00b}, {133, 0x278ab7c580bf23fc}, {134, 0xa34c61fd43cd219f}, {135, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {136, 0xeebd86470228472c}, {137, 0xa0444e36464c8cd0}, {45, 0xdf91b0c91d1a744a}, {46, 0x892bfc0b4754143d}, {138, 0x713d0c67047ccc02}, {139, 0xec4ddff99fbbcd81}, {140, 0x39eac2734204c639}, {141, 0xf56539451c35664c}, {142, 0xbd8e8efc81555584}, {143, 0xd3d4e05c6bc51d93}};
+static const Answer answers_q1_0_matvec[] = {{79, 0x34ca538a96e3e65e}, {135, 0xa83f824e89e0c00b}, {136, 0x278ab7c580bf23fc}, {137, 0xa34c61fd43cd219f}, {138, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {139, 0xeebd86470228472c}, {140, 0xa0444e36464c8cd0}, {46, 0xdf91b0c91d1a744a}, {47, 0x892bfc0b4754143d}, {141, 0x713d0c67047ccc02}, {142, 0xec4ddff99fbbcd81}, {143, 0x39eac2734204c639}, {144, 0xf56539451c35664c}, {145, 0xbd8e8efc81555584}, {146, 0xd3d4e05c6bc51d93}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_tiles_16[] = {{78, 0x34ca538a96e3e65e}, {132, 0xa83f824e89e0c00b}, {133, 0x278ab7c580bf23fc}, {134, 0xa34c61fd43cd219f}, {135, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {136, 0xeebd86470228472c}, {51, 0x217543e9c2e283e6}, {144, 0xd444e6ff7247a9b2}, {53, 0x760f26a074c3524b}, {54, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{79, 0x34ca538a96e3e65e}, {135, 0xa83f824e89e0c00b}, {136, 0x278ab7c580bf23fc}, {137, 0xa34c61fd43cd219f}, {138, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {139, 0xeebd86470228472c}, {52, 0x217543e9c2e283e6}, {147, 0xd444e6ff7247a9b2}, {54, 0x760f26a074c3524b}, {55, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_layer_matvec[] = {{78, 0x34ca538a96e3e65e}, {132, 0xa83f824e89e0c00b}, {133, 0x278abbc580bf20c0}, {134, 0xa34c61fd43cd219f}, {135, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {136, 0xeebd86470228472c}, {137, 0xa0444e36464c8cd0}, {45, 0xdf91b0c91d1a744a}, {46, 0x892bfc0b4754143d}, {138, 0x713d0c67047ccc02}, {139, 0xec4ddff99fbbcd81}, {140, 0x39eac2734204c639}, {141, 0xf56539451c35664c}, {142, 0xbd8e92fc815570b8}, {143, 0xd3d4e05c6bc51d93}, {145, 0xa3481bcd57adac8e}, {146, 0x34414719c0f078c3}, {147, 0x5d715dc61298e4dc}, {148, 0xdca4930174998c2e}, {55, 0x98069d99693b28b9}, {35, 0x81fb11719eeebd3e}, {36, 0x89a23abede9045bf}, {149, 0xc800c938d7179c8c}, {38, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{79, 0x34ca538a96e3e65e}, {135, 0xa83f824e89e0c00b}, {136, 0x278abbc580bf20c0}, {137, 0xa34c61fd43cd219f}, {138, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {139, 0xeebd86470228472c}, {140, 0xa0444e36464c8cd0}, {46, 0xdf91b0c91d1a744a}, {47, 0x892bfc0b4754143d}, {141, 0x713d0c67047ccc02}, {142, 0xec4ddff99fbbcd81}, {143, 0x39eac2734204c639}, {144, 0xf56539451c35664c}, {145, 0xbd8e92fc815570b8}, {146, 0xd3d4e05c6bc51d93}, {148, 0xa3481bcd57adac8e}, {149, 0x34414719c0f078c3}, {150, 0x5d715dc61298e4dc}, {151, 0xdca4930174998c2e}, {152, 0xaf50ea7118e241c6}, {56, 0x98069d99693b28b9}, {36, 0x81fb11719eeebd3e}, {37, 0x89a23abede9045bf}, {153, 0xc800c938d7179c8c}, {39, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{78, 0x34ca538a96e3e65e}, {132, 0xa83f824e89e0c00b}, {133, 0x278abbc580bf20c0}, {134, 0xa34c61fd43cd219f}, {135, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {136, 0xeebd86470228472c}, {51, 0x217543e9c2e283e6}, {144, 0xd444e6ff7247a9b2}, {53, 0x760f26a074c3524b}, {54, 0x35003529fbc80efd}, {145, 0xa3481bcd57adac8e}, {146, 0x34414719c0f078c3}, {147, 0x5d715dc61298e4dc}, {150, 0x60b521284a02a937}, {57, 0x1a3e0300daa76ca0}, {35, 0x81fb11719eeebd3e}, {36, 0x89a23abede9045bf}, {151, 0x570cf035d9f437a3}, {59, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{79, 0x34ca538a96e3e65e}, {135, 0xa83f824e89e0c00b}, {136, 0x278abbc580bf20c0}, {137, 0xa34c61fd43cd219f}, {138, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {139, 0xeebd86470228472c}, {52, 0x217543e9c2e283e6}, {147, 0xd444e6ff7247a9b2}, {54, 0x760f26a074c3524b}, {55, 0x35003529fbc80efd}, {148, 0xa3481bcd57adac8e}, {149, 0x34414719c0f078c3}, {150, 0x5d715dc61298e4dc}, {154, 0x60b521284a02a937}, {152, 0xaf50ea7118e241c6}, {58, 0x1a3e0300daa76ca0}, {36, 0x81fb11719eeebd3e}, {37, 0x89a23abede9045bf}, {155, 0x570cf035d9f437a3}, {60, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q2_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q2_0_gather[] = {{104, 0x192ae661aa0bcc0e}, {105, 0x3728602b6d084307}, {106, 0x4f584544b00c38eb}, {107, 0xcc1d865b8a7cd346}, {108, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{106, 0x192ae661aa0bcc0e}, {107, 0x3728602b6d084307}, {108, 0x4f584544b00c38eb}, {109, 0xcc1d865b8a7cd346}, {110, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{78, 0xf2ae8a3dcf9a41d5}, {109, 0x29a3172894f63343}, {110, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {111, 0xb9954dad40379ea5}, {112, 0x25d89fc07fac6d46}, {45, 0x92e9f8e4e16b3087}, {46, 0x08208cb91a7360a3}, {152, 0x45adce65e90c68a1}, {114, 0x1c5c07f03ad2cc7a}, {115, 0xdb8c41f163194730}, {153, 0xaa0c1ee0fc0651d9}, {154, 0x145fba026ad94021}, {155, 0xbcfa5293c92f93fb}};
+static const Answer answers_q2_0_matvec[] = {{79, 0xf2ae8a3dcf9a41d5}, {111, 0x29a3172894f63343}, {112, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {113, 0xb9954dad40379ea5}, {114, 0x25d89fc07fac6d46}, {46, 0x92e9f8e4e16b3087}, {47, 0x08208cb91a7360a3}, {156, 0x45adce65e90c68a1}, {116, 0x1c5c07f03ad2cc7a}, {117, 0xdb8c41f163194730}, {157, 0xaa0c1ee0fc0651d9}, {158, 0x145fba026ad94021}, {159, 0xbcfa5293c92f93fb}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 15104, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_tiles_16[] = {{78, 0xf2ae8a3dcf9a41d5}, {109, 0x29a3172894f63343}, {110, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {111, 0xb9954dad40379ea5}, {51, 0x83ac9730d25dc46f}, {119, 0x1551958b1a31e480}, {53, 0x93bfadb90dbc79d1}, {54, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{79, 0xf2ae8a3dcf9a41d5}, {111, 0x29a3172894f63343}, {112, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {113, 0xb9954dad40379ea5}, {52, 0x83ac9730d25dc46f}, {121, 0x1551958b1a31e480}, {54, 0x93bfadb90dbc79d1}, {55, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_layer_matvec[] = {{78, 0xf2ae8a3dcf9a41d5}, {109, 0x29a3172894f63343}, {110, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {111, 0xb9954dad40379ea5}, {112, 0x25d89fc07fac6d46}, {45, 0x92e9f8e4e16b3087}, {46, 0x08208cb91a7360a3}, {152, 0x45adce65e90c68a1}, {114, 0x1c5c07f03ad2cc7a}, {115, 0xdb8c41f163194730}, {153, 0xaa0c1ee0fc0651d9}, {154, 0x145fbe026ad8beed}, {155, 0xbcfa5293c92f93fb}, {120, 0xdc3ed9e9dc5ee12c}, {121, 0xaea300e478228a5e}, {122, 0x8f78873424733ea8}, {123, 0x1a952524f569e567}, {55, 0xb1fb09a88dfc52aa}, {35, 0xc9c47f772a663827}, {36, 0x96fdb06e4b72a8ef}, {124, 0xcbf4f963640e05d6}, {38, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{79, 0xf2ae8a3dcf9a41d5}, {111, 0x29a3172894f63343}, {112, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {113, 0xb9954dad40379ea5}, {114, 0x25d89fc07fac6d46}, {46, 0x92e9f8e4e16b3087}, {47, 0x08208cb91a7360a3}, {156, 0x45adce65e90c68a1}, {116, 0x1c5c07f03ad2cc7a}, {117, 0xdb8c41f163194730}, {157, 0xaa0c1ee0fc0651d9}, {158, 0x145fbe026ad8beed}, {159, 0xbcfa5293c92f93fb}, {122, 0xdc3ed9e9dc5ee12c}, {123, 0xaea300e478228a5e}, {124, 0x8f78873424733ea8}, {125, 0x1a952524f569e567}, {126, 0xc39f214cf8e86eba}, {56, 0xb1fb09a88dfc52aa}, {36, 0xc9c47f772a663827}, {37, 0x96fdb06e4b72a8ef}, {127, 0xcbf4f963640e05d6}, {39, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 15104, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{78, 0xf2ae8a3dcf9a41d5}, {109, 0x29a3172894f63343}, {110, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {111, 0xb9954dad40379ea5}, {51, 0x83ac9730d25dc46f}, {119, 0x1551958b1a31e480}, {53, 0x93bfadb90dbc79d1}, {54, 0x04cc04558599c45c}, {120, 0xdc3ed9e9dc5ee12c}, {121, 0xaea300e478228a5e}, {122, 0x8f78873424733ea8}, {156, 0xc8ae2d9c81dd0485}, {57, 0x077ab63db2e3c8a1}, {35, 0xc9c47f772a663827}, {36, 0x96fdb06e4b72a8ef}, {157, 0xe3dfa5b5efb42652}, {59, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{79, 0xf2ae8a3dcf9a41d5}, {111, 0x29a3172894f63343}, {112, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {113, 0xb9954dad40379ea5}, {52, 0x83ac9730d25dc46f}, {121, 0x1551958b1a31e480}, {54, 0x93bfadb90dbc79d1}, {55, 0x04cc04558599c45c}, {122, 0xdc3ed9e9dc5ee12c}, {123, 0xaea300e478228a5e}, {124, 0x8f78873424733ea8}, {160, 0xc8ae2d9c81dd0485}, {126, 0xc39f214cf8e86eba}, {58, 0x077ab63db2e3c8a1}, {36, 0xc9c47f772a663827}, {37, 0x96fdb06e4b72a8ef}, {161, 0xe3dfa5b5efb42652}, {60, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q4_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q4_0_gather[] = {{73, 0x3f5d2d49d330d466}, {74, 0x27ae65b651345217}, {75, 0xc28f515b01f90d56}, {76, 0x202310b1230bcf43}, {77, 0x369709b6dc9374e7}};
+static const Answer answers_q4_0_gather[] = {{74, 0x3f5d2d49d330d466}, {75, 0x27ae65b651345217}, {76, 0xc28f515b01f90d56}, {77, 0x202310b1230bcf43}, {78, 0x369709b6dc9374e7}};
 extern const Kernel kernel_q4_0_gather = { {
     "q4_0_gather", "q4_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q4_0_gather, 5};
 
-static const Answer answers_q4_0_matvec[] = {{78, 0x052fd23d5f750542}, {79, 0xf2e97a6a61ba9ab3}, {80, 0x0139c39902549d80}, {81, 0x1b09561550691b9a}, {82, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {83, 0x691b5313d125db5d}, {84, 0x3a5319c27a146e7f}, {45, 0x11a13dfa9429d74c}, {46, 0x04bf61c5892df508}, {85, 0x3b8c8d6769088de4}, {86, 0xd34b75fd49a60dd5}, {87, 0x484e8baeb1e7ed42}, {88, 0x3655acf4076640f4}, {89, 0x6a738700c0310127}, {90, 0x5366e064cd9eb991}};
+static const Answer answers_q4_0_matvec[] = {{79, 0x052fd23d5f750542}, {80, 0xf2e97a6a61ba9ab3}, {81, 0x0139c39902549d80}, {82, 0x1b09561550691b9a}, {83, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {84, 0x691b5313d125db5d}, {85, 0x3a5319c27a146e7f}, {46, 0x11a13dfa9429d74c}, {47, 0x04bf61c5892df508}, {86, 0x3b8c8d6769088de4}, {87, 0xd34b75fd49a60dd5}, {88, 0x484e8baeb1e7ed42}, {89, 0x3655acf4076640f4}, {90, 0x6a738700c0310127}, {91, 0x5366e064cd9eb991}};
 extern const Kernel kernel_q4_0_matvec = { {
     "q4_0_matvec", "q4_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_tiles_16[] = {{78, 0x052fd23d5f750542}, {79, 0xf2e97a6a61ba9ab3}, {80, 0x0139c39902549d80}, {81, 0x1b09561550691b9a}, {82, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {83, 0x691b5313d125db5d}, {64, 0x2dd7d5a9d555ba27}, {91, 0x703eae029f940a01}, {65, 0x87d7349c2b233157}, {54, 0x94633878620d5526}};
+static const Answer answers_q4_0_tiles_16[] = {{79, 0x052fd23d5f750542}, {80, 0xf2e97a6a61ba9ab3}, {81, 0x0139c39902549d80}, {82, 0x1b09561550691b9a}, {83, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {84, 0x691b5313d125db5d}, {65, 0x2dd7d5a9d555ba27}, {92, 0x703eae029f940a01}, {66, 0x87d7349c2b233157}, {55, 0x94633878620d5526}};
 extern const Kernel kernel_q4_0_tiles_16 = { {
     "q4_0_tiles_16", "q4_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q4_0_tiles_16, 11};
 
-static const Answer answers_q4_0_layer_matvec[] = {{78, 0x052fd23d5f750542}, {79, 0xf2e97a6a61ba9ab3}, {80, 0x0139c7990254a37c}, {81, 0x1b09561550691b9a}, {82, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {83, 0x691b5313d125db5d}, {84, 0x3a5319c27a146e7f}, {45, 0x11a13dfa9429d74c}, {46, 0x04bf61c5892df508}, {85, 0x3b8c8d6769088de4}, {86, 0xd34b75fd49a60dd5}, {87, 0x484e8baeb1e7ed42}, {88, 0x3655acf4076640f4}, {89, 0x6a738300c031fc5b}, {90, 0x5366e064cd9eb991}, {92, 0xee07dbb33ec59b0c}, {93, 0xc95214ba7c391842}, {94, 0xdd1a4ecc8a36f9b8}, {95, 0x95cd849b54f57eed}, {55, 0x42832256dc972d42}, {35, 0x0ff4e2acddf2bfdc}, {36, 0x2e9f26debd9464f3}, {96, 0x485754291e574f47}, {38, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{79, 0x052fd23d5f750542}, {80, 0xf2e97a6a61ba9ab3}, {81, 0x0139c7990254a37c}, {82, 0x1b09561550691b9a}, {83, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {84, 0x691b5313d125db5d}, {85, 0x3a5319c27a146e7f}, {46, 0x11a13dfa9429d74c}, {47, 0x04bf61c5892df508}, {86, 0x3b8c8d6769088de4}, {87, 0xd34b75fd49a60dd5}, {88, 0x484e8baeb1e7ed42}, {89, 0x3655acf4076640f4}, {90, 0x6a738300c031fc5b}, {91, 0x5366e064cd9eb991}, {93, 0xee07dbb33ec59b0c}, {94, 0xc95214ba7c391842}, {95, 0xdd1a4ecc8a36f9b8}, {96, 0x95cd849b54f57eed}, {97, 0x28bce6ed8a2a44eb}, {56, 0x42832256dc972d42}, {36, 0x0ff4e2acddf2bfdc}, {37, 0x2e9f26debd9464f3}, {98, 0x485754291e574f47}, {39, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q4_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_0_layer_matvec, 26};
 
-static const Answer answers_q4_0_layer_tiles_16[] = {{78, 0x052fd23d5f750542}, {79, 0xf2e97a6a61ba9ab3}, {80, 0x0139c7990254a37c}, {81, 0x1b09561550691b9a}, {82, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {83, 0x691b5313d125db5d}, {64, 0x2dd7d5a9d555ba27}, {91, 0x703eae029f940a01}, {65, 0x87d7349c2b233157}, {54, 0x94633c78620d4852}, {92, 0xee07dbb33ec59b0c}, {93, 0xc95214ba7c391842}, {94, 0xdd1a4ecc8a36f9b8}, {97, 0xcd8ef3bb4b29d81e}, {57, 0x387e1b27eea23a97}, {35, 0x0ff4e2acddf2bfdc}, {36, 0x2e9f26debd9464f3}, {98, 0x57cc97467635aaee}, {68, 0xab2191b1b99e7115}};
+static const Answer answers_q4_0_layer_tiles_16[] = {{79, 0x052fd23d5f750542}, {80, 0xf2e97a6a61ba9ab3}, {81, 0x0139c7990254a37c}, {82, 0x1b09561550691b9a}, {83, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {84, 0x691b5313d125db5d}, {65, 0x2dd7d5a9d555ba27}, {92, 0x703eae029f940a01}, {66, 0x87d7349c2b233157}, {55, 0x94633c78620d4852}, {93, 0xee07dbb33ec59b0c}, {94, 0xc95214ba7c391842}, {95, 0xdd1a4ecc8a36f9b8}, {99, 0xcd8ef3bb4b29d81e}, {97, 0x28bce6ed8a2a44eb}, {58, 0x387e1b27eea23a97}, {36, 0x0ff4e2acddf2bfdc}, {37, 0x2e9f26debd9464f3}, {100, 0x57cc97467635aaee}, {69, 0xab2191b1b99e7115}};
 extern const Kernel kernel_q4_0_layer_tiles_16 = { {
     "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 21};
 
-static const Answer answers_q4_0_encode[] = {{99, 0xb4a6533af94f6340}, {100, 0x59e13970caeaadf1}, {101, 0x21c6984f87961fc6}, {102, 0x142c9fc891ba7ce2}};
+static const Answer answers_q4_0_encode[] = {{101, 0xb4a6533af94f6340}, {102, 0x59e13970caeaadf1}, {103, 0x21c6984f87961fc6}, {104, 0x142c9fc891ba7ce2}};
 extern const Kernel kernel_q4_0_encode = { {
     "q4_0_encode", "q4_0/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

@@ -28,47 +28,47 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q4_k/tiles_16.spv.inc"
 };
 
-static const Answer answers_q4_k_gather[] = {{103, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
+static const Answer answers_q4_k_gather[] = {{105, 0xe01c822152518870}, {11, 0x5061c402160a28cc}, {12, 0x05069d5b57a455c8}, {13, 0xce31e2faeee4478a}, {14, 0x49eff69606b9f3f6}};
 extern const Kernel kernel_q4_k_gather = { {
     "q4_k_gather", "q4_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q4_k_gather, 5};
 
-static const Answer answers_q4_k_matvec[] = {{78, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {81, 0x2949dee497aaa1f0}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {45, 0xcd1172b90d733ed8}, {46, 0xbfd89bf03e54713b}, {47, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {48, 0x7c84d7841c1f00b2}, {49, 0x0a2c0be2e5f3e24f}, {50, 0x869bd87534aa9a5f}};
+static const Answer answers_q4_k_matvec[] = {{79, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {82, 0x2949dee497aaa1f0}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {46, 0xcd1172b90d733ed8}, {47, 0xbfd89bf03e54713b}, {48, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {49, 0x7c84d7841c1f00b2}, {50, 0x0a2c0be2e5f3e24f}, {51, 0x869bd87534aa9a5f}};
 extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
 
-static const Answer answers_q4_k_tiles_16[] = {{78, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {81, 0x2949dee497aaa1f0}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0x3fe31376394a7321}, {52, 0xa6432ec62cfdb25d}, {65, 0x1d24f1d9fa4151d2}, {54, 0x876d58ce3083098f}};
+static const Answer answers_q4_k_tiles_16[] = {{79, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {82, 0x2949dee497aaa1f0}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {65, 0x3fe31376394a7321}, {53, 0xa6432ec62cfdb25d}, {66, 0x1d24f1d9fa4151d2}, {55, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
     "q4_k_tiles_16", "q4_k/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q4_k_tiles_16, 10};
 
-static const Answer answers_q4_k_matvec_ggml[] = {{78, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {81, 0xc1c87ef86af3b402}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {45, 0x4700508c4bd9b861}, {46, 0x5d4c517fbc0a8b5d}, {47, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {48, 0x61eb40396e9d1614}, {49, 0x80e7488d1ae6e7ab}, {50, 0x12df3a3b65b2e376}};
+static const Answer answers_q4_k_matvec_ggml[] = {{79, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {82, 0xc1c87ef86af3b402}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {46, 0x4700508c4bd9b861}, {47, 0x5d4c517fbc0a8b5d}, {48, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {49, 0x61eb40396e9d1614}, {50, 0x80e7488d1ae6e7ab}, {51, 0x12df3a3b65b2e376}};
 extern const Kernel kernel_q4_k_matvec_ggml = { {
     "q4_k_matvec_ggml", "q4_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0},
     signature::matvec_ggml, answers_q4_k_matvec_ggml, 15};
 
-static const Answer answers_q4_k_layer_matvec[] = {{78, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {81, 0x2949dee497aaa1f0}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {45, 0xcd1172b90d733ed8}, {46, 0xbfd89bf03e54713b}, {47, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {48, 0x7c84d7841c1f00b2}, {49, 0x0a2c07e2e5f3e503}, {50, 0x869bd87534aa9a5f}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {33, 0xf7364c91a34c761d}, {55, 0xc5a15bd315ba9704}, {35, 0x9dfbd5454932171f}, {36, 0x6249ef8fc2e2ab67}, {37, 0xbb7a2af8985fcbdf}, {38, 0x0f4d83c3b5d749af}};
+static const Answer answers_q4_k_layer_matvec[] = {{79, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {82, 0x2949dee497aaa1f0}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x85e28171f926106c}, {46, 0xcd1172b90d733ed8}, {47, 0xbfd89bf03e54713b}, {48, 0x4470b097348424b3}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {49, 0x7c84d7841c1f00b2}, {50, 0x0a2c07e2e5f3e503}, {51, 0x869bd87534aa9a5f}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {33, 0xf7364c91a34c761d}, {34, 0xd59630a250cf812d}, {56, 0xc5a15bd315ba9704}, {36, 0x9dfbd5454932171f}, {37, 0x6249ef8fc2e2ab67}, {38, 0xbb7a2af8985fcbdf}, {39, 0x0f4d83c3b5d749af}};
 extern const Kernel kernel_q4_k_layer_matvec = { {
     "q4_k_layer_matvec", "q4_k/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q4_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q4_k_layer_matvec, 25};
 
-static const Answer answers_q4_k_layer_tiles_16[] = {{78, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {81, 0x2949dee497aaa1f0}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {64, 0x3fe31376394a7321}, {52, 0xa6432ec62cfdb25d}, {65, 0x1d24f1d9fa4151d2}, {54, 0x876d5cce308304c3}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {66, 0x9906130a354fb898}, {57, 0x6b5f74ac1bfadfe7}, {35, 0x9dfbd5454932171f}, {36, 0x6249ef8fc2e2ab67}, {67, 0xd10d1a70c1b53833}, {68, 0xff4a031aeac55248}};
+static const Answer answers_q4_k_layer_tiles_16[] = {{79, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {82, 0x2949dee497aaa1f0}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {65, 0x3fe31376394a7321}, {53, 0xa6432ec62cfdb25d}, {66, 0x1d24f1d9fa4151d2}, {55, 0x876d5cce308304c3}, {30, 0xa403c69f6ab58950}, {31, 0xf35772b587470a7a}, {32, 0x8d1fa372727dc118}, {67, 0x9906130a354fb898}, {34, 0xd59630a250cf812d}, {58, 0x6b5f74ac1bfadfe7}, {36, 0x9dfbd5454932171f}, {37, 0x6249ef8fc2e2ab67}, {68, 0xd10d1a70c1b53833}, {69, 0xff4a031aeac55248}};
 extern const Kernel kernel_q4_k_layer_tiles_16 = { {
     "q4_k_layer_tiles_16", "q4_k/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q4_k_layer_tiles_16, 20};
 
-static const Answer answers_q4_k_layer_matvec_ggml[] = {{78, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {81, 0xc1c87ef86af3b402}, {82, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {45, 0x4700508c4bd9b861}, {46, 0x5d4c517fbc0a8b5d}, {47, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {48, 0x61eb40396e9d1614}, {49, 0x80e74c8d1ae6f97f}, {50, 0x12df3a3b65b2e376}, {30, 0xd1354bce979229b5}, {31, 0xf35772b587470a7a}, {32, 0x5daff53d68eab8fc}, {33, 0xb3e89bb37f6a6fa2}, {55, 0xc5a15bd315ba9704}, {35, 0xecef1a0d0cc09672}, {36, 0xa5c33dd38155dbe3}, {37, 0x18a0a196b82aafbe}, {38, 0x8fb19058e9215c3e}};
+static const Answer answers_q4_k_layer_matvec_ggml[] = {{79, 0x013e0c35ba7bc141}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {82, 0xc1c87ef86af3b402}, {83, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0x329523bcebcdebc6}, {46, 0x4700508c4bd9b861}, {47, 0x5d4c517fbc0a8b5d}, {48, 0x437ad3ef93aee304}, {25, 0xb14bd662b8d287a3}, {26, 0xca388ef63e8802ab}, {49, 0x61eb40396e9d1614}, {50, 0x80e74c8d1ae6f97f}, {51, 0x12df3a3b65b2e376}, {30, 0xd1354bce979229b5}, {31, 0xf35772b587470a7a}, {32, 0x5daff53d68eab8fc}, {33, 0xb3e89bb37f6a6fa2}, {34, 0x3b619862d8291fb3}, {56, 0xc5a15bd315ba9704}, {36, 0xecef1a0d0cc09672}, {37, 0xa5c33dd38155dbe3}, {38, 0x18a0a196b82aafbe}, {39, 0x8fb19058e9215c3e}};
 extern const Kernel kernel_q4_k_layer_matvec_ggml = { {
     "q4_k_layer_matvec_ggml", "q4_k/layer_matvec_ggml.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     file_layer_matvec_ggml_spv, sizeof file_layer_matvec_ggml_spv, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q4_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

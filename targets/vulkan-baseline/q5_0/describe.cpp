@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q5_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q5_0_gather[] = {{73, 0x086f174791605bc5}, {74, 0x2b0b0c14fbd149fb}, {75, 0x5aa4ae7c39426347}, {76, 0x16de48ce1b9feb7a}, {77, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{74, 0x086f174791605bc5}, {75, 0x2b0b0c14fbd149fb}, {76, 0x5aa4ae7c39426347}, {77, 0x16de48ce1b9feb7a}, {78, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{78, 0x5e67d727f9dd70bf}, {79, 0xc94f2e2122a88a75}, {80, 0x205b68e67c6276b3}, {81, 0xb6843df272a50e24}, {82, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7023a7a9713e23a}, {84, 0xb95198d1c919b41a}, {45, 0x54d6739b1d59bdc6}, {46, 0x7d857f7b28cd66b0}, {85, 0x2e115ae0f2d07188}, {86, 0xcf672c8dc78f2811}, {87, 0x2895e57005dd2e11}, {88, 0x7afdee5ce1d15f70}, {89, 0x34de5b8201e15101}, {90, 0x1bc108d62729211e}};
+static const Answer answers_q5_0_matvec[] = {{79, 0x5e67d727f9dd70bf}, {80, 0xc94f2e2122a88a75}, {81, 0x205b68e67c6276b3}, {82, 0xb6843df272a50e24}, {83, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7023a7a9713e23a}, {85, 0xb95198d1c919b41a}, {46, 0x54d6739b1d59bdc6}, {47, 0x7d857f7b28cd66b0}, {86, 0x2e115ae0f2d07188}, {87, 0xcf672c8dc78f2811}, {88, 0x2895e57005dd2e11}, {89, 0x7afdee5ce1d15f70}, {90, 0x34de5b8201e15101}, {91, 0x1bc108d62729211e}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{78, 0x5e67d727f9dd70bf}, {79, 0xc94f2e2122a88a75}, {80, 0x205b68e67c6276b3}, {81, 0xb6843df272a50e24}, {82, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7023a7a9713e23a}, {64, 0x99d287fc832a6d48}, {91, 0x17d055717d1ec684}, {65, 0x93107de5c65a7fcc}, {54, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{79, 0x5e67d727f9dd70bf}, {80, 0xc94f2e2122a88a75}, {81, 0x205b68e67c6276b3}, {82, 0xb6843df272a50e24}, {83, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7023a7a9713e23a}, {65, 0x99d287fc832a6d48}, {92, 0x17d055717d1ec684}, {66, 0x93107de5c65a7fcc}, {55, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_layer_matvec[] = {{78, 0x5e67d727f9dd70bf}, {79, 0xc94f2e2122a88a75}, {80, 0x205b64e67c62736f}, {81, 0xb6843df272a50e24}, {82, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7023a7a9713e23a}, {84, 0xb95198d1c919b41a}, {45, 0x54d6739b1d59bdc6}, {46, 0x7d857f7b28cd66b0}, {85, 0x2e115ae0f2d07188}, {86, 0xcf672c8dc78f2811}, {87, 0x2895e57005dd2e11}, {88, 0x7afdee5ce1d15f70}, {89, 0x34de5f8201e14ecd}, {90, 0x1bc108d62729211e}, {92, 0x3ede4ea66d7cb905}, {93, 0x440ba0ebf824d868}, {94, 0x19cadde92a23267e}, {95, 0x9068d34d14b6146f}, {55, 0xed17da4df96a56d7}, {35, 0x637fa01d2a74d61a}, {36, 0x241e91837ebe4f96}, {96, 0x7d9ccd2b4118098c}, {38, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{79, 0x5e67d727f9dd70bf}, {80, 0xc94f2e2122a88a75}, {81, 0x205b64e67c62736f}, {82, 0xb6843df272a50e24}, {83, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7023a7a9713e23a}, {85, 0xb95198d1c919b41a}, {46, 0x54d6739b1d59bdc6}, {47, 0x7d857f7b28cd66b0}, {86, 0x2e115ae0f2d07188}, {87, 0xcf672c8dc78f2811}, {88, 0x2895e57005dd2e11}, {89, 0x7afdee5ce1d15f70}, {90, 0x34de5f8201e14ecd}, {91, 0x1bc108d62729211e}, {93, 0x3ede4ea66d7cb905}, {94, 0x440ba0ebf824d868}, {95, 0x19cadde92a23267e}, {96, 0x9068d34d14b6146f}, {97, 0x72bed49982e4c1e8}, {56, 0xed17da4df96a56d7}, {36, 0x637fa01d2a74d61a}, {37, 0x241e91837ebe4f96}, {98, 0x7d9ccd2b4118098c}, {39, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{78, 0x5e67d727f9dd70bf}, {79, 0xc94f2e2122a88a75}, {80, 0x205b64e67c62736f}, {81, 0xb6843df272a50e24}, {82, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7023a7a9713e23a}, {64, 0x99d287fc832a6d48}, {91, 0x17d055717d1ec684}, {65, 0x93107de5c65a7fcc}, {54, 0x1ddd9da753fb68a7}, {92, 0x3ede4ea66d7cb905}, {93, 0x440ba0ebf824d868}, {94, 0x19cadde92a23267e}, {97, 0x8026dccabdfdcc5c}, {57, 0x8ab8c46f9edb36b4}, {35, 0x637fa01d2a74d61a}, {36, 0x241e91837ebe4f96}, {98, 0x432d6945793eeb5a}, {68, 0x0eece8a751dca0ca}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{79, 0x5e67d727f9dd70bf}, {80, 0xc94f2e2122a88a75}, {81, 0x205b64e67c62736f}, {82, 0xb6843df272a50e24}, {83, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7023a7a9713e23a}, {65, 0x99d287fc832a6d48}, {92, 0x17d055717d1ec684}, {66, 0x93107de5c65a7fcc}, {55, 0x1ddd9da753fb68a7}, {93, 0x3ede4ea66d7cb905}, {94, 0x440ba0ebf824d868}, {95, 0x19cadde92a23267e}, {99, 0x8026dccabdfdcc5c}, {97, 0x72bed49982e4c1e8}, {58, 0x8ab8c46f9edb36b4}, {36, 0x637fa01d2a74d61a}, {37, 0x241e91837ebe4f96}, {100, 0x432d6945793eeb5a}, {69, 0x0eece8a751dca0ca}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_encode[] = {{99, 0xad3077a1d3566045}, {100, 0x4e71eba7dc519e30}, {101, 0xa7c86727eb77db07}, {102, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{101, 0xad3077a1d3566045}, {102, 0x4e71eba7dc519e30}, {103, 0xa7c86727eb77db07}, {104, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

@@ -28,47 +28,47 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q6_k/tiles_16.spv.inc"
 };
 
-static const Answer answers_q6_k_gather[] = {{103, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
+static const Answer answers_q6_k_gather[] = {{105, 0xb9c70988d8caad7f}, {11, 0x13cce7fb79c10c8d}, {12, 0xee0bac96ab527777}, {13, 0xeaa24a44a9b2ad17}, {14, 0xb0293772955e5393}};
 extern const Kernel kernel_q6_k_gather = { {
     "q6_k_gather", "q6_k/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q6_k_gather, 5};
 
-static const Answer answers_q6_k_matvec[] = {{78, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {45, 0x9f06fe3e37b34607}, {46, 0xc99f9b833e2d185e}, {47, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {48, 0x057a5f5d86152dd9}, {49, 0x275e8f717ccc6c7c}, {50, 0x33bf7a9103f47690}};
+static const Answer answers_q6_k_matvec[] = {{79, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {46, 0x9f06fe3e37b34607}, {47, 0xc99f9b833e2d185e}, {48, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {49, 0x057a5f5d86152dd9}, {50, 0x275e8f717ccc6c7c}, {51, 0x33bf7a9103f47690}};
 extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
 
-static const Answer answers_q6_k_tiles_16[] = {{78, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {64, 0x9f8030b24186357f}, {52, 0x4b4209802564e7d5}, {65, 0x76b6aa4f034c2e72}, {54, 0xd2e1db9ad04a8a91}};
+static const Answer answers_q6_k_tiles_16[] = {{79, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {65, 0x9f8030b24186357f}, {53, 0x4b4209802564e7d5}, {66, 0x76b6aa4f034c2e72}, {55, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
     "q6_k_tiles_16", "q6_k/tiles_16.spv", "iiiioosuuuuuuuuuf", 64, 14976, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
-static const Answer answers_q6_k_matvec_ggml[] = {{78, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {39, 0x90826f9b764dfc7d}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {45, 0x5302ad26b0116980}, {46, 0xc1a0705b060a2552}, {47, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {48, 0xf217a059dca31aac}, {49, 0x601711b5eecf2828}, {50, 0x26bfd54dbd042893}};
+static const Answer answers_q6_k_matvec_ggml[] = {{79, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {40, 0x90826f9b764dfc7d}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {46, 0x5302ad26b0116980}, {47, 0xc1a0705b060a2552}, {48, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {49, 0xf217a059dca31aac}, {50, 0x601711b5eecf2828}, {51, 0x26bfd54dbd042893}};
 extern const Kernel kernel_q6_k_matvec_ggml = { {
     "q6_k_matvec_ggml", "q6_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0},
     signature::matvec_ggml, answers_q6_k_matvec_ggml, 15};
 
-static const Answer answers_q6_k_layer_matvec[] = {{78, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {45, 0x9f06fe3e37b34607}, {46, 0xc99f9b833e2d185e}, {47, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {48, 0x057a5f5d86152dd9}, {49, 0x275e8b717ccc5730}, {50, 0x33bf7a9103f47690}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0xc6c33d5f521dee94}, {55, 0x5acb88d283b5b13d}, {35, 0xf7acfb38467fe225}, {36, 0x2d894bb5ae4b5c56}, {37, 0x5b941508e8b401ea}, {38, 0x6ebc1bdd0262f678}};
+static const Answer answers_q6_k_layer_matvec[] = {{79, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0x0003406b9fb4b052}, {46, 0x9f06fe3e37b34607}, {47, 0xc99f9b833e2d185e}, {48, 0x9c292f16fa1bf889}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {49, 0x057a5f5d86152dd9}, {50, 0x275e8b717ccc5730}, {51, 0x33bf7a9103f47690}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0xc6c33d5f521dee94}, {34, 0xce0b06b415c73c5b}, {56, 0x5acb88d283b5b13d}, {36, 0xf7acfb38467fe225}, {37, 0x2d894bb5ae4b5c56}, {38, 0x5b941508e8b401ea}, {39, 0x6ebc1bdd0262f678}};
 extern const Kernel kernel_q6_k_layer_matvec = { {
     "q6_k_layer_matvec", "q6_k/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q6_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q6_k_layer_matvec, 25};
 
-static const Answer answers_q6_k_layer_tiles_16[] = {{78, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {39, 0x420022f11b4b02a6}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {64, 0x9f8030b24186357f}, {52, 0x4b4209802564e7d5}, {65, 0x76b6aa4f034c2e72}, {54, 0xd2e1df9ad04a884d}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {66, 0x2da6bd7efd14cc39}, {57, 0x7d70b10154e817c6}, {35, 0xf7acfb38467fe225}, {36, 0x2d894bb5ae4b5c56}, {67, 0x0240a175e750b084}, {68, 0x3ce55917d37691c3}};
+static const Answer answers_q6_k_layer_tiles_16[] = {{79, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {40, 0x420022f11b4b02a6}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {65, 0x9f8030b24186357f}, {53, 0x4b4209802564e7d5}, {66, 0x76b6aa4f034c2e72}, {55, 0xd2e1df9ad04a884d}, {30, 0x8852e9d52bc665ab}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {67, 0x2da6bd7efd14cc39}, {34, 0xce0b06b415c73c5b}, {58, 0x7d70b10154e817c6}, {36, 0xf7acfb38467fe225}, {37, 0x2d894bb5ae4b5c56}, {68, 0x0240a175e750b084}, {69, 0x3ce55917d37691c3}};
 extern const Kernel kernel_q6_k_layer_tiles_16 = { {
     "q6_k_layer_tiles_16", "q6_k/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 14976, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q6_k_layer_tiles_16, 20};
 
-static const Answer answers_q6_k_layer_matvec_ggml[] = {{78, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {39, 0x90826f9b764dfc7d}, {40, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {45, 0x5302ad26b0116980}, {46, 0xc1a0705b060a2552}, {47, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {48, 0xf217a059dca31aac}, {49, 0x60170db5eecf3f64}, {50, 0x26bfd54dbd042893}, {30, 0x7d6cb0d77cbb1b04}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0x450c14f3dc9221d5}, {55, 0x5acb88d283b5b13d}, {35, 0x3be9b4ac7b7b9c87}, {36, 0x217ab021fd731c39}, {37, 0xa2a7b94d2e31052c}, {38, 0x04c6b4e14e18d9ed}};
+static const Answer answers_q6_k_layer_matvec_ggml[] = {{79, 0xdfd2635a192b29a4}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {40, 0x90826f9b764dfc7d}, {41, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {21, 0xb22ea3d2d21bc8a5}, {46, 0x5302ad26b0116980}, {47, 0xc1a0705b060a2552}, {48, 0x496402c97221fba6}, {25, 0x84c18d1f10a83d74}, {26, 0xddd4cb1012feed81}, {49, 0xf217a059dca31aac}, {50, 0x60170db5eecf3f64}, {51, 0x26bfd54dbd042893}, {30, 0x7d6cb0d77cbb1b04}, {31, 0x37a2c57abdf3990e}, {32, 0x54b21aa9fbd887ad}, {33, 0x450c14f3dc9221d5}, {34, 0xf6a841b89c12bddd}, {56, 0x5acb88d283b5b13d}, {36, 0x3be9b4ac7b7b9c87}, {37, 0x217ab021fd731c39}, {38, 0xa2a7b94d2e31052c}, {39, 0x04c6b4e14e18d9ed}};
 extern const Kernel kernel_q6_k_layer_matvec_ggml = { {
     "q6_k_layer_matvec_ggml", "q6_k/layer_matvec_ggml.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     file_layer_matvec_ggml_spv, sizeof file_layer_matvec_ggml_spv, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q6_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

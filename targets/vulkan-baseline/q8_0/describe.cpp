@@ -19,25 +19,25 @@ static const uint32_t file_matvec_spv[] = {
 #include "q8_0/matvec.spv.inc"
 };
 
-static const Answer answers_q8_0_gather[] = {{73, 0x7a90c52e61d626d0}, {74, 0xee85a16f1857c12c}, {75, 0x65908fc0de25e9c5}, {76, 0x5e7ff2c8376009e7}, {77, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{74, 0x7a90c52e61d626d0}, {75, 0xee85a16f1857c12c}, {76, 0x65908fc0de25e9c5}, {77, 0x5e7ff2c8376009e7}, {78, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 1024, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{78, 0x06b7aa8016a0afaf}, {79, 0x7a74ea26d794bd6a}, {80, 0xe04f529433820735}, {81, 0xfd85b7ccfe239b1a}, {82, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {83, 0x299b31c7d0912be6}, {84, 0xee9c0a86ef7031ba}, {45, 0xda24164e684a2ec6}, {46, 0x7908a1f85c59b670}, {85, 0xf42de8ce543ab150}, {86, 0xb2e46fc1c0671eb0}, {87, 0xc71f6a48984d94e0}, {88, 0xdd5225e0bbc18766}, {89, 0x2eb362d5bc21a0c5}, {90, 0xd3ccc33ec74c7b67}};
+static const Answer answers_q8_0_matvec[] = {{79, 0x06b7aa8016a0afaf}, {80, 0x7a74ea26d794bd6a}, {81, 0xe04f529433820735}, {82, 0xfd85b7ccfe239b1a}, {83, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {84, 0x299b31c7d0912be6}, {85, 0xee9c0a86ef7031ba}, {46, 0xda24164e684a2ec6}, {47, 0x7908a1f85c59b670}, {86, 0xf42de8ce543ab150}, {87, 0xb2e46fc1c0671eb0}, {88, 0xc71f6a48984d94e0}, {89, 0xdd5225e0bbc18766}, {90, 0x2eb362d5bc21a0c5}, {91, 0xd3ccc33ec74c7b67}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 13056, 2, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_layer_matvec[] = {{78, 0x06b7aa8016a0afaf}, {79, 0x7a74ea26d794bd6a}, {80, 0xe04f569433820af9}, {81, 0xfd85b7ccfe239b1a}, {82, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {83, 0x299b31c7d0912be6}, {84, 0xee9c0a86ef7031ba}, {45, 0xda24164e684a2ec6}, {46, 0x7908a1f85c59b670}, {85, 0xf42de8ce543ab150}, {86, 0xb2e46fc1c0671eb0}, {87, 0xc71f6a48984d94e0}, {88, 0xdd5225e0bbc18766}, {89, 0x2eb366d5bc21ae09}, {90, 0xd3ccc33ec74c7b67}, {92, 0x2d13ddf6969167fe}, {93, 0x746e680bb24730a7}, {94, 0x5e63479838d1e82d}, {95, 0x9dc22928e2347fc7}, {55, 0x41544d7c48c8c064}, {35, 0x5f2304f36a34a8a0}, {36, 0xcf29876888514859}, {96, 0x9f6628c95c9266f3}, {38, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{79, 0x06b7aa8016a0afaf}, {80, 0x7a74ea26d794bd6a}, {81, 0xe04f569433820af9}, {82, 0xfd85b7ccfe239b1a}, {83, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {84, 0x299b31c7d0912be6}, {85, 0xee9c0a86ef7031ba}, {46, 0xda24164e684a2ec6}, {47, 0x7908a1f85c59b670}, {86, 0xf42de8ce543ab150}, {87, 0xb2e46fc1c0671eb0}, {88, 0xc71f6a48984d94e0}, {89, 0xdd5225e0bbc18766}, {90, 0x2eb366d5bc21ae09}, {91, 0xd3ccc33ec74c7b67}, {93, 0x2d13ddf6969167fe}, {94, 0x746e680bb24730a7}, {95, 0x5e63479838d1e82d}, {96, 0x9dc22928e2347fc7}, {97, 0xf0618e8837f1ecfe}, {56, 0x41544d7c48c8c064}, {36, 0x5f2304f36a34a8a0}, {37, 0xcf29876888514859}, {98, 0x9f6628c95c9266f3}, {39, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 2, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_encode[] = {{99, 0x0d18551dfb7d3087}, {100, 0x2a43154006c5453e}, {101, 0x944668c229da21eb}, {102, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{101, 0x0d18551dfb7d3087}, {102, 0x2a43154006c5453e}, {103, 0x944668c229da21eb}, {104, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

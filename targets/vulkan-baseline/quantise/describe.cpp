@@ -16,19 +16,19 @@ static const uint32_t file_q8_k_spv[] = {
 #include "quantise/q8_k.spv.inc"
 };
 
-static const Answer answers_quantise_q8_k[] = {{158, 0x3d68e47e0313b518}, {159, 0x5933058c9ae3e370}, {160, 0x2a9e9ae598f35eb6}, {161, 0x749faf463cd60595}, {162, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{162, 0x3d68e47e0313b518}, {163, 0x5933058c9ae3e370}, {164, 0x2a9e9ae598f35eb6}, {165, 0x749faf463cd60595}, {166, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_k_spv, sizeof file_q8_k_spv, nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{163, 0xec2ae515b6ee93cc}, {164, 0xe6f6e9ccd3d9f1a9}, {165, 0x861ac9c32ab38b4b}, {166, 0x98d6ae49e9d90a99}, {162, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{167, 0xec2ae515b6ee93cc}, {168, 0xe6f6e9ccd3d9f1a9}, {169, 0x861ac9c32ab38b4b}, {170, 0x98d6ae49e9d90a99}, {166, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_0_spv, sizeof file_q8_0_spv, nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{163, 0x0bce1f9d665de3c3}, {164, 0xc01f37d77c228a1a}, {165, 0x62b9830316c8ad40}, {166, 0x35747834a176dd03}, {162, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{167, 0x0bce1f9d665de3c3}, {168, 0xc01f37d77c228a1a}, {169, 0x62b9830316c8ad40}, {170, 0x35747834a176dd03}, {166, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_1_spv, sizeof file_q8_1_spv, nullptr, 0},

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "tq1_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_tq1_0_gather[] = {{103, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{105, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{78, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {45, 0x31b1017ad6c31e03}, {46, 0x5c388c88a72c3476}, {47, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {48, 0x23b0fd82b2ccefe7}, {49, 0x4e9fae04e54631ba}, {50, 0x22b403dd4f3655b7}};
+static const Answer answers_tq1_0_matvec[] = {{79, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {46, 0x31b1017ad6c31e03}, {47, 0x5c388c88a72c3476}, {48, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {49, 0x23b0fd82b2ccefe7}, {50, 0x4e9fae04e54631ba}, {51, 0x22b403dd4f3655b7}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_tiles_16[] = {{78, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {51, 0xbe829ea200848b47}, {52, 0xb66e4e1232c60fb4}, {53, 0xd3994411a91dfde2}, {54, 0x57ba630ae1378cbc}};
+static const Answer answers_tq1_0_tiles_16[] = {{79, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {52, 0xbe829ea200848b47}, {53, 0xb66e4e1232c60fb4}, {54, 0xd3994411a91dfde2}, {55, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_tq1_0_tiles_16, 10};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{78, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {45, 0x31b1017ad6c31e03}, {46, 0x5c388c88a72c3476}, {47, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {48, 0x23b0fd82b2ccefe7}, {49, 0x4e9fb204e546148e}, {50, 0x22b403dd4f3655b7}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {33, 0xbb1c97575b3d58eb}, {55, 0x260dafa7f66373f3}, {35, 0xecc9e82e308e67d8}, {36, 0x320248263a5e66ec}, {37, 0x8dd9bc6ac89277a8}, {38, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{79, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {46, 0x31b1017ad6c31e03}, {47, 0x5c388c88a72c3476}, {48, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {49, 0x23b0fd82b2ccefe7}, {50, 0x4e9fb204e546148e}, {51, 0x22b403dd4f3655b7}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {33, 0xbb1c97575b3d58eb}, {34, 0x6f444618aa5b7701}, {56, 0x260dafa7f66373f3}, {36, 0xecc9e82e308e67d8}, {37, 0x320248263a5e66ec}, {38, 0x8dd9bc6ac89277a8}, {39, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 
-static const Answer answers_tq1_0_layer_tiles_16[] = {{78, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {43, 0x3cae1d678ce220c3}, {44, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {51, 0xbe829ea200848b47}, {52, 0xb66e4e1232c60fb4}, {53, 0xd3994411a91dfde2}, {54, 0x57ba670ae1379188}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {56, 0x868b0232dffc0b59}, {57, 0x1be013c22abdc0c4}, {35, 0xecc9e82e308e67d8}, {36, 0x320248263a5e66ec}, {58, 0x2231b55958b89c93}, {59, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_16[] = {{79, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {44, 0x3cae1d678ce220c3}, {45, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {52, 0xbe829ea200848b47}, {53, 0xb66e4e1232c60fb4}, {54, 0xd3994411a91dfde2}, {55, 0x57ba670ae1379188}, {30, 0x16ac30cc17e74d88}, {31, 0x25051482bf64aee5}, {32, 0xdcc3b37e363c49b8}, {57, 0x868b0232dffc0b59}, {34, 0x6f444618aa5b7701}, {58, 0x1be013c22abdc0c4}, {36, 0xecc9e82e308e67d8}, {37, 0x320248263a5e66ec}, {59, 0x2231b55958b89c93}, {60, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "tq2_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_tq2_0_gather[] = {{103, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
+static const Answer answers_tq2_0_gather[] = {{105, 0xbd8215ad7283f021}, {11, 0xd525f2262924058a}, {12, 0x07983ca5bcb1ad3d}, {13, 0x84c0e1ef092f37eb}, {14, 0x5f44be504d5ddccd}};
 extern const Kernel kernel_tq2_0_gather = { {
     "tq2_0_gather", "tq2_0/gather.spv", "iioouuuuuuu", 128, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_tq2_0_gather, 5};
 
-static const Answer answers_tq2_0_matvec[] = {{78, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {45, 0x73233f0969cdaeee}, {46, 0x3019a1e339d8de6c}, {47, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {48, 0x3e954dd6f79333f3}, {49, 0xe506422ad4853e56}, {50, 0xcde0b091667c023f}};
+static const Answer answers_tq2_0_matvec[] = {{79, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {46, 0x73233f0969cdaeee}, {47, 0x3019a1e339d8de6c}, {48, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {49, 0x3e954dd6f79333f3}, {50, 0xe506422ad4853e56}, {51, 0xcde0b091667c023f}};
 extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.spv", "iiiioossuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
 
-static const Answer answers_tq2_0_tiles_16[] = {{78, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {51, 0x778cbb880ece6d5b}, {52, 0x395b25febc967afe}, {53, 0x96438e2fcb3ba6ac}, {54, 0x78d15eb7ebe2ba1d}};
+static const Answer answers_tq2_0_tiles_16[] = {{79, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {52, 0x778cbb880ece6d5b}, {53, 0x395b25febc967afe}, {54, 0x96438e2fcb3ba6ac}, {55, 0x78d15eb7ebe2ba1d}};
 extern const Kernel kernel_tq2_0_tiles_16 = { {
     "tq2_0_tiles_16", "tq2_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_tq2_0_tiles_16, 10};
 
-static const Answer answers_tq2_0_layer_matvec[] = {{78, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {45, 0x73233f0969cdaeee}, {46, 0x3019a1e339d8de6c}, {47, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {48, 0x3e954dd6f79333f3}, {49, 0xe5063e2ad4854b9a}, {50, 0xcde0b091667c023f}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {33, 0xe1bd296c9dbd194a}, {55, 0xcbbdc4107d392c47}, {35, 0xa01c1b57b411d0ef}, {36, 0xeaf7c3581fff8ce8}, {37, 0x256c8a164e0f71f4}, {38, 0x36df9f5d233d71ab}};
+static const Answer answers_tq2_0_layer_matvec[] = {{79, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {21, 0xbb59c4cde48c06ed}, {46, 0x73233f0969cdaeee}, {47, 0x3019a1e339d8de6c}, {48, 0x4b633074db5987c0}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {49, 0x3e954dd6f79333f3}, {50, 0xe5063e2ad4854b9a}, {51, 0xcde0b091667c023f}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {33, 0xe1bd296c9dbd194a}, {34, 0xa00f9a15507098e6}, {56, 0xcbbdc4107d392c47}, {36, 0xa01c1b57b411d0ef}, {37, 0xeaf7c3581fff8ce8}, {38, 0x256c8a164e0f71f4}, {39, 0x36df9f5d233d71ab}};
 extern const Kernel kernel_tq2_0_layer_matvec = { {
     "tq2_0_layer_matvec", "tq2_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 16128, 4, 0, 16384, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_tq2_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 
-static const Answer answers_tq2_0_layer_tiles_16[] = {{78, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {39, 0x78517c3c7df66a46}, {40, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {51, 0x778cbb880ece6d5b}, {52, 0x395b25febc967afe}, {53, 0x96438e2fcb3ba6ac}, {54, 0x78d15ab7ebe28769}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {56, 0x8c61ab027824995d}, {57, 0xef9c5632e81800f9}, {35, 0xa01c1b57b411d0ef}, {36, 0xeaf7c3581fff8ce8}, {58, 0x8f042eaf9b550387}, {59, 0x3f37435922131d12}};
+static const Answer answers_tq2_0_layer_tiles_16[] = {{79, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {40, 0x78517c3c7df66a46}, {41, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {52, 0x778cbb880ece6d5b}, {53, 0x395b25febc967afe}, {54, 0x96438e2fcb3ba6ac}, {55, 0x78d15ab7ebe28769}, {30, 0x237a7363c5608daf}, {31, 0x6326ab6f974f9e54}, {32, 0x3cd0f862482e9f7e}, {57, 0x8c61ab027824995d}, {34, 0xa00f9a15507098e6}, {58, 0xef9c5632e81800f9}, {36, 0xa01c1b57b411d0ef}, {37, 0xeaf7c3581fff8ce8}, {59, 0x8f042eaf9b550387}, {60, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_16 = { {
     "tq2_0_layer_tiles_16", "tq2_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq2_0_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -47,18 +47,18 @@ extern const Kernel kernel_iq1_m_tiles_16 = { {
     signature::tiles_16, answers_iq1_m_tiles_16, 10};
 static const quantloom_table tables_iq1_m_layer_matvec[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x55acc1bebeaed8cc}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x46b3cde046a4b02a}, {29, 0x8de1b46b016ad899}, {34, 0xa4540bbfe50f0e93}, {35, 0xd261112e9e9023f7}, {36, 0xcf5989b6e8b381bf}, {37, 0x5265e6220a3b7c23}, {38, 0xa1a8f7633a87bad2}, {39, 0xe0f845f033afa49c}, {40, 0x17339274da5537d0}, {41, 0x36b4af9cf164655b}, {42, 0x66569d07639cc142}};
+static const Answer answers_iq1_m_layer_matvec[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {21, 0xb7a6513e22cbac8d}, {22, 0x55acc1bebeaed8cc}, {23, 0x0c996d3689e2e534}, {24, 0xe39c0d9a9822be05}, {25, 0xdb256e4cd12e5724}, {26, 0x5a2cddbc76a8b392}, {27, 0x6175b48222a231a9}, {28, 0x46b3cde046a4b02a}, {29, 0x8de1b46b016ad899}, {34, 0xa4540bbfe50f0e93}, {35, 0xd261112e9e9023f7}, {36, 0xcf5989b6e8b381bf}, {37, 0x5265e6220a3b7c23}, {38, 0xa180ac8ef41b83cc}, {39, 0xa1a8f7633a87bad2}, {40, 0xe0f845f033afa49c}, {41, 0x17339274da5537d0}, {42, 0x36b4af9cf164655b}, {43, 0x66569d07639cc142}};
 extern const Kernel kernel_iq1_m_layer_matvec = { {
     "iq1_m_layer_matvec", "iq1_m/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq1_m_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_m_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_m_layer_matvec, 25};
 static const quantloom_table tables_iq1_m_layer_tiles_16[] = { {file_iq1_grid_bin, 8192}, };
 
-static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0x8cd02d42cc9ee54a}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4bdb95a66c9e1}, {34, 0xa4540bbfe50f0e93}, {35, 0xd261112e9e9023f7}, {36, 0xcf5989b6e8b381bf}, {43, 0xc7a83247521dc67d}, {44, 0x7d68f930eb07423c}, {39, 0xe0f845f033afa49c}, {40, 0x17339274da5537d0}, {45, 0xf529639b672b0683}, {46, 0xbef49fba84d5e87c}};
+static const Answer answers_iq1_m_layer_tiles_16[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {30, 0x8cd02d42cc9ee54a}, {31, 0xdb2860fe3ff1a93b}, {32, 0x034432679d98da4f}, {33, 0x26e4bdb95a66c9e1}, {34, 0xa4540bbfe50f0e93}, {35, 0xd261112e9e9023f7}, {36, 0xcf5989b6e8b381bf}, {44, 0xc7a83247521dc67d}, {38, 0xa180ac8ef41b83cc}, {45, 0x7d68f930eb07423c}, {40, 0xe0f845f033afa49c}, {41, 0x17339274da5537d0}, {46, 0xf529639b672b0683}, {47, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_16 = { {
     "iq1_m_layer_tiles_16", "iq1_m/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq1_m_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_m_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -33,32 +33,32 @@ extern const Kernel kernel_iq2_s_gather = { {
     signature::gather, answers_iq2_s_gather, 5};
 static const quantloom_table tables_iq2_s_matvec[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x30864adc4b80b43e}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0x82be062619e442c0}, {29, 0xa4bf00450308cc1a}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x30864adc4b80b43e}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0x82be062619e442c0}, {29, 0xa4bf00450308cc1a}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_s_matvec, 1},
     signature::matvec, answers_iq2_s_matvec, 15};
 static const quantloom_table tables_iq2_s_tiles_16[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
+static const Answer answers_iq2_s_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba31f3aceffc381}};
 extern const Kernel kernel_iq2_s_tiles_16 = { {
     "iq2_s_tiles_16", "iq2_s/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 23680, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq2_s_tiles_16, 1},
     signature::tiles_16, answers_iq2_s_tiles_16, 10};
 static const quantloom_table tables_iq2_s_layer_matvec[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x30864adc4b80b43e}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0x82be0a2619e44194}, {29, 0xa4bf00450308cc1a}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {37, 0x4e705263f726953e}, {38, 0xbb888e8625d766f9}, {39, 0x5bca2f8cdd50809c}, {40, 0xabdaa925e28c9f1b}, {41, 0x611a2c148805014b}, {42, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x30864adc4b80b43e}, {23, 0x8035a86adb6ae1b3}, {24, 0x757b6abb449ecb17}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x8cc0e31968d0de63}, {28, 0x82be0a2619e44194}, {29, 0xa4bf00450308cc1a}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {37, 0x4e705263f726953e}, {38, 0x20684befe68e6e01}, {39, 0xbb888e8625d766f9}, {40, 0x5bca2f8cdd50809c}, {41, 0xabdaa925e28c9f1b}, {42, 0x611a2c148805014b}, {43, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
     "iq2_s_layer_matvec", "iq2_s/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq2_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 25};
 static const quantloom_table tables_iq2_s_layer_tiles_16[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {47, 0x0eab0e9c34439297}, {48, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {43, 0xa2136e3ce2004b26}, {44, 0x236db2fa533a07e8}, {39, 0x5bca2f8cdd50809c}, {40, 0xabdaa925e28c9f1b}, {45, 0x65a3dbd105df13e4}, {46, 0xe37afeb929847510}};
+static const Answer answers_iq2_s_layer_tiles_16[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {48, 0x0eab0e9c34439297}, {49, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {30, 0xa2388e01ecda07e0}, {31, 0xb00e07d728ec3702}, {32, 0xd4251e5dbbbbd6a6}, {33, 0xdba3233aceffc0bd}, {34, 0xdc7d37d5201ec1e0}, {35, 0xbea6f0b28153554d}, {36, 0xe2093d395167e222}, {44, 0xa2136e3ce2004b26}, {38, 0x20684befe68e6e01}, {45, 0x236db2fa533a07e8}, {40, 0x5bca2f8cdd50809c}, {41, 0xabdaa925e28c9f1b}, {46, 0x65a3dbd105df13e4}, {47, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_16 = { {
     "iq2_s_layer_tiles_16", "iq2_s/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 23680, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq2_s_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_s_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

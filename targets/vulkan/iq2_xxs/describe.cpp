@@ -26,39 +26,39 @@ static const uint32_t file_tiles_16_spv[] = {
 };
 static const quantloom_table tables_iq2_xxs_gather[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_gather[] = {{57, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
+static const Answer answers_iq2_xxs_gather[] = {{58, 0xb345933dca0deea4}, {11, 0x87be30f12ee8b6ba}, {12, 0xfb5462696330122f}, {13, 0xa760e9b2dda46b18}, {14, 0x22b1b086a0c054ff}};
 extern const Kernel kernel_iq2_xxs_gather = { {
     "iq2_xxs_gather", "iq2_xxs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq2_xxs_gather, 1},
     signature::gather, answers_iq2_xxs_gather, 5};
 static const quantloom_table tables_iq2_xxs_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_matvec[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6cc4dbc1f927170f}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0xc46678c6ca7c9b92}, {29, 0xb9fd360e8d53751f}};
+static const Answer answers_iq2_xxs_matvec[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6cc4dbc1f927170f}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0xc46678c6ca7c9b92}, {29, 0xb9fd360e8d53751f}};
 extern const Kernel kernel_iq2_xxs_matvec = { {
     "iq2_xxs_matvec", "iq2_xxs/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq2_xxs_matvec, 1},
     signature::matvec, answers_iq2_xxs_matvec, 15};
 static const quantloom_table tables_iq2_xxs_tiles_16[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_tiles_16[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554457b4bac4b3}};
+static const Answer answers_iq2_xxs_tiles_16[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554457b4bac4b3}};
 extern const Kernel kernel_iq2_xxs_tiles_16 = { {
     "iq2_xxs_tiles_16", "iq2_xxs/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 17536, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq2_xxs_tiles_16, 1},
     signature::tiles_16, answers_iq2_xxs_tiles_16, 10};
 static const quantloom_table tables_iq2_xxs_layer_matvec[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_layer_matvec[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6cc4dbc1f927170f}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0xc46674c6ca7ca84e}, {29, 0xb9fd360e8d53751f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {37, 0x278a9b7ed7893274}, {38, 0xdcffd2891034b0a7}, {39, 0x4dabd51c2ddd6fbb}, {40, 0x08bfc5e58a4dea50}, {41, 0x4901fb705597b9fb}, {42, 0x61deaaf8bd74a19a}};
+static const Answer answers_iq2_xxs_layer_matvec[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {21, 0xf6e67291ef184a99}, {22, 0x6cc4dbc1f927170f}, {23, 0x5542007b0e374cbb}, {24, 0xaa237a8a2efb6c47}, {25, 0x72afc444b1e871ba}, {26, 0x1b63fef84a5aa97a}, {27, 0x10790d0b58b9ca38}, {28, 0xc46674c6ca7ca84e}, {29, 0xb9fd360e8d53751f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {37, 0x278a9b7ed7893274}, {38, 0xaf6f18ccec2dad74}, {39, 0xdcffd2891034b0a7}, {40, 0x4dabd51c2ddd6fbb}, {41, 0x08bfc5e58a4dea50}, {42, 0x4901fb705597b9fb}, {43, 0x61deaaf8bd74a19a}};
 extern const Kernel kernel_iq2_xxs_layer_matvec = { {
     "iq2_xxs_layer_matvec", "iq2_xxs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq2_xxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xxs_layer_matvec, 25};
 static const quantloom_table tables_iq2_xxs_layer_tiles_16[] = { {file_iq2_xxs_grid_bin, 2048}, };
 
-static const Answer answers_iq2_xxs_layer_tiles_16[] = {{58, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {47, 0x08d13734f50426ee}, {48, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554057b4ba3a4f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {43, 0x2bef2f60ec251468}, {44, 0x657523b5b05ffa83}, {39, 0x4dabd51c2ddd6fbb}, {40, 0x08bfc5e58a4dea50}, {45, 0x2534a3e2b24613e9}, {46, 0x1428161da6b6acc5}};
+static const Answer answers_iq2_xxs_layer_tiles_16[] = {{59, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {48, 0x08d13734f50426ee}, {49, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {30, 0xbd58b90b84007edf}, {31, 0xf866c1ebe1045d69}, {32, 0xde57cf377a78663a}, {33, 0x75554057b4ba3a4f}, {34, 0x0488cef2948c74f0}, {35, 0x42908bc16b2a7f03}, {36, 0x38c2b21dbe858a72}, {44, 0x2bef2f60ec251468}, {38, 0xaf6f18ccec2dad74}, {45, 0x657523b5b05ffa83}, {40, 0x4dabd51c2ddd6fbb}, {41, 0x08bfc5e58a4dea50}, {46, 0x2534a3e2b24613e9}, {47, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_16 = { {
     "iq2_xxs_layer_tiles_16", "iq2_xxs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 17536, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq2_xxs_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

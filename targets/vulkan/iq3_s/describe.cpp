@@ -26,39 +26,39 @@ static const uint32_t file_tiles_16_spv[] = {
 };
 static const quantloom_table tables_iq3_s_gather[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_gather[] = {{57, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
+static const Answer answers_iq3_s_gather[] = {{58, 0xd5b60dbbb4d7c04c}, {11, 0x061cada8af58edb7}, {12, 0x78e6aec9d78d6663}, {13, 0x36a8a40b34f300c3}, {14, 0x179f5ee5d74e0b4f}};
 extern const Kernel kernel_iq3_s_gather = { {
     "iq3_s_gather", "iq3_s/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, tables_iq3_s_gather, 1},
     signature::gather, answers_iq3_s_gather, 5};
 static const quantloom_table tables_iq3_s_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_matvec[] = {{58, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {59, 0xe168f79d388306f8}, {60, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x13531b2cc5f0974d}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0xb9f8a86336aa8ce7}, {29, 0x3a54bfcd11e6d2cc}};
+static const Answer answers_iq3_s_matvec[] = {{59, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {60, 0xe168f79d388306f8}, {61, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x13531b2cc5f0974d}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0xb9f8a86336aa8ce7}, {29, 0x3a54bfcd11e6d2cc}};
 extern const Kernel kernel_iq3_s_matvec = { {
     "iq3_s_matvec", "iq3_s/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, tables_iq3_s_matvec, 1},
     signature::matvec, answers_iq3_s_matvec, 15};
 static const quantloom_table tables_iq3_s_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_tiles_16[] = {{58, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {59, 0xe168f79d388306f8}, {60, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xe7fe95718b151c05}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97b2fca11051c}};
+static const Answer answers_iq3_s_tiles_16[] = {{59, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {60, 0xe168f79d388306f8}, {61, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xe7fe95718b151c05}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97b2fca11051c}};
 extern const Kernel kernel_iq3_s_tiles_16 = { {
     "iq3_s_tiles_16", "iq3_s/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, tables_iq3_s_tiles_16, 1},
     signature::tiles_16, answers_iq3_s_tiles_16, 10};
 static const quantloom_table tables_iq3_s_layer_matvec[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_layer_matvec[] = {{58, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {59, 0xe168f79d388306f8}, {60, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x13531b2cc5f0974d}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0xb9f8a46336aab9db}, {29, 0x3a54bfcd11e6d2cc}, {34, 0xdd201f80c5f607d0}, {35, 0xd0bebcb9121f098c}, {36, 0xadcab56db5e5c7db}, {37, 0xdf52db7cc813a076}, {38, 0xe3a383b47d5f6219}, {39, 0xce0b07b03323ed6c}, {40, 0xdf7f3083969f5ac5}, {41, 0xff3e075344907dce}, {42, 0xb6c9fc397d7ad038}};
+static const Answer answers_iq3_s_layer_matvec[] = {{59, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {60, 0xe168f79d388306f8}, {61, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {21, 0xde7fafbf9d446ecb}, {22, 0x13531b2cc5f0974d}, {23, 0xfe33fed8aa16f394}, {24, 0xb6ef3f436f92caf7}, {25, 0xb83476349e36eff3}, {26, 0xb2f2e750c2f6a333}, {27, 0x7b4d3ec01f48e34a}, {28, 0xb9f8a46336aab9db}, {29, 0x3a54bfcd11e6d2cc}, {34, 0xdd201f80c5f607d0}, {35, 0xd0bebcb9121f098c}, {36, 0xadcab56db5e5c7db}, {37, 0xdf52db7cc813a076}, {38, 0x18f48baf77231c1b}, {39, 0xe3a383b47d5f6219}, {40, 0xce0b07b03323ed6c}, {41, 0xdf7f3083969f5ac5}, {42, 0xff3e075344907dce}, {43, 0xb6c9fc397d7ad038}};
 extern const Kernel kernel_iq3_s_layer_matvec = { {
     "iq3_s_layer_matvec", "iq3_s/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, tables_iq3_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq3_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq3_s_layer_matvec, 25};
 static const quantloom_table tables_iq3_s_layer_tiles_16[] = { {file_iq3_s_grid_bin, 2048}, };
 
-static const Answer answers_iq3_s_layer_tiles_16[] = {{58, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {59, 0xe168f79d388306f8}, {60, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xe7fe95718b151c05}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97f2fca11fbd0}, {34, 0xdd201f80c5f607d0}, {35, 0xd0bebcb9121f098c}, {36, 0xadcab56db5e5c7db}, {43, 0x95a884e180e5b976}, {44, 0x58cd10d3092b3d41}, {39, 0xce0b07b03323ed6c}, {40, 0xdf7f3083969f5ac5}, {45, 0x37f39e8bc7fa212b}, {46, 0x8eadbc814ab69a94}};
+static const Answer answers_iq3_s_layer_tiles_16[] = {{59, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {60, 0xe168f79d388306f8}, {61, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {30, 0xe7fe95718b151c05}, {31, 0x1e2afded28355e0e}, {32, 0xbf43cc2c23848d38}, {33, 0xf5e97f2fca11fbd0}, {34, 0xdd201f80c5f607d0}, {35, 0xd0bebcb9121f098c}, {36, 0xadcab56db5e5c7db}, {44, 0x95a884e180e5b976}, {38, 0x18f48baf77231c1b}, {45, 0x58cd10d3092b3d41}, {40, 0xce0b07b03323ed6c}, {41, 0xdf7f3083969f5ac5}, {46, 0x37f39e8bc7fa212b}, {47, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_16 = { {
     "iq3_s_layer_tiles_16", "iq3_s/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, tables_iq3_s_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq3_s_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

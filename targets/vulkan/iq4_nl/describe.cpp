@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "iq4_nl/tiles_16.spv.inc"
 };
 
-static const Answer answers_iq4_nl_gather[] = {{61, 0x50ec5c3e1b59b254}, {62, 0x3714609e15fd59af}, {63, 0xbff7e05a4839832f}, {64, 0x6a64098840aa17a0}, {65, 0xf0c1ae8224b316d4}};
+static const Answer answers_iq4_nl_gather[] = {{62, 0x50ec5c3e1b59b254}, {63, 0x3714609e15fd59af}, {64, 0xbff7e05a4839832f}, {65, 0x6a64098840aa17a0}, {66, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_iq4_nl_gather, 5};
 
-static const Answer answers_iq4_nl_matvec[] = {{66, 0x3d2539f677c6cd90}, {67, 0xe6d0debc01e97842}, {68, 0xc2611a3b700a7d2a}, {69, 0x4aecdf37fdc13824}, {70, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {71, 0xb34cac2c1ea44d7e}, {72, 0x1ae793dd35d01956}, {22, 0x3f0de36a005ec928}, {23, 0xe90cf5b0246c8bf4}, {73, 0xb4ad3d8cc6df8364}, {74, 0xf9c8debba404383a}, {75, 0x26cbe69ac796ba8e}, {76, 0xe1690ed00778d381}, {77, 0x2f5bae382109c7d3}, {78, 0x3ba34b84c90576d6}};
+static const Answer answers_iq4_nl_matvec[] = {{67, 0x3d2539f677c6cd90}, {68, 0xe6d0debc01e97842}, {69, 0xc2611a3b700a7d2a}, {70, 0x4aecdf37fdc13824}, {71, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {72, 0xb34cac2c1ea44d7e}, {73, 0x1ae793dd35d01956}, {22, 0x3f0de36a005ec928}, {23, 0xe90cf5b0246c8bf4}, {74, 0xb4ad3d8cc6df8364}, {75, 0xf9c8debba404383a}, {76, 0x26cbe69ac796ba8e}, {77, 0xe1690ed00778d381}, {78, 0x2f5bae382109c7d3}, {79, 0x3ba34b84c90576d6}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_iq4_nl_matvec, 16};
 
-static const Answer answers_iq4_nl_tiles_16[] = {{66, 0x3d2539f677c6cd90}, {67, 0xe6d0debc01e97842}, {68, 0xc2611a3b700a7d2a}, {69, 0x4aecdf37fdc13824}, {70, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {71, 0xb34cac2c1ea44d7e}, {30, 0x2c45dbe5477214cc}, {79, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32c845a3cb85ab}};
+static const Answer answers_iq4_nl_tiles_16[] = {{67, 0x3d2539f677c6cd90}, {68, 0xe6d0debc01e97842}, {69, 0xc2611a3b700a7d2a}, {70, 0x4aecdf37fdc13824}, {71, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {72, 0xb34cac2c1ea44d7e}, {30, 0x2c45dbe5477214cc}, {80, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32c845a3cb85ab}};
 extern const Kernel kernel_iq4_nl_tiles_16 = { {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_iq4_nl_tiles_16, 11};
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{66, 0x3d2539f677c6cd90}, {67, 0xe6d0debc01e97842}, {68, 0xc2611e3b700a73e6}, {69, 0x4aecdf37fdc13824}, {70, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {71, 0xb34cac2c1ea44d7e}, {72, 0x1ae793dd35d01956}, {22, 0x3f0de36a005ec928}, {23, 0xe90cf5b0246c8bf4}, {73, 0xb4ad3d8cc6df8364}, {74, 0xf9c8debba404383a}, {75, 0x26cbe69ac796ba8e}, {76, 0xe1690ed00778d381}, {77, 0x2f5bb2382109c28f}, {78, 0x3ba34b84c90576d6}, {80, 0xfe6aa4e1e040cf60}, {81, 0x98204aadcf2a66f7}, {82, 0x5d2a06079a1fbf64}, {83, 0x750ed59d26101a6a}, {38, 0xd3dacab333694fbf}, {39, 0x72cc79ca910e0850}, {40, 0x482f35659bb577c0}, {84, 0xbe3572128270f186}, {42, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{67, 0x3d2539f677c6cd90}, {68, 0xe6d0debc01e97842}, {69, 0xc2611e3b700a73e6}, {70, 0x4aecdf37fdc13824}, {71, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {72, 0xb34cac2c1ea44d7e}, {73, 0x1ae793dd35d01956}, {22, 0x3f0de36a005ec928}, {23, 0xe90cf5b0246c8bf4}, {74, 0xb4ad3d8cc6df8364}, {75, 0xf9c8debba404383a}, {76, 0x26cbe69ac796ba8e}, {77, 0xe1690ed00778d381}, {78, 0x2f5bb2382109c28f}, {79, 0x3ba34b84c90576d6}, {81, 0xfe6aa4e1e040cf60}, {82, 0x98204aadcf2a66f7}, {83, 0x5d2a06079a1fbf64}, {84, 0x750ed59d26101a6a}, {85, 0x023af668124ba2eb}, {39, 0xd3dacab333694fbf}, {40, 0x72cc79ca910e0850}, {41, 0x482f35659bb577c0}, {86, 0xbe3572128270f186}, {43, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_iq4_nl_layer_matvec, 25};
+    signature::layer_matvec, answers_iq4_nl_layer_matvec, 26};
 
-static const Answer answers_iq4_nl_layer_tiles_16[] = {{66, 0x3d2539f677c6cd90}, {67, 0xe6d0debc01e97842}, {68, 0xc2611e3b700a73e6}, {69, 0x4aecdf37fdc13824}, {70, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {71, 0xb34cac2c1ea44d7e}, {30, 0x2c45dbe5477214cc}, {79, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32cc45a3cb98ff}, {80, 0xfe6aa4e1e040cf60}, {81, 0x98204aadcf2a66f7}, {82, 0x5d2a06079a1fbf64}, {85, 0x572fff99337441d1}, {44, 0x0cc5b6e15889cc0f}, {39, 0x72cc79ca910e0850}, {40, 0x482f35659bb577c0}, {86, 0x571cc7af12091232}, {46, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{67, 0x3d2539f677c6cd90}, {68, 0xe6d0debc01e97842}, {69, 0xc2611e3b700a73e6}, {70, 0x4aecdf37fdc13824}, {71, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {72, 0xb34cac2c1ea44d7e}, {30, 0x2c45dbe5477214cc}, {80, 0xb19db56cdc2d4c1d}, {32, 0xb5c0949c7918ce37}, {33, 0x3f32cc45a3cb98ff}, {81, 0xfe6aa4e1e040cf60}, {82, 0x98204aadcf2a66f7}, {83, 0x5d2a06079a1fbf64}, {87, 0x572fff99337441d1}, {85, 0x023af668124ba2eb}, {45, 0x0cc5b6e15889cc0f}, {40, 0x72cc79ca910e0850}, {41, 0x482f35659bb577c0}, {88, 0x571cc7af12091232}, {47, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
     "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 21};
 
-static const Answer answers_iq4_nl_encode[] = {{87, 0xbbf3991319cb6e57}, {88, 0x7db2555c0257d634}, {89, 0x8f6fc63f700fe060}, {90, 0xb96cb72b473c5c06}};
+static const Answer answers_iq4_nl_encode[] = {{89, 0xbbf3991319cb6e57}, {90, 0x7db2555c0257d634}, {91, 0x8f6fc63f700fe060}, {92, 0xb96cb72b473c5c06}};
 extern const Kernel kernel_iq4_nl_encode = { {
     "iq4_nl_encode", "iq4_nl/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

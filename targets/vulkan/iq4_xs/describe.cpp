@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "iq4_xs/tiles_16.spv.inc"
 };
 
-static const Answer answers_iq4_xs_gather[] = {{91, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
+static const Answer answers_iq4_xs_gather[] = {{93, 0x4159c75f815d5ba5}, {11, 0xe1cda00c9ba0d30f}, {12, 0xf9729bddc7721327}, {13, 0x16dc33808c121d76}, {14, 0x19b39990b2b184c8}};
 extern const Kernel kernel_iq4_xs_gather = { {
     "iq4_xs_gather", "iq4_xs/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_iq4_xs_gather, 5};
 
-static const Answer answers_iq4_xs_matvec[] = {{66, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x498cdafacf89c860}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0x36577a57f1739c56}, {29, 0x2615c701caf89e5b}};
+static const Answer answers_iq4_xs_matvec[] = {{67, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x498cdafacf89c860}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0x36577a57f1739c56}, {29, 0x2615c701caf89e5b}};
 extern const Kernel kernel_iq4_xs_matvec = { {
     "iq4_xs_matvec", "iq4_xs/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_tiles_16[] = {{66, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0x03fad9172cb1ff3b}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d30e4706791d3}};
+static const Answer answers_iq4_xs_tiles_16[] = {{67, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0x03fad9172cb1ff3b}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_iq4_xs_tiles_16, 10};
 
-static const Answer answers_iq4_xs_layer_matvec[] = {{66, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x498cdafacf89c860}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0x36577e57f173929a}, {29, 0x2615c701caf89e5b}, {34, 0xffed71064d9e8a95}, {35, 0xf35feccee96f3850}, {36, 0x4b6ce089107082e6}, {37, 0x6ac0382212272a5d}, {38, 0xc1639ddc486c0eeb}, {39, 0x1148ca141ca06b13}, {40, 0x3a4b8b132bbd976f}, {41, 0xf34a3cdf6f805bfa}, {42, 0xe1b60d115af9bdaf}};
+static const Answer answers_iq4_xs_layer_matvec[] = {{67, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {21, 0xaaf54b85fbc6fe99}, {22, 0x498cdafacf89c860}, {23, 0xf2fb1f19458c2147}, {24, 0xf8f2beabeb753aed}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {27, 0xb3e1f5f51b8cbbed}, {28, 0x36577e57f173929a}, {29, 0x2615c701caf89e5b}, {34, 0xffed71064d9e8a95}, {35, 0xf35feccee96f3850}, {36, 0x4b6ce089107082e6}, {37, 0x6ac0382212272a5d}, {38, 0xd09b159e8cbb648b}, {39, 0xc1639ddc486c0eeb}, {40, 0x1148ca141ca06b13}, {41, 0x3a4b8b132bbd976f}, {42, 0xf34a3cdf6f805bfa}, {43, 0xe1b60d115af9bdaf}};
 extern const Kernel kernel_iq4_xs_layer_matvec = { {
     "iq4_xs_layer_matvec", "iq4_xs/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_iq4_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 
-static const Answer answers_iq4_xs_layer_tiles_16[] = {{66, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0x03fad9172cb1ff3b}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d2ce47067b68f}, {34, 0xffed71064d9e8a95}, {35, 0xf35feccee96f3850}, {36, 0x4b6ce089107082e6}, {43, 0xe7d809ae566da328}, {44, 0xf87e682e787cae19}, {39, 0x1148ca141ca06b13}, {40, 0x3a4b8b132bbd976f}, {45, 0xad0efbc40eb2d029}, {46, 0x3d5296030b2640d6}};
+static const Answer answers_iq4_xs_layer_tiles_16[] = {{67, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {30, 0x03fad9172cb1ff3b}, {31, 0x01666b88583f1a52}, {32, 0x1cd6f8751c790baa}, {33, 0x9d8d2ce47067b68f}, {34, 0xffed71064d9e8a95}, {35, 0xf35feccee96f3850}, {36, 0x4b6ce089107082e6}, {44, 0xe7d809ae566da328}, {38, 0xd09b159e8cbb648b}, {45, 0xf87e682e787cae19}, {40, 0x1148ca141ca06b13}, {41, 0x3a4b8b132bbd976f}, {46, 0xad0efbc40eb2d029}, {47, 0x3d5296030b2640d6}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16 = { {
     "iq4_xs_layer_tiles_16", "iq4_xs/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq4_xs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "nvfp4/tiles_16.spv.inc"
 };
 
-static const Answer answers_nvfp4_gather[] = {{92, 0x676b20c5c0e4ee07}, {93, 0x9a6fcce2bcd3dbce}, {94, 0x5c1a2ad8162cff4c}, {95, 0x662fabf4f3c40f25}, {96, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{94, 0x676b20c5c0e4ee07}, {95, 0x9a6fcce2bcd3dbce}, {96, 0x5c1a2ad8162cff4c}, {97, 0x662fabf4f3c40f25}, {98, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cf1630e66d83}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {100, 0x92cf24f53a940770}, {101, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {102, 0x191d99803186cd4e}, {103, 0xea6afcbc6e6615a7}, {104, 0xfe42881057c191a2}, {105, 0x92f7d99f2de2b90f}, {106, 0x918679a7d3baec07}, {107, 0x1b6af710326b044c}};
+static const Answer answers_nvfp4_matvec[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cf1630e66d83}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {102, 0x92cf24f53a940770}, {103, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {104, 0x191d99803186cd4e}, {105, 0xea6afcbc6e6615a7}, {106, 0xfe42881057c191a2}, {107, 0x92f7d99f2de2b90f}, {108, 0x918679a7d3baec07}, {109, 0x1b6af710326b044c}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cf1630e66d83}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {108, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cf1630e66d83}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {110, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cb1630e650df}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {100, 0x92cf24f53a940770}, {101, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {102, 0x191d99803186cd4e}, {103, 0xea6afcbc6e6615a7}, {104, 0xfe42881057c191a2}, {105, 0x92f7d99f2de2b90f}, {106, 0x91867da7d3bae1cb}, {107, 0x1b6af710326b044c}, {109, 0x64e96cfe9249058c}, {110, 0x2a0ca224eae4f5fc}, {111, 0x2aa54e7270c6c188}, {112, 0x905a9d17d35c6372}, {38, 0xa72dece60c49bc4c}, {39, 0x8e7c7a2b9eb1fc63}, {40, 0x9baf927408326229}, {113, 0xdb62f5324b008c6f}, {42, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cb1630e650df}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {102, 0x92cf24f53a940770}, {103, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {104, 0x191d99803186cd4e}, {105, 0xea6afcbc6e6615a7}, {106, 0xfe42881057c191a2}, {107, 0x92f7d99f2de2b90f}, {108, 0x91867da7d3bae1cb}, {109, 0x1b6af710326b044c}, {111, 0x64e96cfe9249058c}, {112, 0x2a0ca224eae4f5fc}, {113, 0x2aa54e7270c6c188}, {114, 0x905a9d17d35c6372}, {115, 0x043abbc7a67bff0d}, {39, 0xa72dece60c49bc4c}, {40, 0x8e7c7a2b9eb1fc63}, {41, 0x9baf927408326229}, {116, 0xdb62f5324b008c6f}, {43, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 25344, 2, 0, 32768, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{66, 0x84f8082a445cdf2e}, {97, 0xbcc5a8dd3df3e3d5}, {98, 0x8624cb1630e650df}, {69, 0xa1eb4afb0c8b2c1b}, {70, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {99, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {108, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {109, 0x64e96cfe9249058c}, {110, 0x2a0ca224eae4f5fc}, {111, 0x2aa54e7270c6c188}, {114, 0xdacfafa0f9daf239}, {44, 0x43f9f2db30ffab24}, {39, 0x8e7c7a2b9eb1fc63}, {40, 0x9baf927408326229}, {115, 0xbbc5a835c8828884}, {46, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{67, 0x84f8082a445cdf2e}, {99, 0xbcc5a8dd3df3e3d5}, {100, 0x8624cb1630e650df}, {70, 0xa1eb4afb0c8b2c1b}, {71, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {101, 0xe32727287d27e535}, {30, 0x92ad05be6d156ae6}, {110, 0x75aec454d1aabb8c}, {32, 0x9fec3bc121b2167e}, {33, 0x707d2dbe6cf42e34}, {111, 0x64e96cfe9249058c}, {112, 0x2a0ca224eae4f5fc}, {113, 0x2aa54e7270c6c188}, {117, 0xdacfafa0f9daf239}, {115, 0x043abbc7a67bff0d}, {45, 0x43f9f2db30ffab24}, {40, 0x8e7c7a2b9eb1fc63}, {41, 0x9baf927408326229}, {118, 0xbbc5a835c8828884}, {47, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 19584, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

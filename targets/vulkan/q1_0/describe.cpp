@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q1_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q1_0_gather[] = {{116, 0x16c1b82bac893de3}, {117, 0x9ac78e70a98955e0}, {118, 0x5e58aff5840e58c7}, {119, 0xd25dd52c0daa6a42}, {120, 0xe0555b057ad39d37}};
+static const Answer answers_q1_0_gather[] = {{119, 0x16c1b82bac893de3}, {120, 0x9ac78e70a98955e0}, {121, 0x5e58aff5840e58c7}, {122, 0xd25dd52c0daa6a42}, {123, 0xe0555b057ad39d37}};
 extern const Kernel kernel_q1_0_gather = { {
     "q1_0_gather", "q1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 4096, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q1_0_gather, 5};
 
-static const Answer answers_q1_0_matvec[] = {{66, 0x34ca538a96e3e65e}, {121, 0xa83f824e89e0c00b}, {122, 0x278ab7c580bf23fc}, {123, 0xa34c61fd43cd219f}, {124, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {125, 0xeebd86470228472c}, {126, 0xa0444e36464c8cd0}, {22, 0x3ae1b50a6617d8db}, {23, 0x892bfc0b4754143d}, {127, 0x713d0c67047ccc02}, {128, 0xec4ddff99fbbcd81}, {129, 0x39eac2734204c639}, {130, 0xf56539451c35664c}, {131, 0x818e111d9073591b}, {132, 0x95b66b67a457fc27}};
+static const Answer answers_q1_0_matvec[] = {{67, 0x34ca538a96e3e65e}, {124, 0xa83f824e89e0c00b}, {125, 0x278ab7c580bf23fc}, {126, 0xa34c61fd43cd219f}, {127, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {128, 0xeebd86470228472c}, {129, 0xa0444e36464c8cd0}, {22, 0x3ae1b50a6617d8db}, {23, 0x892bfc0b4754143d}, {130, 0x713d0c67047ccc02}, {131, 0xec4ddff99fbbcd81}, {132, 0x39eac2734204c639}, {133, 0xf56539451c35664c}, {134, 0x818e111d9073591b}, {135, 0x95b66b67a457fc27}};
 extern const Kernel kernel_q1_0_matvec = { {
     "q1_0_matvec", "q1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_tiles_16[] = {{66, 0x34ca538a96e3e65e}, {121, 0xa83f824e89e0c00b}, {122, 0x278ab7c580bf23fc}, {123, 0xa34c61fd43cd219f}, {124, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {125, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {133, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{67, 0x34ca538a96e3e65e}, {124, 0xa83f824e89e0c00b}, {125, 0x278ab7c580bf23fc}, {126, 0xa34c61fd43cd219f}, {127, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {128, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {136, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_layer_matvec[] = {{66, 0x34ca538a96e3e65e}, {121, 0xa83f824e89e0c00b}, {122, 0x278abbc580bf20c0}, {123, 0xa34c61fd43cd219f}, {124, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {125, 0xeebd86470228472c}, {126, 0xa0444e36464c8cd0}, {22, 0x3ae1b50a6617d8db}, {23, 0x892bfc0b4754143d}, {127, 0x713d0c67047ccc02}, {128, 0xec4ddff99fbbcd81}, {129, 0x39eac2734204c639}, {130, 0xf56539451c35664c}, {131, 0x818e151d90735bcf}, {132, 0x95b66b67a457fc27}, {134, 0xa3481bcd57adac8e}, {135, 0x34414719c0f078c3}, {136, 0x5d715dc61298e4dc}, {137, 0xdca4930174998c2e}, {38, 0x98069d99693b28b9}, {39, 0x81fb11719eeebd3e}, {40, 0x89a23abede9045bf}, {138, 0xc800c938d7179c8c}, {42, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{67, 0x34ca538a96e3e65e}, {124, 0xa83f824e89e0c00b}, {125, 0x278abbc580bf20c0}, {126, 0xa34c61fd43cd219f}, {127, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {128, 0xeebd86470228472c}, {129, 0xa0444e36464c8cd0}, {22, 0x3ae1b50a6617d8db}, {23, 0x892bfc0b4754143d}, {130, 0x713d0c67047ccc02}, {131, 0xec4ddff99fbbcd81}, {132, 0x39eac2734204c639}, {133, 0xf56539451c35664c}, {134, 0x818e151d90735bcf}, {135, 0x95b66b67a457fc27}, {137, 0xa3481bcd57adac8e}, {138, 0x34414719c0f078c3}, {139, 0x5d715dc61298e4dc}, {140, 0xdca4930174998c2e}, {141, 0xaf50ea7118e241c6}, {39, 0x98069d99693b28b9}, {40, 0x81fb11719eeebd3e}, {41, 0x89a23abede9045bf}, {142, 0xc800c938d7179c8c}, {43, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q1_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{66, 0x34ca538a96e3e65e}, {121, 0xa83f824e89e0c00b}, {122, 0x278abbc580bf20c0}, {123, 0xa34c61fd43cd219f}, {124, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {125, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {133, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {134, 0xa3481bcd57adac8e}, {135, 0x34414719c0f078c3}, {136, 0x5d715dc61298e4dc}, {139, 0x60b521284a02a937}, {44, 0x1a3e0300daa76ca0}, {39, 0x81fb11719eeebd3e}, {40, 0x89a23abede9045bf}, {140, 0x570cf035d9f437a3}, {46, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{67, 0x34ca538a96e3e65e}, {124, 0xa83f824e89e0c00b}, {125, 0x278abbc580bf20c0}, {126, 0xa34c61fd43cd219f}, {127, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {128, 0xeebd86470228472c}, {30, 0x217543e9c2e283e6}, {136, 0xd444e6ff7247a9b2}, {32, 0x760f26a074c3524b}, {33, 0x35003529fbc80efd}, {137, 0xa3481bcd57adac8e}, {138, 0x34414719c0f078c3}, {139, 0x5d715dc61298e4dc}, {143, 0x60b521284a02a937}, {141, 0xaf50ea7118e241c6}, {45, 0x1a3e0300daa76ca0}, {40, 0x81fb11719eeebd3e}, {41, 0x89a23abede9045bf}, {144, 0x570cf035d9f437a3}, {47, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

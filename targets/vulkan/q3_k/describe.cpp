@@ -28,47 +28,47 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q3_k/tiles_16.spv.inc"
 };
 
-static const Answer answers_q3_k_gather[] = {{91, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{93, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{66, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {59, 0xd4fa8c6322d209ab}, {60, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x84020770a4d52665}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0xa18a8277c50a6248}, {29, 0xc31a69bc79c91328}};
+static const Answer answers_q3_k_matvec[] = {{67, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {60, 0xd4fa8c6322d209ab}, {61, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x84020770a4d52665}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0xa18a8277c50a6248}, {29, 0xc31a69bc79c91328}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_tiles_16[] = {{66, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {59, 0xd4fa8c6322d209ab}, {60, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0xacd715964182227e}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca5ed49c1b09c}};
+static const Answer answers_q3_k_tiles_16[] = {{67, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {60, 0xd4fa8c6322d209ab}, {61, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0xacd715964182227e}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
     "q3_k_tiles_16", "q3_k/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 17536, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q3_k_tiles_16, 10};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{66, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {59, 0x640b9f6b97de9d27}, {60, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x72be44378861b510}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x62dc4eb93c65d608}, {29, 0x64f15c3c2d71d06c}};
+static const Answer answers_q3_k_matvec_ggml[] = {{67, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {60, 0x640b9f6b97de9d27}, {61, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x72be44378861b510}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x62dc4eb93c65d608}, {29, 0x64f15c3c2d71d06c}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.spv", "iiiioossuuuuuuuuuuf", 512, 27392, 1, 0, 65536, 0, {},
     file_matvec_ggml_spv, sizeof file_matvec_ggml_spv, nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{66, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {59, 0xd4fa8c6322d209ab}, {60, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x84020770a4d52665}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0xa18a7e77c50aa704}, {29, 0xc31a69bc79c91328}, {34, 0x2bec91347c59adc0}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {37, 0x3ba8fbe59116dd46}, {38, 0x5262ef4c42ef3435}, {39, 0xc8b86f9a19590352}, {40, 0x3a656aff462f2930}, {41, 0xb67af2f5e95a3b51}, {42, 0x32287c9bf178af5d}};
+static const Answer answers_q3_k_layer_matvec[] = {{67, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {60, 0xd4fa8c6322d209ab}, {61, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {22, 0x84020770a4d52665}, {23, 0x1e045102d80e9023}, {24, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {27, 0x3a28b9e35e5fb22a}, {28, 0xa18a7e77c50aa704}, {29, 0xc31a69bc79c91328}, {34, 0x2bec91347c59adc0}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {37, 0x3ba8fbe59116dd46}, {38, 0xd8cddc15b295cd21}, {39, 0x5262ef4c42ef3435}, {40, 0xc8b86f9a19590352}, {41, 0x3a656aff462f2930}, {42, 0xb67af2f5e95a3b51}, {43, 0x32287c9bf178af5d}};
 extern const Kernel kernel_q3_k_layer_matvec = { {
     "q3_k_layer_matvec", "q3_k/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q3_k_layer_matvec, 25};
 
-static const Answer answers_q3_k_layer_tiles_16[] = {{66, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {59, 0xd4fa8c6322d209ab}, {60, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0xacd715964182227e}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca9ed49c1b5d0}, {34, 0x2bec91347c59adc0}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {43, 0x13f2b2c3d153fc12}, {44, 0x5f3d64978432101d}, {39, 0xc8b86f9a19590352}, {40, 0x3a656aff462f2930}, {45, 0x42784a12ff290f5b}, {46, 0xf934fde612416388}};
+static const Answer answers_q3_k_layer_tiles_16[] = {{67, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {60, 0xd4fa8c6322d209ab}, {61, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {30, 0xacd715964182227e}, {31, 0xa032bc79d7fd47b3}, {32, 0x005db651586200ea}, {33, 0x9fbca9ed49c1b5d0}, {34, 0x2bec91347c59adc0}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {44, 0x13f2b2c3d153fc12}, {38, 0xd8cddc15b295cd21}, {45, 0x5f3d64978432101d}, {40, 0xc8b86f9a19590352}, {41, 0x3a656aff462f2930}, {46, 0x42784a12ff290f5b}, {47, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_16 = { {
     "q3_k_layer_tiles_16", "q3_k/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 17536, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 20};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{66, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {59, 0x640b9f6b97de9d27}, {60, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x72be44378861b510}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x62dc52b93c65cdc4}, {29, 0x64f15c3c2d71d06c}, {34, 0x7550c9c3d760ef43}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {37, 0x86f33cb72f28994b}, {38, 0x5262ef4c42ef3435}, {39, 0x4ad4542abc3e4dc1}, {40, 0x7d8f29865c061885}, {41, 0x2ad821c4afc0f5d9}, {42, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{67, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {60, 0x640b9f6b97de9d27}, {61, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {22, 0x72be44378861b510}, {23, 0xd22ac57a9a6e4262}, {24, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {27, 0x9a7cb7047257992c}, {28, 0x62dc52b93c65cdc4}, {29, 0x64f15c3c2d71d06c}, {34, 0x7550c9c3d760ef43}, {35, 0xe97d0c5edb3fa961}, {36, 0x10f0e17cb7f20a78}, {37, 0x86f33cb72f28994b}, {38, 0xf4f552acfe010387}, {39, 0x5262ef4c42ef3435}, {40, 0x4ad4542abc3e4dc1}, {41, 0x7d8f29865c061885}, {42, 0x2ad821c4afc0f5d9}, {43, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
     "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 27392, 1, 0, 65536, 0, {},
     file_layer_matvec_ggml_spv, sizeof file_layer_matvec_ggml_spv, nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q5_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q5_0_gather[] = {{61, 0x086f174791605bc5}, {62, 0x2b0b0c14fbd149fb}, {63, 0x5aa4ae7c39426347}, {64, 0x16de48ce1b9feb7a}, {65, 0x4fd18ad1609b253f}};
+static const Answer answers_q5_0_gather[] = {{62, 0x086f174791605bc5}, {63, 0x2b0b0c14fbd149fb}, {64, 0x5aa4ae7c39426347}, {65, 0x16de48ce1b9feb7a}, {66, 0x4fd18ad1609b253f}};
 extern const Kernel kernel_q5_0_gather = { {
     "q5_0_gather", "q5_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q5_0_gather, 5};
 
-static const Answer answers_q5_0_matvec[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b68e67c6276b3}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {72, 0xb95198d1c919b41a}, {22, 0x4bb5432bba36b02c}, {23, 0x7d857f7b28cd66b0}, {73, 0x2e115ae0f2d07188}, {74, 0xcf672c8dc78f2811}, {75, 0x2895e57005dd2e11}, {76, 0x7afdee5ce1d15f70}, {77, 0x8983a47e1c67b4c8}, {78, 0xa0cdd47dc85cd5f2}};
+static const Answer answers_q5_0_matvec[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b68e67c6276b3}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {73, 0xb95198d1c919b41a}, {22, 0x4bb5432bba36b02c}, {23, 0x7d857f7b28cd66b0}, {74, 0x2e115ae0f2d07188}, {75, 0xcf672c8dc78f2811}, {76, 0x2895e57005dd2e11}, {77, 0x7afdee5ce1d15f70}, {78, 0x8983a47e1c67b4c8}, {79, 0xa0cdd47dc85cd5f2}};
 extern const Kernel kernel_q5_0_matvec = { {
     "q5_0_matvec", "q5_0/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_tiles_16[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b68e67c6276b3}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {79, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b68e67c6276b3}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {80, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_layer_matvec[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b64e67c62736f}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {72, 0xb95198d1c919b41a}, {22, 0x4bb5432bba36b02c}, {23, 0x7d857f7b28cd66b0}, {73, 0x2e115ae0f2d07188}, {74, 0xcf672c8dc78f2811}, {75, 0x2895e57005dd2e11}, {76, 0x7afdee5ce1d15f70}, {77, 0x8983a87e1c67bffc}, {78, 0xa0cdd47dc85cd5f2}, {80, 0x3ede4ea66d7cb905}, {81, 0x440ba0ebf824d868}, {82, 0x19cadde92a23267e}, {83, 0x9068d34d14b6146f}, {38, 0xed17da4df96a56d7}, {39, 0x637fa01d2a74d61a}, {40, 0x241e91837ebe4f96}, {84, 0x7d9ccd2b4118098c}, {42, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b64e67c62736f}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {73, 0xb95198d1c919b41a}, {22, 0x4bb5432bba36b02c}, {23, 0x7d857f7b28cd66b0}, {74, 0x2e115ae0f2d07188}, {75, 0xcf672c8dc78f2811}, {76, 0x2895e57005dd2e11}, {77, 0x7afdee5ce1d15f70}, {78, 0x8983a87e1c67bffc}, {79, 0xa0cdd47dc85cd5f2}, {81, 0x3ede4ea66d7cb905}, {82, 0x440ba0ebf824d868}, {83, 0x19cadde92a23267e}, {84, 0x9068d34d14b6146f}, {85, 0x72bed49982e4c1e8}, {39, 0xed17da4df96a56d7}, {40, 0x637fa01d2a74d61a}, {41, 0x241e91837ebe4f96}, {86, 0x7d9ccd2b4118098c}, {43, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q5_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{66, 0x5e67d727f9dd70bf}, {67, 0xc94f2e2122a88a75}, {68, 0x205b64e67c62736f}, {69, 0xb6843df272a50e24}, {70, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {79, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {80, 0x3ede4ea66d7cb905}, {81, 0x440ba0ebf824d868}, {82, 0x19cadde92a23267e}, {85, 0x17c6f7697bf8ea18}, {44, 0x8ab8c46f9edb36b4}, {39, 0x637fa01d2a74d61a}, {40, 0x241e91837ebe4f96}, {86, 0xaa8cbc3f03ff131a}, {46, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{67, 0x5e67d727f9dd70bf}, {68, 0xc94f2e2122a88a75}, {69, 0x205b64e67c62736f}, {70, 0xb6843df272a50e24}, {71, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7023a7a9713e23a}, {30, 0x28bf916a49001146}, {80, 0x17d055717d1ec684}, {32, 0xdfc7af84e5a935dc}, {33, 0x1ddd9da753fb68a7}, {81, 0x3ede4ea66d7cb905}, {82, 0x440ba0ebf824d868}, {83, 0x19cadde92a23267e}, {87, 0x17c6f7697bf8ea18}, {85, 0x72bed49982e4c1e8}, {45, 0x8ab8c46f9edb36b4}, {40, 0x637fa01d2a74d61a}, {41, 0x241e91837ebe4f96}, {88, 0xaa8cbc3f03ff131a}, {47, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_encode[] = {{87, 0xad3077a1d3566045}, {88, 0x4e71eba7dc519e30}, {89, 0xa7c86727eb77db07}, {90, 0x2ad59479c3633304}};
+static const Answer answers_q5_0_encode[] = {{89, 0xad3077a1d3566045}, {90, 0x4e71eba7dc519e30}, {91, 0xa7c86727eb77db07}, {92, 0x2ad59479c3633304}};
 extern const Kernel kernel_q5_0_encode = { {
     "q5_0_encode", "q5_0/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

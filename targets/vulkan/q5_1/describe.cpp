@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q5_1/tiles_16.spv.inc"
 };
 
-static const Answer answers_q5_1_gather[] = {{61, 0x273336d6047494ae}, {62, 0x2824ccef94e92f0d}, {63, 0x1625db989181658a}, {64, 0x27371604d897ac79}, {65, 0xcf95610397ab9edb}};
+static const Answer answers_q5_1_gather[] = {{62, 0x273336d6047494ae}, {63, 0x2824ccef94e92f0d}, {64, 0x1625db989181658a}, {65, 0x27371604d897ac79}, {66, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q5_1_gather, 5};
 
-static const Answer answers_q5_1_matvec[] = {{66, 0x441791e3d90f1941}, {67, 0xead237dcc0f72ad0}, {68, 0x823e06f73d0faded}, {69, 0xe9459c3031b0973d}, {70, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7fcced48cba4311}, {72, 0x4a02f13ffa307ec9}, {22, 0xfd3093744f02bc8f}, {23, 0x2be4b6ff495d6b3c}, {73, 0x2eda241a0d34e34d}, {74, 0x8a739e9f96e1a9e4}, {75, 0x534a77ece1610ac6}, {76, 0xdb41e64f3a765f1e}, {77, 0xb45a566bef7f17ce}, {78, 0x9bca8b2135775518}};
+static const Answer answers_q5_1_matvec[] = {{67, 0x441791e3d90f1941}, {68, 0xead237dcc0f72ad0}, {69, 0x823e06f73d0faded}, {70, 0xe9459c3031b0973d}, {71, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7fcced48cba4311}, {73, 0x4a02f13ffa307ec9}, {22, 0xfd3093744f02bc8f}, {23, 0x2be4b6ff495d6b3c}, {74, 0x2eda241a0d34e34d}, {75, 0x8a739e9f96e1a9e4}, {76, 0x534a77ece1610ac6}, {77, 0xdb41e64f3a765f1e}, {78, 0xb45a566bef7f17ce}, {79, 0x9bca8b2135775518}};
 extern const Kernel kernel_q5_1_matvec = { {
     "q5_1_matvec", "q5_1/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_tiles_16[] = {{66, 0x441791e3d90f1941}, {67, 0xead237dcc0f72ad0}, {68, 0x823e06f73d0faded}, {69, 0xe9459c3031b0973d}, {70, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7fcced48cba4311}, {30, 0xfc211cb4c7bd0e01}, {79, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe67e783a25c27}};
+static const Answer answers_q5_1_tiles_16[] = {{67, 0x441791e3d90f1941}, {68, 0xead237dcc0f72ad0}, {69, 0x823e06f73d0faded}, {70, 0xe9459c3031b0973d}, {71, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7fcced48cba4311}, {30, 0xfc211cb4c7bd0e01}, {80, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe67e783a25c27}};
 extern const Kernel kernel_q5_1_tiles_16 = { {
     "q5_1_tiles_16", "q5_1/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q5_1_tiles_16, 11};
 
-static const Answer answers_q5_1_layer_matvec[] = {{66, 0x441791e3d90f1941}, {67, 0xead237dcc0f72ad0}, {68, 0x823e02f73d0fa6b9}, {69, 0xe9459c3031b0973d}, {70, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7fcced48cba4311}, {72, 0x4a02f13ffa307ec9}, {22, 0xfd3093744f02bc8f}, {23, 0x2be4b6ff495d6b3c}, {73, 0x2eda241a0d34e34d}, {74, 0x8a739e9f96e1a9e4}, {75, 0x534a77ece1610ac6}, {76, 0xdb41e64f3a765f1e}, {77, 0xb45a526bef7f68b2}, {78, 0x9bca8b2135775518}, {80, 0x96645af70bfe2316}, {81, 0xfcc067dcf8efd1f2}, {82, 0xab99c5101f7ca767}, {83, 0x643531545c1cf2e7}, {38, 0x2275605d7328762f}, {39, 0x035f0e72b804dd80}, {40, 0x1870ea8de7241022}, {84, 0x7016deaa4ab73486}, {42, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{67, 0x441791e3d90f1941}, {68, 0xead237dcc0f72ad0}, {69, 0x823e02f73d0fa6b9}, {70, 0xe9459c3031b0973d}, {71, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7fcced48cba4311}, {73, 0x4a02f13ffa307ec9}, {22, 0xfd3093744f02bc8f}, {23, 0x2be4b6ff495d6b3c}, {74, 0x2eda241a0d34e34d}, {75, 0x8a739e9f96e1a9e4}, {76, 0x534a77ece1610ac6}, {77, 0xdb41e64f3a765f1e}, {78, 0xb45a526bef7f68b2}, {79, 0x9bca8b2135775518}, {81, 0x96645af70bfe2316}, {82, 0xfcc067dcf8efd1f2}, {83, 0xab99c5101f7ca767}, {84, 0x643531545c1cf2e7}, {85, 0xd0481749db9905c7}, {39, 0x2275605d7328762f}, {40, 0x035f0e72b804dd80}, {41, 0x1870ea8de7241022}, {86, 0x7016deaa4ab73486}, {43, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q5_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_1_layer_matvec, 26};
 
-static const Answer answers_q5_1_layer_tiles_16[] = {{66, 0x441791e3d90f1941}, {67, 0xead237dcc0f72ad0}, {68, 0x823e02f73d0fa6b9}, {69, 0xe9459c3031b0973d}, {70, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {71, 0xf7fcced48cba4311}, {30, 0xfc211cb4c7bd0e01}, {79, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe6be783a2296b}, {80, 0x96645af70bfe2316}, {81, 0xfcc067dcf8efd1f2}, {82, 0xab99c5101f7ca767}, {85, 0x3a273fca5ed78e2f}, {44, 0xaab6b41139ac1e4d}, {39, 0x035f0e72b804dd80}, {40, 0x1870ea8de7241022}, {86, 0x956a0f9ed562de4a}, {46, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_16[] = {{67, 0x441791e3d90f1941}, {68, 0xead237dcc0f72ad0}, {69, 0x823e02f73d0fa6b9}, {70, 0xe9459c3031b0973d}, {71, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {72, 0xf7fcced48cba4311}, {30, 0xfc211cb4c7bd0e01}, {80, 0x4e909444d47b2c45}, {32, 0xbc6c2dea13ca4637}, {33, 0x62fe6be783a2296b}, {81, 0x96645af70bfe2316}, {82, 0xfcc067dcf8efd1f2}, {83, 0xab99c5101f7ca767}, {87, 0x3a273fca5ed78e2f}, {85, 0xd0481749db9905c7}, {45, 0xaab6b41139ac1e4d}, {40, 0x035f0e72b804dd80}, {41, 0x1870ea8de7241022}, {88, 0x956a0f9ed562de4a}, {47, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_16 = { {
     "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 21632, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 21};
 
-static const Answer answers_q5_1_encode[] = {{87, 0x962336abd45bbb1f}, {88, 0x04631df42f045624}, {89, 0x356f331a8f0db836}, {90, 0xc372411778ea74f1}};
+static const Answer answers_q5_1_encode[] = {{89, 0x962336abd45bbb1f}, {90, 0x04631df42f045624}, {91, 0x356f331a8f0db836}, {92, 0xc372411778ea74f1}};
 extern const Kernel kernel_q5_1_encode = { {
     "q5_1_encode", "q5_1/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

@@ -25,37 +25,37 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "q8_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_q8_0_gather[] = {{61, 0x7a90c52e61d626d0}, {62, 0xee85a16f1857c12c}, {63, 0x65908fc0de25e9c5}, {64, 0x5e7ff2c8376009e7}, {65, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{62, 0x7a90c52e61d626d0}, {63, 0xee85a16f1857c12c}, {64, 0x65908fc0de25e9c5}, {65, 0x5e7ff2c8376009e7}, {66, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f529433820735}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {72, 0xee9c0a86ef7031ba}, {101, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {73, 0xf42de8ce543ab150}, {74, 0xb2e46fc1c0671eb0}, {75, 0xc71f6a48984d94e0}, {76, 0xdd5225e0bbc18766}, {143, 0x644debbfd3656228}, {144, 0x4061e9d55e12e4b5}};
+static const Answer answers_q8_0_matvec[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f529433820735}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {73, 0xee9c0a86ef7031ba}, {103, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {74, 0xf42de8ce543ab150}, {75, 0xb2e46fc1c0671eb0}, {76, 0xc71f6a48984d94e0}, {77, 0xdd5225e0bbc18766}, {147, 0x644debbfd3656228}, {148, 0x4061e9d55e12e4b5}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.spv", "iiiioossuuuuuuuuuuf", 256, 25344, 1, 0, 32768, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_tiles_16[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f529433820735}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {30, 0xedb199fb3574acc9}, {79, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f529433820735}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {30, 0xedb199fb3574acc9}, {80, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 27776, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_layer_matvec[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f569433820af9}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {72, 0xee9c0a86ef7031ba}, {101, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {73, 0xf42de8ce543ab150}, {74, 0xb2e46fc1c0671eb0}, {75, 0xc71f6a48984d94e0}, {76, 0xdd5225e0bbc18766}, {143, 0x644de7bfd3656574}, {144, 0x4061e9d55e12e4b5}, {80, 0x2d13ddf6969167fe}, {81, 0x746e680bb24730a7}, {82, 0x5e63479838d1e82d}, {83, 0x9dc22928e2347fc7}, {38, 0x41544d7c48c8c064}, {39, 0x5f2304f36a34a8a0}, {40, 0xcf29876888514859}, {84, 0x9f6628c95c9266f3}, {42, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f569433820af9}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {73, 0xee9c0a86ef7031ba}, {103, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {74, 0xf42de8ce543ab150}, {75, 0xb2e46fc1c0671eb0}, {76, 0xc71f6a48984d94e0}, {77, 0xdd5225e0bbc18766}, {147, 0x644de7bfd3656574}, {148, 0x4061e9d55e12e4b5}, {81, 0x2d13ddf6969167fe}, {82, 0x746e680bb24730a7}, {83, 0x5e63479838d1e82d}, {84, 0x9dc22928e2347fc7}, {85, 0xf0618e8837f1ecfe}, {39, 0x41544d7c48c8c064}, {40, 0x5f2304f36a34a8a0}, {41, 0xcf29876888514859}, {86, 0x9f6628c95c9266f3}, {43, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 25344, 1, 0, 32768, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{66, 0x06b7aa8016a0afaf}, {67, 0x7a74ea26d794bd6a}, {68, 0xe04f569433820af9}, {69, 0xfd85b7ccfe239b1a}, {70, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {71, 0x299b31c7d0912be6}, {30, 0xedb199fb3574acc9}, {79, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039571c9d6a9fa50}, {80, 0x2d13ddf6969167fe}, {81, 0x746e680bb24730a7}, {82, 0x5e63479838d1e82d}, {85, 0xcd8dcbb4c73eabf5}, {44, 0xc4b78a611023bac7}, {39, 0x5f2304f36a34a8a0}, {40, 0xcf29876888514859}, {86, 0x8817fe78df7ad437}, {46, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{67, 0x06b7aa8016a0afaf}, {68, 0x7a74ea26d794bd6a}, {69, 0xe04f569433820af9}, {70, 0xfd85b7ccfe239b1a}, {71, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {72, 0x299b31c7d0912be6}, {30, 0xedb199fb3574acc9}, {80, 0x946096b69fd0c23e}, {32, 0xa53f93e49af79abe}, {33, 0x039571c9d6a9fa50}, {81, 0x2d13ddf6969167fe}, {82, 0x746e680bb24730a7}, {83, 0x5e63479838d1e82d}, {87, 0xcd8dcbb4c73eabf5}, {85, 0xf0618e8837f1ecfe}, {45, 0xc4b78a611023bac7}, {40, 0x5f2304f36a34a8a0}, {41, 0xcf29876888514859}, {88, 0x8817fe78df7ad437}, {47, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 27776, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 21};
 
-static const Answer answers_q8_0_encode[] = {{87, 0x0d18551dfb7d3087}, {88, 0x2a43154006c5453e}, {89, 0x944668c229da21eb}, {90, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{89, 0x0d18551dfb7d3087}, {90, 0x2a43154006c5453e}, {91, 0x944668c229da21eb}, {92, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.spv", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     file_encode_spv, sizeof file_encode_spv, nullptr, 0},

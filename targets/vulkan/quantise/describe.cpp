@@ -16,19 +16,19 @@ static const uint32_t file_q8_k_spv[] = {
 #include "quantise/q8_k.spv.inc"
 };
 
-static const Answer answers_quantise_q8_k[] = {{145, 0x3d68e47e0313b518}, {146, 0x5933058c9ae3e370}, {147, 0x2a9e9ae598f35eb6}, {148, 0x749faf463cd60595}, {149, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{149, 0x3d68e47e0313b518}, {150, 0x5933058c9ae3e370}, {151, 0x2a9e9ae598f35eb6}, {152, 0x749faf463cd60595}, {153, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_k_spv, sizeof file_q8_k_spv, nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{150, 0xec2ae515b6ee93cc}, {151, 0xe6f6e9ccd3d9f1a9}, {152, 0x861ac9c32ab38b4b}, {153, 0x98d6ae49e9d90a99}, {149, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{154, 0xec2ae515b6ee93cc}, {155, 0xe6f6e9ccd3d9f1a9}, {156, 0x861ac9c32ab38b4b}, {157, 0x98d6ae49e9d90a99}, {153, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_0_spv, sizeof file_q8_0_spv, nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{150, 0x0bce1f9d665de3c3}, {151, 0xc01f37d77c228a1a}, {152, 0x62b9830316c8ad40}, {153, 0x35747834a176dd03}, {149, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{154, 0x0bce1f9d665de3c3}, {155, 0xc01f37d77c228a1a}, {156, 0x62b9830316c8ad40}, {157, 0x35747834a176dd03}, {153, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.spv", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     file_q8_1_spv, sizeof file_q8_1_spv, nullptr, 0},

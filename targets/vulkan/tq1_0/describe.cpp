@@ -22,35 +22,35 @@ static const uint32_t file_tiles_16_spv[] = {
 #include "tq1_0/tiles_16.spv.inc"
 };
 
-static const Answer answers_tq1_0_gather[] = {{91, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
+static const Answer answers_tq1_0_gather[] = {{93, 0xc62b96260289d7de}, {11, 0x7fa5ea1e66200774}, {12, 0xad4d003a24ce57e9}, {13, 0x4192295a866aead3}, {14, 0x4170dd3611eb6a5b}};
 extern const Kernel kernel_tq1_0_gather = { {
     "tq1_0_gather", "tq1_0/gather.spv", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     file_gather_spv, sizeof file_gather_spv, nullptr, 0},
     signature::gather, answers_tq1_0_gather, 5};
 
-static const Answer answers_tq1_0_matvec[] = {{66, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {51, 0x3cae1d678ce220c3}, {52, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x857fd9e10fd33cc5}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0xd63207d2ceb18a47}, {29, 0xec77401a6be42e63}};
+static const Answer answers_tq1_0_matvec[] = {{67, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {52, 0x3cae1d678ce220c3}, {53, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x857fd9e10fd33cc5}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0xd63207d2ceb18a47}, {29, 0xec77401a6be42e63}};
 extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.spv", "iiiioossuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_matvec_spv, sizeof file_matvec_spv, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
 
-static const Answer answers_tq1_0_tiles_16[] = {{66, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {51, 0x3cae1d678ce220c3}, {52, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xbe829ea200848b47}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba630ae1378cbc}};
+static const Answer answers_tq1_0_tiles_16[] = {{67, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {52, 0x3cae1d678ce220c3}, {53, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xbe829ea200848b47}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
     "tq1_0_tiles_16", "tq1_0/tiles_16.spv", "iiiioosuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_tiles_16_spv, sizeof file_tiles_16_spv, nullptr, 0},
     signature::tiles_16, answers_tq1_0_tiles_16, 10};
 
-static const Answer answers_tq1_0_layer_matvec[] = {{66, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {51, 0x3cae1d678ce220c3}, {52, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x857fd9e10fd33cc5}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0xd63203d2ceb1851b}, {29, 0xec77401a6be42e63}, {34, 0x16ac30cc17e74d88}, {35, 0x25051482bf64aee5}, {36, 0xdcc3b37e363c49b8}, {37, 0xbb1c97575b3d58eb}, {38, 0x260dafa7f66373f3}, {39, 0xecc9e82e308e67d8}, {40, 0x320248263a5e66ec}, {41, 0x8dd9bc6ac89277a8}, {42, 0xf6fe568cbcff83a0}};
+static const Answer answers_tq1_0_layer_matvec[] = {{67, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {52, 0x3cae1d678ce220c3}, {53, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {21, 0x4f5521b6666580e7}, {22, 0x857fd9e10fd33cc5}, {23, 0x5c388c88a72c3476}, {24, 0x5485f365ccee65c1}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {27, 0x23b0fd82b2ccefe7}, {28, 0xd63203d2ceb1851b}, {29, 0xec77401a6be42e63}, {34, 0x16ac30cc17e74d88}, {35, 0x25051482bf64aee5}, {36, 0xdcc3b37e363c49b8}, {37, 0xbb1c97575b3d58eb}, {38, 0x6f444618aa5b7701}, {39, 0x260dafa7f66373f3}, {40, 0xecc9e82e308e67d8}, {41, 0x320248263a5e66ec}, {42, 0x8dd9bc6ac89277a8}, {43, 0xf6fe568cbcff83a0}};
 extern const Kernel kernel_tq1_0_layer_matvec = { {
     "tq1_0_layer_matvec", "tq1_0/layer_matvec.spv", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 512, 25344, 1, 0, 65536, 0, {},
     file_layer_matvec_spv, sizeof file_layer_matvec_spv, nullptr, 0},
-    signature::layer_matvec, answers_tq1_0_layer_matvec, 24};
+    signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 
-static const Answer answers_tq1_0_layer_tiles_16[] = {{66, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {51, 0x3cae1d678ce220c3}, {52, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xbe829ea200848b47}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba670ae1379188}, {34, 0x16ac30cc17e74d88}, {35, 0x25051482bf64aee5}, {36, 0xdcc3b37e363c49b8}, {43, 0x868b0232dffc0b59}, {44, 0x1be013c22abdc0c4}, {39, 0xecc9e82e308e67d8}, {40, 0x320248263a5e66ec}, {45, 0x2231b55958b89c93}, {46, 0x6ff8fc36a3f389ea}};
+static const Answer answers_tq1_0_layer_tiles_16[] = {{67, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {52, 0x3cae1d678ce220c3}, {53, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {30, 0xbe829ea200848b47}, {31, 0xb66e4e1232c60fb4}, {32, 0xd3994411a91dfde2}, {33, 0x57ba670ae1379188}, {34, 0x16ac30cc17e74d88}, {35, 0x25051482bf64aee5}, {36, 0xdcc3b37e363c49b8}, {44, 0x868b0232dffc0b59}, {38, 0x6f444618aa5b7701}, {45, 0x1be013c22abdc0c4}, {40, 0xecc9e82e308e67d8}, {41, 0x320248263a5e66ec}, {46, 0x2231b55958b89c93}, {47, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_16 = { {
     "tq1_0_layer_tiles_16", "tq1_0/layer_tiles_16.spv", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 13440, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     file_layer_tiles_16_spv, sizeof file_layer_tiles_16_spv, nullptr, 0},
-    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_tq1_0_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

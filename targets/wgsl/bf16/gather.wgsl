@@ -28,111 +28,98 @@ var<storage, read_write> status: array<atomic<u32>>;
 var<uniform> parameters: Parameters;
 
 fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids_2 + (4u * (slot * id_words)));
-  let low = ids[(id >> 2u)];
-  let high = ids[((id >> 2u) + (id_words - 1u))];
-  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
+  let id = ids_2 + 4u * (slot * id_words);
+  let low = ids[id >> 2u];
+  let high = ids[(id >> 2u) + (id_words - 1u)];
+  return select(low, 0xffffffffu, (id_words == 2u) & (high != 0u));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn load_bytes(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let table_from_value = table[(from_ >> 2u)];
-  let table_from_value_2 = table[((from_ + 1u) >> 2u)];
-  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
-  return (table_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair(table[from_ >> 2u], table[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn factor(block: u32) -> u32 {
-  let stored = load_bytes(block);
-  return (stored << 16u);
+  return load_bytes(block) << 16u;
 }
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn f32_to_bf16(value: u32) -> u32 {
-  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
-  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
+  let is_nan = (value & 0x7fffffffu) > 0x7f800000u;
+  return select(((value + 32767u + ((value >> 16u) & 1u)) >> 16u), (value >> 16u) | 64u, is_nan);
 }
 
 fn narrow(value: u32, element: u32) -> u32 {
   var chosen_element_choice: u32;
 
-  if (element == 1u) {
-    let value_narrow_f16 = narrow_f16(value);
-    chosen_element_choice = value_narrow_f16;
+  if element == 1u {
+    chosen_element_choice = narrow_f16(value);
   } else {
-    let value_f32_to_bf16 = f32_to_bf16(value);
-    chosen_element_choice = value_f32_to_bf16;
+    chosen_element_choice = f32_to_bf16(value);
   }
   return chosen_element_choice;
 }
 
 fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
-  if (element == 0u) {
-    atomicStore((&output[((output_2 >> 2u) + index)]), value);
+  if element == 0u {
+    atomicStore((&output[(output_2 >> 2u) + index]), value);
   } else {
     let value_element_narrow = narrow(value, element);
-    let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 3u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
-    let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
+    let output_index_add = output_2 + index * 2u;
+    let output_index_multiply = (output_index_add & 3u) * 8u;
+    let output_index_value = atomicAnd((&output[output_index_add >> 2u]), (0xffffu << output_index_multiply) ^ 0xffffffffu);
+    let output_index_value_2 = atomicOr((&output[output_index_add >> 2u]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
 
 fn fetch(to: u32, from_: u32, words: ptr<function, array<u32, 4>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
-    let from_shiftright = (from_ >> 2u);
-    let table_from_value = table[from_shiftright];
-    let table_from_value_2 = table[(from_shiftright + 1u)];
-    let table_from_value_3 = table[(from_shiftright + 2u)];
-    let table_from_value_4 = table[(from_shiftright + 3u)];
-    let to_shiftright = (to >> 2u);
-    (*words)[to_shiftright] = table_from_value;
-    (*words)[(to_shiftright + 1u)] = table_from_value_2;
-    (*words)[(to_shiftright + 2u)] = table_from_value_3;
-    (*words)[(to_shiftright + 3u)] = table_from_value_4;
+  if (from_ & 15u) % 16u == 0u {
+    let from_at = from_ >> 2u;
+    let table_value = table[from_at];
+    let table_value_2 = table[from_at + 1u];
+    let table_value_3 = table[from_at + 2u];
+    let table_value_4 = table[from_at + 3u];
+    let to_at = to >> 2u;
+    (*words)[to_at] = table_value;
+    (*words)[to_at + 1u] = table_value_2;
+    (*words)[to_at + 2u] = table_value_3;
+    (*words)[to_at + 3u] = table_value_4;
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let table_from_value = table[(from_ >> 2u)];
-    low = table_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = table[from_ >> 2u];
     for (var word = 0u; word < 4u; word += 1u) {
-      let high = table[((from_ + min(((4u * word) + 4u), 15u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = table[(from_ + min(4u * word + 4u, 15u)) >> 2u];
+      (*words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
 }
 
 fn load_bytes_2(from_: u32, words: ptr<function, array<u32, 4>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let words_from_value = (*words)[(from_ >> 2u)];
-  let words_from_value_2 = (*words)[((from_ + 1u) >> 2u)];
-  let words_from_shift_pair = shift_pair(words_from_value, words_from_value_2, shift);
-  return (words_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair((*words)[from_ >> 2u], (*words)[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn factor_2(block: u32, words: ptr<function, array<u32, 4>>) -> u32 {
-  let stored = load_bytes_2(block, words);
-  return (stored << 16u);
+  return load_bytes_2(block, words) << 16u;
 }
 
 @compute @workgroup_size(256, 1, 1)
@@ -153,66 +140,60 @@ fn bf16_gather(@builtin(workgroup_id) group_index: vec3<u32>, @builtin(local_inv
   let held_rows = parameters.held_rows;
   let id_words = parameters.id_words;
   let output_element = parameters.output_element;
-  let run = select(1u, 8u, ((width % 8u) == 0u));
-  let width_run_divide = (width / run);
-  for (var index = ((group_index.x * 256u) + thread_index.x); index < (count * width_run_divide); index += (group_count.x * 256u)) {
-    let index_width_divide = (index / width_run_divide);
-    let index_run_multiply = (index * run);
-    if (id_words > 0u) {
-      let ids_index_read_id = read_id(ids_2, index_width_divide, id_words);
-      chosen_row = (ids_index_read_id - first_row);
+  let run = select(1u, 8u, width % 8u == 0u);
+  let width_run_divide = width / run;
+  for (var index = group_index.x * 256u + thread_index.x; index < count * width_run_divide; index += group_count.x * 256u) {
+    let index_width_divide = index / width_run_divide;
+    let index_run_multiply = index * run;
+    if id_words > 0u {
+      chosen_row = read_id(ids_2, index_width_divide, id_words) - first_row;
     } else {
       chosen_row = index_width_divide;
     }
     let row = chosen_row;
-    let from_ = (table_2 + (((row * width_run_divide) + (index % width_run_divide)) * (run * 2u)));
-    if (row < held_rows) {
-      if (run == 1u) {
-        let from_factor = factor(from_);
-        store_element(output_2, index_run_multiply, output_element, from_factor);
+    let from_ = table_2 + (row * width_run_divide + index % width_run_divide) * (run * 2u);
+    if row < held_rows {
+      if run == 1u {
+        store_element(output_2, index_run_multiply, output_element, factor(from_));
       } else {
         fetch(0u, from_, (&unnamed));
         for (var i = 0u; i < 8u; i += 1u) {
-          let i_unnamed_factor = factor_2((i * 2u), (&unnamed));
-          unnamed_2[i] = i_unnamed_factor;
+          unnamed_2[i] = factor_2(i * 2u, (&unnamed));
         }
-        if (output_element == 0u) {
+        if output_element == 0u {
           for (var word = 0u; word < 8u; word += 4u) {
-            let word_shiftright = ((4u * word) >> 2u);
-            let unnamed_word_value = unnamed_2[word_shiftright];
-            let unnamed_word_value_2 = unnamed_2[(word_shiftright + 1u)];
-            let unnamed_word_value_3 = unnamed_2[(word_shiftright + 2u)];
-            let unnamed_word_value_4 = unnamed_2[(word_shiftright + 3u)];
-            let output_index_shiftright = (((output_2 + (4u * index_run_multiply)) + (4u * word)) >> 2u);
-            atomicStore((&output[output_index_shiftright]), unnamed_word_value);
-            atomicStore((&output[(output_index_shiftright + 1u)]), unnamed_word_value_2);
-            atomicStore((&output[(output_index_shiftright + 2u)]), unnamed_word_value_3);
-            atomicStore((&output[(output_index_shiftright + 3u)]), unnamed_word_value_4);
+            let word_at = (4u * word) >> 2u;
+            let unnamed_value = unnamed_2[word_at];
+            let unnamed_value_2 = unnamed_2[word_at + 1u];
+            let unnamed_value_3 = unnamed_2[word_at + 2u];
+            let unnamed_value_4 = unnamed_2[word_at + 3u];
+            let output_index_at = (output_2 + 4u * index_run_multiply + 4u * word) >> 2u;
+            atomicStore((&output[output_index_at]), unnamed_value);
+            atomicStore((&output[output_index_at + 1u]), unnamed_value_2);
+            atomicStore((&output[output_index_at + 2u]), unnamed_value_3);
+            atomicStore((&output[output_index_at + 3u]), unnamed_value_4);
           }
         } else {
           for (var i = 0u; i < 4u; i += 1u) {
-            let unnamed_i_value = unnamed_2[(2u * i)];
-            let unnamed_i_narrow = narrow(unnamed_i_value, output_element);
-            let unnamed_i_value_2 = unnamed_2[((2u * i) + 1u)];
-            let unnamed_i_narrow_2 = narrow(unnamed_i_value_2, output_element);
-            pairs[i] = (unnamed_i_narrow | (unnamed_i_narrow_2 << 16u));
+            let i_multiply = 4u * (2u * i);
+            pairs[i] = narrow(unnamed_2[i_multiply >> 2u], output_element) | (narrow(unnamed_2[(i_multiply >> 2u) + 1u], output_element) << 16u);
           }
           let pairs_value = pairs[0u];
           let pairs_value_2 = pairs[1u];
           let pairs_value_3 = pairs[2u];
           let pairs_value_4 = pairs[3u];
-          let output_index_shiftright = ((output_2 + (4u * (index_run_multiply / 2u))) >> 2u);
-          atomicStore((&output[output_index_shiftright]), pairs_value);
-          atomicStore((&output[(output_index_shiftright + 1u)]), pairs_value_2);
-          atomicStore((&output[(output_index_shiftright + 2u)]), pairs_value_3);
-          atomicStore((&output[(output_index_shiftright + 3u)]), pairs_value_4);
+          let output_index_at = (output_2 + 4u * (index_run_multiply / 2u)) >> 2u;
+          atomicStore((&output[output_index_at]), pairs_value);
+          atomicStore((&output[output_index_at + 1u]), pairs_value_2);
+          atomicStore((&output[output_index_at + 2u]), pairs_value_3);
+          atomicStore((&output[output_index_at + 3u]), pairs_value_4);
         }
       }
     } else {
-      if ((row + first_row) >= rows) {
-        atomicStore((&status[(status_2 >> 2u)]), 1u);
+      if row + first_row >= rows {
+        atomicStore((&status[status_2 >> 2u]), 1u);
         for (var i = 0u; i < run; i += 1u) {
-          store_element(output_2, (index_run_multiply + i), output_element, 0u);
+          store_element(output_2, index_run_multiply + i, output_element, 0u);
         }
       }
     }

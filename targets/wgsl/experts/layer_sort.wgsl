@@ -29,13 +29,13 @@ fn quotient(count: u32, size: u32) -> u32 {
   var chosen_count_size_choice: u32;
   var chosen_size_choice: u32;
 
-  if (count < size) {
+  if count < size {
     chosen_count_size_choice = 0u;
   } else {
-    if (size == 1u) {
+    if size == 1u {
       chosen_size_choice = count;
     } else {
-      chosen_size_choice = (count / size);
+      chosen_size_choice = count / size;
     }
     chosen_count_size_choice = chosen_size_choice;
   }
@@ -46,9 +46,8 @@ fn slot_id(ids_2: u32, count: u32, ids_stride: u32, flags: u32, job: u32) -> u32
   var chosen_flags_choice: u32;
 
   let run = quotient(job, count);
-  if ((flags & 2048u) != 0u) {
-    let ids_run_value = ids[((ids_2 >> 2u) + ((run * ids_stride) + (job - (run * count))))];
-    chosen_flags_choice = ids_run_value;
+  if (flags & 2048u) != 0u {
+    chosen_flags_choice = ids[(ids_2 >> 2u) + (run * ids_stride + (job - run * count))];
   } else {
     chosen_flags_choice = run;
   }
@@ -76,62 +75,60 @@ fn experts_layer_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
   let padding = parameters.padding;
   let flags = parameters.flags;
   let thread = thread_index.x;
-  let batch_words = (2u + tokens);
-  for (var expert = group_index.x; expert < (experts + 1u); expert += group_count.x) {
+  let batch_words = 2u + tokens;
+  for (var expert = group_index.x; expert < experts + 1u; expert += group_count.x) {
     lower = 0u;
     equal = 0u;
     for (var job = thread; job < jobs; job += 128u) {
       let id = slot_id(ids_2, slots, ids_stride, flags, job);
-      let id_2 = min(select(id, experts, (((flags & 4096u) != 0u) & (id == padding))), experts);
-      lower = (lower + u32((id_2 < expert)));
-      equal = (equal + u32((id_2 == expert)));
+      let id_2 = min(select(id, experts, ((flags & 4096u) != 0u) & (id == padding)), experts);
+      lower = lower + u32(id_2 < expert);
+      equal = equal + u32(id_2 == expert);
     }
     workgroupBarrier();
-    tallies[(2u * thread)] = lower;
-    tallies[((2u * thread) + 1u)] = equal;
+    tallies[2u * thread] = lower;
+    tallies[2u * thread + 1u] = equal;
     workgroupBarrier();
     below = 0u;
     count = 0u;
     place = 0u;
     for (var other = 0u; other < 128u; other += 1u) {
-      place = select(place, count, (other == thread));
-      let tallies_other_value = tallies[(2u * other)];
-      below = (below + tallies_other_value);
-      let tallies_other_value_2 = tallies[((2u * other) + 1u)];
-      count = (count + tallies_other_value_2);
+      place = select(place, count, other == thread);
+      below = below + tallies[2u * other];
+      count = count + tallies[2u * other + 1u];
     }
-    let mine = (batches_2 + (4u * (((below / tokens) + expert) * batch_words)));
+    let mine = batches_2 + 4u * ((below / tokens + expert) * batch_words);
     let below_value = below;
     let count_value = count;
     let below_value_2 = below;
-    for (var batch = thread; batch < ((((below_value + count_value) / tokens) - (below_value_2 / tokens)) + 1u); batch += 128u) {
-      let header = (mine + (4u * (batch * batch_words)));
-      atomicStore((&batches[(header >> 2u)]), expert);
-      atomicStore((&batches[((header >> 2u) + 1u)]), min((count - min((batch * tokens), count)), tokens));
+    for (var batch = thread; batch < (below_value + count_value) / tokens - below_value_2 / tokens + 1u; batch += 128u) {
+      let header = mine + 4u * (batch * batch_words);
+      atomicStore((&batches[header >> 2u]), expert);
+      atomicStore((&batches[(header >> 2u) + 1u]), min(count - min(batch * tokens, count), tokens));
     }
     let equal_value = equal;
     for (var job = thread; job < select(0u, jobs, (equal_value > 0u)); job += 128u) {
       let id = slot_id(ids_2, slots, ids_stride, flags, job);
-      if (min(select(id, experts, (((flags & 4096u) != 0u) & (id == padding))), experts) == expert) {
-        atomicStore((&batches[(((mine + (4u * ((place / tokens) * batch_words))) >> 2u) + (2u + (place % tokens)))]), job);
-        place = (place + 1u);
+      if min(select(id, experts, ((flags & 4096u) != 0u) & (id == padding)), experts) == expert {
+        atomicStore((&batches[((mine + 4u * (place / tokens * batch_words)) >> 2u) + (2u + place % tokens)]), job);
+        place = place + 1u;
       }
     }
   }
-  if (group_index.x == (experts % group_count.x)) {
+  if group_index.x == experts % group_count.x {
     first = jobs;
     for (var job = thread_index.x; job < jobs; job += 128u) {
       let id = slot_id(ids_2, slots, ids_stride, flags, job);
-      first = min(first, select(jobs, job, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
+      first = min(first, select(jobs, job, (id >= experts) & !(((flags & 4096u) != 0u) & (id == padding))));
     }
-    if (first < jobs) {
+    if first < jobs {
       let first_value = first;
       first_2 = 0xffffffffu;
-      for (var job = 0u; job < (first_value + 1u); job += 1u) {
+      for (var job = 0u; job < first_value + 1u; job += 1u) {
         let id = slot_id(ids_2, slots, ids_stride, flags, job);
-        first_2 = min(first_2, select(0xffffffffu, job, ((id >= experts) & !((((flags & 4096u) != 0u) & (id == padding))))));
+        first_2 = min(first_2, select(0xffffffffu, job, (id >= experts) & !(((flags & 4096u) != 0u) & (id == padding))));
       }
-      atomicStore((&status[(status_2 >> 2u)]), (2u | (min(first_2, 0x3fffffffu) << 2u)));
+      atomicStore((&status[status_2 >> 2u]), 2u | (min(first_2, 0x3fffffffu) << 2u));
     }
   }
 }

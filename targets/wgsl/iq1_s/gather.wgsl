@@ -30,121 +30,101 @@ var<storage> iq1_grid: array<u32>;
 var<uniform> parameters: Parameters;
 
 fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids_2 + (4u * (slot * id_words)));
-  let low = ids[(id >> 2u)];
-  let high = ids[((id >> 2u) + (id_words - 1u))];
-  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
+  let id = ids_2 + 4u * (slot * id_words);
+  let low = ids[id >> 2u];
+  let high = ids[(id >> 2u) + (id_words - 1u)];
+  return select(low, 0xffffffffu, (id_words == 2u) & (high != 0u));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn load_bytes(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let table_from_value = table[(from_ >> 2u)];
-  let table_from_value_2 = table[((from_ + 1u) >> 2u)];
-  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
-  return (table_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair(table[from_ >> 2u], table[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn widen_f16(bits: u32) -> u32 {
-  let size = (bits & 32767u);
+  let size = bits & 32767u;
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let subnormal = multiply(size_add, 0x33800000u);
-  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let subnormal = multiply(add(bitcast<u32>(f32(size & 0xffffff00u)), bitcast<u32>(f32(size & 255u))), 0x33800000u);
+  return ((bits << 16u) & 0x80000000u) | select((size << 13u) + rebias, subnormal, (size < 1024u));
 }
 
 fn factor(block: u32) -> u32 {
-  let block_load_bytes = load_bytes(block);
-  let d = widen_f16(block_load_bytes);
-  return d;
+  return widen_f16(load_bytes(block));
 }
 
 fn scale(block: u32, group: u32) -> i32 {
-  let qh = (block + 34u);
-  let qh_group_load_bytes = load_bytes((qh + (2u * group)));
-  return i32(((2u * ((qh_group_load_bytes >> 12u) & 7u)) + 1u));
+  let qh = block + 34u;
+  return i32(2u * ((load_bytes(qh + 2u * group) >> 12u) & 7u) + 1u);
 }
 
 fn load_bytes_2(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let table_from_value = table[(from_ >> 2u)];
-  return ((table_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return (table[from_ >> 2u] >> shift) & 255u;
 }
 
 fn shifted_trits(row: u32, half: u32, downward: bool) -> u32 {
-  return (((row << (3u * half)) & 0x18181818u) | select(0x2020202u, 0u, downward));
+  return ((row << (3u * half)) & 0x18181818u) | select(0x2020202u, 0u, downward);
 }
 
 fn quants(block: u32, codebook: u32, quad: u32) -> u32 {
-  let qs = (block + 2u);
-  let qh = (block + 34u);
-  let run = (quad / 2u);
-  let high = load_bytes((qh + ((run / 4u) * 2u)));
-  let qs_run_load_bytes = load_bytes_2((qs + run));
-  let index = (qs_run_load_bytes | (((high >> ((run % 4u) * 3u)) & 7u) << 8u));
-  let iq1_grid_codebook_value = iq1_grid[((codebook >> 2u) + index)];
-  let iq1_grid_codebook_shifted_trits = shifted_trits(iq1_grid_codebook_value, (quad % 2u), (high >= 32768u));
-  return iq1_grid_codebook_shifted_trits;
+  let qs = block + 2u;
+  let qh = block + 34u;
+  let run = quad / 2u;
+  let high = load_bytes(qh + run / 4u * 2u);
+  let index = load_bytes_2(qs + run) | (((high >> (run % 4u * 3u)) & 7u) << 8u);
+  return shifted_trits(iq1_grid[(codebook >> 2u) + index], quad % 2u, (high >= 32768u));
 }
 
 fn weight(d: u32, sc: u32, q: u32) -> u32 {
-  let d_sc_multiply = multiply(d, sc);
-  let q_multiply = multiply(q, 0x3e000000u);
-  let d_sc_multiply_2 = multiply(d_sc_multiply, q_multiply);
-  return d_sc_multiply_2;
+  return multiply(multiply(d, sc), multiply(q, 0x3e000000u));
 }
 
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
-  let group = (quad / 8u);
+  let group = quad / 8u;
   let d = factor(block);
   let block_group_scale = scale(block, group);
-  let sc = add(bitcast<u32>(f32((block_group_scale & -256i))), bitcast<u32>(f32((block_group_scale & 255i))));
-  let block_quad_quants = quants(block, 0u, quad);
-  let packed = ((block_quad_quants + 0x77777777u) ^ 0x80808080u);
+  let sc = add(bitcast<u32>(f32(block_group_scale & -256i)), bitcast<u32>(f32(block_group_scale & 255i)));
+  let packed = (quants(block, 0u, quad) + 0x77777777u) ^ 0x80808080u;
   for (var i = 0u; i < 4u; i += 1u) {
-    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
-    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
-    let d_sc_weight = weight(d, sc, q);
-    (*values_words)[((values >> 2u) + i)] = d_sc_weight;
+    let packed_i_at = i32(packed << (24u - 8u * i)) >> 24u;
+    (*values_words)[(values >> 2u) + i] = weight(d, sc, add(bitcast<u32>(f32(packed_i_at & -256i)), bitcast<u32>(f32(packed_i_at & 255i))));
   }
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn f32_to_bf16(value: u32) -> u32 {
-  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
-  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
+  let is_nan = (value & 0x7fffffffu) > 0x7f800000u;
+  return select(((value + 32767u + ((value >> 16u) & 1u)) >> 16u), (value >> 16u) | 64u, is_nan);
 }
 
 fn narrow(value: u32, element: u32) -> u32 {
   var chosen_element_choice: u32;
 
-  if (element == 1u) {
-    let value_narrow_f16 = narrow_f16(value);
-    chosen_element_choice = value_narrow_f16;
+  if element == 1u {
+    chosen_element_choice = narrow_f16(value);
   } else {
-    let value_f32_to_bf16 = f32_to_bf16(value);
-    chosen_element_choice = value_f32_to_bf16;
+    chosen_element_choice = f32_to_bf16(value);
   }
   return chosen_element_choice;
 }
@@ -152,34 +132,30 @@ fn narrow(value: u32, element: u32) -> u32 {
 fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 2>;
 
-  if (element == 0u) {
+  if element == 0u {
     for (var line = 0u; line < 8u; line += 1u) {
-      let values_line_shiftright = ((values + (4u * (4u * line))) >> 2u);
-      let values_words_values_value = (*values_words)[values_line_shiftright];
-      let values_words_values_value_2 = (*values_words)[(values_line_shiftright + 1u)];
-      let values_words_values_value_3 = (*values_words)[(values_line_shiftright + 2u)];
-      let values_words_values_value_4 = (*values_words)[(values_line_shiftright + 3u)];
-      let output_quad_shiftright = (((output_2 + (4u * (4u * quad))) + (4u * (32u * line))) >> 2u);
-      output[output_quad_shiftright] = values_words_values_value;
-      output[(output_quad_shiftright + 1u)] = values_words_values_value_2;
-      output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
-      output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
+      let values_line_at = (values + 4u * (4u * line)) >> 2u;
+      let values_words_value = (*values_words)[values_line_at];
+      let values_words_value_2 = (*values_words)[values_line_at + 1u];
+      let values_words_value_3 = (*values_words)[values_line_at + 2u];
+      let values_words_value_4 = (*values_words)[values_line_at + 3u];
+      let output_quad_at = (output_2 + 4u * (4u * quad) + 4u * (32u * line)) >> 2u;
+      output[output_quad_at] = values_words_value;
+      output[output_quad_at + 1u] = values_words_value_2;
+      output[output_quad_at + 2u] = values_words_value_3;
+      output[output_quad_at + 3u] = values_words_value_4;
     }
   } else {
     for (var line = 0u; line < 8u; line += 1u) {
       for (var i = 0u; i < 2u; i += 1u) {
-        let pair = (values + (4u * ((4u * line) + (2u * i))));
-        let values_words_pair_value = (*values_words)[(pair >> 2u)];
-        let values_words_pair_narrow = narrow(values_words_pair_value, element);
-        let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
-        let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
-        pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
+        let values_line_add = values + 4u * (4u * line + 2u * i);
+        pairs[i] = narrow((*values_words)[values_line_add >> 2u], element) | (narrow((*values_words)[(values_line_add >> 2u) + 1u], element) << 16u);
       }
       let pairs_value = pairs[0u];
       let pairs_value_2 = pairs[1u];
-      let output_quad_shiftright = (((output_2 + (4u * (2u * quad))) + (4u * (16u * line))) >> 2u);
-      output[output_quad_shiftright] = pairs_value;
-      output[(output_quad_shiftright + 1u)] = pairs_value_2;
+      let output_quad_at = (output_2 + 4u * (2u * quad) + 4u * (16u * line)) >> 2u;
+      output[output_quad_at] = pairs_value;
+      output[output_quad_at + 1u] = pairs_value_2;
     }
   }
 }
@@ -202,40 +178,32 @@ fn iq1_s_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let id_words = parameters.id_words;
   let output_element = parameters.output_element;
   let thread = thread_index.x;
-  let lane = (thread % 8u);
-  let row_blocks = (width / 256u);
-  let all_blocks = (count * row_blocks);
-  for (var first = (group_index.x * 32u); first < all_blocks; first += (group_count.x * 32u)) {
-    let first_slot = (first / row_blocks);
-    let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
-    wanted[0u] = min((first_slot + (start / row_blocks)), (count - 1u));
-    blocks[0u] = (start % row_blocks);
-    if (id_words > 0u) {
-      let wanted_value = wanted[0u];
-      let ids_wanted_read_id = read_id(ids_2, wanted_value, id_words);
-      wanted[0u] = (ids_wanted_read_id - first_row);
+  let lane = thread % 8u;
+  let row_blocks = width / 256u;
+  let all_blocks = count * row_blocks;
+  for (var first = group_index.x * 32u; first < all_blocks; first += group_count.x * 32u) {
+    let first_slot = first / row_blocks;
+    let start = first - first_slot * row_blocks + thread / 8u;
+    wanted[0u] = min(first_slot + start / row_blocks, count - 1u);
+    blocks[0u] = start % row_blocks;
+    if id_words > 0u {
+      wanted[0u] = read_id(ids_2, wanted[0u], id_words) - first_row;
     }
-    let wanted_value = wanted[0u];
-    let blocks_value = blocks[0u];
-    let row_blocks_2 = (width / 256u);
-    let first_2 = (table_2 + (min(wanted_value, (held_rows - 1u)) * (row_blocks_2 * 50u)));
-    let block = (first_2 + (blocks_value * 50u));
+    let block = table_2 + min(wanted[0u], held_rows - 1u) * (width / 256u * 50u) + blocks[0u] * 50u;
     for (var line = 0u; line < 8u; line += 1u) {
-      decode(block, ((line * 8u) + lane), (4u * (4u * line)), (&values));
+      decode(block, line * 8u + lane, 4u * (4u * line), (&values));
     }
-    let block_2 = (first + (thread / 8u));
-    let quad = ((block_2 * 64u) + lane);
-    if (block_2 < all_blocks) {
-      let wanted_value_2 = wanted[0u];
-      if (wanted_value_2 < held_rows) {
+    let block_2 = first + thread / 8u;
+    let quad = block_2 * 64u + lane;
+    if block_2 < all_blocks {
+      if wanted[0u] < held_rows {
         store_quads(output_2, quad, output_element, 0u, (&values));
       } else {
-        let wanted_value_3 = wanted[0u];
-        if ((wanted_value_3 + first_row) >= rows) {
-          atomicStore((&status[(status_2 >> 2u)]), 1u);
-          let words = select(2u, 4u, (output_element == 0u));
-          for (var word = 0u; word < (8u * words); word += 1u) {
-            output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
+        if wanted[0u] + first_row >= rows {
+          atomicStore((&status[status_2 >> 2u]), 1u);
+          let words = select(2u, 4u, output_element == 0u);
+          for (var word = 0u; word < 8u * words; word += 1u) {
+            output[(output_2 >> 2u) + ((quad + word / words * 8u) * words + word % words)] = 0u;
           }
         }
       }

@@ -18,39 +18,39 @@ static const uint32_t file_iq1_xxxs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq1_xxxs_gather[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_gather[] = {{41, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
+static const Answer answers_iq1_xxxs_gather[] = {{42, 0x8daa9ab389cfbba8}, {11, 0xf65ac847430e9848}, {12, 0x05fbdb124e938692}, {13, 0x91b1ebaf35a5d8a1}, {14, 0xf1abe7ef11357f67}};
 extern const Kernel kernel_iq1_xxxs_gather = { {
     "iq1_xxxs_gather", "iq1_xxxs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), tables_iq1_xxxs_gather, 1},
     signature::gather, answers_iq1_xxxs_gather, 5};
 static const quantloom_table tables_iq1_xxxs_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_matvec[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {45, 0xdcd591b145f783a9}, {46, 0x346e56ca4ec4a2df}, {47, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {48, 0x236f77afa7f7123c}, {49, 0x5f9b02edfc2f6c3c}, {50, 0x9a34fdb0a75d61bb}};
+static const Answer answers_iq1_xxxs_matvec[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {46, 0xdcd591b145f783a9}, {47, 0x346e56ca4ec4a2df}, {48, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {49, 0x236f77afa7f7123c}, {50, 0x5f9b02edfc2f6c3c}, {51, 0x9a34fdb0a75d61bb}};
 extern const Kernel kernel_iq1_xxxs_matvec = { {
     "iq1_xxxs_matvec", "iq1_xxxs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), tables_iq1_xxxs_matvec, 1},
     signature::matvec, answers_iq1_xxxs_matvec, 15};
 static const quantloom_table tables_iq1_xxxs_tiles_16[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_tiles_16[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {51, 0xe2f4c503bd55594c}, {52, 0x8378d26385ee7600}, {53, 0x60e1cfe94efd0100}, {54, 0x895d9c6a528c4ec3}};
+static const Answer answers_iq1_xxxs_tiles_16[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {52, 0xe2f4c503bd55594c}, {53, 0x8378d26385ee7600}, {54, 0x60e1cfe94efd0100}, {55, 0x895d9c6a528c4ec3}};
 extern const Kernel kernel_iq1_xxxs_tiles_16 = { {
     "iq1_xxxs_tiles_16", "iq1_xxxs/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 128, 14464, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), tables_iq1_xxxs_tiles_16, 1},
     signature::tiles_16, answers_iq1_xxxs_tiles_16, 10};
 static const quantloom_table tables_iq1_xxxs_layer_matvec[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_layer_matvec[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {45, 0xdcd591b145f783a9}, {46, 0x346e56ca4ec4a2df}, {47, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {48, 0x236f77afa7f7123c}, {49, 0x5f9b06edfc2f7370}, {50, 0x9a34fdb0a75d61bb}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {33, 0x7836a2aae696661d}, {55, 0x6cf9d552394ba69b}, {35, 0x54905db9eeb57e18}, {36, 0xd57856ec0a22f5e3}, {37, 0x8ca58fb1a5e5e005}, {38, 0xea5b067a53607254}};
+static const Answer answers_iq1_xxxs_layer_matvec[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {21, 0xd8951b0868b36a70}, {46, 0xdcd591b145f783a9}, {47, 0x346e56ca4ec4a2df}, {48, 0x51c4e52f923c2036}, {25, 0x6e40dedbecdb9bc1}, {26, 0x94c37ec121ddc358}, {49, 0x236f77afa7f7123c}, {50, 0x5f9b06edfc2f7370}, {51, 0x9a34fdb0a75d61bb}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {33, 0x7836a2aae696661d}, {34, 0x0efe171566326507}, {56, 0x6cf9d552394ba69b}, {36, 0x54905db9eeb57e18}, {37, 0xd57856ec0a22f5e3}, {38, 0x8ca58fb1a5e5e005}, {39, 0xea5b067a53607254}};
 extern const Kernel kernel_iq1_xxxs_layer_matvec = { {
     "iq1_xxxs_layer_matvec", "iq1_xxxs/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), tables_iq1_xxxs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq1_xxxs_layer_matvec, 25};
 static const quantloom_table tables_iq1_xxxs_layer_tiles_16[] = { {file_iq1_xxxs_grid_bin, 1024}, };
 
-static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{42, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {43, 0xb8af75ea60c80234}, {44, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {51, 0xe2f4c503bd55594c}, {52, 0x8378d26385ee7600}, {53, 0x60e1cfe94efd0100}, {54, 0x895da06a528c791f}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {56, 0xdc0dc0eadc8736d5}, {57, 0x5c6fc82a629ec377}, {35, 0x54905db9eeb57e18}, {36, 0xd57856ec0a22f5e3}, {58, 0xb523624f088e2653}, {59, 0xe388370d3a14d2aa}};
+static const Answer answers_iq1_xxxs_layer_tiles_16[] = {{43, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {44, 0xb8af75ea60c80234}, {45, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {52, 0xe2f4c503bd55594c}, {53, 0x8378d26385ee7600}, {54, 0x60e1cfe94efd0100}, {55, 0x895da06a528c791f}, {30, 0x6d84a33bf398e9ab}, {31, 0x4cd299a72e37b20c}, {32, 0xb78a729d4a356c28}, {57, 0xdc0dc0eadc8736d5}, {34, 0x0efe171566326507}, {58, 0x5c6fc82a629ec377}, {36, 0x54905db9eeb57e18}, {37, 0xd57856ec0a22f5e3}, {59, 0xb523624f088e2653}, {60, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_16 = { {
     "iq1_xxxs_layer_tiles_16", "iq1_xxxs/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 14464, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), tables_iq1_xxxs_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq1_xxxs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -23,18 +23,18 @@ extern const Kernel kernel_iq2_s_gather = { {
     signature::gather, answers_iq2_s_gather, 5};
 static const quantloom_table tables_iq2_s_matvec[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {39, 0x0eab0e9c34439297}, {40, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x56114cc0c0999a30}, {23, 0xcace021215c68181}, {24, 0x738b02ed69a7d0e8}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x0f9b9cf2dacf83f7}, {28, 0x997747da8df7e9b3}, {29, 0x150f8ce904855cb1}};
+static const Answer answers_iq2_s_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {40, 0x0eab0e9c34439297}, {41, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x56114cc0c0999a30}, {23, 0xcace021215c68181}, {24, 0x738b02ed69a7d0e8}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x0f9b9cf2dacf83f7}, {28, 0x997747da8df7e9b3}, {29, 0x150f8ce904855cb1}};
 extern const Kernel kernel_iq2_s_matvec = { {
     "iq2_s_matvec", "iq2_s/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_wgsl), tables_iq2_s_matvec, 1},
     signature::matvec, answers_iq2_s_matvec, 15};
 static const quantloom_table tables_iq2_s_layer_matvec[] = { {file_iq2_s_grid_bin, 8192}, };
 
-static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {39, 0x0eab0e9c34439297}, {40, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x56114cc0c0999a30}, {23, 0xcace021215c68181}, {24, 0x738b02ed69a7d0e8}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x0f9b9cf2dacf83f7}, {28, 0x99774bda8df7feef}, {29, 0x150f8ce904855cb1}, {30, 0xdc7d37d5201ec1e0}, {31, 0xbea6f0b28153554d}, {32, 0xe2093d395167e222}, {33, 0x4e705263f726953e}, {34, 0xcf4626d7f84080f5}, {35, 0x5bca2f8cdd50809c}, {36, 0xabdaa925e28c9f1b}, {37, 0x611a2c148805014b}, {38, 0xb57de05416bfceca}};
+static const Answer answers_iq2_s_layer_matvec[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {40, 0x0eab0e9c34439297}, {41, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {21, 0x71400fa0cede8e7e}, {22, 0x56114cc0c0999a30}, {23, 0xcace021215c68181}, {24, 0x738b02ed69a7d0e8}, {25, 0xd76de242ae475c6a}, {26, 0x809dc1a82220f76b}, {27, 0x0f9b9cf2dacf83f7}, {28, 0x99774bda8df7feef}, {29, 0x150f8ce904855cb1}, {30, 0xdc7d37d5201ec1e0}, {31, 0xbea6f0b28153554d}, {32, 0xe2093d395167e222}, {33, 0x4e705263f726953e}, {34, 0x20684befe68e6e01}, {35, 0xcf4626d7f84080f5}, {36, 0x5bca2f8cdd50809c}, {37, 0xabdaa925e28c9f1b}, {38, 0x611a2c148805014b}, {39, 0xb57de05416bfceca}};
 extern const Kernel kernel_iq2_s_layer_matvec = { {
     "iq2_s_layer_matvec", "iq2_s/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 13696, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), tables_iq2_s_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_s_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_s_layer_matvec, 25};
 extern const Kernel kernel_quantise_q8_k;
 
 extern const Format format_iq2_s = {

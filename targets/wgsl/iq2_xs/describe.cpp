@@ -18,39 +18,39 @@ static const uint32_t file_iq2_xs_grid_bin[] = {
 #endif
 static const quantloom_table tables_iq2_xs_gather[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_gather[] = {{60, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
+static const Answer answers_iq2_xs_gather[] = {{61, 0xa64617f5f415431b}, {11, 0xcae76d108035b693}, {12, 0xa059aee374e292fc}, {13, 0xcc5835a12ac70b5b}, {14, 0x98f1f7512ef923a6}};
 extern const Kernel kernel_iq2_xs_gather = { {
     "iq2_xs_gather", "iq2_xs/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), tables_iq2_xs_gather, 1},
     signature::gather, answers_iq2_xs_gather, 5};
 static const quantloom_table tables_iq2_xs_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_matvec[] = {{61, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {62, 0xa1d93860741b73d4}, {63, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {45, 0x0f9c691ec366b086}, {46, 0xa2dd26fc1e8f4e4f}, {47, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {48, 0x491acc29e2f54aab}, {49, 0x997a001499936fe5}, {50, 0x59d09a4e1b1a66c0}};
+static const Answer answers_iq2_xs_matvec[] = {{62, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {63, 0xa1d93860741b73d4}, {64, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {46, 0x0f9c691ec366b086}, {47, 0xa2dd26fc1e8f4e4f}, {48, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {49, 0x491acc29e2f54aab}, {50, 0x997a001499936fe5}, {51, 0x59d09a4e1b1a66c0}};
 extern const Kernel kernel_iq2_xs_matvec = { {
     "iq2_xs_matvec", "iq2_xs/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), tables_iq2_xs_matvec, 1},
     signature::matvec, answers_iq2_xs_matvec, 15};
 static const quantloom_table tables_iq2_xs_tiles_16[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_tiles_16[] = {{61, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {62, 0xa1d93860741b73d4}, {63, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {64, 0x46732f73129bd7ee}, {52, 0xefbd6fea0a900fb8}, {65, 0x0efa0d9e6fedcba7}, {54, 0x5667968a33c8205b}};
+static const Answer answers_iq2_xs_tiles_16[] = {{62, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {63, 0xa1d93860741b73d4}, {64, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {65, 0x46732f73129bd7ee}, {53, 0xefbd6fea0a900fb8}, {66, 0x0efa0d9e6fedcba7}, {55, 0x5667968a33c8205b}};
 extern const Kernel kernel_iq2_xs_tiles_16 = { {
     "iq2_xs_tiles_16", "iq2_xs/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 14976, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), tables_iq2_xs_tiles_16, 1},
     signature::tiles_16, answers_iq2_xs_tiles_16, 10};
 static const quantloom_table tables_iq2_xs_layer_matvec[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_layer_matvec[] = {{61, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {62, 0xa1d93860741b73d4}, {63, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {45, 0x0f9c691ec366b086}, {46, 0xa2dd26fc1e8f4e4f}, {47, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {48, 0x491acc29e2f54aab}, {49, 0x997a0414999372a9}, {50, 0x59d09a4e1b1a66c0}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {33, 0x37efee5c6ca8363c}, {55, 0xbbde8e1b8651de56}, {35, 0xe335c2c2258f94c0}, {36, 0x5a0fd03f6f582f48}, {37, 0x2ec2c352348bdc6b}, {38, 0x350e95280ee79f21}};
+static const Answer answers_iq2_xs_layer_matvec[] = {{62, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {63, 0xa1d93860741b73d4}, {64, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {21, 0xd503739d96be204c}, {46, 0x0f9c691ec366b086}, {47, 0xa2dd26fc1e8f4e4f}, {48, 0x0e84e6cefe0da133}, {25, 0xfc485a91100a1ea5}, {26, 0xce689f4e49579766}, {49, 0x491acc29e2f54aab}, {50, 0x997a0414999372a9}, {51, 0x59d09a4e1b1a66c0}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {33, 0x37efee5c6ca8363c}, {34, 0xb6a100f486e85f9e}, {56, 0xbbde8e1b8651de56}, {36, 0xe335c2c2258f94c0}, {37, 0x5a0fd03f6f582f48}, {38, 0x2ec2c352348bdc6b}, {39, 0x350e95280ee79f21}};
 extern const Kernel kernel_iq2_xs_layer_matvec = { {
     "iq2_xs_layer_matvec", "iq2_xs/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), tables_iq2_xs_layer_matvec, 1},
-    signature::layer_matvec, answers_iq2_xs_layer_matvec, 24};
+    signature::layer_matvec, answers_iq2_xs_layer_matvec, 25};
 static const quantloom_table tables_iq2_xs_layer_tiles_16[] = { {file_iq2_xs_grid_bin, 4096}, };
 
-static const Answer answers_iq2_xs_layer_tiles_16[] = {{61, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {62, 0xa1d93860741b73d4}, {63, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {64, 0x46732f73129bd7ee}, {52, 0xefbd6fea0a900fb8}, {65, 0x0efa0d9e6fedcba7}, {54, 0x56679a8a33c82717}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {66, 0x67db68c1f57a7b45}, {57, 0xddfd39e6ad0fd057}, {35, 0xe335c2c2258f94c0}, {36, 0x5a0fd03f6f582f48}, {67, 0x975b766035a377b0}, {68, 0x3847a37e7414dc1e}};
+static const Answer answers_iq2_xs_layer_tiles_16[] = {{62, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {63, 0xa1d93860741b73d4}, {64, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {65, 0x46732f73129bd7ee}, {53, 0xefbd6fea0a900fb8}, {66, 0x0efa0d9e6fedcba7}, {55, 0x56679a8a33c82717}, {30, 0xa149e8adfdb1fd80}, {31, 0x035acdec208d9ce6}, {32, 0xb572e946f4e7c9a9}, {67, 0x67db68c1f57a7b45}, {34, 0xb6a100f486e85f9e}, {58, 0xddfd39e6ad0fd057}, {36, 0xe335c2c2258f94c0}, {37, 0x5a0fd03f6f582f48}, {68, 0x975b766035a377b0}, {69, 0x3847a37e7414dc1e}};
 extern const Kernel kernel_iq2_xs_layer_tiles_16 = { {
     "iq2_xs_layer_tiles_16", "iq2_xs/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 14976, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), tables_iq2_xs_layer_tiles_16, 1},
-    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_iq2_xs_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

@@ -48,255 +48,258 @@ var<uniform> parameters: Parameters;
 fn copy_in_batches(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
   var pieces: array<u32, 8>;
 
-  for (var word = first; word < words; word += (2u * stride)) {
+  for (var word = first; word < words; word += 2u * stride) {
     for (var i = 0u; i < 2u; i += 1u) {
-      let from_word_shiftright = ((from_ + (4u * min((word + (i * stride)), (words - 4u)))) >> 2u);
-      let weights_from_value = weights[from_word_shiftright];
-      let weights_from_value_2 = weights[(from_word_shiftright + 1u)];
-      let weights_from_value_3 = weights[(from_word_shiftright + 2u)];
-      let weights_from_value_4 = weights[(from_word_shiftright + 3u)];
-      let i_shiftright = ((4u * (4u * i)) >> 2u);
-      pieces[i_shiftright] = weights_from_value;
-      pieces[(i_shiftright + 1u)] = weights_from_value_2;
-      pieces[(i_shiftright + 2u)] = weights_from_value_3;
-      pieces[(i_shiftright + 3u)] = weights_from_value_4;
+      let from_word_at = (from_ + 4u * min(word + i * stride, words - 4u)) >> 2u;
+      let up_value = up[from_word_at];
+      let up_value_2 = up[from_word_at + 1u];
+      let up_value_3 = up[from_word_at + 2u];
+      let up_value_4 = up[from_word_at + 3u];
+      let i_at = (4u * (4u * i)) >> 2u;
+      pieces[i_at] = up_value;
+      pieces[i_at + 1u] = up_value_2;
+      pieces[i_at + 2u] = up_value_3;
+      pieces[i_at + 3u] = up_value_4;
     }
     for (var i = 0u; i < 2u; i += 1u) {
-      if ((word + (i * stride)) < words) {
-        let i_shiftright = ((4u * (4u * i)) >> 2u);
-        let pieces_i_value = pieces[i_shiftright];
-        let pieces_i_value_2 = pieces[(i_shiftright + 1u)];
-        let pieces_i_value_3 = pieces[(i_shiftright + 2u)];
-        let pieces_i_value_4 = pieces[(i_shiftright + 3u)];
-        let to_word_shiftright = ((to + (4u * (word + (i * stride)))) >> 2u);
-        encoded[to_word_shiftright] = pieces_i_value;
-        encoded[(to_word_shiftright + 1u)] = pieces_i_value_2;
-        encoded[(to_word_shiftright + 2u)] = pieces_i_value_3;
-        encoded[(to_word_shiftright + 3u)] = pieces_i_value_4;
+      if word + i * stride < words {
+        let i_at = (4u * (4u * i)) >> 2u;
+        let pieces_value = pieces[i_at];
+        let pieces_value_2 = pieces[i_at + 1u];
+        let pieces_value_3 = pieces[i_at + 2u];
+        let pieces_value_4 = pieces[i_at + 3u];
+        let to_word_at = (to + 4u * (word + i * stride)) >> 2u;
+        encoded[to_word_at] = pieces_value;
+        encoded[to_word_at + 1u] = pieces_value_2;
+        encoded[to_word_at + 2u] = pieces_value_3;
+        encoded[to_word_at + 3u] = pieces_value_4;
       }
     }
   }
 }
 
+fn stage_inside(to: u32, from_: u32, start: u32, length_: u32, member: u32, team: u32) {
+  let skew = (from_ + start) & 15u;
+  copy_in_batches(to, from_ + start - skew, 4u * member, (skew + length_ + 15u) / 16u * 4u, 4u * team);
+}
+
 fn load_bytes(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let weights_from_value = weights[(from_ >> 2u)];
-  return ((weights_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return (up[from_ >> 2u] >> shift) & 255u;
+}
+
+fn stage_each(to: u32, from_: u32, size: u32, first: u32, words: u32, member: u32, team: u32) {
+  var word: u32;
+
+  for (var word_2 = 4u * member; word_2 < words; word_2 += 4u * team) {
+    let at = first + 4u * word_2;
+    if (at < size) & (size - at >= 16u) {
+      let from_at_at = (from_ + at) >> 2u;
+      let up_value = up[from_at_at];
+      let up_value_2 = up[from_at_at + 1u];
+      let up_value_3 = up[from_at_at + 2u];
+      let up_value_4 = up[from_at_at + 3u];
+      let to_word_at = (to + 4u * word_2) >> 2u;
+      encoded[to_word_at] = up_value;
+      encoded[to_word_at + 1u] = up_value_2;
+      encoded[to_word_at + 2u] = up_value_3;
+      encoded[to_word_at + 3u] = up_value_4;
+    } else {
+      for (var i = 0u; i < 4u; i += 1u) {
+        let at_i_add = at + 4u * i;
+        word = 0u;
+        for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
+          if at_i_add + i_2 < size {
+            word = word | (load_bytes(from_ + (at_i_add + i_2)) << (8u * i_2));
+          }
+        }
+        encoded[(to >> 2u) + (word_2 + i)] = word;
+      }
+    }
+  }
 }
 
 fn stage_batch(to: u32, from_: u32, size: u32, start: u32, length_: u32, member: u32, team: u32) {
-  var word: u32;
-
-  let skew = ((from_ + start) & 15u);
-  let words = ((((skew + length_) + 15u) / 16u) * 4u);
-  let first = (start - skew);
-  if ((first < size) & ((4u * words) <= (size - first))) {
-    let source = (from_ + first);
-    copy_in_batches(to, source, (4u * member), words, (4u * team));
+  let skew = (from_ + start) & 15u;
+  let words = (skew + length_ + 15u) / 16u * 4u;
+  let first = start - skew;
+  if (first < size) & (4u * words <= size - first) {
+    stage_inside(to, from_, start, length_, member, team);
   } else {
-    for (var word_2 = (4u * member); word_2 < words; word_2 += (4u * team)) {
-      let at = (first + (4u * word_2));
-      if ((at < size) & ((size - at) >= 16u)) {
-        let from_at_shiftright = ((from_ + at) >> 2u);
-        let weights_from_value = weights[from_at_shiftright];
-        let weights_from_value_2 = weights[(from_at_shiftright + 1u)];
-        let weights_from_value_3 = weights[(from_at_shiftright + 2u)];
-        let weights_from_value_4 = weights[(from_at_shiftright + 3u)];
-        let to_word_shiftright = ((to + (4u * word_2)) >> 2u);
-        encoded[to_word_shiftright] = weights_from_value;
-        encoded[(to_word_shiftright + 1u)] = weights_from_value_2;
-        encoded[(to_word_shiftright + 2u)] = weights_from_value_3;
-        encoded[(to_word_shiftright + 3u)] = weights_from_value_4;
-      } else {
-        for (var i = 0u; i < 4u; i += 1u) {
-          let at_i_add = (at + (4u * i));
-          word = 0u;
-          for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
-            if ((at_i_add + i_2) < size) {
-              let from_at_load_bytes = load_bytes((from_ + (at_i_add + i_2)));
-              word = (word | (from_at_load_bytes << (8u * i_2)));
-            }
-          }
-          encoded[((to >> 2u) + (word_2 + i))] = word;
-        }
-      }
-    }
+    stage_each(to, from_, size, first, words, member, team);
   }
 }
 
 fn copy_in_batches_2(to: u32, from_: u32, first: u32, words: u32, stride: u32) {
   var pieces: array<u32, 8>;
 
-  for (var word = first; word < words; word += (2u * stride)) {
+  for (var word = first; word < words; word += 2u * stride) {
     for (var i = 0u; i < 2u; i += 1u) {
-      let from_word_shiftright = ((from_ + (4u * min((word + (i * stride)), (words - 4u)))) >> 2u);
-      let up_from_value = up[from_word_shiftright];
-      let up_from_value_2 = up[(from_word_shiftright + 1u)];
-      let up_from_value_3 = up[(from_word_shiftright + 2u)];
-      let up_from_value_4 = up[(from_word_shiftright + 3u)];
-      let i_shiftright = ((4u * (4u * i)) >> 2u);
-      pieces[i_shiftright] = up_from_value;
-      pieces[(i_shiftright + 1u)] = up_from_value_2;
-      pieces[(i_shiftright + 2u)] = up_from_value_3;
-      pieces[(i_shiftright + 3u)] = up_from_value_4;
+      let from_word_at = (from_ + 4u * min(word + i * stride, words - 4u)) >> 2u;
+      let weights_value = weights[from_word_at];
+      let weights_value_2 = weights[from_word_at + 1u];
+      let weights_value_3 = weights[from_word_at + 2u];
+      let weights_value_4 = weights[from_word_at + 3u];
+      let i_at = (4u * (4u * i)) >> 2u;
+      pieces[i_at] = weights_value;
+      pieces[i_at + 1u] = weights_value_2;
+      pieces[i_at + 2u] = weights_value_3;
+      pieces[i_at + 3u] = weights_value_4;
     }
     for (var i = 0u; i < 2u; i += 1u) {
-      if ((word + (i * stride)) < words) {
-        let i_shiftright = ((4u * (4u * i)) >> 2u);
-        let pieces_i_value = pieces[i_shiftright];
-        let pieces_i_value_2 = pieces[(i_shiftright + 1u)];
-        let pieces_i_value_3 = pieces[(i_shiftright + 2u)];
-        let pieces_i_value_4 = pieces[(i_shiftright + 3u)];
-        let to_word_shiftright = ((to + (4u * (word + (i * stride)))) >> 2u);
-        encoded[to_word_shiftright] = pieces_i_value;
-        encoded[(to_word_shiftright + 1u)] = pieces_i_value_2;
-        encoded[(to_word_shiftright + 2u)] = pieces_i_value_3;
-        encoded[(to_word_shiftright + 3u)] = pieces_i_value_4;
+      if word + i * stride < words {
+        let i_at = (4u * (4u * i)) >> 2u;
+        let pieces_value = pieces[i_at];
+        let pieces_value_2 = pieces[i_at + 1u];
+        let pieces_value_3 = pieces[i_at + 2u];
+        let pieces_value_4 = pieces[i_at + 3u];
+        let to_word_at = (to + 4u * (word + i * stride)) >> 2u;
+        encoded[to_word_at] = pieces_value;
+        encoded[to_word_at + 1u] = pieces_value_2;
+        encoded[to_word_at + 2u] = pieces_value_3;
+        encoded[to_word_at + 3u] = pieces_value_4;
       }
     }
   }
+}
+
+fn stage_inside_2(to: u32, from_: u32, start: u32, length_: u32, member: u32, team: u32) {
+  let skew = (from_ + start) & 15u;
+  copy_in_batches_2(to, from_ + start - skew, 4u * member, (skew + length_ + 15u) / 16u * 4u, 4u * team);
 }
 
 fn load_bytes_2(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let up_from_value = up[(from_ >> 2u)];
-  return ((up_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return (weights[from_ >> 2u] >> shift) & 255u;
 }
 
-fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, member: u32, team: u32) {
+fn stage_each_2(to: u32, from_: u32, size: u32, first: u32, words: u32, member: u32, team: u32) {
   var word: u32;
 
-  let skew = ((from_ + start) & 15u);
-  let words = ((((skew + length_) + 15u) / 16u) * 4u);
-  let first = (start - skew);
-  if ((first < size) & ((4u * words) <= (size - first))) {
-    let source = (from_ + first);
-    copy_in_batches_2(to, source, (4u * member), words, (4u * team));
-  } else {
-    for (var word_2 = (4u * member); word_2 < words; word_2 += (4u * team)) {
-      let at = (first + (4u * word_2));
-      if ((at < size) & ((size - at) >= 16u)) {
-        let from_at_shiftright = ((from_ + at) >> 2u);
-        let up_from_value = up[from_at_shiftright];
-        let up_from_value_2 = up[(from_at_shiftright + 1u)];
-        let up_from_value_3 = up[(from_at_shiftright + 2u)];
-        let up_from_value_4 = up[(from_at_shiftright + 3u)];
-        let to_word_shiftright = ((to + (4u * word_2)) >> 2u);
-        encoded[to_word_shiftright] = up_from_value;
-        encoded[(to_word_shiftright + 1u)] = up_from_value_2;
-        encoded[(to_word_shiftright + 2u)] = up_from_value_3;
-        encoded[(to_word_shiftright + 3u)] = up_from_value_4;
-      } else {
-        for (var i = 0u; i < 4u; i += 1u) {
-          let at_i_add = (at + (4u * i));
-          word = 0u;
-          for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
-            if ((at_i_add + i_2) < size) {
-              let from_at_load_bytes = load_bytes_2((from_ + (at_i_add + i_2)));
-              word = (word | (from_at_load_bytes << (8u * i_2)));
-            }
+  for (var word_2 = 4u * member; word_2 < words; word_2 += 4u * team) {
+    let at = first + 4u * word_2;
+    if (at < size) & (size - at >= 16u) {
+      let from_at_at = (from_ + at) >> 2u;
+      let weights_value = weights[from_at_at];
+      let weights_value_2 = weights[from_at_at + 1u];
+      let weights_value_3 = weights[from_at_at + 2u];
+      let weights_value_4 = weights[from_at_at + 3u];
+      let to_word_at = (to + 4u * word_2) >> 2u;
+      encoded[to_word_at] = weights_value;
+      encoded[to_word_at + 1u] = weights_value_2;
+      encoded[to_word_at + 2u] = weights_value_3;
+      encoded[to_word_at + 3u] = weights_value_4;
+    } else {
+      for (var i = 0u; i < 4u; i += 1u) {
+        let at_i_add = at + 4u * i;
+        word = 0u;
+        for (var i_2 = 0u; i_2 < 4u; i_2 += 1u) {
+          if at_i_add + i_2 < size {
+            word = word | (load_bytes_2(from_ + (at_i_add + i_2)) << (8u * i_2));
           }
-          encoded[((to >> 2u) + (word_2 + i))] = word;
         }
+        encoded[(to >> 2u) + (word_2 + i)] = word;
       }
     }
   }
 }
 
-fn request_rows(thread: u32, to: u32, weights_2: u32, up_2: u32, size: u32, start: u32, row_stride: u32, upper: u32, lower: u32, last: u32, step_: u32) {
-  let step_multiply = (step_ * 74u);
-  let thread_modulo = (thread % 4u);
-  let row = (thread / 4u);
-  let to_2 = (to + (4u * (row * 28u)));
-  stage_batch(to_2, weights_2, size, ((start + (min((upper + row), last) * row_stride)) + step_multiply), 74u, thread_modulo, 4u);
-  stage_batch_2((to_2 + 1792u), up_2, size, ((start + (min((lower + row), last) * row_stride)) + step_multiply), 74u, thread_modulo, 4u);
+fn stage_batch_2(to: u32, from_: u32, size: u32, start: u32, length_: u32, member: u32, team: u32) {
+  let skew = (from_ + start) & 15u;
+  let words = (skew + length_ + 15u) / 16u * 4u;
+  let first = start - skew;
+  if (first < size) & (4u * words <= size - first) {
+    stage_inside_2(to, from_, start, length_, member, team);
+  } else {
+    stage_each_2(to, from_, size, first, words, member, team);
+  }
+}
+
+fn request_rows(copier: u32, to: u32, weights_2: u32, up_2: u32, size: u32, is_last_use: bool, start: u32, row_stride: u32, upper: u32, lower: u32, last: u32, step_: u32) {
+  for (var turn = 0u; turn < 2u; turn += 1u) {
+    let turn_modulo = turn % 2u;
+    let row = copier / 4u + turn / 2u * 16u;
+    let start_2 = start + min(select(lower, upper, turn_modulo == 0u) + row, last) * row_stride + step_ * 74u;
+    let to_2 = to + 4u * (turn_modulo * 448u + row * 28u);
+    let copier_modulo = copier % 4u;
+    if turn_modulo > 0u {
+      stage_batch(to_2, up_2, size, start_2, 74u, copier_modulo, 4u);
+    } else {
+      stage_batch_2(to_2, weights_2, size, start_2, 74u, copier_modulo, 4u);
+    }
+  }
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn load_bytes_3(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
-  let encoded_from_value_2 = encoded[((from_ + 1u) >> 2u)];
-  let encoded_from_shift_pair = shift_pair(encoded_from_value, encoded_from_value_2, shift);
-  return (encoded_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair(encoded[from_ >> 2u], encoded[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn spread_with_parity(bits: u32, half: u32) -> u32 {
-  let seven = (bits & 127u);
-  let both = ((seven * 0x204081u) + (countOneBits(seven) << 28u));
-  return ((both >> (4u * half)) & 0x1010101u);
+  let seven = bits & 127u;
+  let both = seven * 0x204081u + (countOneBits(seven) << 28u);
+  return (both >> (4u * half)) & 0x1010101u;
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-  return ((magnitudes ^ (signs * 255u)) + signs);
+  return (magnitudes ^ (signs * 255u)) + signs;
 }
 
 fn quants(block: u32, codebook_2: u32, quad: u32) -> u32 {
-  let qs = (block + 2u);
-  let code = load_bytes_3((qs + ((quad / 2u) * 2u)));
-  let codebook_quad_add = (((codebook_2 + (4u * (quad % 2u))) >> 2u) + (2u * (code & 511u)));
-  let codebook_quad_value = codebook[(codebook_quad_add >> 2u)][(codebook_quad_add & 3u)];
-  let code_quad_spread_with_parity = spread_with_parity((code >> 9u), (quad % 2u));
-  let codebook_quad_signed = signed(codebook_quad_value, code_quad_spread_with_parity);
-  return codebook_quad_signed;
+  let qs = block + 2u;
+  let code = load_bytes_3(qs + quad / 2u * 2u);
+  let codebook_quad_add = ((codebook_2 + 4u * (quad % 2u)) >> 2u) + 2u * (code & 511u);
+  return signed(codebook[codebook_quad_add >> 2u][codebook_quad_add & 3u], spread_with_parity((code >> 9u), quad % 2u));
 }
 
 fn load_bytes_4(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_from_value = encoded[(from_ >> 2u)];
-  return ((encoded_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return (encoded[from_ >> 2u] >> shift) & 255u;
 }
 
 fn odd_scale(byte: u32, half: u32) -> i32 {
-  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
+  return i32(2u * ((byte >> (4u * half)) & 15u) + 1u);
 }
 
 fn scale(block: u32, group: u32) -> i32 {
-  let scales = (block + 66u);
-  let scales_group_load_bytes = load_bytes_4((scales + (group / 2u)));
-  let scales_group_odd_scale = odd_scale(scales_group_load_bytes, (group % 2u));
-  return scales_group_odd_scale;
+  let scales = block + 66u;
+  return odd_scale(load_bytes_4(scales + group / 2u), group % 2u);
 }
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn widen_f16(bits: u32) -> u32 {
-  let size = (bits & 32767u);
+  let size = bits & 32767u;
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let subnormal = multiply(size_add, 0x33800000u);
-  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let subnormal = multiply(add(bitcast<u32>(f32(size & 0xffffff00u)), bitcast<u32>(f32(size & 255u))), 0x33800000u);
+  return ((bits << 16u) & 0x80000000u) | select((size << 13u) + rebias, subnormal, (size < 1024u));
 }
 
 fn factor(block: u32) -> u32 {
-  let block_load_bytes = load_bytes_3(block);
-  let d = widen_f16(block_load_bytes);
-  return d;
+  return widen_f16(load_bytes_3(block));
 }
 
 fn decode_row(span: u32, codebook_2: u32, share: u32, row: u32, quants_2: u32, factors: u32, scales: u32, quants_words: ptr<function, array<u32, 32>>, factors_words: ptr<function, array<u32, 2>>, scales_words: ptr<function, array<u32, 32>>) {
   for (var first = 0u; first < 256u; first += 16u) {
-    let block = (span + ((first / 256u) * 74u));
-    let group = ((first % 256u) / 16u);
-    let quad = (((first % 256u) / 4u) + share);
-    let block_codebook_quants = quants(block, codebook_2, quad);
-    (*quants_words)[((quants_2 >> 2u) + ((first / 8u) + row))] = block_codebook_quants;
-    let sc = scale(block, group);
-    (*scales_words)[((scales >> 2u) + (((first / 16u) * 2u) + row))] = u32(sc);
-    if ((first % 256u) == 0u) {
-      let d = factor(block);
-      (*factors_words)[((factors >> 2u) + (((first / 256u) * 2u) + row))] = d;
+    let block = span + first / 256u * 74u;
+    let group = first % 256u / 16u;
+    let quad = first % 256u / 4u + share;
+    (*quants_words)[(quants_2 >> 2u) + (first / 8u + row)] = quants(block, codebook_2, quad);
+    (*scales_words)[(scales >> 2u) + (first / 16u * 2u + row)] = u32(scale(block, group));
+    if first % 256u == 0u {
+      (*factors_words)[(factors >> 2u) + (first / 256u * 2u + row)] = factor(block);
     }
   }
 }
@@ -307,59 +310,68 @@ fn dot_tiles(thread: u32, sums: u32, a: u32, b: u32, first: u32, exchange_2: u32
   var sum: i32;
 
   workgroupBarrier();
-  let a_shiftright = (a >> 2u);
-  let quants_words_a_value = (*quants_words)[a_shiftright];
-  let quants_words_a_value_2 = (*quants_words)[(a_shiftright + 1u)];
-  let exchange_thread_shiftright = ((exchange_2 + (4u * (4u * thread))) >> 2u);
-  exchange[exchange_thread_shiftright] = quants_words_a_value;
-  exchange[(exchange_thread_shiftright + 1u)] = quants_words_a_value_2;
+  let a_at = a >> 2u;
+  let quants_words_value = (*quants_words)[a_at];
+  let quants_words_value_2 = (*quants_words)[a_at + 1u];
+  let exchange_thread_at = (exchange_2 + 4u * (4u * thread)) >> 2u;
+  exchange[exchange_thread_at] = quants_words_value;
+  exchange[exchange_thread_at + 1u] = quants_words_value_2;
   workgroupBarrier();
   for (var member = 0u; member < 4u; member += 1u) {
-    let exchange_thread_shiftright_2 = ((exchange_2 + (4u * (4u * (((thread / 4u) * 4u) + member)))) >> 2u);
-    let exchange_thread_value = exchange[exchange_thread_shiftright_2];
-    let exchange_thread_value_2 = exchange[(exchange_thread_shiftright_2 + 1u)];
-    let member_shiftright = ((4u * (2u * member)) >> 2u);
-    rows[member_shiftright] = exchange_thread_value;
-    rows[(member_shiftright + 1u)] = exchange_thread_value_2;
+    let exchange_thread_at_2 = (exchange_2 + 4u * (4u * (thread / 4u * 4u + member))) >> 2u;
+    let exchange_value = exchange[exchange_thread_at_2];
+    let exchange_value_2 = exchange[exchange_thread_at_2 + 1u];
+    let member_at = (4u * (2u * member)) >> 2u;
+    rows[member_at] = exchange_value;
+    rows[member_at + 1u] = exchange_value_2;
   }
   for (var i = 0u; i < 4u; i += 1u) {
-    let i_thread_add = ((((i / 2u) * 8u) + ((thread % 4u) * 2u)) + (i % 2u));
-    let i_thread_modulo = (i_thread_add % 8u);
-    let place = (((((i_thread_add / 8u) * 3u) + (first / 8u)) * 256u) + ((i_thread_modulo * 32u) + (((first % 8u) ^ i_thread_modulo) * 4u)));
-    let records_b_value = records[((b + (4u * place)) >> 4u)];
-    column[0u] = records_b_value.x;
-    column[1u] = records_b_value.y;
-    column[2u] = records_b_value.z;
-    column[3u] = records_b_value.w;
+    let i_thread_add = i / 2u * 8u + thread % 4u * 2u + i % 2u;
+    let i_thread_modulo = i_thread_add % 8u;
+    let place = (i_thread_add / 8u * 3u + first / 8u) * 256u + (i_thread_modulo * 32u + ((first % 8u) ^ i_thread_modulo) * 4u);
+    let records_value = records[(b + 4u * place) >> 4u];
+    column[0u] = records_value.x;
+    column[1u] = records_value.y;
+    column[2u] = records_value.z;
+    column[3u] = records_value.w;
     for (var row = 0u; row < 2u; row += 1u) {
-      let index = ((((i / 2u) * 4u) + (2u * row)) + (i % 2u));
+      let index = i / 2u * 4u + 2u * row + i % 2u;
       sum = 0i;
       for (var word = 0u; word < 4u; word += 1u) {
-        let rows_word_value = rows[((((word % 4u) + (word / 4u)) * 2u) + row)];
-        let column_word_value = column[word];
-        sum = (dot4I8Packed(rows_word_value, column_word_value) + sum);
+        sum = dot4I8Packed(rows[(word % 4u + word / 4u) * 2u + row], column[word]) + sum;
       }
-      (*products_words)[((sums >> 2u) + index)] = u32(sum);
+      (*products_words)[(sums >> 2u) + index] = u32(sum);
     }
   }
 }
 
 fn term(d: u32, da: u32, sum: u32) -> u32 {
-  let d_da_multiply = multiply(d, da);
-  let scaled = multiply(d_da_multiply, sum);
-  return scaled;
+  return multiply(multiply(d, da), sum);
 }
 
 fn finish(total: u32) -> u32 {
-  let total_multiply = multiply(0x3e000000u, total);
-  return total_multiply;
+  return multiply(0x3e000000u, total);
+}
+
+fn store_floats(output_2: u32, first: u32, jobs: u32, count: u32, totals: u32, stride: u32, upper: u32, are_one: bool, totals_words: ptr<function, array<u32, 8>>) {
+  for (var i = 0u; i < 4u; i += 1u) {
+    let first_i_add = first + 4u * i;
+    let i_add = i / 2u * 4u + i % 2u;
+    if first_i_add < count {
+      let upper_2 = output_2 + 4u * upper + 4u * (batch_jobs[(jobs >> 2u) + first_i_add] * stride);
+      atomicStore((&output[upper_2 >> 2u]), (*totals_words)[(totals >> 2u) + i_add]);
+      if !(are_one) {
+        atomicStore((&output[(upper_2 >> 2u) + 16u]), (*totals_words)[(totals >> 2u) + (i_add + 2u)]);
+      }
+    }
+  }
 }
 
 fn rank(value: u32) -> i32 {
   var chosen_value_choice: i32;
 
-  let size = i32((value & 0x7fffffffu));
-  if (value >= 0x80000000u) {
+  let size = i32(value & 0x7fffffffu);
+  if value >= 0x80000000u {
     chosen_value_choice = -(size);
   } else {
     chosen_value_choice = size;
@@ -368,100 +380,76 @@ fn rank(value: u32) -> i32 {
 }
 
 fn less(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) < rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn subtract(a: u32, b: u32) -> u32 {
-  let a_b_add = add(a, (b ^ 0x80000000u));
-  return a_b_add;
+  return add(a, b ^ 0x80000000u);
 }
 
 fn exp_(x: u32) -> u32 {
   let x_less = less(x, 0xc2d00000u);
-  let x_less_2 = less(0x42b20000u, x);
-  let x_2 = select(select(x, 0x42b20000u, x_less_2), 0xc2d00000u, x_less);
-  let x_multiply = multiply(x_2, 0x3fb8aa3bu);
-  let x_add = add(x_multiply, 0x4b400000u);
-  let power = i32((x_add - 0x4b400000u));
-  let power_add = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let power_multiply = multiply(power_add, 0x3f318000u);
-  let x_power_subtract = subtract(x_2, power_multiply);
-  let power_add_2 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let power_multiply_2 = multiply(power_add_2, 0xb95e8083u);
-  let r = subtract(x_power_subtract, power_multiply_2);
-  let r_multiply = multiply(r, 0x39500d01u);
-  let r_add = add(0x3ab60b61u, r_multiply);
-  let r_multiply_2 = multiply(r, r_add);
-  let r_add_2 = add(0x3c088889u, r_multiply_2);
-  let r_multiply_3 = multiply(r, r_add_2);
-  let tail = add(0x3d2aaaabu, r_multiply_3);
-  let r_multiply_4 = multiply(r, r);
-  let r_tail_multiply = multiply(r, tail);
-  let r_tail_add = add(0x3e2aaaabu, r_tail_multiply);
-  let r_tail_multiply_2 = multiply(r, r_tail_add);
-  let r_tail_add_2 = add(0x3f000000u, r_tail_multiply_2);
-  let r_tail_multiply_3 = multiply(r_multiply_4, r_tail_add_2);
-  let r_tail_add_3 = add(r, r_tail_multiply_3);
-  let series = add(0x3f800000u, r_tail_add_3);
-  let half = u32((power >> 1u));
-  let series_half_multiply = multiply(series, ((half + 127u) << 23u));
-  let series_half_multiply_2 = multiply(series_half_multiply, (((u32(power) - half) + 127u) << 23u));
-  return series_half_multiply_2;
+  let x_2 = select(select(x, 0x42b20000u, less(0x42b20000u, x)), 0xc2d00000u, x_less);
+  let power = i32(add(multiply(x_2, 0x3fb8aa3bu), 0x4b400000u) - 0x4b400000u);
+  let x_multiply_subtract = subtract(x_2, multiply(add(bitcast<u32>(f32(power & -256i)), bitcast<u32>(f32(power & 255i))), 0x3f318000u));
+  let r = subtract(x_multiply_subtract, multiply(add(bitcast<u32>(f32(power & -256i)), bitcast<u32>(f32(power & 255i))), 0xb95e8083u));
+  let tail = add(0x3d2aaaabu, multiply(r, add(0x3c088889u, multiply(r, add(0x3ab60b61u, multiply(r, 0x39500d01u))))));
+  let series = add(0x3f800000u, add(r, multiply(multiply(r, r), add(0x3f000000u, multiply(r, add(0x3e2aaaabu, multiply(r, tail)))))));
+  let half = u32(power >> 1u);
+  return multiply(multiply(series, ((half + 127u) << 23u)), ((u32(power) - half + 127u) << 23u));
 }
 
 fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
 
-  let top = (a & 0x7fffffffu);
-  let bottom = (b & 0x7fffffffu);
-  let shift = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
-  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_2));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+  let top = a & 0x7fffffffu;
+  let bottom = b & 0x7fffffffu;
+  let shift = max(countLeadingZeros(top), 8u) - 8u;
+  let significand = ((top << shift) & 0x7fffffu) | 0x800000u;
+  let shift_2 = max(countLeadingZeros(bottom), 8u) - 8u;
+  let significand_2 = ((bottom << shift_2) & 0x7fffffu) | 0x800000u;
+  let doubled = u32(significand < significand_2);
+  let exponent = i32(max((top >> 23u), 1u)) - i32(shift) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2)) + 127i - i32(doubled);
   quotient = 1u;
-  remainder = ((significand << doubled) - significand_2);
+  remainder = (significand << doubled) - significand_2;
   for (var i = 0u; i < 3u; i += 1u) {
-    let digit = ((remainder << 8u) / significand_2);
-    quotient = ((quotient << 8u) | digit);
-    remainder = ((remainder << 8u) - (digit * significand_2));
+    let digit = (remainder << 8u) / significand_2;
+    quotient = (quotient << 8u) | digit;
+    remainder = (remainder << 8u) - digit * significand_2;
   }
-  let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let kept = (quotient >> excess);
-  let dropped = (((quotient - (kept << excess)) << 1u) | u32((remainder != 0u)));
-  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let excess = u32(min(max(2i - exponent, 1i), 26i));
+  let kept = quotient >> excess;
+  let dropped = ((quotient - (kept << excess)) << 1u) | u32(remainder != 0u);
+  let round_up = u32(dropped + (kept & 1u) > (1u << excess));
+  let finite = min((u32(min(max(exponent, 1i), 255i) - 1i) << 23u) + kept + round_up, 0x7f800000u);
+  let undefined = (top > 0x7f800000u) | (bottom > 0x7f800000u) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u)));
+  let infinite = (top == 0x7f800000u) | (bottom == 0u);
+  let zero = (top == 0u) | (bottom == 0x7f800000u);
   let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size | ((a ^ b) & 0x80000000u));
+  return size | ((a ^ b) & 0x80000000u);
 }
 
 fn multiply_gradually(a: u32, b: u32) -> u32 {
   var chosen_a_b_choice: u32;
 
   let product = multiply(a, b);
-  let a_b_value = min((a & 0x7fffffffu), (b & 0x7fffffffu));
-  let a_b_value_2 = max((a & 0x7fffffffu), (b & 0x7fffffffu));
-  if ((a_b_value != 0u) & (min(a_b_value, (product & 0x7fffffffu)) < 0x800000u)) {
-    let a_b_subtract = (max(countLeadingZeros(a_b_value), 8u) - 8u);
-    let a_b_subtract_2 = (max(countLeadingZeros(a_b_value_2), 8u) - 8u);
-    let a_b_inclusiveor = (((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u);
-    let a_b_inclusiveor_2 = (((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u);
-    let low = ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 % 4096u));
-    let middle = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u)) + ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 >> 12u))) + (low >> 12u));
-    let top = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u));
-    let exponent = (i32(((max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u)) + (top >> 27u))) - i32(((127u + a_b_subtract) + a_b_subtract_2)));
-    let excess = min(((3u + (top >> 27u)) + u32(max((1i - exponent), 0i))), 29u);
-    let kept = (top >> excess);
-    let dropped = (((top - (kept << excess)) << 1u) | u32((((middle % 256u) | (low % 4096u)) != 0u)));
-    let size = max((((u32((max(exponent, 1i) - 1i)) << 23u) + kept) + u32(((dropped + (kept & 1u)) > (1u << excess)))), (a_b_value_2 * u32((a_b_value_2 >= 0x7f800000u))));
-    chosen_a_b_choice = (size | ((a ^ b) & 0x80000000u));
+  let a_b_value = min(a & 0x7fffffffu, b & 0x7fffffffu);
+  let a_b_value_2 = max(a & 0x7fffffffu, b & 0x7fffffffu);
+  if (a_b_value != 0u) & (min(a_b_value, product & 0x7fffffffu) < 0x800000u) {
+    let a_b_subtract = max(countLeadingZeros(a_b_value), 8u) - 8u;
+    let a_b_subtract_2 = max(countLeadingZeros(a_b_value_2), 8u) - 8u;
+    let a_b_inclusiveor = ((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u;
+    let a_b_inclusiveor_2 = ((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u;
+    let low = a_b_inclusiveor % 4096u * (a_b_inclusiveor_2 % 4096u);
+    let middle = (a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u) + a_b_inclusiveor % 4096u * (a_b_inclusiveor_2 >> 12u) + (low >> 12u);
+    let top = (((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u);
+    let exponent = i32(max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u) + (top >> 27u)) - i32(127u + a_b_subtract + a_b_subtract_2);
+    let excess = min(3u + (top >> 27u) + u32(max(1i - exponent, 0i)), 29u);
+    let kept = top >> excess;
+    let dropped = ((top - (kept << excess)) << 1u) | u32(((middle % 256u) | (low % 4096u)) != 0u);
+    let size = max((u32(max(exponent, 1i) - 1i) << 23u) + kept + u32(dropped + (kept & 1u) > (1u << excess)), a_b_value_2 * u32(a_b_value_2 >= 0x7f800000u));
+    chosen_a_b_choice = size | ((a ^ b) & 0x80000000u);
   } else {
     chosen_a_b_choice = product;
   }
@@ -471,77 +459,65 @@ fn multiply_gradually(a: u32, b: u32) -> u32 {
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
   var chosen_result_choice: u32;
 
-  let limit_gate_less = less(limit, gate);
-  let g = select(gate, limit, (limit_gate_less & ((gate & 0x7fffffffu) <= 0x7f800000u)));
-  let g_exp = exp_((g ^ 0x80000000u));
-  let g_add = add(0x3f800000u, g_exp);
-  let g_divide = divide(0x3f800000u, g_add);
-  let limit_up_less = less(limit, up_2);
-  let up_limit_exclusiveor = (select(up_2, limit, (limit_up_less & ((up_2 & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
-  let limit_up_less_2 = less(limit, up_limit_exclusiveor);
-  let up_limit_exclusiveor_2 = (select(up_limit_exclusiveor, limit, (limit_up_less_2 & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
-  let g_multiply = multiply(g, g_divide);
-  let result = multiply(g_multiply, up_limit_exclusiveor_2);
-  if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
+  let g = select(gate, limit, less(limit, gate) & ((gate & 0x7fffffffu) <= 0x7f800000u));
+  let add_exp_divide = divide(0x3f800000u, add(0x3f800000u, exp_(g ^ 0x80000000u)));
+  let up_limit_exclusiveor = select(up_2, limit, less(limit, up_2) & ((up_2 & 0x7fffffffu) <= 0x7f800000u)) ^ 0x80000000u;
+  let up_limit_exclusiveor_2 = select(up_limit_exclusiveor, limit, less(limit, up_limit_exclusiveor) & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u)) ^ 0x80000000u;
+  let result = multiply(multiply(g, add_exp_divide), up_limit_exclusiveor_2);
+  if (result & 0x7fffffffu) - 0x800000u < 0x7f000000u {
     chosen_result_choice = result;
   } else {
-    let g_multiply_gradually = multiply_gradually(g, g_divide);
-    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_exclusiveor_2);
-    chosen_result_choice = g_up_multiply_gradually;
+    chosen_result_choice = multiply_gradually(multiply_gradually(g, add_exp_divide), up_limit_exclusiveor_2);
   }
   return chosen_result_choice;
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn f32_to_bf16(value: u32) -> u32 {
-  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
-  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
+  let is_nan = (value & 0x7fffffffu) > 0x7f800000u;
+  return select(((value + 32767u + ((value >> 16u) & 1u)) >> 16u), (value >> 16u) | 64u, is_nan);
 }
 
 fn narrow(value: u32, element: u32) -> u32 {
   var chosen_element_choice: u32;
 
-  if (element == 1u) {
-    let value_narrow_f16 = narrow_f16(value);
-    chosen_element_choice = value_narrow_f16;
+  if element == 1u {
+    chosen_element_choice = narrow_f16(value);
   } else {
-    let value_f32_to_bf16 = f32_to_bf16(value);
-    chosen_element_choice = value_f32_to_bf16;
+    chosen_element_choice = f32_to_bf16(value);
   }
   return chosen_element_choice;
 }
 
 fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
-  if (element == 0u) {
-    atomicStore((&output[((output_2 >> 2u) + index)]), value);
+  if element == 0u {
+    atomicStore((&output[(output_2 >> 2u) + index]), value);
   } else {
     let value_element_narrow = narrow(value, element);
-    let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 3u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
-    let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
+    let output_index_add = output_2 + index * 2u;
+    let output_index_multiply = (output_index_add & 3u) * 8u;
+    let output_index_value = atomicAnd((&output[output_index_add >> 2u]), (0xffffu << output_index_multiply) ^ 0xffffffffu);
+    let output_index_value_2 = atomicOr((&output[output_index_add >> 2u]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
 
 fn store_pair(output_2: u32, element: u32, gated: bool, limit: u32, stride: u32, rows: u32, upper: u32, lower: u32, are_one: bool, job: u32, first: u32, second: u32) {
   var chosen_result: u32;
 
-  for (var half = 0u; half < (2u - u32(are_one)); half += 1u) {
-    let row = select(lower, upper, (half == 0u));
-    if (row < rows) {
-      let index = ((job * stride) + row);
-      let first_second_choice = select(first, second, (gated | (half == 1u)));
+  for (var half = 0u; half < 2u - u32(are_one); half += 1u) {
+    let row = select(lower, upper, half == 0u);
+    if row < rows {
+      let index = job * stride + row;
+      let first_second_choice = select(first, second, gated | (half == 1u));
       if gated {
-        let first_second_swiglu = swiglu(first, first_second_choice, limit);
-        chosen_result = first_second_swiglu;
+        chosen_result = swiglu(first, first_second_choice, limit);
       } else {
         chosen_result = first_second_choice;
       }
@@ -557,7 +533,7 @@ fn iq2_xs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
   var count: u32;
   var chosen_job: u32;
   var totals: array<u32, 8>;
-  var starts: array<u32, 2>;
+  var rows: array<u32, 2>;
   var quants_2: array<u32, 32>;
   var factors: array<u32, 2>;
   var scales: array<u32, 32>;
@@ -573,7 +549,7 @@ fn iq2_xs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
   let output_2 = parameters.output;
   let status_2 = parameters.status;
   let output_stride = parameters.output_stride;
-  let rows = parameters.rows;
+  let rows_2 = parameters.rows;
   let width = parameters.width;
   let jobs = parameters.jobs;
   let jobs_per_input = parameters.jobs_per_input;
@@ -583,202 +559,167 @@ fn iq2_xs_tiles_16(@builtin(local_invocation_id) thread_index: vec3<u32>, @built
   let output_element = parameters.output_element;
   let gated = parameters.gated;
   let limit = parameters.limit;
-  let gated_2 = (gated != 0u);
-  for (var word = (4u * thread_index.x); word < 1024u; word += 256u) {
-    let word_shiftright = ((4u * word) >> 2u);
-    let iq2_xs_grid_word_value = iq2_xs_grid[word_shiftright];
-    let iq2_xs_grid_word_value_2 = iq2_xs_grid[(word_shiftright + 1u)];
-    let iq2_xs_grid_word_value_3 = iq2_xs_grid[(word_shiftright + 2u)];
-    let iq2_xs_grid_word_value_4 = iq2_xs_grid[(word_shiftright + 3u)];
-    codebook[((4u * word) >> 4u)] = vec4<u32>(iq2_xs_grid_word_value, iq2_xs_grid_word_value_2, iq2_xs_grid_word_value_3, iq2_xs_grid_word_value_4);
+  let gated_2 = gated != 0u;
+  for (var word = 4u * thread_index.x; word < 1024u; word += 256u) {
+    let word_at = (4u * word) >> 2u;
+    codebook[(4u * word) >> 4u] = vec4<u32>(iq2_xs_grid[word_at], iq2_xs_grid[word_at + 1u], iq2_xs_grid[word_at + 2u], iq2_xs_grid[word_at + 3u]);
   }
-  let thread = (thread_index.x % 64u);
-  let row_bytes = ((width / 256u) * 74u);
-  let matrix_stride = (rows * row_bytes);
-  let tile_rows = (32u / select(1u, 2u, gated_2));
-  let batch_count = select(((jobs + 15u) / 16u), (((jobs / 16u) + experts) + 1u), (experts > 0u));
-  let first_tiles = ((rows + (tile_rows - 1u)) / tile_rows);
-  let tile_count = (first_tiles * batch_count);
+  let thread = thread_index.x % 64u;
+  let row_bytes = width / 256u * 74u;
+  let matrix_stride = rows_2 * row_bytes;
+  let tile_rows = 32u / select(1u, 2u, gated_2);
+  let batch_count = select((jobs + 15u) / 16u, jobs / 16u + experts + 1u, (experts > 0u));
+  let first_tiles = (rows_2 + (tile_rows - 1u)) / tile_rows;
+  let tile_count = first_tiles * batch_count;
   for (var tile = group_index.x; tile < tile_count; tile += group_count.x) {
-    let batch = (tile % batch_count);
-    let header = (batches_2 + (4u * (select(0u, batch, (experts > 0u)) * 18u)));
+    let batch = tile % batch_count;
+    let header = batches_2 + 4u * (select(0u, batch, (experts > 0u)) * 18u);
     expert = 0u;
-    count = min((jobs - (batch * 16u)), 16u);
-    if (experts > 0u) {
-      let batches_header_value = batches[(header >> 2u)];
-      expert = batches_header_value;
-      let batches_header_value_2 = batches[((header >> 2u) + 1u)];
-      count = batches_header_value_2;
+    count = min(jobs - batch * 16u, 16u);
+    if experts > 0u {
+      expert = batches[header >> 2u];
+      count = batches[(header >> 2u) + 1u];
     }
-    let is_bad = (expert == max(experts, 1u));
-    if ((count > 0u) & (is_bad | ((expert - first_expert) < held_experts))) {
+    let is_bad = expert == max(experts, 1u);
+    if (count > 0u) & (is_bad | (expert - first_expert < held_experts)) {
       workgroupBarrier();
       for (var token = thread_index.x; token < 16u; token += 64u) {
-        let place = (token % count);
-        if (experts > 0u) {
-          let batches_header_value = batches[((header >> 2u) + (2u + place))];
-          chosen_job = batches_header_value;
+        let place = token % count;
+        if experts > 0u {
+          chosen_job = batches[(header >> 2u) + (2u + place)];
         } else {
-          chosen_job = ((batch * 16u) + place);
+          chosen_job = batch * 16u + place;
         }
         let job = chosen_job;
         batch_jobs[token] = job;
-        let column = (((token / 8u) * 8u) + ((token % 4u) * 2u));
-        batch_inputs[(column + ((token / 4u) % 2u))] = (job / jobs_per_input);
+        batch_inputs[token / 8u * 8u + token % 4u * 2u + token / 4u % 2u] = job / jobs_per_input;
       }
       workgroupBarrier();
-      let down = (tile / batch_count);
-      let upper = (down * tile_rows);
-      let lower = select((upper + (tile_rows / 2u)), upper, gated_2);
+      let down = tile / batch_count;
+      let upper = down * tile_rows;
+      let lower = select(upper + tile_rows / 2u, upper, gated_2);
       for (var i = 0u; i < 8u; i += 1u) {
         totals[i] = 0u;
       }
       if is_bad {
-        atomicStore((&status[(status_2 >> 2u)]), 2u);
+        atomicStore((&status[status_2 >> 2u]), 2u);
       } else {
-        let start = ((expert - first_expert) * matrix_stride);
-        let last = (rows - 1u);
-        let size = (held_experts * (rows * row_bytes));
-        let skews = ((weights_2 & 15u) | (up_2 & 15u));
-        let spans = ((width + 255u) / 256u);
-        request_rows(thread, 0u, weights_2, up_2, size, start, row_bytes, upper, lower, last, 0u);
-        for (var span = 0u; span < spans; span += 1u) {
+        let start = (expert - first_expert) * matrix_stride;
+        let last = rows_2 - 1u;
+        let is_last_use = jobs <= 16u * max(experts / 2u, 1u);
+        let size = held_experts * (rows_2 * row_bytes);
+        let skews = (weights_2 & 15u) | (up_2 & 15u);
+        let count_value = count;
+        let width_divide = (width + 255u) / 256u;
+        request_rows(thread, 0u, weights_2, up_2, size, is_last_use, start, row_bytes, upper, lower, last, 0u);
+        for (var span = 0u; span < width_divide; span += 1u) {
           workgroupBarrier();
-          let from_ = (input_2 + (4u * (span * 96u)));
-          let thread_divide = (thread / 8u);
-          let thread_multiply = (4u * (thread % 8u));
-          let thread_divide_2 = (thread_multiply / 4u);
-          let thread_modulo = (thread_divide % 8u);
-          let stride = ((spans * 384u) / 4u);
-          for (var token = 0u; token < 16u; token += 8u) {
-            let batch_inputs_thread_value = batch_inputs[(((4u * thread_divide) >> 2u) + token)];
-            starts[(token / 8u)] = batch_inputs_thread_value;
+          for (var first = 0u; first < 16u; first += 8u) {
+            rows[first / 8u] = batch_inputs[((4u * (thread / 8u % 16u)) >> 2u) + first];
           }
+          let thread_multiply = 4u * (thread % 8u);
+          let stride = width_divide * 384u / 4u;
           for (var line = 0u; line < 72u; line += 32u) {
-            if (((line + 32u) <= 72u) | ((line + thread_multiply) < 72u)) {
-              for (var token = 0u; token < 16u; token += 8u) {
-                let starts_token_value = starts[(token / 8u)];
-                let record = ((from_ + (4u * thread_multiply)) + (4u * (starts_token_value * stride)));
-                let line_divide = (line / 4u);
-                let token_modulo = (token % 8u);
-                let record_line_shiftright = ((record + (4u * line)) >> 2u);
-                let input_record_value = input[record_line_shiftright];
-                let input_record_value_2 = input[(record_line_shiftright + 1u)];
-                let input_record_value_3 = input[(record_line_shiftright + 2u)];
-                let input_record_value_4 = input[(record_line_shiftright + 3u)];
-                records[(((4u * ((((((thread_divide / 8u) * 3u) + (thread_divide_2 / 8u)) * 256u) + ((thread_modulo * 32u) + (((thread_divide_2 % 8u) ^ thread_modulo) * 4u))) + (thread_multiply % 4u))) + (4u * ((((((token / 8u) * 3u) + (line_divide / 8u)) * 256u) + ((token_modulo * 32u) + (((line_divide % 8u) ^ token_modulo) * 4u))) + (line % 4u)))) >> 4u)] = vec4<u32>(input_record_value, input_record_value_2, input_record_value_3, input_record_value_4);
+            if (line + 32u <= 72u) | (line + thread_multiply < 72u) {
+              for (var leftmost = 0u; leftmost < 16u; leftmost += 8u) {
+                let leftmost_multiply = leftmost / 8u * 8u;
+                let leftmost_thread_add = leftmost % 8u + thread / 8u;
+                let record = input_2 + 4u * (span * 96u + thread_multiply) + 4u * (rows[leftmost / 8u] * stride);
+                if (leftmost_multiply + (leftmost_thread_add / 8u * 8u + leftmost_thread_add % 2u * 4u + leftmost_thread_add % 8u / 2u) < count_value) | true {
+                  let thread_divide = thread_multiply / 4u;
+                  let leftmost_thread_modulo = leftmost_thread_add % 8u;
+                  let line_divide = line / 4u;
+                  let leftmost_modulo = leftmost_multiply % 8u;
+                  let record_line_at = (record + 4u * line) >> 2u;
+                  let input_value = input[record_line_at];
+                  let input_value_2 = input[record_line_at + 1u];
+                  let input_value_3 = input[record_line_at + 2u];
+                  let input_value_4 = input[record_line_at + 3u];
+                  records[(4u * ((leftmost_thread_add / 8u * 3u + thread_divide / 8u) * 256u + (leftmost_thread_modulo * 32u + ((thread_divide % 8u) ^ leftmost_thread_modulo) * 4u) + thread_multiply % 4u) + 4u * ((leftmost_multiply / 8u * 3u + line_divide / 8u) * 256u + (leftmost_modulo * 32u + ((line_divide % 8u) ^ leftmost_modulo) * 4u) + line % 4u)) >> 4u] = vec4<u32>(input_value, input_value_2, input_value_3, input_value_4);
+                }
               }
             }
           }
-          if (((skews | row_bytes) % 2u) == 0u) {
+          if (skews | row_bytes) % 2u == 0u {
             for (var half = 0u; half < 2u; half += 1u) {
-              let row = (4u * ((half * 448u) + ((thread / 4u) * 28u)));
-              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 74u));
-              let offset = ((select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u)) / 2u) * 2u);
-              let bytes = (row + offset);
-              decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
+              let row = 4u * (half * 448u + thread / 4u * 28u);
+              let start_2 = start + min(select(lower, upper, half == 0u) + thread / 4u, last) * row_bytes + span * 74u;
+              let offset = select((weights_2 + start_2) & 15u, (up_2 + start_2) & 15u, (half > 0u)) / 2u * 2u;
+              let bytes = row + offset;
+              decode_row(bytes, 0u, thread % 4u, half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
             }
           } else {
             for (var half = 0u; half < 2u; half += 1u) {
-              let row = (4u * ((half * 448u) + ((thread / 4u) * 28u)));
-              let start_2 = ((start + (min((select(lower, upper, (half == 0u)) + (thread / 4u)), last) * row_bytes)) + (span * 74u));
-              let offset = select(((weights_2 + start_2) & 15u), ((up_2 + start_2) & 15u), (half > 0u));
-              let bytes = (row + offset);
-              decode_row(bytes, 0u, (thread % 4u), half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
+              let row = 4u * (half * 448u + thread / 4u * 28u);
+              let start_2 = start + min(select(lower, upper, half == 0u) + thread / 4u, last) * row_bytes + span * 74u;
+              let offset = select((weights_2 + start_2) & 15u, (up_2 + start_2) & 15u, (half > 0u));
+              let bytes = row + offset;
+              decode_row(bytes, 0u, thread % 4u, half, 0u, 0u, 0u, (&quants_2), (&factors), (&scales));
             }
           }
           workgroupBarrier();
-          if ((span + 1u) < spans) {
-            request_rows(thread, 0u, weights_2, up_2, size, start, row_bytes, upper, lower, last, (span + 1u));
+          if span + 1u < width_divide {
+            request_rows(thread, 0u, weights_2, up_2, size, is_last_use, start, row_bytes, upper, lower, last, span + 1u);
           }
-          let share = (thread % 4u);
+          let share = thread % 4u;
           for (var offset = 0u; offset < 256u; offset += 16u) {
-            dot_tiles(thread_index.x, 0u, (4u * (offset / 8u)), 0u, (offset / 16u), 0u, (&products_2), (&quants_2));
+            dot_tiles(thread_index.x, 0u, 4u * (offset / 8u), 0u, offset / 16u, 0u, (&products_2), (&quants_2));
             for (var i = 0u; i < 8u; i += 1u) {
-              let scales_offset_value = scales[(((offset / 16u) * 2u) + ((i / 2u) % 2u))];
-              let scale_2 = i32(scales_offset_value);
-              let products_i_value = products_2[i];
-              if (offset > 0u) {
-                let products_i_value_2 = products[i];
-                chosen_offset_choice = i32(products_i_value_2);
+              let scale_2 = i32(scales[offset / 16u * 2u + i / 2u % 2u]);
+              let products_value = products_2[i];
+              if offset > 0u {
+                chosen_offset_choice = i32(products[i]);
               } else {
                 chosen_offset_choice = 0i;
               }
-              products[i] = u32(((scale_2 * i32(products_i_value)) + chosen_offset_choice));
+              products[i] = u32(scale_2 * i32(products_value) + chosen_offset_choice);
             }
           }
           for (var i = 0u; i < 8u; i += 1u) {
-            let factor_2 = ((i / 2u) % 2u);
-            let share_i_add = ((2u * share) + (i % 2u));
-            let eight = (4u * ((i / 4u) * 768u));
-            let held = (4u * ((((i / 4u) * 2u) + (i % 2u)) * 4u));
-            if (factor_2 == 0u) {
-              let share_i_modulo = (share_i_add % 8u);
-              let eight_share_shiftright = ((eight + (4u * (((((share_i_add / 8u) * 3u) + 2u) * 256u) + ((share_i_modulo * 32u) + (share_i_modulo * 4u))))) >> 2u);
-              let records_eight_value = records[(eight_share_shiftright >> 2u)][(eight_share_shiftright & 3u)];
-              scales_2[(held >> 2u)] = records_eight_value;
+            let factor_2 = i / 2u % 2u;
+            let share_i_add = 2u * share + i % 2u;
+            let eight = 4u * (i / 4u * 768u);
+            let held = 4u * ((i / 4u * 2u + i % 2u) * 4u);
+            if factor_2 == 0u {
+              let share_i_modulo = share_i_add % 8u;
+              let eight_share_at = (eight + 4u * ((share_i_add / 8u * 3u + 2u) * 256u + (share_i_modulo * 32u + share_i_modulo * 4u))) >> 2u;
+              scales_2[held >> 2u] = records[eight_share_at >> 2u][eight_share_at & 3u];
             }
             let d = factors[factor_2];
-            let da = scales_2[(held >> 2u)];
-            let products_i_value = products[i];
-            let products_i_value_2 = i32(products_i_value);
-            let sum = add(bitcast<u32>(f32((products_i_value_2 & -256i))), bitcast<u32>(f32((products_i_value_2 & 255i))));
-            let value = term(d, da, sum);
-            let totals_i_value = totals[i];
-            let totals_i_add = add(totals_i_value, value);
-            totals[i] = totals_i_add;
+            let da = scales_2[held >> 2u];
+            let products_i_value = i32(products[i]);
+            let value = term(d, da, add(bitcast<u32>(f32(products_i_value & -256i)), bitcast<u32>(f32(products_i_value & 255i))));
+            totals[i] = add(totals[i], value);
           }
         }
       }
-      if (thread_index.x < 64u) {
-        let upper_2 = (upper + (thread / 4u));
-        let lower_2 = (lower + (thread / 4u));
-        let thread_modulo = (thread % 4u);
+      if thread_index.x < 64u {
+        let upper_2 = upper + thread / 4u;
+        let lower_2 = lower + thread / 4u;
+        let thread_modulo = thread % 4u;
         let count_value = count;
         for (var i = 0u; i < 8u; i += 4u) {
-          let i_multiply = (4u * i);
+          let i_multiply = 4u * i;
           for (var i_2 = 0u; i_2 < 2u; i_2 += 1u) {
-            let totals_i_value = totals[((i_multiply >> 2u) + i_2)];
-            let totals_i_finish = finish(totals_i_value);
-            totals[((i_multiply >> 2u) + i_2)] = totals_i_finish;
+            totals[(i_multiply >> 2u) + i_2] = finish(totals[(i_multiply >> 2u) + i_2]);
           }
-          let i_multiply_2 = (4u * (i + 2u));
+          let i_multiply_2 = 4u * (i + 2u);
           for (var i_2 = 0u; i_2 < 2u; i_2 += 1u) {
-            let totals_i_value = totals[((i_multiply_2 >> 2u) + i_2)];
-            let totals_i_finish = finish(totals_i_value);
-            totals[((i_multiply_2 >> 2u) + i_2)] = totals_i_finish;
+            totals[(i_multiply_2 >> 2u) + i_2] = finish(totals[(i_multiply_2 >> 2u) + i_2]);
           }
         }
-        if (((output_element == 0u) & !(gated_2)) & (lower_2 < rows)) {
-          for (var i = 0u; i < 4u; i += 1u) {
-            let thread_i_add = (thread_modulo + (4u * i));
-            let i_add = (((i / 2u) * 4u) + (i % 2u));
-            if (thread_i_add < count_value) {
-              let batch_jobs_thread_value = batch_jobs[thread_i_add];
-              let upper_3 = ((output_2 + (4u * upper_2)) + (4u * (batch_jobs_thread_value * output_stride)));
-              let totals_i_value = totals[i_add];
-              atomicStore((&output[(upper_3 >> 2u)]), totals_i_value);
-              if !(gated_2) {
-                let totals_i_value_2 = totals[(i_add + 2u)];
-                atomicStore((&output[((upper_3 >> 2u) + 16u)]), totals_i_value_2);
-              }
-            }
-          }
+        if (output_element == 0u) & !(gated_2) & (lower_2 < rows_2) {
+          store_floats(output_2, thread_modulo, 0u, count_value, 0u, output_stride, upper_2, gated_2, (&totals));
         } else {
           for (var eight = thread_modulo; eight < count_value; eight += 8u) {
-            for (var token = eight; token < min((eight + 8u), count_value); token += 4u) {
-              let batch_jobs_token_value = batch_jobs[token];
-              let totals_value = totals[0u];
-              let totals_value_2 = totals[2u];
-              store_pair(output_2, output_element, gated_2, limit, output_stride, rows, upper_2, lower_2, gated_2, batch_jobs_token_value, totals_value, totals_value_2);
-              let totals_value_3 = totals[1u];
-              totals[0u] = totals_value_3;
-              let totals_value_4 = totals[3u];
-              totals[2u] = totals_value_4;
+            for (var token = eight; token < min(eight + 8u, count_value); token += 4u) {
+              let batch_jobs_value = batch_jobs[token];
+              store_pair(output_2, output_element, gated_2, limit, output_stride, rows_2, upper_2, lower_2, gated_2, batch_jobs_value, totals[0u], totals[2u]);
+              totals[0u] = totals[1u];
+              totals[2u] = totals[3u];
             }
             for (var i = 4u; i < 8u; i += 1u) {
-              let totals_i_value = totals[i];
-              totals[(i - 4u)] = totals_i_value;
+              totals[i - 4u] = totals[i];
             }
           }
         }

@@ -50,13 +50,13 @@ fn quotient(count: u32, size: u32) -> u32 {
   var chosen_count_size_choice: u32;
   var chosen_size_choice: u32;
 
-  if (count < size) {
+  if count < size {
     chosen_count_size_choice = 0u;
   } else {
-    if (size == 1u) {
+    if size == 1u {
       chosen_size_choice = count;
     } else {
-      chosen_size_choice = (count / size);
+      chosen_size_choice = count / size;
     }
     chosen_count_size_choice = chosen_size_choice;
   }
@@ -66,9 +66,8 @@ fn quotient(count: u32, size: u32) -> u32 {
 fn choose_expert(ids: u32, experts: u32, thread: u32, job: u32, jobs: u32) -> u32 {
   var chosen_experts_choice: u32;
 
-  if (experts > 0u) {
-    let expert_ids_ids_value = expert_ids[((ids >> 2u) + job)];
-    chosen_experts_choice = expert_ids_ids_value;
+  if experts > 0u {
+    chosen_experts_choice = expert_ids[(ids >> 2u) + job];
   } else {
     chosen_experts_choice = 0u;
   }
@@ -77,76 +76,71 @@ fn choose_expert(ids: u32, experts: u32, thread: u32, job: u32, jobs: u32) -> u3
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn f32_to_bf16(value: u32) -> u32 {
-  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
-  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
+  let is_nan = (value & 0x7fffffffu) > 0x7f800000u;
+  return select(((value + 32767u + ((value >> 16u) & 1u)) >> 16u), (value >> 16u) | 64u, is_nan);
 }
 
 fn narrow(value: u32, element: u32) -> u32 {
   var chosen_element_choice: u32;
 
-  if (element == 1u) {
-    let value_narrow_f16 = narrow_f16(value);
-    chosen_element_choice = value_narrow_f16;
+  if element == 1u {
+    chosen_element_choice = narrow_f16(value);
   } else {
-    let value_f32_to_bf16 = f32_to_bf16(value);
-    chosen_element_choice = value_f32_to_bf16;
+    chosen_element_choice = f32_to_bf16(value);
   }
   return chosen_element_choice;
 }
 
 fn store_element(output_2: u32, index: u32, element: u32, value: u32) {
-  if (element == 0u) {
-    atomicStore((&output[((output_2 >> 2u) + index)]), value);
+  if element == 0u {
+    atomicStore((&output[(output_2 >> 2u) + index]), value);
   } else {
     let value_element_narrow = narrow(value, element);
-    let output_index_add = (output_2 + (index * 2u));
-    let output_index_multiply = ((output_index_add & 3u) * 8u);
-    let output_index_value = atomicAnd((&output[(output_index_add >> 2u)]), ((0xffffu << output_index_multiply) ^ 0xffffffffu));
-    let output_index_value_2 = atomicOr((&output[(output_index_add >> 2u)]), ((value_element_narrow & 0xffffu) << output_index_multiply));
+    let output_index_add = output_2 + index * 2u;
+    let output_index_multiply = (output_index_add & 3u) * 8u;
+    let output_index_value = atomicAnd((&output[output_index_add >> 2u]), (0xffffu << output_index_multiply) ^ 0xffffffffu);
+    let output_index_value_2 = atomicOr((&output[output_index_add >> 2u]), ((value_element_narrow & 0xffffu) << output_index_multiply));
   }
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 16u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*values_words)[to_word_shiftright] = input_from_value;
-      (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*values_words)[to_word_at] = input_value;
+      (*values_words)[to_word_at + 1u] = input_value_2;
+      (*values_words)[to_word_at + 2u] = input_value_3;
+      (*values_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 16u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 63u)) >> 2u];
+      (*values_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -155,27 +149,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 8u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*pairs_words)[to_word_shiftright] = input_from_value;
-      (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*pairs_words)[to_word_at] = input_value;
+      (*pairs_words)[to_word_at + 1u] = input_value_2;
+      (*pairs_words)[to_word_at + 2u] = input_value_3;
+      (*pairs_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 8u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 31u)) >> 2u];
+      (*pairs_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -183,53 +175,46 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn widen_f16(bits: u32) -> u32 {
-  let size = (bits & 32767u);
+  let size = bits & 32767u;
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let subnormal = multiply(size_add, 0x33800000u);
-  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let subnormal = multiply(add(bitcast<u32>(f32(size & 0xffffff00u)), bitcast<u32>(f32(size & 255u))), 0x33800000u);
+  return ((bits << 16u) & 0x80000000u) | select((size << 13u) + rebias, subnormal, (size < 1024u));
 }
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
 
-  if (element == 0u) {
-    fetch(values, (row + (4u * first)), values_words);
+  if element == 0u {
+    fetch(values, row + 4u * first, values_words);
   } else {
-    fetch_2(0u, (row + (2u * first)), (&pairs));
+    fetch_2(0u, row + 2u * first, (&pairs));
     for (var i = 0u; i < 16u; i += 1u) {
-      let pairs_i_value = pairs[(i / 2u)];
-      let bits = (pairs_i_value >> ((i % 2u) * 16u));
-      let bits_widen_f16 = widen_f16(bits);
-      (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
+      let bits = pairs[i / 2u] >> (i % 2u * 16u);
+      (*values_words)[(values >> 2u) + i] = select((bits << 16u), widen_f16(bits), element == 1u);
     }
   }
 }
 
 fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
-  let start = ((first * 256u) + (16u * thread));
-  if (start < width) {
+  let start = first * 256u + 16u * thread;
+  if start < width {
     load_sixteen(values, row, start, element, values_words);
   } else {
     for (var j = 0u; j < 16u; j += 1u) {
-      (*values_words)[((values >> 2u) + j)] = 0u;
+      (*values_words)[(values >> 2u) + j] = 0u;
     }
   }
-}
-
-fn magnitude(value: u32) -> u32 {
-  return (value & 0x7fffffffu);
 }
 
 fn rank(value: u32) -> i32 {
   var chosen_value_choice: i32;
 
-  let size = i32((value & 0x7fffffffu));
-  if (value >= 0x80000000u) {
+  let size = i32(value & 0x7fffffffu);
+  if value >= 0x80000000u {
     chosen_value_choice = -(size);
   } else {
     chosen_value_choice = size;
@@ -238,9 +223,7 @@ fn rank(value: u32) -> i32 {
 }
 
 fn less(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) < rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 16>>) {
@@ -251,63 +234,57 @@ fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function
   unsigned = 0x80000000u;
   signed = 0i;
   for (var i = 0u; i < 16u; i += 1u) {
-    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
-    unsigned = max(unsigned, values_words_values_value);
-    let values_words_values_value_2 = (*values_words)[((values >> 2u) + i)];
-    signed = max(signed, i32(values_words_values_value_2));
+    unsigned = max(unsigned, (*values_words)[(values >> 2u) + i]);
+    signed = max(signed, i32((*values_words)[(values >> 2u) + i]));
   }
-  let unsigned_subtract = (unsigned - 0x80000000u);
-  let signed_value = u32(signed);
-  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
-  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+  let below = unsigned - 0x80000000u;
+  let above = u32(signed);
+  peak = select(above, 0x80000000u | below, (below > above));
+  if ((below == above) & (above > 0u)) | !(max(below, above) < 0x7f800000u) {
     peak = 0u;
     for (var i = 0u; i < 16u; i += 1u) {
-      let value = (*values_words)[((values >> 2u) + i)];
-      let value_magnitude = magnitude(value);
-      let peak_magnitude = magnitude(peak);
-      let peak_value_less = less(peak_magnitude, value_magnitude);
+      let value = (*values_words)[(values >> 2u) + i];
+      let peak_value_less = less(peak & 0x7fffffffu, value & 0x7fffffffu);
       peak = select(peak, value, peak_value_less);
-      (*values_words)[((values >> 2u) + i)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
+      (*values_words)[(values >> 2u) + i] = select(0u, value, ((value << 1u) < 0xff000000u));
     }
   }
-  peaks[((peaks_2 >> 2u) + thread)] = peak;
+  peaks[(peaks_2 >> 2u) + thread] = peak;
 }
 
 fn equal(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank == b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) == rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn divide(a: u32, b: u32) -> u32 {
   var quotient_2: u32;
   var remainder: u32;
 
-  let top = (a & 0x7fffffffu);
-  let bottom = (b & 0x7fffffffu);
-  let shift = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
-  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_2));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+  let top = a & 0x7fffffffu;
+  let bottom = b & 0x7fffffffu;
+  let shift = max(countLeadingZeros(top), 8u) - 8u;
+  let significand = ((top << shift) & 0x7fffffu) | 0x800000u;
+  let shift_2 = max(countLeadingZeros(bottom), 8u) - 8u;
+  let significand_2 = ((bottom << shift_2) & 0x7fffffu) | 0x800000u;
+  let doubled = u32(significand < significand_2);
+  let exponent = i32(max((top >> 23u), 1u)) - i32(shift) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2)) + 127i - i32(doubled);
   quotient_2 = 1u;
-  remainder = ((significand << doubled) - significand_2);
+  remainder = (significand << doubled) - significand_2;
   for (var i = 0u; i < 3u; i += 1u) {
-    let digit = ((remainder << 8u) / significand_2);
-    quotient_2 = ((quotient_2 << 8u) | digit);
-    remainder = ((remainder << 8u) - (digit * significand_2));
+    let digit = (remainder << 8u) / significand_2;
+    quotient_2 = (quotient_2 << 8u) | digit;
+    remainder = (remainder << 8u) - digit * significand_2;
   }
-  let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let kept = (quotient_2 >> excess);
-  let dropped = (((quotient_2 - (kept << excess)) << 1u) | u32((remainder != 0u)));
-  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let excess = u32(min(max(2i - exponent, 1i), 26i));
+  let kept = quotient_2 >> excess;
+  let dropped = ((quotient_2 - (kept << excess)) << 1u) | u32(remainder != 0u);
+  let round_up = u32(dropped + (kept & 1u) > (1u << excess));
+  let finite = min((u32(min(max(exponent, 1i), 255i) - 1i) << 23u) + kept + round_up, 0x7f800000u);
+  let undefined = (top > 0x7f800000u) | (bottom > 0x7f800000u) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u)));
+  let infinite = (top == 0x7f800000u) | (bottom == 0u);
+  let zero = (top == 0u) | (bottom == 0x7f800000u);
   let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size | ((a ^ b) & 0x80000000u));
+  return size | ((a ^ b) & 0x80000000u);
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
@@ -315,12 +292,10 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
 
   word = 0x80808080u;
   for (var i = 0u; i < 4u; i += 1u) {
-    let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
-    let scaled_words_scaled_add = add(scaled_words_scaled_value, 0x4b400000u);
-    let whole = (scaled_words_scaled_add - 0x4b400000u);
-    word = (word + (whole << (8u * i)));
+    let whole = add((*scaled_words)[(scaled >> 2u) + i], 0x4b400000u) - 0x4b400000u;
+    word = word + (whole << (8u * i));
   }
-  return (word ^ 0x80808080u);
+  return word ^ 0x80808080u;
 }
 
 fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words: ptr<function, array<u32, 16>>) {
@@ -330,72 +305,62 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   var packed: array<u32, 4>;
   var sum: i32;
 
-  let peak_equal = equal(peak, 0u);
-  if peak_equal {
+  if equal(peak, 0u) {
     chosen_inverse = 0u;
   } else {
-    let peak_divide = divide(0xc2fe0000u, peak);
-    chosen_inverse = peak_divide;
+    chosen_inverse = divide(0xc2fe0000u, peak);
   }
   let inverse = chosen_inverse;
-  let peak_equal_2 = equal(peak, 0u);
-  if peak_equal_2 {
+  if equal(peak, 0u) {
     chosen_peak_choice = 0u;
   } else {
-    let inverse_divide = divide(0x3f800000u, inverse);
-    chosen_peak_choice = inverse_divide;
+    chosen_peak_choice = divide(0x3f800000u, inverse);
   }
   let chosen_peak_choice_value = chosen_peak_choice;
-  let factor = select(0u, inverse, ((inverse & 0x7f800000u) != 0x7f800000u));
+  let factor = select(0u, inverse, ((inverse << 1u) < 0xff000000u));
   for (var i = 0u; i < 16u; i += 1u) {
-    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
-    let values_words_values_multiply = multiply(values_words_values_value, factor);
-    scaled[i] = values_words_values_multiply;
+    scaled[i] = multiply((*values_words)[(values >> 2u) + i], factor);
   }
   sum = 0i;
   for (var quad = 0u; quad < 4u; quad += 1u) {
-    let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
-    packed[quad] = quad_scaled_round_to_bytes;
-    let packed_quad_value = packed[quad];
-    sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
+    packed[quad] = round_to_bytes(4u * (4u * quad), (&scaled));
+    sum = dot4I8Packed(packed[quad], 0x1010101u) + sum;
   }
   let packed_value = packed[0u];
   let packed_value_2 = packed[1u];
   let packed_value_3 = packed[2u];
   let packed_value_4 = packed[3u];
-  let record_piece_shiftright = ((record + (4u * (4u * piece))) >> 2u);
-  records[record_piece_shiftright] = packed_value;
-  records[(record_piece_shiftright + 1u)] = packed_value_2;
-  records[(record_piece_shiftright + 2u)] = packed_value_3;
-  records[(record_piece_shiftright + 3u)] = packed_value_4;
-  records[((record >> 2u) + (80u + piece))] = u32(sum);
-  if ((piece % 2u) == 0u) {
-    records[((record >> 2u) + (64u + (piece / 2u)))] = chosen_peak_choice_value;
+  let record_piece_at = (record + 4u * (4u * piece)) >> 2u;
+  records[record_piece_at] = packed_value;
+  records[record_piece_at + 1u] = packed_value_2;
+  records[record_piece_at + 2u] = packed_value_3;
+  records[record_piece_at + 3u] = packed_value_4;
+  records[(record >> 2u) + (80u + piece)] = u32(sum);
+  if piece % 2u == 0u {
+    records[(record >> 2u) + (64u + piece / 2u)] = chosen_peak_choice_value;
   }
 }
 
 fn fetch_3(to: u32, from_: u32, piece_words: ptr<function, array<u32, 4>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
-    let from_shiftright = (from_ >> 2u);
-    let input_from_value = input[from_shiftright];
-    let input_from_value_2 = input[(from_shiftright + 1u)];
-    let input_from_value_3 = input[(from_shiftright + 2u)];
-    let input_from_value_4 = input[(from_shiftright + 3u)];
-    let to_shiftright = (to >> 2u);
-    (*piece_words)[to_shiftright] = input_from_value;
-    (*piece_words)[(to_shiftright + 1u)] = input_from_value_2;
-    (*piece_words)[(to_shiftright + 2u)] = input_from_value_3;
-    (*piece_words)[(to_shiftright + 3u)] = input_from_value_4;
+  if (from_ & 15u) % 16u == 0u {
+    let from_at = from_ >> 2u;
+    let input_value = input[from_at];
+    let input_value_2 = input[from_at + 1u];
+    let input_value_3 = input[from_at + 2u];
+    let input_value_4 = input[from_at + 3u];
+    let to_at = to >> 2u;
+    (*piece_words)[to_at] = input_value;
+    (*piece_words)[to_at + 1u] = input_value_2;
+    (*piece_words)[to_at + 2u] = input_value_3;
+    (*piece_words)[to_at + 3u] = input_value_4;
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 4u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 15u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*piece_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 15u)) >> 2u];
+      (*piece_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -405,220 +370,183 @@ fn hold(record: u32, quants: u32, scales: u32, sums: u32, activations_words: ptr
   var sixteens: array<u32, 16>;
 
   for (var word = 0u; word < 64u; word += 4u) {
-    let record_word_shiftright = ((record + (4u * word)) >> 2u);
-    let records_record_value = records[record_word_shiftright];
-    let records_record_value_2 = records[(record_word_shiftright + 1u)];
-    let records_record_value_3 = records[(record_word_shiftright + 2u)];
-    let records_record_value_4 = records[(record_word_shiftright + 3u)];
-    let quants_word_shiftright = ((quants + (4u * word)) >> 2u);
-    (*activations_words)[quants_word_shiftright] = records_record_value;
-    (*activations_words)[(quants_word_shiftright + 1u)] = records_record_value_2;
-    (*activations_words)[(quants_word_shiftright + 2u)] = records_record_value_3;
-    (*activations_words)[(quants_word_shiftright + 3u)] = records_record_value_4;
+    let record_word_at = (record + 4u * word) >> 2u;
+    let records_value = records[record_word_at];
+    let records_value_2 = records[record_word_at + 1u];
+    let records_value_3 = records[record_word_at + 2u];
+    let records_value_4 = records[record_word_at + 3u];
+    let quants_word_at = (quants + 4u * word) >> 2u;
+    (*activations_words)[quants_word_at] = records_value;
+    (*activations_words)[quants_word_at + 1u] = records_value_2;
+    (*activations_words)[quants_word_at + 2u] = records_value_3;
+    (*activations_words)[quants_word_at + 3u] = records_value_4;
   }
   for (var word = 0u; word < 8u; word += 4u) {
-    let record_word_shiftright = ((record + (4u * (64u + word))) >> 2u);
-    let records_record_value = records[record_word_shiftright];
-    let records_record_value_2 = records[(record_word_shiftright + 1u)];
-    let records_record_value_3 = records[(record_word_shiftright + 2u)];
-    let records_record_value_4 = records[(record_word_shiftright + 3u)];
-    let scales_word_shiftright = ((scales + (4u * word)) >> 2u);
-    (*scales_words)[scales_word_shiftright] = records_record_value;
-    (*scales_words)[(scales_word_shiftright + 1u)] = records_record_value_2;
-    (*scales_words)[(scales_word_shiftright + 2u)] = records_record_value_3;
-    (*scales_words)[(scales_word_shiftright + 3u)] = records_record_value_4;
+    let record_word_at = (record + 4u * (64u + word)) >> 2u;
+    let records_value = records[record_word_at];
+    let records_value_2 = records[record_word_at + 1u];
+    let records_value_3 = records[record_word_at + 2u];
+    let records_value_4 = records[record_word_at + 3u];
+    let scales_word_at = (scales + 4u * word) >> 2u;
+    (*scales_words)[scales_word_at] = records_value;
+    (*scales_words)[scales_word_at + 1u] = records_value_2;
+    (*scales_words)[scales_word_at + 2u] = records_value_3;
+    (*scales_words)[scales_word_at + 3u] = records_value_4;
   }
   for (var word = 0u; word < 16u; word += 4u) {
-    let record_word_shiftright = ((record + (4u * (80u + word))) >> 2u);
-    let records_record_value = records[record_word_shiftright];
-    let records_record_value_2 = records[(record_word_shiftright + 1u)];
-    let records_record_value_3 = records[(record_word_shiftright + 2u)];
-    let records_record_value_4 = records[(record_word_shiftright + 3u)];
-    let word_shiftright = ((4u * word) >> 2u);
-    sixteens[word_shiftright] = records_record_value;
-    sixteens[(word_shiftright + 1u)] = records_record_value_2;
-    sixteens[(word_shiftright + 2u)] = records_record_value_3;
-    sixteens[(word_shiftright + 3u)] = records_record_value_4;
+    let record_word_at = (record + 4u * (80u + word)) >> 2u;
+    let records_value = records[record_word_at];
+    let records_value_2 = records[record_word_at + 1u];
+    let records_value_3 = records[record_word_at + 2u];
+    let records_value_4 = records[record_word_at + 3u];
+    let word_at = (4u * word) >> 2u;
+    sixteens[word_at] = records_value;
+    sixteens[word_at + 1u] = records_value_2;
+    sixteens[word_at + 2u] = records_value_3;
+    sixteens[word_at + 3u] = records_value_4;
   }
   for (var group = 0u; group < 8u; group += 1u) {
-    let sixteens_group_value = sixteens[(2u * group)];
-    let sixteens_group_value_2 = sixteens[((2u * group) + 1u)];
-    (*sums_words)[((sums >> 2u) + group)] = u32((i32(sixteens_group_value) + i32(sixteens_group_value_2)));
+    (*sums_words)[(sums >> 2u) + group] = u32(i32(sixteens[2u * group]) + i32(sixteens[2u * group + 1u]));
   }
 }
 
 fn fetch_within(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 17>>) {
   var raw: array<u32, 28>;
 
-  let from_start_and = ((from_ + start) & 15u);
+  let from_start_and = (from_ + start) & 15u;
   for (var word = 20u; word < 28u; word += 1u) {
     raw[word] = 0u;
   }
-  let first = (start - from_start_and);
-  let reaches_last = ((from_start_and + 66u) > 80u);
-  if ((first < size) & (((5u + u32(reaches_last)) * 16u) <= (size - first))) {
-    let source = ((from_ + start) - from_start_and);
+  let first = start - from_start_and;
+  let reaches_last = from_start_and + 66u > 80u;
+  if (first < size) & ((5u + u32(reaches_last)) * 16u <= size - first) {
+    let source = from_ + start - from_start_and;
     for (var piece = 0u; piece < 6u; piece += 1u) {
-      if ((piece < 5u) | reaches_last) {
-        let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
-        let up_source_value = up[source_piece_shiftright];
-        let up_source_value_2 = up[(source_piece_shiftright + 1u)];
-        let up_source_value_3 = up[(source_piece_shiftright + 2u)];
-        let up_source_value_4 = up[(source_piece_shiftright + 3u)];
-        let piece_shiftright = ((4u * (4u * piece)) >> 2u);
-        raw[piece_shiftright] = up_source_value;
-        raw[(piece_shiftright + 1u)] = up_source_value_2;
-        raw[(piece_shiftright + 2u)] = up_source_value_3;
-        raw[(piece_shiftright + 3u)] = up_source_value_4;
+      if (piece < 5u) | reaches_last {
+        let source_piece_at = (source + 4u * (4u * piece)) >> 2u;
+        let up_value = up[source_piece_at];
+        let up_value_2 = up[source_piece_at + 1u];
+        let up_value_3 = up[source_piece_at + 2u];
+        let up_value_4 = up[source_piece_at + 3u];
+        let piece_at = (4u * (4u * piece)) >> 2u;
+        raw[piece_at] = up_value;
+        raw[piece_at + 1u] = up_value_2;
+        raw[piece_at + 2u] = up_value_3;
+        raw[piece_at + 3u] = up_value_4;
       }
     }
   } else {
     for (var word = 0u; word < 24u; word += 1u) {
-      let up_from_value = up[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
-      raw[word] = up_from_value;
+      raw[word] = up[(from_ + min(start + (max(4u * word, from_start_and) - from_start_and), size - 1u)) >> 2u];
     }
   }
   for (var word = 0u; word < 19u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 2u)];
-    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
+    raw[word] = select(raw[word], raw[word + 2u], (from_start_and & 8u) != 0u);
   }
   for (var word = 0u; word < 18u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 1u)];
-    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
+    raw[word] = select(raw[word], raw[word + 1u], (from_start_and & 4u) != 0u);
   }
   for (var word = 0u; word < 17u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 1u)];
-    let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
-    raw[word] = raw_word_shift_pair;
+    raw[word] = shift_pair(raw[word], raw[word + 1u], from_start_and % 4u * 8u);
   }
   for (var word = 0u; word < 17u; word += 1u) {
-    let raw_word_value = raw[word];
-    (*span_words)[((to >> 2u) + word)] = raw_word_value;
+    (*span_words)[(to >> 2u) + word] = raw[word];
   }
 }
 
 fn fetch_within_2(to: u32, from_: u32, start: u32, size: u32, span_words: ptr<function, array<u32, 17>>) {
   var raw: array<u32, 28>;
 
-  let from_start_and = ((from_ + start) & 15u);
+  let from_start_and = (from_ + start) & 15u;
   for (var word = 20u; word < 28u; word += 1u) {
     raw[word] = 0u;
   }
-  let first = (start - from_start_and);
-  let reaches_last = ((from_start_and + 66u) > 80u);
-  if ((first < size) & (((5u + u32(reaches_last)) * 16u) <= (size - first))) {
-    let source = ((from_ + start) - from_start_and);
+  let first = start - from_start_and;
+  let reaches_last = from_start_and + 66u > 80u;
+  if (first < size) & ((5u + u32(reaches_last)) * 16u <= size - first) {
+    let source = from_ + start - from_start_and;
     for (var piece = 0u; piece < 6u; piece += 1u) {
-      if ((piece < 5u) | reaches_last) {
-        let source_piece_shiftright = ((source + (4u * (4u * piece))) >> 2u);
-        let weights_source_value = weights[source_piece_shiftright];
-        let weights_source_value_2 = weights[(source_piece_shiftright + 1u)];
-        let weights_source_value_3 = weights[(source_piece_shiftright + 2u)];
-        let weights_source_value_4 = weights[(source_piece_shiftright + 3u)];
-        let piece_shiftright = ((4u * (4u * piece)) >> 2u);
-        raw[piece_shiftright] = weights_source_value;
-        raw[(piece_shiftright + 1u)] = weights_source_value_2;
-        raw[(piece_shiftright + 2u)] = weights_source_value_3;
-        raw[(piece_shiftright + 3u)] = weights_source_value_4;
+      if (piece < 5u) | reaches_last {
+        let source_piece_at = (source + 4u * (4u * piece)) >> 2u;
+        let weights_value = weights[source_piece_at];
+        let weights_value_2 = weights[source_piece_at + 1u];
+        let weights_value_3 = weights[source_piece_at + 2u];
+        let weights_value_4 = weights[source_piece_at + 3u];
+        let piece_at = (4u * (4u * piece)) >> 2u;
+        raw[piece_at] = weights_value;
+        raw[piece_at + 1u] = weights_value_2;
+        raw[piece_at + 2u] = weights_value_3;
+        raw[piece_at + 3u] = weights_value_4;
       }
     }
   } else {
     for (var word = 0u; word < 24u; word += 1u) {
-      let weights_from_value = weights[((from_ + min((start + (max((4u * word), from_start_and) - from_start_and)), (size - 1u))) >> 2u)];
-      raw[word] = weights_from_value;
+      raw[word] = weights[(from_ + min(start + (max(4u * word, from_start_and) - from_start_and), size - 1u)) >> 2u];
     }
   }
   for (var word = 0u; word < 19u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 2u)];
-    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 8u) != 0u));
+    raw[word] = select(raw[word], raw[word + 2u], (from_start_and & 8u) != 0u);
   }
   for (var word = 0u; word < 18u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 1u)];
-    raw[word] = select(raw_word_value, raw_word_value_2, ((from_start_and & 4u) != 0u));
+    raw[word] = select(raw[word], raw[word + 1u], (from_start_and & 4u) != 0u);
   }
   for (var word = 0u; word < 17u; word += 1u) {
-    let raw_word_value = raw[word];
-    let raw_word_value_2 = raw[(word + 1u)];
-    let raw_word_shift_pair = shift_pair(raw_word_value, raw_word_value_2, ((from_start_and % 4u) * 8u));
-    raw[word] = raw_word_shift_pair;
+    raw[word] = shift_pair(raw[word], raw[word + 1u], from_start_and % 4u * 8u);
   }
   for (var word = 0u; word < 17u; word += 1u) {
-    let raw_word_value = raw[word];
-    (*span_words)[((to >> 2u) + word)] = raw_word_value;
+    (*span_words)[(to >> 2u) + word] = raw[word];
   }
 }
 
 fn load_bytes(from_: u32, span_words: ptr<function, array<u32, 17>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let span_words_from_value = (*span_words)[(from_ >> 2u)];
-  let span_words_from_value_2 = (*span_words)[((from_ + 3u) >> 2u)];
-  let span_words_from_shift_pair = shift_pair(span_words_from_value, span_words_from_value_2, shift);
-  return span_words_from_shift_pair;
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair((*span_words)[from_ >> 2u], (*span_words)[(from_ + 3u) >> 2u], shift);
 }
 
 fn spread_with_parity(bits: u32, half: u32) -> u32 {
-  let seven = (bits & 127u);
-  let both = ((seven * 0x204081u) + (countOneBits(seven) << 28u));
-  return ((both >> (4u * half)) & 0x1010101u);
+  let seven = bits & 127u;
+  let both = seven * 0x204081u + (countOneBits(seven) << 28u);
+  return (both >> (4u * half)) & 0x1010101u;
 }
 
 fn load_bytes_2(from_: u32, span_words: ptr<function, array<u32, 17>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let span_words_from_value = (*span_words)[(from_ >> 2u)];
-  return ((span_words_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return ((*span_words)[from_ >> 2u] >> shift) & 255u;
 }
 
 fn signed(magnitudes: u32, signs: u32) -> u32 {
-  return ((magnitudes ^ (signs * 255u)) + signs);
+  return (magnitudes ^ (signs * 255u)) + signs;
 }
 
 fn quants(block: u32, codebook_2: u32, quad: u32, span_words: ptr<function, array<u32, 17>>) -> u32 {
-  let qs = (block + 2u);
-  let group = (qs + ((quad / 8u) * 8u));
-  let run = ((quad / 2u) % 4u);
-  let group_span_words_load_bytes = load_bytes((group + 4u), span_words);
-  let signs = spread_with_parity((group_span_words_load_bytes >> (7u * run)), (quad % 2u));
-  let group_run_load_bytes = load_bytes_2((group + run), span_words);
-  let codebook_quad_add = (((codebook_2 + (4u * (quad % 2u))) >> 2u) + (2u * group_run_load_bytes));
-  let codebook_quad_value = codebook[(codebook_quad_add >> 2u)][(codebook_quad_add & 3u)];
-  let codebook_quad_signed = signed(codebook_quad_value, signs);
-  return codebook_quad_signed;
+  let qs = block + 2u;
+  let group = qs + quad / 8u * 8u;
+  let run = quad / 2u % 4u;
+  let signs = spread_with_parity((load_bytes(group + 4u, span_words) >> (7u * run)), quad % 2u);
+  let codebook_quad_add = ((codebook_2 + 4u * (quad % 2u)) >> 2u) + 2u * load_bytes_2(group + run, span_words);
+  return signed(codebook[codebook_quad_add >> 2u][codebook_quad_add & 3u], signs);
 }
 
 fn odd_scale(byte: u32, half: u32) -> i32 {
-  return i32(((2u * ((byte >> (4u * half)) & 15u)) + 1u));
+  return i32(2u * ((byte >> (4u * half)) & 15u) + 1u);
 }
 
 fn scale(block: u32, group: u32, span_words: ptr<function, array<u32, 17>>) -> i32 {
-  let qs = (block + 2u);
-  let qs_group_load_bytes = load_bytes_2((qs + ((8u * group) + 7u)), span_words);
-  let qs_group_odd_scale = odd_scale(qs_group_load_bytes, 1u);
-  return qs_group_odd_scale;
+  let qs = block + 2u;
+  return odd_scale(load_bytes_2(qs + (8u * group + 7u), span_words), 1u);
 }
 
 fn load_bytes_3(from_: u32, span_words: ptr<function, array<u32, 17>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let span_words_from_value = (*span_words)[(from_ >> 2u)];
-  let span_words_from_value_2 = (*span_words)[((from_ + 1u) >> 2u)];
-  let span_words_from_shift_pair = shift_pair(span_words_from_value, span_words_from_value_2, shift);
-  return (span_words_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair((*span_words)[from_ >> 2u], (*span_words)[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn factor(block: u32, span_words: ptr<function, array<u32, 17>>) -> u32 {
-  let block_span_words_load_bytes = load_bytes_3(block, span_words);
-  let d = widen_f16(block_span_words_load_bytes);
-  return d;
+  return widen_f16(load_bytes_3(block, span_words));
 }
 
 fn term(d: u32, da: u32, sum: u32) -> u32 {
-  let d_da_multiply = multiply(d, da);
-  let scaled = multiply(d_da_multiply, sum);
-  return scaled;
+  return multiply(multiply(d, da), sum);
 }
 
 fn dot_term(block: u32, codebook_2: u32, first: u32, quants_2: u32, scales: u32, span_words: ptr<function, array<u32, 17>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>) -> u32 {
@@ -627,118 +555,86 @@ fn dot_term(block: u32, codebook_2: u32, first: u32, quants_2: u32, scales: u32,
 
   sum = 0i;
   for (var offset = 0u; offset < 256u; offset += 32u) {
-    let position = (first + offset);
-    let group = ((position % 256u) / 32u);
-    let activations = (quants_2 + (4u * (position / 4u)));
+    let position = first + offset;
+    let group = position % 256u / 32u;
+    let activations = quants_2 + 4u * (position / 4u);
     products = 0i;
     for (var i = 0u; i < 8u; i += 1u) {
-      let block_codebook_quants = quants(block, codebook_2, ((group * 8u) + i), span_words);
-      let activations_words_activations_value = (*activations_words)[((activations >> 2u) + i)];
-      products = (dot4I8Packed(block_codebook_quants, activations_words_activations_value) + products);
+      products = dot4I8Packed(quants(block, codebook_2, group * 8u + i, span_words), (*activations_words)[(activations >> 2u) + i]) + products;
     }
     let products_2 = products;
-    let block_group_scale = scale(block, group, span_words);
-    sum = (sum + (block_group_scale * products_2));
+    sum = sum + scale(block, group, span_words) * products_2;
   }
   let block_span_words_factor = factor(block, span_words);
-  let scales_words_scales_value = (*scales_words)[((scales >> 2u) + ((first / 256u) * 8u))];
-  let sum_add = add(bitcast<u32>(f32((sum & -256i))), bitcast<u32>(f32((sum & 255i))));
-  let block_span_words_term = term(block_span_words_factor, scales_words_scales_value, sum_add);
-  return block_span_words_term;
+  let scales_words_value = (*scales_words)[(scales >> 2u) + first / 256u * 8u];
+  return term(block_span_words_factor, scales_words_value, add(bitcast<u32>(f32(sum & -256i)), bitcast<u32>(f32(sum & 255i))));
 }
 
 fn span_terms(part: u32, span: u32, codebook_2: u32, quants_2: u32, scales: u32, terms_2: u32, span_words: ptr<function, array<u32, 17>>, activations_words: ptr<function, array<u32, 64>>, scales_words: ptr<function, array<u32, 8>>, made_words: ptr<function, array<u32, 1>>) {
-  let first = (part * 256u);
-  let block = (span + ((first / 256u) * 66u));
-  let value = dot_term(block, codebook_2, first, quants_2, scales, span_words, activations_words, scales_words);
-  (*made_words)[((terms_2 >> 2u) + part)] = value;
+  let first = part * 256u;
+  let block = span + first / 256u * 66u;
+  (*made_words)[(terms_2 >> 2u) + part] = dot_term(block, codebook_2, first, quants_2, scales, span_words, activations_words, scales_words);
 }
 
 fn add_whole_spans(terms_2: u32, totals: u32, totals_words: ptr<function, array<u32, 1>>) {
   var four: array<u32, 4>;
 
   for (var first = 0u; first < 8u; first += 4u) {
-    let terms_first_shiftright = ((terms_2 + (4u * first)) >> 2u);
-    let terms_first_value = terms[terms_first_shiftright];
-    let terms_first_value_2 = terms[(terms_first_shiftright + 1u)];
-    let terms_first_value_3 = terms[(terms_first_shiftright + 2u)];
-    let terms_first_value_4 = terms[(terms_first_shiftright + 3u)];
-    four[0u] = terms_first_value;
-    four[1u] = terms_first_value_2;
-    four[2u] = terms_first_value_3;
-    four[3u] = terms_first_value_4;
+    let terms_first_at = (terms_2 + 4u * first) >> 2u;
+    let terms_value = terms[terms_first_at];
+    let terms_value_2 = terms[terms_first_at + 1u];
+    let terms_value_3 = terms[terms_first_at + 2u];
+    let terms_value_4 = terms[terms_first_at + 3u];
+    four[0u] = terms_value;
+    four[1u] = terms_value_2;
+    four[2u] = terms_value_3;
+    four[3u] = terms_value_4;
     for (var i = 0u; i < 4u; i += 1u) {
-      let totals_words_totals_value = (*totals_words)[(totals >> 2u)];
-      let four_i_value = four[i];
-      let totals_words_totals_add = add(totals_words_totals_value, four_i_value);
-      (*totals_words)[(totals >> 2u)] = totals_words_totals_add;
+      (*totals_words)[totals >> 2u] = add((*totals_words)[totals >> 2u], four[i]);
     }
   }
 }
 
 fn finish(total: u32) -> u32 {
-  let total_multiply = multiply(0x3e000000u, total);
-  return total_multiply;
+  return multiply(0x3e000000u, total);
 }
 
 fn subtract(a: u32, b: u32) -> u32 {
-  let a_b_add = add(a, (b ^ 0x80000000u));
-  return a_b_add;
+  return add(a, b ^ 0x80000000u);
 }
 
 fn exp_(x: u32) -> u32 {
   let x_less = less(x, 0xc2d00000u);
-  let x_less_2 = less(0x42b20000u, x);
-  let x_2 = select(select(x, 0x42b20000u, x_less_2), 0xc2d00000u, x_less);
-  let x_multiply = multiply(x_2, 0x3fb8aa3bu);
-  let x_add = add(x_multiply, 0x4b400000u);
-  let power = i32((x_add - 0x4b400000u));
-  let power_add = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let power_multiply = multiply(power_add, 0x3f318000u);
-  let x_power_subtract = subtract(x_2, power_multiply);
-  let power_add_2 = add(bitcast<u32>(f32((power & -256i))), bitcast<u32>(f32((power & 255i))));
-  let power_multiply_2 = multiply(power_add_2, 0xb95e8083u);
-  let r = subtract(x_power_subtract, power_multiply_2);
-  let r_multiply = multiply(r, 0x39500d01u);
-  let r_add = add(0x3ab60b61u, r_multiply);
-  let r_multiply_2 = multiply(r, r_add);
-  let r_add_2 = add(0x3c088889u, r_multiply_2);
-  let r_multiply_3 = multiply(r, r_add_2);
-  let tail = add(0x3d2aaaabu, r_multiply_3);
-  let r_multiply_4 = multiply(r, r);
-  let r_tail_multiply = multiply(r, tail);
-  let r_tail_add = add(0x3e2aaaabu, r_tail_multiply);
-  let r_tail_multiply_2 = multiply(r, r_tail_add);
-  let r_tail_add_2 = add(0x3f000000u, r_tail_multiply_2);
-  let r_tail_multiply_3 = multiply(r_multiply_4, r_tail_add_2);
-  let r_tail_add_3 = add(r, r_tail_multiply_3);
-  let series = add(0x3f800000u, r_tail_add_3);
-  let half = u32((power >> 1u));
-  let series_half_multiply = multiply(series, ((half + 127u) << 23u));
-  let series_half_multiply_2 = multiply(series_half_multiply, (((u32(power) - half) + 127u) << 23u));
-  return series_half_multiply_2;
+  let x_2 = select(select(x, 0x42b20000u, less(0x42b20000u, x)), 0xc2d00000u, x_less);
+  let power = i32(add(multiply(x_2, 0x3fb8aa3bu), 0x4b400000u) - 0x4b400000u);
+  let x_multiply_subtract = subtract(x_2, multiply(add(bitcast<u32>(f32(power & -256i)), bitcast<u32>(f32(power & 255i))), 0x3f318000u));
+  let r = subtract(x_multiply_subtract, multiply(add(bitcast<u32>(f32(power & -256i)), bitcast<u32>(f32(power & 255i))), 0xb95e8083u));
+  let tail = add(0x3d2aaaabu, multiply(r, add(0x3c088889u, multiply(r, add(0x3ab60b61u, multiply(r, 0x39500d01u))))));
+  let series = add(0x3f800000u, add(r, multiply(multiply(r, r), add(0x3f000000u, multiply(r, add(0x3e2aaaabu, multiply(r, tail)))))));
+  let half = u32(power >> 1u);
+  return multiply(multiply(series, ((half + 127u) << 23u)), ((u32(power) - half + 127u) << 23u));
 }
 
 fn multiply_gradually(a: u32, b: u32) -> u32 {
   var chosen_a_b_choice: u32;
 
   let product = multiply(a, b);
-  let a_b_value = min((a & 0x7fffffffu), (b & 0x7fffffffu));
-  let a_b_value_2 = max((a & 0x7fffffffu), (b & 0x7fffffffu));
-  if ((a_b_value != 0u) & (min(a_b_value, (product & 0x7fffffffu)) < 0x800000u)) {
-    let a_b_subtract = (max(countLeadingZeros(a_b_value), 8u) - 8u);
-    let a_b_subtract_2 = (max(countLeadingZeros(a_b_value_2), 8u) - 8u);
-    let a_b_inclusiveor = (((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u);
-    let a_b_inclusiveor_2 = (((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u);
-    let low = ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 % 4096u));
-    let middle = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u)) + ((a_b_inclusiveor % 4096u) * (a_b_inclusiveor_2 >> 12u))) + (low >> 12u));
-    let top = ((((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u));
-    let exponent = (i32(((max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u)) + (top >> 27u))) - i32(((127u + a_b_subtract) + a_b_subtract_2)));
-    let excess = min(((3u + (top >> 27u)) + u32(max((1i - exponent), 0i))), 29u);
-    let kept = (top >> excess);
-    let dropped = (((top - (kept << excess)) << 1u) | u32((((middle % 256u) | (low % 4096u)) != 0u)));
-    let size = max((((u32((max(exponent, 1i) - 1i)) << 23u) + kept) + u32(((dropped + (kept & 1u)) > (1u << excess)))), (a_b_value_2 * u32((a_b_value_2 >= 0x7f800000u))));
-    chosen_a_b_choice = (size | ((a ^ b) & 0x80000000u));
+  let a_b_value = min(a & 0x7fffffffu, b & 0x7fffffffu);
+  let a_b_value_2 = max(a & 0x7fffffffu, b & 0x7fffffffu);
+  if (a_b_value != 0u) & (min(a_b_value, product & 0x7fffffffu) < 0x800000u) {
+    let a_b_subtract = max(countLeadingZeros(a_b_value), 8u) - 8u;
+    let a_b_subtract_2 = max(countLeadingZeros(a_b_value_2), 8u) - 8u;
+    let a_b_inclusiveor = ((a_b_value << a_b_subtract) % 0x800000u) | 0x800000u;
+    let a_b_inclusiveor_2 = ((a_b_value_2 << a_b_subtract_2) % 0x800000u) | 0x800000u;
+    let low = a_b_inclusiveor % 4096u * (a_b_inclusiveor_2 % 4096u);
+    let middle = (a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 % 4096u) + a_b_inclusiveor % 4096u * (a_b_inclusiveor_2 >> 12u) + (low >> 12u);
+    let top = (((a_b_inclusiveor >> 12u) * (a_b_inclusiveor_2 >> 12u)) << 4u) + (middle >> 8u);
+    let exponent = i32(max((a_b_value >> 23u), 1u) + max((a_b_value_2 >> 23u), 1u) + (top >> 27u)) - i32(127u + a_b_subtract + a_b_subtract_2);
+    let excess = min(3u + (top >> 27u) + u32(max(1i - exponent, 0i)), 29u);
+    let kept = top >> excess;
+    let dropped = ((top - (kept << excess)) << 1u) | u32(((middle % 256u) | (low % 4096u)) != 0u);
+    let size = max((u32(max(exponent, 1i) - 1i) << 23u) + kept + u32(dropped + (kept & 1u) > (1u << excess)), a_b_value_2 * u32(a_b_value_2 >= 0x7f800000u));
+    chosen_a_b_choice = size | ((a ^ b) & 0x80000000u);
   } else {
     chosen_a_b_choice = product;
   }
@@ -748,23 +644,15 @@ fn multiply_gradually(a: u32, b: u32) -> u32 {
 fn swiglu(gate: u32, up_2: u32, limit: u32) -> u32 {
   var chosen_result_choice: u32;
 
-  let limit_gate_less = less(limit, gate);
-  let g = select(gate, limit, (limit_gate_less & ((gate & 0x7fffffffu) <= 0x7f800000u)));
-  let g_exp = exp_((g ^ 0x80000000u));
-  let g_add = add(0x3f800000u, g_exp);
-  let g_divide = divide(0x3f800000u, g_add);
-  let limit_up_less = less(limit, up_2);
-  let up_limit_exclusiveor = (select(up_2, limit, (limit_up_less & ((up_2 & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
-  let limit_up_less_2 = less(limit, up_limit_exclusiveor);
-  let up_limit_exclusiveor_2 = (select(up_limit_exclusiveor, limit, (limit_up_less_2 & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u))) ^ 0x80000000u);
-  let g_multiply = multiply(g, g_divide);
-  let result = multiply(g_multiply, up_limit_exclusiveor_2);
-  if (((result & 0x7fffffffu) - 0x800000u) < 0x7f000000u) {
+  let g = select(gate, limit, less(limit, gate) & ((gate & 0x7fffffffu) <= 0x7f800000u));
+  let add_exp_divide = divide(0x3f800000u, add(0x3f800000u, exp_(g ^ 0x80000000u)));
+  let up_limit_exclusiveor = select(up_2, limit, less(limit, up_2) & ((up_2 & 0x7fffffffu) <= 0x7f800000u)) ^ 0x80000000u;
+  let up_limit_exclusiveor_2 = select(up_limit_exclusiveor, limit, less(limit, up_limit_exclusiveor) & ((up_limit_exclusiveor & 0x7fffffffu) <= 0x7f800000u)) ^ 0x80000000u;
+  let result = multiply(multiply(g, add_exp_divide), up_limit_exclusiveor_2);
+  if (result & 0x7fffffffu) - 0x800000u < 0x7f000000u {
     chosen_result_choice = result;
   } else {
-    let g_multiply_gradually = multiply_gradually(g, g_divide);
-    let g_up_multiply_gradually = multiply_gradually(g_multiply_gradually, up_limit_exclusiveor_2);
-    chosen_result_choice = g_up_multiply_gradually;
+    chosen_result_choice = multiply_gradually(multiply_gradually(g, add_exp_divide), up_limit_exclusiveor_2);
   }
   return chosen_result_choice;
 }
@@ -814,61 +702,58 @@ fn iq2_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
   let output_element = parameters.output_element;
   let gated = parameters.gated;
   let limit = parameters.limit;
-  let gated_2 = (gated != 0u);
-  if (experts == 0u) {
+  let gated_2 = gated != 0u;
+  if experts == 0u {
   }
   let thread = thread_index.x;
-  if ((experts > 0u) & (jobs > 0u)) {
+  if (experts > 0u) & (jobs > 0u) {
     chosen_id = 0u;
   } else {
     chosen_id = 0u;
   }
   let id = chosen_id;
-  let touched_2 = (id | 0u);
-  let row_bytes = ((width / 256u) * 66u);
-  let matrix_stride = (rows * row_bytes);
-  let group_count_x_quotient = quotient(group_count.x, jobs);
-  items_per_job = max(group_count_x_quotient, 1u);
+  let touched_2 = id | 0u;
+  let row_bytes = width / 256u * 66u;
+  let matrix_stride = rows * row_bytes;
+  items_per_job = max(quotient(group_count.x, jobs), 1u);
   let first_items = items_per_job;
   let items_per_job_2 = items_per_job;
-  for (var item = group_index.x; item < (jobs * items_per_job_2); item += group_count.x) {
-    let job = quotient(item, items_per_job_2);
-    let index = (item - (job * items_per_job_2));
+  for (var item = group_index.x; item < jobs * items_per_job_2; item += group_count.x) {
+    let turn = quotient(item, items_per_job_2);
+    let index = item - turn * items_per_job_2;
     let first = min(index, rows);
-    let count = (rows - first);
-    let first_result = ((job * output_stride) + first);
-    let job_jobs_per_input_quotient = quotient(job, jobs_per_input);
-    let row_2 = (input_2 + (job_jobs_per_input_quotient * input_stride));
-    let expert = choose_expert(expert_ids_2, experts, thread, job, jobs);
-    let expert_2 = (expert | (touched_2 & 0u));
-    if (expert_2 >= max(experts, 1u)) {
-      atomicStore((&status[(status_2 >> 2u)]), 2u);
-      for (var row_3 = (thread * first_items); row_3 < count; row_3 += (256u * first_items)) {
-        store_element(output_2, (first_result + row_3), output_element, 0u);
+    let count = rows - first;
+    let first_result = turn * output_stride + first;
+    let row_2 = input_2 + quotient(turn, jobs_per_input) * input_stride;
+    let expert = choose_expert(expert_ids_2, experts, thread, turn, jobs) | (touched_2 & 0u);
+    if expert >= max(experts, 1u) {
+      atomicStore((&status[status_2 >> 2u]), 2u);
+      for (var row_3 = thread * first_items; row_3 < count; row_3 += 256u * first_items) {
+        store_element(output_2, first_result + row_3, output_element, 0u);
       }
     } else {
-      if (((expert_2 - first_expert) < held_experts) & (count > 0u)) {
-        let start = (((expert_2 - first_expert) * matrix_stride) + (first * row_bytes));
-        let size = (held_experts * (rows * row_bytes));
-        let spans = ((width + 255u) / 256u);
-        let shift = (32u - countLeadingZeros((min(spans, 16u) - 1u)));
-        let pass_spans = (1u << shift);
-        let slice_rows = (256u >> shift);
-        let my_row_2 = (thread_index.x >> shift);
-        let my_span = (thread_index.x & (pass_spans - 1u));
-        let tile_rows = min((5u * slice_rows), 256u);
-        let matrices = (1u + u32(gated_2));
-        let is_split = (spans > pass_spans);
+      if (expert - first_expert < held_experts) & (count > 0u) {
+        let start = (expert - first_expert) * matrix_stride + first * row_bytes;
+        let size = held_experts * (rows * row_bytes);
+        let spans = (width + 255u) / 256u;
+        let shift = 32u - countLeadingZeros(min(spans, 16u) - 1u);
+        let pass_spans = 1u << shift;
+        let slice_rows = 256u >> shift;
+        let my_row_2 = thread_index.x >> shift;
+        let my_span = thread_index.x & (pass_spans - 1u);
+        let tile_rows = min(5u * slice_rows, 256u);
+        let matrices = 1u + u32(gated_2);
+        let is_split = spans > pass_spans;
         gate[0u] = 0u;
-        let summed = (255u - thread_index.x);
+        let summed = 255u - thread_index.x;
         if is_split {
-          chosen_most = ((256u >> u32(gated_2)) * first_items);
+          chosen_most = (256u >> u32(gated_2)) * first_items;
         } else {
           chosen_most = count;
         }
         let most = chosen_most;
         for (var first_row = 0u; first_row < count; first_row += most) {
-          let end = min((first_row + most), count);
+          let end = min(first_row + most, count);
           for (var first_span = 0u; first_span < spans; first_span += pass_spans) {
             for (var i = 0u; i < 3u; i += 1u) {
               touched[i] = 0u;
@@ -877,99 +762,90 @@ fn iq2_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
             for (var i = 0u; i < 16u; i += 1u) {
               values[i] = 0u;
             }
-            let spans_2 = min(pass_spans, (spans - first_span));
-            let quantises = ((input_element != 3u) & (piece_2 < (16u * spans_2)));
+            let spans_2 = min(pass_spans, spans - first_span);
+            let quantises = (input_element != 3u) & (piece_2 < 16u * spans_2);
             if quantises {
               load_round(piece_2, row_2, input_element, width, first_span, 0u, (&values));
             }
-            let words = select(0u, 512u, ((piece_2 < 256u) & ((first_row + first_span) == 0u)));
-            for (var word = (4u * piece_2); word < words; word += 1024u) {
-              let word_shiftright = ((4u * word) >> 2u);
-              let iq2_xxs_grid_word_value = iq2_xxs_grid[word_shiftright];
-              let iq2_xxs_grid_word_value_2 = iq2_xxs_grid[(word_shiftright + 1u)];
-              let iq2_xxs_grid_word_value_3 = iq2_xxs_grid[(word_shiftright + 2u)];
-              let iq2_xxs_grid_word_value_4 = iq2_xxs_grid[(word_shiftright + 3u)];
-              codebook[((4u * word) >> 4u)] = vec4<u32>(iq2_xxs_grid_word_value, iq2_xxs_grid_word_value_2, iq2_xxs_grid_word_value_3, iq2_xxs_grid_word_value_4);
+            let words = select(0u, 512u, (piece_2 < 256u) & (first_row + first_span == 0u));
+            for (var word = 4u * piece_2; word < words; word += 1024u) {
+              let word_at = (4u * word) >> 2u;
+              let iq2_xxs_grid_value = iq2_xxs_grid[word_at];
+              codebook[(4u * word) >> 4u] = vec4<u32>(iq2_xxs_grid_value, iq2_xxs_grid[word_at + 1u], iq2_xxs_grid[word_at + 2u], iq2_xxs_grid[word_at + 3u]);
             }
             if quantises {
               find_peaks(piece_2, 0u, 0u, (&values));
             }
-            if (piece_2 >= 0u) {
+            if piece_2 >= 0u {
               for (var i = 0u; i < 3u; i += 1u) {
                 touched[i] = 0u;
               }
             }
-            if (input_element != 3u) {
+            if input_element != 3u {
               workgroupBarrier();
               if quantises {
-                let block = (4u * ((piece_2 / 16u) * 16u));
+                let block = 4u * (piece_2 / 16u * 16u);
                 unsigned = 0x80000000u;
                 signed_2 = 0i;
                 for (var i = 0u; i < 16u; i += 1u) {
-                  let peaks_block_value = peaks[((block >> 2u) + i)];
-                  unsigned = max(unsigned, peaks_block_value);
-                  let peaks_block_value_2 = peaks[((block >> 2u) + i)];
-                  signed_2 = max(signed_2, i32(peaks_block_value_2));
+                  unsigned = max(unsigned, peaks[(block >> 2u) + i]);
+                  signed_2 = max(signed_2, i32(peaks[(block >> 2u) + i]));
                 }
-                let unsigned_subtract = (unsigned - 0x80000000u);
-                let signed_value = u32(signed_2);
-                peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
-                if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+                let below = unsigned - 0x80000000u;
+                let above = u32(signed_2);
+                peak = select(above, 0x80000000u | below, (below > above));
+                if ((below == above) & (above > 0u)) | !(max(below, above) < 0x7f800000u) {
                   peak = 0u;
                   for (var i = 0u; i < 16u; i += 1u) {
-                    let value = peaks[((block >> 2u) + i)];
-                    let value_magnitude = magnitude(value);
-                    let peak_magnitude = magnitude(peak);
-                    let peak_value_less = less(peak_magnitude, value_magnitude);
+                    let value = peaks[(block >> 2u) + i];
+                    let peak_value_less = less(peak & 0x7fffffffu, value & 0x7fffffffu);
                     peak = select(peak, value, peak_value_less);
                   }
                 }
                 block_peaks[0u] = peak;
-                let record = (4u * ((piece_2 / 16u) * 100u));
-                let block_peaks_value = block_peaks[0u];
-                quantise_piece(0u, block_peaks_value, record, (piece_2 % 16u), (&values));
+                let record = 4u * (piece_2 / 16u * 100u);
+                quantise_piece(0u, block_peaks[0u], record, piece_2 % 16u, (&values));
               }
               workgroupBarrier();
             } else {
-              for (var word = (4u * piece_2); word < (spans_2 * 96u); word += 1024u) {
-                fetch_3(0u, (row_2 + (4u * ((first_span * 96u) + word))), (&piece));
+              for (var word = 4u * piece_2; word < spans_2 * 96u; word += 1024u) {
+                fetch_3(0u, row_2 + 4u * (first_span * 96u + word), (&piece));
                 let piece_value = piece[0u];
                 let piece_value_2 = piece[1u];
                 let piece_value_3 = piece[2u];
                 let piece_value_4 = piece[3u];
-                let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
-                records[word_shiftright] = piece_value;
-                records[(word_shiftright + 1u)] = piece_value_2;
-                records[(word_shiftright + 2u)] = piece_value_3;
-                records[(word_shiftright + 3u)] = piece_value_4;
+                let word_at = (4u * (word + word / 96u * 4u)) >> 2u;
+                records[word_at] = piece_value;
+                records[word_at + 1u] = piece_value_2;
+                records[word_at + 2u] = piece_value_3;
+                records[word_at + 3u] = piece_value_4;
               }
               workgroupBarrier();
             }
-            hold((4u * (min(my_span, ((spans - 1u) - first_span)) * 100u)), 0u, 0u, 0u, (&activations), (&scales), (&sums));
+            hold(4u * (min(my_span, spans - 1u - first_span) * 100u), 0u, 0u, 0u, (&activations), (&scales), (&sums));
             row = 0u;
-            for (var top = first_row; top < end; top += (tile_rows * first_items)) {
+            for (var top = first_row; top < end; top += tile_rows * first_items) {
               for (var matrix = 0u; matrix < matrices; matrix += 1u) {
                 let row_3 = row;
-                let first_span_my_span_add = (first_span + my_span);
-                let bottom = min((top + (tile_rows * first_items)), end);
+                let first_span_my_span_add = first_span + my_span;
+                let bottom = min(top + tile_rows * first_items, end);
                 my_row = my_row_2;
-                for (var slice_top = top; slice_top < bottom; slice_top += (slice_rows * first_items)) {
-                  let row_4 = (slice_top + (my_row_2 * first_items));
-                  let is_present = ((row_4 < end) & (first_span_my_span_add < spans));
-                  let skipped = ((row_4 * row_bytes) + (first_span_my_span_add * 66u));
-                  let start_skipped_add = (start + select(0u, skipped, is_present));
-                  if (matrix > 0u) {
+                for (var slice_top = top; slice_top < bottom; slice_top += slice_rows * first_items) {
+                  let row_4 = slice_top + my_row_2 * first_items;
+                  let is_present = (row_4 < end) & (first_span_my_span_add < spans);
+                  let skipped = row_4 * row_bytes + first_span_my_span_add * 66u;
+                  let start_skipped_add = start + select(0u, skipped, is_present);
+                  let is_second = matrix > 0u;
+                  if is_second {
                     fetch_within(0u, up_2, start_skipped_add, size, (&span));
                   } else {
                     fetch_within_2(0u, weights_2, start_skipped_add, size, (&span));
                   }
-                  let span_value = span[0u];
-                  seen = span_value;
+                  seen = span[0u];
                   for (var i = 0u; i < 3u; i += 1u) {
-                    let touched_i_value = touched[i];
-                    seen = (seen | touched_i_value);
+                    seen = seen | touched[i];
                   }
-                  let zero = (seen & 0u);
+                  let zero = seen & 0u;
                   for (var i = 0u; i < 3u; i += 1u) {
                     touched[i] = 0u;
                   }
@@ -977,65 +853,56 @@ fn iq2_xxs_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @builti
                   if is_present {
                     span_terms(0u, 0u, 0u, 0u, 0u, 0u, (&span), (&activations), (&scales), (&made));
                   }
-                  let made_value = made[0u];
-                  made[0u] = (made_value | zero);
-                  if ((slice_top == top) & ((row_3 + matrix) > 0u)) {
+                  made[0u] = made[0u] | zero;
+                  if (slice_top == top) & (row_3 + matrix > 0u) {
                     workgroupBarrier();
                   }
-                  let made_value_2 = made[0u];
-                  terms[(((4u * ((my_row * pass_spans) + (min(my_row, 32u) * 4u))) + (4u * my_span)) >> 2u)] = made_value_2;
-                  my_row = (my_row + slice_rows);
+                  terms[(4u * (my_row * pass_spans + min(my_row, 32u) * 4u) + 4u * my_span) >> 2u] = made[0u];
+                  my_row = my_row + slice_rows;
                 }
                 workgroupBarrier();
-                if ((summed < tile_rows) & ((top + (summed * first_items)) < end)) {
-                  let terms_2 = (4u * ((summed * pass_spans) + (min(summed, 32u) * 4u)));
-                  let result_row = (top + (summed * first_items));
-                  let place = select(0u, (((row_3 + summed) * matrices) + matrix), is_split);
-                  let kept = (4u * place);
-                  if (first_span == 0u) {
+                if (summed < tile_rows) & (top + summed * first_items < end) {
+                  let terms_2 = 4u * (summed * pass_spans + min(summed, 32u) * 4u);
+                  let result_row = top + summed * first_items;
+                  let place = select(0u, (row_3 + summed) * matrices + matrix, is_split);
+                  let kept = 4u * place;
+                  if first_span == 0u {
                     chosen_first_span_choice = 0u;
                   } else {
-                    let carried_kept_value = carried[(kept >> 2u)];
-                    chosen_first_span_choice = carried_kept_value;
+                    chosen_first_span_choice = carried[kept >> 2u];
                   }
                   totals[0u] = chosen_first_span_choice;
-                  if (pass_spans >= 8u) {
+                  if pass_spans >= 8u {
                     for (var first_2 = 0u; first_2 < pass_spans; first_2 += 8u) {
-                      add_whole_spans((terms_2 + (4u * first_2)), 0u, (&totals));
+                      add_whole_spans(terms_2 + 4u * first_2, 0u, (&totals));
                     }
                   } else {
                     for (var span_2 = 0u; span_2 < pass_spans; span_2 += 1u) {
-                      let totals_value = totals[0u];
-                      let terms_span_value = terms[((terms_2 >> 2u) + span_2)];
-                      let totals_terms_add = add(totals_value, terms_span_value);
-                      totals[0u] = totals_terms_add;
+                      totals[0u] = add(totals[0u], terms[(terms_2 >> 2u) + span_2]);
                     }
                   }
-                  if ((first_span + pass_spans) < spans) {
-                    let totals_value = totals[0u];
-                    carried[(kept >> 2u)] = totals_value;
+                  if first_span + pass_spans < spans {
+                    carried[kept >> 2u] = totals[0u];
                   }
-                  if ((first_span + pass_spans) >= spans) {
-                    let totals_value = totals[0u];
-                    total = totals_value;
+                  if first_span + pass_spans >= spans {
+                    total = totals[0u];
                     let product = finish(total);
-                    if ((matrix + 1u) < matrices) {
+                    if matrix + 1u < matrices {
                       gate[0u] = product;
                     } else {
                       let gate_value = gate[0u];
                       if gated_2 {
-                        let gate_product_swiglu = swiglu(gate_value, product, limit);
-                        chosen_result = gate_product_swiglu;
+                        chosen_result = swiglu(gate_value, product, limit);
                       } else {
                         chosen_result = product;
                       }
                       let result = chosen_result;
-                      store_element(output_2, (first_result + result_row), output_element, result);
+                      store_element(output_2, first_result + result_row, output_element, result);
                     }
                   }
                 }
               }
-              row = (row + tile_rows);
+              row = row + tile_rows;
             }
           }
         }

@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "iq4_nl/encode.wgsl.inc"
 #endif
 
-static const Answer answers_iq4_nl_gather[] = {{73, 0x50ec5c3e1b59b254}, {74, 0x3714609e15fd59af}, {75, 0xbff7e05a4839832f}, {76, 0x6a64098840aa17a0}, {77, 0xf0c1ae8224b316d4}};
+static const Answer answers_iq4_nl_gather[] = {{74, 0x50ec5c3e1b59b254}, {75, 0x3714609e15fd59af}, {76, 0xbff7e05a4839832f}, {77, 0x6a64098840aa17a0}, {78, 0xf0c1ae8224b316d4}};
 extern const Kernel kernel_iq4_nl_gather = { {
     "iq4_nl_gather", "iq4_nl/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_iq4_nl_gather, 5};
 
-static const Answer answers_iq4_nl_matvec[] = {{78, 0x3d2539f677c6cd90}, {79, 0xe6d0debc01e97842}, {80, 0xc2611a3b700a7d2a}, {81, 0x4aecdf37fdc13824}, {82, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {83, 0xb34cac2c1ea44d7e}, {84, 0x1ae793dd35d01956}, {85, 0x1356e374dfbb2243}, {46, 0xe90cf5b0246c8bf4}, {86, 0xb4ad3d8cc6df8364}, {87, 0xf9c8debba404383a}, {88, 0x26cbe69ac796ba8e}, {89, 0xe1690ed00778d381}, {90, 0xb977177e87d29223}, {91, 0x59f956d845d297db}};
+static const Answer answers_iq4_nl_matvec[] = {{79, 0x3d2539f677c6cd90}, {80, 0xe6d0debc01e97842}, {81, 0xc2611a3b700a7d2a}, {82, 0x4aecdf37fdc13824}, {83, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {84, 0xb34cac2c1ea44d7e}, {85, 0x1ae793dd35d01956}, {86, 0x1356e374dfbb2243}, {47, 0xe90cf5b0246c8bf4}, {87, 0xb4ad3d8cc6df8364}, {88, 0xf9c8debba404383a}, {89, 0x26cbe69ac796ba8e}, {90, 0xe1690ed00778d381}, {91, 0xb977177e87d29223}, {92, 0x59f956d845d297db}};
 extern const Kernel kernel_iq4_nl_matvec = { {
     "iq4_nl_matvec", "iq4_nl/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_iq4_nl_matvec, 16};
 
-static const Answer answers_iq4_nl_tiles_16[] = {{78, 0x3d2539f677c6cd90}, {79, 0xe6d0debc01e97842}, {80, 0xc2611a3b700a7d2a}, {81, 0x4aecdf37fdc13824}, {82, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {83, 0xb34cac2c1ea44d7e}, {64, 0xc5c5b1e36c97774c}, {92, 0xb19db56cdc2d4c1d}, {65, 0x82f70bb092e4e71e}, {54, 0x3f32c845a3cb85ab}};
+static const Answer answers_iq4_nl_tiles_16[] = {{79, 0x3d2539f677c6cd90}, {80, 0xe6d0debc01e97842}, {81, 0xc2611a3b700a7d2a}, {82, 0x4aecdf37fdc13824}, {83, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {84, 0xb34cac2c1ea44d7e}, {65, 0xc5c5b1e36c97774c}, {93, 0xb19db56cdc2d4c1d}, {66, 0x82f70bb092e4e71e}, {55, 0x3f32c845a3cb85ab}};
 extern const Kernel kernel_iq4_nl_tiles_16 = { {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_iq4_nl_tiles_16, 11};
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{78, 0x3d2539f677c6cd90}, {79, 0xe6d0debc01e97842}, {80, 0xc2611e3b700a73e6}, {81, 0x4aecdf37fdc13824}, {82, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {83, 0xb34cac2c1ea44d7e}, {84, 0x1ae793dd35d01956}, {85, 0x1356e374dfbb2243}, {46, 0xe90cf5b0246c8bf4}, {86, 0xb4ad3d8cc6df8364}, {87, 0xf9c8debba404383a}, {88, 0x26cbe69ac796ba8e}, {89, 0xe1690ed00778d381}, {90, 0xb977137e87d26def}, {91, 0x59f956d845d297db}, {93, 0xfe6aa4e1e040cf60}, {94, 0x98204aadcf2a66f7}, {95, 0x5d2a06079a1fbf64}, {96, 0x750ed59d26101a6a}, {55, 0xd3dacab333694fbf}, {35, 0x72cc79ca910e0850}, {36, 0x482f35659bb577c0}, {97, 0xbe3572128270f186}, {38, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{79, 0x3d2539f677c6cd90}, {80, 0xe6d0debc01e97842}, {81, 0xc2611e3b700a73e6}, {82, 0x4aecdf37fdc13824}, {83, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {84, 0xb34cac2c1ea44d7e}, {85, 0x1ae793dd35d01956}, {86, 0x1356e374dfbb2243}, {47, 0xe90cf5b0246c8bf4}, {87, 0xb4ad3d8cc6df8364}, {88, 0xf9c8debba404383a}, {89, 0x26cbe69ac796ba8e}, {90, 0xe1690ed00778d381}, {91, 0xb977137e87d26def}, {92, 0x59f956d845d297db}, {94, 0xfe6aa4e1e040cf60}, {95, 0x98204aadcf2a66f7}, {96, 0x5d2a06079a1fbf64}, {97, 0x750ed59d26101a6a}, {98, 0x023af668124ba2eb}, {56, 0xd3dacab333694fbf}, {36, 0x72cc79ca910e0850}, {37, 0x482f35659bb577c0}, {99, 0xbe3572128270f186}, {39, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_iq4_nl_layer_matvec, 25};
+    signature::layer_matvec, answers_iq4_nl_layer_matvec, 26};
 
-static const Answer answers_iq4_nl_layer_tiles_16[] = {{78, 0x3d2539f677c6cd90}, {79, 0xe6d0debc01e97842}, {80, 0xc2611e3b700a73e6}, {81, 0x4aecdf37fdc13824}, {82, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {83, 0xb34cac2c1ea44d7e}, {64, 0xc5c5b1e36c97774c}, {92, 0xb19db56cdc2d4c1d}, {65, 0x82f70bb092e4e71e}, {54, 0x3f32cc45a3cb98ff}, {93, 0xfe6aa4e1e040cf60}, {94, 0x98204aadcf2a66f7}, {95, 0x5d2a06079a1fbf64}, {98, 0x92fcb1065fefec8c}, {57, 0x0cc5b6e15889cc0f}, {35, 0x72cc79ca910e0850}, {36, 0x482f35659bb577c0}, {99, 0xd455aca9f95d5aeb}, {68, 0x30e3487b75d20276}};
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{79, 0x3d2539f677c6cd90}, {80, 0xe6d0debc01e97842}, {81, 0xc2611e3b700a73e6}, {82, 0x4aecdf37fdc13824}, {83, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {84, 0xb34cac2c1ea44d7e}, {65, 0xc5c5b1e36c97774c}, {93, 0xb19db56cdc2d4c1d}, {66, 0x82f70bb092e4e71e}, {55, 0x3f32cc45a3cb98ff}, {94, 0xfe6aa4e1e040cf60}, {95, 0x98204aadcf2a66f7}, {96, 0x5d2a06079a1fbf64}, {100, 0x92fcb1065fefec8c}, {98, 0x023af668124ba2eb}, {58, 0x0cc5b6e15889cc0f}, {36, 0x72cc79ca910e0850}, {37, 0x482f35659bb577c0}, {101, 0xd455aca9f95d5aeb}, {69, 0x30e3487b75d20276}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
     "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 21};
 
-static const Answer answers_iq4_nl_encode[] = {{100, 0xbbf3991319cb6e57}, {101, 0x7db2555c0257d634}, {102, 0x8f6fc63f700fe060}, {103, 0xb96cb72b473c5c06}};
+static const Answer answers_iq4_nl_encode[] = {{102, 0xbbf3991319cb6e57}, {103, 0x7db2555c0257d634}, {104, 0x8f6fc63f700fe060}, {105, 0xb96cb72b473c5c06}};
 extern const Kernel kernel_iq4_nl_encode = { {
     "iq4_nl_encode", "iq4_nl/encode.wgsl", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_wgsl), nullptr, 0},

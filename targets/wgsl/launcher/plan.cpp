@@ -10,6 +10,8 @@ using P = Parameter;
 // On a device that ends long loops: the most passes over tiles for one workgroup, and a mat-mul's widest rows and
 // most results.
 constexpr uint64_t SHORT_LOOP_PASSES = 64, SHORT_LOOP_WIDTH = 8192, SHORT_LOOP_RESULTS = 1 << 22;
+// The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
+constexpr uint64_t PAIRED_SPANS = 3 * 256;
 // The most tokens in a narrow tile.
 constexpr uint64_t FEW_TOKENS = 16;
 
@@ -202,8 +204,10 @@ Choice choose(const Limits& device, const Products& kernels, const Layer& call, 
   const uint64_t tokens = (jobs / matrices) << (call.is_routed && jobs / matrices > FEW_TOKENS);
   const Kernel* kernel = kernels.matvec;
   for (const Kernel* tile : kernels.tiles) {
-    const bool fits = tile && may_tile && tile->shared_bytes <= device.shared_bytes;
-    if (fits && suits(*tile, tokens, all_rows, width, processors)) kernel = tile;
+    if (!tile || tile->shared_bytes > device.shared_bytes) continue;
+    // Two jobs take longer over a tile, which only several tiles on each multiprocessor repay.
+    const bool can_pair = !call.args.matrices && jobs > 1 && rows * div_ceil(width, SPAN) > PAIRED_SPANS * processors;
+    if (tile->tile.rows ? may_tile && suits(*tile, tokens, all_rows, width, processors) : can_pair) kernel = tile;
   }
   const bool is_fused = !kernel->tile.rows && activations <= (call.fuse_up_to ? call.fuse_up_to : kernel->fuse_up_to);
   return {is_fused || call.args.input_records ? nullptr : kernels.quantise, kernel->tile.rows && call.args.matrices ? kernels.sort : nullptr, kernel};
@@ -215,7 +219,7 @@ uint64_t product_groups(const Limits& device, const Kernel& kernel, const Layer&
     for (const uint64_t each : rows) groups += div_ceil(each, is_gated ? tile.rows / 2 : tile.rows);
     groups *= count_batches(call.jobs(), call.args.matrices, tile.tokens);
   } else {
-    groups = matvec_groups(device, kernel, call.jobs(), rows[0] + rows[1] + rows[2], call.args.width);
+    groups = matvec_groups(device, kernel, div_ceil(call.jobs(), std::max(kernel.jobs, 1u)), rows[0] + rows[1] + rows[2], call.args.width);
   }
   return std::min<uint64_t>(groups, device.max_groups);
 }

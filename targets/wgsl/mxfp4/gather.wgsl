@@ -28,122 +28,107 @@ var<storage, read_write> status: array<atomic<u32>>;
 var<uniform> parameters: Parameters;
 
 fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids_2 + (4u * (slot * id_words)));
-  let low = ids[(id >> 2u)];
-  let high = ids[((id >> 2u) + (id_words - 1u))];
-  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
+  let id = ids_2 + 4u * (slot * id_words);
+  let low = ids[id >> 2u];
+  let high = ids[(id >> 2u) + (id_words - 1u)];
+  return select(low, 0xffffffffu, (id_words == 2u) & (high != 0u));
 }
 
 fn load_bytes(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let table_from_value = table[(from_ >> 2u)];
-  return ((table_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return (table[from_ >> 2u] >> shift) & 255u;
 }
 
 fn factor(block: u32) -> u32 {
   let e = load_bytes(block);
-  return u32(max(i32(((e + 1u) << 21u)), i32(((e - 1u) << 23u))));
+  return u32(max(i32((e + 1u) << 21u), i32((e - 1u) << 23u)));
 }
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn load_bytes_2(from_: u32) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let table_from_value = table[(from_ >> 2u)];
-  let table_from_value_2 = table[((from_ + 3u) >> 2u)];
-  let table_from_shift_pair = shift_pair(table_from_value, table_from_value_2, shift);
-  return table_from_shift_pair;
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair(table[from_ >> 2u], table[(from_ + 3u) >> 2u], shift);
 }
 
 fn indices(block: u32, word: u32) -> u32 {
-  let qs = (block + 1u);
-  let qs_word_load_bytes = load_bytes_2((qs + (4u * word)));
-  return qs_word_load_bytes;
+  let qs = block + 1u;
+  return load_bytes_2(qs + 4u * word);
 }
 
 fn lookup_by_arithmetic(nibbles: u32, high: bool) -> u32 {
   let indices_2 = select(nibbles, (nibbles >> 4u), high);
-  let indices_and = (indices_2 & 0x1010101u);
-  let indices_and_2 = ((indices_2 >> 1u) & 0x1010101u);
-  let indices_and_3 = ((indices_2 >> 2u) & 0x1010101u);
-  let upper = (((indices_2 >> 3u) & 0x1010101u) * 255u);
-  let without_c = (indices_and + (2u * indices_and_2));
-  let without_c_2 = (((255u * indices_and) + (254u * indices_and_2)) + (0xffffff00u * (indices_and & indices_and_2)));
-  return ((((((without_c + (4u * indices_and_3)) + (indices_and & indices_and_3)) + (2u * (indices_and_2 & indices_and_3))) + (2u * ((indices_and & indices_and_2) & indices_and_3))) & ~(upper)) | (((((without_c_2 + (252u * indices_and_3)) + (0xfffffeffu * (indices_and & indices_and_3))) + (0xfffffefeu * (indices_and_2 & indices_and_3))) + (254u * ((indices_and & indices_and_2) & indices_and_3))) & upper));
+  let indices_and = indices_2 & 0x1010101u;
+  let indices_and_2 = (indices_2 >> 1u) & 0x1010101u;
+  let indices_and_3 = (indices_2 >> 2u) & 0x1010101u;
+  let upper = ((indices_2 >> 3u) & 0x1010101u) * 255u;
+  let without_c = indices_and + 2u * indices_and_2;
+  let without_c_2 = 255u * indices_and + 254u * indices_and_2 + 0xffffff00u * (indices_and & indices_and_2);
+  return ((without_c + 4u * indices_and_3 + (indices_and & indices_and_3) + 2u * (indices_and_2 & indices_and_3) + 2u * (indices_and & indices_and_2 & indices_and_3)) & ~(upper)) | ((without_c_2 + 252u * indices_and_3 + 0xfffffeffu * (indices_and & indices_and_3) + 0xfffffefeu * (indices_and_2 & indices_and_3) + 254u * (indices_and & indices_and_2 & indices_and_3)) & upper);
 }
 
 fn quants(block: u32, quad: u32) -> u32 {
-  let indices_2 = indices(block, (((quad / 8u) * 4u) + (quad % 4u)));
-  let indices_quad_lookup_by_arithmetic = lookup_by_arithmetic(indices_2, ((quad % 8u) >= 4u));
-  return indices_quad_lookup_by_arithmetic;
+  return lookup_by_arithmetic(indices(block, quad / 8u * 4u + quad % 4u), (quad % 8u >= 4u));
 }
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn times_integer(d: u32, q: u32) -> u32 {
   var chosen_bits_choice: u32;
 
-  if ((d & 0x7f800000u) != 0u) {
-    let d_q_multiply = multiply(d, q);
-    chosen_bits_choice = d_q_multiply;
+  if (d & 0x7f800000u) != 0u {
+    chosen_bits_choice = multiply(d, q);
   } else {
-    let units = ((d & 0x7fffffu) * u32(i32(bitcast<f32>(((q & 0x7fffffffu) | parameters.zero)))));
-    let units_add = add(bitcast<u32>(f32((units & 0xffffff00u))), bitcast<u32>(f32((units & 255u))));
-    let magnitude = select((units_add - 0x4a800000u), units, (units < 0x1000000u));
-    chosen_bits_choice = (magnitude | ((d ^ q) & 0x80000000u));
+    let units = (d & 0x7fffffu) * u32(i32(bitcast<f32>((q & 0x7fffffffu) | parameters.zero)));
+    let magnitude = select(add(bitcast<u32>(f32(units & 0xffffff00u)), bitcast<u32>(f32(units & 255u))) - 0x4a800000u, units, (units < 0x1000000u));
+    chosen_bits_choice = magnitude | ((d ^ q) & 0x80000000u);
   }
   return chosen_bits_choice;
 }
 
 fn weight(d: u32, q: u32) -> u32 {
-  let d_q_times_integer = times_integer(d, q);
-  return d_q_times_integer;
+  return times_integer(d, q);
 }
 
 fn decode(block: u32, quad: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   let d = factor(block);
   let packed = quants(block, quad);
   for (var i = 0u; i < 4u; i += 1u) {
-    let packed_i_shiftright = (i32((packed << (24u - (8u * i)))) >> 24u);
-    let q = add(bitcast<u32>(f32((packed_i_shiftright & -256i))), bitcast<u32>(f32((packed_i_shiftright & 255i))));
-    let d_q_weight = weight(d, q);
-    (*values_words)[((values >> 2u) + i)] = d_q_weight;
+    let packed_i_at = i32(packed << (24u - 8u * i)) >> 24u;
+    (*values_words)[(values >> 2u) + i] = weight(d, add(bitcast<u32>(f32(packed_i_at & -256i)), bitcast<u32>(f32(packed_i_at & 255i))));
   }
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn f32_to_bf16(value: u32) -> u32 {
-  let is_nan = ((value & 0x7fffffffu) > 0x7f800000u);
-  return select((((value + 32767u) + ((value >> 16u) & 1u)) >> 16u), ((value >> 16u) | 64u), is_nan);
+  let is_nan = (value & 0x7fffffffu) > 0x7f800000u;
+  return select(((value + 32767u + ((value >> 16u) & 1u)) >> 16u), (value >> 16u) | 64u, is_nan);
 }
 
 fn narrow(value: u32, element: u32) -> u32 {
   var chosen_element_choice: u32;
 
-  if (element == 1u) {
-    let value_narrow_f16 = narrow_f16(value);
-    chosen_element_choice = value_narrow_f16;
+  if element == 1u {
+    chosen_element_choice = narrow_f16(value);
   } else {
-    let value_f32_to_bf16 = f32_to_bf16(value);
-    chosen_element_choice = value_f32_to_bf16;
+    chosen_element_choice = f32_to_bf16(value);
   }
   return chosen_element_choice;
 }
@@ -151,31 +136,27 @@ fn narrow(value: u32, element: u32) -> u32 {
 fn store_quads(output_2: u32, quad: u32, element: u32, values: u32, values_words: ptr<function, array<u32, 8>>) {
   var pairs: array<u32, 2>;
 
-  if (element == 0u) {
-    let values_shiftright = (values >> 2u);
-    let values_words_values_value = (*values_words)[values_shiftright];
-    let values_words_values_value_2 = (*values_words)[(values_shiftright + 1u)];
-    let values_words_values_value_3 = (*values_words)[(values_shiftright + 2u)];
-    let values_words_values_value_4 = (*values_words)[(values_shiftright + 3u)];
-    let output_quad_shiftright = ((output_2 + (4u * (4u * quad))) >> 2u);
-    output[output_quad_shiftright] = values_words_values_value;
-    output[(output_quad_shiftright + 1u)] = values_words_values_value_2;
-    output[(output_quad_shiftright + 2u)] = values_words_values_value_3;
-    output[(output_quad_shiftright + 3u)] = values_words_values_value_4;
+  if element == 0u {
+    let values_at = values >> 2u;
+    let values_words_value = (*values_words)[values_at];
+    let values_words_value_2 = (*values_words)[values_at + 1u];
+    let values_words_value_3 = (*values_words)[values_at + 2u];
+    let values_words_value_4 = (*values_words)[values_at + 3u];
+    let output_quad_at = (output_2 + 4u * (4u * quad)) >> 2u;
+    output[output_quad_at] = values_words_value;
+    output[output_quad_at + 1u] = values_words_value_2;
+    output[output_quad_at + 2u] = values_words_value_3;
+    output[output_quad_at + 3u] = values_words_value_4;
   } else {
     for (var i = 0u; i < 2u; i += 1u) {
-      let pair = (values + (4u * (2u * i)));
-      let values_words_pair_value = (*values_words)[(pair >> 2u)];
-      let values_words_pair_narrow = narrow(values_words_pair_value, element);
-      let values_words_pair_value_2 = (*values_words)[((pair >> 2u) + 1u)];
-      let values_words_pair_narrow_2 = narrow(values_words_pair_value_2, element);
-      pairs[i] = (values_words_pair_narrow | (values_words_pair_narrow_2 << 16u));
+      let values_i_add = values + 4u * (2u * i);
+      pairs[i] = narrow((*values_words)[values_i_add >> 2u], element) | (narrow((*values_words)[(values_i_add >> 2u) + 1u], element) << 16u);
     }
     let pairs_value = pairs[0u];
     let pairs_value_2 = pairs[1u];
-    let output_quad_shiftright = ((output_2 + (4u * (2u * quad))) >> 2u);
-    output[output_quad_shiftright] = pairs_value;
-    output[(output_quad_shiftright + 1u)] = pairs_value_2;
+    let output_quad_at = (output_2 + 4u * (2u * quad)) >> 2u;
+    output[output_quad_at] = pairs_value;
+    output[output_quad_at + 1u] = pairs_value_2;
   }
 }
 
@@ -197,46 +178,38 @@ fn mxfp4_gather(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let id_words = parameters.id_words;
   let output_element = parameters.output_element;
   let thread = thread_index.x;
-  let lane = (thread % 8u);
-  let row_blocks = (width / 32u);
-  let all_blocks = (count * row_blocks);
-  for (var first = (group_index.x * 64u); first < all_blocks; first += (group_count.x * 64u)) {
-    let first_slot = (first / row_blocks);
-    let start = ((first - (first_slot * row_blocks)) + (thread / 8u));
+  let lane = thread % 8u;
+  let row_blocks = width / 32u;
+  let all_blocks = count * row_blocks;
+  for (var first = group_index.x * 64u; first < all_blocks; first += group_count.x * 64u) {
+    let first_slot = first / row_blocks;
+    let start = first - first_slot * row_blocks + thread / 8u;
     for (var i = 0u; i < 2u; i += 1u) {
-      let position = (start + (i * 32u));
-      wanted[i] = min((first_slot + (position / row_blocks)), (count - 1u));
-      blocks[i] = (position % row_blocks);
+      let position = start + i * 32u;
+      wanted[i] = min(first_slot + position / row_blocks, count - 1u);
+      blocks[i] = position % row_blocks;
     }
-    if (id_words > 0u) {
+    if id_words > 0u {
       for (var i = 0u; i < 2u; i += 1u) {
-        let wanted_i_value = wanted[i];
-        let ids_wanted_read_id = read_id(ids_2, wanted_i_value, id_words);
-        wanted[i] = (ids_wanted_read_id - first_row);
+        wanted[i] = read_id(ids_2, wanted[i], id_words) - first_row;
       }
     }
     for (var i = 0u; i < 2u; i += 1u) {
-      let wanted_i_value = wanted[i];
-      let blocks_i_value = blocks[i];
-      let row_blocks_2 = (width / 32u);
-      let first_2 = (table_2 + (min(wanted_i_value, (held_rows - 1u)) * (row_blocks_2 * 17u)));
-      let block = (first_2 + (blocks_i_value * 17u));
-      decode(block, lane, (4u * (4u * i)), (&values));
+      let block = table_2 + min(wanted[i], held_rows - 1u) * (width / 32u * 17u) + blocks[i] * 17u;
+      decode(block, lane, 4u * (4u * i), (&values));
     }
     for (var i = 0u; i < 2u; i += 1u) {
-      let block = (first + ((i * 32u) + (thread / 8u)));
-      let quad = ((block * 8u) + lane);
-      if (block < all_blocks) {
-        let wanted_i_value = wanted[i];
-        if (wanted_i_value < held_rows) {
-          store_quads(output_2, quad, output_element, (4u * (4u * i)), (&values));
+      let block = first + (i * 32u + thread / 8u);
+      let quad = block * 8u + lane;
+      if block < all_blocks {
+        if wanted[i] < held_rows {
+          store_quads(output_2, quad, output_element, 4u * (4u * i), (&values));
         } else {
-          let wanted_i_value_2 = wanted[i];
-          if ((wanted_i_value_2 + first_row) >= rows) {
-            atomicStore((&status[(status_2 >> 2u)]), 1u);
-            let words = select(2u, 4u, (output_element == 0u));
+          if wanted[i] + first_row >= rows {
+            atomicStore((&status[status_2 >> 2u]), 1u);
+            let words = select(2u, 4u, output_element == 0u);
             for (var word = 0u; word < words; word += 1u) {
-              output[((output_2 >> 2u) + (((quad + ((word / words) * 8u)) * words) + (word % words)))] = 0u;
+              output[(output_2 >> 2u) + ((quad + word / words * 8u) * words + word % words)] = 0u;
             }
           }
         }

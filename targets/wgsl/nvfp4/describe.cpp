@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "nvfp4/layer_tiles_16.wgsl.inc"
 #endif
 
-static const Answer answers_nvfp4_gather[] = {{107, 0x676b20c5c0e4ee07}, {108, 0x9a6fcce2bcd3dbce}, {109, 0x5c1a2ad8162cff4c}, {110, 0x662fabf4f3c40f25}, {111, 0x5c9be30184669892}};
+static const Answer answers_nvfp4_gather[] = {{109, 0x676b20c5c0e4ee07}, {110, 0x9a6fcce2bcd3dbce}, {111, 0x5c1a2ad8162cff4c}, {112, 0x662fabf4f3c40f25}, {113, 0x5c9be30184669892}};
 extern const Kernel kernel_nvfp4_gather = { {
     "nvfp4_gather", "nvfp4/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_nvfp4_gather, 5};
 
-static const Answer answers_nvfp4_matvec[] = {{78, 0x84f8082a445cdf2e}, {112, 0xbcc5a8dd3df3e3d5}, {113, 0x8624cf1630e66d83}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {114, 0xe32727287d27e535}, {115, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {116, 0x69852e91d884a6a0}, {117, 0xea6afcbc6e6615a7}, {118, 0xfe42881057c191a2}, {119, 0xe846e79037e74478}, {120, 0xb31a52b1196fcba4}, {121, 0xc02f96773cddb906}};
+static const Answer answers_nvfp4_matvec[] = {{79, 0x84f8082a445cdf2e}, {114, 0xbcc5a8dd3df3e3d5}, {115, 0x8624cf1630e66d83}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {116, 0xe32727287d27e535}, {117, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {118, 0x69852e91d884a6a0}, {119, 0xea6afcbc6e6615a7}, {120, 0xfe42881057c191a2}, {121, 0xe846e79037e74478}, {122, 0xb31a52b1196fcba4}, {123, 0xc02f96773cddb906}};
 extern const Kernel kernel_nvfp4_matvec = { {
     "nvfp4_matvec", "nvfp4/matvec.wgsl", "iiiioossuuuuuuuuuuf", 64, 9344, 8, 0, 8192, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_tiles_16[] = {{78, 0x84f8082a445cdf2e}, {112, 0xbcc5a8dd3df3e3d5}, {113, 0x8624cf1630e66d83}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {114, 0xe32727287d27e535}, {64, 0xa83b4cab5038717e}, {122, 0x75aec454d1aabb8c}, {65, 0x3f896a92ed3ef462}, {54, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{79, 0x84f8082a445cdf2e}, {114, 0xbcc5a8dd3df3e3d5}, {115, 0x8624cf1630e66d83}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {116, 0xe32727287d27e535}, {65, 0xa83b4cab5038717e}, {124, 0x75aec454d1aabb8c}, {66, 0x3f896a92ed3ef462}, {55, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{78, 0x84f8082a445cdf2e}, {112, 0xbcc5a8dd3df3e3d5}, {113, 0x8624cb1630e650df}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {114, 0xe32727287d27e535}, {115, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {116, 0x69852e91d884a6a0}, {117, 0xea6afcbc6e6615a7}, {118, 0xfe42881057c191a2}, {119, 0xe846e79037e74478}, {120, 0xb31a4eb1196fdcf8}, {121, 0xc02f96773cddb906}, {123, 0x64e96cfe9249058c}, {124, 0x2a0ca224eae4f5fc}, {125, 0x2aa54e7270c6c188}, {126, 0x905a9d17d35c6372}, {34, 0xe2888dc0eb0d2c52}, {35, 0x8e7c7a2b9eb1fc63}, {36, 0x9baf927408326229}, {127, 0xdb62f5324b008c6f}, {38, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{79, 0x84f8082a445cdf2e}, {114, 0xbcc5a8dd3df3e3d5}, {115, 0x8624cb1630e650df}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {116, 0xe32727287d27e535}, {117, 0x92cf24f53a940770}, {22, 0x6e8508a3bc06b615}, {23, 0xc43e8e306c5393b5}, {118, 0x69852e91d884a6a0}, {119, 0xea6afcbc6e6615a7}, {120, 0xfe42881057c191a2}, {121, 0xe846e79037e74478}, {122, 0xb31a4eb1196fdcf8}, {123, 0xc02f96773cddb906}, {125, 0x64e96cfe9249058c}, {126, 0x2a0ca224eae4f5fc}, {127, 0x2aa54e7270c6c188}, {128, 0x905a9d17d35c6372}, {129, 0x043abbc7a67bff0d}, {35, 0xe2888dc0eb0d2c52}, {36, 0x8e7c7a2b9eb1fc63}, {37, 0x9baf927408326229}, {130, 0xdb62f5324b008c6f}, {39, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 64, 9344, 8, 0, 8192, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_nvfp4_layer_matvec, 25};
+    signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{78, 0x84f8082a445cdf2e}, {112, 0xbcc5a8dd3df3e3d5}, {113, 0x8624cb1630e650df}, {81, 0xa1eb4afb0c8b2c1b}, {82, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {114, 0xe32727287d27e535}, {64, 0xa83b4cab5038717e}, {122, 0x75aec454d1aabb8c}, {65, 0x3f896a92ed3ef462}, {54, 0x707d2dbe6cf42e34}, {123, 0x64e96cfe9249058c}, {124, 0x2a0ca224eae4f5fc}, {125, 0x2aa54e7270c6c188}, {128, 0x3fe2112dbbf684d0}, {57, 0x43f9f2db30ffab24}, {35, 0x8e7c7a2b9eb1fc63}, {36, 0x9baf927408326229}, {129, 0xa3d380033cca0b33}, {68, 0xb2d65289402113a4}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{79, 0x84f8082a445cdf2e}, {114, 0xbcc5a8dd3df3e3d5}, {115, 0x8624cb1630e650df}, {82, 0xa1eb4afb0c8b2c1b}, {83, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {116, 0xe32727287d27e535}, {65, 0xa83b4cab5038717e}, {124, 0x75aec454d1aabb8c}, {66, 0x3f896a92ed3ef462}, {55, 0x707d2dbe6cf42e34}, {125, 0x64e96cfe9249058c}, {126, 0x2a0ca224eae4f5fc}, {127, 0x2aa54e7270c6c188}, {131, 0x3fe2112dbbf684d0}, {129, 0x043abbc7a67bff0d}, {58, 0x43f9f2db30ffab24}, {36, 0x8e7c7a2b9eb1fc63}, {37, 0x9baf927408326229}, {132, 0xa3d380033cca0b33}, {69, 0xb2d65289402113a4}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q2_0/layer_tiles_16.wgsl.inc"
 #endif
 
-static const Answer answers_q2_0_gather[] = {{107, 0x192ae661aa0bcc0e}, {108, 0x3728602b6d084307}, {109, 0x4f584544b00c38eb}, {110, 0xcc1d865b8a7cd346}, {111, 0x43deebf5e1d27a69}};
+static const Answer answers_q2_0_gather[] = {{109, 0x192ae661aa0bcc0e}, {110, 0x3728602b6d084307}, {111, 0x4f584544b00c38eb}, {112, 0xcc1d865b8a7cd346}, {113, 0x43deebf5e1d27a69}};
 extern const Kernel kernel_q2_0_gather = { {
     "q2_0_gather", "q2_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q2_0_gather, 5};
 
-static const Answer answers_q2_0_matvec[] = {{78, 0xf2ae8a3dcf9a41d5}, {112, 0x29a3172894f63343}, {113, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {114, 0xb9954dad40379ea5}, {115, 0x25d89fc07fac6d46}, {45, 0xf897e8d75f5031b0}, {46, 0x08208cb91a7360a3}, {155, 0x45adce65e90c68a1}, {117, 0x1c5c07f03ad2cc7a}, {118, 0xdb8c41f163194730}, {156, 0xaa0c1ee0fc0651d9}, {157, 0x293f6f1bd8e9c8c7}, {158, 0x2897e03457514ec1}};
+static const Answer answers_q2_0_matvec[] = {{79, 0xf2ae8a3dcf9a41d5}, {114, 0x29a3172894f63343}, {115, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {116, 0xb9954dad40379ea5}, {117, 0x25d89fc07fac6d46}, {46, 0xf897e8d75f5031b0}, {47, 0x08208cb91a7360a3}, {159, 0x45adce65e90c68a1}, {119, 0x1c5c07f03ad2cc7a}, {120, 0xdb8c41f163194730}, {160, 0xaa0c1ee0fc0651d9}, {161, 0x293f6f1bd8e9c8c7}, {162, 0x2897e03457514ec1}};
 extern const Kernel kernel_q2_0_matvec = { {
     "q2_0_matvec", "q2_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_tiles_16[] = {{78, 0xf2ae8a3dcf9a41d5}, {112, 0x29a3172894f63343}, {113, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {114, 0xb9954dad40379ea5}, {51, 0x83ac9730d25dc46f}, {122, 0x1551958b1a31e480}, {53, 0x93bfadb90dbc79d1}, {54, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{79, 0xf2ae8a3dcf9a41d5}, {114, 0x29a3172894f63343}, {115, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {116, 0xb9954dad40379ea5}, {52, 0x83ac9730d25dc46f}, {124, 0x1551958b1a31e480}, {54, 0x93bfadb90dbc79d1}, {55, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_layer_matvec[] = {{78, 0xf2ae8a3dcf9a41d5}, {112, 0x29a3172894f63343}, {113, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {114, 0xb9954dad40379ea5}, {115, 0x25d89fc07fac6d46}, {45, 0xf897e8d75f5031b0}, {46, 0x08208cb91a7360a3}, {155, 0x45adce65e90c68a1}, {117, 0x1c5c07f03ad2cc7a}, {118, 0xdb8c41f163194730}, {156, 0xaa0c1ee0fc0651d9}, {157, 0x293f6b1bd8e9ca0b}, {158, 0x2897e03457514ec1}, {123, 0xdc3ed9e9dc5ee12c}, {124, 0xaea300e478228a5e}, {125, 0x8f78873424733ea8}, {126, 0x1a952524f569e567}, {55, 0xb1fb09a88dfc52aa}, {35, 0xc9c47f772a663827}, {36, 0x96fdb06e4b72a8ef}, {127, 0xcbf4f963640e05d6}, {38, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{79, 0xf2ae8a3dcf9a41d5}, {114, 0x29a3172894f63343}, {115, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {116, 0xb9954dad40379ea5}, {117, 0x25d89fc07fac6d46}, {46, 0xf897e8d75f5031b0}, {47, 0x08208cb91a7360a3}, {159, 0x45adce65e90c68a1}, {119, 0x1c5c07f03ad2cc7a}, {120, 0xdb8c41f163194730}, {160, 0xaa0c1ee0fc0651d9}, {161, 0x293f6b1bd8e9ca0b}, {162, 0x2897e03457514ec1}, {125, 0xdc3ed9e9dc5ee12c}, {126, 0xaea300e478228a5e}, {127, 0x8f78873424733ea8}, {128, 0x1a952524f569e567}, {129, 0xc39f214cf8e86eba}, {56, 0xb1fb09a88dfc52aa}, {36, 0xc9c47f772a663827}, {37, 0x96fdb06e4b72a8ef}, {130, 0xcbf4f963640e05d6}, {39, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 13056, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q2_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{78, 0xf2ae8a3dcf9a41d5}, {112, 0x29a3172894f63343}, {113, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {114, 0xb9954dad40379ea5}, {51, 0x83ac9730d25dc46f}, {122, 0x1551958b1a31e480}, {53, 0x93bfadb90dbc79d1}, {54, 0x04cc04558599c45c}, {123, 0xdc3ed9e9dc5ee12c}, {124, 0xaea300e478228a5e}, {125, 0x8f78873424733ea8}, {159, 0xc8ae2d9c81dd0485}, {57, 0x077ab63db2e3c8a1}, {35, 0xc9c47f772a663827}, {36, 0x96fdb06e4b72a8ef}, {160, 0xe3dfa5b5efb42652}, {59, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{79, 0xf2ae8a3dcf9a41d5}, {114, 0x29a3172894f63343}, {115, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {116, 0xb9954dad40379ea5}, {52, 0x83ac9730d25dc46f}, {124, 0x1551958b1a31e480}, {54, 0x93bfadb90dbc79d1}, {55, 0x04cc04558599c45c}, {125, 0xdc3ed9e9dc5ee12c}, {126, 0xaea300e478228a5e}, {127, 0x8f78873424733ea8}, {163, 0xc8ae2d9c81dd0485}, {129, 0xc39f214cf8e86eba}, {58, 0x077ab63db2e3c8a1}, {36, 0xc9c47f772a663827}, {37, 0x96fdb06e4b72a8ef}, {164, 0xe3dfa5b5efb42652}, {60, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 21};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_0;

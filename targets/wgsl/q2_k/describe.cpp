@@ -14,35 +14,35 @@ namespace quantloom_launcher {
 #include "q2_k/layer_tiles_16.wgsl.inc"
 #endif
 
-static const Answer answers_q2_k_gather[] = {{104, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
+static const Answer answers_q2_k_gather[] = {{106, 0xdb7571aa52b0d447}, {11, 0x44722010a01a4af8}, {12, 0x14404594a80a8548}, {13, 0xdd4b9d53ba1d4233}, {14, 0x161b3a37e0ad01ab}};
 extern const Kernel kernel_q2_k_gather = { {
     "q2_k_gather", "q2_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q2_k_gather, 5};
 
-static const Answer answers_q2_k_matvec[] = {{78, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {137, 0x05c2f606fb8aed5a}, {138, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {45, 0x2540e6c1b834df38}, {46, 0x3a56f22346359262}, {47, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {48, 0xb00e23c9e2b34980}, {49, 0xe7b7bc7ac6db547c}, {50, 0x9c77f990a57b819b}};
+static const Answer answers_q2_k_matvec[] = {{79, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {140, 0x05c2f606fb8aed5a}, {141, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {46, 0x2540e6c1b834df38}, {47, 0x3a56f22346359262}, {48, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {49, 0xb00e23c9e2b34980}, {50, 0xe7b7bc7ac6db547c}, {51, 0x9c77f990a57b819b}};
 extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
 
-static const Answer answers_q2_k_tiles_16[] = {{78, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {137, 0x05c2f606fb8aed5a}, {138, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {51, 0xfc068359c21354f2}, {52, 0x2c2e83cdc2d9976a}, {53, 0xca805e1c62ffd88a}, {54, 0x81bd05fc2ad1c56d}};
+static const Answer answers_q2_k_tiles_16[] = {{79, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {140, 0x05c2f606fb8aed5a}, {141, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {52, 0xfc068359c21354f2}, {53, 0x2c2e83cdc2d9976a}, {54, 0xca805e1c62ffd88a}, {55, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
     "q2_k_tiles_16", "q2_k/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q2_k_tiles_16, 10};
 
-static const Answer answers_q2_k_layer_matvec[] = {{78, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {137, 0x05c2f606fb8aed5a}, {138, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {45, 0x2540e6c1b834df38}, {46, 0x3a56f22346359262}, {47, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {48, 0xb00e23c9e2b34980}, {49, 0xe7b7c07ac6db2ea8}, {50, 0x9c77f990a57b819b}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {33, 0x68eee37769b27731}, {55, 0x1310fe9faffaab44}, {35, 0x2bfad13a09ba149a}, {36, 0xb238181a61c987aa}, {37, 0xbd1eca5dfc232c61}, {38, 0x30142104eb7d11cf}};
+static const Answer answers_q2_k_layer_matvec[] = {{79, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {140, 0x05c2f606fb8aed5a}, {141, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {21, 0x454ef0e4dcac7299}, {46, 0x2540e6c1b834df38}, {47, 0x3a56f22346359262}, {48, 0xc8a54df871b0870b}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {49, 0xb00e23c9e2b34980}, {50, 0xe7b7c07ac6db2ea8}, {51, 0x9c77f990a57b819b}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {33, 0x68eee37769b27731}, {34, 0x00ce293a69080f3f}, {56, 0x1310fe9faffaab44}, {36, 0x2bfad13a09ba149a}, {37, 0xb238181a61c987aa}, {38, 0xbd1eca5dfc232c61}, {39, 0x30142104eb7d11cf}};
 extern const Kernel kernel_q2_k_layer_matvec = { {
     "q2_k_layer_matvec", "q2_k/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q2_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 
-static const Answer answers_q2_k_layer_tiles_16[] = {{78, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {137, 0x05c2f606fb8aed5a}, {138, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {51, 0xfc068359c21354f2}, {52, 0x2c2e83cdc2d9976a}, {53, 0xca805e1c62ffd88a}, {54, 0x81bd09fc2ad1cea1}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {56, 0x0c01d7edc2bb8147}, {57, 0xce0a43066ecff1da}, {35, 0x2bfad13a09ba149a}, {36, 0xb238181a61c987aa}, {58, 0x4a6926548fc89ec5}, {59, 0x87d546b2d89bf928}};
+static const Answer answers_q2_k_layer_tiles_16[] = {{79, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {140, 0x05c2f606fb8aed5a}, {141, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {52, 0xfc068359c21354f2}, {53, 0x2c2e83cdc2d9976a}, {54, 0xca805e1c62ffd88a}, {55, 0x81bd09fc2ad1cea1}, {30, 0x264f3c8254c69770}, {31, 0x6c4fc2f1c4a3fcb0}, {32, 0x9e7d95895dbd2b91}, {57, 0x0c01d7edc2bb8147}, {34, 0x00ce293a69080f3f}, {58, 0xce0a43066ecff1da}, {36, 0x2bfad13a09ba149a}, {37, 0xb238181a61c987aa}, {59, 0x4a6926548fc89ec5}, {60, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_16 = { {
     "q2_k_layer_tiles_16", "q2_k/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 15488, 4, 0, 0, 0, {64, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q2_k_layer_tiles_16, 20};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

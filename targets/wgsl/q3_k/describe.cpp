@@ -16,47 +16,47 @@ namespace quantloom_launcher {
 #include "q3_k/layer_matvec_ggml.wgsl.inc"
 #endif
 
-static const Answer answers_q3_k_gather[] = {{104, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
+static const Answer answers_q3_k_gather[] = {{106, 0x84556c08e7fc47fa}, {11, 0xfb538ea3a2695eef}, {12, 0x47f9be02c56246d9}, {13, 0x7c714d951874c011}, {14, 0x24d246ec61b3e37d}};
 extern const Kernel kernel_q3_k_gather = { {
     "q3_k_gather", "q3_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q3_k_gather, 5};
 
-static const Answer answers_q3_k_matvec[] = {{78, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {71, 0xd4fa8c6322d209ab}, {72, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {45, 0x99aab243b3f18220}, {46, 0x1e045102d80e9023}, {47, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {48, 0x3a28b9e35e5fb22a}, {49, 0x7597effd2185c4a0}, {50, 0xcc63e5266a8f4b98}};
+static const Answer answers_q3_k_matvec[] = {{79, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {72, 0xd4fa8c6322d209ab}, {73, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {46, 0x99aab243b3f18220}, {47, 0x1e045102d80e9023}, {48, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {49, 0x3a28b9e35e5fb22a}, {50, 0x7597effd2185c4a0}, {51, 0xcc63e5266a8f4b98}};
 extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
 
-static const Answer answers_q3_k_tiles_16[] = {{78, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {71, 0xd4fa8c6322d209ab}, {72, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {64, 0x4f51430b5119bd26}, {52, 0xa032bc79d7fd47b3}, {65, 0xe97b3fa1258d6382}, {54, 0x9fbca5ed49c1b09c}};
+static const Answer answers_q3_k_tiles_16[] = {{79, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {72, 0xd4fa8c6322d209ab}, {73, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {65, 0x4f51430b5119bd26}, {53, 0xa032bc79d7fd47b3}, {66, 0xe97b3fa1258d6382}, {55, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
     "q3_k_tiles_16", "q3_k/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 11904, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q3_k_tiles_16, 10};
 
-static const Answer answers_q3_k_matvec_ggml[] = {{78, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {71, 0x640b9f6b97de9d27}, {72, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {85, 0xb033679472192fdb}, {46, 0xd22ac57a9a6e4262}, {47, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {48, 0x9a7cb7047257992c}, {105, 0xdba01a4c09e7c8a0}, {106, 0xe9af075b1d072742}};
+static const Answer answers_q3_k_matvec_ggml[] = {{79, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {72, 0x640b9f6b97de9d27}, {73, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {86, 0xb033679472192fdb}, {47, 0xd22ac57a9a6e4262}, {48, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {49, 0x9a7cb7047257992c}, {107, 0xdba01a4c09e7c8a0}, {108, 0xe9af075b1d072742}};
 extern const Kernel kernel_q3_k_matvec_ggml = { {
     "q3_k_matvec_ggml", "q3_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_ggml_wgsl), nullptr, 0},
     signature::matvec_ggml, answers_q3_k_matvec_ggml, 15};
 
-static const Answer answers_q3_k_layer_matvec[] = {{78, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {71, 0xd4fa8c6322d209ab}, {72, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {45, 0x99aab243b3f18220}, {46, 0x1e045102d80e9023}, {47, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {48, 0x3a28b9e35e5fb22a}, {49, 0x7597ebfd2185cf6c}, {50, 0xcc63e5266a8f4b98}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x3ba8fbe59116dd46}, {55, 0x5262ef4c42ef3435}, {35, 0xc8b86f9a19590352}, {36, 0x3a656aff462f2930}, {37, 0xb67af2f5e95a3b51}, {38, 0x32287c9bf178af5d}};
+static const Answer answers_q3_k_layer_matvec[] = {{79, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {72, 0xd4fa8c6322d209ab}, {73, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {21, 0x57fc15ec01d5319d}, {46, 0x99aab243b3f18220}, {47, 0x1e045102d80e9023}, {48, 0xee7eff0c60988cad}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {49, 0x3a28b9e35e5fb22a}, {50, 0x7597ebfd2185cf6c}, {51, 0xcc63e5266a8f4b98}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x3ba8fbe59116dd46}, {34, 0xd8cddc15b295cd21}, {56, 0x5262ef4c42ef3435}, {36, 0xc8b86f9a19590352}, {37, 0x3a656aff462f2930}, {38, 0xb67af2f5e95a3b51}, {39, 0x32287c9bf178af5d}};
 extern const Kernel kernel_q3_k_layer_matvec = { {
     "q3_k_layer_matvec", "q3_k/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q3_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q3_k_layer_matvec, 25};
 
-static const Answer answers_q3_k_layer_tiles_16[] = {{78, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {71, 0xd4fa8c6322d209ab}, {72, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {64, 0x4f51430b5119bd26}, {52, 0xa032bc79d7fd47b3}, {65, 0xe97b3fa1258d6382}, {54, 0x9fbca9ed49c1b5d0}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {66, 0xa4ec99081a6e9d83}, {57, 0x5f3d64978432101d}, {35, 0xc8b86f9a19590352}, {36, 0x3a656aff462f2930}, {67, 0x3d3171be68e964bd}, {68, 0xb56e001d692814a8}};
+static const Answer answers_q3_k_layer_tiles_16[] = {{79, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {72, 0xd4fa8c6322d209ab}, {73, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {65, 0x4f51430b5119bd26}, {53, 0xa032bc79d7fd47b3}, {66, 0xe97b3fa1258d6382}, {55, 0x9fbca9ed49c1b5d0}, {30, 0x2bec91347c59adc0}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {67, 0xa4ec99081a6e9d83}, {34, 0xd8cddc15b295cd21}, {58, 0x5f3d64978432101d}, {36, 0xc8b86f9a19590352}, {37, 0x3a656aff462f2930}, {68, 0x3d3171be68e964bd}, {69, 0xb56e001d692814a8}};
 extern const Kernel kernel_q3_k_layer_tiles_16 = { {
     "q3_k_layer_tiles_16", "q3_k/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 11904, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q3_k_layer_tiles_16, 20};
 
-static const Answer answers_q3_k_layer_matvec_ggml[] = {{78, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {71, 0x640b9f6b97de9d27}, {72, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {85, 0xb033679472192fdb}, {46, 0xd22ac57a9a6e4262}, {47, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {48, 0x9a7cb7047257992c}, {105, 0xdba0164c09e7da6c}, {106, 0xe9af075b1d072742}, {30, 0x7550c9c3d760ef43}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x86f33cb72f28994b}, {55, 0x5262ef4c42ef3435}, {35, 0x4ad4542abc3e4dc1}, {36, 0x7d8f29865c061885}, {37, 0x2ad821c4afc0f5d9}, {38, 0xb8c9fe1168e06e0d}};
+static const Answer answers_q3_k_layer_matvec_ggml[] = {{79, 0xfa582885837976fd}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {72, 0x640b9f6b97de9d27}, {73, 0x6d7e9ce761a8928d}, {20, 0x0d58e38efd5765d1}, {21, 0xf69a5499653d59a5}, {86, 0xb033679472192fdb}, {47, 0xd22ac57a9a6e4262}, {48, 0xc75001bbb04b0d96}, {25, 0x8af14736fc4ceb15}, {26, 0x9f31b8a67bf8ff64}, {49, 0x9a7cb7047257992c}, {107, 0xdba0164c09e7da6c}, {108, 0xe9af075b1d072742}, {30, 0x7550c9c3d760ef43}, {31, 0xe97d0c5edb3fa961}, {32, 0x10f0e17cb7f20a78}, {33, 0x86f33cb72f28994b}, {34, 0xf4f552acfe010387}, {56, 0x5262ef4c42ef3435}, {36, 0x4ad4542abc3e4dc1}, {37, 0x7d8f29865c061885}, {38, 0x2ad821c4afc0f5d9}, {39, 0xb8c9fe1168e06e0d}};
 extern const Kernel kernel_q3_k_layer_matvec_ggml = { {
     "q3_k_layer_matvec_ggml", "q3_k/layer_matvec_ggml.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_wgsl), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q3_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

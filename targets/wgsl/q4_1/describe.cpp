@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q4_1/encode.wgsl.inc"
 #endif
 
-static const Answer answers_q4_1_gather[] = {{73, 0x79c7a2b4ccfc23a3}, {74, 0x8114b340e34c1b5b}, {75, 0x198a86e9317d921e}, {76, 0x5e629e9bc249680d}, {77, 0x1f8f6e8add716372}};
+static const Answer answers_q4_1_gather[] = {{74, 0x79c7a2b4ccfc23a3}, {75, 0x8114b340e34c1b5b}, {76, 0x198a86e9317d921e}, {77, 0x5e629e9bc249680d}, {78, 0x1f8f6e8add716372}};
 extern const Kernel kernel_q4_1_gather = { {
     "q4_1_gather", "q4_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q4_1_gather, 5};
 
-static const Answer answers_q4_1_matvec[] = {{78, 0xa22f0de969efdbe5}, {79, 0x2d3ecf0de575fcc9}, {80, 0x8400fab889d26f84}, {81, 0xd250c28a1b10e668}, {82, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {83, 0x0d354c627bd3cf5a}, {84, 0xde9defd8ad3b6dd5}, {85, 0x182a575b7613fbe5}, {46, 0xb80cbdd6e2b148ce}, {86, 0xcd8cd64abd1ae2b5}, {87, 0xc65cd770a4379847}, {88, 0x412d875f4c25f1d7}, {89, 0x5cc56e21dd35ea14}, {90, 0x45e1bd4abe8bfcac}, {91, 0x32c58488f1949c9f}};
+static const Answer answers_q4_1_matvec[] = {{79, 0xa22f0de969efdbe5}, {80, 0x2d3ecf0de575fcc9}, {81, 0x8400fab889d26f84}, {82, 0xd250c28a1b10e668}, {83, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {84, 0x0d354c627bd3cf5a}, {85, 0xde9defd8ad3b6dd5}, {86, 0x182a575b7613fbe5}, {47, 0xb80cbdd6e2b148ce}, {87, 0xcd8cd64abd1ae2b5}, {88, 0xc65cd770a4379847}, {89, 0x412d875f4c25f1d7}, {90, 0x5cc56e21dd35ea14}, {91, 0x45e1bd4abe8bfcac}, {92, 0x32c58488f1949c9f}};
 extern const Kernel kernel_q4_1_matvec = { {
     "q4_1_matvec", "q4_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_tiles_16[] = {{78, 0xa22f0de969efdbe5}, {79, 0x2d3ecf0de575fcc9}, {80, 0x8400fab889d26f84}, {81, 0xd250c28a1b10e668}, {82, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {83, 0x0d354c627bd3cf5a}, {64, 0xe5975a9dede300d2}, {92, 0x9ad34944b21852e3}, {65, 0xb3bb69c8e848ce73}, {54, 0x764c645e0b8654c1}};
+static const Answer answers_q4_1_tiles_16[] = {{79, 0xa22f0de969efdbe5}, {80, 0x2d3ecf0de575fcc9}, {81, 0x8400fab889d26f84}, {82, 0xd250c28a1b10e668}, {83, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {84, 0x0d354c627bd3cf5a}, {65, 0xe5975a9dede300d2}, {93, 0x9ad34944b21852e3}, {66, 0xb3bb69c8e848ce73}, {55, 0x764c645e0b8654c1}};
 extern const Kernel kernel_q4_1_tiles_16 = { {
     "q4_1_tiles_16", "q4_1/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q4_1_tiles_16, 11};
 
-static const Answer answers_q4_1_layer_matvec[] = {{78, 0xa22f0de969efdbe5}, {79, 0x2d3ecf0de575fcc9}, {80, 0x8400f6b889d278c8}, {81, 0xd250c28a1b10e668}, {82, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {83, 0x0d354c627bd3cf5a}, {84, 0xde9defd8ad3b6dd5}, {85, 0x182a575b7613fbe5}, {46, 0xb80cbdd6e2b148ce}, {86, 0xcd8cd64abd1ae2b5}, {87, 0xc65cd770a4379847}, {88, 0x412d875f4c25f1d7}, {89, 0x5cc56e21dd35ea14}, {90, 0x45e1c14abe8b89f8}, {91, 0x32c58488f1949c9f}, {93, 0x844f00728c8b1737}, {94, 0x94d3bca0f87f8076}, {95, 0x9dd36856926a6a52}, {96, 0x14fdb23ab12fd983}, {55, 0xaac85d26281c5e2d}, {35, 0x192073320add33e8}, {36, 0xc6f7095cf7ec9f8f}, {97, 0xe479052039060c09}, {38, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{79, 0xa22f0de969efdbe5}, {80, 0x2d3ecf0de575fcc9}, {81, 0x8400f6b889d278c8}, {82, 0xd250c28a1b10e668}, {83, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {84, 0x0d354c627bd3cf5a}, {85, 0xde9defd8ad3b6dd5}, {86, 0x182a575b7613fbe5}, {47, 0xb80cbdd6e2b148ce}, {87, 0xcd8cd64abd1ae2b5}, {88, 0xc65cd770a4379847}, {89, 0x412d875f4c25f1d7}, {90, 0x5cc56e21dd35ea14}, {91, 0x45e1c14abe8b89f8}, {92, 0x32c58488f1949c9f}, {94, 0x844f00728c8b1737}, {95, 0x94d3bca0f87f8076}, {96, 0x9dd36856926a6a52}, {97, 0x14fdb23ab12fd983}, {98, 0xb3a5bc62113fafdc}, {56, 0xaac85d26281c5e2d}, {36, 0x192073320add33e8}, {37, 0xc6f7095cf7ec9f8f}, {99, 0xe479052039060c09}, {39, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q4_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q4_1_layer_matvec, 26};
 
-static const Answer answers_q4_1_layer_tiles_16[] = {{78, 0xa22f0de969efdbe5}, {79, 0x2d3ecf0de575fcc9}, {80, 0x8400f6b889d278c8}, {81, 0xd250c28a1b10e668}, {82, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {83, 0x0d354c627bd3cf5a}, {64, 0xe5975a9dede300d2}, {92, 0x9ad34944b21852e3}, {65, 0xb3bb69c8e848ce73}, {54, 0x764c605e0b86498d}, {93, 0x844f00728c8b1737}, {94, 0x94d3bca0f87f8076}, {95, 0x9dd36856926a6a52}, {98, 0x6aa87cb8bfa0689a}, {57, 0xfa6f046534d45bca}, {35, 0x192073320add33e8}, {36, 0xc6f7095cf7ec9f8f}, {99, 0x7934f82b417c9378}, {68, 0x81999cef19953405}};
+static const Answer answers_q4_1_layer_tiles_16[] = {{79, 0xa22f0de969efdbe5}, {80, 0x2d3ecf0de575fcc9}, {81, 0x8400f6b889d278c8}, {82, 0xd250c28a1b10e668}, {83, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {84, 0x0d354c627bd3cf5a}, {65, 0xe5975a9dede300d2}, {93, 0x9ad34944b21852e3}, {66, 0xb3bb69c8e848ce73}, {55, 0x764c605e0b86498d}, {94, 0x844f00728c8b1737}, {95, 0x94d3bca0f87f8076}, {96, 0x9dd36856926a6a52}, {100, 0x6aa87cb8bfa0689a}, {98, 0xb3a5bc62113fafdc}, {58, 0xfa6f046534d45bca}, {36, 0x192073320add33e8}, {37, 0xc6f7095cf7ec9f8f}, {101, 0x7934f82b417c9378}, {69, 0x81999cef19953405}};
 extern const Kernel kernel_q4_1_layer_tiles_16 = { {
     "q4_1_layer_tiles_16", "q4_1/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 12928, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 21};
 
-static const Answer answers_q4_1_encode[] = {{100, 0xf9dd7f81e318460d}, {101, 0x6faae1e5b76bf86a}, {102, 0x98404eeeb7c264ff}, {103, 0xa0c5940eb93af96f}};
+static const Answer answers_q4_1_encode[] = {{102, 0xf9dd7f81e318460d}, {103, 0x6faae1e5b76bf86a}, {104, 0x98404eeeb7c264ff}, {105, 0xa0c5940eb93af96f}};
 extern const Kernel kernel_q4_1_encode = { {
     "q4_1_encode", "q4_1/encode.wgsl", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_wgsl), nullptr, 0},

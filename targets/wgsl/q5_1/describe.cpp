@@ -15,37 +15,37 @@ namespace quantloom_launcher {
 #include "q5_1/encode.wgsl.inc"
 #endif
 
-static const Answer answers_q5_1_gather[] = {{73, 0x273336d6047494ae}, {74, 0x2824ccef94e92f0d}, {75, 0x1625db989181658a}, {76, 0x27371604d897ac79}, {77, 0xcf95610397ab9edb}};
+static const Answer answers_q5_1_gather[] = {{74, 0x273336d6047494ae}, {75, 0x2824ccef94e92f0d}, {76, 0x1625db989181658a}, {77, 0x27371604d897ac79}, {78, 0xcf95610397ab9edb}};
 extern const Kernel kernel_q5_1_gather = { {
     "q5_1_gather", "q5_1/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q5_1_gather, 5};
 
-static const Answer answers_q5_1_matvec[] = {{78, 0x441791e3d90f1941}, {79, 0xead237dcc0f72ad0}, {80, 0x823e06f73d0faded}, {81, 0xe9459c3031b0973d}, {82, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7fcced48cba4311}, {84, 0x4a02f13ffa307ec9}, {85, 0x4ee2c032f04faa8a}, {46, 0x2be4b6ff495d6b3c}, {86, 0x2eda241a0d34e34d}, {87, 0x8a739e9f96e1a9e4}, {88, 0x534a77ece1610ac6}, {89, 0xdb41e64f3a765f1e}, {90, 0x3434f720bae70c7f}, {91, 0xa7c3a7387eb13de9}};
+static const Answer answers_q5_1_matvec[] = {{79, 0x441791e3d90f1941}, {80, 0xead237dcc0f72ad0}, {81, 0x823e06f73d0faded}, {82, 0xe9459c3031b0973d}, {83, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7fcced48cba4311}, {85, 0x4a02f13ffa307ec9}, {86, 0x4ee2c032f04faa8a}, {47, 0x2be4b6ff495d6b3c}, {87, 0x2eda241a0d34e34d}, {88, 0x8a739e9f96e1a9e4}, {89, 0x534a77ece1610ac6}, {90, 0xdb41e64f3a765f1e}, {91, 0x3434f720bae70c7f}, {92, 0xa7c3a7387eb13de9}};
 extern const Kernel kernel_q5_1_matvec = { {
     "q5_1_matvec", "q5_1/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_tiles_16[] = {{78, 0x441791e3d90f1941}, {79, 0xead237dcc0f72ad0}, {80, 0x823e06f73d0faded}, {81, 0xe9459c3031b0973d}, {82, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7fcced48cba4311}, {64, 0x4efba6cc736b90d8}, {92, 0x4e909444d47b2c45}, {65, 0x23b9bf429aea798d}, {54, 0x62fe67e783a25c27}};
+static const Answer answers_q5_1_tiles_16[] = {{79, 0x441791e3d90f1941}, {80, 0xead237dcc0f72ad0}, {81, 0x823e06f73d0faded}, {82, 0xe9459c3031b0973d}, {83, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7fcced48cba4311}, {65, 0x4efba6cc736b90d8}, {93, 0x4e909444d47b2c45}, {66, 0x23b9bf429aea798d}, {55, 0x62fe67e783a25c27}};
 extern const Kernel kernel_q5_1_tiles_16 = { {
     "q5_1_tiles_16", "q5_1/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q5_1_tiles_16, 11};
 
-static const Answer answers_q5_1_layer_matvec[] = {{78, 0x441791e3d90f1941}, {79, 0xead237dcc0f72ad0}, {80, 0x823e02f73d0fa6b9}, {81, 0xe9459c3031b0973d}, {82, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7fcced48cba4311}, {84, 0x4a02f13ffa307ec9}, {85, 0x4ee2c032f04faa8a}, {46, 0x2be4b6ff495d6b3c}, {86, 0x2eda241a0d34e34d}, {87, 0x8a739e9f96e1a9e4}, {88, 0x534a77ece1610ac6}, {89, 0xdb41e64f3a765f1e}, {90, 0x3434f320bae707b3}, {91, 0xa7c3a7387eb13de9}, {93, 0x96645af70bfe2316}, {94, 0xfcc067dcf8efd1f2}, {95, 0xab99c5101f7ca767}, {96, 0x643531545c1cf2e7}, {55, 0x2275605d7328762f}, {35, 0x035f0e72b804dd80}, {36, 0x1870ea8de7241022}, {97, 0x7016deaa4ab73486}, {38, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{79, 0x441791e3d90f1941}, {80, 0xead237dcc0f72ad0}, {81, 0x823e02f73d0fa6b9}, {82, 0xe9459c3031b0973d}, {83, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7fcced48cba4311}, {85, 0x4a02f13ffa307ec9}, {86, 0x4ee2c032f04faa8a}, {47, 0x2be4b6ff495d6b3c}, {87, 0x2eda241a0d34e34d}, {88, 0x8a739e9f96e1a9e4}, {89, 0x534a77ece1610ac6}, {90, 0xdb41e64f3a765f1e}, {91, 0x3434f320bae707b3}, {92, 0xa7c3a7387eb13de9}, {94, 0x96645af70bfe2316}, {95, 0xfcc067dcf8efd1f2}, {96, 0xab99c5101f7ca767}, {97, 0x643531545c1cf2e7}, {98, 0xd0481749db9905c7}, {56, 0x2275605d7328762f}, {36, 0x035f0e72b804dd80}, {37, 0x1870ea8de7241022}, {99, 0x7016deaa4ab73486}, {39, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q5_1_layer_matvec, 25};
+    signature::layer_matvec, answers_q5_1_layer_matvec, 26};
 
-static const Answer answers_q5_1_layer_tiles_16[] = {{78, 0x441791e3d90f1941}, {79, 0xead237dcc0f72ad0}, {80, 0x823e02f73d0fa6b9}, {81, 0xe9459c3031b0973d}, {82, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {83, 0xf7fcced48cba4311}, {64, 0x4efba6cc736b90d8}, {92, 0x4e909444d47b2c45}, {65, 0x23b9bf429aea798d}, {54, 0x62fe6be783a2296b}, {93, 0x96645af70bfe2316}, {94, 0xfcc067dcf8efd1f2}, {95, 0xab99c5101f7ca767}, {98, 0x166ad9b7fe971af9}, {57, 0xaab6b41139ac1e4d}, {35, 0x035f0e72b804dd80}, {36, 0x1870ea8de7241022}, {99, 0x337ab646882a83f4}, {68, 0x112d33ec38b99a72}};
+static const Answer answers_q5_1_layer_tiles_16[] = {{79, 0x441791e3d90f1941}, {80, 0xead237dcc0f72ad0}, {81, 0x823e02f73d0fa6b9}, {82, 0xe9459c3031b0973d}, {83, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {84, 0xf7fcced48cba4311}, {65, 0x4efba6cc736b90d8}, {93, 0x4e909444d47b2c45}, {66, 0x23b9bf429aea798d}, {55, 0x62fe6be783a2296b}, {94, 0x96645af70bfe2316}, {95, 0xfcc067dcf8efd1f2}, {96, 0xab99c5101f7ca767}, {100, 0x166ad9b7fe971af9}, {98, 0xd0481749db9905c7}, {58, 0xaab6b41139ac1e4d}, {36, 0x035f0e72b804dd80}, {37, 0x1870ea8de7241022}, {101, 0x337ab646882a83f4}, {69, 0x112d33ec38b99a72}};
 extern const Kernel kernel_q5_1_layer_tiles_16 = { {
     "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 20};
+    signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 21};
 
-static const Answer answers_q5_1_encode[] = {{100, 0x962336abd45bbb1f}, {101, 0x04631df42f045624}, {102, 0x356f331a8f0db836}, {103, 0xc372411778ea74f1}};
+static const Answer answers_q5_1_encode[] = {{102, 0x962336abd45bbb1f}, {103, 0x04631df42f045624}, {104, 0x356f331a8f0db836}, {105, 0xc372411778ea74f1}};
 extern const Kernel kernel_q5_1_encode = { {
     "q5_1_encode", "q5_1/encode.wgsl", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_wgsl), nullptr, 0},

@@ -28,41 +28,32 @@ var<storage, read_write> status: array<atomic<u32>>;
 @group(0) @binding(4)
 var<uniform> parameters: Parameters;
 
-fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
-  let id = (ids_2 + (4u * (slot * id_words)));
-  let low = ids[(id >> 2u)];
-  let high = ids[((id >> 2u) + (id_words - 1u))];
-  return select(low, 0xffffffffu, ((id_words == 2u) & (high != 0u)));
-}
-
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 16u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*values_words)[to_word_shiftright] = input_from_value;
-      (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*values_words)[to_word_at] = input_value;
+      (*values_words)[to_word_at + 1u] = input_value_2;
+      (*values_words)[to_word_at + 2u] = input_value_3;
+      (*values_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 16u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 63u)) >> 2u];
+      (*values_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -71,27 +62,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 32>>) {
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 8u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*pairs_words)[to_word_shiftright] = input_from_value;
-      (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*pairs_words)[to_word_at] = input_value;
+      (*pairs_words)[to_word_at + 1u] = input_value_2;
+      (*pairs_words)[to_word_at + 2u] = input_value_3;
+      (*pairs_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 8u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 31u)) >> 2u];
+      (*pairs_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -99,94 +88,94 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn widen_f16(bits: u32) -> u32 {
-  let size = (bits & 32767u);
+  let size = bits & 32767u;
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let subnormal = multiply(size_add, 0x33800000u);
-  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let subnormal = multiply(add(bitcast<u32>(f32(size & 0xffffff00u)), bitcast<u32>(f32(size & 255u))), 0x33800000u);
+  return ((bits << 16u) & 0x80000000u) | select((size << 13u) + rebias, subnormal, (size < 1024u));
 }
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 32>>) {
   var pairs: array<u32, 8>;
 
-  if (element == 0u) {
-    fetch(values, (row + (4u * first)), values_words);
+  if element == 0u {
+    fetch(values, row + 4u * first, values_words);
   } else {
-    fetch_2(0u, (row + (2u * first)), (&pairs));
+    fetch_2(0u, row + 2u * first, (&pairs));
     for (var i = 0u; i < 16u; i += 1u) {
-      let pairs_i_value = pairs[(i / 2u)];
-      let bits = (pairs_i_value >> ((i % 2u) * 16u));
-      let bits_widen_f16 = widen_f16(bits);
-      (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
+      let bits = pairs[i / 2u] >> (i % 2u * 16u);
+      (*values_words)[(values >> 2u) + i] = select((bits << 16u), widen_f16(bits), element == 1u);
     }
   }
 }
 
-fn extreme(values: u32, is_greatest: bool, values_words: ptr<function, array<u32, 32>>) -> u32 {
+fn read_id(ids_2: u32, slot: u32, id_words: u32) -> u32 {
+  let id = ids_2 + 4u * (slot * id_words);
+  let low = ids[id >> 2u];
+  let high = ids[(id >> 2u) + (id_words - 1u)];
+  return select(low, 0xffffffffu, (id_words == 2u) & (high != 0u));
+}
+
+fn first_zero_or(values: u32, given: u32, values_words: ptr<function, array<u32, 32>>) -> u32 {
   var found: u32;
 
-  let values_words_values_value = (*values_words)[(values >> 2u)];
-  found = values_words_values_value;
-  for (var i = 1u; i < 32u; i += 1u) {
-    let bits = (*values_words)[((values >> 2u) + i)];
-    let is_beyond = select((select((bits + 0x80000000u), (0u - bits), ((bits >> 31u) == 1u)) < select((found + 0x80000000u), (0u - found), ((found >> 31u) == 1u))), (select((bits + 0x80000000u), (0u - bits), ((bits >> 31u) == 1u)) > select((found + 0x80000000u), (0u - found), ((found >> 31u) == 1u))), is_greatest);
-    found = select(found, bits, is_beyond);
+  found = given;
+  for (var i = 0u; i < 32u; i += 1u) {
+    let bits = (*values_words)[(values >> 2u) + (31u - i)];
+    found = select(found, bits, (bits << 1u) == 0u);
   }
   return found;
 }
 
 fn subtract(a: u32, b: u32) -> u32 {
-  let a_b_add = add(a, (b ^ 0x80000000u));
-  return a_b_add;
+  return add(a, b ^ 0x80000000u);
 }
 
 fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
 
-  let top = (a & 0x7fffffffu);
-  let bottom = (b & 0x7fffffffu);
-  let shift = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
-  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_2));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+  let top = a & 0x7fffffffu;
+  let bottom = b & 0x7fffffffu;
+  let shift = max(countLeadingZeros(top), 8u) - 8u;
+  let significand = ((top << shift) & 0x7fffffu) | 0x800000u;
+  let shift_2 = max(countLeadingZeros(bottom), 8u) - 8u;
+  let significand_2 = ((bottom << shift_2) & 0x7fffffu) | 0x800000u;
+  let doubled = u32(significand < significand_2);
+  let exponent = i32(max((top >> 23u), 1u)) - i32(shift) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2)) + 127i - i32(doubled);
   quotient = 1u;
-  remainder = ((significand << doubled) - significand_2);
+  remainder = (significand << doubled) - significand_2;
   for (var i = 0u; i < 3u; i += 1u) {
-    let digit = ((remainder << 8u) / significand_2);
-    quotient = ((quotient << 8u) | digit);
-    remainder = ((remainder << 8u) - (digit * significand_2));
+    let digit = (remainder << 8u) / significand_2;
+    quotient = (quotient << 8u) | digit;
+    remainder = (remainder << 8u) - digit * significand_2;
   }
-  let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let kept = (quotient >> excess);
-  let dropped = (((quotient - (kept << excess)) << 1u) | u32((remainder != 0u)));
-  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let excess = u32(min(max(2i - exponent, 1i), 26i));
+  let kept = quotient >> excess;
+  let dropped = ((quotient - (kept << excess)) << 1u) | u32(remainder != 0u);
+  let round_up = u32(dropped + (kept & 1u) > (1u << excess));
+  let finite = min((u32(min(max(exponent, 1i), 255i) - 1i) << 23u) + kept + round_up, 0x7f800000u);
+  let undefined = (top > 0x7f800000u) | (bottom > 0x7f800000u) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u)));
+  let infinite = (top == 0x7f800000u) | (bottom == 0u);
+  let zero = (top == 0u) | (bottom == 0x7f800000u);
   let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size | ((a ^ b) & 0x80000000u));
+  return size | ((a ^ b) & 0x80000000u);
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn inverse(d: u32) -> u32 {
@@ -197,8 +186,8 @@ fn inverse(d: u32) -> u32 {
 fn rank(value: u32) -> i32 {
   var chosen_value_choice: i32;
 
-  let size = i32((value & 0x7fffffffu));
-  if (value >= 0x80000000u) {
+  let size = i32(value & 0x7fffffffu);
+  if value >= 0x80000000u {
     chosen_value_choice = -(size);
   } else {
     chosen_value_choice = size;
@@ -207,78 +196,80 @@ fn rank(value: u32) -> i32 {
 }
 
 fn less(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) < rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn encode(values: u32, block: u32, values_words: ptr<function, array<u32, 32>>, encoded_words: ptr<function, array<u32, 8>>) {
+  var unsigned: u32;
+  var signed: i32;
+  var nearest: u32;
+  var chosen_unsigned_choice: u32;
   var unnamed: array<u32, 32>;
   var chosen_scaled_choice: u32;
 
-  let least = extreme(values, false, values_words);
-  let values_values_words_extreme = extreme(values, true, values_words);
-  let values_values_words_subtract = subtract(values_values_words_extreme, least);
-  let d = divide(values_values_words_subtract, 0x41f80000u);
-  let d_narrow_f16 = narrow_f16(d);
-  let least_narrow_f16 = narrow_f16(least);
-  let d_least_inclusiveor = (d_narrow_f16 | (least_narrow_f16 << 16u));
-  let encoded_words_block_value = (*encoded_words)[(block >> 2u)];
-  (*encoded_words)[(block >> 2u)] = (encoded_words_block_value | d_least_inclusiveor);
-  let encoded_words_block_value_2 = (*encoded_words)[((block >> 2u) + 1u)];
-  (*encoded_words)[((block >> 2u) + 1u)] = (encoded_words_block_value_2 | ((d_least_inclusiveor >> 1u) >> 31u));
+  unsigned = 0x80000000u;
+  signed = 0i;
+  for (var i = 0u; i < 32u; i += 1u) {
+    unsigned = max(unsigned, (*values_words)[(values >> 2u) + i]);
+    signed = max(signed, i32((*values_words)[(values >> 2u) + i]));
+  }
+  let unsigned_subtract = unsigned - 0x80000000u;
+  let signed_value = u32(signed);
+  nearest = (*values_words)[values >> 2u];
+  for (var i = 1u; i < 32u; i += 1u) {
+    nearest = min(nearest, (*values_words)[(values >> 2u) + i]);
+  }
+  let greatest = select(nearest, signed_value, (signed_value > 0u));
+  if unsigned_subtract > 0u {
+    chosen_unsigned_choice = 0x80000000u | unsigned_subtract;
+  } else {
+    chosen_unsigned_choice = first_zero_or(values, nearest, values_words);
+  }
+  let least = chosen_unsigned_choice;
+  let d = divide(subtract(greatest, least), 0x41f80000u);
+  let narrow_f16_d_inclusiveor = narrow_f16(d) | (narrow_f16(least) << 16u);
+  (*encoded_words)[block >> 2u] = (*encoded_words)[block >> 2u] | narrow_f16_d_inclusiveor;
+  (*encoded_words)[(block >> 2u) + 1u] = (*encoded_words)[(block >> 2u) + 1u] | ((narrow_f16_d_inclusiveor >> 1u) >> 31u);
   let d_inverse = inverse(d);
   for (var i = 0u; i < 32u; i += 1u) {
-    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
-    let values_words_values_subtract = subtract(values_words_values_value, least);
-    let values_words_values_multiply = multiply(values_words_values_subtract, d_inverse);
-    let scaled = add(values_words_values_multiply, 0x3f000000u);
-    let scaled_less = less(scaled, 0x41f80000u);
-    if scaled_less {
-      chosen_scaled_choice = u32(i32(bitcast<f32>((scaled | parameters.zero))));
+    let scaled = add(multiply(subtract((*values_words)[(values >> 2u) + i], least), d_inverse), 0x3f000000u);
+    if less(scaled, 0x41f80000u) {
+      chosen_scaled_choice = u32(i32(bitcast<f32>(scaled | parameters.zero)));
     } else {
       chosen_scaled_choice = 31u;
     }
     unnamed[i] = chosen_scaled_choice;
   }
   for (var i = 0u; i < 32u; i += 1u) {
-    let unnamed_i_value = unnamed[i];
-    let unnamed_i_shiftleft = ((unnamed_i_value >> 4u) << i);
-    let encoded_words_block_value_3 = (*encoded_words)[((block >> 2u) + 1u)];
-    (*encoded_words)[((block >> 2u) + 1u)] = (encoded_words_block_value_3 | unnamed_i_shiftleft);
-    let encoded_words_block_value_4 = (*encoded_words)[((block >> 2u) + 2u)];
-    (*encoded_words)[((block >> 2u) + 2u)] = (encoded_words_block_value_4 | ((unnamed_i_shiftleft >> 1u) >> 31u));
+    let unnamed_i_shiftleft = (unnamed[i] >> 4u) << i;
+    (*encoded_words)[(block >> 2u) + 1u] = (*encoded_words)[(block >> 2u) + 1u] | unnamed_i_shiftleft;
+    (*encoded_words)[(block >> 2u) + 2u] = (*encoded_words)[(block >> 2u) + 2u] | ((unnamed_i_shiftleft >> 1u) >> 31u);
   }
   for (var i = 0u; i < 16u; i += 1u) {
-    let i_add = (8u + i);
-    let unnamed_i_value = unnamed[i];
-    let unnamed_i_value_2 = unnamed[(i + 16u)];
-    let unnamed_i_inclusiveor = ((unnamed_i_value & 15u) | ((unnamed_i_value_2 & 15u) << 4u));
-    let encoded_words_block_value_3 = (*encoded_words)[((block >> 2u) + (i_add / 4u))];
-    (*encoded_words)[((block >> 2u) + (i_add / 4u))] = (encoded_words_block_value_3 | (unnamed_i_inclusiveor << ((i_add % 4u) * 8u)));
-    let encoded_words_block_value_4 = (*encoded_words)[((block >> 2u) + ((i_add / 4u) + 1u))];
-    (*encoded_words)[((block >> 2u) + ((i_add / 4u) + 1u))] = (encoded_words_block_value_4 | ((unnamed_i_inclusiveor >> 1u) >> (31u - ((i_add % 4u) * 8u))));
+    let i_add = 8u + i;
+    let unnamed_i_inclusiveor = (unnamed[i] & 15u) | ((unnamed[i + 16u] & 15u) << 4u);
+    (*encoded_words)[(block >> 2u) + i_add / 4u] = (*encoded_words)[(block >> 2u) + i_add / 4u] | (unnamed_i_inclusiveor << (i_add % 4u * 8u));
+    (*encoded_words)[(block >> 2u) + (i_add / 4u + 1u)] = (*encoded_words)[(block >> 2u) + (i_add / 4u + 1u)] | ((unnamed_i_inclusiveor >> 1u) >> (31u - i_add % 4u * 8u));
   }
 }
 
 fn load_bytes(from_: u32, encoded_words: ptr<function, array<u32, 8>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_words_from_value = (*encoded_words)[(from_ >> 2u)];
-  let encoded_words_from_value_2 = (*encoded_words)[((from_ + 1u) >> 2u)];
-  let encoded_words_from_shift_pair = shift_pair(encoded_words_from_value, encoded_words_from_value_2, shift);
-  return (encoded_words_from_shift_pair & 0xffffu);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return shift_pair((*encoded_words)[from_ >> 2u], (*encoded_words)[(from_ + 1u) >> 2u], shift) & 0xffffu;
 }
 
 fn load_bytes_2(from_: u32, encoded_words: ptr<function, array<u32, 8>>) -> u32 {
-  let shift = (((from_ & 15u) % 4u) * 8u);
-  let encoded_words_from_value = (*encoded_words)[(from_ >> 2u)];
-  return ((encoded_words_from_value >> shift) & 255u);
+  let shift = (from_ & 15u) % 4u * 8u;
+  return ((*encoded_words)[from_ >> 2u] >> shift) & 255u;
 }
 
 @compute @workgroup_size(64, 1, 1)
 fn q5_1_encode(@builtin(workgroup_id) group_index: vec3<u32>, @builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
-  var chosen_row: u32;
+  var chosen_slot: u32;
   var values: array<u32, 32>;
+  var chosen_row: u32;
+  var unsigned: u32;
+  var signed: i32;
   var encoded: array<u32, 8>;
 
   let input_2 = parameters.input;
@@ -293,51 +284,63 @@ fn q5_1_encode(@builtin(workgroup_id) group_index: vec3<u32>, @builtin(local_inv
   let held_rows = parameters.held_rows;
   let id_words = parameters.id_words;
   let input_element = parameters.input_element;
-  let width_divide = (width / 32u);
-  let first = ((group_index.x * 64u) + thread_index.x);
-  for (var block = first; block < (count * width_divide); block += (group_count.x * 64u)) {
-    let block_width_divide = (block / width_divide);
-    let block_width_modulo = (block % width_divide);
-    if (id_words > 0u) {
-      let ids_block_read_id = read_id(ids_2, block_width_divide, id_words);
-      chosen_row = (ids_block_read_id - first_row);
+  let width_divide = width / 32u;
+  let first = group_index.x * 64u + thread_index.x;
+  for (var block = first; block < count * width_divide; block += group_count.x * 64u) {
+    if block < width_divide {
+      chosen_slot = 0u;
     } else {
-      chosen_row = block_width_divide;
+      chosen_slot = block / width_divide;
+    }
+    let slot = chosen_slot;
+    let index = block - slot * width_divide;
+    for (var first_2 = 0u; first_2 < 32u; first_2 += 16u) {
+      load_sixteen(4u * first_2, input_2 + slot * input_stride, index * 32u + first_2, input_element, (&values));
+    }
+    if id_words > 0u {
+      chosen_row = read_id(ids_2, slot, id_words) - first_row;
+    } else {
+      chosen_row = slot;
     }
     let row = chosen_row;
-    for (var first_2 = 0u; first_2 < 32u; first_2 += 16u) {
-      load_sixteen((4u * first_2), (input_2 + (block_width_divide * input_stride)), ((block_width_modulo * 32u) + first_2), input_element, (&values));
-    }
+    unsigned = 0x80000000u;
+    signed = 0i;
     for (var i = 0u; i < 32u; i += 1u) {
-      let bits = values[i];
-      values[i] = select(0u, bits, ((bits << 1u) < 0xff000000u));
+      unsigned = max(unsigned, values[i]);
+      signed = max(signed, i32(values[i]));
     }
-    if (row < held_rows) {
+    if !(max(unsigned - 0x80000000u, u32(signed)) < 0x7f800000u) {
+      for (var i = 0u; i < 32u; i += 1u) {
+        let bits = values[i];
+        values[i] = select(0u, bits, ((bits << 1u) < 0xff000000u));
+      }
+    }
+    if row < held_rows {
       for (var i = 0u; i < 8u; i += 1u) {
         encoded[i] = 0u;
       }
       encode(0u, 0u, (&values), (&encoded));
-      let row_width_multiply = (((row * width_divide) + block_width_modulo) * 24u);
-      if ((((table_2 & 15u) | 24u) % 2u) == 0u) {
+      let row_width_multiply = (row * width_divide + index) * 24u;
+      if ((table_2 & 15u) | 24u) % 2u == 0u {
         for (var half = 0u; half < 12u; half += 1u) {
-          let half_encoded_load_bytes = load_bytes((2u * half), (&encoded));
-          let table_row_add = (table_2 + (((row_width_multiply / 2u) + half) * 2u));
-          let table_row_multiply = ((table_row_add & 3u) * 8u);
-          let table_row_value = atomicAnd((&table[(table_row_add >> 2u)]), ((0xffffu << table_row_multiply) ^ 0xffffffffu));
-          let table_row_value_2 = atomicOr((&table[(table_row_add >> 2u)]), ((half_encoded_load_bytes & 0xffffu) << table_row_multiply));
+          let half_encoded_load_bytes = load_bytes(2u * half, (&encoded));
+          let table_row_add = table_2 + (row_width_multiply / 2u + half) * 2u;
+          let table_row_multiply = (table_row_add & 3u) * 8u;
+          let table_row_value = atomicAnd((&table[table_row_add >> 2u]), (0xffffu << table_row_multiply) ^ 0xffffffffu);
+          let table_row_value_2 = atomicOr((&table[table_row_add >> 2u]), ((half_encoded_load_bytes & 0xffffu) << table_row_multiply));
         }
       } else {
         for (var byte = 0u; byte < 24u; byte += 1u) {
           let byte_encoded_load_bytes = load_bytes_2(byte, (&encoded));
-          let table_row_add = (table_2 + ((row_width_multiply + byte) * 1u));
-          let table_row_multiply = ((table_row_add & 3u) * 8u);
-          let table_row_value = atomicAnd((&table[(table_row_add >> 2u)]), ((255u << table_row_multiply) ^ 0xffffffffu));
-          let table_row_value_2 = atomicOr((&table[(table_row_add >> 2u)]), ((byte_encoded_load_bytes & 255u) << table_row_multiply));
+          let table_row_add = table_2 + (row_width_multiply + byte) * 1u;
+          let table_row_multiply = (table_row_add & 3u) * 8u;
+          let table_row_value = atomicAnd((&table[table_row_add >> 2u]), (255u << table_row_multiply) ^ 0xffffffffu);
+          let table_row_value_2 = atomicOr((&table[table_row_add >> 2u]), ((byte_encoded_load_bytes & 255u) << table_row_multiply));
         }
       }
     } else {
-      if ((row + first_row) >= rows) {
-        atomicStore((&status[(status_2 >> 2u)]), 1u);
+      if row + first_row >= rows {
+        atomicStore((&status[status_2 >> 2u]), 1u);
       }
     }
   }

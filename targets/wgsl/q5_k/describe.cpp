@@ -16,47 +16,47 @@ namespace quantloom_launcher {
 #include "q5_k/layer_matvec_ggml.wgsl.inc"
 #endif
 
-static const Answer answers_q5_k_gather[] = {{104, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
+static const Answer answers_q5_k_gather[] = {{106, 0x4d0617d5f39834ac}, {11, 0xec7758a3e35ad1cc}, {12, 0xbbc17650870ad94b}, {13, 0x19bef853a0fc32f5}, {14, 0x116e3908b85988e0}};
 extern const Kernel kernel_q5_k_gather = { {
     "q5_k_gather", "q5_k/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 8192, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q5_k_gather, 5};
 
-static const Answer answers_q5_k_matvec[] = {{78, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {81, 0x04bc686e3d87b88f}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {45, 0x6b0435ceb233c44f}, {46, 0x11ab213b9815f214}, {47, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {48, 0x79af62540cd786ef}, {49, 0x27229e52f7c75667}, {50, 0xffa26aaa1fb4ac57}};
+static const Answer answers_q5_k_matvec[] = {{79, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {82, 0x04bc686e3d87b88f}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {46, 0x6b0435ceb233c44f}, {47, 0x11ab213b9815f214}, {48, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {49, 0x79af62540cd786ef}, {50, 0x27229e52f7c75667}, {51, 0xffa26aaa1fb4ac57}};
 extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.wgsl", "iiiioossuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
 
-static const Answer answers_q5_k_tiles_16[] = {{78, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {81, 0x04bc686e3d87b88f}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {64, 0x5651ec7f91461659}, {52, 0x9b9d5af78ecc00a9}, {65, 0x09deb7da6cc75b3f}, {54, 0x83e9ac5d0884b5f9}};
+static const Answer answers_q5_k_tiles_16[] = {{79, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {82, 0x04bc686e3d87b88f}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {65, 0x5651ec7f91461659}, {53, 0x9b9d5af78ecc00a9}, {66, 0x09deb7da6cc75b3f}, {55, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
     "q5_k_tiles_16", "q5_k/tiles_16.wgsl", "iiiioosuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_tiles_16_wgsl), nullptr, 0},
     signature::tiles_16, answers_q5_k_tiles_16, 10};
 
-static const Answer answers_q5_k_matvec_ggml[] = {{78, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {81, 0xd093e7f7cff92906}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {85, 0x348eb5aeaae62788}, {46, 0x94e6f5eb653ddc24}, {47, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {48, 0x2b4439a1381f1938}, {105, 0x10f8c9b90879a78e}, {106, 0xaf3cf813164235d3}};
+static const Answer answers_q5_k_matvec_ggml[] = {{79, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {82, 0xd093e7f7cff92906}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {86, 0x348eb5aeaae62788}, {47, 0x94e6f5eb653ddc24}, {48, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {49, 0x2b4439a1381f1938}, {107, 0x10f8c9b90879a78e}, {108, 0xaf3cf813164235d3}};
 extern const Kernel kernel_q5_k_matvec_ggml = { {
     "q5_k_matvec_ggml", "q5_k/matvec_ggml.wgsl", "iiiioossuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_ggml_wgsl), nullptr, 0},
     signature::matvec_ggml, answers_q5_k_matvec_ggml, 15};
 
-static const Answer answers_q5_k_layer_matvec[] = {{78, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {81, 0x04bc686e3d87b88f}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {45, 0x6b0435ceb233c44f}, {46, 0x11ab213b9815f214}, {47, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {48, 0x79af62540cd786ef}, {49, 0x27229a52f7c75b3b}, {50, 0xffa26aaa1fb4ac57}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {33, 0x9d09f78cff7868bf}, {55, 0x2f47395aba637133}, {35, 0xa517a759bb9ed41f}, {36, 0x5262ab4d5acfe50a}, {37, 0x1e16455c3e55550d}, {38, 0x51916e622b76918b}};
+static const Answer answers_q5_k_layer_matvec[] = {{79, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {82, 0x04bc686e3d87b88f}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0x0c98f37274bf060a}, {46, 0x6b0435ceb233c44f}, {47, 0x11ab213b9815f214}, {48, 0x165eacb14f51f282}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {49, 0x79af62540cd786ef}, {50, 0x27229a52f7c75b3b}, {51, 0xffa26aaa1fb4ac57}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {33, 0x9d09f78cff7868bf}, {34, 0xf510a65e9957d3b2}, {56, 0x2f47395aba637133}, {36, 0xa517a759bb9ed41f}, {37, 0x5262ab4d5acfe50a}, {38, 0x1e16455c3e55550d}, {39, 0x51916e622b76918b}};
 extern const Kernel kernel_q5_k_layer_matvec = { {
     "q5_k_layer_matvec", "q5_k/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 16128, 2, 0, 32768, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q5_k_layer_matvec, 24};
+    signature::layer_matvec, answers_q5_k_layer_matvec, 25};
 
-static const Answer answers_q5_k_layer_tiles_16[] = {{78, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {81, 0x04bc686e3d87b88f}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {64, 0x5651ec7f91461659}, {52, 0x9b9d5af78ecc00a9}, {65, 0x09deb7da6cc75b3f}, {54, 0x83e9a85d0884ba85}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {66, 0x043653e75a6d3aea}, {57, 0x04b2bdca5e3dfaf1}, {35, 0xa517a759bb9ed41f}, {36, 0x5262ab4d5acfe50a}, {67, 0x89e7b704703ce272}, {68, 0x8d7004dfbb4c754a}};
+static const Answer answers_q5_k_layer_tiles_16[] = {{79, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {82, 0x04bc686e3d87b88f}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {65, 0x5651ec7f91461659}, {53, 0x9b9d5af78ecc00a9}, {66, 0x09deb7da6cc75b3f}, {55, 0x83e9a85d0884ba85}, {30, 0xd3b5a4911f38c35f}, {31, 0x4c1628da0b5cd191}, {32, 0xc5bb8274714b6518}, {67, 0x043653e75a6d3aea}, {34, 0xf510a65e9957d3b2}, {58, 0x04b2bdca5e3dfaf1}, {36, 0xa517a759bb9ed41f}, {37, 0x5262ab4d5acfe50a}, {68, 0x89e7b704703ce272}, {69, 0x8d7004dfbb4c754a}};
 extern const Kernel kernel_q5_k_layer_tiles_16 = { {
     "q5_k_layer_tiles_16", "q5_k/layer_tiles_16.wgsl", "iiiiiiiiiiiooossuuuuuuuuuuuf", 64, 13952, 8, 0, 0, 0, {32, 16, 9, 128, 0, 0},
     QL_SOURCE(file_layer_tiles_16_wgsl), nullptr, 0},
-    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 19};
+    signature::layer_tiles_16, answers_q5_k_layer_tiles_16, 20};
 
-static const Answer answers_q5_k_layer_matvec_ggml[] = {{78, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {81, 0xd093e7f7cff92906}, {82, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {85, 0x348eb5aeaae62788}, {46, 0x94e6f5eb653ddc24}, {47, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {48, 0x2b4439a1381f1938}, {105, 0x10f8c5b90879a2d2}, {106, 0xaf3cf813164235d3}, {30, 0x2e46ce93abcccc7e}, {31, 0x4c1628da0b5cd191}, {32, 0xb4d972375c971d71}, {33, 0x9a390bb55b2f1486}, {55, 0x2f47395aba637133}, {35, 0x814faa30b45a9906}, {36, 0x61deb6d732255851}, {37, 0x6e947ba3511cd9c4}, {38, 0x390338db9e75127c}};
+static const Answer answers_q5_k_layer_matvec_ggml[] = {{79, 0x2158ccc818a341af}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {82, 0xd093e7f7cff92906}, {83, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {21, 0xe8f73b37d0a879d5}, {86, 0x348eb5aeaae62788}, {47, 0x94e6f5eb653ddc24}, {48, 0x9b0d93b322142dfc}, {25, 0x26453c18247ee750}, {26, 0x765e3aa03c44e57c}, {49, 0x2b4439a1381f1938}, {107, 0x10f8c5b90879a2d2}, {108, 0xaf3cf813164235d3}, {30, 0x2e46ce93abcccc7e}, {31, 0x4c1628da0b5cd191}, {32, 0xb4d972375c971d71}, {33, 0x9a390bb55b2f1486}, {34, 0x20ca4804efe39b7f}, {56, 0x2f47395aba637133}, {36, 0x814faa30b45a9906}, {37, 0x61deb6d732255851}, {38, 0x6e947ba3511cd9c4}, {39, 0x390338db9e75127c}};
 extern const Kernel kernel_q5_k_layer_matvec_ggml = { {
     "q5_k_layer_matvec_ggml", "q5_k/layer_matvec_ggml.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13568, 4, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_ggml_wgsl), nullptr, 0},
-    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 24};
+    signature::layer_matvec_ggml, answers_q5_k_layer_matvec_ggml, 25};
 extern const Kernel kernel_experts_layer_sort;
 extern const Kernel kernel_experts_sort;
 extern const Kernel kernel_quantise_q8_k;

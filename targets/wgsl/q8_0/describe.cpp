@@ -13,25 +13,25 @@ namespace quantloom_launcher {
 #include "q8_0/encode.wgsl.inc"
 #endif
 
-static const Answer answers_q8_0_gather[] = {{73, 0x7a90c52e61d626d0}, {74, 0xee85a16f1857c12c}, {75, 0x65908fc0de25e9c5}, {76, 0x5e7ff2c8376009e7}, {77, 0xee6354a71fc2764c}};
+static const Answer answers_q8_0_gather[] = {{74, 0x7a90c52e61d626d0}, {75, 0xee85a16f1857c12c}, {76, 0x65908fc0de25e9c5}, {77, 0x5e7ff2c8376009e7}, {78, 0xee6354a71fc2764c}};
 extern const Kernel kernel_q8_0_gather = { {
     "q8_0_gather", "q8_0/gather.wgsl", "iioouuuuuuu", 256, 0, 4, 2048, 0, 0, {},
     QL_SOURCE(file_gather_wgsl), nullptr, 0},
     signature::gather, answers_q8_0_gather, 5};
 
-static const Answer answers_q8_0_matvec[] = {{78, 0x06b7aa8016a0afaf}, {79, 0x7a74ea26d794bd6a}, {80, 0xe04f529433820735}, {81, 0xfd85b7ccfe239b1a}, {82, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {83, 0x299b31c7d0912be6}, {84, 0xee9c0a86ef7031ba}, {85, 0xda24164e684a2ec6}, {46, 0x7908a1f85c59b670}, {86, 0xf42de8ce543ab150}, {87, 0xb2e46fc1c0671eb0}, {88, 0xc71f6a48984d94e0}, {89, 0xdd5225e0bbc18766}, {90, 0x2eb362d5bc21a0c5}, {91, 0xd3ccc33ec74c7b67}};
+static const Answer answers_q8_0_matvec[] = {{79, 0x06b7aa8016a0afaf}, {80, 0x7a74ea26d794bd6a}, {81, 0xe04f529433820735}, {82, 0xfd85b7ccfe239b1a}, {83, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {84, 0x299b31c7d0912be6}, {85, 0xee9c0a86ef7031ba}, {86, 0xda24164e684a2ec6}, {47, 0x7908a1f85c59b670}, {87, 0xf42de8ce543ab150}, {88, 0xb2e46fc1c0671eb0}, {89, 0xc71f6a48984d94e0}, {90, 0xdd5225e0bbc18766}, {91, 0x2eb362d5bc21a0c5}, {92, 0xd3ccc33ec74c7b67}};
 extern const Kernel kernel_q8_0_matvec = { {
     "q8_0_matvec", "q8_0/matvec.wgsl", "iiiioossuuuuuuuuuuf", 128, 13056, 2, 0, 16384, 0, {},
     QL_SOURCE(file_matvec_wgsl), nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_layer_matvec[] = {{78, 0x06b7aa8016a0afaf}, {79, 0x7a74ea26d794bd6a}, {80, 0xe04f569433820af9}, {81, 0xfd85b7ccfe239b1a}, {82, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {83, 0x299b31c7d0912be6}, {84, 0xee9c0a86ef7031ba}, {85, 0xda24164e684a2ec6}, {46, 0x7908a1f85c59b670}, {86, 0xf42de8ce543ab150}, {87, 0xb2e46fc1c0671eb0}, {88, 0xc71f6a48984d94e0}, {89, 0xdd5225e0bbc18766}, {90, 0x2eb366d5bc21ae09}, {91, 0xd3ccc33ec74c7b67}, {93, 0x2d13ddf6969167fe}, {94, 0x746e680bb24730a7}, {95, 0x5e63479838d1e82d}, {96, 0x9dc22928e2347fc7}, {55, 0x41544d7c48c8c064}, {35, 0x5f2304f36a34a8a0}, {36, 0xcf29876888514859}, {97, 0x9f6628c95c9266f3}, {38, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{79, 0x06b7aa8016a0afaf}, {80, 0x7a74ea26d794bd6a}, {81, 0xe04f569433820af9}, {82, 0xfd85b7ccfe239b1a}, {83, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {84, 0x299b31c7d0912be6}, {85, 0xee9c0a86ef7031ba}, {86, 0xda24164e684a2ec6}, {47, 0x7908a1f85c59b670}, {87, 0xf42de8ce543ab150}, {88, 0xb2e46fc1c0671eb0}, {89, 0xc71f6a48984d94e0}, {90, 0xdd5225e0bbc18766}, {91, 0x2eb366d5bc21ae09}, {92, 0xd3ccc33ec74c7b67}, {94, 0x2d13ddf6969167fe}, {95, 0x746e680bb24730a7}, {96, 0x5e63479838d1e82d}, {97, 0x9dc22928e2347fc7}, {98, 0xf0618e8837f1ecfe}, {56, 0x41544d7c48c8c064}, {36, 0x5f2304f36a34a8a0}, {37, 0xcf29876888514859}, {99, 0x9f6628c95c9266f3}, {39, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.wgsl", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 13056, 2, 0, 16384, 0, {},
     QL_SOURCE(file_layer_matvec_wgsl), nullptr, 0},
-    signature::layer_matvec, answers_q8_0_layer_matvec, 25};
+    signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_encode[] = {{100, 0x0d18551dfb7d3087}, {101, 0x2a43154006c5453e}, {102, 0x944668c229da21eb}, {103, 0xb687e798f7a6ac21}};
+static const Answer answers_q8_0_encode[] = {{102, 0x0d18551dfb7d3087}, {103, 0x2a43154006c5453e}, {104, 0x944668c229da21eb}, {105, 0xb687e798f7a6ac21}};
 extern const Kernel kernel_q8_0_encode = { {
     "q8_0_encode", "q8_0/encode.wgsl", "iioosuuuuuuu", 64, 0, 8, 2048, 0, 0, {},
     QL_SOURCE(file_encode_wgsl), nullptr, 0},

@@ -12,19 +12,19 @@ namespace quantloom_launcher {
 #include "quantise/q8_1.wgsl.inc"
 #endif
 
-static const Answer answers_quantise_q8_k[] = {{161, 0x3d68e47e0313b518}, {162, 0x5933058c9ae3e370}, {163, 0x2a9e9ae598f35eb6}, {164, 0x749faf463cd60595}, {165, 0x768cceff720cf053}};
+static const Answer answers_quantise_q8_k[] = {{165, 0x3d68e47e0313b518}, {166, 0x5933058c9ae3e370}, {167, 0x2a9e9ae598f35eb6}, {168, 0x749faf463cd60595}, {169, 0x768cceff720cf053}};
 extern const Kernel kernel_quantise_q8_k = { {
     "quantise_q8_k", "quantise/q8_k.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_k_wgsl), nullptr, 0},
     signature::q8_k, answers_quantise_q8_k, 5};
 
-static const Answer answers_quantise_q8_0[] = {{166, 0xec2ae515b6ee93cc}, {167, 0xe6f6e9ccd3d9f1a9}, {168, 0x861ac9c32ab38b4b}, {169, 0x98d6ae49e9d90a99}, {165, 0x3eaf7034f35ef846}};
+static const Answer answers_quantise_q8_0[] = {{170, 0xec2ae515b6ee93cc}, {171, 0xe6f6e9ccd3d9f1a9}, {172, 0x861ac9c32ab38b4b}, {173, 0x98d6ae49e9d90a99}, {169, 0x3eaf7034f35ef846}};
 extern const Kernel kernel_quantise_q8_0 = { {
     "quantise_q8_0", "quantise/q8_0.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_0_wgsl), nullptr, 0},
     signature::q8_0, answers_quantise_q8_0, 5};
 
-static const Answer answers_quantise_q8_1[] = {{166, 0x0bce1f9d665de3c3}, {167, 0xc01f37d77c228a1a}, {168, 0x62b9830316c8ad40}, {169, 0x35747834a176dd03}, {165, 0xf3c4dcb0ce2ecc7d}};
+static const Answer answers_quantise_q8_1[] = {{170, 0x0bce1f9d665de3c3}, {171, 0xc01f37d77c228a1a}, {172, 0x62b9830316c8ad40}, {173, 0x35747834a176dd03}, {169, 0xf3c4dcb0ce2ecc7d}};
 extern const Kernel kernel_quantise_q8_1 = { {
     "quantise_q8_1", "quantise/q8_1.wgsl", "iosuuuu", 128, 3712, 8, 2048, 0, 0, {},
     QL_SOURCE(file_q8_1_wgsl), nullptr, 0},

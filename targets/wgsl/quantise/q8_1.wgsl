@@ -22,33 +22,31 @@ var<workgroup> records: array<u32, 800>;
 var<uniform> parameters: Parameters;
 
 fn shift_pair(low: u32, high: u32, bits: u32) -> u32 {
-  return ((low >> bits) + (high * ((0xffffffffu >> bits) + 1u)));
+  return (low >> bits) + high * ((0xffffffffu >> bits) + 1u);
 }
 
 fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 16u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*values_words)[to_word_shiftright] = input_from_value;
-      (*values_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*values_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*values_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*values_words)[to_word_at] = input_value;
+      (*values_words)[to_word_at + 1u] = input_value_2;
+      (*values_words)[to_word_at + 2u] = input_value_3;
+      (*values_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 16u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 63u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*values_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 63u)) >> 2u];
+      (*values_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -57,27 +55,25 @@ fn fetch(to: u32, from_: u32, values_words: ptr<function, array<u32, 16>>) {
 fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
   var low: u32;
 
-  if (((from_ & 15u) % 16u) == 0u) {
+  if (from_ & 15u) % 16u == 0u {
     for (var word = 0u; word < 8u; word += 4u) {
-      let from_word_shiftright = ((from_ + (4u * word)) >> 2u);
-      let input_from_value = input[from_word_shiftright];
-      let input_from_value_2 = input[(from_word_shiftright + 1u)];
-      let input_from_value_3 = input[(from_word_shiftright + 2u)];
-      let input_from_value_4 = input[(from_word_shiftright + 3u)];
-      let to_word_shiftright = ((to + (4u * word)) >> 2u);
-      (*pairs_words)[to_word_shiftright] = input_from_value;
-      (*pairs_words)[(to_word_shiftright + 1u)] = input_from_value_2;
-      (*pairs_words)[(to_word_shiftright + 2u)] = input_from_value_3;
-      (*pairs_words)[(to_word_shiftright + 3u)] = input_from_value_4;
+      let from_word_at = (from_ + 4u * word) >> 2u;
+      let input_value = input[from_word_at];
+      let input_value_2 = input[from_word_at + 1u];
+      let input_value_3 = input[from_word_at + 2u];
+      let input_value_4 = input[from_word_at + 3u];
+      let to_word_at = (to + 4u * word) >> 2u;
+      (*pairs_words)[to_word_at] = input_value;
+      (*pairs_words)[to_word_at + 1u] = input_value_2;
+      (*pairs_words)[to_word_at + 2u] = input_value_3;
+      (*pairs_words)[to_word_at + 3u] = input_value_4;
     }
   } else {
-    let shift = (((from_ & 15u) % 4u) * 8u);
-    let input_from_value = input[(from_ >> 2u)];
-    low = input_from_value;
+    let shift = (from_ & 15u) % 4u * 8u;
+    low = input[from_ >> 2u];
     for (var word = 0u; word < 8u; word += 1u) {
-      let high = input[((from_ + min(((4u * word) + 4u), 31u)) >> 2u)];
-      let low_high_shift_pair = shift_pair(low, high, shift);
-      (*pairs_words)[((to >> 2u) + word)] = low_high_shift_pair;
+      let high = input[(from_ + min(4u * word + 4u, 31u)) >> 2u];
+      (*pairs_words)[(to >> 2u) + word] = shift_pair(low, high, shift);
       low = high;
     }
   }
@@ -85,58 +81,51 @@ fn fetch_2(to: u32, from_: u32, pairs_words: ptr<function, array<u32, 8>>) {
 
 fn add(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) + bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) + bitcast<f32>(b | zero)) | zero;
 }
 
 fn multiply(a: u32, b: u32) -> u32 {
   let zero = parameters.zero;
-  return (bitcast<u32>((bitcast<f32>((a | zero)) * bitcast<f32>((b | zero)))) | zero);
+  return bitcast<u32>(bitcast<f32>(a | zero) * bitcast<f32>(b | zero)) | zero;
 }
 
 fn widen_f16(bits: u32) -> u32 {
-  let size = (bits & 32767u);
+  let size = bits & 32767u;
   let rebias = select(0x38000000u, 0x70000000u, (size >= 31744u));
-  let size_add = add(bitcast<u32>(f32((size & 0xffffff00u))), bitcast<u32>(f32((size & 255u))));
-  let subnormal = multiply(size_add, 0x33800000u);
-  return (((bits << 16u) & 0x80000000u) | select(((size << 13u) + rebias), subnormal, (size < 1024u)));
+  let subnormal = multiply(add(bitcast<u32>(f32(size & 0xffffff00u)), bitcast<u32>(f32(size & 255u))), 0x33800000u);
+  return ((bits << 16u) & 0x80000000u) | select((size << 13u) + rebias, subnormal, (size < 1024u));
 }
 
 fn load_sixteen(values: u32, row: u32, first: u32, element: u32, values_words: ptr<function, array<u32, 16>>) {
   var pairs: array<u32, 8>;
 
-  if (element == 0u) {
-    fetch(values, (row + (4u * first)), values_words);
+  if element == 0u {
+    fetch(values, row + 4u * first, values_words);
   } else {
-    fetch_2(0u, (row + (2u * first)), (&pairs));
+    fetch_2(0u, row + 2u * first, (&pairs));
     for (var i = 0u; i < 16u; i += 1u) {
-      let pairs_i_value = pairs[(i / 2u)];
-      let bits = (pairs_i_value >> ((i % 2u) * 16u));
-      let bits_widen_f16 = widen_f16(bits);
-      (*values_words)[((values >> 2u) + i)] = select((bits << 16u), bits_widen_f16, (element == 1u));
+      let bits = pairs[i / 2u] >> (i % 2u * 16u);
+      (*values_words)[(values >> 2u) + i] = select((bits << 16u), widen_f16(bits), element == 1u);
     }
   }
 }
 
 fn load_round(thread: u32, row: u32, element: u32, width: u32, first: u32, values: u32, values_words: ptr<function, array<u32, 16>>) {
-  let start = ((first * 256u) + (16u * thread));
-  if (start < width) {
+  let start = first * 256u + 16u * thread;
+  if start < width {
     load_sixteen(values, row, start, element, values_words);
   } else {
     for (var j = 0u; j < 16u; j += 1u) {
-      (*values_words)[((values >> 2u) + j)] = 0u;
+      (*values_words)[(values >> 2u) + j] = 0u;
     }
   }
-}
-
-fn magnitude(value: u32) -> u32 {
-  return (value & 0x7fffffffu);
 }
 
 fn rank(value: u32) -> i32 {
   var chosen_value_choice: i32;
 
-  let size = i32((value & 0x7fffffffu));
-  if (value >= 0x80000000u) {
+  let size = i32(value & 0x7fffffffu);
+  if value >= 0x80000000u {
     chosen_value_choice = -(size);
   } else {
     chosen_value_choice = size;
@@ -145,9 +134,7 @@ fn rank(value: u32) -> i32 {
 }
 
 fn less(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank < b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) < rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function, array<u32, 16>>) {
@@ -158,72 +145,65 @@ fn find_peaks(thread: u32, values: u32, peaks_2: u32, values_words: ptr<function
   unsigned = 0x80000000u;
   signed = 0i;
   for (var i = 0u; i < 16u; i += 1u) {
-    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
-    unsigned = max(unsigned, values_words_values_value);
-    let values_words_values_value_2 = (*values_words)[((values >> 2u) + i)];
-    signed = max(signed, i32(values_words_values_value_2));
+    unsigned = max(unsigned, (*values_words)[(values >> 2u) + i]);
+    signed = max(signed, i32((*values_words)[(values >> 2u) + i]));
   }
-  let unsigned_subtract = (unsigned - 0x80000000u);
-  let signed_value = u32(signed);
-  peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
-  if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+  let below = unsigned - 0x80000000u;
+  let above = u32(signed);
+  peak = select(above, 0x80000000u | below, (below > above));
+  if ((below == above) & (above > 0u)) | !(max(below, above) < 0x7f800000u) {
     peak = 0u;
     for (var i = 0u; i < 16u; i += 1u) {
-      let value = (*values_words)[((values >> 2u) + i)];
-      let value_magnitude = magnitude(value);
-      let peak_magnitude = magnitude(peak);
-      let peak_value_less = less(peak_magnitude, value_magnitude);
+      let value = (*values_words)[(values >> 2u) + i];
+      let peak_value_less = less(peak & 0x7fffffffu, value & 0x7fffffffu);
       peak = select(peak, value, peak_value_less);
-      (*values_words)[((values >> 2u) + i)] = select(0u, value, ((value & 0x7f800000u) != 0x7f800000u));
+      (*values_words)[(values >> 2u) + i] = select(0u, value, ((value << 1u) < 0xff000000u));
     }
   }
-  peaks[((peaks_2 >> 2u) + thread)] = peak;
+  peaks[(peaks_2 >> 2u) + thread] = peak;
 }
 
 fn divide(a: u32, b: u32) -> u32 {
   var quotient: u32;
   var remainder: u32;
 
-  let top = (a & 0x7fffffffu);
-  let bottom = (b & 0x7fffffffu);
-  let shift = (max(countLeadingZeros(top), 8u) - 8u);
-  let significand = (((top << shift) & 0x7fffffu) | 0x800000u);
-  let shift_2 = (max(countLeadingZeros(bottom), 8u) - 8u);
-  let significand_2 = (((bottom << shift_2) & 0x7fffffu) | 0x800000u);
-  let doubled = u32((significand < significand_2));
-  let exponent = ((((i32(max((top >> 23u), 1u)) - i32(shift)) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2))) + 127i) - i32(doubled));
+  let top = a & 0x7fffffffu;
+  let bottom = b & 0x7fffffffu;
+  let shift = max(countLeadingZeros(top), 8u) - 8u;
+  let significand = ((top << shift) & 0x7fffffu) | 0x800000u;
+  let shift_2 = max(countLeadingZeros(bottom), 8u) - 8u;
+  let significand_2 = ((bottom << shift_2) & 0x7fffffu) | 0x800000u;
+  let doubled = u32(significand < significand_2);
+  let exponent = i32(max((top >> 23u), 1u)) - i32(shift) - (i32(max((bottom >> 23u), 1u)) - i32(shift_2)) + 127i - i32(doubled);
   quotient = 1u;
-  remainder = ((significand << doubled) - significand_2);
+  remainder = (significand << doubled) - significand_2;
   for (var i = 0u; i < 3u; i += 1u) {
-    let digit = ((remainder << 8u) / significand_2);
-    quotient = ((quotient << 8u) | digit);
-    remainder = ((remainder << 8u) - (digit * significand_2));
+    let digit = (remainder << 8u) / significand_2;
+    quotient = (quotient << 8u) | digit;
+    remainder = (remainder << 8u) - digit * significand_2;
   }
-  let excess = u32(min(max((2i - exponent), 1i), 26i));
-  let kept = (quotient >> excess);
-  let dropped = (((quotient - (kept << excess)) << 1u) | u32((remainder != 0u)));
-  let round_up = u32(((dropped + (kept & 1u)) > (1u << excess)));
-  let finite = min((((u32((min(max(exponent, 1i), 255i) - 1i)) << 23u) + kept) + round_up), 0x7f800000u);
-  let undefined = (((top > 0x7f800000u) | (bottom > 0x7f800000u)) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u))));
-  let infinite = ((top == 0x7f800000u) | (bottom == 0u));
-  let zero = ((top == 0u) | (bottom == 0x7f800000u));
+  let excess = u32(min(max(2i - exponent, 1i), 26i));
+  let kept = quotient >> excess;
+  let dropped = ((quotient - (kept << excess)) << 1u) | u32(remainder != 0u);
+  let round_up = u32(dropped + (kept & 1u) > (1u << excess));
+  let finite = min((u32(min(max(exponent, 1i), 255i) - 1i) << 23u) + kept + round_up, 0x7f800000u);
+  let undefined = (top > 0x7f800000u) | (bottom > 0x7f800000u) | ((top == bottom) & ((top == 0u) | (top == 0x7f800000u)));
+  let infinite = (top == 0x7f800000u) | (bottom == 0u);
+  let zero = (top == 0u) | (bottom == 0x7f800000u);
   let size = select(select(select(finite, 0u, zero), 0x7f800000u, infinite), 0x7fc00000u, undefined);
-  return (size | ((a ^ b) & 0x80000000u));
+  return size | ((a ^ b) & 0x80000000u);
 }
 
 fn narrow_f16(value: u32) -> u32 {
-  let size = (value & 0x7fffffffu);
-  let normal = min(((((size - 0x38000000u) + 4095u) + ((size >> 13u) & 1u)) >> 13u), 31744u);
-  let size_add = add(size, 0x3f000000u);
-  let subnormal = (size_add - 0x3f000000u);
+  let size = value & 0x7fffffffu;
+  let normal = min(((size - 0x38000000u + 4095u + ((size >> 13u) & 1u)) >> 13u), 31744u);
+  let subnormal = add(size, 0x3f000000u) - 0x3f000000u;
   let narrowed = select(select(normal, subnormal, (size < 0x38800000u)), 32256u, (size > 0x7f800000u));
-  return (((value & 0x80000000u) >> 16u) | narrowed);
+  return ((value & 0x80000000u) >> 16u) | narrowed;
 }
 
 fn equal(a: u32, b: u32) -> bool {
-  let a_rank = rank(a);
-  let b_rank = rank(b);
-  return ((a_rank == b_rank) & (max((a & 0x7fffffffu), (b & 0x7fffffffu)) <= 0x7f800000u));
+  return (rank(a) == rank(b)) & (max(a & 0x7fffffffu, b & 0x7fffffffu) <= 0x7f800000u);
 }
 
 fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u32 {
@@ -231,13 +211,11 @@ fn round_to_bytes(scaled: u32, scaled_words: ptr<function, array<u32, 16>>) -> u
 
   word = 0x80808080u;
   for (var i = 0u; i < 4u; i += 1u) {
-    let scaled_words_scaled_value = (*scaled_words)[((scaled >> 2u) + i)];
-    let scaled_words_scaled_value_2 = (*scaled_words)[((scaled >> 2u) + i)];
-    let scaled_words_scaled_add = add(scaled_words_scaled_value, (0x3effffffu | (scaled_words_scaled_value_2 & 0x80000000u)));
-    let whole = u32(i32(bitcast<f32>((scaled_words_scaled_add | parameters.zero))));
-    word = (word + (whole << (8u * i)));
+    let scaled_words_scaled_add = add((*scaled_words)[(scaled >> 2u) + i], 0x3effffffu | ((*scaled_words)[(scaled >> 2u) + i] & 0x80000000u));
+    let whole = u32(i32(bitcast<f32>(scaled_words_scaled_add | parameters.zero)));
+    word = word + (whole << (8u * i));
   }
-  return (word ^ 0x80808080u);
+  return word ^ 0x80808080u;
 }
 
 fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words: ptr<function, array<u32, 16>>) {
@@ -246,58 +224,43 @@ fn quantise_piece(values: u32, peak: u32, record: u32, piece: u32, values_words:
   var packed: array<u32, 4>;
   var sum: i32;
 
-  let peak_magnitude = magnitude(peak);
-  let scale = divide(peak_magnitude, 0x42fe0000u);
-  let scale_narrow_f16 = narrow_f16(scale);
-  let scale_widen_f16 = widen_f16(scale_narrow_f16);
-  let scale_equal = equal(scale, 0u);
-  if scale_equal {
+  let scale = divide(peak & 0x7fffffffu, 0x42fe0000u);
+  let narrow_f16_scale_widen_f16 = widen_f16(narrow_f16(scale));
+  if equal(scale, 0u) {
     chosen_scale_choice = 0u;
   } else {
-    let scale_divide = divide(0x3f800000u, scale);
-    chosen_scale_choice = scale_divide;
+    chosen_scale_choice = divide(0x3f800000u, scale);
   }
-  let factor = select(0u, chosen_scale_choice, ((chosen_scale_choice & 0x7f800000u) != 0x7f800000u));
+  let bits = chosen_scale_choice;
+  let factor = select(0u, bits, ((bits << 1u) < 0xff000000u));
   for (var i = 0u; i < 16u; i += 1u) {
-    let values_words_values_value = (*values_words)[((values >> 2u) + i)];
-    let values_words_values_multiply = multiply(values_words_values_value, factor);
-    scaled[i] = values_words_values_multiply;
+    scaled[i] = multiply((*values_words)[(values >> 2u) + i], factor);
   }
   sum = 0i;
   for (var quad = 0u; quad < 4u; quad += 1u) {
-    let quad_scaled_round_to_bytes = round_to_bytes((4u * (4u * quad)), (&scaled));
-    packed[quad] = quad_scaled_round_to_bytes;
-    let packed_quad_value = packed[quad];
-    sum = (dot4I8Packed(packed_quad_value, 0x1010101u) + sum);
+    packed[quad] = round_to_bytes(4u * (4u * quad), (&scaled));
+    sum = dot4I8Packed(packed[quad], 0x1010101u) + sum;
   }
   let packed_value = packed[0u];
   let packed_value_2 = packed[1u];
   let packed_value_3 = packed[2u];
   let packed_value_4 = packed[3u];
-  let record_piece_shiftright = ((record + (4u * (4u * piece))) >> 2u);
-  records[record_piece_shiftright] = packed_value;
-  records[(record_piece_shiftright + 1u)] = packed_value_2;
-  records[(record_piece_shiftright + 2u)] = packed_value_3;
-  records[(record_piece_shiftright + 3u)] = packed_value_4;
-  records[((record >> 2u) + (80u + piece))] = u32(sum);
-  if ((piece % 2u) == 0u) {
-    records[((record >> 2u) + (64u + (piece / 2u)))] = scale_widen_f16;
+  let record_piece_at = (record + 4u * (4u * piece)) >> 2u;
+  records[record_piece_at] = packed_value;
+  records[record_piece_at + 1u] = packed_value_2;
+  records[record_piece_at + 2u] = packed_value_3;
+  records[record_piece_at + 3u] = packed_value_4;
+  records[(record >> 2u) + (80u + piece)] = u32(sum);
+  if piece % 2u == 0u {
+    records[(record >> 2u) + (64u + piece / 2u)] = narrow_f16_scale_widen_f16;
   }
 }
 
 fn scaled_sum(sums: u32, peak: u32) -> u32 {
-  let records_sums_value = records[(sums >> 2u)];
-  let records_sums_value_2 = records[((sums >> 2u) + 1u)];
-  let records_sums_add = (i32(records_sums_value) + i32(records_sums_value_2));
-  let records_sums_add_2 = add(bitcast<u32>(f32((records_sums_add & -256i))), bitcast<u32>(f32((records_sums_add & 255i))));
-  let peak_magnitude = magnitude(peak);
-  let peak_divide = divide(peak_magnitude, 0x42fe0000u);
-  let exact = multiply(records_sums_add_2, peak_divide);
-  let exact_magnitude = magnitude(exact);
-  let exact_less = less(exact_magnitude, 0x477ff000u);
-  let exact_narrow_f16 = narrow_f16(exact);
-  let exact_widen_f16 = widen_f16(exact_narrow_f16);
-  return select(exact, exact_widen_f16, exact_less);
+  let records_sums_add = i32(records[sums >> 2u]) + i32(records[(sums >> 2u) + 1u]);
+  let exact = multiply(add(bitcast<u32>(f32(records_sums_add & -256i)), bitcast<u32>(f32(records_sums_add & 255i))), divide(peak & 0x7fffffffu, 0x42fe0000u));
+  let exact_less = less(exact & 0x7fffffffu, 0x477ff000u);
+  return select(exact, widen_f16(narrow_f16(exact)), exact_less);
 }
 
 fn digits(sums: u32, index: u32) -> u32 {
@@ -305,8 +268,8 @@ fn digits(sums: u32, index: u32) -> u32 {
 
   word = 0u;
   for (var i = 0u; i < 4u; i += 1u) {
-    let sum = records[((sums >> 2u) + (((index % 4u) * 4u) + i))];
-    word = (word | (select((sum & 63u), ((sum >> 6u) & 255u), (index < 4u)) << (8u * i)));
+    let sum = records[(sums >> 2u) + (index % 4u * 4u + i)];
+    word = word | (select(sum & 63u, (sum >> 6u) & 255u, (index < 4u)) << (8u * i));
   }
   return word;
 }
@@ -327,73 +290,65 @@ fn quantise_q8_1(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin
   let input_element = parameters.input_element;
   let early = parameters.early;
   let thread = thread_index.x;
-  if ((rows <= 16u) & (early != 0u)) {
+  if (rows <= 16u) & (early != 0u) {
   }
-  let spans = ((width + 255u) / 256u);
-  let rounds = ((spans + 7u) / 8u);
-  for (var round_ = group_index.x; round_ < (rows * rounds); round_ += group_count.x) {
-    let row = (round_ / rounds);
-    let first = ((round_ % rounds) * 8u);
-    if (rows <= 16u) {
+  let spans = (width + 255u) / 256u;
+  let rounds = (spans + 7u) / 8u;
+  for (var round_ = group_index.x; round_ < rows * rounds; round_ += group_count.x) {
+    let row = round_ / rounds;
+    let first = round_ % rounds * 8u;
+    if rows <= 16u {
     }
-    load_round(thread, (input_2 + (row * input_stride)), input_element, width, first, 0u, (&values));
+    load_round(thread, input_2 + row * input_stride, input_element, width, first, 0u, (&values));
     let piece = thread_index.x;
-    let width_divide = ((width + 255u) / 256u);
-    let first_divide = ((first * 256u) / 256u);
+    let width_divide = (width + 255u) / 256u;
+    let first_divide = first * 256u / 256u;
     find_peaks(piece, 0u, 0u, (&values));
     workgroupBarrier();
-    let block = (4u * ((piece / 2u) * 2u));
+    let block = 4u * (piece / 2u * 2u);
     unsigned = 0x80000000u;
     signed = 0i;
     for (var i = 0u; i < 2u; i += 1u) {
-      let peaks_block_value = peaks[((block >> 2u) + i)];
-      unsigned = max(unsigned, peaks_block_value);
-      let peaks_block_value_2 = peaks[((block >> 2u) + i)];
-      signed = max(signed, i32(peaks_block_value_2));
+      unsigned = max(unsigned, peaks[(block >> 2u) + i]);
+      signed = max(signed, i32(peaks[(block >> 2u) + i]));
     }
-    let unsigned_subtract = (unsigned - 0x80000000u);
-    let signed_value = u32(signed);
-    peak = select(signed_value, (0x80000000u | unsigned_subtract), (unsigned_subtract > signed_value));
-    if (((unsigned_subtract == signed_value) & (signed_value > 0u)) | (max(unsigned_subtract, signed_value) >= 0x7f800000u)) {
+    let below = unsigned - 0x80000000u;
+    let above = u32(signed);
+    peak = select(above, 0x80000000u | below, (below > above));
+    if ((below == above) & (above > 0u)) | !(max(below, above) < 0x7f800000u) {
       peak = 0u;
       for (var i = 0u; i < 2u; i += 1u) {
-        let value = peaks[((block >> 2u) + i)];
-        let value_magnitude = magnitude(value);
-        let peak_magnitude = magnitude(peak);
-        let peak_value_less = less(peak_magnitude, value_magnitude);
+        let value = peaks[(block >> 2u) + i];
+        let peak_value_less = less(peak & 0x7fffffffu, value & 0x7fffffffu);
         peak = select(peak, value, peak_value_less);
       }
     }
     block_peaks[0u] = peak;
-    let record = (4u * ((piece / 16u) * 100u));
-    let block_peaks_value = block_peaks[0u];
-    quantise_piece(0u, block_peaks_value, record, (piece % 16u), (&values));
+    let record = 4u * (piece / 16u * 100u);
+    quantise_piece(0u, block_peaks[0u], record, piece % 16u, (&values));
     workgroupBarrier();
-    let sums = (4u * ((((piece / 16u) * 100u) + 80u) + (piece % 16u)));
-    if ((piece % 2u) == 0u) {
-      let block_peaks_value_2 = block_peaks[0u];
-      let sums_block_peaks_scaled_sum = scaled_sum(sums, block_peaks_value_2);
-      records[(sums >> 2u)] = sums_block_peaks_scaled_sum;
+    let sums = 4u * (piece / 16u * 100u + 80u + piece % 16u);
+    if piece % 2u == 0u {
+      records[sums >> 2u] = scaled_sum(sums, block_peaks[0u]);
     }
     workgroupBarrier();
     for (var word = piece; word < 64u; word += 128u) {
-      let record_2 = (4u * ((word / 8u) * 100u));
-      let record_word_digits = digits((record_2 + 320u), (word % 8u));
-      records[((record_2 >> 2u) + (72u + (word % 8u)))] = record_word_digits;
+      let record_2 = 4u * (word / 8u * 100u);
+      records[(record_2 >> 2u) + (72u + word % 8u)] = digits(record_2 + 320u, word % 8u);
     }
     workgroupBarrier();
-    let target_ = (output_2 + (4u * (((row * width_divide) + first_divide) * 96u)));
-    for (var word = (4u * piece); word < (min(8u, (width_divide - first_divide)) * 96u); word += 512u) {
-      let word_shiftright = ((4u * (word + ((word / 96u) * 4u))) >> 2u);
-      let records_word_value = records[word_shiftright];
-      let records_word_value_2 = records[(word_shiftright + 1u)];
-      let records_word_value_3 = records[(word_shiftright + 2u)];
-      let records_word_value_4 = records[(word_shiftright + 3u)];
-      let target_word_shiftright = ((target_ + (4u * word)) >> 2u);
-      output[target_word_shiftright] = records_word_value;
-      output[(target_word_shiftright + 1u)] = records_word_value_2;
-      output[(target_word_shiftright + 2u)] = records_word_value_3;
-      output[(target_word_shiftright + 3u)] = records_word_value_4;
+    let target_ = output_2 + 4u * ((row * width_divide + first_divide) * 96u);
+    for (var word = 4u * piece; word < min(8u, width_divide - first_divide) * 96u; word += 512u) {
+      let word_at = (4u * (word + word / 96u * 4u)) >> 2u;
+      let records_value = records[word_at];
+      let records_value_2 = records[word_at + 1u];
+      let records_value_3 = records[word_at + 2u];
+      let records_value_4 = records[word_at + 3u];
+      let target_word_at = (target_ + 4u * word) >> 2u;
+      output[target_word_at] = records_value;
+      output[target_word_at + 1u] = records_value_2;
+      output[target_word_at + 2u] = records_value_3;
+      output[target_word_at + 3u] = records_value_4;
     }
   }
 }

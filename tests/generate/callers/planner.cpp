@@ -76,7 +76,7 @@ static const Kernel* read_kernel(const Kernel& model) {
   kernel.entry = kernel.file = kept(name);
   kernel.trial_count = 0;
   auto& tile = kernel.tile;
-  for (uint32_t* field : {&kernel.threads, &kernel.shared_bytes, &kernel.resident, &kernel.grain, &kernel.fuse_up_to, &kernel.short_up_to,
+  for (uint32_t* field : {&kernel.threads, &kernel.shared_bytes, &kernel.resident, &kernel.grain, &kernel.fuse_up_to, &kernel.short_up_to, &kernel.jobs,
                           &tile.rows, &tile.tokens, &tile.least_tokens, &tile.least_results, &tile.least_activations, &tile.most_rows}) {
     *field = number<uint32_t>();
   }
@@ -165,7 +165,7 @@ int main() {
       }
       continue;
     }
-    static_cast<Limits&>(*opened) = {number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), number(), number(), number<bool>()};
+    static_cast<Limits&>(*opened) = {number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), number(), number(), number<bool>(), number<bool>()};
     const quantloom_error error = word == "gather" ? gather(context) : word == "encode" ? encode(context) : word == "matmul" ? matmul(context) : layer(context);
     if (error) std::printf("error %d", error);
     std::puts("");

@@ -5,101 +5,10 @@ namespace quantloom { namespace quantise { namespace q8_k_kernel {
 
 using namespace Library;
 
-template <class ValuesPtr, class RowPtr>
-QL_FUNCTION void load_sixteen(ValuesPtr values, RowPtr row, u32 first, u32 element) {
-  if (element == 0) {
-    load_bytes<64>(values, row + 4 * first);
-  } else {
-    QL_REGISTERS(pairs, 8);
-    load_bytes<32>(pairs, row + 2 * first);
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 bits = load<u32>(pairs, i / 2) >> (i % 2 * 16);
-      store(values, i, element == 1 ? f16_to_f32(bits) : from_bits<f32>(bits << 16));
-    }
-  }
-}
-
-template <class RowPtr, class ValuesPtr>
-QL_FUNCTION void load_round(u32 thread_, RowPtr row, u32 element, u32 width, u32 first, ValuesPtr values) {
-  const u32 start = first * 256 + 16 * thread_;
-  if (start < width) {
-    load_sixteen(values, row, start, element);
-  } else {
-    QL_UNROLL
-    for (u32 j = 0; j < 16; ++j) {
-      store(values, j, f32(0.0f));
-    }
-  }
-}
-
-QL_FUNCTION f32 magnitude(f32 value) {
-  return from_bits<f32>(as_bits(value) & 0x7fffffff);
-}
-
-template <class ValuesPtr, class PeaksPtr>
-QL_FUNCTION void find_peaks(u32 thread_, ValuesPtr values, PeaksPtr peaks) {
-  u32 unsigned_ = 0x80000000;
-  i32 signed_ = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    unsigned_ = max(unsigned_, as_bits(load<f32>(values, i)));
-    signed_ = max(signed_, i32(as_bits(load<f32>(values, i))));
-  }
-  const u32 unsigned_difference = unsigned_ - 0x80000000;
-  const u32 signed_converted = u32(signed_);
-  f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-  if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
-    peak = 0.0f;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
-      const f32 value = load<f32>(values, i);
-      peak = magnitude(value) > magnitude(peak) ? value : peak;
-      store(values, i, (as_bits(value) & 0x7f800000) != 0x7f800000 ? value : 0.0f);
-    }
-  }
-  store(peaks, thread_, peak);
-}
-
-template <class ScaledPtr>
-QL_FUNCTION u32 round_to_bytes(ScaledPtr scaled) {
-  u32 word = 0x80808080;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 whole = as_bits(load<f32>(scaled, i) + 12582912.0f) - 0x4b400000;
-    word += whole << (8 * i);
-  }
-  return word ^ 0x80808080;
-}
-
-template <class ValuesPtr, class RecordPtr>
-QL_FUNCTION void quantise_piece(ValuesPtr values, f32 peak, RecordPtr record, u32 piece) {
-  const f32 inverse = peak == 0.0f ? 0.0f : divide(-127.0f, peak);
-  const f32 factor = (as_bits(inverse) & 0x7f800000) != 0x7f800000 ? inverse : 0.0f;
-  QL_REGISTERS(scaled, 16);
-  QL_UNROLL
-  for (u32 i = 0; i < 16; ++i) {
-    store(scaled, i, load<f32>(values, i) * factor);
-  }
-  QL_REGISTERS(packed, 4);
-  i32 sum = 0;
-  QL_UNROLL
-  for (u32 quad = 0; quad < 4; ++quad) {
-    store(packed, quad, round_to_bytes(scaled + 4 * (4 * quad)));
-    sum = dot4(load<u32>(packed, quad), 0x01010101, sum);
-  }
-  copy<4>(record + 4 * (4 * piece), packed);
-  store(record, 80 + piece, u32(sum));
-  if (piece % 2 == 0) {
-    store(record, 64 + piece / 2, as_bits(peak == 0.0f ? 0.0f : divide(1.0f, inverse)));
-  }
-}
-
 template <class SumsPtr>
 QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
   u32 word = 0;
-  QL_UNROLL
-  for (u32 i = 0; i < 4; ++i) {
+  QL_UNROLL for (u32 i = 0; i < 4; ++i) {
     const u32 sum = load<u32>(sums, index % 4 * 4 + i);
     word |= (index < 4 ? (sum >> 6) & 0xff : sum & 63) << (8 * i);
   }
@@ -108,13 +17,7 @@ QL_FUNCTION u32 digits(SumsPtr sums, u32 index) {
 
 template <class InputPtr, class OutputPtr>
 QL_FUNCTION void quantise(
-    Place place,
-    InputPtr input,
-    OutputPtr output,
-    usize input_stride,
-    u32 rows,
-    u32 width,
-    u32 input_element,
+    Place place, InputPtr input, OutputPtr output, usize input_stride, u32 rows, u32 width, u32 input_element,
     u32 early) {
   const u32 thread_ = place.thread_index;
   if (rows <= 16 && early != 0) {
@@ -122,8 +25,7 @@ QL_FUNCTION void quantise(
   }
   const u32 spans = (width + 255) / 256;
   const usize rounds = usize((spans + 7) / 8);
-  QL_ROLLED
-  for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
+  QL_ROLLED for (usize round = usize(place.group_index); round < usize(rows) * rounds; round += usize(place.group_count)) {
     const usize row = round / rounds;
     const u32 first = u32(round % rounds) * 8;
     await_previous_launch();
@@ -143,20 +45,18 @@ QL_FUNCTION void quantise(
     const auto block = peaks + 4 * (piece / 16 * 16);
     u32 unsigned_ = 0x80000000;
     i32 signed_ = 0;
-    QL_UNROLL
-    for (u32 i = 0; i < 16; ++i) {
+    QL_UNROLL for (u32 i = 0; i < 16; ++i) {
       unsigned_ = max(unsigned_, as_bits(load<f32>(block, i)));
       signed_ = max(signed_, i32(as_bits(load<f32>(block, i))));
     }
-    const u32 unsigned_difference = unsigned_ - 0x80000000;
-    const u32 signed_converted = u32(signed_);
-    f32 peak = from_bits<f32>(unsigned_difference > signed_converted ? 0x80000000 | unsigned_difference : signed_converted);
-    if ((unsigned_difference == signed_converted && signed_converted > 0) || max(unsigned_difference, signed_converted) >= 0x7f800000) {
+    const u32 below = unsigned_ - 0x80000000;
+    const u32 above = u32(signed_);
+    f32 peak = from_bits<f32>(below > above ? 0x80000000 | below : above);
+    if ((below == above && above > 0) || !(max(below, above) < 0x7f800000)) {
       peak = 0.0f;
-      QL_UNROLL
-      for (u32 i = 0; i < 16; ++i) {
+      QL_UNROLL for (u32 i = 0; i < 16; ++i) {
         const f32 value = load<f32>(block, i);
-        peak = magnitude(value) > magnitude(peak) ? value : peak;
+        peak = from_bits<f32>(as_bits(value) & 0x7fffffff) > from_bits<f32>(as_bits(peak) & 0x7fffffff) ? value : peak;
       }
     }
     store(block_peaks, 0, peak);
@@ -179,20 +79,8 @@ QL_FUNCTION void quantise(
 }}}  // namespace quantloom::quantise::q8_k_kernel
 
 extern "C" __global__ void __launch_bounds__(128) quantise_q8_k(
-    const unsigned char* input,
-    unsigned char* output,
-    unsigned long long input_stride,
-    unsigned rows,
-    unsigned width,
-    unsigned input_element,
-    unsigned early) {
+    const unsigned char* input, unsigned char* output, unsigned long long input_stride, unsigned rows,
+    unsigned width, unsigned input_element, unsigned early) {
   quantloom::quantise::q8_k_kernel::quantise(
-      quantloom::here(),
-      input,
-      output,
-      input_stride,
-      rows,
-      width,
-      input_element,
-      early);
+      quantloom::here(), input, output, input_stride, rows, width, input_element, early);
 }

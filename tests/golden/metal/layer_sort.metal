@@ -5,29 +5,10 @@ namespace quantloom { namespace experts { namespace layer_sort_kernel {
 
 using namespace Library;
 
-QL_FUNCTION u32 quotient(u32 count, u32 size) {
-  return count < size ? 0 : size == 1 ? count : count / size;
-}
-
-template <class IdsPtr>
-QL_FUNCTION u32 slot_id(IdsPtr ids, u32 count, u32 ids_stride, u32 flags, u32 job) {
-  const u32 run = quotient(job, count);
-  return (flags & 0x800) != 0 ? load<u32>(ids, usize(run) * usize(ids_stride) + usize(job - run * count)) : run;
-}
-
 template <class IdsPtr, class BatchesPtr, class StatusPtr>
 QL_FUNCTION void layer_sort(
-    Place place,
-    IdsPtr ids,
-    BatchesPtr batches,
-    StatusPtr status,
-    u32 jobs,
-    u32 experts,
-    u32 tokens,
-    u32 slots,
-    u32 ids_stride,
-    u32 padding,
-    u32 flags) {
+    Place place, IdsPtr ids, BatchesPtr batches, StatusPtr status, u32 jobs, u32 experts, u32 tokens, u32 slots,
+    u32 ids_stride, u32 padding, u32 flags) {
   await_previous_launch();
   release_next_launch();
   const u32 thread_ = place.thread_index;
@@ -104,25 +85,13 @@ struct experts_layer_sort_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void experts_layer_sort(
-    device const uchar* ids [[buffer(0)]],
-    device uchar* batches [[buffer(1)]],
-    device uchar* status [[buffer(2)]],
-    constant experts_layer_sort_parameters& Given [[buffer(3)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
+    device const uchar* ids [[buffer(0)]], device uchar* batches [[buffer(1)]],
+    device uchar* status [[buffer(2)]], constant experts_layer_sort_parameters& Given [[buffer(3)]],
+    uint Thread [[thread_position_in_threadgroup]], uint Group [[threadgroup_position_in_grid]],
     uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[64];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::experts::layer_sort_kernel::layer_sort(
-      place,
-      ids + Given.ids,
-      batches + Given.batches,
-      status + Given.status,
-      Given.jobs,
-      Given.experts,
-      Given.tokens,
-      Given.slots,
-      Given.ids_stride,
-      Given.padding,
-      Given.flags);
+      place, ids + Given.ids, batches + Given.batches, status + Given.status, Given.jobs, Given.experts,
+      Given.tokens, Given.slots, Given.ids_stride, Given.padding, Given.flags);
 }

@@ -60,19 +60,11 @@ struct experts_sort_parameters {
 };
 
 [[max_total_threads_per_threadgroup(128)]] kernel void experts_sort(
-    device const uchar* ids [[buffer(0)]],
-    device uchar* batches [[buffer(1)]],
-    constant experts_sort_parameters& Given [[buffer(2)]],
-    uint Thread [[thread_position_in_threadgroup]],
-    uint Group [[threadgroup_position_in_grid]],
-    uint Groups [[threadgroups_per_grid]]) {
+    device const uchar* ids [[buffer(0)]], device uchar* batches [[buffer(1)]],
+    constant experts_sort_parameters& Given [[buffer(2)]], uint Thread [[thread_position_in_threadgroup]],
+    uint Group [[threadgroup_position_in_grid]], uint Groups [[threadgroups_per_grid]]) {
   QL_SHARED uint4 Shared[64];
   const quantloom::Place place = {Thread, Group, Groups, (threadgroup uchar*)Shared};
   quantloom::experts::sort_kernel::sort(
-      place,
-      ids + Given.ids,
-      batches + Given.batches,
-      Given.jobs,
-      Given.experts,
-      Given.tokens);
+      place, ids + Given.ids, batches + Given.batches, Given.jobs, Given.experts, Given.tokens);
 }

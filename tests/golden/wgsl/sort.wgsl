@@ -32,45 +32,41 @@ fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
   let experts = parameters.experts;
   let tokens = parameters.tokens;
   let thread = thread_index.x;
-  let batch_words = (2u + tokens);
-  for (var expert = group_index.x; expert < (experts + 1u); expert += group_count.x) {
+  let batch_words = 2u + tokens;
+  for (var expert = group_index.x; expert < experts + 1u; expert += group_count.x) {
     lower = 0u;
     equal = 0u;
     for (var job = thread; job < jobs; job += 128u) {
-      let ids_job_value = ids[((ids_2 >> 2u) + job)];
-      let id = min(ids_job_value, experts);
-      lower = (lower + u32((id < expert)));
-      equal = (equal + u32((id == expert)));
+      let id = min(ids[(ids_2 >> 2u) + job], experts);
+      lower = lower + u32(id < expert);
+      equal = equal + u32(id == expert);
     }
     workgroupBarrier();
-    tallies[(2u * thread)] = lower;
-    tallies[((2u * thread) + 1u)] = equal;
+    tallies[2u * thread] = lower;
+    tallies[2u * thread + 1u] = equal;
     workgroupBarrier();
     below = 0u;
     count = 0u;
     place = 0u;
     for (var other = 0u; other < 128u; other += 1u) {
-      place = select(place, count, (other == thread));
-      let tallies_other_value = tallies[(2u * other)];
-      below = (below + tallies_other_value);
-      let tallies_other_value_2 = tallies[((2u * other) + 1u)];
-      count = (count + tallies_other_value_2);
+      place = select(place, count, other == thread);
+      below = below + tallies[2u * other];
+      count = count + tallies[2u * other + 1u];
     }
-    let mine = (batches_2 + (4u * (((below / tokens) + expert) * batch_words)));
+    let mine = batches_2 + 4u * ((below / tokens + expert) * batch_words);
     let below_value = below;
     let count_value = count;
     let below_value_2 = below;
-    for (var batch = thread; batch < ((((below_value + count_value) / tokens) - (below_value_2 / tokens)) + 1u); batch += 128u) {
-      let header = (mine + (4u * (batch * batch_words)));
-      atomicStore((&batches[(header >> 2u)]), expert);
-      atomicStore((&batches[((header >> 2u) + 1u)]), min((count - min((batch * tokens), count)), tokens));
+    for (var batch = thread; batch < (below_value + count_value) / tokens - below_value_2 / tokens + 1u; batch += 128u) {
+      let header = mine + 4u * (batch * batch_words);
+      atomicStore((&batches[header >> 2u]), expert);
+      atomicStore((&batches[(header >> 2u) + 1u]), min(count - min(batch * tokens, count), tokens));
     }
     let equal_value = equal;
     for (var job = thread; job < select(0u, jobs, (equal_value > 0u)); job += 128u) {
-      let ids_job_value = ids[((ids_2 >> 2u) + job)];
-      if (min(ids_job_value, experts) == expert) {
-        atomicStore((&batches[(((mine + (4u * ((place / tokens) * batch_words))) >> 2u) + (2u + (place % tokens)))]), job);
-        place = (place + 1u);
+      if min(ids[(ids_2 >> 2u) + job], experts) == expert {
+        atomicStore((&batches[((mine + 4u * (place / tokens * batch_words)) >> 2u) + (2u + place % tokens)]), job);
+        place = place + 1u;
       }
     }
   }

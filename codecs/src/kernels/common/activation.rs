@@ -1,5 +1,6 @@
 //! The gates' activation functions, from basic operations alone so that they have the same bits everywhere.
 
+use crate::pack::{INFINITY, SIGN};
 use std::f32::consts::LOG2_E;
 
 use super::basics::ROUNDER;
@@ -10,8 +11,6 @@ use crate::prelude::*;
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = -2.121_944_4e-4;
 
-const SIGN: u32 = 0x8000_0000;
-const INFINITY: u32 = 0x7f80_0000;
 /// The bits of the least normal float, and a significand's leading one.
 const LEAST_NORMAL: u32 = 0x0080_0000;
 /// `√(8/π)`.

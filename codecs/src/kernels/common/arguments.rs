@@ -53,6 +53,13 @@ pub struct Layer {
     pub flags: u32,
 }
 
+/// A tensor, and an index in its share of the work.
+#[dsl]
+pub struct Found {
+    pub tensor: u32,
+    pub index: u32,
+}
+
 /// The two bits of `flags` from `shift` on.
 #[dsl(inline)]
 pub fn field(flags: u32, shift: u32) -> u32 {
@@ -111,30 +118,49 @@ impl Product {
         if let Some(_) = self.layer { self.rows_of(tensor) } else { 0.lift() }
     }
 
+    /// Where `index` falls among the tensors' shares of work, of which the first two have those sizes.
+    pub fn find(self, index: u32, first_size: u32, second_size: u32) -> Found {
+        let has_siblings = self.layer.is_some();
+        let (is_past_first, is_past_second) =
+            (has_siblings && index >= first_size, has_siblings && index >= first_size + second_size);
+        let tensor = is_past_first as u32 + is_past_second as u32;
+        let index = index - if is_past_first { first_size } else { 0 } - if is_past_second { second_size } else { 0 };
+        Found { tensor, index }
+    }
+
     /// The elements from one job's results to the next's, in an output of that many `rows`.
     pub fn output_stride(self, rows: u32) -> usize {
         let is_dense = if let Some(_) = self.layer { self.output_stride == 0 } else { false.lift() };
         if is_dense { rows as usize } else { self.output_stride }
     }
 
-    /// What the loader reads for a `tensor`, whose matrices have `rows` of `row_bytes`.
-    pub fn tensors(self, tensor: u32, rows: u32, row_bytes: u32) -> Tensors {
+    /// What the loader reads for a `tensor`, whose matrices have `rows` of `row_bytes`. It takes `tokens` jobs at a time.
+    pub fn tensors(self, tensor: u32, rows: u32, row_bytes: u32, tokens: u32) -> Tensors {
         let Product { weights, up, sides, header, held_experts, .. } = self;
+        let is_last_use = self.jobs <= tokens * max(self.experts / 2, 1);
         if let Some(layer) = self.layer {
             let last_row =
                 (held_experts - 1) as usize * layer.matrix_stride + (rows - 1) as usize * layer.row_stride as usize;
             let skews = (weights.skew() | (up.skew() << 4) | (layer.third.skew() << 8)) >> (4 * tensor);
             let siblings = Some(Siblings { third: layer.third, first: tensor, skews });
-            Tensors { weights, up, sides, size: last_row + (header + row_bytes) as usize, siblings }
+            Tensors { weights, up, sides, size: last_row + (header + row_bytes) as usize, siblings, is_last_use }
         } else {
-            Tensors { weights, up, sides, size: held_experts as usize * self.matrix_stride(row_bytes), siblings: None }
+            Tensors {
+                weights,
+                up,
+                sides,
+                size: held_experts as usize * self.matrix_stride(row_bytes),
+                siblings: None,
+                is_last_use,
+            }
         }
     }
 }
 
 /// The weights that a work item reads. Its matrix 0 is its own tensor, and under a gate its matrix 1 is `up`.
 ///
-/// A pointer cannot be chosen at run time on every target, so each access branches instead.
+/// A pointer cannot be chosen at run time on every target, so each access branches instead. Where one can be, the
+/// printer merges the branches.
 #[dsl]
 pub struct Tensors {
     pub weights: Bytes,
@@ -143,6 +169,8 @@ pub struct Tensors {
     /// The bytes in each of those buffers.
     pub size: usize,
     pub siblings: Option<Siblings>,
+    /// Whether few other work items, or none, read the same weights.
+    pub is_last_use: bool,
 }
 
 /// A layer's third tensor, and which of the three is the work item's own.
@@ -182,14 +210,25 @@ impl Tensors {
         }
     }
 
-    /// Asks for `length` bytes from `start` of a `matrix`, as this `copier`'s share among that many `copiers`.
-    pub fn stage(self, matrix: u32, to: Array<u32>, start: usize, length: u32, copier: u32, copiers: u32) {
+    /// Asks for `length` bytes from `start` of a `matrix`, as this `copier`'s share among that many `copiers`. The
+    /// caller may know that every piece `is_inside` the buffer.
+    pub fn stage(
+        self,
+        is_inside: &bool,
+        matrix: u32,
+        to: Array<u32>,
+        start: usize,
+        length: u32,
+        copier: u32,
+        copiers: u32,
+    ) {
+        let (is_second, hints) = (self.index(matrix) > 0, (is_inside, Some(self.is_last_use)));
         if self.is_third(matrix) {
-            to.stage((self.third(), self.size), (start, length), (copier, copiers));
-        } else if self.index(matrix) > 0 {
-            to.stage((self.up, self.size), (start, length), (copier, copiers));
+            to.stage_hinted((self.third(), self.size), (start, length), (copier, copiers), hints);
+        } else if is_second {
+            to.stage_hinted((self.up, self.size), (start, length), (copier, copiers), hints);
         } else {
-            to.stage((self.weights, self.size), (start, length), (copier, copiers));
+            to.stage_hinted((self.weights, self.size), (start, length), (copier, copiers), hints);
         }
     }
 
@@ -217,9 +256,10 @@ impl Tensors {
 
     /// Loads `length` bytes from `start` of a `matrix` into registers.
     pub fn fetch(self, matrix: u32, to: Array<u32>, start: usize, length: u32) {
+        let is_second = self.index(matrix) > 0;
         if self.is_third(matrix) {
             to.fetch_within((self.third(), self.size), (start, length));
-        } else if self.index(matrix) > 0 {
+        } else if is_second {
             to.fetch_within((self.up, self.size), (start, length));
         } else {
             to.fetch_within((self.weights, self.size), (start, length));

@@ -15,7 +15,7 @@ pub struct Dot {
     pub lanes: u32,
     /// Terms in a span.
     pub terms: u32,
-    /// Whether the activations are in the order of the format's nibbles, as [`interleave`] leaves them.
+    /// Whether the activations are as [`interleave`] leaves them: in the order of the format's nibbles, or of its lanes.
     pub is_interleaved: bool,
     /// Whether levels are looked up 32 at a time, in [`planes`](super::planes).
     pub takes_planes: bool,
@@ -36,10 +36,26 @@ impl Dot {
         self.terms / parts
     }
 
+    /// The activations that are interleaved together.
+    pub fn interleaved_run(&self) -> u32 {
+        if self.lanes > 1 { 16 } else { self.codec.group }
+    }
+
+    pub fn groups(&self) -> Groups {
+        Groups { partner: self.partner, size: self.codec.group }
+    }
+
     /// Whether the activations come with scaled sums.
     pub fn scales_sums(&self) -> bool {
         self.partner == Partner::Q8_1
     }
+}
+
+/// What decides the sums of activations that a dot reads.
+pub struct Groups {
+    pub partner: Partner,
+    /// The weights in each of the format's groups.
+    pub size: u32,
 }
 
 /// One span of quantised activations, in a thread's registers.
@@ -62,7 +78,7 @@ pub fn empty_activations(dot: &Dot) -> Activations {
 
 /// Takes a quantiser's record into registers.
 #[dsl]
-pub fn hold(dot: &Dot, record: Array<u32>, a: Activations) {
+pub fn hold(groups: &Groups, record: Array<u32>, a: Activations) {
     let sixteens = local::<i32>(16);
     #[unroll]
     for word in (0..SCALES_AT).step_by(4) {
@@ -77,16 +93,22 @@ pub fn hold(dot: &Dot, record: Array<u32>, a: Activations) {
         sixteens.at(word).copy(record.at(SUMS_AT + word).view(), 4);
     }
     #[unroll]
-    for group in 0..SPAN / dot.codec.group {
-        a.sums[group] = group_sum(dot, sixteens, group);
+    for group in 0..SPAN / groups.size {
+        a.sums[group] = group_sum(groups, sixteens, group);
     }
 }
 
-/// Puts the activations of a record's `group` in the order of its nibbles: from each half in turn.
+/// The bytes of one `half` of two words, from each in turn.
+#[dsl(inline)]
+fn alternate(low: u32, high: u32, half: u32) -> u32 {
+    permute(low, high, if half == 0 { 0x5140 } else { 0x7362 })
+}
+
+/// Reorders the activations of a record's `run`, to take one from each half of it in turn.
 #[dsl]
-pub fn interleave(codec: &Codec, record: Array<u32>, group: u32) {
-    let (words, half) = (codec.group / 4, codec.group / 8);
-    let place = record.at(group * words);
+pub fn interleave(dot: &Dot, record: Array<u32>, run: u32) {
+    let (words, half) = (dot.interleaved_run() / 4, dot.interleaved_run() / 8);
+    let place = record.at(run * words);
     let halves = local::<u32>(words);
     let mixed = local::<u32>(words);
     #[unroll]
@@ -95,7 +117,7 @@ pub fn interleave(codec: &Codec, record: Array<u32>, group: u32) {
     }
     #[unroll]
     for word in 0..words {
-        mixed[word] = permute(halves[word / 2], halves[half + word / 2], if word % 2 == 0 { 0x5140 } else { 0x7362 });
+        mixed[word] = alternate(halves[word / 2], halves[half + word / 2], word % 2);
     }
     #[unroll]
     for word in (0..words).step_by(4) {
@@ -105,9 +127,9 @@ pub fn interleave(codec: &Codec, record: Array<u32>, group: u32) {
 
 /// The sum of a group's activations, from a record's sums of 16.
 #[dsl(inline)]
-fn group_sum(dot: &Dot, sixteens: Array<i32>, group: u32) -> i32 {
-    match (dot.partner, dot.codec.group) {
-        (Partner::Q8_1, _) => sixteens[group * dot.codec.group / 32 * 2],
+fn group_sum(groups: &Groups, sixteens: Array<i32>, group: u32) -> i32 {
+    match (groups.partner, groups.size) {
+        (Partner::Q8_1, _) => sixteens[group * groups.size / 32 * 2],
         (_, 16) => sixteens[group],
         _ => sixteens[2 * group] + sixteens[2 * group + 1],
     }
@@ -186,7 +208,8 @@ fn outer_term(dot: &Dot, block: Encoded, first: u32, a: Activations) -> f32 {
 
 /// A block's terms in ggml's order: the minimums', then one for each position modulo 8.
 #[dsl]
-fn lane_terms(codec: &Codec, block: Encoded, a: Activations, terms: Array<f32>) {
+fn lane_terms(dot: &Dot, block: Encoded, a: Activations, terms: Array<f32>) {
+    let codec = &dot.codec;
     let sums = local::<i32>(8);
     let mut mins = 0;
     #[unroll]
@@ -197,23 +220,60 @@ fn lane_terms(codec: &Codec, block: Encoded, a: Activations, terms: Array<f32>) 
     for group in 0..SPAN / codec.group {
         let sc = codec.scale(block, group);
         mins += codec.minimum(block, group) * a.sums[group];
-        #[unroll]
-        for i in 0..codec.group / 4 {
-            let quad = group * (codec.group / 4) + i;
-            let packed = codec.signed_quants(block, quad);
+        if dot.is_interleaved {
+            add_lane_pairs(codec, block, group, sc, a, sums);
+        } else {
             #[unroll]
-            for byte in 0..4 {
-                sums[i % 2 * 4 + byte] += sc * dot4(packed & (255 << (8 * byte)), a.quants[quad], 0);
+            for i in 0..codec.group / 4 {
+                let quad = group * (codec.group / 4) + i;
+                let packed = codec.signed_quants(block, quad);
+                #[unroll]
+                for byte in 0..4 {
+                    sums[i % 2 * 4 + byte] += sc * dot4(packed & (255 << (8 * byte)), a.quants[quad], 0);
+                }
             }
         }
     }
-    let da = a.scales[0];
-    terms[0] = if codec.has_minimums() { -(codec.min_factor(block) * da * mins as f32) } else { 0.0 };
-    let d = codec.factor(block, 0) * da;
+    let (d, dmin) = (codec.factor(block, 0), codec.min_factor(block));
+    terms[0] = minimums_term(codec, dmin, a.scales[0], mins as f32);
     #[unroll]
     for lane in 0..8 {
-        terms[1 + lane] = d * sums[lane] as f32;
+        let before = if dot.is_interleaved && lane % 2 == 1 { sums[lane - 1] } else { 0 };
+        terms[1 + lane] = lane_term(d, a.scales[0], sums[lane] - before);
     }
+}
+
+/// Adds a `group`'s products to the lanes' `sums`, but that each odd one also gets those of the lane before. Interleaved,
+/// a word has two weights of each of those lanes, so that takes half the masks and dots.
+#[dsl(inline)]
+fn add_lane_pairs(codec: &Codec, block: Encoded, group: u32, sc: i32, a: Activations, sums: Array<i32>) {
+    #[unroll]
+    for pair in 0..4 {
+        let mut even = 0;
+        let mut both = 0;
+        #[unroll]
+        for first in (group * codec.group / 4..(group + 1) * codec.group / 4).step_by(4) {
+            let (low, high) =
+                (codec.signed_quants(block, first + pair / 2), codec.signed_quants(block, first + 2 + pair / 2));
+            let word = alternate(low, high, pair % 2);
+            even = dot4(word & 0xffff, a.quants[first + pair], even);
+            both = dot4(word, a.quants[first + pair], both);
+        }
+        sums[2 * pair] += sc * even;
+        sums[2 * pair + 1] += sc * both;
+    }
+}
+
+/// What a block's minimums add to the first running sum, in ggml's order.
+#[dsl(inline)]
+pub fn minimums_term(codec: &Codec, dmin: f32, da: f32, mins: f32) -> f32 {
+    if codec.has_minimums() { -(dmin * da * mins) } else { 0.0 }
+}
+
+/// What one position modulo 8 adds to its own.
+#[dsl(inline)]
+pub fn lane_term(d: f32, da: f32, sum: i32) -> f32 {
+    d * da * sum as f32
 }
 
 /// One of the equal `parts` of the terms of a span that has `present` weights. Those past the row's
@@ -222,7 +282,7 @@ fn lane_terms(codec: &Codec, block: Encoded, a: Activations, terms: Array<f32>) 
 pub fn span_terms(dot: &Dot, parts: &u32, part: u32, span: Encoded, present: u32, a: Activations, terms: Array<f32>) {
     let codec = &dot.codec;
     if dot.lanes > 1 {
-        lane_terms(codec, span, a, terms);
+        lane_terms(dot, span, a, terms);
     } else {
         #[unroll]
         for within in 0..dot.terms_in_part(parts) {
@@ -242,12 +302,12 @@ pub fn add_block(dot: &Dot, block: Encoded, record: Array<u32>, position: u32, t
     let sums = local::<i32>(codec.weights / codec.group);
     #[unroll]
     for group in 0..codec.weights / codec.group {
-        sums[group] = group_sum(dot, record.at(SUMS_AT + position / 16).view(), group);
+        sums[group] = group_sum(&dot.groups(), record.at(SUMS_AT + position / 16).view(), group);
     }
     let a = Activations { quants: record.at(position / 4), scales: record.at(SCALES_AT + position / 32).view(), sums };
     if dot.lanes > 1 {
         let terms = local::<f32>(dot.terms);
-        lane_terms(codec, block, a, terms);
+        lane_terms(dot, block, a, terms);
         #[unroll]
         for lane in 0..dot.lanes {
             totals[lane] += terms[lane];
@@ -260,13 +320,19 @@ pub fn add_block(dot: &Dot, block: Encoded, record: Array<u32>, position: u32, t
     }
 }
 
-/// A dot from its running sums.
+/// The sum of a dot's running sums.
 #[dsl(inline)]
-pub fn finish_lanes(dot: &Dot, totals: Array<f32>) -> f32 {
+pub fn add_lanes(dot: &Dot, totals: Array<f32>) -> f32 {
     let mut total = totals[0];
     #[unroll]
     for lane in 1..dot.lanes {
         total += totals[lane];
     }
-    dot.codec.finish(total)
+    total
+}
+
+/// A dot from its running sums.
+#[dsl(inline)]
+pub fn finish_lanes(dot: &Dot, totals: Array<f32>) -> f32 {
+    dot.codec.finish(add_lanes(dot, totals))
 }

@@ -1,6 +1,7 @@
 //! The types of activations and results. A kernel takes them as parameters, outside its hot loops.
 
 use super::basics::MAX_PREFETCH;
+use crate::pack::{INFINITY, SIGN};
 use crate::plan::element::{F16, F32};
 use crate::prelude::*;
 
@@ -8,7 +9,7 @@ use crate::prelude::*;
 #[dsl]
 fn f32_to_bf16(value: f32) -> u32 {
     let bits = value.to_bits();
-    let is_nan = (bits & 0x7fff_ffff) > 0x7f80_0000;
+    let is_nan = (bits & !SIGN) > INFINITY;
     if is_nan { (bits >> 16) | 0x40 } else { (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 }
 }
 
@@ -16,6 +17,12 @@ fn f32_to_bf16(value: f32) -> u32 {
 #[dsl]
 pub fn narrow(value: f32, element: u32) -> u32 {
     if element == F16 { f32_to_f16(value) } else { f32_to_bf16(value) }
+}
+
+/// The first two of `values`, narrowed into one word.
+#[dsl(inline)]
+pub fn narrow_pair(values: Array<f32>, element: u32) -> u32 {
+    narrow(values[0], element) | (narrow(values[1], element) << 16)
 }
 
 /// Writes one result.

@@ -4,13 +4,12 @@
 use super::basics::ROUNDER;
 use super::element::load_sixteen;
 use super::record::{RECORD_PITCH, SCALES_AT, SUMS_AT};
+use crate::pack::{SIGN, finite_or_zero, first_peak};
 use crate::plan::SPAN;
 use crate::prelude::*;
 
 /// The float below one half. Adding it and truncating rounds ties away from zero.
 const NEARLY_HALF: u32 = 0x3eff_ffff;
-const INFINITY: u32 = 0x7f80_0000;
-const SIGN: u32 = 0x8000_0000;
 
 /// How a workgroup shares out quantising: in rounds of whole spans, with at least 16 values to a thread.
 pub struct Quantiser {
@@ -54,44 +53,6 @@ impl Quantiser {
     }
 }
 
-#[dsl]
-fn magnitude(value: f32) -> f32 {
-    f32_from_bits(value.to_bits() & 0x7fff_ffff)
-}
-
-/// The first of `count` values that has the largest magnitude. NaN is passed over. If it `clears`, values
-/// that are not finite become zero, which is what they quantise to.
-#[dsl(inline)]
-fn first_peak(values: Array<f32>, count: u32, clears: bool) -> f32 {
-    // The bits of the largest magnitude among negative values, and among positive ones. NaN is above infinity.
-    let mut unsigned = SIGN;
-    let mut signed = 0;
-    #[unroll]
-    for i in 0..count {
-        unsigned = max(unsigned, values[i].to_bits());
-        signed = max(signed, values[i].to_bits() as i32);
-    }
-    let (below, above) = (unsigned - SIGN, signed as u32);
-    let mut peak = f32_from_bits(if below > above { SIGN | below } else { above });
-    if (below == above && above > 0) || max(below, above) >= INFINITY {
-        peak = 0.0;
-        #[unroll]
-        for i in 0..count {
-            let value = values[i];
-            peak = if magnitude(value) > magnitude(peak) { value } else { peak };
-            if clears {
-                values[i] = if is_finite(value) { value } else { 0.0 };
-            }
-        }
-    }
-    peak
-}
-
-#[dsl(inline)]
-fn is_finite(value: f32) -> bool {
-    value.to_bits() & INFINITY != INFINITY
-}
-
 /// Four scaled values, below 128 in size, as bytes.
 #[dsl]
 fn round_to_bytes(partner: &Partner, scaled: Array<f32>) -> u32 {
@@ -110,19 +71,19 @@ fn round_to_bytes(partner: &Partner, scaled: Array<f32>) -> u32 {
 
 /// Writes the part of a record that comes from its 16 finite `values` numbered `piece`. `peak` is their block's.
 #[dsl]
-fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Array<u32>, piece: u32) {
+pub fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Array<u32>, piece: u32) {
     let (scale, inverse) = match partner {
         Partner::Q8K => {
             let inverse = if peak == 0.0 { 0.0 } else { -127.0 / peak };
             (if peak == 0.0 { 0.0 } else { 1.0 / inverse }, inverse)
         }
         _ => {
-            let scale = magnitude(peak) / 127.0;
+            let scale = peak.abs() / 127.0;
             (f16_to_f32(f32_to_f16(scale)), if scale == 0.0 { 0.0 } else { 1.0 / scale })
         }
     };
     // A block that is too small to scale gives zeros.
-    let factor = if is_finite(inverse) { inverse } else { 0.0 };
+    let factor = finite_or_zero(inverse);
     let scaled = local::<f32>(16);
     #[unroll]
     for i in 0..16 {
@@ -145,8 +106,8 @@ fn quantise_piece(partner: &Partner, values: Array<f32>, peak: f32, record: Arra
 /// Q8_1's sum, rounded to f16 as in ggml unless that would overflow.
 #[dsl]
 fn scaled_sum(sums: Array<i32>, peak: f32) -> f32 {
-    let exact = (sums[0] + sums[1]) as f32 * (magnitude(peak) / 127.0);
-    if magnitude(exact) < 65_520.0 { f16_to_f32(f32_to_f16(exact)) } else { exact }
+    let exact = (sums[0] + sums[1]) as f32 * (peak.abs() / 127.0);
+    if exact.abs() < 65_520.0 { f16_to_f32(f32_to_f16(exact)) } else { exact }
 }
 
 /// Quantises one round, from span `first` of a row, into shared `records`, and ends on a barrier.

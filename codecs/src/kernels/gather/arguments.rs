@@ -23,11 +23,14 @@ pub struct Arguments {
 
 #[dsl(inline)]
 impl Arguments {
-    /// Block `index` of one of the table's rows.
+    /// One of the table's rows, from its header on.
+    pub fn row(self, codec: &Codec, row: u32) -> Bytes {
+        self.table.at(row as usize * (codec.header + self.width / codec.weights * codec.bytes) as usize)
+    }
+
+    /// Its block `index`.
     pub fn block(self, codec: &Codec, row: u32, index: u32) -> Encoded {
-        let row_blocks = self.width / codec.weights;
-        let first =
-            codec.block_of_row(self.table.at(row as usize * (codec.header + row_blocks * codec.bytes) as usize));
+        let (first, row_blocks) = (codec.block_of_row(self.row(codec, row)), self.width / codec.weights);
         self.sides.around(codec, first, row as usize * row_blocks as usize).at(index * codec.bytes)
     }
 }
@@ -39,4 +42,10 @@ pub fn read_id(ids: Array<u32>, slot: u32, id_words: u32) -> u32 {
     let low = id[0];
     let high = id[id_words - 1];
     if id_words == 2 && high != 0 { u32::MAX } else { low }
+}
+
+/// The row that a slot asks for, counted from `first_row`. With no ids, that is the slot itself.
+#[dsl(inline)]
+pub fn row_in(ids: Array<u32>, slot: u32, id_words: u32, first_row: u32) -> u32 {
+    if id_words > 0 { read_id(ids, slot, id_words) - first_row } else { slot }
 }

@@ -1,6 +1,6 @@
 //! The gather on CPUs, where a workgroup is one vector. It lies across a block, and stores whole cache lines.
 
-use super::arguments::{Arguments, read_id};
+use super::arguments::{Arguments, read_id, row_in};
 use crate::codec::Encoded;
 use crate::kernels::common::element::narrow;
 use crate::plan::BAD_ROW;
@@ -11,35 +11,22 @@ use crate::schedule::LANES;
 /// Decodes the rows. Each workgroup takes consecutive ids.
 #[dsl(inline)]
 pub fn gather(codec: &Codec, arguments: Arguments) {
-    let Arguments {
-        table,
-        ids,
-        output,
-        status,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        output_element,
-        ..
-    } = arguments;
+    let Arguments { ids, output, status, count, width, rows, first_row, held_rows, id_words, output_element, .. } =
+        arguments;
     await_previous_launch();
     let lane = thread_index();
     let row_blocks = width / codec.weights;
-    let row_bytes = (codec.header + row_blocks * codec.bytes) as usize;
     let row_words = if output_element == F32 { width } else { width / 2 };
     let share = ((count as usize + group_count() as usize - 1) / group_count() as usize) as u32;
     let first = min(group_index() as usize * share as usize, count as usize) as u32;
 
     for slot in first..min(first + share, count) {
-        let row = if id_words > 0 { read_id(ids, slot, id_words) - first_row } else { slot };
+        let row = row_in(ids, slot, id_words, first_row);
         let next = if id_words > 0 { read_id(ids, min(slot + 1, count - 1), id_words) - first_row } else { slot };
         let target = output.at(slot as usize * row_words as usize);
         if row < held_rows {
             for block in 0..row_blocks {
-                table.at(min(next, held_rows - 1) as usize * row_bytes).at(block * codec.bytes).prefetch(codec.bytes);
+                arguments.row(codec, min(next, held_rows - 1)).at(block * codec.bytes).prefetch(codec.bytes);
                 let place = target.at(block * if output_element == F32 { codec.weights } else { codec.weights / 2 });
                 decode_block(codec, arguments.block(codec, row, block), lane, place, output_element);
             }

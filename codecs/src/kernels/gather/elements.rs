@@ -1,11 +1,10 @@
 //! The gather of a table of floats, on any machine. A thread takes a run of a row, which may be any length.
 
-use super::arguments::{Arguments, read_id};
-use crate::kernels::common::element::{narrow, store_element};
-use crate::plan::BAD_ROW;
+use super::arguments::{Arguments, row_in};
+use crate::kernels::common::element::{narrow_pair, store_element};
 use crate::plan::element::F32;
+use crate::plan::{BAD_ROW, FLOAT_RUN};
 use crate::prelude::*;
-use crate::schedule::FLOAT_RUN;
 
 /// Converts the rows.
 #[dsl(inline)]
@@ -32,7 +31,7 @@ pub fn gather(codec: &Codec, threads: u32, arguments: Arguments) {
         ((width / run) as usize, group_index() as usize * threads as usize + thread_index() as usize);
     for index in (first..count as usize * row_runs).step_by(group_count() as usize * threads as usize) {
         let (slot, start) = ((index / row_runs) as u32, index * run as usize);
-        let row = if id_words > 0 { read_id(ids, slot, id_words) - first_row } else { slot };
+        let row = row_in(ids, slot, id_words, first_row);
         let from = table.at((row as usize * row_runs + index % row_runs) * (run * codec.bytes) as usize);
         if row < held_rows {
             if run == 1 {
@@ -66,7 +65,7 @@ fn convert_run(codec: &Codec, output: Array<u32>, start: usize, element: u32, fr
         let pairs = local::<u32>(FLOAT_RUN / 2);
         #[unroll]
         for i in 0..FLOAT_RUN / 2 {
-            pairs[i] = narrow(values[2 * i], element) | (narrow(values[2 * i + 1], element) << 16);
+            pairs[i] = narrow_pair(values.at(2 * i), element);
         }
         output.at(start / 2).copy(pairs, 4);
     }

@@ -1,10 +1,10 @@
 //! The gather on GPUs. Eight threads share a block. Each takes one quad of every 32 weights, so together they
 //! store whole cache lines, and each finds the block and reads its factors once.
 
-use super::arguments::{Arguments, read_id};
+use super::arguments::{Arguments, read_id, row_in};
 use super::decoder::decode_block;
 use crate::kernels::common::basics::MAX_PREFETCH;
-use crate::kernels::common::element::narrow;
+use crate::kernels::common::element::narrow_pair;
 use crate::plan::BAD_ROW;
 use crate::plan::element::F32;
 use crate::prelude::*;
@@ -17,27 +17,14 @@ const LOOK_AHEAD: u32 = 1 << 21;
 /// Decodes the rows, with that many blocks `in_flight` for each thread.
 #[dsl(inline)]
 pub fn gather(codec: &Codec, schedule: &Schedule, in_flight: u32, arguments: Arguments) {
-    let Arguments {
-        table,
-        ids,
-        output,
-        status,
-        count,
-        width,
-        rows,
-        first_row,
-        held_rows,
-        id_words,
-        output_element,
-        ..
-    } = arguments;
+    let Arguments { ids, output, status, count, width, rows, first_row, held_rows, id_words, output_element, .. } =
+        arguments;
     release_next_launch();
     await_previous_launch();
     let thread = thread_index();
     let lane = thread % LANES;
     let lines = codec.weights / (4 * LANES);
     let row_blocks = width / codec.weights;
-    let row_bytes = (codec.header + row_blocks * codec.bytes) as usize;
     let all_blocks = count as usize * row_blocks as usize;
     // The blocks that the workgroup's threads have between them at any one time.
     let side_by_side = max(schedule.threads / LANES, 1);
@@ -66,9 +53,9 @@ pub fn gather(codec: &Codec, schedule: &Schedule, in_flight: u32, arguments: Arg
         let slot = first_slot + thread + LOOK_AHEAD / width;
         let starts_here = thread * row_blocks - (start - thread / LANES) < side_by_side * in_flight;
         if starts_here && slot < count {
-            let row = if id_words > 0 { read_id(ids, slot, id_words) - first_row } else { slot };
+            let row = row_in(ids, slot, id_words, first_row);
             if row < held_rows {
-                table.at(row as usize * row_bytes).prefetch(min(row_blocks * codec.bytes, MAX_PREFETCH));
+                arguments.row(codec, row).prefetch(min(row_blocks * codec.bytes, MAX_PREFETCH));
             }
         }
 
@@ -121,8 +108,7 @@ fn store_quads(codec: &Codec, output: Array<u32>, quad: usize, element: u32, val
             let pairs = local::<u32>(2);
             #[unroll]
             for i in 0..2 {
-                let pair = values.at(4 * line + 2 * i);
-                pairs[i] = narrow(pair[0], element) | (narrow(pair[1], element) << 16);
+                pairs[i] = narrow_pair(values.at(4 * line + 2 * i), element);
             }
             output.at(2 * quad).at(2 * LANES * line).copy(pairs, 2);
         }

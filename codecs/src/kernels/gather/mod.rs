@@ -7,6 +7,6 @@ mod elements;
 mod gpu;
 mod kernel;
 
-pub use arguments::read_id;
+pub use arguments::row_in;
 pub use decoder::{decode, decode_block, decoder};
 pub use kernel::gather;

@@ -46,9 +46,10 @@ pub fn store_totals(tiling: &Tiling, first: u32, jobs: Array<u32>, count: u32, t
             if epilogue.has_residual() {
                 add_residuals(tiling, layer.residual.view(), first, jobs, totals, results);
             }
+            let is_second = tensor == 1;
             if tensor == 0 {
                 store_floats(tiling, epilogue.output, first, jobs, count, totals, results);
-            } else if tensor == 1 {
+            } else if is_second {
                 store_floats(tiling, layer.second_output, first, jobs, count, totals, results);
             } else {
                 store_floats(tiling, layer.third_output, first, jobs, count, totals, results);
@@ -132,7 +133,7 @@ fn add_residuals(
     }
 }
 
-#[dsl(inline)]
+#[dsl]
 fn store_floats(
     tiling: &Tiling,
     output: Array<u32>,
@@ -158,7 +159,7 @@ fn store_floats(
 
 /// Stores one job's results from the two rows, or the one that they make under a gate.
 #[dsl]
-fn store_pair(results: Results, job: u32, first: f32, second: f32) {
+pub fn store_pair(results: Results, job: u32, first: f32, second: f32) {
     let (epilogue, start) = (results.epilogue, job as usize * results.stride);
     for half in 0..2 - results.are_one as u32 {
         let row = if half == 0 { results.upper } else { results.lower };

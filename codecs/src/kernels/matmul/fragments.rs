@@ -7,6 +7,7 @@ use quantloom_dsl::ir::PANEL_WORDS;
 
 use super::geometry::Multiplier;
 use crate::codec::Encoded;
+use crate::kernels::common::dot::{lane_term, minimums_term};
 use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SCALES_AT, SUMS_AT};
 use crate::plan::SPAN;
 use crate::prelude::*;
@@ -45,7 +46,7 @@ pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
 }
 
 /// Decodes a thread's `share` of one `row` of its two. Past the `present` weights the factors
-/// are zero, like the activations, and so are the terms. Split-K clears its terms later instead.
+/// are zero, like the activations, and so are the terms.
 #[dsl]
 pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u32, row: u32, w: Fragments) {
     let (codec, words) = (&multiplier.dot.codec, multiplier.layout.words());
@@ -65,7 +66,7 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u
             }
         }
         if first % codec.factor_weights() == 0 {
-            let is_present = codec.weights == SPAN || multiplier.is_split_k || first < present;
+            let is_present = codec.weights == SPAN || first < present;
             let d = codec.factor(block, group);
             w.factors[first / codec.factor_weights() * 2 + row] = if is_present { d } else { 0.0 };
             if codec.defines("min_factor") {
@@ -158,17 +159,71 @@ fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u
             }
         }
     }
-    if codec.has_minimums() {
+    sum_minimums(multiplier, w, records, sums);
+}
+
+#[dsl(inline)]
+fn sum_minimums(multiplier: &Multiplier, w: Fragments, records: Array<u32>, sums: Sums) {
+    if multiplier.dot.codec.has_minimums() {
         dots(multiplier, sums.high_mins, w.minimums, records, DIGITS_AT / 4, 1, 16);
         dots(multiplier, sums.low_mins, w.minimums, records, DIGITS_AT / 4 + 1, 1, 16);
     }
 }
 
+/// [`add_terms`] in ggml's order, where each result has its running sums side by side. The weights at each position
+/// modulo 8 are multiplied apart, with zeros for the others.
+#[dsl(inline)]
+pub fn add_lane_terms(multiplier: &Multiplier, share: u32, w: Fragments, records: Array<u32>, totals: Array<f32>) {
+    let (codec, layout, count) = (&multiplier.dot.codec, &multiplier.layout, multiplier.sums());
+    let (words, lanes) = (codec.group / 8 * layout.words(), multiplier.dot.lanes);
+    // Two lanes at a time share their loads of the records.
+    let products = local::<i32>(2 * count);
+    let high_mins = local::<i32>(count);
+    let low_mins = local::<i32>(count);
+    let (sums, scales) = (Sums { products, high_mins, low_mins }, local::<f32>(2 * count));
+    sum_minimums(multiplier, w, records, sums);
+    for first in (0..8).step_by(2) {
+        #[unroll]
+        for group in 0..SPAN / codec.group {
+            let (masked, pair) = (local::<u32>(2 * words), local::<i32>(2 * count));
+            #[unroll]
+            for i in 0..2 * words {
+                let (lane, quad) = (first + i / words, share * layout.words() + i / 2 % layout.words());
+                masked[i] =
+                    w.quants[group * words + i % words] & if quad % 2 == first / 4 { 255 << (lane % 4 * 8) } else { 0 };
+            }
+            dots(multiplier, pair, masked, records, group * codec.group / 16, 2, codec.group);
+            #[unroll]
+            for i in 0..2 * count {
+                let scale = if codec.sums_scales() { w.scales[group * 2 + i / layout.columns() % 2] as i32 } else { 1 };
+                products[i] = scale * pair[i] + if group > 0 { products[i] } else { 0 };
+            }
+        }
+        #[unroll]
+        for i in 0..count {
+            let (term, running) = (term_parts(multiplier, share, w, records, 0, i, sums, scales), totals.at(i * lanes));
+            if first == 0 {
+                running[0] += minimums_term(codec, term.dmin, term.da, term.mins);
+            }
+            let even = running[1] + lane_term(term.d, term.da, products[i]);
+            let odd = running[2] + lane_term(term.d, term.da, products[count + i]);
+            // The running sums go round, so that they can stay in registers.
+            #[unroll]
+            for lane in 1..7 {
+                running[lane] = running[lane + 2];
+            }
+            running[7] = even;
+            running[8] = odd;
+        }
+    }
+}
+
 /// Adds a span's terms for the `tokens` of `records` to `totals`, which lie as a matrix tile's sums do.
-/// Under split-K nothing is added, and each term has a place of its own.
+/// If they are `kept_apart`, nothing is added, and each term has a place of its own.
 #[dsl(inline)]
 pub fn add_terms(
     multiplier: &Multiplier,
+    kept_apart: bool,
     share: u32,
     w: Fragments,
     records: Array<u32>,
@@ -198,10 +253,10 @@ pub fn add_terms(
                     if let Summation::Nested = codec.summation {
                         inner[i] = if first % codec.weights > 0 { inner[i] } else { 0.0 } + value;
                         if (first + codec.term) % codec.weights == 0 {
-                            add_term(multiplier, totals, first, i, term.d * inner[i]);
+                            add_term(multiplier, kept_apart, totals, first, i, term.d * inner[i]);
                         }
                     } else {
-                        add_term(multiplier, totals, first, i, value);
+                        add_term(multiplier, kept_apart, totals, first, i, value);
                     }
                 }
             }
@@ -210,8 +265,8 @@ pub fn add_terms(
 }
 
 #[dsl(inline)]
-fn add_term(multiplier: &Multiplier, totals: Array<f32>, first: u32, i: u32, value: f32) {
-    if multiplier.is_split_k {
+fn add_term(multiplier: &Multiplier, kept_apart: bool, totals: Array<f32>, first: u32, i: u32, value: f32) {
+    if kept_apart {
         totals[i * multiplier.dot.terms + first / (SPAN / multiplier.dot.terms)] = value;
     } else {
         totals[i] += value;

@@ -22,8 +22,6 @@ pub struct Multiplier {
     /// The threads that multiply one span together.
     pub threads: u32,
     pub layout: FragmentLayout,
-    /// Whether terms are kept apart, for another thread to add.
-    pub is_split_k: bool,
     /// Matrix tiles of 8 tokens at a time.
     pub across: u32,
     /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
@@ -47,17 +45,18 @@ impl Multiplier {
             (Tile::Tokens32 | Tile::Tokens128, _) => 8 / layout.columns(),
             // Targets without a matrix unit take this mainloop, and pay for each matrix tile with barriers.
             (Tile::Tokens16, Mainloop::Alternating) => 2,
-            (Tile::Tokens16 | Tile::Tokens8, _) => 1,
+            (Tile::Tokens16Short, _) if dot.terms == 1 => 2,
+            (Tile::Tokens8 | Tile::Tokens16 | Tile::Tokens16Short | Tile::Tokens16Ggml, _) => 1,
         };
         let record_words = match dot.partner {
             Partner::Q8_1 => RECORD_WORDS,
             _ if dot.codec.has_minimums() => SUMS_AT,
             _ => DIGITS_AT,
         };
-        let turns = if across == 1 && layout.columns() == 2 && dot.codec.term < SPAN { 2 } else { 1 };
+        let turns = if across == 1 && layout.columns() == 2 && dot.lanes == 1 && dot.terms >= 4 { 2 } else { 1 };
         let is_split_k = matches!(mainloop, Mainloop::SplitK { .. });
         let threads = if is_split_k { TILE_LANES } else { schedule.threads };
-        Self { dot, threads, layout, is_split_k, across, has_digits, record_words, turns }
+        Self { dot, threads, layout, across, has_digits, record_words, turns }
     }
 
     /// A thread's sums of one term.
@@ -74,12 +73,18 @@ pub struct Tiling {
     pub tokens: u32,
     /// The tokens that are multiplied in one stretch of code: all, or half.
     pub part: u32,
+    /// Whether tokens repeat to fill a quarter of the tile, a half or all. A test for each would cost more than its copy.
+    pub repeats_tokens: bool,
+    /// Whether rows far from a buffer's ends have a loader of their own, which repays its code where copies are deferred.
+    pub skips_checks: bool,
     /// The threads that multiply.
     pub threads: u32,
     /// The threads in the workgroup.
     pub all_threads: u32,
-    /// The threads that copy rows.
-    pub row_copiers: u32,
+    /// The ways in which they split K.
+    pub splits: u32,
+    /// The threads that copy rows, and those that copy records.
+    pub copiers: u32,
     /// The threads that copy one row.
     pub copiers_per_row: u32,
     /// A row's spans in a step.
@@ -101,15 +106,12 @@ impl Tiling {
     pub fn new(dot: Dot, tile: Tile, schedule: &Schedule, mainloop: Mainloop) -> Self {
         let (tokens, threads, span_bytes) = (tile.tokens(), schedule.threads, dot.codec.span_bytes());
         let multiplier = Multiplier::new(dot, tile, schedule, mainloop);
-        let (rows, step_spans) = (mainloop.rows(schedule), mainloop.step_spans(threads));
-        let (row_copiers, row_stages, record_stages) = match mainloop {
-            Mainloop::Alternating | Mainloop::Ring { .. } | Mainloop::Cooperative { .. } => {
-                (threads, mainloop.stages(), mainloop.stages())
-            }
-            Mainloop::SplitK { row_stages, record_stages } => (threads / 2, row_stages, record_stages),
-        };
+        let (rows, step_spans) = (schedule.tile_rows(tile), schedule.step_spans(tile));
+        let ((row_stages, record_stages), all_threads) = (mainloop.stages(), mainloop.all_threads(threads));
+        // Half of a ring's producers copy rows, and half records.
+        let copiers = if all_threads > threads { (all_threads - threads) / 2 } else { threads };
         let step_bytes = step_spans * span_bytes;
-        let copies_lines = row_stages > 1 && step_bytes >= LONG_ROW;
+        let copies_lines = all_threads > threads && step_bytes >= LONG_ROW;
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
         // An odd number of pieces puts eight rows on different banks.
         let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
@@ -119,10 +121,13 @@ impl Tiling {
             rows,
             tokens,
             part: if is_halved { tokens / 2 } else { tokens },
+            repeats_tokens: tokens >= 32 || mainloop == Mainloop::Alternating,
+            skips_checks: tile == Tile::Tokens128 || mainloop != Mainloop::Alternating,
             threads,
-            all_threads: mainloop.all_threads(threads),
-            row_copiers,
-            copiers_per_row: (2 * row_copiers / rows).max(if copies_lines { LINE_COPIERS } else { 4 }),
+            all_threads,
+            splits: schedule.splits(tile),
+            copiers,
+            copiers_per_row: (2 * copiers / rows).max(if copies_lines { LINE_COPIERS } else { 4 }),
             step_spans,
             step_bytes,
             row_words,
@@ -133,6 +138,11 @@ impl Tiling {
             multiplier,
         }
     }
+
+    /// The roles that a ring's threads have.
+    pub fn roles(&self) -> u32 {
+        3 + u32::from(self.splits > 1)
+    }
 }
 
 #[dsl(inline)]
@@ -140,6 +150,19 @@ impl Tiling {
     /// The `thread`'s index again. One that holds half of each row has no registers for hoisted addresses.
     pub fn reread(&self, thread: u32) -> u32 {
         if self.multiplier.layout.words() > 1 { fresh_thread_index() % self.threads } else { thread }
+    }
+
+    /// The column that has a `token`. A thread holds neighbouring columns of each eight. Tokens are dealt to the
+    /// threads in turn, so that a small batch leaves each of them little to work on.
+    pub fn column_of(&self, token: u32) -> u32 {
+        let layout = &self.multiplier.layout;
+        token / 8 * 8 + token % layout.sharers * layout.columns() + token / layout.sharers % layout.columns()
+    }
+
+    /// The token that a `column` has.
+    pub fn token_in(&self, column: u32) -> u32 {
+        let layout = &self.multiplier.layout;
+        column / 8 * 8 + column % layout.columns() * layout.sharers + column % 8 / layout.columns()
     }
 
     /// A thread's totals for that many `tokens`.

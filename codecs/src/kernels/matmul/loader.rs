@@ -1,13 +1,20 @@
 //! The mat-mul's loader, which brings a tile's rows and its jobs' records to shared memory.
 
+use quantloom_dsl::ir::PIECE;
+
 use super::fragments::record_word;
 use super::geometry::{LINE_COPIERS, Tiling};
 use crate::codec::Encoded;
 use crate::kernels::common::arguments::Tensors;
-use crate::kernels::common::basics::div_ceil;
+use crate::kernels::common::basics::{div_ceil, zeros};
+use crate::kernels::common::overlap::Overlap;
 use crate::kernels::common::record::RECORD_WORDS;
-use crate::plan::SPAN;
+use crate::plan::{MAX_ROW_STRIDE, SPAN};
 use crate::prelude::*;
+
+const LONGEST_ROW: u32 = MAX_ROW_STRIDE as u32;
+/// The words in a cache line.
+const LINE_WORDS: u32 = 4 * LINE_COPIERS;
 
 /// A tile's rows of `width` weights. Its upper half is in matrix 0.
 #[dsl]
@@ -46,12 +53,13 @@ fn start_in(from: Sources, half: u32, row: u32) -> usize {
     row_start(from, if half == 0 { from.upper } else { from.lower } + row)
 }
 
-/// The `rows` of `input` that a batch's `count` jobs read. They repeat to fill the tile.
+/// The `rows` of `input` that a batch's `count` jobs read, by column.
 #[dsl]
 pub struct Tokens {
     pub input: Array<u32>,
     pub rows: Array<u32>,
     pub count: u32,
+    pub overlap: Overlap,
 }
 
 /// Shared memory for every stage.
@@ -69,22 +77,6 @@ pub fn stage_rows(tiling: &Tiling, stages: Stages, stage: u32) -> Array<u32> {
 #[dsl(inline)]
 pub fn stage_records(tiling: &Tiling, stages: Stages, stage: u32, span: u32) -> Array<u32> {
     stages.records.at((stage * tiling.step_spans + span) * (tiling.tokens * RECORD_WORDS))
-}
-
-/// Asks for a `step`'s rows and records, in a ring of stages.
-#[dsl(inline)]
-pub fn request_step(tiling: &Tiling, thread: u32, from: Sources, tokens: Tokens, stages: Stages, step: u32) {
-    let (spans, first) = (div_ceil(from.width, SPAN), step * tiling.step_spans);
-    // Rows need not wait for the previous launch, so the first step asks for every stage's.
-    let asked = if step == 0 { 0 } else { max(step, tiling.row_stages) };
-    for step in asked..min(max(step, tiling.row_stages - 1) + 1, div_ceil(spans, tiling.step_spans)) {
-        request_rows(tiling, thread, stage_rows(tiling, stages, step % tiling.row_stages), from, step);
-    }
-    await_previous_launch();
-    for span in 0..min(tiling.step_spans, spans - first) {
-        let to = stage_records(tiling, stages, step % tiling.row_stages, span);
-        request_records(tiling, thread, to, tokens, first + span, spans);
-    }
 }
 
 /// The skew of a `row` in one `half` of the tile, when it is staged from span `first` on.
@@ -115,72 +107,131 @@ pub fn span_at(codec: &Codec, bytes: Bytes, from: Sources, half: u32, row: u32, 
     )
 }
 
-/// Asks for this thread's pieces of a `step` of the tile's rows.
+/// The steps whose pieces all end inside their buffers, if the tile takes those unchecked.
+#[dsl(inline)]
+pub fn inner_steps(tiling: &Tiling, from: Sources) -> Option<Val<u32>> {
+    let room = from.tensors.size - start_in(from, 1, tiling.rows / 2 - 1);
+    let steps = (max(min(room, LONGEST_ROW as usize) as u32, PIECE) - PIECE) / tiling.step_bytes;
+    tiling.skips_checks.then_some(steps)
+}
+
+/// Asks for this `copier`'s pieces of a `step` of the tile's rows. Those of `inner_steps` are not checked.
 #[dsl]
-pub fn request_rows(tiling: &Tiling, thread: u32, to: Array<u32>, from: Sources, step: u32) {
-    let (skipped, copier) = ((step * tiling.step_bytes) as usize, thread % tiling.copiers_per_row);
-    let pairs = tiling.rows / 2 * tiling.copiers_per_row / tiling.row_copiers;
-    #[unroll]
-    for i in 0..pairs {
-        let row = thread / tiling.copiers_per_row * pairs + i;
-        let (upper, lower) = (row_start(from, from.upper + row) + skipped, row_start(from, from.lower + row) + skipped);
-        let to = to.at(row * tiling.row_words);
-        from.tensors.stage(0, to, upper, tiling.step_bytes, copier, tiling.copiers_per_row);
-        from.tensors.stage(
-            lower_matrix(from),
-            to.at(tiling.half_words),
-            lower,
-            tiling.step_bytes,
-            copier,
-            tiling.copiers_per_row,
-        );
+pub fn request_rows(
+    tiling: &Tiling,
+    copier: u32,
+    to: Array<u32>,
+    from: Sources,
+    inner_steps: Option<Val<u32>>,
+    step: u32,
+) {
+    let turns = tiling.rows * tiling.copiers_per_row / tiling.copiers;
+    if let Some(inner_steps) = inner_steps {
+        if step < inner_steps && (step > 0 || from.skews == 0 || row_start(from, from.upper) >= PIECE as usize) {
+            #[unroll]
+            for turn in 0..turns {
+                request_row(tiling, &true, copier, to, from, step, turn);
+            }
+        } else {
+            for turn in 0..turns {
+                request_row(tiling, &false, copier, to, from, step, turn);
+            }
+        }
+    } else {
+        #[unroll]
+        for turn in 0..turns {
+            request_row(tiling, &false, copier, to, from, step, turn);
+        }
     }
 }
 
-/// Asks for the tokens' records of one of their `spans`: all, or if that is enough the first half or
-/// quarter. A test for each token would cost more than the copies that it saved.
 #[dsl(inline)]
-pub fn request_records(tiling: &Tiling, thread: u32, to: Array<u32>, tokens: Tokens, span: u32, spans: u32) {
-    let least = 8 * tiling.multiplier.across;
-    let from = tokens.input.at(span * RECORD_WORDS);
-    if tiling.tokens / 4 >= least && tokens.count <= tiling.tokens / 4 {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 4);
-    } else if tiling.tokens / 2 >= least && tokens.count <= tiling.tokens / 2 {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens / 2);
+fn request_row(tiling: &Tiling, is_inside: &bool, copier: u32, to: Array<u32>, from: Sources, step: u32, turn: u32) {
+    let (half, each) = (turn % 2, tiling.copiers_per_row);
+    let row = copier / each + turn / 2 * (tiling.copiers / each);
+    let start = start_in(from, half, row) + (step * tiling.step_bytes) as usize;
+    let to = to.at(half * tiling.half_words + row * tiling.row_words);
+    from.tensors.stage(is_inside, half * lower_matrix(from), to, start, tiling.step_bytes, copier % each, each);
+}
+
+/// Fills the columns that have no token with zeros, in every stage. All the workgroups read the same few lines of L2,
+/// so repeating a token instead would make them wait longer. It takes the threads that multiply.
+#[dsl]
+pub fn clear_records(tiling: &Tiling, thread: u32, records: Array<u32>, count: u32) {
+    let together = 8 * tiling.multiplier.across;
+    let (mine, end) = (4 * (thread % LINE_COPIERS), div_ceil(count, together) * together);
+    for token in (count + thread / LINE_COPIERS..end).step_by(tiling.threads / LINE_COPIERS) {
+        let to = records.at(record_word(tiling.column_of(token), mine));
+        for span in 0..tiling.record_stages * tiling.step_spans {
+            #[unroll]
+            for line in (0..RECORD_WORDS).step_by(LINE_WORDS) {
+                to.at(span * (tiling.tokens * RECORD_WORDS) + record_word(0, line)).copy(zeros(4), 4);
+            }
+        }
+    }
+}
+
+/// The row of input for each of the columns that a `copier` has a share in.
+#[dsl(inline)]
+pub fn copied_rows(tiling: &Tiling, copier: u32, tokens: Tokens) -> Array<u32> {
+    let side_by_side = tiling.copiers / LINE_COPIERS;
+    let rows = local::<u32>(div_ceil(tiling.tokens, side_by_side));
+    #[unroll]
+    for first in (0..tiling.tokens).step_by(side_by_side) {
+        rows[first / side_by_side] = tokens.rows.at(copier / LINE_COPIERS % tiling.tokens)[first];
+    }
+    rows
+}
+
+/// Asks for this `copier`'s pieces of the tokens' records for one of their `spans`. It has
+/// worked out its `rows` with [`copied_rows`].
+#[dsl(inline)]
+pub fn request_records(
+    tiling: &Tiling,
+    copier: u32,
+    to: Array<u32>,
+    tokens: Tokens,
+    rows: Array<u32>,
+    span: u32,
+    spans: u32,
+) {
+    let (all, least) = (tiling.tokens, 8 * tiling.multiplier.across);
+    if all / 4 >= least && tiling.repeats_tokens && tokens.count <= all / 4 {
+        copy_records(tiling, all / 4, copier, to, tokens, rows, span, spans);
+    } else if all / 2 >= least && tiling.repeats_tokens && tokens.count <= all / 2 {
+        copy_records(tiling, all / 2, copier, to, tokens, rows, span, spans);
     } else {
-        copy_records(tiling, thread, to, from, tokens.rows, spans, tiling.tokens);
+        copy_records(tiling, all, copier, to, tokens, rows, span, spans);
     }
 }
 
 #[dsl(inline)]
 fn copy_records(
     tiling: &Tiling,
-    thread: u32,
+    columns: u32,
+    copier: u32,
     to: Array<u32>,
-    from: Array<u32>,
+    tokens: Tokens,
     rows: Array<u32>,
+    span: u32,
     spans: u32,
-    count: u32,
 ) {
-    let (first, mine) = (thread / LINE_COPIERS, 4 * (thread % LINE_COPIERS));
-    let (side_by_side, words) = (tiling.threads / LINE_COPIERS, tiling.multiplier.record_words);
-    // A thread's tokens are whole panels apart, so the swizzle is the same for each.
-    let (to, from) = (to.at(record_word(first, mine)), from.at(mine));
+    let (side_by_side, mine) = (tiling.copiers / LINE_COPIERS, 4 * (copier % LINE_COPIERS));
+    let (from, end) = (tokens.input.at(span * RECORD_WORDS + mine).opaque(), tiling.multiplier.record_words);
     // Multiplying in bytes first shows the target's compiler that an offset in bytes fits 32 bits.
     let stride = (spans * (4 * RECORD_WORDS) / 4) as usize;
-    if count >= side_by_side || first < count {
-        let starts = local::<u32>(div_ceil(count, side_by_side));
-        #[unroll]
-        for token in (0..count).step_by(side_by_side) {
-            starts[token / side_by_side] = rows.at(first)[token];
-        }
-        #[unroll]
-        for line in (0..words).step_by(4 * LINE_COPIERS) {
-            if line + 4 * LINE_COPIERS <= words || line + mine < words {
-                #[unroll]
-                for token in (0..count).step_by(side_by_side) {
-                    let record = from.at(starts[token / side_by_side] as usize * stride);
-                    to.at(record_word(token, line)).copy_deferred(record.at(line));
+    #[unroll]
+    for line in (0..end).step_by(LINE_WORDS) {
+        if line + LINE_WORDS <= end || line + mine < end {
+            #[unroll]
+            for leftmost in (0..columns).step_by(side_by_side) {
+                // Columns that are whole panels apart have the same swizzle.
+                let (panels, column) = (leftmost / 8 * 8, leftmost % 8 + copier / LINE_COPIERS);
+                let record = from.at(rows[leftmost / side_by_side] as usize * stride).opaque();
+                if panels + tiling.token_in(column) < tokens.count
+                    || (tiling.repeats_tokens && (columns >= side_by_side || column < columns))
+                {
+                    to.at(record_word(column, mine)).at(record_word(panels, line)).copy_deferred(record.at(line));
                 }
             }
         }

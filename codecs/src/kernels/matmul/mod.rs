@@ -11,5 +11,6 @@ mod loader;
 mod mainloop;
 mod work;
 
+pub(super) use epilogue::{Results, store_pair};
 pub use geometry::Tiling;
 pub use kernel::{layer_tiles, tiles};

@@ -4,10 +4,12 @@ use super::epilogue::{Results, store_totals};
 use super::geometry::Tiling;
 use super::loader::{Sources, Tokens};
 use super::mainloop;
-use crate::kernels::common::arguments::Product;
-use crate::kernels::common::basics::div_ceil;
+use crate::kernels::common::arguments::{Found, Product};
+use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::common::codebook::stage_codebook;
+use crate::kernels::common::dot::add_lanes;
 use crate::kernels::common::epilogue::epilogue_of;
+use crate::kernels::common::overlap::overlap_of;
 use crate::plan::{BAD_EXPERT, HEADER_WORDS};
 use crate::prelude::*;
 
@@ -15,7 +17,8 @@ use crate::prelude::*;
 #[dsl(inline)]
 pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: Array<u32>, status: Option<Array<u32>>) {
     let Product { width, jobs, jobs_per_input, experts, first_expert, held_experts, gated, .. } = product;
-    release_next_launch();
+    let overlap = overlap_of(product);
+    overlap.release_early();
     let (codec, layout) = (&tiling.multiplier.dot.codec, &tiling.multiplier.layout);
     let codebook = stage_codebook(codec, thread_index(), tiling.all_threads);
     // Its index among the threads that multiply, or among those that copy. Only one read of it may be hoisted.
@@ -50,29 +53,18 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                 let place = token % count;
                 let job = if experts > 0 { header[HEADER_WORDS + place] } else { batch * tiling.tokens + place };
                 batch_jobs[token] = job;
-                // A thread holds neighbouring columns of each eight. Tokens are dealt to the threads in turn, so
-                // that a small batch leaves each of them little to work on.
-                let column = token / 8 * 8 + token % layout.sharers * layout.columns();
-                batch_inputs[column + token / layout.sharers % layout.columns()] = job / jobs_per_input;
+                batch_inputs[tiling.column_of(token)] = job / jobs_per_input;
             }
             barrier();
 
             let down = (tile / batch_count as usize) as u32;
-            let has_siblings = product.layer.is_some();
-            let (is_past_first, is_past_second) =
-                (has_siblings && down >= first_tiles, has_siblings && down >= first_tiles + second_tiles);
-            let tensor = is_past_first as u32 + is_past_second as u32;
+            let Found { tensor, index } = product.find(down, first_tiles, second_tiles);
             let rows = product.rows_of(tensor);
             // With a gate, a thread's two rows are the same row of the gate and of `up`.
-            let upper =
-                (down - if is_past_first { first_tiles } else { 0 } - if is_past_second { second_tiles } else { 0 })
-                    * tile_rows;
+            let upper = index * tile_rows;
             let lower = if gated { upper } else { upper + tile_rows / 2 };
-            let totals = local::<f32>(tiling.totals(tiling.tokens));
-            #[unroll]
-            for i in 0..tiling.totals(tiling.tokens) {
-                totals[i] = 0.0;
-            }
+            let (results, lanes) = (tiling.totals(tiling.tokens), tiling.multiplier.dot.lanes);
+            let totals = zeros(results * lanes).view::<f32>();
             if is_bad {
                 if let Some(status) = status {
                     status[0] = BAD_EXPERT;
@@ -82,10 +74,16 @@ pub fn multiply(tiling: &Tiling, product: Product, input: Array<u32>, batches: A
                     ((expert - first_expert) as usize * matrix_stride + product.header as usize, rows - 1);
                 // A bare product is given `weights` again as `up`.
                 let lower_matrix = if let Some(_) = product.layer { Some(gated as u32) } else { None };
-                let (tensors, skews) = (product.tensors(tensor, rows, row_bytes), product.skews());
+                let (tensors, skews) = (product.tensors(tensor, rows, row_bytes, tiling.tokens), product.skews());
                 let sources =
                     Sources { tensors, lower_matrix, skews, start, row_stride, upper, lower, last, width, codebook };
-                mainloop::run(tiling, thread, sources, Tokens { input, rows: batch_inputs, count }, totals);
+                mainloop::run(tiling, thread, sources, Tokens { input, rows: batch_inputs, count, overlap }, totals);
+                if lanes > 1 {
+                    #[unroll]
+                    for i in 0..results {
+                        totals[i] = add_lanes(&tiling.multiplier.dot, totals.at(i * lanes));
+                    }
+                }
             }
             if fresh_thread_index() < tiling.rows / 2 * layout.sharers {
                 let thread = tiling.reread(thread);

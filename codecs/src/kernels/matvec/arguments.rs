@@ -3,6 +3,7 @@
 use crate::codec::Encoded;
 use crate::kernels::common::arguments::Tensors;
 use crate::kernels::common::epilogue::Epilogue;
+use crate::kernels::common::overlap::Overlap;
 use crate::plan::SPAN;
 use crate::prelude::*;
 
@@ -38,12 +39,15 @@ impl Rows {
     }
 }
 
-/// One token's activations.
+/// The first token's activations.
 #[dsl]
 pub struct Source {
     pub row: Bytes,
+    /// The bytes from there to any second token's.
+    pub stride: usize,
     pub element: u32,
     pub width: u32,
+    pub overlap: Overlap,
 }
 
 /// Where the results of those rows go.
@@ -54,4 +58,15 @@ pub struct Results {
     pub first: usize,
     /// Its index in the matrix.
     pub first_row: u32,
+    /// The tokens that have results, and the elements from one's to the next's.
+    pub tokens: u32,
+    pub stride: usize,
+}
+
+#[dsl(inline)]
+impl Results {
+    /// Those of one `token`.
+    pub fn of(self, token: u32) -> Results {
+        Results { first: self.first + token as usize * self.stride, ..self }
+    }
 }

@@ -4,7 +4,7 @@
 
 use super::arguments::{Results, Rows, Source};
 use crate::codec::Encoded;
-use crate::kernels::common::basics::div_ceil;
+use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::common::dot::{Dot, add_block, finish_lanes};
 use crate::kernels::common::quantiser::{Quantiser, quantise_round};
 use crate::kernels::common::record::RECORD_WORDS;
@@ -27,11 +27,7 @@ pub fn multiply(dot: &Dot, thread: u32, rows: Rows, source: Source, results: Res
         let mut gate = 0.0;
         let mut product = 0.0;
         for part in 0..if epilogue.gated { 2 } else { 1 } {
-            let totals = local::<f32>(dot.lanes);
-            #[unroll]
-            for lane in 0..dot.lanes {
-                totals[lane] = 0.0;
-            }
+            let totals = zeros(dot.lanes).view::<f32>();
             for first_span in (0..spans).step_by(HELD_SPANS) {
                 if first + part == 0 || spans > HELD_SPANS {
                     hold_records(dot, thread, source, first_span, min(HELD_SPANS, spans - first_span), records);

@@ -124,7 +124,7 @@ fn prologue(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Source,
         barrier();
     }
     if pipeline.holds {
-        hold(&pipeline.dot, my_record(geometry, pass), pass.held);
+        hold(&pipeline.dot.groups(), my_record(geometry, pass), pass.held);
     }
 }
 
@@ -161,7 +161,7 @@ fn make_terms(
         let made = zeros(dot.terms).view::<f32>();
         if is_present {
             if !pipeline.holds {
-                hold(dot, my_record(geometry, pass), pass.held);
+                hold(&dot.groups(), my_record(geometry, pass), pass.held);
             }
             let (span, present) =
                 (rows.span(&dot.codec, span.bytes(), tile.matrix, row, span_index), source.width - span_index * SPAN);

@@ -17,18 +17,24 @@ pub const LINE: u32 = 128;
 pub const PADDED_ROWS: u32 = 32;
 /// Bytes that a stage has to spare, for the alignment of its ranges.
 const SLACK: u32 = 256;
-/// The largest workgroup whose threads have registers for both their activations and any format's span.
-const ROOMY_THREADS: u32 = 128;
+/// The most threads on a multiprocessor that have registers for both their activations and any format's span.
+const ROOMY_THREADS: u32 = 256;
 
 /// A dot, and the sizes that a schedule gives its pipeline. All are known when the kernel is built.
 pub struct Pipeline {
     pub dot: Dot,
     pub strategy: MatvecStrategy,
-    /// Its round is the mat-vec's pass.
+    /// The jobs that take each weight together.
+    pub tokens: u32,
+    /// The most spans of a row in a pass.
+    pub pass: u32,
+    /// Its round is a pass of each token.
     pub quantiser: Quantiser,
     pub threads: u32,
     /// The tiles of weights that shared memory holds.
     pub stages: u32,
+    /// Whether threads take a whole tile into their registers, so that the next can arrive in the only stage.
+    pub drains: bool,
     /// The spans that each thread has in a tile: one in each slice.
     pub slices: u32,
     /// The threads that copy a tile of whole rows.
@@ -50,35 +56,43 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(dot: Dot, schedule: &Schedule, strategy: MatvecStrategy) -> Self {
-        let threads = schedule.threads;
+    pub fn new(dot: Dot, tokens: u32, schedule: &Schedule, strategy: MatvecStrategy) -> Self {
+        let (threads, pass) = (schedule.threads, strategy.pass_spans(schedule.threads));
         let (stages, slices, is_staged) = match strategy {
             MatvecStrategy::Staged { stages, spans_per_stage } => (stages, spans_per_stage, true),
+            MatvecStrategy::Drained => (1, 1, true),
             MatvecStrategy::Direct { spans_per_tile } => (0, spans_per_tile, false),
             MatvecStrategy::Cpu => (0, 0, false),
         };
-        let is_double_buffered = stages == 2;
+        let drains = strategy == MatvecStrategy::Drained;
+        let is_double_buffered = stages == 2 || drains;
         let term_unit = if dot.terms.is_multiple_of(4) { 4 } else { 1 };
         // A codebook's lookups need all of shared memory's bandwidth, and its formats have small spans.
         let has_codebook = dot.codec.codebook.is_some();
         let row_padding = if is_staged { term_unit } else { 4 };
         Self {
             strategy,
-            quantiser: Quantiser::new(&dot.partner, threads).with_spans(strategy.pass_spans(threads)),
+            tokens,
+            pass,
+            quantiser: Quantiser::new(&dot.partner, threads).with_spans(tokens * pass),
             threads,
             stages,
+            drains,
             slices,
             // An asynchronous copy costs little but its address, so a few threads can ask for them all.
             copiers: if is_double_buffered { threads.min(if has_codebook { 64 } else { 128 }) } else { threads },
             tile_words: (slices * threads * dot.codec.span_bytes() + SLACK).div_ceil(LINE) * (LINE / 4),
-            term_words: slices * threads * dot.terms + PADDED_ROWS * row_padding,
+            term_words: tokens * slices * threads * dot.terms + PADDED_ROWS * row_padding,
             term_unit,
             row_padding,
-            batch_terms: if is_double_buffered { 64 } else { 32 },
-            parts: if dot.terms.is_multiple_of(2) { 2 } else { 1 },
-            holds: has_codebook || (is_staged && threads <= ROOMY_THREADS),
+            batch_terms: if stages == 2 { 64 } else { 32 },
+            parts: if dot.terms.is_multiple_of(2) && !drains { 2 } else { 1 },
+            holds: tokens == 1
+                && (has_codebook || threads * if is_staged { 2 } else { schedule.resident } <= ROOMY_THREADS),
             dot: Dot {
-                is_interleaved: is_staged && dot.codec.levels.is_some() && dot.lanes == 1,
+                is_interleaved: is_staged
+                    && (dot.codec.levels.is_some() && dot.lanes == 1
+                        || dot.lanes > 1 && schedule.instructions.has_permute),
                 takes_planes: matches!(strategy, MatvecStrategy::Direct { .. }) && !schedule.instructions.has_permute,
                 ..dot
             },
@@ -87,7 +101,7 @@ impl Pipeline {
 
     /// Whether weights pass through shared memory.
     pub fn is_staged(&self) -> bool {
-        matches!(self.strategy, MatvecStrategy::Staged { .. })
+        self.stages > 0
     }
 
     /// Whether rows are dealt to work items in turn, rather than in consecutive runs.
@@ -97,13 +111,18 @@ impl Pipeline {
 
     /// Whether one tile arrives while another is in use.
     pub fn is_double_buffered(&self) -> bool {
-        self.stages == 2
+        self.stages == 2 || self.drains
+    }
+
+    /// The tiles whose terms shared memory holds.
+    pub fn term_stages(&self) -> u32 {
+        1 + u32::from(self.is_double_buffered())
     }
 }
 
 #[dsl(inline)]
 impl Pipeline {
-    /// The stage that holds the next tile.
+    /// The stage of the next tile's terms, and unless there is only one, of its weights.
     pub fn stage_after(&self, stage: u32) -> u32 {
         if self.is_double_buffered() { 1 - stage } else { 0 }
     }
@@ -144,7 +163,7 @@ pub struct Tile {
 /// Whether rows of `width` weights take several passes.
 #[dsl(inline)]
 pub fn is_split(pipeline: &Pipeline, width: u32) -> bool {
-    width > pipeline.quantiser.spans * SPAN
+    width > pipeline.pass * SPAN
 }
 
 /// The geometry of a `product`'s staged rows, which have `row_bytes` each.
@@ -156,20 +175,19 @@ pub fn staged_geometry(pipeline: &Pipeline, product: Product, row_bytes: u32) ->
     let has_gaps = (product.layer.is_some() || product.header > 0) && row_stride > row_bytes;
     let is_split = is_split(pipeline, width) | has_gaps;
     // With no branch here, the divisions overlap.
-    let pass_spans = div_ceil(spans, div_ceil(spans, pipeline.quantiser.spans));
+    let pass_spans = div_ceil(spans, div_ceil(spans, pipeline.pass));
     let slice_rows = pipeline.threads / pass_spans;
     // A split row keeps its offset within a 16-byte piece, and within a cache line if the stage has room for that.
     let bytes = pass_spans * pipeline.dot.codec.span_bytes();
     let least = bytes + if (skews | row_stride | bytes) % 16 == 0 { 0 } else { 15 };
     let room = 4 * pipeline.tile_words - LINE;
     let (by_lines, by_pieces) = (least + (row_stride - least) % LINE, least + (row_stride - least) % 16);
-    let split_pitch =
-        if by_lines * (pipeline.threads / pipeline.quantiser.spans) <= room { by_lines } else { by_pieces };
+    let split_pitch = if by_lines * (pipeline.threads / pipeline.pass) <= room { by_lines } else { by_pieces };
     let split_rows = min(slice_rows, room / split_pitch);
-    // Each row needs a thread for its sum.
-    let whole_rows = min(pipeline.slices * slice_rows, pipeline.threads);
     let pitch = if is_split { split_pitch } else { row_bytes };
-    let tile_rows = if is_split { split_rows } else { whole_rows };
+    // Each result needs a thread for its sum.
+    let tile_rows =
+        min(if is_split { split_rows } else { pipeline.slices * slice_rows }, pipeline.threads / pipeline.tokens);
     let thread = fresh_thread_index();
     let my_row = thread / pass_spans;
     let my_span = thread - my_row * pass_spans;
@@ -181,7 +199,7 @@ pub fn staged_geometry(pipeline: &Pipeline, product: Product, row_bytes: u32) ->
 #[dsl(inline)]
 pub fn direct_geometry(pipeline: &Pipeline, width: u32, gated: bool) -> Geometry {
     let spans = div_ceil(width, SPAN);
-    let shift = 32 - (min(spans, pipeline.quantiser.spans) - 1).leading_zeros();
+    let shift = 32 - (min(spans, pipeline.pass) - 1).leading_zeros();
     let (pass_spans, slice_rows, thread) = (1 << shift, pipeline.threads >> shift, thread_index());
     let (my_row, my_span) = (thread >> shift, thread & (pass_spans - 1));
     let (tile_rows, matrices) = (min(pipeline.slices * slice_rows, pipeline.threads), 1 + gated as u32);

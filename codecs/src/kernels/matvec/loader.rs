@@ -18,7 +18,7 @@ const COPIERS_PER_ROW: u32 = 16;
 #[dsl(inline)]
 pub fn prefetch_first_tile(pipeline: &Pipeline, product: Product, share: u32) {
     let Product { weights, rows, width, .. } = product;
-    let (codec, spans, thread) = (&pipeline.dot.codec, pipeline.quantiser.spans, fresh_thread_index());
+    let (codec, spans, thread) = (&pipeline.dot.codec, pipeline.pass, fresh_thread_index());
     let is_long = is_split(pipeline, width) || share > pipeline.stages * pipeline.slices * pipeline.threads / spans;
     let (row, row_bytes) = (group_index() * share + thread, width / codec.weights * codec.bytes);
     if is_long && thread < pipeline.threads / spans && row < rows {
@@ -49,7 +49,14 @@ pub fn request_tile(pipeline: &Pipeline, geometry: Geometry, rows: Rows, loader:
     let Loader { stages, next } = loader;
     let tile = Tile { first_span: next[0], row: next[1], matrix: next[2], stage: next[3] };
     if tile.first_span < geometry.spans {
-        stage_tile(pipeline, fresh_thread_index(), geometry, rows, tile, stages.at(tile.stage * pipeline.tile_words));
+        stage_tile(
+            pipeline,
+            fresh_thread_index(),
+            geometry,
+            rows,
+            tile,
+            stages.at(tile.stage % pipeline.stages * pipeline.tile_words),
+        );
         next[3] = pipeline.stage_after(tile.stage);
         next[2] = geometry.matrices - 1 - tile.matrix;
         if tile.matrix + 1 == geometry.matrices {
@@ -61,13 +68,25 @@ pub fn request_tile(pipeline: &Pipeline, geometry: Geometry, rows: Rows, loader:
     commit_copies();
 }
 
-/// This thread's span of a tile's `row`, in its registers.
+/// A `span` of a tile's `row`, in this thread's registers.
 #[dsl(inline)]
-pub fn take_span(pipeline: &Pipeline, geometry: Geometry, rows: Rows, loader: Loader, tile: Tile, row: u32) -> Bytes {
+pub fn take_span(
+    pipeline: &Pipeline,
+    geometry: Geometry,
+    rows: Rows,
+    loader: Loader,
+    tile: Tile,
+    row: u32,
+    span: u32,
+) -> Bytes {
     let codec = &pipeline.dot.codec;
+    let skipped = span * codec.span_bytes();
     let span = local::<u32>(div_ceil(codec.span_bytes(), 4));
-    let skipped = geometry.my_span * codec.span_bytes();
-    let staged = loader.stages.at(tile.stage * pipeline.tile_words).bytes().at(stage_offset(pipeline, rows, tile));
+    let staged = loader
+        .stages
+        .at(tile.stage % pipeline.stages * pipeline.tile_words)
+        .bytes()
+        .at(stage_offset(pipeline, rows, tile));
     span.fetch(staged.at(row * geometry.pitch + skipped), codec.span_bytes());
     span.bytes()
 }
@@ -97,12 +116,12 @@ fn stage_tile(pipeline: &Pipeline, thread: u32, geometry: Geometry, rows: Rows, 
             let to = stage.at((offset + row * geometry.pitch) / 16 * 4);
             let start = start + row as usize * rows.row_stride as usize;
             // Each thread copies the same piece of every cache line, so that a subgroup's copy touches fewer lines.
-            rows.tensors.stage(tile.matrix, to, start, bytes, (thread - start as u32 / 16) % copiers, copiers);
+            rows.tensors.stage(&false, tile.matrix, to, start, bytes, (thread - start as u32 / 16) % copiers, copiers);
         }
     } else if thread < pipeline.copiers {
         // The copy starts with a cache line, so that no subgroup touches more lines than it must.
         let before = offset / 16 * 16;
         let length = before + (count - 1) * rows.row_stride + bytes;
-        rows.tensors.stage(tile.matrix, stage, start - before as usize, length, thread, pipeline.copiers);
+        rows.tensors.stage(&false, tile.matrix, stage, start - before as usize, length, thread, pipeline.copiers);
     }
 }

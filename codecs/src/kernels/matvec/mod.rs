@@ -1,4 +1,4 @@
-//! Mat-vec: streams rows of weights past one token's activations.
+//! Mat-vec: streams rows of weights past the activations of one token, or of two.
 
 mod arguments;
 mod cpu;
@@ -13,3 +13,4 @@ mod work;
 
 pub use geometry::Pipeline;
 pub use kernel::{layer_matvec, matvec};
+pub(super) use work::choose_expert;

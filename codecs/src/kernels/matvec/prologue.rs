@@ -20,6 +20,22 @@ pub struct Prologue {
     records_are_last: bool,
 }
 
+/// The token that a `thread` quantises part of.
+#[dsl(inline)]
+fn token_of(pipeline: &Pipeline, thread: u32) -> u32 {
+    if pipeline.tokens > 1 {
+        min(thread * pipeline.tokens / pipeline.quantiser.threads, pipeline.tokens - 1)
+    } else {
+        0
+    }
+}
+
+/// Its index among the threads that do.
+#[dsl(inline)]
+fn within_token(pipeline: &Pipeline, thread: u32) -> u32 {
+    thread - token_of(pipeline, thread) * (pipeline.quantiser.threads / pipeline.tokens)
+}
+
 /// Asks for a pass's activations, and for a tile to fill every free stage. Its barrier ends the previous pass.
 #[dsl(inline)]
 pub fn start_prologue(
@@ -35,7 +51,7 @@ pub fn start_prologue(
     // Zeroed, since a register that only some paths write stays reserved for the whole kernel.
     let values = zeros(16 * quantiser.pieces()).view::<f32>();
     let is_quantised = source.element == QUANTISED;
-    let requests = if first_span == 0 { pipeline.stages } else { 1 };
+    let requests = if first_span == 0 { pipeline.stages } else { 1 - pipeline.drains as u32 };
     // `early` tiles are asked for before the activations. Loads arrive in order, and the activations are needed
     // first, but they have to wait for the previous launch, and weights need not. That wait is long after a
     // quantiser, or when this launch is so short that it started beside the previous one.
@@ -50,24 +66,20 @@ pub fn start_prologue(
     };
     for request in 0..requests + 1 {
         if request == early {
-            await_previous_launch();
+            source.overlap.await_input();
+            source.overlap.release_late();
             // Fresh indices keep the addresses of both kinds of input from being hoisted out of the loop.
-            if !is_quantised && has_values(quantiser, fresh_thread_index(), geometry.pass_spans) {
-                load_round(
-                    quantiser,
-                    fresh_thread_index(),
-                    source.row,
-                    source.element,
-                    source.width,
-                    first_span,
-                    values,
-                );
+            let thread = fresh_thread_index();
+            let (token, thread) = (token_of(pipeline, thread), within_token(pipeline, thread));
+            if !is_quantised && has_values(quantiser, thread, geometry.pass_spans) {
+                let row = source.row.at(token as usize * source.stride);
+                load_round(quantiser, thread, row, source.element, source.width, first_span, values);
             }
             if first_span > 0 {
                 barrier();
             }
             if is_quantised {
-                request_records(pipeline, fresh_thread_index(), source.row, geometry.spans, first_span, records);
+                request_records(pipeline, fresh_thread_index(), source, geometry.spans, first_span, records);
             }
         }
         if request < requests {
@@ -92,7 +104,7 @@ pub fn finish_prologue(
     let is_quantised = source.element == QUANTISED;
     let spans = min(geometry.pass_spans, geometry.spans - first_span);
     if !is_quantised {
-        let has_values = has_values(quantiser, thread, spans);
+        let has_values = has_values(quantiser, within_token(pipeline, thread), spans);
         if has_values {
             find_peaks(quantiser, thread, prologue.values, peaks);
         }
@@ -102,9 +114,13 @@ pub fn finish_prologue(
         if is_quantised {
             await_first_tile(pipeline, prologue.records_are_last);
         }
-        let groups = SPAN / pipeline.dot.codec.group;
-        for group in (thread..groups * spans).step_by(pipeline.threads) {
-            interleave(&pipeline.dot.codec, records.at(group / groups * RECORD_PITCH), group % groups);
+        let runs = SPAN / pipeline.dot.interleaved_run();
+        for run in (thread..runs * spans).step_by(pipeline.threads) {
+            #[unroll]
+            for token in 0..pipeline.tokens {
+                let record = records.at((token * pipeline.pass + run / runs) * RECORD_PITCH);
+                interleave(&pipeline.dot, record, run % runs);
+            }
         }
     }
     await_first_tile(pipeline, prologue.records_are_last);
@@ -113,7 +129,7 @@ pub fn finish_prologue(
 /// Waits for a pass's first tile, and for any records, which may have been asked for after its second.
 #[dsl(inline)]
 fn await_first_tile(pipeline: &Pipeline, records_are_last: bool) {
-    if !pipeline.is_double_buffered() || records_are_last {
+    if pipeline.stages == 1 || records_are_last {
         await_copies(0);
     } else {
         await_copies(1);
@@ -123,9 +139,10 @@ fn await_first_tile(pipeline: &Pipeline, records_are_last: bool) {
 
 /// Asks for a pass's records, from span `first` of a quantised row of `spans`, as a batch of copies.
 #[dsl]
-fn request_records(pipeline: &Pipeline, thread: u32, row: Bytes, spans: u32, first: u32, records: Array<u32>) {
+fn request_records(pipeline: &Pipeline, thread: u32, source: Source, spans: u32, first: u32, records: Array<u32>) {
     let copiers = pipeline.threads / pipeline.quantiser.spans;
-    let span = first + thread / copiers;
+    let token = if pipeline.tokens > 1 { thread / copiers / pipeline.pass } else { 0 };
+    let (row, span) = (source.row.at(token as usize * source.stride), first + thread / copiers - token * pipeline.pass);
     if span < spans {
         let (size, start) = ((4 * RECORD_WORDS * spans) as usize, (4 * RECORD_WORDS * span) as usize);
         records.at(thread / copiers * RECORD_PITCH).stage(

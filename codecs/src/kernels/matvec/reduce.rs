@@ -1,4 +1,5 @@
-//! The reduction of a mat-vec on GPUs: one thread adds a row's terms in order, and stores its result.
+//! The reduction of a mat-vec on GPUs: one thread adds a row's terms in order, and stores its result. Where several
+//! tokens go together, a row of weights has a row of terms for each.
 
 use super::arguments::Results;
 use super::geometry::{Geometry, PADDED_ROWS, Pipeline, Tile};
@@ -28,7 +29,7 @@ pub fn new_sums() -> Sums {
 /// The most split rows whose partial sums fit shared memory: a multiple of four.
 #[dsl(inline)]
 pub fn most_split_rows(pipeline: &Pipeline, gated: bool) -> u32 {
-    (CARRIED / pipeline.dot.lanes / 8 * 8) >> gated as u32
+    (CARRIED / pipeline.dot.lanes / pipeline.tokens / 8 * 8) >> gated as u32
 }
 
 /// Where a row's terms are among a tile's.
@@ -91,7 +92,8 @@ pub fn advance_row(
     sums: Sums,
 ) -> Array<f32> {
     let dot = &pipeline.dot;
-    let place = if geometry.is_split { (tile.row + row) * geometry.matrices + tile.matrix } else { 0 };
+    let place =
+        if geometry.is_split { (tile.row * pipeline.tokens + row) * geometry.matrices + tile.matrix } else { 0 };
     let kept = sums.carried.at(place * dot.lanes);
     let totals = local::<f32>(dot.lanes);
     #[unroll]
@@ -105,15 +107,15 @@ pub fn advance_row(
         min(geometry.pass_spans, geometry.spans - tile.first_span)
     };
     if !pipeline.is_staged() {
-        if pipeline.quantiser.spans >= BATCH && spans >= BATCH {
+        if pipeline.pass >= BATCH && spans >= BATCH {
             for first in (0..spans).step_by(BATCH) {
                 add_whole_spans(pipeline, &BATCH, terms.at(first * dot.terms), totals);
             }
         } else {
             add_singly(pipeline, terms, spans, totals);
         }
-    } else if pipeline.is_double_buffered() && pipeline.term_unit == 4 && spans == pipeline.quantiser.spans {
-        add_whole_spans(pipeline, &pipeline.quantiser.spans, terms, totals);
+    } else if pipeline.is_double_buffered() && pipeline.term_unit == 4 && spans == pipeline.pass {
+        add_whole_spans(pipeline, &pipeline.pass, terms, totals);
     } else {
         add_terms(pipeline, terms, spans, totals);
     }

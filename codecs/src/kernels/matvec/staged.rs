@@ -18,11 +18,13 @@ use crate::prelude::*;
 pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Source, results: Results) {
     let dot = &pipeline.dot;
     let loader = new_loader(pipeline);
-    let terms = shared::<f32>(pipeline.stages * pipeline.term_words);
+    let terms = shared::<f32>(pipeline.term_stages() * pipeline.term_words);
     let sums = new_sums();
     let records = shared::<u32>(RECORD_PITCH * pipeline.quantiser.spans);
-    // The row that this thread sums. The last threads take the first rows, since they copy the least.
+    // The row of terms that this thread sums. The last threads take the first rows, since they copy the least.
     let summed = pipeline.threads - 1 - fresh_thread_index();
+    let (summed_row, my_token) = (summed / pipeline.tokens, summed % pipeline.tokens);
+    let has_token = pipeline.tokens == 1 || my_token < results.tokens;
 
     let mut stage = 0;
     let mut last_row = 0;
@@ -30,7 +32,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
         let prologue = start_prologue(pipeline, geometry, rows, loader, source, first_span, records);
         finish_prologue(pipeline, geometry, source, first_span, prologue, records);
         // The previous pass put off its last tile's sums until now, so that this prologue did not wait for them.
-        if first_span > 0 && last_row + summed < rows.count {
+        if first_span > 0 && last_row + summed_row < rows.count {
             let (matrix, stage) = (geometry.matrices - 1, pipeline.stage_after(stage));
             let tile = Tile { first_span: first_span - geometry.pass_spans, row: last_row, matrix, stage };
             let terms = row_terms(pipeline, terms.at(stage * pipeline.term_words), summed, geometry.pass_spans);
@@ -43,7 +45,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
         let record = records.at(min(geometry.my_span, spans - 1) * RECORD_PITCH);
         let a = empty_activations(dot);
         if pipeline.holds {
-            hold(dot, record, a);
+            hold(&dot.groups(), record, a);
         }
         let present = source.width - (first_span + geometry.my_span) * SPAN;
         let my_row = if geometry.my_span < spans && geometry.my_row < geometry.slice_rows {
@@ -54,41 +56,66 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
 
         for row in (0..rows.count).step_by(geometry.tile_rows) {
             let count = min(geometry.tile_rows, rows.count - row);
-            let residual = load_residual(results, summed < count, row + summed);
+            let residual = load_residual(results.of(my_token), summed_row < count && has_token, row + summed_row);
             for matrix in 0..geometry.matrices {
                 let tile = Tile { first_span, row, matrix, stage };
                 let terms = terms.at(stage * pipeline.term_words);
+                let drained = if let true = pipeline.drains {
+                    // A thread with no span takes another's, since a register that only some paths write stays reserved.
+                    let (row, span) = (min(my_row, count - 1), min(geometry.my_span, spans - 1));
+                    let bytes = take_span(pipeline, geometry, rows, loader, tile, row, span);
+                    barrier();
+                    request_tile(pipeline, geometry, rows, loader);
+                    Some(bytes)
+                } else {
+                    None
+                };
                 for slice in 0..pipeline.slices {
                     let my_row = my_row + slice * geometry.slice_rows;
                     if my_row < count {
-                        let made = local::<f32>(dot.terms);
+                        let made = local::<f32>(pipeline.tokens * dot.terms);
                         #[unroll]
                         for part in 0..pipeline.parts {
                             // Each part takes the whole span, and the target's compiler drops the loads that it does not use.
-                            let bytes = take_span(pipeline, geometry, rows, loader, tile, my_row);
+                            let bytes = if let Some(bytes) = drained {
+                                bytes
+                            } else {
+                                take_span(pipeline, geometry, rows, loader, tile, my_row, geometry.my_span)
+                            };
                             let span =
                                 rows.span(&dot.codec, bytes, matrix, row + my_row, first_span + geometry.my_span);
-                            if !pipeline.holds {
-                                hold(dot, record, a);
+                            // The target's compiler decodes once for all of them.
+                            #[unroll]
+                            for token in 0..pipeline.tokens {
+                                if !pipeline.holds {
+                                    hold(&dot.groups(), record.at(token * pipeline.pass * RECORD_PITCH), a);
+                                }
+                                span_terms(dot, &pipeline.parts, part, span, present, a, made.at(token * dot.terms));
                             }
-                            span_terms(dot, &pipeline.parts, part, span, present, a, made);
                         }
-                        let place =
-                            row_terms(pipeline, terms, my_row, geometry.pass_spans).at(geometry.my_span * dot.terms);
-                        copy_terms(pipeline, place, made);
+                        #[unroll]
+                        for token in 0..pipeline.tokens {
+                            let place =
+                                row_terms(pipeline, terms, my_row * pipeline.tokens + token, geometry.pass_spans);
+                            copy_terms(pipeline, place.at(geometry.my_span * dot.terms), made.at(token * dot.terms));
+                        }
                     }
                 }
 
                 if matrix + 1 < geometry.matrices || row + count < rows.count || first_span + spans == geometry.spans {
-                    // This barrier publishes the terms. With two stages, it also publishes the next tile.
+                    // This barrier publishes the terms. If the loader is double-buffered, it also publishes the next tile.
                     await_copies(0);
                     barrier();
-                    request_tile(pipeline, geometry, rows, loader);
-                    if summed < count {
+                    if !pipeline.drains {
+                        request_tile(pipeline, geometry, rows, loader);
+                    }
+                    if summed_row < count && has_token {
                         // A fresh index keeps the result's address inside this branch, which few threads take.
                         let summed = pipeline.threads - 1 - fresh_thread_index();
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
-                        add_row(pipeline, geometry, tile, summed, terms, sums, results, row + summed, residual);
+                        let (results, result_row) =
+                            (results.of(summed % pipeline.tokens), row + summed / pipeline.tokens);
+                        add_row(pipeline, geometry, tile, summed, terms, sums, results, result_row, residual);
                     }
                     if !pipeline.is_double_buffered() {
                         await_copies(0);

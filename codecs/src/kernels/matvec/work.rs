@@ -5,11 +5,12 @@ use super::geometry::{Pipeline, is_split, staged_geometry};
 use super::loader::prefetch_first_tile;
 use super::reduce::most_split_rows;
 use super::{cpu, direct, staged};
-use crate::kernels::common::arguments::Product;
+use crate::kernels::common::arguments::{Found, Product};
 use crate::kernels::common::basics::{MAX_PREFETCH, div_ceil, quotient};
 use crate::kernels::common::codebook::stage_codebook;
 use crate::kernels::common::element::prefetch_row;
 use crate::kernels::common::epilogue::epilogue_of;
+use crate::kernels::common::overlap::overlap_of;
 use crate::kernels::experts::routing::Routing;
 use crate::plan::element::QUANTISED;
 use crate::prelude::*;
@@ -38,11 +39,16 @@ struct Item {
 /// Runs this workgroup's items.
 #[dsl(inline)]
 pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Routing, status: Array<u32>) {
-    let Product { width, jobs, experts, first_expert, held_experts, .. } = product;
+    let experts = if pipeline.tokens > 1 { 0 } else { product.experts };
+    let (product, routing) = (Product { experts, ..product }, Routing { experts, ..routing });
+    let Product { width, jobs, first_expert, held_experts, .. } = product;
+    // Jobs that go together count as one.
+    let turns = div_ceil(jobs, pipeline.tokens);
     // A product over experts can fetch nothing before its ids are written. If it started early, its workgroups
     // would only pile up on the first multiprocessors to come free.
+    let overlap = overlap_of(product);
     if experts == 0 {
-        release_next_launch();
+        overlap.release_early();
     }
     let codec = &pipeline.dot.codec;
     let thread = thread_index();
@@ -51,16 +57,16 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
     let row_bytes = width / codec.weights * codec.bytes;
     let row_stride = product.row_stride(row_bytes);
     let matrix_stride = product.matrix_stride(row_bytes);
-    let shares = share_out(pipeline, product);
+    let shares = share_out(pipeline, product, turns);
     let items_per_job = shares.items_per_job;
-    if pipeline.is_staged() && jobs == 1 && experts == 0 {
+    if pipeline.is_staged() && turns == 1 && experts == 0 {
         prefetch_first_tile(pipeline, product, shares.rows);
     }
     // This takes several divisions, so it comes before the wait for the previous launch.
     let geometry = staged_geometry(pipeline, product, row_bytes);
-    for item in (group_index()..jobs * items_per_job).step_by(group_count()) {
-        let job = quotient(item, items_per_job);
-        let index = item - job * items_per_job;
+    for item in (group_index()..turns * items_per_job).step_by(group_count()) {
+        let turn = quotient(item, items_per_job);
+        let (job, index) = (turn * pipeline.tokens, item - turn * items_per_job);
         let Item { tensor, first, count, step } = find_item(pipeline, product, shares, index);
         let rows = product.rows_of(tensor);
         let first_result = job as usize * product.output_stride(rows) + first as usize;
@@ -68,7 +74,7 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
         if thread == 0 && index == 0 && input.element != QUANTISED {
             prefetch_row(row, width, input.element);
         }
-        let expert = choose_expert(routing, thread, job, jobs);
+        let expert = if pipeline.tokens > 1 { 0 } else { choose_expert(routing, thread, job, jobs) };
         // A zero that a driver cannot see through keeps the touches from being dropped.
         let expert = if pipeline.deals_rows() { expert | (touched & opaque(0)) } else { expert };
         let epilogue = epilogue_of(product, tensor, expert, rows);
@@ -86,12 +92,23 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
             let start = (expert - first_expert) as usize * matrix_stride
                 + product.header as usize
                 + first as usize * row_stride as usize;
-            let tensors = product.tensors(tensor, rows, row_bytes);
+            let tensors = product.tensors(tensor, rows, row_bytes, pipeline.tokens);
             let share = Rows { tensors, start, count, row_bytes, row_stride, codebook, are_routed: experts > 0 };
-            let source = Source { row, element: input.element, width };
-            let results = Results { epilogue, first: first_result, first_row: first };
+            // A last job that is alone is taken twice, and stored once.
+            let tokens = if pipeline.tokens > 1 { min(jobs - job, pipeline.tokens) } else { 1 };
+            let stride = if tokens > 1 { input.stride } else { 0 };
+            let source = Source { row, stride, element: input.element, width, overlap };
+            let results = Results {
+                epilogue,
+                first: first_result,
+                first_row: first,
+                tokens,
+                stride: product.output_stride(rows),
+            };
             match pipeline.strategy {
-                MatvecStrategy::Staged { .. } => staged::multiply(pipeline, geometry, share, source, results),
+                MatvecStrategy::Staged { .. } | MatvecStrategy::Drained => {
+                    staged::multiply(pipeline, geometry, share, source, results)
+                }
                 MatvecStrategy::Direct { .. } => direct::multiply(pipeline, share, step, source, results),
                 MatvecStrategy::Cpu => cpu::multiply(&pipeline.dot, thread, share, source, results),
             }
@@ -104,12 +121,12 @@ pub fn multiply(pipeline: &Pipeline, product: Product, input: Input, routing: Ro
 }
 
 #[dsl(inline)]
-fn share_out(pipeline: &Pipeline, product: Product) -> Shares {
+fn share_out(pipeline: &Pipeline, product: Product, turns: u32) -> Shares {
     let (second_rows, third_rows) = (product.sibling_rows(1), product.sibling_rows(2));
     let rows = product.rows + second_rows + third_rows;
     // No item spans two tensors, so each sibling may leave one partly empty.
     let spare = min(second_rows, 1) + min(third_rows, 1);
-    let mut items_per_job = max(quotient(group_count(), product.jobs), 1 + spare);
+    let mut items_per_job = max(quotient(group_count(), turns), 1 + spare);
     let most = most_split_rows(pipeline, product.gated);
     if pipeline.is_staged()
         && is_split(pipeline, product.width)
@@ -132,17 +149,13 @@ fn share_out(pipeline: &Pipeline, product: Product) -> Shares {
 #[dsl(inline)]
 fn find_item(pipeline: &Pipeline, product: Product, shares: Shares, index: u32) -> Item {
     let Shares { items_per_job, first_items, second_items, .. } = shares;
-    let has_siblings = product.layer.is_some();
-    let (is_past_first, is_past_second) =
-        (has_siblings && index >= first_items, has_siblings && index >= first_items + second_items);
-    let tensor = is_past_first as u32 + is_past_second as u32;
-    let index = index - if is_past_first { first_items } else { 0 } - if is_past_second { second_items } else { 0 };
+    let Found { tensor, index } = product.find(index, first_items, second_items);
     let rows = product.rows_of(tensor);
     let first = min(if pipeline.deals_rows() { index } else { index * shares.rows }, rows);
     let count = if pipeline.deals_rows() { rows - first } else { min(shares.rows, rows - first) };
-    let items = if is_past_second {
+    let items = if tensor == 2 {
         items_per_job - first_items - second_items
-    } else if is_past_first {
+    } else if tensor == 1 {
         second_items
     } else {
         first_items
@@ -152,7 +165,7 @@ fn find_item(pipeline: &Pipeline, product: Product, shares: Shares, index: u32) 
 
 /// A job's expert. Ids come from the previous launch, so only a dense product can start before it ends.
 #[dsl]
-fn choose_expert(routing: Routing, thread: u32, job: u32, jobs: u32) -> u32 {
+pub fn choose_expert(routing: Routing, thread: u32, job: u32, jobs: u32) -> u32 {
     if routing.experts > 0 {
         if thread == 0 && job == 0 {
             routing.ids.bytes().prefetch(4 * min(routing.known_ids(jobs), MAX_PREFETCH / 4));
@@ -171,7 +184,9 @@ fn place_codebook(pipeline: &Pipeline) -> Option<Array<u32>> {
     let codec = &pipeline.dot.codec;
     match (pipeline.strategy, &codec.codebook) {
         (_, None) => None,
-        (MatvecStrategy::Staged { .. }, _) => stage_codebook(codec, fresh_thread_index(), pipeline.threads),
+        (MatvecStrategy::Staged { .. } | MatvecStrategy::Drained, _) => {
+            stage_codebook(codec, fresh_thread_index(), pipeline.threads)
+        }
         // Its first pass fills it.
         (MatvecStrategy::Direct { .. }, Some(table)) => {
             let codebook = shared::<u32>(table.length());

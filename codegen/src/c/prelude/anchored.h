@@ -9,6 +9,12 @@ struct Anchored {
 
 QL_FUNCTION Anchored anchor(const u8* words, u32 bytes) { return {words + bytes, bytes % 4, 0}; }
 QL_FUNCTION Anchored operator+(Anchored at, u32 bytes) { return {at.start, at.skew, at.offset + bytes}; }
+QL_FUNCTION const u8* operator-(Anchored at, u32 bytes) { return at.start + at.offset - bytes; }
+QL_FUNCTION u32 skew_of(Anchored at) { return skew_of(at.start + at.offset); }
+
+template <int N> QL_FUNCTION Words<N> read_words(Anchored from, usize index) {
+  return read_words<N>(from.start + from.offset, index);
+}
 
 template <int N> QL_FUNCTION u32 read_bytes(Anchored from, u32 index) {
   const u32 at = from.offset + index, skew = (from.skew + at % 4) % 4;

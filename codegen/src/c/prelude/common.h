@@ -116,6 +116,10 @@ QL_FUNCTION void commit_copies() {}
 template <int Left> QL_FUNCTION void await_copies() {}
 #endif
 
+#ifndef QL_HINTS_COPIES
+template <class To, class From> QL_FUNCTION void copy_hinted(To to, From from, bool) { copy_deferred(to, from); }
+#endif
+
 #ifndef QL_REREADS_THREAD
 QL_FUNCTION u32 reread_thread_index(Place place) { return place.thread_index; }
 #endif

@@ -130,12 +130,52 @@ template <int Left>
 QL_FUNCTION void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory"); }
 #endif
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+#define QL_HINTS_COPIES
+// Bytes in their last use leave L2 first. Code and small tensors then stay there while a model's weights stream past.
+QL_FUNCTION void copy_hinted(u8* to, const u8* from, bool is_last_use) {
+  usize first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  // With a hint, ptxas 13.0 makes an illegal instruction of an address that adds a uniform register. The min, which
+  // changes no address, leaves it no sum to take apart.
+  asm volatile("{ .reg .u32 to; min.u32 to, %0, 0x7ffffff0; cp.async.cg.shared.global.L2::cache_hint.L2::128B [to], [%1], 16, %2; }"
+               ::"r"(shared_address(to)), "l"(from), "l"(is_last_use ? first : normal) : "memory");
+}
+#endif
+
 // No lane is above the 32nd, so this changes nothing. But a value that the compiler knew to be the same in
 // every lane would be copied into a register before each use.
 QL_FUNCTION u32 in_register(u32 value) {
   u32 lower_lanes;
   QL_PTX(lower_lanes = 0, "mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
   return value ^ lower_lanes >> 31;
+}
+
+// Otherwise the compiler may take an address apart, and put it together again before each use.
+QL_FUNCTION const u8* in_register(const u8* at) {
+  QL_PTX((void)0, "" : "+l"(at));
+  return at;
+}
+
+#if defined(_MSC_VER) && !defined(__CUDA_ARCH__)
+#define QL_INLINED
+#else
+#define QL_INLINED __attribute__((always_inline))
+#endif
+
+template <u32 Count, class Body> QL_FUNCTION void play(u32 role, const Body& body) {
+  if (Count == 1 || role == Count - 1) {
+    body(Count - 1);
+  } else if constexpr (Count > 1) {
+    play<Count - 1>(role, body);
+  }
+}
+
+// Runs the copy of `body` that is compiled for a warp's role. A barrier counts warps, wherever they reach it from.
+// The shuffle shows the compiler that no warp diverges, so that it can use uniform registers.
+template <u32 Count, class Body> QL_FUNCTION void take_role(u32 role, const Body& body) {
+  play<Count>(__shfl_sync(~0u, role, 0, 32), body);
 }
 
 // Brings the aligned pieces within a range into L2.

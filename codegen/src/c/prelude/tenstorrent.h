@@ -8,6 +8,7 @@
 
 #define QL_FUNCTION static inline __attribute__((unused))
 #define QL_METHOD
+#define QL_INLINED __attribute__((always_inline))
 #define QL_TABLE static __attribute__((aligned(16))) const
 // A core's arrays are in L1 rather than in registers, so unrolling would only add code.
 #define QL_UNROLL

@@ -11,6 +11,7 @@ use std::time::Duration;
 use compiler::Compiler;
 use driver::{Api, Context, Handle, LaunchAttribute, LaunchConfig, missing};
 use quantloom_codegen::{Program, Target};
+use quantloom_dsl::ir::StatementKind;
 use rayon::prelude::*;
 
 use crate::backend::{Allocation, AnyPipeline, Backend};
@@ -35,6 +36,8 @@ pub struct Cuda {
     compiler: Compiler,
     /// Whether the GPU has programmatic dependent launch.
     overlaps: bool,
+    /// No two workgroups that each ask for this much shared memory fit one multiprocessor.
+    lone_bytes: u32,
 }
 
 struct Memory {
@@ -48,6 +51,8 @@ struct Pipeline {
     module: Handle,
     function: Handle,
     shared_bytes: u32,
+    /// What it asks for if each workgroup can have a multiprocessor to itself. See `Limits::spreads_tiles`.
+    spread_bytes: u32,
 }
 
 // SAFETY: its handles are used only while their context is current.
@@ -84,7 +89,8 @@ impl Cuda {
         let release = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
         let release = release.split_whitespace().find(|word| word.contains('.') && word.starts_with(char::is_numeric));
         let mut machine = Target::Cuda.machine();
-        machine.shared_bytes = machine.shared_bytes.min(attribute(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?);
+        let shared_bytes = attribute(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        machine.shared_bytes = machine.shared_bytes.min(shared_bytes);
         let info = Info {
             description: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             toolchain: format!("driver {} (API {version}), {compiler}", release.unwrap_or("unknown")),
@@ -95,7 +101,7 @@ impl Cuda {
             max_groups: attribute(MAX_GRID_DIM_X)?,
             max_buffer: usize::MAX,
         };
-        Ok(Self { context: Arc::new(context), compiler, info, overlaps: major >= 9 })
+        Ok(Self { context: Arc::new(context), compiler, info, overlaps: major >= 9, lone_bytes: shared_bytes / 2 + 1 })
     }
 
     /// Enqueues launches. Unless it `follows_our_own`, the first waits for all that the stream has, since that
@@ -104,7 +110,7 @@ impl Cuda {
         const OVERLAP: LaunchAttribute =
             LaunchAttribute { id: PROGRAMMATIC_STREAM_SERIALIZATION, value: [1, 0, 0, 0, 0, 0, 0, 0] };
         for (index, launch) in launches.iter().enumerate() {
-            let &Pipeline { function, shared_bytes, .. } = launch.kernel.pipeline();
+            let &Pipeline { function, shared_bytes, spread_bytes, .. } = launch.kernel.pipeline();
             let mut words = launch.words(|memory: &Memory| memory.address);
             let mut parameters: Vec<Handle> = words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
             let weights_are_ready = match index {
@@ -114,7 +120,11 @@ impl Cuda {
             let configuration = LaunchConfig {
                 grid: [launch.groups, 1, 1],
                 block: [launch.kernel.program.kernel.threads, 1, 1],
-                shared_bytes,
+                shared_bytes: if launch.overlaps && launch.groups <= self.info.processors {
+                    spread_bytes
+                } else {
+                    shared_bytes
+                },
                 stream,
                 attributes: &OVERLAP,
                 attribute_count: (self.overlaps && launch.overlaps && weights_are_ready).into(),
@@ -158,13 +168,16 @@ impl Backend for Cuda {
         let code = self.compiler.machine_code(&program.source()).map_err(rejected)?;
         let name = CString::new(kernel.name.as_str()).map_err(|error| rejected(error.to_string()))?;
         let (mut module, (_, shared_bytes)) = (null_mut(), kernel.shared_layout());
+        let is_spread = self.overlaps && kernel.has(|kind| matches!(kind, StatementKind::MatrixTiles(_)));
+        let spread_bytes = shared_bytes.max(if is_spread { self.lone_bytes } else { 0 });
         // SAFETY: `code` is a whole cubin, and `Pipeline` keeps the module for as long as its function.
         self.context.with(|api| unsafe {
             api.check((api.cuModuleLoadData)(&mut module, code.as_ptr()))?;
-            let mut pipeline = Pipeline { context: self.context.clone(), module, function: null_mut(), shared_bytes };
+            let mut pipeline =
+                Pipeline { context: self.context.clone(), module, function: null_mut(), shared_bytes, spread_bytes };
             api.check((api.cuModuleGetFunction)(&mut pipeline.function, module, name.as_ptr()))?;
             let set = |attribute, value| api.check((api.cuFuncSetAttribute)(pipeline.function, attribute, value));
-            set(MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes.cast_signed())?;
+            set(MAX_DYNAMIC_SHARED_SIZE_BYTES, spread_bytes.cast_signed())?;
             // Launches overlap on a multiprocessor only if they split its cache alike.
             if shared_bytes > 0 {
                 set(PREFERRED_SHARED_MEMORY_CARVEOUT, 100)?;

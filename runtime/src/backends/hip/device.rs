@@ -7,7 +7,7 @@ use std::sync::Arc;
 use quantloom_codegen::{Program, Target};
 
 use super::library::{load, missing};
-use super::{HipCompiler, MAX_GROUPS, NAME};
+use super::{HipCompiler, NAME};
 use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::backends::functions::functions;
 use crate::{Error, Evidence, Info, Launch, Options, Result};
@@ -134,7 +134,7 @@ impl Hip {
             target: Some(Target::Hip),
             machine: Target::Hip.machine(),
             processors: processors.max(1).cast_unsigned(),
-            max_groups: MAX_GROUPS,
+            max_groups: Target::Hip.facts().max_groups,
             max_buffer: usize::MAX,
         };
         Ok(Self { gpu, compiler, info })

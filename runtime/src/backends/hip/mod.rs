@@ -8,6 +8,3 @@ pub use compiler::HipCompiler;
 pub use device::Hip;
 
 const NAME: &str = "hip";
-
-/// A grid has fewer than 2³² threads.
-pub const MAX_GROUPS: u32 = u32::MAX / quantloom_dsl::MAX_THREADS;

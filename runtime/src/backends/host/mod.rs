@@ -16,7 +16,7 @@ use memory::Memory;
 use quantloom_codegen::{Program, Target};
 use quantloom_dsl::ir::Type;
 
-use super::{DeviceKind, hip, metal};
+use super::{DeviceKind, metal};
 use crate::backend::{Allocation, AnyPipeline, Backend};
 use crate::{Argument, Error, Evidence, Info, Launch, Options, Result};
 
@@ -166,7 +166,7 @@ impl Backend for Host {
             target: Some(self.target),
             machine: self.target.machine(),
             processors: 2,
-            max_groups: if self.target == Target::Hip { hip::MAX_GROUPS } else { i32::MAX as u32 },
+            max_groups: if self.target == Target::Hip { Target::Hip.facts().max_groups } else { i32::MAX as u32 },
             max_buffer: 1 << 40,
         }
     }

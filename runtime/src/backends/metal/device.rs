@@ -14,13 +14,11 @@ use objc2_metal::{
 use quantloom_codegen::{Program, Target};
 
 use super::{NAME, parameter_block};
-use crate::backend::{Allocation, AnyPipeline, Backend};
+use crate::backend::{Allocation, AnyPipeline, Backend, USUAL_PROCESSORS};
 use crate::{Error, Evidence, Info, Launch, Options, Result};
 
 /// The first release with `math_mode`, on which exactness rests.
 const OLDEST_MACOS: isize = 15;
-/// Metal does not tell how many cores a GPU has. The count affects only speed.
-const USUAL_PROCESSORS: u32 = 32;
 
 // Without it, a program that has no window gets no default device.
 #[link(name = "CoreGraphics", kind = "framework")]

@@ -5,10 +5,9 @@ use std::ffi::CStr;
 use ash::{amd, khr, nv, vk};
 use quantloom_codegen::Target;
 
+use crate::backend::USUAL_PROCESSORS;
 use crate::{Evidence, Info, Result};
 
-/// The multiprocessors assumed of a GPU that does not say. The count affects only speed.
-const USUAL_PROCESSORS: u32 = 32;
 /// Room in a binding for the bytes before an unaligned start, and after an unaligned end.
 const BINDING_SLACK: u64 = 512;
 

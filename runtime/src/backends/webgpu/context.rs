@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use quantloom_codegen::Target;
 
 use super::{NAME, failure};
+use crate::backend::USUAL_PROCESSORS;
 use crate::{Error, Evidence, Info, Result};
 
 /// The release of wgpu and naga, which compile the source. Neither tells it, so the manifests pin it.
 const WGPU_VERSION: &str = "31.0.1";
-/// The multiprocessors assumed of a GPU, because WebGPU does not say. The count affects only speed.
-const USUAL_PROCESSORS: u32 = 32;
 /// What the start of a binding must be a multiple of.
 pub const BINDING_ALIGNMENT: usize = wgpu::Limits::defaults().min_storage_buffer_offset_alignment as usize;
 

@@ -1,4 +1,4 @@
-//! WebGPU adapters, through wgpu, within WebGPU's default limits.
+//! WebGPU adapters, through wgpu, within WebGPU's default limits but for the number of storage buffers.
 
 mod context;
 mod memory;

@@ -1,8 +1,8 @@
-//! What every mainloop does with a staged span: decode it, and multiply it with the tokens.
+//! What the mainloops on matrix tiles do with a staged span: decode it, and multiply it with the tokens.
 
 use crate::kernels::common::basics::div_ceil;
 use crate::kernels::common::record::RECORD_WORDS;
-use crate::kernels::matmul::fragments::{Fragments, add_terms, decode_row};
+use crate::kernels::matmul::fragments::{Fragments, add_lane_terms, add_terms, decode_row};
 use crate::kernels::matmul::geometry::Tiling;
 use crate::kernels::matmul::loader::{Sources, row_skew, span_at};
 use crate::plan::SPAN;
@@ -14,17 +14,17 @@ pub fn is_aligned(tiling: &Tiling, from: Sources) -> bool {
     (from.skews | from.row_stride) % tiling.alignment == 0
 }
 
-/// Decodes one span of a thread's two rows, which were staged from span `first` on.
+/// Decodes a `span` of a thread's two rows, which is all that their stage holds.
 #[dsl(inline)]
-pub fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, first: u32, span: u32, w: Fragments) {
+pub fn decode_rows(tiling: &Tiling, thread: u32, from: Sources, rows: Array<u32>, span: u32, w: Fragments) {
     if is_aligned(tiling, from) {
-        decode_aligned(tiling, tiling.alignment, thread, from, rows, first, span, w);
+        decode_aligned(tiling, tiling.alignment, thread, from, rows, span, 0, w);
     } else {
-        decode_aligned(tiling, 1, thread, from, rows, first, span, w);
+        decode_aligned(tiling, 1, thread, from, rows, span, 0, w);
     }
 }
 
-/// The same for rows that start at a multiple of `alignment`.
+/// The same for rows that start at a multiple of `alignment`, and were staged from span `first` on.
 #[dsl(inline)]
 pub fn decode_aligned(
     tiling: &Tiling,
@@ -74,7 +74,12 @@ pub fn multiply(
             if token == 0 || first + token < count {
                 let (records, left) = (records.at(token * RECORD_WORDS), count - first - token);
                 let share = tiling.multiplier.layout.share(thread);
-                add_terms(&tiling.multiplier, share, w, records, left, totals.at(tiling.totals(token)));
+                let totals = totals.at(tiling.totals(token) * tiling.multiplier.dot.lanes);
+                if tiling.multiplier.dot.lanes > 1 {
+                    add_lane_terms(&tiling.multiplier, share, w, records, totals);
+                } else {
+                    add_terms(&tiling.multiplier, false, share, w, records, left, totals);
+                }
             }
         }
     }

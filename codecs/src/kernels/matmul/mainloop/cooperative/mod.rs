@@ -8,7 +8,7 @@ mod terms;
 
 use quantloom_dsl::ir::{COOPERATIVE_COLUMNS, COOPERATIVE_ELEMENTS, COOPERATIVE_ROWS, COOPERATIVE_THREADS};
 pub use stage::Stage;
-use stage::{PIECE, clear_gaps, copied_rows, decode_step, load_quants, load_scales, store_quants, store_scales};
+use stage::{PIECE_WORDS, clear_gaps, copied_rows, decode_step, load_quants, load_scales, store_quants, store_scales};
 use terms::{Share, add_terms, end_terms};
 
 use crate::kernels::common::basics::{div_ceil, zeros};
@@ -41,7 +41,7 @@ pub fn run(tiling: &Tiling, stage: &Stage, thread: u32, from: Sources, tokens: T
     barrier();
     // The tokens' quants are loaded a step ahead.
     let (pieces, copied) =
-        (local::<u32>(PIECE * stage.pieces()), Tokens { rows: copied_rows(stage, thread, tokens), ..tokens });
+        (local::<u32>(PIECE_WORDS * stage.pieces()), Tokens { rows: copied_rows(stage, thread, tokens), ..tokens });
     load_quants(stage, pieces, thread, copied, 0, spans);
     for span in 0..spans {
         let scales = load_scales(stage, tokens, min(token, stage.tokens - 1), span, spans);

@@ -11,10 +11,9 @@ use crate::kernels::matmul::loader::Tokens;
 use crate::plan::SPAN;
 use crate::prelude::*;
 
-/// The words in a 16-byte piece.
-pub const PIECE: u32 = 4;
+pub const PIECE_WORDS: u32 = quantloom_dsl::ir::PIECE / 4;
 /// The words that a row has for its minimums and a gap, and a token for its sums' two digits.
-pub const PAIR: u32 = 2 * PIECE;
+pub const PAIR: u32 = 2 * PIECE_WORDS;
 
 /// The shape of the stage. A name in `_at` is the word at which a part starts.
 ///
@@ -61,8 +60,8 @@ impl Stage {
         let (codec, scaled_together) = (dot.codec, dot.partner.values());
         // The squarer a run's share is, the less it reads.
         let runs_across = if tokens > COOPERATIVE_ROWS { 2.min(threads / COOPERATIVE_THREADS) } else { 1 };
-        let product_words = if codec.group == 16 { 3 * PIECE } else { PAIR };
-        let (row_words, token_words) = ((depth / 32 * product_words) | PIECE, (depth / 4) | PIECE);
+        let product_words = if codec.group == 16 { 3 * PIECE_WORDS } else { PAIR };
+        let (row_words, token_words) = ((depth / 32 * product_words) | PIECE_WORDS, (depth / 4) | PIECE_WORDS);
         let (terms, token_scales) = (depth.div_ceil(codec.term), SPAN / scaled_together * tokens);
         let mut words = rows * row_words;
         let mut place = |is_there: bool, size: u32| {
@@ -70,7 +69,7 @@ impl Stage {
             words += if is_there { size } else { 0 };
             start
         };
-        let total_words = rows + PIECE;
+        let total_words = rows + PIECE_WORDS;
         Self {
             codec,
             threads,
@@ -91,7 +90,7 @@ impl Stage {
             min_factors_at: place(codec.defines("min_factor"), terms * rows),
             token_scales_at: place(true, token_scales),
             token_sums_at: place(dot.scales_sums(), token_scales),
-            minimums_at: place(codec.has_minimums(), PIECE + rows * PAIR),
+            minimums_at: place(codec.has_minimums(), PIECE_WORDS + rows * PAIR),
             digits_at: place(codec.has_minimums(), tokens * PAIR),
             total_words,
             words: words.max(runs_across * COOPERATIVE_COLUMNS * total_words),
@@ -112,17 +111,17 @@ impl Stage {
 /// Writes a `row`'s gaps, which then last for the whole tile.
 #[dsl(inline)]
 pub fn clear_gaps(stage: &Stage, to: Array<u32>, row: u32) {
-    let gap = zeros(PIECE);
+    let gap = zeros(PIECE_WORDS);
     if stage.codec.group == 16 {
         #[unroll]
         for product in 0..stage.depth / 32 {
-            to.at(row * stage.row_words + product * stage.product_words + PIECE).copy(gap, PIECE);
+            to.at(row * stage.row_words + product * stage.product_words + PIECE_WORDS).copy(gap, PIECE_WORDS);
         }
     }
     if stage.codec.has_minimums() {
-        to.at(stage.minimums_at + (row + 1) * PAIR).copy(gap, PIECE);
+        to.at(stage.minimums_at + (row + 1) * PAIR).copy(gap, PIECE_WORDS);
         if row == 0 {
-            to.at(stage.minimums_at).copy(gap, PIECE);
+            to.at(stage.minimums_at).copy(gap, PIECE_WORDS);
         }
     }
 }
@@ -139,8 +138,8 @@ pub fn decode_step(stage: &Stage, to: Array<u32>, row: u32, span: Encoded, first
         let quants = group_quants(codec, block, group);
         let place = to.at(row * stage.row_words + offset / 32 * stage.product_words + offset / 16 % 2 * PAIR);
         #[unroll]
-        for word in (0..codec.group / 4).step_by(PIECE) {
-            place.at(word).copy(quants.at(word), PIECE);
+        for word in (0..codec.group / 4).step_by(PIECE_WORDS) {
+            place.at(word).copy(quants.at(word), PIECE_WORDS);
         }
         if codec.defines("scale") {
             to[stage.scales_at + offset / codec.group * stage.rows + row] = codec.scale_bits(block, group);
@@ -156,12 +155,12 @@ pub fn decode_step(stage: &Stage, to: Array<u32>, row: u32, span: Encoded, first
         }
     }
     if codec.has_minimums() && first == 0 {
-        let minimums = local::<u32>(PIECE);
+        let minimums = local::<u32>(PIECE_WORDS);
         #[unroll]
-        for word in 0..PIECE {
+        for word in 0..PIECE_WORDS {
             minimums[word] = codec.minimums_word(span, word);
         }
-        to.at(stage.minimums_at + PIECE + row * PAIR).copy(minimums, PIECE);
+        to.at(stage.minimums_at + PIECE_WORDS + row * PAIR).copy(minimums, PIECE_WORDS);
     }
 }
 
@@ -206,18 +205,20 @@ pub fn load_quants(stage: &Stage, pieces: Array<u32>, thread: u32, tokens: Token
     let word = min(first / SPAN, spans - 1) * RECORD_WORDS + first % SPAN / 4;
     #[unroll]
     for i in 0..stage.pieces() {
-        pieces.at(PIECE * i).copy(records_of(tokens, i, spans).at(thread % (stage.depth / 16) * PIECE).at(word), PIECE);
+        pieces
+            .at(PIECE_WORDS * i)
+            .copy(records_of(tokens, i, spans).at(thread % (stage.depth / 16) * PIECE_WORDS).at(word), PIECE_WORDS);
     }
 }
 
 #[dsl(inline)]
 pub fn store_quants(stage: &Stage, to: Array<u32>, thread: u32, pieces: Array<u32>) {
     let copiers = stage.depth / 16;
-    let to = to.at(stage.tokens_at + thread / copiers * stage.token_words + thread % copiers * PIECE);
+    let to = to.at(stage.tokens_at + thread / copiers * stage.token_words + thread % copiers * PIECE_WORDS);
     if stage.tokens * copiers >= stage.threads || thread < stage.tokens * copiers {
         #[unroll]
         for i in 0..stage.pieces() {
-            to.at(i * (stage.threads / copiers) * stage.token_words).copy(pieces.at(PIECE * i), PIECE);
+            to.at(i * (stage.threads / copiers) * stage.token_words).copy(pieces.at(PIECE_WORDS * i), PIECE_WORDS);
         }
     }
 }
@@ -228,10 +229,10 @@ pub fn load_scales(stage: &Stage, tokens: Tokens, token: u32, span: u32, spans: 
     let words = if stage.has_scaled_sums { RECORD_WORDS } else { SUMS_AT } - SCALES_AT;
     let (record, rest) = (records_of(tokens, token, spans).at(span * RECORD_WORDS), local::<u32>(words));
     #[unroll]
-    for word in (SCALES_AT..SCALES_AT + words).step_by(PIECE) {
+    for word in (SCALES_AT..SCALES_AT + words).step_by(PIECE_WORDS) {
         let is_scale = word < SCALES_AT + div_ceil(SPAN, stage.scaled_together);
         if is_scale || word >= SUMS_AT || (word >= DIGITS_AT && stage.codec.has_minimums()) {
-            rest.at(word - SCALES_AT).copy(record.at(word), PIECE);
+            rest.at(word - SCALES_AT).copy(record.at(word), PIECE_WORDS);
         }
     }
     rest
@@ -248,8 +249,8 @@ pub fn store_scales(stage: &Stage, to: Array<u32>, token: u32, rest: Array<u32>)
     }
     if stage.codec.has_minimums() {
         #[unroll]
-        for word in (0..PAIR).step_by(PIECE) {
-            to.at(stage.digits_at + token * PAIR + word).copy(rest.at(DIGITS_AT - SCALES_AT + word), PIECE);
+        for word in (0..PAIR).step_by(PIECE_WORDS) {
+            to.at(stage.digits_at + token * PAIR + word).copy(rest.at(DIGITS_AT - SCALES_AT + word), PIECE_WORDS);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use quantloom_dsl::ir::{COOPERATIVE_COLUMNS, COOPERATIVE_ELEMENTS};
 
-use super::stage::{PAIR, PIECE, Stage};
+use super::stage::{PAIR, PIECE_WORDS, Stage};
 use crate::plan::SPAN;
 use crate::prelude::*;
 
@@ -32,7 +32,7 @@ pub fn add_terms(stage: &Stage, from: Array<u32>, share: Share, first: u32) {
             scales.spread_by_row(share.thread, row_scales(stage, from, share, offset), stage.down);
         }
         let weights =
-            from.at(share.row * stage.row_words + offset / 32 * stage.product_words + offset / 16 % 2 * PIECE);
+            from.at(share.row * stage.row_words + offset / 32 * stage.product_words + offset / 16 % 2 * PIECE_WORDS);
         let activations = from.at(stage.tokens_at + share.token * stage.token_words + offset / 32 * PAIR);
         #[unroll]
         for tile in 0..stage.across {
@@ -103,7 +103,7 @@ fn end_tile(stage: &Stage, from: Array<u32>, share: Share, parts: RowParts, at: 
     let (high, low) = (local::<i32>(count), local::<i32>(count));
     if codec.has_minimums() {
         let (gap, digits) = (from.at(stage.minimums_at + share.row * PAIR), from.at(stage.digits_at + token * PAIR));
-        high.cooperative_dots(share.thread, (gap.at(PIECE), PAIR), (digits, PAIR), stage.down);
+        high.cooperative_dots(share.thread, (gap.at(PIECE_WORDS), PAIR), (digits, PAIR), stage.down);
         low.cooperative_dots(share.thread, (gap, PAIR), (digits, PAIR), stage.down);
     }
     let (totals, sums, inner) =
