@@ -72,6 +72,7 @@ example_more-formats() {
   rm -r cpu-avx2
   run more-formats verify --device cuda-host --codec iq4_ks
   run more-formats verify --device vulkan --baseline --codec mlx_affine_4
+  run more-formats verify --device tenstorrent-qemu --codec mlx_affine_4
   PATH=$TOOLS/py/bin:$PATH cargo test --quiet --manifest-path "$repository/Cargo.toml" --workspace --features llvm --test authors -- --ignored
 }
 
