@@ -127,9 +127,10 @@ impl Kernels {
         text
     }
 
-    /// The tiles of a bare product, and of a layer. None is tested after a helper of theirs has failed.
+    /// The batched kernels of a bare product, and of a layer. No tile is tested after a helper of theirs has failed.
     fn tiles(&self) -> [Vec<&Built>; 2] {
-        self.products.each_ref().map(|kernels| kernels.iter().skip(3).filter(|_| self.failed.is_none()).collect())
+        let is_tested = |built: &&Built| self.failed.is_none() || built.geometry.tile.is_none();
+        self.products.each_ref().map(|kernels| kernels.iter().skip(3).filter(is_tested).collect())
     }
 
     fn products<'a>(&'a self, form: usize, tiles: &'a [Vec<&'a Built>; 2]) -> Products<'a, &'a Built> {

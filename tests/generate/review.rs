@@ -138,7 +138,8 @@ fn the_same_edit_in_every_kernel_reads_in_under_300_lines() {
     }
     let changes = tree.compare(&out).unwrap();
     let (summary, diff) = (changes.summary(), changes.diff());
-    assert!(edited > 400 && summary.lines().count() + diff.lines().count() < 100, "{summary}\n{diff}");
+    // The summary names every kernel, so it grows with their number. The diff may not.
+    assert!(edited > 400 && summary.lines().count() < 120 && diff.lines().count() < 30, "{summary}\n{diff}");
     assert_eq!(diff.matches("barrier();").count(), 1, "{diff}");
     assert!(diff.contains(&format!("In {edited} files: ")) && diff.contains("*/matvec"), "{diff}");
     for codec in BUILT_IN {

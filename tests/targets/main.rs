@@ -79,6 +79,16 @@ fn tool(names: &[&'static str]) -> Option<&'static str> {
     found
 }
 
+/// nvcc, or none after saying so.
+fn nvcc() -> Option<String> {
+    let nvcc = std::env::var("CUDACXX").unwrap_or("nvcc".into());
+    let runs = Command::new(&nvcc).arg("--version").output().is_ok();
+    if !runs {
+        common::not_run("nvcc", "it is not on the path, or named in CUDACXX");
+    }
+    runs.then_some(nvcc)
+}
+
 /// What a tool prints about a file that holds `input`.
 fn run_on(tool: &str, arguments: &[&str], input: &[u8]) -> Result<String, String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();

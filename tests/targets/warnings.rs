@@ -8,7 +8,7 @@ use quantloom::{Generator, Loads, Machine, Target};
 use quantloom_codecs::Routine;
 use tempfile::{TempDir, tempdir};
 
-use crate::{common, control, program, tool, transcript};
+use crate::{control, nvcc, program, tool, transcript};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const STRICT: &str = "-Wall -Wextra -Werror";
@@ -86,10 +86,7 @@ fn kernels_decoders_and_preludes_draw_no_warning() {
 
 #[test]
 fn nvcc_has_none_either() {
-    let nvcc = std::env::var("CUDACXX").unwrap_or("nvcc".into());
-    if Command::new(&nvcc).arg("--version").output().is_err() {
-        return common::not_run("nvcc", "it is not on the path, or named in CUDACXX");
-    }
+    let Some(nvcc) = nvcc() else { return };
     let (folder, host) = (tempdir().unwrap(), STRICT.replace(' ', ","));
     std::fs::write(folder.path().join("source.cu"), control(Target::Cuda).source()).unwrap();
     let arguments = ["-Werror", "all-warnings", "-Xcompiler", &host, "-arch=sm_80", "-c", "source.cu"];
@@ -100,5 +97,7 @@ fn nvcc_has_none_either() {
 #[test]
 fn cuda_has_none_of_gccs_attributes() {
     let source = program(Routine::Gather(Codec::named("IQ2_S").unwrap()), Target::Cuda).source();
-    assert!(source.contains("QL_TABLE u32") && !source.contains("__attribute__"));
+    let lines: Vec<_> = source.lines().collect();
+    let is_exposed = |pair: &[&str]| pair[1].contains("__attribute__") && pair[0] != "#ifndef _MSC_VER";
+    assert!(source.contains("QL_TABLE u32") && !lines.windows(2).any(is_exposed));
 }

@@ -102,13 +102,13 @@ fn an_exposed_float_is_noticed() {
     let check = |program: Program| check_floats(&parse(&program.source()).unwrap());
     assert_eq!(check(control(Target::Wgsl)), Ok(()));
     for (from, to) in [
-        ("(a | zero)", "a"),
-        (")))) | zero)", ")))) | 0u)"),
+        ("(a | zero)", "(a)"),
+        (")) | zero;", ")) | 0u;"),
         ("parameters.zero", "0u"),
         ("parameters.zero", "parameters.table"),
         (" * bitcast<f32>(", " / bitcast<f32>("),
         (" + bitcast<f32>(", " + bitcast<f32>(b | zero) * bitcast<f32>("),
-        ("(size < 1024u)", "(bitcast<f32>(size | parameters.zero) < bitcast<f32>(rebias | parameters.zero))"),
+        ("size < 1024u", "bitcast<f32>(size | parameters.zero) < bitcast<f32>(rebias | parameters.zero)"),
     ] {
         let fault = check(edited(control(Target::Wgsl), from, to)).expect_err(to);
         assert!(fault.contains("a float is exposed"), "{to}: {fault}");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use quantloom::{BUILT_IN, Codec, Error, Generator, Loads, Target, Tree};
+use quantloom::{BUILT_IN, Codec, Error, FLOATS, Generator, Loads, Target, Tree};
 use quantloom_codecs::schedule::Strategy;
 use quantloom_codecs::{Form, Routine, Schedule};
 use quantloom_codegen::{Language, compile, lower};
@@ -46,7 +46,7 @@ pub fn generate(targets: &Tree) -> Result<Tree, Error> {
 /// One kernel of each skeleton that `target` uses for any format. A skeleton is a strategy, or a kernel that has none.
 fn samples(target: Target) -> Result<BTreeMap<&'static str, (Unit, Schedule)>, Error> {
     let (machine, mut samples) = (target.machine(), BTreeMap::new());
-    for routine in Routine::on(&machine, &[&[Codec::named(SAMPLE)?], BUILT_IN].concat()) {
+    for routine in Routine::on(&machine, &[&[Codec::named(SAMPLE)?], BUILT_IN, FLOATS].concat()) {
         let (unit, schedule) = routine.build_for(&machine)?;
         let is_plain = schedule.strategy == Strategy::Plain;
         let skeleton = match routine {

@@ -219,9 +219,8 @@ QL_FUNCTION void layer_matvec(
       store(gate, 0, 0u);
       const auto records = place.shared + 57856;
       const u32 summed = 255 - reread_thread_index(place);
-      const u32 summed_quotient = summed / 2;
-      const u32 summed_remainder = summed % 2;
-      const bool has_token = summed_remainder < tokens;
+      const u32 my_token = summed % 2;
+      const bool has_token = my_token < tokens;
       u32 stage = 0;
       u32 last_row_2 = 0;
       QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
@@ -315,7 +314,7 @@ QL_FUNCTION void layer_matvec(
           await_copies<1>();
         }
         barrier();
-        if (first_span > 0 && last_row_2 + summed_quotient < count) {
+        if (first_span > 0 && last_row_2 + summed / 2 < count) {
           const u32 matrix = matrices - 1;
           const u32 stage_2 = 1 - stage;
           const u32 first_span_2 = first_span - pass_spans;
@@ -344,10 +343,11 @@ QL_FUNCTION void layer_matvec(
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         QL_ROLLED for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
+          const u32 summed_row = summed / 2;
           f32 residual_2;
-          if ((flags & 0x400) != 0 && (summed_quotient < count_2 && has_token)) {
+          if ((flags & 0x400) != 0 && (summed_row < count_2 && has_token)) {
             const u32 element_2 = (flags >> 4) & 3;
-            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(summed_remainder) * stride_2 + usize(row_2 + summed_quotient), element_2) : 0.0f;
+            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(my_token) * stride_2 + usize(row_2 + summed_row), element_2) : 0.0f;
           } else {
             residual_2 = 0.0f;
           }
@@ -392,7 +392,7 @@ QL_FUNCTION void layer_matvec(
                 }
               }
               commit_copies();
-              if (summed_quotient < count_2 && has_token) {
+              if (summed / 2 < count_2 && has_token) {
                 const u32 summed_2 = 255 - reread_thread_index(place);
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 4 + min(summed_2, 32u) * 4);
                 const u32 row_summed_sum = row_2 + summed_2 / 2;

@@ -242,8 +242,8 @@ QL_FUNCTION void matvec(
       store(gate, 0, 0u);
       const auto records = place.shared + 11776;
       const u32 summed = 127 - reread_thread_index(place);
-      const u32 summed_quotient = summed / 2;
-      const bool has_token = summed % 2 < tokens;
+      const u32 my_token = summed % 2;
+      const bool has_token = my_token < tokens;
       u32 stage = 0;
       u32 last_row = 0;
       QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
@@ -326,7 +326,7 @@ QL_FUNCTION void matvec(
         }
         await_copies<0>();
         barrier();
-        if (first_span > 0 && last_row + summed_quotient < count) {
+        if (first_span > 0 && last_row + summed / 2 < count) {
           const u32 matrix = matrices - 1;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row;
@@ -394,7 +394,7 @@ QL_FUNCTION void matvec(
                 }
               }
               commit_copies();
-              if (summed_quotient < count_2 && has_token) {
+              if (summed / 2 < count_2 && has_token) {
                 const u32 summed_2 = 127 - reread_thread_index(place);
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 8 + min(summed_2, 32u) * 4);
                 const u32 place_ = is_split ? (row_2 * 2 + summed_2) * matrices + matrix : 0;

@@ -253,7 +253,6 @@ QL_FUNCTION void layer_matvec(
       QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
       const auto records = place.shared + 20736;
-      const u32 summed = 127 - reread_thread_index(place);
       u32 stage = 0;
       u32 last_row_2 = 0;
       QL_ROLLED for (u32 first_span = 0; first_span < spans; first_span += pass_spans) {
@@ -337,12 +336,13 @@ QL_FUNCTION void layer_matvec(
         }
         await_copies<0>();
         barrier();
-        if (first_span > 0 && last_row_2 + summed < count) {
+        const u32 waiting = 127 - reread_thread_index(place);
+        if (first_span > 0 && last_row_2 + waiting < count) {
           const u32 matrix = matrices - 1;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row_2;
-          const auto terms_2 = terms + 4 * (summed * pass_spans * 9 + min(summed, 32u));
-          const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
+          const auto terms_2 = terms + 4 * (waiting * pass_spans * 9 + min(waiting, 32u));
+          const u32 place_ = is_split ? (row_2 + waiting) * matrices + matrix : 0;
           const auto kept = carried + 4 * (place_ * 9);
           QL_REGISTERS(totals, 9);
           QL_UNROLL for (u32 lane = 0; lane < 9; ++lane) {
@@ -368,10 +368,11 @@ QL_FUNCTION void layer_matvec(
         const u32 my_row_2 = my_span < spans_3 && my_row < slice_rows ? my_row : tile_rows;
         QL_ROLLED for (u32 row_2 = 0; row_2 < count; row_2 += tile_rows) {
           const u32 count_2 = min(tile_rows, count - row_2);
+          const u32 summed_row = 127 - reread_thread_index(place);
           f32 residual_2;
-          if ((flags & 0x400) != 0 && summed < count_2) {
+          if ((flags & 0x400) != 0 && summed_row < count_2) {
             const u32 element_2 = (flags >> 4) & 3;
-            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(row_2 + summed), element_2) : 0.0f;
+            residual_2 = (flags & 0x400) != 0 ? load_element(residual, first_result + usize(row_2 + summed_row), element_2) : 0.0f;
           } else {
             residual_2 = 0.0f;
           }
@@ -408,16 +409,16 @@ QL_FUNCTION void layer_matvec(
                 }
               }
               commit_copies();
-              if (summed < count_2) {
-                const u32 summed_2 = 127 - reread_thread_index(place);
-                const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 9 + min(summed_2, 32u));
-                const u32 row_summed_sum = row_2 + summed_2;
+              if (127 - reread_thread_index(place) < count_2) {
+                const u32 summed = 127 - reread_thread_index(place);
+                const auto terms_3 = terms_2 + 4 * (summed * pass_spans * 9 + min(summed, 32u));
+                const u32 row_summed_sum = row_2 + summed;
                 const usize first_result_row_sum = first_result + usize(row_summed_sum);
                 const u32 tensor_matrix_sum = tensor + matrix;
                 const u32 has = flags >> (16 + 4 * tensor_matrix_sum);
                 const f32 scale_2 = load_scale(scale, up_scale, tensor_matrix_sum, has, expert);
                 const f32 bias_2 = load_bias(bias, up_bias, third_bias, tensor_matrix_sum, has, expert, rows_4, first + row_summed_sum);
-                const u32 place_ = is_split ? (row_2 + summed_2) * matrices + matrix : 0;
+                const u32 place_ = is_split ? (row_2 + summed) * matrices + matrix : 0;
                 const auto kept = carried + 4 * (place_ * 9);
                 QL_REGISTERS(totals, 9);
                 QL_UNROLL for (u32 lane = 0; lane < 9; ++lane) {

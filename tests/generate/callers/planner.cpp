@@ -66,8 +66,9 @@ static char* kept(std::string text) {
 static quantloom_buffer named(const std::string& name) { return {kept(name), 0}; }
 static quantloom_buffer named(const std::string& name, uint32_t tensor) { return named(name + "(" + std::to_string(tensor) + ")"); }
 
-// A kernel with the signature of `model`, no trials, and the geometry that is read. One marked ! does not load.
-static const Kernel* read_kernel(const Kernel& model) {
+// A kernel with the signature of `model`, no trials, and the geometry that is read. One marked ! does not load. One that
+// takes several jobs has the signature of `matvec`.
+static const Kernel* read_kernel(const Kernel& model, const Kernel* matvec = nullptr) {
   static std::deque<Kernel> kernels;
   std::string name;
   std::cin >> name;
@@ -80,6 +81,7 @@ static const Kernel* read_kernel(const Kernel& model) {
                           &tile.rows, &tile.tokens, &tile.least_tokens, &tile.least_results, &tile.least_activations, &tile.most_rows}) {
     *field = number<uint32_t>();
   }
+  if (kernel.jobs) kernel.signature = matvec->signature, kernel.parameters = matvec->parameters;
   return &kernel;
 }
 
@@ -90,7 +92,7 @@ static void read_format(Format& format, quantloom_format id) {
   for (const int operation : {QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) {
     const Products& like = model.products[operation - 1];
     Products& products = format.products[operation - 1] = {read_kernel(*like.quantise), read_kernel(*like.matvec), read_kernel(*like.sort), {}};
-    for (uint64_t tile = 0, count = number(); tile < count; ++tile) products.tiles[tile] = read_kernel(*like.tiles[0]);
+    for (uint64_t tile = 0, count = number(); tile < count; ++tile) products.tiles[tile] = read_kernel(*like.tiles[0], like.matvec);
   }
 }
 

@@ -21,10 +21,10 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
     let terms = shared::<f32>(pipeline.term_stages() * pipeline.term_words);
     let sums = new_sums();
     let records = shared::<u32>(RECORD_PITCH * pipeline.quantiser.spans);
-    // The row of terms that this thread sums. The last threads take the first rows, since they copy the least.
-    let summed = pipeline.threads - 1 - fresh_thread_index();
-    let (summed_row, my_token) = (summed / pipeline.tokens, summed % pipeline.tokens);
+    let summed = summed_by(pipeline, fresh_thread_index());
+    let my_token = summed % pipeline.tokens;
     let has_token = pipeline.tokens == 1 || my_token < results.tokens;
+    let is_crowded = pipeline.holds && results.epilogue.extras.is_some();
 
     let mut stage = 0;
     let mut last_row = 0;
@@ -32,11 +32,12 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
         let prologue = start_prologue(pipeline, geometry, rows, loader, source, first_span, records);
         finish_prologue(pipeline, geometry, source, first_span, prologue, records);
         // The previous pass put off its last tile's sums until now, so that this prologue did not wait for them.
-        if first_span > 0 && last_row + summed_row < rows.count {
+        let waiting = summed_again(pipeline, is_crowded, summed);
+        if first_span > 0 && last_row + waiting / pipeline.tokens < rows.count {
             let (matrix, stage) = (geometry.matrices - 1, pipeline.stage_after(stage));
             let tile = Tile { first_span: first_span - geometry.pass_spans, row: last_row, matrix, stage };
-            let terms = row_terms(pipeline, terms.at(stage * pipeline.term_words), summed, geometry.pass_spans);
-            advance_row(pipeline, geometry, tile, summed, terms, sums);
+            let terms = row_terms(pipeline, terms.at(stage * pipeline.term_words), waiting, geometry.pass_spans);
+            advance_row(pipeline, geometry, tile, waiting, terms, sums);
         }
         if !pipeline.is_double_buffered() && first_span > 0 {
             barrier();
@@ -56,6 +57,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
 
         for row in (0..rows.count).step_by(geometry.tile_rows) {
             let count = min(geometry.tile_rows, rows.count - row);
+            let summed_row = summed_again(pipeline, is_crowded, summed) / pipeline.tokens;
             let residual = load_residual(results.of(my_token), summed_row < count && has_token, row + summed_row);
             for matrix in 0..geometry.matrices {
                 let tile = Tile { first_span, row, matrix, stage };
@@ -109,9 +111,9 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
                     if !pipeline.drains {
                         request_tile(pipeline, geometry, rows, loader);
                     }
-                    if summed_row < count && has_token {
+                    if summed_again(pipeline, is_crowded, summed) / pipeline.tokens < count && has_token {
                         // A fresh index keeps the result's address inside this branch, which few threads take.
-                        let summed = pipeline.threads - 1 - fresh_thread_index();
+                        let summed = summed_by(pipeline, fresh_thread_index());
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
                         let (results, result_row) =
                             (results.of(summed % pipeline.tokens), row + summed / pipeline.tokens);
@@ -127,4 +129,16 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
             }
         }
     }
+}
+
+/// The row of terms that a `thread` sums. The last threads take the first rows, since they copy the least.
+#[dsl(inline)]
+fn summed_by(pipeline: &Pipeline, thread: u32) -> u32 {
+    pipeline.threads - 1 - thread
+}
+
+/// This thread's again. A layer that holds its activations `is_crowded`: it has no registers for what follows from that.
+#[dsl(inline)]
+fn summed_again(pipeline: &Pipeline, is_crowded: bool, summed: u32) -> u32 {
+    if is_crowded { summed_by(pipeline, fresh_thread_index()) } else { summed }
 }

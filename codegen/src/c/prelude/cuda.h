@@ -158,10 +158,10 @@ QL_FUNCTION const u8* in_register(const u8* at) {
   return at;
 }
 
-#if defined(_MSC_VER) && !defined(__CUDA_ARCH__)
-#define QL_INLINED
-#else
+#ifndef _MSC_VER
 #define QL_INLINED __attribute__((always_inline))
+#else
+#define QL_INLINED
 #endif
 
 template <u32 Count, class Body> QL_FUNCTION void play(u32 role, const Body& body) {

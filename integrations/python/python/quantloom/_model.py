@@ -63,5 +63,5 @@ class Model(Mapping[str, Any]):
 
 
 def load(path: str | os.PathLike[str], device: Any = None) -> Model:
-    """Opens a GGUF file, or any shard of a split one. Its tensors are PyTorch's on a `device`, and with none NumPy's."""
+    """Opens a GGUF file, or any of its shards. Its tensors are PyTorch's on a `device`, and with none NumPy's."""
     return Model(path, device)
