@@ -512,6 +512,7 @@ struct Arguments {
 
 }  // namespace quantloom
 
+#ifdef QL_DATAFLOW
 namespace quantloom { namespace Library {
 
 template <class ToPtr, class FromPtr>
@@ -1065,5 +1066,6 @@ QL_FUNCTION void store_pair_2(
 }
 
 }}  // namespace quantloom::Library
+#endif
 
 #endif

@@ -11,6 +11,11 @@ pub trait Dialect {
     /// The parts of `prelude.h`.
     fn prelude(&self) -> Vec<&'static str>;
 
+    /// Leaves `text` out of a program that includes only a decoder, if such a program cannot compile it.
+    fn for_kernels_only(&self, text: String) -> String {
+        text
+    }
+
     /// The entry point, which calls the function `body`.
     fn entry(&self, kernel: &Kernel, body: &str) -> String;
 

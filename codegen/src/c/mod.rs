@@ -52,7 +52,8 @@ pub fn write(dialect: &dyn Dialect, unit: &Unit) -> Vec<File> {
     if let Some(library) = &unit.library {
         // In a namespace of their own, names such as `exp` do not reach an engine with `using namespace quantloom`.
         // No folder's name has a capital.
-        let _ = write!(prelude, "\n{}", in_namespaces(&["quantloom", "Library"], &printer.callees(library)));
+        let functions = in_namespaces(&["quantloom", "Library"], &printer.callees(library));
+        let _ = write!(prelude, "\n{}", dialect.for_kernels_only(functions));
         using = "using namespace Library;\n\n";
     }
     let mut files = vec![file("prelude.h".into(), guarded("PRELUDE", &prelude))];

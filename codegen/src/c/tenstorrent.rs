@@ -100,6 +100,11 @@ impl Dialect for Tenstorrent {
     }
 
     /// The common arguments are the number of workgroups, the tensor of tables, and the parameters.
+    // A function's arrays are in the circular buffer, which only tt-metal has.
+    fn for_kernels_only(&self, text: String) -> String {
+        format!("#ifdef QL_DATAFLOW\n{text}#endif\n")
+    }
+
     fn entry(&self, kernel: &Kernel, body: &str) -> String {
         let layout = L1Layout::of(kernel);
         let (mut reads, mut flushes) = (String::new(), String::new());
