@@ -77,7 +77,7 @@ impl Routine {
 
     /// The kernels that multiply several tokens by `codec` in that `order`, and that fit `machine`. Each is faster than
     /// those before it, where it suits. They are only faster: the mat-vec gives the same bits.
-    pub fn batched(codec: Codec, order: Order, machine: &Machine) -> Vec<Self> {
+    pub fn batched(codec: Codec, order: Order, form: Form, machine: &Machine) -> Vec<Self> {
         // A tile takes the minimums of a whole span at once.
         if codec.partner().is_none() || (codec.has_minimums() && codec.term != SPAN) {
             return Vec::new();
@@ -88,10 +88,13 @@ impl Routine {
                 && tile.tokens() <= machine.tile_tokens
                 && (machine.has_subgroup_tiles || !needs_subgroups)
         };
-        let pairs = (machine.has_async_copies && order == Order::Serial).then_some(Self::Pairs(codec, Form::Bare));
+        // Two bare mat-vecs are faster than one for two tokens, unless decoding takes a codebook.
+        let shares_decoding = form == Form::Layer || codec.codebook_words() > 0;
+        let has_pairs = machine.has_async_copies && order == Order::Serial && shares_decoding;
+        let pairs = has_pairs.then_some(Self::Pairs(codec, Form::Bare));
         let tiles = Tile::ALL.into_iter().filter(runs).map(|tile| Self::Tiles(codec, tile, Form::Bare));
         let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
-        pairs.into_iter().chain(tiles).filter(fits).collect()
+        pairs.into_iter().chain(tiles).filter(fits).map(|routine| routine.in_form(form)).collect()
     }
 
     /// The kernels that only make `operation` faster on `machine`: the sort, and then the [batched](Self::batched) ones.
@@ -99,9 +102,9 @@ impl Routine {
         let Ok(&[_, Self::Matvec(_, order, form)]) = Self::required(operation, codec).as_deref() else {
             return Vec::new();
         };
-        let batched = Self::batched(codec, order, machine);
+        let batched = Self::batched(codec, order, form, machine);
         let sort = batched.first().map(|_| Self::Sort(form));
-        sort.into_iter().chain(batched).map(|routine| routine.in_form(form)).collect()
+        sort.into_iter().chain(batched).collect()
     }
 
     /// Every kernel that `machine` has for `codecs`.

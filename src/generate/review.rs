@@ -220,7 +220,7 @@ mod tests {
             ],
         );
         let tiles = ["q4_0_tiles_128", "q4_0_tiles_16", "q4_0_tiles_16_short", "q4_0_tiles_32", "q4_0_tiles_8"];
-        assert_eq!(packed, [&ALL[..1], &["q4_0_matvec_2"], &tiles, &ALL[1..]].concat());
+        assert_eq!(packed, [&ALL[..1], &tiles, &ALL[1..]].concat());
         assert_eq!(matrix, tiles);
         assert_eq!(warpgroup, [tiles[0], tiles[3]]);
     }

@@ -1,6 +1,8 @@
 //! What must not change a result: the route, the batch, the schedule, the passes and the loads.
 
-use quantloom::runtime::{Device, Element, Matmul, Options, Route, Samples, Shape, Weights};
+use quantloom::runtime::{
+    Activations, Device, Element, Input, Layer, Linear, Matmul, Options, Output, Route, Samples, Shape, Weights,
+};
 use quantloom::{Codec, Loads, Order, Target};
 use quantloom_codecs::plan::{self, Limits, TileGeometry};
 use quantloom_codecs::{Form, Routine, Schedule, Tile};
@@ -34,6 +36,21 @@ impl Case {
 
     fn product(&self, order: Order) -> Vec<f32> {
         answer_key::product(self.codec, order, &self.blocks, &self.x, self.shape.width)
+    }
+
+    /// The product, by the entry points of that `form`.
+    fn multiply(&self, device: &Device, order: Order, form: Form) -> Vec<u8> {
+        let (weights, Shape { rows, width, .. }, element) = (self.upload(device), self.shape, Element::F32);
+        if form == Form::Bare {
+            return multiply(device, &Matmul { order, ..Matmul::new(&weights) }, &self.x, element).result;
+        }
+        let (x, tokens) = (device.buffer(&element.encode(&self.x)).unwrap(), self.x.len() / width);
+        let input = Input::Activations(Activations { data: &x, element, rows: tokens, stride: width });
+        let (tensors, output) = ([Linear::new(&weights)], device.allocate(4 * tokens * rows).unwrap());
+        device
+            .layer(&Layer { order, ..Layer::new(&tensors) }, &input, &[Output { data: &output, stride: rows }])
+            .unwrap();
+        output.read().unwrap()
     }
 
     #[track_caller]
@@ -101,10 +118,11 @@ fn tile(tile: Tile, target: Target) -> TileGeometry {
 }
 
 /// The kernel that multiplies that many `rows` on one multiprocessor.
-fn chosen_on_cuda(codec: Codec, order: Order, rows: usize, width: usize, tokens: usize) -> String {
+fn chosen_on_cuda(codec: Codec, order: Order, form: Form, rows: usize, width: usize, tokens: usize) -> String {
     let machine = Target::Cuda.machine();
     let build = |routine| Built::new(routine, &machine).unwrap();
-    let (matvec, tiles) = (build(Routine::matvec(codec, order)), Routine::batched(codec, order, &machine));
+    let (matvec, tiles) =
+        (build(Routine::matvec(codec, order).in_form(form)), Routine::batched(codec, order, form, &machine));
     let (quantise, tiles) =
         (build(Routine::Quantise(codec.partner().unwrap())), tiles.into_iter().map(build).collect::<Vec<_>>());
     let tiles: Vec<_> = tiles.iter().collect();
@@ -135,16 +153,16 @@ fn a_short_matrix_has_the_same_results_on_its_own_tiles() {
 fn check_choice(device: &Device, routine: Routine, rows: usize, spans: usize, tokens: usize) {
     let order = if let Routine::Tiles(_, tile, _) = routine { tile.order() } else { Order::Serial };
     let case = Case::new(routine.codec().unwrap(), rows * device.info().processors as usize, spans, tokens);
-    assert_eq!(chosen_on_cuda(case.codec, order, rows, case.shape.width, tokens), routine.name());
-    let got = multiply(device, &Matmul { order, ..Matmul::new(&case.upload(device)) }, &case.x, Element::F32);
-    assert_bits(&got.result, &case.product(order), Element::F32, routine.name());
+    let form = routine.form().unwrap();
+    assert_eq!(chosen_on_cuda(case.codec, order, form, rows, case.shape.width, tokens), routine.name());
+    assert_bits(&case.multiply(device, order, form), &case.product(order), Element::F32, routine.name());
 }
 
 #[test]
 fn two_tokens_that_share_their_weights_keep_their_own_results() {
     let device = Device::interpret(Target::Cuda, Options::default());
-    for name in ["IQ4_NL", "Q5_1", "Q4_K", "IQ1_S"] {
-        check_choice(&device, Routine::Pairs(codec(name), Form::Bare), 67, 11, 2);
+    for (name, form) in [("IQ4_NL", Form::Layer), ("Q5_1", Form::Layer), ("Q4_K", Form::Layer), ("IQ1_S", Form::Bare)] {
+        check_choice(&device, Routine::Pairs(codec(name), form), 67, 11, 2);
     }
 }
 

@@ -3,7 +3,7 @@
 use quantloom::prelude::{Array, Bytes, Val};
 use quantloom::runtime::{Device, DeviceKind, Element, Error, Evidence, Operation, Options, Shape};
 use quantloom::{Order, Target};
-use quantloom_codecs::Routine;
+use quantloom_codecs::{Form, Routine};
 use quantloom_dsl::build::{Handle, Rewrite, rewrite};
 use quantloom_dsl::ir::{Access, Binary, Block, Kernel, Op, Operand, Signal, Space, Statement, StatementKind, Type};
 use rand::rngs::SmallRng;
@@ -35,8 +35,11 @@ fn change_once(kernel: &mut Kernel, mut change: impl FnMut(&mut Vec<Statement>) 
 /// Checks that the device refuses `routine` by name, and returns the fault that it found.
 fn refusal(device: &Device, routine: Routine) -> Error {
     let codec = routine.codec().unwrap();
-    let operation =
-        if routine == Routine::Gather(codec) { Operation::Gather } else { Operation::Matmul(Order::Serial) };
+    let operation = match routine.form() {
+        Some(Form::Layer) => Operation::Layer(Order::Serial),
+        Some(Form::Bare) => Operation::Matmul(Order::Serial),
+        None => Operation::Gather,
+    };
     let error = if let Routine::Pairs(..) | Routine::Tiles(..) = routine {
         device.admit(operation, codec).unwrap();
         let [error] = device.passed_over().try_into().unwrap();
@@ -125,8 +128,8 @@ fn a_reassociated_product() {
 #[test]
 fn a_reassociated_product_in_any_kernel_that_multiplies() {
     for format in ["Q4_0", "IQ4_NL"] {
-        let batched = Routine::batched(codec(format), Order::Serial, &Target::Cuda.machine());
-        for routine in batched.into_iter().chain([matvec(format)]) {
+        let batched = Routine::batched(codec(format), Order::Serial, Form::Bare, &Target::Cuda.machine());
+        for routine in batched.into_iter().chain([matvec(format), Routine::Pairs(codec(format), Form::Layer)]) {
             let device = Device::interpret(Target::Cuda, common::options());
             install_mutant(&device, routine, reassociate);
             assert_differs(&device, routine);

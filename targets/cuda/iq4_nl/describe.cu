@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_iq4_nl_matvec = { {
     (const void*)::iq4_nl_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_nl_matvec, 16};
 
-static const Answer answers_iq4_nl_matvec_2[] = {{128, 0xbf07532e8ae52ba9}, {116, 0xe6d0debc01e97842}, {129, 0x17daf511c1b0c6eb}, {118, 0x4aecdf37fdc13824}, {130, 0x1a4beb20fc3c04e5}, {33, 0xd9e04db9fe9261f1}, {120, 0xb34cac2c1ea44d7e}, {131, 0x833b042eb36182a9}, {35, 0x5e5cbb66d97bb579}, {36, 0x5bd7521ca4bfa95c}, {132, 0xfa954b0651977713}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {133, 0x519f67357df23e15}, {134, 0x98f59fa87fccb433}, {135, 0x0825cbe28d31f721}, {41, 0xc04c41a6da2c8852}};
-extern const Kernel kernel_iq4_nl_matvec_2 = { {
-    "iq4_nl_matvec_2", "iq4_nl/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
-    (const void*)::iq4_nl_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_iq4_nl_matvec_2, 17, 2};
-
-static const Answer answers_iq4_nl_tiles_16[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {42, 0xd21e8548a1fe2949}, {136, 0xb19db56cdc2d4c1d}, {44, 0xb5c0949c7918ce37}, {45, 0x3f32c845a3cb85ab}};
+static const Answer answers_iq4_nl_tiles_16[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {42, 0xd21e8548a1fe2949}, {128, 0xb19db56cdc2d4c1d}, {44, 0xb5c0949c7918ce37}, {45, 0x3f32c845a3cb85ab}};
 extern const Kernel kernel_iq4_nl_tiles_16 = { {
     "iq4_nl_tiles_16", "iq4_nl/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_iq4_nl_tiles_16, 11};
 
-static const Answer answers_iq4_nl_tiles_32[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {46, 0xa3ea2a5c886178d0}, {137, 0xf0afa3338f38a4ec}, {48, 0x9f6f2b66ef45f455}, {49, 0x9f39918047ae075e}};
+static const Answer answers_iq4_nl_tiles_32[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {46, 0xa3ea2a5c886178d0}, {129, 0xf0afa3338f38a4ec}, {48, 0x9f6f2b66ef45f455}, {49, 0x9f39918047ae075e}};
 extern const Kernel kernel_iq4_nl_tiles_32 = { {
     "iq4_nl_tiles_32", "iq4_nl/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_nl_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_iq4_nl_tiles_32, 11};
 
-static const Answer answers_iq4_nl_tiles_128[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {50, 0x2c45dbe5477214cc}, {138, 0x642e0228efaae27b}, {52, 0x993955fcde0ee324}, {53, 0xb2df2a5f60bc1d34}};
+static const Answer answers_iq4_nl_tiles_128[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {50, 0x2c45dbe5477214cc}, {130, 0x642e0228efaae27b}, {52, 0x993955fcde0ee324}, {53, 0xb2df2a5f60bc1d34}};
 extern const Kernel kernel_iq4_nl_tiles_128 = { {
     "iq4_nl_tiles_128", "iq4_nl/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_nl_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq4_nl_tiles_128, 11};
 
-static const Answer answers_iq4_nl_tiles_16_short[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {139, 0x328f96b8241a453f}, {136, 0xb19db56cdc2d4c1d}, {55, 0x82f70bb092e4e71e}, {45, 0x3f32c845a3cb85ab}, {56, 0x229f225770563a9a}, {57, 0x229f225770563a9a}};
+static const Answer answers_iq4_nl_tiles_16_short[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {131, 0x328f96b8241a453f}, {128, 0xb19db56cdc2d4c1d}, {55, 0x82f70bb092e4e71e}, {45, 0x3f32c845a3cb85ab}, {56, 0x229f225770563a9a}, {57, 0x229f225770563a9a}};
 extern const Kernel kernel_iq4_nl_tiles_16_short = { {
     "iq4_nl_tiles_16_short", "iq4_nl/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::iq4_nl_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_iq4_nl_tiles_16_short, 13};
 
-static const Answer answers_iq4_nl_tiles_8[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {58, 0x6056b19f6002ebcf}, {140, 0x65fd24e3a9dd5ba9}, {60, 0x10925898fc2e9b77}, {61, 0x6d594dd5069e0bbb}, {62, 0x42b8d5de20321939}, {63, 0x42b8d5de20321939}};
+static const Answer answers_iq4_nl_tiles_8[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611a3b700a7d2a}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {58, 0x6056b19f6002ebcf}, {132, 0x65fd24e3a9dd5ba9}, {60, 0x10925898fc2e9b77}, {61, 0x6d594dd5069e0bbb}, {62, 0x42b8d5de20321939}, {63, 0x42b8d5de20321939}};
 extern const Kernel kernel_iq4_nl_tiles_8 = { {
     "iq4_nl_tiles_8", "iq4_nl/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_nl_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_iq4_nl_tiles_8, 13};
 
-static const Answer answers_iq4_nl_layer_matvec[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {121, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {122, 0xb4ad3d8cc6df8364}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {125, 0xe1690ed00778d381}, {126, 0x7ac640eb42a47a25}, {127, 0x2ae63f9ecf35691d}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {144, 0x750ed59d26101a6a}, {145, 0x023af668124ba2eb}, {69, 0xd3dacab333694fbf}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {146, 0xbe3572128270f186}, {73, 0x742f9442b13f5697}};
+static const Answer answers_iq4_nl_layer_matvec[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {121, 0x1ae793dd35d01956}, {22, 0x6073ef8dc9b14e24}, {23, 0xe90cf5b0246c8bf4}, {122, 0xb4ad3d8cc6df8364}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {125, 0xe1690ed00778d381}, {126, 0x7ac640eb42a47a25}, {127, 0x2ae63f9ecf35691d}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {136, 0x750ed59d26101a6a}, {137, 0x023af668124ba2eb}, {69, 0xd3dacab333694fbf}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {138, 0xbe3572128270f186}, {73, 0x742f9442b13f5697}};
 extern const Kernel kernel_iq4_nl_layer_matvec = { {
     "iq4_nl_layer_matvec", "iq4_nl/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 0, {},
     (const void*)::iq4_nl_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_iq4_nl_layer_matvec, 26};
 
-static const Answer answers_iq4_nl_layer_matvec_2[] = {{128, 0xbf07532e8ae52ba9}, {116, 0xe6d0debc01e97842}, {129, 0x17daf511c1b0c6eb}, {118, 0x4aecdf37fdc13824}, {130, 0x1a4beb20fc3c04e5}, {33, 0xd9e04db9fe9261f1}, {120, 0xb34cac2c1ea44d7e}, {131, 0x833b042eb36182a9}, {35, 0x5e5cbb66d97bb579}, {36, 0x5bd7521ca4bfa95c}, {132, 0xfa954b0651977713}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {133, 0x519f67357df23e15}, {134, 0x98f59fa87fccb433}, {135, 0x0825cbe28d31f721}, {147, 0xa4b7d4df429c40c6}, {148, 0xe57126c6726d5383}, {143, 0x5d2a06079a1fbf64}, {144, 0x750ed59d26101a6a}, {145, 0x023af668124ba2eb}, {76, 0x670168bc8b7197e9}, {70, 0x72cc79ca910e0850}, {77, 0x3c275d05ea637572}, {146, 0xbe3572128270f186}, {78, 0x4ed975c896d6530c}, {41, 0xc04c41a6da2c8852}};
+static const Answer answers_iq4_nl_layer_matvec_2[] = {{139, 0xbf07532e8ae52ba9}, {116, 0xe6d0debc01e97842}, {140, 0x17daf511c1b0c6eb}, {118, 0x4aecdf37fdc13824}, {141, 0x1a4beb20fc3c04e5}, {33, 0xd9e04db9fe9261f1}, {120, 0xb34cac2c1ea44d7e}, {142, 0x833b042eb36182a9}, {35, 0x5e5cbb66d97bb579}, {36, 0x5bd7521ca4bfa95c}, {143, 0xfa954b0651977713}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {144, 0x519f67357df23e15}, {145, 0x98f59fa87fccb433}, {146, 0x0825cbe28d31f721}, {147, 0xa4b7d4df429c40c6}, {148, 0xe57126c6726d5383}, {135, 0x5d2a06079a1fbf64}, {136, 0x750ed59d26101a6a}, {137, 0x023af668124ba2eb}, {76, 0x670168bc8b7197e9}, {70, 0x72cc79ca910e0850}, {77, 0x3c275d05ea637572}, {138, 0xbe3572128270f186}, {78, 0x4ed975c896d6530c}, {41, 0xc04c41a6da2c8852}};
 extern const Kernel kernel_iq4_nl_layer_matvec_2 = { {
     "iq4_nl_layer_matvec_2", "iq4_nl/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
     (const void*)::iq4_nl_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_iq4_nl_layer_matvec_2, 27, 2};
 
-static const Answer answers_iq4_nl_layer_tiles_16[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {42, 0xd21e8548a1fe2949}, {136, 0xb19db56cdc2d4c1d}, {44, 0xb5c0949c7918ce37}, {45, 0x3f32cc45a3cb98ff}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {145, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_16[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {42, 0xd21e8548a1fe2949}, {128, 0xb19db56cdc2d4c1d}, {44, 0xb5c0949c7918ce37}, {45, 0x3f32cc45a3cb98ff}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16 = { {
     "iq4_nl_layer_tiles_16", "iq4_nl/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::iq4_nl_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_iq4_nl_layer_tiles_16, 21};
 
-static const Answer answers_iq4_nl_layer_tiles_32[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {46, 0xa3ea2a5c886178d0}, {137, 0xf0afa3338f38a4ec}, {48, 0x9f6f2b66ef45f455}, {49, 0x9f39958047ae082a}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {145, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_32[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {46, 0xa3ea2a5c886178d0}, {129, 0xf0afa3338f38a4ec}, {48, 0x9f6f2b66ef45f455}, {49, 0x9f39958047ae082a}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_32 = { {
     "iq4_nl_layer_tiles_32", "iq4_nl/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::iq4_nl_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_iq4_nl_layer_tiles_32, 21};
 
-static const Answer answers_iq4_nl_layer_tiles_128[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {50, 0x2c45dbe5477214cc}, {138, 0x642e0228efaae27b}, {52, 0x993955fcde0ee324}, {53, 0xb2df2e5f60bc1068}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {145, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
+static const Answer answers_iq4_nl_layer_tiles_128[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {50, 0x2c45dbe5477214cc}, {130, 0x642e0228efaae27b}, {52, 0x993955fcde0ee324}, {53, 0xb2df2e5f60bc1068}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {149, 0x572fff99337441d1}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {150, 0x571cc7af12091232}, {82, 0x0fcc837254ffdb7e}};
 extern const Kernel kernel_iq4_nl_layer_tiles_128 = { {
     "iq4_nl_layer_tiles_128", "iq4_nl/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq4_nl_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq4_nl_layer_tiles_128, 21};
 
-static const Answer answers_iq4_nl_layer_tiles_16_short[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {139, 0x328f96b8241a453f}, {136, 0xb19db56cdc2d4c1d}, {55, 0x82f70bb092e4e71e}, {45, 0x3f32cc45a3cb98ff}, {56, 0x229f225770563a9a}, {57, 0x229f225770563a9a}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {151, 0x92fcb1065fefec8c}, {145, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {152, 0xd455aca9f95d5aeb}, {85, 0x30e3487b75d20276}};
+static const Answer answers_iq4_nl_layer_tiles_16_short[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {131, 0x328f96b8241a453f}, {128, 0xb19db56cdc2d4c1d}, {55, 0x82f70bb092e4e71e}, {45, 0x3f32cc45a3cb98ff}, {56, 0x229f225770563a9a}, {57, 0x229f225770563a9a}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {151, 0x92fcb1065fefec8c}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {152, 0xd455aca9f95d5aeb}, {85, 0x30e3487b75d20276}};
 extern const Kernel kernel_iq4_nl_layer_tiles_16_short = { {
     "iq4_nl_layer_tiles_16_short", "iq4_nl/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::iq4_nl_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_iq4_nl_layer_tiles_16_short, 23};
 
-static const Answer answers_iq4_nl_layer_tiles_8[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {58, 0x6056b19f6002ebcf}, {140, 0x65fd24e3a9dd5ba9}, {60, 0x10925898fc2e9b77}, {61, 0x6d5951d5069e1cef}, {62, 0x42b8d5de20321939}, {63, 0x42b8d5de20321939}, {141, 0xfe6aa4e1e040cf60}, {142, 0x98204aadcf2a66f7}, {143, 0x5d2a06079a1fbf64}, {153, 0x26ac17df75ca47b8}, {145, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {154, 0x13942fa10a70fc3e}, {88, 0xd6e9523d9f720dad}};
+static const Answer answers_iq4_nl_layer_tiles_8[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {58, 0x6056b19f6002ebcf}, {132, 0x65fd24e3a9dd5ba9}, {60, 0x10925898fc2e9b77}, {61, 0x6d5951d5069e1cef}, {62, 0x42b8d5de20321939}, {63, 0x42b8d5de20321939}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {153, 0x26ac17df75ca47b8}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {154, 0x13942fa10a70fc3e}, {88, 0xd6e9523d9f720dad}};
 extern const Kernel kernel_iq4_nl_layer_tiles_8 = { {
     "iq4_nl_layer_tiles_8", "iq4_nl/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::iq4_nl_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_iq4_nl = {
     &kernel_iq4_nl_gather,
     &kernel_iq4_nl_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_matvec_2, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_32, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_16_short, &kernel_iq4_nl_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_matvec_2, &kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_32, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_16_short, &kernel_iq4_nl_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_32, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_16_short, &kernel_iq4_nl_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_iq4_nl_matvec, &kernel_experts_sort, {&kernel_iq4_nl_tiles_16, &kernel_iq4_nl_tiles_32, &kernel_iq4_nl_tiles_128, &kernel_iq4_nl_tiles_16_short, &kernel_iq4_nl_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_nl_layer_matvec_2, &kernel_iq4_nl_layer_tiles_16, &kernel_iq4_nl_layer_tiles_32, &kernel_iq4_nl_layer_tiles_128, &kernel_iq4_nl_layer_tiles_16_short, &kernel_iq4_nl_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_iq4_nl_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_nl_layer_matvec_2, &kernel_iq4_nl_layer_tiles_16, &kernel_iq4_nl_layer_tiles_32, &kernel_iq4_nl_layer_tiles_128, &kernel_iq4_nl_layer_tiles_16_short, &kernel_iq4_nl_layer_tiles_8, }},
     }};

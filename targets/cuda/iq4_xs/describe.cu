@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -34,12 +33,6 @@ extern const Kernel kernel_iq4_xs_matvec = { {
     (const void*)::iq4_xs_matvec, 0, nullptr, 0},
     signature::matvec, answers_iq4_xs_matvec, 15};
 
-static const Answer answers_iq4_xs_matvec_2[] = {{128, 0xf859547c3e9042c7}, {16, 0x7fc5fcaffed4b023}, {31, 0xc54877cdf46ad847}, {18, 0x6c497041ac64dbd8}, {32, 0x70460bca3cb8c1c7}, {33, 0xd9e04db9fe9261f1}, {34, 0x61b710e3c1ae2789}, {35, 0xb0a5488b34d387ac}, {36, 0x966ad9b6e945cb4a}, {37, 0x948a409659d60091}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {38, 0xee4d016ef50214d3}, {39, 0x09ddbef08a512348}, {40, 0x4fff78c2dcde64da}, {41, 0xf6ed1d84ef6da098}};
-extern const Kernel kernel_iq4_xs_matvec_2 = { {
-    "iq4_xs_matvec_2", "iq4_xs/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
-    (const void*)::iq4_xs_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_iq4_xs_matvec_2, 16, 2};
-
 static const Answer answers_iq4_xs_tiles_16[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {42, 0xbb667c8adbda4ee9}, {43, 0x01666b88583f1a52}, {44, 0x1cd6f8751c790baa}, {45, 0x9d8d30e4706791d3}};
 extern const Kernel kernel_iq4_xs_tiles_16 = { {
     "iq4_xs_tiles_16", "iq4_xs/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
@@ -58,7 +51,7 @@ extern const Kernel kernel_iq4_xs_tiles_128 = { {
     (const void*)::iq4_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq4_xs_tiles_128, 10};
 
-static const Answer answers_iq4_xs_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {139, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d30e4706791d3}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}};
+static const Answer answers_iq4_xs_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d2f08c46fc003}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {131, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d30e4706791d3}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}};
 extern const Kernel kernel_iq4_xs_tiles_16_short = { {
     "iq4_xs_tiles_16_short", "iq4_xs/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::iq4_xs_tiles_16_short, 0, nullptr, 0},
@@ -76,7 +69,7 @@ extern const Kernel kernel_iq4_xs_layer_matvec = { {
     (const void*)::iq4_xs_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_iq4_xs_layer_matvec, 25};
 
-static const Answer answers_iq4_xs_layer_matvec_2[] = {{128, 0xf859547c3e9042c7}, {16, 0x7fc5fcaffed4b023}, {31, 0xc54877cdf46ad847}, {18, 0x6c497041ac64dbd8}, {32, 0x70460bca3cb8c1c7}, {33, 0xd9e04db9fe9261f1}, {34, 0x61b710e3c1ae2789}, {35, 0xb0a5488b34d387ac}, {36, 0x966ad9b6e945cb4a}, {37, 0x948a409659d60091}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {38, 0xee4d016ef50214d3}, {39, 0x09ddbef08a512348}, {40, 0x4fff78c2dcde64da}, {74, 0xed078f1c0234e7c3}, {75, 0x3ce56c33001a96a7}, {66, 0x4b6ce089107082e6}, {67, 0x6ac0382212272a5d}, {68, 0xd09b159e8cbb648b}, {76, 0x62c42343d257cadd}, {70, 0x1148ca141ca06b13}, {77, 0xc50262994361b80b}, {72, 0xf34a3cdf6f805bfa}, {78, 0xf92a052492553837}, {41, 0xf6ed1d84ef6da098}};
+static const Answer answers_iq4_xs_layer_matvec_2[] = {{139, 0xf859547c3e9042c7}, {16, 0x7fc5fcaffed4b023}, {31, 0xc54877cdf46ad847}, {18, 0x6c497041ac64dbd8}, {32, 0x70460bca3cb8c1c7}, {33, 0xd9e04db9fe9261f1}, {34, 0x61b710e3c1ae2789}, {35, 0xb0a5488b34d387ac}, {36, 0x966ad9b6e945cb4a}, {37, 0x948a409659d60091}, {25, 0xda22f2201bd72db6}, {26, 0x8f633a16b35c1f48}, {38, 0xee4d016ef50214d3}, {39, 0x09ddbef08a512348}, {40, 0x4fff78c2dcde64da}, {74, 0xed078f1c0234e7c3}, {75, 0x3ce56c33001a96a7}, {66, 0x4b6ce089107082e6}, {67, 0x6ac0382212272a5d}, {68, 0xd09b159e8cbb648b}, {76, 0x62c42343d257cadd}, {70, 0x1148ca141ca06b13}, {77, 0xc50262994361b80b}, {72, 0xf34a3cdf6f805bfa}, {78, 0xf92a052492553837}, {41, 0xf6ed1d84ef6da098}};
 extern const Kernel kernel_iq4_xs_layer_matvec_2 = { {
     "iq4_xs_layer_matvec_2", "iq4_xs/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
     (const void*)::iq4_xs_layer_matvec_2, 0, nullptr, 0},
@@ -100,7 +93,7 @@ extern const Kernel kernel_iq4_xs_layer_tiles_128 = { {
     (const void*)::iq4_xs_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq4_xs_layer_tiles_128, 20};
 
-static const Answer answers_iq4_xs_layer_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {139, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d2ce47067b68f}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {83, 0x6f748c831c9dcd2a}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {84, 0x9b40c0c5351858ed}, {85, 0xc54f69dfb081314a}};
+static const Answer answers_iq4_xs_layer_tiles_16_short[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {131, 0x09ae16b9efaf7dc0}, {43, 0x01666b88583f1a52}, {55, 0x036b0b6099815d7d}, {45, 0x9d8d2ce47067b68f}, {56, 0x1ca08cdc53e2d6e7}, {57, 0x1ca08cdc53e2d6e7}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {83, 0x6f748c831c9dcd2a}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {84, 0x9b40c0c5351858ed}, {85, 0xc54f69dfb081314a}};
 extern const Kernel kernel_iq4_xs_layer_tiles_16_short = { {
     "iq4_xs_layer_tiles_16_short", "iq4_xs/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::iq4_xs_layer_tiles_16_short, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_iq4_xs = {
     &kernel_iq4_xs_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_matvec_2, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_matvec_2, &kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_iq4_xs_matvec, &kernel_experts_sort, {&kernel_iq4_xs_tiles_16, &kernel_iq4_xs_tiles_32, &kernel_iq4_xs_tiles_128, &kernel_iq4_xs_tiles_16_short, &kernel_iq4_xs_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_matvec_2, &kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_16_short, &kernel_iq4_xs_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_iq4_xs_layer_matvec, &kernel_experts_layer_sort, {&kernel_iq4_xs_layer_matvec_2, &kernel_iq4_xs_layer_tiles_16, &kernel_iq4_xs_layer_tiles_32, &kernel_iq4_xs_layer_tiles_128, &kernel_iq4_xs_layer_tiles_16_short, &kernel_iq4_xs_layer_tiles_8, }},
     }};

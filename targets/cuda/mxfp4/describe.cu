@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -34,79 +33,73 @@ extern const Kernel kernel_mxfp4_matvec = { {
     (const void*)::mxfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_mxfp4_matvec, 16};
 
-static const Answer answers_mxfp4_matvec_2[] = {{128, 0x1ddf7a4b240c1306}, {116, 0x6ac08d38dfd53b5b}, {129, 0x24b29e4ae3540223}, {18, 0xa0381be421a4f9b3}, {32, 0x17469e0af65d67cf}, {33, 0xd9e04db9fe9261f1}, {120, 0xfda5309f568988b8}, {131, 0x797b6aa7feabeb01}, {35, 0x5a64ae344939d4a0}, {36, 0x90e406ecb8e8b6aa}, {132, 0xabdc83294288612b}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {133, 0xe67e331c66837e4c}, {134, 0x07c5c2a5866dd7e7}, {135, 0x9ed7edfe05027641}, {41, 0x84eaed165c3249cf}};
-extern const Kernel kernel_mxfp4_matvec_2 = { {
-    "mxfp4_matvec_2", "mxfp4/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
-    (const void*)::mxfp4_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_mxfp4_matvec_2, 17, 2};
-
-static const Answer answers_mxfp4_tiles_16[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {42, 0x48a7b8b47744cb4a}, {136, 0xbafa2808a01b89a4}, {44, 0xa778e1cd3cfd2713}, {45, 0xdbfc09097140a6aa}};
+static const Answer answers_mxfp4_tiles_16[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {42, 0x48a7b8b47744cb4a}, {128, 0xbafa2808a01b89a4}, {44, 0xa778e1cd3cfd2713}, {45, 0xdbfc09097140a6aa}};
 extern const Kernel kernel_mxfp4_tiles_16 = { {
     "mxfp4_tiles_16", "mxfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_mxfp4_tiles_16, 11};
 
-static const Answer answers_mxfp4_tiles_32[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {46, 0x9e01b62c7c6427b2}, {137, 0x4578c305da1a97fa}, {48, 0x6a1d62a46bf18fdc}, {49, 0x436e6d1a2020acfe}};
+static const Answer answers_mxfp4_tiles_32[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {46, 0x9e01b62c7c6427b2}, {129, 0x4578c305da1a97fa}, {48, 0x6a1d62a46bf18fdc}, {49, 0x436e6d1a2020acfe}};
 extern const Kernel kernel_mxfp4_tiles_32 = { {
     "mxfp4_tiles_32", "mxfp4/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::mxfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_mxfp4_tiles_32, 11};
 
-static const Answer answers_mxfp4_tiles_128[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {50, 0x7d93fa4a35185426}, {138, 0xe4e00649eb9bc4ef}, {52, 0xa8452ea2b83cb5ba}, {53, 0xd8d267ca8f0841f5}};
+static const Answer answers_mxfp4_tiles_128[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {50, 0x7d93fa4a35185426}, {130, 0xe4e00649eb9bc4ef}, {52, 0xa8452ea2b83cb5ba}, {53, 0xd8d267ca8f0841f5}};
 extern const Kernel kernel_mxfp4_tiles_128 = { {
     "mxfp4_tiles_128", "mxfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::mxfp4_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_mxfp4_tiles_128, 11};
 
-static const Answer answers_mxfp4_tiles_16_short[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {139, 0xf83498816b30da32}, {136, 0xbafa2808a01b89a4}, {55, 0x88f546597bc90176}, {45, 0xdbfc09097140a6aa}, {56, 0x530afd4f49b60920}, {57, 0x530afd4f49b60920}};
+static const Answer answers_mxfp4_tiles_16_short[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {131, 0xf83498816b30da32}, {128, 0xbafa2808a01b89a4}, {55, 0x88f546597bc90176}, {45, 0xdbfc09097140a6aa}, {56, 0x530afd4f49b60920}, {57, 0x530afd4f49b60920}};
 extern const Kernel kernel_mxfp4_tiles_16_short = { {
     "mxfp4_tiles_16_short", "mxfp4/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::mxfp4_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_mxfp4_tiles_16_short, 13};
 
-static const Answer answers_mxfp4_tiles_8[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {58, 0xd81542be7909e8d1}, {140, 0xa3049dee49b16270}, {60, 0x06d191713a1f1c02}, {61, 0x91d4a3757454a1ea}, {62, 0xd32a428ebe6e6854}, {63, 0xd32a428ebe6e6854}};
+static const Answer answers_mxfp4_tiles_8[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e8cd3c977ec03}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {58, 0xd81542be7909e8d1}, {132, 0xa3049dee49b16270}, {60, 0x06d191713a1f1c02}, {61, 0x91d4a3757454a1ea}, {62, 0xd32a428ebe6e6854}, {63, 0xd32a428ebe6e6854}};
 extern const Kernel kernel_mxfp4_tiles_8 = { {
     "mxfp4_tiles_8", "mxfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::mxfp4_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_mxfp4_tiles_8, 13};
 
-static const Answer answers_mxfp4_layer_matvec[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {121, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {122, 0xa6aa0ae6e365a092}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {125, 0xe390de4b9c3ab871}, {126, 0x0363f1dc078ddad7}, {127, 0xf30add68822ac996}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {144, 0x05fa662ca81789ed}, {145, 0x50313fe401201b03}, {69, 0xde8c25f3b493fc12}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {146, 0xed6e40eae4b55e08}, {73, 0xd8708a3dd3a631b7}};
+static const Answer answers_mxfp4_layer_matvec[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {121, 0xf630dcb4bad42e7a}, {22, 0x8a35ecb8e8156530}, {23, 0x91f063e9866fbd76}, {122, 0xa6aa0ae6e365a092}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {125, 0xe390de4b9c3ab871}, {126, 0x0363f1dc078ddad7}, {127, 0xf30add68822ac996}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {136, 0x05fa662ca81789ed}, {137, 0x50313fe401201b03}, {69, 0xde8c25f3b493fc12}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {138, 0xed6e40eae4b55e08}, {73, 0xd8708a3dd3a631b7}};
 extern const Kernel kernel_mxfp4_layer_matvec = { {
     "mxfp4_layer_matvec", "mxfp4/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 96000, 2, 0, 32768, 0, {},
     (const void*)::mxfp4_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_mxfp4_layer_matvec, 26};
 
-static const Answer answers_mxfp4_layer_matvec_2[] = {{128, 0x1ddf7a4b240c1306}, {116, 0x6ac08d38dfd53b5b}, {129, 0x24b29e4ae3540223}, {18, 0xa0381be421a4f9b3}, {32, 0x17469e0af65d67cf}, {33, 0xd9e04db9fe9261f1}, {120, 0xfda5309f568988b8}, {131, 0x797b6aa7feabeb01}, {35, 0x5a64ae344939d4a0}, {36, 0x90e406ecb8e8b6aa}, {132, 0xabdc83294288612b}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {133, 0xe67e331c66837e4c}, {134, 0x07c5c2a5866dd7e7}, {135, 0x9ed7edfe05027641}, {147, 0x386a2d6bd541deba}, {148, 0x93f04e14821c55f5}, {143, 0x4ea6b8a57344c059}, {144, 0x05fa662ca81789ed}, {145, 0x50313fe401201b03}, {76, 0xea304bed08592755}, {70, 0x024cee5429b98adb}, {77, 0x093ca639f8e257c2}, {146, 0xed6e40eae4b55e08}, {78, 0x1a33b53ba7a1d677}, {41, 0x84eaed165c3249cf}};
+static const Answer answers_mxfp4_layer_matvec_2[] = {{139, 0x1ddf7a4b240c1306}, {116, 0x6ac08d38dfd53b5b}, {140, 0x24b29e4ae3540223}, {18, 0xa0381be421a4f9b3}, {32, 0x17469e0af65d67cf}, {33, 0xd9e04db9fe9261f1}, {120, 0xfda5309f568988b8}, {142, 0x797b6aa7feabeb01}, {35, 0x5a64ae344939d4a0}, {36, 0x90e406ecb8e8b6aa}, {143, 0xabdc83294288612b}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {144, 0xe67e331c66837e4c}, {145, 0x07c5c2a5866dd7e7}, {146, 0x9ed7edfe05027641}, {147, 0x386a2d6bd541deba}, {148, 0x93f04e14821c55f5}, {135, 0x4ea6b8a57344c059}, {136, 0x05fa662ca81789ed}, {137, 0x50313fe401201b03}, {76, 0xea304bed08592755}, {70, 0x024cee5429b98adb}, {77, 0x093ca639f8e257c2}, {138, 0xed6e40eae4b55e08}, {78, 0x1a33b53ba7a1d677}, {41, 0x84eaed165c3249cf}};
 extern const Kernel kernel_mxfp4_layer_matvec_2 = { {
     "mxfp4_layer_matvec_2", "mxfp4/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
     (const void*)::mxfp4_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_mxfp4_layer_matvec_2, 27, 2};
 
-static const Answer answers_mxfp4_layer_tiles_16[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {42, 0x48a7b8b47744cb4a}, {136, 0xbafa2808a01b89a4}, {44, 0xa778e1cd3cfd2713}, {45, 0xdbfc0d097140bb66}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {145, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_16[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {42, 0x48a7b8b47744cb4a}, {128, 0xbafa2808a01b89a4}, {44, 0xa778e1cd3cfd2713}, {45, 0xdbfc0d097140bb66}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_16 = { {
     "mxfp4_layer_tiles_16", "mxfp4/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92288, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::mxfp4_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_mxfp4_layer_tiles_16, 21};
 
-static const Answer answers_mxfp4_layer_tiles_32[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {46, 0x9e01b62c7c6427b2}, {137, 0x4578c305da1a97fa}, {48, 0x6a1d62a46bf18fdc}, {49, 0x436e691a2020d202}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {145, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_32[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {46, 0x9e01b62c7c6427b2}, {129, 0x4578c305da1a97fa}, {48, 0x6a1d62a46bf18fdc}, {49, 0x436e691a2020d202}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_32 = { {
     "mxfp4_layer_tiles_32", "mxfp4/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::mxfp4_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_mxfp4_layer_tiles_32, 21};
 
-static const Answer answers_mxfp4_layer_tiles_128[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {50, 0x7d93fa4a35185426}, {138, 0xe4e00649eb9bc4ef}, {52, 0xa8452ea2b83cb5ba}, {53, 0xd8d263ca8f087cb9}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {145, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
+static const Answer answers_mxfp4_layer_tiles_128[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {50, 0x7d93fa4a35185426}, {130, 0xe4e00649eb9bc4ef}, {52, 0xa8452ea2b83cb5ba}, {53, 0xd8d263ca8f087cb9}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {149, 0xed5b1c0e20416317}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {150, 0x74cc1a5a3bd545bc}, {82, 0x4a0002e4aade85ff}};
 extern const Kernel kernel_mxfp4_layer_tiles_128 = { {
     "mxfp4_layer_tiles_128", "mxfp4/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::mxfp4_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_mxfp4_layer_tiles_128, 21};
 
-static const Answer answers_mxfp4_layer_tiles_16_short[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {139, 0xf83498816b30da32}, {136, 0xbafa2808a01b89a4}, {55, 0x88f546597bc90176}, {45, 0xdbfc0d097140bb66}, {56, 0x530afd4f49b60920}, {57, 0x530afd4f49b60920}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {151, 0xc17e70d06af843a0}, {145, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {152, 0x1962b3d911624bef}, {85, 0xe2a06d32fc0e3779}};
+static const Answer answers_mxfp4_layer_tiles_16_short[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {131, 0xf83498816b30da32}, {128, 0xbafa2808a01b89a4}, {55, 0x88f546597bc90176}, {45, 0xdbfc0d097140bb66}, {56, 0x530afd4f49b60920}, {57, 0x530afd4f49b60920}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {151, 0xc17e70d06af843a0}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {152, 0x1962b3d911624bef}, {85, 0xe2a06d32fc0e3779}};
 extern const Kernel kernel_mxfp4_layer_tiles_16_short = { {
     "mxfp4_layer_tiles_16_short", "mxfp4/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::mxfp4_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_mxfp4_layer_tiles_16_short, 23};
 
-static const Answer answers_mxfp4_layer_tiles_8[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {58, 0xd81542be7909e8d1}, {140, 0xa3049dee49b16270}, {60, 0x06d191713a1f1c02}, {61, 0x91d49f7574ab64a6}, {62, 0xd32a428ebe6e6854}, {63, 0xd32a428ebe6e6854}, {141, 0xba14124fc8691ba1}, {142, 0x1681239855f3a420}, {143, 0x4ea6b8a57344c059}, {153, 0xbcbe034ccab46025}, {145, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {154, 0x9d19362d2d0ac7d0}, {88, 0x2a5be02175ab635e}};
+static const Answer answers_mxfp4_layer_tiles_8[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {58, 0xd81542be7909e8d1}, {132, 0xa3049dee49b16270}, {60, 0x06d191713a1f1c02}, {61, 0x91d49f7574ab64a6}, {62, 0xd32a428ebe6e6854}, {63, 0xd32a428ebe6e6854}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {153, 0xbcbe034ccab46025}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {154, 0x9d19362d2d0ac7d0}, {88, 0x2a5be02175ab635e}};
 extern const Kernel kernel_mxfp4_layer_tiles_8 = { {
     "mxfp4_layer_tiles_8", "mxfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::mxfp4_layer_tiles_8, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_mxfp4 = {
     &kernel_mxfp4_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_matvec_2, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_32, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_16_short, &kernel_mxfp4_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_matvec_2, &kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_32, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_16_short, &kernel_mxfp4_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_32, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_16_short, &kernel_mxfp4_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_mxfp4_matvec, &kernel_experts_sort, {&kernel_mxfp4_tiles_16, &kernel_mxfp4_tiles_32, &kernel_mxfp4_tiles_128, &kernel_mxfp4_tiles_16_short, &kernel_mxfp4_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_mxfp4_layer_matvec_2, &kernel_mxfp4_layer_tiles_16, &kernel_mxfp4_layer_tiles_32, &kernel_mxfp4_layer_tiles_128, &kernel_mxfp4_layer_tiles_16_short, &kernel_mxfp4_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_mxfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_mxfp4_layer_matvec_2, &kernel_mxfp4_layer_tiles_16, &kernel_mxfp4_layer_tiles_32, &kernel_mxfp4_layer_tiles_128, &kernel_mxfp4_layer_tiles_16_short, &kernel_mxfp4_layer_tiles_8, }},
     }};

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -32,67 +31,61 @@ extern const Kernel kernel_nvfp4_matvec = { {
     (const void*)::nvfp4_matvec, 0, nullptr, 0},
     signature::matvec, answers_nvfp4_matvec, 16};
 
-static const Answer answers_nvfp4_matvec_2[] = {{128, 0xdad8ae74769b03b2}, {165, 0xbcc5a8dd3df3e3d5}, {175, 0x226ec6eaedd21e5b}, {118, 0xa1eb4afb0c8b2c1b}, {130, 0x23240e3452e9bd0a}, {33, 0xd9e04db9fe9261f1}, {167, 0xe32727287d27e535}, {176, 0x5d3d62a493e5f595}, {35, 0x4fe00701d97b536e}, {36, 0x6918edf7820377df}, {177, 0x522053fab864a49d}, {170, 0xea6afcbc6e6615a7}, {171, 0xfe42881057c191a2}, {178, 0x57a386f93fb8a9cb}, {179, 0x8790d7837f7c3f21}, {180, 0x7de6488782c64291}, {41, 0x15e30b46e7ef2032}};
-extern const Kernel kernel_nvfp4_matvec_2 = { {
-    "nvfp4_matvec_2", "nvfp4/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 86272, 2, 0, 32768, 0, {},
-    (const void*)::nvfp4_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_nvfp4_matvec_2, 17, 2};
-
-static const Answer answers_nvfp4_tiles_16[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {42, 0x79874463a6bfbfa7}, {181, 0x75aec454d1aabb8c}, {44, 0x9fec3bc121b2167e}, {45, 0x707d29be6cf5d500}};
+static const Answer answers_nvfp4_tiles_16[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {42, 0x79874463a6bfbfa7}, {175, 0x75aec454d1aabb8c}, {44, 0x9fec3bc121b2167e}, {45, 0x707d29be6cf5d500}};
 extern const Kernel kernel_nvfp4_tiles_16 = { {
     "nvfp4_tiles_16", "nvfp4/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_nvfp4_tiles_16, 11};
 
-static const Answer answers_nvfp4_tiles_32[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {46, 0xc6c1518972307208}, {182, 0x47ae61e7295d35df}, {48, 0x4fac51d26a001487}, {49, 0xe76a329fa41b97c5}};
+static const Answer answers_nvfp4_tiles_32[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {46, 0xc6c1518972307208}, {176, 0x47ae61e7295d35df}, {48, 0x4fac51d26a001487}, {49, 0xe76a329fa41b97c5}};
 extern const Kernel kernel_nvfp4_tiles_32 = { {
     "nvfp4_tiles_32", "nvfp4/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::nvfp4_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_nvfp4_tiles_32, 11};
 
-static const Answer answers_nvfp4_tiles_128[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {50, 0x92ad05be6d156ae6}, {183, 0x6ab733d8157d7468}, {52, 0xcc842c32a1fb8095}, {53, 0x678995de23e16376}};
+static const Answer answers_nvfp4_tiles_128[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {50, 0x92ad05be6d156ae6}, {177, 0x6ab733d8157d7468}, {52, 0xcc842c32a1fb8095}, {53, 0x678995de23e16376}};
 extern const Kernel kernel_nvfp4_tiles_128 = { {
     "nvfp4_tiles_128", "nvfp4/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::nvfp4_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_nvfp4_tiles_128, 11};
 
-static const Answer answers_nvfp4_tiles_8[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {184, 0x165be716b890a893}, {185, 0x72d2260ffd368d87}, {60, 0xc7e034c1b7dcb11f}, {61, 0xd9551653a85d2d17}, {62, 0x0bb6166457421f3a}, {63, 0x0bb6166457421f3a}};
+static const Answer answers_nvfp4_tiles_8[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cf1630e66d83}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {178, 0x165be716b890a893}, {179, 0x72d2260ffd368d87}, {60, 0xc7e034c1b7dcb11f}, {61, 0xd9551653a85d2d17}, {62, 0x0bb6166457421f3a}, {63, 0x0bb6166457421f3a}};
 extern const Kernel kernel_nvfp4_tiles_8 = { {
     "nvfp4_tiles_8", "nvfp4/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::nvfp4_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_nvfp4_tiles_8, 13};
 
-static const Answer answers_nvfp4_layer_matvec[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {168, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {169, 0x191d99803186cd4e}, {170, 0xea6afcbc6e6615a7}, {171, 0xfe42881057c191a2}, {172, 0x92f7d99f2de2b90f}, {173, 0x91867da7d3bae1cb}, {174, 0x1b6af710326b044c}, {186, 0x64e96cfe9249058c}, {187, 0x2a0ca224eae4f5fc}, {188, 0x2aa54e7270c6c188}, {189, 0x905a9d17d35c6372}, {190, 0x043abbc7a67bff0d}, {69, 0xa72dece60c49bc4c}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {191, 0xdb62f5324b008c6f}, {73, 0xc53fc9b7dada9d79}};
+static const Answer answers_nvfp4_layer_matvec[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {168, 0x92cf24f53a940770}, {22, 0x9447ddfffcc8287b}, {23, 0x1611986b64723915}, {169, 0x191d99803186cd4e}, {170, 0xea6afcbc6e6615a7}, {171, 0xfe42881057c191a2}, {172, 0x92f7d99f2de2b90f}, {173, 0x91867da7d3bae1cb}, {174, 0x1b6af710326b044c}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {183, 0x905a9d17d35c6372}, {184, 0x043abbc7a67bff0d}, {69, 0xa72dece60c49bc4c}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {185, 0xdb62f5324b008c6f}, {73, 0xc53fc9b7dada9d79}};
 extern const Kernel kernel_nvfp4_layer_matvec = { {
     "nvfp4_layer_matvec", "nvfp4/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_nvfp4_layer_matvec, 26};
 
-static const Answer answers_nvfp4_layer_matvec_2[] = {{128, 0xdad8ae74769b03b2}, {165, 0xbcc5a8dd3df3e3d5}, {175, 0x226ec6eaedd21e5b}, {118, 0xa1eb4afb0c8b2c1b}, {130, 0x23240e3452e9bd0a}, {33, 0xd9e04db9fe9261f1}, {167, 0xe32727287d27e535}, {176, 0x5d3d62a493e5f595}, {35, 0x4fe00701d97b536e}, {36, 0x6918edf7820377df}, {177, 0x522053fab864a49d}, {170, 0xea6afcbc6e6615a7}, {171, 0xfe42881057c191a2}, {178, 0x57a386f93fb8a9cb}, {179, 0x8790d7837f7c3f21}, {180, 0x7de6488782c64291}, {192, 0x5179b1f2f6f81c7d}, {193, 0x765a74c649c49ca5}, {188, 0x2aa54e7270c6c188}, {189, 0x905a9d17d35c6372}, {190, 0x043abbc7a67bff0d}, {76, 0xfdf48d7e4b8130c6}, {70, 0x8e7c7a2b9eb1fc63}, {77, 0xe8fa3c1f215fabe1}, {191, 0xdb62f5324b008c6f}, {78, 0x3a9dabf655469851}, {41, 0x15e30b46e7ef2032}};
+static const Answer answers_nvfp4_layer_matvec_2[] = {{139, 0xdad8ae74769b03b2}, {165, 0xbcc5a8dd3df3e3d5}, {186, 0x226ec6eaedd21e5b}, {118, 0xa1eb4afb0c8b2c1b}, {141, 0x23240e3452e9bd0a}, {33, 0xd9e04db9fe9261f1}, {167, 0xe32727287d27e535}, {187, 0x5d3d62a493e5f595}, {35, 0x4fe00701d97b536e}, {36, 0x6918edf7820377df}, {188, 0x522053fab864a49d}, {170, 0xea6afcbc6e6615a7}, {171, 0xfe42881057c191a2}, {189, 0x57a386f93fb8a9cb}, {190, 0x8790d7837f7c3f21}, {191, 0x7de6488782c64291}, {192, 0x5179b1f2f6f81c7d}, {193, 0x765a74c649c49ca5}, {182, 0x2aa54e7270c6c188}, {183, 0x905a9d17d35c6372}, {184, 0x043abbc7a67bff0d}, {76, 0xfdf48d7e4b8130c6}, {70, 0x8e7c7a2b9eb1fc63}, {77, 0xe8fa3c1f215fabe1}, {185, 0xdb62f5324b008c6f}, {78, 0x3a9dabf655469851}, {41, 0x15e30b46e7ef2032}};
 extern const Kernel kernel_nvfp4_layer_matvec_2 = { {
     "nvfp4_layer_matvec_2", "nvfp4/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 86272, 2, 0, 32768, 0, {},
     (const void*)::nvfp4_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_nvfp4_layer_matvec_2, 27, 2};
 
-static const Answer answers_nvfp4_layer_tiles_16[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {42, 0x79874463a6bfbfa7}, {181, 0x75aec454d1aabb8c}, {44, 0x9fec3bc121b2167e}, {45, 0x707d2dbe6cf42e34}, {186, 0x64e96cfe9249058c}, {187, 0x2a0ca224eae4f5fc}, {188, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {190, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_16[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {42, 0x79874463a6bfbfa7}, {175, 0x75aec454d1aabb8c}, {44, 0x9fec3bc121b2167e}, {45, 0x707d2dbe6cf42e34}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {184, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_16 = { {
     "nvfp4_layer_tiles_16", "nvfp4/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::nvfp4_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_nvfp4_layer_tiles_16, 21};
 
-static const Answer answers_nvfp4_layer_tiles_32[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {46, 0xc6c1518972307208}, {182, 0x47ae61e7295d35df}, {48, 0x4fac51d26a001487}, {49, 0xe76a2e9fa41bb011}, {186, 0x64e96cfe9249058c}, {187, 0x2a0ca224eae4f5fc}, {188, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {190, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_32[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {46, 0xc6c1518972307208}, {176, 0x47ae61e7295d35df}, {48, 0x4fac51d26a001487}, {49, 0xe76a2e9fa41bb011}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {184, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_32 = { {
     "nvfp4_layer_tiles_32", "nvfp4/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::nvfp4_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_nvfp4_layer_tiles_32, 21};
 
-static const Answer answers_nvfp4_layer_tiles_128[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {50, 0x92ad05be6d156ae6}, {183, 0x6ab733d8157d7468}, {52, 0xcc842c32a1fb8095}, {53, 0x678999de23e164aa}, {186, 0x64e96cfe9249058c}, {187, 0x2a0ca224eae4f5fc}, {188, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {190, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
+static const Answer answers_nvfp4_layer_tiles_128[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {50, 0x92ad05be6d156ae6}, {177, 0x6ab733d8157d7468}, {52, 0xcc842c32a1fb8095}, {53, 0x678999de23e164aa}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {194, 0xdacfafa0f9daf239}, {184, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {195, 0xbbc5a835c8828884}, {82, 0x7518dea6f3b20f7b}};
 extern const Kernel kernel_nvfp4_layer_tiles_128 = { {
     "nvfp4_layer_tiles_128", "nvfp4/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::nvfp4_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_nvfp4_layer_tiles_128, 21};
 
-static const Answer answers_nvfp4_layer_tiles_8[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {184, 0x165be716b890a893}, {185, 0x72d2260ffd368d87}, {60, 0xc7e034c1b7dcb11f}, {61, 0xd9551253a85d262b}, {62, 0x0bb6166457421f3a}, {63, 0x0bb6166457421f3a}, {186, 0x64e96cfe9249058c}, {187, 0x2a0ca224eae4f5fc}, {188, 0x2aa54e7270c6c188}, {196, 0x2492e1d8f0d7f8e8}, {190, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {197, 0x8e301bdb70689451}, {88, 0xfcd2c2cab0b0fda8}};
+static const Answer answers_nvfp4_layer_tiles_8[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {178, 0x165be716b890a893}, {179, 0x72d2260ffd368d87}, {60, 0xc7e034c1b7dcb11f}, {61, 0xd9551253a85d262b}, {62, 0x0bb6166457421f3a}, {63, 0x0bb6166457421f3a}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {196, 0x2492e1d8f0d7f8e8}, {184, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {197, 0x8e301bdb70689451}, {88, 0xfcd2c2cab0b0fda8}};
 extern const Kernel kernel_nvfp4_layer_tiles_8 = { {
     "nvfp4_layer_tiles_8", "nvfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::nvfp4_layer_tiles_8, 0, nullptr, 0},
@@ -109,8 +102,8 @@ extern const Format format_nvfp4 = {
     &kernel_nvfp4_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_matvec_2, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_matvec_2, &kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_nvfp4_matvec, &kernel_experts_sort, {&kernel_nvfp4_tiles_16, &kernel_nvfp4_tiles_32, &kernel_nvfp4_tiles_128, &kernel_nvfp4_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_matvec_2, &kernel_nvfp4_layer_tiles_16, &kernel_nvfp4_layer_tiles_32, &kernel_nvfp4_layer_tiles_128, &kernel_nvfp4_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_nvfp4_layer_matvec, &kernel_experts_layer_sort, {&kernel_nvfp4_layer_matvec_2, &kernel_nvfp4_layer_tiles_16, &kernel_nvfp4_layer_tiles_32, &kernel_nvfp4_layer_tiles_128, &kernel_nvfp4_layer_tiles_8, }},
     }};

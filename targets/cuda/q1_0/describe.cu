@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -34,79 +33,73 @@ extern const Kernel kernel_q1_0_matvec = { {
     (const void*)::q1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q1_0_matvec, 16};
 
-static const Answer answers_q1_0_matvec_2[] = {{128, 0x0cf77529dcda196d}, {203, 0xa83f824e89e0c00b}, {215, 0x5d4885d5db305a65}, {205, 0xa34c61fd43cd219f}, {216, 0x88125df6b110415e}, {33, 0xd9e04db9fe9261f1}, {207, 0xeebd86470228472c}, {217, 0xfdfd73100e9647b4}, {35, 0x9c071bcd1944edc9}, {36, 0x28108d45c4d2c4c6}, {218, 0xc0a962bb0d08145e}, {210, 0xec4ddff99fbbcd81}, {211, 0x39eac2734204c639}, {219, 0x51c78bc679740ed4}, {220, 0x5419fb1309a1f105}, {221, 0xcde45991f68928bb}, {41, 0x652618d3f39df55e}};
-extern const Kernel kernel_q1_0_matvec_2 = { {
-    "q1_0_matvec_2", "q1_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 43264, 2, 0, 32768, 0, {},
-    (const void*)::q1_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q1_0_matvec_2, 17, 2};
-
-static const Answer answers_q1_0_tiles_16[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {42, 0xfadcf6e31a9bd3fd}, {222, 0xd444e6ff7247a9b2}, {44, 0x760f26a074c3524b}, {45, 0x35003129fbc80421}};
+static const Answer answers_q1_0_tiles_16[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {42, 0xfadcf6e31a9bd3fd}, {215, 0xd444e6ff7247a9b2}, {44, 0x760f26a074c3524b}, {45, 0x35003129fbc80421}};
 extern const Kernel kernel_q1_0_tiles_16 = { {
     "q1_0_tiles_16", "q1_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q1_0_tiles_16, 11};
 
-static const Answer answers_q1_0_tiles_32[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {46, 0xb988405063bbee43}, {223, 0xfc4a59301ece9aff}, {48, 0x95f81e6c8415646b}, {49, 0x19eb790dc9fd4454}};
+static const Answer answers_q1_0_tiles_32[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {46, 0xb988405063bbee43}, {216, 0xfc4a59301ece9aff}, {48, 0x95f81e6c8415646b}, {49, 0x19eb790dc9fd4454}};
 extern const Kernel kernel_q1_0_tiles_32 = { {
     "q1_0_tiles_32", "q1_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q1_0_tiles_32, 11};
 
-static const Answer answers_q1_0_tiles_128[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {50, 0x217543e9c2e283e6}, {224, 0x61165487184bde1f}, {52, 0x2f08c066bec459dc}, {53, 0xf922ffb0e662f45a}};
+static const Answer answers_q1_0_tiles_128[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {50, 0x217543e9c2e283e6}, {217, 0x61165487184bde1f}, {52, 0x2f08c066bec459dc}, {53, 0xf922ffb0e662f45a}};
 extern const Kernel kernel_q1_0_tiles_128 = { {
     "q1_0_tiles_128", "q1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q1_0_tiles_128, 11};
 
-static const Answer answers_q1_0_tiles_16_short[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {54, 0x33e6f978a6ef5200}, {222, 0xd444e6ff7247a9b2}, {55, 0x0500c4b9f09488b3}, {45, 0x35003129fbc80421}, {56, 0x8f2d53073cd17977}, {57, 0x8f2d53073cd17977}};
+static const Answer answers_q1_0_tiles_16_short[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {54, 0x33e6f978a6ef5200}, {215, 0xd444e6ff7247a9b2}, {55, 0x0500c4b9f09488b3}, {45, 0x35003129fbc80421}, {56, 0x8f2d53073cd17977}, {57, 0x8f2d53073cd17977}};
 extern const Kernel kernel_q1_0_tiles_16_short = { {
     "q1_0_tiles_16_short", "q1_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 59520, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q1_0_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q1_0_tiles_16_short, 13};
 
-static const Answer answers_q1_0_tiles_8[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {58, 0xeea47b005276ca61}, {225, 0xfeb0a0e22878e92a}, {60, 0x1867704269489e8c}, {61, 0xfbd2e337d96678ed}, {62, 0xd3fe557e3c191664}, {63, 0xd3fe557e3c191664}};
+static const Answer answers_q1_0_tiles_8[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278ab7c580bf23fc}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {58, 0xeea47b005276ca61}, {218, 0xfeb0a0e22878e92a}, {60, 0x1867704269489e8c}, {61, 0xfbd2e337d96678ed}, {62, 0xd3fe557e3c191664}, {63, 0xd3fe557e3c191664}};
 extern const Kernel kernel_q1_0_tiles_8 = { {
     "q1_0_tiles_8", "q1_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q1_0_tiles_8, 13};
 
-static const Answer answers_q1_0_layer_matvec[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {208, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {209, 0x713d0c67047ccc02}, {210, 0xec4ddff99fbbcd81}, {211, 0x39eac2734204c639}, {212, 0xf56539451c35664c}, {213, 0x7629300a03a5a563}, {214, 0xeb693e4f6e9618e2}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {229, 0xdca4930174998c2e}, {230, 0xaf50ea7118e241c6}, {69, 0x98069d99693b28b9}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {231, 0xc800c938d7179c8c}, {73, 0x6fc1102648766da8}};
+static const Answer answers_q1_0_layer_matvec[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {208, 0xa0444e36464c8cd0}, {22, 0x3ea1f8987b73cf35}, {23, 0x892bfc0b4754143d}, {209, 0x713d0c67047ccc02}, {210, 0xec4ddff99fbbcd81}, {211, 0x39eac2734204c639}, {212, 0xf56539451c35664c}, {213, 0x7629300a03a5a563}, {214, 0xeb693e4f6e9618e2}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {222, 0xdca4930174998c2e}, {223, 0xaf50ea7118e241c6}, {69, 0x98069d99693b28b9}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {224, 0xc800c938d7179c8c}, {73, 0x6fc1102648766da8}};
 extern const Kernel kernel_q1_0_layer_matvec = { {
     "q1_0_layer_matvec", "q1_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54272, 2, 0, 32768, 0, {},
     (const void*)::q1_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q1_0_layer_matvec, 26};
 
-static const Answer answers_q1_0_layer_matvec_2[] = {{128, 0x0cf77529dcda196d}, {203, 0xa83f824e89e0c00b}, {215, 0x5d4885d5db305a65}, {205, 0xa34c61fd43cd219f}, {216, 0x88125df6b110415e}, {33, 0xd9e04db9fe9261f1}, {207, 0xeebd86470228472c}, {217, 0xfdfd73100e9647b4}, {35, 0x9c071bcd1944edc9}, {36, 0x28108d45c4d2c4c6}, {218, 0xc0a962bb0d08145e}, {210, 0xec4ddff99fbbcd81}, {211, 0x39eac2734204c639}, {219, 0x51c78bc679740ed4}, {220, 0x5419fb1309a1f105}, {221, 0xcde45991f68928bb}, {232, 0xd9d473c88651b568}, {233, 0x91164787ef8896d0}, {228, 0x5d715dc61298e4dc}, {229, 0xdca4930174998c2e}, {230, 0xaf50ea7118e241c6}, {76, 0x03c83b614e6097c9}, {70, 0x81fb11719eeebd3e}, {77, 0x7039371a54fd0601}, {231, 0xc800c938d7179c8c}, {78, 0x44250d6d16d5ce4e}, {41, 0x652618d3f39df55e}};
+static const Answer answers_q1_0_layer_matvec_2[] = {{139, 0x0cf77529dcda196d}, {203, 0xa83f824e89e0c00b}, {225, 0x5d4885d5db305a65}, {205, 0xa34c61fd43cd219f}, {226, 0x88125df6b110415e}, {33, 0xd9e04db9fe9261f1}, {207, 0xeebd86470228472c}, {227, 0xfdfd73100e9647b4}, {35, 0x9c071bcd1944edc9}, {36, 0x28108d45c4d2c4c6}, {228, 0xc0a962bb0d08145e}, {210, 0xec4ddff99fbbcd81}, {211, 0x39eac2734204c639}, {229, 0x51c78bc679740ed4}, {230, 0x5419fb1309a1f105}, {231, 0xcde45991f68928bb}, {232, 0xd9d473c88651b568}, {233, 0x91164787ef8896d0}, {221, 0x5d715dc61298e4dc}, {222, 0xdca4930174998c2e}, {223, 0xaf50ea7118e241c6}, {76, 0x03c83b614e6097c9}, {70, 0x81fb11719eeebd3e}, {77, 0x7039371a54fd0601}, {224, 0xc800c938d7179c8c}, {78, 0x44250d6d16d5ce4e}, {41, 0x652618d3f39df55e}};
 extern const Kernel kernel_q1_0_layer_matvec_2 = { {
     "q1_0_layer_matvec_2", "q1_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 43264, 2, 0, 32768, 0, {},
     (const void*)::q1_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q1_0_layer_matvec_2, 27, 2};
 
-static const Answer answers_q1_0_layer_tiles_16[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {42, 0xfadcf6e31a9bd3fd}, {222, 0xd444e6ff7247a9b2}, {44, 0x760f26a074c3524b}, {45, 0x35003529fbc80efd}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {230, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_16[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {42, 0xfadcf6e31a9bd3fd}, {215, 0xd444e6ff7247a9b2}, {44, 0x760f26a074c3524b}, {45, 0x35003529fbc80efd}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_16 = { {
     "q1_0_layer_tiles_16", "q1_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 55424, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q1_0_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q1_0_layer_tiles_16, 21};
 
-static const Answer answers_q1_0_layer_tiles_32[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {46, 0xb988405063bbee43}, {223, 0xfc4a59301ece9aff}, {48, 0x95f81e6c8415646b}, {49, 0x19eb7d0dc9fd3928}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {230, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_32[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {46, 0xb988405063bbee43}, {216, 0xfc4a59301ece9aff}, {48, 0x95f81e6c8415646b}, {49, 0x19eb7d0dc9fd3928}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_32 = { {
     "q1_0_layer_tiles_32", "q1_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63744, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q1_0_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q1_0_layer_tiles_32, 21};
 
-static const Answer answers_q1_0_layer_tiles_128[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {50, 0x217543e9c2e283e6}, {224, 0x61165487184bde1f}, {52, 0x2f08c066bec459dc}, {53, 0xf922fbb0e662feae}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {230, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
+static const Answer answers_q1_0_layer_tiles_128[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {50, 0x217543e9c2e283e6}, {217, 0x61165487184bde1f}, {52, 0x2f08c066bec459dc}, {53, 0xf922fbb0e662feae}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {234, 0x60b521284a02a937}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {235, 0x570cf035d9f437a3}, {82, 0xadbe741fbec1f4de}};
 extern const Kernel kernel_q1_0_layer_tiles_128 = { {
     "q1_0_layer_tiles_128", "q1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q1_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q1_0_layer_tiles_128, 21};
 
-static const Answer answers_q1_0_layer_tiles_16_short[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {54, 0x33e6f978a6ef5200}, {222, 0xd444e6ff7247a9b2}, {55, 0x0500c4b9f09488b3}, {45, 0x35003529fbc80efd}, {56, 0x8f2d53073cd17977}, {57, 0x8f2d53073cd17977}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {236, 0x5425a3e985b2f033}, {230, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {237, 0xf35107d48c7de2e9}, {85, 0xb41debddf4e49b4e}};
+static const Answer answers_q1_0_layer_tiles_16_short[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {54, 0x33e6f978a6ef5200}, {215, 0xd444e6ff7247a9b2}, {55, 0x0500c4b9f09488b3}, {45, 0x35003529fbc80efd}, {56, 0x8f2d53073cd17977}, {57, 0x8f2d53073cd17977}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {236, 0x5425a3e985b2f033}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {237, 0xf35107d48c7de2e9}, {85, 0xb41debddf4e49b4e}};
 extern const Kernel kernel_q1_0_layer_tiles_16_short = { {
     "q1_0_layer_tiles_16_short", "q1_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59520, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q1_0_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q1_0_layer_tiles_16_short, 23};
 
-static const Answer answers_q1_0_layer_tiles_8[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {58, 0xeea47b005276ca61}, {225, 0xfeb0a0e22878e92a}, {60, 0x1867704269489e8c}, {61, 0xfbd2df37d9664a39}, {62, 0xd3fe557e3c191664}, {63, 0xd3fe557e3c191664}, {226, 0xa3481bcd57adac8e}, {227, 0x34414719c0f078c3}, {228, 0x5d715dc61298e4dc}, {238, 0x54d0eb7afc573a97}, {230, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {239, 0x07dd4b00f821651e}, {88, 0x8c98d53e8e261190}};
+static const Answer answers_q1_0_layer_tiles_8[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {58, 0xeea47b005276ca61}, {218, 0xfeb0a0e22878e92a}, {60, 0x1867704269489e8c}, {61, 0xfbd2df37d9664a39}, {62, 0xd3fe557e3c191664}, {63, 0xd3fe557e3c191664}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {238, 0x54d0eb7afc573a97}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {239, 0x07dd4b00f821651e}, {88, 0x8c98d53e8e261190}};
 extern const Kernel kernel_q1_0_layer_tiles_8 = { {
     "q1_0_layer_tiles_8", "q1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q1_0_layer_tiles_8, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_q1_0 = {
     &kernel_q1_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_matvec_2, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_32, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_16_short, &kernel_q1_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_matvec_2, &kernel_q1_0_tiles_16, &kernel_q1_0_tiles_32, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_16_short, &kernel_q1_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_tiles_16, &kernel_q1_0_tiles_32, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_16_short, &kernel_q1_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q1_0_matvec, &kernel_experts_sort, {&kernel_q1_0_tiles_16, &kernel_q1_0_tiles_32, &kernel_q1_0_tiles_128, &kernel_q1_0_tiles_16_short, &kernel_q1_0_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q1_0_layer_matvec_2, &kernel_q1_0_layer_tiles_16, &kernel_q1_0_layer_tiles_32, &kernel_q1_0_layer_tiles_128, &kernel_q1_0_layer_tiles_16_short, &kernel_q1_0_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q1_0_layer_matvec_2, &kernel_q1_0_layer_tiles_16, &kernel_q1_0_layer_tiles_32, &kernel_q1_0_layer_tiles_128, &kernel_q1_0_layer_tiles_16_short, &kernel_q1_0_layer_tiles_8, }},
     }};

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -34,79 +33,73 @@ extern const Kernel kernel_q2_0_matvec = { {
     (const void*)::q2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_0_matvec, 16};
 
-static const Answer answers_q2_0_matvec_2[] = {{128, 0xe09ec5ca7ad51856}, {165, 0x29a3172894f63343}, {175, 0x4441c1a422174a1b}, {18, 0x31cd3fe61fe73a73}, {32, 0x49e8911225455406}, {33, 0xd9e04db9fe9261f1}, {167, 0xb9954dad40379ea5}, {176, 0x1cb4ce7508c665df}, {35, 0xba1c077a59e83658}, {36, 0x112046b7ccd9c0df}, {177, 0x2e7dc193092bbdd7}, {170, 0x1c5c07f03ad2cc7a}, {171, 0xdb8c41f163194730}, {178, 0x97c9a4c47315b807}, {179, 0xdc4a8296b80484a2}, {180, 0xa530c60b15918840}, {41, 0xb399b4553ce2717e}};
-extern const Kernel kernel_q2_0_matvec_2 = { {
-    "q2_0_matvec_2", "q2_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 70656, 2, 0, 32768, 0, {},
-    (const void*)::q2_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q2_0_matvec_2, 17, 2};
-
-static const Answer answers_q2_0_tiles_16[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {42, 0xf103d596cb8fafc8}, {181, 0x1551958b1a31e480}, {44, 0x93bfadb90dbc79d1}, {45, 0x04cc08558599ce80}};
+static const Answer answers_q2_0_tiles_16[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {42, 0xf103d596cb8fafc8}, {175, 0x1551958b1a31e480}, {44, 0x93bfadb90dbc79d1}, {45, 0x04cc08558599ce80}};
 extern const Kernel kernel_q2_0_tiles_16 = { {
     "q2_0_tiles_16", "q2_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q2_0_tiles_16, 11};
 
-static const Answer answers_q2_0_tiles_32[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {46, 0x7d3fbca09e0a4db4}, {182, 0x0493377c42ae3666}, {48, 0x555e31c31e36c4c1}, {49, 0x15d9420b01af0d67}};
+static const Answer answers_q2_0_tiles_32[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {46, 0x7d3fbca09e0a4db4}, {176, 0x0493377c42ae3666}, {48, 0x555e31c31e36c4c1}, {49, 0x15d9420b01af0d67}};
 extern const Kernel kernel_q2_0_tiles_32 = { {
     "q2_0_tiles_32", "q2_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q2_0_tiles_32, 11};
 
-static const Answer answers_q2_0_tiles_128[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {50, 0x83ac9730d25dc46f}, {183, 0xe414652146aa6e1d}, {52, 0x176cb12c229d0696}, {53, 0xab3cdc111d537a53}};
+static const Answer answers_q2_0_tiles_128[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {50, 0x83ac9730d25dc46f}, {177, 0xe414652146aa6e1d}, {52, 0x176cb12c229d0696}, {53, 0xab3cdc111d537a53}};
 extern const Kernel kernel_q2_0_tiles_128 = { {
     "q2_0_tiles_128", "q2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q2_0_tiles_128, 11};
 
-static const Answer answers_q2_0_tiles_16_short[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {54, 0xd9d48c3b3990183e}, {181, 0x1551958b1a31e480}, {55, 0x6264cf8a02c0d0e7}, {45, 0x04cc08558599ce80}, {56, 0x7cd8de02791ce1d8}, {57, 0x7cd8de02791ce1d8}};
+static const Answer answers_q2_0_tiles_16_short[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {54, 0xd9d48c3b3990183e}, {175, 0x1551958b1a31e480}, {55, 0x6264cf8a02c0d0e7}, {45, 0x04cc08558599ce80}, {56, 0x7cd8de02791ce1d8}, {57, 0x7cd8de02791ce1d8}};
 extern const Kernel kernel_q2_0_tiles_16_short = { {
     "q2_0_tiles_16_short", "q2_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q2_0_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q2_0_tiles_16_short, 13};
 
-static const Answer answers_q2_0_tiles_8[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {58, 0x9c3b0cfbc990644a}, {185, 0x3d052ef69fa44416}, {60, 0xfd70f1c6e032b253}, {61, 0xda5e63eb565e8d7d}, {62, 0xa4e2ee48bf8583f8}, {63, 0xa4e2ee48bf8583f8}};
+static const Answer answers_q2_0_tiles_8[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e704394b9d622c}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {58, 0x9c3b0cfbc990644a}, {179, 0x3d052ef69fa44416}, {60, 0xfd70f1c6e032b253}, {61, 0xda5e63eb565e8d7d}, {62, 0xa4e2ee48bf8583f8}, {63, 0xa4e2ee48bf8583f8}};
 extern const Kernel kernel_q2_0_tiles_8 = { {
     "q2_0_tiles_8", "q2_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 63808, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q2_0_tiles_8, 13};
 
-static const Answer answers_q2_0_layer_matvec[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {168, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {169, 0x45adce65e90c68a1}, {170, 0x1c5c07f03ad2cc7a}, {171, 0xdb8c41f163194730}, {172, 0xaa0c1ee0fc0651d9}, {173, 0x293f6b1bd8e9ca0b}, {174, 0x2897e03457514ec1}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {189, 0x1a952524f569e567}, {190, 0xc39f214cf8e86eba}, {69, 0xb1fb09a88dfc52aa}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {191, 0xcbf4f963640e05d6}, {73, 0x017a6404ad667abe}};
+static const Answer answers_q2_0_layer_matvec[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {168, 0x25d89fc07fac6d46}, {22, 0xf897e8d75f5031b0}, {23, 0x08208cb91a7360a3}, {169, 0x45adce65e90c68a1}, {170, 0x1c5c07f03ad2cc7a}, {171, 0xdb8c41f163194730}, {172, 0xaa0c1ee0fc0651d9}, {173, 0x293f6b1bd8e9ca0b}, {174, 0x2897e03457514ec1}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {183, 0x1a952524f569e567}, {184, 0xc39f214cf8e86eba}, {69, 0xb1fb09a88dfc52aa}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {185, 0xcbf4f963640e05d6}, {73, 0x017a6404ad667abe}};
 extern const Kernel kernel_q2_0_layer_matvec = { {
     "q2_0_layer_matvec", "q2_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 55040, 2, 0, 32768, 0, {},
     (const void*)::q2_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q2_0_layer_matvec, 26};
 
-static const Answer answers_q2_0_layer_matvec_2[] = {{128, 0xe09ec5ca7ad51856}, {165, 0x29a3172894f63343}, {175, 0x4441c1a422174a1b}, {18, 0x31cd3fe61fe73a73}, {32, 0x49e8911225455406}, {33, 0xd9e04db9fe9261f1}, {167, 0xb9954dad40379ea5}, {176, 0x1cb4ce7508c665df}, {35, 0xba1c077a59e83658}, {36, 0x112046b7ccd9c0df}, {177, 0x2e7dc193092bbdd7}, {170, 0x1c5c07f03ad2cc7a}, {171, 0xdb8c41f163194730}, {178, 0x97c9a4c47315b807}, {179, 0xdc4a8296b80484a2}, {180, 0xa530c60b15918840}, {192, 0x42d0bc4852b36c88}, {193, 0x67aded81546da600}, {188, 0x8f78873424733ea8}, {189, 0x1a952524f569e567}, {190, 0xc39f214cf8e86eba}, {76, 0x15322f041e966b8b}, {70, 0xc9c47f772a663827}, {77, 0x7740f84a181f6ec3}, {191, 0xcbf4f963640e05d6}, {78, 0xc2c5eca1fe4b9b8e}, {41, 0xb399b4553ce2717e}};
+static const Answer answers_q2_0_layer_matvec_2[] = {{139, 0xe09ec5ca7ad51856}, {165, 0x29a3172894f63343}, {186, 0x4441c1a422174a1b}, {18, 0x31cd3fe61fe73a73}, {32, 0x49e8911225455406}, {33, 0xd9e04db9fe9261f1}, {167, 0xb9954dad40379ea5}, {187, 0x1cb4ce7508c665df}, {35, 0xba1c077a59e83658}, {36, 0x112046b7ccd9c0df}, {188, 0x2e7dc193092bbdd7}, {170, 0x1c5c07f03ad2cc7a}, {171, 0xdb8c41f163194730}, {189, 0x97c9a4c47315b807}, {190, 0xdc4a8296b80484a2}, {191, 0xa530c60b15918840}, {192, 0x42d0bc4852b36c88}, {193, 0x67aded81546da600}, {182, 0x8f78873424733ea8}, {183, 0x1a952524f569e567}, {184, 0xc39f214cf8e86eba}, {76, 0x15322f041e966b8b}, {70, 0xc9c47f772a663827}, {77, 0x7740f84a181f6ec3}, {185, 0xcbf4f963640e05d6}, {78, 0xc2c5eca1fe4b9b8e}, {41, 0xb399b4553ce2717e}};
 extern const Kernel kernel_q2_0_layer_matvec_2 = { {
     "q2_0_layer_matvec_2", "q2_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 70656, 2, 0, 32768, 0, {},
     (const void*)::q2_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q2_0_layer_matvec_2, 27, 2};
 
-static const Answer answers_q2_0_layer_tiles_16[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {42, 0xf103d596cb8fafc8}, {181, 0x1551958b1a31e480}, {44, 0x93bfadb90dbc79d1}, {45, 0x04cc04558599c45c}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {190, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_16[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {42, 0xf103d596cb8fafc8}, {175, 0x1551958b1a31e480}, {44, 0x93bfadb90dbc79d1}, {45, 0x04cc04558599c45c}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_16 = { {
     "q2_0_layer_tiles_16", "q2_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 67712, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q2_0_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q2_0_layer_tiles_16, 21};
 
-static const Answer answers_q2_0_layer_tiles_32[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {46, 0x7d3fbca09e0a4db4}, {182, 0x0493377c42ae3666}, {48, 0x555e31c31e36c4c1}, {49, 0x15d93e0b01af76ab}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {190, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_32[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {46, 0x7d3fbca09e0a4db4}, {176, 0x0493377c42ae3666}, {48, 0x555e31c31e36c4c1}, {49, 0x15d93e0b01af76ab}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_32 = { {
     "q2_0_layer_tiles_32", "q2_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71936, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q2_0_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q2_0_layer_tiles_32, 21};
 
-static const Answer answers_q2_0_layer_tiles_128[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {50, 0x83ac9730d25dc46f}, {183, 0xe414652146aa6e1d}, {52, 0x176cb12c229d0696}, {53, 0xab3cd8111d534767}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {190, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
+static const Answer answers_q2_0_layer_tiles_128[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {50, 0x83ac9730d25dc46f}, {177, 0xe414652146aa6e1d}, {52, 0x176cb12c229d0696}, {53, 0xab3cd8111d534767}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {194, 0xc8ae2d9c81dd0485}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {195, 0xe3dfa5b5efb42652}, {82, 0xff77904e0defd9a7}};
 extern const Kernel kernel_q2_0_layer_tiles_128 = { {
     "q2_0_layer_tiles_128", "q2_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q2_0_layer_tiles_128, 21};
 
-static const Answer answers_q2_0_layer_tiles_16_short[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {54, 0xd9d48c3b3990183e}, {181, 0x1551958b1a31e480}, {55, 0x6264cf8a02c0d0e7}, {45, 0x04cc04558599c45c}, {56, 0x7cd8de02791ce1d8}, {57, 0x7cd8de02791ce1d8}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {240, 0x3d04c0d759f2f89e}, {190, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {241, 0x872d274e1a3b1aad}, {85, 0x20f287b268aca48b}};
+static const Answer answers_q2_0_layer_tiles_16_short[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {54, 0xd9d48c3b3990183e}, {175, 0x1551958b1a31e480}, {55, 0x6264cf8a02c0d0e7}, {45, 0x04cc04558599c45c}, {56, 0x7cd8de02791ce1d8}, {57, 0x7cd8de02791ce1d8}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {240, 0x3d04c0d759f2f89e}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {241, 0x872d274e1a3b1aad}, {85, 0x20f287b268aca48b}};
 extern const Kernel kernel_q2_0_layer_tiles_16_short = { {
     "q2_0_layer_tiles_16_short", "q2_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q2_0_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q2_0_layer_tiles_16_short, 23};
 
-static const Answer answers_q2_0_layer_tiles_8[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {58, 0x9c3b0cfbc990644a}, {185, 0x3d052ef69fa44416}, {60, 0xfd70f1c6e032b253}, {61, 0xda5e67eb565e9289}, {62, 0xa4e2ee48bf8583f8}, {63, 0xa4e2ee48bf8583f8}, {186, 0xdc3ed9e9dc5ee12c}, {187, 0xaea300e478228a5e}, {188, 0x8f78873424733ea8}, {196, 0xb20ddb214e5cd36f}, {190, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {197, 0x37d25ee45ad1eac6}, {88, 0x90c085b292e72da6}};
+static const Answer answers_q2_0_layer_tiles_8[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {58, 0x9c3b0cfbc990644a}, {179, 0x3d052ef69fa44416}, {60, 0xfd70f1c6e032b253}, {61, 0xda5e67eb565e9289}, {62, 0xa4e2ee48bf8583f8}, {63, 0xa4e2ee48bf8583f8}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {196, 0xb20ddb214e5cd36f}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {197, 0x37d25ee45ad1eac6}, {88, 0x90c085b292e72da6}};
 extern const Kernel kernel_q2_0_layer_tiles_8 = { {
     "q2_0_layer_tiles_8", "q2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63808, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q2_0_layer_tiles_8, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_q2_0 = {
     &kernel_q2_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_matvec_2, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_32, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_16_short, &kernel_q2_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_matvec_2, &kernel_q2_0_tiles_16, &kernel_q2_0_tiles_32, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_16_short, &kernel_q2_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_tiles_16, &kernel_q2_0_tiles_32, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_16_short, &kernel_q2_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q2_0_matvec, &kernel_experts_sort, {&kernel_q2_0_tiles_16, &kernel_q2_0_tiles_32, &kernel_q2_0_tiles_128, &kernel_q2_0_tiles_16_short, &kernel_q2_0_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_0_layer_matvec_2, &kernel_q2_0_layer_tiles_16, &kernel_q2_0_layer_tiles_32, &kernel_q2_0_layer_tiles_128, &kernel_q2_0_layer_tiles_16_short, &kernel_q2_0_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_0_layer_matvec_2, &kernel_q2_0_layer_tiles_16, &kernel_q2_0_layer_tiles_32, &kernel_q2_0_layer_tiles_128, &kernel_q2_0_layer_tiles_16_short, &kernel_q2_0_layer_tiles_8, }},
     }};

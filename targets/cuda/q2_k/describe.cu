@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -33,12 +32,6 @@ extern const Kernel kernel_q2_k_matvec = { {
     "q2_k_matvec", "q2_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 99328, 2, 0, 32768, 524288, {},
     (const void*)::q2_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q2_k_matvec, 15};
-
-static const Answer answers_q2_k_matvec_2[] = {{128, 0x5fcea78014ea2d92}, {16, 0x39e0b55f2da6629b}, {31, 0x92cdd4984d1aadeb}, {205, 0x05c2f606fb8aed5a}, {216, 0xa105b5f15c892f6b}, {33, 0xd9e04db9fe9261f1}, {34, 0x771ab6becc68e030}, {35, 0xe0eceeeb3dd9537f}, {36, 0x9762f0c728140143}, {37, 0x303358f0ec757fe9}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {38, 0x61f0e0195adbadf0}, {39, 0x9c13d5ca6675bbe1}, {40, 0xb34154274e1930e4}, {41, 0xb7163da5f61fddc6}};
-extern const Kernel kernel_q2_k_matvec_2 = { {
-    "q2_k_matvec_2", "q2_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 63744, 2, 0, 32768, 0, {},
-    (const void*)::q2_k_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q2_k_matvec_2, 16, 2};
 
 static const Answer answers_q2_k_tiles_16[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {42, 0x9db4872f1228f52e}, {43, 0x2c2e83cdc2d9976a}, {44, 0xca805e1c62ffd88a}, {45, 0x81bd05fc2ad1c56d}};
 extern const Kernel kernel_q2_k_tiles_16 = { {
@@ -76,7 +69,7 @@ extern const Kernel kernel_q2_k_layer_matvec = { {
     (const void*)::q2_k_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q2_k_layer_matvec, 25};
 
-static const Answer answers_q2_k_layer_matvec_2[] = {{128, 0x5fcea78014ea2d92}, {16, 0x39e0b55f2da6629b}, {31, 0x92cdd4984d1aadeb}, {205, 0x05c2f606fb8aed5a}, {216, 0xa105b5f15c892f6b}, {33, 0xd9e04db9fe9261f1}, {34, 0x771ab6becc68e030}, {35, 0xe0eceeeb3dd9537f}, {36, 0x9762f0c728140143}, {37, 0x303358f0ec757fe9}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {38, 0x61f0e0195adbadf0}, {39, 0x9c13d5ca6675bbe1}, {40, 0xb34154274e1930e4}, {74, 0xcc94ee87a2e4622c}, {75, 0x330cfdf045aa4832}, {66, 0x9e7d95895dbd2b91}, {67, 0x68eee37769b27731}, {68, 0x00ce293a69080f3f}, {76, 0xabcccc0e6f70e5a1}, {70, 0x2bfad13a09ba149a}, {77, 0x601296f51dca4c4b}, {72, 0xbd1eca5dfc232c61}, {78, 0x5d11c34effb4b418}, {41, 0xb7163da5f61fddc6}};
+static const Answer answers_q2_k_layer_matvec_2[] = {{139, 0x5fcea78014ea2d92}, {16, 0x39e0b55f2da6629b}, {31, 0x92cdd4984d1aadeb}, {205, 0x05c2f606fb8aed5a}, {226, 0xa105b5f15c892f6b}, {33, 0xd9e04db9fe9261f1}, {34, 0x771ab6becc68e030}, {35, 0xe0eceeeb3dd9537f}, {36, 0x9762f0c728140143}, {37, 0x303358f0ec757fe9}, {25, 0xa3921c39dc5a1860}, {26, 0xd458225e63b9b92c}, {38, 0x61f0e0195adbadf0}, {39, 0x9c13d5ca6675bbe1}, {40, 0xb34154274e1930e4}, {74, 0xcc94ee87a2e4622c}, {75, 0x330cfdf045aa4832}, {66, 0x9e7d95895dbd2b91}, {67, 0x68eee37769b27731}, {68, 0x00ce293a69080f3f}, {76, 0xabcccc0e6f70e5a1}, {70, 0x2bfad13a09ba149a}, {77, 0x601296f51dca4c4b}, {72, 0xbd1eca5dfc232c61}, {78, 0x5d11c34effb4b418}, {41, 0xb7163da5f61fddc6}};
 extern const Kernel kernel_q2_k_layer_matvec_2 = { {
     "q2_k_layer_matvec_2", "q2_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63744, 2, 0, 32768, 0, {},
     (const void*)::q2_k_layer_matvec_2, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_q2_k = {
     &kernel_q2_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_matvec_2, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_matvec_2, &kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q2_k_matvec, &kernel_experts_sort, {&kernel_q2_k_tiles_16, &kernel_q2_k_tiles_32, &kernel_q2_k_tiles_128, &kernel_q2_k_tiles_16_short, &kernel_q2_k_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_matvec_2, &kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_16_short, &kernel_q2_k_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q2_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q2_k_layer_matvec_2, &kernel_q2_k_layer_tiles_16, &kernel_q2_k_layer_tiles_32, &kernel_q2_k_layer_tiles_128, &kernel_q2_k_layer_tiles_16_short, &kernel_q2_k_layer_tiles_8, }},
     }};

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -37,12 +36,6 @@ extern const Kernel kernel_q3_k_matvec = { {
     "q3_k_matvec", "q3_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 67584, 2, 0, 32768, 262144, {},
     (const void*)::q3_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q3_k_matvec, 15};
-
-static const Answer answers_q3_k_matvec_2[] = {{128, 0x0da98f8ae24750c0}, {16, 0x79d4d4ef28f5d859}, {31, 0xf6fd9122a20a3a8d}, {107, 0xd4fa8c6322d209ab}, {109, 0x2f3ebc661ec39a7f}, {33, 0xd9e04db9fe9261f1}, {34, 0xb9c9b8e40d794966}, {35, 0x3d247e9db2ae3563}, {36, 0xc793691f223bb426}, {37, 0xe92098ccc17b2bac}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {38, 0x6a7037e6b2862e26}, {39, 0xd4fa3e9127fac15b}, {40, 0x5593c3686ac73b6f}, {41, 0x7f18f6acc46c5e63}};
-extern const Kernel kernel_q3_k_matvec_2 = { {
-    "q3_k_matvec_2", "q3_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 77056, 2, 0, 32768, 0, {},
-    (const void*)::q3_k_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q3_k_matvec_2, 16, 2};
 
 static const Answer answers_q3_k_tiles_16[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {42, 0x3e34e3e3c8d19501}, {43, 0xa032bc79d7fd47b3}, {44, 0x005db651586200ea}, {45, 0x9fbca5ed49c1b09c}};
 extern const Kernel kernel_q3_k_tiles_16 = { {
@@ -92,7 +85,7 @@ extern const Kernel kernel_q3_k_layer_matvec = { {
     (const void*)::q3_k_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q3_k_layer_matvec, 25};
 
-static const Answer answers_q3_k_layer_matvec_2[] = {{128, 0x0da98f8ae24750c0}, {16, 0x79d4d4ef28f5d859}, {31, 0xf6fd9122a20a3a8d}, {107, 0xd4fa8c6322d209ab}, {109, 0x2f3ebc661ec39a7f}, {33, 0xd9e04db9fe9261f1}, {34, 0xb9c9b8e40d794966}, {35, 0x3d247e9db2ae3563}, {36, 0xc793691f223bb426}, {37, 0xe92098ccc17b2bac}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {38, 0x6a7037e6b2862e26}, {39, 0xd4fa3e9127fac15b}, {40, 0x5593c3686ac73b6f}, {74, 0xb2d567627b056625}, {75, 0x6610636d963e9edf}, {66, 0x10f0e17cb7f20a78}, {67, 0x3ba8fbe59116dd46}, {68, 0xd8cddc15b295cd21}, {76, 0x9d0c7e42cf3cfb7f}, {70, 0xc8b86f9a19590352}, {77, 0x8341f51f9329223a}, {72, 0xb67af2f5e95a3b51}, {78, 0xd32bef9caaa23a1d}, {41, 0x7f18f6acc46c5e63}};
+static const Answer answers_q3_k_layer_matvec_2[] = {{139, 0x0da98f8ae24750c0}, {16, 0x79d4d4ef28f5d859}, {31, 0xf6fd9122a20a3a8d}, {107, 0xd4fa8c6322d209ab}, {109, 0x2f3ebc661ec39a7f}, {33, 0xd9e04db9fe9261f1}, {34, 0xb9c9b8e40d794966}, {35, 0x3d247e9db2ae3563}, {36, 0xc793691f223bb426}, {37, 0xe92098ccc17b2bac}, {25, 0x0a9e0dbbf6eedd58}, {26, 0x1fe1f7f805986f5f}, {38, 0x6a7037e6b2862e26}, {39, 0xd4fa3e9127fac15b}, {40, 0x5593c3686ac73b6f}, {74, 0xb2d567627b056625}, {75, 0x6610636d963e9edf}, {66, 0x10f0e17cb7f20a78}, {67, 0x3ba8fbe59116dd46}, {68, 0xd8cddc15b295cd21}, {76, 0x9d0c7e42cf3cfb7f}, {70, 0xc8b86f9a19590352}, {77, 0x8341f51f9329223a}, {72, 0xb67af2f5e95a3b51}, {78, 0xd32bef9caaa23a1d}, {41, 0x7f18f6acc46c5e63}};
 extern const Kernel kernel_q3_k_layer_matvec_2 = { {
     "q3_k_layer_matvec_2", "q3_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 77056, 2, 0, 32768, 0, {},
     (const void*)::q3_k_layer_matvec_2, 0, nullptr, 0},
@@ -151,7 +144,7 @@ extern const Format format_q3_k = {
     &kernel_q3_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, {&kernel_q3_k_matvec_2, &kernel_q3_k_tiles_16, &kernel_q3_k_tiles_32, &kernel_q3_k_tiles_128, &kernel_q3_k_tiles_16_short, &kernel_q3_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q3_k_matvec, &kernel_experts_sort, {&kernel_q3_k_tiles_16, &kernel_q3_k_tiles_32, &kernel_q3_k_tiles_128, &kernel_q3_k_tiles_16_short, &kernel_q3_k_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q3_k_matvec_ggml, &kernel_experts_sort, {&kernel_q3_k_tiles_16_ggml, }},
         {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q3_k_layer_matvec_2, &kernel_q3_k_layer_tiles_16, &kernel_q3_k_layer_tiles_32, &kernel_q3_k_layer_tiles_128, &kernel_q3_k_layer_tiles_16_short, &kernel_q3_k_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q3_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q3_k_layer_tiles_16_ggml, }},

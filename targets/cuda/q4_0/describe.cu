@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_q4_0_matvec = { {
     (const void*)::q4_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_0_matvec, 16};
 
-static const Answer answers_q4_0_matvec_2[] = {{128, 0xb7a3eef8a2fa5c99}, {116, 0xf2e97a6a61ba9ab3}, {129, 0x1cba55aeaa78a073}, {118, 0x1b09561550691b9a}, {130, 0x477d7320aa245211}, {33, 0xd9e04db9fe9261f1}, {120, 0x691b5313d125db5d}, {131, 0x71eb313389ff7624}, {35, 0x85fdcb2f5dd0c285}, {36, 0xdfebf7d79c0fa439}, {132, 0x60985669a642acb2}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {133, 0x7331aa78855fb8b9}, {134, 0x4a7b9de6988feefb}, {135, 0xb89024fdd99c81bf}, {41, 0x1c629b842704fcee}};
-extern const Kernel kernel_q4_0_matvec_2 = { {
-    "q4_0_matvec_2", "q4_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
-    (const void*)::q4_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q4_0_matvec_2, 17, 2};
-
-static const Answer answers_q4_0_tiles_16[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {42, 0xd27ca111a6964f4a}, {136, 0x703eae029f940a01}, {44, 0x6cb91a1c6d82d500}, {45, 0x94633878620d5526}};
+static const Answer answers_q4_0_tiles_16[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {42, 0xd27ca111a6964f4a}, {128, 0x703eae029f940a01}, {44, 0x6cb91a1c6d82d500}, {45, 0x94633878620d5526}};
 extern const Kernel kernel_q4_0_tiles_16 = { {
     "q4_0_tiles_16", "q4_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 95360, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_0_tiles_16, 11};
 
-static const Answer answers_q4_0_tiles_32[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {46, 0xcab4930965f9f02b}, {137, 0xd7133f9b1c2bf833}, {48, 0x7d91099bd1a39c2f}, {49, 0x945ed228d72f3cf5}};
+static const Answer answers_q4_0_tiles_32[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {46, 0xcab4930965f9f02b}, {129, 0xd7133f9b1c2bf833}, {48, 0x7d91099bd1a39c2f}, {49, 0x945ed228d72f3cf5}};
 extern const Kernel kernel_q4_0_tiles_32 = { {
     "q4_0_tiles_32", "q4_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_0_tiles_32, 11};
 
-static const Answer answers_q4_0_tiles_128[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {50, 0x0ed7ca7c54a3c1c8}, {138, 0x2373849fca5f47db}, {52, 0x6456689fc136731a}, {53, 0x556984f1c95ac1d5}};
+static const Answer answers_q4_0_tiles_128[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {50, 0x0ed7ca7c54a3c1c8}, {130, 0x2373849fca5f47db}, {52, 0x6456689fc136731a}, {53, 0x556984f1c95ac1d5}};
 extern const Kernel kernel_q4_0_tiles_128 = { {
     "q4_0_tiles_128", "q4_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_0_tiles_128, 11};
 
-static const Answer answers_q4_0_tiles_16_short[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {139, 0x854f321ac365c543}, {136, 0x703eae029f940a01}, {55, 0x87d7349c2b233157}, {45, 0x94633878620d5526}, {56, 0x50958b72d75bc9e8}, {57, 0x50958b72d75bc9e8}};
+static const Answer answers_q4_0_tiles_16_short[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {131, 0x854f321ac365c543}, {128, 0x703eae029f940a01}, {55, 0x87d7349c2b233157}, {45, 0x94633878620d5526}, {56, 0x50958b72d75bc9e8}, {57, 0x50958b72d75bc9e8}};
 extern const Kernel kernel_q4_0_tiles_16_short = { {
     "q4_0_tiles_16_short", "q4_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q4_0_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q4_0_tiles_16_short, 13};
 
-static const Answer answers_q4_0_tiles_8[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {58, 0xa7045a5ad94b254b}, {140, 0x1ebb68d1ed40153d}, {60, 0xe4811addbf97c51f}, {61, 0x30ada4bc2467e717}, {62, 0xdc9731468f28b364}, {63, 0xdc9731468f28b364}};
+static const Answer answers_q4_0_tiles_8[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c39902549d80}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {58, 0xa7045a5ad94b254b}, {132, 0x1ebb68d1ed40153d}, {60, 0xe4811addbf97c51f}, {61, 0x30ada4bc2467e717}, {62, 0xdc9731468f28b364}, {63, 0xdc9731468f28b364}};
 extern const Kernel kernel_q4_0_tiles_8 = { {
     "q4_0_tiles_8", "q4_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q4_0_tiles_8, 13};
 
-static const Answer answers_q4_0_layer_matvec[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {121, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {122, 0x3b8c8d6769088de4}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {125, 0x3655acf4076640f4}, {126, 0x26f5b3413eb474cf}, {127, 0xe6ec0917ad100d19}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {144, 0x95cd849b54f57eed}, {145, 0x28bce6ed8a2a44eb}, {69, 0x42832256dc972d42}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {146, 0x485754291e574f47}, {73, 0x5f46ee12636a26e6}};
+static const Answer answers_q4_0_layer_matvec[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {121, 0x3a5319c27a146e7f}, {22, 0xbb7d836749bffcac}, {23, 0x04bf61c5892df508}, {122, 0x3b8c8d6769088de4}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {125, 0x3655acf4076640f4}, {126, 0x26f5b3413eb474cf}, {127, 0xe6ec0917ad100d19}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {136, 0x95cd849b54f57eed}, {137, 0x28bce6ed8a2a44eb}, {69, 0x42832256dc972d42}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {138, 0x485754291e574f47}, {73, 0x5f46ee12636a26e6}};
 extern const Kernel kernel_q4_0_layer_matvec = { {
     "q4_0_layer_matvec", "q4_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 100096, 2, 0, 32768, 0, {},
     (const void*)::q4_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q4_0_layer_matvec, 26};
 
-static const Answer answers_q4_0_layer_matvec_2[] = {{128, 0xb7a3eef8a2fa5c99}, {116, 0xf2e97a6a61ba9ab3}, {129, 0x1cba55aeaa78a073}, {118, 0x1b09561550691b9a}, {130, 0x477d7320aa245211}, {33, 0xd9e04db9fe9261f1}, {120, 0x691b5313d125db5d}, {131, 0x71eb313389ff7624}, {35, 0x85fdcb2f5dd0c285}, {36, 0xdfebf7d79c0fa439}, {132, 0x60985669a642acb2}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {133, 0x7331aa78855fb8b9}, {134, 0x4a7b9de6988feefb}, {135, 0xb89024fdd99c81bf}, {147, 0x9b7f43560057896f}, {148, 0x75a6c22054541fe4}, {143, 0xdd1a4ecc8a36f9b8}, {144, 0x95cd849b54f57eed}, {145, 0x28bce6ed8a2a44eb}, {76, 0x627717f8585fbe4c}, {70, 0x0ff4e2acddf2bfdc}, {77, 0xf0a6098e536a3729}, {146, 0x485754291e574f47}, {78, 0x3f452326b22aee82}, {41, 0x1c629b842704fcee}};
+static const Answer answers_q4_0_layer_matvec_2[] = {{139, 0xb7a3eef8a2fa5c99}, {116, 0xf2e97a6a61ba9ab3}, {140, 0x1cba55aeaa78a073}, {118, 0x1b09561550691b9a}, {141, 0x477d7320aa245211}, {33, 0xd9e04db9fe9261f1}, {120, 0x691b5313d125db5d}, {142, 0x71eb313389ff7624}, {35, 0x85fdcb2f5dd0c285}, {36, 0xdfebf7d79c0fa439}, {143, 0x60985669a642acb2}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {144, 0x7331aa78855fb8b9}, {145, 0x4a7b9de6988feefb}, {146, 0xb89024fdd99c81bf}, {147, 0x9b7f43560057896f}, {148, 0x75a6c22054541fe4}, {135, 0xdd1a4ecc8a36f9b8}, {136, 0x95cd849b54f57eed}, {137, 0x28bce6ed8a2a44eb}, {76, 0x627717f8585fbe4c}, {70, 0x0ff4e2acddf2bfdc}, {77, 0xf0a6098e536a3729}, {138, 0x485754291e574f47}, {78, 0x3f452326b22aee82}, {41, 0x1c629b842704fcee}};
 extern const Kernel kernel_q4_0_layer_matvec_2 = { {
     "q4_0_layer_matvec_2", "q4_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
     (const void*)::q4_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q4_0_layer_matvec_2, 27, 2};
 
-static const Answer answers_q4_0_layer_tiles_16[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {42, 0xd27ca111a6964f4a}, {136, 0x703eae029f940a01}, {44, 0x6cb91a1c6d82d500}, {45, 0x94633c78620d4852}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {145, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_16[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {42, 0xd27ca111a6964f4a}, {128, 0x703eae029f940a01}, {44, 0x6cb91a1c6d82d500}, {45, 0x94633c78620d4852}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_16 = { {
     "q4_0_layer_tiles_16", "q4_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_0_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q4_0_layer_tiles_16, 21};
 
-static const Answer answers_q4_0_layer_tiles_32[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {46, 0xcab4930965f9f02b}, {137, 0xd7133f9b1c2bf833}, {48, 0x7d91099bd1a39c2f}, {49, 0x945ece28d72f2639}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {145, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_32[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {46, 0xcab4930965f9f02b}, {129, 0xd7133f9b1c2bf833}, {48, 0x7d91099bd1a39c2f}, {49, 0x945ece28d72f2639}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_32 = { {
     "q4_0_layer_tiles_32", "q4_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88320, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_0_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q4_0_layer_tiles_32, 21};
 
-static const Answer answers_q4_0_layer_tiles_128[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {50, 0x0ed7ca7c54a3c1c8}, {138, 0x2373849fca5f47db}, {52, 0x6456689fc136731a}, {53, 0x556980f1c95abea9}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {145, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
+static const Answer answers_q4_0_layer_tiles_128[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {50, 0x0ed7ca7c54a3c1c8}, {130, 0x2373849fca5f47db}, {52, 0x6456689fc136731a}, {53, 0x556980f1c95abea9}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {149, 0x102eaf8e7af9cf5f}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {150, 0x25be36b5dbcb5ead}, {82, 0xe604d50022e02c42}};
 extern const Kernel kernel_q4_0_layer_tiles_128 = { {
     "q4_0_layer_tiles_128", "q4_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q4_0_layer_tiles_128, 21};
 
-static const Answer answers_q4_0_layer_tiles_16_short[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {139, 0x854f321ac365c543}, {136, 0x703eae029f940a01}, {55, 0x87d7349c2b233157}, {45, 0x94633c78620d4852}, {56, 0x50958b72d75bc9e8}, {57, 0x50958b72d75bc9e8}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {151, 0xcd8ef3bb4b29d81e}, {145, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {152, 0x57cc97467635aaee}, {85, 0xab2191b1b99e7115}};
+static const Answer answers_q4_0_layer_tiles_16_short[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {131, 0x854f321ac365c543}, {128, 0x703eae029f940a01}, {55, 0x87d7349c2b233157}, {45, 0x94633c78620d4852}, {56, 0x50958b72d75bc9e8}, {57, 0x50958b72d75bc9e8}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {151, 0xcd8ef3bb4b29d81e}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {152, 0x57cc97467635aaee}, {85, 0xab2191b1b99e7115}};
 extern const Kernel kernel_q4_0_layer_tiles_16_short = { {
     "q4_0_layer_tiles_16_short", "q4_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 98944, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q4_0_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q4_0_layer_tiles_16_short, 23};
 
-static const Answer answers_q4_0_layer_tiles_8[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {58, 0xa7045a5ad94b254b}, {140, 0x1ebb68d1ed40153d}, {60, 0xe4811addbf97c51f}, {61, 0x30ada8bc2467e2cb}, {62, 0xdc9731468f28b364}, {63, 0xdc9731468f28b364}, {141, 0xee07dbb33ec59b0c}, {142, 0xc95214ba7c391842}, {143, 0xdd1a4ecc8a36f9b8}, {153, 0xcaaeb2aaa4591ae0}, {145, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {154, 0x3f1ead61707a84cc}, {88, 0x4ade0ea30aa22e00}};
+static const Answer answers_q4_0_layer_tiles_8[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {58, 0xa7045a5ad94b254b}, {132, 0x1ebb68d1ed40153d}, {60, 0xe4811addbf97c51f}, {61, 0x30ada8bc2467e2cb}, {62, 0xdc9731468f28b364}, {63, 0xdc9731468f28b364}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {153, 0xcaaeb2aaa4591ae0}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {154, 0x3f1ead61707a84cc}, {88, 0x4ade0ea30aa22e00}};
 extern const Kernel kernel_q4_0_layer_tiles_8 = { {
     "q4_0_layer_tiles_8", "q4_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_0_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_q4_0 = {
     &kernel_q4_0_gather,
     &kernel_q4_0_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_matvec_2, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_16_short, &kernel_q4_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_matvec_2, &kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_16_short, &kernel_q4_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_16_short, &kernel_q4_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q4_0_matvec, &kernel_experts_sort, {&kernel_q4_0_tiles_16, &kernel_q4_0_tiles_32, &kernel_q4_0_tiles_128, &kernel_q4_0_tiles_16_short, &kernel_q4_0_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_0_layer_matvec_2, &kernel_q4_0_layer_tiles_16, &kernel_q4_0_layer_tiles_32, &kernel_q4_0_layer_tiles_128, &kernel_q4_0_layer_tiles_16_short, &kernel_q4_0_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q4_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_0_layer_matvec_2, &kernel_q4_0_layer_tiles_16, &kernel_q4_0_layer_tiles_32, &kernel_q4_0_layer_tiles_128, &kernel_q4_0_layer_tiles_16_short, &kernel_q4_0_layer_tiles_8, }},
     }};

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_q4_1_matvec = { {
     (const void*)::q4_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_1_matvec, 16};
 
-static const Answer answers_q4_1_matvec_2[] = {{128, 0x59e3a343c97a8137}, {116, 0x2d3ecf0de575fcc9}, {129, 0xf75a5737c109e027}, {118, 0xd250c28a1b10e668}, {130, 0x9901fb1748e906f8}, {33, 0xd9e04db9fe9261f1}, {120, 0x0d354c627bd3cf5a}, {131, 0x37ba31eceb0e3028}, {35, 0xe4b6902e6ca8f136}, {36, 0x9d903550f4e64e97}, {132, 0x5f7f0f9f513d573f}, {123, 0xc65cd770a4379847}, {124, 0x412d875f4c25f1d7}, {133, 0x3aa3d9bea6c0cc3b}, {134, 0x1c972ed5ace98985}, {135, 0x9b7e2ae95fefaa4a}, {41, 0x7625d72547431b55}};
-extern const Kernel kernel_q4_1_matvec_2 = { {
-    "q4_1_matvec_2", "q4_1/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 73984, 2, 0, 32768, 0, {},
-    (const void*)::q4_1_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q4_1_matvec_2, 17, 2};
-
-static const Answer answers_q4_1_tiles_16[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {42, 0xfa67def47f8f75aa}, {136, 0x9ad34944b21852e3}, {44, 0xe3db8b48f9461698}, {45, 0x764c645e0b8654c1}};
+static const Answer answers_q4_1_tiles_16[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {42, 0xfa67def47f8f75aa}, {128, 0x9ad34944b21852e3}, {44, 0xe3db8b48f9461698}, {45, 0x764c645e0b8654c1}};
 extern const Kernel kernel_q4_1_tiles_16 = { {
     "q4_1_tiles_16", "q4_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q4_1_tiles_16, 11};
 
-static const Answer answers_q4_1_tiles_32[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {46, 0x75041555327354c2}, {137, 0x3579066fa8eb7316}, {48, 0x5c45c32295267d85}, {49, 0x2951111b85c17868}};
+static const Answer answers_q4_1_tiles_32[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {46, 0x75041555327354c2}, {129, 0x3579066fa8eb7316}, {48, 0x5c45c32295267d85}, {49, 0x2951111b85c17868}};
 extern const Kernel kernel_q4_1_tiles_32 = { {
     "q4_1_tiles_32", "q4_1/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 92416, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q4_1_tiles_32, 11};
 
-static const Answer answers_q4_1_tiles_128[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {50, 0xeda05b60a9ecc77a}, {138, 0x30985a00bcaca427}, {52, 0x8069ba0ac6b863ca}, {53, 0xe02f658150ff5828}};
+static const Answer answers_q4_1_tiles_128[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {50, 0xeda05b60a9ecc77a}, {130, 0x30985a00bcaca427}, {52, 0x8069ba0ac6b863ca}, {53, 0xe02f658150ff5828}};
 extern const Kernel kernel_q4_1_tiles_128 = { {
     "q4_1_tiles_128", "q4_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_1_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q4_1_tiles_128, 11};
 
-static const Answer answers_q4_1_tiles_16_short[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {139, 0x20822551f1d06997}, {136, 0x9ad34944b21852e3}, {55, 0xb3bb69c8e848ce73}, {45, 0x764c645e0b8654c1}, {56, 0x71a915a9b2f93131}, {57, 0x71a915a9b2f93131}};
+static const Answer answers_q4_1_tiles_16_short[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {131, 0x20822551f1d06997}, {128, 0x9ad34944b21852e3}, {55, 0xb3bb69c8e848ce73}, {45, 0x764c645e0b8654c1}, {56, 0x71a915a9b2f93131}, {57, 0x71a915a9b2f93131}};
 extern const Kernel kernel_q4_1_tiles_16_short = { {
     "q4_1_tiles_16_short", "q4_1/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 89728, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q4_1_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q4_1_tiles_16_short, 13};
 
-static const Answer answers_q4_1_tiles_8[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {58, 0xe906930e47c12e7d}, {140, 0x862c5ca1f60488ba}, {60, 0x7dcb6468e23fce0e}, {61, 0xc94c726ca8258d90}, {62, 0xde6638f697b0104e}, {63, 0xde6638f697b0104e}};
+static const Answer answers_q4_1_tiles_8[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400fab889d26f84}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {58, 0xe906930e47c12e7d}, {132, 0x862c5ca1f60488ba}, {60, 0x7dcb6468e23fce0e}, {61, 0xc94c726ca8258d90}, {62, 0xde6638f697b0104e}, {63, 0xde6638f697b0104e}};
 extern const Kernel kernel_q4_1_tiles_8 = { {
     "q4_1_tiles_8", "q4_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 92992, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_1_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q4_1_tiles_8, 13};
 
-static const Answer answers_q4_1_layer_matvec[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {121, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {122, 0xcd8cd64abd1ae2b5}, {123, 0xc65cd770a4379847}, {124, 0x412d875f4c25f1d7}, {125, 0x5cc56e21dd35ea14}, {126, 0x3a5dcd1238269a11}, {127, 0xcc837e857a67b8db}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {144, 0x14fdb23ab12fd983}, {145, 0xb3a5bc62113fafdc}, {69, 0xaac85d26281c5e2d}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {146, 0xe479052039060c09}, {73, 0xb53048e6675c6dab}};
+static const Answer answers_q4_1_layer_matvec[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {121, 0xde9defd8ad3b6dd5}, {22, 0xc43fbcd3b2faac43}, {23, 0xb80cbdd6e2b148ce}, {122, 0xcd8cd64abd1ae2b5}, {123, 0xc65cd770a4379847}, {124, 0x412d875f4c25f1d7}, {125, 0x5cc56e21dd35ea14}, {126, 0x3a5dcd1238269a11}, {127, 0xcc837e857a67b8db}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {136, 0x14fdb23ab12fd983}, {137, 0xb3a5bc62113fafdc}, {69, 0xaac85d26281c5e2d}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {138, 0xe479052039060c09}, {73, 0xb53048e6675c6dab}};
 extern const Kernel kernel_q4_1_layer_matvec = { {
     "q4_1_layer_matvec", "q4_1/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 58368, 2, 0, 32768, 0, {},
     (const void*)::q4_1_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q4_1_layer_matvec, 26};
 
-static const Answer answers_q4_1_layer_matvec_2[] = {{128, 0x59e3a343c97a8137}, {116, 0x2d3ecf0de575fcc9}, {129, 0xf75a5737c109e027}, {118, 0xd250c28a1b10e668}, {130, 0x9901fb1748e906f8}, {33, 0xd9e04db9fe9261f1}, {120, 0x0d354c627bd3cf5a}, {131, 0x37ba31eceb0e3028}, {35, 0xe4b6902e6ca8f136}, {36, 0x9d903550f4e64e97}, {132, 0x5f7f0f9f513d573f}, {123, 0xc65cd770a4379847}, {124, 0x412d875f4c25f1d7}, {133, 0x3aa3d9bea6c0cc3b}, {134, 0x1c972ed5ace98985}, {135, 0x9b7e2ae95fefaa4a}, {147, 0xd6116141a1881a12}, {148, 0x61a9c0b5103456d0}, {143, 0x9dd36856926a6a52}, {144, 0x14fdb23ab12fd983}, {145, 0xb3a5bc62113fafdc}, {76, 0xbae1d80a89c5a68d}, {70, 0x192073320add33e8}, {77, 0x5f9d0c9abf2b24f9}, {146, 0xe479052039060c09}, {78, 0x23e34150481fe0a7}, {41, 0x7625d72547431b55}};
+static const Answer answers_q4_1_layer_matvec_2[] = {{139, 0x59e3a343c97a8137}, {116, 0x2d3ecf0de575fcc9}, {140, 0xf75a5737c109e027}, {118, 0xd250c28a1b10e668}, {141, 0x9901fb1748e906f8}, {33, 0xd9e04db9fe9261f1}, {120, 0x0d354c627bd3cf5a}, {142, 0x37ba31eceb0e3028}, {35, 0xe4b6902e6ca8f136}, {36, 0x9d903550f4e64e97}, {143, 0x5f7f0f9f513d573f}, {123, 0xc65cd770a4379847}, {124, 0x412d875f4c25f1d7}, {144, 0x3aa3d9bea6c0cc3b}, {145, 0x1c972ed5ace98985}, {146, 0x9b7e2ae95fefaa4a}, {147, 0xd6116141a1881a12}, {148, 0x61a9c0b5103456d0}, {135, 0x9dd36856926a6a52}, {136, 0x14fdb23ab12fd983}, {137, 0xb3a5bc62113fafdc}, {76, 0xbae1d80a89c5a68d}, {70, 0x192073320add33e8}, {77, 0x5f9d0c9abf2b24f9}, {138, 0xe479052039060c09}, {78, 0x23e34150481fe0a7}, {41, 0x7625d72547431b55}};
 extern const Kernel kernel_q4_1_layer_matvec_2 = { {
     "q4_1_layer_matvec_2", "q4_1/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 73984, 2, 0, 32768, 0, {},
     (const void*)::q4_1_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q4_1_layer_matvec_2, 27, 2};
 
-static const Answer answers_q4_1_layer_tiles_16[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {42, 0xfa67def47f8f75aa}, {136, 0x9ad34944b21852e3}, {44, 0xe3db8b48f9461698}, {45, 0x764c605e0b86498d}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {145, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_16[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {42, 0xfa67def47f8f75aa}, {128, 0x9ad34944b21852e3}, {44, 0xe3db8b48f9461698}, {45, 0x764c605e0b86498d}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_16 = { {
     "q4_1_layer_tiles_16", "q4_1/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 100480, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q4_1_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q4_1_layer_tiles_16, 21};
 
-static const Answer answers_q4_1_layer_tiles_32[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {46, 0x75041555327354c2}, {137, 0x3579066fa8eb7316}, {48, 0x5c45c32295267d85}, {49, 0x2951151b85c16524}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {145, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_32[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {46, 0x75041555327354c2}, {129, 0x3579066fa8eb7316}, {48, 0x5c45c32295267d85}, {49, 0x2951151b85c16524}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_32 = { {
     "q4_1_layer_tiles_32", "q4_1/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92416, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q4_1_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q4_1_layer_tiles_32, 21};
 
-static const Answer answers_q4_1_layer_tiles_128[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {50, 0xeda05b60a9ecc77a}, {138, 0x30985a00bcaca427}, {52, 0x8069ba0ac6b863ca}, {53, 0xe02f698150ff2df4}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {145, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
+static const Answer answers_q4_1_layer_tiles_128[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {50, 0xeda05b60a9ecc77a}, {130, 0x30985a00bcaca427}, {52, 0x8069ba0ac6b863ca}, {53, 0xe02f698150ff2df4}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {149, 0x068d4cc83e9475e9}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {150, 0x67c741aadf5d1337}, {82, 0x6d2bbf61735beb67}};
 extern const Kernel kernel_q4_1_layer_tiles_128 = { {
     "q4_1_layer_tiles_128", "q4_1/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q4_1_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q4_1_layer_tiles_128, 21};
 
-static const Answer answers_q4_1_layer_tiles_16_short[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {139, 0x20822551f1d06997}, {136, 0x9ad34944b21852e3}, {55, 0xb3bb69c8e848ce73}, {45, 0x764c605e0b86498d}, {56, 0x71a915a9b2f93131}, {57, 0x71a915a9b2f93131}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {151, 0x6aa87cb8bfa0689a}, {145, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {152, 0x7934f82b417c9378}, {85, 0x81999cef19953405}};
+static const Answer answers_q4_1_layer_tiles_16_short[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {131, 0x20822551f1d06997}, {128, 0x9ad34944b21852e3}, {55, 0xb3bb69c8e848ce73}, {45, 0x764c605e0b86498d}, {56, 0x71a915a9b2f93131}, {57, 0x71a915a9b2f93131}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {151, 0x6aa87cb8bfa0689a}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {152, 0x7934f82b417c9378}, {85, 0x81999cef19953405}};
 extern const Kernel kernel_q4_1_layer_tiles_16_short = { {
     "q4_1_layer_tiles_16_short", "q4_1/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89728, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q4_1_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q4_1_layer_tiles_16_short, 23};
 
-static const Answer answers_q4_1_layer_tiles_8[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {58, 0xe906930e47c12e7d}, {140, 0x862c5ca1f60488ba}, {60, 0x7dcb6468e23fce0e}, {61, 0xc94c6e6ca825975c}, {62, 0xde6638f697b0104e}, {63, 0xde6638f697b0104e}, {141, 0x844f00728c8b1737}, {142, 0x94d3bca0f87f8076}, {143, 0x9dd36856926a6a52}, {153, 0x98680ba67b7f4311}, {145, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {154, 0xb39e3b0c7cf3dc53}, {88, 0xca22e45b8783a6c6}};
+static const Answer answers_q4_1_layer_tiles_8[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {58, 0xe906930e47c12e7d}, {132, 0x862c5ca1f60488ba}, {60, 0x7dcb6468e23fce0e}, {61, 0xc94c6e6ca825975c}, {62, 0xde6638f697b0104e}, {63, 0xde6638f697b0104e}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {153, 0x98680ba67b7f4311}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {154, 0xb39e3b0c7cf3dc53}, {88, 0xca22e45b8783a6c6}};
 extern const Kernel kernel_q4_1_layer_tiles_8 = { {
     "q4_1_layer_tiles_8", "q4_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92992, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q4_1_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_q4_1 = {
     &kernel_q4_1_gather,
     &kernel_q4_1_encode,
     {
-        {&kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, {&kernel_q4_1_matvec_2, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_32, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_16_short, &kernel_q4_1_tiles_8, }},
-        {&kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, {&kernel_q4_1_matvec_2, &kernel_q4_1_tiles_16, &kernel_q4_1_tiles_32, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_16_short, &kernel_q4_1_tiles_8, }},
+        {&kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, {&kernel_q4_1_tiles_16, &kernel_q4_1_tiles_32, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_16_short, &kernel_q4_1_tiles_8, }},
+        {&kernel_quantise_q8_1, &kernel_q4_1_matvec, &kernel_experts_sort, {&kernel_q4_1_tiles_16, &kernel_q4_1_tiles_32, &kernel_q4_1_tiles_128, &kernel_q4_1_tiles_16_short, &kernel_q4_1_tiles_8, }},
         {&kernel_quantise_q8_1, &kernel_q4_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_1_layer_matvec_2, &kernel_q4_1_layer_tiles_16, &kernel_q4_1_layer_tiles_32, &kernel_q4_1_layer_tiles_128, &kernel_q4_1_layer_tiles_16_short, &kernel_q4_1_layer_tiles_8, }},
         {&kernel_quantise_q8_1, &kernel_q4_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_1_layer_matvec_2, &kernel_q4_1_layer_tiles_16, &kernel_q4_1_layer_tiles_32, &kernel_q4_1_layer_tiles_128, &kernel_q4_1_layer_tiles_16_short, &kernel_q4_1_layer_tiles_8, }},
     }};

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -37,12 +36,6 @@ extern const Kernel kernel_q4_k_matvec = { {
     "q4_k_matvec", "q4_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 84992, 2, 0, 32768, 262144, {},
     (const void*)::q4_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q4_k_matvec, 15};
-
-static const Answer answers_q4_k_matvec_2[] = {{128, 0x387bd7b44248d247}, {16, 0xe946e3d94813e55a}, {31, 0x50d18cef1932e399}, {118, 0x2949dee497aaa1f0}, {130, 0xf8d42115fb1b77b5}, {33, 0xd9e04db9fe9261f1}, {34, 0xa7098b94a22c974e}, {35, 0xe92604ae692c2f8c}, {36, 0xe4bc7d0ebbe1149c}, {37, 0x444ee2e24ce3e759}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {38, 0xba82c4b0cbf92bbb}, {39, 0x4a67c0dd450c879f}, {40, 0xc75dcbbb51fb32b1}, {41, 0xd6f23eff86ebc54c}};
-extern const Kernel kernel_q4_k_matvec_2 = { {
-    "q4_k_matvec_2", "q4_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 94464, 2, 0, 32768, 0, {},
-    (const void*)::q4_k_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q4_k_matvec_2, 16, 2};
 
 static const Answer answers_q4_k_tiles_16[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99def1e1aa8d9d}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {42, 0x4334fe973dcd28e1}, {43, 0xa6432ec62cfdb25d}, {44, 0xcf5d5a1a4406f634}, {45, 0x876d58ce3083098f}};
 extern const Kernel kernel_q4_k_tiles_16 = { {
@@ -92,7 +85,7 @@ extern const Kernel kernel_q4_k_layer_matvec = { {
     (const void*)::q4_k_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q4_k_layer_matvec, 25};
 
-static const Answer answers_q4_k_layer_matvec_2[] = {{128, 0x387bd7b44248d247}, {16, 0xe946e3d94813e55a}, {31, 0x50d18cef1932e399}, {118, 0x2949dee497aaa1f0}, {130, 0xf8d42115fb1b77b5}, {33, 0xd9e04db9fe9261f1}, {34, 0xa7098b94a22c974e}, {35, 0xe92604ae692c2f8c}, {36, 0xe4bc7d0ebbe1149c}, {37, 0x444ee2e24ce3e759}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {38, 0xba82c4b0cbf92bbb}, {39, 0x4a67c0dd450c879f}, {40, 0xc75dcbbb51fb32b1}, {74, 0x8a4fd132914e2b93}, {75, 0x1fce4c1ca9f2efcf}, {66, 0x8d1fa372727dc118}, {67, 0xf7364c91a34c761d}, {68, 0xd59630a250cf812d}, {76, 0x136f8eb8b91eff14}, {70, 0x9dfbd5454932171f}, {77, 0xde138f3a97ee3a91}, {72, 0xbb7a2af8985fcbdf}, {78, 0x2c67728335261293}, {41, 0xd6f23eff86ebc54c}};
+static const Answer answers_q4_k_layer_matvec_2[] = {{139, 0x387bd7b44248d247}, {16, 0xe946e3d94813e55a}, {31, 0x50d18cef1932e399}, {118, 0x2949dee497aaa1f0}, {141, 0xf8d42115fb1b77b5}, {33, 0xd9e04db9fe9261f1}, {34, 0xa7098b94a22c974e}, {35, 0xe92604ae692c2f8c}, {36, 0xe4bc7d0ebbe1149c}, {37, 0x444ee2e24ce3e759}, {25, 0x8b3f2742eaeff9c7}, {26, 0xcae8507fbfffcfa6}, {38, 0xba82c4b0cbf92bbb}, {39, 0x4a67c0dd450c879f}, {40, 0xc75dcbbb51fb32b1}, {74, 0x8a4fd132914e2b93}, {75, 0x1fce4c1ca9f2efcf}, {66, 0x8d1fa372727dc118}, {67, 0xf7364c91a34c761d}, {68, 0xd59630a250cf812d}, {76, 0x136f8eb8b91eff14}, {70, 0x9dfbd5454932171f}, {77, 0xde138f3a97ee3a91}, {72, 0xbb7a2af8985fcbdf}, {78, 0x2c67728335261293}, {41, 0xd6f23eff86ebc54c}};
 extern const Kernel kernel_q4_k_layer_matvec_2 = { {
     "q4_k_layer_matvec_2", "q4_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 94464, 2, 0, 32768, 0, {},
     (const void*)::q4_k_layer_matvec_2, 0, nullptr, 0},
@@ -151,7 +144,7 @@ extern const Format format_q4_k = {
     &kernel_q4_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, {&kernel_q4_k_matvec_2, &kernel_q4_k_tiles_16, &kernel_q4_k_tiles_32, &kernel_q4_k_tiles_128, &kernel_q4_k_tiles_16_short, &kernel_q4_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q4_k_matvec, &kernel_experts_sort, {&kernel_q4_k_tiles_16, &kernel_q4_k_tiles_32, &kernel_q4_k_tiles_128, &kernel_q4_k_tiles_16_short, &kernel_q4_k_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q4_k_matvec_ggml, &kernel_experts_sort, {&kernel_q4_k_tiles_16_ggml, }},
         {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q4_k_layer_matvec_2, &kernel_q4_k_layer_tiles_16, &kernel_q4_k_layer_tiles_32, &kernel_q4_k_layer_tiles_128, &kernel_q4_k_layer_tiles_16_short, &kernel_q4_k_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q4_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q4_k_layer_tiles_16_ggml, }},

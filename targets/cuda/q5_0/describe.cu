@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_q5_0_matvec = { {
     (const void*)::q5_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_0_matvec, 16};
 
-static const Answer answers_q5_0_matvec_2[] = {{128, 0xf0fac9edd0bef502}, {116, 0xc94f2e2122a88a75}, {129, 0xca0fe6e355610d59}, {118, 0xb6843df272a50e24}, {130, 0x2082c3a3bf75460f}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7023a7a9713e23a}, {131, 0x2b26f8a6ffc53c35}, {35, 0x4f358f6d096d6bdf}, {36, 0x6febd9031bcad4e5}, {132, 0xeda2ce99aa4a2cec}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {133, 0x045610bae05e9a7f}, {134, 0x2b23b9b6cd9db24c}, {135, 0x435c5c71e46285f4}, {41, 0xf526e2da66130068}};
-extern const Kernel kernel_q5_0_matvec_2 = { {
-    "q5_0_matvec_2", "q5_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 78080, 2, 0, 32768, 0, {},
-    (const void*)::q5_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q5_0_matvec_2, 17, 2};
-
-static const Answer answers_q5_0_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {136, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddda1a753fb5a6b}};
+static const Answer answers_q5_0_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {128, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddda1a753fb5a6b}};
 extern const Kernel kernel_q5_0_tiles_16 = { {
     "q5_0_tiles_16", "q5_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_0_tiles_16, 11};
 
-static const Answer answers_q5_0_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {137, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce775e63427a9}};
+static const Answer answers_q5_0_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {129, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce775e63427a9}};
 extern const Kernel kernel_q5_0_tiles_32 = { {
     "q5_0_tiles_32", "q5_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_0_tiles_32, 11};
 
-static const Answer answers_q5_0_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {138, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b16749bcb9af7}};
+static const Answer answers_q5_0_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {130, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b16749bcb9af7}};
 extern const Kernel kernel_q5_0_tiles_128 = { {
     "q5_0_tiles_128", "q5_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_0_tiles_128, 11};
 
-static const Answer answers_q5_0_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {139, 0xb6f7c365083aa27d}, {136, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddda1a753fb5a6b}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}};
+static const Answer answers_q5_0_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {131, 0xb6f7c365083aa27d}, {128, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddda1a753fb5a6b}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}};
 extern const Kernel kernel_q5_0_tiles_16_short = { {
     "q5_0_tiles_16_short", "q5_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 92800, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q5_0_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q5_0_tiles_16_short, 13};
 
-static const Answer answers_q5_0_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {140, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a305c9abad96120}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}};
+static const Answer answers_q5_0_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b68e67c6276b3}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {132, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a305c9abad96120}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}};
 extern const Kernel kernel_q5_0_tiles_8 = { {
     "q5_0_tiles_8", "q5_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q5_0_tiles_8, 13};
 
-static const Answer answers_q5_0_layer_matvec[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {121, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {122, 0x2e115ae0f2d07188}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {125, 0x7afdee5ce1d15f70}, {126, 0xa72260ca07789c61}, {127, 0xd72a9e6fd00f5ef8}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {144, 0x9068d34d14b6146f}, {145, 0x72bed49982e4c1e8}, {69, 0xed17da4df96a56d7}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {146, 0x7d9ccd2b4118098c}, {73, 0xf9b8a118f7556696}};
+static const Answer answers_q5_0_layer_matvec[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {121, 0xb95198d1c919b41a}, {22, 0x05a8cb4e275c78da}, {23, 0x7d857f7b28cd66b0}, {122, 0x2e115ae0f2d07188}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {125, 0x7afdee5ce1d15f70}, {126, 0xa72260ca07789c61}, {127, 0xd72a9e6fd00f5ef8}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {136, 0x9068d34d14b6146f}, {137, 0x72bed49982e4c1e8}, {69, 0xed17da4df96a56d7}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {138, 0x7d9ccd2b4118098c}, {73, 0xf9b8a118f7556696}};
 extern const Kernel kernel_q5_0_layer_matvec = { {
     "q5_0_layer_matvec", "q5_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 62464, 2, 0, 32768, 0, {},
     (const void*)::q5_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q5_0_layer_matvec, 26};
 
-static const Answer answers_q5_0_layer_matvec_2[] = {{128, 0xf0fac9edd0bef502}, {116, 0xc94f2e2122a88a75}, {129, 0xca0fe6e355610d59}, {118, 0xb6843df272a50e24}, {130, 0x2082c3a3bf75460f}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7023a7a9713e23a}, {131, 0x2b26f8a6ffc53c35}, {35, 0x4f358f6d096d6bdf}, {36, 0x6febd9031bcad4e5}, {132, 0xeda2ce99aa4a2cec}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {133, 0x045610bae05e9a7f}, {134, 0x2b23b9b6cd9db24c}, {135, 0x435c5c71e46285f4}, {147, 0xb128fc6125ed4e43}, {148, 0x94c9fed7404217e6}, {143, 0x19cadde92a23267e}, {144, 0x9068d34d14b6146f}, {145, 0x72bed49982e4c1e8}, {76, 0x1fa1b856d23731cf}, {70, 0x637fa01d2a74d61a}, {77, 0x7d1ba392ee3b41ad}, {146, 0x7d9ccd2b4118098c}, {78, 0x8f24f1518d2217c6}, {41, 0xf526e2da66130068}};
+static const Answer answers_q5_0_layer_matvec_2[] = {{139, 0xf0fac9edd0bef502}, {116, 0xc94f2e2122a88a75}, {140, 0xca0fe6e355610d59}, {118, 0xb6843df272a50e24}, {141, 0x2082c3a3bf75460f}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7023a7a9713e23a}, {142, 0x2b26f8a6ffc53c35}, {35, 0x4f358f6d096d6bdf}, {36, 0x6febd9031bcad4e5}, {143, 0xeda2ce99aa4a2cec}, {123, 0xcf672c8dc78f2811}, {124, 0x2895e57005dd2e11}, {144, 0x045610bae05e9a7f}, {145, 0x2b23b9b6cd9db24c}, {146, 0x435c5c71e46285f4}, {147, 0xb128fc6125ed4e43}, {148, 0x94c9fed7404217e6}, {135, 0x19cadde92a23267e}, {136, 0x9068d34d14b6146f}, {137, 0x72bed49982e4c1e8}, {76, 0x1fa1b856d23731cf}, {70, 0x637fa01d2a74d61a}, {77, 0x7d1ba392ee3b41ad}, {138, 0x7d9ccd2b4118098c}, {78, 0x8f24f1518d2217c6}, {41, 0xf526e2da66130068}};
 extern const Kernel kernel_q5_0_layer_matvec_2 = { {
     "q5_0_layer_matvec_2", "q5_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 78080, 2, 0, 32768, 0, {},
     (const void*)::q5_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q5_0_layer_matvec_2, 27, 2};
 
-static const Answer answers_q5_0_layer_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {136, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddd9da753fb68a7}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_16[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {128, 0x17d055717d1ec684}, {44, 0xdfc7af84e5a935dc}, {45, 0x1ddd9da753fb68a7}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_16 = { {
     "q5_0_layer_tiles_16", "q5_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 71808, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_0_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q5_0_layer_tiles_16, 21};
 
-static const Answer answers_q5_0_layer_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {137, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce375e6345965}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_32[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {46, 0x6046885a42930a78}, {129, 0x6f43bd2d31287984}, {48, 0xd8577c6873361f05}, {49, 0xb43ce375e6345965}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_32 = { {
     "q5_0_layer_tiles_32", "q5_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96512, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_0_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q5_0_layer_tiles_32, 21};
 
-static const Answer answers_q5_0_layer_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {138, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b1a749bcb893b}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
+static const Answer answers_q5_0_layer_tiles_128[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {50, 0x28bf916a49001146}, {130, 0x0f36659d3717c4fd}, {52, 0xd0e65b9a0bd652a8}, {53, 0x967b1a749bcb893b}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {149, 0x17c6f7697bf8ea18}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {150, 0xaa8cbc3f03ff131a}, {82, 0x9a8040d60238e047}};
 extern const Kernel kernel_q5_0_layer_tiles_128 = { {
     "q5_0_layer_tiles_128", "q5_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q5_0_layer_tiles_128, 21};
 
-static const Answer answers_q5_0_layer_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {139, 0xb6f7c365083aa27d}, {136, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddd9da753fb68a7}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {151, 0x8026dccabdfdcc5c}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {152, 0x432d6945793eeb5a}, {85, 0x0eece8a751dca0ca}};
+static const Answer answers_q5_0_layer_tiles_16_short[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {131, 0xb6f7c365083aa27d}, {128, 0x17d055717d1ec684}, {55, 0x93107de5c65a7fcc}, {45, 0x1ddd9da753fb68a7}, {56, 0x21da5b24cfdb9907}, {57, 0x21da5b24cfdb9907}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {151, 0x8026dccabdfdcc5c}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {152, 0x432d6945793eeb5a}, {85, 0x0eece8a751dca0ca}};
 extern const Kernel kernel_q5_0_layer_tiles_16_short = { {
     "q5_0_layer_tiles_16_short", "q5_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92800, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q5_0_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q5_0_layer_tiles_16_short, 23};
 
-static const Answer answers_q5_0_layer_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {140, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a30589abad96e74}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}, {141, 0x3ede4ea66d7cb905}, {142, 0x440ba0ebf824d868}, {143, 0x19cadde92a23267e}, {153, 0x3a6300df3b234fad}, {145, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {154, 0xc90d7070441d52b5}, {88, 0xec5747317c7bd910}};
+static const Answer answers_q5_0_layer_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {132, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a30589abad96e74}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {153, 0x3a6300df3b234fad}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {154, 0xc90d7070441d52b5}, {88, 0xec5747317c7bd910}};
 extern const Kernel kernel_q5_0_layer_tiles_8 = { {
     "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_0_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_q5_0 = {
     &kernel_q5_0_gather,
     &kernel_q5_0_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_matvec_2, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_matvec_2, &kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q5_0_matvec, &kernel_experts_sort, {&kernel_q5_0_tiles_16, &kernel_q5_0_tiles_32, &kernel_q5_0_tiles_128, &kernel_q5_0_tiles_16_short, &kernel_q5_0_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_matvec_2, &kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_16_short, &kernel_q5_0_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q5_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_0_layer_matvec_2, &kernel_q5_0_layer_tiles_16, &kernel_q5_0_layer_tiles_32, &kernel_q5_0_layer_tiles_128, &kernel_q5_0_layer_tiles_16_short, &kernel_q5_0_layer_tiles_8, }},
     }};

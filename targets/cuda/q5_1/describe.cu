@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_q5_1_matvec = { {
     (const void*)::q5_1_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_1_matvec, 16};
 
-static const Answer answers_q5_1_matvec_2[] = {{128, 0xa6689eae3af5d5fd}, {116, 0xead237dcc0f72ad0}, {129, 0xfb486a3e54dc31c2}, {118, 0xe9459c3031b0973d}, {130, 0x2ac41c740139efa2}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7fcced48cba4311}, {131, 0x947ca87daccd907a}, {35, 0xd583519634a405d3}, {36, 0xc0f7a6f9627370c9}, {132, 0x9420907dfb81903c}, {123, 0x8a739e9f96e1a9e4}, {124, 0x534a77ece1610ac6}, {133, 0x269515da0aadf9db}, {134, 0x17a4c826ac1197f7}, {135, 0x320798eff18a6dec}, {41, 0x134234590466ee20}};
-extern const Kernel kernel_q5_1_matvec_2 = { {
-    "q5_1_matvec_2", "q5_1/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 82176, 2, 0, 32768, 0, {},
-    (const void*)::q5_1_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q5_1_matvec_2, 17, 2};
-
-static const Answer answers_q5_1_tiles_16[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {136, 0x4e909444d47b2c45}, {44, 0xbc6c2dea13ca4637}, {45, 0x62fe67e783a25c27}};
+static const Answer answers_q5_1_tiles_16[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {128, 0x4e909444d47b2c45}, {44, 0xbc6c2dea13ca4637}, {45, 0x62fe67e783a25c27}};
 extern const Kernel kernel_q5_1_tiles_16 = { {
     "q5_1_tiles_16", "q5_1/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_1_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q5_1_tiles_16, 11};
 
-static const Answer answers_q5_1_tiles_32[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {137, 0x6d1358594644c942}, {48, 0xc25fa40e64f70e36}, {49, 0x4edce5678b96df85}};
+static const Answer answers_q5_1_tiles_32[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {129, 0x6d1358594644c942}, {48, 0xc25fa40e64f70e36}, {49, 0x4edce5678b96df85}};
 extern const Kernel kernel_q5_1_tiles_32 = { {
     "q5_1_tiles_32", "q5_1/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 100608, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_1_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q5_1_tiles_32, 11};
 
-static const Answer answers_q5_1_tiles_128[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {50, 0xfc211cb4c7bd0e01}, {138, 0xb3971c298073ae6d}, {52, 0x533821bb5017bdeb}, {53, 0xe875139af0bfb4c0}};
+static const Answer answers_q5_1_tiles_128[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {50, 0xfc211cb4c7bd0e01}, {130, 0xb3971c298073ae6d}, {52, 0x533821bb5017bdeb}, {53, 0xe875139af0bfb4c0}};
 extern const Kernel kernel_q5_1_tiles_128 = { {
     "q5_1_tiles_128", "q5_1/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_1_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q5_1_tiles_128, 11};
 
-static const Answer answers_q5_1_tiles_16_short[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {139, 0x016ffd1aee8d57c0}, {136, 0x4e909444d47b2c45}, {55, 0x23b9bf429aea798d}, {45, 0x62fe67e783a25c27}, {56, 0x4ca7fa47c64d43c1}, {57, 0x4ca7fa47c64d43c1}};
+static const Answer answers_q5_1_tiles_16_short[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {131, 0x016ffd1aee8d57c0}, {128, 0x4e909444d47b2c45}, {55, 0x23b9bf429aea798d}, {45, 0x62fe67e783a25c27}, {56, 0x4ca7fa47c64d43c1}, {57, 0x4ca7fa47c64d43c1}};
 extern const Kernel kernel_q5_1_tiles_16_short = { {
     "q5_1_tiles_16_short", "q5_1/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 95872, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q5_1_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q5_1_tiles_16_short, 13};
 
-static const Answer answers_q5_1_tiles_8[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {58, 0xca773eec52b2fc38}, {140, 0x70668d7226bb9eb3}, {60, 0x2887bac00b0308ac}, {61, 0x74a6556c6edcf662}, {62, 0x00c3e272f5d1a3f9}, {63, 0x00c3e272f5d1a3f9}};
+static const Answer answers_q5_1_tiles_8[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e06f73d0faded}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {58, 0xca773eec52b2fc38}, {132, 0x70668d7226bb9eb3}, {60, 0x2887bac00b0308ac}, {61, 0x74a6556c6edcf662}, {62, 0x00c3e272f5d1a3f9}, {63, 0x00c3e272f5d1a3f9}};
 extern const Kernel kernel_q5_1_tiles_8 = { {
     "q5_1_tiles_8", "q5_1/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 99136, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_1_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q5_1_tiles_8, 13};
 
-static const Answer answers_q5_1_layer_matvec[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {121, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {122, 0x2eda241a0d34e34d}, {123, 0x8a739e9f96e1a9e4}, {124, 0x534a77ece1610ac6}, {125, 0xdb41e64f3a765f1e}, {126, 0xfddc4158ba8bdc45}, {127, 0xab82707cf14c16cb}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {144, 0x643531545c1cf2e7}, {145, 0xd0481749db9905c7}, {69, 0x2275605d7328762f}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {146, 0x7016deaa4ab73486}, {73, 0x3bf020bfd23c1bcd}};
+static const Answer answers_q5_1_layer_matvec[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {121, 0x4a02f13ffa307ec9}, {22, 0xdcd49eb611dabbcf}, {23, 0x2be4b6ff495d6b3c}, {122, 0x2eda241a0d34e34d}, {123, 0x8a739e9f96e1a9e4}, {124, 0x534a77ece1610ac6}, {125, 0xdb41e64f3a765f1e}, {126, 0xfddc4158ba8bdc45}, {127, 0xab82707cf14c16cb}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {136, 0x643531545c1cf2e7}, {137, 0xd0481749db9905c7}, {69, 0x2275605d7328762f}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {138, 0x7016deaa4ab73486}, {73, 0x3bf020bfd23c1bcd}};
 extern const Kernel kernel_q5_1_layer_matvec = { {
     "q5_1_layer_matvec", "q5_1/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 66560, 2, 0, 32768, 0, {},
     (const void*)::q5_1_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q5_1_layer_matvec, 26};
 
-static const Answer answers_q5_1_layer_matvec_2[] = {{128, 0xa6689eae3af5d5fd}, {116, 0xead237dcc0f72ad0}, {129, 0xfb486a3e54dc31c2}, {118, 0xe9459c3031b0973d}, {130, 0x2ac41c740139efa2}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7fcced48cba4311}, {131, 0x947ca87daccd907a}, {35, 0xd583519634a405d3}, {36, 0xc0f7a6f9627370c9}, {132, 0x9420907dfb81903c}, {123, 0x8a739e9f96e1a9e4}, {124, 0x534a77ece1610ac6}, {133, 0x269515da0aadf9db}, {134, 0x17a4c826ac1197f7}, {135, 0x320798eff18a6dec}, {147, 0x827a42549fc1e197}, {148, 0xb32d56c45826f6f3}, {143, 0xab99c5101f7ca767}, {144, 0x643531545c1cf2e7}, {145, 0xd0481749db9905c7}, {76, 0x179832b8aa7f439f}, {70, 0x035f0e72b804dd80}, {77, 0xd8c0fd41728d5ca1}, {146, 0x7016deaa4ab73486}, {78, 0x7f085cda9952a468}, {41, 0x134234590466ee20}};
+static const Answer answers_q5_1_layer_matvec_2[] = {{139, 0xa6689eae3af5d5fd}, {116, 0xead237dcc0f72ad0}, {140, 0xfb486a3e54dc31c2}, {118, 0xe9459c3031b0973d}, {141, 0x2ac41c740139efa2}, {33, 0xd9e04db9fe9261f1}, {120, 0xf7fcced48cba4311}, {142, 0x947ca87daccd907a}, {35, 0xd583519634a405d3}, {36, 0xc0f7a6f9627370c9}, {143, 0x9420907dfb81903c}, {123, 0x8a739e9f96e1a9e4}, {124, 0x534a77ece1610ac6}, {144, 0x269515da0aadf9db}, {145, 0x17a4c826ac1197f7}, {146, 0x320798eff18a6dec}, {147, 0x827a42549fc1e197}, {148, 0xb32d56c45826f6f3}, {135, 0xab99c5101f7ca767}, {136, 0x643531545c1cf2e7}, {137, 0xd0481749db9905c7}, {76, 0x179832b8aa7f439f}, {70, 0x035f0e72b804dd80}, {77, 0xd8c0fd41728d5ca1}, {138, 0x7016deaa4ab73486}, {78, 0x7f085cda9952a468}, {41, 0x134234590466ee20}};
 extern const Kernel kernel_q5_1_layer_matvec_2 = { {
     "q5_1_layer_matvec_2", "q5_1/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 82176, 2, 0, 32768, 0, {},
     (const void*)::q5_1_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q5_1_layer_matvec_2, 27, 2};
 
-static const Answer answers_q5_1_layer_tiles_16[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {136, 0x4e909444d47b2c45}, {44, 0xbc6c2dea13ca4637}, {45, 0x62fe6be783a2296b}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {145, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_16[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {128, 0x4e909444d47b2c45}, {44, 0xbc6c2dea13ca4637}, {45, 0x62fe6be783a2296b}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_16 = { {
     "q5_1_layer_tiles_16", "q5_1/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 75904, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q5_1_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q5_1_layer_tiles_16, 21};
 
-static const Answer answers_q5_1_layer_tiles_32[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {137, 0x6d1358594644c942}, {48, 0xc25fa40e64f70e36}, {49, 0x4edce1678b96d571}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {145, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_32[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {46, 0x6da1daf9f5b08554}, {129, 0x6d1358594644c942}, {48, 0xc25fa40e64f70e36}, {49, 0x4edce1678b96d571}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_32 = { {
     "q5_1_layer_tiles_32", "q5_1/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 100608, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q5_1_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q5_1_layer_tiles_32, 21};
 
-static const Answer answers_q5_1_layer_tiles_128[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {50, 0xfc211cb4c7bd0e01}, {138, 0xb3971c298073ae6d}, {52, 0x533821bb5017bdeb}, {53, 0xe8750f9af0bfaf14}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {145, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
+static const Answer answers_q5_1_layer_tiles_128[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {50, 0xfc211cb4c7bd0e01}, {130, 0xb3971c298073ae6d}, {52, 0x533821bb5017bdeb}, {53, 0xe8750f9af0bfaf14}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {149, 0x3a273fca5ed78e2f}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {150, 0x956a0f9ed562de4a}, {82, 0x03177584d8143fab}};
 extern const Kernel kernel_q5_1_layer_tiles_128 = { {
     "q5_1_layer_tiles_128", "q5_1/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q5_1_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q5_1_layer_tiles_128, 21};
 
-static const Answer answers_q5_1_layer_tiles_16_short[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {139, 0x016ffd1aee8d57c0}, {136, 0x4e909444d47b2c45}, {55, 0x23b9bf429aea798d}, {45, 0x62fe6be783a2296b}, {56, 0x4ca7fa47c64d43c1}, {57, 0x4ca7fa47c64d43c1}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {151, 0x166ad9b7fe971af9}, {145, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {152, 0x337ab646882a83f4}, {85, 0x112d33ec38b99a72}};
+static const Answer answers_q5_1_layer_tiles_16_short[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {131, 0x016ffd1aee8d57c0}, {128, 0x4e909444d47b2c45}, {55, 0x23b9bf429aea798d}, {45, 0x62fe6be783a2296b}, {56, 0x4ca7fa47c64d43c1}, {57, 0x4ca7fa47c64d43c1}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {151, 0x166ad9b7fe971af9}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {152, 0x337ab646882a83f4}, {85, 0x112d33ec38b99a72}};
 extern const Kernel kernel_q5_1_layer_tiles_16_short = { {
     "q5_1_layer_tiles_16_short", "q5_1/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95872, 2, 0, 0, 0, {32, 16, 3, 64, 0, 48},
     (const void*)::q5_1_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q5_1_layer_tiles_16_short, 23};
 
-static const Answer answers_q5_1_layer_tiles_8[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {58, 0xca773eec52b2fc38}, {140, 0x70668d7226bb9eb3}, {60, 0x2887bac00b0308ac}, {61, 0x74a6596c6edcf0b6}, {62, 0x00c3e272f5d1a3f9}, {63, 0x00c3e272f5d1a3f9}, {141, 0x96645af70bfe2316}, {142, 0xfcc067dcf8efd1f2}, {143, 0xab99c5101f7ca767}, {153, 0xd86159cdb9061afe}, {145, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {154, 0xeff7bdf521dbde54}, {88, 0x4ce967800b039ea1}};
+static const Answer answers_q5_1_layer_tiles_8[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {58, 0xca773eec52b2fc38}, {132, 0x70668d7226bb9eb3}, {60, 0x2887bac00b0308ac}, {61, 0x74a6596c6edcf0b6}, {62, 0x00c3e272f5d1a3f9}, {63, 0x00c3e272f5d1a3f9}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {153, 0xd86159cdb9061afe}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {154, 0xeff7bdf521dbde54}, {88, 0x4ce967800b039ea1}};
 extern const Kernel kernel_q5_1_layer_tiles_8 = { {
     "q5_1_layer_tiles_8", "q5_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99136, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
     (const void*)::q5_1_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_q5_1 = {
     &kernel_q5_1_gather,
     &kernel_q5_1_encode,
     {
-        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_matvec_2, &kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_16_short, &kernel_q5_1_tiles_8, }},
-        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_matvec_2, &kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_16_short, &kernel_q5_1_tiles_8, }},
+        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_16_short, &kernel_q5_1_tiles_8, }},
+        {&kernel_quantise_q8_1, &kernel_q5_1_matvec, &kernel_experts_sort, {&kernel_q5_1_tiles_16, &kernel_q5_1_tiles_32, &kernel_q5_1_tiles_128, &kernel_q5_1_tiles_16_short, &kernel_q5_1_tiles_8, }},
         {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_1_layer_matvec_2, &kernel_q5_1_layer_tiles_16, &kernel_q5_1_layer_tiles_32, &kernel_q5_1_layer_tiles_128, &kernel_q5_1_layer_tiles_16_short, &kernel_q5_1_layer_tiles_8, }},
         {&kernel_quantise_q8_1, &kernel_q5_1_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_1_layer_matvec_2, &kernel_q5_1_layer_tiles_16, &kernel_q5_1_layer_tiles_32, &kernel_q5_1_layer_tiles_128, &kernel_q5_1_layer_tiles_16_short, &kernel_q5_1_layer_tiles_8, }},
     }};

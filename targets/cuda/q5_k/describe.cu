@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -37,12 +36,6 @@ extern const Kernel kernel_q5_k_matvec = { {
     "q5_k_matvec", "q5_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 101376, 2, 0, 32768, 262144, {},
     (const void*)::q5_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q5_k_matvec, 15};
-
-static const Answer answers_q5_k_matvec_2[] = {{128, 0xa94e68792053820e}, {16, 0x6e8dad76ffaede49}, {31, 0xbc1feb212a381712}, {118, 0x04bc686e3d87b88f}, {130, 0x20db2eb1af5174cc}, {33, 0xd9e04db9fe9261f1}, {34, 0x22ab64905fda45d5}, {35, 0x17c650bc55a72ec4}, {36, 0xaf3a62dffab5554e}, {37, 0x3a42735626dd6f60}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {38, 0x550d8953f4f558a0}, {39, 0x89f70b9f16239983}, {40, 0xf44bd423db1b1f47}, {41, 0x59bbc08670376869}};
-extern const Kernel kernel_q5_k_matvec_2 = { {
-    "q5_k_matvec_2", "q5_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 63360, 2, 0, 32768, 0, {},
-    (const void*)::q5_k_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q5_k_matvec_2, 16, 2};
 
 static const Answer answers_q5_k_tiles_16[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af9a5f3cca249}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {46, 0xbede20a354e431fb}, {43, 0x9b9d5af78ecc00a9}, {44, 0x9daa7ad6785e547e}, {45, 0x83e9ac5d0884b5f9}};
 extern const Kernel kernel_q5_k_tiles_16 = { {
@@ -92,7 +85,7 @@ extern const Kernel kernel_q5_k_layer_matvec = { {
     (const void*)::q5_k_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q5_k_layer_matvec, 25};
 
-static const Answer answers_q5_k_layer_matvec_2[] = {{128, 0xa94e68792053820e}, {16, 0x6e8dad76ffaede49}, {31, 0xbc1feb212a381712}, {118, 0x04bc686e3d87b88f}, {130, 0x20db2eb1af5174cc}, {33, 0xd9e04db9fe9261f1}, {34, 0x22ab64905fda45d5}, {35, 0x17c650bc55a72ec4}, {36, 0xaf3a62dffab5554e}, {37, 0x3a42735626dd6f60}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {38, 0x550d8953f4f558a0}, {39, 0x89f70b9f16239983}, {40, 0xf44bd423db1b1f47}, {74, 0x3aeb21fb270395c5}, {75, 0xfca6270c3ca17023}, {66, 0xc5bb8274714b6518}, {67, 0x9d09f78cff7868bf}, {68, 0xf510a65e9957d3b2}, {76, 0x8eef3e9fa138b07f}, {70, 0xa517a759bb9ed41f}, {77, 0xf9b2fe3059dc6853}, {72, 0x1e16455c3e55550d}, {78, 0x3c6889623c9dac36}, {41, 0x59bbc08670376869}};
+static const Answer answers_q5_k_layer_matvec_2[] = {{139, 0xa94e68792053820e}, {16, 0x6e8dad76ffaede49}, {31, 0xbc1feb212a381712}, {118, 0x04bc686e3d87b88f}, {141, 0x20db2eb1af5174cc}, {33, 0xd9e04db9fe9261f1}, {34, 0x22ab64905fda45d5}, {35, 0x17c650bc55a72ec4}, {36, 0xaf3a62dffab5554e}, {37, 0x3a42735626dd6f60}, {25, 0xfb5e985c334ca12c}, {26, 0x4d5288a14b5fa554}, {38, 0x550d8953f4f558a0}, {39, 0x89f70b9f16239983}, {40, 0xf44bd423db1b1f47}, {74, 0x3aeb21fb270395c5}, {75, 0xfca6270c3ca17023}, {66, 0xc5bb8274714b6518}, {67, 0x9d09f78cff7868bf}, {68, 0xf510a65e9957d3b2}, {76, 0x8eef3e9fa138b07f}, {70, 0xa517a759bb9ed41f}, {77, 0xf9b2fe3059dc6853}, {72, 0x1e16455c3e55550d}, {78, 0x3c6889623c9dac36}, {41, 0x59bbc08670376869}};
 extern const Kernel kernel_q5_k_layer_matvec_2 = { {
     "q5_k_layer_matvec_2", "q5_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 63360, 2, 0, 32768, 0, {},
     (const void*)::q5_k_layer_matvec_2, 0, nullptr, 0},
@@ -151,7 +144,7 @@ extern const Format format_q5_k = {
     &kernel_q5_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, {&kernel_q5_k_matvec_2, &kernel_q5_k_tiles_16, &kernel_q5_k_tiles_32, &kernel_q5_k_tiles_128, &kernel_q5_k_tiles_16_short, &kernel_q5_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q5_k_matvec, &kernel_experts_sort, {&kernel_q5_k_tiles_16, &kernel_q5_k_tiles_32, &kernel_q5_k_tiles_128, &kernel_q5_k_tiles_16_short, &kernel_q5_k_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q5_k_matvec_ggml, &kernel_experts_sort, {&kernel_q5_k_tiles_16_ggml, }},
         {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q5_k_layer_matvec_2, &kernel_q5_k_layer_tiles_16, &kernel_q5_k_layer_tiles_32, &kernel_q5_k_layer_tiles_128, &kernel_q5_k_layer_tiles_16_short, &kernel_q5_k_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q5_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q5_k_layer_tiles_16_ggml, }},

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -37,12 +36,6 @@ extern const Kernel kernel_q6_k_matvec = { {
     "q6_k_matvec", "q6_k/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 64768, 2, 0, 32768, 0, {},
     (const void*)::q6_k_matvec, 0, nullptr, 0},
     signature::matvec, answers_q6_k_matvec, 15};
-
-static const Answer answers_q6_k_matvec_2[] = {{128, 0xef4b951ccae1134e}, {16, 0xdc32a3a4da43a97e}, {31, 0xcec4f5e976c9266f}, {89, 0x420022f11b4b02a6}, {91, 0x3125beb0b87cc7bf}, {33, 0xd9e04db9fe9261f1}, {34, 0x5e3c576aeee0760f}, {35, 0xd1c0c267c398d7d2}, {36, 0x24f5b25d3aa35a90}, {37, 0xe6d05ab0f59e1e89}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {38, 0x35ab07eb9e2f13c3}, {39, 0xc2feda8935bd671e}, {40, 0x73f4bb87c7ff5c3b}, {41, 0x3c00884ba17bc451}};
-extern const Kernel kernel_q6_k_matvec_2 = { {
-    "q6_k_matvec_2", "q6_k/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 72064, 2, 0, 32768, 0, {},
-    (const void*)::q6_k_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q6_k_matvec_2, 16, 2};
 
 static const Answer answers_q6_k_tiles_16[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {46, 0xfbe00f0439071d13}, {43, 0x4b4209802564e7d5}, {44, 0xe221256ad26557e4}, {45, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
@@ -92,7 +85,7 @@ extern const Kernel kernel_q6_k_layer_matvec = { {
     (const void*)::q6_k_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q6_k_layer_matvec, 25};
 
-static const Answer answers_q6_k_layer_matvec_2[] = {{128, 0xef4b951ccae1134e}, {16, 0xdc32a3a4da43a97e}, {31, 0xcec4f5e976c9266f}, {89, 0x420022f11b4b02a6}, {91, 0x3125beb0b87cc7bf}, {33, 0xd9e04db9fe9261f1}, {34, 0x5e3c576aeee0760f}, {35, 0xd1c0c267c398d7d2}, {36, 0x24f5b25d3aa35a90}, {37, 0xe6d05ab0f59e1e89}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {38, 0x35ab07eb9e2f13c3}, {39, 0xc2feda8935bd671e}, {40, 0x73f4bb87c7ff5c3b}, {74, 0x8e855690593a7f15}, {75, 0x5e0b9576087dcd0a}, {66, 0x54b21aa9fbd887ad}, {67, 0xc6c33d5f521dee94}, {68, 0xce0b06b415c73c5b}, {76, 0x1c3714dc398f38d9}, {70, 0xf7acfb38467fe225}, {77, 0x537aabf538ba1b56}, {72, 0x5b941508e8b401ea}, {78, 0xa7201ef509730f46}, {41, 0x3c00884ba17bc451}};
+static const Answer answers_q6_k_layer_matvec_2[] = {{139, 0xef4b951ccae1134e}, {16, 0xdc32a3a4da43a97e}, {31, 0xcec4f5e976c9266f}, {89, 0x420022f11b4b02a6}, {91, 0x3125beb0b87cc7bf}, {33, 0xd9e04db9fe9261f1}, {34, 0x5e3c576aeee0760f}, {35, 0xd1c0c267c398d7d2}, {36, 0x24f5b25d3aa35a90}, {37, 0xe6d05ab0f59e1e89}, {25, 0xd186712e75d37b9b}, {26, 0x479e9437ebabc8f4}, {38, 0x35ab07eb9e2f13c3}, {39, 0xc2feda8935bd671e}, {40, 0x73f4bb87c7ff5c3b}, {74, 0x8e855690593a7f15}, {75, 0x5e0b9576087dcd0a}, {66, 0x54b21aa9fbd887ad}, {67, 0xc6c33d5f521dee94}, {68, 0xce0b06b415c73c5b}, {76, 0x1c3714dc398f38d9}, {70, 0xf7acfb38467fe225}, {77, 0x537aabf538ba1b56}, {72, 0x5b941508e8b401ea}, {78, 0xa7201ef509730f46}, {41, 0x3c00884ba17bc451}};
 extern const Kernel kernel_q6_k_layer_matvec_2 = { {
     "q6_k_layer_matvec_2", "q6_k/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 72064, 2, 0, 32768, 0, {},
     (const void*)::q6_k_layer_matvec_2, 0, nullptr, 0},
@@ -151,7 +144,7 @@ extern const Format format_q6_k = {
     &kernel_q6_k_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, {&kernel_q6_k_matvec_2, &kernel_q6_k_tiles_16, &kernel_q6_k_tiles_32, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_16_short, &kernel_q6_k_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_q6_k_matvec, &kernel_experts_sort, {&kernel_q6_k_tiles_16, &kernel_q6_k_tiles_32, &kernel_q6_k_tiles_128, &kernel_q6_k_tiles_16_short, &kernel_q6_k_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q6_k_matvec_ggml, &kernel_experts_sort, {&kernel_q6_k_tiles_16_ggml, }},
         {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec, &kernel_experts_layer_sort, {&kernel_q6_k_layer_matvec_2, &kernel_q6_k_layer_tiles_16, &kernel_q6_k_layer_tiles_32, &kernel_q6_k_layer_tiles_128, &kernel_q6_k_layer_tiles_16_short, &kernel_q6_k_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_q6_k_layer_matvec_ggml, &kernel_experts_layer_sort, {&kernel_q6_k_layer_tiles_16_ggml, }},

@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -35,79 +34,73 @@ extern const Kernel kernel_q8_0_matvec = { {
     (const void*)::q8_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_q8_0_matvec, 16};
 
-static const Answer answers_q8_0_matvec_2[] = {{128, 0x5024ea06a60cc933}, {116, 0x7a74ea26d794bd6a}, {129, 0xd7151c13300a0bf0}, {118, 0xfd85b7ccfe239b1a}, {130, 0x6fdd3070e8f8cc61}, {33, 0xd9e04db9fe9261f1}, {120, 0x299b31c7d0912be6}, {131, 0x61e8c6bfa0daaf70}, {243, 0x4988e4032ed621ec}, {36, 0x4834006a9bcacb5b}, {132, 0x8ccde406bc4b22b9}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {133, 0xca0ee3445be6c36d}, {244, 0x9d1f4d1dbeeae476}, {245, 0x8c5eee3f3c56f862}, {246, 0x59a2b948d9458f98}};
-extern const Kernel kernel_q8_0_matvec_2 = { {
-    "q8_0_matvec_2", "q8_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 128, 59648, 2, 0, 16384, 0, {},
-    (const void*)::q8_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_q8_0_matvec_2, 17, 2};
-
-static const Answer answers_q8_0_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {136, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039575c9d6a9e7ac}};
+static const Answer answers_q8_0_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {128, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
     "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
-static const Answer answers_q8_0_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {137, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb596772cd58dd4}};
+static const Answer answers_q8_0_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {129, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb596772cd58dd4}};
 extern const Kernel kernel_q8_0_tiles_32 = { {
     "q8_0_tiles_32", "q8_0/tiles_32.cu", "iiiioosuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_tiles_32, 0, nullptr, 0},
     signature::tiles_32, answers_q8_0_tiles_32, 11};
 
-static const Answer answers_q8_0_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {138, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5b5b3ae274f8}};
+static const Answer answers_q8_0_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {130, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5b5b3ae274f8}};
 extern const Kernel kernel_q8_0_tiles_128 = { {
     "q8_0_tiles_128", "q8_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q8_0_tiles_128, 11};
 
-static const Answer answers_q8_0_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {247, 0xff9ea9a5cbb8e3c6}, {136, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039575c9d6a9e7ac}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}};
+static const Answer answers_q8_0_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {243, 0xff9ea9a5cbb8e3c6}, {128, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039575c9d6a9e7ac}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}};
 extern const Kernel kernel_q8_0_tiles_16_short = { {
     "q8_0_tiles_16_short", "q8_0/tiles_16_short.cu", "iiiioosuuuuuuuuuf", 256, 93312, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
     (const void*)::q8_0_tiles_16_short, 0, nullptr, 0},
     signature::tiles_16_short, answers_q8_0_tiles_16_short, 13};
 
-static const Answer answers_q8_0_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {184, 0x07b1bae9dfd0fdbc}, {140, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409901fe2c9397f5}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}};
+static const Answer answers_q8_0_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {178, 0x07b1bae9dfd0fdbc}, {132, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409901fe2c9397f5}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}};
 extern const Kernel kernel_q8_0_tiles_8 = { {
     "q8_0_tiles_8", "q8_0/tiles_8.cu", "iiiioosuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
     (const void*)::q8_0_tiles_8, 0, nullptr, 0},
     signature::tiles_8, answers_q8_0_tiles_8, 13};
 
-static const Answer answers_q8_0_layer_matvec[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {121, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {122, 0xf42de8ce543ab150}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {125, 0xdd5225e0bbc18766}, {126, 0x644de7bfd3656574}, {127, 0x4061e9d55e12e4b5}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {144, 0x9dc22928e2347fc7}, {145, 0xf0618e8837f1ecfe}, {69, 0x41544d7c48c8c064}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {146, 0x9f6628c95c9266f3}, {73, 0xa9a0f384f76258e3}};
+static const Answer answers_q8_0_layer_matvec[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {121, 0xee9c0a86ef7031ba}, {22, 0x45a7f03d8556570f}, {23, 0x7908a1f85c59b670}, {122, 0xf42de8ce543ab150}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {125, 0xdd5225e0bbc18766}, {126, 0x644de7bfd3656574}, {127, 0x4061e9d55e12e4b5}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {136, 0x9dc22928e2347fc7}, {137, 0xf0618e8837f1ecfe}, {69, 0x41544d7c48c8c064}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {138, 0x9f6628c95c9266f3}, {73, 0xa9a0f384f76258e3}};
 extern const Kernel kernel_q8_0_layer_matvec = { {
     "q8_0_layer_matvec", "q8_0/layer_matvec.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 87040, 2, 0, 32768, 0, {},
     (const void*)::q8_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_q8_0_layer_matvec, 26};
 
-static const Answer answers_q8_0_layer_matvec_2[] = {{128, 0x5024ea06a60cc933}, {116, 0x7a74ea26d794bd6a}, {129, 0xd7151c13300a0bf0}, {118, 0xfd85b7ccfe239b1a}, {130, 0x6fdd3070e8f8cc61}, {33, 0xd9e04db9fe9261f1}, {120, 0x299b31c7d0912be6}, {131, 0x61e8c6bfa0daaf70}, {243, 0x4988e4032ed621ec}, {36, 0x4834006a9bcacb5b}, {132, 0x8ccde406bc4b22b9}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {133, 0xca0ee3445be6c36d}, {244, 0x9d1f4d1dbeeae476}, {245, 0x8c5eee3f3c56f862}, {147, 0xb8f2336a5b88b0f0}, {148, 0x9cc8e0555040adb1}, {143, 0x5e63479838d1e82d}, {144, 0x9dc22928e2347fc7}, {145, 0xf0618e8837f1ecfe}, {76, 0x82a4b93d3ecf6295}, {70, 0x5f2304f36a34a8a0}, {77, 0xacb5bcd6f7d3c05a}, {146, 0x9f6628c95c9266f3}, {78, 0x5abff82045856ba2}, {246, 0x59a2b948d9458f98}};
+static const Answer answers_q8_0_layer_matvec_2[] = {{139, 0x5024ea06a60cc933}, {116, 0x7a74ea26d794bd6a}, {140, 0xd7151c13300a0bf0}, {118, 0xfd85b7ccfe239b1a}, {141, 0x6fdd3070e8f8cc61}, {33, 0xd9e04db9fe9261f1}, {120, 0x299b31c7d0912be6}, {142, 0x61e8c6bfa0daaf70}, {244, 0x4988e4032ed621ec}, {36, 0x4834006a9bcacb5b}, {143, 0x8ccde406bc4b22b9}, {123, 0xb2e46fc1c0671eb0}, {124, 0xc71f6a48984d94e0}, {144, 0xca0ee3445be6c36d}, {245, 0x9d1f4d1dbeeae476}, {246, 0x8c5eee3f3c56f862}, {147, 0xb8f2336a5b88b0f0}, {148, 0x9cc8e0555040adb1}, {135, 0x5e63479838d1e82d}, {136, 0x9dc22928e2347fc7}, {137, 0xf0618e8837f1ecfe}, {76, 0x82a4b93d3ecf6295}, {70, 0x5f2304f36a34a8a0}, {77, 0xacb5bcd6f7d3c05a}, {138, 0x9f6628c95c9266f3}, {78, 0x5abff82045856ba2}, {247, 0x59a2b948d9458f98}};
 extern const Kernel kernel_q8_0_layer_matvec_2 = { {
     "q8_0_layer_matvec_2", "q8_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 128, 59648, 2, 0, 16384, 0, {},
     (const void*)::q8_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q8_0_layer_matvec_2, 27, 2};
 
-static const Answer answers_q8_0_layer_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {136, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039571c9d6a9fa50}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {128, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039571c9d6a9fa50}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_16 = { {
     "q8_0_layer_tiles_16", "q8_0/layer_tiles_16.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
     (const void*)::q8_0_layer_tiles_16, 0, nullptr, 0},
     signature::layer_tiles_16, answers_q8_0_layer_tiles_16, 21};
 
-static const Answer answers_q8_0_layer_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {137, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb59a772cd5b818}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_32[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {242, 0x6071f66adb7c694c}, {129, 0x7a9f0e00ea14d799}, {48, 0x3c1dfb951f73a6c0}, {49, 0xfdb59a772cd5b818}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_32 = { {
     "q8_0_layer_tiles_32", "q8_0/layer_tiles_32.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 95488, 2, 0, 0, 0, {64, 32, 17, 1024, 0, 0},
     (const void*)::q8_0_layer_tiles_32, 0, nullptr, 0},
     signature::layer_tiles_32, answers_q8_0_layer_tiles_32, 21};
 
-static const Answer answers_q8_0_layer_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {138, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5f5b3ae26934}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
+static const Answer answers_q8_0_layer_tiles_128[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {50, 0xedb199fb3574acc9}, {130, 0x2c7414a44d6a0bc2}, {52, 0x10a1c367979d1a26}, {53, 0x018a5f5b3ae26934}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {149, 0xcd8dcbb4c73eabf5}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {150, 0x8817fe78df7ad437}, {82, 0x1982074ef46d6363}};
 extern const Kernel kernel_q8_0_layer_tiles_128 = { {
     "q8_0_layer_tiles_128", "q8_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 69632, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q8_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q8_0_layer_tiles_128, 21};
 
-static const Answer answers_q8_0_layer_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {247, 0xff9ea9a5cbb8e3c6}, {136, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039571c9d6a9fa50}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {151, 0x7aa8746d97ce5de3}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {152, 0x5e532261eab52858}, {85, 0x42481d9f075db160}};
+static const Answer answers_q8_0_layer_tiles_16_short[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {243, 0xff9ea9a5cbb8e3c6}, {128, 0x946096b69fd0c23e}, {55, 0x69df8433703a673f}, {45, 0x039571c9d6a9fa50}, {56, 0x4a374ffb6161889b}, {57, 0x4a374ffb6161889b}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {151, 0x7aa8746d97ce5de3}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {152, 0x5e532261eab52858}, {85, 0x42481d9f075db160}};
 extern const Kernel kernel_q8_0_layer_tiles_16_short = { {
     "q8_0_layer_tiles_16_short", "q8_0/layer_tiles_16_short.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 93312, 2, 0, 0, 0, {32, 16, 2, 64, 0, 48},
     (const void*)::q8_0_layer_tiles_16_short, 0, nullptr, 0},
     signature::layer_tiles_16_short, answers_q8_0_layer_tiles_16_short, 23};
 
-static const Answer answers_q8_0_layer_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {184, 0x07b1bae9dfd0fdbc}, {140, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409905fe2c939929}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}, {141, 0x2d13ddf6969167fe}, {142, 0x746e680bb24730a7}, {143, 0x5e63479838d1e82d}, {153, 0xfcf5a4a9ba0a2ac2}, {145, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {154, 0xe0c358fd1ecca13d}, {88, 0x646c6504bc0db8ee}};
+static const Answer answers_q8_0_layer_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {178, 0x07b1bae9dfd0fdbc}, {132, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409905fe2c939929}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {153, 0xfcf5a4a9ba0a2ac2}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {154, 0xe0c358fd1ecca13d}, {88, 0x646c6504bc0db8ee}};
 extern const Kernel kernel_q8_0_layer_tiles_8 = { {
     "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
     (const void*)::q8_0_layer_tiles_8, 0, nullptr, 0},
@@ -130,8 +123,8 @@ extern const Format format_q8_0 = {
     &kernel_q8_0_gather,
     &kernel_q8_0_encode,
     {
-        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_matvec_2, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
-        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_matvec_2, &kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
+        {&kernel_quantise_q8_0, &kernel_q8_0_matvec, &kernel_experts_sort, {&kernel_q8_0_tiles_16, &kernel_q8_0_tiles_32, &kernel_q8_0_tiles_128, &kernel_q8_0_tiles_16_short, &kernel_q8_0_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_matvec_2, &kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_16_short, &kernel_q8_0_layer_tiles_8, }},
         {&kernel_quantise_q8_0, &kernel_q8_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_q8_0_layer_matvec_2, &kernel_q8_0_layer_tiles_16, &kernel_q8_0_layer_tiles_32, &kernel_q8_0_layer_tiles_128, &kernel_q8_0_layer_tiles_16_short, &kernel_q8_0_layer_tiles_8, }},
     }};

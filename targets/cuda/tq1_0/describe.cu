@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -33,12 +32,6 @@ extern const Kernel kernel_tq1_0_matvec = { {
     "tq1_0_matvec", "tq1_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 68608, 2, 0, 32768, 524288, {},
     (const void*)::tq1_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq1_0_matvec, 15};
-
-static const Answer answers_tq1_0_matvec_2[] = {{128, 0x29ba9cb7d10b3fe6}, {16, 0xd5a659e5313a1a97}, {31, 0xb3ab709427abda43}, {94, 0x3cae1d678ce220c3}, {97, 0x76d15bcc54e22213}, {33, 0xd9e04db9fe9261f1}, {34, 0x5d20ef8c948948f9}, {35, 0x0335d3ae812c5d40}, {36, 0xb0323c2b5085e794}, {37, 0x4afe3f311f098c63}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {38, 0xd12f63c8eea33f53}, {39, 0xcd904d17b6485260}, {40, 0x3d5aa330a7fddc0d}, {41, 0x05fb49c2e34406b8}};
-extern const Kernel kernel_tq1_0_matvec_2 = { {
-    "tq1_0_matvec_2", "tq1_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 48384, 2, 0, 32768, 0, {},
-    (const void*)::tq1_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_tq1_0_matvec_2, 16, 2};
 
 static const Answer answers_tq1_0_tiles_16[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {42, 0x341359b1c7aad4b1}, {43, 0xb66e4e1232c60fb4}, {44, 0xd3994411a91dfde2}, {45, 0x57ba630ae1378cbc}};
 extern const Kernel kernel_tq1_0_tiles_16 = { {
@@ -76,7 +69,7 @@ extern const Kernel kernel_tq1_0_layer_matvec = { {
     (const void*)::tq1_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_tq1_0_layer_matvec, 25};
 
-static const Answer answers_tq1_0_layer_matvec_2[] = {{128, 0x29ba9cb7d10b3fe6}, {16, 0xd5a659e5313a1a97}, {31, 0xb3ab709427abda43}, {94, 0x3cae1d678ce220c3}, {97, 0x76d15bcc54e22213}, {33, 0xd9e04db9fe9261f1}, {34, 0x5d20ef8c948948f9}, {35, 0x0335d3ae812c5d40}, {36, 0xb0323c2b5085e794}, {37, 0x4afe3f311f098c63}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {38, 0xd12f63c8eea33f53}, {39, 0xcd904d17b6485260}, {40, 0x3d5aa330a7fddc0d}, {74, 0x641214792b502df7}, {75, 0x5e2cb1eb46119642}, {66, 0xdcc3b37e363c49b8}, {67, 0xbb1c97575b3d58eb}, {68, 0x6f444618aa5b7701}, {76, 0x4940416eff32f7fc}, {70, 0xecc9e82e308e67d8}, {77, 0x082a28126be2cf51}, {72, 0x8dd9bc6ac89277a8}, {78, 0xf3876e13d204927b}, {41, 0x05fb49c2e34406b8}};
+static const Answer answers_tq1_0_layer_matvec_2[] = {{139, 0x29ba9cb7d10b3fe6}, {16, 0xd5a659e5313a1a97}, {31, 0xb3ab709427abda43}, {94, 0x3cae1d678ce220c3}, {97, 0x76d15bcc54e22213}, {33, 0xd9e04db9fe9261f1}, {34, 0x5d20ef8c948948f9}, {35, 0x0335d3ae812c5d40}, {36, 0xb0323c2b5085e794}, {37, 0x4afe3f311f098c63}, {25, 0x7adab0c65e0c5043}, {26, 0x2a8e7b437b30adc7}, {38, 0xd12f63c8eea33f53}, {39, 0xcd904d17b6485260}, {40, 0x3d5aa330a7fddc0d}, {74, 0x641214792b502df7}, {75, 0x5e2cb1eb46119642}, {66, 0xdcc3b37e363c49b8}, {67, 0xbb1c97575b3d58eb}, {68, 0x6f444618aa5b7701}, {76, 0x4940416eff32f7fc}, {70, 0xecc9e82e308e67d8}, {77, 0x082a28126be2cf51}, {72, 0x8dd9bc6ac89277a8}, {78, 0xf3876e13d204927b}, {41, 0x05fb49c2e34406b8}};
 extern const Kernel kernel_tq1_0_layer_matvec_2 = { {
     "tq1_0_layer_matvec_2", "tq1_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 48384, 2, 0, 32768, 0, {},
     (const void*)::tq1_0_layer_matvec_2, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_tq1_0 = {
     &kernel_tq1_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_matvec_2, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_matvec_2, &kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq1_0_matvec, &kernel_experts_sort, {&kernel_tq1_0_tiles_16, &kernel_tq1_0_tiles_32, &kernel_tq1_0_tiles_128, &kernel_tq1_0_tiles_16_short, &kernel_tq1_0_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_matvec_2, &kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_16_short, &kernel_tq1_0_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_tq1_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq1_0_layer_matvec_2, &kernel_tq1_0_layer_tiles_16, &kernel_tq1_0_layer_tiles_32, &kernel_tq1_0_layer_tiles_128, &kernel_tq1_0_layer_tiles_16_short, &kernel_tq1_0_layer_tiles_8, }},
     }};

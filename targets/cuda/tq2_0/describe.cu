@@ -3,7 +3,6 @@
 #include "../launcher/launcher.h"
 #include "gather.cu"
 #include "matvec.cu"
-#include "matvec_2.cu"
 #include "tiles_16.cu"
 #include "tiles_32.cu"
 #include "tiles_128.cu"
@@ -33,12 +32,6 @@ extern const Kernel kernel_tq2_0_matvec = { {
     "tq2_0_matvec", "tq2_0/matvec.cu", "iiiioossuuuuuuuuuuf", 256, 80896, 2, 0, 32768, 524288, {},
     (const void*)::tq2_0_matvec, 0, nullptr, 0},
     signature::matvec, answers_tq2_0_matvec, 15};
-
-static const Answer answers_tq2_0_matvec_2[] = {{128, 0x0c26ef044542cc1b}, {16, 0x3f6634269209e600}, {31, 0x12a6b0daf41b45fe}, {89, 0x78517c3c7df66a46}, {91, 0x5d32cc196eb5b8e5}, {33, 0xd9e04db9fe9261f1}, {34, 0xd3fccdcb74b1dc82}, {35, 0x9cb99edf280c8d53}, {36, 0x3d2ac01fb13b1f1c}, {37, 0xd8a5f5d27a61b218}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {38, 0x9e54b605d8693d48}, {39, 0x0b242608373123f2}, {40, 0x17e42665f8c74000}, {41, 0xd4e52495a3b0517e}};
-extern const Kernel kernel_tq2_0_matvec_2 = { {
-    "tq2_0_matvec_2", "tq2_0/matvec_2.cu", "iiiioossuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
-    (const void*)::tq2_0_matvec_2, 0, nullptr, 0},
-    signature::matvec_2, answers_tq2_0_matvec_2, 16, 2};
 
 static const Answer answers_tq2_0_tiles_16[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {42, 0x14fe8ea10ca9b3da}, {43, 0x395b25febc967afe}, {44, 0x96438e2fcb3ba6ac}, {45, 0x78d15eb7ebe2ba1d}};
 extern const Kernel kernel_tq2_0_tiles_16 = { {
@@ -76,7 +69,7 @@ extern const Kernel kernel_tq2_0_layer_matvec = { {
     (const void*)::tq2_0_layer_matvec, 0, nullptr, 0},
     signature::layer_matvec, answers_tq2_0_layer_matvec, 25};
 
-static const Answer answers_tq2_0_layer_matvec_2[] = {{128, 0x0c26ef044542cc1b}, {16, 0x3f6634269209e600}, {31, 0x12a6b0daf41b45fe}, {89, 0x78517c3c7df66a46}, {91, 0x5d32cc196eb5b8e5}, {33, 0xd9e04db9fe9261f1}, {34, 0xd3fccdcb74b1dc82}, {35, 0x9cb99edf280c8d53}, {36, 0x3d2ac01fb13b1f1c}, {37, 0xd8a5f5d27a61b218}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {38, 0x9e54b605d8693d48}, {39, 0x0b242608373123f2}, {40, 0x17e42665f8c74000}, {74, 0x30250f84f50c1ac5}, {75, 0x99e9d5a13b551283}, {66, 0x3cd0f862482e9f7e}, {67, 0xe1bd296c9dbd194a}, {68, 0xa00f9a15507098e6}, {76, 0xf37ecabde5245262}, {70, 0xa01c1b57b411d0ef}, {77, 0x0fe5d6de240e8823}, {72, 0x256c8a164e0f71f4}, {78, 0xb96c50a5516bc2f3}, {41, 0xd4e52495a3b0517e}};
+static const Answer answers_tq2_0_layer_matvec_2[] = {{139, 0x0c26ef044542cc1b}, {16, 0x3f6634269209e600}, {31, 0x12a6b0daf41b45fe}, {89, 0x78517c3c7df66a46}, {91, 0x5d32cc196eb5b8e5}, {33, 0xd9e04db9fe9261f1}, {34, 0xd3fccdcb74b1dc82}, {35, 0x9cb99edf280c8d53}, {36, 0x3d2ac01fb13b1f1c}, {37, 0xd8a5f5d27a61b218}, {25, 0xf73fc988a0530cb8}, {26, 0xa758640d7b541320}, {38, 0x9e54b605d8693d48}, {39, 0x0b242608373123f2}, {40, 0x17e42665f8c74000}, {74, 0x30250f84f50c1ac5}, {75, 0x99e9d5a13b551283}, {66, 0x3cd0f862482e9f7e}, {67, 0xe1bd296c9dbd194a}, {68, 0xa00f9a15507098e6}, {76, 0xf37ecabde5245262}, {70, 0xa01c1b57b411d0ef}, {77, 0x0fe5d6de240e8823}, {72, 0x256c8a164e0f71f4}, {78, 0xb96c50a5516bc2f3}, {41, 0xd4e52495a3b0517e}};
 extern const Kernel kernel_tq2_0_layer_matvec_2 = { {
     "tq2_0_layer_matvec_2", "tq2_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 54528, 2, 0, 32768, 0, {},
     (const void*)::tq2_0_layer_matvec_2, 0, nullptr, 0},
@@ -123,8 +116,8 @@ extern const Format format_tq2_0 = {
     &kernel_tq2_0_gather,
     nullptr,
     {
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_matvec_2, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
-        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_matvec_2, &kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
+        {&kernel_quantise_q8_k, &kernel_tq2_0_matvec, &kernel_experts_sort, {&kernel_tq2_0_tiles_16, &kernel_tq2_0_tiles_32, &kernel_tq2_0_tiles_128, &kernel_tq2_0_tiles_16_short, &kernel_tq2_0_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_matvec_2, &kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_16_short, &kernel_tq2_0_layer_tiles_8, }},
         {&kernel_quantise_q8_k, &kernel_tq2_0_layer_matvec, &kernel_experts_layer_sort, {&kernel_tq2_0_layer_matvec_2, &kernel_tq2_0_layer_tiles_16, &kernel_tq2_0_layer_tiles_32, &kernel_tq2_0_layer_tiles_128, &kernel_tq2_0_layer_tiles_16_short, &kernel_tq2_0_layer_tiles_8, }},
     }};
