@@ -47,6 +47,7 @@ pub struct Function {
 
 impl Function {
     /// The type of one of its operands.
+    #[inline]
     pub fn type_of(&self, operand: Operand) -> Type {
         match operand {
             Operand::Value(value) => self.values[value.0].ty,

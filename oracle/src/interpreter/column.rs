@@ -5,11 +5,16 @@ use quantloom_dsl::ir::{Binary, Ternary, Type};
 /// The threads that are running, in order.
 pub type Active<'a> = &'a [u32];
 
+/// Masks that turn a thread into its cell: its own, or cell 0 for all.
+const VARIES: usize = usize::MAX;
+const UNIFORM: usize = 0;
+
 /// A value's bits in each thread. Most are the same in all, and are then computed once.
 #[derive(Default)]
 pub struct Column {
     cells: Vec<u64>,
-    varies: bool,
+    /// [`VARIES`] or [`UNIFORM`].
+    mask: usize,
     /// For a variable, how many threads declared it.
     pub owners: usize,
 }
@@ -18,13 +23,12 @@ pub struct Column {
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     cells: &'a [u64],
-    /// All ones, or zero to read cell 0 for every thread.
     mask: usize,
 }
 
 impl<'a> View<'a> {
     pub fn constant(bits: &'a u64) -> Self {
-        Self { cells: std::slice::from_ref(bits), mask: 0 }
+        Self { cells: std::slice::from_ref(bits), mask: UNIFORM }
     }
 
     #[inline(always)]
@@ -34,7 +38,7 @@ impl<'a> View<'a> {
 
     /// The bits, if they are known to be the same in every running thread.
     pub fn uniform(self) -> Option<u64> {
-        (self.mask == 0).then(|| self.cells[0])
+        (self.mask == UNIFORM).then(|| self.cells[0])
     }
 }
 
@@ -44,17 +48,17 @@ impl Column {
     }
 
     pub fn view(&self) -> View<'_> {
-        View { cells: &self.cells, mask: if self.varies { usize::MAX } else { 0 } }
+        View { cells: &self.cells, mask: self.mask }
     }
 
     pub fn set_uniform(&mut self, bits: u64) {
-        (self.cells[0], self.varies) = (bits, false);
+        (self.cells[0], self.mask) = (bits, UNIFORM);
     }
 
     /// Computes each running thread's cell.
     #[inline(always)]
     pub fn fill<E>(&mut self, active: Active, mut cell: impl FnMut(u32) -> Result<u64, E>) -> Result<(), E> {
-        self.varies = true;
+        self.mask = VARIES;
         for &thread in active {
             self.cells[thread as usize] = cell(thread)?;
         }
@@ -69,17 +73,22 @@ impl Column {
         operands: [View; N],
         op: impl Fn([u64; N]) -> Option<u64>,
     ) -> Result<(), u32> {
-        let cell = |thread| op(operands.map(|operand| operand.get(thread))).ok_or(thread);
-        if operands.iter().all(|operand| operand.mask == 0) {
-            self.set_uniform(cell(active[0])?);
-            return Ok(());
+        let mask = operands.iter().fold(UNIFORM, |mask, operand| mask | operand.mask);
+        let active = if mask == UNIFORM { &active[..1] } else { active };
+        self.mask = mask;
+        let (cells, mut bits) = (&mut self.cells[..], [0; N]);
+        for &thread in active {
+            for (bits, operand) in bits.iter_mut().zip(operands) {
+                *bits = operand.get(thread);
+            }
+            cells[thread as usize & mask] = op(bits).ok_or(thread)?;
         }
-        self.fill(active, cell)
+        Ok(())
     }
 
     /// Steps a loop's counter in place.
     pub fn advance(&mut self, active: Active, step: View, next: impl Fn(u64, u64) -> Option<u64>) -> Option<()> {
-        if let (false, Some(step)) = (self.varies, step.uniform()) {
+        if let (UNIFORM, Some(step)) = (self.mask, step.uniform()) {
             self.cells[0] = next(self.cells[0], step)?;
             return Some(());
         }
@@ -91,7 +100,7 @@ impl Column {
     }
 
     fn spread(&mut self) {
-        if !std::mem::replace(&mut self.varies, true) {
+        if std::mem::replace(&mut self.mask, VARIES) == UNIFORM {
             let shared = self.cells[0];
             self.cells.fill(shared);
         }
@@ -103,7 +112,7 @@ impl Column {
             Some(bits) => self.set_uniform(bits),
             None => {
                 self.cells.copy_from_slice(source.cells);
-                self.varies = true;
+                self.mask = VARIES;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use quantloom_dsl::ir::{self, Access, Binary, Block, Builtin, Function, FunctionId, Kernel, MemoryId, Op, Operand};
-use quantloom_dsl::ir::{PIECE, Signal, Site, Stage, Statement, StatementKind, Type, ValueId};
+use quantloom_dsl::ir::{Signal, Site, Statement, StatementKind, Type, ValueId};
 
 use super::Trap;
 use super::branches::{Branches, Way};
@@ -136,11 +136,7 @@ impl<'a> Workgroup<'a> {
             StatementKind::For { counter, start, end, step, body, .. } => {
                 self.repeat(frame, active, site, *counter, [start, end, step], body)?;
             }
-            transfer => {
-                for &thread in active {
-                    self.transfer(frame, thread, site, transfer).map_err(trap)?;
-                }
-            }
+            transfer => self.transfer(frame, active, site, transfer).map_err(trap)?,
         }
         Ok(())
     }
@@ -285,82 +281,5 @@ impl<'a> Workgroup<'a> {
             }
         };
         Ok(bits.into())
-    }
-
-    /// One thread's part in a statement that writes memory.
-    fn transfer(&mut self, frame: &Frame, thread: u32, site: Site, kind: &StatementKind) -> Result<(), String> {
-        let get = |operand| frame.view(operand).get(thread);
-        let place = |operand| (frame.pointer(operand).0, get(operand));
-        let memories = &mut self.memories;
-        match kind {
-            StatementKind::Store { width, pointer, index, value } => {
-                let (size, (memory, pointer)) = (width.bytes(), place(pointer));
-                let at = pointer.wrapping_add(get(index).wrapping_mul(size.into()));
-                memories.check_alignment(memory, at, size)?;
-                memories.write(site, memory, thread, at, size, get(value) as u32)
-            }
-            StatementKind::Copy { to, from, bytes, deferred, .. } => {
-                let ((target, to), (source, from)) = (place(to), place(from));
-                memories.check_alignment(source, from, *bytes)?;
-                memories.check_alignment(target, to, *bytes)?;
-                (0..u64::from(*bytes)).step_by(4).try_for_each(|offset| {
-                    let bits = memories.read(source, thread, from + offset, 4)?;
-                    if *deferred {
-                        memories.write_deferred(target, thread, to + offset, bits)
-                    } else {
-                        memories.write(site, target, thread, to + offset, 4, bits)
-                    }
-                })
-            }
-            StatementKind::Fetch { to, from, bytes } => {
-                let ((target, to), (source, from)) = (place(to), place(from));
-                memories.check_alignment(target, to, PIECE)?;
-                (0..*bytes).step_by(4).try_for_each(|offset| {
-                    let bits =
-                        memories.read(source, thread, from.wrapping_add(offset.into()), (bytes - offset).min(4))?;
-                    memories.write(site, target, thread, to + u64::from(offset), 4, bits)
-                })
-            }
-            StatementKind::FetchWithin { to, from, start, size, bytes } => {
-                let ((target, to), (source, from)) = (place(to), place(from));
-                let Some(left @ 1..) = get(size).checked_sub(get(start)) else {
-                    return Err("a fetch starts past the end of its buffer".into());
-                };
-                memories.check_alignment(target, to, PIECE)?;
-                (0..u64::from(*bytes)).step_by(4).try_for_each(|offset| {
-                    let present = left.min(u64::from(*bytes)).saturating_sub(offset).min(4) as u32;
-                    let bits = memories.read_part(source, thread, from.wrapping_add(get(start) + offset), present)?;
-                    memories.write(site, target, thread, to + offset, 4, bits)
-                })
-            }
-            StatementKind::Prefetch { from, length } => {
-                let (memory, at) = place(from);
-                memories.check_bounds(memory, at, get(length) as u32)
-            }
-            StatementKind::Stage(Stage { to, from, start, length, size, member, team, is_inside, .. }) => {
-                let ((target, to), (source, from), piece) = (place(to), place(from), u64::from(PIECE));
-                let (start, size, skew) = (get(start), get(size), from.wrapping_add(get(start)) % piece);
-                memories.check_alignment(target, to, PIECE)?;
-                if get(team) == 0 {
-                    return Err("a team has no threads".into());
-                }
-                let pieces = (get(member) * piece..skew + get(length)).step_by((get(team) * piece) as usize);
-                pieces.flat_map(|first| (first..first + piece).step_by(4)).try_for_each(|offset| {
-                    let at = start.wrapping_add(offset).wrapping_sub(skew);
-                    let mut bits = 0;
-                    if at < size && size - at >= 4 {
-                        bits = memories.read(source, thread, from.wrapping_add(at), 4)?;
-                    } else if *is_inside {
-                        return Err("a piece that was said to be inside its buffer is not".into());
-                    } else {
-                        for i in (0..4).filter(|&i| at.wrapping_add(i) < size) {
-                            bits |= memories.read(source, thread, from.wrapping_add(at.wrapping_add(i)), 1)? << (8 * i);
-                        }
-                    }
-                    memories.write_deferred(target, thread, to + offset, bits)
-                })
-            }
-            _ => unreachable!("the other statements are run for all threads at once"),
-        }
     }
 }

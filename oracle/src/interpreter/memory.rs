@@ -1,6 +1,7 @@
 //! Memory, with the bookkeeping that turns undefined behaviour into a trap.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::ops::Range;
 
 use quantloom_dsl::ir::{Kernel, MemoryId, Site, Space};
@@ -220,16 +221,18 @@ impl<'a> Memories<'a> {
     }
 
     #[cold]
-    fn fault(&self, memory: MemoryId, at: u64, what: &str) -> String {
+    fn fault(&self, memory: MemoryId, at: u64, what: impl Display) -> String {
         let start = if let Contents::Buffer(input) = self.contents[memory.0] { input.range.start as u64 } else { 0 };
         format!("{what}, at byte {} of `{}`", at.wrapping_sub(start).cast_signed(), self.kernel.memories[memory.0].name)
     }
 
+    /// `size` is a power of two.
+    #[inline(always)]
     pub fn check_alignment(&self, memory: MemoryId, at: u64, size: u32) -> Access {
-        if at.is_multiple_of(size.into()) {
+        if at & u64::from(size - 1) == 0 {
             Ok(())
         } else {
-            Err(self.fault(memory, at, &format!("misaligned {size}-byte access")))
+            Err(self.fault(memory, at, format_args!("misaligned {size}-byte access")))
         }
     }
 
@@ -247,20 +250,10 @@ impl<'a> Memories<'a> {
     }
 
     /// Reads one to four bytes at any alignment.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, memory: MemoryId, thread: u32, at: u64, size: u32) -> Access<u32> {
         if let Contents::Buffer(input) = self.contents[memory.0] {
-            let range =
-                Self::buffer_range(input, at, size).ok_or_else(|| self.fault(memory, at, "read out of bounds"))?;
-            if input.is_updated {
-                let byte =
-                    |word: u32, at| Ok(word << 8 | u32::from(self.read_output(input, memory, Some(thread), at)?));
-                return range.rev().try_fold(0, byte);
-            }
-            if input.store.states[range.clone()].contains(&State::Unwritten) {
-                return Err(self.fault(memory, at, "read of unwritten memory"));
-            }
-            return Ok(input.store.bytes[range].iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)));
+            return self.read_buffer(input, memory, thread, at, size);
         }
         let (word, skew) = ((at / 4) as usize, (at % 4) as u32);
         let mut pair = u64::from(self.word(memory, thread, word).map_err(|what| self.fault(memory, at, what))?);
@@ -268,6 +261,20 @@ impl<'a> Memories<'a> {
             pair |= u64::from(self.word(memory, thread, word + 1).map_err(|what| self.fault(memory, at, what))?) << 32;
         }
         Ok((pair >> (8 * skew)) as u32 & u32::MAX >> (32 - 8 * size))
+    }
+
+    fn read_buffer(&mut self, input: &Input, memory: MemoryId, thread: u32, at: u64, size: u32) -> Access<u32> {
+        let range = Self::buffer_range(input, at, size).ok_or_else(|| self.fault(memory, at, "read out of bounds"))?;
+        let mut word = 0;
+        for place in range.rev() {
+            let byte = match input.store.states[place] {
+                _ if input.is_updated => self.read_output(input, memory, Some(thread), place)?,
+                State::Unwritten => return Err(self.fault(memory, at, "read of unwritten memory")),
+                _ => input.store.bytes[place],
+            };
+            word = word << 8 | u32::from(byte);
+        }
+        Ok(word)
     }
 
     /// Reads a byte of an output, and claims it for a `thread`.
@@ -325,7 +332,7 @@ impl<'a> Memories<'a> {
     }
 
     /// Writes one, two or four aligned bytes.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, site: Site, memory: MemoryId, thread: u32, at: u64, size: u32, bits: u32) -> Access {
         let Contents::Buffer(input) = self.contents[memory.0] else {
             return self.set_word(memory, thread, at, Some(bits));

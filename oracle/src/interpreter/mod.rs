@@ -10,6 +10,7 @@ mod cooperative;
 mod execute;
 mod memory;
 mod tiles;
+mod transfer;
 
 use quantloom_dsl::ir::{Kernel, MemoryId, Site, Type};
 use rayon::prelude::*;
