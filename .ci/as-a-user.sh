@@ -16,7 +16,7 @@ fi
 
 cargo test --workspace 2>&1 | tee "$scratch/log"
 # A user may lack these. This machine has them, and the other run of the tests counts on this one for them.
-if grep -E 'NOT RUN: (vulkan|webgpu|(cuda|hip|metal)-host|tenstorrent-qemu):' "$scratch/log"; then
-  echo "error: the devices above should have run" >&2
+if grep -E 'NOT RUN: (vulkan|webgpu|(cuda|hip|metal)-host|tenstorrent-qemu|the C launcher):' "$scratch/log"; then
+  echo "error: the above should have run" >&2
   exit 1
 fi

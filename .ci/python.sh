@@ -9,7 +9,9 @@ cd "$scratch"
 
 cargo fmt --manifest-path "$package/Cargo.toml" --check
 cargo clippy --quiet --locked --manifest-path "$package/Cargo.toml" -- -D warnings
-PATH=$TOOLS/py/bin:$PATH maturin build --quiet --locked --release --manifest-path "$package/Cargo.toml" --features llvm --out .
+# These optimisations take most of the build's time, and no test here measures speed.
+PATH=$TOOLS/py/bin:$PATH maturin build --quiet --locked --release --manifest-path "$package/Cargo.toml" --features llvm --out . \
+  --config 'profile.release.lto="off"' --config profile.release.package.quantloom-codecs.opt-level=0
 
 python3 -m venv plain
 plain/bin/pip install --quiet ./*.whl pytest
