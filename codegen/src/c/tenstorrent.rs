@@ -99,12 +99,12 @@ impl Dialect for Tenstorrent {
         format!("L1::table({symbol}, {})", L1Layout::of(kernel).range(memory).start)
     }
 
-    /// The common arguments are the number of workgroups, the tensor of tables, and the parameters.
-    // A function's arrays are in the circular buffer, which only tt-metal has.
+    /// A function's arrays are in the circular buffer, which only tt-metal has.
     fn for_kernels_only(&self, text: String) -> String {
         format!("#ifdef QL_DATAFLOW\n{text}#endif\n")
     }
 
+    /// The common arguments are the number of workgroups, the tensor of tables, and the parameters.
     fn entry(&self, kernel: &Kernel, body: &str) -> String {
         let layout = L1Layout::of(kernel);
         let (mut reads, mut flushes) = (String::new(), String::new());
