@@ -1,5 +1,5 @@
 // The part of tt-metal's host API that the launcher and the C++ example use, declared for the libtt_metal.so of ttnn 0.81.1,
-// which comes without headers. Names and signatures are Tenstorrent's (Apache-2.0). Sizes hold for that build alone.
+// which has only buffer_types.hpp of the headers. Names and signatures are Tenstorrent's (Apache-2.0). Sizes hold for that build alone.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tt-metalium/buffer_types.hpp>
 #include <unordered_map>
 #include <variant>
 #include <vector>
@@ -27,9 +28,6 @@ enum class DataFormat : uint8_t { UInt32 = 24 };
 }  // namespace tt
 
 namespace tt::tt_metal {
-
-enum class BufferType { DRAM, L1 };
-enum class TensorMemoryLayout { INTERLEAVED };
 
 struct Buffer {
   uint32_t address() const;
