@@ -519,9 +519,9 @@ fn look_up_words(words: u32, entries_words: ptr<function, array<u32, 8>>) {
       if (word & step_) == 0u {
         let entries_words_value = (*entries_words)[(words >> 2u) + word];
         let entries_words_value_2 = (*entries_words)[(words >> 2u) + (word | step_)];
-        let entries_words_step_shiftleft = entries_words_value_2 << step_;
-        (*entries_words)[(words >> 2u) + word] = entries_words_step_shiftleft ^ ((entries_words_step_shiftleft ^ entries_words_value) & low);
-        (*entries_words)[(words >> 2u) + (word | step_)] = entries_words_value_2 ^ ((entries_words_value_2 ^ (entries_words_value >> step_)) & low);
+        let upper = entries_words_value_2 ^ ((entries_words_value_2 ^ (entries_words_value >> step_)) & low);
+        (*entries_words)[(words >> 2u) + word] = entries_words_value + (entries_words_value_2 - upper) * (1u << step_);
+        (*entries_words)[(words >> 2u) + (word | step_)] = upper;
       }
     }
   }
@@ -529,29 +529,32 @@ fn look_up_words(words: u32, entries_words: ptr<function, array<u32, 8>>) {
   let entries_words_value_2 = (*entries_words)[(words >> 2u) + 1u];
   let entries_words_value_3 = (*entries_words)[(words >> 2u) + 2u];
   let entries_words_value_4 = (*entries_words)[(words >> 2u) + 3u];
-  let entries_words_exclusiveor = 0xffffffffu ^ entries_words_value;
-  let entries_words_exclusiveor_2 = entries_words_exclusiveor ^ ((entries_words_exclusiveor ^ 0xffffffffu) & entries_words_value_2);
-  let entries_words_exclusiveor_3 = entries_words_exclusiveor_2 ^ ((entries_words_exclusiveor_2 ^ (0xffffffffu ^ entries_words_value_2)) & entries_words_value_3);
-  let entries_words_exclusiveor_4 = 0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ entries_words_value)) & entries_words_value_2);
-  (*entries_words)[words >> 2u] = entries_words_exclusiveor_3 ^ ((entries_words_exclusiveor_3 ^ (entries_words_exclusiveor_4 ^ ((entries_words_exclusiveor_4 ^ 0xffffffffu) & entries_words_value_3))) & entries_words_value_4);
-  let entries_words_and = entries_words_value & entries_words_value_2;
-  let entries_words_exclusiveor_5 = 0xffffffffu ^ entries_words_value;
-  let entries_words_exclusiveor_6 = entries_words_and ^ ((entries_words_and ^ (entries_words_exclusiveor_5 ^ ((entries_words_exclusiveor_5 ^ 0xffffffffu) & entries_words_value_2))) & entries_words_value_3);
-  let entries_words_and_2 = entries_words_value & entries_words_value_2;
-  (*entries_words)[(words >> 2u) + 1u] = entries_words_exclusiveor_6 ^ ((entries_words_exclusiveor_6 ^ (entries_words_and_2 ^ (entries_words_and_2 & entries_words_value_3))) & entries_words_value_4);
-  let entries_words_exclusiveor_7 = entries_words_value_2 ^ ((entries_words_value_2 ^ (0xffffffffu ^ ((0xffffffffu ^ entries_words_value) & entries_words_value_2))) & entries_words_value_3);
-  (*entries_words)[(words >> 2u) + 2u] = entries_words_exclusiveor_7 ^ ((entries_words_exclusiveor_7 ^ (entries_words_value ^ ((entries_words_value ^ (0xffffffffu ^ entries_words_value_2)) & entries_words_value_3))) & entries_words_value_4);
-  let entries_words_exclusiveor_8 = entries_words_value ^ ((entries_words_value ^ 0xffffffffu) & entries_words_value_2);
-  let entries_words_exclusiveor_9 = entries_words_exclusiveor_8 ^ ((entries_words_exclusiveor_8 ^ (0xffffffffu ^ ((0xffffffffu ^ (0xffffffffu ^ entries_words_value)) & entries_words_value_2))) & entries_words_value_3);
-  let entries_words_exclusiveor_10 = entries_words_value ^ ((entries_words_value ^ (0xffffffffu ^ entries_words_value)) & entries_words_value_2);
-  (*entries_words)[(words >> 2u) + 3u] = entries_words_exclusiveor_9 ^ ((entries_words_exclusiveor_9 ^ (entries_words_exclusiveor_10 ^ ((entries_words_exclusiveor_10 ^ ((0xffffffffu ^ entries_words_value) & entries_words_value_2)) & entries_words_value_3))) & entries_words_value_4);
+  let entries_words_exclusiveor = entries_words_value_2 ^ ((entries_words_value_2 ^ (0xffffffffu ^ entries_words_value_2)) & entries_words_value_3);
+  let entries_words_exclusiveor_2 = 0xffffffffu ^ entries_words_value_2;
+  let entries_words_exclusiveor_3 = entries_words_exclusiveor ^ ((entries_words_exclusiveor ^ (entries_words_exclusiveor_2 ^ ((entries_words_exclusiveor_2 ^ 0xffffffffu) & entries_words_value_3))) & entries_words_value_4);
+  let entries_words_exclusiveor_4 = 0xffffffffu ^ entries_words_value;
+  let entries_words_exclusiveor_5 = entries_words_exclusiveor_4 ^ (entries_words_exclusiveor_4 & entries_words_value_3);
+  (*entries_words)[words >> 2u] = entries_words_exclusiveor_5 ^ ((entries_words_exclusiveor_5 ^ 0xffffffffu) & entries_words_exclusiveor_3);
+  let entries_words_exclusiveor_6 = entries_words_value ^ ((entries_words_value ^ 0xffffffffu) & entries_words_value_3);
+  let entries_words_exclusiveor_7 = entries_words_exclusiveor_6 ^ ((entries_words_exclusiveor_6 ^ (entries_words_value ^ (entries_words_value & entries_words_value_3))) & entries_words_value_4);
+  let entries_words_exclusiveor_8 = 0xffffffffu ^ entries_words_value;
+  (*entries_words)[(words >> 2u) + 1u] = (entries_words_exclusiveor_8 ^ ((entries_words_exclusiveor_8 ^ 0xffffffffu) & entries_words_value_2)) & entries_words_exclusiveor_7;
+  let entries_words_exclusiveor_9 = entries_words_value_2 ^ ((entries_words_value_2 ^ (0xffffffffu ^ ((0xffffffffu ^ entries_words_value) & entries_words_value_2))) & entries_words_value_3);
+  let entries_words_and = (0xffffffffu ^ entries_words_value_4) & entries_words_exclusiveor_9;
+  (*entries_words)[(words >> 2u) + 2u] = entries_words_and ^ ((entries_words_and ^ (entries_words_value_4 ^ ((entries_words_value_4 ^ 0xffffffffu) & entries_words_exclusiveor_9))) & (entries_words_value ^ ((entries_words_value ^ (0xffffffffu ^ entries_words_value_2)) & entries_words_value_3)));
+  let entries_words_exclusiveor_10 = 0xffffffffu ^ entries_words_value_2;
+  let entries_words_and_2 = (0xffffffffu ^ entries_words_value) & entries_words_value_2;
+  let entries_words_exclusiveor_11 = entries_words_and_2 ^ ((entries_words_and_2 ^ (0xffffffffu ^ ((0xffffffffu ^ entries_words_value) & entries_words_value_2))) & ((entries_words_exclusiveor_10 ^ ((entries_words_exclusiveor_10 ^ 0xffffffffu) & entries_words_exclusiveor_3)) & entries_words_exclusiveor_7));
+  (*entries_words)[(words >> 2u) + 3u] = entries_words_exclusiveor_11;
   let entries_words_and_3 = (0xffffffffu ^ entries_words_value) & entries_words_value_2;
-  let entries_words_exclusiveor_11 = 0xffffffffu ^ entries_words_value;
-  (*entries_words)[(words >> 2u) + 4u] = entries_words_value ^ ((entries_words_value ^ (entries_words_and_3 ^ ((entries_words_and_3 ^ (entries_words_exclusiveor_11 ^ ((entries_words_exclusiveor_11 ^ 0xffffffffu) & entries_words_value_2))) & entries_words_value_3))) & entries_words_value_4);
-  let entries_words_and_4 = entries_words_value & entries_words_value_2;
   let entries_words_exclusiveor_12 = 0xffffffffu ^ entries_words_value;
-  (*entries_words)[(words >> 2u) + 5u] = entries_words_value_2 ^ ((entries_words_value_2 ^ (entries_words_and_4 ^ ((entries_words_and_4 ^ (entries_words_exclusiveor_12 ^ ((entries_words_exclusiveor_12 ^ entries_words_value) & entries_words_value_2))) & entries_words_value_3))) & entries_words_value_4);
-  (*entries_words)[(words >> 2u) + 6u] = entries_words_value_3 ^ ((entries_words_value_3 ^ ((entries_words_value ^ ((entries_words_value ^ 0xffffffffu) & entries_words_value_2)) & entries_words_value_3)) & entries_words_value_4);
+  let entries_words_exclusiveor_13 = entries_words_value ^ (entries_words_value & entries_words_value_4);
+  let entries_words_exclusiveor_14 = entries_words_exclusiveor_13 ^ ((entries_words_exclusiveor_13 ^ (entries_words_value ^ ((entries_words_value ^ 0xffffffffu) & entries_words_value_4))) & (entries_words_and_3 ^ ((entries_words_and_3 ^ (entries_words_exclusiveor_12 ^ ((entries_words_exclusiveor_12 ^ 0xffffffffu) & entries_words_value_2))) & entries_words_value_3)));
+  (*entries_words)[(words >> 2u) + 4u] = entries_words_exclusiveor_14;
+  let entries_words_exclusiveor_15 = 0xffffffffu ^ entries_words_value;
+  (*entries_words)[(words >> 2u) + 5u] = entries_words_value_2 ^ ((entries_words_value_2 ^ (entries_words_exclusiveor_15 ^ ((entries_words_exclusiveor_15 ^ entries_words_value) & entries_words_value_2))) & entries_words_exclusiveor_14);
+  let entries_words_and_4 = entries_words_value & entries_words_value_3;
+  (*entries_words)[(words >> 2u) + 6u] = entries_words_and_4 ^ ((entries_words_and_4 ^ entries_words_value_3) & entries_words_exclusiveor_11);
   (*entries_words)[(words >> 2u) + 7u] = 0xffffffffu ^ entries_words_value_4;
   for (var bit = 0u; bit < 3u; bit += 1u) {
     let step_ = 1u << bit;
@@ -560,9 +563,9 @@ fn look_up_words(words: u32, entries_words: ptr<function, array<u32, 8>>) {
       if (word & step_) == 0u {
         let entries_words_value_5 = (*entries_words)[(words >> 2u) + word];
         let entries_words_value_6 = (*entries_words)[(words >> 2u) + (word | step_)];
-        let entries_words_step_shiftleft = entries_words_value_6 << step_;
-        (*entries_words)[(words >> 2u) + word] = entries_words_step_shiftleft ^ ((entries_words_step_shiftleft ^ entries_words_value_5) & low);
-        (*entries_words)[(words >> 2u) + (word | step_)] = entries_words_value_6 ^ ((entries_words_value_6 ^ (entries_words_value_5 >> step_)) & low);
+        let upper = entries_words_value_6 ^ ((entries_words_value_6 ^ (entries_words_value_5 >> step_)) & low);
+        (*entries_words)[(words >> 2u) + word] = entries_words_value_5 + (entries_words_value_6 - upper) * (1u << step_);
+        (*entries_words)[(words >> 2u) + (word | step_)] = upper;
       }
     }
   }

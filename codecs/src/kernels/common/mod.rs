@@ -7,6 +7,7 @@ pub mod codebook;
 pub mod dot;
 pub mod element;
 pub mod epilogue;
+pub mod logic;
 pub mod overlap;
 pub mod planes;
 pub mod quantiser;

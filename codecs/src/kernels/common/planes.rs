@@ -1,8 +1,9 @@
 //! The 16-entry lookup in Boolean operations alone, for targets that have no byte permute.
 //!
 //! The 32 indices of four words become four planes, each with one bit of every index. Each bit of an entry
-//! is a function of those, which takes about three instructions, and the eight results turn back into bytes.
+//! is a function of those, which takes about two instructions, and the eight results turn back into bytes.
 
+use super::logic::{Circuit, blend};
 use crate::codec::Encoded;
 use crate::prelude::*;
 
@@ -35,18 +36,10 @@ fn look_up_words(levels: &[i8; 16], words: Array<u32>) {
 
 /// Turns the indices' four planes into the entries' eight.
 fn look_up_planes(levels: &[i8; 16], words: Array<u32>) {
-    let planes = [0, 1, 2, 3].map(|plane| words.load(plane));
+    let mut circuit = Circuit::new([0, 1, 2, 3].map(|plane| words.load(plane)));
     for bit in 0..8 {
-        words.store(bit, choose(&levels.map(|level| level >> bit & 1 == 1), &planes));
-    }
-}
-
-/// In each position, the entry of `table` whose index has its bits in `planes`, the lowest first.
-fn choose(table: &[bool], planes: &[Val<u32>]) -> Val<u32> {
-    match (table.split_at(table.len() / 2), planes) {
-        (_, []) => if table[0] { u32::MAX } else { 0 }.lift(),
-        ((clear, set), [lower @ .., _]) if clear == set => choose(clear, lower),
-        ((clear, set), [lower @ .., top]) => blend(*top, choose(clear, lower), choose(set, lower)),
+        let truth = (0..16).filter(|&index| levels[index] >> bit & 1 == 1).map(|index| 1 << index).sum();
+        words.store(bit, circuit.compute(truth));
     }
 }
 
@@ -62,15 +55,11 @@ fn transpose(words: Array<u32>, bits: u32) {
         for word in 0..1 << bits {
             if word & step == 0 {
                 let (first, second) = (words[word], words[word | step]);
-                words[word] = blend(low, second << step, first);
-                words[word | step] = blend(low, second, first >> step);
+                let upper = blend(low, second, first >> step);
+                // What the one word gains, the other loses. A product leaves that to a unit which is otherwise idle.
+                words[word] = first + (second - upper) * opaque(1 << step);
+                words[word | step] = upper;
             }
         }
     }
-}
-
-/// The bits of `set` where `mask` has them, and otherwise those of `clear`.
-#[dsl(inline)]
-fn blend(mask: u32, clear: u32, set: u32) -> u32 {
-    clear ^ ((clear ^ set) & mask)
 }
