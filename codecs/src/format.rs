@@ -113,6 +113,11 @@ pub trait Format: Layout + Sized {
     /// What [`Format::quants`] adds to each weight. A dot takes it off once for the whole group.
     /// With a bias, the bytes are from 0 to 127.
     const BIAS: i32 = 0;
+    /// The least and the most that a weight's quant can be, without the bias. Tiles are faster if this and
+    /// [`Format::SCALE_RANGE`] are narrow.
+    const QUANT_RANGE: [i8; 2] = [i8::MIN, i8::MAX];
+    /// The least and the most that [`Format::scale`] can give.
+    const SCALE_RANGE: [i8; 2] = [i8::MIN, i8::MAX];
     /// How its terms add up.
     const SUMMATION: Summation = Summation::Flat;
     /// The table behind [`Block::codebook`].

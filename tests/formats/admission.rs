@@ -101,6 +101,45 @@ fn a_term_of_the_users_own_is_held_to_the_decoder() {
     assert!(message.contains("`term`") && message.contains("`weight`"), "{message}");
 }
 
+/// It states that its quants and its scales go up to these. They go up to 15 and 63.
+#[derive(Layout)]
+#[layout(bytes = 266)]
+struct Ranged<const QUANT: i8, const SCALE: i8> {
+    d: f16,
+    scales: [u8; 8],
+    qs: [u8; 256],
+}
+
+#[block_format]
+impl<const QUANT: i8, const SCALE: i8> Format for Ranged<QUANT, SCALE> {
+    const NAME: &str = "RANGED";
+    const GGUF_TYPE: u32 = 1002;
+    const WEIGHTS: u32 = 256;
+    const PARTNER: Option<Partner> = Some(Partner::Q8K);
+    const QUANT_RANGE: [i8; 2] = [0, QUANT];
+    const SCALE_RANGE: [i8; 2] = [0, SCALE];
+
+    fn factor(block: Block<Self>, _group: u32) -> f32 {
+        block.d
+    }
+
+    fn scale(block: Block<Self>, group: u32) -> i32 {
+        (block.scales[group] & 63) as i32
+    }
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        block.qs.u32(4 * quad) & 0x0f0f_0f0f
+    }
+}
+
+#[test]
+fn a_format_that_leaves_its_ranges_is_refused() {
+    let admit = |codec| interpreter().admit(Operation::Matmul(Order::Serial), codec).map_err(|error| error.to_string());
+    admit(Codec::of::<Ranged<15, 63>>()).unwrap();
+    assert!(admit(Codec::of::<Ranged<14, 63>>()).unwrap_err().contains("QUANT_RANGE is 0 to 14"));
+    assert!(admit(Codec::of::<Ranged<15, 62>>()).unwrap_err().contains("SCALE_RANGE is 0 to 62"));
+}
+
 #[test]
 fn every_built_in_dot_agrees_with_its_decoder() {
     let oracle = Oracle::default();

@@ -20,6 +20,8 @@ enum Quants {
     Biased(i32),
     /// In nibbles, which index `LEVELS`.
     Levels,
+    /// In the low nibble of a byte, with its sign. A scale loses that many bits, and the format states both ranges.
+    Narrow(u32),
 }
 
 /// Which of `scale` and `minimum` a format defines.
@@ -59,6 +61,8 @@ const DESIGNS: &[Design] = {
         design([256, 16, 64, 0], (Q8K, Flat, Biased(5), Scale)),
         design([256, 32, 128, 1], (Q8K, Nested, Levels, Neither)),
         design([256, 16, 256, 2], (Q8K, Laned, Signed, Both)),
+        // -8 times -16 is just too much for one digit.
+        design([256, 32, 256, 0], (Q8K, Flat, Narrow(3), Scale)),
     ]
 };
 
@@ -69,6 +73,10 @@ impl Design {
 
     const fn has_minimum(&self) -> bool {
         matches!(self.parts, Parts::Minimum | Parts::Both)
+    }
+
+    const fn scale_shift(&self) -> u32 {
+        if let Quants::Narrow(bits) = self.quants { bits } else { 0 }
     }
 
     /// The groups that share a factor.
@@ -96,13 +104,14 @@ impl Design {
         let signed = |at| i32::from(byte(at).cast_signed());
         let q = match self.quants {
             Quants::Signed => signed(self.padding + i),
+            Quants::Narrow(_) => signed(self.padding + i) << 28 >> 28,
             Quants::Biased(bias) => (signed(self.padding + i) & 127) - bias,
             Quants::Levels => {
                 let pair = byte(self.padding + group * half + i % half);
                 LEVELS[usize::from(pair >> (i / half % 2 * 4) & 15)].into()
             }
         };
-        let sc = if self.has_scale() { signed(self.scales_at() + 2 * group) } else { 1 };
+        let sc = if self.has_scale() { signed(self.scales_at() + 2 * group) >> self.scale_shift() } else { 1 };
         let d = float(self.dmin_at() + 2 + 2 * (group / self.factor_groups()));
         (d, float(self.dmin_at()), sc, signed(self.scales_at() + 2 * group + 1), q)
     }
@@ -181,6 +190,8 @@ impl<const N: usize> Format for Designed<N> {
     const TERM: u32 = Self::DESIGN.term;
     const SUMMATION: Summation = Self::DESIGN.summation;
     const BIAS: i32 = if let Quants::Biased(bias) = Self::DESIGN.quants { bias } else { 0 };
+    const QUANT_RANGE: [i8; 2] = if let Quants::Narrow(_) = Self::DESIGN.quants { [-8, 7] } else { [-128, 127] };
+    const SCALE_RANGE: [i8; 2] = [-128 >> Self::DESIGN.scale_shift(), 127 >> Self::DESIGN.scale_shift()];
     const LEVELS: Option<[i8; 16]> = if let Quants::Levels = Self::DESIGN.quants { Some(LEVELS) } else { None };
     // What `#[block_format]` would record, had the others been left out.
     const DEFINED: &[&str] = &[
@@ -199,7 +210,11 @@ impl<const N: usize> Format for Designed<N> {
     }
 
     fn scale(block: Block<Self>, group: u32) -> i32 {
-        if Self::DESIGN.has_scale() { block.i8(Self::DESIGN.scales_at() + 2 * group) } else { 1 }
+        if Self::DESIGN.has_scale() {
+            block.i8(Self::DESIGN.scales_at() + 2 * group) >> Self::DESIGN.scale_shift()
+        } else {
+            1
+        }
     }
 
     fn minimum(block: Block<Self>, group: u32) -> i32 {
@@ -210,6 +225,9 @@ impl<const N: usize> Format for Designed<N> {
         let words = Self::GROUP / 8;
         match Self::DESIGN.quants {
             Quants::Signed => Self::indices(block, quad),
+            Quants::Narrow(_) => {
+                (Self::indices(block, quad) & 0x0707_0707) | ((Self::indices(block, quad) & 0x0808_0808) * 31)
+            }
             Quants::Biased(_) => Self::indices(block, quad) & 0x7f7f_7f7f,
             Quants::Levels => {
                 lookup(LEVELS, Self::indices(block, quad / (2 * words) * words + quad % words), quad / words % 2 == 1)
@@ -226,7 +244,7 @@ fn formats() -> impl Iterator<Item = (&'static Design, Codec)> {
     macro_rules! codecs {
         ($($n:literal)*) => { [$(Codec::of::<Designed<$n>>()),*] };
     }
-    let codecs: [_; DESIGNS.len()] = codecs!(0 1 2 3 4 5);
+    let codecs: [_; DESIGNS.len()] = codecs!(0 1 2 3 4 5 6);
     DESIGNS.iter().zip(codecs)
 }
 
@@ -257,6 +275,7 @@ fn the_kernels_of_each_kind_of_target_follow_the_oracle() {
             for operation in [Operation::Gather, Operation::Matmul(Order::Serial)] {
                 device.admit(operation, codec).unwrap_or_else(|error| panic!("{design:?}: {error}"));
             }
+            assert!(device.passed_over().is_empty(), "{design:?}: {:?}", device.passed_over());
         }
     }
 }

@@ -23,6 +23,8 @@ impl Format for Iq1M {
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
     const GROUP: u32 = 16;
     const BIAS: i32 = 9;
+    const QUANT_RANGE: [i8; 2] = [-9, 9];
+    const SCALE_RANGE: [i8; 2] = [1, 15];
     const CODEBOOK: Option<Table<'static>> = Some(codebooks::IQ1);
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {

@@ -22,6 +22,8 @@ impl Format for Iq1S {
     const WEIGHTS: u32 = 256;
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
     const BIAS: i32 = 9;
+    const QUANT_RANGE: [i8; 2] = [-9, 9];
+    const SCALE_RANGE: [i8; 2] = [1, 15];
     const CODEBOOK: Option<Table<'static>> = Some(codebooks::IQ1);
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {

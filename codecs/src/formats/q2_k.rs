@@ -19,6 +19,8 @@ impl Format for Q2K {
     const WEIGHTS: u32 = 256;
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
     const GROUP: u32 = 16;
+    const QUANT_RANGE: [i8; 2] = [0, 3];
+    const SCALE_RANGE: [i8; 2] = [0, 15];
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {
         block.d

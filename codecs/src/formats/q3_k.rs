@@ -20,6 +20,8 @@ impl Format for Q3K {
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
     const GROUP: u32 = 16;
     const BIAS: i32 = 4;
+    const QUANT_RANGE: [i8; 2] = [-4, 3];
+    const SCALE_RANGE: [i8; 2] = [-32, 31];
     const SUMMATION: Summation = Summation::Laned;
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {

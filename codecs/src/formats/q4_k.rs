@@ -18,6 +18,8 @@ impl Format for Q4K {
     const GGUF_TYPE: u32 = 12;
     const WEIGHTS: u32 = 256;
     const PARTNER: Option<Partner> = Some(Partner::Q8K);
+    const QUANT_RANGE: [i8; 2] = [0, 15];
+    const SCALE_RANGE: [i8; 2] = [0, 63];
     const SUMMATION: Summation = Summation::Laned;
 
     fn factor(block: Block<Self>, _group: u32) -> f32 {

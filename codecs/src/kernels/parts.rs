@@ -40,7 +40,7 @@ impl Parts {
 
     /// The first rule that these parts break, among those that `operation` relies on.
     pub fn broken_rule(&self, operation: Operation) -> Option<String> {
-        let Codec { weights, group, term, bias, summation, .. } = self.codec;
+        let Codec { weights, group, term, bias, quant_range, scale_range, summation, .. } = self.codec;
         let (multiplies, has_scale) = (operation.order().is_some(), self.codec.defines("scale"));
         let sharing = if has_scale || summation == Summation::Nested { weights } else { term };
         (0..).zip(&self.quads).find_map(|(quad, &[quants, factor, scale, minimum])| {
@@ -67,7 +67,17 @@ impl Parts {
                     first / group
                 ));
             }
-            [("scale", scale), ("minimum", minimum)].into_iter().find_map(too_wide)
+            let outside = |name: &str, value: i32, constant: &str, [least, most]: [i8; 2]| {
+                let text =
+                    || format!("`{name}` gives {value} in group {own_group}, but {constant} is {least} to {most}");
+                (multiplies && !(least.into()..=most.into()).contains(&value)).then(text)
+            };
+            let mut unbiased = quants.to_le_bytes().into_iter().map(|byte| i32::from(byte.cast_signed()) - bias);
+            [("scale", scale), ("minimum", minimum)]
+                .into_iter()
+                .find_map(too_wide)
+                .or_else(|| outside("scale", scale as i32, "SCALE_RANGE", scale_range))
+                .or_else(|| unbiased.find_map(|quant| outside("quants", quant, "QUANT_RANGE", quant_range)))
         })
     }
 }

@@ -33,15 +33,6 @@ QL_FUNCTION void request_rows(
   }
 }
 
-template <class DigitsPtr>
-QL_FUNCTION void split_products(u32 quants, i32 sc, DigitsPtr digits) {
-  const u32 offset = 0x80808080 - u32(sc) * 0x90009;
-  const u32 even = (quants & 0xff00ff) * u32(sc) + offset;
-  const u32 odd = permute(quants, 0, 17217) * u32(sc) + offset;
-  store(digits, 0, permute(even, odd, 25152) ^ 0x80808080);
-  store(digits, 32, permute(even, odd, 29521) ^ 0x80808080);
-}
-
 template <class SpanPtr, class CodebookPtr, class Quants_2Ptr, class FactorsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span, CodebookPtr codebook, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors) {
@@ -50,7 +41,14 @@ QL_FUNCTION void decode_row(
     const u32 group = first % 256 / 16;
     const u32 quad = first % 256 / 4 + share;
     const i32 sc = scale(block, group);
-    split_products(quants(block, codebook, quad), sc, quants_2 + 4 * (first / 8 + row));
+    const u32 block_codebook_quants = quants(block, codebook, quad);
+    const auto quants_first_address = quants_2 + 4 * (first / 8 + row);
+    const i32 sc_and = sc & 7;
+    const u32 offset = 0x80808080 - u32(sc_and) * 0x09090909;
+    store(quants_first_address, 0, (block_codebook_quants * u32(sc_and) + offset) ^ 0x80808080);
+    const i32 sc_shifted = sc >> 3;
+    const u32 offset_2 = 0x80808080 - u32(sc_shifted) * 0x09090909;
+    store(quants_first_address, 32, (block_codebook_quants * u32(sc_shifted) + offset_2) ^ 0x80808080);
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -257,10 +255,10 @@ QL_FUNCTION void layer_tiles(
               const auto totals_2 = totals + 4 * (token / 2);
               QL_REGISTERS(products, 16);
               QL_REGISTERS(scales, 32);
-              QL_REGISTERS(digits, 32);
-              warpgroup_matrix_tiles<3, 2, 256>(digits, quants, records_token_address, 0);
+              QL_REGISTERS(parts, 32);
+              warpgroup_matrix_tiles<3, 2, 256>(parts, quants, records_token_address, 0);
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
-                store(products, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
+                store(products, i, load<i32>(parts, i) + 8 * load<i32>(parts, 16 + i));
               }
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 const u32 factor = i / 2 % 2;

@@ -240,10 +240,10 @@ QL_FUNCTION void tiles(
               const auto totals_2 = totals + 4 * (token / 2);
               QL_REGISTERS(products, 16);
               QL_REGISTERS(scales, 32);
-              QL_REGISTERS(digits, 32);
-              warpgroup_matrix_tiles<3, 2, 256>(digits, quants, records_token_address, 0);
+              QL_REGISTERS(parts, 32);
+              warpgroup_matrix_tiles<3, 2, 256>(parts, quants, records_token_address, 0);
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
-                store(products, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
+                store(products, i, load<i32>(parts, i) + 256 * load<i32>(parts, 16 + i));
               }
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 const u32 factor = i / 2 % 2;

@@ -30,16 +30,6 @@ QL_FUNCTION void request_rows(
   }
 }
 
-template <class DigitsPtr>
-QL_FUNCTION void split_products(u32 quants, i32 sc, DigitsPtr digits) {
-  const u32 unsigned_ = quants ^ 0x80808080;
-  const u32 offset = 0x80808080 - u32(sc) * 0x800080;
-  const u32 even = (unsigned_ & 0xff00ff) * u32(sc) + offset;
-  const u32 odd = permute(unsigned_, 0, 17217) * u32(sc) + offset;
-  store(digits, 0, permute(even, odd, 25152) ^ 0x80808080);
-  store(digits, 32, permute(even, odd, 29521) ^ 0x80808080);
-}
-
 template <class SpanPtr, class Quants_2Ptr, class FactorsPtr, class MinFactorsPtr, class MinimumsPtr>
 QL_FUNCTION void decode_row(
     SpanPtr span, u32 share, u32 row, Quants_2Ptr quants_2, FactorsPtr factors, MinFactorsPtr min_factors,
@@ -49,7 +39,10 @@ QL_FUNCTION void decode_row(
     const u32 group = first % 256 / 32;
     const u32 quad = first % 256 / 4 + share;
     const i32 sc = scale(block, group);
-    split_products(quants(block, quad), sc, quants_2 + 4 * (first / 8 + row));
+    const u32 block_quad_quants = quants(block, quad);
+    const auto quants_first_address = quants_2 + 4 * (first / 8 + row);
+    store(quants_first_address, 0, block_quad_quants * u32(sc & 7));
+    store(quants_first_address, 32, block_quad_quants * u32(sc >> 3));
     if (first % 256 == 0) {
       const f32 d = factor(block);
       store(factors, first / 256 * 2 + row, d);
@@ -249,13 +242,25 @@ QL_FUNCTION void tiles(
               QL_REGISTERS(high_mins, 16);
               QL_REGISTERS(low_mins, 16);
               QL_REGISTERS(scales, 32);
-              QL_REGISTERS(digits, 32);
-              warpgroup_matrix_tiles<3, 2, 256>(digits, quants, records_token_address, 0);
+              QL_REGISTERS(parts, 32);
+              warpgroup_matrix_tiles<3, 2, 256>(parts, quants, records_token_address, 0);
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
-                store(products, i, load<i32>(digits, i) + 256 * load<i32>(digits, 16 + i));
+                store(products, i, load<i32>(parts, i) + 8 * load<i32>(parts, 16 + i));
               }
-              matrix_tiles<3, 1, 4, 16>(high_mins, minimums, records_token_address, 18);
-              matrix_tiles<3, 1, 4, 16>(low_mins, minimums, records_token_address, 19);
+              QL_REGISTERS(padded, 8);
+              QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+                store(padded, i, 0u);
+              }
+              QL_REGISTERS(both, 32);
+              QL_UNROLL for (u32 row = 0; row < 2; ++row) {
+                store(padded, row, load<u32>(minimums, row));
+                store(padded, 6 + row, load<u32>(minimums, row));
+              }
+              warpgroup_matrix_tiles<3, 2, 32>(both, padded, records_token_address, 18);
+              QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+                store(high_mins, i, load<i32>(both, i));
+                store(low_mins, i, load<i32>(both, 16 + i));
+              }
               QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                 const u32 factor = i / 2 % 2;
                 const u32 share_i_sum = 2 * share + i % 2;

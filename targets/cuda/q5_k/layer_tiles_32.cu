@@ -265,8 +265,20 @@ QL_FUNCTION void layer_tiles(
                           store(products, i, scale_products_product + (offset > 0 ? load<i32>(products, i) : 0));
                         }
                       }
-                      matrix_tiles<3, 1, 4, 16>(high_mins, minimums, records_2, 18);
-                      matrix_tiles<3, 1, 4, 16>(low_mins, minimums, records_2, 19);
+                      QL_REGISTERS(padded, 8);
+                      QL_UNROLL for (u32 i = 0; i < 8; ++i) {
+                        store(padded, i, 0u);
+                      }
+                      QL_REGISTERS(both, 32);
+                      QL_UNROLL for (u32 row = 0; row < 2; ++row) {
+                        store(padded, row, load<u32>(minimums, row));
+                        store(padded, 6 + row, load<u32>(minimums, row));
+                      }
+                      warpgroup_matrix_tiles<3, 2, 32>(both, padded, records_2, 18);
+                      QL_UNROLL for (u32 i = 0; i < 16; ++i) {
+                        store(high_mins, i, load<i32>(both, i));
+                        store(low_mins, i, load<i32>(both, 16 + i));
+                      }
                       QL_UNROLL for (u32 i = 0; i < 16; ++i) {
                         const u32 factor = i / 2 % 2;
                         const u32 share_i_sum = 2 * share + i % 2;

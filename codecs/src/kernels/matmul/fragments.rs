@@ -7,6 +7,7 @@ use quantloom_dsl::ir::PANEL_WORDS;
 
 use super::geometry::Multiplier;
 use crate::codec::Encoded;
+use crate::kernels::common::basics::zeros;
 use crate::kernels::common::dot::{lane_term, minimums_term};
 use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SCALES_AT, SUMS_AT};
 use crate::plan::SPAN;
@@ -24,7 +25,7 @@ pub fn record_word(token: u32, word: u32) -> u32 {
 /// A thread's part of a decoded span. In each array, the upper row's entries alternate with the lower's.
 #[dsl]
 pub struct Fragments {
-    /// The weights, or their low digits and then their high ones.
+    /// The weights, or their low digits and then any high ones.
     quants: Array<u32>,
     factors: Array<f32>,
     min_factors: Array<f32>,
@@ -37,7 +38,7 @@ pub struct Fragments {
 #[dsl(inline)]
 pub fn empty_fragments(multiplier: &Multiplier) -> Fragments {
     let codec = &multiplier.dot.codec;
-    let quants = local((1 + multiplier.has_digits as u32) * SPAN / 8 * multiplier.layout.words());
+    let quants = local(multiplier.weight_bytes() * SPAN / 8 * multiplier.layout.words());
     let factors = local(2 * SPAN / codec.factor_weights());
     let min_factors = local(2 * SPAN / codec.factor_weights());
     let scales = local(2 * SPAN / codec.group);
@@ -56,9 +57,9 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u
         let block = span.at(first / codec.weights * codec.bytes);
         let group = first % codec.weights / codec.group;
         let quad = first % codec.weights / 4 - first / 8 % words + share * words;
-        if multiplier.has_digits {
+        if let Some(digits) = &multiplier.digits {
             let sc = codec.scale(block, group);
-            split_products(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
+            digits.write(codec, codec.quants(block, quad), sc, w.quants.at(first / 8 + row));
         } else {
             w.quants[first * words / 8 + row] = codec.signed_quants(block, quad);
             if codec.defines("scale") {
@@ -81,19 +82,6 @@ pub fn decode_row(multiplier: &Multiplier, span: Encoded, present: u32, share: u
             w.minimums[2 + row] = codec.minimums_word(span, share * words + 1);
         }
     }
-}
-
-/// Writes `sc·q` for four weights as signed digits in base 256. Two at a time are multiplied in
-/// 16-bit halves, which 0x8080 keeps from borrowing and leaves with 128 too much in each digit.
-#[dsl]
-fn split_products(codec: &Codec, quants: u32, sc: i32, digits: Array<u32>) {
-    let unsigned = if codec.bias == 0 { quants ^ 0x8080_8080 } else { quants };
-    let bias = if codec.bias == 0 { 128 } else { codec.bias as u32 };
-    let offset = 0x8080_8080 - sc as u32 * (bias * 0x0001_0001);
-    let even = (unsigned & 0x00ff_00ff) * sc as u32 + offset;
-    let odd = permute(unsigned, 0, 0x4341) * sc as u32 + offset;
-    digits[0] = permute(even, odd, 0x6240) ^ 0x8080_8080;
-    digits[SPAN / 8] = permute(even, odd, 0x7351) ^ 0x8080_8080;
 }
 
 /// The integer sums of one term, each laid out as a matrix tile's are.
@@ -129,12 +117,12 @@ fn dots(
 fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u32, sums: Sums) {
     let codec = &multiplier.dot.codec;
     let count = multiplier.sums();
-    if multiplier.has_digits {
-        let digits = local::<i32>(2 * count);
-        dots(multiplier, digits, w.quants, records, 0, 2, SPAN);
+    if let Some(digits) = &multiplier.digits {
+        let parts = local::<i32>(digits.count() * count);
+        dots(multiplier, parts, w.quants, records, 0, digits.count(), SPAN);
         #[unroll]
         for i in 0..count {
-            sums.products[i] = digits[i] + 256 * digits[count + i];
+            sums.products[i] = parts[i] + if digits.count() > 1 { digits.base() * parts[count + i] } else { 0 };
         }
     } else {
         let products = local::<i32>(count);
@@ -164,7 +152,23 @@ fn sum_term(multiplier: &Multiplier, w: Fragments, records: Array<u32>, first: u
 
 #[dsl(inline)]
 fn sum_minimums(multiplier: &Multiplier, w: Fragments, records: Array<u32>, sums: Sums) {
-    if multiplier.dot.codec.has_minimums() {
+    let count = multiplier.sums();
+    if multiplier.dot.codec.has_minimums() && multiplier.across == 4 {
+        // The fastest tiles of this width are 32 deep. So each of two pairs of rows meets both digits, one with zeros.
+        let padded = zeros(8);
+        let both = local::<i32>(2 * count);
+        #[unroll]
+        for row in 0..2 {
+            padded[row] = w.minimums[row];
+            padded[6 + row] = w.minimums[row];
+        }
+        dots(multiplier, both, padded, records, DIGITS_AT / 4, 2, 32);
+        #[unroll]
+        for i in 0..count {
+            sums.high_mins[i] = both[i];
+            sums.low_mins[i] = both[count + i];
+        }
+    } else if multiplier.dot.codec.has_minimums() {
         dots(multiplier, sums.high_mins, w.minimums, records, DIGITS_AT / 4, 1, 16);
         dots(multiplier, sums.low_mins, w.minimums, records, DIGITS_AT / 4 + 1, 1, 16);
     }

@@ -4,6 +4,7 @@
 
 use quantloom_dsl::ir::{FragmentLayout, TILE_LANES};
 
+use super::digits::Digits;
 use crate::kernels::common::dot::Dot;
 use crate::kernels::common::record::{DIGITS_AT, RECORD_WORDS, SUMS_AT};
 use crate::plan::SPAN;
@@ -24,9 +25,8 @@ pub struct Multiplier {
     pub layout: FragmentLayout,
     /// Matrix tiles of 8 tokens at a time.
     pub across: u32,
-    /// Whether each weight is multiplied by its scale beforehand, and split into two digits. A whole
-    /// term is then one chain of matrix tiles, which repays that work where there are many tokens.
-    pub has_digits: bool,
+    /// How weights are multiplied by their scales beforehand, where there are tokens enough to repay that.
+    pub digits: Option<Digits>,
     /// The words at the start of a record that are read.
     pub record_words: u32,
     /// With two, the first four tokens' terms come first, and the others' only if there are any.
@@ -56,7 +56,13 @@ impl Multiplier {
         let turns = if across == 1 && layout.columns() == 2 && dot.lanes == 1 && dot.terms >= 4 { 2 } else { 1 };
         let is_split_k = matches!(mainloop, Mainloop::SplitK { .. });
         let threads = if is_split_k { TILE_LANES } else { schedule.threads };
-        Self { dot, threads, layout, across, has_digits, record_words, turns }
+        let digits = has_digits.then(|| Digits::of(&dot.codec));
+        Self { dot, threads, layout, across, digits, record_words, turns }
+    }
+
+    /// The bytes that each decoded weight takes.
+    pub fn weight_bytes(&self) -> u32 {
+        self.digits.map_or(1, |digits| digits.count())
     }
 
     /// A thread's sums of one term.
@@ -115,7 +121,7 @@ impl Tiling {
         // The bytes may start anywhere in their first piece, and a word may be read past their end.
         // An odd number of pieces puts eight rows on different banks.
         let row_words = 4 * ((step_bytes + 16).div_ceil(16) | 1);
-        let is_halved = tile == Tile::Tokens128 && !multiplier.has_digits && !mainloop.is_cooperative();
+        let is_halved = tile == Tile::Tokens128 && multiplier.digits.is_none() && !mainloop.is_cooperative();
         Self {
             mainloop,
             rows,

@@ -3,6 +3,7 @@
 //! A workgroup owns a tile of rows by a batch of jobs, and goes along K. One thread adds all the terms
 //! of a result, in order, so the bits are the mat-vec's.
 
+mod digits;
 mod epilogue;
 mod fragments;
 mod geometry;
