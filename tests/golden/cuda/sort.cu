@@ -11,11 +11,12 @@ QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32
   release_next_launch();
   const u32 thread_ = place.thread_index;
   const auto tallies = place.shared + 0;
+  const auto of_runs = place.shared + 4096;
   const usize batch_words = usize(2 + tokens);
   for (u32 expert = place.group_index; expert < experts + 1; expert += place.group_count) {
     u32 lower = 0;
     u32 equal = 0;
-    for (u32 job = thread_; job < jobs; job += 128) {
+    for (u32 job = thread_; job < jobs; job += 512) {
       const u32 id = min(load<u32>(ids, job), experts);
       lower += u32(id < expert);
       equal += u32(id == expert);
@@ -24,23 +25,44 @@ QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32
     store(tallies, 2 * thread_, lower);
     store(tallies, 2 * thread_ + 1, equal);
     barrier();
-    u32 below = 0;
-    u32 count = 0;
-    u32 place_ = 0;
-    for (u32 other = 0; other < 128; ++other) {
-      place_ = other == thread_ ? count : place_;
-      below += load<u32>(tallies, 2 * other);
-      count += load<u32>(tallies, 2 * other + 1);
+    const u32 thread_remainder = thread_ % 32;
+    const auto tallies_thread_address = tallies + 4 * (2 * (thread_ - thread_remainder));
+    u32 lower_2 = 0;
+    u32 equal_2 = 0;
+    u32 before = 0;
+    for (u32 other = 0; other < 32; ++other) {
+      before = other == thread_remainder ? equal_2 : before;
+      lower_2 += load<u32>(tallies_thread_address, 2 * other);
+      equal_2 += load<u32>(tallies_thread_address, 2 * other + 1);
     }
-    const auto mine = batches + 4 * (usize(below / tokens + expert) * batch_words);
-    const u32 below_count_sum = (below + count) / tokens - below / tokens + 1;
-    for (u32 batch = thread_; batch < below_count_sum; batch += 128) {
+    const u32 lower_3 = lower_2;
+    const u32 equal_3 = equal_2;
+    const u32 before_2 = before;
+    if (thread_remainder == 0) {
+      store(of_runs, 2 * (thread_ / 32), lower_3);
+      store(of_runs, 2 * (thread_ / 32) + 1, equal_3);
+    }
+    barrier();
+    u32 lower_4 = 0;
+    u32 equal_4 = 0;
+    u32 before_3 = 0;
+    for (u32 other = 0; other < 16; ++other) {
+      before_3 = other == thread_ / 32 ? equal_4 : before_3;
+      lower_4 += load<u32>(of_runs, 2 * other);
+      equal_4 += load<u32>(of_runs, 2 * other + 1);
+    }
+    const u32 lower_5 = lower_4;
+    const u32 equal_5 = equal_4;
+    const u32 before_4 = before_3;
+    u32 place_ = before_4 + before_2;
+    const auto mine = batches + 4 * (usize(lower_5 / tokens + expert) * batch_words);
+    for (u32 batch = thread_; batch < (lower_5 + equal_5) / tokens - lower_5 / tokens + 1; batch += 512) {
       const auto header = mine + 4 * (usize(batch) * batch_words);
       store(header, 0, expert);
-      store(header, 1, min(count - min(batch * tokens, count), tokens));
+      store(header, 1, min(equal_5 - min(batch * tokens, equal_5), tokens));
     }
     const u32 equal_jobs_choice = equal > 0 ? jobs : 0;
-    for (u32 job = thread_; job < equal_jobs_choice; job += 128) {
+    for (u32 job = thread_; job < equal_jobs_choice; job += 512) {
       if (min(load<u32>(ids, job), experts) == expert) {
         store(mine + 4 * (usize(place_ / tokens) * batch_words), 2 + place_ % tokens, job);
         place_ += 1;
@@ -51,7 +73,7 @@ QL_FUNCTION void sort(Place place, IdsPtr ids, BatchesPtr batches, u32 jobs, u32
 
 }}}  // namespace quantloom::experts::sort_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 8) experts_sort(
+extern "C" __global__ void __launch_bounds__(512, 2) experts_sort(
     const unsigned char* ids, unsigned char* batches, unsigned jobs, unsigned experts, unsigned tokens) {
   quantloom::experts::sort_kernel::sort(quantloom::here(), ids, batches, jobs, experts, tokens);
 }

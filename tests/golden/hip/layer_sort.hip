@@ -13,6 +13,7 @@ QL_FUNCTION void layer_sort(
   release_next_launch();
   const u32 thread_ = place.thread_index;
   const auto tallies = place.shared + 0;
+  const auto of_runs = place.shared + 1024;
   const usize batch_words = usize(2 + tokens);
   for (u32 expert = place.group_index; expert < experts + 1; expert += place.group_count) {
     u32 lower = 0;
@@ -27,20 +28,41 @@ QL_FUNCTION void layer_sort(
     store(tallies, 2 * thread_, lower);
     store(tallies, 2 * thread_ + 1, equal);
     barrier();
-    u32 below = 0;
-    u32 count = 0;
-    u32 place_ = 0;
-    for (u32 other = 0; other < 128; ++other) {
-      place_ = other == thread_ ? count : place_;
-      below += load<u32>(tallies, 2 * other);
-      count += load<u32>(tallies, 2 * other + 1);
+    const u32 thread_remainder = thread_ % 32;
+    const auto tallies_thread_address = tallies + 4 * (2 * (thread_ - thread_remainder));
+    u32 lower_2 = 0;
+    u32 equal_2 = 0;
+    u32 before = 0;
+    for (u32 other = 0; other < 32; ++other) {
+      before = other == thread_remainder ? equal_2 : before;
+      lower_2 += load<u32>(tallies_thread_address, 2 * other);
+      equal_2 += load<u32>(tallies_thread_address, 2 * other + 1);
     }
-    const auto mine = batches + 4 * (usize(below / tokens + expert) * batch_words);
-    const u32 below_count_sum = (below + count) / tokens - below / tokens + 1;
-    for (u32 batch = thread_; batch < below_count_sum; batch += 128) {
+    const u32 lower_3 = lower_2;
+    const u32 equal_3 = equal_2;
+    const u32 before_2 = before;
+    if (thread_remainder == 0) {
+      store(of_runs, 2 * (thread_ / 32), lower_3);
+      store(of_runs, 2 * (thread_ / 32) + 1, equal_3);
+    }
+    barrier();
+    u32 lower_4 = 0;
+    u32 equal_4 = 0;
+    u32 before_3 = 0;
+    for (u32 other = 0; other < 4; ++other) {
+      before_3 = other == thread_ / 32 ? equal_4 : before_3;
+      lower_4 += load<u32>(of_runs, 2 * other);
+      equal_4 += load<u32>(of_runs, 2 * other + 1);
+    }
+    const u32 lower_5 = lower_4;
+    const u32 equal_5 = equal_4;
+    const u32 before_4 = before_3;
+    u32 place_ = before_4 + before_2;
+    const auto mine = batches + 4 * (usize(lower_5 / tokens + expert) * batch_words);
+    for (u32 batch = thread_; batch < (lower_5 + equal_5) / tokens - lower_5 / tokens + 1; batch += 128) {
       const auto header = mine + 4 * (usize(batch) * batch_words);
       store(header, 0, expert);
-      store(header, 1, min(count - min(batch * tokens, count), tokens));
+      store(header, 1, min(equal_5 - min(batch * tokens, equal_5), tokens));
     }
     const u32 equal_jobs_choice = equal > 0 ? jobs : 0;
     for (u32 job = thread_; job < equal_jobs_choice; job += 128) {

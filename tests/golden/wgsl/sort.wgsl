@@ -15,6 +15,7 @@ var<storage> ids: array<u32>;
 @group(0) @binding(1)
 var<storage, read_write> batches: array<atomic<u32>>;
 var<workgroup> tallies: array<u32, 256>;
+var<workgroup> of_runs: array<u32, 8>;
 @group(0) @binding(2)
 var<uniform> parameters: Parameters;
 
@@ -22,8 +23,12 @@ var<uniform> parameters: Parameters;
 fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(workgroup_id) group_index: vec3<u32>, @builtin(num_workgroups) group_count: vec3<u32>) {
   var lower: u32;
   var equal: u32;
-  var below: u32;
-  var count: u32;
+  var lower_2: u32;
+  var equal_2: u32;
+  var before: u32;
+  var lower_3: u32;
+  var equal_3: u32;
+  var before_2: u32;
   var place: u32;
 
   let ids_2 = parameters.ids;
@@ -45,22 +50,41 @@ fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     tallies[2u * thread] = lower;
     tallies[2u * thread + 1u] = equal;
     workgroupBarrier();
-    below = 0u;
-    count = 0u;
-    place = 0u;
-    for (var other = 0u; other < 128u; other += 1u) {
-      place = select(place, count, other == thread);
-      below = below + tallies[2u * other];
-      count = count + tallies[2u * other + 1u];
+    let thread_modulo = thread % 32u;
+    let thread_multiply = 4u * (2u * (thread - thread_modulo));
+    lower_2 = 0u;
+    equal_2 = 0u;
+    before = 0u;
+    for (var other = 0u; other < 32u; other += 1u) {
+      before = select(before, equal_2, other == thread_modulo);
+      lower_2 = lower_2 + tallies[(thread_multiply >> 2u) + 2u * other];
+      equal_2 = equal_2 + tallies[(thread_multiply >> 2u) + (2u * other + 1u)];
     }
-    let mine = batches_2 + 4u * ((below / tokens + expert) * batch_words);
-    let below_value = below;
-    let count_value = count;
-    let below_value_2 = below;
-    for (var batch = thread; batch < (below_value + count_value) / tokens - below_value_2 / tokens + 1u; batch += 128u) {
+    let lower_4 = lower_2;
+    let equal_4 = equal_2;
+    let before_3 = before;
+    if thread_modulo == 0u {
+      of_runs[2u * (thread / 32u)] = lower_4;
+      of_runs[2u * (thread / 32u) + 1u] = equal_4;
+    }
+    workgroupBarrier();
+    lower_3 = 0u;
+    equal_3 = 0u;
+    before_2 = 0u;
+    for (var other = 0u; other < 4u; other += 1u) {
+      before_2 = select(before_2, equal_3, other == thread / 32u);
+      lower_3 = lower_3 + of_runs[2u * other];
+      equal_3 = equal_3 + of_runs[2u * other + 1u];
+    }
+    let lower_5 = lower_3;
+    let equal_5 = equal_3;
+    let before_4 = before_2;
+    place = before_4 + before_3;
+    let mine = batches_2 + 4u * ((lower_5 / tokens + expert) * batch_words);
+    for (var batch = thread; batch < (lower_5 + equal_5) / tokens - lower_5 / tokens + 1u; batch += 128u) {
       let header = mine + 4u * (batch * batch_words);
       atomicStore((&batches[header >> 2u]), expert);
-      atomicStore((&batches[(header >> 2u) + 1u]), min(count - min(batch * tokens, count), tokens));
+      atomicStore((&batches[(header >> 2u) + 1u]), min(equal_5 - min(batch * tokens, equal_5), tokens));
     }
     let equal_value = equal;
     for (var job = thread; job < select(0u, jobs, (equal_value > 0u)); job += 128u) {

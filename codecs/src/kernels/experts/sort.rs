@@ -5,9 +5,13 @@
 //! finds its place from the ids alone, and needs neither an atomic nor another workgroup.
 
 use super::routing::{Routing, Slots};
+use crate::kernels::common::basics::div_ceil;
 use crate::plan::HEADER_WORDS;
 use crate::prelude::*;
 use crate::schedule::Schedule;
+
+/// The threads whose tallies are added first, before those of all such runs.
+const RUN: u32 = 32;
 
 /// Writes `jobs / tokens + experts + 1` batches. Ids that name no expert sort last, as `experts`.
 #[kernel]
@@ -52,6 +56,7 @@ fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u
     release_next_launch();
     let thread = thread_index();
     let tallies = shared::<u32>(2 * schedule.threads);
+    let of_runs = shared::<u32>(2 * div_ceil(schedule.threads, RUN));
     let batch_words = (HEADER_WORDS + tokens) as usize;
 
     for expert in (group_index()..experts + 1).step_by(group_count()) {
@@ -66,15 +71,16 @@ fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u
         tallies[2 * thread] = lower;
         tallies[2 * thread + 1] = equal;
         barrier();
-
-        let mut below = 0;
-        let mut count = 0;
-        let mut place = 0;
-        for other in 0..schedule.threads {
-            place = if other == thread { count } else { place };
-            below += tallies[2 * other];
-            count += tallies[2 * other + 1];
+        let (run, within) = (min(RUN, schedule.threads), thread % RUN);
+        let own = add_tallies(tallies.at(2 * (thread - within)), run, within);
+        if within == 0 {
+            of_runs[2 * (thread / RUN)] = own.lower;
+            of_runs[2 * (thread / RUN) + 1] = own.equal;
         }
+        barrier();
+        let all = add_tallies(of_runs, schedule.threads / run, thread / RUN);
+        let (below, count) = (all.lower, all.equal);
+        let mut place = all.before + own.before;
 
         let mine = batches.at((below / tokens + expert) as usize * batch_words);
         for batch in (thread..(below + count) / tokens - below / tokens + 1).step_by(schedule.threads) {
@@ -89,4 +95,27 @@ fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u
             }
         }
     }
+}
+
+/// The jobs that some threads found with a `lower` expert, and with an `equal` one.
+#[dsl]
+struct Tally {
+    lower: u32,
+    equal: u32,
+    /// The equal ones that come before this thread's.
+    before: u32,
+}
+
+/// The sum of `count` pairs of tallies, of which this thread's are `mine`.
+#[dsl(inline)]
+fn add_tallies(tallies: Array<u32>, count: u32, mine: u32) -> Tally {
+    let mut lower = 0;
+    let mut equal = 0;
+    let mut before = 0;
+    for other in 0..count {
+        before = if other == mine { equal } else { before };
+        lower += tallies[2 * other];
+        equal += tallies[2 * other + 1];
+    }
+    Tally { lower, equal, before }
 }
