@@ -9,7 +9,7 @@ const SHORT_LOOP_PASSES: u64 = 64;
 /// The widest rows, and the most results, that a mat-mul can have there.
 const SHORT_LOOP_TILES: (u64, u64) = (8192, 1 << 22);
 /// The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
-const PAIRED_SPANS: u64 = 3 * 256;
+const PAIRED_SPANS: u64 = 2 * 256;
 /// The most tokens in a narrow tile.
 const FEW_TOKENS: u64 = 16;
 

@@ -108,6 +108,7 @@ impl Schedule {
             Routine::Pairs(..) => [256, 128]
                 .into_iter()
                 .flat_map(|threads| [2, 1].map(|stages| (threads, 2, staged(stages, 1))))
+                .chain([(256, 2, Strategy::Matvec(MatvecStrategy::Drained))])
                 .collect(),
             Routine::Matvec(..) => {
                 let with_spans = |spans| {

@@ -40,9 +40,9 @@ impl Schedule {
                 let jobs = if let Routine::Pairs(..) = routine { 2 } else { 0 };
                 Geometry { fuse_up_to: 128 * threads, short_up_to, jobs, ..plain }
             }
-            (Routine::Tiles(codec, tile, _), Strategy::Matmul(mainloop)) => Geometry {
+            (Routine::Tiles(codec, tile, form), Strategy::Matmul(mainloop)) => Geometry {
                 threads: mainloop.all_threads(threads),
-                tile: Some(tile_geometry(&codec, tile, self.tile_rows(tile), machine)),
+                tile: Some(tile_geometry(&codec, tile, form, self.tile_rows(tile), machine)),
                 ..plain
             },
             _ => plain,
@@ -50,19 +50,18 @@ impl Schedule {
     }
 }
 
-fn tile_geometry(codec: &Codec, tile: Tile, rows: u32, machine: &Machine) -> TileGeometry {
+fn tile_geometry(codec: &Codec, tile: Tile, form: Form, rows: u32, machine: &Machine) -> TileGeometry {
     let any = TileGeometry { rows, tokens: tile.tokens(), ..TileGeometry::default() };
     // With more than six bits to a weight, reading them for a second mat-vec costs more than a quantiser's launch.
     let least = if 8 * codec.span_bytes() > 6 * SPAN { 2 } else { 3 };
     match tile {
         // Fewer activations do not repay a quantiser's launch. With more rows, the workgroups are not all resident.
-        Tile::Tokens8 => TileGeometry {
-            least_tokens: 2,
-            least_results: 45,
-            least_activations: least * 4096,
-            most_rows: Some(rows * 2),
-            ..any
-        },
+        // A layer's mat-vecs leave no room for the next launch to start, so there it pays sooner.
+        Tile::Tokens8 => {
+            let (least_results, widths) = if form == Form::Layer { (30, 2) } else { (45, least) };
+            let least_activations = widths * 4096;
+            TileGeometry { least_tokens: 2, least_results, least_activations, most_rows: Some(rows * 2), ..any }
+        }
         // It reads the records twice as often as a taller tile, which costs more than it gains once most multiprocessors
         // have two workgroups.
         Tile::Tokens16Short => {
@@ -73,7 +72,9 @@ fn tile_geometry(codec: &Codec, tile: Tile, rows: u32, machine: &Machine) -> Til
         // Where buffers are words, a tile of packed dots takes as long as about ten mat-vecs.
         Tile::Tokens16 => {
             let is_slow = machine.is_word_addressed && !machine.has_cooperative_tiles;
-            TileGeometry { least_tokens: if is_slow { 9 } else { 3 }, least_results: 128, ..any }
+            // A layer has `matvec_2` for two tokens.
+            let least_tokens = if machine.has_async_copies && form == Form::Bare { least } else { 3 };
+            TileGeometry { least_tokens: if is_slow { 9 } else { least_tokens }, least_results: 128, ..any }
         }
         // Narrower tiles are more workgroups, and so are faster until a multiprocessor has all that it can run at once:
         // one of 16 tokens, which keeps each scheduler busy, or two of 32.

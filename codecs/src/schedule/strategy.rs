@@ -198,8 +198,9 @@ impl Schedule {
             ),
             (
                 !matches!(routine, Routine::Pairs(..))
-                    || matches!(self.strategy, Strategy::Matvec(Matvec::Staged { .. })) && threads >= 16,
-                "matvec_2 is staged, with at least 16 threads",
+                    || matches!(self.strategy, Strategy::Matvec(Matvec::Staged { .. } | Matvec::Drained))
+                        && threads >= 16,
+                "matvec_2 is staged or drained, with at least 16 threads",
             ),
             (
                 !matches!(routine, Routine::Tiles(_, Tile::Tokens16Ggml, _))

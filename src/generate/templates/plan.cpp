@@ -10,7 +10,7 @@ using P = Parameter;
 // most results.
 constexpr uint64_t SHORT_LOOP_PASSES = 64, SHORT_LOOP_WIDTH = 8192, SHORT_LOOP_RESULTS = 1 << 22;
 // The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
-constexpr uint64_t PAIRED_SPANS = 3 * 256;
+constexpr uint64_t PAIRED_SPANS = 2 * 256;
 // The most tokens in a narrow tile.
 constexpr uint64_t FEW_TOKENS = 16;
 

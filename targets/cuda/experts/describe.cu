@@ -9,15 +9,15 @@
 namespace quantloom_launcher {
 
 
-static const Answer answers_experts_sort[] = {{257, 0xba569b560b3bd4d0}, {258, 0x9b94c0d792a63f7f}};
+static const Answer answers_experts_sort[] = {{257, 0xb554d38059681739}, {258, 0x9b94c0d792a63f7f}};
 extern const Kernel kernel_experts_sort = { {
-    "experts_sort", "experts/sort.cu", "iouuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_sort", "experts/sort.cu", "iouuu", 512, 4224, 2, 0, 0, 0, {},
     (const void*)::experts_sort, 0, nullptr, 0},
     signature::sort, answers_experts_sort, 2};
 
-static const Answer answers_experts_layer_sort[] = {{257, 0xba569d560b3bcfba}, {258, 0x9b94c6d792a7cf0d}, {259, 0xe331d083b4df65e6}, {260, 0xc4a70688d0587592}};
+static const Answer answers_experts_layer_sort[] = {{257, 0xb554d58059681d9f}, {258, 0x9b94c6d792a7cf0d}, {259, 0xe331d083b4df65e6}, {260, 0xc4a70688d0587592}};
 extern const Kernel kernel_experts_layer_sort = { {
-    "experts_layer_sort", "experts/layer_sort.cu", "ioouuuuuuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_layer_sort", "experts/layer_sort.cu", "ioouuuuuuu", 512, 4224, 2, 0, 0, 0, {},
     (const void*)::experts_layer_sort, 0, nullptr, 0},
     signature::layer_sort, answers_experts_layer_sort, 4};
 

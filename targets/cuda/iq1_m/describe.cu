@@ -108,7 +108,7 @@ extern const Kernel kernel_iq1_m_layer_tiles_16_short = { {
 
 static const Answer answers_iq1_m_layer_tiles_8[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {58, 0x841896075c5ebe92}, {59, 0xb61027dd59d4d7fe}, {60, 0x28c7913d9a7c43be}, {61, 0x7df8fff3267f254c}, {62, 0x901b281a27928321}, {63, 0x901b281a27928321}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {86, 0xb5bad8aec3e059f9}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {87, 0x035b893b074071dd}, {88, 0x7a234f43b21dd28a}};
 extern const Kernel kernel_iq1_m_layer_tiles_8 = { {
-    "iq1_m_layer_tiles_8", "iq1_m/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_m_layer_tiles_8", "iq1_m/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq1_m_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq1_m_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

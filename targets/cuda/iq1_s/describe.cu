@@ -108,7 +108,7 @@ extern const Kernel kernel_iq1_s_layer_tiles_16_short = { {
 
 static const Answer answers_iq1_s_layer_tiles_8[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {58, 0xf10c58d5b7fdf0d3}, {59, 0xacfd038128e7873f}, {60, 0xb3d07a5a5c45fe97}, {61, 0x6731a82fb260c448}, {62, 0x4f3922b798575be7}, {63, 0x4f3922b798575be7}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {86, 0x303d0f1d74c2b207}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {87, 0xba4ef0d5b2201125}, {88, 0xaf9ac691dae1929a}};
 extern const Kernel kernel_iq1_s_layer_tiles_8 = { {
-    "iq1_s_layer_tiles_8", "iq1_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_s_layer_tiles_8", "iq1_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 59712, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq1_s_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq1_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

@@ -108,7 +108,7 @@ extern const Kernel kernel_iq1_xxxs_layer_tiles_16_short = { {
 
 static const Answer answers_iq1_xxxs_layer_tiles_8[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {58, 0xfc707af63557a390}, {59, 0x2228366f6e2bf84d}, {60, 0x9f96cdb8aac38d15}, {61, 0xe78edbf0124b1caf}, {62, 0x14101b2eae91b6ab}, {63, 0x14101b2eae91b6ab}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {86, 0xd00227fa0675e57f}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {87, 0xb749c6553959bc9d}, {88, 0xe5370a6bd66fe52c}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_8 = { {
-    "iq1_xxxs_layer_tiles_8", "iq1_xxxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 49472, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq1_xxxs_layer_tiles_8", "iq1_xxxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 49472, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq1_xxxs_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq1_xxxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

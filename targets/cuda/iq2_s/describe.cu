@@ -108,7 +108,7 @@ extern const Kernel kernel_iq2_s_layer_tiles_16_short = { {
 
 static const Answer answers_iq2_s_layer_tiles_8[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {58, 0x0d7389ea2fc8a5f8}, {59, 0x7274768a7c753e10}, {60, 0xc8d4e758f60f2348}, {61, 0xa592d8f245ba61b8}, {62, 0x1768ace6f3a0336e}, {63, 0x1768ace6f3a0336e}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {86, 0x622e789ee272484b}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {87, 0x2432b21755c1bce5}, {88, 0x661fe4b90fa99b3c}};
 extern const Kernel kernel_iq2_s_layer_tiles_8 = { {
-    "iq2_s_layer_tiles_8", "iq2_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65856, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_s_layer_tiles_8", "iq2_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 65856, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq2_s_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq2_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

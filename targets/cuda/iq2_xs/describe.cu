@@ -108,7 +108,7 @@ extern const Kernel kernel_iq2_xs_layer_tiles_16_short = { {
 
 static const Answer answers_iq2_xs_layer_tiles_8[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {58, 0x733a787b7731a29a}, {59, 0x156007138af6c544}, {60, 0xe1b6cedef4fcae7e}, {61, 0xd3e9f87054616d6d}, {62, 0xfef96d874a326c88}, {63, 0xfef96d874a326c88}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {86, 0xed088c5f43df0991}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {87, 0x421c262ff6e8208a}, {88, 0x7a0a77a044d4f2d2}};
 extern const Kernel kernel_iq2_xs_layer_tiles_8 = { {
-    "iq2_xs_layer_tiles_8", "iq2_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 60224, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xs_layer_tiles_8", "iq2_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 60224, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq2_xs_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq2_xs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

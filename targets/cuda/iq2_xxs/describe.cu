@@ -108,7 +108,7 @@ extern const Kernel kernel_iq2_xxs_layer_tiles_16_short = { {
 
 static const Answer answers_iq2_xxs_layer_tiles_8[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {58, 0xa14c58f74675a23d}, {59, 0xa0fe27b0b5ab8acb}, {60, 0x8da7e15951a6ca00}, {61, 0x04bbbe788fbcb3e7}, {62, 0x04a939bf4aeb2aa3}, {63, 0x04a939bf4aeb2aa3}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {86, 0x8daff0956f6fa07f}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {87, 0xf9a5a7fc84e1d309}, {88, 0x91e3b9c08d3b0583}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_8 = { {
-    "iq2_xxs_layer_tiles_8", "iq2_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56640, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq2_xxs_layer_tiles_8", "iq2_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 56640, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq2_xxs_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq2_xxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

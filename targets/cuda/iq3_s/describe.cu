@@ -108,7 +108,7 @@ extern const Kernel kernel_iq3_s_layer_tiles_16_short = { {
 
 static const Answer answers_iq3_s_layer_tiles_8[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0xdfc0e6f7b1d604e2}, {59, 0xed9b3f8e5c5771b4}, {60, 0xd79c33f9f33c8ab8}, {61, 0x103b138b9e9ed3f5}, {62, 0xd45a63aaa5f620ab}, {63, 0xd45a63aaa5f620ab}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {86, 0x1701a8ed087045bc}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {87, 0xb474176df39e0d54}, {88, 0x5dad8cc1d6e36a08}};
 extern const Kernel kernel_iq3_s_layer_tiles_8 = { {
-    "iq3_s_layer_tiles_8", "iq3_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 64320, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_s_layer_tiles_8", "iq3_s/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 64320, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq3_s_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq3_s_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

@@ -108,7 +108,7 @@ extern const Kernel kernel_iq3_xxs_layer_tiles_16_short = { {
 
 static const Answer answers_iq3_xxs_layer_tiles_8[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {58, 0xacb5bd972097f774}, {59, 0x2003ec76e93d9409}, {60, 0x18d91fbae3866942}, {61, 0xfddb24f3d4b905e2}, {62, 0xe24caa77925f6aee}, {63, 0xe24caa77925f6aee}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {86, 0xe38bc82d17394053}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {87, 0xf51d71b4c03f9bf6}, {88, 0xdb718a87a8c47153}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_8 = { {
-    "iq3_xxs_layer_tiles_8", "iq3_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 61760, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq3_xxs_layer_tiles_8", "iq3_xxs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 61760, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq3_xxs_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq3_xxs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

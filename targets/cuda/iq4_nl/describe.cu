@@ -72,7 +72,7 @@ extern const Kernel kernel_iq4_nl_layer_matvec = { {
 
 static const Answer answers_iq4_nl_layer_matvec_2[] = {{139, 0xbf07532e8ae52ba9}, {116, 0xe6d0debc01e97842}, {140, 0x17daf511c1b0c6eb}, {118, 0x4aecdf37fdc13824}, {141, 0x1a4beb20fc3c04e5}, {33, 0xd9e04db9fe9261f1}, {120, 0xb34cac2c1ea44d7e}, {142, 0x833b042eb36182a9}, {35, 0x5e5cbb66d97bb579}, {36, 0x5bd7521ca4bfa95c}, {143, 0xfa954b0651977713}, {123, 0xf9c8debba404383a}, {124, 0x26cbe69ac796ba8e}, {144, 0x519f67357df23e15}, {145, 0x98f59fa87fccb433}, {146, 0x0825cbe28d31f721}, {147, 0xa4b7d4df429c40c6}, {148, 0xe57126c6726d5383}, {135, 0x5d2a06079a1fbf64}, {136, 0x750ed59d26101a6a}, {137, 0x023af668124ba2eb}, {76, 0x670168bc8b7197e9}, {70, 0x72cc79ca910e0850}, {77, 0x3c275d05ea637572}, {138, 0xbe3572128270f186}, {78, 0x4ed975c896d6530c}, {41, 0xc04c41a6da2c8852}};
 extern const Kernel kernel_iq4_nl_layer_matvec_2 = { {
-    "iq4_nl_layer_matvec_2", "iq4_nl/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
+    "iq4_nl_layer_matvec_2", "iq4_nl/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 86784, 2, 0, 32768, 0, {},
     (const void*)::iq4_nl_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_iq4_nl_layer_matvec_2, 27, 2};
 
@@ -102,7 +102,7 @@ extern const Kernel kernel_iq4_nl_layer_tiles_16_short = { {
 
 static const Answer answers_iq4_nl_layer_tiles_8[] = {{115, 0x3d2539f677c6cd90}, {116, 0xe6d0debc01e97842}, {117, 0xc2611e3b700a73e6}, {118, 0x4aecdf37fdc13824}, {119, 0xddf62bda0419146f}, {20, 0x0d58e38efd5765d1}, {120, 0xb34cac2c1ea44d7e}, {58, 0x6056b19f6002ebcf}, {132, 0x65fd24e3a9dd5ba9}, {60, 0x10925898fc2e9b77}, {61, 0x6d5951d5069e1cef}, {62, 0x42b8d5de20321939}, {63, 0x42b8d5de20321939}, {133, 0xfe6aa4e1e040cf60}, {134, 0x98204aadcf2a66f7}, {135, 0x5d2a06079a1fbf64}, {153, 0x26ac17df75ca47b8}, {137, 0x023af668124ba2eb}, {80, 0x0cc5b6e15889cc0f}, {70, 0x72cc79ca910e0850}, {71, 0x482f35659bb577c0}, {154, 0x13942fa10a70fc3e}, {88, 0xd6e9523d9f720dad}};
 extern const Kernel kernel_iq4_nl_layer_tiles_8 = { {
-    "iq4_nl_layer_tiles_8", "iq4_nl/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq4_nl_layer_tiles_8", "iq4_nl/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq4_nl_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq4_nl_layer_tiles_8, 23};
 

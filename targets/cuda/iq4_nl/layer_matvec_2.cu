@@ -34,11 +34,11 @@ QL_FUNCTION void stage_tile(
       const u32 thread_start_remainder = (thread_ - u32(start_3) / 16) % 16;
       stage(to, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_3, bytes, is_last_use, thread_start_remainder, 16);
     }
-  } else if (thread_ < 256) {
+  } else if (thread_ < 128) {
     const u32 before = start_skews_sum / 16 * 16;
     const u32 length = before + (count_2 - 1) * row_stride + bytes;
     const usize start_row_difference = start_row_sum - usize(before);
-    stage(stage_2, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_row_difference, length, is_last_use, thread_, 256);
+    stage(stage_2, first + matrix == 2 ? third : first + matrix > 0 ? up : weights, size, start_row_difference, length, is_last_use, thread_, 128);
   }
 }
 
@@ -55,6 +55,17 @@ QL_FUNCTION void interleave(RecordPtr record, u32 run) {
   }
   QL_UNROLL for (u32 word = 0; word < 8; word += 4) {
     copy<4>(place_ + 4 * word, mixed + 4 * word);
+  }
+}
+
+template <class TermsPtr, class TotalsPtr>
+QL_FUNCTION void add_whole_spans(TermsPtr terms, TotalsPtr totals) {
+  QL_UNROLL for (u32 first = 0; first < 128; first += 4) {
+    QL_REGISTERS(four, 4);
+    copy<4>(four, terms + 4 * first);
+    QL_UNROLL for (u32 i = 0; i < 4; ++i) {
+      store(totals, 0, load<f32>(totals, 0) + load<f32>(four, i));
+    }
   }
 }
 
@@ -128,8 +139,8 @@ QL_FUNCTION f32 dot_term(BlockPtr block, u32 first, QuantsPtr quants, ScalesPtr 
 template <class SpanPtr, class QuantsPtr, class ScalesPtr, class TermsPtr>
 QL_FUNCTION void span_terms(
     u32 part, SpanPtr span, u32 present, QuantsPtr quants, ScalesPtr scales, TermsPtr terms) {
-  QL_UNROLL for (u32 within = 0; within < 4; ++within) {
-    const u32 i = part * 4 + within;
+  QL_UNROLL for (u32 within = 0; within < 8; ++within) {
+    const u32 i = part * 8 + within;
     const u32 first = i * 32;
     const auto block = span + first / 32 * 18;
     const f32 value = dot_term(block, first, quants, scales);
@@ -223,16 +234,16 @@ QL_FUNCTION void layer_matvec(
       const usize stride = tokens > 1 ? input_stride : 0;
       const bool is_dense_2 = output_stride == 0;
       const usize stride_2 = is_dense_2 ? usize(rows_4) : output_stride;
-      const auto stages = place.shared + 32768;
+      const auto stages = place.shared + 49664;
       QL_REGISTERS(next, 4);
       QL_UNROLL for (u32 i = 0; i < 4; ++i) {
         store(next, i, 0u);
       }
-      const auto terms = place.shared + 3072;
-      const auto carried = place.shared + 0;
+      const auto terms = place.shared + 0;
+      const auto carried = place.shared + 33792;
       QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
-      const auto records = place.shared + 19968;
+      const auto records = place.shared + 36864;
       const u32 summed = 255 - reread_thread_index(place);
       const u32 my_token = summed % 2;
       const bool has_token = my_token < tokens;
@@ -244,8 +255,10 @@ QL_FUNCTION void layer_matvec(
           store(values, i, 0u);
         }
         const bool is_quantised = element == 3;
-        const u32 early = first_span > 0 ? 0u : 1u;
-        for (u32 request = 0; request < 2; ++request) {
+        const u32 requests = first_span == 0 ? 1u : 0u;
+        const bool waits_long = is_quantised || (!is_split && count * matrices <= tile_rows);
+        const u32 early = first_span > 0 ? 0 : waits_long ? requests : 1;
+        for (u32 request = 0; request < requests + 1; ++request) {
           if (request == early) {
             if ((flags & 0x8000) == 0) {
               await_previous_launch();
@@ -264,13 +277,14 @@ QL_FUNCTION void layer_matvec(
               request_records(reread_thread_index(place), row, stride, spans, first_span, records);
             }
           }
-          if (request < 1) {
+          if (request < requests) {
             const u32 first_span_2 = load<u32>(next, 0);
             const u32 row_2 = load<u32>(next, 1);
             const u32 matrix = load<u32>(next, 2);
+            const u32 stage_2 = load<u32>(next, 3);
             if (first_span_2 < spans) {
               stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_2, matrix, stages);
-              store(next, 3, 0u);
+              store(next, 3, 1 - stage_2);
               store(next, 2, matrices - 1 - matrix);
               if (matrix + 1 == matrices) {
                 const bool ends_pass = row_2 + tile_rows >= count;
@@ -282,7 +296,7 @@ QL_FUNCTION void layer_matvec(
           }
         }
         const u32 thread_index = reread_thread_index(place);
-        const auto peaks = place.shared + 1024;
+        const auto peaks = place.shared + 34816;
         const bool is_quantised_2 = element == 3;
         const u32 spans_2 = min(pass_spans, spans - first_span);
         if (!is_quantised_2) {
@@ -333,21 +347,23 @@ QL_FUNCTION void layer_matvec(
         barrier();
         if (first_span > 0 && last_row_2 + summed / 2 < count) {
           const u32 matrix = matrices - 1;
+          const u32 stage_2 = 1 - stage;
           const u32 first_span_2 = first_span - pass_spans;
           const u32 row_2 = last_row_2;
-          const auto terms_2 = terms + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
+          const auto terms_2 = terms + 4 * (stage_2 * 4224) + 4 * (summed * pass_spans * 8 + min(summed, 32u) * 4);
           const u32 place_ = is_split ? (row_2 * 2 + summed) * matrices + matrix : 0;
           const auto kept = carried + 4 * place_;
           QL_REGISTERS(totals, 1);
           store(totals, 0, first_span_2 == 0 ? 0.0f : load<f32>(kept, 0));
           const u32 spans_3 = min(pass_spans, spans - first_span_2);
-          add_terms(terms_2, spans_3, totals);
+          if (spans_3 == 16) {
+            add_whole_spans(terms_2, totals);
+          } else {
+            add_terms(terms_2, spans_3, totals);
+          }
           if (first_span_2 + pass_spans < spans) {
             store(kept, 0, load<f32>(totals, 0));
           }
-        }
-        if (first_span > 0) {
-          barrier();
         }
         const u32 spans_3 = min(pass_spans, spans - first_span);
         const auto record = records + 4 * (min(my_span, spans_3 - 1) * 100);
@@ -368,19 +384,33 @@ QL_FUNCTION void layer_matvec(
           }
           QL_ROLLED for (u32 matrix = 0; matrix < matrices; ++matrix) {
             const auto terms_2 = terms + 4 * (stage * 4224);
+            const u32 skipped = min(my_span, spans_3 - 1) * 144;
+            QL_REGISTERS(span, 36);
+            const u32 skipped_2 = first_span * 144;
+            const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
+            const auto staged = stages + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
+            fetch_3(span, staged + (min(my_row_2, count_2 - 1) * pitch + skipped));
+            barrier();
+            const u32 first_span_2 = load<u32>(next, 0);
+            const u32 row_3 = load<u32>(next, 1);
+            const u32 matrix_2 = load<u32>(next, 2);
+            const u32 stage_2 = load<u32>(next, 3);
+            if (first_span_2 < spans) {
+              stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_3, matrix_2, stages);
+              store(next, 3, 1 - stage_2);
+              store(next, 2, matrices - 1 - matrix_2);
+              if (matrix_2 + 1 == matrices) {
+                const bool ends_pass = row_3 + tile_rows >= count;
+                store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
+                store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
+              }
+            }
+            commit_copies();
             if (my_row_2 < count_2) {
               QL_REGISTERS(made, 16);
-              QL_UNROLL for (u32 part = 0; part < 2; ++part) {
-                const u32 skipped = my_span * 144;
-                QL_REGISTERS(span, 36);
-                const u32 skipped_2 = first_span * 144;
-                const usize start_2 = start + usize(row_2) * usize(row_stride) + usize(skipped_2);
-                const auto staged = stages + (u32(start_2) % 128 / 16 * 16 + ((skews_2 >> (4 * matrix)) + u32(start_2)) % 16);
-                fetch_3(span, staged + (my_row_2 * pitch + skipped));
-                QL_UNROLL for (u32 token = 0; token < 2; ++token) {
-                  hold_2(record + 4 * (token * 16 * 100), activations, scales, sums);
-                  span_terms(part, span, present, activations, scales, made + 4 * (token * 8));
-                }
+              QL_UNROLL for (u32 token = 0; token < 2; ++token) {
+                hold_2(record + 4 * (token * 16 * 100), activations, scales, sums);
+                span_terms(0, span, present, activations, scales, made + 4 * (token * 8));
               }
               QL_UNROLL for (u32 token = 0; token < 2; ++token) {
                 const u32 my_row_token_sum = my_row_2 * 2 + token;
@@ -393,20 +423,6 @@ QL_FUNCTION void layer_matvec(
             if (matrix + 1 < matrices || row_2 + count_2 < count || first_span + spans_3 == spans) {
               await_copies<0>();
               barrier();
-              const u32 first_span_2 = load<u32>(next, 0);
-              const u32 row_3 = load<u32>(next, 1);
-              const u32 matrix_2 = load<u32>(next, 2);
-              if (first_span_2 < spans) {
-                stage_tile(reread_thread_index(place), spans, pass_spans, is_split, tile_rows, pitch, weights, up, size, third, tensor, skews_2, is_last_use, start, count, row_stride, first_span_2, row_3, matrix_2, stages);
-                store(next, 3, 0u);
-                store(next, 2, matrices - 1 - matrix_2);
-                if (matrix_2 + 1 == matrices) {
-                  const bool ends_pass = row_3 + tile_rows >= count;
-                  store(next, 1, ends_pass ? 0 : row_3 + tile_rows);
-                  store(next, 0, first_span_2 + (ends_pass ? pass_spans : 0));
-                }
-              }
-              commit_copies();
               if (summed / 2 < count_2 && has_token) {
                 const u32 summed_2 = 255 - reread_thread_index(place);
                 const auto terms_3 = terms_2 + 4 * (summed_2 * pass_spans * 8 + min(summed_2, 32u) * 4);
@@ -421,7 +437,11 @@ QL_FUNCTION void layer_matvec(
                 QL_REGISTERS(totals, 1);
                 store(totals, 0, first_span == 0 ? 0.0f : load<f32>(kept, 0));
                 const u32 spans_4 = min(pass_spans, spans - first_span);
-                add_terms(terms_3, spans_4, totals);
+                if (spans_4 == 16) {
+                  add_whole_spans(terms_3, totals);
+                } else {
+                  add_terms(terms_3, spans_4, totals);
+                }
                 if (first_span + pass_spans < spans) {
                   store(kept, 0, load<f32>(totals, 0));
                 }
@@ -446,11 +466,9 @@ QL_FUNCTION void layer_matvec(
                   }
                 }
               }
-              await_copies<0>();
-              barrier();
             }
             last_row_2 = row_2;
-            stage = 0;
+            stage = 1 - stage;
           }
         }
       }

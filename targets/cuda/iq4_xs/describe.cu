@@ -101,7 +101,7 @@ extern const Kernel kernel_iq4_xs_layer_tiles_16_short = { {
 
 static const Answer answers_iq4_xs_layer_tiles_8[] = {{115, 0xc83437ac4e03c7ef}, {16, 0x7fc5fcaffed4b023}, {17, 0x137d3308c46fc6df}, {18, 0x6c497041ac64dbd8}, {19, 0x1f51e4229a93ae86}, {20, 0x0d58e38efd5765d1}, {58, 0x29468474bf361449}, {59, 0xae165c7721fcc1eb}, {60, 0x6625e9eada1752b4}, {61, 0xd8a7d5ad9b278649}, {62, 0xaefa815a1b0b33f6}, {63, 0xaefa815a1b0b33f6}, {64, 0xffed71064d9e8a95}, {65, 0xf35feccee96f3850}, {66, 0x4b6ce089107082e6}, {86, 0x722a2532bdcdd81c}, {68, 0xd09b159e8cbb648b}, {80, 0xf87e682e787cae19}, {70, 0x1148ca141ca06b13}, {71, 0x3a4b8b132bbd976f}, {87, 0x979a71f4f842bad3}, {88, 0x898fbdbc442d88f8}};
 extern const Kernel kernel_iq4_xs_layer_tiles_8 = { {
-    "iq4_xs_layer_tiles_8", "iq4_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "iq4_xs_layer_tiles_8", "iq4_xs/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::iq4_xs_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_iq4_xs_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

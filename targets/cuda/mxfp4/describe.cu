@@ -71,7 +71,7 @@ extern const Kernel kernel_mxfp4_layer_matvec = { {
 
 static const Answer answers_mxfp4_layer_matvec_2[] = {{139, 0x1ddf7a4b240c1306}, {116, 0x6ac08d38dfd53b5b}, {140, 0x24b29e4ae3540223}, {18, 0xa0381be421a4f9b3}, {32, 0x17469e0af65d67cf}, {33, 0xd9e04db9fe9261f1}, {120, 0xfda5309f568988b8}, {142, 0x797b6aa7feabeb01}, {35, 0x5a64ae344939d4a0}, {36, 0x90e406ecb8e8b6aa}, {143, 0xabdc83294288612b}, {123, 0xd1993d025c9a43eb}, {124, 0x6f6a80ee23a11456}, {144, 0xe67e331c66837e4c}, {145, 0x07c5c2a5866dd7e7}, {146, 0x9ed7edfe05027641}, {147, 0x386a2d6bd541deba}, {148, 0x93f04e14821c55f5}, {135, 0x4ea6b8a57344c059}, {136, 0x05fa662ca81789ed}, {137, 0x50313fe401201b03}, {76, 0xea304bed08592755}, {70, 0x024cee5429b98adb}, {77, 0x093ca639f8e257c2}, {138, 0xed6e40eae4b55e08}, {78, 0x1a33b53ba7a1d677}, {41, 0x84eaed165c3249cf}};
 extern const Kernel kernel_mxfp4_layer_matvec_2 = { {
-    "mxfp4_layer_matvec_2", "mxfp4/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 67840, 2, 0, 32768, 0, {},
+    "mxfp4_layer_matvec_2", "mxfp4/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 84736, 2, 0, 32768, 0, {},
     (const void*)::mxfp4_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_mxfp4_layer_matvec_2, 27, 2};
 
@@ -101,7 +101,7 @@ extern const Kernel kernel_mxfp4_layer_tiles_16_short = { {
 
 static const Answer answers_mxfp4_layer_tiles_8[] = {{115, 0xfdb57cbdf27263e4}, {116, 0x6ac08d38dfd53b5b}, {117, 0x2d0e90d3c977f74f}, {18, 0xa0381be421a4f9b3}, {19, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {120, 0xfda5309f568988b8}, {58, 0xd81542be7909e8d1}, {132, 0xa3049dee49b16270}, {60, 0x06d191713a1f1c02}, {61, 0x91d49f7574ab64a6}, {62, 0xd32a428ebe6e6854}, {63, 0xd32a428ebe6e6854}, {133, 0xba14124fc8691ba1}, {134, 0x1681239855f3a420}, {135, 0x4ea6b8a57344c059}, {153, 0xbcbe034ccab46025}, {137, 0x50313fe401201b03}, {80, 0xef9b6c16d383f1a6}, {70, 0x024cee5429b98adb}, {71, 0xce6d5bbfe806443c}, {154, 0x9d19362d2d0ac7d0}, {88, 0x2a5be02175ab635e}};
 extern const Kernel kernel_mxfp4_layer_tiles_8 = { {
-    "mxfp4_layer_tiles_8", "mxfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "mxfp4_layer_tiles_8", "mxfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 88384, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::mxfp4_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_mxfp4_layer_tiles_8, 23};
 extern const Kernel kernel_experts_layer_sort;

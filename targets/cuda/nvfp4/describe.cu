@@ -87,7 +87,7 @@ extern const Kernel kernel_nvfp4_layer_tiles_128 = { {
 
 static const Answer answers_nvfp4_layer_tiles_8[] = {{115, 0x84f8082a445cdf2e}, {165, 0xbcc5a8dd3df3e3d5}, {166, 0x8624cb1630e650df}, {118, 0xa1eb4afb0c8b2c1b}, {119, 0xb7969455212544fa}, {20, 0x0d58e38efd5765d1}, {167, 0xe32727287d27e535}, {178, 0x165be716b890a893}, {179, 0x72d2260ffd368d87}, {60, 0xc7e034c1b7dcb11f}, {61, 0xd9551253a85d262b}, {62, 0x0bb6166457421f3a}, {63, 0x0bb6166457421f3a}, {180, 0x64e96cfe9249058c}, {181, 0x2a0ca224eae4f5fc}, {182, 0x2aa54e7270c6c188}, {196, 0x2492e1d8f0d7f8e8}, {184, 0x043abbc7a67bff0d}, {80, 0x43f9f2db30ffab24}, {70, 0x8e7c7a2b9eb1fc63}, {71, 0x9baf927408326229}, {197, 0x8e301bdb70689451}, {88, 0xfcd2c2cab0b0fda8}};
 extern const Kernel kernel_nvfp4_layer_tiles_8 = { {
-    "nvfp4_layer_tiles_8", "nvfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "nvfp4_layer_tiles_8", "nvfp4/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92736, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::nvfp4_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_nvfp4_layer_tiles_8, 23};
 extern const Kernel kernel_experts_layer_sort;

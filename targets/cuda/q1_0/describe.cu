@@ -101,7 +101,7 @@ extern const Kernel kernel_q1_0_layer_tiles_16_short = { {
 
 static const Answer answers_q1_0_layer_tiles_8[] = {{115, 0x34ca538a96e3e65e}, {203, 0xa83f824e89e0c00b}, {204, 0x278abbc580bf20c0}, {205, 0xa34c61fd43cd219f}, {206, 0x8b0006cb399d3419}, {20, 0x0d58e38efd5765d1}, {207, 0xeebd86470228472c}, {58, 0xeea47b005276ca61}, {218, 0xfeb0a0e22878e92a}, {60, 0x1867704269489e8c}, {61, 0xfbd2df37d9664a39}, {62, 0xd3fe557e3c191664}, {63, 0xd3fe557e3c191664}, {219, 0xa3481bcd57adac8e}, {220, 0x34414719c0f078c3}, {221, 0x5d715dc61298e4dc}, {238, 0x54d0eb7afc573a97}, {223, 0xaf50ea7118e241c6}, {80, 0x1a3e0300daa76ca0}, {70, 0x81fb11719eeebd3e}, {71, 0x89a23abede9045bf}, {239, 0x07dd4b00f821651e}, {88, 0x8c98d53e8e261190}};
 extern const Kernel kernel_q1_0_layer_tiles_8 = { {
-    "q1_0_layer_tiles_8", "q1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q1_0_layer_tiles_8", "q1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q1_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q1_0_layer_tiles_8, 23};
 extern const Kernel kernel_experts_layer_sort;

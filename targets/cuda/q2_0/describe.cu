@@ -101,7 +101,7 @@ extern const Kernel kernel_q2_0_layer_tiles_16_short = { {
 
 static const Answer answers_q2_0_layer_tiles_8[] = {{115, 0xf2ae8a3dcf9a41d5}, {165, 0x29a3172894f63343}, {166, 0xb2e700394b9d5f70}, {18, 0x31cd3fe61fe73a73}, {19, 0x2a0d5eac31ef5c36}, {20, 0x0d58e38efd5765d1}, {167, 0xb9954dad40379ea5}, {58, 0x9c3b0cfbc990644a}, {179, 0x3d052ef69fa44416}, {60, 0xfd70f1c6e032b253}, {61, 0xda5e67eb565e9289}, {62, 0xa4e2ee48bf8583f8}, {63, 0xa4e2ee48bf8583f8}, {180, 0xdc3ed9e9dc5ee12c}, {181, 0xaea300e478228a5e}, {182, 0x8f78873424733ea8}, {196, 0xb20ddb214e5cd36f}, {184, 0xc39f214cf8e86eba}, {80, 0x077ab63db2e3c8a1}, {70, 0xc9c47f772a663827}, {71, 0x96fdb06e4b72a8ef}, {197, 0x37d25ee45ad1eac6}, {88, 0x90c085b292e72da6}};
 extern const Kernel kernel_q2_0_layer_tiles_8 = { {
-    "q2_0_layer_tiles_8", "q2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63808, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q2_0_layer_tiles_8", "q2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 63808, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q2_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q2_0_layer_tiles_8, 23};
 extern const Kernel kernel_experts_layer_sort;

@@ -101,7 +101,7 @@ extern const Kernel kernel_q2_k_layer_tiles_16_short = { {
 
 static const Answer answers_q2_k_layer_tiles_8[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {58, 0xefe71277a445cbd8}, {59, 0x0c7f5734602ca44a}, {60, 0x17bf0fa485003f1d}, {61, 0xb574a81d90d4f156}, {62, 0x440d1e16cc43eb39}, {63, 0x440d1e16cc43eb39}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {86, 0x573b850fbad929e5}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {87, 0x26a8de1941194164}, {88, 0x33f0b9448dd23328}};
 extern const Kernel kernel_q2_k_layer_tiles_8 = { {
-    "q2_k_layer_tiles_8", "q2_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57664, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q2_k_layer_tiles_8", "q2_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 57664, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q2_k_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q2_k_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

@@ -117,7 +117,7 @@ extern const Kernel kernel_q3_k_layer_tiles_16_short = { {
 
 static const Answer answers_q3_k_layer_tiles_8[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {58, 0xb4f6817e648dd14a}, {59, 0x8004f9ffbb289b52}, {60, 0xbfd6255718487aa4}, {61, 0xc561cb3aa43d88e1}, {62, 0x0f2247a0b25bdfbf}, {63, 0x0f2247a0b25bdfbf}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {86, 0xd5f7f9960d111439}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {87, 0xa761eaace2ddaab3}, {88, 0x422b8b95c7a0ef29}};
 extern const Kernel kernel_q3_k_layer_tiles_8 = { {
-    "q3_k_layer_tiles_8", "q3_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 62272, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q3_k_layer_tiles_8", "q3_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 62272, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q3_k_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q3_k_layer_tiles_8, 22};
 

@@ -72,7 +72,7 @@ extern const Kernel kernel_q4_0_layer_matvec = { {
 
 static const Answer answers_q4_0_layer_matvec_2[] = {{139, 0xb7a3eef8a2fa5c99}, {116, 0xf2e97a6a61ba9ab3}, {140, 0x1cba55aeaa78a073}, {118, 0x1b09561550691b9a}, {141, 0x477d7320aa245211}, {33, 0xd9e04db9fe9261f1}, {120, 0x691b5313d125db5d}, {142, 0x71eb313389ff7624}, {35, 0x85fdcb2f5dd0c285}, {36, 0xdfebf7d79c0fa439}, {143, 0x60985669a642acb2}, {123, 0xd34b75fd49a60dd5}, {124, 0x484e8baeb1e7ed42}, {144, 0x7331aa78855fb8b9}, {145, 0x4a7b9de6988feefb}, {146, 0xb89024fdd99c81bf}, {147, 0x9b7f43560057896f}, {148, 0x75a6c22054541fe4}, {135, 0xdd1a4ecc8a36f9b8}, {136, 0x95cd849b54f57eed}, {137, 0x28bce6ed8a2a44eb}, {76, 0x627717f8585fbe4c}, {70, 0x0ff4e2acddf2bfdc}, {77, 0xf0a6098e536a3729}, {138, 0x485754291e574f47}, {78, 0x3f452326b22aee82}, {41, 0x1c629b842704fcee}};
 extern const Kernel kernel_q4_0_layer_matvec_2 = { {
-    "q4_0_layer_matvec_2", "q4_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 69888, 2, 0, 32768, 0, {},
+    "q4_0_layer_matvec_2", "q4_0/layer_matvec_2.cu", "iiiiiiiiiiioooosssuuuuuuuuuuuuuf", 256, 86784, 2, 0, 32768, 0, {},
     (const void*)::q4_0_layer_matvec_2, 0, nullptr, 0},
     signature::layer_matvec_2, answers_q4_0_layer_matvec_2, 27, 2};
 
@@ -102,7 +102,7 @@ extern const Kernel kernel_q4_0_layer_tiles_16_short = { {
 
 static const Answer answers_q4_0_layer_tiles_8[] = {{115, 0x052fd23d5f750542}, {116, 0xf2e97a6a61ba9ab3}, {117, 0x0139c7990254a37c}, {118, 0x1b09561550691b9a}, {119, 0x74f680c9ca059ce1}, {20, 0x0d58e38efd5765d1}, {120, 0x691b5313d125db5d}, {58, 0xa7045a5ad94b254b}, {132, 0x1ebb68d1ed40153d}, {60, 0xe4811addbf97c51f}, {61, 0x30ada8bc2467e2cb}, {62, 0xdc9731468f28b364}, {63, 0xdc9731468f28b364}, {133, 0xee07dbb33ec59b0c}, {134, 0xc95214ba7c391842}, {135, 0xdd1a4ecc8a36f9b8}, {153, 0xcaaeb2aaa4591ae0}, {137, 0x28bce6ed8a2a44eb}, {80, 0x387e1b27eea23a97}, {70, 0x0ff4e2acddf2bfdc}, {71, 0x2e9f26debd9464f3}, {154, 0x3f1ead61707a84cc}, {88, 0x4ade0ea30aa22e00}};
 extern const Kernel kernel_q4_0_layer_tiles_8 = { {
-    "q4_0_layer_tiles_8", "q4_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q4_0_layer_tiles_8", "q4_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 89920, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q4_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q4_0_layer_tiles_8, 23};
 

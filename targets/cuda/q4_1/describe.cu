@@ -102,7 +102,7 @@ extern const Kernel kernel_q4_1_layer_tiles_16_short = { {
 
 static const Answer answers_q4_1_layer_tiles_8[] = {{115, 0xa22f0de969efdbe5}, {116, 0x2d3ecf0de575fcc9}, {117, 0x8400f6b889d278c8}, {118, 0xd250c28a1b10e668}, {119, 0x91bc7b4478bd1c03}, {20, 0x0d58e38efd5765d1}, {120, 0x0d354c627bd3cf5a}, {58, 0xe906930e47c12e7d}, {132, 0x862c5ca1f60488ba}, {60, 0x7dcb6468e23fce0e}, {61, 0xc94c6e6ca825975c}, {62, 0xde6638f697b0104e}, {63, 0xde6638f697b0104e}, {133, 0x844f00728c8b1737}, {134, 0x94d3bca0f87f8076}, {135, 0x9dd36856926a6a52}, {153, 0x98680ba67b7f4311}, {137, 0xb3a5bc62113fafdc}, {80, 0xfa6f046534d45bca}, {70, 0x192073320add33e8}, {71, 0xc6f7095cf7ec9f8f}, {154, 0xb39e3b0c7cf3dc53}, {88, 0xca22e45b8783a6c6}};
 extern const Kernel kernel_q4_1_layer_tiles_8 = { {
-    "q4_1_layer_tiles_8", "q4_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92992, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q4_1_layer_tiles_8", "q4_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 92992, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q4_1_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q4_1_layer_tiles_8, 23};
 

@@ -117,7 +117,7 @@ extern const Kernel kernel_q4_k_layer_tiles_16_short = { {
 
 static const Answer answers_q4_k_layer_tiles_8[] = {{115, 0x4c805335969bbc83}, {16, 0xe946e3d94813e55a}, {17, 0x7e99daf1e1aa9651}, {118, 0x2949dee497aaa1f0}, {119, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {58, 0x30c0e4ab842e7681}, {59, 0x9e7394300a3a6bfd}, {60, 0xac8b1d993fb0adda}, {61, 0x8e2e8d6d32b8bc20}, {62, 0xb6c71cce45732b74}, {63, 0xb6c71cce45732b74}, {64, 0xa403c69f6ab58950}, {65, 0xf35772b587470a7a}, {66, 0x8d1fa372727dc118}, {86, 0x2093478cb9684f14}, {68, 0xd59630a250cf812d}, {80, 0x6b5f74ac1bfadfe7}, {70, 0x9dfbd5454932171f}, {71, 0x6249ef8fc2e2ab67}, {87, 0x016a6b66c26db076}, {88, 0x25ddd9c6a5cf29b9}};
 extern const Kernel kernel_q4_k_layer_tiles_8 = { {
-    "q4_k_layer_tiles_8", "q4_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68416, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q4_k_layer_tiles_8", "q4_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 68416, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q4_k_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q4_k_layer_tiles_8, 22};
 

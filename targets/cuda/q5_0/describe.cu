@@ -102,7 +102,7 @@ extern const Kernel kernel_q5_0_layer_tiles_16_short = { {
 
 static const Answer answers_q5_0_layer_tiles_8[] = {{115, 0x5e67d727f9dd70bf}, {116, 0xc94f2e2122a88a75}, {117, 0x205b64e67c62736f}, {118, 0xb6843df272a50e24}, {119, 0x00585b67a6a30d8b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7023a7a9713e23a}, {58, 0x306e6bf18efbf045}, {132, 0xd09754d442469199}, {60, 0x2d10baa5df0c69e9}, {61, 0x5a30589abad96e74}, {62, 0xec71f4b54564b559}, {63, 0xec71f4b54564b559}, {133, 0x3ede4ea66d7cb905}, {134, 0x440ba0ebf824d868}, {135, 0x19cadde92a23267e}, {153, 0x3a6300df3b234fad}, {137, 0x72bed49982e4c1e8}, {80, 0x8ab8c46f9edb36b4}, {70, 0x637fa01d2a74d61a}, {71, 0x241e91837ebe4f96}, {154, 0xc90d7070441d52b5}, {88, 0xec5747317c7bd910}};
 extern const Kernel kernel_q5_0_layer_tiles_8 = { {
-    "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q5_0_layer_tiles_8", "q5_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 96064, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q5_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q5_0_layer_tiles_8, 23};
 

@@ -102,7 +102,7 @@ extern const Kernel kernel_q5_1_layer_tiles_16_short = { {
 
 static const Answer answers_q5_1_layer_tiles_8[] = {{115, 0x441791e3d90f1941}, {116, 0xead237dcc0f72ad0}, {117, 0x823e02f73d0fa6b9}, {118, 0xe9459c3031b0973d}, {119, 0xa6c77dac950d912b}, {20, 0x0d58e38efd5765d1}, {120, 0xf7fcced48cba4311}, {58, 0xca773eec52b2fc38}, {132, 0x70668d7226bb9eb3}, {60, 0x2887bac00b0308ac}, {61, 0x74a6596c6edcf0b6}, {62, 0x00c3e272f5d1a3f9}, {63, 0x00c3e272f5d1a3f9}, {133, 0x96645af70bfe2316}, {134, 0xfcc067dcf8efd1f2}, {135, 0xab99c5101f7ca767}, {153, 0xd86159cdb9061afe}, {137, 0xd0481749db9905c7}, {80, 0xaab6b41139ac1e4d}, {70, 0x035f0e72b804dd80}, {71, 0x1870ea8de7241022}, {154, 0xeff7bdf521dbde54}, {88, 0x4ce967800b039ea1}};
 extern const Kernel kernel_q5_1_layer_tiles_8 = { {
-    "q5_1_layer_tiles_8", "q5_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99136, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q5_1_layer_tiles_8", "q5_1/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 99136, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q5_1_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q5_1_layer_tiles_8, 23};
 

@@ -117,7 +117,7 @@ extern const Kernel kernel_q5_k_layer_tiles_16_short = { {
 
 static const Answer answers_q5_k_layer_tiles_8[] = {{115, 0xe69148f54f46c475}, {16, 0x6e8dad76ffaede49}, {17, 0x529af5a5f3cca085}, {118, 0x04bc686e3d87b88f}, {119, 0x07966841202803f9}, {20, 0x0d58e38efd5765d1}, {58, 0x0dd018d9de3a2076}, {59, 0xc4d048944482313a}, {60, 0x5daf6f78d7190191}, {61, 0x7202fa3f58b463c2}, {62, 0xd24e4ba2dd3618ca}, {63, 0xd24e4ba2dd3618ca}, {64, 0xd3b5a4911f38c35f}, {65, 0x4c1628da0b5cd191}, {66, 0xc5bb8274714b6518}, {86, 0x10afcffb3ef40c2c}, {68, 0xf510a65e9957d3b2}, {80, 0x04b2bdca5e3dfaf1}, {70, 0xa517a759bb9ed41f}, {71, 0x5262ab4d5acfe50a}, {87, 0x97829a1536c82090}, {88, 0x35d1530bfae50545}};
 extern const Kernel kernel_q5_k_layer_tiles_8 = { {
-    "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 74560, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "q5_k_layer_tiles_8", "q5_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 74560, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q5_k_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q5_k_layer_tiles_8, 22};
 

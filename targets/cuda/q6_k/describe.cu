@@ -39,7 +39,7 @@ extern const Kernel kernel_q6_k_matvec = { {
 
 static const Answer answers_q6_k_tiles_16[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {46, 0xfbe00f0439071d13}, {43, 0x4b4209802564e7d5}, {44, 0xe221256ad26557e4}, {45, 0xd2e1db9ad04a8a91}};
 extern const Kernel kernel_q6_k_tiles_16 = { {
-    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    "q6_k_tiles_16", "q6_k/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 84096, 2, 0, 0, 0, {64, 16, 2, 128, 0, 0},
     (const void*)::q6_k_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q6_k_tiles_16, 10};
 
@@ -117,7 +117,7 @@ extern const Kernel kernel_q6_k_layer_tiles_16_short = { {
 
 static const Answer answers_q6_k_layer_tiles_8[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {58, 0xba5b281e4a114236}, {59, 0x8b7ec7d806794242}, {60, 0xdf80948b42e33324}, {61, 0x4935de599b0ada3a}, {62, 0x4b8be75228aa766c}, {63, 0x4b8be75228aa766c}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {86, 0x12ab92bbba10babb}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {87, 0x66571546f4e4ad82}, {88, 0x8180afa6c2836141}};
 extern const Kernel kernel_q6_k_layer_tiles_8 = { {
-    "q6_k_layer_tiles_8", "q6_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82240, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
+    "q6_k_layer_tiles_8", "q6_k/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 82240, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q6_k_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q6_k_layer_tiles_8, 22};
 

@@ -36,7 +36,7 @@ extern const Kernel kernel_q8_0_matvec = { {
 
 static const Answer answers_q8_0_tiles_16[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f529433820735}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {46, 0x2649836a7dfef4da}, {128, 0x946096b69fd0c23e}, {44, 0xa53f93e49af79abe}, {45, 0x039575c9d6a9e7ac}};
 extern const Kernel kernel_q8_0_tiles_16 = { {
-    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 3, 128, 0, 0},
+    "q8_0_tiles_16", "q8_0/tiles_16.cu", "iiiioosuuuuuuuuuf", 256, 96384, 2, 0, 0, 0, {64, 16, 2, 128, 0, 0},
     (const void*)::q8_0_tiles_16, 0, nullptr, 0},
     signature::tiles_16, answers_q8_0_tiles_16, 11};
 
@@ -102,7 +102,7 @@ extern const Kernel kernel_q8_0_layer_tiles_16_short = { {
 
 static const Answer answers_q8_0_layer_tiles_8[] = {{115, 0x06b7aa8016a0afaf}, {116, 0x7a74ea26d794bd6a}, {117, 0xe04f569433820af9}, {118, 0xfd85b7ccfe239b1a}, {119, 0xf88ada082f2e2a24}, {20, 0x0d58e38efd5765d1}, {120, 0x299b31c7d0912be6}, {178, 0x07b1bae9dfd0fdbc}, {132, 0x6e6d5fc76fe04f65}, {60, 0xb2c3fcddd8bad955}, {61, 0x409905fe2c939929}, {62, 0x991eaac09b51cfa2}, {63, 0x991eaac09b51cfa2}, {133, 0x2d13ddf6969167fe}, {134, 0x746e680bb24730a7}, {135, 0x5e63479838d1e82d}, {153, 0xfcf5a4a9ba0a2ac2}, {137, 0xf0618e8837f1ecfe}, {80, 0xc4b78a611023bac7}, {70, 0x5f2304f36a34a8a0}, {71, 0xcf29876888514859}, {154, 0xe0c358fd1ecca13d}, {88, 0x646c6504bc0db8ee}};
 extern const Kernel kernel_q8_0_layer_tiles_8 = { {
-    "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 45, 8192, 32},
+    "q8_0_layer_tiles_8", "q8_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 84544, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::q8_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_q8_0_layer_tiles_8, 23};
 

@@ -101,7 +101,7 @@ extern const Kernel kernel_tq1_0_layer_tiles_16_short = { {
 
 static const Answer answers_tq1_0_layer_tiles_8[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {58, 0x227cdf4cec966265}, {59, 0xa3f3a3b7cfa67c1c}, {60, 0xdf4bfc263b8d9938}, {61, 0xde27d31215d915c5}, {62, 0x44ee23b31402e36e}, {63, 0x44ee23b31402e36e}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {86, 0x8ba0f1c556351f6b}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {87, 0xed3a886ee48dde74}, {88, 0x41832244fa6625d5}};
 extern const Kernel kernel_tq1_0_layer_tiles_8 = { {
-    "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq1_0_layer_tiles_8", "tq1_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 51520, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::tq1_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_tq1_0_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

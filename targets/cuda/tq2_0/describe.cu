@@ -101,7 +101,7 @@ extern const Kernel kernel_tq2_0_layer_tiles_16_short = { {
 
 static const Answer answers_tq2_0_layer_tiles_8[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {58, 0xb11fcbd1a27f4f19}, {59, 0x182ec3ff29925de5}, {60, 0xaaff1dc0242b28dc}, {61, 0x4b0dae580035f6c1}, {62, 0x38ef7e0bd64cd25e}, {63, 0x38ef7e0bd64cd25e}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {86, 0x12c421135985f8a8}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {87, 0xfd20e9b195f1ec7b}, {88, 0x121bc0332347b112}};
 extern const Kernel kernel_tq2_0_layer_tiles_8 = { {
-    "tq2_0_layer_tiles_8", "tq2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 54592, 2, 0, 0, 0, {16, 8, 2, 45, 12288, 32},
+    "tq2_0_layer_tiles_8", "tq2_0/layer_tiles_8.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 256, 54592, 2, 0, 0, 0, {16, 8, 2, 30, 8192, 32},
     (const void*)::tq2_0_layer_tiles_8, 0, nullptr, 0},
     signature::layer_tiles_8, answers_tq2_0_layer_tiles_8, 22};
 extern const Kernel kernel_experts_layer_sort;

@@ -15,13 +15,13 @@ static const uint32_t file_sort_spv[] = {
 
 static const Answer answers_experts_sort[] = {{171, 0xba569b560b3bd4d0}, {172, 0x9b94c0d792a63f7f}};
 extern const Kernel kernel_experts_sort = { {
-    "experts_sort", "experts/sort.spv", "iouuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_sort", "experts/sort.spv", "iouuu", 128, 1056, 8, 0, 0, 0, {},
     file_sort_spv, sizeof file_sort_spv, nullptr, 0},
     signature::sort, answers_experts_sort, 2};
 
 static const Answer answers_experts_layer_sort[] = {{171, 0xba569d560b3bcfba}, {172, 0x9b94c6d792a7cf0d}, {173, 0xe331d083b4df65e6}, {174, 0xc4a70688d0587592}};
 extern const Kernel kernel_experts_layer_sort = { {
-    "experts_layer_sort", "experts/layer_sort.spv", "ioouuuuuuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_layer_sort", "experts/layer_sort.spv", "ioouuuuuuu", 128, 1056, 8, 0, 0, 0, {},
     file_layer_sort_spv, sizeof file_layer_sort_spv, nullptr, 0},
     signature::layer_sort, answers_experts_layer_sort, 4};
 

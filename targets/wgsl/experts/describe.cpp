@@ -13,13 +13,13 @@ namespace quantloom_launcher {
 
 static const Answer answers_experts_sort[] = {{174, 0xba569b560b3bd4d0}, {175, 0x9b94c0d792a63f7f}};
 extern const Kernel kernel_experts_sort = { {
-    "experts_sort", "experts/sort.wgsl", "iouuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_sort", "experts/sort.wgsl", "iouuu", 128, 1056, 8, 0, 0, 0, {},
     QL_SOURCE(file_sort_wgsl), nullptr, 0},
     signature::sort, answers_experts_sort, 2};
 
 static const Answer answers_experts_layer_sort[] = {{174, 0xba569d560b3bcfba}, {175, 0x9b94c6d792a7cf0d}, {176, 0xe331d083b4df65e6}, {177, 0xc4a70688d0587592}};
 extern const Kernel kernel_experts_layer_sort = { {
-    "experts_layer_sort", "experts/layer_sort.wgsl", "ioouuuuuuu", 128, 1024, 8, 0, 0, 0, {},
+    "experts_layer_sort", "experts/layer_sort.wgsl", "ioouuuuuuu", 128, 1056, 8, 0, 0, 0, {},
     QL_SOURCE(file_layer_sort_wgsl), nullptr, 0},
     signature::layer_sort, answers_experts_layer_sort, 4};
 
