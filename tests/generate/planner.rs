@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::process::Command;
 
 use pretty_assertions::assert_eq;
-use quantloom::{Codec, Generator, Operation, Order, Partner, Target};
+use quantloom::prelude::*;
+use quantloom::{Generator, Operation, Order, Target};
 use quantloom_codecs::Routine;
 use quantloom_codecs::plan::{
     self, Argument, Element, Fault, Geometry, Glu, Ids, Limits, Operand, Plan, Products, Rows, Tensor, Vector,
@@ -18,6 +19,34 @@ use tempfile::tempdir;
 use crate::interfaces::{compiler, fixture, output_of, sources};
 
 const CALLS: usize = 2000;
+
+/// Its factor and its scales are in side tensors of different sizes.
+#[derive(Layout)]
+#[layout(bytes = 256)]
+struct Sided {
+    qs: [u8; 256],
+}
+
+#[block_format]
+impl Format for Sided {
+    const NAME: &str = "SIDED";
+    const GGUF_TYPE: u32 = 1000;
+    const WEIGHTS: u32 = 256;
+    const PARTNER: Option<Partner> = Some(Partner::Q8K);
+    const SIDE_BYTES: &[u32] = &[2, 8];
+
+    fn factor(block: Block<Self>, _group: u32) -> f32 {
+        f16_to_f32(block.side(0).u16(0))
+    }
+
+    fn scale(block: Block<Self>, group: u32) -> i32 {
+        block.side(1).i8(group)
+    }
+
+    fn quants(block: Block<Self>, quad: u32) -> u32 {
+        block.qs.u32(4 * quad)
+    }
+}
 
 /// Draws numbers: mostly such as models have, sometimes any, and now and then one at a limit.
 struct Draw(SmallRng);
@@ -89,8 +118,8 @@ struct Kernels {
 }
 
 impl Kernels {
-    fn new(target: Target, name: &str, order: Order) -> Self {
-        let (codec, machine) = (Codec::named(name).unwrap(), target.machine());
+    fn new(target: Target, codec: Codec, order: Order) -> Self {
+        let machine = target.machine();
         let build = |routine| Built::new(routine, &machine).unwrap();
         let products = [Operation::Matmul(order), Operation::Layer(order)].map(|operation| {
             let routines =
@@ -109,7 +138,8 @@ impl Kernels {
     /// As `planner.cpp` reads them.
     fn describe(&self) -> String {
         let mut text = format!(
-            "{} {} {} {} {} {}",
+            "{} {} {} {} {} {} {}",
+            line(&self.blocks.sides),
             self.codec.block_weights(),
             self.codec.block_bytes(),
             self.blocks.header,
@@ -371,6 +401,8 @@ fn write_calls(
         if bytes / limits.max_buffer > 50 {
             continue;
         }
+        // In C, only a layer's arguments have room for side tensors.
+        let word = if word == "matmul" && formats[0].blocks.has_sides() { "layer" } else { word };
         let encoder = formats[0].encode.as_ref().filter(|_| word == "gather" && draw.one_in(2));
         let word = if encoder.is_some() { "encode" } else { word };
         let (numbers, answer) = match (word, encoder) {
@@ -404,8 +436,8 @@ fn write_calls(
 #[test]
 fn the_c_launcher_plans_as_the_runtime_does() {
     let Some(mut compiler) = compiler() else { return };
-    let out = tempdir().unwrap();
-    let tree = Generator::new().target(Target::Metal).format("Q8_0").generate().unwrap();
+    let (out, sided) = (tempdir().unwrap(), Codec::of::<Sided>());
+    let tree = Generator::new().target(Target::Metal).format("Q8_0").format(sided).generate().unwrap();
     tree.write(&out).unwrap();
     let kept =
         sources(&tree, ".").into_iter().filter(|path| !path.ends_with("device.cpp") && !path.ends_with("formats.cpp"));
@@ -413,10 +445,12 @@ fn the_c_launcher_plans_as_the_runtime_does() {
     output_of(compiler.args(kept).arg(fixture("planner.cpp")));
 
     let (mut draw, mut script, mut wanted) = (Draw(SmallRng::seed_from_u64(0)), String::new(), Vec::new());
+    let [q4_k, q6_k, iq4_nl] = ["Q4_K", "Q6_K", "IQ4_NL"].map(|name| Codec::named(name).unwrap());
+    let pairs = [([q4_k, q6_k], Order::Serial), ([iq4_nl, q4_k], Order::Ggml), ([sided, iq4_nl], Order::Serial)];
     for &target in Target::ALL {
-        for (first, second, order) in [("Q4_K", "Q6_K", Order::Serial), ("IQ4_NL", "Q4_K", Order::Ggml)] {
-            let mut formats = [first, second].map(|name| Kernels::new(target, name, order));
-            formats[0].blocks.header = if formats[0].encode.is_none() { draw.among(&[0, 4]) } else { 0 };
+        for (codecs, order) in pairs {
+            let mut formats = codecs.map(|codec| Kernels::new(target, codec, order));
+            formats[0].blocks.header = if codecs[0] == q4_k { draw.among(&[0, 4]) } else { 0 };
             for (failed, calls) in [(None, CALLS), (Some(0), CALLS / 10), (Some(2), CALLS / 10)] {
                 formats.iter_mut().for_each(|kernels| kernels.failed = failed);
                 wanted.extend(write_calls(&mut script, &mut draw, target, &formats, calls));
@@ -445,7 +479,8 @@ fn the_c_launcher_plans_as_the_runtime_does() {
         "layer_sort",
         "quantise",
     ];
-    for word in kernels.into_iter().chain([" Output(2)", " Residual", "error 4", "error 5", "error 8", "no 8"]) {
+    let buffers = [" Output(2)", " Residual", " Side(0, 0)", " Side(2, 1)"];
+    for word in kernels.into_iter().chain(buffers).chain(["error 4", "error 5", "error 8", "no 8"]) {
         assert!(got.matches(word).count() >= 10, "few calls gave {word}");
     }
     assert!(got.lines().any(|line| line.matches("_matvec ").count() > 6), "no tensor was far larger than a binding");

@@ -10,7 +10,7 @@
 
 namespace quantloom_launcher {
 
-extern const Format format_q8_0;
+extern const Format format_q8_0, format_sided;
 static Format formats[2];
 const Format* const FORMATS[] = {&formats[0], &formats[1], nullptr};
 const Trial TRIALS[] = {{}};
@@ -65,6 +65,7 @@ static char* kept(std::string text) {
 
 static quantloom_buffer named(const std::string& name) { return {kept(name), 0}; }
 static quantloom_buffer named(const std::string& name, uint32_t tensor) { return named(name + "(" + std::to_string(tensor) + ")"); }
+static quantloom_buffer side(uint32_t tensor, uint32_t index) { return named("Side(" + std::to_string(tensor) + ", " + std::to_string(index) + ")"); }
 
 // A kernel with the signature of `model`, no trials, and the geometry that is read. One marked ! does not load. One that
 // takes several jobs has the signature of `matvec`.
@@ -86,9 +87,10 @@ static const Kernel* read_kernel(const Kernel& model, const Kernel* matvec = nul
 }
 
 static void read_format(Format& format, quantloom_format id) {
-  const Format& model = format_q8_0;
-  format = {id, "", number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), {}, number<quantloom_records>(), {}, "",
-            read_kernel(*model.gather), read_kernel(*model.encode), {}};
+  const uint32_t sides[] = {number<uint32_t>(), number<uint32_t>()};
+  const Format& model = sides[0] ? format_sided : format_q8_0;
+  format = {id, "", number<uint32_t>(), number<uint32_t>(), number<uint32_t>(), {sides[0], sides[1]}, number<quantloom_records>(), {}, "",
+            read_kernel(*model.gather), read_kernel(*format_q8_0.encode), {}};
   for (const int operation : {QUANTLOOM_MATMUL, QUANTLOOM_LAYER}) {
     const Products& like = model.products[operation - 1];
     Products& products = format.products[operation - 1] = {read_kernel(*like.quantise), read_kernel(*like.matvec), read_kernel(*like.sort), {}};
@@ -100,7 +102,8 @@ static quantloom_tensor read_tensor() { return {formats[0].id, named("Weights", 
 
 static quantloom_error gather(quantloom_context* context) {
   const quantloom_gather_args args = {read_tensor(), number<quantloom_ids>(), named("Ids"), number(), named("Output", 0), number<quantloom_element>(), named("Status")};
-  return quantloom_gather(context, nullptr, &args);
+  const quantloom_buffer sides[] = {side(0, 0), side(0, 1)};
+  return formats[0].side_bytes[0] ? quantloom_gather_with_sides(context, nullptr, &args, sides) : quantloom_gather(context, nullptr, &args);
 }
 
 static quantloom_error encode(quantloom_context* context) {
@@ -128,7 +131,7 @@ static quantloom_error layer(quantloom_context* context) {
   quantloom_weights tensors[3];
   const auto count = number<uint32_t>();
   for (uint32_t i = 0; i < count; ++i) {
-    tensors[i] = {sizeof *tensors, formats[number()].id, named("Weights", i), number(), number(), number(), {}, {}, 0, 0, named("Output", i), number(), {}};
+    tensors[i] = {sizeof *tensors, formats[number()].id, named("Weights", i), number(), number(), number(), {}, {}, 0, 0, named("Output", i), number(), {side(i, 0), side(i, 1)}};
     const uint64_t scale = number(), bias = number();
     if (scale) tensors[i].scale = named("Scale", i);
     if (bias) tensors[i].bias = named("Bias", i);
