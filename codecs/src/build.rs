@@ -91,10 +91,10 @@ impl Routine {
         // Two bare mat-vecs are faster than one for two tokens, unless decoding takes a codebook.
         let shares_decoding = form == Form::Layer || codec.codebook_words() > 0;
         let has_pairs = machine.has_async_copies && order == Order::Serial && shares_decoding;
-        let pairs = has_pairs.then_some(Self::Pairs(codec, Form::Bare));
-        let tiles = Tile::ALL.into_iter().filter(runs).map(|tile| Self::Tiles(codec, tile, Form::Bare));
+        let pairs = has_pairs.then_some(Self::Pairs(codec, form));
+        let tiles = Tile::ALL.into_iter().filter(runs).map(|tile| Self::Tiles(codec, tile, form));
         let fits = |routine: &Self| !matches!(routine.build_for(machine), Err(Error::SharedMemory { .. }));
-        pairs.into_iter().chain(tiles).filter(fits).map(|routine| routine.in_form(form)).collect()
+        pairs.into_iter().chain(tiles).filter(fits).collect()
     }
 
     /// The kernels that only make `operation` faster on `machine`: the sort, and then the [batched](Self::batched) ones.
