@@ -45,11 +45,6 @@ impl Parts {
         let sharing = if has_scale || summation == Summation::Nested { weights } else { term };
         (0..).zip(&self.quads).find_map(|(quad, &[quants, factor, scale, minimum])| {
             let (own_group, first) = (4 * quad / group, 4 * quad / sharing * sharing);
-            let too_wide = |(name, value): (&str, u32)| {
-                let text =
-                    || format!("`{name}` gives {} for group {own_group}, and must be from -128 to 127", value as i32);
-                (multiplies && i8::try_from(value as i32).is_err()).then(text)
-            };
             if bias != 0 && quants & 0x8080_8080 != 0 {
                 return Some(format!(
                     "`quants` gives {quants:#010x} for quad {quad}, but with a BIAS its bytes must be from 0 to 127"
@@ -67,17 +62,16 @@ impl Parts {
                     first / group
                 ));
             }
-            let outside = |name: &str, value: i32, constant: &str, [least, most]: [i8; 2]| {
-                let text =
-                    || format!("`{name}` gives {value} in group {own_group}, but {constant} is {least} to {most}");
+            let outside = |name: &str, value: i32, rule: &str, [least, most]: [i8; 2]| {
+                let text = || format!("`{name}` gives {value} for group {own_group}, {rule} {least} to {most}");
                 (multiplies && !(least.into()..=most.into()).contains(&value)).then(text)
             };
             let mut unbiased = quants.to_le_bytes().into_iter().map(|byte| i32::from(byte.cast_signed()) - bias);
             [("scale", scale), ("minimum", minimum)]
                 .into_iter()
-                .find_map(too_wide)
-                .or_else(|| outside("scale", scale as i32, "SCALE_RANGE", scale_range))
-                .or_else(|| unbiased.find_map(|quant| outside("quants", quant, "QUANT_RANGE", quant_range)))
+                .find_map(|(name, value)| outside(name, value as i32, "and must be from", [i8::MIN, i8::MAX]))
+                .or_else(|| outside("scale", scale as i32, "but SCALE_RANGE is", scale_range))
+                .or_else(|| unbiased.find_map(|quant| outside("quants", quant, "but QUANT_RANGE is", quant_range)))
         })
     }
 }
