@@ -28,20 +28,20 @@ QL_FUNCTION void layer_sort(
     store(tallies, 2 * thread_, lower);
     store(tallies, 2 * thread_ + 1, equal);
     barrier();
-    const u32 thread_remainder = thread_ % 32;
-    const auto tallies_thread_address = tallies + 4 * (2 * (thread_ - thread_remainder));
+    const u32 within = thread_ % 32;
+    const auto tallies_thread_address = tallies + 4 * (2 * (thread_ - within));
     u32 lower_2 = 0;
     u32 equal_2 = 0;
     u32 before = 0;
     for (u32 other = 0; other < 32; ++other) {
-      before = other == thread_remainder ? equal_2 : before;
+      before = other == within ? equal_2 : before;
       lower_2 += load<u32>(tallies_thread_address, 2 * other);
       equal_2 += load<u32>(tallies_thread_address, 2 * other + 1);
     }
     const u32 lower_3 = lower_2;
     const u32 equal_3 = equal_2;
     const u32 before_2 = before;
-    if (thread_remainder == 0) {
+    if (within == 0) {
       store(of_runs, 2 * (thread_ / 32), lower_3);
       store(of_runs, 2 * (thread_ / 32) + 1, equal_3);
     }

@@ -50,20 +50,20 @@ fn experts_sort(@builtin(local_invocation_id) thread_index: vec3<u32>, @builtin(
     tallies[2u * thread] = lower;
     tallies[2u * thread + 1u] = equal;
     workgroupBarrier();
-    let thread_modulo = thread % 32u;
-    let thread_multiply = 4u * (2u * (thread - thread_modulo));
+    let within = thread % 32u;
+    let thread_within_multiply = 4u * (2u * (thread - within));
     lower_2 = 0u;
     equal_2 = 0u;
     before = 0u;
     for (var other = 0u; other < 32u; other += 1u) {
-      before = select(before, equal_2, other == thread_modulo);
-      lower_2 = lower_2 + tallies[(thread_multiply >> 2u) + 2u * other];
-      equal_2 = equal_2 + tallies[(thread_multiply >> 2u) + (2u * other + 1u)];
+      before = select(before, equal_2, other == within);
+      lower_2 = lower_2 + tallies[(thread_within_multiply >> 2u) + 2u * other];
+      equal_2 = equal_2 + tallies[(thread_within_multiply >> 2u) + (2u * other + 1u)];
     }
     let lower_4 = lower_2;
     let equal_4 = equal_2;
     let before_3 = before;
-    if thread_modulo == 0u {
+    if within == 0u {
       of_runs[2u * (thread / 32u)] = lower_4;
       of_runs[2u * (thread / 32u) + 1u] = equal_4;
     }

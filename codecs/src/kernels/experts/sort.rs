@@ -5,7 +5,6 @@
 //! finds its place from the ids alone, and needs neither an atomic nor another workgroup.
 
 use super::routing::{Routing, Slots};
-use crate::kernels::common::basics::div_ceil;
 use crate::plan::HEADER_WORDS;
 use crate::prelude::*;
 use crate::schedule::Schedule;
@@ -56,7 +55,9 @@ fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u
     release_next_launch();
     let thread = thread_index();
     let tallies = shared::<u32>(2 * schedule.threads);
-    let of_runs = shared::<u32>(2 * div_ceil(schedule.threads, RUN));
+    let run = min(RUN, schedule.threads);
+    let runs = schedule.threads / run;
+    let of_runs = shared::<u32>(2 * runs);
     let batch_words = (HEADER_WORDS + tokens) as usize;
 
     for expert in (group_index()..experts + 1).step_by(group_count()) {
@@ -71,14 +72,14 @@ fn sort_jobs(schedule: &Schedule, routing: Routing, batches: Array<u32>, jobs: u
         tallies[2 * thread] = lower;
         tallies[2 * thread + 1] = equal;
         barrier();
-        let (run, within) = (min(RUN, schedule.threads), thread % RUN);
+        let within = thread % RUN;
         let own = add_tallies(tallies.at(2 * (thread - within)), run, within);
         if within == 0 {
             of_runs[2 * (thread / RUN)] = own.lower;
             of_runs[2 * (thread / RUN) + 1] = own.equal;
         }
         barrier();
-        let all = add_tallies(of_runs, schedule.threads / run, thread / RUN);
+        let all = add_tallies(of_runs, runs, thread / RUN);
         let (below, count) = (all.lower, all.equal);
         let mut place = all.before + own.before;
 
