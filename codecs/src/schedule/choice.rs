@@ -68,8 +68,8 @@ impl Schedule {
             Routine::Tiles(..) if machine.processor_shared_bytes.is_some() => (256, 1, ALTERNATING),
             Routine::Tiles(_, Tile::Tokens16, _) => (128, 4, ALTERNATING),
             Routine::Tiles(_, Tile::Tokens32, _) => (128, 2, ring(2, 2)),
-            // Long terms take registers for two digits of each weight.
-            Routine::Tiles(codec, Tile::Tokens128, _) => (128, if codec.term == SPAN { 2 } else { 3 }, ALTERNATING),
+            // The sums of minimums take the registers that a third workgroup would need.
+            Routine::Tiles(codec, Tile::Tokens128, _) => (128, if codec.has_minimums() { 2 } else { 3 }, ALTERNATING),
         };
         // A layer's kernel takes its bare twin's, unless it has a row of its own.
         let row = |routine: Routine| {

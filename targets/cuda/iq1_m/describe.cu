@@ -54,7 +54,7 @@ extern const Kernel kernel_iq1_m_tiles_32 = { {
 
 static const Answer answers_iq1_m_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed4979003ec6f9c0}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {50, 0x8cd02d42cc9ee54a}, {51, 0x4850f1a6bb32a965}, {52, 0x9e47be36e10933f9}, {53, 0x4daa726101cd064e}};
 extern const Kernel kernel_iq1_m_tiles_128 = { {
-    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_m_tiles_128", "iq1_m/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_m_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_m_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq1_m_layer_tiles_32 = { {
 
 static const Answer answers_iq1_m_layer_tiles_128[] = {{15, 0xc15068a18d818ccc}, {16, 0x1fdeeb16a55b733d}, {17, 0xed497d003ec6fa8c}, {18, 0x2e9bbed6ec65d88c}, {19, 0xc2d83f66d6a020a2}, {20, 0x0d58e38efd5765d1}, {50, 0x8cd02d42cc9ee54a}, {51, 0x4850f1a6bb32a965}, {52, 0x9e47be36e10933f9}, {53, 0x4daa6e6101cd0302}, {64, 0xa4540bbfe50f0e93}, {65, 0xd261112e9e9023f7}, {66, 0xcf5989b6e8b381bf}, {79, 0xc7a83247521dc67d}, {68, 0xa180ac8ef41b83cc}, {80, 0x7d68f930eb07423c}, {70, 0xe0f845f033afa49c}, {71, 0x17339274da5537d0}, {81, 0xf529639b672b0683}, {82, 0xbef49fba84d5e87c}};
 extern const Kernel kernel_iq1_m_layer_tiles_128 = { {
-    "iq1_m_layer_tiles_128", "iq1_m/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_m_layer_tiles_128", "iq1_m/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_m_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq1_m_layer_tiles_128, 20};
 

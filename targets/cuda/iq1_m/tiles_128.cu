@@ -326,7 +326,7 @@ QL_FUNCTION void tiles(
 
 }}}  // namespace quantloom::iq1_m::tiles_128_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) iq1_m_tiles_128(
+extern "C" __global__ void __launch_bounds__(128, 3) iq1_m_tiles_128(
     const unsigned char* weights, const unsigned char* up, const unsigned char* input,
     const unsigned char* batches, unsigned char* output, unsigned char* status,
     unsigned long long output_stride, unsigned rows, unsigned width, unsigned jobs, unsigned jobs_per_input,

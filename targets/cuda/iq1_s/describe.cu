@@ -54,7 +54,7 @@ extern const Kernel kernel_iq1_s_tiles_32 = { {
 
 static const Answer answers_iq1_s_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd40418f94d58}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {50, 0x4669691d3a35141d}, {51, 0x92fcb302770e5051}, {52, 0x4ba53c7a65771942}, {53, 0x9fddff5f4618e9c6}};
 extern const Kernel kernel_iq1_s_tiles_128 = { {
-    "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_s_tiles_128", "iq1_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_s_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq1_s_layer_tiles_32 = { {
 
 static const Answer answers_iq1_s_layer_tiles_128[] = {{15, 0xf0cad098ac64d654}, {16, 0x1a4be057c909205f}, {17, 0x65ffd00418f94294}, {89, 0xa00f2b0c1272d0f6}, {90, 0xb39d32be0721f188}, {20, 0x0d58e38efd5765d1}, {50, 0x4669691d3a35141d}, {51, 0x92fcb302770e5051}, {52, 0x4ba53c7a65771942}, {53, 0x9fde035f461b1e3a}, {64, 0xb43913c64bcb988f}, {65, 0xb3391f4c07d55586}, {66, 0x7918291b271abfb7}, {79, 0x9bf7688752f73390}, {68, 0xb45d616ae27b29b2}, {80, 0x094712cd94dff9df}, {70, 0xd9611e5967cffa36}, {71, 0x56da3f0d4b0af174}, {81, 0x29c59154f510e967}, {82, 0xab3228b69c6c4887}};
 extern const Kernel kernel_iq1_s_layer_tiles_128 = { {
-    "iq1_s_layer_tiles_128", "iq1_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_s_layer_tiles_128", "iq1_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 63488, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_s_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq1_s_layer_tiles_128, 20};
 

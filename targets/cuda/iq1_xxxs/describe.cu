@@ -54,7 +54,7 @@ extern const Kernel kernel_iq1_xxxs_tiles_32 = { {
 
 static const Answer answers_iq1_xxxs_tiles_128[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e30dc4ff3a1e51}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {50, 0xe2f4c503bd55594c}, {51, 0x8c22615bd19ca196}, {52, 0x32744dbcf14566e0}, {53, 0xaaaf8670ee27a94e}};
 extern const Kernel kernel_iq1_xxxs_tiles_128 = { {
-    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_xxxs_tiles_128", "iq1_xxxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 56320, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq1_xxxs_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq1_xxxs_layer_tiles_32 = { {
 
 static const Answer answers_iq1_xxxs_layer_tiles_128[] = {{93, 0x727948e31cb3cc02}, {16, 0x01fa5e2ee54ffd96}, {17, 0xa7e309c4ff3a050d}, {94, 0xb8af75ea60c80234}, {95, 0xcb7073211cf13e0d}, {20, 0x0d58e38efd5765d1}, {50, 0xe2f4c503bd55594c}, {51, 0x8c22615bd19ca196}, {52, 0x32744dbcf14566e0}, {53, 0xaaaf8a70ee27bc7a}, {64, 0x6d84a33bf398e9ab}, {65, 0x4cd299a72e37b20c}, {66, 0xb78a729d4a356c28}, {79, 0xdc0dc0eadc8736d5}, {68, 0x0efe171566326507}, {80, 0x5c6fc82a629ec377}, {70, 0x54905db9eeb57e18}, {71, 0xd57856ec0a22f5e3}, {81, 0xb523624f088e2653}, {82, 0xe388370d3a14d2aa}};
 extern const Kernel kernel_iq1_xxxs_layer_tiles_128 = { {
-    "iq1_xxxs_layer_tiles_128", "iq1_xxxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 56320, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq1_xxxs_layer_tiles_128", "iq1_xxxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 56320, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq1_xxxs_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq1_xxxs_layer_tiles_128, 20};
 

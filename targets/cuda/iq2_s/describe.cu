@@ -54,7 +54,7 @@ extern const Kernel kernel_iq2_s_tiles_32 = { {
 
 static const Answer answers_iq2_s_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb4471f5bf9b42cb2}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {50, 0xa2388e01ecda07e0}, {51, 0xfb3a3f24ab204adb}, {52, 0x288c783b6745f0e0}, {53, 0xfa94e7cdae4c9316}};
 extern const Kernel kernel_iq2_s_tiles_128 = { {
-    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_s_tiles_128", "iq2_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_s_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq2_s_layer_tiles_32 = { {
 
 static const Answer answers_iq2_s_layer_tiles_128[] = {{15, 0xfb3fedb18150bf2c}, {16, 0x1fcf129a32c6348f}, {17, 0xb447235bf9b419ee}, {89, 0x0eab0e9c34439297}, {90, 0xad2a643a61031276}, {20, 0x0d58e38efd5765d1}, {50, 0xa2388e01ecda07e0}, {51, 0xfb3a3f24ab204adb}, {52, 0x288c783b6745f0e0}, {53, 0xfa94ebcdae4c906a}, {64, 0xdc7d37d5201ec1e0}, {65, 0xbea6f0b28153554d}, {66, 0xe2093d395167e222}, {79, 0xa2136e3ce2004b26}, {68, 0x20684befe68e6e01}, {80, 0x236db2fa533a07e8}, {70, 0x5bca2f8cdd50809c}, {71, 0xabdaa925e28c9f1b}, {81, 0x65a3dbd105df13e4}, {82, 0xe37afeb929847510}};
 extern const Kernel kernel_iq2_s_layer_tiles_128 = { {
-    "iq2_s_layer_tiles_128", "iq2_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_s_layer_tiles_128", "iq2_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_s_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq2_s_layer_tiles_128, 20};
 

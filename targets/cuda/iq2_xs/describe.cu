@@ -54,7 +54,7 @@ extern const Kernel kernel_iq2_xs_tiles_32 = { {
 
 static const Answer answers_iq2_xs_tiles_128[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47144d7df676ca}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {50, 0x4ccb646e5ff1bd66}, {51, 0x2472e815a0bfcd43}, {52, 0x7410db44c595413a}, {53, 0xe84b163b7dd66843}};
 extern const Kernel kernel_iq2_xs_tiles_128 = { {
-    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_xs_tiles_128", "iq2_xs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_xs_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq2_xs_layer_tiles_32 = { {
 
 static const Answer answers_iq2_xs_layer_tiles_128[] = {{99, 0x3b760683fa2b9f14}, {16, 0xa9697026f722eae9}, {17, 0x1c47104d7df64bf6}, {100, 0xa1d93860741b73d4}, {101, 0x367eca130122e606}, {20, 0x0d58e38efd5765d1}, {50, 0x4ccb646e5ff1bd66}, {51, 0x2472e815a0bfcd43}, {52, 0x7410db44c595413a}, {53, 0xe84b1a3b7dd69f7f}, {64, 0xa149e8adfdb1fd80}, {65, 0x035acdec208d9ce6}, {66, 0xb572e946f4e7c9a9}, {79, 0x19810ee2fbe8f297}, {68, 0xb6a100f486e85f9e}, {80, 0xddfd39e6ad0fd057}, {70, 0xe335c2c2258f94c0}, {71, 0x5a0fd03f6f582f48}, {81, 0x8595581c9fe42f45}, {82, 0x584fd581ff77faa5}};
 extern const Kernel kernel_iq2_xs_layer_tiles_128 = { {
-    "iq2_xs_layer_tiles_128", "iq2_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_xs_layer_tiles_128", "iq2_xs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xs_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq2_xs_layer_tiles_128, 20};
 

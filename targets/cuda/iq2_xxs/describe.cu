@@ -54,7 +54,7 @@ extern const Kernel kernel_iq2_xxs_tiles_32 = { {
 
 static const Answer answers_iq2_xxs_tiles_128[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5ed9f316dbb20a8}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {50, 0xbd58b90b84007edf}, {51, 0xf5cbd29fa9bbf03d}, {52, 0x4e5cc50e87d50510}, {53, 0x1805eb1d0a96fea0}};
 extern const Kernel kernel_iq2_xxs_tiles_128 = { {
-    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_xxs_tiles_128", "iq2_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq2_xxs_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq2_xxs_layer_tiles_32 = { {
 
 static const Answer answers_iq2_xxs_layer_tiles_128[] = {{105, 0x2fbc70531bd4fabf}, {16, 0x4b4b38185a75595a}, {17, 0xa5eda3316dbb6554}, {89, 0x08d13734f50426ee}, {90, 0xff9f668b0b04871e}, {20, 0x0d58e38efd5765d1}, {50, 0xbd58b90b84007edf}, {51, 0xf5cbd29fa9bbf03d}, {52, 0x4e5cc50e87d50510}, {53, 0x1805e71d0a96e9ec}, {64, 0x0488cef2948c74f0}, {65, 0x42908bc16b2a7f03}, {66, 0x38c2b21dbe858a72}, {79, 0x2bef2f60ec251468}, {68, 0xaf6f18ccec2dad74}, {80, 0x657523b5b05ffa83}, {70, 0x4dabd51c2ddd6fbb}, {71, 0x08bfc5e58a4dea50}, {81, 0x2534a3e2b24613e9}, {82, 0x1428161da6b6acc5}};
 extern const Kernel kernel_iq2_xxs_layer_tiles_128 = { {
-    "iq2_xxs_layer_tiles_128", "iq2_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq2_xxs_layer_tiles_128", "iq2_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq2_xxs_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq2_xxs_layer_tiles_128, 20};
 

@@ -54,7 +54,7 @@ extern const Kernel kernel_iq3_s_tiles_32 = { {
 
 static const Answer answers_iq3_s_tiles_128[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7642092df62cdf7}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xe7fe95718b151c05}, {51, 0xb15418d17960d35d}, {52, 0xa0564a9050c51c2e}, {53, 0x2624b7759799c249}};
 extern const Kernel kernel_iq3_s_tiles_128 = { {
-    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq3_s_tiles_128", "iq3_s/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_s_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq3_s_layer_tiles_32 = { {
 
 static const Answer answers_iq3_s_layer_tiles_128[] = {{105, 0x18b04bc0db250f65}, {16, 0xa90af68f2dcfe67c}, {17, 0xa7641c92df62fa0b}, {107, 0xe168f79d388306f8}, {108, 0xbd53756eb1eb0be8}, {20, 0x0d58e38efd5765d1}, {50, 0xe7fe95718b151c05}, {51, 0xb15418d17960d35d}, {52, 0xa0564a9050c51c2e}, {53, 0x2624b3759799dd05}, {64, 0xdd201f80c5f607d0}, {65, 0xd0bebcb9121f098c}, {66, 0xadcab56db5e5c7db}, {79, 0x95a884e180e5b976}, {68, 0x18f48baf77231c1b}, {80, 0x58cd10d3092b3d41}, {70, 0xce0b07b03323ed6c}, {71, 0xdf7f3083969f5ac5}, {81, 0x37f39e8bc7fa212b}, {82, 0x8eadbc814ab69a94}};
 extern const Kernel kernel_iq3_s_layer_tiles_128 = { {
-    "iq3_s_layer_tiles_128", "iq3_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq3_s_layer_tiles_128", "iq3_s/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 61440, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_s_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq3_s_layer_tiles_128, 20};
 

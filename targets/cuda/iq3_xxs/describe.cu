@@ -54,7 +54,7 @@ extern const Kernel kernel_iq3_xxs_tiles_32 = { {
 
 static const Answer answers_iq3_xxs_tiles_128[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c094fd9bb4aa33}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {50, 0x4f8133e1afaa8ac1}, {51, 0x4504c9ad91211728}, {52, 0x9e488cc86d62900d}, {53, 0x820175738cab3a5c}};
 extern const Kernel kernel_iq3_xxs_tiles_128 = { {
-    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq3_xxs_tiles_128", "iq3_xxs/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 60416, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_iq3_xxs_tiles_128, 10};
 
@@ -96,7 +96,7 @@ extern const Kernel kernel_iq3_xxs_layer_tiles_32 = { {
 
 static const Answer answers_iq3_xxs_layer_tiles_128[] = {{93, 0xe22857de21ad6686}, {16, 0x39175767e437c290}, {17, 0xd9c098fd9bb4dd67}, {89, 0xb7d2e2684eb86d24}, {90, 0xfcee1630a4fb1821}, {20, 0x0d58e38efd5765d1}, {50, 0x4f8133e1afaa8ac1}, {51, 0x4504c9ad91211728}, {52, 0x9e488cc86d62900d}, {53, 0x820171738cab3910}, {64, 0x10d005d328417331}, {65, 0x08a34a5b932fa436}, {66, 0xb169ffdfa7c6871c}, {79, 0x66002b1e258c1710}, {68, 0x4dd428961f16b18b}, {80, 0xa59225063550088e}, {70, 0xe25a08e3c0d8df8b}, {71, 0x69232575a0f2d339}, {81, 0x36d8317fdcd8e014}, {82, 0x2e6280e695b071cc}};
 extern const Kernel kernel_iq3_xxs_layer_tiles_128 = { {
-    "iq3_xxs_layer_tiles_128", "iq3_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 60416, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "iq3_xxs_layer_tiles_128", "iq3_xxs/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 60416, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::iq3_xxs_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_iq3_xxs_layer_tiles_128, 20};
 

@@ -389,7 +389,7 @@ QL_FUNCTION void layer_tiles(
 
 }}}  // namespace quantloom::iq3_xxs::layer_tiles_128_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) iq3_xxs_layer_tiles_128(
+extern "C" __global__ void __launch_bounds__(128, 3) iq3_xxs_layer_tiles_128(
     const unsigned char* weights, const unsigned char* up, const unsigned char* third,
     const unsigned char* input, const unsigned char* batches, const unsigned char* scale,
     const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,

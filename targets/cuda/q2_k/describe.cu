@@ -47,7 +47,7 @@ extern const Kernel kernel_q2_k_tiles_32 = { {
 
 static const Answer answers_q2_k_tiles_128[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789b37317c360be}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {50, 0xfc068359c21354f2}, {51, 0x3f159e0ed7af37ac}, {52, 0x4efcf57f0d4309b5}, {53, 0x537de2a996dce961}};
 extern const Kernel kernel_q2_k_tiles_128 = { {
-    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q2_k_tiles_128", "q2_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q2_k_tiles_128, 10};
 
@@ -89,7 +89,7 @@ extern const Kernel kernel_q2_k_layer_tiles_32 = { {
 
 static const Answer answers_q2_k_layer_tiles_128[] = {{115, 0x2f012b1314ee08ea}, {16, 0x39e0b55f2da6629b}, {17, 0xb789af7317c36272}, {205, 0x05c2f606fb8aed5a}, {206, 0x6ae8cc0029cbd98c}, {20, 0x0d58e38efd5765d1}, {50, 0xfc068359c21354f2}, {51, 0x3f159e0ed7af37ac}, {52, 0x4efcf57f0d4309b5}, {53, 0x537de6a996dcf43d}, {64, 0x264f3c8254c69770}, {65, 0x6c4fc2f1c4a3fcb0}, {66, 0x9e7d95895dbd2b91}, {79, 0x0c01d7edc2bb8147}, {68, 0x00ce293a69080f3f}, {80, 0xce0a43066ecff1da}, {70, 0x2bfad13a09ba149a}, {71, 0xb238181a61c987aa}, {81, 0x4a6926548fc89ec5}, {82, 0x87d546b2d89bf928}};
 extern const Kernel kernel_q2_k_layer_tiles_128 = { {
-    "q2_k_layer_tiles_128", "q2_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q2_k_layer_tiles_128", "q2_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q2_k_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q2_k_layer_tiles_128, 20};
 

@@ -51,7 +51,7 @@ extern const Kernel kernel_q3_k_tiles_32 = { {
 
 static const Answer answers_q3_k_tiles_128[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ec0c09edd7574}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {50, 0xacd715964182227e}, {51, 0x743fff5cc73354c4}, {52, 0x30965329d06ce574}, {53, 0xc22710d13837b1b1}};
 extern const Kernel kernel_q3_k_tiles_128 = { {
-    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q3_k_tiles_128", "q3_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 59392, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q3_k_tiles_128, 10};
 
@@ -105,7 +105,7 @@ extern const Kernel kernel_q3_k_layer_tiles_32 = { {
 
 static const Answer answers_q3_k_layer_tiles_128[] = {{115, 0x25827f1c33f8701e}, {16, 0x79d4d4ef28f5d859}, {17, 0xf47ebcc09edd1228}, {107, 0xd4fa8c6322d209ab}, {108, 0x99a39af723385db4}, {20, 0x0d58e38efd5765d1}, {50, 0xacd715964182227e}, {51, 0x743fff5cc73354c4}, {52, 0x30965329d06ce574}, {53, 0xc22714d13837bcfd}, {64, 0x2bec91347c59adc0}, {65, 0xe97d0c5edb3fa961}, {66, 0x10f0e17cb7f20a78}, {79, 0x13f2b2c3d153fc12}, {68, 0xd8cddc15b295cd21}, {80, 0x5f3d64978432101d}, {70, 0xc8b86f9a19590352}, {71, 0x3a656aff462f2930}, {81, 0x42784a12ff290f5b}, {82, 0xf934fde612416388}};
 extern const Kernel kernel_q3_k_layer_tiles_128 = { {
-    "q3_k_layer_tiles_128", "q3_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q3_k_layer_tiles_128", "q3_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 59392, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q3_k_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q3_k_layer_tiles_128, 20};
 

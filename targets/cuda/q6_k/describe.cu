@@ -51,7 +51,7 @@ extern const Kernel kernel_q6_k_tiles_32 = { {
 
 static const Answer answers_q6_k_tiles_128[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d297054441794}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x74f5cf5fc6222c6c}, {51, 0x31e87022978dd224}, {52, 0x6ca2fe165ccabb15}, {53, 0x6f2bbee93f722b3d}};
 extern const Kernel kernel_q6_k_tiles_128 = { {
-    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q6_k_tiles_128", "q6_k/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 65536, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_q6_k_tiles_128, 10};
 
@@ -105,7 +105,7 @@ extern const Kernel kernel_q6_k_layer_tiles_32 = { {
 
 static const Answer answers_q6_k_layer_tiles_128[] = {{115, 0xc30260c1a284d101}, {16, 0xdc32a3a4da43a97e}, {17, 0xa88d257054441d68}, {89, 0x420022f11b4b02a6}, {90, 0x9fb2cc311470b467}, {20, 0x0d58e38efd5765d1}, {50, 0x74f5cf5fc6222c6c}, {51, 0x31e87022978dd224}, {52, 0x6ca2fe165ccabb15}, {53, 0x6f2bbae93f7235e1}, {64, 0x8852e9d52bc665ab}, {65, 0x37a2c57abdf3990e}, {66, 0x54b21aa9fbd887ad}, {79, 0x9621b0cacbc6e969}, {68, 0xce0b06b415c73c5b}, {80, 0x7d70b10154e817c6}, {70, 0xf7acfb38467fe225}, {71, 0x2d894bb5ae4b5c56}, {81, 0x22857626b262deb0}, {82, 0x464bbcb4572e9c3d}};
 extern const Kernel kernel_q6_k_layer_tiles_128 = { {
-    "q6_k_layer_tiles_128", "q6_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "q6_k_layer_tiles_128", "q6_k/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 65536, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::q6_k_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_q6_k_layer_tiles_128, 20};
 

@@ -47,7 +47,7 @@ extern const Kernel kernel_tq1_0_tiles_32 = { {
 
 static const Answer answers_tq1_0_tiles_128[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498956559c22a8}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {50, 0xbe829ea200848b47}, {51, 0x1b11f37f6cc0a273}, {52, 0xc63e60850394e66a}, {53, 0x804f5a870fd27035}};
 extern const Kernel kernel_tq1_0_tiles_128 = { {
-    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "tq1_0_tiles_128", "tq1_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_tq1_0_tiles_128, 10};
 
@@ -89,7 +89,7 @@ extern const Kernel kernel_tq1_0_layer_tiles_32 = { {
 
 static const Answer answers_tq1_0_layer_tiles_128[] = {{115, 0x988287a1877aa3f7}, {16, 0xd5a659e5313a1a97}, {17, 0x19498d56559c3f9c}, {94, 0x3cae1d678ce220c3}, {95, 0x5c91c5f6d01f27d4}, {20, 0x0d58e38efd5765d1}, {50, 0xbe829ea200848b47}, {51, 0x1b11f37f6cc0a273}, {52, 0xc63e60850394e66a}, {53, 0x804f56870fd27561}, {64, 0x16ac30cc17e74d88}, {65, 0x25051482bf64aee5}, {66, 0xdcc3b37e363c49b8}, {79, 0x868b0232dffc0b59}, {68, 0x6f444618aa5b7701}, {80, 0x1be013c22abdc0c4}, {70, 0xecc9e82e308e67d8}, {71, 0x320248263a5e66ec}, {81, 0x2231b55958b89c93}, {82, 0x6ff8fc36a3f389ea}};
 extern const Kernel kernel_tq1_0_layer_tiles_128 = { {
-    "tq1_0_layer_tiles_128", "tq1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "tq1_0_layer_tiles_128", "tq1_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 55296, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq1_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_tq1_0_layer_tiles_128, 20};
 

@@ -390,7 +390,7 @@ QL_FUNCTION void layer_tiles(
 
 }}}  // namespace quantloom::tq1_0::layer_tiles_128_kernel
 
-extern "C" __global__ void __launch_bounds__(128, 2) tq1_0_layer_tiles_128(
+extern "C" __global__ void __launch_bounds__(128, 3) tq1_0_layer_tiles_128(
     const unsigned char* weights, const unsigned char* up, const unsigned char* third,
     const unsigned char* input, const unsigned char* batches, const unsigned char* scale,
     const unsigned char* bias, const unsigned char* up_scale, const unsigned char* up_bias,

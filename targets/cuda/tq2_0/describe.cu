@@ -47,7 +47,7 @@ extern const Kernel kernel_tq2_0_tiles_32 = { {
 
 static const Answer answers_tq2_0_tiles_128[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8353144d753f5d}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {50, 0x778cbb880ece6d5b}, {51, 0xceb918d71789a02c}, {52, 0xf9123e8bc0425db4}, {53, 0x4968989d3fa9624f}};
 extern const Kernel kernel_tq2_0_tiles_128 = { {
-    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "tq2_0_tiles_128", "tq2_0/tiles_128.cu", "iiiioosuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq2_0_tiles_128, 0, nullptr, 0},
     signature::tiles_128, answers_tq2_0_tiles_128, 10};
 
@@ -89,7 +89,7 @@ extern const Kernel kernel_tq2_0_layer_tiles_32 = { {
 
 static const Answer answers_tq2_0_layer_tiles_128[] = {{115, 0x74cc3cf6ff8500e7}, {16, 0x3f6634269209e600}, {17, 0x8d8357144d752401}, {89, 0x78517c3c7df66a46}, {90, 0x78ab679ee2e00fa4}, {20, 0x0d58e38efd5765d1}, {50, 0x778cbb880ece6d5b}, {51, 0xceb918d71789a02c}, {52, 0xf9123e8bc0425db4}, {53, 0x4968949d3fa9609b}, {64, 0x237a7363c5608daf}, {65, 0x6326ab6f974f9e54}, {66, 0x3cd0f862482e9f7e}, {79, 0x8c61ab027824995d}, {68, 0xa00f9a15507098e6}, {80, 0xef9c5632e81800f9}, {70, 0xa01c1b57b411d0ef}, {71, 0xeaf7c3581fff8ce8}, {81, 0x8f042eaf9b550387}, {82, 0x3f37435922131d12}};
 extern const Kernel kernel_tq2_0_layer_tiles_128 = { {
-    "tq2_0_layer_tiles_128", "tq2_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 2, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
+    "tq2_0_layer_tiles_128", "tq2_0/layer_tiles_128.cu", "iiiiiiiiiiiooossuuuuuuuuuuuf", 128, 57344, 3, 0, 0, 0, {64, 128, 33, 4096, 0, 0},
     (const void*)::tq2_0_layer_tiles_128, 0, nullptr, 0},
     signature::layer_tiles_128, answers_tq2_0_layer_tiles_128, 20};
 
