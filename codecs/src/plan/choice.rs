@@ -8,8 +8,10 @@ use super::kernel::{Geometry, Kernel, Products};
 const SHORT_LOOP_PASSES: u64 = 64;
 /// The widest rows, and the most results, that a mat-mul can have there.
 const SHORT_LOOP_TILES: (u64, u64) = (8192, 1 << 22);
-/// The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
-const PAIRED_SPANS: u64 = 2 * 256;
+/// The spans for each multiprocessor above which a mat-vec takes two jobs at a time: half a tile.
+const PAIRED_SPANS: u64 = 128;
+/// The same where a short launch for single jobs would overlap the next, which only several tiles repay.
+const PAIRED_SHORT_SPANS: u64 = 2 * 256;
 /// The most tokens in a narrow tile.
 const FEW_TOKENS: u64 = 16;
 
@@ -43,10 +45,10 @@ pub fn choose<K: Kernel>(limits: &Limits, kernels: &Products<K>, call: &Layer, r
         geometry.shared_bytes <= limits.shared_bytes
             && match geometry.tile {
                 Some(tile) => may_tile && tile.suits(tokens, all_rows, width, processors),
-                // Two jobs take longer over a tile, which only several tiles on each multiprocessor repay.
                 None => {
-                    let spans = rows * width.div_ceil(SPAN.into());
-                    call.matrices == 0 && jobs > 1 && spans > PAIRED_SPANS * processors
+                    let least =
+                        if kernels.matvec.geometry().short_up_to > 0 { PAIRED_SHORT_SPANS } else { PAIRED_SPANS };
+                    call.matrices == 0 && jobs > 1 && rows * width.div_ceil(SPAN.into()) > least * processors
                 }
             }
     };

@@ -10,8 +10,10 @@ using P = Parameter;
 // On a device that ends long loops: the most passes over tiles for one workgroup, and a mat-mul's widest rows and
 // most results.
 constexpr uint64_t SHORT_LOOP_PASSES = 64, SHORT_LOOP_WIDTH = 8192, SHORT_LOOP_RESULTS = 1 << 22;
-// The spans for each multiprocessor above which a mat-vec takes two jobs at a time.
-constexpr uint64_t PAIRED_SPANS = 2 * 256;
+// The spans for each multiprocessor above which a mat-vec takes two jobs at a time: half a tile.
+constexpr uint64_t PAIRED_SPANS = 128;
+// The same where a short launch for single jobs would overlap the next, which only several tiles repay.
+constexpr uint64_t PAIRED_SHORT_SPANS = 2 * 256;
 // The most tokens in a narrow tile.
 constexpr uint64_t FEW_TOKENS = 16;
 
@@ -205,8 +207,8 @@ Choice choose(const Limits& device, const Products& kernels, const Layer& call, 
   const Kernel* kernel = kernels.matvec;
   for (const Kernel* tile : kernels.tiles) {
     if (!tile || tile->shared_bytes > device.shared_bytes) continue;
-    // Two jobs take longer over a tile, which only several tiles on each multiprocessor repay.
-    const bool can_pair = !call.args.matrices && jobs > 1 && rows * div_ceil(width, SPAN) > PAIRED_SPANS * processors;
+    const uint64_t least = kernels.matvec->short_up_to ? PAIRED_SHORT_SPANS : PAIRED_SPANS;
+    const bool can_pair = !call.args.matrices && jobs > 1 && rows * div_ceil(width, SPAN) > least * processors;
     if (tile->tile.rows ? may_tile && suits(*tile, tokens, all_rows, width, processors) : can_pair) kernel = tile;
   }
   const bool is_fused = !kernel->tile.rows && activations <= (call.fuse_up_to ? call.fuse_up_to : kernel->fuse_up_to);
