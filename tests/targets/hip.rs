@@ -2,7 +2,7 @@
 
 use quantloom::runtime::{Error, HipCompiler};
 use quantloom::{BUILT_IN, Codec, Order, Target};
-use quantloom_codecs::Routine;
+use quantloom_codecs::{Form, Routine};
 use quantloom_codegen::Program;
 
 use crate::{
@@ -125,13 +125,19 @@ fn matvec(codec: Codec) -> Program {
     program(Routine::matvec(codec, Order::Serial), Target::Hip)
 }
 
-/// CDNA 3 has the least room.
+/// CDNA 3 has the least room for workgroups, and a layer on RDNA 3 takes the most registers.
 #[test]
-fn every_formats_mat_vec_fits_cdna_3() {
+fn every_formats_mat_vec_fits_cdna_3_and_its_layer_rdna_3() {
     let Some(tools) = Tools::find() else { return };
-    let codecs: Vec<_> = BUILT_IN.iter().copied().filter(|codec| codec.partner().is_some()).collect();
-    check_all(&codecs, |&codec| {
-        tools.inspect(&matvec(codec), "gfx942", false, true).map_err(|fault| format!("{}: {fault}", codec.name()))
+    let codecs = BUILT_IN.iter().filter(|codec| codec.partner().is_some());
+    let cases: Vec<_> = codecs
+        .map(|&codec| Routine::matvec(codec, Order::Serial))
+        .flat_map(|bare| [(bare, "gfx942"), (bare.in_form(Form::Layer), "gfx1100")])
+        .collect();
+    check_all(&cases, |&(routine, architecture)| {
+        tools
+            .inspect(&program(routine, Target::Hip), architecture, false, true)
+            .map_err(|fault| format!("{} on {architecture}: {fault}", routine.name()))
     });
 }
 

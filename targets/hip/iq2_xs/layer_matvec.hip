@@ -171,7 +171,6 @@ QL_FUNCTION void layer_matvec(
       QL_REGISTERS(gate, 1);
       store(gate, 0, 0u);
       const auto records = place.shared + 10752;
-      const u32 summed = 255 - place.thread_index;
       await_previous_launch();
       const u32 most = is_split ? (256u >> u32(gated)) * items : count;
       QL_ROLLED for (u32 first_row = 0; first_row < count; first_row += most) {
@@ -279,6 +278,7 @@ QL_FUNCTION void layer_matvec(
                 my_row_2 += slice_rows;
               }
               barrier();
+              const u32 summed = 255 - reread_thread_index(place);
               if (summed < tile_rows && top + summed * items < end) {
                 const auto terms_2 = terms + 4 * (summed * pass_spans + min(summed, 32u) * 4);
                 const u32 result_row = top + summed * items;

@@ -981,7 +981,6 @@ fn iq3_s_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
         let matrices = 1u + u32(gated);
         let is_split = spans > pass_spans;
         gate[0u] = 0u;
-        let summed = 255u - thread_index.x;
         if is_split {
           chosen_most = (256u >> u32(gated)) * items;
         } else {
@@ -1100,6 +1099,7 @@ fn iq3_s_layer_matvec(@builtin(local_invocation_id) thread_index: vec3<u32>, @bu
                   my_row = my_row + slice_rows;
                 }
                 workgroupBarrier();
+                let summed = 255u - thread_index.x;
                 if (summed < tile_rows) & (top + summed * items < end) {
                   let terms_2 = 4u * (summed * pass_spans + min(summed, 32u) * 4u);
                   let result_row = top + summed * items;

@@ -8,7 +8,7 @@
 
 use super::arguments::{Input, Results, Rows, Source};
 use super::geometry::{Geometry, Pipeline, Tile, direct_geometry};
-use super::reduce::{add_row, copy_terms, most_split_rows, new_sums, row_terms};
+use super::reduce::{add_row, copy_terms, most_split_rows, new_sums, row_terms, summed_again, summed_by};
 use crate::kernels::common::basics::{div_ceil, zeros};
 use crate::kernels::common::dot::{Activations, empty_activations, hold, span_terms};
 use crate::kernels::common::quantiser::{find_peaks, finish_round, has_values, load_round};
@@ -51,7 +51,7 @@ pub fn multiply(pipeline: &Pipeline, rows: Rows, row_step: u32, source: Source, 
     let terms = shared::<f32>(pipeline.term_words);
     let sums = new_sums();
     let records = shared::<u32>(RECORD_PITCH * pipeline.quantiser.spans);
-    let summed = pipeline.threads - 1 - thread_index();
+    let summed = summed_by(pipeline, thread_index());
     await_previous_launch();
     // The sums of only so many rows can wait between passes.
     let most =
@@ -68,6 +68,7 @@ pub fn multiply(pipeline: &Pipeline, rows: Rows, row_step: u32, source: Source, 
                     let tile = Tile { first_span, row, matrix, stage: 0 };
                     make_terms(pipeline, geometry, rows, source, pass, tile, top, terms);
                     barrier();
+                    let summed = summed_again(pipeline, results, summed);
                     if summed < geometry.tile_rows && top + summed * row_step < end {
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
                         let result_row = top + summed * row_step;

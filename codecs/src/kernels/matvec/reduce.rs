@@ -32,6 +32,18 @@ pub fn most_split_rows(pipeline: &Pipeline, gated: bool) -> u32 {
     (CARRIED / pipeline.dot.lanes / pipeline.tokens / 8 * 8) >> gated as u32
 }
 
+/// The row of terms that a `thread` sums. The last threads take the first rows, since they copy the least.
+#[dsl(inline)]
+pub fn summed_by(pipeline: &Pipeline, thread: u32) -> u32 {
+    pipeline.threads - 1 - thread
+}
+
+/// This thread's again. A layer that holds its activations works it out afresh, having no registers for what follows from it.
+#[dsl(inline)]
+pub fn summed_again(pipeline: &Pipeline, results: Results, summed: u32) -> u32 {
+    if pipeline.holds && results.epilogue.extras.is_some() { summed_by(pipeline, fresh_thread_index()) } else { summed }
+}
+
 /// Where a row's terms are among a tile's.
 #[dsl(inline)]
 pub fn row_terms(pipeline: &Pipeline, terms: Array<f32>, row: u32, pass_spans: u32) -> Array<f32> {

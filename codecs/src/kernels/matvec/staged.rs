@@ -7,7 +7,7 @@ use super::arguments::{Results, Rows, Source};
 use super::geometry::{Geometry, Pipeline, Tile};
 use super::loader::{new_loader, request_tile, take_span};
 use super::prologue::{finish_prologue, start_prologue};
-use super::reduce::{add_row, advance_row, copy_terms, load_residual, new_sums, row_terms};
+use super::reduce::{add_row, advance_row, copy_terms, load_residual, new_sums, row_terms, summed_again, summed_by};
 use crate::kernels::common::dot::{empty_activations, hold, span_terms};
 use crate::kernels::common::record::RECORD_PITCH;
 use crate::plan::SPAN;
@@ -24,7 +24,6 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
     let summed = summed_by(pipeline, fresh_thread_index());
     let my_token = summed % pipeline.tokens;
     let has_token = pipeline.tokens == 1 || my_token < results.tokens;
-    let is_crowded = pipeline.holds && results.epilogue.extras.is_some();
 
     let mut stage = 0;
     let mut last_row = 0;
@@ -32,7 +31,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
         let prologue = start_prologue(pipeline, geometry, rows, loader, source, first_span, records);
         finish_prologue(pipeline, geometry, source, first_span, prologue, records);
         // The previous pass put off its last tile's sums until now, so that this prologue did not wait for them.
-        let waiting = summed_again(pipeline, is_crowded, summed);
+        let waiting = summed_again(pipeline, results, summed);
         if first_span > 0 && last_row + waiting / pipeline.tokens < rows.count {
             let (matrix, stage) = (geometry.matrices - 1, pipeline.stage_after(stage));
             let tile = Tile { first_span: first_span - geometry.pass_spans, row: last_row, matrix, stage };
@@ -57,7 +56,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
 
         for row in (0..rows.count).step_by(geometry.tile_rows) {
             let count = min(geometry.tile_rows, rows.count - row);
-            let summed_row = summed_again(pipeline, is_crowded, summed) / pipeline.tokens;
+            let summed_row = summed_again(pipeline, results, summed) / pipeline.tokens;
             let residual = load_residual(results.of(my_token), summed_row < count && has_token, row + summed_row);
             for matrix in 0..geometry.matrices {
                 let tile = Tile { first_span, row, matrix, stage };
@@ -111,7 +110,7 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
                     if !pipeline.drains {
                         request_tile(pipeline, geometry, rows, loader);
                     }
-                    if summed_again(pipeline, is_crowded, summed) / pipeline.tokens < count && has_token {
+                    if summed_again(pipeline, results, summed) / pipeline.tokens < count && has_token {
                         // A fresh index keeps the result's address inside this branch, which few threads take.
                         let summed = summed_by(pipeline, fresh_thread_index());
                         let terms = row_terms(pipeline, terms, summed, geometry.pass_spans);
@@ -129,16 +128,4 @@ pub fn multiply(pipeline: &Pipeline, geometry: Geometry, rows: Rows, source: Sou
             }
         }
     }
-}
-
-/// The row of terms that a `thread` sums. The last threads take the first rows, since they copy the least.
-#[dsl(inline)]
-fn summed_by(pipeline: &Pipeline, thread: u32) -> u32 {
-    pipeline.threads - 1 - thread
-}
-
-/// This thread's again. A layer that holds its activations `is_crowded`: it has no registers for what follows from that.
-#[dsl(inline)]
-fn summed_again(pipeline: &Pipeline, is_crowded: bool, summed: u32) -> u32 {
-    if is_crowded { summed_by(pipeline, fresh_thread_index()) } else { summed }
 }
